@@ -1,0 +1,109 @@
+//! What to add to a pod whose Workload has been admitted.
+
+use super::{notice, reason, submission::Applicant};
+use crate::{
+    model::{Admission, Flavor, Labels, Notice, Toleration, Workload},
+    placement::{Passage, admission_tolerations, flavor_tolerations},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Release {
+    pub flavors: Vec<String>,
+    /// Only those that the pod lacks.
+    pub tolerations: Vec<Toleration>,
+    /// Why the images are not known to run, if they are not.
+    pub doubt: Option<String>,
+    /// Asked for by admission checks.
+    pub labels: Labels,
+    pub annotations: Labels,
+    /// About this pod.
+    pub warnings: Vec<Notice>,
+    /// About an image or a node, and so the same for many pods.
+    pub shared_warnings: Vec<Notice>,
+}
+
+impl<'a> Applicant<'a> {
+    /// Judges the assigned flavors afresh: nodes and flavors may have changed since submission.
+    pub fn release(&self, workload: &Workload, admission: &Admission) -> Result<Release, Notice> {
+        self.check()?;
+        let updates = || workload.checks.iter().flat_map(|it| &it.pod_set_updates);
+        let extra: Vec<_> = updates().flat_map(|it| it.tolerations.clone()).collect();
+        let (flavors, passage) = self.passage(admission, extra)?;
+
+        let mut release = Release {
+            flavors: flavors.iter().map(|it| it.name.clone()).collect(),
+            labels: updates().flat_map(|it| it.labels.clone()).collect(),
+            annotations: updates().flat_map(|it| it.annotations.clone()).collect(),
+            ..Release::default()
+        };
+        // The API server appends duplicates without complaint, and none can ever be removed.
+        for toleration in passage.tolerations {
+            let mut present = self.pod.template.tolerations.iter().chain(&release.tolerations);
+            if !present.any(|it| it.covers(&toleration)) {
+                release.tolerations.push(toleration);
+            }
+        }
+
+        if admission.usage.is_empty() {
+            let message = format!(
+                "The pod requests nothing that its queue counts, so it uses no quota. Released towards: {}",
+                release.flavors.join(", ")
+            );
+            release.warnings.push(Notice::new(reason::NO_FLAVOR_ASSIGNED, message));
+        }
+        for (key, value) in updates().flat_map(|it| &it.node_selector) {
+            if self.pod.template.node_selector.get(key) != Some(value) {
+                let message = format!(
+                    "An admission check selects nodes with {key}={value}, but a pod's node selector cannot change"
+                );
+                release.warnings.push(Notice::new(reason::NODE_SELECTOR_IGNORED, message));
+            }
+        }
+        if let Some(leak) = passage.leak {
+            let message =
+                format!("A node without a taint of its own is open to the pod, and {leak}");
+            release.shared_warnings.push(Notice::new(reason::UNTAINTED_NODE, message));
+        }
+        if let (Some(doubt), None) = (&passage.doubt, &self.pod.node) {
+            let message = format!("Released without knowing that the images can run: {doubt}");
+            release.shared_warnings.push(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
+        }
+        Ok(Release { doubt: passage.doubt, ..release })
+    }
+
+    fn passage(
+        &self,
+        admission: &Admission,
+        extra: Vec<Toleration>,
+    ) -> Result<(Vec<&'a Flavor>, Passage), Notice> {
+        let not_ready = |missing: &String| Notice::new(reason::QUEUE_NOT_READY, missing);
+        let assigned = admission.usage.keys().map(|name| self.site.cluster.flavor(name));
+        let flavors = assigned.collect::<Result<Vec<_>, _>>().map_err(|it| not_ready(&it))?;
+        if self.pod.node.is_some() {
+            let key = &self.site.policy.admission_taint_key;
+            let tolerations = [
+                flavor_tolerations(&flavors, key),
+                extra,
+                admission_tolerations(&flavors, key, None),
+            ]
+            .concat();
+            let doubt = Some("the pod had a node before it was admitted".into());
+            return Ok((flavors, Passage { tolerations, doubt, ..Passage::default() }));
+        }
+        if flavors.is_empty() {
+            return self
+                .choice
+                .as_ref()
+                .map_err(not_ready)?
+                .without_assignment(&self.survey, &extra);
+        }
+        if let Some(flavor) = flavors.iter().find(|it| it.topology_aware) {
+            let message = format!("Kueue assigned the topology-aware flavor {}", flavor.name);
+            return Err(Notice::new(reason::NO_MATCHING_FLAVOR, message));
+        }
+        match self.survey.passage(&flavors, &extra) {
+            Ok(passage) => Ok((flavors, passage)),
+            Err(obstacle) => Err(notice::blocked([(&flavors[..], &obstacle)])),
+        }
+    }
+}

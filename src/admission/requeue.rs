@@ -1,0 +1,34 @@
+//! Giving back the quota of a Workload that was evicted before its pod was released.
+
+use jiff::Timestamp;
+
+use crate::model::{Condition, Workload, condition, eviction};
+
+/// The conditions that put an evicted Workload back in line.
+pub fn requeued_conditions(workload: &Workload, now: Timestamp) -> Vec<Condition> {
+    let (reason, message) =
+        workload.eviction().map_or(("Evicted", ""), |it| (&it.reason, &it.message));
+    // Requeued=False parks the Workload until Kueue turns it back, which it does only for reasons
+    // that it knows. For any other, False would be for ever.
+    let kueue_resumes_it = match reason {
+        eviction::DEACTIVATED
+        | eviction::INACTIVE_WORKLOAD
+        | eviction::CLUSTER_QUEUE_STOPPED
+        | eviction::LOCAL_QUEUE_STOPPED
+        | eviction::PODS_READY_TIMEOUT => true,
+        // Kueue 0.8 and older neither resume these nor set a back-off for them.
+        eviction::ADMISSION_CHECK => workload.backing_off,
+        _ => false,
+    };
+    vec![
+        Condition::new(condition::QUOTA_RESERVED, false, "Pending", message, now),
+        Condition::new(
+            condition::ADMITTED,
+            false,
+            "NoReservation",
+            "The workload has no reservation",
+            now,
+        ),
+        Condition::new(condition::REQUEUED, !kueue_resumes_it, reason, message, now),
+    ]
+}

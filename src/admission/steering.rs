@@ -1,0 +1,238 @@
+//! Keeps Kueue away from the flavors that cannot run a pod, through the Workload's node affinity.
+
+use std::collections::BTreeSet;
+
+use super::{notice, reason};
+use crate::{
+    model::{
+        Cluster, ClusterQueue, Flavor, Labels, Notice, Operator, Requirement, Template, Term,
+        Toleration, tolerated,
+    },
+    placement::{Obstacle, Passage, Survey},
+};
+
+/// Kueue picks a flavor in each resource group, and every such combination has to be judged.
+const MOST_COMBINATIONS: usize = 4096;
+
+/// The flavors that Kueue has to choose from for one pod.
+pub struct Choice<'a> {
+    template: &'a Template,
+    admission_key: &'a str,
+    /// Every flavor of the queue.
+    all: Vec<&'a Flavor>,
+    /// The flavors of each resource group that the pod draws on.
+    groups: Vec<Vec<&'a Flavor>>,
+}
+
+impl<'a> Choice<'a> {
+    pub fn new(
+        template: &'a Template,
+        queue: &ClusterQueue,
+        cluster: &'a Cluster,
+        admission_key: &'a str,
+    ) -> Result<Self, String> {
+        let demand = queue.demand(template, 1);
+        let groups = queue
+            .groups
+            .iter()
+            .filter(|group| !group.share_of(&demand).is_empty())
+            .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
+            .collect::<Result<_, _>>()?;
+        Ok(Self { template, admission_key, all: cluster.flavors_of(queue)?, groups })
+    }
+
+    /// The Workload template for a pod that has no node yet, or why it is held.
+    pub fn steer_by_images(&self, survey: &Survey<'_>) -> Result<Template, Notice> {
+        if self.groups.is_empty() {
+            return self.without_assignment(survey, &[]).map(|_| self.template.clone());
+        }
+        let usable = self.groups.iter().map(|it| self.usable(it)).collect::<Result<Vec<_>, _>>()?;
+        if usable.iter().map(Vec::len).fold(1, usize::saturating_mul) > MOST_COMBINATIONS {
+            let message =
+                format!("The queue offers over {MOST_COMBINATIONS} combinations of flavors");
+            return Err(Notice::new(reason::CANNOT_STEER, message));
+        }
+        let ways: Vec<Way<'_>> = combinations(&usable)
+            .into_iter()
+            .map(|flavors| Way { outcome: survey.passage(&flavors, &[]), flavors })
+            .collect();
+
+        // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
+        // it, as an autoscaler may yet add a node, but only if there is no other way.
+        let within_reach = widest_choice(&usable, &ways, |passage| !passage.out_of_reach);
+        if let Some(Ok(template)) = within_reach.map(|allowed| self.template_for(&allowed)) {
+            return Ok(template);
+        }
+        let allowed = widest_choice(&usable, &ways, |_| true).ok_or_else(|| blocked(&ways))?;
+        self.template_for(&allowed).map_err(|flavor| {
+            let cause = ways
+                .iter()
+                .filter(|way| way.flavors.iter().any(|it| it.name == flavor.name))
+                .find_map(|way| way.outcome.as_ref().err())
+                .map(|obstacle| obstacle.why().to_owned())
+                .or_else(|| self.objection(flavor));
+            let message = format!(
+                "Kueue could choose flavor {}, and affinity cannot exclude it. \
+                 Give it a node label that sets it apart from the other flavors. It does not suit the pod: {}",
+                flavor.name,
+                cause.unwrap_or_default(),
+            );
+            Notice::new(reason::CANNOT_STEER, message)
+        })
+    }
+
+    /// The Workload template for a pod that already has a node: charge that node's flavors.
+    pub fn steer_to_node(&self, node_labels: &Labels) -> Template {
+        let mut allowed = Vec::new();
+        for group in &self.groups {
+            let own: Vec<_> = group.iter().copied().filter(|it| it.includes(node_labels)).collect();
+            allowed.extend(if own.is_empty() { group } else { &own });
+        }
+        self.template_for(&allowed).unwrap_or_else(|_| self.template.clone())
+    }
+
+    /// Kueue assigns no flavor to a pod that it charges nothing. Such a pod may go to as many of
+    /// the queue's flavors as can run it.
+    pub fn without_assignment(
+        &self,
+        survey: &Survey<'_>,
+        extra: &[Toleration],
+    ) -> Result<(Vec<&'a Flavor>, Passage), Notice> {
+        let (mut chosen, mut refused) = (None::<(Vec<_>, Passage)>, Vec::new());
+        for flavor in self.usable(&self.all)? {
+            let alone = Way { outcome: survey.passage(&[flavor], extra), flavors: vec![flavor] };
+            if alone.outcome.is_err() {
+                refused.push(alone);
+                continue;
+            }
+            let mut flavors = chosen.as_ref().map(|it| it.0.clone()).unwrap_or_default();
+            flavors.push(flavor);
+            chosen = survey.passage(&flavors, extra).ok().map(|it| (flavors, it)).or(chosen);
+        }
+        chosen.ok_or_else(|| blocked(&refused))
+    }
+
+    /// Whether a Workload made with `current` leaves Kueue the same choice as `wanted`.
+    pub fn is_same(&self, current: &Template, wanted: &Template) -> bool {
+        let open = |flavor: &Flavor, template| flavor.objection_to(template).is_none();
+        self.groups.iter().flatten().all(|it| open(it, current) == open(it, wanted))
+            && wanted.tolerations.iter().all(|it| current.tolerations.contains(it))
+    }
+
+    pub fn offers(&self, flavor: &str) -> bool {
+        self.all.iter().any(|it| it.name == flavor)
+    }
+
+    fn usable(&self, flavors: &[&'a Flavor]) -> Result<Vec<&'a Flavor>, Notice> {
+        let usable: Vec<_> =
+            flavors.iter().copied().filter(|it| self.objection(it).is_none()).collect();
+        if !usable.is_empty() {
+            return Ok(usable);
+        }
+        // In a StrictFIFO queue, a Workload that matches no flavor would block all behind it.
+        let objections: Vec<_> = flavors.iter().filter_map(|it| self.objection(it)).collect();
+        let detail = if flavors.is_empty() { "it has none".into() } else { objections.join("; ") };
+        Err(Notice::new(
+            reason::NO_MATCHING_FLAVOR,
+            format!("No flavor of the queue suits the pod: {detail}"),
+        ))
+    }
+
+    fn objection(&self, flavor: &Flavor) -> Option<String> {
+        if flavor.topology_aware {
+            return Some(format!(
+                "flavor {} is topology-aware, which tolerations cannot enforce",
+                flavor.name
+            ));
+        }
+        flavor.objection_to(&self.tolerating(&[flavor]))
+    }
+
+    /// The pod's template, also tolerating the taints that admission to `flavors` opens by itself.
+    /// Any other taint of a flavor stays what it is in Kueue: something that a pod must opt in to.
+    fn tolerating(&self, flavors: &[&Flavor]) -> Template {
+        let mut template = self.template.clone();
+        for flavor in flavors {
+            for taint in &flavor.node_taints {
+                let opened = taint.key == self.admission_key
+                    || flavor.node_labels.get(&taint.key) == Some(&taint.value)
+                    || tolerated(taint, &flavor.tolerations);
+                if opened && !tolerated(taint, &template.tolerations) {
+                    template.tolerations.push(Toleration::equal(taint));
+                }
+            }
+        }
+        template
+    }
+
+    /// A template that leaves Kueue only `allowed`, or a flavor that no template can exclude.
+    fn template_for(&self, allowed: &[&Flavor]) -> Result<Template, &'a Flavor> {
+        let intruder = |template: &Template| {
+            let mut others = self.groups.iter().flatten().filter(|it| !allowed.contains(it));
+            others.find(|it| it.objection_to(template).is_none()).copied()
+        };
+        let mut template = self.tolerating(allowed);
+        if intruder(&template).is_some() {
+            // Terms are alternatives, so ours must narrow each of the pod's own, not stand beside them.
+            let own =
+                if template.terms.is_empty() { vec![Term::default()] } else { template.terms };
+            template.terms = own
+                .iter()
+                .flat_map(|term| allowed.iter().map(|flavor| self.narrowed(term, flavor)))
+                .collect();
+        }
+        intruder(&template).map_or(Ok(template), Err)
+    }
+
+    /// Kueue ignores the keys that a flavor lacks, so the term must speak of every flavor's keys.
+    fn narrowed(&self, term: &Term, flavor: &Flavor) -> Term {
+        let keys: BTreeSet<_> = self.all.iter().flat_map(|it| it.node_labels.keys()).collect();
+        let mut term = term.clone();
+        term.match_expressions.extend(keys.into_iter().map(|key| {
+            let values: Vec<_> = flavor.node_labels.get(key).cloned().into_iter().collect();
+            let operator = if values.is_empty() { Operator::DoesNotExist } else { Operator::In };
+            Requirement { key: key.clone(), operator, values }
+        }));
+        term
+    }
+}
+
+/// One flavor from each group, and what releasing the pod towards them would come to.
+struct Way<'a> {
+    flavors: Vec<&'a Flavor>,
+    outcome: Result<Passage, Obstacle>,
+}
+
+fn blocked(ways: &[Way<'_>]) -> Notice {
+    notice::blocked(
+        ways.iter().filter_map(|way| Some((&way.flavors[..], way.outcome.as_ref().err()?))),
+    )
+}
+
+fn combinations<'a>(groups: &[Vec<&'a Flavor>]) -> Vec<Vec<&'a Flavor>> {
+    groups.iter().fold(vec![vec![]], |so_far, group| {
+        let extended = |start: &Vec<_>| {
+            group.iter().map(|&it| [start, &[it][..]].concat()).collect::<Vec<_>>()
+        };
+        so_far.iter().flat_map(extended).collect()
+    })
+}
+
+/// Kueue chooses in each group on its own, so every combination of the allowed flavors must be
+/// acceptable. This starts from the queue's most preferred way and adds flavors while that holds.
+fn widest_choice<'a>(
+    groups: &[Vec<&'a Flavor>],
+    ways: &[Way<'a>],
+    acceptable: impl Fn(&Passage) -> bool,
+) -> Option<Vec<&'a Flavor>> {
+    let (good, bad): (Vec<_>, Vec<_>) =
+        ways.iter().partition(|way| way.outcome.as_ref().is_ok_and(&acceptable));
+    let mut allowed = good.first()?.flavors.clone();
+    for &flavor in groups.iter().flatten() {
+        let within = |it: &&Flavor| it.name == flavor.name || allowed.contains(it);
+        if !allowed.contains(&flavor) && !bad.iter().any(|way| way.flavors.iter().all(within)) {
+            allowed.push(flavor);
+        }
+    }
+    Some(allowed)
+}

@@ -1,0 +1,124 @@
+//! The Workload that a pod should have, or why it should have none.
+
+use super::{reason, steering::Choice};
+use crate::{
+    compat::Image,
+    model::{Notice, Pod, Priority, PriorityClass, Template, Workload, is_object_name},
+    placement::{Site, Survey},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Submission {
+    pub queue: String,
+    pub priority: Priority,
+    pub template: Template,
+}
+
+/// A queued pod that has not been released, with all that is known about it.
+pub struct Applicant<'a> {
+    pub pod: &'a Pod,
+    pub queue: &'a str,
+    pub site: Site<'a>,
+    pub survey: Survey<'a>,
+    /// The error names the missing queue or flavor.
+    pub choice: Result<Choice<'a>, String>,
+    images: &'a [Image],
+}
+
+impl<'a> Applicant<'a> {
+    pub fn new(pod: &'a Pod, queue: &'a str, site: Site<'a>, images: &'a [Image]) -> Self {
+        let choice = site.cluster.route(&pod.id.namespace, queue).and_then(|(_, cluster_queue)| {
+            Choice::new(
+                &pod.template,
+                cluster_queue,
+                site.cluster,
+                &site.policy.admission_taint_key,
+            )
+        });
+        Self { pod, queue, site, survey: Survey::new(site, &pod.template, images), choice, images }
+    }
+
+    pub fn submission(&self) -> Result<Submission, Notice> {
+        self.check()?;
+        Ok(Submission {
+            queue: self.queue.into(),
+            priority: self.priority()?,
+            template: self.template()?,
+        })
+    }
+
+    /// Faults that no flavor could make up for.
+    pub fn check(&self) -> Result<(), Notice> {
+        if !is_object_name(self.queue) {
+            let message = format!(
+                "{:?} cannot name a LocalQueue: use lower-case letters, digits, '-' and '.' in the queue label",
+                self.queue
+            );
+            return Err(Notice::new(reason::INVALID_QUEUE_NAME, message));
+        }
+        for (resource, amount) in self.pod.template.requests() {
+            if !amount.is_countable_as(&resource) {
+                let message = format!("The request for {resource} is more than Kueue can count");
+                return Err(Notice::new(reason::REQUEST_TOO_LARGE, message));
+            }
+        }
+        for image in self.images {
+            for binding in &image.specs {
+                if let Err(why) = &binding.spec {
+                    let message = format!(
+                        "Image {:?} has an invalid spec in {}: {why}",
+                        image.name, binding.origin
+                    );
+                    return Err(Notice::new(reason::INVALID_SPEC, message));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `workload` stands for the pod as it is now. Steering is compared separately, as it
+    /// can change without the Workload losing its place in line.
+    pub fn is_represented_by(&self, workload: &Workload) -> bool {
+        let class = match &workload.priority.class {
+            PriorityClass::Workload(name) => Some(name),
+            _ => None,
+        };
+        workload.owned
+            && workload.queue == self.queue
+            && matches!(&workload.pod_sets[..], [only] if only.count == 1 && only.template.is_sized_for(&self.pod.template))
+            && (workload.holds_quota() || class == self.pod.workload_priority_class.as_ref())
+    }
+
+    pub fn steers_like(&self, workload: &Workload, wanted: &Template) -> bool {
+        let Ok(choice) = &self.choice else { return true };
+        workload.pod_sets.iter().all(|it| choice.is_same(&it.template, wanted))
+    }
+
+    fn priority(&self) -> Result<Priority, Notice> {
+        let Some(name) = &self.pod.workload_priority_class else {
+            let class =
+                self.pod.priority_class.clone().map_or(PriorityClass::None, PriorityClass::Pod);
+            return Ok(Priority { value: self.pod.priority, class });
+        };
+        let &value = self.site.cluster.priority_classes.get(name).ok_or_else(|| {
+            Notice::new(
+                reason::PRIORITY_CLASS_NOT_FOUND,
+                format!("WorkloadPriorityClass {name:?} does not exist"),
+            )
+        })?;
+        Ok(Priority { value, class: PriorityClass::Workload(name.clone()) })
+    }
+
+    fn template(&self) -> Result<Template, Notice> {
+        let node = self.pod.node.as_ref().map(|name| self.site.cluster.nodes.get(name));
+        match (&self.choice, node) {
+            (Ok(choice), None) => choice.steer_by_images(&self.survey),
+            (Ok(choice), Some(Some(node))) => Ok(choice.steer_to_node(&node.labels)),
+            // Kueue would admit, and preempt, as soon as the queue appeared: before we could steer.
+            (Err(missing), None) if !self.survey.is_safe_anywhere() => {
+                Err(Notice::new(reason::QUEUE_NOT_READY, missing))
+            }
+            _ => Ok(self.pod.template.clone()),
+        }
+    }
+}

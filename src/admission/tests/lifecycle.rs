@@ -1,0 +1,277 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::model::{Check, Phase, Priority, PriorityClass, condition::*};
+
+fn pending() -> Workload {
+    workload("w", "cpu=1")
+}
+
+fn admitted() -> Workload {
+    pending().admitted_to("spot")
+}
+
+fn released() -> Scene {
+    Scene::new().pod(|pod| {
+        pod.released_by = Some("w".into());
+        pod.node = Some("s".into());
+    })
+}
+
+/// The type, status and reason of the condition that the step sets.
+#[track_caller]
+fn mirrored(scene: &Scene) -> String {
+    let Step::Mirror(_, it) = scene.step() else { panic!("nothing mirrored: {:?}", scene.step()) };
+    format!("{}={} {}", it.kind, it.status, it.reason)
+}
+
+#[test]
+fn nothing_is_submitted_before_the_images_are_inspected() {
+    assert_eq!(Scene { image: None, ..Scene::new() }.step(), Step::Rest(None));
+}
+
+#[test]
+fn a_workload_priority_class_beats_the_pods_priority_and_must_exist() {
+    let mut scene =
+        Scene::new().pod(|pod| (pod.priority, pod.priority_class) = (7, Some("seven".into())));
+    assert_eq!(
+        scene.submission().priority,
+        Priority { value: 7, class: PriorityClass::Pod("seven".into()) }
+    );
+    scene = scene.pod(|pod| pod.workload_priority_class = Some("nine".into()));
+    assert_eq!(scene.notice().reason, reason::PRIORITY_CLASS_NOT_FOUND);
+    scene.cluster.priority_classes.insert("nine".into(), 9);
+    assert_eq!(
+        scene.submission().priority,
+        Priority { value: 9, class: PriorityClass::Workload("nine".into()) }
+    );
+}
+
+#[test]
+fn what_kueue_cannot_take_is_refused_on_the_pod() {
+    for name in ["My_Queue", "", "a..b", "a.-b"] {
+        let notice = Scene::new().pod(|pod| pod.queue = Some(name.into())).notice();
+        assert_eq!(notice.reason, reason::INVALID_QUEUE_NAME, "{name}");
+    }
+    assert_eq!(
+        Scene::new().pod(|pod| pod.template = template("cpu=10E")).notice().reason,
+        reason::REQUEST_TOO_LARGE
+    );
+    let misspelt = Some(Image::built_for("amd64").with_spec("compatibility: []"));
+    assert_eq!(Scene { image: misspelt, ..Scene::new() }.notice().reason, reason::INVALID_SPEC);
+}
+
+#[test]
+fn a_missing_queue_holds_back_only_a_workload_that_might_need_steering() {
+    let lost = || Scene::new().pod(|pod| pod.queue = Some("other".into()));
+    assert_eq!(lost().submission().queue, "other");
+    assert_eq!(
+        lost().image("amd64").notice().message,
+        "LocalQueue other does not exist in namespace ns"
+    );
+}
+
+#[test]
+fn a_reason_is_told_once_and_not_during_a_short_wait() {
+    let scene = Scene::new().workload(pending().with(QUOTA_RESERVED, false, "Pending"));
+    let notice = scene.notice();
+    assert_eq!(notice, Notice::new(reason::PENDING, "Waiting in queue lq: as Kueue put it"));
+    let young = Scene { second: 1, ..scene };
+    assert_eq!(young.step(), Step::Rest(Some(at(2))));
+    assert_eq!(young.pod(|pod| pod.waiting = Some(notice)).step(), Step::Rest(None));
+
+    let silent = Scene::new().workload(pending());
+    assert_eq!(silent.notice().message, "Waiting in queue lq");
+    assert_eq!(Scene { second: 3, ..silent }.step(), Step::Rest(Some(at(5))));
+}
+
+#[test]
+fn a_long_message_is_cut_between_characters() {
+    let message = Notice::new("", "é".repeat(600)).message;
+    assert_eq!(message, "é".repeat(510) + "...");
+}
+
+#[test]
+fn release_adds_only_the_tolerations_that_the_pod_lacks() {
+    for (own, added) in [
+        ("", "tier=spot gate"),
+        ("tier=regular gate:NoExecute", "tier=spot gate"),
+        ("tier=spot:", "gate"),
+        ("tier gate", ""),
+    ] {
+        let scene = Scene::new()
+            .pod(|pod| pod.template.tolerations = tolerations(own))
+            .workload(admitted());
+        assert_eq!(scene.release().tolerations, tolerations(added), "{own}");
+        assert_eq!(scene.release().warnings.len() + scene.release().shared_warnings.len(), 0);
+    }
+}
+
+#[test]
+fn admission_checks_are_waited_for_and_their_updates_applied() {
+    let update = serde_json::json!({
+        "annotations": {"ticket": "1"},
+        "nodeSelector": {"zone": "a"},
+        "tolerations": tolerations("provisioned"),
+    });
+    let check = Check {
+        name: "budget".into(),
+        state: "Pending".into(),
+        message: "asked".into(),
+        pod_set_updates: vec![serde_json::from_value(update).unwrap()],
+    };
+    let checked = Workload { checks: vec![check], ..admitted() };
+    assert_eq!(
+        Scene::new().workload(checked.clone().with(ADMITTED, false, "")).notice().message,
+        "Quota is reserved in queue lq, but admission check budget is Pending: asked"
+    );
+    let release = Scene::new().workload(checked).release();
+    assert_eq!(release.tolerations, tolerations("tier=spot provisioned gate"));
+    assert_eq!(release.annotations, labels("ticket=1"));
+    assert_eq!(release.warnings[0].reason, reason::NODE_SELECTOR_IGNORED);
+}
+
+#[test]
+fn eviction_deletes_a_released_pod_and_requeues_a_waiting_one() {
+    let evicted = || admitted().with(EVICTED, true, "Preempted");
+    let preempted = Step::Evict(Notice::new(reason::PREEMPTED, "as Kueue put it"));
+    assert_eq!(released().workload(evicted()).step(), preempted);
+    assert!(matches!(Scene::new().workload(evicted()).step(), Step::Requeue(_)));
+
+    let released_by_go = Scene::new().pod(|pod| pod.template.tolerations = tolerations("gate:"));
+    assert_eq!(released_by_go.workload(evicted()).step(), preempted);
+    let on_untainted_node = Scene::new().pod(|pod| pod.node = Some("other".into()));
+    assert!(matches!(on_untainted_node.workload(evicted()).step(), Step::Requeue(_)));
+}
+
+#[test]
+fn a_requeued_workload_is_parked_only_if_kueue_will_resume_it() {
+    for (reason, backing_off, requeued) in [
+        ("Preempted", false, true),
+        ("SomethingNew", false, true),
+        ("DeactivatedDueToAdmissionCheck", false, true),
+        ("AdmissionCheck", false, true),
+        ("AdmissionCheck", true, false),
+        ("Deactivated", false, false),
+        ("ClusterQueueStopped", false, false),
+    ] {
+        let workload = Workload { backing_off, ..admitted().with(EVICTED, true, reason) };
+        let after = Workload { conditions: requeued_conditions(&workload, at(0)), ..workload };
+        assert_eq!(
+            (after.is(REQUEUED), after.is(ADMITTED), after.is(QUOTA_RESERVED)),
+            (requeued, false, false),
+            "{reason}"
+        );
+    }
+}
+
+#[test]
+fn readiness_and_the_outcome_are_mirrored() {
+    let ready = || released().pod(|pod| pod.ready = true);
+    assert_eq!(released().workload(admitted()).step(), Step::Rest(None));
+    assert_eq!(mirrored(&ready().workload(admitted())), "PodsReady=True Started");
+    assert_eq!(ready().workload(admitted().with(PODS_READY, true, "")).step(), Step::Rest(None));
+    assert_eq!(
+        mirrored(&released().workload(admitted().with(PODS_READY, true, ""))),
+        "PodsReady=False WaitForRecovery"
+    );
+    let done = released().pod(|pod| pod.phase = Phase::Succeeded);
+    assert_eq!(
+        mirrored(&done.workload(admitted().with(EVICTED, true, ""))),
+        "Finished=True Succeeded"
+    );
+}
+
+#[test]
+fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_over() {
+    let terminating = released().pod(|pod| pod.deletion_due = Some(at(55))).workload(admitted());
+    assert_eq!(terminating.step(), Step::Rest(Some(at(65))));
+    let overdue = Scene { second: 65, ..terminating };
+    assert!(matches!(overdue.step(), Step::Abandon(..)));
+    let never_started = Scene { second: 0, ..overdue }.pod(|pod| pod.node = None);
+    assert_eq!(mirrored(&never_started), "Finished=True Failed");
+}
+
+#[test]
+fn only_our_own_workloads_are_swept() {
+    let sweeps = |workload| {
+        matches!(Scene { pod: None, ..Scene::new() }.workload(workload).step(), Step::Withdraw(..))
+    };
+    let finished = || admitted().with(FINISHED, true, "");
+    assert!(sweeps(admitted()));
+    assert!(sweeps(Workload { owned: false, ..finished() }));
+    assert!(!sweeps(finished()));
+    assert!(!sweeps(Workload { marked: false, ..admitted() }));
+}
+
+#[test]
+fn an_unmarked_workload_is_adopted_unless_the_pod_is_kueues() {
+    let scene = Scene::new().workload(Workload { marked: false, ..admitted() });
+    assert!(matches!(scene.step(), Step::Adopt(_)));
+    assert_eq!(scene.pod(|pod| pod.queue = None).step(), Step::Rest(None));
+}
+
+#[test]
+fn of_two_workloads_the_one_without_quota_goes() {
+    let step = Scene::new().workload(workload("a", "cpu=1")).workload(admitted()).step();
+    assert!(matches!(step, Step::Withdraw(it, _) if it.name == "a"));
+}
+
+#[test]
+fn a_workload_that_does_not_stand_for_the_pod_is_replaced_unless_deactivated() {
+    let too_small = || workload("w", "cpu=1m").admitted_to("spot");
+    for stale in [
+        too_small(),
+        Workload { queue: "old".into(), ..admitted() },
+        Workload { owned: false, ..admitted() },
+    ] {
+        assert!(matches!(Scene::new().workload(stale).step(), Step::Withdraw(..)));
+    }
+    assert_eq!(
+        Scene::new().workload(Workload { active: false, ..too_small() }).notice().reason,
+        reason::DEACTIVATED
+    );
+}
+
+#[test]
+fn a_running_pod_that_lost_its_workload_is_charged_again_for_its_own_node() {
+    let template = released().pod(|pod| pod.node = Some("r".into())).submission().template;
+    let open = |name: &str| two_tiers().flavors[name].objection_to(&template).is_none();
+    assert_eq!((open("spot"), open("regular")), (false, true));
+
+    let mut replacement = workload("new", "");
+    replacement.pod_sets[0].template = released().submission().template;
+    assert_eq!(released().workload(replacement).notice().reason, reason::RUNNING_WITHOUT_QUOTA);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn in_any_state_release_needs_admission_and_deletion_needs_release(
+        [reserved, is_admitted, evicted, finished, inactive, deleting, unmarked, disowned, was_released, bound, leaving]
+            in prop::array::uniform11(prop::bool::weighted(0.3)),
+    ) {
+        let (reserved, is_admitted) = (!reserved, !is_admitted);
+        let workload = Workload {
+            active: !inactive,
+            deleting,
+            marked: !unmarked,
+            owned: !disowned,
+            ..if reserved { admitted() } else { pending() }
+        };
+        let scene = Scene::new()
+            .pod(|pod| {
+                pod.released_by = was_released.then(|| "w".into());
+                pod.node = bound.then(|| "s".into());
+                pod.deletion_due = leaving.then(|| at(90));
+            })
+            .workload(workload.with(ADMITTED, is_admitted, "").with(EVICTED, evicted, "").with(FINISHED, finished, ""));
+        let step = scene.step();
+        let in_good_standing = reserved && is_admitted && !evicted && !inactive;
+        let in_play = !(finished || deleting || unmarked || leaving);
+        prop_assert_eq!(matches!(step, Step::Release(..)), in_play && in_good_standing && !disowned && !was_released);
+        prop_assert_eq!(matches!(step, Step::Evict(_)), in_play && was_released && !in_good_standing);
+        prop_assert_eq!(matches!(step, Step::Requeue(_)), in_play && !was_released && reserved && evicted);
+    }
+}

@@ -1,0 +1,79 @@
+//! The kinds of object that Tollgate reads or writes.
+
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, Event, Namespace, Node, Pod},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::api::{ApiResource, GroupVersionKind};
+
+pub const KUEUE_GROUP: &str = "kueue.x-k8s.io";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KueueVersion {
+    V1beta1,
+    V1beta2,
+}
+
+impl KueueVersion {
+    /// Where both are served, v1beta1 goes through a conversion webhook and is deprecated.
+    pub const BY_PREFERENCE: [Self; 2] = [Self::V1beta2, Self::V1beta1];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V1beta1 => "v1beta1",
+            Self::V1beta2 => "v1beta2",
+        }
+    }
+
+    pub fn api_version(self) -> String {
+        format!("{KUEUE_GROUP}/{}", self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    ClusterQueue,
+    ConfigMap,
+    CustomResourceDefinition,
+    Event,
+    LocalQueue,
+    Namespace,
+    Node,
+    NodeFeature,
+    Pod,
+    ResourceFlavor,
+    Workload,
+    WorkloadPriorityClass,
+}
+
+impl Kind {
+    /// The part of Kueue's API that Tollgate uses, and that the embedded admitter's CRDs define.
+    pub const OF_KUEUE: [Self; 5] = [
+        Self::ClusterQueue,
+        Self::LocalQueue,
+        Self::ResourceFlavor,
+        Self::Workload,
+        Self::WorkloadPriorityClass,
+    ];
+
+    pub fn resource(self, kueue: KueueVersion) -> ApiResource {
+        let custom = |group, version| {
+            ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &format!("{self:?}")))
+        };
+        match self {
+            Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
+            Self::CustomResourceDefinition => ApiResource::erase::<CustomResourceDefinition>(&()),
+            Self::Event => ApiResource::erase::<Event>(&()),
+            Self::Namespace => ApiResource::erase::<Namespace>(&()),
+            Self::Node => ApiResource::erase::<Node>(&()),
+            Self::Pod => ApiResource::erase::<Pod>(&()),
+            Self::NodeFeature => custom("nfd.k8s-sigs.io", "v1alpha1"),
+            _ => custom(KUEUE_GROUP, kueue.name()),
+        }
+    }
+
+    /// NFD may not be installed, and Kueue 0.4 has no priority classes.
+    pub fn may_be_absent(self) -> bool {
+        matches!(self, Self::NodeFeature | Self::WorkloadPriorityClass)
+    }
+}

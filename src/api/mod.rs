@@ -1,0 +1,61 @@
+//! Kubernetes, Kueue and NFD objects as they are on the wire, and their conversion to the model.
+//!
+//! Each object is decoded on its own, and only as far as needed, so that neither one bad object
+//! nor a field from a later version can stop a watch.
+
+pub mod compatibility;
+pub mod crds;
+pub mod kinds;
+pub mod names;
+pub mod node;
+pub mod pod;
+pub mod queue;
+pub mod queue_status;
+pub mod workload;
+pub mod workload_writes;
+
+use jiff::Timestamp;
+use kube::api::{DynamicObject, ObjectMeta};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+pub type Decoded<T> = Result<T, serde_json::Error>;
+
+/// A top-level field such as `spec`, or its default if it is absent.
+fn section<T: DeserializeOwned + Default>(object: &DynamicObject, field: &str) -> Decoded<T> {
+    Option::<T>::deserialize(&object.data[field]).map(Option::unwrap_or_default)
+}
+
+/// Resource versions of one kind are increasing integers on every API server that we support.
+pub fn version(metadata: &ObjectMeta) -> u64 {
+    metadata.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default()
+}
+
+fn created(metadata: &ObjectMeta) -> Timestamp {
+    metadata.creation_timestamp.as_ref().map(|it| it.0).unwrap_or_default()
+}
+
+/// The fields of a Kueue object that Tollgate has no type for.
+type OtherFields = Map<String, Value>;
+
+/// The paths of those that would make a difference in Kueue. Manifests exported from a cluster
+/// that ran Kueue spell out its defaults, and those are fine.
+fn unsupported(path: &str, fields: &OtherFields) -> Vec<String> {
+    fn is_inert(name: &str, value: &Value) -> bool {
+        match (name, value) {
+            // Nothing can be borrowed without a cohort.
+            ("whenCanBorrow", _) | (_, Value::Null) => true,
+            (_, Value::String(text)) => matches!(text.as_str(), "" | "Never" | "TryNextFlavor"),
+            (_, Value::Array(items)) => items.is_empty(),
+            (_, Value::Object(fields)) => fields.iter().all(|(name, value)| is_inert(name, value)),
+            _ => false,
+        }
+    }
+    let set = fields.iter().filter(|(name, value)| !is_inert(name, value));
+    set.map(|(name, _)| format!("{path}.{}", name.escape_debug())).collect()
+}
+
+#[cfg(test)]
+fn object(value: Value) -> DynamicObject {
+    serde_json::from_value(value).unwrap()
+}

@@ -1,0 +1,32 @@
+//! Labels, annotations and condition types. Ours are public interface and never change meaning.
+
+pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
+/// Our marker on a Workload. Its value is the pod's UID.
+pub const POD_UID_LABEL: &str = "tollgate.dev/pod-uid";
+/// On a Workload, so that its pod can be found after an orphaning delete.
+pub const POD_NAME_ANNOTATION: &str = "tollgate.dev/pod-name";
+pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
+pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
+
+// The record of a release, on the pod.
+pub const WORKLOAD_ANNOTATION: &str = "tollgate.dev/workload";
+pub const WORKLOAD_UID_ANNOTATION: &str = "tollgate.dev/workload-uid";
+pub const FLAVORS_ANNOTATION: &str = "tollgate.dev/flavors";
+pub const VERDICT_ANNOTATION: &str = "tollgate.dev/image-verdict";
+pub const VERDICT_REASON_ANNOTATION: &str = "tollgate.dev/image-verdict-reason";
+
+pub const ADMITTED_CONDITION: &str = "tollgate.dev/Admitted";
+pub const DISRUPTION_CONDITION: &str = "DisruptionTarget";
+/// Kueue's own integration sets this before it deletes a pod.
+pub const TERMINATION_CONDITION: &str = "TerminationTarget";
+
+pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+pub const KUEUE_PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
+pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
+
+pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";
+
+/// The start of an object's name, still ending in a letter or digit.
+pub fn shortened(name: &str, most: usize) -> &str {
+    name[..name.floor_char_boundary(most)].trim_end_matches(['.', '-'])
+}

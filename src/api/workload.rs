@@ -1,0 +1,187 @@
+//! Reading Workloads. One set of types holds the fields of both API versions.
+
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, api::DynamicObject};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Decoded, OtherFields, crds::conditions_schema, created, names, section, unsupported, version,
+};
+use crate::model::{
+    self, Amounts, Check, Condition, PodId, Priority, PriorityClass, Template, Workload,
+};
+
+pub(super) const POD_CLASS_SOURCE: &str = "scheduling.k8s.io/priorityclass";
+pub(super) const WORKLOAD_CLASS_SOURCE: &str = "kueue.x-k8s.io/workloadpriorityclass";
+
+/// A request for quota.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Spec {
+    /// The LocalQueue to wait in, in the same namespace.
+    #[serde(default)]
+    queue_name: String,
+    /// The pods to reserve quota for. The embedded admitter takes exactly one set.
+    pod_sets: Vec<PodSet>,
+    /// Higher values are served first and may preempt lower ones.
+    priority: Option<i32>,
+    /// Where the priority came from (v1beta1).
+    priority_class_name: Option<String>,
+    /// The kind of class that priorityClassName names (v1beta1).
+    priority_class_source: Option<String>,
+    /// Where the priority came from (v1beta2).
+    priority_class_ref: Option<ClassRef>,
+    /// Set to false to evict the Workload and keep it out of the queue.
+    #[schemars(extend("default" = true))]
+    active: Option<bool>,
+    #[serde(flatten)]
+    other: OtherFields,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ClassRef {
+    #[serde(rename = "group")]
+    _group: String,
+    kind: String,
+    name: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct PodSet {
+    #[schemars(extend("default" = "main"))]
+    name: Option<String>,
+    #[schemars(range(min = 0), extend("default" = 1))]
+    count: Option<i32>,
+    /// A pod template. Only resources and node placement rules are read.
+    #[schemars(with = "OtherFields")]
+    template: PodTemplate,
+    #[serde(flatten)]
+    other: OtherFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodTemplate {
+    spec: Template,
+}
+
+/// How the request stands.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct Status {
+    /// The quota that the Workload holds.
+    admission: Option<Admission>,
+    #[schemars(schema_with = "conditions_schema")]
+    conditions: Vec<Condition>,
+    #[serde(flatten)]
+    other: OtherFields,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Admission {
+    pub cluster_queue: String,
+    pub pod_set_assignments: Vec<Assignment>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Assignment {
+    pub name: String,
+    pub count: i32,
+    /// The flavor chosen for each resource.
+    pub flavors: BTreeMap<String, String>,
+    pub resource_usage: Amounts,
+}
+
+impl From<Admission> for model::Admission {
+    fn from(wire: Admission) -> Self {
+        let mut admission = Self { cluster_queue: wire.cluster_queue, ..Self::default() };
+        for assignment in wire.pod_set_assignments {
+            for (resource, flavor) in assignment.flavors {
+                let amount = assignment.resource_usage.get(&resource).copied().unwrap_or_default();
+                let total = admission.usage.entry(flavor).or_default().entry(resource).or_default();
+                *total = *total + amount;
+            }
+        }
+        admission
+    }
+}
+
+impl Spec {
+    fn priority(&self) -> Priority {
+        let class = match (&self.priority_class_ref, &self.priority_class_name) {
+            (Some(it), _) if it.kind == "WorkloadPriorityClass" => {
+                PriorityClass::Workload(it.name.clone())
+            }
+            (Some(it), _) => PriorityClass::Pod(it.name.clone()),
+            (None, Some(name))
+                if self.priority_class_source.as_deref() == Some(WORKLOAD_CLASS_SOURCE) =>
+            {
+                PriorityClass::Workload(name.clone())
+            }
+            (None, Some(name)) => PriorityClass::Pod(name.clone()),
+            (None, None) => PriorityClass::None,
+        };
+        Priority { value: self.priority.unwrap_or_default(), class }
+    }
+}
+
+pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
+    let (spec, status): (Spec, Status) = (section(object, "spec")?, section(object, "status")?);
+    let namespace = object.namespace().unwrap_or_default();
+    let pod = |name: &String, uid: &String| PodId {
+        namespace: namespace.clone(),
+        name: name.clone(),
+        uid: uid.clone(),
+    };
+    let owner = object
+        .owner_references()
+        .iter()
+        .find(|it| it.controller == Some(true) && it.api_version == "v1" && it.kind == "Pod")
+        .map(|it| pod(&it.name, &it.uid));
+    let marker = object.labels().get(names::POD_UID_LABEL);
+    let named =
+        object.annotations().get(names::POD_NAME_ANNOTATION).filter(|it| model::is_object_name(it));
+    let (owned, pod) =
+        (owner.is_some(), owner.or(named.zip(marker).map(|(name, uid)| pod(name, uid))));
+
+    let mut lacking = unsupported("spec", &spec.other);
+    lacking.extend(spec.pod_sets.iter().flat_map(|it| unsupported("spec.podSets[]", &it.other)));
+    let raw_status = &object.data["status"];
+    Ok(Workload {
+        namespace,
+        name: object.name_any(),
+        uid: object.uid().unwrap_or_default(),
+        version: version(&object.metadata),
+        created: created(&object.metadata),
+        deleting: object.metadata.deletion_timestamp.is_some(),
+        finalizers: object.finalizers().to_vec(),
+        marked: pod.as_ref().is_some_and(|it| Some(&it.uid) == marker),
+        owned,
+        pod,
+        priority: spec.priority(),
+        queue: spec.queue_name,
+        active: spec.active.unwrap_or(true),
+        pod_sets: spec.pod_sets.into_iter().map(PodSet::into_model).collect(),
+        admission: status.admission.map(Into::into),
+        checks: Option::<Vec<Check>>::deserialize(&raw_status["admissionChecks"])?
+            .unwrap_or_default(),
+        conditions: status.conditions,
+        backing_off: raw_status["requeueState"]["requeueAt"].is_string(),
+        other_status: status.other,
+        unsupported: lacking,
+    })
+}
+
+impl PodSet {
+    fn into_model(self) -> model::PodSet {
+        model::PodSet {
+            name: self.name.unwrap_or_else(|| "main".into()),
+            count: self.count.unwrap_or(1),
+            template: self.template.spec,
+        }
+    }
+}

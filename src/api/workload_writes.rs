@@ -1,0 +1,209 @@
+//! The bodies of our writes to Workloads.
+
+use serde_json::{Value, json};
+
+use super::{
+    kinds::{KUEUE_GROUP, KueueVersion},
+    names,
+    workload::{self, Assignment, POD_CLASS_SOURCE, WORKLOAD_CLASS_SOURCE},
+};
+use crate::{
+    admission::Submission,
+    model::{Admission, Condition, PodId, PriorityClass, Template, Workload, condition},
+};
+
+/// Kueue applies its status under this field manager, and older versions do not force. A write to
+/// its fields under any other name would leave it unable to admit the Workload ever again.
+pub const KUEUE_MANAGER: &str = "kueue-admission";
+
+/// At most 63 characters, since Kueue puts the name in labels, and different for each pod UID.
+pub fn name_for(pod: &PodId) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, pod.uid.as_bytes());
+    let hash: String = digest.as_ref()[..5].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("pod-{}-{hash}", names::shortened(&pod.name, 48))
+}
+
+fn pod_sets(template: &Template) -> Value {
+    json!([{"name": "main", "count": 1, "template": {"spec": template}}])
+}
+
+fn marker(pod: &PodId) -> Value {
+    json!({"labels": {names::POD_UID_LABEL: pod.uid}, "annotations": {names::POD_NAME_ANNOTATION: pod.name}})
+}
+
+pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value {
+    let mut metadata = marker(pod);
+    metadata["name"] = json!(name_for(pod));
+    metadata["namespace"] = json!(pod.namespace);
+    metadata["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": true}]);
+    let mut spec = json!({
+        "queueName": submission.queue,
+        "priority": submission.priority.value,
+        "podSets": pod_sets(&submission.template),
+    });
+    let class = match &submission.priority.class {
+        PriorityClass::None => None,
+        PriorityClass::Pod(name) => {
+            Some((name, "scheduling.k8s.io", "PriorityClass", POD_CLASS_SOURCE))
+        }
+        PriorityClass::Workload(name) => {
+            Some((name, KUEUE_GROUP, "WorkloadPriorityClass", WORKLOAD_CLASS_SOURCE))
+        }
+    };
+    match (class, version) {
+        (Some((name, group, kind, _)), KueueVersion::V1beta2) => {
+            spec["priorityClassRef"] = json!({"group": group, "kind": kind, "name": name});
+        }
+        (Some((name, _, _, source)), KueueVersion::V1beta1) => {
+            spec["priorityClassName"] = json!(name);
+            spec["priorityClassSource"] = json!(source);
+        }
+        (None, _) => {}
+    }
+    json!({"apiVersion": version.api_version(), "kind": "Workload", "metadata": metadata, "spec": spec})
+}
+
+/// A merge patch. Kueue's finalizer goes, as no job controller would ever lift it.
+pub fn adoption(workload: &Workload, pod: &PodId) -> Value {
+    let mut metadata = marker(pod);
+    metadata["resourceVersion"] = json!(workload.version.to_string());
+    metadata["finalizers"] =
+        workload.finalizers.iter().filter(|it| *it != names::KUEUE_FINALIZER).cloned().collect();
+    json!({"metadata": metadata})
+}
+
+/// A merge patch.
+pub fn steering(workload: &Workload, template: &Template) -> Value {
+    json!({"metadata": {"resourceVersion": workload.version.to_string()}, "spec": {"podSets": pod_sets(template)}})
+}
+
+fn status_apply(version: KueueVersion, workload: &Workload, status: Value) -> Value {
+    let metadata = json!({"name": workload.name, "uid": workload.uid});
+    json!({"apiVersion": version.api_version(), "kind": "Workload", "metadata": metadata, "status": status})
+}
+
+/// The field manager and server-side apply for one of our own conditions. Each has its own
+/// manager, because an apply removes what that manager set before and now leaves out.
+pub fn own_condition(
+    version: KueueVersion,
+    workload: &Workload,
+    condition: &Condition,
+) -> (String, Value) {
+    let manager = format!("tollgate-{}", condition.kind.to_lowercase());
+    (manager, status_apply(version, workload, json!({"conditions": [condition]})))
+}
+
+/// A server-side apply for [`KUEUE_MANAGER`]. It repeats everything of Kueue's that is to stay.
+pub fn admission_status(
+    version: KueueVersion,
+    workload: &Workload,
+    admission: Option<&Admission>,
+    changed: &[Condition],
+) -> Value {
+    let kept = workload.conditions.iter().filter(|old| {
+        ![condition::PODS_READY, condition::FINISHED].contains(&old.kind.as_str())
+            && changed.iter().all(|new| new.kind != old.kind)
+    });
+    let changed = changed.iter().map(|new| match workload.condition(&new.kind) {
+        Some(old) if old.status == new.status => {
+            Condition { last_transition_time: old.last_transition_time, ..new.clone() }
+        }
+        _ => new.clone(),
+    });
+    let mut status = workload.other_status.clone();
+    status.remove("reclaimablePods");
+    status.insert("conditions".into(), json!(kept.cloned().chain(changed).collect::<Vec<_>>()));
+    if let Some(admission) = admission {
+        status.insert("admission".into(), json!(assignments(workload, admission)));
+    }
+    let mut apply = status_apply(version, workload, status.into());
+    apply["metadata"]["resourceVersion"] = json!(workload.version.to_string());
+    apply
+}
+
+fn assignments(workload: &Workload, admission: &Admission) -> workload::Admission {
+    let mut only = Assignment::default();
+    if let Some(pod_set) = workload.pod_sets.first() {
+        (only.name, only.count) = (pod_set.name.clone(), pod_set.count);
+    }
+    for (flavor, amounts) in &admission.usage {
+        only.flavors.extend(amounts.keys().map(|resource| (resource.clone(), flavor.clone())));
+        only.resource_usage.extend(amounts.clone());
+    }
+    workload::Admission {
+        cluster_queue: admission.cluster_queue.clone(),
+        pod_set_assignments: vec![only],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{
+        api::object,
+        model::{Priority, fixtures::*, is_object_name},
+    };
+
+    #[test]
+    fn a_new_workload_reads_back_the_same_in_both_versions() {
+        let id = pod("").id;
+        for version in KueueVersion::BY_PREFERENCE {
+            for class in [
+                PriorityClass::None,
+                PriorityClass::Pod("a".into()),
+                PriorityClass::Workload("b".into()),
+            ] {
+                let submission = Submission {
+                    queue: "lq".into(),
+                    priority: Priority { value: 3, class },
+                    template: template("cpu=1"),
+                };
+                let read =
+                    super::workload::decode(&object(new(version, &id, &submission))).unwrap();
+                assert_eq!((read.pod.as_ref(), read.owned, read.marked), (Some(&id), true, true));
+                assert_eq!(
+                    (&read.priority, &read.pod_sets[0].template),
+                    (&submission.priority, &submission.template)
+                );
+                assert_eq!(read.unsupported, Vec::<String>::new());
+            }
+        }
+    }
+
+    #[test]
+    fn a_requeue_drops_the_admission_and_repeats_the_rest_of_kueues_status() {
+        let evicted = Condition::new(condition::EVICTED, true, "Preempted", "", at(1));
+        let ready = Condition::new(condition::PODS_READY, true, "", "", at(1));
+        let read = super::workload::decode(&object(json!({
+            "metadata": {"resourceVersion": "7"},
+            "spec": {"podSets": []},
+            "status": {
+                "admission": {"clusterQueue": "cq", "podSetAssignments": []},
+                "conditions": [evicted, ready],
+                "fromALaterKueue": 1,
+            },
+        })))
+        .unwrap();
+        let requeued = Condition::new(condition::REQUEUED, true, "Preempted", "", at(2));
+        let apply =
+            admission_status(KueueVersion::V1beta2, &read, None, std::slice::from_ref(&requeued));
+        assert_eq!(
+            apply["status"],
+            json!({"conditions": [evicted, requeued], "fromALaterKueue": 1})
+        );
+        assert_eq!(apply["metadata"]["resourceVersion"], "7");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn names_are_valid_short_and_never_shared_by_two_pods(name in "(a{1,3}(\\.|-{1,3})){0,40}a") {
+            let [first, second] = ["1", "2"].map(|uid| name_for(&PodId { name: name.clone(), uid: uid.into(), ..PodId::default() }));
+            prop_assert!(is_object_name(&first) && first.len() <= 63, "{}", first);
+            prop_assert_ne!(first, second);
+        }
+    }
+}

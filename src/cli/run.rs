@@ -1,0 +1,210 @@
+//! `tollgate run`
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use clap::{ArgAction, Args};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    controller::{self, Admitter, Settings},
+    model::is_object_name,
+    placement::{OnUnknown, Policy},
+    registry::{Access, HostPattern},
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Who decides which Workloads get quota
+    #[arg(long, value_enum, default_value_t = Admitter::Kueue)]
+    admitter: Admitter,
+
+    /// The key of the taint that keeps pods off job nodes until they are admitted
+    #[arg(long, value_name = "KEY", default_value = "kueue.x-k8s.io/kueue-admission", value_parser = taint_key)]
+    admission_taint_key: String,
+
+    /// What to do with a pod whose images cannot be judged
+    #[arg(long, value_enum, default_value_t = OnUnknown::Admit)]
+    on_unknown: OnUnknown,
+
+    /// Contact only these registries, token servers and redirect targets [default: any]
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    allowed_registry: Vec<HostPattern>,
+
+    /// Speak plain HTTP to these registries
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    insecure_registry: Vec<HostPattern>,
+
+    /// Where Node Feature Discovery publishes NodeFeature objects
+    #[arg(long, value_name = "NAME", default_value = "node-feature-discovery", value_parser = namespace)]
+    nfd_namespace: String,
+
+    /// Where Tollgate keeps its Lease and reads compatibility specs
+    #[arg(long, value_name = "NAME", env = "TOLLGATE_NAMESPACE", default_value = "tollgate-system", value_parser = namespace)]
+    system_namespace: String,
+
+    /// Act only while holding the Lease
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t = true, default_missing_value = "true")]
+    leader_elect: bool,
+
+    /// Where to serve /healthz and /readyz
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8081", value_parser = listen_addresses)]
+    health_addr: Addresses,
+
+    /// Where to serve /metrics
+    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = listen_addresses)]
+    metrics_addr: Addresses,
+
+    /// error, warn, info or debug; or a number as the Go controller took it, with 3 and up meaning debug
+    #[arg(long, visible_alias = "zap-log-level", value_name = "LEVEL", default_value = "info", value_parser = log_level)]
+    log_level: Level,
+
+    /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+
+    /// Accepted for the Go controller's sake and not read: PodsReady is always reported
+    #[arg(long, value_name = "FILE")]
+    kueue_config: Option<String>,
+}
+
+/// An alias, so that clap takes the list as one value.
+type Addresses = Vec<SocketAddr>;
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    // At debug level, libraries would log whole requests.
+    let filter = Targets::new().with_target("tollgate", arguments.log_level);
+    let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(output).with(filter).init();
+
+    let settings = Settings {
+        admitter: arguments.admitter,
+        policy: Policy {
+            admission_taint_key: arguments.admission_taint_key,
+            on_unknown: arguments.on_unknown,
+        },
+        access: Access {
+            insecure: arguments.insecure_registry,
+            allowed: arguments.allowed_registry,
+        },
+        system_namespace: arguments.system_namespace,
+        nfd_namespace: arguments.nfd_namespace,
+        leader_elect: arguments.leader_elect,
+        health_addresses: arguments.health_addr,
+        metrics_addresses: arguments.metrics_addr,
+    };
+    // The API server is the bottleneck, so more threads would only cost memory on a large node.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let client = connect(arguments.kubeconfig, arguments.context)
+            .await
+            .context("cannot configure access to the cluster")?;
+        controller::run(client, settings).await
+    });
+    // A name look-up that hangs must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn connect(file: Option<PathBuf>, context: Option<String>) -> Result<kube::Client> {
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let config = match file {
+        Some(file) => {
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
+        }
+        None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
+        None => Config::infer().await?,
+    };
+    Ok(config.try_into()?)
+}
+
+fn taint_key(text: &str) -> Result<String, &'static str> {
+    let (prefix, name) = text.split_once('/').unwrap_or(("none", text));
+    let is_name = (1..=63).contains(&name.len())
+        && name.trim_matches(['-', '_', '.']) == name
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    (is_name && is_object_name(prefix))
+        .then(|| text.into())
+        .ok_or("expected a taint's key alone, such as example.com/admission")
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    (is_object_name(text) && !text.contains('.'))
+        .then(|| text.into())
+        .ok_or("expected lower-case letters, digits and '-'")
+}
+
+/// As in Go, `:8080` means every interface. IPv6 comes first as it serves both families.
+fn listen_addresses(text: &str) -> Result<Addresses, String> {
+    match text.strip_prefix(':').map(str::parse::<u16>) {
+        Some(Ok(port)) => {
+            Ok(vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()])
+        }
+        _ => text.to_socket_addrs().map(Iterator::collect).map_err(|it| it.to_string()),
+    }
+}
+
+fn log_level(text: &str) -> Result<Level, &'static str> {
+    match (text.to_lowercase().as_str(), text.parse::<u32>()) {
+        ("error" | "panic", _) => Ok(Level::ERROR),
+        ("warn", _) => Ok(Level::WARN),
+        ("info", _) | (_, Ok(0..=2)) => Ok(Level::INFO),
+        ("debug", _) | (_, Ok(_)) => Ok(Level::DEBUG),
+        _ => Err("expected error, warn, info, debug or a number"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Run {
+        #[command(flatten)]
+        arguments: Arguments,
+    }
+
+    fn parse(flags: &str) -> Result<Arguments, String> {
+        let words = std::iter::once("run").chain(flags.split_whitespace());
+        Run::try_parse_from(words).map(|it| it.arguments).map_err(|it| it.to_string())
+    }
+
+    #[test]
+    fn the_go_controllers_flags_and_defaults_hold() {
+        let arguments = parse("--kueue-config=/absent.yaml --zap-log-level=2").unwrap();
+        assert_eq!(arguments.admission_taint_key, "kueue.x-k8s.io/kueue-admission");
+        assert_eq!((arguments.log_level, arguments.leader_elect), (Level::INFO, true));
+        assert_eq!(
+            (arguments.health_addr[1].to_string(), arguments.metrics_addr[0].port()),
+            ("0.0.0.0:8081".into(), 8080)
+        );
+        assert!(!parse("--leader-elect=false").unwrap().leader_elect);
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_its_flag() {
+        for flag in [
+            "--admission-taint-key=",
+            "--admission-taint-key=a/b:NoSchedule",
+            "--health-addr=8081",
+            "--insecure-registry=http://r.example",
+            "--nfd-namespace=",
+            "--log-level=loud",
+        ] {
+            let error = parse(flag).err().unwrap();
+            assert!(error.contains(flag.split('=').next().unwrap()), "{error}");
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! What the watches have seen, and which pods each change concerns.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem,
+    sync::Arc,
+};
+
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::watch;
+
+use crate::{
+    admission::Subject,
+    api::queue_status::Observed,
+    compat::{FeatureIndex, SpecBinding},
+    model::{Cluster, Pod, PodId, Workload, namespaced},
+};
+
+/// Namespaced objects are keyed by [`namespaced`] name.
+#[derive(Default)]
+pub struct Cache {
+    pub cluster: Cluster,
+    pub features: FeatureIndex,
+    pub specs: BTreeMap<String, Arc<SpecBinding>>,
+    /// Of ClusterQueues and LocalQueues, whose keys cannot collide.
+    pub queue_statuses: HashMap<String, Observed>,
+    /// One map for each queue label. A pod whose labels change is briefly in both, or neither.
+    pods: [HashMap<String, Arc<Pod>>; 2],
+    workloads: HashMap<String, Arc<Workload>>,
+    workloads_of: HashMap<PodId, BTreeSet<String>>,
+    /// `None` until this replica leads, so that a standby collects nothing.
+    changed: Option<Changed>,
+}
+
+#[derive(Default)]
+struct Changed {
+    pods: Vec<PodId>,
+    surroundings: bool,
+}
+
+/// Records or removes a value, and says whether that changed anything.
+pub fn put<T: PartialEq>(map: &mut BTreeMap<String, T>, key: &str, value: Option<T>) -> bool {
+    let old = match value {
+        Some(value) => map.insert(key.into(), value),
+        None => map.remove(key),
+    };
+    old.as_ref() != map.get(key)
+}
+
+impl Cache {
+    pub fn pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
+        let key = namespaced(&id.namespace, &id.name);
+        self.pods
+            .iter()
+            .filter_map(|it| it.get(&key))
+            .filter(|it| it.id == *id)
+            .max_by_key(|it| it.version)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.iter().flat_map(HashMap::values)
+    }
+
+    pub fn workload(&self, namespace: &str, name: &str) -> Option<&Arc<Workload>> {
+        self.workloads.get(&namespaced(namespace, name))
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.workloads.values().map(Arc::as_ref)
+    }
+
+    pub fn subject(&self, id: &PodId) -> Subject {
+        let keys = self.workloads_of.get(id).into_iter().flatten();
+        Subject {
+            pod: self.pod(id).cloned(),
+            workloads: keys.filter_map(|it| self.workloads.get(it)).cloned().collect(),
+        }
+    }
+
+    /// Whether the cache shows this Workload at `version` or later, or shows it gone.
+    pub fn has_reached(&self, workload: &Workload, version: u64) -> bool {
+        self.workload(&workload.namespace, &workload.name).is_none_or(|it| it.version >= version)
+    }
+
+    pub fn set_pod(&mut self, label: usize, key: &str, pod: Option<Pod>) {
+        let old = self.pods[label].remove(key);
+        self.wake(old.map(|it| it.id.clone()));
+        if let Some(pod) = pod {
+            self.wake([pod.id.clone()]);
+            self.pods[label].insert(key.into(), Arc::new(pod));
+        }
+    }
+
+    pub fn set_workload(&mut self, key: &str, workload: Option<Workload>) {
+        if let Some(id) = self.workloads.remove(key).and_then(|old| old.pod.clone()) {
+            let mut others = self.workloads_of.remove(&id).unwrap_or_default();
+            others.remove(key);
+            if !others.is_empty() {
+                self.workloads_of.insert(id.clone(), others);
+            }
+            self.wake([id]);
+        }
+        if let Some(workload) = workload {
+            if let Some(id) = &workload.pod {
+                self.workloads_of.entry(id.clone()).or_default().insert(key.into());
+                self.wake([id.clone()]);
+            }
+            self.workloads.insert(key.into(), Arc::new(workload));
+        }
+    }
+
+    pub fn wake(&mut self, pods: impl IntoIterator<Item = PodId>) {
+        if let Some(changed) = &mut self.changed {
+            changed.pods.extend(pods);
+        }
+    }
+
+    /// For a change to nodes, queues or specs, which may concern any pod that is not settled.
+    pub fn wake_unsettled_if(&mut self, anything_changed: bool) {
+        if let Some(changed) = &mut self.changed {
+            changed.surroundings |= anything_changed;
+        }
+    }
+
+    /// The pods to look at since the last call. The first call returns them all, gone ones included.
+    fn take_woken(&mut self) -> Vec<PodId> {
+        let changed = self.changed.as_mut().map(mem::take);
+        let everyone = changed.is_none();
+        let Changed { pods: mut woken, surroundings } = changed.unwrap_or_default();
+        if everyone || surroundings {
+            // Oldest first, so that their Workloads join the queue in that order.
+            let mut pods: Vec<_> = self.pods().filter(|it| everyone || !it.is_settled()).collect();
+            pods.sort_by_key(|it| (it.created, it.version));
+            woken.extend(pods.into_iter().map(|it| it.id.clone()));
+        }
+        if everyone {
+            woken.extend(self.workloads_of.keys().cloned());
+            self.changed = Some(Changed::default());
+        }
+        woken
+    }
+}
+
+#[derive(Default)]
+pub struct SharedCache {
+    cache: RwLock<Cache>,
+    updates: watch::Sender<()>,
+}
+
+impl SharedCache {
+    pub fn read(&self) -> RwLockReadGuard<'_, Cache> {
+        self.cache.read()
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Cache)) {
+        change(&mut self.cache.write());
+        self.updates.send_replace(());
+    }
+
+    pub fn updates(&self) -> watch::Receiver<()> {
+        self.updates.subscribe()
+    }
+
+    pub fn take_woken(&self) -> Vec<PodId> {
+        self.cache.write().take_woken()
+    }
+
+    /// Writers wait here for their own write, so that no decision is made on what it replaced.
+    pub async fn until(&self, condition: impl Fn(&Cache) -> bool) {
+        let mut updates = self.updates();
+        while !condition(&self.read()) && updates.changed().await.is_ok() {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::*;
+
+    #[test]
+    fn a_new_leader_looks_at_workloads_whose_pod_is_gone() {
+        let mut cache = Cache::default();
+        cache.set_workload("ns/w", Some(workload("w", "")));
+        assert_eq!(cache.take_woken(), [pod("").id]);
+        assert_eq!(cache.take_woken(), []);
+    }
+
+    #[test]
+    fn a_reused_name_wakes_both_pods_and_the_old_one_is_gone() {
+        let (old, mut new) = (pod(""), pod(""));
+        new.id.uid = "new".into();
+        let mut cache = Cache::default();
+        cache.set_pod(0, "ns/pod", Some(old.clone()));
+        cache.take_woken();
+        cache.set_pod(0, "ns/pod", Some(new.clone()));
+        assert_eq!(cache.take_woken(), [old.id.clone(), new.id]);
+        assert!(cache.subject(&old.id).pod.is_none());
+    }
+
+    #[test]
+    fn an_unchanged_node_wakes_nobody() {
+        let mut cache = Cache::default();
+        cache.set_pod(0, "ns/pod", Some(pod("")));
+        cache.take_woken();
+        for expected in [1, 0] {
+            let changed = put(&mut cache.cluster.nodes, "n", Some(Default::default()));
+            cache.wake_unsettled_if(changed);
+            assert_eq!(cache.take_woken().len(), expected);
+        }
+    }
+}

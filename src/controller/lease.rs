@@ -1,0 +1,157 @@
+//! Leader election. Expiry is measured on the local clock, so skew between nodes does not matter.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease as Record, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+const NAME: &str = "tollgate";
+const DURATION: Duration = Duration::from_secs(15);
+/// A leader that has not renewed for this long stops, well before another may take over.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_PERIOD: Duration = Duration::from_secs(2);
+const POLL_PERIOD: Duration = Duration::from_secs(1);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Lease {
+    api: Api<Record>,
+    identity: String,
+}
+
+/// A Lease that this process holds.
+pub struct Held {
+    lease: Lease,
+    renewed: Instant,
+}
+
+fn holder(record: &Record) -> &str {
+    record.spec.as_ref().and_then(|it| it.holder_identity.as_deref()).unwrap_or_default()
+}
+
+impl Lease {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
+        let identity = format!("{host}_{:016x}", RandomState::new().hash_one(()));
+        Self { api: Api::namespaced(client, namespace), identity }
+    }
+
+    pub async fn acquire(&self) -> Held {
+        tracing::info!(identity = self.identity, "waiting to lead");
+        let mut last_change = (None, Instant::now());
+        loop {
+            let started = Instant::now();
+            let attempt = async {
+                let record = self.api.get_opt(NAME).await?;
+                let version = record.as_ref().and_then(|it| it.metadata.resource_version.clone());
+                if version != last_change.0 {
+                    last_change = (version, Instant::now());
+                }
+                let is_taken = |it: &Record| !["", self.identity.as_str()].contains(&holder(it));
+                if record.as_ref().is_some_and(is_taken) && last_change.1.elapsed() < DURATION {
+                    return Ok(false);
+                }
+                self.claim(record).await.map(|()| true)
+            };
+            match timeout(REQUEST_DEADLINE, attempt).await {
+                Ok(Ok(true)) => break tracing::info!("leading"),
+                Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
+                Ok(Err(error)) => {
+                    tracing::warn!(error = error.to_string(), "cannot take the Lease; retrying")
+                }
+                Ok(Ok(false)) | Err(_) => {}
+            }
+            tokio::time::sleep_until(started + POLL_PERIOD).await;
+        }
+        Held { lease: self.clone(), renewed: Instant::now() - REQUEST_DEADLINE }
+    }
+
+    /// Lets a standby take over at once. If this fails, the Lease simply expires.
+    pub async fn release(&self) {
+        let attempt = async {
+            let Some(record) =
+                self.api.get_opt(NAME).await?.filter(|it| holder(it) == self.identity)
+            else {
+                return Ok(());
+            };
+            self.update(
+                &record,
+                LeaseSpec { holder_identity: Some(String::new()), ..LeaseSpec::default() },
+            )
+            .await
+        };
+        if !matches!(timeout(POLL_PERIOD, attempt).await, Ok(Ok(()))) {
+            tracing::warn!("could not release the Lease");
+        }
+    }
+
+    async fn claim(&self, record: Option<Record>) -> kube::Result<()> {
+        let now = Some(MicroTime(Timestamp::now()));
+        let is_renewal = record.as_ref().is_some_and(|it| holder(it) == self.identity);
+        let spec = LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(DURATION.as_secs() as i32),
+            acquire_time: now.clone().filter(|_| !is_renewal),
+            renew_time: now,
+            ..LeaseSpec::default()
+        };
+        match record {
+            Some(record) => self.update(&record, spec).await,
+            None => {
+                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
+                self.api
+                    .create(&PostParams::default(), &Record { metadata, spec: Some(spec) })
+                    .await
+                    .map(drop)
+            }
+        }
+    }
+
+    async fn update(&self, seen: &Record, spec: LeaseSpec) -> kube::Result<()> {
+        let patch =
+            json!({"metadata": {"resourceVersion": seen.metadata.resource_version}, "spec": spec});
+        self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    }
+
+    /// False if another replica holds it now.
+    async fn renew(&self) -> kube::Result<bool> {
+        match self.api.get_opt(NAME).await? {
+            Some(record) if holder(&record) != self.identity => Ok(false),
+            record => self.claim(record).await.map(|()| true),
+        }
+    }
+}
+
+impl Held {
+    /// Renews for as long as it can. Its error ends the process, and with it all writes.
+    pub async fn keep(mut self) -> Result<()> {
+        loop {
+            sleep(RENEW_PERIOD).await;
+            let (started, deadline) = (Instant::now(), self.renewed + RENEW_DEADLINE);
+            match timeout_at(deadline.min(started + REQUEST_DEADLINE), self.lease.renew()).await {
+                Ok(Ok(true)) => self.renewed = started,
+                Ok(Ok(false)) => bail!("another replica has taken the Lease"),
+                _ if Instant::now() + RENEW_PERIOD >= deadline => {
+                    bail!("could not renew the Lease in time")
+                }
+                Ok(Err(error)) => {
+                    tracing::warn!(error = error.to_string(), "cannot renew the Lease; retrying")
+                }
+                Err(_) => tracing::warn!("renewing the Lease timed out; retrying"),
+            }
+        }
+    }
+}

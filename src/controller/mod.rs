@@ -1,0 +1,142 @@
+//! The running controller: watches feed a cache, and the leader acts on what the core decides.
+
+mod admitter;
+mod cache;
+mod discovery;
+mod images;
+mod kubernetes;
+mod lease;
+mod metrics;
+mod perform;
+mod reconcile;
+mod server;
+mod watch;
+mod work_queue;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Context as _, Result};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+
+use self::{
+    cache::SharedCache, kubernetes::Kubernetes, lease::Lease, metrics::Metrics, server::Health,
+};
+use crate::{
+    placement::Policy,
+    registry::{self, Access, ImageCache},
+};
+
+/// Who decides which Workloads get quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Admitter {
+    /// Kueue, installed in the cluster
+    Kueue,
+    /// Tollgate itself, for clusters with no Kueue
+    Embedded,
+}
+
+pub struct Settings {
+    pub admitter: Admitter,
+    pub policy: Policy,
+    pub access: Access,
+    /// Holds the Lease and the compatibility specs.
+    pub system_namespace: String,
+    pub nfd_namespace: String,
+    pub leader_elect: bool,
+    /// Of each list, the first address that can be bound is used.
+    pub health_addresses: Vec<SocketAddr>,
+    pub metrics_addresses: Vec<SocketAddr>,
+}
+
+/// What the controller's tasks share.
+struct Context {
+    settings: Settings,
+    kubernetes: Kubernetes,
+    cache: SharedCache,
+    images: Arc<ImageCache>,
+    metrics: Arc<Metrics>,
+    /// Warnings that many pods would otherwise each get an Event for, for as long as an Event lasts.
+    recent_warnings: moka::sync::Cache<String, ()>,
+}
+
+/// Runs until SIGTERM or SIGINT, or until it cannot go on safely.
+pub async fn run(client: kube::Client, settings: Settings) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let lease =
+        settings.leader_elect.then(|| Lease::new(client.clone(), &settings.system_namespace));
+    let mut tasks = JoinSet::new();
+    let outcome = tokio::select! {
+        outcome = operate(client, settings, lease.as_ref(), &mut tasks) => outcome,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    // Writing stops before a successor can start.
+    tasks.shutdown().await;
+    if let Some(lease) = lease {
+        lease.release().await;
+    }
+    outcome
+}
+
+async fn operate(
+    client: kube::Client,
+    settings: Settings,
+    lease: Option<&Lease>,
+    tasks: &mut JoinSet<Result<()>>,
+) -> Result<()> {
+    let (health, metrics) = (Arc::new(Health::default()), Arc::new(Metrics::default()));
+    tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
+    tasks.spawn(server::metrics(&settings.metrics_addresses, metrics.clone()).await?);
+    let registries = registry::Client::new(settings.access.clone())
+        .context("cannot set up TLS for registries")?;
+    let (images, image_changes) = ImageCache::new(registries);
+
+    let kueue = discovery::wait(&client, settings.admitter, &health).await?;
+    tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
+    tasks.spawn(discovery::guard(client.clone(), settings.admitter, kueue));
+    let context = Arc::new(Context {
+        settings,
+        kubernetes: Kubernetes { client, kueue },
+        cache: SharedCache::default(),
+        images,
+        metrics,
+        recent_warnings: moka::sync::Cache::builder()
+            .max_capacity(10_000)
+            .time_to_live(std::time::Duration::from_secs(3600))
+            .build(),
+    });
+
+    health.wait_for("the first list of every watched kind".into());
+    let filled = watch::start(&context, tasks);
+    alongside(tasks, filled).await?;
+    health.set_ready();
+    tracing::info!("ready");
+
+    if let Some(lease) = lease {
+        let held = alongside(tasks, lease.acquire()).await?;
+        tasks.spawn(held.keep());
+    }
+    context.metrics.leader.set(1);
+    tasks.spawn(reconcile::run(context.clone()));
+    tasks.spawn(images::follow(context.clone(), image_changes));
+    if context.settings.admitter == Admitter::Embedded {
+        tasks.spawn(admitter::admit(context.clone()));
+        tasks.spawn(admitter::report(context));
+    }
+    alongside(tasks, std::future::pending()).await
+}
+
+/// Awaits `work` unless a task ends first. Every task is meant to run for good.
+async fn alongside<T>(tasks: &mut JoinSet<Result<()>>, work: impl Future<Output = T>) -> Result<T> {
+    tokio::select! {
+        done = work => Ok(done),
+        Some(ended) = tasks.join_next() => {
+            ended??;
+            anyhow::bail!("a background task ended early")
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The probe and metrics endpoints.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, Result};
+use axum::{
+    Router,
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use super::metrics::Metrics;
+
+/// What the controller is waiting for, if anything.
+pub struct Health(Mutex<Option<String>>);
+
+impl Default for Health {
+    fn default() -> Self {
+        Self(Mutex::new(Some("the API server".into())))
+    }
+}
+
+impl Health {
+    pub fn wait_for(&self, obstacle: String) {
+        *self.0.lock() = Some(obstacle);
+    }
+
+    pub fn set_ready(&self) {
+        *self.0.lock() = None;
+    }
+
+    fn readiness(&self) -> (StatusCode, String) {
+        match &*self.0.lock() {
+            Some(obstacle) => {
+                (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {obstacle}\n"))
+            }
+            None => (StatusCode::OK, "ok\n".into()),
+        }
+    }
+}
+
+type Server = BoxFuture<'static, Result<()>>;
+
+pub async fn health(addresses: &[SocketAddr], health: Arc<Health>) -> Result<Server> {
+    let routes = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(async move || health.readiness()));
+    bind("--health-addr", addresses, routes).await
+}
+
+pub async fn metrics(addresses: &[SocketAddr], metrics: Arc<Metrics>) -> Result<Server> {
+    let page = async move || {
+        let content_type =
+            [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+        metrics
+            .render()
+            .map(|page| (content_type, page))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    bind("--metrics-addr", addresses, Router::new().route("/metrics", get(page))).await
+}
+
+async fn bind(flag: &str, addresses: &[SocketAddr], routes: Router) -> Result<Server> {
+    let listener = TcpListener::bind(addresses)
+        .await
+        .with_context(|| format!("cannot listen on {flag} {addresses:?}"))?;
+    tracing::info!(flag, address = %listener.local_addr()?, "listening");
+    Ok(Box::pin(async { Ok(axum::serve(listener, routes).await?) }))
+}

@@ -1,0 +1,166 @@
+//! Short spellings of model values for tests. Lists are separated by spaces.
+
+use proptest::test_runner::{Config, RngSeed};
+
+use super::{template::Container, *};
+
+/// Stands for the admission taint's key.
+pub const GATE: &str = "gate";
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::with_cases(1000) }
+}
+
+pub fn at(second: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(second).unwrap()
+}
+
+pub fn quantity(text: &str) -> Quantity {
+    text.parse().unwrap()
+}
+
+pub fn labels(text: &str) -> Labels {
+    let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+    pairs.map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn amounts(text: &str) -> Amounts {
+    labels(text).into_iter().map(|(resource, amount)| (resource, quantity(&amount))).collect()
+}
+
+pub fn requirement(key: &str, operator: Operator, values: &str) -> Requirement {
+    let values = values.split_whitespace().map(String::from).collect();
+    Requirement { key: key.into(), operator, values }
+}
+
+/// `key[=value][:effect]`, NoSchedule by default.
+pub fn taint(text: &str) -> Taint {
+    let (pair, effect) = text.split_once(':').unwrap_or((text, "NoSchedule"));
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    Taint { key: key.into(), value: value.into(), effect: effect.into() }
+}
+
+pub fn taints(text: &str) -> Vec<Taint> {
+    text.split_whitespace().map(taint).collect()
+}
+
+/// Like [`taint`]; `Equal` with an equals sign and `Exists` without.
+pub fn toleration(text: &str) -> Toleration {
+    if text.contains('=') {
+        Toleration::equal(&taint(text))
+    } else {
+        Toleration::exists(&taint(text))
+    }
+}
+
+pub fn tolerations(text: &str) -> Vec<Toleration> {
+    text.split_whitespace().map(toleration).collect()
+}
+
+pub fn template(requests: &str) -> Template {
+    let mut container = Container { name: "main".into(), ..Container::default() };
+    container.resources.requests = amounts(requests);
+    Template { containers: vec![container], ..Template::default() }
+}
+
+/// A new pod in queue `lq` of namespace `ns`.
+pub fn pod(requests: &str) -> Pod {
+    Pod {
+        id: PodId { namespace: "ns".into(), name: "pod".into(), uid: "pod-uid".into() },
+        queue: Some("lq".into()),
+        template: template(requests),
+        ..Pod::default()
+    }
+}
+
+/// A pending Workload in queue `lq`, made for [`pod`].
+pub fn workload(name: &str, requests: &str) -> Workload {
+    Workload {
+        namespace: "ns".into(),
+        name: name.into(),
+        uid: name.into(),
+        pod: Some(pod("").id),
+        owned: true,
+        marked: true,
+        queue: "lq".into(),
+        active: true,
+        pod_sets: vec![PodSet { name: "main".into(), count: 1, template: template(requests) }],
+        ..Workload::default()
+    }
+}
+
+impl Workload {
+    pub fn with(mut self, kind: &str, holds: bool, reason: &str) -> Self {
+        self.conditions.retain(|it| it.kind != kind);
+        self.conditions.push(Condition::new(kind, holds, reason, "as Kueue put it", self.created));
+        self
+    }
+
+    /// Admitted by queue `cq`, with all its requests charged to each of `flavors`.
+    pub fn admitted_to(mut self, flavors: &str) -> Self {
+        let requests = self.pod_sets[0].template.requests();
+        let usage =
+            flavors.split_whitespace().map(|name| (name.into(), requests.clone())).collect();
+        self.admission = Some(Admission { cluster_queue: "cq".into(), usage });
+        self.with(condition::QUOTA_RESERVED, true, "").with(condition::ADMITTED, true, "")
+    }
+}
+
+/// Namespace `ns`, whose queue `lq` leads to `cq`, which has no resource groups yet.
+pub fn cluster() -> Cluster {
+    let mut cluster = Cluster::default();
+    cluster.namespaces.insert("ns".into(), labels("team=a"));
+    let local = LocalQueue {
+        namespace: "ns".into(),
+        name: "lq".into(),
+        cluster_queue: "cq".into(),
+        ..LocalQueue::default()
+    };
+    cluster.local_queues.insert("ns/lq".into(), local);
+    let queue = ClusterQueue {
+        name: "cq".into(),
+        namespace_selector: Some(LabelSelector::default()),
+        ..ClusterQueue::default()
+    };
+    cluster.cluster_queues.insert("cq".into(), queue);
+    cluster
+}
+
+impl Cluster {
+    pub fn queue_mut(&mut self) -> &mut ClusterQueue {
+        self.cluster_queues.get_mut("cq").unwrap()
+    }
+
+    pub fn flavor_mut(&mut self, name: &str) -> &mut Flavor {
+        self.flavors.get_mut(name).unwrap()
+    }
+
+    /// Adds a resource group of `(name, labels)` flavors, each with the same quota.
+    pub fn group(mut self, quota: &str, flavors: &[(&str, &str)]) -> Self {
+        let nominal = amounts(quota);
+        let mut group =
+            ResourceGroup { covered: nominal.keys().cloned().collect(), flavors: vec![] };
+        for &(name, text) in flavors {
+            let flavor =
+                Flavor { name: name.into(), node_labels: labels(text), ..Flavor::default() };
+            self.flavors.insert(name.into(), flavor);
+            group.flavors.push(FlavorQuota { flavor: name.into(), nominal: nominal.clone() });
+        }
+        self.queue_mut().groups.push(group);
+        self
+    }
+
+    /// Adds a Linux node.
+    pub fn node(mut self, name: &str, arch: &str, own_labels: &str, own_taints: &str) -> Self {
+        let node = Node {
+            name: name.into(),
+            labels: labels(&format!(
+                "kubernetes.io/os=linux kubernetes.io/arch={arch} {own_labels}"
+            )),
+            taints: taints(own_taints),
+            ..Node::default()
+        };
+        self.nodes.insert(name.into(), node);
+        self
+    }
+}

@@ -1,0 +1,43 @@
+//! The small domain types that every decision is made from. Nothing here does I/O.
+
+mod cluster;
+mod node;
+mod pod;
+mod quantity;
+mod queue;
+mod selector;
+mod taint;
+mod template;
+mod workload;
+
+#[cfg(test)]
+pub mod fixtures;
+
+pub use cluster::Cluster;
+pub use node::Node;
+pub use pod::{Notice, Phase, Pod, PodId};
+pub use quantity::{Amounts, Quantity};
+pub use queue::{
+    ClusterQueue, Flavor, FlavorQuota, LocalQueue, PreemptionPolicy, QueueingStrategy,
+    ResourceGroup, StopPolicy,
+};
+pub use selector::{LabelSelector, Labels, Operator, Requirement, Term};
+pub use taint::{Taint, Toleration, tolerated};
+pub use template::Template;
+pub use workload::{
+    Admission, Check, Condition, PodSet, Priority, PriorityClass, Workload, condition, eviction,
+};
+
+/// The key of a namespaced object in a map.
+pub fn namespaced(namespace: &str, name: &str) -> String {
+    format!("{namespace}/{name}")
+}
+
+/// A label value allows capitals, underscores and nothing at all; an object's name does not.
+pub fn is_object_name(text: &str) -> bool {
+    text.split('.').all(|part| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+    })
+}

@@ -1,0 +1,145 @@
+//! Flavors and queues.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Amounts, LabelSelector, Labels, Quantity, Taint, Template, Term, Toleration, tolerated,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Flavor {
+    pub name: String,
+    pub node_labels: Labels,
+    pub node_taints: Vec<Taint>,
+    pub tolerations: Vec<Toleration>,
+    pub topology_aware: bool,
+    /// Fields that are set and that the embedded admitter lacks.
+    pub unsupported: Vec<String>,
+}
+
+impl Flavor {
+    /// Why Kueue would skip this flavor for a Workload with this template, if it would.
+    ///
+    /// Like Kueue 0.19, this looks only at the keys of the flavor's own labels and lets the
+    /// flavor's tolerations cancel its taints. Older versions skip more, never less.
+    pub fn objection_to(&self, template: &Template) -> Option<String> {
+        let name = &self.name;
+        let untolerated = self.node_taints.iter().find(|taint| {
+            taint.blocks_scheduling()
+                && !tolerated(taint, &template.tolerations)
+                && !tolerated(taint, &self.tolerations)
+        });
+        if let Some(taint) = untolerated {
+            return Some(format!("flavor {name} has the untolerated taint {taint}"));
+        }
+        let labels = &self.node_labels;
+        let selected = template
+            .node_selector
+            .iter()
+            .all(|(key, wanted)| labels.get(key).is_none_or(|value| value == wanted));
+        let allows = |term: &Term| {
+            term.match_expressions
+                .iter()
+                .all(|it| !labels.contains_key(&it.key) || it.matches(labels))
+        };
+        let affine = template.terms.is_empty() || template.terms.iter().any(allows);
+        (!selected || !affine)
+            .then(|| format!("flavor {name} does not match the node selector or affinity"))
+    }
+
+    pub fn includes(&self, node_labels: &Labels) -> bool {
+        self.node_labels.iter().all(|(key, value)| node_labels.get(key) == Some(value))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum QueueingStrategy {
+    #[default]
+    #[serde(rename = "BestEffortFIFO")]
+    BestEffortFifo,
+    #[serde(rename = "StrictFIFO")]
+    StrictFifo,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum StopPolicy {
+    #[default]
+    None,
+    Hold,
+    HoldAndDrain,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum PreemptionPolicy {
+    #[default]
+    Never,
+    LowerPriority,
+    LowerOrNewerEqualPriority,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FlavorQuota {
+    pub flavor: String,
+    pub nominal: Amounts,
+}
+
+/// Resources that share one choice of flavor.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResourceGroup {
+    pub covered: Vec<String>,
+    /// In order of preference.
+    pub flavors: Vec<FlavorQuota>,
+}
+
+impl ResourceGroup {
+    pub fn share_of(&self, demand: &Amounts) -> Amounts {
+        let mut share = demand.clone();
+        share.retain(|resource, _| self.covered.contains(resource));
+        share
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClusterQueue {
+    pub name: String,
+    pub groups: Vec<ResourceGroup>,
+    /// `None` admits from no namespace; an empty selector from all.
+    pub namespace_selector: Option<LabelSelector>,
+    pub strategy: QueueingStrategy,
+    pub stop_policy: StopPolicy,
+    pub preemption: PreemptionPolicy,
+    /// Fields that are set and that the embedded admitter lacks.
+    pub unsupported: Vec<String>,
+}
+
+impl ClusterQueue {
+    pub fn quotas(&self) -> impl Iterator<Item = &FlavorQuota> {
+        self.groups.iter().flat_map(|group| &group.flavors)
+    }
+
+    pub fn covers(&self, resource: &str) -> bool {
+        self.groups.iter().any(|group| group.covered.iter().any(|it| it == resource))
+    }
+
+    /// What this queue charges for `count` pods: their requests, and themselves if it covers `pods`.
+    pub fn demand(&self, template: &Template, count: i32) -> Amounts {
+        let mut demand = template.requests();
+        if self.covers("pods") {
+            demand.insert("pods".into(), Quantity::units(1));
+        }
+        demand.retain(|resource, amount| *amount > Quantity::ZERO || self.covers(resource));
+        demand.values_mut().for_each(|amount| *amount = amount.times(count));
+        demand
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LocalQueue {
+    pub namespace: String,
+    pub name: String,
+    pub cluster_queue: String,
+    pub stop_policy: StopPolicy,
+    /// Fields that are set and that the embedded admitter lacks.
+    pub unsupported: Vec<String>,
+}

@@ -1,0 +1,173 @@
+//! A Kueue Workload, whichever API version it was read in.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Amounts, Labels, PodId, Template, Toleration};
+
+/// Kueue's condition types.
+pub mod condition {
+    pub const ACTIVE: &str = "Active";
+    pub const ADMITTED: &str = "Admitted";
+    pub const EVICTED: &str = "Evicted";
+    pub const FINISHED: &str = "Finished";
+    pub const PODS_READY: &str = "PodsReady";
+    pub const PREEMPTED: &str = "Preempted";
+    pub const QUOTA_RESERVED: &str = "QuotaReserved";
+    pub const REQUEUED: &str = "Requeued";
+}
+
+/// Kueue's reasons for the Evicted condition.
+pub mod eviction {
+    pub const ADMISSION_CHECK: &str = "AdmissionCheck";
+    pub const CLUSTER_QUEUE_STOPPED: &str = "ClusterQueueStopped";
+    /// Also the prefix of reasons that name a cause.
+    pub const DEACTIVATED: &str = "Deactivated";
+    /// What `DEACTIVATED` was called before Kueue 0.10.
+    pub const INACTIVE_WORKLOAD: &str = "InactiveWorkload";
+    pub const LOCAL_QUEUE_STOPPED: &str = "LocalQueueStopped";
+    pub const PODS_READY_TIMEOUT: &str = "PodsReadyTimeout";
+    pub const PREEMPTED: &str = "Preempted";
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    #[serde(default)]
+    pub reason: String,
+    #[serde(default)]
+    pub message: String,
+    #[serde(default)]
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub last_transition_time: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+impl Condition {
+    pub fn new(kind: &str, holds: bool, reason: &str, message: &str, now: Timestamp) -> Self {
+        Self {
+            kind: kind.into(),
+            status: if holds { "True" } else { "False" }.into(),
+            reason: reason.into(),
+            message: message.into(),
+            // The API keeps whole seconds.
+            last_transition_time: Timestamp::from_second(now.as_second()).unwrap_or(now),
+            observed_generation: None,
+        }
+    }
+
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PriorityClass {
+    #[default]
+    None,
+    Pod(String),
+    Workload(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Priority {
+    pub value: i32,
+    pub class: PriorityClass,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodSet {
+    pub name: String,
+    pub count: i32,
+    pub template: Template,
+}
+
+/// Reserved quota.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Admission {
+    pub cluster_queue: String,
+    /// What is charged, by flavor name. Empty for a pod that requests nothing.
+    pub usage: std::collections::BTreeMap<String, Amounts>,
+}
+
+/// What an admission check wants added to the pod.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodUpdate {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Check {
+    pub name: String,
+    pub state: String,
+    pub message: String,
+    pub pod_set_updates: Vec<PodUpdate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub version: u64,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    /// The pod that controls it or, after an orphaning delete, the one that our marker names.
+    pub pod: Option<PodId>,
+    /// Whether `pod` is its controlling owner.
+    pub owned: bool,
+    /// Whether it carries our marker for `pod`.
+    pub marked: bool,
+    pub queue: String,
+    pub priority: Priority,
+    pub active: bool,
+    pub pod_sets: Vec<PodSet>,
+    pub admission: Option<Admission>,
+    pub checks: Vec<Check>,
+    pub conditions: Vec<Condition>,
+    /// Whether Kueue has set a time before which it will not admit this again.
+    pub backing_off: bool,
+    /// Kueue's other status fields, which a write under its field manager must repeat.
+    pub other_status: serde_json::Map<String, serde_json::Value>,
+    /// Fields that are set and that the embedded admitter lacks.
+    pub unsupported: Vec<String>,
+}
+
+impl Workload {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|it| it.kind == kind)
+    }
+
+    pub fn is(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(Condition::holds)
+    }
+
+    /// Stays set after a requeue, until the next admission.
+    pub fn eviction(&self) -> Option<&Condition> {
+        self.condition(condition::EVICTED).filter(|it| it.holds())
+    }
+
+    pub fn holds_quota(&self) -> bool {
+        self.admission.is_some() && !self.is(condition::FINISHED)
+    }
+
+    /// Admitted stays True through an eviction or deactivation, so it is never enough alone.
+    pub fn permits_running(&self) -> bool {
+        self.holds_quota()
+            && self.is(condition::ADMITTED)
+            && self.eviction().is_none()
+            && self.active
+            && !self.deleting
+    }
+}

@@ -1,0 +1,50 @@
+//! Where a released pod could land, and whether its images run there. No I/O.
+
+mod reach;
+mod survey;
+mod tolerations;
+
+pub use survey::{Obstacle, Passage, Survey};
+pub use tolerations::{admission_tolerations, flavor_tolerations};
+
+use crate::{compat::FeatureIndex, model::Cluster};
+
+/// What to do with a pod whose images are not known to run, nor known not to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum OnUnknown {
+    /// Queue and release it, with a warning
+    Admit,
+    /// Hold it until its images can be judged
+    Hold,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub admission_taint_key: String,
+    pub on_unknown: OnUnknown,
+}
+
+/// Everything around a pod that a decision about it looks at.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub cluster: &'a Cluster,
+    pub features: &'a FeatureIndex,
+    pub policy: &'a Policy,
+}
+
+#[cfg(test)]
+impl<'a> Site<'a> {
+    /// The default policy, and no node features.
+    pub fn of(cluster: &'a Cluster) -> Self {
+        use std::sync::LazyLock;
+        static FEATURES: LazyLock<FeatureIndex> = LazyLock::new(FeatureIndex::default);
+        static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy {
+            admission_taint_key: crate::model::fixtures::GATE.into(),
+            on_unknown: OnUnknown::Admit,
+        });
+        Self { cluster, features: &FEATURES, policy: &POLICY }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,82 @@
+//! Whether a queue may admit at all.
+
+use std::collections::BTreeSet;
+
+use crate::model::{Cluster, ClusterQueue, LocalQueue, StopPolicy};
+
+/// The reason and message of a False Active condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inactive {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+fn inactive(reason: &'static str, message: String) -> Result<(), Inactive> {
+    Err(Inactive { reason, message })
+}
+
+/// Ignoring a field would admit against an administrator's stated wish.
+pub fn supported(kind: &str, name: &str, unsupported: &[String]) -> Result<(), Inactive> {
+    if unsupported.is_empty() {
+        return Ok(());
+    }
+    let fields = unsupported.join(", ");
+    inactive(
+        "Unsupported",
+        format!("{kind} {name} sets {fields}, which the embedded admitter does not support"),
+    )
+}
+
+pub fn cluster_queue(queue: &ClusterQueue, cluster: &Cluster) -> Result<(), Inactive> {
+    let name = &queue.name;
+    supported("ClusterQueue", name, &queue.unsupported)?;
+    if let Some(fault) = malformation(queue) {
+        return inactive("Invalid", format!("ClusterQueue {name} {fault}"));
+    }
+    match cluster.flavors_of(queue) {
+        Ok(flavors) => flavors
+            .iter()
+            .try_for_each(|it| supported("ResourceFlavor", &it.name, &it.unsupported))?,
+        Err(missing) => {
+            inactive("FlavorNotFound", format!("ClusterQueue {name} is inactive: {missing}"))?
+        }
+    }
+    match queue.stop_policy {
+        StopPolicy::None => Ok(()),
+        _ => inactive("Stopped", format!("ClusterQueue {name} is stopped")),
+    }
+}
+
+pub fn local_queue(queue: &LocalQueue, cluster: &Cluster) -> Result<(), Inactive> {
+    supported("LocalQueue", &queue.name, &queue.unsupported)?;
+    if queue.stop_policy != StopPolicy::None {
+        return inactive("Stopped", format!("LocalQueue {} is stopped", queue.name));
+    }
+    match cluster.route(&queue.namespace, &queue.name) {
+        Ok((_, target)) => cluster_queue(target, cluster)
+            .or_else(|it| inactive("ClusterQueueIsInactive", it.message)),
+        Err(missing) => inactive("ClusterQueueDoesNotExist", missing),
+    }
+}
+
+/// What Kueue's webhook would have refused.
+fn malformation(queue: &ClusterQueue) -> Option<String> {
+    let (mut resources, mut flavors) = (BTreeSet::new(), BTreeSet::new());
+    for group in &queue.groups {
+        if let Some(resource) = group.covered.iter().find(|it| !resources.insert(*it)) {
+            return Some(format!("covers {resource} twice"));
+        }
+        for quota in &group.flavors {
+            let flavor = &quota.flavor;
+            if !flavors.insert(flavor) {
+                return Some(format!("lists flavor {flavor} twice"));
+            }
+            if !quota.nominal.keys().eq(BTreeSet::from_iter(&group.covered)) {
+                return Some(format!(
+                    "must give flavor {flavor} a quota for exactly its coveredResources"
+                ));
+            }
+        }
+    }
+    None
+}

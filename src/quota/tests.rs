@@ -1,0 +1,268 @@
+use proptest::prelude::*;
+
+use super::{ledger::Ledger, *};
+use crate::model::{
+    Cluster, LabelSelector, PreemptionPolicy, QueueingStrategy, StopPolicy, Workload, condition::*,
+    fixtures::*,
+};
+
+/// One flavor, `spot`, with preemption of lower priorities.
+fn spot(quota: &str) -> Cluster {
+    let mut cluster = cluster().group(quota, &[("spot", "tier=spot")]);
+    cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
+    cluster
+}
+
+fn waiting(name: &str, requests: &str, priority: i32, created: i64) -> Workload {
+    let mut workload = Workload { created: at(created), ..workload(name, requests) };
+    workload.priority.value = priority;
+    workload
+}
+
+fn holding(name: &str, requests: &str, priority: i32, created: i64) -> Workload {
+    waiting(name, requests, priority, created).admitted_to("spot")
+}
+
+fn decisions(cluster: &Cluster, workloads: &[Workload]) -> Vec<(String, Decision)> {
+    let workloads: Vec<_> = workloads.iter().collect();
+    decide(cluster, &workloads)
+        .into_iter()
+        .map(|(it, decision)| (it.name.clone(), decision))
+        .collect()
+}
+
+/// Admissions as `name>flavors` and evictions as `name!reason`.
+fn outcome(cluster: &Cluster, workloads: &[Workload]) -> String {
+    let changes =
+        decisions(cluster, workloads).into_iter().filter_map(|(name, decision)| match decision {
+            Decision::Admit(it) => {
+                Some(format!("{name}>{}", Vec::from_iter(it.usage.into_keys()).join("+")))
+            }
+            Decision::Evict { reason, .. } => Some(format!("{name}!{reason}")),
+            Decision::Explain(_) => None,
+        });
+    changes.collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+fn explanation(cluster: &Cluster, workload: Workload) -> String {
+    match &decisions(cluster, &[workload])[..] {
+        [(_, Decision::Explain(why))] => why.clone(),
+        other => panic!("not pending: {other:?}"),
+    }
+}
+
+#[test]
+fn the_line_is_ordered_by_priority_then_age_and_flavors_fill_in_order() {
+    let cluster = cluster().group("cpu=1", &[("first", ""), ("second", "")]);
+    let line = [
+        waiting("new", "cpu=1", 0, 2),
+        waiting("old", "cpu=1", 0, 1),
+        waiting("high", "cpu=1", 1, 3),
+    ];
+    assert_eq!(outcome(&cluster, &line), "high>first old>second");
+}
+
+#[test]
+fn each_resource_group_that_is_drawn_on_gets_a_flavor() {
+    let cluster = spot("cpu=9").group("gpu=1", &[("a100", "")]);
+    let line = [
+        workload("both", "cpu=1 gpu=1"),
+        workload("late", "cpu=1 gpu=1"),
+        workload("cpu", "cpu=1 fpga=0"),
+        workload("none", ""),
+    ];
+    assert_eq!(outcome(&cluster, &line), "both>a100+spot cpu>spot none>");
+}
+
+#[test]
+fn a_queue_that_covers_pods_counts_them() {
+    assert_eq!(outcome(&spot("pods=1"), &[workload("a", ""), workload("b", "")]), "a>spot");
+}
+
+#[test]
+fn only_best_effort_lets_a_small_workload_pass_a_large_one() {
+    let mut cluster = spot("cpu=2");
+    let all = [
+        holding("held", "cpu=1", 0, 0),
+        waiting("large", "cpu=2", 0, 1),
+        waiting("small", "cpu=1", 0, 2),
+    ];
+    assert_eq!(outcome(&cluster, &all), "small>spot");
+    cluster.queue_mut().strategy = QueueingStrategy::StrictFifo;
+    assert_eq!(outcome(&cluster, &all), "");
+}
+
+#[test]
+fn preemption_takes_the_fewest_of_the_lowest_and_newest() {
+    let held = [
+        holding("old", "cpu=1", 0, 1),
+        holding("new", "cpu=1", 0, 2),
+        holding("mid", "cpu=2", 5, 3),
+    ];
+    for (requests, priority, expected) in [
+        ("cpu=1", 9, "new!Preempted"),
+        ("cpu=2", 9, "old!Preempted new!Preempted"),
+        ("cpu=3", 9, "mid!Preempted new!Preempted"),
+        ("cpu=3", 5, ""),
+        ("cpu=1", 0, ""),
+        ("cpu=5", 9, ""),
+    ] {
+        let all = [&held[..], &[waiting("w", requests, priority, 0)]].concat();
+        assert_eq!(outcome(&spot("cpu=4"), &all), expected, "{requests} at {priority}");
+    }
+}
+
+#[test]
+fn the_policy_decides_who_may_be_preempted() {
+    let mut cluster = spot("cpu=1");
+    let against = |cluster: &Cluster, priority, created| {
+        outcome(cluster, &[holding("h", "cpu=1", 0, 5), waiting("w", "cpu=1", priority, created)])
+    };
+    cluster.queue_mut().preemption = PreemptionPolicy::Never;
+    assert_eq!(against(&cluster, 9, 0), "");
+    cluster.queue_mut().preemption = PreemptionPolicy::LowerOrNewerEqualPriority;
+    assert_eq!(
+        (against(&cluster, 0, 4), against(&cluster, 0, 6)),
+        ("h!Preempted".into(), "".into())
+    );
+}
+
+#[test]
+fn a_flavor_with_room_beats_preempting_in_an_earlier_one() {
+    let mut cluster = cluster().group("cpu=1", &[("spot", ""), ("regular", "")]);
+    cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
+    assert_eq!(
+        outcome(&cluster, &[holding("h", "cpu=1", 0, 0), waiting("w", "cpu=1", 9, 0)]),
+        "w>regular"
+    );
+}
+
+#[test]
+fn a_preemptor_waits_for_its_victim_and_nobody_takes_its_room() {
+    let leaving = holding("leaving", "cpu=1", 1, 0).with(EVICTED, true, "Preempted");
+    let all = [
+        leaving,
+        holding("other", "cpu=1", 0, 0),
+        waiting("high", "cpu=2", 9, 1),
+        waiting("low", "cpu=1", 0, 1),
+    ];
+    assert_eq!(outcome(&spot("cpu=3"), &all), "");
+}
+
+#[test]
+fn two_preemptors_do_not_count_on_one_victim() {
+    let all = [
+        holding("a", "cpu=1", 0, 1),
+        holding("b", "cpu=1", 0, 2),
+        waiting("x", "cpu=1", 9, 3),
+        waiting("y", "cpu=1", 9, 4),
+    ];
+    assert_eq!(outcome(&spot("cpu=2"), &all), "b!Preempted a!Preempted");
+}
+
+#[test]
+fn stopping_holds_and_draining_evicts_too() {
+    let all = [holding("h", "cpu=1", 0, 0), workload("w", "cpu=1")];
+    let mut cluster = spot("cpu=2");
+    cluster.queue_mut().stop_policy = StopPolicy::Hold;
+    assert_eq!(outcome(&cluster, &all), "");
+    cluster.queue_mut().stop_policy = StopPolicy::HoldAndDrain;
+    assert_eq!(outcome(&cluster, &all), "h!ClusterQueueStopped");
+
+    let mut cluster = spot("cpu=2");
+    assert_eq!(
+        outcome(&cluster, &all.clone().map(|it| Workload { active: false, ..it })),
+        "h!Deactivated"
+    );
+    cluster.local_queues.get_mut("ns/lq").unwrap().stop_policy = StopPolicy::HoldAndDrain;
+    assert_eq!(outcome(&cluster, &all), "h!LocalQueueStopped");
+}
+
+#[test]
+fn a_pending_workload_is_told_why() {
+    type Change = fn(&mut Cluster);
+    let cases: [(Change, &str); 9] = [
+        (|it| it.local_queues.clear(), "LocalQueue lq does not exist"),
+        (|it| it.cluster_queues.clear(), "ClusterQueue cq, which"),
+        (|it| it.flavors.clear(), "ResourceFlavor spot does not exist"),
+        (|it| it.queue_mut().unsupported.push("spec.cohortName".into()), "sets spec.cohortName"),
+        (|it| it.queue_mut().namespace_selector = None, "has no namespaceSelector"),
+        (
+            |it| {
+                it.queue_mut().namespace_selector = Some(LabelSelector {
+                    match_labels: labels("team=b"),
+                    ..LabelSelector::default()
+                })
+            },
+            "namespace ns does not match",
+        ),
+        (
+            |it| it.queue_mut().groups[0].covered.push("memory".into()),
+            "exactly its coveredResources",
+        ),
+        (
+            |it| it.flavor_mut("spot").node_taints = taints("reserved"),
+            "untolerated taint reserved:NoSchedule",
+        ),
+        (|it| *it = spot("memory=1"), "no quota for cpu"),
+    ];
+    for (change, expected) in cases {
+        let mut cluster = spot("cpu=1");
+        change(&mut cluster);
+        let why = explanation(&cluster, workload("w", "cpu=1"));
+        assert!(why.contains(expected), "{why}");
+    }
+}
+
+#[test]
+fn status_counts_what_is_neither_finished_nor_inactive() {
+    let cluster = spot("cpu=4");
+    let all = [
+        holding("h", "cpu=1500m", 0, 0),
+        holding("done", "cpu=1", 0, 0).with(FINISHED, true, ""),
+        workload("w", "cpu=9"),
+        Workload { active: false, ..workload("off", "cpu=1") },
+    ];
+    let all: Vec<_> = all.iter().collect();
+    let status = cluster_queue_status(&cluster.cluster_queues["cq"], &cluster, &all);
+    assert_eq!((status.active, status.pending, status.admitted), (true, 1, 1));
+    assert_eq!(status.usage, [("spot".into(), amounts("cpu=1500m"))]);
+    assert_eq!(local_queue_status(&cluster.local_queues["ns/lq"], &cluster, &all), status);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    /// Workloads arrive one by one, and evicted ones stop a cycle late.
+    #[test]
+    fn quota_is_never_exceeded_and_cycles_come_to_rest(
+        arrivals in prop::collection::vec((1..4, 0..3, 0..4), 1..10),
+        strict: bool,
+    ) {
+        let mut cluster = spot("cpu=4").group("gpu=3", &[("a", ""), ("b", "")]);
+        cluster.queue_mut().strategy = if strict { QueueingStrategy::StrictFifo } else { QueueingStrategy::BestEffortFifo };
+        let mut all: Vec<Workload> = Vec::new();
+        for round in 0..40 {
+            if let Some(&(cpu, gpu, priority)) = arrivals.get(round) {
+                all.push(waiting(&round.to_string(), &format!("cpu={cpu} gpu={gpu}"), priority, round as i64));
+            }
+            let decided = decisions(&cluster, &all);
+            prop_assert!(round < 39 || decided.is_empty());
+            all.retain(|it| it.eviction().is_none());
+            let highest_waiting = all.iter().filter(|it| !it.holds_quota()).map(|it| it.priority.value).max();
+            for (name, decision) in decided {
+                let workload = all.iter_mut().find(|it| it.name == name).unwrap();
+                if matches!(decision, Decision::Evict { .. }) {
+                    prop_assert!(Some(workload.priority.value) < highest_waiting);
+                }
+                let (admission, conditions) = decision.status(workload, at(round as i64));
+                (workload.admission, workload.conditions) = (admission.cloned(), conditions);
+            }
+            let ledger = Ledger::of(&all);
+            for (flavor, resource, most) in [("spot", "cpu", "4"), ("a", "gpu", "3"), ("b", "gpu", "3")] {
+                prop_assert!(ledger.used(flavor, resource) <= quantity(most));
+            }
+        }
+    }
+}

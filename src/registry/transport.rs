@@ -1,0 +1,111 @@
+//! HTTP requests that obey [`Access`] at every hop, and read only so much.
+
+use std::sync::Arc;
+
+use reqwest::{
+    Method, Response,
+    dns::{Addrs, Name, Resolve, Resolving},
+    header::{AUTHORIZATION, HeaderMap, LOCATION},
+    redirect,
+};
+use url::Url;
+
+use super::{
+    Access, Error,
+    access::{Trust, authority, is_local},
+};
+
+const MOST_REDIRECTS: usize = 5;
+/// The distribution spec's limit for a manifest.
+const MOST_BODY_BYTES: usize = 4 << 20;
+
+pub struct Transport {
+    pub access: Access,
+    for_listed: reqwest::Client,
+    for_unlisted: reqwest::Client,
+}
+
+/// Filters at connection time, so that a name cannot resolve one way for a check and another for use.
+struct NothingLocal;
+
+impl Resolve for NothingLocal {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
+            let remote: Vec<_> = found.filter(|it| !is_local(it.ip())).collect();
+            if remote.is_empty() {
+                return Err(Error::LocalAddress(name.as_str().into()).into());
+            }
+            Ok(Box::new(remote.into_iter()) as Addrs)
+        })
+    }
+}
+
+impl Transport {
+    pub fn new(access: Access) -> reqwest::Result<Self> {
+        // An error means only that a provider is installed already.
+        #[allow(deprecated, reason = "kube uses ring too, and one TLS stack is enough")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let builder = || {
+            reqwest::Client::builder()
+                .user_agent(concat!("tollgate/", env!("CARGO_PKG_VERSION")))
+                .redirect(redirect::Policy::none())
+                .no_proxy()
+        };
+        let for_unlisted = builder().dns_resolver(Arc::new(NothingLocal)).build()?;
+        Ok(Self { access, for_listed: builder().build()?, for_unlisted })
+    }
+
+    /// Follows redirects. Credentials never follow one to another origin.
+    pub async fn send(
+        &self,
+        method: Method,
+        mut url: Url,
+        mut headers: HeaderMap,
+    ) -> Result<Response, Error> {
+        for _ in 0..=MOST_REDIRECTS {
+            let client = match self.access.permit(&url)? {
+                Trust::Listed => &self.for_listed,
+                Trust::Unlisted => &self.for_unlisted,
+            };
+            let request = client.request(method.clone(), url.clone()).headers(headers.clone());
+            let response = request.send().await.map_err(|it| unreachable(&url, &it))?;
+            if !response.status().is_redirection() {
+                return Ok(response);
+            }
+            let target =
+                response.headers().get(LOCATION).and_then(|it| url.join(it.to_str().ok()?).ok());
+            let target = target.ok_or(Error::BadAnswer("a redirect to nowhere"))?;
+            if target.origin() != url.origin() {
+                headers.remove(AUTHORIZATION);
+            }
+            url = target;
+        }
+        Err(Error::BadAnswer("too many redirects"))
+    }
+}
+
+/// Gives the root cause only: the outer errors repeat the URL, which may hold a signature.
+fn unreachable(url: &Url, error: &(dyn std::error::Error + 'static)) -> Error {
+    let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
+    Error::Unreachable { host: authority(url).into(), cause: root.to_string() }
+}
+
+pub fn successful(response: Response) -> Result<Response, Error> {
+    match response.status() {
+        status if status.is_success() => Ok(response),
+        status => Err(Error::Status { host: authority(response.url()).into(), status }),
+    }
+}
+
+pub async fn body(response: Response) -> Result<Vec<u8>, Error> {
+    let mut response = successful(response)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|it| unreachable(response.url(), &it))? {
+        if body.len() + chunk.len() > MOST_BODY_BYTES {
+            return Err(Error::BadAnswer("a document of over 4 MiB"));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
