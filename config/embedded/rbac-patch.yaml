@@ -1,0 +1,21 @@
+- op: add
+  path: /rules/-
+  value:
+    apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues/status, localqueues/status]
+    verbs: [patch]
+# For namespace selectors.
+- op: add
+  path: /rules/-
+  value:
+    apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+# To tell our CRDs from Kueue's.
+- op: add
+  path: /rules/-
+  value:
+    apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [workloads.kueue.x-k8s.io]
+    verbs: [get]
