@@ -1,0 +1,43 @@
+PYTHON ?= python3
+IMAGE ?= controller
+CRDS := config/embedded/crds/crds.yaml
+
+.PHONY: help demo cluster-up cluster-down test test-unit test-existing test-e2e lint generate check-generated image
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
+
+demo: ## Show the main job on a throw-away local cluster
+	@$(PYTHON) hack/demo.py
+
+cluster-up: ## Start a local cluster to play with
+	@$(PYTHON) hack/cluster.py up
+
+cluster-down: ## Remove that cluster
+	@$(PYTHON) hack/cluster.py down
+
+test: test-unit ## Unit tests, then the end-to-end suite on local control planes
+	$(PYTHON) hack/e2e.py
+
+test-unit: ## Unit and property tests
+	cargo test --locked --lib
+
+test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
+	$(PYTHON) hack/e2e.py --existing
+
+test-e2e: ## The end-to-end suite on kind, with a released Kueue (needs Docker)
+	hack/kind-e2e.sh
+
+lint: ## rustfmt, clippy, shellcheck, ruff and mypy
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	$(PYTHON) hack/lint.py
+
+generate: ## Write the embedded admitter's CRDs from the Rust types
+	cargo run --locked --quiet -- crds > $(CRDS).new && mv $(CRDS).new $(CRDS)
+
+check-generated: ## Fail if `make generate` would change anything
+	cargo run --locked --quiet -- crds | diff -u $(CRDS) -
+
+image: ## Build the container image as $IMAGE
+	docker build --tag $(IMAGE) .

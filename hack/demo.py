@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Shows Tollgate's main job on a throw-away cluster. Fails if the cluster does anything else."""
+
+import json
+import shlex
+import textwrap
+
+from sandbox import CACHE, SandboxError, cluster, control_plane, controller, registry
+from sandbox.kubectl import Kubectl, Object
+from sandbox.kueue import Kueue
+from sandbox.processes import Servers, run_script
+
+PODS = "NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName"
+
+
+class Demo:
+    def __init__(self, servers: Servers, kubectl: Kubectl) -> None:
+        self.servers, self.kubectl = servers, kubectl
+
+    def show(self, command: str, *hidden: str) -> None:
+        print(f"  $ kubectl {command}")
+        print(textwrap.indent(self.kubectl(*shlex.split(command), *hidden), "  "), end="")
+
+    def show_pods(self) -> None:
+        self.show("get pods", f"--output=custom-columns={PODS}")
+
+    def submit_copy(self, example: str, name: str, image: str | None = None) -> None:
+        (pod,) = self.kubectl.render("-f", example)
+        pod["metadata"]["name"] = name
+        container = pod["spec"]["containers"][0]
+        container["image"] = image or container["image"]
+        print(f"  # {example} as {name}" + (f", with {image}" if image else ""))
+        print("  $ kubectl apply -f -")
+        print(" ", self.kubectl("apply", "-f", "-", stdin=json.dumps(pod)), end="")
+
+    def expect_on(self, name: str, node: str) -> Object:
+        def pod() -> Object:
+            return self.kubectl.json("get", "pod", name)
+
+        self.servers.wait_for(f"{name} to run", lambda: pod()["status"]["phase"] == "Running")
+        if (found := pod()["spec"]["nodeName"]) != node:
+            raise SandboxError(f"{name} runs on {found}, not on {node}")
+        return pod()
+
+    def expect_event(self, name: str, reason: str) -> None:
+        def events() -> list[Object]:
+            selector = f"--field-selector=involvedObject.name={name},reason={reason}"
+            return list(self.kubectl.json("get", "events", selector)["items"])
+
+        self.servers.wait_for(f"a {reason} Event on {name}", events)
+        text = f"Event on {name}: {reason}: {events()[-1]['message']}"
+        print(
+            textwrap.fill(
+                text, 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+            )
+        )
+
+
+def say(text: str) -> None:
+    print("\n" + textwrap.fill(text, 80, subsequent_indent="   "), flush=True)
+
+
+def queueing(demo: Demo) -> None:
+    say("1. A pod is admitted to the spot node. Its queue has one CPU of quota.")
+    demo.show("apply -f examples/queue.yaml -f examples/priorities.yaml")
+    demo.show("apply -f examples/pod.yaml")
+    for added in demo.expect_on("sample-pod", "spot")["spec"]["tolerations"]:
+        if added["effect"] == "NoSchedule":
+            print(
+                f"  Tollgate added the toleration {added['key']} {added['operator']} {added.get('value', '')}"
+            )
+    demo.show_pods()
+
+    say("2. A second pod waits, and says why.")
+    demo.submit_copy("examples/pod.yaml", "second-pod")
+    demo.expect_event("second-pod", "Pending")
+    demo.show("get localqueues")
+
+    say("3. A high-priority pod preempts the first.")
+    demo.show("apply -f examples/pod-highpriority.yaml")
+    demo.expect_on("high-priority-pod", "spot")
+    demo.expect_event("sample-pod", "Preempted")
+    demo.show_pods()
+
+
+def images(demo: Demo, address: str) -> None:
+    folder = "examples/image-compatibility"
+    say(
+        "4. An image is steered. Its queue prefers spot, but its spec needs an Intel CPU and the "
+        "ata_generic module, which only the regular node has."
+    )
+    demo.show(f"apply -f {folder}/queue.yaml")
+    demo.show(f"apply -f {folder}/spec.yaml")
+    demo.submit_copy(
+        f"{folder}/pod.yaml", "ata-tools", registry.push(address, "examples/ata-tools", "amd64")
+    )
+    demo.expect_on("ata-tools", "regular")
+    demo.show_pods()
+
+    say("5. An impossible image is held. It gets no Workload, so it takes no quota.")
+    demo.submit_copy(
+        f"{folder}/pod.yaml", "mainframe", registry.push(address, "examples/mainframe", "s390x")
+    )
+    demo.expect_event("mainframe", "IncompatibleImage")
+    demo.show("get workloads")
+    if "mainframe" in demo.kubectl("get", "workloads", "--output=name"):
+        raise SandboxError("the held pod has a Workload")
+
+
+def main() -> int:
+    kueue, binary = Kueue.from_environment(), controller.build("build")
+    servers = Servers(CACHE / "demo")
+    say(
+        f"Starting Kubernetes {control_plane.NEWEST}, a registry and Tollgate with {kueue or 'its embedded admitter'}."
+    )
+    print("Everything is on loopback. The nodes are stand-ins, so no container runs.", flush=True)
+    try:
+        started = cluster.start(servers, binary, install_kueue=kueue.start if kueue else None)
+        demo = Demo(servers, started.kubectl)
+        queueing(demo)
+        images(demo, started.registry)
+    finally:
+        servers.stop_all()
+    servers.remove()
+    say("The cluster is gone. `make cluster-up` starts one to play with.")
+    return 0
+
+
+if __name__ == "__main__":
+    run_script(main)

@@ -1,0 +1,254 @@
+#!/usr/bin/env python3
+"""Runs the end-to-end suite in tests/e2e. See docs/development.md for the ways to run it."""
+
+import argparse
+import json
+import os
+import re
+import signal
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandbox import CACHE, ROOT, SandboxError, cluster, control_plane, controller, registry, tools
+from sandbox.controller import Controller
+from sandbox.kubectl import Kubectl
+from sandbox.kueue import Kueue
+from sandbox.processes import Servers, run_script
+
+# These start and stop Tollgate themselves, so they run one by one after the others.
+ALONE = "process::"
+CONFORMANCE = "conformance::"
+
+
+@dataclass
+class Suite:
+    executable: Path
+    only: str
+    report: list[str] = field(default_factory=list)
+    failed: bool = False
+    ran: int = 0
+
+    def names(self) -> list[str]:
+        listed = subprocess.run(
+            [self.executable, "--list", self.only], check=True, capture_output=True, text=True
+        )
+        return re.findall(r"^(\S+): test$", listed.stdout, re.MULTILINE)
+
+    def run(
+        self, names: list[str], kubectl: Kubectl, environment: dict[str, str], threads: int
+    ) -> bool:
+        if not names:
+            return True
+        self.ran += len(names)
+        access = {"KUBECONFIG": str(kubectl.kubeconfig), "E2E_KUBECTL": str(kubectl.program)}
+        command: list[str | Path] = [
+            self.executable,
+            f"--test-threads={threads}",
+            "--exact",
+            *names,
+        ]
+        return (
+            subprocess.run(
+                command, env=os.environ | access | environment, cwd=ROOT, check=False
+            ).returncode
+            == 0
+        )
+
+    def record(self, title: str, count: int, passed: bool, logs: Path) -> None:
+        self.report.append(
+            f"{title}: "
+            + (f"all {count} run passed" if passed else f"FAILED; the logs are in {logs}")
+        )
+        self.failed |= not passed
+
+    def run_on(
+        self,
+        title: str,
+        servers: Servers,
+        kubectl: Kubectl,
+        local: Controller | None,
+        environment: dict[str, str],
+        examples: bool,
+    ) -> None:
+        print(f"\n=== {title}", flush=True)
+        names, skipped = [it for it in self.names() if not it.startswith(CONFORMANCE)], []
+        for group, why in unmet_needs(kubectl, environment, examples).items():
+            if members := [it for it in names if it.startswith(group)]:
+                skipped.append(f"    skipped {group} ({len(members)}): {why}")
+                names = [it for it in names if it not in members]
+
+        passed = self.run([it for it in names if not it.startswith(ALONE)], kubectl, environment, 6)
+        if local:
+            servers.check()
+            servers.stop("tollgate", signal.SIGTERM)
+            passed &= self.run(
+                [it for it in names if it.startswith(ALONE)], kubectl, environment, 1
+            )
+        if "E2E_AUDIT_LOG" in environment:
+            passed &= was_never_forbidden(Path(environment["E2E_AUDIT_LOG"]))
+        self.record(title, len(names), passed, servers.state)
+        self.report += skipped
+
+
+def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -> dict[str, str]:
+    """The groups of tests that this cluster cannot run, and why."""
+    minor = int(kubectl.json("version")["serverVersion"]["minor"].rstrip("+"))
+    crd = kubectl.json("get", "crd", "workloads.kueue.x-k8s.io")
+    embedded = "tollgate.dev/embedded" in crd["metadata"].get("labels", {})
+    recent = any(it["name"] == "v1beta2" for it in crd["spec"]["versions"])
+    probe = (
+        "run",
+        "probe",
+        "-n",
+        "default",
+        "--image=none",
+        "--labels=kueue.x-k8s.io/queue-name=probe",
+        "--dry-run=server",
+    )
+    claims_pods = "kueue.x-k8s.io/managed" in kubectl.json(*probe)["metadata"]["labels"]
+    has_nfd = kubectl.succeeds(
+        "get", "namespace/node-feature-discovery", "crd/nodefeatures.nfd.k8s-sigs.io"
+    )
+    needs = [
+        (ALONE, "E2E_CONTROLLER" in environment, "needs Tollgate as a local process"),
+        ("images::", "E2E_REGISTRY" in environment, "needs a registry that Tollgate can reach"),
+        ("images::specs::", has_nfd, "needs NFD's CRD and namespace"),
+        ("writes::", "E2E_AUDIT_LOG" in environment, "needs the API server's audit log"),
+        ("examples::", examples, "needs the nodes of hack/kind-cluster.yaml (--examples)"),
+        ("awkward::since_1_29::", minor >= 29, "needs Kubernetes 1.29"),
+        ("embedded::", embedded, "needs the embedded admitter"),
+        ("kueue::", not embedded, "needs real Kueue"),
+        ("process::beside_kueue::", not embedded, "needs real Kueue"),
+        ("kueue::since_v1beta2::", recent, "needs Kueue 0.15"),
+        ("kueue::pod_integration::", claims_pods, "needs Kueue's pod integration on"),
+        ("lifecycle::unclaimed::", not claims_pods, "needs Kueue's pod integration off"),
+    ]
+    return {group: why for group, met, why in needs if not met}
+
+
+def was_never_forbidden(audit_log: Path) -> bool:
+    """Tollgate retries and carries on, so a missing RBAC rule could otherwise go unseen."""
+    lines = [
+        it
+        for it in audit_log.read_text().splitlines()
+        if '"authorization.k8s.io/decision":"forbid"' in it
+    ]
+    for entry in map(json.loads, lines[:5]):
+        print(f"RBAC forbade Tollgate to {entry['verb']} {entry['requestURI']}")
+    return not lines
+
+
+def local_parts(local: Controller, address: str) -> dict[str, str]:
+    return {"E2E_CONTROLLER": json.dumps(local.command), "E2E_REGISTRY": address}
+
+
+def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) -> None:
+    servers = Servers(CACHE / f"e2e-{version}")
+    try:
+        started = cluster.start(servers, binary, version, kueue.start if kueue else None)
+        environment = local_parts(started.controller, started.registry)
+        environment["E2E_AUDIT_LOG"] = str(servers.state / control_plane.AUDIT_LOG)
+        title = f"Kubernetes {version}, {kueue or 'embedded admitter'}"
+        suite.run_on(
+            title, servers, started.kubectl, started.controller, environment, examples=True
+        )
+    finally:
+        servers.stop_all()
+
+
+def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
+    if not os.environ.get("KUBECONFIG"):
+        raise SandboxError("set KUBECONFIG to a cluster that can be thrown away")
+    servers = Servers(CACHE / "e2e-existing")
+    servers.reset()
+    program = tools.from_conda_forge(f"kubernetes-client={control_plane.NEWEST}") / "kubectl"
+    kubectl = Kubectl(program, servers.state / "admin.kubeconfig")
+    kubectl.kubeconfig.write_bytes(
+        subprocess.check_output([program, "config", "view", "--minify", "--flatten"])
+    )
+    title = f"Context {kubectl('config', 'current-context').strip()}"
+    if kubectl("get", "deployment/tollgate", "-n", controller.NAMESPACE, "--ignore-not-found"):
+        suite.run_on(f"{title}, its own Tollgate", servers, kubectl, None, {}, examples)
+        return
+    labels = kubectl("get", "crd/workloads.kueue.x-k8s.io", "--ignore-not-found", "--show-labels")
+    kustomization = (
+        "config" if labels and "tollgate.dev/embedded" not in labels else "config/embedded"
+    )
+    try:
+        address = registry.start(servers)
+        local = Controller.install(servers, kubectl, binary, kustomization, address)
+        local.start()
+        suite.run_on(
+            f"{title}, a local Tollgate",
+            servers,
+            kubectl,
+            local,
+            local_parts(local, address),
+            examples,
+        )
+        suite.report.append(f"    left installed: {kustomization}, except its Deployment")
+    finally:
+        servers.stop_all()
+
+
+def against_crds(suite: Suite, binary: Path, crds: Path) -> None:
+    """Kueue's own schemas judge our writes, and the tests play the admitter."""
+
+    def install(_: Servers, kubectl: Kubectl) -> None:
+        kubectl("apply", "--server-side", "-f", crds.resolve())
+
+    print(f"\n=== {crds.name}", flush=True)
+    servers = Servers(CACHE / f"e2e-{crds.stem}")
+    names = [it for it in suite.names() if it.startswith(CONFORMANCE)]
+    try:
+        started = cluster.start(servers, binary, install_kueue=install)
+        passed = suite.run(names, started.kubectl, {"E2E_REGISTRY": started.registry}, 6)
+        suite.record(f"CRDs of {crds.name}", len(names), passed, servers.state)
+    finally:
+        servers.stop_all()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="run the tests whose names hold this"
+    )
+    parser.add_argument(
+        "--examples", action="store_true", help="with --existing: apply examples/ too"
+    )
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--existing", action="store_true", help="use the cluster in $KUBECONFIG")
+    target.add_argument(
+        "--crds",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="check our Workloads against these CRDs",
+    )
+    options = parser.parse_args()
+
+    kueue = Kueue.from_environment()
+    suite = Suite(controller.build("test", "--test=e2e", "--no-run", target="e2e"), options.only)
+    binary = controller.build("test", "--test=e2e", "--no-run")
+    if options.existing:
+        on_existing(suite, binary, options.examples)
+    elif options.crds:
+        for crds in options.crds:
+            against_crds(suite, binary, crds)
+    else:
+        default = control_plane.NEWEST if kueue else f"1.24 {control_plane.NEWEST}"
+        for version in os.environ.get("KUBERNETES_VERSION", default).split():
+            on_sandbox(suite, binary, version, kueue)
+        if not kueue:
+            suite.report.append("Not run against real Kueue: set KUEUE_BINARY and KUEUE_SOURCE.")
+    if not options.crds:
+        suite.report.append(f"Not run: {CONFORMANCE}, which needs files of Kueue's CRDs (--crds).")
+    print("\n=== End-to-end summary", *suite.report, sep="\n")
+    if not suite.ran:
+        raise SandboxError("no test ran")
+    return int(suite.failed)
+
+
+if __name__ == "__main__":
+    run_script(main)

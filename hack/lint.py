@@ -1,0 +1,23 @@
+#!/usr/bin/env python3
+"""Lints the shell and Python scripts, installing the linters if need be."""
+
+import subprocess
+
+from sandbox import CACHE, ROOT, tools
+from sandbox.processes import run_script
+
+
+def main() -> int:
+    python = tools.from_pypi("ruff==0.17.8", "mypy==2.5.0", "py-rattler==0.30.0")
+    for command in (
+        [tools.program("shellcheck"), ".ci/run", *ROOT.glob("hack/*.sh")],
+        [python / "ruff", "format", "--check", "--no-cache", "hack"],
+        [python / "ruff", "check", "--no-cache", "hack"],
+        [python / "mypy", "--strict", f"--cache-dir={CACHE}/mypy", "hack"],
+    ):
+        subprocess.run([str(word) for word in command], cwd=ROOT, check=True)
+    return 0
+
+
+if __name__ == "__main__":
+    run_script(main)

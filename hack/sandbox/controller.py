@@ -1,0 +1,73 @@
+"""Tollgate as a local process, with the shipped arguments, ServiceAccount and RBAC."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import ROOT
+from .kubectl import Kubectl, write_kubeconfig
+from .processes import Servers, free_port
+from .registry import answers
+
+NAMESPACE = "tollgate-system"
+
+
+def build(*arguments: str, target: str = "tollgate") -> Path:
+    """Runs cargo, and returns where it put the target's executable."""
+    command = ["cargo", *arguments, "--locked", "--message-format=json-render-diagnostics"]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    messages = (json.loads(line) for line in output.splitlines())
+    return next(
+        Path(it["executable"])
+        for it in messages
+        if it.get("executable") and it["target"]["name"] == target
+    )
+
+
+@dataclass
+class Controller:
+    servers: Servers
+    command: list[str]
+
+    @staticmethod
+    def install(
+        servers: Servers, kubectl: Kubectl, binary: Path, kustomization: str, registry: str
+    ) -> "Controller":
+        objects = kubectl.render("-k", kustomization)
+        deployment = next(it for it in objects if it["kind"] == "Deployment")
+        objects.remove(deployment)
+        kubectl.apply(*objects)
+        # This fails if the pod would break its namespace's restricted security level.
+        kubectl(
+            "create",
+            "--dry-run=server",
+            "--warnings-as-errors",
+            "-f",
+            "-",
+            stdin=json.dumps(deployment),
+        )
+
+        pod = deployment["spec"]["template"]["spec"]
+        token = kubectl(
+            "create", "token", pod["serviceAccountName"], "-n", NAMESPACE, "--duration=720h"
+        )
+        cluster = kubectl.json("config", "view", "--minify", "--flatten")["clusters"][0]["cluster"]
+        kubeconfig = write_kubeconfig(servers.state / "tollgate.kubeconfig", cluster, token.strip())
+        container = pod["containers"][0]
+        command = [
+            str(binary),
+            *container["command"][1:],
+            *container["args"],
+            f"--kubeconfig={kubeconfig}",
+            f"--insecure-registry={registry}",
+            f"--allowed-registry={registry}",
+        ]
+        return Controller(servers, command)
+
+    def start(self) -> None:
+        health, metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
+        self.servers.start(
+            "tollgate", *self.command, f"--health-addr={health}", f"--metrics-addr={metrics}"
+        )
+        self.servers.wait_for("Tollgate to be ready", lambda: answers(f"http://{health}/readyz"))

@@ -1,0 +1,109 @@
+"""Runs a given Kueue binary beside the control plane, with its CRDs and webhooks."""
+
+import base64
+import json
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import SandboxError, tools
+from .kubectl import Kubectl
+from .processes import Servers, free_port
+
+PROBE = {"kind": "ResourceFlavor", "metadata": {"name": "probe"}}
+
+
+@dataclass
+class Kueue:
+    binary: Path
+    source: Path
+    pod_integration: bool
+
+    @staticmethod
+    def from_environment() -> "Kueue | None":
+        binary, source = os.environ.get("KUEUE_BINARY"), os.environ.get("KUEUE_SOURCE")
+        if not binary and not source:
+            return None
+        if not binary or not Path(binary).is_file():
+            raise SandboxError("KUEUE_BINARY must name Kueue's manager binary")
+        if not source or not Path(source, "config/components").is_dir():
+            raise SandboxError(
+                "KUEUE_SOURCE must name a Kueue source folder of the binary's version"
+            )
+        integration = os.environ.get("KUEUE_POD_INTEGRATION", "off")
+        if integration not in ("on", "off"):
+            raise SandboxError("KUEUE_POD_INTEGRATION must be on or off")
+        return Kueue(Path(binary).resolve(), Path(source).resolve(), integration == "on")
+
+    def __str__(self) -> str:
+        return f"{self.binary.name} (pod integration {'on' if self.pod_integration else 'off'})"
+
+    def start(self, servers: Servers, kubectl: Kubectl) -> None:
+        etc, port = servers.state / "etc", free_port()
+        certs = etc / "kueue/metrics/certs"
+        authority = _self_signed(certs)
+        components = self.source / "config/components"
+        for part in ("crd", "webhook"):
+            objects = [
+                it for it in kubectl.render("-k", components / part) if it["kind"] != "Service"
+            ]
+            _point_at(objects, port, authority)
+            kubectl.apply(*objects)
+            kubectl.wait_for_crds()
+
+        shipped = (components / "manager/controller_manager_config.yaml").read_text()
+        version = re.findall(r"config\.kueue\.x-k8s\.io/(\w+)", shipped)[0]
+        pods = ["pod", "deployment", "statefulset"] if self.pod_integration else []
+        config = {
+            "apiVersion": f"config.kueue.x-k8s.io/{version}",
+            "kind": "Configuration",
+            "health": {"healthProbeBindAddress": f"127.0.0.1:{free_port()}"},
+            "metrics": {"bindAddress": "0"},
+            "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(certs)},
+            "internalCertManagement": {"enable": False},
+            "leaderElection": {"leaderElect": False},
+            "clientConnection": {"qps": 300, "burst": 500},
+            "integrations": {"frameworks": ["batch/job", *pods]},
+        }
+        (servers.state / "kueue.json").write_text(json.dumps(config))
+        # Recent versions insist on certificates under /etc, so Kueue gets an /etc of its own.
+        servers.start(
+            "kueue",
+            *("unshare", "--map-root-user", "--mount"),
+            *("sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc),
+            self.binary,
+            f"--config={servers.state}/kueue.json",
+            f"--kubeconfig={kubectl.kubeconfig}",
+            # That server would listen on every interface.
+            "--feature-gates=VisibilityOnDemand=false",
+        )
+        probe = servers.state / "probe.json"
+        probe.write_text(json.dumps({"apiVersion": f"kueue.x-k8s.io/{version}", **PROBE}))
+        servers.wait_for(
+            "Kueue's webhook", lambda: kubectl.succeeds("create", "--dry-run=server", "-f", probe)
+        )
+
+
+def _self_signed(folder: Path) -> str:
+    folder.mkdir(parents=True)
+    request = (
+        "req -x509 -nodes -days 7 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=kueue "
+        "-addext subjectAltName=IP:127.0.0.1 -keyout tls.key -out tls.crt"
+    )
+    subprocess.run(
+        [tools.program("openssl"), *request.split()], cwd=folder, check=True, capture_output=True
+    )
+    return base64.b64encode((folder / "tls.crt").read_bytes()).decode()
+
+
+def _point_at(node: Any, port: int, authority: str) -> None:
+    """Replaces every webhook's Service with the loopback address."""
+    if isinstance(node, dict) and "service" in node.get("clientConfig", {}):
+        path = node["clientConfig"]["service"]["path"]
+        node["clientConfig"] = {"url": f"https://127.0.0.1:{port}{path}", "caBundle": authority}
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            _point_at(child, port, authority)
