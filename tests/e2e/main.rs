@@ -1,1 +1,20 @@
-//! x
+//! Black-box tests of a running Tollgate, through the Kubernetes API alone.
+//!
+//! hack/e2e.py provides the cluster and picks, by module, the tests that it can run. Each test has
+//! its own namespace, queues and stand-in nodes, and plays the kubelet for those nodes.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test helper fails")]
+
+mod adoption;
+mod awkward;
+mod conformance;
+mod embedded;
+mod eviction;
+mod examples;
+mod images;
+mod kueue;
+mod lab;
+mod lifecycle;
+mod process;
+mod queueing;
+mod writes;

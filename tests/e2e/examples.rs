@@ -1,0 +1,36 @@
+//! The README's story, with the files in examples/ and the nodes of hack/kind-cluster.yaml.
+
+use crate::lab::*;
+
+/// Created, never applied, so that it cannot change or remove anything that was there before.
+struct Example(&'static str);
+
+impl Example {
+    fn create(file: &'static str) -> Self {
+        kubectl(&format!("create -f examples/{file}")).unwrap();
+        Self(file)
+    }
+}
+
+impl Drop for Example {
+    fn drop(&mut self) {
+        kubectl(&format!("delete --ignore-not-found --wait=false -f examples/{}", self.0));
+    }
+}
+
+#[test]
+fn the_sample_pod_runs_on_a_spot_node_until_the_high_priority_pod_preempts_it() {
+    let pods = Objects::new("Pod", "default", "");
+    let tier_of = |name| {
+        let pod = eventually("the pod to run", || {
+            pods.get(name).filter(|it| it["status"]["phase"] == "Running")
+        });
+        Objects::new("Node", "", "").get(text(&pod["spec"]["nodeName"])).unwrap()["metadata"]["labels"]["tier"].take()
+    };
+    let queue = if *KUEUE == "v1beta2" { "queue.yaml" } else { "queue-v1beta1.yaml" };
+    let _created = [queue, "priorities.yaml", "pod.yaml"].map(Example::create);
+    assert_eq!(tier_of("sample-pod"), "spot");
+    let _high = Example::create("pod-highpriority.yaml");
+    assert_eq!(tier_of("high-priority-pod"), "spot");
+    assert_eq!(pods.get("sample-pod"), None);
+}

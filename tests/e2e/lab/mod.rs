@@ -1,0 +1,194 @@
+//! One test's share of the cluster.
+
+mod api;
+mod pod;
+pub mod registry;
+
+use std::{
+    cell::RefCell,
+    hash::{BuildHasher, RandomState},
+};
+
+pub use api::{
+    KUEUE, Objects, block_on, condition, eventually, is, items, text, throughout, until,
+};
+use kube::api::DeleteParams;
+pub use pod::{Draft, Pod};
+pub use serde_json::{Value, json};
+
+pub const ADMISSION: &str = "kueue.x-k8s.io/kueue-admission";
+pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
+
+/// A namespace, and a prefix for what lives outside it. Everything is removed on drop.
+pub struct Lab {
+    pub name: String,
+    /// The kind, namespace and name of each.
+    outside: RefCell<Vec<(&'static str, String, String)>>,
+}
+
+/// JSON merge patch, for changing a default.
+pub fn merged(mut base: Value, change: Value) -> Value {
+    json_patch::merge(&mut base, &change);
+    base
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let name = format!("e2e-{:08x}", RandomState::new().hash_one(()) as u32);
+        let lab = Self { name, outside: RefCell::default() };
+        lab.create_in("", "Namespace", &lab.name, json!({}));
+        eventually("the default ServiceAccount", || lab.all("ServiceAccount").get("default"));
+        lab
+    }
+
+    /// One amd64 spot node, and a queue with one CPU on it that preempts lower priorities.
+    pub fn spot() -> Self {
+        let lab = Self::new();
+        lab.tier("spot", "amd64");
+        lab.queue(&["spot"], json!({}));
+        lab
+    }
+
+    /// Like [`Lab::spot`], with an arm64 regular node and one CPU there as the second choice.
+    pub fn two_tiers(queue_spec: Value) -> Self {
+        let lab = Self::new();
+        lab.tier("spot", "amd64");
+        lab.tier("regular", "arm64");
+        lab.queue(&["spot", "regular"], queue_spec);
+        lab
+    }
+
+    /// The cluster-wide name for a short one.
+    pub fn own(&self, name: &str) -> String {
+        format!("{}-{name}", self.name)
+    }
+
+    /// Text with that prefix taken out again.
+    pub fn short(&self, text: &str) -> String {
+        text.replace(&self.own(""), "")
+    }
+
+    pub fn all(&self, kind: &str) -> Objects {
+        Objects::new(kind, &self.name, &KUEUE)
+    }
+
+    pub fn create(&self, kind: &'static str, name: &str, object: Value) -> Value {
+        let name = if self.all(kind).namespaced { name.into() } else { self.own(name) };
+        self.create_in(&self.name, kind, &name, object)
+    }
+
+    pub fn create_in(
+        &self,
+        namespace: &str,
+        kind: &'static str,
+        name: &str,
+        object: Value,
+    ) -> Value {
+        let objects = Objects::new(kind, namespace, &KUEUE);
+        let created = objects.try_create(name, object).unwrap();
+        if !objects.namespaced || namespace != self.name {
+            self.outside.borrow_mut().push((kind, namespace.into(), name.into()));
+        }
+        created
+    }
+
+    /// A flavor with the label `tier`, and one node of it, both called `name`.
+    pub fn tier(&self, name: &str, architecture: &str) {
+        self.flavor(name, &[("tier", name)], json!({}));
+        self.node(name, architecture, "", &[("tier", name)]);
+    }
+
+    pub fn flavor(&self, name: &str, labels: &[(&str, &str)], spec: Value) {
+        let labels: Value = labels.iter().map(|(key, value)| (*key, self.own(value))).collect();
+        self.create(
+            "ResourceFlavor",
+            name,
+            json!({"spec": merged(json!({"nodeLabels": labels}), spec)}),
+        );
+    }
+
+    /// A node with the admission taint, whose value is `class`, and with each mark as label and taint.
+    pub fn node(&self, name: &str, architecture: &str, class: &str, marks: &[(&str, &str)]) {
+        let mut labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": architecture, "lab": self.name});
+        let mut taints = vec![json!({"key": ADMISSION, "value": class, "effect": "NoSchedule"})];
+        for (key, value) in marks {
+            labels[key] = json!(self.own(value));
+            taints.push(json!({"key": key, "value": self.own(value), "effect": "NoSchedule"}));
+        }
+        let status = json!({
+            "allocatable": {"cpu": 64, "memory": "64Gi", "pods": 110, "example.com/gpu": 8},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        });
+        self.create(
+            "Node",
+            name,
+            json!({"metadata": {"labels": labels}, "spec": {"taints": taints}, "status": status}),
+        );
+        // The API server adds a not-ready taint on creation.
+        self.all("Node").merge(&self.own(name), json!({"spec": {"taints": taints}}));
+    }
+
+    /// A resource group in which each flavor has the same quota.
+    pub fn group(&self, resource: &str, quota: u32, flavors: &[&str]) -> Value {
+        let flavor = |name: &&str| json!({"name": self.own(name), "resources": [{"name": resource, "nominalQuota": quota}]});
+        json!({"coveredResources": [resource], "flavors": flavors.iter().map(flavor).collect::<Value>()})
+    }
+
+    /// A ClusterQueue and a LocalQueue, both called `queue`, with one CPU in each flavor.
+    pub fn queue(&self, flavors: &[&str], spec: Value) {
+        let usual = json!({
+            "namespaceSelector": {},
+            "preemption": {"withinClusterQueue": "LowerPriority"},
+            "resourceGroups": [self.group("cpu", 1, flavors)],
+        });
+        self.create("ClusterQueue", "queue", json!({"spec": merged(usual, spec)}));
+        self.create("LocalQueue", "queue", json!({"spec": {"clusterQueue": self.own("queue")}}));
+    }
+
+    pub fn change_queue(&self, spec: Value) {
+        self.all("ClusterQueue").merge(&self.own("queue"), json!({"spec": spec}));
+    }
+
+    pub fn queue_status(&self) -> Value {
+        self.all("ClusterQueue").get(&self.own("queue")).unwrap()
+    }
+
+    /// Waits until the admitter has seen that the queue can, or cannot, admit.
+    pub fn await_queue(&self, active: bool) {
+        let wanted = if active { "True" } else { "False" };
+        until("the queue's Active condition", || {
+            condition(&self.queue_status(), "Active")["status"] == wanted
+        });
+    }
+
+    /// A pod in `queue` that asks for one CPU and keeps to this lab's nodes.
+    pub fn pod(&self, name: &str) -> Draft<'_> {
+        Draft::new(self, name)
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let pods = self.all("Pod");
+        if std::thread::panicking() {
+            for object in pods.list().iter().chain(&self.all("Workload").list()) {
+                println!("{}/{}: {}", self.name, object["metadata"]["name"], object["status"]);
+            }
+        }
+        for pod in pods.list() {
+            pods.delete(text(&pod["metadata"]["name"]), DeleteParams::default().grace_period(0));
+        }
+        for (kind, namespace, name) in self.outside.take().into_iter().rev() {
+            Objects::new(kind, &namespace, &KUEUE).delete(&name, DeleteParams::default());
+        }
+    }
+}
+
+/// Runs kubectl from the repository's root, and returns its output if it succeeds.
+pub fn kubectl(arguments: &str) -> Option<String> {
+    let mut command = std::process::Command::new(std::env::var("E2E_KUBECTL").unwrap());
+    let cache = format!("--cache-dir={}.cache", std::env::var("KUBECONFIG").unwrap());
+    let output = command.arg(cache).args(arguments.split(' ')).output().unwrap();
+    print!("{}", String::from_utf8_lossy(&output.stderr));
+    output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+}

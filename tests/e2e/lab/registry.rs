@@ -1,0 +1,73 @@
+//! Pushes images that consist of nothing but their platforms to the real registry.
+
+use std::sync::LazyLock;
+
+use reqwest::{Client, Method};
+
+use super::{Value, block_on, json};
+
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+
+static ADDRESS: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("E2E_REGISTRY").ok());
+
+pub fn address() -> &'static str {
+    ADDRESS.as_deref().unwrap()
+}
+
+pub fn http() -> Client {
+    #[allow(deprecated, reason = "the provider that Tollgate itself uses")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder().no_proxy().build().unwrap()
+}
+
+/// An image that runs on every stand-in node, if there is a registry.
+pub fn portable_image() -> Option<&'static str> {
+    static IMAGE: LazyLock<String> = LazyLock::new(|| push("portable", &["amd64", "arm64"]));
+    ADDRESS.is_some().then(|| IMAGE.as_str())
+}
+
+/// A single manifest for one architecture, or an index for several. Returns the image's name.
+pub fn push(repository: &str, architectures: &[&str]) -> String {
+    let client = http();
+    let upload = |method: Method,
+                  path: &dyn Fn(&str) -> String,
+                  media_type: &str,
+                  content: &Value| {
+        let body = content.to_string();
+        let hash = ring::digest::digest(&ring::digest::SHA256, body.as_bytes());
+        let digest = format!(
+            "sha256:{}",
+            hash.as_ref().iter().map(|it| format!("{it:02x}")).collect::<String>()
+        );
+        let descriptor = json!({"mediaType": media_type, "digest": digest, "size": body.len()});
+        let request = client
+            .request(method, format!("http://{}/v2/{repository}/{}", address(), path(&digest)));
+        block_on(async {
+            request.header("content-type", media_type).body(body).send().await?.error_for_status()
+        })
+        .unwrap();
+        descriptor
+    };
+    let (mut entries, mut last) = (Vec::new(), Value::Null);
+    for architecture in architectures {
+        let platform = json!({"os": "linux", "architecture": architecture});
+        let config_type = "application/vnd.oci.image.config.v1+json";
+        let config = upload(
+            Method::POST,
+            &|digest| format!("blobs/uploads/?digest={digest}"),
+            config_type,
+            &platform,
+        );
+        last = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": []});
+        let mut entry =
+            upload(Method::PUT, &|digest| format!("manifests/{digest}"), MANIFEST, &last);
+        entry["platform"] = platform;
+        entries.push(entry);
+    }
+    if entries.len() > 1 {
+        last = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": entries});
+    }
+    upload(Method::PUT, &|_| "manifests/1".into(), last["mediaType"].as_str().unwrap(), &last);
+    format!("{}/{repository}:1", address())
+}

@@ -1,0 +1,173 @@
+//! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::{Child, Command, Stdio},
+    sync::Arc,
+};
+
+use kube::api::DeleteParams;
+use parking_lot::Mutex;
+
+use crate::{adoption, lab::*};
+
+struct Controller {
+    child: Child,
+    log: Arc<Mutex<String>>,
+}
+
+impl Controller {
+    fn spawn(flags: &[&str]) -> Self {
+        let usual: Vec<String> =
+            serde_json::from_str(&std::env::var("E2E_CONTROLLER").unwrap()).unwrap();
+        let mut child = Command::new(&usual[0])
+            .args(usual[1..].iter().filter(|it| !it.starts_with("--log-level")))
+            .args(["--health-addr=127.0.0.1:0", "--metrics-addr=127.0.0.1:0"])
+            .args(flags)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (lines, log) =
+            (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
+        let shared = log.clone();
+        std::thread::spawn(move || {
+            lines.map_while(Result::ok).for_each(|it| *shared.lock() += &(it + "\n"))
+        });
+        Self { child, log }
+    }
+
+    fn start(flags: &[&str]) -> Self {
+        let controller = Self::spawn(flags);
+        until("readiness", || controller.page("--health-addr", "readyz") == "ok\n");
+        controller
+    }
+
+    fn page(&self, flag: &str, path: &str) -> String {
+        let address = eventually("a listener", || {
+            let log = self.log.lock();
+            Some(log.lines().find(|it| it.contains(flag))?.split_once("address=")?.1.to_owned())
+        });
+        block_on(async {
+            registry::http().get(format!("http://{address}/{path}")).send().await?.text().await
+        })
+        .unwrap()
+    }
+
+    fn has_metric(&self, line: &str) -> bool {
+        self.page("--metrics-addr", "metrics").lines().any(|it| it == line)
+    }
+
+    fn exit_code(&mut self) -> Option<i32> {
+        eventually("the controller to exit", || self.child.try_wait().unwrap()).code()
+    }
+
+    fn terminate(mut self) {
+        let kill = format!("kill -TERM {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert_eq!(self.exit_code(), Some(0));
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        print!("{}", self.log.lock());
+    }
+}
+
+const NO_LEASE: &str = "--leader-elect=false";
+
+#[test]
+fn a_restart_changes_nothing_and_catches_up_on_what_happened_meanwhile() {
+    let lab = Lab::two_tiers(json!({}));
+    let controller = Controller::start(&[NO_LEASE]);
+    let [kept, orphaned] = ["kept", "orphaned"].map(|name| lab.pod(name).placed());
+    let too_large = lab.pod("too-large").cpu("9").queued();
+    too_large.event("Normal Pending");
+    let before = [kept.get(), too_large.get()];
+    drop(controller);
+
+    lab.all("Pod").delete("orphaned", DeleteParams::orphan().grace_period(0));
+    until("the pod to go", || orphaned.get().is_null());
+    let new = lab.pod("new").create();
+    let old = lab.pod("old").cpu("9").create();
+    let inherited = adoption::go_workload(&lab, &old, &old.get()["spec"]);
+
+    let _controller = Controller::start(&[NO_LEASE]);
+    assert_eq!(new.node(), "regular");
+    old.waits("Pending", "");
+    assert_eq!(old.workload()["metadata"]["uid"], inherited["metadata"]["uid"]);
+    assert_eq!(kept.get(), before[0]);
+    assert_eq!(
+        condition(&too_large.get(), "tollgate.dev/Admitted"),
+        condition(&before[1], "tollgate.dev/Admitted")
+    );
+    assert_eq!((lab.all("Workload").list().len(), too_large.events().len()), (4, 1));
+}
+
+#[test]
+fn only_the_leader_acts_and_it_hands_over_when_terminated() {
+    let lab = Lab::two_tiers(json!({}));
+    let first = Controller::start(&[]);
+    until("the first to lead", || first.has_metric("tollgate_leader 1"));
+    let second = Controller::start(&[]);
+    lab.pod("a").placed();
+    assert!(first.has_metric("tollgate_releases_total 1"));
+    assert!(
+        second.has_metric("tollgate_leader 0") && second.has_metric("tollgate_releases_total 0")
+    );
+
+    let leases = Objects::new("Lease", "tollgate-system", "");
+    let holder = || leases.get("tollgate").unwrap()["spec"]["holderIdentity"].take();
+    let first_holder = holder();
+    first.terminate();
+    assert_ne!(holder(), first_holder);
+    lab.pod("b").placed();
+
+    let mut second = second;
+    leases.merge("tollgate", json!({"spec": {"holderIdentity": "another"}}));
+    assert_eq!(second.exit_code(), Some(2));
+    leases.delete("tollgate", DeleteParams::default());
+}
+
+#[test]
+fn the_go_controllers_flags_work() {
+    let lab = Lab::spot();
+    let taints = json!([{"key": "example.com/gate", "effect": "NoSchedule"}]);
+    lab.all("Node").merge(&lab.own("spot"), json!({"spec": {"taints": taints}}));
+    let flags = [
+        NO_LEASE,
+        "--admission-taint-key=example.com/gate",
+        "--kueue-config=/absent.yaml",
+        "--zap-log-level=2",
+    ];
+    let controller = Controller::start(&flags);
+    assert_eq!(
+        lab.pod("a").placed().tolerations(),
+        ["tier=spot:NoSchedule", "example.com/gate:NoSchedule"]
+    );
+    assert_eq!(controller.page("--health-addr", "healthz"), "ok\n");
+}
+
+#[test]
+fn on_unknown_hold_keeps_a_pod_back_until_its_image_can_be_read() {
+    let lab = Lab::spot();
+    let _controller = Controller::start(&[NO_LEASE, "--on-unknown=hold"]);
+    let pod = lab.pod("a").image(&format!("{}/{}:1", registry::address(), lab.name)).create();
+    pod.waits("UnknownCompatibility", "404");
+    assert!(pod.workloads().is_empty());
+    registry::push(&lab.name, &["amd64"]);
+    assert_eq!(pod.node(), "spot");
+}
+
+mod beside_kueue {
+    use super::*;
+
+    #[test]
+    fn the_embedded_admitter_refuses_to_start() {
+        let mut controller = Controller::spawn(&["--admitter=embedded"]);
+        assert_eq!(controller.exit_code(), Some(2));
+        until("the reason", || controller.log.lock().contains("Kueue's own CRDs are installed"));
+    }
+}

@@ -1,0 +1,57 @@
+//! What a pod costs the API server, counted in its audit log.
+
+use crate::lab::*;
+
+/// Tollgate's writes in the lab's namespace, failed ones too, without the embedded admitter's.
+fn writes(lab: &Lab) -> Vec<String> {
+    let log = std::fs::read_to_string(std::env::var("E2E_AUDIT_LOG").unwrap()).unwrap();
+    let lines = log.lines().filter(|it| it.contains(&lab.name));
+    // The last line may be only half written.
+    let entries = lines.filter_map(|it| serde_json::from_str::<Value>(it).ok());
+    let ours = entries.filter(|it| {
+        it["verb"] != "get"
+            && !text(&it["objectRef"]["resource"]).ends_with("queues")
+            && !text(&it["requestURI"]).contains("fieldManager=kueue-admission")
+    });
+    let describe = |it: Value| {
+        let target = &it["objectRef"];
+        format!(
+            "{} {} {}",
+            text(&it["verb"]),
+            text(&target["resource"]),
+            text(&target["subresource"])
+        )
+        .trim()
+        .into()
+    };
+    ours.map(describe).collect()
+}
+
+#[test]
+fn a_pod_admitted_at_once_costs_two_writes_and_four_over_its_life() {
+    let lab = Lab::spot();
+    lab.await_queue(true);
+    let pod = lab.pod("a").placed();
+    throughout("there are two writes", || writes(&lab) == ["create workloads", "patch pods"]);
+
+    pod.report("Running", true);
+    pod.workload_that("is ready", |it| is(it, "PodsReady"));
+    pod.report("Succeeded", false);
+    pod.workload_that("is finished", |it| is(it, "Finished"));
+    pod.remove();
+    throughout("there are four writes", || writes(&lab)[2..] == ["patch workloads status"; 2]);
+}
+
+#[test]
+fn a_waiting_pod_costs_nothing_while_its_reason_stays_the_same() {
+    let lab = Lab::spot();
+    lab.await_queue(true);
+    lab.pod("running").placed();
+    lab.pod("waiting").create().event("Normal Pending");
+    let before = eventually("the Event to be logged", || {
+        Some(writes(&lab)).filter(|it| it.contains(&"create events".into()))
+    });
+    assert_eq!(before[2..], ["create workloads", "patch pods status", "create events"]);
+    lab.node("another", "amd64", "", &[("tier", "spot")]);
+    throughout("nothing more is written", || writes(&lab) == before);
+}
