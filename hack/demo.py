@@ -66,9 +66,8 @@ def queueing(demo: Demo) -> None:
     demo.show("apply -f examples/pod.yaml")
     for added in demo.expect_on("sample-pod", "spot")["spec"]["tolerations"]:
         if added["effect"] == "NoSchedule":
-            print(
-                f"  Tollgate added the toleration {added['key']} {added['operator']} {added.get('value', '')}"
-            )
+            value = f"={added['value']}" if "value" in added else ""
+            print(f"  Tollgate added a toleration for {added['key']}{value}")
     demo.show_pods()
 
     say("2. A second pod waits, and says why.")
@@ -110,9 +109,8 @@ def images(demo: Demo, address: str) -> None:
 def main() -> int:
     kueue, binary = Kueue.from_environment(), controller.build("build")
     servers = Servers(CACHE / "demo")
-    say(
-        f"Starting Kubernetes {control_plane.NEWEST}, a registry and Tollgate with {kueue or 'its embedded admitter'}."
-    )
+    admitter = kueue or "its embedded admitter"
+    say(f"Starting Kubernetes {control_plane.NEWEST}, a registry and Tollgate with {admitter}.")
     print("Everything is on loopback. The nodes are stand-ins, so no container runs.", flush=True)
     try:
         started = cluster.start(servers, binary, install_kueue=kueue.start if kueue else None)

@@ -38,7 +38,7 @@ class Servers:
         self.state.mkdir(mode=0o700, parents=True)
 
     def start(self, name: str, *command: str | Path) -> None:
-        """The command must mention the state folder: that is how `stop` knows the id is still ours."""
+        """The command must name the state folder, by which `stop` knows the id is still ours."""
         with (self.state / f"{name}.log").open("ab") as log:
             child = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

@@ -115,8 +115,9 @@ fn a_check_that_says_retry_and_then_rejects_never_costs_a_waiting_pod_its_life()
     reserved(&pod);
     answer(&lab, &pod, json!({"state": "Retry"}));
     pod.workload_that("was requeued", |it| condition(it, "Requeued").is_object());
-    // Older versions leave this to the check's controller.
+    // Kueue 0.8 leaves the reset to the check's controller, and looks again only when the queue changes.
     answer(&lab, &pod, json!({"state": "Pending"}));
+    lab.change_queue(json!({"resourceGroups": [lab.group("cpu", 2, &["spot"])]}));
     reserved(&pod);
 
     answer(&lab, &pod, json!({"state": "Rejected", "message": "over budget"}));
@@ -159,7 +160,7 @@ mod since_v1beta2 {
     }
 
     #[test]
-    fn a_checks_back_off_is_left_for_kueue_to_end() {
+    fn a_check_that_asks_for_a_delay_gets_its_retry() {
         let lab = checked();
         let pod = lab.pod("a").create();
         reserved(&pod);
@@ -169,7 +170,7 @@ mod since_v1beta2 {
             &pod,
             json!({"state": "Retry", "requeueAfterSeconds": 4, "lastTransitionTime": now}),
         );
-        requeued(&pod);
+        pod.workload_that("is back in line", |it| is(it, "Requeued"));
         reserved(&pod);
     }
 }

@@ -126,11 +126,11 @@ fn removing_the_label_dequeues_a_waiting_pod_and_frees_no_running_one() {
 fn a_running_pod_whose_workload_is_deleted_is_charged_again_and_not_killed() {
     let lab = Lab::spot();
     let pod = lab.pod("running").placed();
-    let rival = lab.pod("rival").queued();
+    lab.change_queue(json!({"stopPolicy": "Hold"}));
+    lab.await_queue(false);
     lab.all("Workload").delete(&pod.workload_name(), DeleteParams::default());
-    rival.node();
     pod.waits("RunningWithoutQuota", "on node spot");
-    rival.remove();
+    lab.change_queue(json!({"stopPolicy": "None"}));
     let again = pod.workload_that("is admitted", |it| is(it, "Admitted"));
     until("the new admission to be recorded", || {
         again["metadata"]["uid"] == pod.annotation("workload-uid")
