@@ -19,8 +19,8 @@ cluster-down: ## Remove that cluster
 test: test-unit ## Unit tests, then the end-to-end suite on local control planes
 	$(PYTHON) hack/e2e.py
 
-test-unit: ## Unit and property tests
-	cargo test --locked --lib
+test-unit: ## Unit, property and command-line tests
+	cargo test --locked
 
 test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 	$(PYTHON) hack/e2e.py --existing

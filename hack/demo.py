@@ -88,17 +88,16 @@ def images(demo: Demo, address: str) -> None:
         "4. An image is steered. Its queue prefers spot, but its spec needs an Intel CPU and the "
         "ata_generic module, which only the regular node has."
     )
-    demo.show(f"apply -f {folder}/queue.yaml")
-    demo.show(f"apply -f {folder}/spec.yaml")
+    demo.show(f"apply -f {folder}/1-spec.yaml -f {folder}/2-queue.yaml")
     demo.submit_copy(
-        f"{folder}/pod.yaml", "ata-tools", registry.push(address, "examples/ata-tools", "amd64")
+        f"{folder}/3-pod.yaml", "ata-tools", registry.push(address, "examples/ata-tools", "amd64")
     )
     demo.expect_on("ata-tools", "regular")
     demo.show_pods()
 
     say("5. An impossible image is held. It gets no Workload, so it takes no quota.")
     demo.submit_copy(
-        f"{folder}/pod.yaml", "mainframe", registry.push(address, "examples/mainframe", "s390x")
+        f"{folder}/3-pod.yaml", "mainframe", registry.push(address, "examples/mainframe", "s390x")
     )
     demo.expect_event("mainframe", "IncompatibleImage")
     demo.show("get workloads")

@@ -10,7 +10,17 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sandbox import CACHE, ROOT, SandboxError, cluster, control_plane, controller, registry, tools
+from sandbox import (
+    CACHE,
+    ROOT,
+    SandboxError,
+    cluster,
+    control_plane,
+    controller,
+    private_registry,
+    registry,
+    tools,
+)
 from sandbox.controller import Controller
 from sandbox.kubectl import Kubectl
 from sandbox.kueue import Kueue
@@ -114,6 +124,13 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         (ALONE, "E2E_CONTROLLER" in environment, "needs Tollgate as a local process"),
         ("images::", "E2E_REGISTRY" in environment, "needs a registry that Tollgate can reach"),
         ("images::specs::", has_nfd, "needs NFD's CRD and namespace"),
+        ("process::registries::", has_nfd, "needs NFD's CRD and namespace"),
+        (
+            "process::nfd::",
+            "E2E_AUDIT_LOG" in environment,
+            "removes NFD's CRD: local clusters only",
+        ),
+        ("examples::image_", "E2E_AUDIT_LOG" in environment, "needs the local cluster's features"),
         ("writes::", "E2E_AUDIT_LOG" in environment, "needs the API server's audit log"),
         ("examples::", examples, "needs the nodes of hack/kind-cluster.yaml (--examples)"),
         ("awkward::since_1_29::", minor >= 29, "needs Kubernetes 1.29"),
@@ -129,18 +146,25 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
 
 def was_never_forbidden(audit_log: Path) -> bool:
     """Tollgate retries and carries on, so a missing RBAC rule could otherwise go unseen."""
-    lines = [
-        it
-        for it in audit_log.read_text().splitlines()
-        if '"authorization.k8s.io/decision":"forbid"' in it
-    ]
-    for entry in map(json.loads, lines[:5]):
-        print(f"RBAC forbade Tollgate to {entry['verb']} {entry['requestURI']}")
-    return not lines
+    entries = map(json.loads, audit_log.read_text().splitlines())
+    forbidden = {
+        f"{it['verb']} {it['requestURI']}"
+        for it in entries
+        if it.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid"
+        # Reading these is opt-in, and is tested both ways.
+        and it.get("objectRef", {}).get("resource") != "secrets"
+    }
+    for request in sorted(forbidden)[:5]:
+        print(f"RBAC forbade Tollgate to {request}")
+    return not forbidden
 
 
 def local_parts(local: Controller, address: str) -> dict[str, str]:
-    return {"E2E_CONTROLLER": json.dumps(local.command), "E2E_REGISTRY": address}
+    return private_registry.start(local.servers, address) | {
+        "E2E_CONTROLLER": json.dumps(local.command),
+        "E2E_REGISTRY": address,
+        "E2E_ORAS": str(tools.program("oras")),
+    }
 
 
 def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) -> None:

@@ -4,12 +4,11 @@ import base64
 import json
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import SandboxError, tools
+from . import SandboxError, certificates
 from .kubectl import Kubectl
 from .processes import Servers, free_port
 
@@ -44,7 +43,7 @@ class Kueue:
     def start(self, servers: Servers, kubectl: Kubectl) -> None:
         etc, port = servers.state / "etc", free_port()
         certs = etc / "kueue/metrics/certs"
-        authority = _self_signed(certs)
+        authority = base64.b64encode(certificates.self_signed(certs).read_bytes()).decode()
         components = self.source / "config/components"
         for part in ("crd", "webhook"):
             objects = [
@@ -85,18 +84,6 @@ class Kueue:
         servers.wait_for(
             "Kueue's webhook", lambda: kubectl.succeeds("create", "--dry-run=server", "-f", probe)
         )
-
-
-def _self_signed(folder: Path) -> str:
-    folder.mkdir(parents=True)
-    request = (
-        "req -x509 -nodes -days 7 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=kueue "
-        "-addext subjectAltName=IP:127.0.0.1 -keyout tls.key -out tls.crt"
-    )
-    subprocess.run(
-        [tools.program("openssl"), *request.split()], cwd=folder, check=True, capture_output=True
-    )
-    return base64.b64encode((folder / "tls.crt").read_bytes()).decode()
 
 
 def _point_at(node: Any, port: int, authority: str) -> None:

@@ -43,5 +43,12 @@ def kubernetes(version: str) -> Path:
 
 
 def program(name: str) -> Path:
-    versions = {"crane": "0.21", "etcd": "3.4", "openssl": "3", "shellcheck": "0.11"}
+    versions = {
+        "crane": "0.21",
+        "etcd": "3.4",
+        "nginx": "1",
+        "openssl": "3",
+        "oras": "1.2",
+        "shellcheck": "0.11",
+    }
     return from_conda_forge(f"{name}={versions[name]}") / name

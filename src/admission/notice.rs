@@ -22,6 +22,7 @@ pub mod reason {
     pub const INVALID_QUEUE_NAME: &str = "InvalidQueueName";
     pub const INVALID_SPEC: &str = "InvalidCompatibilitySpec";
     pub const MIXED_NODE_CLASS: &str = "MixedNodeClass";
+    pub const NOT_QUEUED: &str = "NotQueued";
     pub const NO_MATCHING_FLAVOR: &str = "NoMatchingFlavor";
     pub const PRIORITY_CLASS_NOT_FOUND: &str = "PriorityClassNotFound";
     pub const QUEUE_NOT_READY: &str = "QueueNotReady";
@@ -115,5 +116,26 @@ pub fn kueues_reason(workload: &Workload) -> Option<Notice> {
         [condition::QUOTA_RESERVED, condition::ADMITTED].map(|it| workload.condition(it));
     let latest =
         explanations.into_iter().flatten().find(|it| !it.holds() && !it.message.is_empty())?;
-    Some(Notice::new(reason::PENDING, format!("Waiting in queue {queue}: {}", latest.message)))
+    Some(Notice::new(
+        reason::PENDING,
+        format!("Waiting in queue {queue}: {}", without_shortfall(&latest.message)),
+    ))
+}
+
+/// Kueue's "500m more needed" changes whenever any pod starts or ends, and each change would be
+/// a write and an Event for every waiting pod.
+fn without_shortfall(message: &str) -> String {
+    let is_figure = |it: &&str| it.starts_with(|it: char| it.is_ascii_digit());
+    let mut kept = String::new();
+    for (index, clause) in message.split(", ").enumerate() {
+        match clause
+            .split_once(' ')
+            .filter(|it| is_figure(&it.0))
+            .and_then(|it| it.1.strip_prefix("more needed"))
+        {
+            Some(rest) => kept += rest,
+            None => kept.extend([if index == 0 { "" } else { ", " }, clause]),
+        }
+    }
+    kept
 }

@@ -2,8 +2,9 @@
 
 use super::{notice, reason, submission::Applicant};
 use crate::{
-    model::{Admission, Flavor, Labels, Notice, Toleration, Workload},
-    placement::{Passage, admission_tolerations, flavor_tolerations},
+    compat::Image,
+    model::{Admission, Flavor, Labels, Notice, Pod, Toleration, Workload},
+    placement::{Passage, Site, Survey, admission_tolerations, flavor_tolerations},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,6 +14,8 @@ pub struct Release {
     pub tolerations: Vec<Toleration>,
     /// Why the images are not known to run, if they are not.
     pub doubt: Option<String>,
+    /// Whether every image is exempt from the check.
+    pub unchecked: bool,
     /// Asked for by admission checks.
     pub labels: Labels,
     pub annotations: Labels,
@@ -20,6 +23,23 @@ pub struct Release {
     pub warnings: Vec<Notice>,
     /// About an image or a node, and so the same for many pods.
     pub shared_warnings: Vec<Notice>,
+}
+
+/// Tolerations for the classes that have become known to run a pod since its release.
+pub fn further_classes(pod: &Pod, site: Site<'_>, images: &[Image]) -> Vec<Toleration> {
+    let key = &site.policy.admission_taint_key;
+    let flavors = pod.released_towards.iter().map(|it| site.cluster.flavor(it));
+    let Ok(flavors) = flavors.collect::<Result<Vec<_>, _>>() else { return vec![] };
+    // Each class is judged on its own, as if none had been opened yet.
+    let mut unreleased = pod.template.clone();
+    unreleased.tolerations.retain(|it| it.key != *key);
+    match Survey::new(site, &unreleased, images).passage(&flavors, &[]) {
+        Ok(Passage { mut tolerations, doubt: None, .. }) if !flavors.is_empty() => {
+            tolerations.retain(|it| it.key == *key && !it.takes_any_value());
+            pod.template.lacking(tolerations)
+        }
+        _ => vec![],
+    }
 }
 
 impl<'a> Applicant<'a> {
@@ -34,15 +54,10 @@ impl<'a> Applicant<'a> {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             labels: updates().flat_map(|it| it.labels.clone()).collect(),
             annotations: updates().flat_map(|it| it.annotations.clone()).collect(),
+            unchecked: self.images.is_empty(),
+            tolerations: self.pod.template.lacking(passage.tolerations),
             ..Release::default()
         };
-        // The API server appends duplicates without complaint, and none can ever be removed.
-        for toleration in passage.tolerations {
-            let mut present = self.pod.template.tolerations.iter().chain(&release.tolerations);
-            if !present.any(|it| it.covers(&toleration)) {
-                release.tolerations.push(toleration);
-            }
-        }
 
         if admission.usage.is_empty() {
             let message = format!(

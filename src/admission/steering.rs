@@ -22,6 +22,8 @@ pub struct Choice<'a> {
     all: Vec<&'a Flavor>,
     /// The flavors of each resource group that the pod draws on.
     groups: Vec<Vec<&'a Flavor>>,
+    /// Those that are ruled out by an earlier release.
+    forgone: Vec<&'a Flavor>,
 }
 
 impl<'a> Choice<'a> {
@@ -38,7 +40,23 @@ impl<'a> Choice<'a> {
             .filter(|group| !group.share_of(&demand).is_empty())
             .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
             .collect::<Result<_, _>>()?;
-        Ok(Self { template, admission_key, all: cluster.flavors_of(queue)?, groups })
+        Ok(Self {
+            template,
+            admission_key,
+            all: cluster.flavors_of(queue)?,
+            groups,
+            forgone: vec![],
+        })
+    }
+
+    /// A pod that has lost its Workload still tolerates its old flavors. Charged to others, it
+    /// could run on quota that it does not hold.
+    pub fn confined_to(mut self, flavors: &[String]) -> Self {
+        for group in self.groups.iter().filter(|it| it.iter().any(|it| flavors.contains(&it.name)))
+        {
+            self.forgone.extend(group.iter().filter(|it| !flavors.contains(&it.name)));
+        }
+        self
     }
 
     /// The Workload template for a pod that has no node yet, or why it is held.
@@ -139,6 +157,12 @@ impl<'a> Choice<'a> {
     }
 
     fn objection(&self, flavor: &Flavor) -> Option<String> {
+        if self.forgone.contains(&flavor) {
+            return Some(format!(
+                "the pod was released towards another flavor than {}",
+                flavor.name
+            ));
+        }
         if flavor.topology_aware {
             return Some(format!(
                 "flavor {} is topology-aware, which tolerations cannot enforce",

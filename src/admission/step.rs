@@ -6,7 +6,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, Submission, notice, reason, submission::Applicant};
+use super::{Release, Submission, notice, reason, release::further_classes, submission::Applicant};
 use crate::{
     compat::Image,
     model::{
@@ -45,6 +45,8 @@ pub enum Step {
     /// Give back the quota of a Workload that was evicted before its pod was released.
     Requeue(Arc<Workload>),
     Release(Arc<Workload>, Release),
+    /// Append tolerations for more node classes to a released pod that has no node yet.
+    Widen(Vec<Toleration>),
     /// Set PodsReady or Finished.
     Mirror(Arc<Workload>, Condition),
     /// Set Finished although the pod has not been seen to stop.
@@ -98,13 +100,23 @@ pub fn next_step(
             return Step::Evict(eviction_notice(workload));
         }
         if released_by(workload) {
-            return running(pod, workload, now);
+            let further =
+                images.filter(|_| pod.seeks_node()).map(|it| further_classes(pod, site, it));
+            return further
+                .filter(|it| !it.is_empty())
+                .map_or_else(|| running(pod, workload, now), Step::Widen);
         }
         if workload.holds_quota() && workload.eviction().is_some() {
             return Step::Requeue(workload.clone());
         }
     }
     match (&pod.queue, images, workload) {
+        // The last word, as no watch shows the pod once its Workload is gone.
+        (None, _, Some(_))
+            if pod.waiting.as_ref().is_some_and(|it| it.reason != reason::NOT_QUEUED) =>
+        {
+            Step::Notify(Notice::new(reason::NOT_QUEUED, "The pod has left the queue"))
+        }
         (None, _, Some(workload)) => Step::Withdraw(workload.clone(), "the pod has left the queue"),
         (None, _, None) | (_, None, _) => Step::Rest(None),
         (Some(queue), Some(images), _) => {
@@ -217,14 +229,19 @@ fn waiting(applicant: &Applicant<'_>, workload: Option<&Arc<Workload>>, now: Tim
             },
         }
     }
-    if let Some(notice) = notice::kueues_reason(workload) {
-        return tell(notice);
+    let kueues = notice::kueues_reason(workload);
+    match (kueues, &applicant.choice) {
+        (None, Err(missing)) => tell(Notice::new(reason::QUEUE_NOT_READY, missing)),
+        (Some(it), Err(_)) if it.reason == reason::PENDING => {
+            tell(Notice::new(reason::QUEUE_NOT_READY, it.message))
+        }
+        (Some(it), _) => tell(it),
+        (None, Ok(_)) => {
+            let notice =
+                Notice::new(reason::PENDING, format!("Waiting in queue {}", workload.queue));
+            notify(pod, notice, workload.created + KUEUES_SILENCE, now)
+        }
     }
-    let notice = match &applicant.choice {
-        Ok(_) => Notice::new(reason::PENDING, format!("Waiting in queue {}", workload.queue)),
-        Err(missing) => Notice::new(reason::QUEUE_NOT_READY, missing),
-    };
-    notify(pod, notice, workload.created + KUEUES_SILENCE, now)
 }
 
 fn would_recur(applicant: &Applicant<'_>, workload: &Workload) -> bool {

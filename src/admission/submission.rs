@@ -22,7 +22,7 @@ pub struct Applicant<'a> {
     pub survey: Survey<'a>,
     /// The error names the missing queue or flavor.
     pub choice: Result<Choice<'a>, String>,
-    images: &'a [Image],
+    pub images: &'a [Image],
 }
 
 impl<'a> Applicant<'a> {
@@ -34,6 +34,7 @@ impl<'a> Applicant<'a> {
                 site.cluster,
                 &site.policy.admission_taint_key,
             )
+            .map(|it| it.confined_to(&pod.released_towards))
         });
         Self { pod, queue, site, survey: Survey::new(site, &pod.template, images), choice, images }
     }
@@ -62,12 +63,13 @@ impl<'a> Applicant<'a> {
                 return Err(Notice::new(reason::REQUEST_TOO_LARGE, message));
             }
         }
+        // An administrator can mend a ConfigMap at once. A broken artifact is only a doubt.
         for image in self.images {
-            for binding in &image.specs {
-                if let Err(why) = &binding.spec {
+            for named in &image.specs {
+                if let Err(why) = &named.spec {
                     let message = format!(
                         "Image {:?} has an invalid spec in {}: {why}",
-                        image.name, binding.origin
+                        image.name, named.origin
                     );
                     return Err(Notice::new(reason::INVALID_SPEC, message));
                 }

@@ -1,21 +1,24 @@
-//! NodeFeature objects, and the ConfigMaps that hold compatibility specs.
+//! NodeFeature objects, the ConfigMaps that hold compatibility specs, and pull secrets.
 
+use std::sync::Arc;
+
+use k8s_openapi::ByteString;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, de::Error};
 
 use super::{Decoded, names, section};
 use crate::{
-    compat::{Features, Spec, SpecBinding},
+    compat::{Features, ImagePatterns, NamedSpec, Spec, SpecBinding},
     model::Labels,
 };
 
 const IMAGES_KEY: &str = "images";
-const SPEC_KEY: &str = "spec.yaml";
+pub const SPEC_KEY: &str = "spec.yaml";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct NodeFeatureSpec {
-    features: Features,
+pub(super) struct NodeFeatureSpec {
+    pub features: Features,
 }
 
 /// The name of the node, and its features.
@@ -33,15 +36,29 @@ pub fn decode_spec(object: &DynamicObject) -> Decoded<SpecBinding> {
     let data: Labels = section(object, "data")?;
     let origin =
         format!("ConfigMap {}/{}", object.namespace().unwrap_or_default(), object.name_any());
-    let spec = data
-        .get(SPEC_KEY)
-        .ok_or(format!("it has no key {SPEC_KEY:?}"))
-        .and_then(|it| Spec::parse(it));
-    let binding = SpecBinding::new(origin, data.get(IMAGES_KEY).map_or("", String::as_str), spec);
-    if !binding.has_patterns() {
-        return Err(Error::custom(format!(
-            "it lists no image patterns under the key {IMAGES_KEY:?}"
-        )));
-    }
-    Ok(binding)
+    let spec = spec_text(&data).and_then(|it| Spec::parse(it));
+    Ok(SpecBinding {
+        images: image_patterns(&data).map_err(Error::custom)?,
+        spec: Arc::new(NamedSpec { origin, spec }),
+    })
+}
+
+pub(super) fn spec_text(data: &Labels) -> Result<&String, String> {
+    data.get(SPEC_KEY).ok_or(format!("it has no key {SPEC_KEY:?}"))
+}
+
+pub(super) fn image_patterns(data: &Labels) -> Result<ImagePatterns, String> {
+    let patterns =
+        data.get(IMAGES_KEY).map(|it| ImagePatterns::new(it)).filter(|it| !it.is_empty());
+    patterns.ok_or(format!("it lists no image patterns under the key {IMAGES_KEY:?}"))
+}
+
+/// The Docker config in a Secret. Like the kubelet, this reads no other type of Secret.
+pub fn decode_pull_secret(object: &DynamicObject) -> Decoded<Option<Vec<u8>>> {
+    let key = match object.data["type"].as_str() {
+        Some("kubernetes.io/dockerconfigjson") => ".dockerconfigjson",
+        Some("kubernetes.io/dockercfg") => ".dockercfg",
+        _ => return Ok(None),
+    };
+    Ok(ByteString::deserialize(&object.data["data"][key]).ok().map(|it| it.0))
 }

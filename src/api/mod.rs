@@ -5,6 +5,7 @@
 
 pub mod compatibility;
 pub mod crds;
+pub mod files;
 pub mod kinds;
 pub mod names;
 pub mod node;

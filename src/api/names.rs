@@ -6,6 +6,7 @@ pub const POD_UID_LABEL: &str = "tollgate.dev/pod-uid";
 /// On a Workload, so that its pod can be found after an orphaning delete.
 pub const POD_NAME_ANNOTATION: &str = "tollgate.dev/pod-name";
 pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
+pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
 
 // The record of a release, on the pod.

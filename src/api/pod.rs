@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Decoded, created, names, section, version};
 use crate::{
     admission::{Release, reason},
-    model::{Condition, Labels, Notice, Phase, Pod, PodId, Workload},
+    model::{Condition, Labels, Notice, Phase, Pod, PodId, Toleration, Workload, is_object_name},
 };
 
 #[derive(Default, Deserialize)]
@@ -17,13 +17,21 @@ struct Spec {
     node_name: Option<String>,
     priority: i32,
     priority_class_name: Option<String>,
+    image_pull_secrets: Vec<SecretRef>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
+struct SecretRef {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
     conditions: Vec<PodCondition>,
+    container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Default, Deserialize)]
@@ -35,10 +43,27 @@ struct PodCondition {
     message: String,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    ready: bool,
+    state: Value,
+}
+
+impl Status {
+    /// Otherwise Kueue would evict a healthy pod some time after one of its containers succeeded.
+    fn is_ready_but_for_successes(&self) -> bool {
+        let succeeded = |it: &ContainerStatus| it.state["terminated"]["exitCode"] == 0;
+        self.container_statuses.iter().any(succeeded)
+            && self.container_statuses.iter().all(|it| it.ready || succeeded(it))
+    }
+}
+
 pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     let (spec, status): (Spec, Status) = (section(object, "spec")?, section(object, "status")?);
     let condition =
         |kind, state| status.conditions.iter().find(|it| it.r#type == kind && it.status == state);
+    let annotation = |key| object.annotations().get(key).map_or("", String::as_str);
     Ok(Pod {
         id: PodId {
             namespace: object.namespace().unwrap_or_default(),
@@ -56,15 +81,27 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             .filter(|it| !it.is_empty())
             .cloned(),
         template: section(object, "spec")?,
+        // A pod may name anything here, and the name goes into a URL.
+        pull_secrets: spec
+            .image_pull_secrets
+            .into_iter()
+            .map(|it| it.name)
+            .filter(|it| is_object_name(it))
+            .collect(),
+        unchecked_images: annotation(names::SKIP_CHECK_ANNOTATION).trim().into(),
         node: spec.node_name,
         phase: match status.phase.as_str() {
             "Succeeded" => Phase::Succeeded,
             "Failed" => Phase::Failed,
             _ => Phase::Live,
         },
-        ready: condition("Ready", "True").is_some(),
+        ready: condition("Ready", "True").is_some() || status.is_ready_but_for_successes(),
         deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
         released_by: object.annotations().get(names::WORKLOAD_UID_ANNOTATION).cloned(),
+        released_towards: annotation(names::FLAVORS_ANNOTATION)
+            .split_terminator(',')
+            .map(String::from)
+            .collect(),
         waiting: condition(names::ADMITTED_CONDITION, "False")
             .map(|it| Notice::new(&it.reason, &it.message)),
         marked_for_eviction: condition(names::TERMINATION_CONDITION, "True").is_some(),
@@ -100,19 +137,30 @@ fn queue(object: &DynamicObject) -> Option<&String> {
         .or(labels.get(names::KUEUE_QUEUE_LABEL).filter(|_| !in_kueue_job))
 }
 
+fn test(path: &str, value: Value) -> Value {
+    json!({"op": "test", "path": path, "value": value})
+}
+
+fn add(path: &str, value: Value) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
 /// A JSON patch. It tests the tolerations, so that it cannot apply twice, and not the resource
 /// version, which kube-scheduler changes at about the same moment.
-pub fn release_patch(pod: &Pod, workload: &Workload, release: &Release) -> Value {
-    let test = |path: &str, value: Value| json!({"op": "test", "path": path, "value": value});
-    let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+pub fn tolerations_patch(pod: &Pod, added: &[Toleration]) -> Vec<Value> {
     let mut patch = vec![test("/metadata/uid", json!(pod.id.uid))];
-
     if pod.template.tolerations.is_empty() {
         patch.extend([test("/spec/tolerations", Value::Null), add("/spec/tolerations", json!([]))]);
     } else {
         patch.push(test("/spec/tolerations", json!(pod.template.tolerations)));
     }
-    patch.extend(release.tolerations.iter().map(|it| add("/spec/tolerations/-", json!(it))));
+    patch.extend(added.iter().map(|it| add("/spec/tolerations/-", json!(it))));
+    patch
+}
+
+/// The same, also recording the outcome.
+pub fn release_patch(pod: &Pod, workload: &Workload, release: &Release) -> Vec<Value> {
+    let mut patch = tolerations_patch(pod, &release.tolerations);
 
     if !pod.has_annotations {
         patch.extend([
@@ -128,11 +176,15 @@ pub fn release_patch(pod: &Pod, workload: &Workload, release: &Release) -> Value
             patch.push(add(&format!("/metadata/{map}/{key}"), json!(value)));
         }
     }
-    Value::Array(patch)
+    patch
 }
 
 fn record(workload: &Workload, release: &Release) -> Labels {
-    let verdict = if release.doubt.is_some() { "Unknown" } else { "Compatible" };
+    let verdict = match release.doubt {
+        Some(_) => "Unknown",
+        None if release.unchecked => "Skipped",
+        None => "Compatible",
+    };
     let always = [
         (names::WORKLOAD_ANNOTATION, workload.name.clone()),
         (names::WORKLOAD_UID_ANNOTATION, workload.uid.clone()),
@@ -214,6 +266,18 @@ mod tests {
             let metadata = json!({"labels": labels(pod_labels), "annotations": labels(annotations), "ownerReferences": owners});
             let pod = decode(&object(json!({"metadata": metadata}))).unwrap();
             assert_eq!(pod.queue.as_deref(), expected, "{metadata}");
+        }
+    }
+
+    #[test]
+    fn a_container_that_has_succeeded_does_not_make_the_pod_unready() {
+        let exited = |code| json!({"state": {"terminated": {"exitCode": code}}});
+        for (other, code, expected) in [(true, 0, true), (true, 1, false), (false, 0, false)] {
+            let status = json!({"containerStatuses": [{"ready": other}, exited(code)]});
+            assert_eq!(
+                decode(&object(json!({"metadata": {}, "status": status}))).unwrap().ready,
+                expected
+            );
         }
     }
 }

@@ -1,7 +1,5 @@
 //! `tollgate crds`
 
-use std::io::{ErrorKind, Write};
-
 use crate::api::crds;
 
 pub fn print() -> anyhow::Result<()> {
@@ -10,8 +8,5 @@ pub fn print() -> anyhow::Result<()> {
         manifests += "---\n";
         manifests += &serde_saphyr::to_string(&definition)?;
     }
-    match std::io::stdout().write_all(manifests.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    super::print(&manifests)
 }

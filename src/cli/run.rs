@@ -2,20 +2,20 @@
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
-    path::PathBuf,
+    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{ArgAction, Args};
-use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use super::flags::{ClusterFlags, RegistryFlags, duration};
 use crate::{
+    compat::ImagePatterns,
     controller::{self, Admitter, Settings},
     model::is_object_name,
     placement::{OnUnknown, Policy},
-    registry::{Access, HostPattern},
 };
 
 #[derive(Args)]
@@ -32,21 +32,13 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value_t = OnUnknown::Admit)]
     on_unknown: OnUnknown,
 
-    /// Contact only these registries, token servers and redirect targets [default: any]
-    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
-    allowed_registry: Vec<HostPattern>,
+    /// Do not check these images, as in registry.example.com/data/*
+    #[arg(long, value_name = "PATTERN")]
+    skip_image_check: Vec<String>,
 
-    /// Speak plain HTTP to these registries
-    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
-    insecure_registry: Vec<HostPattern>,
-
-    /// Where Node Feature Discovery publishes NodeFeature objects
-    #[arg(long, value_name = "NAME", default_value = "node-feature-discovery", value_parser = namespace)]
-    nfd_namespace: String,
-
-    /// Where Tollgate keeps its Lease and reads compatibility specs
-    #[arg(long, value_name = "NAME", env = "TOLLGATE_NAMESPACE", default_value = "tollgate-system", value_parser = namespace)]
-    system_namespace: String,
+    /// How long an answer about an image is used before its tag and artifacts are checked again
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    image_recheck: Duration,
 
     /// Act only while holding the Lease
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t = true, default_missing_value = "true")]
@@ -64,17 +56,15 @@ pub struct Arguments {
     #[arg(long, visible_alias = "zap-log-level", value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     log_level: Level,
 
-    /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig context
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-
     /// Accepted for the Go controller's sake and not read: PodsReady is always reported
     #[arg(long, value_name = "FILE")]
     kueue_config: Option<String>,
+
+    #[command(flatten)]
+    cluster: ClusterFlags,
+
+    #[command(flatten)]
+    registries: RegistryFlags,
 }
 
 /// An alias, so that clap takes the list as one value.
@@ -92,40 +82,16 @@ pub fn run(arguments: Arguments) -> Result<()> {
             admission_taint_key: arguments.admission_taint_key,
             on_unknown: arguments.on_unknown,
         },
-        access: Access {
-            insecure: arguments.insecure_registry,
-            allowed: arguments.allowed_registry,
-        },
-        system_namespace: arguments.system_namespace,
-        nfd_namespace: arguments.nfd_namespace,
+        registries: arguments.registries.into(),
+        image_recheck: arguments.image_recheck,
+        unchecked_images: ImagePatterns::new(&arguments.skip_image_check.join(",")),
+        system_namespace: arguments.cluster.system_namespace.clone(),
+        nfd_namespace: arguments.cluster.nfd_namespace.clone(),
         leader_elect: arguments.leader_elect,
         health_addresses: arguments.health_addr,
         metrics_addresses: arguments.metrics_addr,
     };
-    // The API server is the bottleneck, so more threads would only cost memory on a large node.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        let client = connect(arguments.kubeconfig, arguments.context)
-            .await
-            .context("cannot configure access to the cluster")?;
-        controller::run(client, settings).await
-    });
-    // A name look-up that hangs must not delay the exit.
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn connect(file: Option<PathBuf>, context: Option<String>) -> Result<kube::Client> {
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let config = match file {
-        Some(file) => {
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
-        }
-        None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
-        None => Config::infer().await?,
-    };
-    Ok(config.try_into()?)
+    super::block_on(async { controller::run(arguments.cluster.connect().await?, settings).await })
 }
 
 fn taint_key(text: &str) -> Result<String, &'static str> {
@@ -136,12 +102,6 @@ fn taint_key(text: &str) -> Result<String, &'static str> {
     (is_name && is_object_name(prefix))
         .then(|| text.into())
         .ok_or("expected a taint's key alone, such as example.com/admission")
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    (is_object_name(text) && !text.contains('.'))
-        .then(|| text.into())
-        .ok_or("expected lower-case letters, digits and '-'")
 }
 
 /// As in Go, `:8080` means every interface. IPv6 comes first as it serves both families.
@@ -201,6 +161,8 @@ mod tests {
             "--health-addr=8081",
             "--insecure-registry=http://r.example",
             "--nfd-namespace=",
+            "--image-recheck=0s",
+            "--registry-timeout=5",
             "--log-level=loud",
         ] {
             let error = parse(flag).err().unwrap();

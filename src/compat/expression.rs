@@ -1,9 +1,11 @@
 //! One test of one feature element, in NFD's rule language.
 
-use std::{cmp::Ordering, fmt};
+use std::{cmp::Ordering, fmt, sync::OnceLock};
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use serde::Deserialize;
+
+use super::go_regex;
 
 /// An expression as written in a spec.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -16,7 +18,7 @@ struct Source {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "Source")]
+#[serde(try_from = "Option<Source>")]
 pub struct Expression {
     source: Source,
     test: Test,
@@ -29,6 +31,8 @@ enum Test {
     DoesNotExist,
     /// NFD notices a defect here only when the element has a value.
     Value(Result<ValueTest, String>),
+    /// Compiled on first use, so that a spec can be refused for its size before it costs anything.
+    Patterns(OnceLock<Result<ValueTest, String>>),
 }
 
 #[derive(Clone, Debug)]
@@ -98,12 +102,7 @@ impl Source {
 
     fn patterns(&self) -> Result<ValueTest, String> {
         self.takes_some()?;
-        let compile = |pattern: &String| {
-            RegexBuilder::new(pattern)
-                .size_limit(1 << 20)
-                .build()
-                .map_err(|_| format!("{pattern:?} is not a usable regular expression"))
-        };
+        let compile = |pattern: &String| go_regex::compile(pattern);
         self.value.iter().map(compile).collect::<Result<_, _>>().map(ValueTest::InRegexp)
     }
 
@@ -123,10 +122,12 @@ impl Source {
     }
 }
 
-impl TryFrom<Source> for Expression {
+impl TryFrom<Option<Source>> for Expression {
     type Error = String;
 
-    fn try_from(source: Source) -> Result<Self, String> {
+    fn try_from(source: Option<Source>) -> Result<Self, String> {
+        let source =
+            source.ok_or("an expression is empty; write {op: Exists} to test for presence")?;
         use Ordering::{Equal, Greater, Less};
         let test = match source.op.as_str() {
             "" => source.takes(0).map(|()| Test::Anything)?,
@@ -134,7 +135,7 @@ impl TryFrom<Source> for Expression {
             "DoesNotExist" => source.takes(0).map(|()| Test::DoesNotExist)?,
             "In" => Test::Value(source.takes_some().map(|()| ValueTest::In)),
             "NotIn" => Test::Value(source.takes_some().map(|()| ValueTest::NotIn)),
-            "InRegexp" => Test::Value(source.patterns()),
+            "InRegexp" => Test::Patterns(OnceLock::new()),
             "IsTrue" => Test::Value(source.takes(0).map(|()| ValueTest::Is("true"))),
             "IsFalse" => Test::Value(source.takes(0).map(|()| ValueTest::Is("false"))),
             "Gt" => Test::Value(source.comparison(&[&[Greater]])),
@@ -158,20 +159,34 @@ pub enum Found<'a> {
 }
 
 impl Expression {
-    pub fn defect(&self) -> Option<&str> {
+    fn value_test(&self) -> Option<&Result<ValueTest, String>> {
         match &self.test {
-            Test::Value(Err(defect)) => Some(defect),
+            Test::Value(test) => Some(test),
+            Test::Patterns(compiled) => Some(compiled.get_or_init(|| self.source.patterns())),
             _ => None,
         }
     }
 
+    pub fn defect(&self) -> Option<&String> {
+        self.value_test()?.as_ref().err()
+    }
+
+    pub fn pattern_count(&self) -> usize {
+        if matches!(self.test, Test::Patterns(_)) { self.value_count() } else { 0 }
+    }
+
+    pub fn value_count(&self) -> usize {
+        self.source.value.len()
+    }
+
     pub fn holds(&self, found: Found<'_>) -> Result<bool, String> {
-        let (test, value) = match (&self.test, found) {
-            (Test::Anything, _) => return Ok(true),
-            (Test::Exists, _) => return Ok(!matches!(found, Found::Nothing)),
-            (Test::DoesNotExist, _) => return Ok(matches!(found, Found::Nothing)),
-            (Test::Value(test), Found::Value(value)) => (test.as_ref()?, value),
-            (Test::Value(_), _) => return Ok(false),
+        let present = !matches!(found, Found::Nothing);
+        let (test, value) = match (&self.test, self.value_test(), found) {
+            (Test::Anything, ..) => return Ok(true),
+            (Test::Exists, ..) => return Ok(present),
+            (Test::DoesNotExist, ..) => return Ok(!present),
+            (_, Some(test), Found::Value(value)) => (test.as_ref()?, value),
+            _ => return Ok(false),
         };
         let listed = || self.source.value.iter().any(|it| it == value);
         Ok(match test {
@@ -189,7 +204,17 @@ impl Expression {
 
 impl fmt::Display for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source.op)?;
+        f.write_str(if self.source.op.is_empty() { "anything" } else { &self.source.op })?;
         if self.source.value.is_empty() { Ok(()) } else { write!(f, " {:?}", self.source.value) }
+    }
+}
+
+impl fmt::Display for Found<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nothing => f.write_str("absent"),
+            Self::Flag => f.write_str("present"),
+            Self::Value(value) => write!(f, "{value:?}"),
+        }
     }
 }

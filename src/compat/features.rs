@@ -1,44 +1,133 @@
 //! What NFD has found on each node.
+//!
+//! A node publishes some 50 KB, nearly all of it the same as its neighbours'. Every string, device
+//! and whole feature is therefore interned: stored once, and freed with its last user.
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Deserialize;
+use internment::ArcIntern;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::model::Labels;
 
-/// One feature's elements. `None` (null) disables the feature, unlike an empty collection.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct Elements<T> {
-    pub elements: Option<T>,
+type Text = ArcIntern<String>;
+
+/// Sorted by name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Table<V>(Box<[(Text, V)]>);
+
+impl<V> Table<V> {
+    pub fn get(&self, name: &str) -> Option<&V> {
+        let index = self.0.binary_search_by(|(it, _)| it.as_str().cmp(name)).ok()?;
+        Some(&self.0[index].1)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &V)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    fn of<T>(map: BTreeMap<String, T>, convert: impl Fn(T) -> V) -> Self {
+        Self(map.into_iter().map(|(name, value)| (Text::new(name), convert(value))).collect())
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Flag {}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Instance {
-    pub attributes: Labels,
-}
-
-/// The `spec.features` of a NodeFeature, by feature name.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Features {
-    pub flags: BTreeMap<String, Elements<BTreeMap<String, Flag>>>,
-    pub attributes: BTreeMap<String, Elements<Labels>>,
-    pub instances: BTreeMap<String, Elements<Vec<Instance>>>,
-}
-
-fn extend<T>(all: &mut BTreeMap<String, Elements<T>>, more: &BTreeMap<String, Elements<T>>)
-where
-    T: Clone + Default + IntoIterator + Extend<T::Item>,
-{
-    for (feature, added) in more {
-        let merged = &mut all.entry(feature.clone()).or_default().elements;
-        if let Some(added) = &added.elements {
-            merged.get_or_insert_default().extend(added.clone());
+impl<V: Clone> Table<V> {
+    fn merged(&self, later: &Self, combine: impl Fn(&V, &V) -> V) -> Self {
+        let mut all: BTreeMap<_, _> = self.0.iter().cloned().collect();
+        for (name, value) in &later.0 {
+            all.entry(name.clone())
+                .and_modify(|it| *it = combine(it, value))
+                .or_insert(value.clone());
         }
+        Self(all.into_iter().collect())
+    }
+}
+
+pub type Attributes = Table<Text>;
+
+/// One feature, which can be of several types at once. `None` differs from having no elements.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Feature {
+    pub flags: Option<Table<()>>,
+    pub attributes: Option<Attributes>,
+    pub instances: Option<Vec<ArcIntern<Attributes>>>,
+}
+
+impl Feature {
+    /// As NFD merges: attributes overwrite, flags unite, instances append.
+    fn merged(&self, later: &Self) -> Self {
+        fn either<T: Clone>(a: &Option<T>, b: &Option<T>, both: impl Fn(&T, &T) -> T) -> Option<T> {
+            a.as_ref().zip(b.as_ref()).map(|(a, b)| both(a, b)).or(a.clone()).or(b.clone())
+        }
+        Self {
+            flags: either(&self.flags, &later.flags, |a, b| a.merged(b, |(), ()| ())),
+            attributes: either(&self.attributes, &later.attributes, |a, b| {
+                a.merged(b, |_, b| b.clone())
+            }),
+            instances: either(&self.instances, &later.instances, |a, b| [&a[..], b].concat()),
+        }
+    }
+}
+
+/// One node's features, by name.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Published")]
+pub struct Features(Table<ArcIntern<Feature>>);
+
+impl Features {
+    pub fn get(&self, name: &str) -> Option<&Feature> {
+        self.0.get(name).map(|it| &**it)
+    }
+
+    fn merged(self, later: Self) -> Self {
+        Self(self.0.merged(&later.0, |a, b| ArcIntern::new(a.merged(b))))
+    }
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        Published::default().into()
+    }
+}
+
+/// The `spec.features` of a NodeFeature.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Published {
+    flags: Option<BTreeMap<String, Elements<BTreeMap<String, IgnoredAny>>>>,
+    attributes: Option<BTreeMap<String, Elements<Labels>>>,
+    instances: Option<BTreeMap<String, Elements<Vec<Instance>>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Elements<T> {
+    elements: Option<T>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Instance {
+    attributes: Option<Labels>,
+}
+
+impl From<Published> for Features {
+    fn from(published: Published) -> Self {
+        let mut all = BTreeMap::<String, Feature>::new();
+        for (name, it) in published.flags.into_iter().flatten() {
+            all.entry(name).or_default().flags = it.elements.map(|it| Table::of(it, drop));
+        }
+        for (name, it) in published.attributes.into_iter().flatten() {
+            all.entry(name).or_default().attributes =
+                it.elements.map(|it| Table::of(it, Text::new));
+        }
+        let intern =
+            |it: Instance| ArcIntern::new(Table::of(it.attributes.unwrap_or_default(), Text::new));
+        for (name, it) in published.instances.into_iter().flatten() {
+            all.entry(name).or_default().instances =
+                it.elements.map(|it| it.into_iter().map(intern).collect());
+        }
+        Self(Table::of(all, ArcIntern::new))
     }
 }
 
@@ -47,13 +136,12 @@ where
 pub struct FeatureIndex {
     node_of_object: HashMap<String, String>,
     objects_of_node: HashMap<String, BTreeMap<String, Features>>,
-    /// Only for nodes with several objects; most have one.
     merged: HashMap<String, Features>,
 }
 
 impl FeatureIndex {
     pub fn of(&self, node: &str) -> Option<&Features> {
-        self.merged.get(node).or_else(|| self.objects_of_node.get(node)?.values().next())
+        self.merged.get(node)
     }
 
     /// Records or removes one object, given as its node and features. Says whether anything changed.
@@ -72,19 +160,14 @@ impl FeatureIndex {
         changed
     }
 
-    /// In name order, as NFD does: attributes overwrite, flags unite, instances append.
+    /// In the order of the objects' names, as NFD does.
     fn merge(&mut self, node: &str) {
-        self.merged.remove(node);
-        let Some(objects) = self.objects_of_node.get(node) else { return };
-        if objects.is_empty() {
+        let objects = self.objects_of_node.get(node).into_iter().flat_map(BTreeMap::values);
+        if let Some(merged) = objects.cloned().reduce(Features::merged) {
+            self.merged.insert(node.into(), merged);
+        } else {
+            self.merged.remove(node);
             self.objects_of_node.remove(node);
-        } else if objects.len() > 1 {
-            let merged = self.merged.entry(node.into()).or_default();
-            for features in objects.values() {
-                extend(&mut merged.flags, &features.flags);
-                extend(&mut merged.attributes, &features.attributes);
-                extend(&mut merged.instances, &features.instances);
-            }
         }
     }
 }
@@ -115,5 +198,23 @@ mod tests {
         assert_eq!(index.of("node"), Some(&features("AMD", &["nvme"])));
         assert!(index.set("a", None));
         assert_eq!(index.of("node"), None);
+    }
+
+    #[test]
+    fn instances_are_appended() {
+        let device = |vendors: &[&str]| -> Features {
+            let elements: Vec<_> =
+                vendors.iter().map(|it| json!({"attributes": {"vendor": it}})).collect();
+            serde_json::from_value(json!({"instances": {"pci.device": {"elements": elements}}}))
+                .unwrap()
+        };
+        assert_eq!(device(&["b"]).merged(device(&["a", "b"])), device(&["b", "a", "b"]));
+    }
+
+    #[test]
+    fn what_two_nodes_have_in_common_is_stored_once() {
+        let (a, b) = (features("Intel", &["xfs"]), features("Intel", &["nvme"]));
+        let shared = |name| std::ptr::eq(a.get(name).unwrap(), b.get(name).unwrap());
+        assert_eq!((shared("cpu.model"), shared("kernel.loadedmodule")), (true, false));
     }
 }

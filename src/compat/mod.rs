@@ -2,12 +2,20 @@
 
 mod expression;
 mod features;
+mod go_regex;
+mod image;
+pub mod lint;
 mod platform;
 mod rule;
 mod spec;
+mod term;
+mod vars_template;
 mod verdict;
 
 pub use features::{FeatureIndex, Features};
+pub use image::{Build, Image, ImagePatterns, Inspected, Inspection, NamedSpec, SpecBinding};
 pub use platform::Platform;
-pub use spec::{Spec, SpecBinding};
-pub use verdict::{Image, Platforms, Verdict, judge};
+pub use rule::RuleReport;
+pub use spec::Spec;
+pub use term::Finding;
+pub use verdict::{Check, Judge, Verdict};

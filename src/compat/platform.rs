@@ -5,7 +5,7 @@ use std::fmt;
 use crate::model::Labels;
 
 /// Variants are left out because a node's labels never state one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Platform {
     os: String,
     architecture: String,
@@ -23,20 +23,40 @@ impl Platform {
         Self { os: os.to_lowercase(), architecture }
     }
 
-    /// Whether a node with these labels may run this platform. An absent label objects to nothing.
-    pub fn suits(&self, labels: &Labels) -> bool {
-        let (os, architecture) = stated_in(labels);
-        let runs = |host: &String| {
-            let pair = (host.as_str(), self.architecture.as_str());
-            pair.0 == pair.1 || matches!(pair, ("amd64", "386") | ("arm64", "arm"))
+    /// Whether the host may run this platform. What is not known about it objects to nothing.
+    pub fn suits(&self, host: Host<'_>) -> bool {
+        let runs = |own| {
+            own == self.architecture
+                || matches!((own, &*self.architecture), ("amd64", "386") | ("arm64", "arm"))
         };
-        os.is_none_or(|os| *os == self.os) && architecture.is_none_or(runs)
+        host.os.is_none_or(|os| os == self.os) && host.architecture.is_none_or(runs)
+    }
+
+    pub fn is_native_to(&self, host: Host<'_>) -> bool {
+        self.suits(host) && host.architecture == Some(&self.architecture)
     }
 }
 
-/// The operating system and architecture that a node's labels state.
-pub fn stated_in(labels: &Labels) -> (Option<&String>, Option<&String>) {
-    (labels.get("kubernetes.io/os"), labels.get("kubernetes.io/arch"))
+/// A node's platform, as far as its labels state it.
+#[derive(Clone, Copy, Debug)]
+pub struct Host<'a> {
+    pub os: Option<&'a str>,
+    pub architecture: Option<&'a str>,
+}
+
+impl<'a> Host<'a> {
+    pub fn of(labels: &'a Labels) -> Self {
+        let label = |key| labels.get(key).map(String::as_str);
+        Self { os: label("kubernetes.io/os"), architecture: label("kubernetes.io/arch") }
+    }
+}
+
+impl fmt::Display for Host<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [os, architecture] =
+            [self.os, self.architecture].map(|it| it.unwrap_or("*").escape_debug());
+        write!(f, "{os}/{architecture}")
+    }
 }
 
 /// A registry chooses this text, so it is escaped.
@@ -65,7 +85,7 @@ mod tests {
         ] {
             let node = labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={node}"));
             assert_eq!(
-                Platform::new(os, architecture).suits(&node),
+                Platform::new(os, architecture).suits(Host::of(&node)),
                 expected,
                 "{architecture} {node:?}"
             );

@@ -1,28 +1,31 @@
 //! NFD rules, evaluated on one node's features.
 
-use std::collections::BTreeMap;
+use std::{collections::HashMap, ptr};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
     Features,
-    expression::{Expression, Found},
-    features::{Flag, Instance},
+    features::Feature,
+    term::{Finding, Subject, Term},
+    vars_template,
 };
 use crate::model::Labels;
 
 /// The feature under which later rules see the `vars` of earlier ones.
 const BACK_REFERENCES: &str = "rule.matched";
+/// Comparisons that one pod's specs may cost over all nodes, since tenants write specs.
+const BUDGET: usize = 10_000_000;
 
 /// Unknown fields are refused: NFD reads a misspelt `matchFeatures` as a rule that always matches.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
     pub name: String,
-    match_features: Vec<FeatureTerm>,
+    match_features: Vec<Term>,
     match_any: Vec<Alternative>,
     pub vars: Labels,
-    vars_template: String,
+    pub vars_template: String,
     /// Meaningful only in a NodeFeatureRule, from which specs are often copied.
     #[serde(rename = "labels")]
     _labels: Option<IgnoredAny>,
@@ -30,18 +33,22 @@ pub struct Rule {
     _labels_template: Option<IgnoredAny>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Alternative {
-    match_features: Vec<FeatureTerm>,
+    match_features: Vec<Term>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct FeatureTerm {
-    feature: String,
-    match_expressions: Option<BTreeMap<String, Expression>>,
-    match_name: Option<Expression>,
+/// How one rule fared on one node.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RuleReport {
+    /// Which entry of `compatibilities` it belongs to, counting from 1.
+    pub set: usize,
+    pub name: String,
+    pub holds: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub findings: Vec<Finding>,
 }
 
 /// What a rule looks at.
@@ -52,175 +59,130 @@ pub struct Facts<'a> {
     pub vars: Option<&'a Labels>,
 }
 
-/// `None` for a match, or what the node lacks. The error says why the rule cannot be judged.
-pub type Mismatch = Result<Option<String>, String>;
+impl<'a> Facts<'a> {
+    fn for_term(&self, term: &Term) -> Subject<'a> {
+        let key = &term.feature.key;
+        Subject {
+            feature: self.features.get(key),
+            vars: self.vars.filter(|_| key == BACK_REFERENCES),
+        }
+    }
+}
 
-impl Rule {
-    pub fn defect(&self) -> Option<&str> {
-        let alternatives = self.match_any.iter().flat_map(|it| &it.match_features);
-        self.match_features
-            .iter()
-            .chain(alternatives)
-            .flat_map(|term| term.expressions().map(|(_, it)| it).chain(&term.match_name))
-            .find_map(Expression::defect)
+/// What is carried from node to node. It must not outlive the specs and features that it has seen.
+pub struct Workspace {
+    /// Equal features share an address, so a scan is done once for all nodes that have the same.
+    scans: HashMap<(*const Term, *const Feature), Result<bool, String>>,
+    budget: usize,
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        Self { scans: HashMap::new(), budget: BUDGET }
+    }
+}
+
+impl Workspace {
+    fn spend(&mut self, cost: usize) -> Result<(), String> {
+        self.budget = self.budget.saturating_sub(cost);
+        if self.budget == 0 {
+            Err("the spec takes too many comparisons for this many nodes".into())
+        } else {
+            Ok(())
+        }
     }
 
-    /// Nothing is short-circuited: as in NFD's validator, any error beats both other outcomes.
-    pub fn mismatch(&self, facts: Facts<'_>) -> Mismatch {
+    fn holds(&mut self, term: &Term, subject: Subject<'_>) -> Result<bool, String> {
+        let scanned = subject.feature.filter(|it| subject.vars.is_none() && term.scans(it));
+        let key = scanned.map(|feature| (ptr::from_ref(term), ptr::from_ref(feature)));
+        if let Some(known) = key.and_then(|it| self.scans.get(&it)) {
+            return known.clone();
+        }
+        self.spend(term.cost(subject))?;
+        let holds = term.holds(subject);
+        self.scans.extend(key.map(|it| (it, holds.clone())));
+        holds
+    }
+}
+
+impl Rule {
+    /// `matchAny`'s alternatives by number, then `matchFeatures`.
+    fn matchers(&self) -> impl Iterator<Item = (Option<usize>, &[Term])> {
         let alternatives = self
             .match_any
             .iter()
-            .map(|it| first_mismatch(&it.match_features, facts))
-            .collect::<Result<Vec<_>, _>>()?;
-        let required = first_mismatch(&self.match_features, facts)?;
-        let none_holds = alternatives.into_iter().collect::<Option<Vec<_>>>();
-        let mismatch =
-            required.or(none_holds.filter(|all| !all.is_empty()).map(|all| all.join(", or ")));
-        if mismatch.is_none() && !self.vars_template.is_empty() {
-            return Err("varsTemplate is not supported".into());
-        }
-        Ok(mismatch)
-    }
-}
-
-fn first_mismatch(terms: &[FeatureTerm], facts: Facts<'_>) -> Mismatch {
-    let mut first = None;
-    for term in terms {
-        first = first.or(term.mismatch(facts)?);
-    }
-    Ok(first)
-}
-
-/// One feature on one node. A feature can be of several types at once.
-struct Feature<'a> {
-    flags: Option<&'a BTreeMap<String, Flag>>,
-    attributes: Option<&'a Labels>,
-    instances: Option<&'a Vec<Instance>>,
-}
-
-impl<'a> Feature<'a> {
-    fn named(name: &str, facts: Facts<'a>) -> Option<Self> {
-        let Features { flags, attributes, instances } = facts.features;
-        let (flags, attributes, instances) =
-            (flags.get(name), attributes.get(name), instances.get(name));
-        let vars = facts.vars.filter(|_| name == BACK_REFERENCES);
-        let present =
-            flags.is_some() || attributes.is_some() || instances.is_some() || vars.is_some();
-        present.then(|| Self {
-            flags: flags.and_then(|it| it.elements.as_ref()),
-            attributes: vars.or(attributes.and_then(|it| it.elements.as_ref())),
-            instances: instances.and_then(|it| it.elements.as_ref()),
-        })
+            .enumerate()
+            .map(|(index, it)| (Some(index + 1), &it.match_features[..]));
+        alternatives.chain([(None, &self.match_features[..])])
     }
 
-    fn element(&self, name: &str) -> Found<'a> {
-        match self.attributes.and_then(|it| it.get(name)) {
-            Some(value) => Found::Value(value),
-            None if self.flags.is_some_and(|it| it.contains_key(name)) => Found::Flag,
-            None => Found::Nothing,
-        }
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.matchers().flat_map(|it| it.1)
     }
 
-    fn instances(&self) -> impl Iterator<Item = &'a Labels> {
-        self.instances.into_iter().flatten().map(|it| &it.attributes)
+    pub fn always_holds(&self) -> bool {
+        self.match_features.is_empty()
+            && (self.match_any.is_empty()
+                || self.match_any.iter().any(|it| it.match_features.is_empty()))
     }
 
-    fn names(&self) -> impl Iterator<Item = &'a String> {
-        let flags = self.flags.into_iter().flat_map(BTreeMap::keys);
-        flags.chain(self.attributes.into_iter().chain(self.instances()).flat_map(Labels::keys))
-    }
-}
-
-impl FeatureTerm {
-    fn expressions(&self) -> impl Iterator<Item = (&String, &Expression)> {
-        self.match_expressions.iter().flatten()
-    }
-
-    fn mismatch(&self, facts: Facts<'_>) -> Mismatch {
-        let name = self.feature.escape_debug();
-        let Some(feature) = Feature::named(&self.feature.to_lowercase(), facts) else {
-            return Ok(Some(format!("feature {name} (not published)")));
-        };
-        if self.match_expressions.is_some()
-            && let Some(unmet) = self.unmet_expression(&feature)?
-        {
-            return Ok(Some(format!("{name} {unmet}")));
-        }
-        let Some(wanted) = &self.match_name else { return Ok(None) };
-        let mut any = false;
-        for element in feature.names() {
-            any |= wanted.holds(Found::Value(element))?;
-        }
-        Ok((!any).then(|| format!("{name} with an element name {wanted}")))
-    }
-
-    /// The expressions must all hold among the flags and attributes, or all in one instance.
-    fn unmet_expression(&self, feature: &Feature<'_>) -> Mismatch {
-        let keyed = feature.flags.is_some() || feature.attributes.is_some();
-        let unmet = self.first_unmet(|name| feature.element(name))?;
-        let mut holds = keyed && unmet.is_none();
-        for instance in feature.instances() {
-            let element =
-                |name: &str| instance.get(name).map_or(Found::Nothing, |it| Found::Value(it));
-            holds |= self.first_unmet(element)?.is_none();
-        }
-        let describe =
-            |(name, test): (&String, &Expression)| format!("{} {test}", name.escape_debug());
-        Ok((!holds).then(|| match unmet.filter(|_| keyed) {
-            Some(expression) => match feature.element(expression.0) {
-                Found::Nothing => format!("{} (absent)", describe(expression)),
-                Found::Flag => format!("{} (present)", describe(expression)),
-                Found::Value(value) => format!("{} (found {value:?})", describe(expression)),
-            },
-            None => {
-                let all: Vec<_> = self.expressions().map(describe).collect();
-                format!("{} (no such instance)", all.join(" and "))
-            }
-        }))
-    }
-
-    fn first_unmet<'a>(
+    /// Whether the rule holds, and the `vars` that later rules see.
+    pub fn evaluate(
         &self,
-        element: impl Fn(&str) -> Found<'a>,
-    ) -> Result<Option<(&String, &Expression)>, String> {
-        let mut first = None;
-        for (name, expression) in self.expressions() {
-            if !expression.holds(element(name))? {
-                first.get_or_insert((name, expression));
+        facts: Facts<'_>,
+        workspace: &mut Workspace,
+    ) -> Result<(bool, Labels), String> {
+        let (mut any, mut vars) = (self.match_any.is_empty(), Labels::new());
+        for (alternative, terms) in self.matchers() {
+            let holds = all_hold(terms, facts, workspace)?;
+            any |= holds && alternative.is_some();
+            if !holds && alternative.is_none() {
+                return Ok((false, Labels::new()));
+            }
+            if holds
+                && !self.vars_template.is_empty()
+                && (alternative.is_some() || !terms.is_empty())
+            {
+                let matched: Vec<_> =
+                    terms.iter().map(|it| (it, it.matched(facts.for_term(it)))).collect();
+                let gathering: usize = terms.iter().map(|it| it.cost(facts.for_term(it))).sum();
+                workspace.spend(
+                    gathering
+                        + vars_template::most_iterations(&matched)
+                            * (1 + self.vars_template.len() / 32),
+                )?;
+                vars.extend(vars_template::expand(&self.vars_template, matched)?);
             }
         }
-        Ok(first)
+        // NFD sets these even when only `matchAny` has failed.
+        workspace.spend(self.vars.len())?;
+        vars.extend(self.vars.clone());
+        Ok((any, vars))
+    }
+
+    /// Those of `matchFeatures` first.
+    pub fn findings(&self, facts: Facts<'_>) -> Vec<Finding> {
+        let mut all = Vec::new();
+        for (alternative, terms) in self.matchers() {
+            let findings = terms.iter().flat_map(|it| it.findings(facts.for_term(it)));
+            all.extend(findings.map(|it| Finding { alternative, ..it }));
+        }
+        all.sort_by_key(|it| it.alternative);
+        all
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::Value;
-
-    use super::*;
-
-    /// Cases judged by NFD's own evaluator.
-    #[test]
-    fn rules_agree_with_nfd_except_that_templates_are_not_judged() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/nfd-vectors.jsonl");
-        let vectors = std::fs::read_to_string(path).unwrap();
-        let mut disagreements = Vec::new();
-        for line in vectors.lines() {
-            let case: Value = serde_json::from_str(line).unwrap();
-            let features = Features::deserialize(&case["features"]).unwrap();
-            let facts = Facts { features: &features, vars: None };
-            let found = match Rule::deserialize(&case["rule"]).map(|rule| rule.mismatch(facts)) {
-                Ok(Ok(None)) => "match",
-                Ok(Ok(Some(_))) => "no-match",
-                _ => "error",
-            };
-            let needs_template =
-                case["rule"]["varsTemplate"].is_string() && case["expect"] == "match";
-            if found != if needs_template { "error" } else { case["expect"].as_str().unwrap() } {
-                disagreements.push(format!("{}: {found}", case["name"]));
-            }
+fn all_hold(terms: &[Term], facts: Facts<'_>, workspace: &mut Workspace) -> Result<bool, String> {
+    let (mut all, mut previous) = (true, true);
+    for term in terms {
+        let subject = facts.for_term(term);
+        if !subject.is_published() {
+            all = false;
+        } else if previous || term.has_expressions() {
+            // After a failed term NFD skips one that has only `matchName`, and so misses its errors.
+            previous = workspace.holds(term, subject)?;
+            all &= previous;
         }
-        assert_eq!(vectors.lines().count(), 600);
-        assert_eq!(disagreements, Vec::<String>::new());
     }
+    Ok(all)
 }

@@ -1,23 +1,36 @@
-//! NFD image compatibility specs, and the images that an administrator ties them to.
+//! NFD image compatibility specs.
+
+use std::hash::{Hash, Hasher};
 
 use serde::Deserialize;
-use wildmatch::WildMatch;
 
 use super::{
-    Features,
-    rule::{Facts, Mismatch, Rule},
+    Features, RuleReport,
+    expression::Expression,
+    rule::{Facts, Rule, Workspace},
+    vars_template,
 };
 use crate::model::Labels;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+const MOST_TESTS: usize = 1000;
+const MOST_PATTERNS: usize = 64;
+const MOST_DEPTH: usize = 32;
+const MOST_YAML_NODES: usize = 20_000;
+
+/// Two specs are equal if they were read from the same text.
+#[derive(Debug)]
 pub struct Spec {
-    #[serde(default, rename = "version")]
-    _version: String,
+    sets: Vec<RuleSet>,
+    digest: ring::digest::Digest,
+}
+
+/// Other top-level keys are allowed, as that is where people keep anchors.
+#[derive(Deserialize)]
+struct Document {
     compatibilities: Vec<RuleSet>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RuleSet {
     rules: Vec<Rule>,
@@ -29,86 +42,121 @@ struct RuleSet {
     _description: String,
 }
 
+impl PartialEq for Spec {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest.as_ref() == other.digest.as_ref()
+    }
+}
+
+impl Eq for Spec {}
+
+impl Hash for Spec {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.digest.as_ref().hash(state);
+    }
+}
+
 impl Spec {
+    pub const MOST_BYTES: usize = 256 << 10;
+
     /// Reads YAML or JSON. Unquoted scalars stay as typed, so `0600` is not an octal number.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let options = serde_saphyr::options! { with_snippet: false };
-        let spec: Self = serde_saphyr::from_str_with_options(text, options)
-            .map_err(|error| error.to_string())?;
-        if spec.compatibilities.is_empty() {
-            return Err("compatibilities is empty, so no node could match".into());
+        if text.len() > Self::MOST_BYTES {
+            return Err(format!("the spec is over {} KiB", Self::MOST_BYTES >> 10));
         }
-        for rule in spec.compatibilities.iter().flat_map(|set| &set.rules) {
-            if let Some(defect) = rule.defect() {
-                return Err(format!("rule {:?}: {defect}", rule.name));
-            }
+        let budget = serde_saphyr::budget! { max_depth: MOST_DEPTH, max_nodes: MOST_YAML_NODES, max_total_scalar_bytes: 4 * Self::MOST_BYTES };
+        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+        let document: Document = serde_saphyr::from_str_with_options(text, options)
+            .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
+        let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+        let spec = Self { sets: document.compatibilities, digest };
+
+        let terms = || spec.rules().flat_map(Rule::terms);
+        let expressions = || terms().flat_map(|it| it.expressions());
+        if spec.sets.is_empty() {
+            Err("compatibilities is empty, so no node could match".into())
+        } else if spec.rules().count() + terms().count() + expressions().count() > MOST_TESTS {
+            Err(format!("the spec has over {MOST_TESTS} rules, terms and expressions"))
+        } else if expressions().map(Expression::pattern_count).sum::<usize>() > MOST_PATTERNS {
+            Err(format!("the spec has over {MOST_PATTERNS} regular expressions"))
+        } else {
+            Ok(spec)
         }
-        Ok(spec)
     }
 
-    /// A node matches if all the rules of any one set do.
-    pub fn mismatch(&self, features: &Features) -> Mismatch {
-        let mut vars: Option<Labels> = None;
-        let mut unmet = Vec::new();
-        for set in &self.compatibilities {
-            let mut first = None;
+    pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.sets.iter().flat_map(|it| &it.rules)
+    }
+
+    pub(super) fn has_empty_set(&self) -> bool {
+        self.sets.iter().any(|it| it.rules.is_empty())
+    }
+
+    /// Mistakes that, as in NFD, are errors only on a node that reaches them.
+    pub fn defects(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        for rule in self.rules() {
+            let in_expressions =
+                rule.terms().flat_map(|it| it.expressions()).filter_map(Expression::defect);
+            let defects = in_expressions.cloned().chain(vars_template::defect(&rule.vars_template));
+            all.extend(defects.map(|it| format!("rule {:?}: {it}", rule.name)));
+        }
+        all
+    }
+
+    /// A node matches if all the rules of any one set hold. An error in any rule beats that.
+    pub(super) fn matches(
+        &self,
+        features: &Features,
+        workspace: &mut Workspace,
+    ) -> Result<bool, String> {
+        self.walk(features, workspace, |_, _, _, _| {})
+    }
+
+    /// Every rule's outcome, up to the first error.
+    pub(super) fn report(&self, features: &Features) -> Vec<RuleReport> {
+        let mut reports = Vec::new();
+        // The error is in the last report.
+        let _ = self.walk(features, &mut Workspace::default(), |set, rule, facts, outcome| {
+            let (holds, error) = (outcome == Ok(true), outcome.err().cloned());
+            reports.push(RuleReport {
+                set,
+                name: rule.name.clone(),
+                holds,
+                error,
+                findings: rule.findings(facts),
+            });
+        });
+        reports
+    }
+
+    fn walk(
+        &self,
+        features: &Features,
+        workspace: &mut Workspace,
+        mut visit: impl FnMut(usize, &Rule, Facts<'_>, Result<bool, &String>),
+    ) -> Result<bool, String> {
+        let (mut any, mut vars) = (false, None::<Labels>);
+        for (index, set) in self.sets.iter().enumerate() {
+            let mut all = true;
             for rule in &set.rules {
-                let name = &rule.name;
-                let mismatch = rule
-                    .mismatch(Facts { features, vars: vars.as_ref() })
-                    .map_err(|error| format!("rule {name:?}: {error}"))?;
-                let vars = vars.get_or_insert_default();
-                match mismatch {
-                    None => vars.extend(rule.vars.clone()),
-                    Some(lack) => first = first.or(Some(format!("{lack} for rule {name:?}"))),
-                }
+                let facts = Facts { features, vars: vars.as_ref() };
+                let outcome = rule.evaluate(facts, workspace);
+                visit(index + 1, rule, facts, outcome.as_ref().map(|it| it.0));
+                let (holds, new_vars) =
+                    outcome.map_err(|error| format!("rule {:?}: {error}", rule.name))?;
+                vars.get_or_insert_default().extend(new_vars);
+                all &= holds;
             }
-            match first {
-                None => return Ok(None),
-                Some(lack) => unmet.push(lack),
-            }
+            any |= all;
         }
-        Ok(Some(unmet.join(", or ")))
-    }
-}
-
-/// A spec and the images that it applies to.
-#[derive(Debug)]
-pub struct SpecBinding {
-    /// Where an administrator finds it, for messages.
-    pub origin: String,
-    patterns: Vec<WildMatch>,
-    pub spec: Result<Spec, String>,
-}
-
-impl SpecBinding {
-    /// `patterns` are separated by white space or commas, which no image name holds.
-    /// `#` starts a comment.
-    pub fn new(origin: String, patterns: &str, spec: Result<Spec, String>) -> Self {
-        let patterns = patterns
-            .lines()
-            .flat_map(|line| line.split('#').next())
-            .flat_map(|line| line.split(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}'))
-            .map(|pattern| pattern.trim_matches(['"', '\'']))
-            .filter(|pattern| !matches!(*pattern, "" | "-"))
-            .map(WildMatch::new)
-            .collect();
-        Self { origin, patterns, spec }
-    }
-
-    pub fn has_patterns(&self) -> bool {
-        !self.patterns.is_empty()
-    }
-
-    /// `spellings` are the equivalent names of one image.
-    pub fn applies_to(&self, spellings: &[String]) -> bool {
-        spellings.iter().any(|name| self.patterns.iter().any(|pattern| pattern.matches(name)))
+        Ok(any)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -125,80 +173,135 @@ compatibilities:
     - feature: cpu.model
       matchExpressions:
         vendor_id: {op: In, value: [Intel]}
+        stepping: {op: In, value: [5.10]}
 ";
 
     fn node(cpu: &str, pci_class: &str) -> Features {
         serde_json::from_value(json!({
-            "attributes": {"cpu.model": {"elements": {"vendor_id": cpu}}},
+            "attributes": {"cpu.model": {"elements": {"vendor_id": cpu, "stepping": "5.10"}}},
             "instances": {"pci.device": {"elements": [{"attributes": {"class": pci_class, "vendor": "8086"}}]}},
         }))
         .unwrap()
     }
 
+    fn matches(spec: &str, features: &Features) -> Result<bool, String> {
+        Spec::parse(spec)?.matches(features, &mut Workspace::default())
+    }
+
+    /// Cases judged by NFD's own evaluator.
+    #[test]
+    fn all_600_vectors_agree_with_nfd_and_the_findings_agree_with_the_outcome() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/nfd-vectors.jsonl");
+        let vectors = std::fs::read_to_string(path).unwrap();
+        assert_eq!(vectors.lines().count(), 600);
+        for line in vectors.lines() {
+            let case: Value = serde_json::from_str(line).unwrap();
+            let features = Features::deserialize(&case["features"]).unwrap();
+            let spec = json!({"compatibilities": [{"rules": [case["rule"]]}]}).to_string();
+            let outcome = matches(&spec, &features);
+            let found =
+                outcome.as_ref().map_or("error", |&it| if it { "match" } else { "no-match" });
+            assert_eq!(found, case["expect"], "{}: {outcome:?}", case["name"]);
+
+            if let (Ok(holds), true) = (outcome, case["rule"]["matchAny"].is_null()) {
+                let findings = &Spec::parse(&spec).unwrap().report(&features)[0].findings;
+                assert_eq!(
+                    findings.iter().all(|it| it.holds),
+                    holds,
+                    "{}: {findings:?}",
+                    case["name"]
+                );
+            }
+        }
+    }
+
     #[test]
     fn a_spec_reads_the_same_however_it_was_saved() {
+        let anchored = BRIDGE
+            .replace(
+                "compatibilities:",
+                "x-in: &in {op: In}\nx-class: &class [0600]\ncompatibilities:",
+            )
+            .replace("{op: In, value: [0600]}", "{<<: *in, value: *class}");
         for text in [
             BRIDGE.to_owned(),
             BRIDGE.replace('\n', "\r\n"),
             format!("\u{feff}{BRIDGE}"),
             format!("# bridges\n---\n{BRIDGE}\n\n"),
             BRIDGE.replace("0600", "\"0600\""),
+            anchored,
         ] {
-            let spec = Spec::parse(&text).unwrap();
-            assert_eq!(spec.mismatch(&node("Intel", "0600")), Ok(None), "{text:?}");
-            assert!(spec.mismatch(&node("Intel", "384")).unwrap().is_some(), "{text:?}");
+            assert_eq!(matches(&text, &node("Intel", "0600")), Ok(true), "{text:?}");
+            assert_eq!(matches(&text, &node("Intel", "384")), Ok(false), "{text:?}");
         }
     }
 
     #[test]
-    fn a_mismatch_names_the_rule_and_what_the_node_has() {
-        assert_eq!(
-            Spec::parse(BRIDGE).unwrap().mismatch(&node("AMD", "0600")).unwrap().unwrap(),
-            r#"cpu.model vendor_id In ["Intel"] (found "AMD") for rule "bridge""#
-        );
-    }
-
-    #[test]
     fn mistakes_are_errors_that_name_the_place() {
+        let intel = "{op: In, value: [Intel]}";
         for (from, to, expected) in [
             ("matchFeatures", "matchFeature", ["matchFeature", "line 5"]),
-            ("op: In, value: [Intel]", "op: Is, value: [Intel]", ["unknown op \"Is\"", "line 12"]),
-            ("op: In, value: [Intel]", "op: Gt, value: [Intel]", ["not an integer", "bridge"]),
+            (intel, "{op: Is, value: [Intel]}", ["unknown op \"Is\"", "line 12"]),
+            (intel, "{op: In, value: Intel}", ["sequence", "line 12"]),
+            (intel, "", ["is empty", "line 12"]),
+            (intel, "{op: Gt, value: [Intel]}", ["not an integer", "bridge"]),
+            ("stepping", "vendor_id", ["duplicate", "line 13"]),
             (BRIDGE, "compatibilities: []", ["compatibilities", "empty"]),
+            ("compatibilities", "compatibility", ["missing", "compatibilities"]),
         ] {
-            let error = Spec::parse(&BRIDGE.replace(from, to)).unwrap_err();
+            let error = matches(&BRIDGE.replace(from, to), &node("Intel", "0600")).unwrap_err();
             assert!(expected.iter().all(|part| error.contains(part)), "{error}");
         }
     }
 
     #[test]
-    fn one_set_is_enough_and_later_rules_see_earlier_vars() {
-        let spec = Spec::parse(
-            "compatibilities:
-- rules:
-  - {name: never, matchFeatures: [{feature: absent}]}
-- rules:
-  - name: intel
-    vars: {intel: 'true'}
-    matchFeatures: [{feature: cpu.model, matchExpressions: {vendor_id: {op: In, value: [Intel]}}}]
-  - {name: seen, matchFeatures: [{feature: rule.matched, matchExpressions: {intel: {op: IsTrue}}}]}",
-        )
-        .unwrap();
-        assert_eq!(spec.mismatch(&node("Intel", "")), Ok(None));
-        assert!(spec.mismatch(&node("AMD", "")).unwrap().is_some());
+    fn a_spec_past_a_limit_is_refused() {
+        let with_rules = |rules: Value| json!({"compatibilities": [{"rules": rules}]}).to_string();
+        let patterns = json!([{"matchFeatures": [{"feature": "a", "matchName": {"op": "InRegexp", "value": vec!["a"; 65]}}]}]);
+        let bomb: String =
+            (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+        for (text, expected) in [
+            (" ".repeat(Spec::MOST_BYTES + 1), "over 256 KiB"),
+            (with_rules(json!(vec![json!({}); 1001])), "over 1000 rules"),
+            (with_rules(patterns), "over 64 regular"),
+            (format!("a: {}{}\n{BRIDGE}", "[".repeat(40), "]".repeat(40)), "limit"),
+            (format!("a0: &a0 [x]\n{bomb}{BRIDGE}"), "limit"),
+        ] {
+            let error = Spec::parse(&text).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
     }
 
     #[test]
-    fn patterns_may_be_written_as_lines_or_as_a_list() {
-        for text in ["a/*\nb:1", "\u{feff}a/*\r\nb:1\r\n", "a/*, b:1", "# c\n- \"a/*\"\n- b:1 # c"]
-        {
-            let binding = SpecBinding::new(String::new(), text, Spec::parse(BRIDGE));
-            let applies = |image: &str| binding.applies_to(&[image.into()]);
-            assert_eq!(
-                ["a/x/y:2", "b:1", "b:11", "c"].map(applies),
-                [true, true, false, false],
-                "{text:?}"
-            );
-        }
+    fn one_set_is_enough_and_later_rules_see_the_vars_of_earlier_sets() {
+        let spec = "compatibilities:
+- rules:
+  - {name: never, matchFeatures: [{feature: absent}], vars: {never: x}}
+  - name: intel
+    vars: {intel: true}
+    matchFeatures: [{feature: cpu.model, matchExpressions: {vendor_id: {op: In, value: [Intel]}}}]
+  - name: count
+    varsTemplate: 'bridges={{ len .pci.device }}'
+    matchFeatures: [{feature: pci.device, matchExpressions: {class: {op: In, value: [0600]}}}]
+- rules:
+  - matchFeatures:
+    - feature: rule.matched
+      matchExpressions: {intel: {op: IsTrue}, bridges: {op: Ge, value: [1]}, never: {op: DoesNotExist}}";
+        let outcomes = [("Intel", "0600"), ("AMD", "0600"), ("Intel", "0200")]
+            .map(|(cpu, class)| matches(spec, &node(cpu, class)));
+        assert_eq!(outcomes, [Ok(true), Ok(false), Ok(false)]);
+    }
+
+    #[test]
+    fn a_costly_spec_runs_out_of_budget_and_is_not_judged() {
+        let term = json!({"feature": "cpu.model", "matchExpressions": {"absent": {"op": "In", "value": vec!["a"; 15_000]}}});
+        let spec = Spec::parse(
+            &json!({"compatibilities": [{"rules": [{"matchFeatures": [term]}]}]}).to_string(),
+        )
+        .unwrap();
+        let (features, mut workspace) = (node("AMD", ""), Workspace::default());
+        let outcomes: Vec<_> = (0..6000).map(|_| spec.matches(&features, &mut workspace)).collect();
+        assert_eq!(outcomes[0], Ok(false));
+        assert!(outcomes[5999].as_ref().unwrap_err().contains("too many comparisons"));
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     api::queue_status::Observed,
     compat::{FeatureIndex, SpecBinding},
     model::{Cluster, Pod, PodId, Workload, namespaced},
+    placement::Memo,
 };
 
 /// Namespaced objects are keyed by [`namespaced`] name.
@@ -21,7 +22,8 @@ use crate::{
 pub struct Cache {
     pub cluster: Cluster,
     pub features: FeatureIndex,
-    pub specs: BTreeMap<String, Arc<SpecBinding>>,
+    pub specs: BTreeMap<String, SpecBinding>,
+    pub memo: Memo,
     /// Of ClusterQueues and LocalQueues, whose keys cannot collide.
     pub queue_statuses: HashMap<String, Observed>,
     /// One map for each queue label. A pod whose labels change is briefly in both, or neither.
@@ -117,6 +119,9 @@ impl Cache {
 
     /// For a change to nodes, queues or specs, which may concern any pod that is not settled.
     pub fn wake_unsettled_if(&mut self, anything_changed: bool) {
+        if anything_changed {
+            self.memo = Memo::default();
+        }
         if let Some(changed) = &mut self.changed {
             changed.surroundings |= anything_changed;
         }

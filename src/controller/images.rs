@@ -1,32 +1,109 @@
 //! Connects pods to what is known about their images.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::sync::mpsc;
 
-use super::{Context, cache::Cache};
-use crate::{compat::Image, model::Pod, registry};
+use super::{Context, Settings, cache::Cache, kubernetes::Kubernetes};
+use crate::{
+    api::{self, kinds::Kind},
+    compat::{Image, ImagePatterns, Inspected},
+    model::Pod,
+    registry::{self, Client, ImageCache, Keyring},
+};
 
-const RENEWAL_PERIOD: Duration = Duration::from_secs(5);
+const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
+const MOST_SECRETS: usize = 16;
+
+/// An image, and whose credentials it is read with. Only pods with the same share an answer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Request {
+    image: String,
+    /// Empty if there are no secrets, so that all namespaces share such answers.
+    namespace: String,
+    secrets: Vec<String>,
+}
+
+pub fn cache(
+    client: Client,
+    kubernetes: Kubernetes,
+    life: Duration,
+) -> (Arc<ImageCache<Request>>, mpsc::UnboundedReceiver<Request>) {
+    let shared = Arc::new((client, kubernetes));
+    ImageCache::new(
+        life,
+        Box::new(move |request| {
+            let shared = shared.clone();
+            Box::pin(async move { inspect(&shared.0, &shared.1, request).await })
+        }),
+    )
+}
+
+/// As for the kubelet, a secret that cannot be used matters only if the look-up then fails.
+async fn inspect(client: &Client, kubernetes: &Kubernetes, request: Request) -> Inspected {
+    let (mut keyring, mut unusable) = (Keyring::default(), String::new());
+    for name in &request.secrets {
+        let added = match kubernetes
+            .object(Kind::Secret, &request.namespace, name)
+            .read(api::compatibility::decode_pull_secret)
+            .await
+        {
+            Ok(Some(Some(config))) => keyring.add(&config),
+            Ok(Some(None)) => Err("it is not of a Docker config type"),
+            Ok(None) => Err("it does not exist"),
+            Err(error) if error.code() == Some(403) => Err("Tollgate may not read Secrets"),
+            Err(_) => Err("the API server did not give it"),
+        };
+        unusable.extend(added.err().map(|why| format!("; pull secret {name} was not used: {why}")));
+    }
+    let found = client.inspect(&request.image, &keyring).await;
+    tracing::debug!(image = request.image, found = ?found.as_ref().map(|it| &it.digest), "looked up an image");
+    found.map(Arc::new).map_err(|error| format!("{error}{unusable}"))
+}
+
+/// The images that a pod's placement depends on, each with whether it comes from a registry.
+fn checked<'a>(pod: &'a Pod, settings: &Settings) -> BTreeMap<&'a String, bool> {
+    let own = match pod.unchecked_images.as_str() {
+        "true" => ImagePatterns::new("*"),
+        patterns => ImagePatterns::new(patterns),
+    };
+    let is_skipped = |image| {
+        [&own, &settings.unchecked_images]
+            .iter()
+            .any(|it| !it.is_empty() && it.cover(&registry::spellings(image)))
+    };
+    let containers =
+        pod.template.all_containers().filter(|it| pod.seeks_node() && !is_skipped(&it.image));
+    containers.map(|it| (&it.image, it.image_pull_policy != "Never")).collect()
+}
+
+fn request(pod: &Pod, image: &str) -> Request {
+    let secrets: Vec<_> = pod.pull_secrets.iter().take(MOST_SECRETS).cloned().collect();
+    let namespace = if secrets.is_empty() { String::new() } else { pod.id.namespace.clone() };
+    Request { image: image.into(), namespace, secrets }
+}
+
+fn requests(pod: &Pod, settings: &Settings) -> impl Iterator<Item = Request> {
+    checked(pod, settings).into_keys().map(|image| request(pod, image))
+}
 
 /// `None` until every look-up has ended. Starts those that are missing, all at once.
 pub fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
-    if !pod.seeks_node() {
-        return Some(vec![]);
-    }
-    let containers = pod.template.all_containers();
-    let pulled: BTreeMap<_, _> =
-        containers.map(|it| (&it.image, it.image_pull_policy != "Never")).collect();
-    let images = pulled.into_iter().map(|(name, is_pulled)| {
-        let platforms = if is_pulled {
-            context.images.platforms(name)?
+    let images = checked(pod, &context.settings).into_iter().map(|(name, is_pulled)| {
+        let inspected = if is_pulled {
+            context.images.get(request(pod, name))?
         } else {
             Err("with imagePullPolicy Never it does not come from a registry".into())
         };
         let spellings = if cache.specs.is_empty() { vec![] } else { registry::spellings(name) };
-        let specs = cache.specs.values().filter(|it| it.applies_to(&spellings)).cloned().collect();
-        Some(Image { name: name.clone(), platforms, specs })
+        let specs =
+            cache.specs.values().filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
+        Some(Image { name: name.clone(), inspected: Some(inspected), specs: specs.collect() })
     });
     images.collect::<Vec<_>>().into_iter().collect()
 }
@@ -34,21 +111,23 @@ pub fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
 /// Wakes the pods of each image whose answer changes, and keeps their answers fresh.
 pub async fn follow(
     context: Arc<Context>,
-    mut changes: mpsc::UnboundedReceiver<String>,
+    mut changes: mpsc::UnboundedReceiver<Request>,
 ) -> Result<()> {
-    let mut renewals = tokio::time::interval(RENEWAL_PERIOD);
+    let (settings, mut renewals) = (&context.settings, tokio::time::interval(RENEWAL_PERIOD));
+    let mut batch = Vec::new();
     loop {
         tokio::select! {
-            Some(image) = changes.recv() => context.cache.update(|cache| {
-                let uses_it = |pod: &&Arc<Pod>| pod.seeks_node() && pod.template.all_containers().any(|it| it.image == image);
-                let mut pods: Vec<_> = cache.pods().filter(uses_it).cloned().collect();
-                pods.sort_by_key(|it| (it.created, it.version));
-                cache.wake(pods.iter().map(|it| it.id.clone()));
-            }),
+            1.. = changes.recv_many(&mut batch, 1024) => {
+                let changed: HashSet<_> = batch.drain(..).collect();
+                context.cache.update(|cache| {
+                    let mut pods: Vec<_> = cache.pods().filter(|it| requests(it, settings).any(|it| changed.contains(&it))).cloned().collect();
+                    pods.sort_by_key(|it| (it.created, it.version));
+                    cache.wake(pods.iter().map(|it| it.id.clone()));
+                });
+            }
             _ = renewals.tick() => {
                 let cache = context.cache.read();
-                let containers = cache.pods().filter(|it| it.seeks_node()).flat_map(|it| it.template.all_containers());
-                context.images.renew(&containers.map(|it| it.image.as_str()).collect());
+                context.images.renew(|| cache.pods().flat_map(|it| requests(it, settings)).collect());
             }
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::Status,
 };
 use serde_json::Value;
@@ -77,6 +77,26 @@ impl Kubernetes {
         }
     }
 
+    /// Visits every object, a page at a time.
+    pub async fn list(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        selector: &str,
+        mut visit: impl FnMut(DynamicObject),
+    ) -> Result<(), Error> {
+        let (all, mut params) =
+            (self.object(kind, namespace, "*"), ListParams::default().labels(selector).limit(100));
+        loop {
+            let page = all.call("list", async { Ok(all.api.list(&params).await?) }).await?;
+            page.items.into_iter().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
     pub fn object<'a>(&self, kind: Kind, namespace: &'a str, name: &'a str) -> Object<'a> {
         Object { api: self.api(kind, namespace), kind, namespace, name }
     }
@@ -117,14 +137,16 @@ impl Object<'_> {
         .await
     }
 
-    pub async fn json_patch(&self, body: Value) -> Result<u64, Error> {
+    pub async fn json_patch(&self, operations: Vec<Value>) -> Result<u64, Error> {
         self.write("patch", async {
             Ok(self
                 .api
                 .patch(
                     self.name,
                     &own(),
-                    &Patch::<()>::Json(serde_json::from_value::<json_patch::Patch>(body)?),
+                    &Patch::<()>::Json(serde_json::from_value::<json_patch::Patch>(
+                        operations.into(),
+                    )?),
                 )
                 .await?)
         })

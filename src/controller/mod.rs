@@ -4,7 +4,7 @@ mod admitter;
 mod cache;
 mod discovery;
 mod images;
-mod kubernetes;
+pub mod kubernetes;
 mod lease;
 mod metrics;
 mod perform;
@@ -13,9 +13,9 @@ mod server;
 mod watch;
 mod work_queue;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -25,8 +25,9 @@ use self::{
     cache::SharedCache, kubernetes::Kubernetes, lease::Lease, metrics::Metrics, server::Health,
 };
 use crate::{
+    compat::ImagePatterns,
     placement::Policy,
-    registry::{self, Access, ImageCache},
+    registry::{self, ImageCache},
 };
 
 /// Who decides which Workloads get quota.
@@ -41,7 +42,10 @@ pub enum Admitter {
 pub struct Settings {
     pub admitter: Admitter,
     pub policy: Policy,
-    pub access: Access,
+    pub registries: registry::Settings,
+    /// How long an answer about an image is used before it is checked again.
+    pub image_recheck: Duration,
+    pub unchecked_images: ImagePatterns,
     /// Holds the Lease and the compatibility specs.
     pub system_namespace: String,
     pub nfd_namespace: String,
@@ -56,7 +60,7 @@ struct Context {
     settings: Settings,
     kubernetes: Kubernetes,
     cache: SharedCache,
-    images: Arc<ImageCache>,
+    images: Arc<ImageCache<images::Request>>,
     metrics: Arc<Metrics>,
     /// Warnings that many pods would otherwise each get an Event for, for as long as an Event lasts.
     recent_warnings: moka::sync::Cache<String, ()>,
@@ -91,22 +95,23 @@ async fn operate(
     let (health, metrics) = (Arc::new(Health::default()), Arc::new(Metrics::default()));
     tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
     tasks.spawn(server::metrics(&settings.metrics_addresses, metrics.clone()).await?);
-    let registries = registry::Client::new(settings.access.clone())
-        .context("cannot set up TLS for registries")?;
-    let (images, image_changes) = ImageCache::new(registries);
+    let registries = registry::Client::new(settings.registries.clone())?;
 
     let kueue = discovery::wait(&client, settings.admitter, &health).await?;
     tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
     tasks.spawn(discovery::guard(client.clone(), settings.admitter, kueue));
+    let kubernetes = Kubernetes { client, kueue };
+    let (images, image_changes) =
+        images::cache(registries, kubernetes.clone(), settings.image_recheck);
     let context = Arc::new(Context {
         settings,
-        kubernetes: Kubernetes { client, kueue },
+        kubernetes,
         cache: SharedCache::default(),
         images,
         metrics,
         recent_warnings: moka::sync::Cache::builder()
             .max_capacity(10_000)
-            .time_to_live(std::time::Duration::from_secs(3600))
+            .time_to_live(Duration::from_secs(3600))
             .build(),
     });
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     admission::{Release, Step, Submission, reason, requeued_conditions},
     api::{self, kinds::Kind, workload_writes as writes},
-    model::{Condition, Notice, Pod, PodId, Template, Workload},
+    model::{Condition, Notice, Pod, PodId, Template, Toleration, Workload},
 };
 
 /// A new Workload may be deleted again before the cache is asked, so this wait needs an end.
@@ -45,6 +45,7 @@ impl Performer<'_> {
             (Step::Release(workload, release), Some(pod)) => {
                 self.release(pod, workload, release).await
             }
+            (Step::Widen(tolerations), Some(pod)) => self.widen(pod, tolerations).await,
             (Step::Evict(notice), Some(pod)) => self.evict(pod, notice).await,
         }
     }
@@ -142,6 +143,15 @@ impl Performer<'_> {
         for warning in release.warnings.iter().chain(news) {
             self.emit(warning).await;
         }
+        self.wrote_pod(version).await
+    }
+
+    async fn widen(&self, pod: &Pod, tolerations: &[Toleration]) -> Result<(), Error> {
+        let version = self
+            .object(Kind::Pod, &self.id.name)
+            .json_patch(api::pod::tolerations_patch(pod, tolerations))
+            .await?;
+        info!(pod = %self.id, "opened more node classes");
         self.wrote_pod(version).await
     }
 

@@ -98,6 +98,7 @@ async fn advance(context: &Context, id: &PodId, failures: u32) -> Result<Outcome
         return Err(error);
     }
     Ok(match step {
+        Step::Notify(_) if !watched => Outcome::AgainIn(Duration::ZERO),
         _ if !watched && subject.pod.is_some() => Outcome::AgainIn(UNWATCHED_POLL),
         Step::Rest(Some(time)) => {
             Outcome::AgainIn(Timestamp::now().duration_until(time).try_into().unwrap_or_default())
@@ -113,6 +114,7 @@ fn decide(context: &Context, subject: &Subject) -> Step {
         cluster: &cache.cluster,
         features: &cache.features,
         policy: &context.settings.policy,
+        memo: &cache.memo,
     };
     next_step(subject, site, images.as_deref(), Timestamp::now())
 }

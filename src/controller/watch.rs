@@ -94,14 +94,12 @@ pub fn start(
     watches.surrounding(specs, api::compatibility::decode_spec, |cache, key, binding| {
         cache.specs.remove(key);
         if let Some(binding) = binding {
-            if let Err(error) = &binding.spec {
-                tracing::warn!(
-                    spec = key,
-                    error,
-                    "invalid compatibility spec; pods of its images are held"
-                );
+            let problems =
+                binding.spec.spec.as_ref().map_or_else(|it| vec![it.clone()], |it| it.defects());
+            for error in problems {
+                tracing::warn!(spec = key, error, "a compatibility spec has a mistake");
             }
-            cache.specs.insert(key.into(), Arc::new(binding));
+            cache.specs.insert(key.into(), binding);
         }
         true
     });

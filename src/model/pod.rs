@@ -47,13 +47,19 @@ pub struct Pod {
     pub priority_class: Option<String>,
     pub workload_priority_class: Option<String>,
     pub template: Template,
+    pub pull_secrets: Vec<String>,
+    /// `true`, or patterns for the images that are exempt from the image check.
+    pub unchecked_images: String,
     pub node: Option<String>,
     pub phase: Phase,
+    /// A container that has succeeded counts as ready, although it makes the pod unready.
     pub ready: bool,
     /// When the grace period ends, if the pod is being deleted.
     pub deletion_due: Option<Timestamp>,
     /// The UID of the Workload whose admission released the pod.
     pub released_by: Option<String>,
+    /// The flavors that it was released towards. Their tolerations cannot be taken back.
+    pub released_towards: Vec<String>,
     /// Why the pod waits, as last written on it.
     pub waiting: Option<Notice>,
     /// Whether Tollgate has already announced the pod's eviction.

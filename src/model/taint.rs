@@ -35,7 +35,7 @@ impl fmt::Display for Taint {
 }
 
 /// Empty fields are omitted as the API server omits them, so a list can be sent back as a guard.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -108,6 +108,18 @@ impl Template {
         peak
     }
 
+    /// Those of `wanted` that would add something. The API server appends duplicates without
+    /// complaint, and none can ever be removed.
+    pub fn lacking(&self, wanted: Vec<Toleration>) -> Vec<Toleration> {
+        let mut added: Vec<Toleration> = Vec::new();
+        for toleration in wanted {
+            if !self.tolerations.iter().chain(&added).any(|it| it.covers(&toleration)) {
+                added.push(toleration);
+            }
+        }
+        added
+    }
+
     /// Whether this Workload template asks for what `pod` does. Totals cannot be compared, because
     /// the CRDs of older Kueue versions prune sidecar markers and pod-level resources.
     pub fn is_sized_for(&self, pod: &Self) -> bool {

@@ -1,9 +1,11 @@
 //! Where a released pod could land, and whether its images run there. No I/O.
 
+mod memo;
 mod reach;
 mod survey;
 mod tolerations;
 
+pub use memo::Memo;
 pub use survey::{Obstacle, Passage, Survey};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 
@@ -30,6 +32,7 @@ pub struct Site<'a> {
     pub cluster: &'a Cluster,
     pub features: &'a FeatureIndex,
     pub policy: &'a Policy,
+    pub memo: &'a Memo,
 }
 
 #[cfg(test)]
@@ -42,7 +45,7 @@ impl<'a> Site<'a> {
             admission_taint_key: crate::model::fixtures::GATE.into(),
             on_unknown: OnUnknown::Admit,
         });
-        Self { cluster, features: &FEATURES, policy: &POLICY }
+        Self { cluster, features: &FEATURES, policy: &POLICY, memo: Box::leak(Box::default()) }
     }
 }
 

@@ -3,11 +3,16 @@
 //! Tolerations permit but do not pin, so every node that they open counts. The value of a node's
 //! admission taint is its class: the smallest set of nodes that tolerations can tell apart.
 
-use std::{cell::OnceCell, collections::BTreeSet};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use super::{OnUnknown, Site, admission_tolerations, flavor_tolerations, reach::Reach};
+use super::{
+    OnUnknown, Site, admission_tolerations, flavor_tolerations, memo::Question, reach::Reach,
+};
 use crate::{
-    compat::{self, Image, Verdict},
+    compat::{Image, Judge, Verdict},
     model::{Flavor, Node, Template, Toleration, tolerated},
 };
 
@@ -21,12 +26,12 @@ pub struct Passage {
     pub doubt: Option<String>,
     /// A failing node that is open to the pod only because it lacks a taint of its own.
     pub leak: Option<String>,
-    /// The flavors have nodes, but the pod's own rules exclude them all.
+    /// The flavors have nodes, but none that could take the pod as things stand.
     pub out_of_reach: bool,
 }
 
-/// Why there is no [`Passage`]. The nearer to a solution, the later in the order.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Why there is no [`Passage`].
+#[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     Incompatible(String),
     Unknown(String),
@@ -43,59 +48,82 @@ impl Obstacle {
 /// One pod's view of the nodes. Each node is judged at most once.
 pub struct Survey<'a> {
     site: Site<'a>,
-    template: &'a Template,
     images: &'a [Image],
-    reach: Reach<'a>,
-    verdicts: Vec<OnceCell<Verdict>>,
+    reach: Reach,
+    judge: Judge<'a>,
+    verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
 }
 
 /// A node that a release could open.
+#[derive(Clone, Copy)]
 struct Candidate<'a> {
     node: &'a Node,
-    verdict: &'a Verdict,
+    verdict: Verdict,
     /// `None` if the admission taint does not keep the pod off it, so every class includes it.
     class: Option<&'a str>,
     in_flavor: bool,
 }
 
 impl Candidate<'_> {
-    fn failure(&self) -> Option<String> {
-        let Verdict::Incompatible(why) = self.verdict else { return None };
-        Some(format!("on node {}, {why}", self.node.name))
+    fn fails(&self) -> bool {
+        self.verdict == Verdict::Incompatible
     }
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(site: Site<'a>, template: &'a Template, images: &'a [Image]) -> Self {
-        let verdicts = vec![OnceCell::new(); site.cluster.nodes.len()];
-        Self { site, template, images, reach: Reach::of(template), verdicts }
+    pub fn new(site: Site<'a>, template: &Template, images: &'a [Image]) -> Self {
+        Self {
+            site,
+            images,
+            reach: Reach::of(template),
+            judge: Judge::new(images),
+            verdicts: OnceCell::new(),
+        }
     }
 
     /// Whether no node at all could turn out to be a reason to hold or steer the pod.
     pub fn is_safe_anywhere(&self) -> bool {
         self.nodes().all(|(index, node)| match self.verdict(index, node) {
             Verdict::Compatible => true,
-            Verdict::Unknown(_) => self.site.policy.on_unknown == OnUnknown::Admit,
-            Verdict::Incompatible(_) => false,
+            Verdict::Unknown => self.site.policy.on_unknown == OnUnknown::Admit,
+            Verdict::Incompatible => false,
         })
     }
 
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
     pub fn passage(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
-        let key = &self.site.policy.admission_taint_key;
-        let mut tolerations = flavor_tolerations(flavors, key);
-        tolerations.extend_from_slice(extra);
-        let (candidates, leak) = self.candidates(flavors, &tolerations);
-        let mut passage = Passage { tolerations, leak, ..Passage::default() };
+        let question = Question {
+            reach: self.reach.clone(),
+            images: self.images.to_vec(),
+            flavors: flavors.iter().map(|it| it.name.clone()).collect(),
+            extra: extra.to_vec(),
+        };
+        self.site.memo.answer(question, || self.survey(flavors, extra))
+    }
 
+    fn survey(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
+        let key = &self.site.policy.admission_taint_key;
+        let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
+        let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
+        let (mut candidates, leak) =
+            self.candidates(flavors, &tolerations, |it| self.reach.reachable(it, &widest));
+        let mut passage = Passage { leak, ..Passage::default() };
+
+        if !candidates.iter().any(|it| it.in_flavor) {
+            // A pool that is cordoned or tainted for maintenance still shows what it will be.
+            let stands_in = |it: &Node| {
+                belongs(it, flavors) && self.reach.selects(it) && !self.reach.reachable(it, &widest)
+            };
+            candidates.extend(self.candidates(flavors, &tolerations, stands_in).0);
+            passage.out_of_reach = self.nodes().any(|(_, it)| belongs(it, flavors));
+        }
         let mut classes = Vec::new();
         if candidates.iter().any(|it| it.in_flavor) {
             (classes, passage.doubt) = self.choose_classes(&candidates)?;
-        } else if let Some(failure) = candidates.iter().find_map(Candidate::failure) {
-            return Err(Obstacle::Incompatible(failure));
-        } else {
+        } else if let Some(failing) = candidates.iter().find(|it| it.fails()) {
+            return Err(Obstacle::Incompatible(self.failure(failing.node)));
+        } else if !self.images.is_empty() {
             passage.doubt = Some(self.judge_by_labels(flavors)?);
-            passage.out_of_reach = self.nodes().any(|(_, it)| !it.cordoned && belongs(it, flavors));
         }
         if let (Some(doubt), OnUnknown::Hold) = (&passage.doubt, self.site.policy.on_unknown) {
             return Err(Obstacle::Unknown(doubt.clone()));
@@ -105,20 +133,28 @@ impl<'a> Survey<'a> {
             && self.images.iter().any(Image::is_known_to_restrict)
             && self.class_names().any(|it| !it.is_empty());
         let opened = if by_class { classes.into_iter().map(Some).collect() } else { vec![None] };
-        for class in opened {
-            passage.tolerations.extend(admission_tolerations(flavors, key, class));
-        }
-        Ok(passage)
+        let admission =
+            opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
+        Ok(Passage { tolerations: tolerations.into_iter().chain(admission).collect(), ..passage })
     }
 
-    fn nodes(&self) -> impl Iterator<Item = (usize, &'a Node)> {
+    fn nodes(&self) -> impl Iterator<Item = (usize, &'a Node)> + use<'a> {
         self.site.cluster.nodes.values().enumerate()
     }
 
-    fn verdict(&self, index: usize, node: &Node) -> &Verdict {
-        self.verdicts[index].get_or_init(|| {
-            compat::judge(self.images, &node.labels, self.site.features.of(&node.name))
-        })
+    fn verdict(&self, index: usize, node: &Node) -> Verdict {
+        let verdicts =
+            self.verdicts.get_or_init(|| vec![OnceCell::new(); self.site.cluster.nodes.len()]);
+        *verdicts[index]
+            .get_or_init(|| self.judge.verdict(&node.labels, self.site.features.of(&node.name)))
+    }
+
+    fn why(&self, node: &Node) -> String {
+        self.judge.why(&node.labels, self.site.features.of(&node.name))
+    }
+
+    fn failure(&self, node: &Node) -> String {
+        format!("on node {}, {}", node.name, self.why(node))
     }
 
     fn class_names(&self) -> impl Iterator<Item = &'a str> {
@@ -127,101 +163,107 @@ impl<'a> Survey<'a> {
         taints.filter(move |it| it.key == *key).map(|it| it.value.as_str())
     }
 
-    /// The nodes that count, and the first failure among those that do not: one node that an
-    /// administrator forgot to taint must not stop a cluster.
+    /// Of the `considered` nodes, those that count, and the first failure among those that do not:
+    /// one node that an administrator forgot to taint must not stop a cluster.
     fn candidates(
         &self,
         flavors: &[&Flavor],
         added: &[Toleration],
-    ) -> (Vec<Candidate<'_>>, Option<String>) {
+        considered: impl Fn(&Node) -> bool,
+    ) -> (Vec<Candidate<'a>>, Option<String>) {
         let key = &self.site.policy.admission_taint_key;
-        let widest = [added, &admission_tolerations(flavors, key, None)].concat();
         let (mut candidates, mut leak) = (Vec::new(), None);
-        for (index, node) in self.nodes().filter(|(_, it)| self.reach.reachable(it, &widest)) {
-            let class = node.fences().find(|it| {
-                it.key == *key
-                    && !tolerated(it, &self.template.tolerations)
-                    && !tolerated(it, added)
-            });
+        for (index, node) in self.nodes().filter(|(_, it)| considered(it)) {
+            let class = node
+                .fences()
+                .find(|it| it.key == *key && !self.reach.tolerates(it) && !tolerated(it, added));
             let candidate = Candidate {
                 node,
                 verdict: self.verdict(index, node),
                 class: class.map(|it| it.value.as_str()),
                 in_flavor: node.fences().next().is_some() && belongs(node, flavors),
             };
-            let has_own_taint = node.fences().any(|it| node.labels.get(&it.key) == Some(&it.value));
-            if candidate.in_flavor || has_own_taint {
+            if candidate.in_flavor
+                || node.fences().any(|it| node.labels.get(&it.key) == Some(&it.value))
+            {
                 candidates.push(candidate);
-            } else if leak.is_none() {
-                leak = candidate.failure();
+            } else if leak.is_none() && candidate.fails() {
+                leak = Some(self.failure(node));
             }
         }
         (candidates, leak)
     }
 
     /// The classes known to run the images or, failing that, those not known not to, with the doubt.
-    fn choose_classes<'c>(
+    fn choose_classes(
         &self,
-        candidates: &[Candidate<'c>],
-    ) -> Result<(Vec<&'c str>, Option<String>), Obstacle> {
-        let in_flavor = candidates.iter().filter(|it| it.in_flavor);
-        let names: BTreeSet<_> = in_flavor.map(|it| it.class.unwrap_or_default()).collect();
-        let (mut compatible, mut unknown, mut doubt, mut obstacle) = (vec![], vec![], None, None);
-        for name in names {
-            let nodes: Vec<_> =
-                candidates.iter().filter(|it| it.class.is_none_or(|class| class == name)).collect();
-            let mut verdicts = nodes.iter().filter(|it| it.in_flavor).map(|it| it.verdict);
-            if let Some(failure) = nodes.iter().find_map(|it| it.failure()) {
-                obstacle = obstacle.max(Some(self.obstacle(&nodes, failure)));
-            } else if verdicts.clone().any(|it| *it == Verdict::Compatible) {
-                // A node that has not published its features yet takes its class's verdict.
-                compatible.push(name);
-            } else if let Some(Verdict::Unknown(why)) = verdicts.next() {
-                unknown.push(name);
-                doubt.get_or_insert_with(|| why.clone());
+        candidates: &[Candidate<'a>],
+    ) -> Result<(Vec<&'a str>, Option<String>), Obstacle> {
+        let mut by_class = BTreeMap::<_, Vec<_>>::new();
+        candidates.iter().for_each(|&it| by_class.entry(it.class).or_default().push(it));
+        let in_every_class = by_class.remove(&None).unwrap_or_default();
+        if in_every_class.iter().any(|it| it.in_flavor) {
+            by_class.entry(Some("")).or_default();
+        }
+        let (mut compatible, mut unknown, mut failing) = (vec![], vec![], vec![]);
+        for (name, own) in &by_class {
+            let (name, nodes) = (name.unwrap_or_default(), || own.iter().chain(&in_every_class));
+            // A node that has not published its features yet takes its class's verdict.
+            match nodes().filter(|it| it.in_flavor).min_by_key(|it| it.verdict) {
+                None => {}
+                Some(_) if nodes().any(Candidate::fails) => failing.push(nodes()),
+                Some(best) if best.verdict == Verdict::Compatible => compatible.push(name),
+                Some(best) => unknown.push((name, best.node)),
             }
         }
-        match obstacle {
-            _ if !compatible.is_empty() => Ok((compatible, None)),
-            Some(obstacle) if unknown.is_empty() => Err(obstacle),
-            _ => Ok((unknown, doubt)),
+        if let (true, Some((_, node))) = (compatible.is_empty(), unknown.first()) {
+            return Ok((unknown.iter().map(|it| it.0).collect(), Some(self.why(node))));
         }
+        if !compatible.is_empty() {
+            return Ok((compatible, None));
+        }
+        let mixed = failing.iter().find_map(|class| self.mixed(class.clone()));
+        let first = failing.into_iter().flatten().find(|it| it.fails());
+        Err(mixed.unwrap_or_else(|| {
+            Obstacle::Incompatible(first.map(|it| self.failure(it.node)).unwrap_or_default())
+        }))
     }
 
-    /// Describes a class that has a failing node.
-    fn obstacle(&self, class: &[&Candidate<'_>], failure: String) -> Obstacle {
-        let needs_features = self.images.iter().any(|it| !it.specs.is_empty());
-        let (failing, others): (Vec<&Candidate<'_>>, Vec<_>) =
-            class.iter().partition(|it| matches!(it.verdict, Verdict::Incompatible(_)));
-        let passing = others.iter().find(|it| {
-            it.in_flavor && (!needs_features || self.site.features.of(&it.node.name).is_some())
-        });
-        let Some(passing) = passing else { return Obstacle::Incompatible(failure) };
+    /// Describes a class that has a failing node, if it has a passing one too.
+    fn mixed<'c>(
+        &self,
+        class: impl Iterator<Item = &'c Candidate<'c>> + Clone,
+    ) -> Option<Obstacle> {
+        let is_judged = |node: &Node| {
+            self.site.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
+        };
+        let passing = class.clone().find(|it| it.in_flavor && !it.fails() && is_judged(it.node))?;
+        let failing: Vec<_> = class.filter(|it| it.fails()).map(|it| it.node).collect();
 
         let taken: BTreeSet<_> = self.class_names().collect();
-        let unused = (2..).map(|n| format!("class-{n}")).find(|it| !taken.contains(it.as_str()));
+        let unused = (2..).map(|n| format!("class-{n}")).find(|it| !taken.contains(it.as_str()))?;
         let names: Vec<_> =
-            failing.iter().take(MOST_NODES_NAMED).map(|it| it.node.name.as_str()).collect();
-        Obstacle::MixedClass(format!(
+            failing.iter().take(MOST_NODES_NAMED).map(|it| it.name.as_str()).collect();
+        Some(Obstacle::MixedClass(format!(
             "node {} passes, but tolerations cannot tell it from {} that cannot run the images. \
-             Split them with `kubectl taint nodes {} {}={}:NoSchedule --overwrite`: {failure}",
+             Split them with `kubectl taint nodes {} {}={unused}:NoSchedule --overwrite`: {}",
             passing.node.name,
             if failing.len() == 1 { "one".into() } else { failing.len().to_string() },
             names.join(" "),
             self.site.policy.admission_taint_key,
-            unused.unwrap_or_default(),
-        ))
+            self.failure(failing.first()?),
+        )))
     }
 
     /// With no node to look at, as in a pool scaled to zero, only labels can rule the images out.
     fn judge_by_labels(&self, flavors: &[&Flavor]) -> Result<String, Obstacle> {
-        let mut labels = self.template.node_selector.clone();
+        let mut labels = self.reach.node_selector.clone();
         labels.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
-        if let Verdict::Incompatible(why) = compat::judge(self.images, &labels, None) {
-            return Err(Obstacle::Incompatible(why));
+        if self.judge.verdict(&labels, None) == Verdict::Incompatible {
+            return Err(Obstacle::Incompatible(self.judge.why(&labels, None)));
         }
         let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
-        Ok(format!("the pod can reach no tainted node of flavor {} yet", names.join(" or ")))
+        Ok(format!("flavor {} has no tainted node for the pod yet", names.join(" or ")))
     }
 }
 

@@ -2,75 +2,139 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    hash::Hash,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
-use super::Client;
-use crate::compat::Platforms;
+use crate::compat::Inspected;
 
-const ANSWER_LIFE: Duration = Duration::from_secs(60);
-const FAILURE_LIFE: Duration = Duration::from_secs(15);
+type LookUp<K> = Box<dyn Fn(K) -> BoxFuture<'static, Inspected> + Send + Sync>;
 
-pub struct ImageCache {
-    client: Client,
-    entries: Mutex<HashMap<String, Entry>>,
-    changed: mpsc::UnboundedSender<String>,
+/// A key must hold whatever decides who may see its answer.
+pub struct ImageCache<K> {
+    look_up: LookUp<K>,
+    life: Duration,
+    entries: Mutex<HashMap<K, Entry>>,
+    changed: mpsc::UnboundedSender<K>,
 }
 
 #[derive(Default)]
 struct Entry {
-    answer: Option<Platforms>,
+    answer: Option<Inspected>,
     /// `None` while a look-up is under way.
     expires: Option<Instant>,
 }
 
-impl ImageCache {
-    /// The receiver gets the name of each image whose answer has arrived or changed.
-    pub fn new(client: Client) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
+impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
+    /// The receiver gets each key whose answer has arrived or changed.
+    pub fn new(life: Duration, look_up: LookUp<K>) -> (Arc<Self>, mpsc::UnboundedReceiver<K>) {
         let (changed, changes) = mpsc::unbounded_channel();
-        (Arc::new(Self { client, entries: Mutex::default(), changed }), changes)
+        (Arc::new(Self { look_up, life, entries: Mutex::default(), changed }), changes)
     }
 
     /// Never waits. `None` means that a look-up is under way.
-    pub fn platforms(self: &Arc<Self>, image: &str) -> Option<Platforms> {
+    pub fn get(self: &Arc<Self>, key: K) -> Option<Inspected> {
         let mut entries = self.entries.lock();
-        let entry = entries.entry(image.into()).or_insert_with(|| {
-            tokio::spawn(self.clone().look_up(image.into()));
+        let entry = entries.entry(key).or_insert_with_key(|key| {
+            tokio::spawn(self.clone().refresh(key.clone()));
             Entry::default()
         });
         entry.answer.clone()
     }
 
     /// Of the expired answers, renews those that a waiting pod depends on and forgets the rest.
-    pub fn renew(self: &Arc<Self>, in_use: &HashSet<&str>) {
-        let now = Instant::now();
-        self.entries.lock().retain(|image, entry| {
+    pub fn renew(self: &Arc<Self>, in_use: impl FnOnce() -> HashSet<K>) {
+        let (now, mut entries) = (Instant::now(), self.entries.lock());
+        let in_use = std::cell::LazyCell::new(in_use);
+        entries.retain(|key, entry| {
             let expired = entry.expires.take_if(|it| *it <= now).is_some();
-            if expired && in_use.contains(image.as_str()) {
-                tokio::spawn(self.clone().look_up(image.clone()));
+            if expired && in_use.contains(key) {
+                tokio::spawn(self.clone().refresh(key.clone()));
                 return true;
             }
             !expired
         });
     }
 
-    async fn look_up(self: Arc<Self>, image: String) {
-        let found = self.client.platforms(&image).await.map_err(|it| it.to_string());
-        tracing::debug!(image, ?found, "looked up an image");
+    async fn refresh(self: Arc<Self>, key: K) {
+        let found = (self.look_up)(key.clone()).await;
         let mut entries = self.entries.lock();
-        let entry = entries.entry(image.clone()).or_default();
-        entry.expires =
-            Some(Instant::now() + if found.is_ok() { ANSWER_LIFE } else { FAILURE_LIFE });
-        // An outage must not turn a held pod's verdict into Unknown and so release it.
-        let would_forget = found.is_err() && matches!(entry.answer, Some(Ok(_)));
-        if !would_forget && entry.answer.as_ref() != Some(&found) {
+        let entry = entries.entry(key.clone()).or_default();
+        entry.expires = Some(Instant::now() + self.life);
+        if entry.answer.as_ref().is_none_or(|old| *old != found && !would_forget(old, &found)) {
             entry.answer = Some(found);
             // The receiver is gone only during shutdown.
-            let _ = self.changed.send(image);
+            let _ = self.changed.send(key);
         }
+    }
+}
+
+/// An outage must not turn a held pod's verdict into Unknown, and so release it.
+fn would_forget(old: &Inspected, new: &Inspected) -> bool {
+    match (old, new) {
+        (Ok(old), Ok(new)) => {
+            let mut builds = old.builds.iter().zip(&new.builds);
+            old.digest == new.digest
+                && builds.any(|(old, new)| old.artifact.is_ok() && new.artifact.is_err())
+        }
+        _ => old.is_ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::compat::Image;
+
+    const LIFE: Duration = Duration::from_secs(30);
+
+    /// Each look-up takes a second and gives the next answer. One more would never end.
+    fn giving(answers: &[&str]) -> (Arc<ImageCache<u8>>, mpsc::UnboundedReceiver<u8>) {
+        let answers = Mutex::new(answers.iter().rev().map(|it| answer(it)).collect::<Vec<_>>());
+        ImageCache::new(
+            LIFE,
+            Box::new(move |_| {
+                let next = answers.lock().pop().expect("one look-up too many").unwrap();
+                Box::pin(async { (sleep(Duration::from_secs(1)).await, next).1 })
+            }),
+        )
+    }
+
+    fn answer(architectures: &str) -> Option<Inspected> {
+        Image::built_for(architectures).inspected
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_thousand_askers_share_one_look_up_and_another_key_does_not() {
+        let (cache, mut changes) = giving(&["amd64", "arm64"]);
+        assert!((0..1000).all(|_| cache.get(1).is_none()));
+        assert_eq!(
+            (changes.recv().await, cache.get(1), cache.get(2)),
+            (Some(1), answer("amd64"), None)
+        );
+        assert_eq!((changes.recv().await, cache.get(2)), (Some(2), answer("arm64")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_in_use_survives_an_outage_and_follows_a_push() {
+        let (cache, mut changes) = giving(&["amd64", "amd64", "", "arm64"]);
+        cache.get(1);
+        changes.recv().await;
+        for (expected, woken) in [("amd64", false), ("amd64", false), ("arm64", true)] {
+            sleep(LIFE).await;
+            cache.renew(|| [1].into());
+            sleep(Duration::from_secs(2)).await;
+            assert_eq!((cache.get(1), changes.try_recv().is_ok()), (answer(expected), woken));
+        }
+        sleep(LIFE).await;
+        cache.renew(HashSet::new);
+        assert!(cache.entries.lock().is_empty());
     }
 }

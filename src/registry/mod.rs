@@ -1,19 +1,28 @@
-//! Asks OCI registries which platforms an image is built for.
+//! Asks OCI registries what an image is built for, and what it needs of a node.
 
 mod access;
 mod cache;
 mod client;
+mod credentials;
 mod manifest;
+mod mirror;
+mod referrers;
+mod repository;
 mod transport;
+
+#[cfg(test)]
+mod tests;
 
 pub use access::{Access, HostPattern};
 pub use cache::ImageCache;
-pub use client::Client;
-
+pub use client::{Client, Settings};
+pub use credentials::Keyring;
+pub use mirror::Mirror;
 use oci_spec::distribution::Reference;
+use reqwest::StatusCode;
 
 /// Why a look-up gave no answer. The text ends up on pods, so it never holds a registry's own words.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("its name is not a valid image reference")]
     InvalidReference,
@@ -26,11 +35,19 @@ pub enum Error {
     #[error("{host} could not be reached: {cause}")]
     Unreachable { host: String, cause: String },
     #[error("{host} answered {status}")]
-    Status { host: String, status: reqwest::StatusCode },
-    #[error("the registry gave no answer within {0} s")]
-    Timeout(u64),
+    Status { host: String, status: StatusCode },
+    #[error("{0} has asked for a pause in requests")]
+    Paused(String),
+    #[error("the registry did not answer in time")]
+    Timeout,
     #[error("the registry sent {0}")]
     BadAnswer(&'static str),
+}
+
+impl Error {
+    fn has_status(&self, codes: &[u16]) -> bool {
+        matches!(self, Self::Status { status, .. } if codes.contains(&status.as_u16()))
+    }
 }
 
 /// The names under which an administrator might refer to an image: as the pod has it, and in full
@@ -47,20 +64,4 @@ pub fn spellings(image: &str) -> Vec<String> {
         }
     }
     all
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_short_name_and_its_full_form_have_the_same_spellings() {
-        let expected = [
-            "docker.io/library/busybox",
-            "docker.io/library/busybox:latest",
-            "busybox",
-            "busybox:latest",
-        ];
-        for image in ["busybox", "docker.io/library/busybox:latest"] {
-            assert_eq!(super::spellings(image)[1..], expected);
-        }
-    }
 }

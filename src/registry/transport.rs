@@ -1,9 +1,11 @@
 //! HTTP requests that obey [`Access`] at every hop, and read only so much.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, ensure};
 
 use reqwest::{
-    Method, Response,
+    Certificate, Method, Response,
     dns::{Addrs, Name, Resolve, Resolving},
     header::{AUTHORIZATION, HeaderMap, LOCATION},
     redirect,
@@ -42,17 +44,28 @@ impl Resolve for NothingLocal {
 }
 
 impl Transport {
-    pub fn new(access: Access) -> reqwest::Result<Self> {
+    /// Proxies come from the usual environment variables.
+    pub fn new(access: Access, authorities: &[PathBuf]) -> anyhow::Result<Self> {
         // An error means only that a provider is installed already.
         #[allow(deprecated, reason = "kube uses ring too, and one TLS stack is enough")]
         let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut roots = Vec::new();
+        for path in authorities {
+            roots.extend(
+                certificates(path)
+                    .with_context(|| format!("cannot read --registry-ca {}", path.display()))?,
+            );
+        }
         let builder = || {
             reqwest::Client::builder()
                 .user_agent(concat!("tollgate/", env!("CARGO_PKG_VERSION")))
                 .redirect(redirect::Policy::none())
-                .no_proxy()
+                .tls_certs_merge(roots.clone())
         };
-        let for_unlisted = builder().dns_resolver(Arc::new(NothingLocal)).build()?;
+        let for_unlisted = builder()
+            .dns_resolver(Arc::new(NothingLocal))
+            .build()
+            .context("cannot set up TLS for registries")?;
         Ok(Self { access, for_listed: builder().build()?, for_unlisted })
     }
 
@@ -85,13 +98,19 @@ impl Transport {
     }
 }
 
+fn certificates(path: &PathBuf) -> anyhow::Result<Vec<Certificate>> {
+    let found = Certificate::from_pem_bundle(&std::fs::read(path)?)?;
+    ensure!(!found.is_empty(), "it holds no PEM certificate");
+    Ok(found)
+}
+
 /// Gives the root cause only: the outer errors repeat the URL, which may hold a signature.
 fn unreachable(url: &Url, error: &(dyn std::error::Error + 'static)) -> Error {
     let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
     Error::Unreachable { host: authority(url).into(), cause: root.to_string() }
 }
 
-pub fn successful(response: Response) -> Result<Response, Error> {
+fn successful(response: Response) -> Result<Response, Error> {
     match response.status() {
         status if status.is_success() => Ok(response),
         status => Err(Error::Status { host: authority(response.url()).into(), status }),

@@ -71,9 +71,7 @@ fn draining_a_local_queue_evicts() {
 fn a_pod_that_cannot_be_released_says_so_and_is_requeued_when_preempted() {
     let lab = Lab::spot();
     // The API server refuses to patch a pod into a state with over 256 KiB of annotations.
-    let mut draft = lab.pod("full");
-    draft.object["metadata"]["annotations"] = json!({"a": "x".repeat(256 * 1024 - 10)});
-    let full = draft.create();
+    let full = lab.pod("full").annotation("a", &"x".repeat(256 * 1024 - 10)).create();
     full.waits("WriteRefused", "annotations");
     let workload = full.workload_that("is admitted", |it| is(it, "Admitted"));
 

@@ -2,6 +2,8 @@
 
 use crate::lab::*;
 
+static ONE_STORY: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 /// Created, never applied, so that it cannot change or remove anything that was there before.
 struct Example(&'static str);
 
@@ -14,12 +16,13 @@ impl Example {
 
 impl Drop for Example {
     fn drop(&mut self) {
-        kubectl(&format!("delete --ignore-not-found --wait=false -f examples/{}", self.0));
+        kubectl(&format!("delete --ignore-not-found -f examples/{}", self.0));
     }
 }
 
 #[test]
 fn the_sample_pod_runs_on_a_spot_node_until_the_high_priority_pod_preempts_it() {
+    let _alone = ONE_STORY.lock();
     let pods = Objects::new("Pod", "default", "");
     let tier_of = |name| {
         let pod = eventually("the pod to run", || {
@@ -33,4 +36,17 @@ fn the_sample_pod_runs_on_a_spot_node_until_the_high_priority_pod_preempts_it() 
     let _high = Example::create("pod-highpriority.yaml");
     assert_eq!(tier_of("high-priority-pod"), "spot");
     assert_eq!(pods.get("sample-pod"), None);
+}
+
+#[test]
+fn image_compatibility_applied_as_a_folder_sends_its_pod_to_the_regular_node() {
+    // The two stories share the spot flavor.
+    let _alone = ONE_STORY.lock();
+    let _created = Example::create("image-compatibility");
+    let node = eventually("a node", || {
+        Objects::new("Pod", "default", "").get("ata-tools")?["spec"]["nodeName"]
+            .as_str()
+            .map(String::from)
+    });
+    assert_eq!(node, "regular");
 }

@@ -55,10 +55,7 @@ fn a_waiting_pod_gives_the_admitters_reason_once_and_runs_when_quota_is_freed() 
 fn a_pod_may_come_before_its_queue() {
     let lab = Lab::new();
     let pod = lab.pod("early").create();
-    until("the queue to be named", || {
-        text(&condition(&pod.get(), "tollgate.dev/Admitted")["message"])
-            .contains("LocalQueue queue")
-    });
+    pod.waits("QueueNotReady", "LocalQueue queue");
     lab.tier("spot", "amd64");
     lab.queue(&["spot"], json!({}));
     assert_eq!(pod.node(), "spot");
@@ -88,7 +85,7 @@ fn priority_comes_from_a_workload_priority_class_before_the_pods_own() {
 }
 
 #[test]
-fn no_workload_outlives_its_pod_however_the_pod_is_deleted() {
+fn no_workload_outlives_its_pod_even_after_an_orphaning_delete() {
     let lab = Lab::spot();
     let (running, waiting) = (lab.pod("running").placed(), lab.pod("waiting").create());
     waiting.workload();

@@ -4,7 +4,7 @@ use crate::lab::*;
 
 /// Tollgate's writes in the lab's namespace, failed ones too, without the embedded admitter's.
 fn writes(lab: &Lab) -> Vec<String> {
-    let log = std::fs::read_to_string(std::env::var("E2E_AUDIT_LOG").unwrap()).unwrap();
+    let log = std::fs::read_to_string(setting("AUDIT_LOG")).unwrap();
     let lines = log.lines().filter(|it| it.contains(&lab.name));
     // The last line may be only half written.
     let entries = lines.filter_map(|it| serde_json::from_str::<Value>(it).ok());
@@ -46,12 +46,16 @@ fn a_pod_admitted_at_once_costs_two_writes_and_four_over_its_life() {
 fn a_waiting_pod_costs_nothing_while_its_reason_stays_the_same() {
     let lab = Lab::spot();
     lab.await_queue(true);
-    lab.pod("running").placed();
+    let [small, _] = ["small", "other"].map(|name| lab.pod(name).cpu("100m").placed());
     lab.pod("waiting").create().event("Normal Pending");
     let before = eventually("the Event to be logged", || {
         Some(writes(&lab)).filter(|it| it.contains(&"create events".into()))
     });
-    assert_eq!(before[2..], ["create workloads", "patch pods status", "create events"]);
+    assert_eq!(before[4..], ["create workloads", "patch pods status", "create events"]);
     lab.node("another", "amd64", "", &[("tier", "spot")]);
-    throughout("nothing more is written", || writes(&lab) == before);
+    small.report("Succeeded", false);
+    small.workload_that("is finished", |it| is(it, "Finished"));
+    let expected = [before, vec!["patch workloads status".into()]].concat();
+    until("that to be logged", || writes(&lab).len() >= expected.len());
+    throughout("nothing more is written", || writes(&lab) == expected);
 }

@@ -86,6 +86,46 @@ fn a_reason_is_told_once_and_not_during_a_short_wait() {
 }
 
 #[test]
+fn kueues_running_figures_are_left_out_so_that_the_reason_stays_the_same() {
+    let mut workload = pending().with(QUOTA_RESERVED, false, "Pending");
+    workload.conditions[0].message =
+        "short of cpu in a, 500m more needed, short of cpu in b, 2 more needed. Pending".into();
+    assert_eq!(
+        Scene::new().workload(workload).notice().message,
+        "Waiting in queue lq: short of cpu in a, short of cpu in b. Pending"
+    );
+}
+
+#[test]
+fn a_pod_that_leaves_the_queue_is_told_so_before_its_workload_goes() {
+    let left = |reason| {
+        Scene::new()
+            .pod(|pod| (pod.queue, pod.waiting) = (None, Some(Notice::new(reason, ""))))
+            .workload(pending())
+    };
+    assert_eq!(left(reason::PENDING).notice().reason, reason::NOT_QUEUED);
+    assert!(matches!(left(reason::NOT_QUEUED).step(), Step::Withdraw(..)));
+}
+
+#[test]
+fn a_class_that_can_run_a_released_pod_is_opened_while_it_has_no_node() {
+    let mut scene = released().image("amd64").workload(admitted()).pod(|pod| {
+        (pod.node, pod.released_towards) = (None, vec!["spot".into()]);
+        pod.template.tolerations = tolerations("tier=spot gate=");
+    });
+    scene.cluster = scene.cluster.node("arm", "arm64", "tier=spot", "tier=spot gate=arm");
+    assert_eq!(scene.step(), Step::Rest(None));
+    scene.cluster = scene.cluster.node("new", "amd64", "tier=spot", "tier=spot gate=new");
+    assert_eq!(scene.step(), Step::Widen(tolerations("gate=new")));
+    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).step(), Step::Rest(None));
+}
+
+#[test]
+fn a_running_pod_is_not_touched_when_its_node_stops_matching() {
+    assert_eq!(released().image("s390x").workload(admitted()).step(), Step::Rest(None));
+}
+
+#[test]
 fn a_long_message_is_cut_between_characters() {
     let message = Notice::new("", "é".repeat(600)).message;
     assert_eq!(message, "é".repeat(510) + "...");

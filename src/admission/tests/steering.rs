@@ -90,6 +90,27 @@ fn a_flavor_whose_nodes_the_pod_excludes_is_a_last_resort() {
 }
 
 #[test]
+fn a_flavor_under_maintenance_is_a_last_resort_and_still_rules_images_out() {
+    let cordon = |node: &mut crate::model::Node| node.cordoned = true;
+    for close in [cordon, |node: &mut crate::model::Node| node.taints.push(taint("maintenance"))] {
+        let mut scene = Scene::new();
+        close(scene.cluster.nodes.get_mut("s").unwrap());
+        assert_eq!(left_to_kueue(&scene), "regular");
+        let scene = scene.image("amd64");
+        assert_eq!(left_to_kueue(&scene), "spot");
+        assert_eq!(scene.image("s390x").notice().reason, reason::INCOMPATIBLE_IMAGE);
+    }
+}
+
+#[test]
+fn a_released_pod_that_lost_its_workload_is_charged_to_the_flavor_that_it_tolerates() {
+    assert_eq!(
+        left_to_kueue(&Scene::new().pod(|pod| pod.released_towards = vec!["regular".into()])),
+        "regular"
+    );
+}
+
+#[test]
 fn topology_aware_flavors_are_avoided() {
     let mut scene = Scene::new();
     scene.cluster.flavor_mut("spot").topology_aware = true;

@@ -66,9 +66,8 @@ pub struct Objects {
 impl Objects {
     pub fn new(kind: &str, namespace: &str, kueue: &str) -> Self {
         let (group, version, namespaced) = match kind {
-            "Pod" | "Event" | "ConfigMap" | "ServiceAccount" | "LimitRange" | "ResourceQuota" => {
-                ("", "v1", true)
-            }
+            "Pod" | "Event" | "ConfigMap" | "Secret" | "ServiceAccount" | "LimitRange"
+            | "ResourceQuota" => ("", "v1", true),
             "Node" | "Namespace" => ("", "v1", false),
             "ReplicaSet" | "DaemonSet" => ("apps", "v1", true),
             "Job" => ("batch", "v1", true),

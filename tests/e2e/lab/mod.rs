@@ -1,6 +1,7 @@
 //! One test's share of the cluster.
 
 mod api;
+pub mod controller;
 mod pod;
 pub mod registry;
 
@@ -17,6 +18,7 @@ pub use pod::{Draft, Pod};
 pub use serde_json::{Value, json};
 
 pub const ADMISSION: &str = "kueue.x-k8s.io/kueue-admission";
+pub const NFD: &str = "node-feature-discovery";
 pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
 
 /// A namespace, and a prefix for what lives outside it. Everything is removed on drop.
@@ -24,6 +26,11 @@ pub struct Lab {
     pub name: String,
     /// The kind, namespace and name of each.
     outside: RefCell<Vec<(&'static str, String, String)>>,
+}
+
+/// One of the `E2E_` variables that hack/e2e.py sets.
+pub fn setting(name: &str) -> String {
+    std::env::var(format!("E2E_{name}")).unwrap()
 }
 
 /// JSON merge patch, for changing a default.
@@ -128,6 +135,23 @@ impl Lab {
         self.all("Node").merge(&self.own(name), json!({"spec": {"taints": taints}}));
     }
 
+    /// A NodeFeature for one of this lab's nodes, with one kernel module loaded.
+    pub fn features(&self, node: &str, module: &str) -> Value {
+        json!({
+            "metadata": {"labels": {"nfd.node.kubernetes.io/node-name": self.own(node)}},
+            "spec": {"features": {"flags": {"kernel.loadedmodule": {"elements": {module: {}}}}}},
+        })
+    }
+
+    pub fn publish(&self, node: &str, module: &str) {
+        self.create_in(
+            NFD,
+            "NodeFeature",
+            &self.own(&format!("{node}-{}", module.replace('_', "-"))),
+            self.features(node, module),
+        );
+    }
+
     /// A resource group in which each flavor has the same quota.
     pub fn group(&self, resource: &str, quota: u32, flavors: &[&str]) -> Value {
         let flavor = |name: &&str| json!({"name": self.own(name), "resources": [{"name": resource, "nominalQuota": quota}]});
@@ -186,7 +210,7 @@ impl Drop for Lab {
 
 /// Runs kubectl from the repository's root, and returns its output if it succeeds.
 pub fn kubectl(arguments: &str) -> Option<String> {
-    let mut command = std::process::Command::new(std::env::var("E2E_KUBECTL").unwrap());
+    let mut command = std::process::Command::new(setting("KUBECTL"));
     let cache = format!("--cache-dir={}.cache", std::env::var("KUBECONFIG").unwrap());
     let output = command.arg(cache).args(arguments.split(' ')).output().unwrap();
     print!("{}", String::from_utf8_lossy(&output.stderr));

@@ -50,6 +50,11 @@ impl<'a> Draft<'a> {
         self
     }
 
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.object["metadata"]["annotations"][key] = json!(value);
+        self
+    }
+
     pub fn cpu(self, amount: &str) -> Self {
         self.container(json!({"resources": {"requests": {"cpu": amount}}}))
     }

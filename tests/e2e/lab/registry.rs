@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use reqwest::{Client, Method};
 
-use super::{Value, block_on, json};
+use super::{Value, block_on, json, setting};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -70,4 +70,40 @@ pub fn push(repository: &str, architectures: &[&str]) -> String {
     }
     upload(Method::PUT, &|_| "manifests/1".into(), last["mediaType"].as_str().unwrap(), &last);
     format!("{}/{repository}:1", address())
+}
+
+/// A spec that needs one kernel module.
+pub fn needing(module: &str) -> String {
+    format!(
+        "version: v1alpha1
+compatibilities:
+- rules:
+  - name: driver
+    matchFeatures:
+    - feature: kernel.loadedmodule
+      matchExpressions: {{{module}: {{op: Exists}}}}
+"
+    )
+}
+
+/// Attaches a spec to an image with the real `oras`, as NFD's manual does.
+pub fn attach(image: &str, spec: &str, flags: &[&str]) {
+    let folder = std::path::Path::new(&setting("REGISTRY_LOG"))
+        .with_file_name(image.replace(['/', ':'], "-"));
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("spec.yaml"), spec).unwrap();
+    let transport = if image.starts_with(address()) {
+        "--plain-http".into()
+    } else {
+        format!("--ca-file={}", setting("REGISTRY_CA"))
+    };
+    let output = std::process::Command::new(setting("ORAS"))
+        .current_dir(folder)
+        .args(["attach", "--registry-config=none.json", &transport])
+        .args(flags)
+        .args(["--artifact-type=application/vnd.nfd.image-compatibility.v1alpha1", image])
+        .arg("spec.yaml:application/vnd.nfd.image-compatibility.spec.v1alpha1+yaml")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -1,82 +1,14 @@
 //! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
 
-use std::{
-    io::{BufRead, BufReader},
-    process::{Child, Command, Stdio},
-    sync::Arc,
-};
+mod nfd;
+mod registries;
 
 use kube::api::DeleteParams;
-use parking_lot::Mutex;
 
-use crate::{adoption, lab::*};
-
-struct Controller {
-    child: Child,
-    log: Arc<Mutex<String>>,
-}
-
-impl Controller {
-    fn spawn(flags: &[&str]) -> Self {
-        let usual: Vec<String> =
-            serde_json::from_str(&std::env::var("E2E_CONTROLLER").unwrap()).unwrap();
-        let mut child = Command::new(&usual[0])
-            .args(usual[1..].iter().filter(|it| !it.starts_with("--log-level")))
-            .args(["--health-addr=127.0.0.1:0", "--metrics-addr=127.0.0.1:0"])
-            .args(flags)
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let (lines, log) =
-            (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
-        let shared = log.clone();
-        std::thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|it| *shared.lock() += &(it + "\n"))
-        });
-        Self { child, log }
-    }
-
-    fn start(flags: &[&str]) -> Self {
-        let controller = Self::spawn(flags);
-        until("readiness", || controller.page("--health-addr", "readyz") == "ok\n");
-        controller
-    }
-
-    fn page(&self, flag: &str, path: &str) -> String {
-        let address = eventually("a listener", || {
-            let log = self.log.lock();
-            Some(log.lines().find(|it| it.contains(flag))?.split_once("address=")?.1.to_owned())
-        });
-        block_on(async {
-            registry::http().get(format!("http://{address}/{path}")).send().await?.text().await
-        })
-        .unwrap()
-    }
-
-    fn has_metric(&self, line: &str) -> bool {
-        self.page("--metrics-addr", "metrics").lines().any(|it| it == line)
-    }
-
-    fn exit_code(&mut self) -> Option<i32> {
-        eventually("the controller to exit", || self.child.try_wait().unwrap()).code()
-    }
-
-    fn terminate(mut self) {
-        let kill = format!("kill -TERM {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-        assert_eq!(self.exit_code(), Some(0));
-    }
-}
-
-impl Drop for Controller {
-    fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
-        print!("{}", self.log.lock());
-    }
-}
-
-const NO_LEASE: &str = "--leader-elect=false";
+use crate::{
+    adoption,
+    lab::{controller::*, *},
+};
 
 #[test]
 fn a_restart_changes_nothing_and_catches_up_on_what_happened_meanwhile() {
@@ -153,7 +85,7 @@ fn the_go_controllers_flags_work() {
 #[test]
 fn on_unknown_hold_keeps_a_pod_back_until_its_image_can_be_read() {
     let lab = Lab::spot();
-    let _controller = Controller::start(&[NO_LEASE, "--on-unknown=hold"]);
+    let _controller = Controller::start(&[NO_LEASE, "--on-unknown=hold", "--image-recheck=1s"]);
     let pod = lab.pod("a").image(&format!("{}/{}:1", registry::address(), lab.name)).create();
     pod.waits("UnknownCompatibility", "404");
     assert!(pod.workloads().is_empty());

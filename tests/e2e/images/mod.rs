@@ -1,5 +1,7 @@
 //! The image check, against a real registry.
 
+mod specs;
+
 use crate::lab::{registry::push, *};
 
 #[test]
@@ -95,65 +97,76 @@ fn an_image_that_cannot_be_read_is_released_as_unknown_with_one_warning_for_all_
     }
 }
 
-mod specs {
-    use super::*;
+#[test]
+fn a_pod_can_exempt_all_its_images_or_some() {
+    let lab = Lab::spot();
+    let (data, other) = (push(&lab.own("data"), &["s390x"]), push(&lab.own("other"), &["s390x"]));
+    let exempting = |name, value| {
+        lab.pod(name)
+            .cpu("1m")
+            .annotation("tollgate.dev/skip-image-check", value)
+            .init_container(json!({"image": data}))
+    };
+    assert_eq!(
+        exempting("all", "true").image(&other).placed().annotation("image-verdict"),
+        "Skipped"
+    );
+    assert_eq!(exempting("some", "*-data").placed().annotation("image-verdict"), "Compatible");
+    exempting("rest", "*-data").image(&other).create().waits("IncompatibleImage", "other");
+}
 
-    const NFD: &str = "node-feature-discovery";
-    const NEEDS_VFIO: &str = "\
-version: v1alpha1
-compatibilities:
-- rules:
-  - name: vfio
-    matchFeatures:
-    - feature: kernel.loadedmodule
-      matchExpressions: {vfio_pci: {op: Exists}}
-";
+#[test]
+fn a_cordoned_pool_still_keeps_an_impossible_pod_from_preempting() {
+    let lab = Lab::spot();
+    let low = lab.pod("low").placed();
+    lab.all("Node").merge(&lab.own("spot"), json!({"spec": {"unschedulable": true}}));
+    lab.pod("high")
+        .priority(100)
+        .image(&push(&lab.name, &["s390x"]))
+        .create()
+        .waits("IncompatibleImage", "");
+    assert!(low.is_untouched());
+}
 
-    fn features(lab: &Lab, node: &str, module: &str) -> Value {
-        json!({
-            "metadata": {"labels": {"nfd.node.kubernetes.io/node-name": lab.own(node)}},
-            "spec": {"features": {"flags": {"kernel.loadedmodule": {"elements": {module: {}}}}}},
-        })
+#[test]
+fn a_released_pod_that_has_no_node_yet_is_let_onto_a_new_class() {
+    let lab = Lab::new();
+    lab.flavor("spot", &[("tier", "spot")], json!({}));
+    lab.node("full", "amd64", "old", &[("tier", "spot")]);
+    let no_room = kube::api::Patch::Merge(json!({"status": {"allocatable": {"cpu": "1m"}}}));
+    lab.all("Node").patch_status(&lab.own("full"), no_room).unwrap();
+    lab.queue(&["spot"], json!({}));
+    let pod = lab.pod("a").image(&push(&lab.name, &["amd64"])).create();
+    until("the release", || pod.is_released());
+    lab.node("arm", "arm64", "arm", &[("tier", "spot")]);
+    lab.node("roomy", "amd64", "new", &[("tier", "spot")]);
+    assert_eq!(pod.node(), "roomy");
+    assert_eq!(
+        pod.tolerations(),
+        ["tier=spot:NoSchedule", "admission=old:NoSchedule", "admission=new:NoSchedule"]
+    );
+}
+
+#[test]
+fn a_flavor_that_kueue_cannot_be_steered_off_holds_the_pod_and_starts_no_loop() {
+    let lab = Lab::new();
+    lab.tier("spot", "amd64");
+    lab.flavor("arm", &[("tier", "spot"), ("pool", "arm")], json!({}));
+    lab.node("arm", "arm64", "arm", &[("tier", "spot"), ("pool", "arm")]);
+    lab.queue(&["spot", "arm"], json!({}));
+    let pod = lab.pod("a").image(&push(&lab.name, &["arm64"])).create();
+    pod.waits("CannotSteer", "flavor spot");
+    throughout("there is no Workload", || pod.workloads().is_empty());
+}
+
+#[test]
+fn a_pool_scaled_to_zero_is_judged_by_its_labels() {
+    let lab = Lab::new();
+    for architecture in ["amd64", "arm64"] {
+        lab.flavor(architecture, &[], json!({"nodeLabels": {"kubernetes.io/arch": architecture}}));
     }
-
-    fn spec(lab: &Lab, text: &str) -> Value {
-        json!({
-            "metadata": {"labels": {"tollgate.dev/compatibility-spec": "true"}},
-            "data": {"images": format!("*/{}", lab.name), "spec.yaml": text},
-        })
-    }
-
-    #[test]
-    fn a_spec_holds_a_pod_until_a_node_gains_the_feature() {
-        let lab = Lab::two_tiers(json!({}));
-        for node in ["spot", "regular"] {
-            lab.create_in(NFD, "NodeFeature", &lab.own(node), features(&lab, node, "nvme"));
-        }
-        lab.create_in("tollgate-system", "ConfigMap", &lab.name, spec(&lab, NEEDS_VFIO));
-        // A tenant's own claims about nodes count for nothing.
-        lab.create("NodeFeature", "forged", features(&lab, "spot", "vfio_pci"));
-
-        let pod = lab.pod("a").image(&push(&lab.name, &["amd64", "arm64"])).create();
-        pod.waits(
-            "IncompatibleImage",
-            "needs kernel.loadedmodule vfio_pci Exists (absent) for rule \"vfio\"",
-        );
-        Objects::new("NodeFeature", NFD, "")
-            .merge(&lab.own("regular"), features(&lab, "regular", "vfio_pci"));
-        assert_eq!([pod.node(), pod.annotation("image-verdict")], ["regular", "Compatible"]);
-    }
-
-    #[test]
-    fn a_misspelt_spec_holds_its_pods_and_names_the_place_until_it_is_fixed() {
-        let lab = Lab::spot();
-        let misspelt = spec(&lab, &NEEDS_VFIO.replace("matchFeatures", "matchFeature"));
-        lab.create_in("tollgate-system", "ConfigMap", &lab.name, misspelt);
-        let pod = lab.pod("a").image(&push(&lab.name, &["amd64"])).create();
-        pod.waits("InvalidCompatibilitySpec", "line 5");
-        lab.pod("other").cpu("0").placed();
-
-        Objects::new("ConfigMap", "tollgate-system", "").merge(&lab.name, spec(&lab, NEEDS_VFIO));
-        pod.node();
-        assert!(pod.annotation("image-verdict-reason").contains("no node features"));
-    }
+    lab.queue(&["amd64", "arm64"], json!({}));
+    let pod = lab.pod("a").image(&push(&lab.name, &["arm64"])).create();
+    until("the release", || pod.is_released());
+    assert_eq!([pod.annotation("flavors"), pod.annotation("image-verdict")], ["arm64", "Unknown"]);
 }

@@ -1,0 +1,124 @@
+//! Manifests that users give to `check` and `lint`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    compatibility::{self, NodeFeatureSpec},
+    names,
+};
+use crate::{
+    compat::{FeatureIndex, Spec},
+    model::Labels,
+};
+
+/// Typed all the way down, so that an unquoted `0600` or `8086` stays the text that it is.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Document {
+    kind: String,
+    metadata: Metadata,
+    spec: Option<NodeFeatureSpec>,
+    data: Labels,
+    items: Vec<Document>,
+    compatibilities: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    namespace: String,
+    labels: Labels,
+}
+
+/// Every object of a YAML or JSON file, with Lists opened up.
+fn objects(text: &str) -> Result<Vec<Document>, String> {
+    // The defaults stop at about a hundred nodes. These scale with the file, so aliases cannot blow it up.
+    let most = 1000 + 4 * text.len();
+    let budget = serde_saphyr::budget! { max_events: most, max_nodes: most, max_documents: most, max_total_scalar_bytes: 16 * most };
+    let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
+    let opened = documents
+        .into_iter()
+        .flat_map(|it| if it.kind.ends_with("List") { it.items } else { vec![it] });
+    Ok(opened.collect())
+}
+
+/// Nodes by name with their labels, and their features.
+#[derive(Default)]
+pub struct Nodes {
+    pub labels: BTreeMap<String, Labels>,
+    pub features: FeatureIndex,
+}
+
+impl Nodes {
+    /// Adds the NodeFeatures and Nodes in a file. Other kinds are passed over.
+    pub fn read(&mut self, text: &str) -> Result<(), String> {
+        let mut found = false;
+        for Document { kind, metadata: Metadata { name, namespace, labels }, spec, .. } in
+            objects(text)?
+        {
+            let node = labels.get(names::NFD_NODE_LABEL).unwrap_or(&name).clone();
+            match kind.as_str() {
+                "Node" | "NodeFeature" if node.is_empty() => {
+                    return Err(format!("a {kind} has no name"));
+                }
+                "Node" => drop(self.labels.insert(name, labels)),
+                "NodeFeature" => {
+                    let features =
+                        spec.ok_or_else(|| format!("NodeFeature {name:?} has no spec"))?.features;
+                    self.labels.entry(node.clone()).or_default();
+                    self.features
+                        .set(&format!("{name}\0{namespace}\0{node}"), Some((node, features)));
+                }
+                _ => continue,
+            }
+            found = true;
+        }
+        if found { Ok(()) } else { Err("it holds no object of kind NodeFeature or Node".into()) }
+    }
+}
+
+/// A spec as it was found in a file.
+pub struct SpecText {
+    /// The ConfigMap and key that hold it. `None` if the file is the spec itself.
+    pub place: Option<String>,
+    pub text: Result<String, String>,
+    /// What would keep the controller from using that ConfigMap.
+    pub faults: Vec<String>,
+}
+
+/// The file itself or, if it holds ConfigMaps, the spec in each.
+pub fn specs(text: &str) -> Vec<SpecText> {
+    let all = if text.len() <= 4 * Spec::MOST_BYTES { objects(text) } else { Ok(vec![]) };
+    let bare = |text| vec![SpecText { place: None, text, faults: vec![] }];
+    let mut maps = match all {
+        Ok(all) => all,
+        Err(error) if text.contains("ConfigMap") => return bare(Err(error)),
+        Err(_) => vec![],
+    };
+    maps.retain(|it| it.kind == "ConfigMap" && it.compatibilities.is_none());
+    if maps.is_empty() {
+        return bare(Ok(text.into()));
+    }
+    let describe = |map: Document| {
+        let unlabelled = !map.metadata.labels.contains_key(names::SPEC_LABEL);
+        let faults = unlabelled.then(|| format!("it lacks the label {}", names::SPEC_LABEL));
+        SpecText {
+            place: Some(format!(
+                "{} of ConfigMap {}",
+                compatibility::SPEC_KEY,
+                map.metadata.name.escape_debug()
+            )),
+            text: compatibility::spec_text(&map.data).cloned(),
+            faults: faults
+                .into_iter()
+                .chain(compatibility::image_patterns(&map.data).err())
+                .collect(),
+        }
+    };
+    maps.into_iter().map(describe).collect()
+}

@@ -1,0 +1,142 @@
+//! `tollgate check`
+
+mod report;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{ArgGroup, Args};
+use kube::{ResourceExt, api::DynamicObject};
+
+use self::report::Report;
+use super::{
+    Answer,
+    flags::{ClusterFlags, Output, RegistryFlags},
+};
+use crate::{
+    api::{
+        self, Decoded,
+        files::{self, Nodes},
+        kinds::{Kind, KueueVersion},
+        names,
+    },
+    compat::{Image, NamedSpec, Spec, Verdict},
+    controller::kubernetes::Kubernetes,
+    registry::{self, Keyring},
+};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("subject").args(["image", "spec"]).required(true).multiple(true)))]
+pub struct Arguments {
+    /// The image, as a pod would name it
+    image: Option<String>,
+
+    /// A compatibility spec, or a ConfigMap that holds one, to judge besides or without an image
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+
+    /// NodeFeature and Node manifests to use in place of a cluster
+    #[arg(long, value_name = "FILE")]
+    features: Vec<PathBuf>,
+
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+
+    #[command(flatten)]
+    cluster: ClusterFlags,
+
+    #[command(flatten)]
+    registries: RegistryFlags,
+}
+
+pub fn run(arguments: Arguments) -> Result<Answer> {
+    let Arguments { image: name, spec, features, output, cluster, registries } = arguments;
+    let specs = spec.as_deref().map(read_spec).into_iter().collect::<Result<_>>()?;
+    let mut image = Image { name: name.clone().unwrap_or_default(), inspected: None, specs };
+    let mut nodes = Nodes::default();
+    for path in &features {
+        nodes
+            .read(&super::read(path)?)
+            .map_err(|it| anyhow!("cannot read {}: {it}", path.display()))?;
+    }
+    super::block_on(async {
+        if features.is_empty() {
+            nodes = from_cluster(&cluster, &mut image).await?;
+        }
+        if let Some(name) = &name {
+            let found =
+                registry::Client::new(registries.into())?.inspect(name, &Keyring::default()).await;
+            image.inspected = Some(found.map(Arc::new).map_err(|it| it.to_string()));
+        }
+        Ok(())
+    })?;
+
+    let report = Report::new(&image, &nodes);
+    super::print(&match output {
+        Output::Text => super::printable(&report.to_string()),
+        Output::Json => serde_json::to_string_pretty(&report)? + "\n",
+    })?;
+    Ok(match report.verdict {
+        Verdict::Compatible => Answer::Yes,
+        Verdict::Incompatible => Answer::No,
+        Verdict::Unknown => Answer::CannotTell,
+    })
+}
+
+fn read_spec(path: &Path) -> Result<Arc<NamedSpec>> {
+    let origin = path.display().to_string();
+    let Ok([found]) = <[_; 1]>::try_from(files::specs(&super::read(path)?)) else {
+        bail!("{origin} holds several ConfigMaps; give one");
+    };
+    let place = found.place.map_or(origin.clone(), |it| format!("{origin}, {it}"));
+    let spec = found.text.and_then(|it| Spec::parse(&it)).map_err(|it| anyhow!("{place}: {it}"))?;
+    Ok(Arc::new(NamedSpec { origin, spec: Ok(spec) }))
+}
+
+/// Reads what the controller watches, and adds the ConfigMap specs for the image.
+async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> {
+    let client = flags.connect().await.context("give --features to check without a cluster")?;
+    // No Kueue object is read, so the version does not matter.
+    let kubernetes = Kubernetes { client, kueue: KueueVersion::V1beta2 };
+    let mut nodes = Nodes::default();
+    kubernetes
+        .list(Kind::Node, "", "", |it| {
+            drop(nodes.labels.insert(it.name_any(), it.labels().clone()))
+        })
+        .await?;
+    ensure!(!nodes.labels.is_empty(), "the cluster has no nodes");
+
+    let add_features = |object: DynamicObject| {
+        nodes
+            .features
+            .set(&object.name_any(), readable(&object, api::compatibility::decode_node_feature));
+    };
+    match kubernetes.list(Kind::NodeFeature, &flags.nfd_namespace, "", add_features).await {
+        Err(error) if error.code() == Some(404) => {
+            eprintln!("note: Node Feature Discovery is not installed")
+        }
+        other => other?,
+    }
+    if !image.name.is_empty() {
+        let spellings = registry::spellings(&image.name);
+        let add_spec = |object: DynamicObject| {
+            let binding = readable(&object, api::compatibility::decode_spec);
+            image.specs.extend(binding.filter(|it| it.images.cover(&spellings)).map(|it| it.spec));
+        };
+        kubernetes
+            .list(Kind::ConfigMap, &flags.system_namespace, names::SPEC_LABEL, add_spec)
+            .await?;
+    }
+    Ok(nodes)
+}
+
+/// Like the controller, this goes on without an object that it cannot read.
+fn readable<T>(object: &DynamicObject, decode: fn(&DynamicObject) -> Decoded<T>) -> Option<T> {
+    let note = |error: &_| {
+        eprintln!("note: {}", super::printable(&format!("ignoring {}: {error}", object.name_any())))
+    };
+    decode(object).inspect_err(note).ok()
+}

@@ -1,0 +1,47 @@
+//! `tollgate lint`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+
+use super::{Answer, flags::Output};
+use crate::{
+    api::files::{self, SpecText},
+    compat::lint::{Problem, Severity, lint},
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Specs, or manifests of ConfigMaps that hold them; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Answer> {
+    let (mut lines, mut entries) = (String::new(), Vec::new());
+    for path in &arguments.files {
+        let (file, before) = (path.display().to_string(), entries.len());
+        for SpecText { place, text, faults } in files::specs(&super::read(path)?) {
+            let error = |message| Problem { severity: Severity::Error, message };
+            let in_spec = text.map_or_else(|it| vec![error(it)], |it| lint(&it));
+            let whole_place = place.as_ref().map_or(file.clone(), |it| format!("{file}, {it}"));
+            for problem in faults.into_iter().map(error).chain(in_spec) {
+                lines += &format!("{whole_place}: {problem}\n");
+                entries.push(json!({"file": file, "place": place, "severity": problem.severity, "message": problem.message}));
+            }
+        }
+        if entries.len() == before {
+            lines += &format!("{file}: no problems\n");
+        }
+    }
+    super::print(&match arguments.output {
+        Output::Text => super::printable(&lines),
+        Output::Json => format!("{:#}\n", json!({"problems": entries})),
+    })?;
+    Ok(if entries.is_empty() { Answer::Yes } else { Answer::No })
+}

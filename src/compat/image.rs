@@ -1,0 +1,141 @@
+//! What is known about an image, from its registry and from administrators.
+
+use std::sync::Arc;
+
+use wildmatch::WildMatch;
+
+use super::{Platform, Spec, platform::Host};
+
+/// A spec, or what is wrong with it, and where to find it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct NamedSpec {
+    pub origin: String,
+    pub spec: Result<Spec, String>,
+}
+
+/// An image's manifest for one platform.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Build {
+    pub platform: Platform,
+    /// Its newest compatibility artifact. Having none is not the same as failing to find out.
+    pub artifact: Result<Option<Arc<NamedSpec>>, String>,
+}
+
+/// What a registry says about an image.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Inspection {
+    pub digest: String,
+    pub builds: Vec<Build>,
+}
+
+/// The error says why the registry's answer is not known.
+pub type Inspected = Result<Arc<Inspection>, String>;
+
+impl Inspection {
+    /// The build that a container runtime would pull. If the host's architecture is not known,
+    /// any that might suit it.
+    pub(super) fn build_for(&self, host: Host<'_>) -> Option<&Build> {
+        let native = self.builds.iter().find(|it| it.platform.is_native_to(host));
+        native.or_else(|| self.builds.iter().find(|it| it.platform.suits(host)))
+    }
+
+    pub fn platforms(&self) -> String {
+        let mut names: Vec<_> = self.builds.iter().map(|it| it.platform.to_string()).collect();
+        names.sort();
+        names.dedup();
+        names.join(", ")
+    }
+}
+
+/// One of a pod's images.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Image {
+    pub name: String,
+    /// `None` if there is no image to inspect, only specs.
+    pub inspected: Option<Inspected>,
+    /// From administrators. They must hold as well as the image's own artifact.
+    pub specs: Vec<Arc<NamedSpec>>,
+}
+
+impl Image {
+    pub fn is_known_to_restrict(&self) -> bool {
+        matches!(self.inspected, Some(Ok(_))) || !self.specs.is_empty()
+    }
+}
+
+/// Image names in which `*` stands for anything.
+#[derive(Clone, Debug, Default)]
+pub struct ImagePatterns(Vec<WildMatch>);
+
+impl ImagePatterns {
+    /// Patterns are separated by white space or commas, which no image name holds, and may be
+    /// written as a YAML list. `#` starts a comment.
+    pub fn new(text: &str) -> Self {
+        let patterns = text
+            .lines()
+            .flat_map(|line| line.split('#').next())
+            .flat_map(|line| line.split(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}'))
+            .map(|pattern| pattern.trim_matches(['"', '\'', '[', ']']))
+            .filter(|pattern| !matches!(*pattern, "" | "-"));
+        Self(patterns.map(WildMatch::new).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `spellings` are the equivalent names of one image.
+    pub fn cover(&self, spellings: &[String]) -> bool {
+        spellings.iter().any(|name| self.0.iter().any(|pattern| pattern.matches(name)))
+    }
+}
+
+/// An administrator's spec and the images that it applies to.
+#[derive(Debug)]
+pub struct SpecBinding {
+    pub images: ImagePatterns,
+    pub spec: Arc<NamedSpec>,
+}
+
+#[cfg(test)]
+impl Image {
+    /// A Linux image for these architectures; with none, one that could not be inspected.
+    pub fn built_for(architectures: &str) -> Self {
+        let build = |it| Build { platform: Platform::new("linux", it), artifact: Ok(None) };
+        let builds: Vec<_> = architectures.split_whitespace().map(build).collect();
+        let inspected = if builds.is_empty() {
+            Err("no answer".into())
+        } else {
+            Ok(Arc::new(Inspection { digest: String::new(), builds }))
+        };
+        Self { name: "app".into(), inspected: Some(inspected), specs: vec![] }
+    }
+
+    pub fn with_spec(mut self, text: &str) -> Self {
+        self.specs.push(Arc::new(NamedSpec { origin: "the spec".into(), spec: Spec::parse(text) }));
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_may_be_written_as_lines_or_as_a_list() {
+        for text in [
+            "a/*\nb:1",
+            "\u{feff}a/*\r\nb:1\r\n",
+            "a/*, b:1",
+            "# c\n- \"a/*\"\n- b:1 # c",
+            "[\"a/*\", b:1]",
+        ] {
+            let covered = |image: &str| ImagePatterns::new(text).cover(&[image.into()]);
+            assert_eq!(
+                ["a/x/y:2", "b:1", "b:11", "c"].map(covered),
+                [true, true, false, false],
+                "{text:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Mistakes in a spec, and places where NFD would read it differently.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+
+use super::{Spec, rule::Rule};
+
+/// What NFD's own sources publish. Others may come from a third party, or be misspelt.
+const KNOWN_DOMAINS: [&str; 10] =
+    ["cpu", "kernel", "local", "memory", "network", "pci", "rule", "storage", "system", "usb"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Tollgate cannot use the spec, or a rule of it.
+    Error,
+    /// It can, but the spec may not mean what its author meant, or the same to NFD.
+    Warning,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Problem {
+    pub severity: Severity,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}: {}",
+            if self.severity == Severity::Error { "error" } else { "warning" },
+            self.message
+        )
+    }
+}
+
+pub fn lint(text: &str) -> Vec<Problem> {
+    let (errors, mut warnings) = match Spec::parse(text) {
+        Ok(spec) => (spec.defects(), doubtful_rules(&spec)),
+        Err(error) => (vec![format!("{error}{}", nfds_reading(&error))], vec![]),
+    };
+    if text.len() <= Spec::MOST_BYTES {
+        warnings.extend(coerced_scalars(text));
+    }
+    let errors = errors.into_iter().map(|message| Problem { severity: Severity::Error, message });
+    errors
+        .chain(warnings.into_iter().map(|message| Problem { severity: Severity::Warning, message }))
+        .collect()
+}
+
+fn nfds_reading(error: &str) -> &'static str {
+    if error.contains("unknown field") {
+        ". NFD would ignore the field, unless only its case is wrong, and the rule might then match every node"
+    } else if error.contains("duplicate") {
+        ". NFD would use the last one"
+    } else {
+        ""
+    }
+}
+
+fn doubtful_rules(spec: &Spec) -> Vec<String> {
+    let mut warnings = Vec::from_iter(
+        spec.has_empty_set().then(|| "a set has no rules, so every node matches the spec".into()),
+    );
+    for rule in spec.rules() {
+        warnings.extend(doubts(rule).into_iter().map(|it| format!("rule {:?}: {it}", rule.name)));
+    }
+    warnings
+}
+
+fn doubts(rule: &Rule) -> Vec<String> {
+    let sets_vars = !rule.vars.is_empty() || !rule.vars_template.is_empty();
+    let mut doubts =
+        Vec::from_iter((rule.always_holds() && !sets_vars).then(|| "it matches every node".into()));
+    for term in rule.terms() {
+        let feature = &term.feature.key;
+        if !feature.split_once('.').is_some_and(|(domain, _)| KNOWN_DOMAINS.contains(&domain)) {
+            doubts.push(format!("NFD itself publishes no feature {feature:?}"));
+        }
+        if matches!(feature.as_str(), "kernel.loadedmodule" | "kernel.enabledmodule") {
+            let dashed = term.element_names().filter(|it| it.contains('-'));
+            doubts.extend(
+                dashed.map(|it| {
+                    format!("the kernel lists module {it:?} as {:?}", it.replace('-', "_"))
+                }),
+            );
+        }
+    }
+    doubts
+}
+
+/// NFD reads unquoted scalars, keys too, by YAML 1.1, and only then makes strings of them.
+fn coerced_scalars(text: &str) -> Vec<String> {
+    let (mut warnings, mut is_weight) = (Vec::new(), false);
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        let Event::Scalar(typed, style, .., tag) = event else { continue };
+        let read = in_yaml_1_1(&typed).filter(|it| {
+            *it != typed && style == ScalarStyle::Plain && tag.is_none() && !is_weight
+        });
+        warnings.extend(read.map(|read| {
+            format!(
+                "NFD would read the unquoted {typed} at line {} as \"{read}\"; write \"{typed}\"",
+                span.start.line()
+            )
+        }));
+        is_weight = typed == "weight";
+    }
+    warnings
+}
+
+/// The string that NFD ends up with, if the scalar is a boolean or a number.
+fn in_yaml_1_1(typed: &str) -> Option<String> {
+    let lower = typed.to_lowercase();
+    let is_usual_case =
+        typed == lower || typed == typed.to_uppercase() || typed.get(1..) == lower.get(1..);
+    match lower.as_str() {
+        "y" | "yes" | "on" | "true" if is_usual_case => return Some("true".into()),
+        "n" | "no" | "off" | "false" if is_usual_case => return Some("false".into()),
+        _ => {}
+    }
+    let unsigned = lower.strip_prefix(['-', '+']).unwrap_or(&lower);
+    if !unsigned.starts_with(|it: char| it.is_ascii_digit() || it == '.') {
+        return None;
+    }
+    let (sign, digits) = (if lower.starts_with('-') { -1 } else { 1 }, unsigned.replace('_', ""));
+    let prefixes = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
+    let (body, radix) = prefixes
+        .into_iter()
+        .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix)))?;
+    if let Ok(integer) = u64::from_str_radix(body, radix) {
+        return Some((sign * i128::from(integer)).to_string());
+    }
+    // Go prints the shortest form of the 32-bit float, with an exponent once it is large or small.
+    let float = digits.parse::<f64>().ok().filter(|it| it.is_finite())? as f32 * sign as f32;
+    let scientific = format!("{float:e}");
+    Some(
+        match scientific
+            .split_once('e')
+            .and_then(|(mantissa, it)| Some((mantissa, it.parse::<i32>().ok()?)))
+        {
+            Some((mantissa, exponent)) if !(-4..6).contains(&exponent) => {
+                format!("{mantissa}e{exponent:+03}")
+            }
+            Some(_) => float.to_string(),
+            None => ".inf".into(),
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn messages(terms: &str) -> Vec<String> {
+        let text = format!("compatibilities:\n- weight: +10\n  rules:\n  - name: r\n    {terms}");
+        lint(&text).iter().map(Problem::to_string).collect()
+    }
+
+    #[test]
+    fn scalars_are_coerced_as_nfd_was_seen_to() {
+        for (typed, read) in [
+            ("0600", "384"),
+            ("0200", "128"),
+            ("0108", "108"),
+            ("5.10", "5.1"),
+            ("1e02", "100"),
+            ("y", "true"),
+            ("on", "true"),
+            ("8086", "8086"),
+            ("0", "0"),
+        ] {
+            assert_eq!(in_yaml_1_1(typed).as_deref(), Some(read), "{typed}");
+        }
+        for typed in ["10de", "1b36", "5.10.2", "Intel", "", "-", "inf", "yES"] {
+            assert_eq!(in_yaml_1_1(typed), None, "{typed}");
+        }
+    }
+
+    #[test]
+    fn each_problem_names_its_place() {
+        let with_class = |it| {
+            format!("matchFeatures: [{{feature: pci.device, matchExpressions: {{class: {it}}}}}]")
+        };
+        assert_eq!(messages(&with_class("{op: In, value: ['0600', 8086, true]}")), [""; 0]);
+        for (terms, expected) in [
+            (
+                &*with_class("{op: In, value: [0600]}"),
+                r#"warning: NFD would read the unquoted 0600 at line 5 as "384"; write "0600""#,
+            ),
+            (&with_class("{op: Gt, value: [x]}"), r#"error: rule "r": "x" is not an integer"#),
+            ("matchAny: []", r#"warning: rule "r": it matches every node"#),
+            (
+                "matchFeatures: [{feature: kernal.config}]",
+                r#"warning: rule "r": NFD itself publishes no feature "kernal.config""#,
+            ),
+            (
+                "matchFeatures: [{feature: kernel.loadedmodule, matchExpressions: {vfio-pci: {op: Exists}}}]",
+                r#"warning: rule "r": the kernel lists module "vfio-pci" as "vfio_pci""#,
+            ),
+        ] {
+            assert_eq!(messages(terms), [expected]);
+        }
+        let misspelt = &messages("matchFeature: []")[0];
+        assert!(misspelt.contains("line 5") && misspelt.contains("NFD would ignore"), "{misspelt}");
+    }
+}

@@ -1,0 +1,263 @@
+//! One entry of a rule's `matchFeatures`, tested on one feature of one node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    expression::{Expression, Found},
+    features::{Attributes, Feature},
+};
+use crate::model::Labels;
+
+const MOST_INSTANCES_SHOWN: usize = 4;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Term {
+    pub feature: FeatureName,
+    match_expressions: Option<BTreeMap<String, Expression>>,
+    match_name: Option<Expression>,
+}
+
+/// NFD looks a feature up in lower case, and shows it to templates as written.
+#[derive(Debug, Deserialize)]
+#[serde(from = "String")]
+pub struct FeatureName {
+    pub written: String,
+    pub key: String,
+}
+
+impl From<String> for FeatureName {
+    fn from(written: String) -> Self {
+        Self { key: written.to_lowercase(), written }
+    }
+}
+
+/// What a term looks at: a feature and, for `rule.matched`, the `vars` of earlier rules.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub feature: Option<&'a Feature>,
+    pub vars: Option<&'a Labels>,
+}
+
+/// One comparison, in words.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub holds: bool,
+    /// Which entry of `matchAny` it belongs to, counting from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alternative: Option<usize>,
+    pub feature: String,
+    pub expected: String,
+    pub found: String,
+}
+
+fn in_instance<'a>(instance: &'a Attributes, name: &str) -> Found<'a> {
+    instance.get(name).map_or(Found::Nothing, |it| Found::Value(it))
+}
+
+impl<'a> Subject<'a> {
+    pub fn is_published(&self) -> bool {
+        self.feature.is_some() || self.vars.is_some()
+    }
+
+    fn is_keyed(&self) -> bool {
+        self.vars.is_some()
+            || self.feature.is_some_and(|it| it.flags.is_some() || it.attributes.is_some())
+    }
+
+    fn element(&self, name: &str) -> Found<'a> {
+        let attribute = || Some(&**self.feature?.attributes.as_ref()?.get(name)?);
+        match self.vars.and_then(|it| it.get(name)).or_else(attribute) {
+            Some(value) => Found::Value(value),
+            None if self.feature.and_then(|it| it.flags.as_ref()?.get(name)).is_some() => {
+                Found::Flag
+            }
+            None => Found::Nothing,
+        }
+    }
+
+    fn keyed_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let flags = self
+            .feature
+            .into_iter()
+            .flat_map(|it| &it.flags)
+            .flat_map(|it| it.iter())
+            .map(|it| it.0);
+        let attributes = self
+            .feature
+            .into_iter()
+            .flat_map(|it| &it.attributes)
+            .flat_map(|it| it.iter())
+            .map(|it| it.0);
+        flags
+            .chain(attributes)
+            .chain(self.vars.into_iter().flat_map(Labels::keys).map(String::as_str))
+    }
+
+    fn instances(&self) -> impl Iterator<Item = &'a Attributes> + use<'a> {
+        self.feature.into_iter().flat_map(|it| &it.instances).flatten().map(|it| &**it)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.keyed_names().chain(self.instances().flat_map(|it| it.iter().map(|it| it.0)))
+    }
+}
+
+impl Term {
+    fn keyed_expressions(&self) -> impl Iterator<Item = (&String, &Expression)> {
+        self.match_expressions.iter().flatten()
+    }
+
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.keyed_expressions().map(|it| it.1).chain(&self.match_name)
+    }
+
+    pub fn has_expressions(&self) -> bool {
+        self.match_expressions.is_some()
+    }
+
+    pub fn element_names(&self) -> impl Iterator<Item = &String> {
+        self.keyed_expressions().map(|it| it.0)
+    }
+
+    /// Whether the term goes through the feature's elements, and does not just look some up.
+    pub fn scans(&self, feature: &Feature) -> bool {
+        self.match_name.is_some() || feature.instances.is_some()
+    }
+
+    /// About how many comparisons [`Term::holds`] makes.
+    pub fn cost(&self, subject: Subject<'_>) -> usize {
+        let weight = |it: &Expression| 1 + it.value_count() / 8 + 4 * it.pattern_count();
+        let by_key = self.keyed_expressions().map(|it| weight(it.1)).sum::<usize>()
+            * (1 + subject.instances().count());
+        by_key + self.match_name.as_ref().map_or(0, |it| weight(it) * subject.names().count())
+    }
+
+    /// The expressions must all hold among the flags and attributes, or all in one instance.
+    /// Nothing is short-circuited: as in NFD's validator, any error beats both other outcomes.
+    pub fn holds(&self, subject: Subject<'_>) -> Result<bool, String> {
+        if !subject.is_published() {
+            return Ok(false);
+        }
+        if self.has_expressions() {
+            let mut holds = subject.is_keyed() && self.all_hold(|name| subject.element(name))?;
+            for instance in subject.instances() {
+                holds |= self.all_hold(|name| in_instance(instance, name))?;
+            }
+            if !holds {
+                return Ok(false);
+            }
+        }
+        let Some(wanted) = &self.match_name else { return Ok(true) };
+        subject.names().try_fold(false, |any, name| Ok(wanted.holds(Found::Value(name))? | any))
+    }
+
+    fn all_hold<'a>(&self, element: impl Fn(&str) -> Found<'a>) -> Result<bool, String> {
+        self.keyed_expressions()
+            .try_fold(true, |all, (name, it)| Ok(it.holds(element(name))? & all))
+    }
+
+    /// What a `varsTemplate` sees of a term that holds.
+    pub fn matched(&self, subject: Subject<'_>) -> Vec<Labels> {
+        let keyed = |name: &str| {
+            let value = match subject.element(name) {
+                Found::Value(value) => Some(value),
+                Found::Flag => None,
+                Found::Nothing => {
+                    subject.feature.is_none_or(|it| it.attributes.is_some()).then_some("")
+                }
+            };
+            [("Name", name)]
+                .into_iter()
+                .chain(value.map(|it| ("Value", it)))
+                .map(|(k, v)| (k.into(), v.into()))
+                .collect()
+        };
+        let whole = |instance: &Attributes| {
+            instance.iter().map(|(name, value)| (name.into(), String::clone(value))).collect()
+        };
+        let mut matched: Vec<Labels> = Vec::new();
+        if self.has_expressions() {
+            let holding = self.keyed_expressions().filter(|(name, it)| {
+                subject.is_keyed() && it.holds(subject.element(name)) == Ok(true)
+            });
+            matched.extend(holding.map(|(name, _)| keyed(name)));
+            matched.extend(
+                subject
+                    .instances()
+                    .filter(|it| self.all_hold(|name| in_instance(it, name)) == Ok(true))
+                    .map(whole),
+            );
+        }
+        if let Some(wanted) = &self.match_name {
+            let named = |name: &str| wanted.holds(Found::Value(name)) == Ok(true);
+            let names: BTreeSet<_> = subject.keyed_names().filter(|it| named(it)).collect();
+            matched.extend(names.into_iter().map(keyed));
+            matched.extend(
+                subject.instances().filter(|it| it.iter().any(|it| named(it.0))).map(whole),
+            );
+        }
+        matched
+    }
+
+    /// The comparisons behind [`Term::holds`], with what was expected and what was found.
+    pub fn findings(&self, subject: Subject<'_>) -> Vec<Finding> {
+        let finding = |holds, expected: String, found: String| Finding {
+            holds,
+            alternative: None,
+            feature: self.feature.written.escape_debug().to_string(),
+            expected,
+            found,
+        };
+        let describe =
+            |(name, test): (&String, &Expression)| format!("{} {test}", name.escape_debug());
+        let together = || self.keyed_expressions().map(describe).collect::<Vec<_>>().join(" and ");
+        if !subject.is_published() {
+            return vec![finding(false, together(), "no such feature".into())];
+        }
+        let fits =
+            |instance: &&Attributes| self.all_hold(|name| in_instance(instance, name)) == Ok(true);
+        let fitting = subject.instances().find(fits);
+        let mut findings = Vec::new();
+        if subject.is_keyed() && fitting.is_none() && self.keyed_expressions().next().is_some() {
+            findings.extend(self.keyed_expressions().map(|it| {
+                let found = subject.element(it.0);
+                finding(it.1.holds(found) == Ok(true), describe(it), found.to_string())
+            }));
+        } else if self.keyed_expressions().next().is_some()
+            || (self.has_expressions() && !subject.is_keyed())
+        {
+            let shown = fitting.map_or_else(|| subject.instances().collect(), |it| vec![it]);
+            findings.push(finding(fitting.is_some(), together(), self.summarise(&shown)));
+        }
+        if let Some(wanted) = &self.match_name {
+            let name = subject.names().find(|it| wanted.holds(Found::Value(it)) == Ok(true));
+            let found = name.map_or("no such name".into(), |it| format!("{it:?}"));
+            findings.push(finding(name.is_some(), format!("a name {wanted}"), found));
+        }
+        if findings.is_empty() {
+            findings.push(finding(true, String::new(), "present".into()));
+        }
+        findings
+    }
+
+    /// The different values that instances have for this term's elements.
+    fn summarise(&self, instances: &[&Attributes]) -> String {
+        let values = |instance| {
+            self.element_names()
+                .map(|it| in_instance(instance, it).to_string())
+                .collect::<Vec<_>>()
+                .join("/")
+        };
+        let distinct: BTreeSet<_> = instances.iter().map(|&it| values(it)).collect();
+        let shown =
+            distinct.iter().take(MOST_INSTANCES_SHOWN).cloned().collect::<Vec<_>>().join(", ");
+        match distinct.len() {
+            0 => "no instances".into(),
+            1..=MOST_INSTANCES_SHOWN => shown,
+            count => format!("{shown} and {} more", count - MOST_INSTANCES_SHOWN),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Finds the NFD compatibility artifact that is attached to a manifest.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use jiff::Timestamp;
+use reqwest::{
+    Method,
+    header::{HeaderMap, LINK},
+};
+use url::Url;
+
+use super::{
+    Error,
+    manifest::{Descriptor, Manifest},
+    repository::Repository,
+};
+use crate::{
+    compat::{NamedSpec, Spec},
+    model::Labels,
+};
+
+pub const ARTIFACT_TYPE: &str = "application/vnd.nfd.image-compatibility.v1alpha1";
+const MOST_PAGES: usize = 10;
+const MOST_CANDIDATES: usize = 16;
+
+#[derive(Clone)]
+pub struct Artifact {
+    /// `None`, the oldest of all, if it is missing or malformed.
+    pub created: Option<Timestamp>,
+    pub spec: Arc<NamedSpec>,
+}
+
+pub struct Referrers<'a> {
+    repository: &'a Repository<'a>,
+    lacks_api: AtomicBool,
+}
+
+fn created(annotations: &Option<Labels>) -> Option<Timestamp> {
+    annotations.as_ref()?.get("org.opencontainers.image.created")?.parse().ok()
+}
+
+impl<'a> Referrers<'a> {
+    pub fn new(repository: &'a Repository<'a>) -> Self {
+        Self { repository, lacks_api: AtomicBool::new(false) }
+    }
+
+    /// Of two equally new, the one listed later, as it was attached later.
+    pub async fn newest(&self, subject: &str) -> Result<Option<Artifact>, Error> {
+        let mut candidates = self.list(subject).await?;
+        candidates.retain(may_be_ours);
+        candidates.sort_by_key(|it| {
+            (it.artifact_type.as_deref() == Some(ARTIFACT_TYPE), created(&it.annotations))
+        });
+        let unread = candidates.len().saturating_sub(MOST_CANDIDATES);
+
+        let mut verified = Vec::new();
+        for candidate in &candidates[unread..] {
+            match self.repository.manifest(candidate.digest.as_ref()).await {
+                Ok(manifest) if is_ours(&manifest, subject) => {
+                    verified.push((
+                        created(&candidate.annotations).or(created(&manifest.annotations)),
+                        candidate,
+                        manifest,
+                    ));
+                }
+                // A fallback index can outlive what it lists.
+                Err(error) if !error.has_status(&[404]) => return Err(error),
+                _ => {}
+            }
+        }
+        let Some((created, candidate, manifest)) = verified.into_iter().max_by_key(|it| it.0)
+        else {
+            return if unread > 0 { Err(Error::BadAnswer("too many referrers")) } else { Ok(None) };
+        };
+        let spec = match manifest.layers.iter().flatten().next() {
+            Some(layer) => {
+                let content = self.repository.blob(layer.digest.as_ref()).await?;
+                str::from_utf8(&content).map_err(|it| it.to_string()).and_then(Spec::parse)
+            }
+            None => Err("it has no layer".into()),
+        };
+        let origin = format!("artifact {:.19}", candidate.digest.as_ref());
+        Ok(Some(Artifact { created, spec: Arc::new(NamedSpec { origin, spec }) }))
+    }
+
+    /// Only 404 means that there is nothing. A refusal or a rate limit is a failure.
+    async fn list(&self, subject: &str) -> Result<Vec<Descriptor>, Error> {
+        if !self.lacks_api.load(Relaxed) {
+            match self.list_by_api(subject).await? {
+                Some(all) => return Ok(all),
+                None => self.lacks_api.store(true, Relaxed),
+            }
+        }
+        match self.repository.resolve(&subject.replace(':', "-")).await {
+            Ok(digest) => Ok(self.repository.manifest(&digest).await?.entries().to_vec()),
+            Err(error) if error.has_status(&[404]) => Ok(vec![]),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn list_by_api(&self, subject: &str) -> Result<Option<Vec<Descriptor>>, Error> {
+        let mut url = self.repository.url("referrers", subject)?;
+        url.query_pairs_mut().append_pair("artifactType", ARTIFACT_TYPE);
+        let mut all = Vec::new();
+        for page in 0..MOST_PAGES {
+            let (headers, body) = match self.repository.request(Method::GET, url.clone()).await {
+                Err(error) if page == 0 && error.has_status(&[404, 405, 406, 501]) => {
+                    return Ok(None);
+                }
+                other => other?,
+            };
+            all.extend(
+                Manifest::read(&body)?.entries().iter().filter(|it| may_be_ours(it)).cloned(),
+            );
+            match next_page(&headers, &url) {
+                None => return Ok(Some(all)),
+                Some(next) if next.origin() == self.repository.base.origin() => url = next,
+                Some(_) => return Err(Error::BadAnswer("a link to another host")),
+            }
+        }
+        Err(Error::BadAnswer("too many referrers"))
+    }
+}
+
+/// Some clients list an artifact with no type, or with that of its empty config. GitLab answers
+/// the fallback tag with the image itself, whose entries have platforms.
+fn may_be_ours(entry: &Descriptor) -> bool {
+    match entry.artifact_type.as_deref() {
+        Some(ARTIFACT_TYPE) => true,
+        None | Some("" | "application/vnd.oci.empty.v1+json") => entry.platform().is_none(),
+        Some(_) => false,
+    }
+}
+
+fn is_ours(manifest: &Manifest, subject: &str) -> bool {
+    let kind =
+        manifest.artifact_type.as_ref().or(manifest.config.as_ref().map(|it| &it.media_type));
+    kind.is_some_and(|it| it == ARTIFACT_TYPE)
+        && manifest.subject.as_ref().is_some_and(|it| it.digest.as_ref() == subject)
+}
+
+pub fn next_page(headers: &HeaderMap, current: &Url) -> Option<Url> {
+    let mut links =
+        headers.get_all(LINK).iter().filter_map(|it| it.to_str().ok()).flat_map(|it| it.split('<'));
+    let is_next = |parameters: &str| {
+        parameters
+            .replace(['"', ' '], "")
+            .split([';', ','])
+            .any(|it| it.eq_ignore_ascii_case("rel=next"))
+    };
+    links
+        .find_map(|it| it.split_once('>').filter(|it| is_next(it.1)))
+        .and_then(|(target, _)| current.join(target).ok())
+}

@@ -1,0 +1,162 @@
+//! `check` and `lint` as a user runs them, with no cluster.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test helper fails")]
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    path::Path,
+    process::Command,
+};
+
+use serde_json::{Value, json};
+
+const EXAMPLE: &str = "examples/image-compatibility/1-spec.yaml";
+const NODES: &str = "hack/sandbox/stand_in_nodes.yaml";
+
+const SPEC: &str = "\
+compatibilities:
+- rules:
+  - name: bridge
+    matchFeatures:
+    - feature: pci.device
+      matchExpressions:
+        class: {op: In, value: [0600]}
+";
+
+const FEATURES: &str = "\
+kind: NodeFeature
+metadata: {name: a}
+spec:
+  features:
+    instances:
+      pci.device:
+        elements:
+        - attributes: {class: 0600, vendor: 8086}
+";
+
+/// Under a random name, so that tests cannot overwrite each other's.
+fn file(content: &str) -> String {
+    let hash = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), content);
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{hash:x}.yaml"));
+    std::fs::write(&path, content).unwrap();
+    path.to_str().unwrap().into()
+}
+
+/// The exit code, and both outputs.
+fn run(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+fn tollgate(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tollgate"));
+    command.args(arguments).env("KUBECONFIG", "absent");
+    command
+}
+
+fn check(spec: &str, features: &str) -> (i32, String) {
+    run(&mut tollgate(&["check", "--spec", &file(spec), "--features", &file(features)]))
+}
+
+#[test]
+fn check_shows_each_node_with_expected_and_found_values() {
+    let (code, output) = run(&mut tollgate(&["check", "--spec", EXAMPLE, "--features", NODES]));
+    assert_eq!(code, 0);
+    let failure = "FAIL  cpu.model\n            expected  vendor_id In [\"Intel\"]\n            found     \"AMD\"\n";
+    let (good, bad) = output.split_once("Incompatible: spot\n").unwrap();
+    assert!(good.starts_with("Compatible: regular\n") && bad.contains(failure), "{output}");
+    assert!(output.ends_with("Nodes: 1 compatible, 1 incompatible, 1 unknown\n"));
+}
+
+#[test]
+fn check_exits_0_on_a_match_1_on_none_and_2_on_an_error() {
+    for (spec, features, code, part) in [
+        (SPEC, FEATURES, 0, "1 compatible"),
+        (SPEC, &*FEATURES.replace("0600", "384"), 1, "found     \"384\""),
+        (
+            &SPEC.replace("op: In, value: [0600]", "op: Gt, value: [x]"),
+            FEATURES,
+            2,
+            "\"x\" is not an integer",
+        ),
+        (&SPEC.replace("matchFeatures", "matchfeature"), FEATURES, 2, "line 4"),
+        (SPEC, &FEATURES.replace("elements", "element"), 2, "line 7"),
+        (SPEC, "kind: Pod", 2, "no object of kind NodeFeature"),
+        ("", FEATURES, 2, "error: "),
+    ] {
+        let (found, output) = check(spec, features);
+        assert!(found == code && output.contains(part), "{found}: {output}");
+    }
+}
+
+#[test]
+fn features_read_the_same_as_json_lists_and_several_documents() {
+    let device = json!({"elements": [{"attributes": {"class": "0600"}}]});
+    let object = json!({"kind": "NodeFeature", "metadata": {"name": "a"}, "spec": {"features": {"instances": {"pci.device": device}}}});
+    for features in [
+        format!("{object:#}"),
+        json!({"kind": "List", "items": [object]}).to_string(),
+        format!("\u{feff}---\nkind: Namespace\n---\n{FEATURES}---\n").replace('\n', "\r\n"),
+    ] {
+        let (code, output) = check(SPEC, &features);
+        assert!(code == 0 && output.starts_with("Compatible: a\n"), "{output}");
+    }
+}
+
+#[test]
+fn text_from_files_cannot_control_the_terminal() {
+    let hostile = SPEC.replace("name: bridge", r#""\e[2J": x"#);
+    let outputs = [
+        check(&hostile, FEATURES).1,
+        run(&mut tollgate(&["lint", &file(&hostile)])).1,
+        check(SPEC, &FEATURES.replace("name: a", r#"name: "\e[2J""#)).1,
+    ];
+    assert!(outputs.iter().all(|it| it.contains("[2J") && !it.contains('\u{1b}')), "{outputs:?}");
+}
+
+#[test]
+fn lint_passes_the_example_and_finds_faults_in_a_spec_and_in_its_config_map() {
+    assert_eq!(run(&mut tollgate(&["lint", EXAMPLE])), (0, format!("{EXAMPLE}: no problems\n")));
+    assert_eq!(run(&mut tollgate(&["lint", "absent.yaml"])).0, 2);
+
+    let (code, output) = run(&mut tollgate(&["lint", "-o", "json", &file(SPEC)]));
+    let problem = serde_json::from_str::<Value>(&output).unwrap()["problems"][0].take();
+    assert_eq!((code, &problem["severity"]), (1, &json!("warning")));
+    assert!(problem["message"].as_str().unwrap().contains("0600 at line 7 as \"384\""));
+
+    let example = std::fs::read_to_string(EXAMPLE).unwrap();
+    for (from, to, part) in [
+        ("images:", "image:", "no image patterns"),
+        ("compatibility-spec", "spec", "lacks the label"),
+    ] {
+        let (code, output) = run(&mut tollgate(&["lint", &file(&example.replace(from, to))]));
+        assert!(code == 1 && output.contains(part), "{output}");
+    }
+}
+
+#[test]
+fn a_look_up_goes_through_the_proxy_in_the_environment() {
+    let [proxy, registry] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let (through, registry) =
+        (format!("http://{}", proxy.local_addr().unwrap()), registry.local_addr().unwrap());
+    let (sender, asked) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let (mut stream, _) = proxy.accept().unwrap();
+        sender.send(BufReader::new(&stream).lines().next().unwrap().unwrap()).unwrap();
+        stream.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n").unwrap();
+    });
+    let mut command = tollgate(&[
+        "check",
+        &format!("{registry}/app"),
+        "--features",
+        NODES,
+        &format!("--allowed-registry={registry}"),
+    ]);
+    let (code, _) =
+        run(command.env("HTTPS_PROXY", through).env_remove("NO_PROXY").env_remove("no_proxy"));
+    assert_eq!((code, asked.try_recv()), (2, Ok(format!("CONNECT {registry} HTTP/1.1"))));
+}

@@ -1,0 +1,95 @@
+//! Tollgate as a process of the test's own.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::{Child, Command, Stdio},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::*;
+
+pub const NO_LEASE: &str = "--leader-elect=false";
+
+fn usual_command() -> Vec<String> {
+    serde_json::from_str(&setting("CONTROLLER")).unwrap()
+}
+
+/// Runs `tollgate check` as an administrator, and returns its exit code and output.
+pub fn check(arguments: &[&str]) -> (i32, String) {
+    let usual = usual_command();
+    let registries = usual.iter().filter(|it| it.contains("-registry="));
+    let output = Command::new(&usual[0])
+        .arg("check")
+        .args(registries)
+        .args(arguments)
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+pub struct Controller {
+    child: Child,
+    pub log: Arc<Mutex<String>>,
+}
+
+impl Controller {
+    pub fn spawn(flags: &[&str]) -> Self {
+        let usual = usual_command();
+        let mut child = Command::new(&usual[0])
+            .args(usual[1..].iter().filter(|it| !it.starts_with("--log-level")))
+            .args(["--health-addr=127.0.0.1:0", "--metrics-addr=127.0.0.1:0"])
+            .args(flags)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (lines, log) =
+            (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
+        let shared = log.clone();
+        std::thread::spawn(move || {
+            lines.map_while(Result::ok).for_each(|it| *shared.lock() += &(it + "\n"))
+        });
+        Self { child, log }
+    }
+
+    pub fn start(flags: &[&str]) -> Self {
+        let controller = Self::spawn(flags);
+        until("readiness", || controller.page("--health-addr", "readyz") == "ok\n");
+        controller
+    }
+
+    pub fn page(&self, flag: &str, path: &str) -> String {
+        let address = eventually("a listener", || {
+            let log = self.log.lock();
+            Some(log.lines().find(|it| it.contains(flag))?.split_once("address=")?.1.to_owned())
+        });
+        block_on(async {
+            registry::http().get(format!("http://{address}/{path}")).send().await?.text().await
+        })
+        .unwrap()
+    }
+
+    pub fn has_metric(&self, line: &str) -> bool {
+        self.page("--metrics-addr", "metrics").lines().any(|it| it == line)
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        eventually("the controller to exit", || self.child.try_wait().unwrap()).code()
+    }
+
+    pub fn terminate(mut self) {
+        let kill = format!("kill -TERM {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert_eq!(self.exit_code(), Some(0));
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        print!("{}", self.log.lock());
+    }
+}

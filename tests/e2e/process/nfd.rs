@@ -1,0 +1,27 @@
+//! Node Feature Discovery may be installed after Tollgate, or never.
+
+use crate::lab::{
+    controller::*,
+    registry::{attach, needing, push},
+    *,
+};
+
+#[test]
+fn platforms_are_checked_without_nfd_and_specs_as_soon_as_it_is_installed() {
+    let lab = Lab::spot();
+    kubectl("delete crd nodefeatures.nfd.k8s-sigs.io").unwrap();
+    let _controller = Controller::start(&[NO_LEASE, "--on-unknown=hold"]);
+    let image = push(&lab.name, &["amd64"]);
+    attach(&image, &needing("nvme"), &[]);
+    let pod = lab.pod("spec").image(&image).create();
+    lab.pod("arm")
+        .image(&push(&lab.own("arm"), &["arm64"]))
+        .create()
+        .waits("IncompatibleImage", "");
+    pod.waits("UnknownCompatibility", "no node features");
+
+    kubectl("apply --server-side -f hack/sandbox/stand_in_nfd.yaml").unwrap();
+    kubectl("wait --for=condition=Established crd/nodefeatures.nfd.k8s-sigs.io").unwrap();
+    lab.publish("spot", "nvme");
+    assert_eq!([pod.node(), pod.annotation("image-verdict")], ["spot", "Compatible"]);
+}
