@@ -2,7 +2,7 @@ PYTHON ?= python3
 IMAGE ?= controller
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-existing test-e2e lint generate check-generated image
+.PHONY: help demo cluster-up cluster-down test test-unit test-existing test-e2e bench fuzz lint generate check-generated image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -28,9 +28,15 @@ test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 test-e2e: ## The end-to-end suite on kind, with a released Kueue (needs Docker)
 	hack/kind-e2e.sh
 
+bench: ## Time and size the image check on 5,000 nodes
+	cargo bench --locked --features internals --bench verdicts
+
+fuzz: ## Fuzz each hand-written parser (needs cargo-fuzz)
+	hack/fuzz.sh
+
 lint: ## rustfmt, clippy, shellcheck, ruff and mypy
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	cargo clippy --locked --all-features --all-targets --test e2e -- -D warnings
 	$(PYTHON) hack/lint.py
 
 generate: ## Write the embedded admitter's CRDs from the Rust types

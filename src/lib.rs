@@ -9,6 +9,9 @@ mod api;
 mod cli;
 mod compat;
 mod controller;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod model;
 mod placement;
 mod quota;

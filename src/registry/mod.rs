@@ -4,10 +4,10 @@ mod access;
 mod cache;
 mod client;
 mod credentials;
-mod manifest;
-mod mirror;
-mod referrers;
-mod repository;
+pub mod manifest;
+pub mod mirror;
+pub mod referrers;
+pub mod repository;
 mod transport;
 
 #[cfg(test)]

@@ -1,0 +1,100 @@
+//! One flavor's nodes, and the survey that the controller makes of them for each pod.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::{
+    compat::{Build, FeatureIndex, Features, Image, Inspection, NamedSpec, Platform, Spec},
+    model::{Cluster, Flavor, Node, Taint, Template},
+    placement::{Memo, OnUnknown, Policy, Site, Survey},
+};
+
+const ADMISSION: &str = "kueue.x-k8s.io/kueue-admission";
+
+/// Nodes of one flavor, and a pod of one image.
+pub struct Fleet {
+    cluster: Cluster,
+    features: FeatureIndex,
+    memo: Memo,
+    policy: Policy,
+    flavor: Flavor,
+    template: Template,
+    image: Image,
+}
+
+impl Fleet {
+    /// An amd64 image with the spec in this ConfigMap manifest, and no nodes yet.
+    pub fn new(manifest: &str) -> anyhow::Result<Self> {
+        let text = crate::api::files::specs(manifest).remove(0).text;
+        let spec = Ok(text.and_then(|it| Spec::parse(&it)).map_err(anyhow::Error::msg)?);
+        let artifact = Ok(Some(Arc::new(NamedSpec { origin: "the example".into(), spec })));
+        let builds = vec![Build { platform: Platform::new("linux", "amd64"), artifact }];
+        let inspected = Some(Ok(Arc::new(Inspection { digest: String::new(), builds })));
+        let pod = serde_json::json!({
+            "containers": [{"resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}],
+            "tolerations": (["not-ready", "unreachable"].map(|it| {
+                serde_json::json!({"key": format!("node.kubernetes.io/{it}"), "operator": "Exists", "effect": "NoExecute"})
+            })),
+        });
+        Ok(Self {
+            cluster: Cluster::default(),
+            features: FeatureIndex::default(),
+            memo: Memo::default(),
+            policy: Policy { admission_taint_key: ADMISSION.into(), on_unknown: OnUnknown::Admit },
+            flavor: Flavor {
+                name: "spot".into(),
+                node_labels: [("tier".into(), "spot".into())].into(),
+                ..Flavor::default()
+            },
+            template: Template::deserialize(pod)?,
+            image: Image { name: "app".into(), inspected, specs: vec![] },
+        })
+    }
+
+    /// Adds a tainted amd64 node of this class.
+    pub fn add_node(&mut self, name: &str, class: &str) {
+        let labels = [
+            ("kubernetes.io/arch", "amd64"),
+            ("kubernetes.io/hostname", name),
+            ("kubernetes.io/os", "linux"),
+            ("tier", "spot"),
+        ];
+        let node = Node {
+            name: name.into(),
+            labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
+            taints: vec![Taint::no_schedule(ADMISSION, class), Taint::no_schedule("tier", "spot")],
+            ..Node::default()
+        };
+        self.cluster.nodes.insert(name.into(), node);
+    }
+
+    /// Records a NodeFeature's `spec.features`.
+    pub fn publish(&mut self, node: &str, json: &str) -> anyhow::Result<()> {
+        self.features.set(node, Some((node.into(), serde_json::from_str::<Features>(json)?)));
+        Ok(())
+    }
+
+    /// Drops earlier surveys, as any change to a node does.
+    pub fn forget(&mut self) {
+        self.memo = Memo::default();
+    }
+
+    /// The node classes that the pod would be released to.
+    pub fn open_classes(&self) -> Vec<String> {
+        let site = Site {
+            cluster: &self.cluster,
+            features: &self.features,
+            policy: &self.policy,
+            memo: &self.memo,
+        };
+        let passage = Survey::new(site, &self.template, std::slice::from_ref(&self.image))
+            .passage(&[&self.flavor], &[]);
+        passage
+            .into_iter()
+            .flat_map(|it| it.tolerations)
+            .filter(|it| it.key == ADMISSION)
+            .map(|it| it.value)
+            .collect()
+    }
+}

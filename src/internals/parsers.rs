@@ -1,0 +1,104 @@
+//! Each hand-written parser, on arbitrary text. None may panic, hang or run out of memory.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::SystemTime,
+};
+
+use reqwest::{
+    StatusCode,
+    header::{HeaderMap, HeaderValue, LINK, RETRY_AFTER, WWW_AUTHENTICATE},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    api::files::{self, Nodes},
+    compat::{Image, ImagePatterns, Judge, NamedSpec, Spec, lint::lint},
+    model::Quantity,
+    registry::{self, HostPattern, Keyring, Mirror, manifest, mirror, referrers, repository},
+};
+
+static NODES: LazyLock<Nodes> = LazyLock::new(|| {
+    let mut nodes = Nodes::default();
+    let features = json!({
+        "flags": {"kernel.loadedmodule": {"elements": {"nvme": {}}}},
+        "attributes": {"kernel.version": {"elements": {"full": "5.10.0-rc1+a", "major": "5"}}},
+        "instances": {"pci.device": {"elements": [{"attributes": {"class": "0600", "vendor": "8086"}}]}},
+    });
+    let object =
+        json!({"kind": "NodeFeature", "metadata": {"name": "n"}, "spec": {"features": features}});
+    assert_eq!(nodes.read(&object.to_string()), Ok(()));
+    nodes
+});
+
+fn judge(spec: &str) {
+    let specs = vec![Arc::new(NamedSpec { origin: String::new(), spec: Spec::parse(spec) })];
+    Judge::new(&[Image { name: String::new(), inspected: None, specs }])
+        .why(&NODES.labels["n"], NODES.features.of("n"));
+}
+
+fn judge_rule(rule: Value) {
+    judge(&json!({"compatibilities": [{"rules": [rule]}]}).to_string());
+}
+
+fn judge_expression(expression: Value) {
+    judge_rule(
+        json!({"matchFeatures": [{"feature": "kernel.version", "matchExpressions": {"full": expression}}]}),
+    );
+}
+
+fn headers(text: &str) {
+    let (Ok(value), Ok(page)) = (HeaderValue::from_str(text), "https://r.invalid/v2/".parse())
+    else {
+        return;
+    };
+    let headers = HeaderMap::from_iter(
+        [LINK, RETRY_AFTER, WWW_AUTHENTICATE].map(|name| (name, value.clone())),
+    );
+    referrers::next_page(&headers, &page);
+    repository::pause(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::UNIX_EPOCH);
+    repository::token_url(&headers, "app");
+}
+
+/// Runs the parser of this name, which is also that of its seed file in `fuzz/seeds`.
+pub fn parse(parser: &str, text: &str) {
+    match parser {
+        "spec" => {
+            lint(text);
+            judge(text);
+        }
+        "regex" => judge_expression(json!({"op": "InRegexp", "value": [text]})),
+        "version" => judge_expression(json!({"op": "Ge", "type": "version", "value": [text]})),
+        "template" => judge_rule(
+            json!({"varsTemplate": text, "matchFeatures": [{"feature": "pci.device", "matchExpressions": {}}]}),
+        ),
+        "manifests" => drop((files::specs(text), Nodes::default().read(text))),
+        "quantity" => {
+            if let Ok(quantity) = text.parse::<Quantity>() {
+                assert_eq!(quantity.to_string().parse(), Ok(quantity));
+            }
+        }
+        "names" => {
+            ImagePatterns::new(text).cover(&registry::spellings(text));
+            drop((text.parse::<HostPattern>(), text.parse::<Mirror>()));
+        }
+        "docker-config" => {
+            let mut keyring = Keyring::default();
+            if keyring.add(text.as_bytes()).is_ok() {
+                keyring.matching(&mirror::Location {
+                    registry: "r.example:5000".into(),
+                    repository: "a/b".into(),
+                });
+            }
+        }
+        "oci" => {
+            manifest::platform_in_config(text.as_bytes());
+            manifest::Manifest::read(text.as_bytes())
+                .iter()
+                .flat_map(|it| it.entries())
+                .for_each(|it| drop(it.platform()));
+        }
+        "headers" => headers(text),
+        other => panic!("no parser is called {other:?}"),
+    }
+}
