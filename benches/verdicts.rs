@@ -87,7 +87,7 @@ fn main() -> Result<()> {
     let empty = resident_mib()?;
     (0..NODES).try_for_each(|node| fleet.publish(&name(node), &features(node)))?;
     let shared = resident_mib()? - empty;
-    ensure!(fleet.open_classes().len() == POOLS / 2, "the verdict is wrong");
+    ensure!(fleet.open_classes() == POOLS / 2, "the verdict is wrong");
 
     let first = median((0..31).map(|_| (fleet.forget(), timed(&fleet)).1).collect());
     let repeated = median((0..10_001).map(|_| timed(&fleet)).collect());

@@ -34,9 +34,10 @@ pub fn further_classes(pod: &Pod, site: Site<'_>, images: &[Image]) -> Vec<Toler
     let mut unreleased = pod.template.clone();
     unreleased.tolerations.retain(|it| it.key != *key);
     match Survey::new(site, &unreleased, images).passage(&flavors, &[]) {
-        Ok(Passage { mut tolerations, doubt: None, .. }) if !flavors.is_empty() => {
-            tolerations.retain(|it| it.key == *key && !it.takes_any_value());
-            pod.template.lacking(tolerations)
+        Ok(Passage { tolerations, doubt: None, .. }) if !flavors.is_empty() => {
+            let mut further = pod.template.lacking(&tolerations);
+            further.retain(|it| it.key == *key && !it.takes_any_value());
+            further
         }
         _ => vec![],
     }
@@ -55,7 +56,7 @@ impl<'a> Applicant<'a> {
             labels: updates().flat_map(|it| it.labels.clone()).collect(),
             annotations: updates().flat_map(|it| it.annotations.clone()).collect(),
             unchecked: self.images.is_empty(),
-            tolerations: self.pod.template.lacking(passage.tolerations),
+            tolerations: self.pod.template.lacking(&passage.tolerations),
             ..Release::default()
         };
 
@@ -101,7 +102,8 @@ impl<'a> Applicant<'a> {
                 extra,
                 admission_tolerations(&flavors, key, None),
             ]
-            .concat();
+            .concat()
+            .into();
             let doubt = Some("the pod had a node before it was admitted".into());
             return Ok((flavors, Passage { tolerations, doubt, ..Passage::default() }));
         }

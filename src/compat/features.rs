@@ -3,7 +3,10 @@
 //! A node publishes some 50 KB, nearly all of it the same as its neighbours'. Every string, device
 //! and whole feature is therefore interned: stored once, and freed with its last user.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use internment::ArcIntern;
 use serde::{Deserialize, de::IgnoredAny};
@@ -12,22 +15,53 @@ use crate::model::Labels;
 
 type Text = ArcIntern<String>;
 
-/// Sorted by name.
+/// The name of a feature or element. Finding one in a [`Table`] compares numbers and no text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "String")]
+pub struct Name {
+    text: Text,
+    hash: u64,
+}
+
+impl From<String> for Name {
+    fn from(text: String) -> Self {
+        Self {
+            hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(&text),
+            text: Text::new(text),
+        }
+    }
+}
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+/// Sorted by the names' hashes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Table<V>(Box<[(Text, V)]>);
+pub struct Table<V>(Box<[(Name, V)]>);
 
 impl<V> Table<V> {
-    pub fn get(&self, name: &str) -> Option<&V> {
-        let index = self.0.binary_search_by(|(it, _)| it.as_str().cmp(name)).ok()?;
-        Some(&self.0[index].1)
+    pub fn get(&self, name: &Name) -> Option<&V> {
+        // Hashes are spread evenly, so this guess is close. It touches less memory than bisecting.
+        let mut start = ((u128::from(name.hash) * self.0.len() as u128) >> 64) as usize;
+        while start > 0 && self.0[start - 1].0.hash >= name.hash {
+            start -= 1;
+        }
+        let rest = &self.0[start..];
+        rest.iter().take_while(|it| it.0.hash <= name.hash).find(|it| it.0 == *name).map(|it| &it.1)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &V)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &V)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value))
     }
 
-    fn of<T>(map: BTreeMap<String, T>, convert: impl Fn(T) -> V) -> Self {
-        Self(map.into_iter().map(|(name, value)| (Text::new(name), convert(value))).collect())
+    fn of<K: Into<Name>, T>(map: BTreeMap<K, T>, convert: impl Fn(T) -> V) -> Self {
+        let mut entries: Box<[(Name, V)]> =
+            map.into_iter().map(|(name, value)| (name.into(), convert(value))).collect();
+        entries.sort_by_key(|it| it.0.hash);
+        Self(entries)
     }
 }
 
@@ -39,7 +73,7 @@ impl<V: Clone> Table<V> {
                 .and_modify(|it| *it = combine(it, value))
                 .or_insert(value.clone());
         }
-        Self(all.into_iter().collect())
+        Self::of(all, |it| it)
     }
 }
 
@@ -75,7 +109,7 @@ impl Feature {
 pub struct Features(Table<ArcIntern<Feature>>);
 
 impl Features {
-    pub fn get(&self, name: &str) -> Option<&Feature> {
+    pub fn get(&self, name: &Name) -> Option<&Feature> {
         self.0.get(name).map(|it| &**it)
     }
 
@@ -214,7 +248,20 @@ mod tests {
     #[test]
     fn what_two_nodes_have_in_common_is_stored_once() {
         let (a, b) = (features("Intel", &["xfs"]), features("Intel", &["nvme"]));
-        let shared = |name| std::ptr::eq(a.get(name).unwrap(), b.get(name).unwrap());
+        let shared = |name: &str| {
+            let name = Name::from(name.to_owned());
+            std::ptr::eq(a.get(&name).unwrap(), b.get(&name).unwrap())
+        };
         assert_eq!((shared("cpu.model"), shared("kernel.loadedmodule")), (true, false));
+    }
+
+    #[test]
+    fn a_table_of_any_size_finds_its_own_names_and_no_others() {
+        for size in [0, 1, 2, 500] {
+            let table = Table::of((0..size).map(|n: u32| (n.to_string(), n)).collect(), |n| n);
+            for n in 0..size + 20 {
+                assert_eq!(table.get(&n.to_string().into()), (n < size).then_some(&n));
+            }
+        }
     }
 }

@@ -76,12 +76,12 @@ fn doubts(rule: &Rule) -> Vec<String> {
     let mut doubts =
         Vec::from_iter((rule.always_holds() && !sets_vars).then(|| "it matches every node".into()));
     for term in rule.terms() {
-        let feature = &term.feature.key;
+        let feature = term.feature.key.as_str();
         if !feature.split_once('.').is_some_and(|(domain, _)| KNOWN_DOMAINS.contains(&domain)) {
             doubts.push(format!("NFD itself publishes no feature {feature:?}"));
         }
-        if matches!(feature.as_str(), "kernel.loadedmodule" | "kernel.enabledmodule") {
-            let dashed = term.element_names().filter(|it| it.contains('-'));
+        if matches!(feature, "kernel.loadedmodule" | "kernel.enabledmodule") {
+            let dashed = term.element_names().map(|it| it.as_str()).filter(|it| it.contains('-'));
             doubts.extend(
                 dashed.map(|it| {
                     format!("the kernel lists module {it:?} as {:?}", it.replace('-', "_"))

@@ -64,7 +64,7 @@ impl<'a> Facts<'a> {
         let key = &term.feature.key;
         Subject {
             feature: self.features.get(key),
-            vars: self.vars.filter(|_| key == BACK_REFERENCES),
+            vars: self.vars.filter(|_| key.as_str() == BACK_REFERENCES),
         }
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     expression::{Expression, Found},
-    features::{Attributes, Feature},
+    features::{Attributes, Feature, Name},
 };
 use crate::model::Labels;
 
@@ -16,7 +16,7 @@ const MOST_INSTANCES_SHOWN: usize = 4;
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Term {
     pub feature: FeatureName,
-    match_expressions: Option<BTreeMap<String, Expression>>,
+    match_expressions: Option<BTreeMap<Name, Expression>>,
     match_name: Option<Expression>,
 }
 
@@ -25,12 +25,12 @@ pub struct Term {
 #[serde(from = "String")]
 pub struct FeatureName {
     pub written: String,
-    pub key: String,
+    pub key: Name,
 }
 
 impl From<String> for FeatureName {
     fn from(written: String) -> Self {
-        Self { key: written.to_lowercase(), written }
+        Self { key: written.to_lowercase().into(), written }
     }
 }
 
@@ -53,7 +53,7 @@ pub struct Finding {
     pub found: String,
 }
 
-fn in_instance<'a>(instance: &'a Attributes, name: &str) -> Found<'a> {
+fn in_instance<'a>(instance: &'a Attributes, name: &Name) -> Found<'a> {
     instance.get(name).map_or(Found::Nothing, |it| Found::Value(it))
 }
 
@@ -67,9 +67,9 @@ impl<'a> Subject<'a> {
             || self.feature.is_some_and(|it| it.flags.is_some() || it.attributes.is_some())
     }
 
-    fn element(&self, name: &str) -> Found<'a> {
+    fn element(&self, name: &Name) -> Found<'a> {
         let attribute = || Some(&**self.feature?.attributes.as_ref()?.get(name)?);
-        match self.vars.and_then(|it| it.get(name)).or_else(attribute) {
+        match self.vars.and_then(|it| it.get(name.as_str())).or_else(attribute) {
             Some(value) => Found::Value(value),
             None if self.feature.and_then(|it| it.flags.as_ref()?.get(name)).is_some() => {
                 Found::Flag
@@ -106,7 +106,7 @@ impl<'a> Subject<'a> {
 }
 
 impl Term {
-    fn keyed_expressions(&self) -> impl Iterator<Item = (&String, &Expression)> {
+    fn keyed_expressions(&self) -> impl Iterator<Item = (&Name, &Expression)> {
         self.match_expressions.iter().flatten()
     }
 
@@ -118,7 +118,7 @@ impl Term {
         self.match_expressions.is_some()
     }
 
-    pub fn element_names(&self) -> impl Iterator<Item = &String> {
+    pub fn element_names(&self) -> impl Iterator<Item = &Name> {
         self.keyed_expressions().map(|it| it.0)
     }
 
@@ -154,7 +154,7 @@ impl Term {
         subject.names().try_fold(false, |any, name| Ok(wanted.holds(Found::Value(name))? | any))
     }
 
-    fn all_hold<'a>(&self, element: impl Fn(&str) -> Found<'a>) -> Result<bool, String> {
+    fn all_hold<'a>(&self, element: impl Fn(&Name) -> Found<'a>) -> Result<bool, String> {
         self.keyed_expressions()
             .try_fold(true, |all, (name, it)| Ok(it.holds(element(name))? & all))
     }
@@ -162,7 +162,7 @@ impl Term {
     /// What a `varsTemplate` sees of a term that holds.
     pub fn matched(&self, subject: Subject<'_>) -> Vec<Labels> {
         let keyed = |name: &str| {
-            let value = match subject.element(name) {
+            let value = match subject.element(&name.to_owned().into()) {
                 Found::Value(value) => Some(value),
                 Found::Flag => None,
                 Found::Nothing => {
@@ -183,7 +183,7 @@ impl Term {
             let holding = self.keyed_expressions().filter(|(name, it)| {
                 subject.is_keyed() && it.holds(subject.element(name)) == Ok(true)
             });
-            matched.extend(holding.map(|(name, _)| keyed(name)));
+            matched.extend(holding.map(|(name, _)| keyed(name.as_str())));
             matched.extend(
                 subject
                     .instances()
@@ -212,7 +212,7 @@ impl Term {
             found,
         };
         let describe =
-            |(name, test): (&String, &Expression)| format!("{} {test}", name.escape_debug());
+            |(name, test): (&Name, &Expression)| format!("{} {test}", name.as_str().escape_debug());
         let together = || self.keyed_expressions().map(describe).collect::<Vec<_>>().join(" and ");
         if !subject.is_published() {
             return vec![finding(false, together(), "no such feature".into())];
@@ -233,7 +233,8 @@ impl Term {
             findings.push(finding(fitting.is_some(), together(), self.summarise(&shown)));
         }
         if let Some(wanted) = &self.match_name {
-            let name = subject.names().find(|it| wanted.holds(Found::Value(it)) == Ok(true));
+            let name =
+                subject.names().filter(|it| wanted.holds(Found::Value(it)) == Ok(true)).min();
             let found = name.map_or("no such name".into(), |it| format!("{it:?}"));
             findings.push(finding(name.is_some(), format!("a name {wanted}"), found));
         }

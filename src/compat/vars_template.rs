@@ -108,7 +108,7 @@ fn data(matched: &[(&Term, Vec<Labels>)]) -> Value {
     let mut domains = BTreeMap::<&str, BTreeMap<&str, Vec<Value>>>::new();
     for (term, elements) in matched {
         let (domain, name) =
-            term.feature.written.split_once('.').unwrap_or((&term.feature.key, ""));
+            term.feature.written.split_once('.').unwrap_or((term.feature.key.as_str(), ""));
         let elements =
             elements.iter().map(|it| map(it, |value| Value::String(value.as_str().into())));
         domains.entry(domain).or_default().entry(name).or_default().extend(elements);

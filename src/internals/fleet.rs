@@ -80,8 +80,8 @@ impl Fleet {
         self.memo = Memo::default();
     }
 
-    /// The node classes that the pod would be released to.
-    pub fn open_classes(&self) -> Vec<String> {
+    /// The number of node classes that the pod would be released to.
+    pub fn open_classes(&self) -> usize {
         let site = Site {
             cluster: &self.cluster,
             features: &self.features,
@@ -90,11 +90,6 @@ impl Fleet {
         };
         let passage = Survey::new(site, &self.template, std::slice::from_ref(&self.image))
             .passage(&[&self.flavor], &[]);
-        passage
-            .into_iter()
-            .flat_map(|it| it.tolerations)
-            .filter(|it| it.key == ADMISSION)
-            .map(|it| it.value)
-            .collect()
+        passage.map_or(0, |it| it.tolerations.iter().filter(|it| it.key == ADMISSION).count())
     }
 }

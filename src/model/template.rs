@@ -110,11 +110,11 @@ impl Template {
 
     /// Those of `wanted` that would add something. The API server appends duplicates without
     /// complaint, and none can ever be removed.
-    pub fn lacking(&self, wanted: Vec<Toleration>) -> Vec<Toleration> {
+    pub fn lacking(&self, wanted: &[Toleration]) -> Vec<Toleration> {
         let mut added: Vec<Toleration> = Vec::new();
         for toleration in wanted {
-            if !self.tolerations.iter().chain(&added).any(|it| it.covers(&toleration)) {
-                added.push(toleration);
+            if !self.tolerations.iter().chain(&added).any(|it| it.covers(toleration)) {
+                added.push(toleration.clone());
             }
         }
         added

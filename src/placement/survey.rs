@@ -6,6 +6,7 @@
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use super::{
@@ -21,7 +22,8 @@ const MOST_NODES_NAMED: usize = 10;
 /// A safe way to release a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Passage {
-    pub tolerations: Vec<Toleration>,
+    /// Shared by all the pods that get this answer.
+    pub tolerations: Arc<[Toleration]>,
     /// Why the images are not known to run there, if they are not.
     pub doubt: Option<String>,
     /// A failing node that is open to the pod only because it lacks a taint of its own.

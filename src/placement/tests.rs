@@ -36,7 +36,8 @@ fn a_flavor_is_opened_by_its_labels_taints_and_tolerations() {
 #[test]
 fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
     let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
-    let expected = Passage { tolerations: tolerations("tier=spot gate"), ..Passage::default() };
+    let expected =
+        Passage { tolerations: tolerations("tier=spot gate").into(), ..Passage::default() };
     assert_eq!(passage(&cluster, "amd64"), Ok(expected));
     let why = "on node a, image \"app\" is built for linux/arm64, not linux/amd64";
     assert_eq!(passage(&cluster, "arm64"), Err(Obstacle::Incompatible(why.into())));
@@ -56,7 +57,10 @@ fn only_the_classes_that_can_run_the_images_are_opened() {
         ("amd64 arm64", "tier=spot gate= gate=arm"),
         ("", "tier=spot gate"),
     ] {
-        assert_eq!(passage(&cluster, architectures).unwrap().tolerations, tolerations(expected));
+        assert_eq!(
+            passage(&cluster, architectures).unwrap().tolerations,
+            tolerations(expected).into()
+        );
     }
 }
 
@@ -180,7 +184,7 @@ proptest! {
         let runs = |node: &crate::model::Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
         match survey(Site::of(&cluster), &pod, Image::built_for(architectures)) {
             Ok(passage) => {
-                let all = [pod.tolerations, passage.tolerations].concat();
+                let all = [&pod.tolerations[..], &passage.tolerations].concat();
                 let mut opened = cluster.nodes.values().filter(|it| it.taints.iter().all(|it| tolerated(it, &all)));
                 prop_assert!(opened.clone().all(runs));
                 let has_nodes = cluster.nodes.values().any(|it| it.labels["tier"] == "spot");
