@@ -33,12 +33,22 @@ fn features(node: usize) -> String {
     let device = |n: usize| {
         let id = |salt: usize| format!("{:04x}", mix(pool, n * 4 + salt) % 0x10000);
         let class = if n == 29 { "0600" } else { "0200" };
-        json!({"attributes": {"class": class, "vendor": "1b36", "device": id(0), "subsystem_vendor": id(1), "subsystem_device": id(2)}})
+        json!({
+            "attributes": {
+                "class": class,
+                "vendor": "1b36",
+                "device": id(0),
+                "subsystem_vendor": id(1),
+                "subsystem_device": id(2),
+            },
+        })
     };
     json!({
         "flags": {"kernel.loadedmodule": {"elements": modules}},
         "attributes": {
-            "cpu.model": {"elements": {"vendor_id": (["Intel", "AMD"][pool % 2]), "id": pool.to_string()}},
+            "cpu.model": {
+                "elements": {"vendor_id": (["Intel", "AMD"][pool % 2]), "id": pool.to_string()},
+            },
             "kernel.config": {"elements": config},
             "system.name": {"elements": {"nodename": name(node)}},
         },

@@ -85,6 +85,13 @@ fn check_exits_0_on_a_match_1_on_none_and_2_on_an_error() {
         ),
         (&SPEC.replace("matchFeatures", "matchfeature"), FEATURES, 2, "line 4"),
         (SPEC, &FEATURES.replace("elements", "element"), 2, "line 7"),
+        (
+            SPEC,
+            &format!("{FEATURES}---\nkind: Nodefeature"),
+            0,
+            "ignoring objects of kind \"Nodefeature\"",
+        ),
+        ("kind: Configmap", FEATURES, 2, "kind \"Configmap\", not a spec"),
         (SPEC, "kind: Pod", 2, "no object of kind NodeFeature"),
         ("", FEATURES, 2, "error: "),
     ] {
@@ -96,7 +103,11 @@ fn check_exits_0_on_a_match_1_on_none_and_2_on_an_error() {
 #[test]
 fn features_read_the_same_as_json_lists_and_several_documents() {
     let device = json!({"elements": [{"attributes": {"class": "0600"}}]});
-    let object = json!({"kind": "NodeFeature", "metadata": {"name": "a"}, "spec": {"features": {"instances": {"pci.device": device}}}});
+    let object = json!({
+        "kind": "NodeFeature",
+        "metadata": {"name": "a"},
+        "spec": {"features": {"instances": {"pci.device": device}}},
+    });
     for features in [
         format!("{object:#}"),
         json!({"kind": "List", "items": [object]}).to_string(),

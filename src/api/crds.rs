@@ -53,7 +53,10 @@ fn schema<T: JsonSchema>() -> Value {
 }
 
 fn with_status<Spec: JsonSchema, Status: JsonSchema>() -> Value {
-    json!({"type": "object", "properties": {"spec": schema::<Spec>(), "status": schema::<Status>()}})
+    json!({
+        "type": "object",
+        "properties": {"spec": schema::<Spec>(), "status": schema::<Status>()},
+    })
 }
 
 fn column(name: &str, kind: &str, path: &str) -> Value {
@@ -89,7 +92,10 @@ fn definition(kind: Kind, short_names: &[&str], root: Value, mut columns: Vec<Va
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{KUEUE_GROUP}", resource.plural), "labels": {names::EMBEDDED_CRD_LABEL: "true"}},
+        "metadata": {
+            "name": format!("{}.{KUEUE_GROUP}", resource.plural),
+            "labels": {names::EMBEDDED_CRD_LABEL: "true"},
+        },
         "spec": {
             "group": KUEUE_GROUP,
             "scope": if matches!(kind, Kind::LocalQueue | Kind::Workload) { "Namespaced" } else { "Cluster" },

@@ -1,6 +1,6 @@
 //! Manifests that users give to `check` and `lint`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -35,9 +35,15 @@ struct Metadata {
 
 /// Every object of a YAML or JSON file, with Lists opened up.
 fn objects(text: &str) -> Result<Vec<Document>, String> {
-    // The defaults stop at about a hundred nodes. These scale with the file, so aliases cannot blow it up.
+    // The defaults stop at about a hundred nodes' features. These limits scale with the file, so
+    // aliases still cannot blow it up.
     let most = 1000 + 4 * text.len();
-    let budget = serde_saphyr::budget! { max_events: most, max_nodes: most, max_documents: most, max_total_scalar_bytes: 16 * most };
+    let budget = serde_saphyr::budget! {
+        max_events: most,
+        max_nodes: most,
+        max_documents: most,
+        max_total_scalar_bytes: 16 * most,
+    };
     let options = serde_saphyr::options! { with_snippet: false, budget: budget };
     let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
@@ -55,9 +61,9 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    /// Adds the NodeFeatures and Nodes in a file. Other kinds are passed over.
-    pub fn read(&mut self, text: &str) -> Result<(), String> {
-        let mut found = false;
+    /// Adds the NodeFeatures and Nodes in a file, and returns the other kinds that it holds.
+    pub fn read(&mut self, text: &str) -> Result<BTreeSet<String>, String> {
+        let (mut found, mut others) = (false, BTreeSet::new());
         for Document { kind, metadata: Metadata { name, namespace, labels }, spec, .. } in
             objects(text)?
         {
@@ -74,11 +80,18 @@ impl Nodes {
                     self.features
                         .set(&format!("{name}\0{namespace}\0{node}"), Some((node, features)));
                 }
-                _ => continue,
+                _ => {
+                    others.insert(kind);
+                    continue;
+                }
             }
             found = true;
         }
-        if found { Ok(()) } else { Err("it holds no object of kind NodeFeature or Node".into()) }
+        if found {
+            Ok(others)
+        } else {
+            Err("it holds no object of kind NodeFeature or Node".into())
+        }
     }
 }
 
@@ -100,9 +113,15 @@ pub fn specs(text: &str) -> Vec<SpecText> {
         Err(error) if text.contains("ConfigMap") => return bare(Err(error)),
         Err(_) => vec![],
     };
-    maps.retain(|it| it.kind == "ConfigMap" && it.compatibilities.is_none());
-    if maps.is_empty() {
+    maps.retain(|it| !it.kind.is_empty() && it.compatibilities.is_none());
+    let Some(first_kind) = maps.first().map(|it| it.kind.clone()) else {
         return bare(Ok(text.into()));
+    };
+    maps.retain(|it| it.kind == "ConfigMap");
+    if maps.is_empty() {
+        return bare(Err(format!(
+            "it holds an object of kind {first_kind:?}, not a spec or a ConfigMap"
+        )));
     }
     let describe = |map: Document| {
         let unlabelled = !map.metadata.labels.contains_key(names::SPEC_LABEL);

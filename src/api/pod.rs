@@ -191,7 +191,10 @@ fn record(workload: &Workload, release: &Release) -> Labels {
         (names::FLAVORS_ANNOTATION, release.flavors.join(",")),
         (names::VERDICT_ANNOTATION, verdict.into()),
     ];
-    let doubt = release.doubt.clone().map(|it| (names::VERDICT_REASON_ANNOTATION, it));
+    let doubt = release
+        .doubt
+        .as_ref()
+        .map(|it| (names::VERDICT_REASON_ANNOTATION, Notice::new("", it).message));
     always.into_iter().chain(doubt).map(|(key, value)| (key.into(), value)).collect()
 }
 
@@ -211,7 +214,7 @@ pub fn notice_patch(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
     json!({"metadata": {"uid": pod.id.uid}, "status": {"conditions": [condition]}})
 }
 
-/// A strategic merge patch of the status, which tells workflow engines that the pod did not fail by itself.
+/// A strategic merge patch of the status. It tells workflow engines that the pod did not fail.
 pub fn eviction_patch(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
     let conditions = [names::DISRUPTION_CONDITION, names::TERMINATION_CONDITION]
         .map(|kind| Condition::new(kind, true, &notice.reason, &notice.message, now));
@@ -224,7 +227,13 @@ pub fn event(pod: &PodId, notice: &Notice, now: Timestamp) -> Value {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"generateName": format!("{}.", names::shortened(&pod.name, 50))},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+        },
         "type": if notice.is_warning() { "Warning" } else { "Normal" },
         "reason": notice.reason,
         "message": notice.message,
@@ -261,9 +270,19 @@ mod tests {
             (ours, "kubernetes.io/config.mirror=x", "v1 Node", None),
         ] {
             let owners = owner.split_once(' ').map(|(api_version, kind)| {
-                [json!({"apiVersion": api_version, "kind": kind, "name": "o", "uid": "u", "controller": true})]
+                [json!({
+                    "apiVersion": api_version,
+                    "kind": kind,
+                    "name": "o",
+                    "uid": "u",
+                    "controller": true,
+                })]
             });
-            let metadata = json!({"labels": labels(pod_labels), "annotations": labels(annotations), "ownerReferences": owners});
+            let metadata = json!({
+                "labels": labels(pod_labels),
+                "annotations": labels(annotations),
+                "ownerReferences": owners,
+            });
             let pod = decode(&object(json!({"metadata": metadata}))).unwrap();
             assert_eq!(pod.queue.as_deref(), expected, "{metadata}");
         }

@@ -165,8 +165,14 @@ mod tests {
     #[test]
     fn kueues_spelt_out_defaults_are_supported_and_its_other_features_are_named() {
         let defaults = json!({
-            "flavorFungibility": {"whenCanBorrow": "MayStopSearch", "whenCanPreempt": "TryNextFlavor"},
-            "preemption": {"reclaimWithinCohort": "Never", "borrowWithinCohort": {"policy": "Never"}},
+            "flavorFungibility": {
+                "whenCanBorrow": "MayStopSearch",
+                "whenCanPreempt": "TryNextFlavor",
+            },
+            "preemption": {
+                "reclaimWithinCohort": "Never",
+                "borrowWithinCohort": {"policy": "Never"},
+            },
         });
         assert_eq!(lacking(defaults), Vec::<String>::new());
         let quota = json!({"name": "cpu", "nominalQuota": 1, "lendingLimit": 0});
@@ -175,7 +181,10 @@ mod tests {
                 "cohortName": "all",
                 "flavorFungibility": {"whenCanPreempt": "Preempt"},
                 "preemption": {"reclaimWithinCohort": "Any"},
-                "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [{"name": "a", "resources": [quota]}]}],
+                "resourceGroups": [{
+                    "coveredResources": ["cpu"],
+                    "flavors": [{"name": "a", "resources": [quota]}],
+                }],
             })),
             [
                 "spec.cohortName",

@@ -28,14 +28,23 @@ fn pod_sets(template: &Template) -> Value {
 }
 
 fn marker(pod: &PodId) -> Value {
-    json!({"labels": {names::POD_UID_LABEL: pod.uid}, "annotations": {names::POD_NAME_ANNOTATION: pod.name}})
+    json!({
+        "labels": {names::POD_UID_LABEL: pod.uid},
+        "annotations": {names::POD_NAME_ANNOTATION: pod.name},
+    })
 }
 
 pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value {
     let mut metadata = marker(pod);
     metadata["name"] = json!(name_for(pod));
     metadata["namespace"] = json!(pod.namespace);
-    metadata["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": true}]);
+    metadata["ownerReferences"] = json!([{
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "name": pod.name,
+        "uid": pod.uid,
+        "controller": true,
+    }]);
     let mut spec = json!({
         "queueName": submission.queue,
         "priority": submission.priority.value,
@@ -60,7 +69,12 @@ pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value
         }
         (None, _) => {}
     }
-    json!({"apiVersion": version.api_version(), "kind": "Workload", "metadata": metadata, "spec": spec})
+    json!({
+        "apiVersion": version.api_version(),
+        "kind": "Workload",
+        "metadata": metadata,
+        "spec": spec,
+    })
 }
 
 /// A merge patch. Kueue's finalizer goes, as no job controller would ever lift it.
@@ -74,12 +88,20 @@ pub fn adoption(workload: &Workload, pod: &PodId) -> Value {
 
 /// A merge patch.
 pub fn steering(workload: &Workload, template: &Template) -> Value {
-    json!({"metadata": {"resourceVersion": workload.version.to_string()}, "spec": {"podSets": pod_sets(template)}})
+    json!({
+        "metadata": {"resourceVersion": workload.version.to_string()},
+        "spec": {"podSets": pod_sets(template)},
+    })
 }
 
 fn status_apply(version: KueueVersion, workload: &Workload, status: Value) -> Value {
     let metadata = json!({"name": workload.name, "uid": workload.uid});
-    json!({"apiVersion": version.api_version(), "kind": "Workload", "metadata": metadata, "status": status})
+    json!({
+        "apiVersion": version.api_version(),
+        "kind": "Workload",
+        "metadata": metadata,
+        "status": status,
+    })
 }
 
 /// The field manager and server-side apply for one of our own conditions. Each has its own
@@ -201,7 +223,9 @@ mod tests {
 
         #[test]
         fn names_are_valid_short_and_never_shared_by_two_pods(name in "(a{1,3}(\\.|-{1,3})){0,40}a") {
-            let [first, second] = ["1", "2"].map(|uid| name_for(&PodId { name: name.clone(), uid: uid.into(), ..PodId::default() }));
+            let [first, second] = ["1", "2"].map(|uid| {
+                name_for(&PodId { name: name.clone(), uid: uid.into(), ..PodId::default() })
+            });
             prop_assert!(is_object_name(&first) && first.len() <= 63, "{}", first);
             prop_assert_ne!(first, second);
         }

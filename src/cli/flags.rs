@@ -29,11 +29,22 @@ pub struct ClusterFlags {
     context: Option<String>,
 
     /// Where Node Feature Discovery publishes NodeFeature objects
-    #[arg(long, value_name = "NAME", default_value = "node-feature-discovery", value_parser = namespace)]
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "node-feature-discovery",
+        value_parser = namespace,
+    )]
     pub nfd_namespace: String,
 
     /// Where Tollgate keeps its Lease and reads compatibility specs
-    #[arg(long, value_name = "NAME", env = "TOLLGATE_NAMESPACE", default_value = "tollgate-system", value_parser = namespace)]
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "TOLLGATE_NAMESPACE",
+        default_value = "tollgate-system",
+        value_parser = namespace,
+    )]
     pub system_namespace: String,
 }
 

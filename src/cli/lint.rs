@@ -32,7 +32,12 @@ pub fn run(arguments: &Arguments) -> Result<Answer> {
             let whole_place = place.as_ref().map_or(file.clone(), |it| format!("{file}, {it}"));
             for problem in faults.into_iter().map(error).chain(in_spec) {
                 lines += &format!("{whole_place}: {problem}\n");
-                entries.push(json!({"file": file, "place": place, "severity": problem.severity, "message": problem.message}));
+                entries.push(json!({
+                    "file": file,
+                    "place": place,
+                    "severity": problem.severity,
+                    "message": problem.message,
+                }));
             }
         }
         if entries.len() == before {

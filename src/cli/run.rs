@@ -25,7 +25,12 @@ pub struct Arguments {
     admitter: Admitter,
 
     /// The key of the taint that keeps pods off job nodes until they are admitted
-    #[arg(long, value_name = "KEY", default_value = "kueue.x-k8s.io/kueue-admission", value_parser = taint_key)]
+    #[arg(
+        long,
+        value_name = "KEY",
+        default_value = "kueue.x-k8s.io/kueue-admission",
+        value_parser = taint_key,
+    )]
     admission_taint_key: String,
 
     /// What to do with a pod whose images cannot be judged
@@ -41,19 +46,42 @@ pub struct Arguments {
     image_recheck: Duration,
 
     /// Act only while holding the Lease
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t = true, default_missing_value = "true")]
+    #[arg(
+        long,
+        value_name = "BOOL",
+        action = ArgAction::Set,
+        num_args = 0..=1,
+        default_value_t = true,
+        default_missing_value = "true",
+    )]
     leader_elect: bool,
 
     /// Where to serve /healthz and /readyz
-    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8081", value_parser = listen_addresses)]
+    #[arg(
+        long,
+        value_name = "[HOST]:PORT",
+        default_value = ":8081",
+        value_parser = listen_addresses,
+    )]
     health_addr: Addresses,
 
     /// Where to serve /metrics
-    #[arg(long, value_name = "[HOST]:PORT", default_value = ":8080", value_parser = listen_addresses)]
+    #[arg(
+        long,
+        value_name = "[HOST]:PORT",
+        default_value = ":8080",
+        value_parser = listen_addresses,
+    )]
     metrics_addr: Addresses,
 
-    /// error, warn, info or debug; or a number as the Go controller took it, with 3 and up meaning debug
-    #[arg(long, visible_alias = "zap-log-level", value_name = "LEVEL", default_value = "info", value_parser = log_level)]
+    /// error, warn, info or debug; or a number as the Go controller took, 3 and up being debug
+    #[arg(
+        long,
+        visible_alias = "zap-log-level",
+        value_name = "LEVEL",
+        default_value = "info",
+        value_parser = log_level,
+    )]
     log_level: Level,
 
     /// Accepted for the Go controller's sake and not read: PodsReady is always reported

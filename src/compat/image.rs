@@ -6,6 +6,9 @@ use wildmatch::WildMatch;
 
 use super::{Platform, Spec, platform::Host};
 
+/// Longer than any valid image reference.
+const LONGEST_NAME: usize = 600;
+
 /// A spec, or what is wrong with it, and where to find it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct NamedSpec {
@@ -86,7 +89,9 @@ impl ImagePatterns {
 
     /// `spellings` are the equivalent names of one image.
     pub fn cover(&self, spellings: &[String]) -> bool {
-        spellings.iter().any(|name| self.0.iter().any(|pattern| pattern.matches(name)))
+        // Matching is quadratic, and a pod's owner can choose both sides.
+        let mut plausible = spellings.iter().filter(|it| it.len() <= LONGEST_NAME);
+        plausible.any(|name| self.0.iter().any(|pattern| pattern.matches(name)))
     }
 }
 

@@ -64,7 +64,11 @@ impl Spec {
         if text.len() > Self::MOST_BYTES {
             return Err(format!("the spec is over {} KiB", Self::MOST_BYTES >> 10));
         }
-        let budget = serde_saphyr::budget! { max_depth: MOST_DEPTH, max_nodes: MOST_YAML_NODES, max_total_scalar_bytes: 4 * Self::MOST_BYTES };
+        let budget = serde_saphyr::budget! {
+            max_depth: MOST_DEPTH,
+            max_nodes: MOST_YAML_NODES,
+            max_total_scalar_bytes: 4 * Self::MOST_BYTES,
+        };
         let options = serde_saphyr::options! { with_snippet: false, budget: budget };
         let document: Document = serde_saphyr::from_str_with_options(text, options)
             .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
@@ -179,7 +183,11 @@ compatibilities:
     fn node(cpu: &str, pci_class: &str) -> Features {
         serde_json::from_value(json!({
             "attributes": {"cpu.model": {"elements": {"vendor_id": cpu, "stepping": "5.10"}}},
-            "instances": {"pci.device": {"elements": [{"attributes": {"class": pci_class, "vendor": "8086"}}]}},
+            "instances": {
+                "pci.device": {
+                    "elements": [{"attributes": {"class": pci_class, "vendor": "8086"}}],
+                },
+            },
         }))
         .unwrap()
     }
@@ -257,7 +265,12 @@ compatibilities:
     #[test]
     fn a_spec_past_a_limit_is_refused() {
         let with_rules = |rules: Value| json!({"compatibilities": [{"rules": rules}]}).to_string();
-        let patterns = json!([{"matchFeatures": [{"feature": "a", "matchName": {"op": "InRegexp", "value": vec!["a"; 65]}}]}]);
+        let patterns = json!([{
+            "matchFeatures": [{
+                "feature": "a",
+                "matchName": {"op": "InRegexp", "value": vec!["a"; 65]},
+            }],
+        }]);
         let bomb: String =
             (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
         for (text, expected) in [
@@ -294,7 +307,10 @@ compatibilities:
 
     #[test]
     fn a_costly_spec_runs_out_of_budget_and_is_not_judged() {
-        let term = json!({"feature": "cpu.model", "matchExpressions": {"absent": {"op": "In", "value": vec!["a"; 15_000]}}});
+        let term = json!({
+            "feature": "cpu.model",
+            "matchExpressions": {"absent": {"op": "In", "value": vec!["a"; 15_000]}},
+        });
         let spec = Spec::parse(
             &json!({"compatibilities": [{"rules": [{"matchFeatures": [term]}]}]}).to_string(),
         )

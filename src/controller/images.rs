@@ -19,6 +19,7 @@ use crate::{
 
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 const MOST_SECRETS: usize = 16;
+const MOST_PATTERN_BYTES: usize = 4096;
 
 /// An image, and whose credentials it is read with. Only pods with the same share an answer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,7 +63,8 @@ async fn inspect(client: &Client, kubernetes: &Kubernetes, request: Request) -> 
         unusable.extend(added.err().map(|why| format!("; pull secret {name} was not used: {why}")));
     }
     let found = client.inspect(&request.image, &keyring).await;
-    tracing::debug!(image = request.image, found = ?found.as_ref().map(|it| &it.digest), "looked up an image");
+    let digest = found.as_ref().map(|it| &it.digest);
+    tracing::debug!(image = request.image, ?digest, "looked up an image");
     found.map(Arc::new).map_err(|error| format!("{error}{unusable}"))
 }
 
@@ -70,7 +72,8 @@ async fn inspect(client: &Client, kubernetes: &Kubernetes, request: Request) -> 
 fn checked<'a>(pod: &'a Pod, settings: &Settings) -> BTreeMap<&'a String, bool> {
     let own = match pod.unchecked_images.as_str() {
         "true" => ImagePatterns::new("*"),
-        patterns => ImagePatterns::new(patterns),
+        patterns if patterns.len() <= MOST_PATTERN_BYTES => ImagePatterns::new(patterns),
+        _ => ImagePatterns::default(),
     };
     let is_skipped = |image| {
         [&own, &settings.unchecked_images]
@@ -118,12 +121,8 @@ pub async fn follow(
     loop {
         tokio::select! {
             1.. = changes.recv_many(&mut batch, 1024) => {
-                let changed: HashSet<_> = batch.drain(..).collect();
-                context.cache.update(|cache| {
-                    let mut pods: Vec<_> = cache.pods().filter(|it| requests(it, settings).any(|it| changed.contains(&it))).cloned().collect();
-                    pods.sort_by_key(|it| (it.created, it.version));
-                    cache.wake(pods.iter().map(|it| it.id.clone()));
-                });
+                let changed = batch.drain(..).collect();
+                context.cache.update(|cache| wake_users(cache, &changed, settings));
             }
             _ = renewals.tick() => {
                 let cache = context.cache.read();
@@ -131,4 +130,12 @@ pub async fn follow(
             }
         }
     }
+}
+
+/// Oldest first, so that their Workloads join the queue in that order.
+fn wake_users(cache: &mut Cache, changed: &HashSet<Request>, settings: &Settings) {
+    let users = cache.pods().filter(|it| requests(it, settings).any(|it| changed.contains(&it)));
+    let mut users: Vec<_> = users.cloned().collect();
+    users.sort_by_key(|it| (it.created, it.version));
+    cache.wake(users.iter().map(|it| it.id.clone()));
 }

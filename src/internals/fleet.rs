@@ -34,7 +34,11 @@ impl Fleet {
         let pod = serde_json::json!({
             "containers": [{"resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}],
             "tolerations": (["not-ready", "unreachable"].map(|it| {
-                serde_json::json!({"key": format!("node.kubernetes.io/{it}"), "operator": "Exists", "effect": "NoExecute"})
+                serde_json::json!({
+                    "key": format!("node.kubernetes.io/{it}"),
+                    "operator": "Exists",
+                    "effect": "NoExecute",
+                })
             })),
         });
         Ok(Self {

@@ -23,11 +23,13 @@ static NODES: LazyLock<Nodes> = LazyLock::new(|| {
     let features = json!({
         "flags": {"kernel.loadedmodule": {"elements": {"nvme": {}}}},
         "attributes": {"kernel.version": {"elements": {"full": "5.10.0-rc1+a", "major": "5"}}},
-        "instances": {"pci.device": {"elements": [{"attributes": {"class": "0600", "vendor": "8086"}}]}},
+        "instances": {
+            "pci.device": {"elements": [{"attributes": {"class": "0600", "vendor": "8086"}}]},
+        },
     });
     let object =
         json!({"kind": "NodeFeature", "metadata": {"name": "n"}, "spec": {"features": features}});
-    assert_eq!(nodes.read(&object.to_string()), Ok(()));
+    assert!(nodes.read(&object.to_string()).is_ok());
     nodes
 });
 
@@ -42,9 +44,12 @@ fn judge_rule(rule: Value) {
 }
 
 fn judge_expression(expression: Value) {
-    judge_rule(
-        json!({"matchFeatures": [{"feature": "kernel.version", "matchExpressions": {"full": expression}}]}),
-    );
+    judge_rule(json!({
+        "matchFeatures": [{
+            "feature": "kernel.version",
+            "matchExpressions": {"full": expression},
+        }],
+    }));
 }
 
 fn headers(text: &str) {
@@ -69,9 +74,10 @@ pub fn parse(parser: &str, text: &str) {
         }
         "regex" => judge_expression(json!({"op": "InRegexp", "value": [text]})),
         "version" => judge_expression(json!({"op": "Ge", "type": "version", "value": [text]})),
-        "template" => judge_rule(
-            json!({"varsTemplate": text, "matchFeatures": [{"feature": "pci.device", "matchExpressions": {}}]}),
-        ),
+        "template" => judge_rule(json!({
+            "varsTemplate": text,
+            "matchFeatures": [{"feature": "pci.device", "matchExpressions": {}}],
+        })),
         "manifests" => drop((files::specs(text), Nodes::default().read(text))),
         "quantity" => {
             if let Ok(quantity) = text.parse::<Quantity>() {

@@ -191,7 +191,12 @@ mod tests {
         }});
         let resources = json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}});
         let pod = template(json!({
-            "containers": [{"name": "c", "image": "i", "env": [{"name": "A"}], "resources": resources}],
+            "containers": [{
+                "name": "c",
+                "image": "i",
+                "env": [{"name": "A"}],
+                "resources": resources,
+            }],
             "affinity": {"nodeAffinity": required, "podAffinity": {}},
             "volumes": [{"name": "v"}],
         }));

@@ -178,14 +178,23 @@ proptest! {
         let mut cluster = spot();
         cluster.flavor_mut("spot").tolerations = tolerations(of_flavor);
         for (index, (arch, tier, gate)) in nodes.iter().enumerate() {
-            cluster = cluster.node(&index.to_string(), arch, &format!("tier={tier}"), &format!("tier={tier} {gate}"));
+            cluster = cluster.node(
+                &index.to_string(),
+                arch,
+                &format!("tier={tier}"),
+                &format!("tier={tier} {gate}"),
+            );
         }
         let pod = Template { tolerations: tolerations(own), ..template("") };
-        let runs = |node: &crate::model::Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
+        let runs =
+            |node: &crate::model::Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
         match survey(Site::of(&cluster), &pod, Image::built_for(architectures)) {
             Ok(passage) => {
                 let all = [&pod.tolerations[..], &passage.tolerations].concat();
-                let mut opened = cluster.nodes.values().filter(|it| it.taints.iter().all(|it| tolerated(it, &all)));
+                let mut opened = cluster
+                    .nodes
+                    .values()
+                    .filter(|it| it.taints.iter().all(|it| tolerated(it, &all)));
                 prop_assert!(opened.clone().all(runs));
                 let has_nodes = cluster.nodes.values().any(|it| it.labels["tier"] == "spot");
                 prop_assert_eq!(opened.any(|it| it.labels["tier"] == "spot"), has_nodes);

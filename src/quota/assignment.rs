@@ -103,7 +103,9 @@ impl<'a> Account<'a> {
                 objections.push(objection);
             } else if let Some(resource) = Ledger::default().shortage(quota, share) {
                 let (wanted, nominal) = (share[resource], quota.nominal[resource]);
-                objections.push(format!("the request of {wanted} {resource} exceeds flavor {name}'s whole quota of {nominal}"));
+                objections.push(format!(
+                    "{wanted} {resource} exceeds flavor {name}'s whole quota of {nominal}"
+                ));
             } else if let Some(resource) = at_best.shortage(quota, share) {
                 // No figure for current usage: it would rewrite every waiting pod at each change.
                 objections
@@ -117,7 +119,7 @@ impl<'a> Account<'a> {
         by_preemption.cloned().ok_or_else(|| objections.join(", "))
     }
 
-    /// Starts with all of `preemptible` gone and takes back each that still fits, the most valued first.
+    /// Starts with all of `preemptible` gone and takes back each that fits, the most valued first.
     fn spare_most(
         &self,
         preemptible: Vec<&'a Workload>,

@@ -241,16 +241,23 @@ proptest! {
         strict: bool,
     ) {
         let mut cluster = spot("cpu=4").group("gpu=3", &[("a", ""), ("b", "")]);
-        cluster.queue_mut().strategy = if strict { QueueingStrategy::StrictFifo } else { QueueingStrategy::BestEffortFifo };
+        cluster.queue_mut().strategy =
+            if strict { QueueingStrategy::StrictFifo } else { QueueingStrategy::BestEffortFifo };
         let mut all: Vec<Workload> = Vec::new();
         for round in 0..40 {
             if let Some(&(cpu, gpu, priority)) = arrivals.get(round) {
-                all.push(waiting(&round.to_string(), &format!("cpu={cpu} gpu={gpu}"), priority, round as i64));
+                all.push(waiting(
+                    &round.to_string(),
+                    &format!("cpu={cpu} gpu={gpu}"),
+                    priority,
+                    round as i64,
+                ));
             }
             let decided = decisions(&cluster, &all);
             prop_assert!(round < 39 || decided.is_empty());
             all.retain(|it| it.eviction().is_none());
-            let highest_waiting = all.iter().filter(|it| !it.holds_quota()).map(|it| it.priority.value).max();
+            let highest_waiting =
+                all.iter().filter(|it| !it.holds_quota()).map(|it| it.priority.value).max();
             for (name, decision) in decided {
                 let workload = all.iter_mut().find(|it| it.name == name).unwrap();
                 if matches!(decision, Decision::Evict { .. }) {
@@ -260,7 +267,9 @@ proptest! {
                 (workload.admission, workload.conditions) = (admission.cloned(), conditions);
             }
             let ledger = Ledger::of(&all);
-            for (flavor, resource, most) in [("spot", "cpu", "4"), ("a", "gpu", "3"), ("b", "gpu", "3")] {
+            for (flavor, resource, most) in
+                [("spot", "cpu", "4"), ("a", "gpu", "3"), ("b", "gpu", "3")]
+            {
                 prop_assert!(ledger.used(flavor, resource) <= quantity(most));
             }
         }

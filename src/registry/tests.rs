@@ -53,7 +53,9 @@ impl Mock {
     /// With an amd64 and arm64 index as tag `1`. Returns its digest too.
     async fn with_image() -> (Self, String) {
         let mock = Self::start().await;
-        let digest = mock.put("1", json!({"manifests": [entry("amd64"), entry("arm64"), entry("unknown"), {"digest": child("")}]}));
+        let digest = mock.put("1", json!({
+            "manifests": [entry("amd64"), entry("arm64"), entry("unknown"), {"digest": child("")}],
+        }));
         (mock, digest)
     }
 
@@ -85,8 +87,19 @@ impl Mock {
     /// Stores an artifact, and returns how an index would list it.
     fn artifact(&self, subject: &str, kind: &str, created: &str) -> Value {
         let layer = self.put("", json!({"compatibilities": [{"rules": [], "tag": created}]}));
-        let digest = self.put("", json!({"artifactType": kind, "subject": {"digest": subject}, "layers": [{"digest": layer}]}));
-        json!({"digest": digest, "artifactType": ARTIFACT_TYPE, "annotations": {"org.opencontainers.image.created": created}})
+        let digest = self.put(
+            "",
+            json!({
+                "artifactType": kind,
+                "subject": {"digest": subject},
+                "layers": [{"digest": layer}],
+            }),
+        );
+        json!({
+            "digest": digest,
+            "artifactType": ARTIFACT_TYPE,
+            "annotations": {"org.opencontainers.image.created": created},
+        })
     }
 
     fn count(&self, start: &str) -> usize {
@@ -123,7 +136,10 @@ fn child(architecture: &str) -> String {
 }
 
 fn entry(architecture: &str) -> Value {
-    json!({"digest": child(architecture), "platform": {"os": "linux", "architecture": architecture}})
+    json!({
+        "digest": child(architecture),
+        "platform": {"os": "linux", "architecture": architecture},
+    })
 }
 
 fn settings(listed: &str) -> Settings {
@@ -239,7 +255,12 @@ async fn a_fallback_tag_may_be_careless_or_be_the_image_itself() {
     assert_eq!(artifacts(mock.inspect().await), ["none", "none"]);
 
     let untyped = json!({"digest": mock.artifact(&index, ARTIFACT_TYPE, "")["digest"]});
-    mock.put(&tag, json!({"manifests": [untyped, {"digest": child("deleted"), "artifactType": ARTIFACT_TYPE}]}));
+    mock.put(
+        &tag,
+        json!({
+            "manifests": [untyped, {"digest": child("deleted"), "artifactType": ARTIFACT_TYPE}],
+        }),
+    );
     assert_eq!(artifacts(mock.inspect().await), [origin(&untyped), origin(&untyped)]);
 }
 
@@ -395,7 +416,12 @@ async fn endless_and_false_answers_are_cut_short() {
     }
 
     let deep = (0..9).fold(json!({"manifests": [entry("amd64")]}), |inner, _| {
-        json!({"manifests": [{"digest": mock.put("", inner), "mediaType": "application/vnd.oci.image.index.v1+json"}]})
+        json!({
+            "manifests": [{
+                "digest": mock.put("", inner),
+                "mediaType": "application/vnd.oci.image.index.v1+json",
+            }],
+        })
     });
     for (image, why) in [
         (deep, "over 8 nested indexes"),

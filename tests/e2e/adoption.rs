@@ -4,10 +4,21 @@ use crate::lab::*;
 
 /// What that controller made: the whole pod spec, no marker, and Kueue's finalizer in later builds.
 pub fn go_workload(lab: &Lab, pod: &Pod<'_>, spec: &Value) -> Value {
-    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": true, "blockOwnerDeletion": true});
+    let owner = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "name": pod.name,
+        "uid": pod.uid,
+        "controller": true,
+        "blockOwnerDeletion": true,
+    });
     let workload = json!({
         "metadata": {"ownerReferences": [owner], "finalizers": ["kueue.x-k8s.io/resource-in-use"]},
-        "spec": {"queueName": "queue", "priority": 0, "podSets": [{"name": "main", "count": 1, "template": {"spec": spec}}]},
+        "spec": {
+            "queueName": "queue",
+            "priority": 0,
+            "podSets": [{"name": "main", "count": 1, "template": {"spec": spec}}],
+        },
     });
     lab.create("Workload", &format!("pod-{}-1a2b3", pod.name), workload)
 }
@@ -35,7 +46,11 @@ fn a_waiting_pods_workload_is_adopted_and_keeps_its_place() {
 #[test]
 fn a_running_pod_is_adopted_unchanged_and_can_be_preempted() {
     let lab = Lab::spot();
-    let as_go_left_them = json!([{"key": ADMISSION, "operator": "Exists"}, {"key": "tier", "operator": "Equal", "value": lab.own("spot")}]);
+    let as_go_left_them = json!([{"key": ADMISSION, "operator": "Exists"}, {
+        "key": "tier",
+        "operator": "Equal",
+        "value": lab.own("spot"),
+    }]);
     let pod =
         lab.pod("old").labels(json!({})).spec(json!({"tolerations": as_go_left_them})).placed();
     let original = go_workload(&lab, &pod, &pod.get()["spec"]);

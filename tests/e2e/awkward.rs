@@ -31,8 +31,14 @@ fn duplicates_that_the_workload_crd_would_refuse_do_no_harm() {
     let twice = |it: Value| json!([it, it]);
     let pod = lab
         .pod("a")
-        .container(json!({"env": twice(json!({"name": "A"})), "ports": twice(json!({"containerPort": 80}))}))
-        .spec(json!({"imagePullSecrets": twice(json!({"name": "s"})), "hostAliases": twice(json!({"ip": "192.0.2.1"}))}));
+        .container(json!({
+            "env": twice(json!({"name": "A"})),
+            "ports": twice(json!({"containerPort": 80})),
+        }))
+        .spec(json!({
+            "imagePullSecrets": twice(json!({"name": "s"})),
+            "hostAliases": twice(json!({"ip": "192.0.2.1"})),
+        }));
     assert_eq!(pod.create().node(), "spot");
 }
 

@@ -4,8 +4,21 @@ use crate::lab::*;
 
 fn set_status(lab: &Lab, pod: &Pod<'_>, conditions: &[(&str, &str)]) {
     let now = jiff::Timestamp::now();
-    let holding = |(kind, reason): &(&str, &str)| json!({"type": kind, "status": "True", "reason": reason, "message": "", "lastTransitionTime": now});
-    let assignment = json!({"name": "main", "count": 1, "flavors": {"cpu": lab.own("spot")}, "resourceUsage": {"cpu": "1"}});
+    let holding = |(kind, reason): &(&str, &str)| {
+        json!({
+            "type": kind,
+            "status": "True",
+            "reason": reason,
+            "message": "",
+            "lastTransitionTime": now,
+        })
+    };
+    let assignment = json!({
+        "name": "main",
+        "count": 1,
+        "flavors": {"cpu": lab.own("spot")},
+        "resourceUsage": {"cpu": "1"},
+    });
     let status = json!({
         "admission": {"clusterQueue": lab.own("queue"), "podSetAssignments": [assignment]},
         "conditions": conditions.iter().map(holding).collect::<Value>(),

@@ -39,7 +39,12 @@ fn queues_written_as_v1beta1_admit_and_kubectl_shows_their_status() {
 #[test]
 fn a_workload_that_cannot_be_read_or_served_stalls_no_other() {
     let lab = Lab::spot();
-    let pod_set = |name, cpu| json!({"name": name, "template": {"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}}});
+    let pod_set = |name, cpu| {
+        json!({
+            "name": name,
+            "template": {"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}},
+        })
+    };
     for (name, pod_sets) in [
         ("nonsense", json!([pod_set("a", "lots")])),
         ("two", json!([pod_set("a", "1"), pod_set("b", "1")])),

@@ -9,7 +9,13 @@ fn checked() -> Lab {
     let lab = Lab::new();
     lab.tier("spot", "amd64");
     lab.create("AdmissionCheck", "check", json!({"spec": {"controllerName": "example.com/e2e"}}));
-    let active = json!({"type": "Active", "status": "True", "reason": "Active", "message": "", "lastTransitionTime": jiff::Timestamp::now()});
+    let active = json!({
+        "type": "Active",
+        "status": "True",
+        "reason": "Active",
+        "message": "",
+        "lastTransitionTime": jiff::Timestamp::now(),
+    });
     lab.all("AdmissionCheck").apply_status(
         &lab.own("check"),
         "e2e",

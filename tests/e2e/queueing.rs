@@ -24,8 +24,16 @@ fn flavors_fill_in_order_and_the_queues_status_shows_it() {
 fn a_node_selector_or_affinity_skips_a_flavor() {
     let lab = Lab::two_tiers(json!({}));
     let selector = json!({"nodeSelector": {"tier": lab.own("regular")}});
-    let not_spot = json!([{"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": [lab.own("spot")]}]}]);
-    let affinity = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": not_spot}}}});
+    let not_spot = json!([{
+        "matchExpressions": [{"key": "tier", "operator": "NotIn", "values": [lab.own("spot")]}],
+    }]);
+    let affinity = json!({
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": not_spot},
+            },
+        },
+    });
     for (name, spec) in [("selector", selector), ("affinity", affinity)] {
         assert_eq!(lab.pod(name).cpu("1m").spec(spec).create().node(), "regular");
     }
@@ -70,7 +78,9 @@ fn a_pod_that_draws_on_two_resource_groups_tolerates_both_flavors() {
     lab.tier("spot", "amd64");
     lab.flavor("a100", &[("gpu", "a100")], json!({}));
     lab.node("both", "amd64", "", &[("tier", "spot"), ("gpu", "a100")]);
-    lab.queue(&[], json!({"resourceGroups": [lab.group("cpu", 4, &["spot"]), lab.group("example.com/gpu", 1, &["a100"])]}));
+    lab.queue(&[], json!({
+        "resourceGroups": [lab.group("cpu", 4, &["spot"]), lab.group("example.com/gpu", 1, &["a100"])],
+    }));
     let with_gpu =
         |name| lab.pod(name).container(json!({"resources": {"limits": {"example.com/gpu": 1}}}));
 

@@ -306,12 +306,26 @@ proptest! {
                 pod.node = bound.then(|| "s".into());
                 pod.deletion_due = leaving.then(|| at(90));
             })
-            .workload(workload.with(ADMITTED, is_admitted, "").with(EVICTED, evicted, "").with(FINISHED, finished, ""));
+            .workload(
+                workload
+                    .with(ADMITTED, is_admitted, "")
+                    .with(EVICTED, evicted, "")
+                    .with(FINISHED, finished, ""),
+            );
         let step = scene.step();
         let in_good_standing = reserved && is_admitted && !evicted && !inactive;
         let in_play = !(finished || deleting || unmarked || leaving);
-        prop_assert_eq!(matches!(step, Step::Release(..)), in_play && in_good_standing && !disowned && !was_released);
-        prop_assert_eq!(matches!(step, Step::Evict(_)), in_play && was_released && !in_good_standing);
-        prop_assert_eq!(matches!(step, Step::Requeue(_)), in_play && !was_released && reserved && evicted);
+        prop_assert_eq!(
+            matches!(step, Step::Release(..)),
+            in_play && in_good_standing && !disowned && !was_released
+        );
+        prop_assert_eq!(
+            matches!(step, Step::Evict(_)),
+            in_play && was_released && !in_good_standing
+        );
+        prop_assert_eq!(
+            matches!(step, Step::Requeue(_)),
+            in_play && !was_released && reserved && evicted
+        );
     }
 }

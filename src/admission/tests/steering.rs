@@ -174,17 +174,30 @@ proptest! {
         let pairs = tiers.into_iter().flat_map(|tier| disks.map(|disk| (tier, disk)));
         for ((tier, disk), runs) in pairs.clone().zip(runs) {
             let marks = format!("tier={tier} disk={disk}");
-            cluster = cluster.node(&marks, if runs { "amd64" } else { "arm64" }, &marks, &format!("gate {marks}"));
+            cluster = cluster.node(
+                &marks,
+                if runs { "amd64" } else { "arm64" },
+                &marks,
+                &format!("gate {marks}"),
+            );
         }
-        let scene = || in_cluster(cluster.clone()).image("amd64").pod(|pod| pod.template = template("cpu=1 memory=1"));
+        let scene = || {
+            in_cluster(cluster.clone())
+                .image("amd64")
+                .pod(|pod| pod.template = template("cpu=1 memory=1"))
+        };
         prop_assert_eq!(matches!(scene().step(), Step::Submit(_)), runs.contains(&true));
         if let Step::Submit(submission) = scene().step() {
             let open = open_flavors(&cluster, &submission.template);
-            let picks: Vec<_> = pairs.zip(runs).filter(|((tier, disk), _)| open.contains(tier) && open.contains(disk)).collect();
+            let picks: Vec<_> = pairs
+                .zip(runs)
+                .filter(|((tier, disk), _)| open.contains(tier) && open.contains(disk))
+                .collect();
             prop_assert!(!picks.is_empty());
             for ((tier, disk), runs) in picks {
                 prop_assert!(runs);
-                let admitted = workload("w", "cpu=1 memory=1").admitted_to(&format!("{tier} {disk}"));
+                let admitted =
+                    workload("w", "cpu=1 memory=1").admitted_to(&format!("{tier} {disk}"));
                 prop_assert_eq!(scene().workload(admitted).release().tolerations.len(), 3);
             }
         }

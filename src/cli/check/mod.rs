@@ -58,9 +58,12 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
     let mut image = Image { name: name.clone().unwrap_or_default(), inspected: None, specs };
     let mut nodes = Nodes::default();
     for path in &features {
-        nodes
-            .read(&super::read(path)?)
-            .map_err(|it| anyhow!("cannot read {}: {it}", path.display()))?;
+        let file = path.display();
+        for kind in
+            nodes.read(&super::read(path)?).map_err(|it| anyhow!("cannot read {file}: {it}"))?
+        {
+            eprintln!("note: ignoring objects of kind {kind:?} in {file}");
+        }
     }
     super::block_on(async {
         if features.is_empty() {

@@ -28,7 +28,13 @@ fn steering_works_when_flavors_use_different_keys_and_the_pod_has_its_own_terms(
     lab.queue(&["spot", "arm"], json!({}));
     let terms = ["lab", "zone"]
         .map(|key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]}));
-    let affinity = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}});
+    let affinity = json!({
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
+            },
+        },
+    });
     assert_eq!(
         lab.pod("a").image(&push(&lab.name, &["arm64"])).spec(affinity).create().node(),
         "arm"

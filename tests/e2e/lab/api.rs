@@ -111,7 +111,11 @@ impl Objects {
     }
 
     pub fn apply_status(&self, name: &str, manager: &str, status: Value) {
-        let body = json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "status": status});
+        let body = json!({
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "status": status,
+        });
         block_on(self.api.patch_status(
             name,
             &PatchParams::apply(manager).force(),

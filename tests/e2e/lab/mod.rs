@@ -116,7 +116,11 @@ impl Lab {
 
     /// A node with the admission taint, whose value is `class`, and with each mark as label and taint.
     pub fn node(&self, name: &str, architecture: &str, class: &str, marks: &[(&str, &str)]) {
-        let mut labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": architecture, "lab": self.name});
+        let mut labels = json!({
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": architecture,
+            "lab": self.name,
+        });
         let mut taints = vec![json!({"key": ADMISSION, "value": class, "effect": "NoSchedule"})];
         for (key, value) in marks {
             labels[key] = json!(self.own(value));
@@ -154,8 +158,16 @@ impl Lab {
 
     /// A resource group in which each flavor has the same quota.
     pub fn group(&self, resource: &str, quota: u32, flavors: &[&str]) -> Value {
-        let flavor = |name: &&str| json!({"name": self.own(name), "resources": [{"name": resource, "nominalQuota": quota}]});
-        json!({"coveredResources": [resource], "flavors": flavors.iter().map(flavor).collect::<Value>()})
+        let flavor = |name: &&str| {
+            json!({
+                "name": self.own(name),
+                "resources": [{"name": resource, "nominalQuota": quota}],
+            })
+        };
+        json!({
+            "coveredResources": [resource],
+            "flavors": flavors.iter().map(flavor).collect::<Value>(),
+        })
     }
 
     /// A ClusterQueue and a LocalQueue, both called `queue`, with one CPU in each flavor.

@@ -16,7 +16,12 @@ impl<'a> Draft<'a> {
         // Without a registry of our own, the policy keeps Tollgate from looking the image up.
         let (image, policy) =
             registry::portable_image().map_or(("none", "Never"), |it| (it, "IfNotPresent"));
-        let container = json!({"name": "main", "image": image, "imagePullPolicy": policy, "resources": {"requests": {"cpu": 1}}});
+        let container = json!({
+            "name": "main",
+            "image": image,
+            "imagePullPolicy": policy,
+            "resources": {"requests": {"cpu": 1}},
+        });
         let object = json!({
             "metadata": {"labels": {QUEUE_LABEL: "queue"}},
             "spec": {

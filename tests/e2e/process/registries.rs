@@ -24,11 +24,20 @@ fn push_private(front: &str, repository: &str, architectures: &[&str]) -> String
 
 fn docker_config(password: &str) -> String {
     let login = json!({"username": "tenant", "password": password});
-    json!({"auths": {setting("BASIC_REGISTRY"): login, format!("https://{}", setting("BEARER_REGISTRY")): login}}).to_string()
+    json!({
+        "auths": {
+            setting("BASIC_REGISTRY"): login,
+            format!("https://{}", setting("BEARER_REGISTRY")): login,
+        },
+    })
+    .to_string()
 }
 
 fn with_secret<'a>(lab: &'a Lab, name: &str, password: &str) -> Draft<'a> {
-    let secret = json!({"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": docker_config(password)}});
+    let secret = json!({
+        "type": "kubernetes.io/dockerconfigjson",
+        "stringData": {".dockerconfigjson": docker_config(password)},
+    });
     lab.create("Secret", name, secret);
     lab.pod(name).cpu("1m").spec(json!({"imagePullSecrets": [{"name": "absent"}, {"name": name}]}))
 }
