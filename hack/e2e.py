@@ -137,6 +137,7 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("embedded::", embedded, "needs the embedded admitter"),
         ("kueue::", not embedded, "needs real Kueue"),
         ("process::beside_kueue::", not embedded, "needs real Kueue"),
+        ("examples::image_", recent, "is written for v1beta2"),
         ("kueue::since_v1beta2::", recent, "needs Kueue 0.15"),
         ("kueue::pod_integration::", claims_pods, "needs Kueue's pod integration on"),
         ("lifecycle::unclaimed::", not claims_pods, "needs Kueue's pod integration off"),
