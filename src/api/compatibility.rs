@@ -12,7 +12,7 @@ use crate::{
     model::Labels,
 };
 
-const IMAGES_KEY: &str = "images";
+pub const IMAGES_KEY: &str = "images";
 pub const SPEC_KEY: &str = "spec.yaml";
 
 #[derive(Default, Deserialize)]

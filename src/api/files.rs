@@ -126,6 +126,11 @@ pub fn specs(text: &str) -> Vec<SpecText> {
     let describe = |map: Document| {
         let unlabelled = !map.metadata.labels.contains_key(names::SPEC_LABEL);
         let faults = unlabelled.then(|| format!("it lacks the label {}", names::SPEC_LABEL));
+        let has_scheme = map.data.get(compatibility::IMAGES_KEY).is_some_and(|it| {
+            it.lines().any(|line| line.split('#').next().is_some_and(|it| it.contains("://")))
+        });
+        let scheme =
+            has_scheme.then(|| "an image pattern has a URL scheme, as no image does".into());
         SpecText {
             place: Some(format!(
                 "{} of ConfigMap {}",
@@ -135,6 +140,7 @@ pub fn specs(text: &str) -> Vec<SpecText> {
             text: compatibility::spec_text(&map.data).cloned(),
             faults: faults
                 .into_iter()
+                .chain(scheme)
                 .chain(compatibility::image_patterns(&map.data).err())
                 .collect(),
         }

@@ -130,7 +130,8 @@ impl TryFrom<Option<Source>> for Expression {
             source.ok_or("an expression is empty; write {op: Exists} to test for presence")?;
         use Ordering::{Equal, Greater, Less};
         let test = match source.op.as_str() {
-            "" => source.takes(0).map(|()| Test::Anything)?,
+            "" if source.value.is_empty() => Test::Anything,
+            "" => return Err("an expression has a value but no op".into()),
             "Exists" => source.takes(0).map(|()| Test::Exists)?,
             "DoesNotExist" => source.takes(0).map(|()| Test::DoesNotExist)?,
             "In" => Test::Value(source.takes_some().map(|()| ValueTest::In)),
@@ -169,6 +170,14 @@ impl Expression {
 
     pub fn defect(&self) -> Option<&String> {
         self.value_test()?.as_ref().err()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        matches!(self.test, Test::Anything)
+    }
+
+    pub fn needs_a_value(&self) -> bool {
+        matches!(self.test, Test::Value(_) | Test::Patterns(_))
     }
 
     pub fn pattern_count(&self) -> usize {

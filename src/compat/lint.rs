@@ -5,11 +5,16 @@ use std::fmt;
 use serde::Serialize;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use super::{Spec, rule::Rule};
+use super::{Spec, expression::Expression, rule::Rule};
 
 /// What NFD's own sources publish. Others may come from a third party, or be misspelt.
-const KNOWN_DOMAINS: [&str; 10] =
-    ["cpu", "kernel", "local", "memory", "network", "pci", "rule", "storage", "system", "usb"];
+const KNOWN_FEATURES: &str = "\
+    cpu.coprocessor cpu.cpuid cpu.cstate cpu.model cpu.pstate cpu.rdt cpu.security cpu.sst \
+    cpu.topology kernel.config kernel.enabledmodule kernel.kvm kernel.loadedmodule kernel.selinux \
+    kernel.version local.feature local.label memory.hugepages memory.numa memory.nv memory.swap \
+    network.device network.virtual pci.device rule.matched storage.block system.dmiid system.name \
+    system.osrelease usb.device";
+const MODULE_LISTS: [&str; 2] = ["kernel.enabledmodule", "kernel.loadedmodule"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -77,10 +82,19 @@ fn doubts(rule: &Rule) -> Vec<String> {
         Vec::from_iter((rule.always_holds() && !sets_vars).then(|| "it matches every node".into()));
     for term in rule.terms() {
         let feature = term.feature.key.as_str();
-        if !feature.split_once('.').is_some_and(|(domain, _)| KNOWN_DOMAINS.contains(&domain)) {
+        if !KNOWN_FEATURES.split(' ').any(|it| it == feature) {
             doubts.push(format!("NFD itself publishes no feature {feature:?}"));
         }
-        if matches!(feature, "kernel.loadedmodule" | "kernel.enabledmodule") {
+        if term.expressions().all(Expression::is_blank) {
+            doubts.push(format!("it tests nothing about {feature:?}"));
+        }
+        let is_module_list = MODULE_LISTS.contains(&feature);
+        if (is_module_list || feature == "cpu.cpuid")
+            && term.keyed_expressions().any(|it| it.1.needs_a_value())
+        {
+            doubts.push(format!("{feature:?} has no values; use Exists or DoesNotExist"));
+        }
+        if is_module_list {
             let dashed = term.element_names().map(|it| it.as_str()).filter(|it| it.contains('-'));
             doubts.extend(
                 dashed.map(|it| {
@@ -193,8 +207,17 @@ mod tests {
             (&with_class("{op: Gt, value: [x]}"), r#"error: rule "r": "x" is not an integer"#),
             ("matchAny: []", r#"warning: rule "r": it matches every node"#),
             (
-                "matchFeatures: [{feature: kernal.config}]",
-                r#"warning: rule "r": NFD itself publishes no feature "kernal.config""#,
+                "matchFeatures: [{feature: cpu.modle, matchName: {op: Exists}}]",
+                r#"warning: rule "r": NFD itself publishes no feature "cpu.modle""#,
+            ),
+            (&with_class("{}"), r#"warning: rule "r": it tests nothing about "pci.device""#),
+            (
+                "matchFeatures: [{feature: cpu.cpuid, matchExpressions: {AVX: {op: IsTrue}}}]",
+                r#"warning: rule "r": "cpu.cpuid" has no values; use Exists or DoesNotExist"#,
+            ),
+            (
+                "\nmatchAny: []",
+                "error: matchAny, matchFeatures or matchExpressions is outside every rule; indent it",
             ),
             (
                 "matchFeatures: [{feature: kernel.loadedmodule, matchExpressions: {vfio-pci: {op: Exists}}}]",

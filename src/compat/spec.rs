@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Features, RuleReport,
@@ -26,8 +26,13 @@ pub struct Spec {
 
 /// Other top-level keys are allowed, as that is where people keep anchors.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Document {
     compatibilities: Vec<RuleSet>,
+    // These can only have slipped out of a rule, which would then match too much.
+    match_any: Option<IgnoredAny>,
+    match_features: Option<IgnoredAny>,
+    match_expressions: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -70,8 +75,16 @@ impl Spec {
             max_total_scalar_bytes: 4 * Self::MOST_BYTES,
         };
         let options = serde_saphyr::options! { with_snippet: false, budget: budget };
-        let document: Document = serde_saphyr::from_str_with_options(text, options)
+        let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, options)
             .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
+        let [document] = <[_; 1]>::try_from(documents)
+            .map_err(|it| format!("a spec is one YAML document, not {}", it.len()))?;
+        if document.match_any.or(document.match_features).or(document.match_expressions).is_some() {
+            return Err(
+                "matchAny, matchFeatures or matchExpressions is outside every rule; indent it"
+                    .into(),
+            );
+        }
         let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
         let spec = Self { sets: document.compatibilities, digest };
 
@@ -236,6 +249,7 @@ compatibilities:
             BRIDGE.replace('\n', "\r\n"),
             format!("\u{feff}{BRIDGE}"),
             format!("# bridges\n---\n{BRIDGE}\n\n"),
+            format!("{BRIDGE}---\n"),
             BRIDGE.replace("0600", "\"0600\""),
             anchored,
         ] {

@@ -106,7 +106,7 @@ impl<'a> Subject<'a> {
 }
 
 impl Term {
-    fn keyed_expressions(&self) -> impl Iterator<Item = (&Name, &Expression)> {
+    pub fn keyed_expressions(&self) -> impl Iterator<Item = (&Name, &Expression)> {
         self.match_expressions.iter().flatten()
     }
 

@@ -16,7 +16,7 @@ use super::{
     mirror::{self, Location},
     referrers::Referrers,
     repository::{Repository, Shared},
-    transport::Transport,
+    transport::{Requests, Transport},
 };
 use crate::compat::{Build, Inspection, Platform};
 
@@ -50,6 +50,10 @@ impl Client {
         let client = Self { settings, shared: Shared::new(transport), turns: Cache::new(1000) };
         client.common_keyring()?;
         Ok(client)
+    }
+
+    pub fn requests(&self) -> Arc<Requests> {
+        self.shared.transport.requests.clone()
     }
 
     /// Read each time, so that a mounted Secret can be rotated.
@@ -156,7 +160,10 @@ async fn manifests_by_platform(
                 manifest::platform_in_config(&repository.blob(config.digest.as_ref()).await?);
             found.extend(platform.map(|it| (it, digest)));
         }
-        for entry in manifest.entries() {
+        // A node does not say which variants it runs, so the baseline build speaks for the rest.
+        let mut entries: Vec<_> = manifest.entries().iter().collect();
+        entries.sort_by_key(|it| it.is_tuned());
+        for entry in entries {
             if entry.is_index() {
                 unread.push(entry.digest.to_string());
             } else if let Some(platform) = entry.platform() {

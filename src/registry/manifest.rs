@@ -43,6 +43,7 @@ pub struct Descriptor {
 struct Target {
     os: String,
     architecture: String,
+    variant: String,
 }
 
 impl Target {
@@ -70,6 +71,11 @@ impl Manifest {
 impl Descriptor {
     pub fn platform(&self) -> Option<Platform> {
         self.platform.as_ref()?.platform()
+    }
+
+    /// Whether it is for more than a plain amd64 or arm64 CPU.
+    pub fn is_tuned(&self) -> bool {
+        self.platform.as_ref().is_some_and(|it| !matches!(&*it.variant, "" | "v1" | "v8"))
     }
 
     pub fn is_index(&self) -> bool {

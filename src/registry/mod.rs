@@ -20,6 +20,7 @@ pub use credentials::Keyring;
 pub use mirror::Mirror;
 use oci_spec::distribution::Reference;
 use reqwest::StatusCode;
+pub use transport::Requests;
 
 /// Why a look-up gave no answer. The text ends up on pods, so it never holds a registry's own words.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -55,10 +56,17 @@ impl Error {
 pub fn spellings(image: &str) -> Vec<String> {
     let mut all = vec![image.to_owned()];
     if let Ok(reference) = image.parse::<Reference>() {
-        let full = format!("{}/{}", reference.registry(), reference.repository());
-        let short = full.strip_prefix("docker.io/").map(|it| it.trim_start_matches("library/"));
-        for name in [full.as_str()].into_iter().chain(short) {
-            all.push(name.into());
+        let mut names = vec![format!("{}/{}", reference.registry(), reference.repository())];
+        if reference.registry() == "docker.io" {
+            let short = reference.repository().trim_start_matches("library/");
+            names.extend([
+                reference.repository().into(),
+                short.into(),
+                format!("docker.io/{short}"),
+            ]);
+        }
+        for name in names {
+            all.push(name.clone());
             all.extend(reference.tag().map(|tag| format!("{name}:{tag}")));
             all.extend(reference.digest().map(|digest| format!("{name}@{digest}")));
         }

@@ -31,7 +31,7 @@ const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
 
 /// What all look-ups have in common.
 pub struct Shared {
-    transport: Transport,
+    pub(super) transport: Transport,
     /// By URL, which holds the digest. It is used only after the registry has let the asker in.
     content: Cache<String, Arc<[u8]>>,
     /// Rate limits go by account, so one tenant's pause is not another's.

@@ -184,8 +184,12 @@ fn a_short_name_and_its_full_form_have_the_same_spellings() {
     let expected = [
         "docker.io/library/busybox",
         "docker.io/library/busybox:latest",
+        "library/busybox",
+        "library/busybox:latest",
         "busybox",
         "busybox:latest",
+        "docker.io/busybox",
+        "docker.io/busybox:latest",
     ];
     for image in ["busybox", "docker.io/library/busybox:latest"] {
         assert_eq!(spellings(image)[1..], expected);
@@ -375,6 +379,18 @@ fn a_pause_is_given_in_seconds_or_as_a_date_and_is_capped() {
         );
         assert_eq!(found, expected.map(Duration::from_secs), "{status} {header}");
     }
+}
+
+#[tokio::test]
+async fn the_baseline_variant_comes_first_wherever_the_index_lists_it() {
+    let mock = Mock::start().await;
+    let mut tuned = entry("amd64");
+    (tuned["digest"], tuned["platform"]["variant"]) = (json!(child("v3")), json!("v3"));
+    mock.put("1", json!({"manifests": [tuned, entry("amd64")]}));
+    let listed = [mock.artifact(&child("v3"), ARTIFACT_TYPE, "2026-01-01T00:00:00Z")];
+    mock.put(&child("v3").replace(':', "-"), json!({"manifests": listed}));
+    let builds = mock.inspect().await.unwrap().builds;
+    assert_eq!(Vec::from_iter(builds.iter().map(|it| it.artifact == Ok(None))), [true, false]);
 }
 
 #[tokio::test]

@@ -1,11 +1,11 @@
 //! HTTP requests that obey [`Access`] at every hop, and read only so much.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
-
+use parking_lot::Mutex;
 use reqwest::{
-    Certificate, Method, Response,
+    Certificate, Method, Response, StatusCode,
     dns::{Addrs, Name, Resolve, Resolving},
     header::{AUTHORIZATION, HeaderMap, LOCATION},
     redirect,
@@ -23,8 +23,34 @@ const MOST_BODY_BYTES: usize = 4 << 20;
 
 pub struct Transport {
     pub access: Access,
+    pub requests: Arc<Requests>,
     for_listed: reqwest::Client,
     for_unlisted: reqwest::Client,
+}
+
+/// How many requests have had each outcome. Tenants choose the hosts, so those are not counted.
+pub type Requests = Mutex<BTreeMap<&'static str, u64>>;
+
+/// Counts when it is dropped, so that a request cut short by a deadline counts too.
+struct Call<'a> {
+    requests: &'a Requests,
+    outcome: &'static str,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        *self.requests.lock().entry(self.outcome).or_default() += 1;
+    }
+}
+
+fn outcome(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        ..=399 => "ok",
+        401 | 403 => "unauthorized",
+        404 => "not_found",
+        429 => "throttled",
+        _ => "error",
+    }
 }
 
 /// Filters at connection time, so that a name cannot resolve one way for a check and another for use.
@@ -66,7 +92,7 @@ impl Transport {
             .dns_resolver(Arc::new(NothingLocal))
             .build()
             .context("cannot set up TLS for registries")?;
-        Ok(Self { access, for_listed: builder().build()?, for_unlisted })
+        Ok(Self { access, requests: Arc::default(), for_listed: builder().build()?, for_unlisted })
     }
 
     /// Follows redirects. Credentials never follow one to another origin.
@@ -82,7 +108,9 @@ impl Transport {
                 Trust::Unlisted => &self.for_unlisted,
             };
             let request = client.request(method.clone(), url.clone()).headers(headers.clone());
+            let mut call = Call { requests: &self.requests, outcome: "no_answer" };
             let response = request.send().await.map_err(|it| unreachable(&url, &it))?;
+            call.outcome = outcome(response.status());
             if !response.status().is_redirection() {
                 return Ok(response);
             }
@@ -107,7 +135,11 @@ fn certificates(path: &PathBuf) -> anyhow::Result<Vec<Certificate>> {
 /// Gives the root cause only: the outer errors repeat the URL, which may hold a signature.
 fn unreachable(url: &Url, error: &(dyn std::error::Error + 'static)) -> Error {
     let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
-    Error::Unreachable { host: authority(url).into(), cause: root.to_string() }
+    let mut cause = root.to_string();
+    if cause.contains("InvalidContentType") {
+        cause = "it does not speak TLS; for plain HTTP, list it in --insecure-registry".into();
+    }
+    Error::Unreachable { host: authority(url).into(), cause }
 }
 
 fn successful(response: Response) -> Result<Response, Error> {
