@@ -1,4 +1,4 @@
-//! `check` and `lint` as a user runs them, with no cluster.
+//! The commands as a user runs them, with no cluster.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test helper fails")]
 
@@ -170,4 +170,27 @@ fn a_look_up_goes_through_the_proxy_in_the_environment() {
     let (code, _) =
         run(command.env("HTTPS_PROXY", through).env_remove("NO_PROXY").env_remove("no_proxy"));
     assert_eq!((code, asked.try_recv()), (2, Ok(format!("CONNECT {registry} HTTP/1.1"))));
+}
+
+#[test]
+fn a_broken_kubeconfig_or_credential_plugin_puts_no_secret_in_the_log() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let kubeconfig = |user: &str| {
+        file(&format!(
+            "current-context: c\n\
+             contexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+             clusters: [{{name: c, cluster: {{server: 'https://{}'}}}}]\n\
+             users: [{{name: u, user: {user}}}]\n",
+            server.local_addr().unwrap()
+        ))
+    };
+    let plugin = "{exec: {command: sh, args: [-c, 'echo swordfish; exit 3']}}";
+    for (user, cause) in [("{token: swordfish, [}", "line 4"), (plugin, "plugin sh failed")] {
+        let flags =
+            ["--health-addr=127.0.0.1:0", "--metrics-addr=127.0.0.1:0", "--log-format=json"];
+        let (code, log) = run(tollgate(&["run", "--kubeconfig", &kubeconfig(user)]).args(flags));
+        let line: Value = serde_json::from_str(&log).unwrap();
+        assert_eq!((code, &line["level"]), (2, &json!("ERROR")));
+        assert!(log.contains(cause) && !log.contains("swordfish"), "{log}");
+    }
 }

@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: tollgate
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: tollgate
@@ -15,6 +15,15 @@ spec:
       serviceAccountName: tollgate
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: tollgate
       terminationGracePeriodSeconds: 10
       securityContext:
         runAsNonRoot: true

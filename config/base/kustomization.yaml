@@ -9,3 +9,5 @@ resources:
 - namespace.yaml
 - rbac.yaml
 - deployment.yaml
+- disruption-budget.yaml
+- metrics-service.yaml

@@ -8,10 +8,14 @@ kind: ClusterRole
 metadata:
   name: tollgate
 rules:
-# Patch appends tolerations; delete preempts.
+# Patch appends tolerations; delete preempts; create resubmits a pod that asks for it.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [get, list, watch, patch, delete]
+  verbs: [get, list, watch, patch, delete, create]
+# For --evict-with=eviction-api.
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
@@ -56,6 +60,10 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, watch]
+# Copies of the pods that are to be resubmitted.
+- apiGroups: [""]
+  resources: [podtemplates]
+  verbs: [get, list, watch, create, delete]
 # Leader election. RBAC cannot limit create to one name.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

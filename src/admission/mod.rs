@@ -1,15 +1,23 @@
 //! The life of a pod: what to do next, given the pod, its Workloads and the cluster. No I/O.
 
+mod bypass;
+mod ending;
+mod eviction;
 mod notice;
+pub mod reason;
 mod release;
+mod released;
 mod requeue;
+mod rules;
 mod steering;
 mod step;
 mod submission;
+mod waiting;
 
-pub use notice::reason;
+pub use eviction::{Eviction, Sequel};
 pub use release::Release;
 pub use requeue::requeued_conditions;
+pub use rules::{FreeQuota, Response, Rules};
 pub use step::{Step, Subject, next_step};
 pub use submission::Submission;
 

@@ -1,5 +1,6 @@
 //! What a pod's owner is told.
 
+use super::reason;
 use crate::{
     model::{Flavor, Notice, Workload, condition},
     placement::Obstacle,
@@ -7,38 +8,6 @@ use crate::{
 
 /// The most that an Event's message may hold.
 const MOST_MESSAGE_BYTES: usize = 1024;
-
-/// Every reason that Tollgate puts in a pod's conditions and Events.
-pub mod reason {
-    // Waiting in the ordinary way.
-    pub const PENDING: &str = "Pending";
-    pub const ADMISSION_CHECKS_PENDING: &str = "AdmissionChecksPending";
-    pub const ADMITTED: &str = "Admitted";
-
-    // Waiting until someone changes something.
-    pub const CANNOT_STEER: &str = "CannotSteer";
-    pub const DEACTIVATED: &str = "Deactivated";
-    pub const INCOMPATIBLE_IMAGE: &str = "IncompatibleImage";
-    pub const INVALID_QUEUE_NAME: &str = "InvalidQueueName";
-    pub const INVALID_SPEC: &str = "InvalidCompatibilitySpec";
-    pub const MIXED_NODE_CLASS: &str = "MixedNodeClass";
-    pub const NOT_QUEUED: &str = "NotQueued";
-    pub const NO_MATCHING_FLAVOR: &str = "NoMatchingFlavor";
-    pub const PRIORITY_CLASS_NOT_FOUND: &str = "PriorityClassNotFound";
-    pub const QUEUE_NOT_READY: &str = "QueueNotReady";
-    pub const REQUEST_TOO_LARGE: &str = "RequestTooLarge";
-    pub const RUNNING_WITHOUT_QUOTA: &str = "RunningWithoutQuota";
-    pub const UNKNOWN_COMPATIBILITY: &str = "UnknownCompatibility";
-    pub const WRITE_REFUSED: &str = "WriteRefused";
-
-    // Events only.
-    pub const EVICTED: &str = "Evicted";
-    pub const NODE_SELECTOR_IGNORED: &str = "NodeSelectorIgnored";
-    pub const NO_FLAVOR_ASSIGNED: &str = "NoFlavorAssigned";
-    pub const PREEMPTED: &str = "Preempted";
-    pub const STUCK_TERMINATING: &str = "StuckTerminating";
-    pub const UNTAINTED_NODE: &str = "UntaintedNode";
-}
 
 impl Notice {
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
@@ -51,8 +20,18 @@ impl Notice {
     }
 
     pub fn is_warning(&self) -> bool {
-        ![reason::PENDING, reason::ADMISSION_CHECKS_PENDING, reason::ADMITTED]
-            .contains(&self.reason.as_str())
+        let ordinary = [reason::ADMITTED, reason::RESUBMITTED];
+        !reason::IN_LINE.iter().chain(&ordinary).any(|it| *it == self.reason)
+    }
+
+    /// Whether it holds the pod for images that are known not to run.
+    pub fn is_about_images(&self) -> bool {
+        [reason::INCOMPATIBLE_IMAGE, reason::MIXED_NODE_CLASS].contains(&self.reason.as_str())
+    }
+
+    /// Whether it is about a pod that has been admitted.
+    pub fn is_remark(&self) -> bool {
+        reason::ADMITTED_ALL_THE_SAME.contains(&self.reason.as_str())
     }
 }
 

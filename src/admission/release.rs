@@ -43,6 +43,16 @@ pub fn further_classes(pod: &Pod, site: Site<'_>, images: &[Image]) -> Vec<Toler
     }
 }
 
+impl Release {
+    pub fn verdict(&self) -> &'static str {
+        match self.doubt {
+            Some(_) => "Unknown",
+            None if self.unchecked => "Skipped",
+            None => "Compatible",
+        }
+    }
+}
+
 impl<'a> Applicant<'a> {
     /// Judges the assigned flavors afresh: nodes and flavors may have changed since submission.
     pub fn release(&self, workload: &Workload, admission: &Admission) -> Result<Release, Notice> {

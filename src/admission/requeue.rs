@@ -6,8 +6,9 @@ use crate::model::{Condition, Workload, condition, eviction};
 
 /// The conditions that put an evicted Workload back in line.
 pub fn requeued_conditions(workload: &Workload, now: Timestamp) -> Vec<Condition> {
-    let (reason, message) =
-        workload.eviction().map_or(("Evicted", ""), |it| (&it.reason, &it.message));
+    let (reason, message) = workload
+        .eviction()
+        .map_or(("Overbooked", "The quota was promised twice"), |it| (&it.reason, &it.message));
     // Requeued=False parks the Workload until Kueue turns it back, which it does only for reasons
     // that it knows. For any other, False would be for ever.
     let kueue_resumes_it = match reason {

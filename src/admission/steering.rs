@@ -178,9 +178,7 @@ impl<'a> Choice<'a> {
         let mut template = self.template.clone();
         for flavor in flavors {
             for taint in &flavor.node_taints {
-                let opened = taint.key == self.admission_key
-                    || flavor.node_labels.get(&taint.key) == Some(&taint.value)
-                    || tolerated(taint, &flavor.tolerations);
+                let opened = taint.key == self.admission_key || !flavor.is_reserved_by(taint);
                 if opened && !tolerated(taint, &template.tolerations) {
                     template.tolerations.push(Toleration::equal(taint));
                 }

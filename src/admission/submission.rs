@@ -3,7 +3,7 @@
 use super::{reason, steering::Choice};
 use crate::{
     compat::Image,
-    model::{Notice, Pod, PodSet, Priority, PriorityClass, Template, Workload, is_object_name},
+    model::{Notice, Pod, Priority, PriorityClass, Template, Workload, is_object_name},
     placement::{Site, Survey},
 };
 
@@ -85,10 +85,10 @@ impl<'a> Applicant<'a> {
             PriorityClass::Workload(name) => Some(name),
             _ => None,
         };
-        let is_sized = |it: &PodSet| it.count == 1 && it.template.is_sized_for(&self.pod.template);
+
         workload.owned
             && workload.queue == self.queue
-            && matches!(&workload.pod_sets[..], [only] if is_sized(only))
+            && workload.is_sized_for(&self.pod.template)
             && (workload.holds_quota() || class == self.pod.workload_priority_class.as_ref())
     }
 

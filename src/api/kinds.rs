@@ -1,7 +1,7 @@
 //! The kinds of object that Tollgate reads or writes.
 
 use k8s_openapi::{
-    api::core::v1::{ConfigMap, Event, Namespace, Node, Pod, Secret},
+    api::core::v1::{ConfigMap, Event, Namespace, Node, Pod, PodTemplate, Secret},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::api::{ApiResource, GroupVersionKind};
@@ -41,6 +41,7 @@ pub enum Kind {
     Node,
     NodeFeature,
     Pod,
+    PodTemplate,
     ResourceFlavor,
     Secret,
     Workload,
@@ -68,6 +69,7 @@ impl Kind {
             Self::Namespace => ApiResource::erase::<Namespace>(&()),
             Self::Node => ApiResource::erase::<Node>(&()),
             Self::Pod => ApiResource::erase::<Pod>(&()),
+            Self::PodTemplate => ApiResource::erase::<PodTemplate>(&()),
             Self::Secret => ApiResource::erase::<Secret>(&()),
             Self::NodeFeature => custom("nfd.k8s-sigs.io", "v1alpha1"),
             _ => custom(KUEUE_GROUP, kueue.name()),

@@ -10,8 +10,10 @@ pub mod kinds;
 pub mod names;
 pub mod node;
 pub mod pod;
+pub mod pod_writes;
 pub mod queue;
 pub mod queue_status;
+pub mod saved_pod;
 pub mod workload;
 pub mod workload_writes;
 

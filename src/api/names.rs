@@ -8,6 +8,10 @@ pub const POD_NAME_ANNOTATION: &str = "tollgate.dev/pod-name";
 pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
 pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
+pub const REVOKED_LABEL: &str = "tollgate.dev/revoked";
+pub const RESUBMIT_ANNOTATION: &str = "tollgate.dev/resubmit";
+/// On the new pod. Its value is the UID of the pod that it follows.
+pub const RESUBMITTED_ANNOTATION: &str = "tollgate.dev/resubmitted-from";
 
 // The record of a release, on the pod.
 pub const WORKLOAD_ANNOTATION: &str = "tollgate.dev/workload";
@@ -15,8 +19,18 @@ pub const WORKLOAD_UID_ANNOTATION: &str = "tollgate.dev/workload-uid";
 pub const FLAVORS_ANNOTATION: &str = "tollgate.dev/flavors";
 pub const VERDICT_ANNOTATION: &str = "tollgate.dev/image-verdict";
 pub const VERDICT_REASON_ANNOTATION: &str = "tollgate.dev/image-verdict-reason";
+pub const RELEASED_AT_ANNOTATION: &str = "tollgate.dev/released-at";
+pub const RELEASE_RECORD: [&str; 6] = [
+    WORKLOAD_ANNOTATION,
+    WORKLOAD_UID_ANNOTATION,
+    FLAVORS_ANNOTATION,
+    VERDICT_ANNOTATION,
+    VERDICT_REASON_ANNOTATION,
+    RELEASED_AT_ANNOTATION,
+];
 
 pub const ADMITTED_CONDITION: &str = "tollgate.dev/Admitted";
+pub const BYPASS_CONDITION: &str = "tollgate.dev/Bypass";
 pub const DISRUPTION_CONDITION: &str = "DisruptionTarget";
 /// Kueue's own integration sets this before it deletes a pod.
 pub const TERMINATION_CONDITION: &str = "TerminationTarget";
@@ -30,4 +44,10 @@ pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";
 /// The start of an object's name, still ending in a letter or digit.
 pub fn shortened(name: &str, most: usize) -> &str {
     name[..name.floor_char_boundary(most)].trim_end_matches(['.', '-'])
+}
+
+/// Ten hexadecimal digits that stand for `text` in a name.
+pub fn hash(text: &str) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    digest.as_ref()[..5].iter().map(|byte| format!("{byte:02x}")).collect()
 }

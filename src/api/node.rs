@@ -28,6 +28,6 @@ pub fn decode(object: &DynamicObject) -> Decoded<Node> {
         labels: object.labels().clone(),
         taints: spec.taints,
         cordoned: spec.unschedulable,
-        offers: allocatable.into_keys().collect(),
+        allocatable,
     })
 }

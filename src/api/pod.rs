@@ -1,15 +1,12 @@
-//! Pods: which are ours, what we read of them, and the patches that we send.
+//! Reading pods, and telling which are ours.
 
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Decoded, created, names, section, version};
-use crate::{
-    admission::{Release, reason},
-    model::{Condition, Labels, Notice, Phase, Pod, PodId, Toleration, Workload, is_object_name},
-};
+use crate::model::{Bypass, Notice, Phase, Pod, PodId, is_object_name};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,12 +14,13 @@ struct Spec {
     node_name: Option<String>,
     priority: i32,
     priority_class_name: Option<String>,
-    image_pull_secrets: Vec<SecretRef>,
+    image_pull_secrets: Vec<Named>,
+    scheduling_gates: Vec<Named>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct SecretRef {
+struct Named {
     name: String,
 }
 
@@ -35,12 +33,13 @@ struct Status {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodCondition {
     r#type: String,
     status: String,
     reason: String,
     message: String,
+    last_transition_time: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,6 +63,11 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     let condition =
         |kind, state| status.conditions.iter().find(|it| it.r#type == kind && it.status == state);
     let annotation = |key| object.annotations().get(key).map_or("", String::as_str);
+    let notice = |it: &PodCondition| Notice::new(&it.reason, &it.message);
+    let owners = object.owner_references();
+    let owner = owners.iter().find(|it| it.controller == Some(true)).or(owners.first());
+    let announced = condition(names::TERMINATION_CONDITION, "True")
+        .filter(|_| condition(names::DISRUPTION_CONDITION, "True").is_some());
     Ok(Pod {
         id: PodId {
             namespace: object.namespace().unwrap_or_default(),
@@ -72,6 +76,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         },
         version: version(&object.metadata),
         created: created(&object.metadata),
+        owner: owner.map(|it| it.uid.clone()),
         queue: queue(object).cloned(),
         priority: spec.priority,
         priority_class: spec.priority_class_name,
@@ -88,8 +93,14 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             .map(|it| it.name)
             .filter(|it| is_object_name(it))
             .collect(),
-        unchecked_images: annotation(names::SKIP_CHECK_ANNOTATION).trim().into(),
+        unchecked_images: match annotation(names::SKIP_CHECK_ANNOTATION) {
+            all if is_true(all) => "*".into(),
+            patterns => patterns.trim().into(),
+        },
         node: spec.node_name,
+        named_its_node: named_its_node(object),
+        scheduling_gates: spec.scheduling_gates.into_iter().map(|it| it.name).collect(),
+        unschedulable: condition("PodScheduled", "False").map(|it| it.message.clone()),
         phase: match status.phase.as_str() {
             "Succeeded" => Phase::Succeeded,
             "Failed" => Phase::Failed,
@@ -102,11 +113,29 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             .split_terminator(',')
             .map(String::from)
             .collect(),
-        waiting: condition(names::ADMITTED_CONDITION, "False")
-            .map(|it| Notice::new(&it.reason, &it.message)),
-        marked_for_eviction: condition(names::TERMINATION_CONDITION, "True").is_some(),
+        released_at: annotation(names::RELEASED_AT_ANNOTATION).parse().ok(),
+        revocation: object.labels().get(names::REVOKED_LABEL).cloned(),
+        waiting: condition(names::ADMITTED_CONDITION, "False").map(notice),
+        remark: condition(names::ADMITTED_CONDITION, "True").map(notice),
+        bypass: condition(names::BYPASS_CONDITION, "True").map(|it| Bypass {
+            reason: it.reason.clone(),
+            since: it.last_transition_time.unwrap_or_default(),
+        }),
+        marked_for_eviction: announced.map(|it| it.reason.clone()),
+        asks_to_return: is_true(annotation(names::RESUBMIT_ANNOTATION)),
         has_annotations: object.metadata.annotations.is_some(),
     })
+}
+
+fn is_true(annotation: &str) -> bool {
+    annotation.trim().eq_ignore_ascii_case("true")
+}
+
+/// A Binding leaves no trace in managed fields, and a creator that sets `nodeName` does. The
+/// node's taints could not tell the two apart, since they may have come after the pod.
+fn named_its_node(object: &DynamicObject) -> bool {
+    let mut fields = object.managed_fields().iter().flat_map(|it| &it.fields_v1);
+    fields.any(|it| it.0["f:spec"].get("f:nodeName").is_some())
 }
 
 /// The queue that a pod asks for, unless the pod is one to leave alone.
@@ -137,115 +166,10 @@ fn queue(object: &DynamicObject) -> Option<&String> {
         .or(labels.get(names::KUEUE_QUEUE_LABEL).filter(|_| !in_kueue_job))
 }
 
-fn test(path: &str, value: Value) -> Value {
-    json!({"op": "test", "path": path, "value": value})
-}
-
-fn add(path: &str, value: Value) -> Value {
-    json!({"op": "add", "path": path, "value": value})
-}
-
-/// A JSON patch. It tests the tolerations, so that it cannot apply twice, and not the resource
-/// version, which kube-scheduler changes at about the same moment.
-pub fn tolerations_patch(pod: &Pod, added: &[Toleration]) -> Vec<Value> {
-    let mut patch = vec![test("/metadata/uid", json!(pod.id.uid))];
-    if pod.template.tolerations.is_empty() {
-        patch.extend([test("/spec/tolerations", Value::Null), add("/spec/tolerations", json!([]))]);
-    } else {
-        patch.push(test("/spec/tolerations", json!(pod.template.tolerations)));
-    }
-    patch.extend(added.iter().map(|it| add("/spec/tolerations/-", json!(it))));
-    patch
-}
-
-/// The same, also recording the outcome.
-pub fn release_patch(pod: &Pod, workload: &Workload, release: &Release) -> Vec<Value> {
-    let mut patch = tolerations_patch(pod, &release.tolerations);
-
-    if !pod.has_annotations {
-        patch.extend([
-            test("/metadata/annotations", Value::Null),
-            add("/metadata/annotations", json!({})),
-        ]);
-    }
-    let mut annotations = release.annotations.clone();
-    annotations.extend(record(workload, release));
-    for (map, entries) in [("labels", &release.labels), ("annotations", &annotations)] {
-        for (key, value) in entries {
-            let key = key.replace('~', "~0").replace('/', "~1");
-            patch.push(add(&format!("/metadata/{map}/{key}"), json!(value)));
-        }
-    }
-    patch
-}
-
-fn record(workload: &Workload, release: &Release) -> Labels {
-    let verdict = match release.doubt {
-        Some(_) => "Unknown",
-        None if release.unchecked => "Skipped",
-        None => "Compatible",
-    };
-    let always = [
-        (names::WORKLOAD_ANNOTATION, workload.name.clone()),
-        (names::WORKLOAD_UID_ANNOTATION, workload.uid.clone()),
-        (names::FLAVORS_ANNOTATION, release.flavors.join(",")),
-        (names::VERDICT_ANNOTATION, verdict.into()),
-    ];
-    let doubt = release
-        .doubt
-        .as_ref()
-        .map(|it| (names::VERDICT_REASON_ANNOTATION, Notice::new("", it).message));
-    always.into_iter().chain(doubt).map(|(key, value)| (key.into(), value)).collect()
-}
-
-/// A strategic merge patch of the status.
-pub fn notice_patch(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
-    let admitted = notice.reason == reason::ADMITTED;
-    let mut condition = json!(Condition::new(
-        names::ADMITTED_CONDITION,
-        admitted,
-        &notice.reason,
-        &notice.message,
-        now
-    ));
-    if let (Some(fields), true) = (condition.as_object_mut(), pod.waiting.is_some() && !admitted) {
-        fields.remove("lastTransitionTime");
-    }
-    json!({"metadata": {"uid": pod.id.uid}, "status": {"conditions": [condition]}})
-}
-
-/// A strategic merge patch of the status. It tells workflow engines that the pod did not fail.
-pub fn eviction_patch(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
-    let conditions = [names::DISRUPTION_CONDITION, names::TERMINATION_CONDITION]
-        .map(|kind| Condition::new(kind, true, &notice.reason, &notice.message, now));
-    json!({"metadata": {"uid": pod.id.uid}, "status": {"conditions": conditions}})
-}
-
-pub fn event(pod: &PodId, notice: &Notice, now: Timestamp) -> Value {
-    let now = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-    json!({
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"generateName": format!("{}.", names::shortened(&pod.name, 50))},
-        "involvedObject": {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": pod.namespace,
-            "name": pod.name,
-            "uid": pod.uid,
-        },
-        "type": if notice.is_warning() { "Warning" } else { "Normal" },
-        "reason": notice.reason,
-        "message": notice.message,
-        "source": {"component": "tollgate"},
-        "count": 1,
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::{api::object, model::fixtures::*};
 

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Decoded, OtherFields, crds::conditions_schema, created, names, section, unsupported, version,
+    Decoded, OtherFields, crds::conditions_schema, created, kinds::KueueVersion, names, section,
+    unsupported, version,
 };
 use crate::model::{
     self, Amounts, Check, Condition, PodId, Priority, PriorityClass, Template, Workload,
@@ -137,10 +138,9 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         name: name.clone(),
         uid: uid.clone(),
     };
-    let owner = object
-        .owner_references()
-        .iter()
-        .find(|it| it.controller == Some(true) && it.api_version == "v1" && it.kind == "Pod")
+    let controller = object.owner_references().iter().find(|it| it.controller == Some(true));
+    let owner = controller
+        .filter(|it| it.api_version == "v1" && it.kind == "Pod")
         .map(|it| pod(&it.name, &it.uid));
     let marker = object.labels().get(names::POD_UID_LABEL);
     let named =
@@ -161,11 +161,16 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         finalizers: object.finalizers().to_vec(),
         marked: pod.as_ref().is_some_and(|it| Some(&it.uid) == marker),
         owned,
+        owner: controller.map(|it| (it.kind.clone(), it.name.clone())),
         pod,
         priority: spec.priority(),
         queue: spec.queue_name,
         active: spec.active.unwrap_or(true),
         pod_sets: spec.pod_sets.into_iter().map(PodSet::into_model).collect(),
+        keeps_templates_whole: object
+            .types
+            .as_ref()
+            .is_some_and(|it| it.api_version != KueueVersion::V1beta1.api_version()),
         admission: status.admission.map(Into::into),
         checks: Option::<Vec<Check>>::deserialize(&raw_status["admissionChecks"])?
             .unwrap_or_default(),

@@ -18,9 +18,7 @@ pub const KUEUE_MANAGER: &str = "kueue-admission";
 
 /// At most 63 characters, since Kueue puts the name in labels, and different for each pod UID.
 pub fn name_for(pod: &PodId) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, pod.uid.as_bytes());
-    let hash: String = digest.as_ref()[..5].iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("pod-{}-{hash}", names::shortened(&pod.name, 48))
+    format!("pod-{}-{}", names::shortened(&pod.name, 48), names::hash(&pod.uid))
 }
 
 fn pod_sets(template: &Template) -> Value {

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 use crate::{
+    controller::kubernetes::without_secrets,
     model::is_object_name,
     registry::{self, Access, HostPattern, Mirror},
 };
@@ -52,21 +53,27 @@ impl ClusterFlags {
     pub async fn connect(&self) -> Result<kube::Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let client = async {
-            let config = match &self.kubeconfig {
+            let mut config = match &self.kubeconfig {
                 Some(file) => {
                     Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
                 }
                 None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
                 None => Config::infer().await?,
             };
+            // Its retries would go on past the Lease, and take a disruption budget for overload.
+            config.default_retry = false;
             anyhow::Ok(config.try_into()?)
         };
-        // kube's errors already spell out their causes, which the chain would repeat.
         client
             .await
-            .map_err(|it| anyhow::anyhow!("{it}"))
+            .map_err(|it| anyhow::anyhow!(first_line(&without_secrets(it.as_ref()))))
             .context("cannot configure access to the cluster")
     }
+}
+
+/// Below its first line, a syntax error quotes the kubeconfig, tokens and all.
+fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().into()
 }
 
 #[derive(Args)]

@@ -54,7 +54,7 @@ enum Answer {
 /// Runs the `tollgate` command with this process's arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Run(arguments) => run::run(*arguments).map(|()| Answer::Yes),
+        Command::Run(arguments) => Ok(run::run(*arguments)),
         Command::Check(arguments) => check::run(*arguments),
         Command::Lint(arguments) => lint::run(&arguments),
         Command::Crds => crds::print().map(|()| Answer::Yes),

@@ -5,15 +5,16 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
 use clap::{ArgAction, Args};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::flags::{ClusterFlags, RegistryFlags, duration};
+use super::Answer;
+use super::flags::{ClusterFlags, Output, RegistryFlags, duration};
 use crate::{
+    admission::{FreeQuota, Response, Rules},
     compat::ImagePatterns,
-    controller::{self, Admitter, Settings},
+    controller::{self, Admitter, EvictWith, Settings},
     model::is_object_name,
     placement::{OnUnknown, Policy},
 };
@@ -36,6 +37,26 @@ pub struct Arguments {
     /// What to do with a pod whose images cannot be judged
     #[arg(long, value_enum, default_value_t = OnUnknown::Admit)]
     on_unknown: OnUnknown,
+
+    /// What to do with a queued pod that gets round the admission taint
+    #[arg(long, value_enum, default_value_t)]
+    on_bypass: Response,
+
+    /// What to do with a released pod that grows beyond what it is charged for
+    #[arg(long, value_enum, default_value_t)]
+    on_resize: Response,
+
+    /// How to remove a pod whose Workload is preempted or otherwise evicted
+    #[arg(long, value_enum, default_value_t = EvictWith::Delete)]
+    evict_with: EvictWith,
+
+    /// When a deleted pod's quota goes to the next in line
+    #[arg(long, value_enum, default_value_t)]
+    free_quota: FreeQuota,
+
+    /// Delete a released pod that has had no node for this long, to free its quota; 0 for never
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_or_zero)]
+    placement_timeout: Duration,
 
     /// Do not check these images, as in registry.example.com/data/*
     #[arg(long, value_name = "PATTERN")]
@@ -84,6 +105,10 @@ pub struct Arguments {
     )]
     log_level: Level,
 
+    /// The form of each line of the log
+    #[arg(long, value_enum, default_value_t = Output::Text)]
+    log_format: Output,
+
     /// Accepted for the Go controller's sake and not read: PodsReady is always reported
     #[arg(long, value_name = "FILE")]
     kueue_config: Option<String>,
@@ -98,10 +123,14 @@ pub struct Arguments {
 /// An alias, so that clap takes the list as one value.
 type Addresses = Vec<SocketAddr>;
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(arguments: Arguments) -> Answer {
     // At debug level, libraries would log whole requests.
     let filter = Targets::new().with_target("tollgate", arguments.log_level);
     let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let output = match arguments.log_format {
+        Output::Text => output.boxed(),
+        Output::Json => output.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(output).with(filter).init();
 
     let settings = Settings {
@@ -110,6 +139,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
             admission_taint_key: arguments.admission_taint_key,
             on_unknown: arguments.on_unknown,
         },
+        rules: Rules {
+            on_bypass: arguments.on_bypass,
+            on_resize: arguments.on_resize,
+            free_quota: arguments.free_quota,
+            placement_timeout: Some(arguments.placement_timeout)
+                .filter(|it| !it.is_zero())
+                .and_then(|it| it.try_into().ok()),
+        },
+        evict_with: arguments.evict_with,
         registries: arguments.registries.into(),
         image_recheck: arguments.image_recheck,
         unchecked_images: ImagePatterns::new(&arguments.skip_image_check.join(",")),
@@ -119,7 +157,19 @@ pub fn run(arguments: Arguments) -> Result<()> {
         health_addresses: arguments.health_addr,
         metrics_addresses: arguments.metrics_addr,
     };
-    super::block_on(async { controller::run(arguments.cluster.connect().await?, settings).await })
+    let work = async { controller::run(arguments.cluster.connect().await?, settings).await };
+    // Through the log, so that the last line has the same form as the rest.
+    super::block_on(work).map_or_else(
+        |error| {
+            tracing::error!(error = format!("{error:#}"), "stopping");
+            Answer::CannotTell
+        },
+        |()| Answer::Yes,
+    )
+}
+
+fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
+    if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { duration(text) }
 }
 
 fn taint_key(text: &str) -> Result<String, &'static str> {
@@ -192,6 +242,8 @@ mod tests {
             "--image-recheck=0s",
             "--registry-timeout=5",
             "--log-level=loud",
+            "--placement-timeout=-1m",
+            "--on-bypass=evict",
         ] {
             let error = parse(flag).err().unwrap();
             assert!(error.contains(flag.split('=').next().unwrap()), "{error}");

@@ -9,7 +9,7 @@ use kube::api::Patch;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, cache::Cache};
+use super::{Context, cache::Cache, metrics::source};
 use crate::{
     api::{self, kinds::Kind, queue_status::Status, workload_writes as writes},
     model::Workload,
@@ -86,7 +86,7 @@ async fn write(context: &Context, workload: Workload, decision: Decision) -> Opt
         }
         Err(error) if error.is_stale() => (workload.version + 1, false),
         Err(error) => {
-            context.metrics.errors.inc();
+            context.metrics.errors.count(source::ADMITTER);
             tracing::warn!(error = error.to_string(), "retrying");
             // The write may have happened all the same, and the next cycle must count it if so.
             loop {
@@ -110,6 +110,7 @@ pub async fn report(context: Arc<Context>) -> Result<()> {
             let patch = Patch::Merge(json!({"status": status}));
             match context.kubernetes.object(*kind, namespace, name).patch_status(patch).await {
                 Err(error) if !error.is_stale() => {
+                    context.metrics.errors.count(source::ADMITTER);
                     tracing::warn!(error = error.to_string(), "retrying")
                 }
                 _ => {}

@@ -1,9 +1,10 @@
 //! What the watches have seen, and which pods each change concerns.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     mem,
     sync::Arc,
+    time::Duration,
 };
 
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -13,9 +14,13 @@ use crate::{
     admission::Subject,
     api::queue_status::Observed,
     compat::{FeatureIndex, SpecBinding},
-    model::{Cluster, Pod, PodId, Workload, namespaced},
+    model::{Admission, Cluster, Phase, Pod, PodId, Workload, namespaced},
     placement::Memo,
+    quota::Ledger,
 };
+
+/// A write may never show: its watch may be down, or its object deleted again at once.
+const WAIT_FOR_OWN_WRITE: Duration = Duration::from_secs(5);
 
 /// Namespaced objects are keyed by [`namespaced`] name.
 #[derive(Default)]
@@ -30,6 +35,12 @@ pub struct Cache {
     pods: [HashMap<String, Arc<Pod>>; 2],
     workloads: HashMap<String, Arc<Workload>>,
     workloads_of: HashMap<PodId, BTreeSet<String>>,
+    /// What each ClusterQueue's Workloads hold. Kept only for the embedded admitter.
+    ledgers: Option<HashMap<String, Ledger>>,
+    /// The pods of which a copy is stored, by that copy's key.
+    saved: BTreeMap<String, PodId>,
+    /// Released pods that are alive although no watch shows them, as they have lost their label.
+    strays: HashSet<PodId>,
     /// `None` until this replica leads, so that a standby collects nothing.
     changed: Option<Changed>,
 }
@@ -50,6 +61,10 @@ pub fn put<T: PartialEq>(map: &mut BTreeMap<String, T>, key: &str, value: Option
 }
 
 impl Cache {
+    pub fn with_ledgers() -> Self {
+        Self { ledgers: Some(HashMap::new()), ..Self::default() }
+    }
+
     pub fn pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
         let key = namespaced(&id.namespace, &id.name);
         self.pods
@@ -73,9 +88,45 @@ impl Cache {
 
     pub fn subject(&self, id: &PodId) -> Subject {
         let keys = self.workloads_of.get(id).into_iter().flatten();
+        let workloads: Vec<_> = keys.filter_map(|it| self.workloads.get(it)).cloned().collect();
         Subject {
             pod: self.pod(id).cloned(),
-            workloads: keys.filter_map(|it| self.workloads.get(it)).cloned().collect(),
+            preemptor: self.preemptor_of(&workloads),
+            overbooked: workloads.iter().any(|it| self.is_overbooked(it)),
+            saved: self.is_saved(id),
+            workloads,
+        }
+    }
+
+    pub fn preemptor_of(&self, victims: &[Arc<Workload>]) -> Option<Arc<Workload>> {
+        let uid = victims.iter().find_map(|it| it.preemptor_uid())?;
+        self.workloads.values().find(|it| it.uid == uid).cloned()
+    }
+
+    /// Two admitters can each give away the same free quota. Workloads arrive in the order of
+    /// their writes, so whoever sees the second admission has also seen the first.
+    fn is_overbooked(&self, workload: &Workload) -> bool {
+        let check = || {
+            let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
+            let queue = self.cluster.cluster_queues.get(&admission.cluster_queue)?;
+            Some(self.ledgers.as_ref()?.get(&queue.name)?.is_overdrawn_for(queue, admission))
+        };
+        check().unwrap_or(false)
+    }
+
+    pub fn is_saved(&self, id: &PodId) -> bool {
+        self.saved.values().any(|it| it == id)
+    }
+
+    pub fn is_stray(&self, id: &PodId) -> bool {
+        self.strays.contains(id)
+    }
+
+    pub fn set_stray(&mut self, id: &PodId, is_stray: bool) {
+        if is_stray {
+            self.strays.insert(id.clone());
+        } else {
+            self.strays.remove(id);
         }
     }
 
@@ -86,7 +137,15 @@ impl Cache {
 
     pub fn set_pod(&mut self, label: usize, key: &str, pod: Option<Pod>) {
         let old = self.pods[label].remove(key);
-        self.wake(old.map(|it| it.id.clone()));
+        if let Some(old) = old {
+            // A watch reports the loss of a label as it does a deletion.
+            let ran_on =
+                old.released_by.is_some() && old.phase == Phase::Live && old.deletion_due.is_none();
+            if pod.is_none() && ran_on && self.changed.is_some() {
+                self.set_stray(&old.id, true);
+            }
+            self.wake([old.id.clone()]);
+        }
         if let Some(pod) = pod {
             self.wake([pod.id.clone()]);
             self.pods[label].insert(key.into(), Arc::new(pod));
@@ -94,7 +153,10 @@ impl Cache {
     }
 
     pub fn set_workload(&mut self, key: &str, workload: Option<Workload>) {
-        if let Some(id) = self.workloads.remove(key).and_then(|old| old.pod.clone()) {
+        let old = self.workloads.remove(key);
+        self.post(old.as_deref(), Ledger::refund);
+        self.post(workload.as_ref(), Ledger::charge);
+        if let Some(id) = old.and_then(|old| old.pod.clone()) {
             let mut others = self.workloads_of.remove(&id).unwrap_or_default();
             others.remove(key);
             if !others.is_empty() {
@@ -109,6 +171,25 @@ impl Cache {
             }
             self.workloads.insert(key.into(), Arc::new(workload));
         }
+    }
+
+    fn post(&mut self, workload: Option<&Workload>, how: fn(&mut Ledger, &Admission)) {
+        let held = workload.filter(|it| it.holds_quota()).and_then(|it| it.admission.as_ref());
+        if let (Some(ledgers), Some(admission)) = (&mut self.ledgers, held) {
+            how(ledgers.entry(admission.cluster_queue.clone()).or_default(), admission);
+        }
+    }
+
+    pub fn set_saved(&mut self, key: &str, pod: Option<PodId>) {
+        self.wake(pod.clone());
+        put(&mut self.saved, key, pod);
+    }
+
+    /// Wakes whatever has outlived its pod. No event should be lost, so this is a safety net.
+    pub fn wake_leftovers(&mut self) {
+        let named = self.workloads_of.keys().chain(self.saved.values());
+        let gone: Vec<_> = named.filter(|it| self.pod(it).is_none()).cloned().collect();
+        self.wake(gone);
     }
 
     pub fn wake(&mut self, pods: impl IntoIterator<Item = PodId>) {
@@ -139,20 +220,23 @@ impl Cache {
             woken.extend(pods.into_iter().map(|it| it.id.clone()));
         }
         if everyone {
-            woken.extend(self.workloads_of.keys().cloned());
+            woken.extend(self.workloads_of.keys().chain(self.saved.values()).cloned());
             self.changed = Some(Changed::default());
         }
         woken
     }
 }
 
-#[derive(Default)]
 pub struct SharedCache {
     cache: RwLock<Cache>,
     updates: watch::Sender<()>,
 }
 
 impl SharedCache {
+    pub fn new(cache: Cache) -> Self {
+        Self { cache: RwLock::new(cache), updates: watch::Sender::default() }
+    }
+
     pub fn read(&self) -> RwLockReadGuard<'_, Cache> {
         self.cache.read()
     }
@@ -170,10 +254,11 @@ impl SharedCache {
         self.cache.write().take_woken()
     }
 
-    /// Writers wait here for their own write, so that no decision is made on what it replaced.
+    /// Writers wait here for their own write, as a decision on what it replaced would be wasted.
     pub async fn until(&self, condition: impl Fn(&Cache) -> bool) {
         let mut updates = self.updates();
-        while !condition(&self.read()) && updates.changed().await.is_ok() {}
+        let wait = async { while !condition(&self.read()) && updates.changed().await.is_ok() {} };
+        tokio::time::timeout(WAIT_FOR_OWN_WRITE, wait).await.unwrap_or_default();
     }
 }
 
@@ -210,6 +295,34 @@ mod tests {
         for expected in [1, 0] {
             let changed = put(&mut cache.cluster.nodes, "n", Some(Default::default()));
             cache.wake_unsettled_if(changed);
+            assert_eq!(cache.take_woken().len(), expected);
+        }
+    }
+
+    #[test]
+    fn quota_that_is_promised_twice_is_overbooked_until_one_holder_lets_go() {
+        let mut cache = Cache::with_ledgers();
+        cache.cluster = cluster().group("cpu=1", &[("spot", "")]);
+        let rival = || Workload { pod: None, ..workload("rival", "cpu=1").admitted_to("spot") };
+        cache.set_workload("ns/w", Some(workload("w", "cpu=1").admitted_to("spot")));
+        for (rival, expected) in [
+            (None, false),
+            (Some(rival()), true),
+            (Some(rival().with("Finished", true, "")), false),
+        ] {
+            cache.set_workload("ns/rival", rival);
+            assert_eq!(cache.subject(&pod("").id).overbooked, expected);
+        }
+    }
+
+    #[test]
+    fn the_sweep_wakes_only_what_has_outlived_its_pod() {
+        let mut cache = Cache::default();
+        cache.set_workload("ns/w", Some(workload("w", "")));
+        for (pod, expected) in [(Some(pod("")), 0), (None, 1)] {
+            cache.set_pod(0, "ns/pod", pod);
+            cache.take_woken();
+            cache.wake_leftovers();
             assert_eq!(cache.take_woken().len(), expected);
         }
     }

@@ -6,7 +6,11 @@ use anyhow::{Result, bail};
 use kube::{Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
-use super::{Admitter, kubernetes::Kubernetes, server::Health};
+use super::{
+    Admitter,
+    kubernetes::{Kubernetes, without_secrets},
+    server::Health,
+};
 use crate::api::{
     kinds::{KUEUE_GROUP, Kind, KueueVersion},
     names,
@@ -39,7 +43,7 @@ pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Resul
             (Ok(Finding::Absent), Admitter::Embedded) => {
                 "the embedded admitter's CRDs: apply config/embedded/crds".into()
             }
-            (Err(error), _) => format!("the API server: {error:#}"),
+            (Err(error), _) => format!("the API server: {}", without_secrets(error.as_ref())),
         };
         if obstacle != reported {
             tracing::warn!(waiting_for = obstacle, "not ready");
@@ -52,16 +56,24 @@ pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Resul
 
 /// Ends the process if what [`wait`] found stops being true. A restart then starts from scratch.
 pub async fn guard(client: Client, admitter: Admitter, in_use: KueueVersion) -> Result<()> {
+    let mut doubted = false;
     loop {
         sleep(RECHECK).await;
-        match look(&client, admitter).await {
+        let change = match look(&client, admitter).await {
             Ok(Finding::RealKueue) => bail!(BESIDE_KUEUE),
             Ok(Finding::Usable(found)) if found != in_use => {
-                bail!("Kueue now serves {}; restarting to use it", found.name())
+                Some(format!("Kueue now serves {}; restarting to use it", found.name()))
             }
-            Ok(Finding::Absent) => bail!("the cluster no longer serves {}", in_use.api_version()),
+            Ok(Finding::Absent) => {
+                Some(format!("the cluster no longer serves {}", in_use.api_version()))
+            }
             // The watches already report an API server that does not answer.
-            Ok(Finding::Usable(_)) | Err(_) => {}
+            Ok(Finding::Usable(_)) | Err(_) => None,
+        };
+        // An API server that is starting lists no custom resources for a moment.
+        match change {
+            Some(change) if doubted => bail!(change),
+            _ => doubted = change.is_some(),
         }
     }
 }
@@ -86,7 +98,7 @@ async fn look(client: &Client, admitter: Admitter) -> Result<Finding> {
             let has_more_kinds =
                 served.iter().any(|it| ours.iter().all(|(_, name)| it.kind != *name));
             let name = format!("workloads.{KUEUE_GROUP}");
-            let crd = Kubernetes { client: client.clone(), kueue }.object(
+            let crd = Kubernetes::new(client.clone(), kueue).object(
                 Kind::CustomResourceDefinition,
                 "",
                 &name,

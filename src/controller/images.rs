@@ -70,11 +70,8 @@ async fn inspect(client: &Client, kubernetes: &Kubernetes, request: Request) -> 
 
 /// The images that a pod's placement depends on, each with whether it comes from a registry.
 fn checked<'a>(pod: &'a Pod, settings: &Settings) -> BTreeMap<&'a String, bool> {
-    let own = match pod.unchecked_images.as_str() {
-        "true" => ImagePatterns::new("*"),
-        patterns if patterns.len() <= MOST_PATTERN_BYTES => ImagePatterns::new(patterns),
-        _ => ImagePatterns::default(),
-    };
+    let own = Some(&pod.unchecked_images).filter(|it| it.len() <= MOST_PATTERN_BYTES);
+    let own = own.map(|it| ImagePatterns::new(it)).unwrap_or_default();
     let is_skipped = |image| {
         [&own, &settings.unchecked_images]
             .iter()
@@ -82,7 +79,10 @@ fn checked<'a>(pod: &'a Pod, settings: &Settings) -> BTreeMap<&'a String, bool> 
     };
     let containers =
         pod.template.all_containers().filter(|it| pod.seeks_node() && !is_skipped(&it.image));
-    containers.map(|it| (&it.image, it.image_pull_policy != "Never")).collect()
+    let mut images = BTreeMap::new();
+    containers
+        .for_each(|it| *images.entry(&it.image).or_default() |= it.image_pull_policy != "Never");
+    images
 }
 
 fn request(pod: &Pod, image: &str) -> Request {

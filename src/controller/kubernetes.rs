@@ -5,10 +5,12 @@ use std::time::Duration;
 use kube::{
     Api, Client,
     api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    client::AuthError,
     core::Status,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::lease::Mandate;
 use crate::api::{
     self, Decoded,
     kinds::{Kind, KueueVersion},
@@ -17,6 +19,8 @@ use crate::api::{
 /// The client has no read timeout of its own, since watches need none.
 const DEADLINE: Duration = Duration::from_secs(30);
 const FIELD_MANAGER: &str = "tollgate";
+const PAGE: u32 = 250;
+const LONGEST_PAUSE_SECONDS: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {object}: {cause}")]
@@ -30,12 +34,25 @@ pub struct Error {
 enum Cause {
     #[error("{}", .0.message)]
     Refused(Box<Status>),
-    #[error(transparent)]
+    #[error("{}", without_secrets(.0))]
     Client(Box<kube::Error>),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error("no answer in {DEADLINE:?}")]
     Timeout,
+    #[error("this replica no longer holds the Lease")]
+    NotLeading,
+}
+
+/// kube's own text would quote all that a failed credential plugin has printed.
+pub fn without_secrets(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut causes = std::iter::successors(Some(error), |it| it.source());
+    match causes.find_map(|it| it.downcast_ref::<AuthError>()) {
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            format!("the credential plugin {cmd} failed with {}", out.status)
+        }
+        _ => error.to_string(),
+    }
 }
 
 impl From<kube::Error> for Cause {
@@ -54,6 +71,40 @@ impl Error {
         Some(status.code)
     }
 
+    /// The same, but also for a JSON patch, whose failed test is a bare 422.
+    pub fn may_be_a_lost_race(&self) -> bool {
+        self.is_stale() || self.code() == Some(422)
+    }
+
+    /// Whether the API server has judged the request itself, and would do so again.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code(), Some(400 | 403 | 413 | 422))
+    }
+
+    /// The API server's explanation, if it gave this as the cause.
+    pub fn caused_by(&self, reason: &str) -> Option<&str> {
+        let Cause::Refused(status) = &self.cause else { return None };
+        let cause = status.details.as_ref()?.causes.iter().find(|it| it.reason == reason)?;
+        Some(&cause.message)
+    }
+
+    pub fn is_duplicate(&self) -> bool {
+        matches!(&self.cause, Cause::Refused(status) if status.is_already_exists())
+    }
+
+    /// For a failed creation, whose 404 can mean nothing else.
+    pub fn is_namespace_gone(&self) -> bool {
+        self.code() == Some(404) || self.caused_by("NamespaceTerminating").is_some()
+    }
+
+    /// How long an overloaded API server has asked us to wait.
+    fn pause(&self) -> Option<Duration> {
+        let Cause::Refused(status) = &self.cause else { return None };
+        let details =
+            status.details.as_ref().filter(|it| status.code == 429 && it.causes.is_empty())?;
+        Some(Duration::from_secs(details.retry_after_seconds.min(LONGEST_PAUSE_SECONDS).into()))
+    }
+
     /// Whether the object has changed or gone since we saw it, which is routine.
     pub fn is_stale(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
@@ -64,9 +115,14 @@ impl Error {
 pub struct Kubernetes {
     pub client: Client,
     pub kueue: KueueVersion,
+    pub mandate: Mandate,
 }
 
 impl Kubernetes {
+    pub fn new(client: Client, kueue: KueueVersion) -> Self {
+        Self { client, kueue, mandate: Mandate::default() }
+    }
+
     /// An empty namespace means all of them, or a kind that has none.
     pub fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
         let (client, resource) = (self.client.clone(), kind.resource(self.kueue));
@@ -77,28 +133,34 @@ impl Kubernetes {
         }
     }
 
-    /// Visits every object, a page at a time.
+    /// Visits every object, a page at a time, and returns the resource version of the list.
     pub async fn list(
         &self,
         kind: Kind,
         namespace: &str,
         selector: &str,
         mut visit: impl FnMut(DynamicObject),
-    ) -> Result<(), Error> {
+    ) -> Result<String, Error> {
         let (all, mut params) =
-            (self.object(kind, namespace, "*"), ListParams::default().labels(selector).limit(100));
+            (self.object(kind, namespace, "*"), ListParams::default().labels(selector).limit(PAGE));
         loop {
             let page = all.call("list", async { Ok(all.api.list(&params).await?) }).await?;
             page.items.into_iter().for_each(&mut visit);
             params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
             if params.continue_token.is_none() {
-                return Ok(());
+                return Ok(page.metadata.resource_version.unwrap_or_default());
             }
         }
     }
 
     pub fn object<'a>(&self, kind: Kind, namespace: &'a str, name: &'a str) -> Object<'a> {
-        Object { api: self.api(kind, namespace), kind, namespace, name }
+        Object {
+            api: self.api(kind, namespace),
+            kind,
+            namespace,
+            name,
+            mandate: self.mandate.clone(),
+        }
     }
 }
 
@@ -108,6 +170,7 @@ pub struct Object<'a> {
     kind: Kind,
     namespace: &'a str,
     name: &'a str,
+    mandate: Mandate,
 }
 
 impl Object<'_> {
@@ -161,12 +224,28 @@ impl Object<'_> {
         self.status(&PatchParams::apply(manager).force(), Patch::Apply(body)).await
     }
 
-    /// Deletes it only if it still has this UID, with its own grace period.
-    pub async fn delete(&self, uid: &str) -> Result<(), Error> {
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
-        self.call("delete", async { Ok(self.api.delete(self.name, &params).await.map(drop)?) })
+    /// Deletes it, with its own grace period, only if it still has this UID and any `version`.
+    pub async fn delete(&self, uid: &str, version: Option<u64>) -> Result<(), Error> {
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: Some(uid.into()),
+            resource_version: version.map(|it| it.to_string()),
+        });
+        self.change("delete", async { Ok(self.api.delete(self.name, &params).await.map(drop)?) })
             .await
+    }
+
+    /// The same for a pod, if its disruption budgets allow.
+    pub async fn evict(&self, uid: &str, dry_run: bool) -> Result<(), Error> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": self.name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        let params = PostParams { dry_run, ..PostParams::default() };
+        let request =
+            self.api.create_subresource::<_, Value>("eviction", self.name, &params, &eviction);
+        self.change("evict", async { Ok(request.await.map(drop)?) }).await
     }
 
     async fn status(&self, params: &PatchParams, patch: Patch<Value>) -> Result<u64, Error> {
@@ -181,7 +260,19 @@ impl Object<'_> {
         verb: &'static str,
         request: impl Future<Output = Result<DynamicObject, Cause>>,
     ) -> Result<u64, Error> {
-        self.call(verb, request).await.map(|it| api::version(&it.metadata))
+        self.change(verb, request).await.map(|it| api::version(&it.metadata))
+    }
+
+    /// A process that was paused may wake up here before it learns that the Lease has run out.
+    async fn change<T>(
+        &self,
+        verb: &'static str,
+        request: impl Future<Output = Result<T, Cause>>,
+    ) -> Result<T, Error> {
+        self.call(verb, async {
+            if self.mandate.holds() { request.await } else { Err(Cause::NotLeading) }
+        })
+        .await
     }
 
     async fn call<T>(
@@ -190,10 +281,14 @@ impl Object<'_> {
         request: impl Future<Output = Result<T, Cause>>,
     ) -> Result<T, Error> {
         let outcome = tokio::time::timeout(DEADLINE, request).await.unwrap_or(Err(Cause::Timeout));
-        outcome.map_err(|cause| {
+        let outcome = outcome.map_err(|cause| {
             let name = [self.namespace, self.name].join("/");
             Error { verb, object: format!("{:?} {}", self.kind, name.trim_matches('/')), cause }
-        })
+        });
+        if let Some(pause) = outcome.as_ref().err().and_then(Error::pause) {
+            tokio::time::sleep(pause).await;
+        }
+        outcome
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,27 +16,52 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::kubernetes::without_secrets;
 
 const NAME: &str = "tollgate";
 const DURATION: Duration = Duration::from_secs(15);
 /// A leader that has not renewed for this long stops, well before another may take over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_PERIOD: Duration = Duration::from_secs(2);
-const POLL_PERIOD: Duration = Duration::from_secs(1);
+const POLL_PERIOD: Duration = Duration::from_millis(500);
+const RELEASE_DEADLINE: Duration = Duration::from_secs(1);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Lease {
     api: Api<Record>,
     identity: String,
+    pub mandate: Mandate,
+}
+
+/// Until when this process may write. Without leader election there is no limit.
+#[derive(Clone, Default)]
+pub struct Mandate(Option<Arc<Mutex<Instant>>>);
+
+impl Mandate {
+    fn expired() -> Self {
+        Self(Some(Arc::new(Mutex::new(Instant::now()))))
+    }
+
+    pub fn holds(&self) -> bool {
+        self.0.as_ref().is_none_or(|end| Instant::now() < *end.lock())
+    }
+
+    /// Counts from when the renewal was sent, since a rival's clock can start no sooner.
+    fn extend(&self, sent: Instant) -> Instant {
+        self.0.iter().for_each(|end| *end.lock() = sent + RENEW_DEADLINE);
+        sent + RENEW_DEADLINE
+    }
 }
 
 /// A Lease that this process holds.
 pub struct Held {
     lease: Lease,
-    renewed: Instant,
+    deadline: Instant,
 }
 
 fn holder(record: &Record) -> &str {
@@ -46,7 +72,7 @@ impl Lease {
     pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
         let identity = format!("{host}_{:016x}", RandomState::new().hash_one(()));
-        Self { api: Api::namespaced(client, namespace), identity }
+        Self { api: Api::namespaced(client, namespace), identity, mandate: Mandate::expired() }
     }
 
     pub async fn acquire(&self) -> Held {
@@ -67,16 +93,21 @@ impl Lease {
                 self.claim(record).await.map(|()| true)
             };
             match timeout(REQUEST_DEADLINE, attempt).await {
-                Ok(Ok(true)) => break tracing::info!("leading"),
+                Ok(Ok(true)) => {
+                    tracing::info!("leading");
+                    return Held { lease: self.clone(), deadline: self.mandate.extend(started) };
+                }
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
                 Ok(Err(error)) => {
-                    tracing::warn!(error = error.to_string(), "cannot take the Lease; retrying")
+                    tracing::warn!(
+                        error = without_secrets(&error),
+                        "cannot take the Lease; retrying"
+                    )
                 }
                 Ok(Ok(false)) | Err(_) => {}
             }
             tokio::time::sleep_until(started + POLL_PERIOD).await;
         }
-        Held { lease: self.clone(), renewed: Instant::now() - REQUEST_DEADLINE }
     }
 
     /// Lets a standby take over at once. If this fails, the Lease simply expires.
@@ -93,7 +124,7 @@ impl Lease {
             )
             .await
         };
-        if !matches!(timeout(POLL_PERIOD, attempt).await, Ok(Ok(()))) {
+        if !matches!(timeout(RELEASE_DEADLINE, attempt).await, Ok(Ok(()))) {
             tracing::warn!("could not release the Lease");
         }
     }
@@ -140,18 +171,37 @@ impl Held {
     pub async fn keep(mut self) -> Result<()> {
         loop {
             sleep(RENEW_PERIOD).await;
-            let (started, deadline) = (Instant::now(), self.renewed + RENEW_DEADLINE);
+            let (started, deadline) = (Instant::now(), self.deadline);
             match timeout_at(deadline.min(started + REQUEST_DEADLINE), self.lease.renew()).await {
-                Ok(Ok(true)) => self.renewed = started,
+                Ok(Ok(true)) => self.deadline = self.lease.mandate.extend(started),
                 Ok(Ok(false)) => bail!("another replica has taken the Lease"),
                 _ if Instant::now() + RENEW_PERIOD >= deadline => {
                     bail!("could not renew the Lease in time")
                 }
                 Ok(Err(error)) => {
-                    tracing::warn!(error = error.to_string(), "cannot renew the Lease; retrying")
+                    tracing::warn!(
+                        error = without_secrets(&error),
+                        "cannot renew the Lease; retrying"
+                    )
                 }
                 Err(_) => tracing::warn!("renewing the Lease timed out; retrying"),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_mandate_ends_well_before_the_lease_even_if_nobody_looks() {
+        let mandate = Mandate::expired();
+        assert!(!mandate.holds());
+        mandate.extend(Instant::now());
+        sleep(Duration::from_secs(9)).await;
+        assert!(mandate.holds());
+        sleep(DURATION - Duration::from_secs(9 + 5)).await;
+        assert!(!mandate.holds() && Mandate::default().holds());
     }
 }

@@ -1,39 +1,243 @@
-//! Prometheus metrics. Their names are public interface.
+//! Prometheus metrics. Their names are public interface, and every label has a fixed set of values.
 
-use prometheus_client::{
-    encoding::text,
-    metrics::{counter::Counter, gauge::Gauge},
-    registry::Registry,
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicU64},
 };
 
-#[derive(Default)]
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+use tokio::time::Instant;
+
+use super::cache::SharedCache;
+use crate::{
+    admission::{Release, reason},
+    api::kinds::Kind,
+    model::{Notice, Phase, Pod},
+    registry::Requests,
+};
+
+/// Where an error arose.
+pub mod source {
+    pub const ADMITTER: &str = "admitter";
+    pub const EVENT: &str = "event";
+    pub const POD: &str = "pod";
+    pub const WATCH: &str = "watch";
+}
+
+type Labelled<M, const N: usize = 1> = Family<[(&'static str, &'static str); N], M>;
+
+/// Pods carry reasons in their status, where others can write too.
+fn known(text: &str, values: &[&'static str]) -> &'static str {
+    values.iter().copied().find(|it| *it == text).unwrap_or("Other")
+}
+
+/// A counter with one label. Each value starts at zero, so that its first increase shows.
+pub struct Tally {
+    label: &'static str,
+    values: &'static [&'static str],
+    family: Labelled<Counter>,
+}
+
+impl Tally {
+    fn new(label: &'static str, values: &'static [&'static str]) -> Self {
+        let family = Labelled::<Counter>::default();
+        values.iter().for_each(|&it| drop(family.get_or_create(&[(label, it)])));
+        Self { label, values, family }
+    }
+
+    pub fn count(&self, value: &str) {
+        self.family.get_or_create(&[(self.label, known(value, self.values))]).inc();
+    }
+}
+
+/// When a watch last showed that it works.
+#[derive(Clone)]
+pub struct Pulse(Arc<Mutex<Instant>>);
+
+impl Pulse {
+    pub fn beat(&self) {
+        *self.0.lock() = Instant::now();
+    }
+}
+
 pub struct Metrics {
-    pub releases: Counter,
-    pub evictions: Counter,
-    pub errors: Counter,
+    pub bypasses: Tally,
+    pub deferred_deletions: Counter,
+    pub errors: Tally,
+    pub evictions: Tally,
     pub leader: Gauge,
+    pub preemptions: Tally,
+    pub resubmissions: Counter,
+    pub verdicts: Tally,
+    releases: Counter,
+    time_to_release: Histogram,
+    registry_requests: Arc<Requests>,
+    watches: Mutex<Vec<(Kind, Pulse)>>,
 }
 
 impl Metrics {
-    pub fn render(&self) -> Result<String, std::fmt::Error> {
-        let mut registry = Registry::with_prefix("tollgate");
-        registry.register("releases", "Pods released", self.releases.clone());
-        registry.register(
-            "evictions",
-            "Pods deleted because their Workload was evicted",
-            self.evictions.clone(),
+    pub fn new(registry_requests: Arc<Requests>) -> Self {
+        use source::{ADMITTER, EVENT, POD, WATCH};
+        Self {
+            bypasses: Tally::new("reason", reason::BYPASSES),
+            deferred_deletions: Counter::default(),
+            errors: Tally::new("source", &[ADMITTER, EVENT, POD, WATCH]),
+            evictions: Tally::new("reason", reason::EVICTIONS),
+            leader: Gauge::default(),
+            preemptions: Tally::new("outcome", &["deleted", "requeued"]),
+            resubmissions: Counter::default(),
+            verdicts: Tally::new("verdict", &["Compatible", "Incompatible", "Skipped", "Unknown"]),
+            releases: Counter::default(),
+            // From 1 s, as creation times have no finer grain, to 18 hours.
+            time_to_release: Histogram::new(exponential_buckets(1.0, 2.0, 17)),
+            registry_requests,
+            watches: Mutex::default(),
+        }
+    }
+
+    pub fn watch(&self, kind: Kind) -> Pulse {
+        let pulse = Pulse(Arc::new(Mutex::new(Instant::now())));
+        self.watches.lock().push((kind, pulse.clone()));
+        pulse
+    }
+
+    pub fn released(&self, pod: &Pod, release: &Release, now: Timestamp) {
+        self.releases.inc();
+        self.verdicts.count(release.verdict());
+        if pod.released_by.is_none() {
+            self.time_to_release.observe(now.duration_since(pod.created).as_secs_f64().max(0.0));
+        }
+    }
+
+    pub fn render(&self, cache: &SharedCache) -> Result<String, std::fmt::Error> {
+        let mut page = Registry::with_prefix("tollgate");
+        let (pods, bypassing) = (Labelled::<Gauge, 2>::default(), Labelled::<Gauge>::default());
+        // A standby sees the same pods, and a sum over replicas would count them twice.
+        for pod in cache.read().pods().filter(|it| self.leader.get() == 1 && is_ours(it)) {
+            let (state, reason) = standing(pod);
+            pods.get_or_create(&[("state", state), ("reason", reason)]).inc();
+            if let Some(bypass) = pod.bypass.as_ref().filter(|_| pod.phase == Phase::Live) {
+                bypassing
+                    .get_or_create(&[("reason", known(&bypass.reason, reason::BYPASSES))])
+                    .inc();
+            }
+        }
+        page.register("pods", "Queued pods", pods);
+        page.register("bypassing_pods", "Pods that use or could use unreserved quota", bypassing);
+
+        for (name, help, tally) in [
+            ("bypasses", "Ways round the queue that were found", &self.bypasses),
+            ("errors", "Failed watches and writes, routine conflicts aside", &self.errors),
+            ("evictions", "Pods that Tollgate deleted", &self.evictions),
+            ("preemptions", "Pods that gave their quota to a preemptor", &self.preemptions),
+            ("verdicts", "Pods released or held, by the verdict on their images", &self.verdicts),
+        ] {
+            page.register(name, help, tally.family.clone());
+        }
+        for (name, help, counter) in [
+            ("deferred_deletions", "Deletions put off to slow an owner", &self.deferred_deletions),
+            ("releases", "Pods released", &self.releases),
+            ("resubmissions", "Pods created again", &self.resubmissions),
+        ] {
+            page.register(name, help, counter.clone());
+        }
+        let waits = self.time_to_release.clone();
+        page.register("time_to_release_seconds", "From a pod's creation to its release", waits);
+        page.register("registry_requests", "Requests to registries", self.registry_requests());
+        page.register("watch_age_seconds", "Since a watch last showed life", self.watch_ages());
+        page.register("leader", "Whether this replica is the one that acts", self.leader.clone());
+
+        let mut text = String::new();
+        text::encode(&mut text, &page).map(|()| text)
+    }
+
+    fn registry_requests(&self) -> Labelled<Counter> {
+        let family = Labelled::<Counter>::default();
+        for (&outcome, &count) in self.registry_requests.lock().iter() {
+            family.get_or_create(&[("outcome", outcome)]).inc_by(count);
+        }
+        family
+    }
+
+    /// Of two watches on one kind, the older counts.
+    fn watch_ages(&self) -> Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>> {
+        let mut ages = BTreeMap::<String, f64>::new();
+        for (kind, pulse) in self.watches.lock().iter() {
+            let age = ages.entry(format!("{kind:?}")).or_default();
+            *age = age.max(pulse.0.lock().elapsed().as_secs_f64());
+        }
+        let family = Family::<_, Gauge<f64, AtomicU64>>::default();
+        for (kind, age) in ages {
+            family.get_or_create(&[("kind", kind)]).set(age);
+        }
+        family
+    }
+}
+
+fn is_ours(pod: &Pod) -> bool {
+    pod.queue.is_some() || pod.released_by.is_some()
+}
+
+/// A pod's state and reason.
+fn standing(pod: &Pod) -> (&'static str, &'static str) {
+    let among =
+        |notice: &Option<Notice>, values| notice.as_ref().map(|it| known(&it.reason, values));
+    let remark = among(&pod.remark, reason::ADMITTED_ALL_THE_SAME).unwrap_or(reason::ADMITTED);
+    match (pod.phase, &pod.waiting) {
+        (Phase::Succeeded, _) => ("finished", "Succeeded"),
+        (Phase::Failed, _) => ("finished", "Failed"),
+        _ if pod.deletion_due.is_some() => {
+            let cause = pod.marked_for_eviction.as_ref().map(|it| known(it, reason::EVICTIONS));
+            ("terminating", cause.unwrap_or("Deleted"))
+        }
+        (_, Some(it)) if it.is_warning() => ("held", known(&it.reason, reason::HELD)),
+        (_, None) if pod.released_by.is_some() && pod.node.is_some() => ("placed", remark),
+        (_, None) if pod.released_by.is_some() => ("released", remark),
+        _ => ("waiting", among(&pod.waiting, reason::IN_LINE).unwrap_or(reason::PENDING)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{controller::cache::Cache, model::fixtures::pod};
+
+    #[test]
+    fn a_reason_that_tollgate_did_not_write_makes_no_new_series() {
+        let mut cache = Cache::default();
+        for reason in ["Pending", "IncompatibleImage", "Made\"Up", "MadeUpToo"] {
+            cache.set_pod(
+                0,
+                reason,
+                Some(Pod { waiting: Some(Notice::new(reason, "")), ..pod("") }),
+            );
+        }
+        let (metrics, cache) = (Metrics::new(Arc::default()), SharedCache::new(cache));
+        let pod_lines = || {
+            let page = metrics.render(&cache).unwrap();
+            let lines = page.lines().filter_map(|it| it.strip_prefix("tollgate_pods"));
+            lines.map(String::from).collect::<std::collections::BTreeSet<_>>()
+        };
+        assert!(pod_lines().is_empty());
+        metrics.leader.set(1);
+        assert_eq!(
+            Vec::from_iter(pod_lines()),
+            [
+                r#"{state="held",reason="IncompatibleImage"} 1"#,
+                r#"{state="held",reason="Other"} 2"#,
+                r#"{state="waiting",reason="Pending"} 1"#,
+            ]
         );
-        registry.register(
-            "errors",
-            "Failed watches and writes, routine conflicts aside",
-            self.errors.clone(),
-        );
-        registry.register(
-            "leader",
-            "Whether this replica is the one that acts",
-            self.leader.clone(),
-        );
-        let mut page = String::new();
-        text::encode(&mut page, &registry).map(|()| page)
     }
 }

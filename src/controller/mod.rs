@@ -3,12 +3,15 @@
 mod admitter;
 mod cache;
 mod discovery;
+mod evict;
+mod follow;
 mod images;
 pub mod kubernetes;
 mod lease;
 mod metrics;
 mod perform;
 mod reconcile;
+mod resubmit;
 mod server;
 mod watch;
 mod work_queue;
@@ -22,9 +25,15 @@ use tokio::{
 };
 
 use self::{
-    cache::SharedCache, kubernetes::Kubernetes, lease::Lease, metrics::Metrics, server::Health,
+    cache::{Cache, SharedCache},
+    evict::DeletionLimit,
+    kubernetes::Kubernetes,
+    lease::Lease,
+    metrics::Metrics,
+    server::Health,
 };
 use crate::{
+    admission::Rules,
     compat::ImagePatterns,
     placement::Policy,
     registry::{self, ImageCache},
@@ -39,9 +48,20 @@ pub enum Admitter {
     Embedded,
 }
 
+/// How a pod is removed when its Workload is evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum EvictWith {
+    /// Delete it, whatever its disruption budgets say
+    Delete,
+    /// Use the Eviction API, and wait while a disruption budget forbids it
+    EvictionApi,
+}
+
 pub struct Settings {
     pub admitter: Admitter,
     pub policy: Policy,
+    pub rules: Rules,
+    pub evict_with: EvictWith,
     pub registries: registry::Settings,
     /// How long an answer about an image is used before it is checked again.
     pub image_recheck: Duration,
@@ -59,9 +79,10 @@ pub struct Settings {
 struct Context {
     settings: Settings,
     kubernetes: Kubernetes,
-    cache: SharedCache,
+    cache: Arc<SharedCache>,
     images: Arc<ImageCache<images::Request>>,
     metrics: Arc<Metrics>,
+    deletion_limit: DeletionLimit,
     /// Warnings that many pods would otherwise each get an Event for, for as long as an Event lasts.
     recent_warnings: moka::sync::Cache<String, ()>,
 }
@@ -92,23 +113,31 @@ async fn operate(
     lease: Option<&Lease>,
     tasks: &mut JoinSet<Result<()>>,
 ) -> Result<()> {
-    let (health, metrics) = (Arc::new(Health::default()), Arc::new(Metrics::default()));
-    tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
-    tasks.spawn(server::metrics(&settings.metrics_addresses, metrics.clone()).await?);
     let registries = registry::Client::new(settings.registries.clone())?;
+    let (health, metrics) =
+        (Arc::new(Health::default()), Arc::new(Metrics::new(registries.requests())));
+    let cache = Arc::new(SharedCache::new(match settings.admitter {
+        Admitter::Kueue => Cache::default(),
+        Admitter::Embedded => Cache::with_ledgers(),
+    }));
+    tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
+    tasks
+        .spawn(server::metrics(&settings.metrics_addresses, metrics.clone(), cache.clone()).await?);
 
     let kueue = discovery::wait(&client, settings.admitter, &health).await?;
     tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
     tasks.spawn(discovery::guard(client.clone(), settings.admitter, kueue));
-    let kubernetes = Kubernetes { client, kueue };
+    let mandate = lease.map(|it| it.mandate.clone()).unwrap_or_default();
+    let kubernetes = Kubernetes { client, kueue, mandate };
     let (images, image_changes) =
         images::cache(registries, kubernetes.clone(), settings.image_recheck);
     let context = Arc::new(Context {
         settings,
         kubernetes,
-        cache: SharedCache::default(),
+        cache,
         images,
         metrics,
+        deletion_limit: DeletionLimit::default(),
         recent_warnings: moka::sync::Cache::builder()
             .max_capacity(10_000)
             .time_to_live(Duration::from_secs(3600))

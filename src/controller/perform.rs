@@ -1,7 +1,5 @@
 //! The writes behind each [`Step`]. Each returns once the cache shows it.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use kube::api::Patch;
 use tracing::info;
@@ -10,26 +8,32 @@ use super::{
     Context,
     cache::Cache,
     kubernetes::{Error, Object},
+    metrics::source,
 };
 use crate::{
     admission::{Release, Step, Submission, reason, requeued_conditions},
-    api::{self, kinds::Kind, workload_writes as writes},
-    model::{Condition, Notice, Pod, PodId, Template, Toleration, Workload},
+    api::{kinds::Kind, pod_writes, workload_writes as writes},
+    model::{Condition, Notice, Pod, PodId, Template, Toleration, Workload, eviction},
 };
 
-/// A new Workload may be deleted again before the cache is asked, so this wait needs an end.
-const WAIT_FOR_CREATED: Duration = Duration::from_secs(5);
+/// Enough, with the back-off, to outlast the refusals of an API server that is starting.
+const FAILURES_BEFORE_GIVING_UP: u32 = 6;
+const EVENT_ATTEMPTS: usize = 3;
 
 pub struct Performer<'a> {
     pub context: &'a Context,
     pub id: &'a PodId,
     pub pod: Option<&'a Pod>,
+    /// How many times in a row this pod's step has failed.
+    pub failures: u32,
 }
 
 impl Performer<'_> {
     pub async fn perform(&self, step: &Step) -> Result<(), Error> {
         match (step, self.pod) {
             (Step::Withdraw(workload, why), _) => self.withdraw(workload, why).await,
+            (Step::Resubmit, _) => self.resubmit().await,
+            (Step::Discard, _) => self.discard().await,
             (Step::Rest(_), _) | (_, None) => Ok(()),
             (Step::Submit(submission), _) => self.submit(submission).await,
             (Step::Adopt(workload), _) => self.adopt(workload).await,
@@ -46,7 +50,8 @@ impl Performer<'_> {
                 self.release(pod, workload, release).await
             }
             (Step::Widen(tolerations), Some(pod)) => self.widen(pod, tolerations).await,
-            (Step::Evict(notice), Some(pod)) => self.evict(pod, notice).await,
+            (Step::Flag(found), Some(pod)) => self.flag(pod, found.as_ref()).await,
+            (Step::Evict(eviction), Some(pod)) => self.evict(pod, eviction).await,
         }
     }
 
@@ -56,9 +61,7 @@ impl Performer<'_> {
             .create(writes::new(self.context.kubernetes.kueue, self.id, submission))
             .await?;
         info!(pod = %self.id, workload = name, queue = submission.queue, "submitted");
-        let seen =
-            self.context.cache.until(|cache| cache.workload(&self.id.namespace, &name).is_some());
-        tokio::time::timeout(WAIT_FOR_CREATED, seen).await.unwrap_or_default();
+        self.context.cache.until(|cache| cache.workload(&self.id.namespace, &name).is_some()).await;
         Ok(())
     }
 
@@ -86,7 +89,10 @@ impl Performer<'_> {
     }
 
     async fn withdraw(&self, workload: &Workload, why: &str) -> Result<(), Error> {
-        self.object(Kind::Workload, &workload.name).delete(&workload.uid).await?;
+        self.revoke(workload).await?;
+        self.object(Kind::Workload, &workload.name)
+            .delete(&workload.uid, Some(workload.version))
+            .await?;
         info!(pod = %self.id, workload = workload.name, why, "deleted a Workload");
         let gone = |cache: &Cache| {
             cache
@@ -98,6 +104,7 @@ impl Performer<'_> {
     }
 
     async fn requeue(&self, workload: &Workload) -> Result<(), Error> {
+        self.revoke(workload).await?;
         let conditions = requeued_conditions(workload, Timestamp::now());
         let body =
             writes::admission_status(self.context.kubernetes.kueue, workload, None, &conditions);
@@ -105,7 +112,28 @@ impl Performer<'_> {
             .object(Kind::Workload, &workload.name)
             .apply_status(writes::KUEUE_MANAGER, body)
             .await?;
+        if workload.eviction().is_some_and(|it| it.reason == eviction::PREEMPTED) {
+            self.context.metrics.preemptions.count("requeued");
+        }
         self.wrote(workload, version, "requeued").await
+    }
+
+    /// Makes sure that no release by this Workload is under way. See [`Pod::revokes`].
+    async fn revoke(&self, workload: &Workload) -> Result<(), Error> {
+        let Some((pod, label)) = self.pod.and_then(|it| Some((it, it.revocation_of(workload)?)))
+        else {
+            return Ok(());
+        };
+        match self.object(Kind::Pod, &self.id.name).merge(pod_writes::revocation(pod, &label)).await
+        {
+            // A pod that cannot be patched cannot be released either, and must not keep its quota.
+            Err(error) if self.is_hopeless(&error) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub(super) fn is_hopeless(&self, error: &Error) -> bool {
+        error.is_refusal() && self.failures >= FAILURES_BEFORE_GIVING_UP
     }
 
     async fn mirror(&self, workload: &Workload, condition: &Condition) -> Result<(), Error> {
@@ -117,10 +145,28 @@ impl Performer<'_> {
     }
 
     async fn notify(&self, pod: &Pod, notice: &Notice) -> Result<(), Error> {
-        let patch = Patch::Strategic(api::pod::notice_patch(pod, notice, Timestamp::now()));
+        let patch = Patch::Strategic(pod_writes::notice(pod, notice, Timestamp::now()));
         let version = self.object(Kind::Pod, &self.id.name).patch_status(patch).await?;
-        info!(pod = %self.id, reason = notice.reason, detail = notice.message, "told the pod's owner");
+        let (reason, detail) = (&notice.reason, &notice.message);
+        info!(pod = %self.id, reason, detail, "told the pod's owner");
+        if notice.is_about_images()
+            && pod.waiting.as_ref().is_none_or(|it| it.reason != notice.reason)
+        {
+            self.context.metrics.verdicts.count("Incompatible");
+        }
         self.emit(notice).await;
+        self.wrote_pod(version).await
+    }
+
+    async fn flag(&self, pod: &Pod, found: Option<&Notice>) -> Result<(), Error> {
+        let patch = Patch::Strategic(pod_writes::bypass(pod, found, Timestamp::now()));
+        let version = self.object(Kind::Pod, &self.id.name).patch_status(patch).await?;
+        if let Some(notice) = found {
+            self.context.metrics.bypasses.count(&notice.reason);
+            let (reason, detail) = (&notice.reason, &notice.message);
+            tracing::warn!(pod = %self.id, reason, detail, "found a way round the queue");
+            self.emit(notice).await;
+        }
         self.wrote_pod(version).await
     }
 
@@ -130,11 +176,10 @@ impl Performer<'_> {
         workload: &Workload,
         release: &Release,
     ) -> Result<(), Error> {
-        let version = self
-            .object(Kind::Pod, &self.id.name)
-            .json_patch(api::pod::release_patch(pod, workload, release))
-            .await?;
-        self.context.metrics.releases.inc();
+        let now = Timestamp::now();
+        let patch = pod_writes::release(pod, workload, release, now);
+        let version = self.object(Kind::Pod, &self.id.name).json_patch(patch).await?;
+        self.context.metrics.released(pod, release, now);
         info!(pod = %self.id, flavors = release.flavors.join(","), "released");
         let is_news = |it: &&Notice| {
             self.context.recent_warnings.entry_by_ref(&it.message).or_default().is_fresh()
@@ -149,47 +194,35 @@ impl Performer<'_> {
     async fn widen(&self, pod: &Pod, tolerations: &[Toleration]) -> Result<(), Error> {
         let version = self
             .object(Kind::Pod, &self.id.name)
-            .json_patch(api::pod::tolerations_patch(pod, tolerations))
+            .json_patch(pod_writes::tolerations(pod, tolerations))
             .await?;
         info!(pod = %self.id, "opened more node classes");
         self.wrote_pod(version).await
     }
 
-    /// The cause is recorded first, since afterwards there may be no pod to record it on.
-    async fn evict(&self, pod: &Pod, notice: &Notice) -> Result<(), Error> {
-        let object = self.object(Kind::Pod, &self.id.name);
-        if !pod.marked_for_eviction {
-            object
-                .patch_status(Patch::Strategic(api::pod::eviction_patch(
-                    pod,
-                    notice,
-                    Timestamp::now(),
-                )))
-                .await?;
-            self.emit(notice).await;
-        }
-        object.delete(&self.id.uid).await?;
-        self.context.metrics.evictions.inc();
-        info!(pod = %self.id, reason = notice.reason, detail = notice.message, "deleted the pod");
-        self.context
-            .cache
-            .until(|cache| cache.pod(self.id).is_none_or(|it| it.deletion_due.is_some()))
-            .await;
-        Ok(())
-    }
-
-    /// Events are a courtesy, so failing to write one fails no step.
     async fn emit(&self, notice: &Notice) {
-        if let Err(error) = self
-            .object(Kind::Event, "")
-            .create(api::pod::event(self.id, notice, Timestamp::now()))
-            .await
-        {
-            tracing::warn!(pod = %self.id, error = error.to_string(), "dropped an Event");
+        self.emit_once(self.id, notice, self.pod.map_or(0, |it| it.version)).await;
+    }
+
+    /// Events are a courtesy, so failing to write one fails no step. There is at most one for a
+    /// pod, reason and `occasion`, however many replicas try and however often.
+    pub(super) async fn emit_once(&self, pod: &PodId, notice: &Notice, occasion: u64) {
+        let event = pod_writes::event(pod, notice, occasion, Timestamp::now());
+        for attempt in 1..=EVENT_ATTEMPTS {
+            match self.object(Kind::Event, "").create(event.clone()).await {
+                Err(error) if error.is_duplicate() || error.is_namespace_gone() => return,
+                Err(error) if attempt == EVENT_ATTEMPTS || error.is_refusal() => {
+                    self.context.metrics.errors.count(source::EVENT);
+                    let error = error.to_string();
+                    return tracing::warn!(pod = %self.id, error, "dropped an Event");
+                }
+                Err(_) => {}
+                Ok(_) => return,
+            }
         }
     }
 
-    fn object<'a>(&'a self, kind: Kind, name: &'a str) -> Object<'a> {
+    pub(super) fn object<'a>(&'a self, kind: Kind, name: &'a str) -> Object<'a> {
         self.context.kubernetes.object(kind, &self.id.namespace, name)
     }
 

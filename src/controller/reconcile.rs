@@ -1,6 +1,6 @@
 //! Takes each woken pod one step further.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -8,15 +8,18 @@ use jiff::Timestamp;
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{
-    Context, images,
+    Context,
+    cache::Cache,
+    images,
     kubernetes::Error,
+    metrics::source,
     perform::Performer,
     work_queue::{Outcome, WorkQueue},
 };
 use crate::{
     admission::{Step, Subject, next_step, reason},
-    api::{self, kinds::Kind},
-    model::{Notice, PodId},
+    api::{self, kinds::Kind, workload_writes},
+    model::{Notice, PodId, condition},
     placement::Site,
 };
 
@@ -25,10 +28,14 @@ const WORKERS: usize = 16;
 const UNWATCHED_POLL: Duration = Duration::from_secs(5);
 /// A write that fails this often is more than a race, and the pod's owner should know.
 const FAILURES_BEFORE_NOTICE: u32 = 3;
+const SWEEP_PERIOD: Duration = Duration::from_secs(300);
+
+const DISRUPTION_BUDGET: &str = "DisruptionBudget";
 
 pub async fn run(context: Arc<Context>) -> Result<()> {
     let (mut queue, mut workers) = (WorkQueue::default(), JoinSet::new());
     let mut updates = context.cache.updates();
+    let mut sweeps = tokio::time::interval(SWEEP_PERIOD);
     loop {
         context.cache.take_woken().into_iter().for_each(|id| queue.push(id));
         while workers.len() < WORKERS
@@ -45,6 +52,7 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
         let due = queue.next_due().filter(|_| workers.len() < WORKERS);
         tokio::select! {
             changed = updates.changed() => changed?,
+            _ = sweeps.tick() => context.cache.update(Cache::wake_leftovers),
             Some(finished) = workers.join_next() => {
                 let (id, outcome) = finished?;
                 queue.finish(id, outcome, Instant::now());
@@ -56,10 +64,12 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
 
 async fn reconcile(context: &Context, id: &PodId, failures: u32) -> Outcome {
     advance(context, id, failures).await.unwrap_or_else(|error| {
-        if error.is_stale() && failures < FAILURES_BEFORE_NOTICE {
+        if error.caused_by(DISRUPTION_BUDGET).is_some() {
+            tracing::debug!(pod = %id, "a disruption budget forbids the eviction; retrying");
+        } else if error.may_be_a_lost_race() && failures < FAILURES_BEFORE_NOTICE {
             tracing::debug!(pod = %id, error = error.to_string(), "lost a race; retrying");
         } else {
-            context.metrics.errors.inc();
+            context.metrics.errors.count(source::POD);
             tracing::warn!(pod = %id, error = error.to_string(), "retrying");
         }
         Outcome::Failed
@@ -67,44 +77,75 @@ async fn reconcile(context: &Context, id: &PodId, failures: u32) -> Outcome {
 }
 
 async fn advance(context: &Context, id: &PodId, failures: u32) -> Result<Outcome, Error> {
-    let mut subject = context.cache.read().subject(id);
+    let (mut subject, was_stray) = {
+        let cache = context.cache.read();
+        (cache.subject(id), cache.is_stray(id))
+    };
     let watched = subject.pod.is_some();
     let mut step = decide(context, &subject);
-    if step.needs_confirmation() {
-        subject = read_afresh(context, id, &subject).await?;
+    if step.needs_confirmation() || (was_stray && !watched) {
+        subject = read_afresh(context, id, subject).await?;
         step = decide(context, &subject);
+        // Only the cache can tell whether the quota is overbooked, and it is about to catch up.
+        if matches!(step, Step::Release(..)) {
+            return Ok(Outcome::Done);
+        }
+    }
+    let is_stray = !watched
+        && subject.pod.is_some()
+        && (subject.saved
+            || !matches!(step, Step::Rest(_))
+            || subject.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED)));
+    if is_stray != was_stray {
+        context.cache.update(|cache| cache.set_stray(id, is_stray));
+    }
+    if let (Step::Evict(eviction), Some(pod)) = (&step, &subject.pod)
+        && let Some(wait) = context.deletion_limit.wait_for(pod, eviction)
+    {
+        context.metrics.deferred_deletions.inc();
+        return Ok(Outcome::AgainIn(wait));
     }
 
-    let performer = Performer { context, id, pod: subject.pod.as_deref() };
+    let performer = Performer { context, id, pod: subject.pod.as_deref(), failures };
     if let Err(error) = performer.perform(&step).await {
-        let keeps_pod_waiting =
-            matches!(step, Step::Submit(_) | Step::Release(..) | Step::Adopt(_));
-        let told = performer
-            .pod
-            .and_then(|it| it.waiting.as_ref())
-            .is_some_and(|it| it.reason == reason::WRITE_REFUSED);
-        if keeps_pod_waiting
-            && !told
-            && error.code().is_some()
-            && failures >= FAILURES_BEFORE_NOTICE
+        let told = performer.pod.and_then(|it| it.waiting.as_ref()).map(|it| &it.reason);
+        if let Some(notice) = explain(&step, &error, failures).filter(|it| told != Some(&it.reason))
         {
-            performer
-                .perform(&Step::Notify(Notice::new(
-                    reason::WRITE_REFUSED,
-                    format!("Tollgate {error}"),
-                )))
-                .await?;
+            performer.perform(&Step::Notify(notice)).await?;
         }
         return Err(error);
     }
     Ok(match step {
-        Step::Notify(_) if !watched => Outcome::AgainIn(Duration::ZERO),
-        _ if !watched && subject.pod.is_some() => Outcome::AgainIn(UNWATCHED_POLL),
+        Step::Rest(_) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
+        _ if is_stray => Outcome::AgainIn(Duration::ZERO),
         Step::Rest(Some(time)) => {
             Outcome::AgainIn(Timestamp::now().duration_until(time).try_into().unwrap_or_default())
         }
         _ => Outcome::Done,
     })
+}
+
+/// What the pod's owner should know of a failed step, if anything.
+fn explain(step: &Step, error: &Error, failures: u32) -> Option<Notice> {
+    let persists = error.code().is_some() && failures >= FAILURES_BEFORE_NOTICE;
+    let blocked = |why: &str| {
+        Notice::new(
+            reason::EVICTION_BLOCKED,
+            format!("The pod has to give up its quota, but: {why}"),
+        )
+    };
+    match step {
+        Step::Submit(_) | Step::Release(..) | Step::Adopt(_) if persists => {
+            Some(Notice::new(reason::WRITE_REFUSED, format!("Tollgate {error}")))
+        }
+        Step::Evict(eviction) if eviction.is_ordered() => {
+            match error.caused_by(DISRUPTION_BUDGET) {
+                Some(why) => Some(blocked(why)),
+                None => persists.then(|| blocked(&format!("Tollgate {error}"))),
+            }
+        }
+        _ => None,
+    }
 }
 
 fn decide(context: &Context, subject: &Subject) -> Step {
@@ -116,21 +157,22 @@ fn decide(context: &Context, subject: &Subject) -> Step {
         policy: &context.settings.policy,
         memo: &cache.memo,
     };
-    next_step(subject, site, images.as_deref(), Timestamp::now())
+    next_step(subject, site, &context.settings.rules, images.as_deref(), Timestamp::now())
 }
 
-/// The pod is read last: if it is not released by then, it was not when its Workload was read.
-async fn read_afresh(context: &Context, id: &PodId, cached: &Subject) -> Result<Subject, Error> {
+/// The pod is read first, so that a release is never judged by a Workload from before it.
+async fn read_afresh(context: &Context, id: &PodId, cached: Subject) -> Result<Subject, Error> {
+    let object = |kind, name| context.kubernetes.object(kind, &id.namespace, name);
+    let pod = object(Kind::Pod, &id.name).read(api::pod::decode).await?.filter(|it| it.id == *id);
+
+    // Another replica may have made the pod's Workload a moment ago.
+    let usual = pod.as_ref().map(|_| workload_writes::name_for(id));
+    let names: BTreeSet<_> = cached.workloads.iter().map(|it| &it.name).chain(&usual).collect();
     let mut workloads = Vec::new();
-    for workload in &cached.workloads {
-        let object = context.kubernetes.object(Kind::Workload, &id.namespace, &workload.name);
-        let fresh = object.read(api::workload::decode).await?;
+    for name in names {
+        let fresh = object(Kind::Workload, name).read(api::workload::decode).await?;
         workloads.extend(fresh.filter(|it| it.pod.as_ref() == Some(id)).map(Arc::new));
     }
-    let pod = context
-        .kubernetes
-        .object(Kind::Pod, &id.namespace, &id.name)
-        .read(api::pod::decode)
-        .await?;
-    Ok(Subject { pod: pod.filter(|it| it.id == *id).map(Arc::new), workloads })
+    let preemptor = context.cache.read().preemptor_of(&workloads);
+    Ok(Subject { pod: pod.map(Arc::new), workloads, preemptor, ..cached })
 }

@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use super::metrics::Metrics;
+use super::{cache::SharedCache, metrics::Metrics};
 
 /// What the controller is waiting for, if anything.
 pub struct Health(Mutex<Option<String>>);
@@ -51,12 +51,16 @@ pub async fn health(addresses: &[SocketAddr], health: Arc<Health>) -> Result<Ser
     bind("--health-addr", addresses, routes).await
 }
 
-pub async fn metrics(addresses: &[SocketAddr], metrics: Arc<Metrics>) -> Result<Server> {
+pub async fn metrics(
+    addresses: &[SocketAddr],
+    metrics: Arc<Metrics>,
+    cache: Arc<SharedCache>,
+) -> Result<Server> {
     let page = async move || {
         let content_type =
             [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
         metrics
-            .render()
+            .render(&cache)
             .map(|page| (content_type, page))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };

@@ -1,28 +1,20 @@
-//! Keeps the cache in step with the API server.
+//! What is watched, and where in the cache it goes.
 
-use std::{collections::HashSet, mem, pin::pin, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
-use futures::StreamExt;
-use kube::{
-    ResourceExt,
-    api::DynamicObject,
-    runtime::watcher::{self, Event},
-};
+use kube::{ResourceExt, api::DynamicObject};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
     Admitter, Context,
     cache::{Cache, put},
+    follow::{Follower, Source},
 };
 use crate::{
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
-    model::namespaced,
+    model::Workload,
 };
-
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-/// Also how long a CRD that is installed later, such as NFD's, can go unnoticed.
-const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 
 /// Starts every watch. The returned future ends when each has delivered its first list.
 pub fn start(
@@ -46,8 +38,15 @@ pub fn start(
             .add(source, api::pod::decode, move |cache, key, pod| cache.set_pod(label, key, pod));
     }
     watches.add(everywhere(Kind::Workload), api::workload::decode, move |cache, key, workload| {
-        cache.set_workload(key, workload.filter(|it| embedded || it.pod.is_some()));
+        let slim = |it: Workload| if embedded || it.pod.is_some() { it } else { only_named(it) };
+        cache.set_workload(key, workload.map(slim));
     });
+    let saved_pods = Source {
+        kind: Kind::PodTemplate,
+        namespace: settings.system_namespace.clone(),
+        selector: names::POD_UID_LABEL.into(),
+    };
+    watches.add(saved_pods, api::saved_pod::decode_id, Cache::set_saved);
 
     watches.surrounding(everywhere(Kind::Node), api::node::decode, |cache, key, node| {
         put(&mut cache.cluster.nodes, key, node)
@@ -116,6 +115,12 @@ pub fn start(
     async move { all_filled.recv().await.unwrap_or_default() }
 }
 
+/// Of a job's Workload, all we need is to say that it displaced a pod.
+fn only_named(workload: Workload) -> Workload {
+    let Workload { namespace, name, uid, owner, priority, .. } = workload;
+    Workload { namespace, name, uid, owner, priority, ..Workload::default() }
+}
+
 fn observing<T>(
     decode: fn(&DynamicObject) -> Decoded<T>,
 ) -> impl Fn(&DynamicObject) -> Decoded<(T, Observed)> {
@@ -130,13 +135,6 @@ fn note_status<T>(cache: &mut Cache, key: &str, seen: Option<(T, Observed)>) -> 
     Some(queue)
 }
 
-struct Source {
-    kind: Kind,
-    /// Empty for all.
-    namespace: String,
-    selector: String,
-}
-
 struct Watches<'a> {
     context: &'a Arc<Context>,
     tasks: &'a mut JoinSet<Result<()>>,
@@ -146,10 +144,10 @@ struct Watches<'a> {
 
 impl Watches<'_> {
     /// For things around the pods. `store` says whether anything changed.
-    fn surrounding<T: 'static>(
+    fn surrounding<T: Send + 'static>(
         &mut self,
         source: Source,
-        decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + 'static,
+        decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
         store: fn(&mut Cache, &str, Option<T>) -> bool,
     ) {
         self.add(source, decode, move |cache, key, value| {
@@ -158,99 +156,14 @@ impl Watches<'_> {
         });
     }
 
-    fn add<T>(
+    fn add<T: Send + 'static>(
         &mut self,
         source: Source,
-        decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + 'static,
-        store: impl Fn(&mut Cache, &str, Option<T>) + Send + 'static,
+        decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
+        store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
     ) {
-        let (context, kind) = (self.context.clone(), source.kind);
-        let deliver = move |key: &str, object: Option<&DynamicObject>| {
-            let value = object.map(&decode).transpose().unwrap_or_else(|error| {
-                tracing::warn!(
-                    ?kind,
-                    name = key,
-                    error = error.to_string(),
-                    "ignoring an object that cannot be read"
-                );
-                None
-            });
-            context.cache.update(|cache| store(cache, key, value));
-        };
-        self.tasks.spawn(follow(
-            self.context.clone(),
-            source,
-            self.unfilled.clone(),
-            Box::new(deliver),
-        ));
-    }
-}
-
-/// Takes an object's key and the object, or `None` if it is gone.
-type Deliver = Box<dyn FnMut(&str, Option<&DynamicObject>) + Send>;
-
-async fn follow(
-    context: Arc<Context>,
-    source: Source,
-    unfilled: mpsc::Sender<()>,
-    mut deliver: Deliver,
-) -> Result<()> {
-    let Source { kind, namespace, selector } = source;
-    let config = watcher::Config::default().labels(&selector);
-    let mut events = pin!(watcher::watcher(context.kubernetes.api(kind, &namespace), config));
-    let key = |object: &DynamicObject| match object.namespace() {
-        Some(namespace) => namespaced(&namespace, &object.name_any()),
-        None => object.name_any(),
-    };
-    let (mut present, mut unconfirmed) = (HashSet::<String>::new(), HashSet::new());
-    let (mut unfilled, mut retry) = (Some(unfilled), FIRST_RETRY);
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => {
-                unconfirmed.extend(mem::take(&mut present));
-                continue;
-            }
-            Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                let key = key(&object);
-                deliver(&key, Some(&object));
-                unconfirmed.remove(&key);
-                present.insert(key);
-            }
-            Ok(Event::Delete(object)) => {
-                present.remove(&key(&object));
-                deliver(&key(&object), None);
-            }
-            // What a new list lacks was deleted while we were not watching.
-            Ok(Event::InitDone) => {
-                unconfirmed.drain().for_each(|key| deliver(&key, None));
-                unfilled.take();
-            }
-            Err(error) => {
-                match status_code(&error) {
-                    Some(404) if kind.may_be_absent() => drop(unfilled.take()),
-                    Some(410) => tracing::debug!(?kind, "the watch expired; listing again"),
-                    _ => {
-                        context.metrics.errors.inc();
-                        tracing::warn!(?kind, error = error.to_string(), "cannot watch; retrying");
-                    }
-                }
-                tokio::time::sleep(retry).await;
-                retry = SLOWEST_RETRY.min(retry * 2);
-                continue;
-            }
-        }
-        retry = FIRST_RETRY;
-    }
-    Ok(())
-}
-
-fn status_code(error: &watcher::Error) -> Option<u16> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => Some(status.code),
-        _ => None,
+        let follower =
+            Follower::new(self.context.clone(), source, Box::new(decode), Box::new(store));
+        self.tasks.spawn(follower.run(self.unfilled.clone()));
     }
 }

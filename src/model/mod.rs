@@ -15,7 +15,7 @@ pub mod fixtures;
 
 pub use cluster::Cluster;
 pub use node::Node;
-pub use pod::{Notice, Phase, Pod, PodId};
+pub use pod::{Bypass, Notice, Phase, Pod, PodId};
 pub use quantity::{Amounts, Quantity};
 pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, LocalQueue, PreemptionPolicy, QueueingStrategy,

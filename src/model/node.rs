@@ -1,8 +1,6 @@
 //! A node, reduced to what rarely changes, so that a heartbeat compares equal.
 
-use std::collections::BTreeSet;
-
-use super::{Labels, Taint};
+use super::{Amounts, Labels, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -10,8 +8,8 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
-    /// The resources of which the node has any allocatable amount.
-    pub offers: BTreeSet<String>,
+    /// Without the resources of which it has none.
+    pub allocatable: Amounts,
 }
 
 impl Node {
@@ -23,5 +21,9 @@ impl Node {
                 && !taint.key.starts_with("node.kubernetes.io/")
                 && taint.key != "node.cloudprovider.kubernetes.io/uninitialized"
         })
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.fences().any(|it| it.key == key)
     }
 }

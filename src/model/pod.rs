@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::Template;
+use super::{Template, Workload};
 
 /// Names are reused, so the UID is part of a pod's identity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,11 +36,20 @@ pub struct Notice {
     pub message: String,
 }
 
+/// A way round the queue, as last reported on the pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bypass {
+    pub reason: String,
+    pub since: Timestamp,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub id: PodId,
     pub version: u64,
     pub created: Timestamp,
+    /// The UID of its controller, or else of any owner.
+    pub owner: Option<String>,
     /// `None` for a pod that is not Tollgate's to queue.
     pub queue: Option<String>,
     pub priority: i32,
@@ -48,9 +57,14 @@ pub struct Pod {
     pub workload_priority_class: Option<String>,
     pub template: Template,
     pub pull_secrets: Vec<String>,
-    /// `true`, or patterns for the images that are exempt from the image check.
+    /// Patterns for the images that are exempt from the image check.
     pub unchecked_images: String,
     pub node: Option<String>,
+    /// Whether the pod's creator chose `node`, and not a scheduler.
+    pub named_its_node: bool,
+    pub scheduling_gates: Vec<String>,
+    /// Why its scheduler has not placed it, if that has said.
+    pub unschedulable: Option<String>,
     pub phase: Phase,
     /// A container that has succeeded counts as ready, although it makes the pod unready.
     pub ready: bool,
@@ -60,10 +74,18 @@ pub struct Pod {
     pub released_by: Option<String>,
     /// The flavors that it was released towards. Their tolerations cannot be taken back.
     pub released_towards: Vec<String>,
+    pub released_at: Option<Timestamp>,
+    /// The value of the label that voids old admissions. See [`Pod::revokes`].
+    pub revocation: Option<String>,
     /// Why the pod waits, as last written on it.
     pub waiting: Option<Notice>,
-    /// Whether Tollgate has already announced the pod's eviction.
-    pub marked_for_eviction: bool,
+    /// What was last written on it about its admission, if it no longer waits.
+    pub remark: Option<Notice>,
+    pub bypass: Option<Bypass>,
+    /// The reason with which Tollgate has announced the pod's eviction.
+    pub marked_for_eviction: Option<String>,
+    /// Whether it asks to be created again after a preemption.
+    pub asks_to_return: bool,
     /// A JSON patch must create the map before it can add to it.
     pub has_annotations: bool,
 }
@@ -81,5 +103,29 @@ impl Pod {
     pub fn is_settled(&self) -> bool {
         self.phase != Phase::Live
             || (self.node.is_some() && self.released_by.is_some() && self.waiting.is_none())
+    }
+
+    pub fn is_released_by(&self, workload: &Workload) -> bool {
+        self.released_by.as_ref() == Some(&workload.uid)
+    }
+
+    /// Whether the Workload's admission, as of this version of it, may no longer release the pod.
+    ///
+    /// A release writes to the pod, and giving quota back writes to the Workload, so nothing
+    /// orders the two. A delayed request or a second replica could do both. Whoever gives the
+    /// quota back therefore first writes the Workload's version on the pod, where a release tests it.
+    pub fn revokes(&self, workload: &Workload) -> bool {
+        let label = self.revocation.as_ref().and_then(|it| it.rsplit_once('.'));
+        // With the UID, a copy of the pod in another cluster is not bound by these versions.
+        label.is_some_and(|(uid, version)| {
+            uid == self.id.uid && version.parse().is_ok_and(|it: u64| it >= workload.version)
+        })
+    }
+
+    /// The label to write before `workload` gives its quota back, if one is needed.
+    pub fn revocation_of(&self, workload: &Workload) -> Option<String> {
+        let could_release = workload.holds_quota() && !self.is_released_by(workload);
+        (could_release && !self.revokes(workload))
+            .then(|| format!("{}.{}", self.id.uid, workload.version))
     }
 }

@@ -48,6 +48,12 @@ impl Flavor {
             .then(|| format!("flavor {name} does not match the node selector or affinity"))
     }
 
+    /// Whether this taint of the flavor is one that a pod must opt in to.
+    pub fn is_reserved_by(&self, taint: &Taint) -> bool {
+        self.node_labels.get(&taint.key) != Some(&taint.value)
+            && !tolerated(taint, &self.tolerations)
+    }
+
     pub fn includes(&self, node_labels: &Labels) -> bool {
         self.node_labels.iter().all(|(key, value)| node_labels.get(key) == Some(value))
     }

@@ -127,12 +127,16 @@ pub struct Workload {
     pub pod: Option<PodId>,
     /// Whether `pod` is its controlling owner.
     pub owned: bool,
+    /// The kind and name of its controlling owner, such as `Job` and `train`.
+    pub owner: Option<(String, String)>,
     /// Whether it carries our marker for `pod`.
     pub marked: bool,
     pub queue: String,
     pub priority: Priority,
     pub active: bool,
     pub pod_sets: Vec<PodSet>,
+    /// Whether its CRD is new enough to keep sidecar markers and pod-level resources.
+    pub keeps_templates_whole: bool,
     pub admission: Option<Admission>,
     pub checks: Vec<Check>,
     pub conditions: Vec<Condition>,
@@ -156,6 +160,37 @@ impl Workload {
     /// Stays set after a requeue, until the next admission.
     pub fn eviction(&self) -> Option<&Condition> {
         self.condition(condition::EVICTED).filter(|it| it.holds())
+    }
+
+    /// The UID of the Workload that displaced this one. Kueue gives it only in a message.
+    pub fn preemptor_uid(&self) -> Option<&str> {
+        let message = &self.eviction().filter(|it| it.reason == eviction::PREEMPTED)?.message;
+        message.split_once("(UID: ")?.1.split([',', ')']).next()
+    }
+
+    /// What it stands for, in the words of whoever submitted that.
+    pub fn description(&self) -> String {
+        let (kind, name) =
+            self.owner.as_ref().map_or(("Workload", &self.name), |(kind, name)| (kind, name));
+        format!("{kind} {}/{name} (priority {})", self.namespace, self.priority.value)
+    }
+
+    /// What all its pods ask for together.
+    pub fn requests(&self) -> Amounts {
+        let mut total = Amounts::new();
+        for set in &self.pod_sets {
+            for (resource, amount) in set.template.requests() {
+                let sum = total.entry(resource).or_default();
+                *sum = *sum + amount.times(set.count);
+            }
+        }
+        total
+    }
+
+    /// Whether it asks for just what a pod with this template does.
+    pub fn is_sized_for(&self, pod: &Template) -> bool {
+        matches!(&self.pod_sets[..], [only] if only.count == 1 && only.template.is_sized_for(pod))
+            && (!self.keeps_templates_whole || self.requests() == pod.requests())
     }
 
     pub fn holds_quota(&self) -> bool {

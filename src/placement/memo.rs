@@ -1,6 +1,6 @@
 //! Lets like pods share one survey of the nodes.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, hash::Hash};
 
 use parking_lot::Mutex;
 
@@ -20,14 +20,21 @@ pub struct Question {
 
 /// Valid for one [`super::Site`]: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
-pub struct Memo(Mutex<HashMap<Question, Result<Passage, Obstacle>>>);
+pub struct Memo {
+    pub(super) passages: Answers<Question, Result<Passage, Obstacle>>,
+    pub(super) untainted_nodes: Answers<Reach, Option<String>>,
+}
 
-impl Memo {
-    pub(super) fn answer(
-        &self,
-        question: Question,
-        survey: impl FnOnce() -> Result<Passage, Obstacle>,
-    ) -> Result<Passage, Obstacle> {
+pub(super) struct Answers<Q, A>(Mutex<HashMap<Q, A>>);
+
+impl<Q, A> Default for Answers<Q, A> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<Q: Eq + Hash, A: Clone> Answers<Q, A> {
+    pub fn answer(&self, question: Q, survey: impl FnOnce() -> A) -> A {
         let mut answers = self.0.lock();
         if answers.len() >= MOST_ANSWERS && !answers.contains_key(&question) {
             answers.clear();

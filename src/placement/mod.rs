@@ -1,11 +1,13 @@
 //! Where a released pod could land, and whether its images run there. No I/O.
 
 mod memo;
+mod openings;
 mod reach;
 mod survey;
 mod tolerations;
 
 pub use memo::Memo;
+pub use openings::{node_by_node, untainted_node};
 pub use survey::{Obstacle, Passage, Survey};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 

@@ -38,10 +38,15 @@ impl Reach {
 
     /// Whether the pod could land on `node` if that were neither cordoned nor tainted.
     pub fn selects(&self, node: &Node) -> bool {
+        self.matches(node)
+            && self.extended_resources.iter().all(|it| node.allocatable.contains_key(it))
+    }
+
+    /// By node selector and affinity alone.
+    pub fn matches(&self, node: &Node) -> bool {
         self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
             && (self.terms.is_empty()
                 || self.terms.iter().any(|it| it.matches_node(&node.name, &node.labels)))
-            && self.extended_resources.iter().all(|it| node.offers.contains(it))
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {

@@ -5,6 +5,7 @@
 
 use std::{
     cell::OnceCell,
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -100,7 +101,7 @@ impl<'a> Survey<'a> {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             extra: extra.to_vec(),
         };
-        self.site.memo.answer(question, || self.survey(flavors, extra))
+        self.site.memo.passages.answer(question, || self.survey(flavors, extra))
     }
 
     fn survey(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
@@ -149,6 +150,10 @@ impl<'a> Survey<'a> {
             self.verdicts.get_or_init(|| vec![OnceCell::new(); self.site.cluster.nodes.len()]);
         *verdicts[index]
             .get_or_init(|| self.judge.verdict(&node.labels, self.site.features.of(&node.name)))
+    }
+
+    fn is_judged(&self, node: &Node) -> bool {
+        self.site.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
     }
 
     fn why(&self, node: &Node) -> String {
@@ -211,11 +216,16 @@ impl<'a> Survey<'a> {
         for (name, own) in &by_class {
             let (name, nodes) = (name.unwrap_or_default(), || own.iter().chain(&in_every_class));
             // A node that has not published its features yet takes its class's verdict.
-            match nodes().filter(|it| it.in_flavor).min_by_key(|it| it.verdict) {
+            let counts =
+                |it: &Candidate<'_>| it.verdict != Verdict::Unknown || self.is_judged(it.node);
+            match nodes()
+                .filter(|it| it.in_flavor)
+                .min_by_key(|it| (!counts(it), Reverse(it.verdict)))
+            {
                 None => {}
                 Some(_) if nodes().any(Candidate::fails) => failing.push(nodes()),
-                Some(best) if best.verdict == Verdict::Compatible => compatible.push(name),
-                Some(best) => unknown.push((name, best.node)),
+                Some(worst) if worst.verdict == Verdict::Compatible => compatible.push(name),
+                Some(worst) => unknown.push((name, worst.node)),
             }
         }
         if let (true, Some((_, node))) = (compatible.is_empty(), unknown.first()) {
@@ -236,10 +246,8 @@ impl<'a> Survey<'a> {
         &self,
         class: impl Iterator<Item = &'c Candidate<'c>> + Clone,
     ) -> Option<Obstacle> {
-        let is_judged = |node: &Node| {
-            self.site.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
-        };
-        let passing = class.clone().find(|it| it.in_flavor && !it.fails() && is_judged(it.node))?;
+        let passing =
+            class.clone().find(|it| it.in_flavor && !it.fails() && self.is_judged(it.node))?;
         let failing: Vec<_> = class.filter(|it| it.fails()).map(|it| it.node).collect();
 
         let taken: BTreeSet<_> = self.class_names().collect();
@@ -265,13 +273,16 @@ impl<'a> Survey<'a> {
             return Err(Obstacle::Incompatible(self.judge.why(&labels, None)));
         }
         let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
-        Ok(format!("flavor {} has no tainted node for the pod yet", names.join(" or ")))
+        Ok(format!(
+            "flavor {} has no tainted node yet with the labels and devices that the pod asks for",
+            names.join(" or ")
+        ))
     }
 }
 
 /// Flavors of different resource groups may name separate pools, so any one of them is enough.
 /// One without labels says nothing about nodes, unless none of the others does either.
-fn belongs(node: &Node, flavors: &[&Flavor]) -> bool {
+pub(super) fn belongs(node: &Node, flavors: &[&Flavor]) -> bool {
     let mut labelled = flavors.iter().filter(|it| !it.node_labels.is_empty()).peekable();
     labelled.peek().is_none() || labelled.any(|it| it.includes(&node.labels))
 }

@@ -114,7 +114,7 @@ fn a_node_without_a_requested_device_does_not_count() {
         "tier=spot",
         "gate tier=spot",
     );
-    cluster.nodes.get_mut("a").unwrap().offers.insert("example.com/gpu".into());
+    cluster.nodes.get_mut("a").unwrap().allocatable = amounts("example.com/gpu=1");
     let found =
         survey(Site::of(&cluster), &template("example.com/gpu=1"), Image::built_for("amd64"));
     assert_eq!(found.unwrap().doubt, None);
@@ -155,6 +155,53 @@ fn a_node_without_features_takes_its_classs_verdict() {
     };
     assert_eq!(needing("has").unwrap().doubt, None);
     assert!(matches!(needing("lacks"), Err(Obstacle::Incompatible(_))));
+}
+
+#[test]
+fn a_node_on_which_a_rule_cannot_be_evaluated_makes_its_class_unknown() {
+    let (mut cluster, mut features) = (spot(), FeatureIndex::default());
+    for (node, kernel) in [("debian", "6.1.0"), ("rhel", "4.18.0-553.el8_10.x86_64")] {
+        cluster = cluster.node(node, "amd64", "tier=spot", "gate tier=spot");
+        let published = json!({"attributes": {"kernel.version": {"elements": {"full": kernel}}}});
+        features.set(node, Some((node.into(), serde_json::from_value(published).unwrap())));
+    }
+    let term = "{feature: kernel.version, matchExpressions: {full: {op: Ge, value: [5.15], type: version}}}";
+    let spec = format!("compatibilities: [{{rules: [{{matchFeatures: [{term}]}}]}}]");
+    let site = Site { features: &features, ..Site::of(&cluster) };
+    let found = survey(site, &template(""), Image::built_for("amd64").with_spec(&spec));
+    assert!(found.unwrap().doubt.unwrap().contains("is not a version"));
+}
+
+#[test]
+fn nodes_that_refuse_a_pod_for_one_reason_are_named_together() {
+    let mut cluster = spot().node("elsewhere", "amd64", "tier=regular", "");
+    for (names, marks, own_taints) in [
+        ("a b c d e", "disk=ssd", "gate repair"),
+        ("cordoned small open", "disk=ssd", "gate"),
+        ("plain", "", "gate"),
+    ] {
+        for name in names.split(' ') {
+            cluster = cluster.node(name, "amd64", &format!("tier=spot {marks}"), own_taints);
+        }
+    }
+    cluster.nodes.get_mut("cordoned").unwrap().cordoned = true;
+    cluster.nodes.get_mut("small").unwrap().allocatable = amounts("cpu=1");
+    cluster.nodes.get_mut("open").unwrap().allocatable = amounts("cpu=2");
+    let pod = Template {
+        node_selector: labels("disk=ssd"),
+        tolerations: tolerations("gate"),
+        ..template("cpu=2")
+    };
+    assert_eq!(
+        node_by_node(Site::of(&cluster), &pod, &[&cluster.flavors["spot"]]),
+        [
+            "a, b, c and 2 more: untolerated taint repair:NoSchedule",
+            "cordoned: cordoned",
+            "small: only 1 cpu in all, for a request of 2",
+            "open: open to the pod",
+            "plain: outside the pod's node selector or affinity",
+        ]
+    );
 }
 
 fn one_of(options: &'static [&'static str]) -> impl Strategy<Value = &'static str> {

@@ -103,10 +103,20 @@ fn drain(cluster: &Cluster, workload: &Workload, admission: &Admission) -> Optio
         (eviction::LOCAL_QUEUE_STOPPED, "The LocalQueue is stopped")
     } else if queue.is_some_and(|it| it.stop_policy == StopPolicy::HoldAndDrain) {
         (eviction::CLUSTER_QUEUE_STOPPED, "The ClusterQueue is stopped")
+    } else if has_outgrown(workload, admission) {
+        ("Outgrown", "The workload asks for more than it was admitted with")
     } else {
         return None;
     };
     Some(Decision::Evict { reason, message: message.into() })
+}
+
+/// Kueue's webhook freezes an admitted Workload's pod sets, and we have no webhook.
+fn has_outgrown(workload: &Workload, admission: &Admission) -> bool {
+    workload.requests().iter().any(|(resource, &amount)| {
+        let charged = admission.usage.values().find_map(|it| it.get(resource));
+        amount > charged.copied().unwrap_or_default()
+    })
 }
 
 /// The ClusterQueue in whose line the Workload stands, or why it stands in none.
@@ -145,10 +155,8 @@ fn serve<'a>(
         let decision = match offer {
             Ok(offer) if offer.fits_now => Decision::Admit(offer.admission),
             Ok(offer) => {
-                let message = format!(
-                    "Preempted to make room for Workload {}/{}",
-                    workload.namespace, workload.name
-                );
+                let message =
+                    format!("Preempted to make room for a workload (UID: {})", workload.uid);
                 let evict = Decision::Evict { reason: eviction::PREEMPTED, message };
                 decisions.extend(offer.victims.into_iter().map(|it| (it, evict.clone())));
                 Decision::Explain("waiting for preempted workloads to stop".into())

@@ -51,4 +51,11 @@ impl Ledger {
             admission.usage.get(&quota.flavor).is_none_or(|it| self.shortage(quota, it).is_none())
         })
     }
+
+    /// Whether `admission`, which is charged here, draws on anything that is over its quota.
+    pub fn is_overdrawn_for(&self, queue: &ClusterQueue, admission: &Admission) -> bool {
+        let mut others = self.clone();
+        others.refund(admission);
+        !others.has_room(queue, admission)
+    }
 }

@@ -9,6 +9,7 @@ mod readiness;
 mod status;
 
 pub use cycle::{Decision, decide};
+pub use ledger::Ledger;
 pub use status::{QueueStatus, cluster_queue_status, local_queue_status};
 
 #[cfg(test)]

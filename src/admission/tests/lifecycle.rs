@@ -3,21 +3,6 @@ use proptest::prelude::*;
 use super::*;
 use crate::model::{Check, Phase, Priority, PriorityClass, condition::*};
 
-fn pending() -> Workload {
-    workload("w", "cpu=1")
-}
-
-fn admitted() -> Workload {
-    pending().admitted_to("spot")
-}
-
-fn released() -> Scene {
-    Scene::new().pod(|pod| {
-        pod.released_by = Some("w".into());
-        pod.node = Some("s".into());
-    })
-}
-
 /// The type, status and reason of the condition that the step sets.
 #[track_caller]
 fn mirrored(scene: &Scene) -> String {
@@ -114,7 +99,7 @@ fn a_class_that_can_run_a_released_pod_is_opened_while_it_has_no_node() {
         pod.template.tolerations = tolerations("tier=spot gate=");
     });
     scene.cluster = scene.cluster.node("arm", "arm64", "tier=spot", "tier=spot gate=arm");
-    assert_eq!(scene.step(), Step::Rest(None));
+    assert!(matches!(scene.step(), Step::Rest(_)));
     scene.cluster = scene.cluster.node("new", "amd64", "tier=spot", "tier=spot gate=new");
     assert_eq!(scene.step(), Step::Widen(tolerations("gate=new")));
     assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).step(), Step::Rest(None));
@@ -174,7 +159,10 @@ fn admission_checks_are_waited_for_and_their_updates_applied() {
 #[test]
 fn eviction_deletes_a_released_pod_and_requeues_a_waiting_one() {
     let evicted = || admitted().with(EVICTED, true, "Preempted");
-    let preempted = Step::Evict(Notice::new(reason::PREEMPTED, "as Kueue put it"));
+    let preempted = Step::Evict(Eviction {
+        notice: Notice::new(reason::PREEMPTED, "as Kueue put it"),
+        sequel: None,
+    });
     assert_eq!(released().workload(evicted()).step(), preempted);
     assert!(matches!(Scene::new().workload(evicted()).step(), Step::Requeue(_)));
 
@@ -226,6 +214,8 @@ fn readiness_and_the_outcome_are_mirrored() {
 fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_over() {
     let terminating = released().pod(|pod| pod.deletion_due = Some(at(55))).workload(admitted());
     assert_eq!(terminating.step(), Step::Rest(Some(at(65))));
+    let stale = Scene { pod: terminating.pod.clone(), ..Scene::new() }.workload(pending());
+    assert_eq!(stale.step(), Step::Rest(Some(at(65))));
     let overdue = Scene { second: 65, ..terminating };
     assert!(matches!(overdue.step(), Step::Abandon(..)));
     let never_started = Scene { second: 0, ..overdue }.pod(|pod| pod.node = None);
@@ -275,13 +265,51 @@ fn a_workload_that_does_not_stand_for_the_pod_is_replaced_unless_deactivated() {
 
 #[test]
 fn a_running_pod_that_lost_its_workload_is_charged_again_for_its_own_node() {
-    let template = released().pod(|pod| pod.node = Some("r".into())).submission().template;
+    let lost = || released().flagged(reason::ADMISSION_LOST);
+    let template = lost().pod(|pod| pod.node = Some("r".into())).submission().template;
     let open = |name: &str| two_tiers().flavors[name].objection_to(&template).is_none();
     assert_eq!((open("spot"), open("regular")), (false, true));
 
     let mut replacement = workload("new", "");
-    replacement.pod_sets[0].template = released().submission().template;
-    assert_eq!(released().workload(replacement).notice().reason, reason::RUNNING_WITHOUT_QUOTA);
+    replacement.pod_sets[0].template = lost().submission().template;
+    assert_eq!(lost().workload(replacement).notice().reason, reason::RUNNING_WITHOUT_QUOTA);
+}
+
+#[test]
+fn a_pod_held_on_a_registrys_word_stays_held_if_that_falls_silent_across_a_restart() {
+    let held = Scene::new().image("s390x").notice();
+    let restarted = |architectures| {
+        Scene::new().image(architectures).pod(|pod| pod.waiting = Some(held.clone()))
+    };
+    assert_eq!(restarted("").step(), Step::Rest(None));
+    restarted("amd64").submission();
+    let mut edited = restarted("");
+    edited.image.as_mut().unwrap().name = "another".into();
+    edited.submission();
+}
+
+#[test]
+fn a_forged_workload_cannot_hide_a_sidecar_or_overhead_where_the_crd_would_keep_it() {
+    let scene = |keeps_templates_whole| {
+        Scene::new()
+            .pod(|pod| pod.template.overhead = amounts("cpu=50"))
+            .workload(Workload { keeps_templates_whole, ..admitted() })
+    };
+    assert!(matches!(scene(true).step(), Step::Withdraw(..)));
+    scene(false).release();
+}
+
+#[test]
+fn a_revoked_admission_releases_nothing_and_a_later_one_does() {
+    let scene = |label: &str| {
+        Scene::new()
+            .pod(|pod| pod.revocation = Some(label.into()))
+            .workload(Workload { version: 7, ..admitted() })
+    };
+    assert!(matches!(scene("pod-uid.7").step(), Step::Withdraw(..)));
+    for harmless in ["pod-uid.6", "copied-from-elsewhere.9", "pod-uid.x", ""] {
+        scene(harmless).release();
+    }
 }
 
 proptest! {
@@ -314,18 +342,19 @@ proptest! {
             );
         let step = scene.step();
         let in_good_standing = reserved && is_admitted && !evicted && !inactive;
-        let in_play = !(finished || deleting || unmarked || leaving);
+        let is_live = !(finished || unmarked || leaving);
+        let in_play = is_live && !deleting;
         prop_assert_eq!(
             matches!(step, Step::Release(..)),
             in_play && in_good_standing && !disowned && !was_released
         );
         prop_assert_eq!(
             matches!(step, Step::Evict(_)),
-            in_play && was_released && !in_good_standing
+            is_live && was_released && (evicted || !(deleting || in_good_standing))
         );
         prop_assert_eq!(
             matches!(step, Step::Requeue(_)),
-            in_play && !was_released && reserved && evicted
+            is_live && !was_released && reserved && evicted && (is_admitted || !bound)
         );
     }
 }

@@ -1,12 +1,16 @@
+mod bypass;
+mod eviction;
+mod interleavings;
 mod lifecycle;
 mod steering;
+mod world;
 
 use std::sync::Arc;
 
 use super::*;
 use crate::{
     compat::Image,
-    model::{Cluster, Notice, Pod, Workload, fixtures::*},
+    model::{Bypass, Cluster, Notice, Pod, Workload, fixtures::*},
     placement::Site,
 };
 
@@ -18,6 +22,22 @@ fn two_tiers() -> Cluster {
         .node("r", "arm64", "tier=regular", "gate tier=regular")
 }
 
+fn pending() -> Workload {
+    workload("w", "cpu=1")
+}
+
+fn admitted() -> Workload {
+    pending().admitted_to("spot")
+}
+
+/// Released by Workload `w` a second ago, and on the spot node.
+fn released() -> Scene {
+    Scene::new().pod(|pod| {
+        (pod.released_by, pod.released_at) = (Some("w".into()), Some(at(59)));
+        pod.node = Some("s".into());
+    })
+}
+
 /// A pod with one image, a minute after its creation.
 struct Scene {
     cluster: Cluster,
@@ -25,12 +45,23 @@ struct Scene {
     workloads: Vec<Workload>,
     image: Option<Image>,
     second: i64,
+    rules: Rules,
+    /// Everything of the subject but the pod and its Workloads.
+    extras: Subject,
 }
 
 impl Scene {
     fn new() -> Self {
         let image = Some(Image::built_for("amd64 arm64"));
-        Self { cluster: two_tiers(), pod: Some(pod("cpu=1")), workloads: vec![], image, second: 60 }
+        Self {
+            cluster: two_tiers(),
+            pod: Some(pod("cpu=1")),
+            workloads: vec![],
+            image,
+            second: 60,
+            rules: Rules::default(),
+            extras: Subject::default(),
+        }
     }
 
     fn pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
@@ -51,9 +82,10 @@ impl Scene {
         let subject = Subject {
             pod: self.pod.clone().map(Arc::new),
             workloads: self.workloads.iter().cloned().map(Arc::new).collect(),
+            ..self.extras.clone()
         };
         let images = self.image.as_ref().map(std::slice::from_ref);
-        next_step(&subject, Site::of(&self.cluster), images, at(self.second))
+        next_step(&subject, Site::of(&self.cluster), &self.rules, images, at(self.second))
     }
 
     #[track_caller]
@@ -76,5 +108,20 @@ impl Scene {
     fn notice(&self) -> Notice {
         let Step::Notify(notice) = self.step() else { panic!("no notice: {:?}", self.step()) };
         notice
+    }
+
+    #[track_caller]
+    fn eviction(&self) -> Eviction {
+        let Step::Evict(eviction) = self.step() else { panic!("not evicted: {:?}", self.step()) };
+        eviction
+    }
+
+    /// The scene once its bypass has been reported.
+    #[track_caller]
+    fn flagged(self, expected: &str) -> Self {
+        let Step::Flag(Some(found)) = self.step() else { panic!("no flag: {:?}", self.step()) };
+        assert_eq!(found.reason, expected);
+        let since = at(self.second);
+        self.pod(|pod| pod.bypass = Some(Bypass { reason: found.reason, since }))
     }
 }

@@ -103,7 +103,7 @@ fn read_spec(path: &Path) -> Result<Arc<NamedSpec>> {
 async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> {
     let client = flags.connect().await.context("give --features to check without a cluster")?;
     // No Kueue object is read, so the version does not matter.
-    let kubernetes = Kubernetes { client, kueue: KueueVersion::V1beta2 };
+    let kubernetes = Kubernetes::new(client, KueueVersion::V1beta2);
     let mut nodes = Nodes::default();
     kubernetes
         .list(Kind::Node, "", "", |it| {
@@ -121,7 +121,7 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
         Err(error) if error.code() == Some(404) => {
             eprintln!("note: Node Feature Discovery is not installed")
         }
-        other => other?,
+        other => drop(other?),
     }
     if !image.name.is_empty() {
         let spellings = registry::spellings(&image.name);

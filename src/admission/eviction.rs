@@ -1,0 +1,84 @@
+//! Why a pod is deleted, and whether it comes back.
+
+use super::{Step, reason, step::Case};
+use crate::{
+    model::{Notice, Phase, Toleration, Workload, eviction::PREEMPTED},
+    placement::flavor_tolerations,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Eviction {
+    pub notice: Notice,
+    /// Set if the pod is to be created again once it is gone.
+    pub sequel: Option<Sequel>,
+}
+
+/// How to undo a release, so that the new pod has to queue like any other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sequel {
+    pub tolerations: Vec<Toleration>,
+    /// The keys of the labels and annotations that admission checks added.
+    pub forgotten_keys: Vec<String>,
+}
+
+impl Eviction {
+    /// Whether the admitter called for it. Any other rests on the pod's state, which can change.
+    pub fn is_ordered(&self) -> bool {
+        [reason::PREEMPTED, reason::EVICTED].contains(&self.notice.reason.as_str())
+    }
+}
+
+/// For a Workload that no longer permits its pod to run.
+pub fn ordered(case: &Case<'_>, workload: &Workload) -> Eviction {
+    let message = match workload.eviction() {
+        Some(it) if it.reason == PREEMPTED => {
+            let by = case.subject.preemptor.as_ref().map(|it| it.description());
+            let by = by.map(|it| format!("Displaced by {it}. ")).unwrap_or_default();
+            return blameless(case, workload, Notice::new(reason::PREEMPTED, by + &it.message));
+        }
+        Some(it) => format!("{}: {}", it.reason, it.message),
+        None if !workload.active => "Deactivated: The workload is deactivated".into(),
+        None => "The workload is no longer admitted".into(),
+    };
+    Eviction { notice: Notice::new(reason::EVICTED, message), sequel: None }
+}
+
+/// For a pod that may come back, as neither it nor an administrator caused its end.
+pub fn blameless(case: &Case<'_>, workload: &Workload, notice: Notice) -> Eviction {
+    // An owner would make a replacement too.
+    let returns = case.pod.asks_to_return && case.pod.owner.is_none();
+    Eviction { notice, sequel: returns.then(|| sequel(case, workload)) }
+}
+
+fn sequel(case: &Case<'_>, workload: &Workload) -> Sequel {
+    let Case { pod, site, .. } = *case;
+    let key = &site.policy.admission_taint_key;
+    let flavors: Vec<_> =
+        pod.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
+    let updates = || workload.checks.iter().flat_map(|it| &it.pod_set_updates);
+    let mut granted = flavor_tolerations(&flavors, key);
+    granted.extend(updates().flat_map(|it| it.tolerations.clone()));
+
+    // Without these the pod could not have got its flavor, so they were its own.
+    let opts_in = |toleration: &Toleration| {
+        flavors.iter().any(|flavor| {
+            flavor
+                .node_taints
+                .iter()
+                .any(|it| flavor.is_reserved_by(it) && toleration.tolerates(it))
+        })
+    };
+    let is_granted = |it: &Toleration| granted.iter().any(|ours| ours.covers(it)) && !opts_in(it);
+    let mut tolerations = pod.template.tolerations.clone();
+    tolerations.retain(|it| it.key != *key && !is_granted(it));
+    let keys = updates().flat_map(|it| it.labels.keys().chain(it.annotations.keys()));
+    Sequel { tolerations, forgotten_keys: keys.cloned().collect() }
+}
+
+/// Whether a pod whose copy was saved is not going to be deleted after all, or wants no sequel.
+pub fn is_called_off(case: &Case<'_>, step: &Step) -> bool {
+    let pod = case.pod;
+    let runs_on = pod.node.is_some() && case.workload.is_some_and(|it| it.permits_running());
+    let stays = pod.deletion_due.is_none() && (pod.phase != Phase::Live || runs_on);
+    (stays || !pod.asks_to_return) && !matches!(step, Step::Evict(_))
+}

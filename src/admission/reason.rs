@@ -1,0 +1,75 @@
+//! Every reason that Tollgate puts in a pod's conditions and Events. They are public interface.
+
+/// Declares reasons and lists them, so that metrics can be labelled with these and no others.
+macro_rules! reasons {
+    ($(#[$doc:meta])* $list:ident: $($name:ident = $text:literal,)+) => {
+        $(pub const $name: &str = $text;)+
+        $(#[$doc])*
+        pub const $list: &[&str] = &[$($name),+];
+    };
+}
+
+reasons! {
+    /// Waiting in the ordinary way.
+    IN_LINE:
+    PENDING = "Pending",
+    ADMISSION_CHECKS_PENDING = "AdmissionChecksPending",
+}
+
+reasons! {
+    /// Waiting until someone changes something.
+    HELD:
+    CANNOT_STEER = "CannotSteer",
+    DEACTIVATED = "Deactivated",
+    EVICTION_BLOCKED = "EvictionBlocked",
+    INCOMPATIBLE_IMAGE = "IncompatibleImage",
+    INVALID_QUEUE_NAME = "InvalidQueueName",
+    INVALID_SPEC = "InvalidCompatibilitySpec",
+    MIXED_NODE_CLASS = "MixedNodeClass",
+    NOT_QUEUED = "NotQueued",
+    NO_MATCHING_FLAVOR = "NoMatchingFlavor",
+    PRIORITY_CLASS_NOT_FOUND = "PriorityClassNotFound",
+    QUEUE_NOT_READY = "QueueNotReady",
+    REQUEST_TOO_LARGE = "RequestTooLarge",
+    RUNNING_WITHOUT_QUOTA = "RunningWithoutQuota",
+    UNKNOWN_COMPATIBILITY = "UnknownCompatibility",
+    WRITE_REFUSED = "WriteRefused",
+}
+
+reasons! {
+    /// About a pod that has its quota.
+    ADMITTED_ALL_THE_SAME:
+    ADMITTED = "Admitted",
+    NOT_PLACED = "NotPlaced",
+    QUEUE_LABEL_IGNORED = "QueueLabelIgnored",
+}
+
+reasons! {
+    /// Ways of using, or being able to use, quota that the pod does not hold.
+    BYPASSES:
+    ADMISSION_LOST = "AdmissionLost",
+    NODE_NAME = "NodeName",
+    ON_UNTAINTED_NODE = "OnUntaintedNode",
+    OWN_TOLERATION = "OwnToleration",
+    QUOTA_FREED_EARLY = "QuotaFreedEarly",
+    RESIZED = "Resized",
+    UNTAINTED_NODE_IN_REACH = "UntaintedNodeInReach",
+    WILDCARD_TOLERATION = "WildcardToleration",
+}
+
+reasons! {
+    /// Why Tollgate deletes a pod.
+    EVICTIONS:
+    BYPASSED = "Bypassed",
+    EVICTED = "Evicted",
+    PLACEMENT_TIMEOUT = "PlacementTimeout",
+    PREEMPTED = "Preempted",
+}
+
+// Events only.
+pub const NODE_SELECTOR_IGNORED: &str = "NodeSelectorIgnored";
+pub const NOT_RESUBMITTED: &str = "NotResubmitted";
+pub const NO_FLAVOR_ASSIGNED: &str = "NoFlavorAssigned";
+pub const RESUBMITTED: &str = "Resubmitted";
+pub const STUCK_TERMINATING: &str = "StuckTerminating";
+pub const UNTAINTED_NODE: &str = "UntaintedNode";

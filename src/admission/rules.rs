@@ -1,0 +1,32 @@
+//! What an administrator chooses about the deleting of pods and the freeing of quota.
+
+use jiff::SignedDuration;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Response {
+    /// Set a condition, emit an Event and count it
+    #[default]
+    Report,
+    /// Also delete the pod
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum FreeQuota {
+    /// As soon as Tollgate has deleted the pod, while it is still stopping
+    OnDelete,
+    /// When the pod has stopped, or 10 s after its grace period at the latest
+    #[default]
+    AfterGrace,
+    /// Only when the pod has stopped, however long that takes
+    OnStop,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rules {
+    pub on_bypass: Response,
+    pub on_resize: Response,
+    pub free_quota: FreeQuota,
+    /// How long a released pod may go without a node. `None` is for ever.
+    pub placement_timeout: Option<SignedDuration>,
+}

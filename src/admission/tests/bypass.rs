@@ -1,0 +1,115 @@
+use super::*;
+use crate::{admission::reason::*, model::condition};
+
+const DELETING: Rules = Rules {
+    on_bypass: Response::Delete,
+    on_resize: Response::Delete,
+    free_quota: FreeQuota::AfterGrace,
+    placement_timeout: None,
+};
+
+/// `node` is `name` if a scheduler chose it, and `name!` if the pod did.
+fn intruder(own: &str, node: &str) -> Scene {
+    let mut scene = Scene::new().pod(|pod| {
+        pod.template.tolerations = tolerations(own);
+        pod.node = Some(node.trim_end_matches('!').to_owned()).filter(|it| !it.is_empty());
+        pod.named_its_node = node.ends_with('!');
+    });
+    if node.starts_with("untainted") {
+        scene.cluster = scene.cluster.node("untainted", "amd64", "", "");
+    }
+    scene
+}
+
+#[test]
+fn each_way_round_is_reported_and_none_that_ends_on_an_untainted_node_is_punished() {
+    for (own, node, reason, is_deleted) in [
+        ("gate", "", OWN_TOLERATION, true),
+        ("gate=vfio:", "", OWN_TOLERATION, true),
+        (":", "", WILDCARD_TOLERATION, true),
+        (":NoSchedule", "s", WILDCARD_TOLERATION, true),
+        ("", "s!", NODE_NAME, true),
+        (":", "untainted", WILDCARD_TOLERATION, false),
+        ("", "untainted!", NODE_NAME, false),
+        ("", "absent!", NODE_NAME, false),
+        ("", "untainted", ON_UNTAINTED_NODE, false),
+        // The node got its taint after the pod.
+        ("", "s", ON_UNTAINTED_NODE, false),
+    ] {
+        let reported = intruder(own, node).flagged(reason);
+        reported.submission();
+        let step = Scene { rules: DELETING, ..reported }.step();
+        assert_eq!(matches!(step, Step::Evict(_)), is_deleted, "{own} {node}");
+    }
+}
+
+#[test]
+fn tolerations_that_do_not_open_the_admission_taint_are_no_bypass() {
+    for own in ["tier", ":NoExecute", "gate:NoExecute", "gate:PreferNoSchedule"] {
+        Scene { rules: DELETING, ..intruder(own, "") }.submission();
+    }
+}
+
+#[test]
+fn an_untainted_node_in_reach_is_reported_only_for_a_pod_that_has_to_wait() {
+    let mut scene = Scene { second: 1, rules: DELETING, ..Scene::new() };
+    scene.cluster = scene.cluster.node("open", "amd64", "", "");
+    scene.submission();
+    scene = scene.workload(pending());
+    assert_eq!(scene.step(), Step::Rest(Some(at(2))));
+    scene = Scene { second: 2, ..scene }.flagged(UNTAINTED_NODE_IN_REACH);
+    assert_eq!(scene.step(), Step::Rest(Some(at(5))));
+    scene.cluster = two_tiers();
+    assert_eq!(scene.step(), Step::Flag(None));
+}
+
+#[test]
+fn a_pod_that_is_admitted_is_no_longer_flagged() {
+    let scene = intruder(":", "s").flagged(WILDCARD_TOLERATION).workload(admitted());
+    let scene = Scene { rules: DELETING, ..scene };
+    scene.release();
+    assert_eq!(scene.pod(|pod| pod.released_by = Some("w".into())).step(), Step::Flag(None));
+}
+
+#[test]
+fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
+    let lost = Scene { rules: DELETING, ..released() }.flagged(ADMISSION_LOST);
+    let lost = Scene { second: 500, ..lost };
+    let mut again = Workload { created: at(490), ..workload("new", "") };
+    again.pod_sets[0].template = lost.submission().template;
+    let mut scene = lost.workload(again);
+    let told = scene.notice();
+    scene = scene.pod(|pod| pod.waiting = Some(told));
+    assert_eq!(scene.step(), Step::Rest(Some(at(550))));
+    assert_eq!(Scene { second: 550, ..scene }.eviction().notice.reason, BYPASSED);
+}
+
+#[test]
+fn only_growth_beyond_the_charge_counts_as_a_resize() {
+    let sized =
+        |requests| released().pod(|pod| pod.template = template(requests)).workload(admitted());
+    assert_eq!(sized("cpu=500m").step(), Step::Rest(None));
+    for grown in ["cpu=2", "cpu=1 memory=1Gi"] {
+        let reported = sized(grown).flagged(RESIZED);
+        let only_bypass = Rules { on_resize: Response::Report, ..DELETING };
+        let reported = Scene { rules: only_bypass, ..reported };
+        assert_eq!(reported.step(), Step::Rest(None));
+        Scene { rules: DELETING, ..reported }.eviction();
+    }
+}
+
+#[test]
+fn a_pod_that_outlives_its_workload_while_stopping_is_reported_once() {
+    let stopping = || released().pod(|pod| pod.deletion_due = Some(at(90)));
+    assert_eq!(stopping().flagged(QUOTA_FREED_EARLY).step(), Step::Rest(None));
+    let finished = admitted().with(condition::FINISHED, true, "");
+    assert_eq!(stopping().workload(finished).step(), Step::Rest(None));
+}
+
+#[test]
+fn a_pod_that_is_not_ours_is_never_deleted() {
+    let unlabelled = |scene: Scene| Scene { rules: DELETING, ..scene.pod(|pod| pod.queue = None) };
+    assert_eq!(unlabelled(intruder(":", "s")).step(), Step::Rest(None));
+    let lost = unlabelled(released()).flagged(ADMISSION_LOST);
+    assert_eq!(Scene { second: 9999, ..lost }.step(), Step::Rest(None));
+}

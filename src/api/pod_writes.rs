@@ -1,0 +1,153 @@
+//! The bodies of our writes to pods, and of Events about them.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::names;
+use crate::{
+    admission::{Eviction, Release},
+    model::{Condition, Labels, Notice, Pod, PodId, Toleration, Workload},
+};
+
+fn test(path: &str, value: Value) -> Value {
+    json!({"op": "test", "path": path, "value": value})
+}
+
+fn add(path: &str, value: Value) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
+fn entry(map: &str, key: &str) -> String {
+    format!("/metadata/{map}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+fn in_seconds(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+/// A JSON patch. It tests what the decision rests on, and not the resource version, which
+/// kube-scheduler changes at about the same moment. The tolerations keep it from applying twice.
+pub fn tolerations(pod: &Pod, added: &[Toleration]) -> Vec<Value> {
+    let mut patch = vec![
+        test("/metadata/uid", json!(pod.id.uid)),
+        test(&entry("labels", names::REVOKED_LABEL), json!(pod.revocation)),
+    ];
+    let template = &pod.template;
+    for (list, containers) in
+        [("containers", &template.containers), ("initContainers", &template.init_containers)]
+    {
+        let image = |(index, image)| test(&format!("/spec/{list}/{index}/image"), json!(image));
+        patch.extend(containers.iter().map(|it| &it.image).enumerate().map(image));
+    }
+    if template.tolerations.is_empty() {
+        patch.extend([test("/spec/tolerations", Value::Null), add("/spec/tolerations", json!([]))]);
+    } else {
+        patch.push(test("/spec/tolerations", json!(template.tolerations)));
+    }
+    patch.extend(added.iter().map(|it| add("/spec/tolerations/-", json!(it))));
+    patch
+}
+
+/// The same, also recording the outcome.
+pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Vec<Value> {
+    let mut patch = tolerations(pod, &release.tolerations);
+    if pod.has_annotations {
+        let record = entry("annotations", names::WORKLOAD_UID_ANNOTATION);
+        patch.push(test(&record, json!(pod.released_by)));
+    } else {
+        patch.extend([
+            test("/metadata/annotations", Value::Null),
+            add("/metadata/annotations", json!({})),
+        ]);
+    }
+    let mut annotations = release.annotations.clone();
+    annotations.extend(record(workload, release, now));
+    for (map, entries) in [("labels", &release.labels), ("annotations", &annotations)] {
+        patch.extend(entries.iter().map(|(key, value)| add(&entry(map, key), json!(value))));
+    }
+    patch
+}
+
+fn record(workload: &Workload, release: &Release, now: Timestamp) -> Labels {
+    let always = [
+        (names::WORKLOAD_ANNOTATION, workload.name.clone()),
+        (names::WORKLOAD_UID_ANNOTATION, workload.uid.clone()),
+        (names::FLAVORS_ANNOTATION, release.flavors.join(",")),
+        (names::VERDICT_ANNOTATION, release.verdict().into()),
+        (names::RELEASED_AT_ANNOTATION, in_seconds(now)),
+    ];
+    let doubt = release
+        .doubt
+        .as_ref()
+        .map(|it| (names::VERDICT_REASON_ANNOTATION, Notice::new("", it).message));
+    always.into_iter().chain(doubt).map(|(key, value)| (key.into(), value)).collect()
+}
+
+/// A merge patch.
+pub fn revocation(pod: &Pod, label: &str) -> Value {
+    let mut metadata = guard(pod, true);
+    metadata["labels"] = json!({names::REVOKED_LABEL: label});
+    json!({"metadata": metadata})
+}
+
+/// Metadata that makes a patch fail on a namesake and, if `exact`, on a pod that has changed.
+fn guard(pod: &Pod, exact: bool) -> Value {
+    if exact {
+        json!({"uid": pod.id.uid, "resourceVersion": pod.version.to_string()})
+    } else {
+        json!({"uid": pod.id.uid})
+    }
+}
+
+/// A strategic merge patch of the status, as are the next two.
+pub fn notice(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
+    let admitted = notice.is_remark();
+    let kind = names::ADMITTED_CONDITION;
+    let mut condition = json!(Condition::new(kind, admitted, &notice.reason, &notice.message, now));
+    let same_status = if admitted { &pod.remark } else { &pod.waiting };
+    if let (Some(fields), Some(_)) = (condition.as_object_mut(), same_status) {
+        fields.remove("lastTransitionTime");
+    }
+    json!({"metadata": guard(pod, false), "status": {"conditions": [condition]}})
+}
+
+pub fn bypass(pod: &Pod, found: Option<&Notice>, now: Timestamp) -> Value {
+    let kind = names::BYPASS_CONDITION;
+    let condition = match found {
+        Some(it) => Condition::new(kind, true, &it.reason, &it.message, now),
+        None => Condition::new(kind, false, "Ended", "The pod uses no quota but its own", now),
+    };
+    json!({"metadata": guard(pod, true), "status": {"conditions": [condition]}})
+}
+
+/// It tells workflow engines that the pod did not fail.
+pub fn eviction(pod: &Pod, eviction: &Eviction, now: Timestamp) -> Value {
+    let Notice { reason, message } = &eviction.notice;
+    let conditions = [names::DISRUPTION_CONDITION, names::TERMINATION_CONDITION]
+        .map(|kind| Condition::new(kind, true, reason, message, now));
+    json!({"metadata": guard(pod, !eviction.is_ordered()), "status": {"conditions": conditions}})
+}
+
+/// Its name follows from the arguments, so that sending it again adds no second Event.
+pub fn event(pod: &PodId, notice: &Notice, occasion: u64, now: Timestamp) -> Value {
+    let hash = names::hash(&format!("{} {} {occasion}", pod.uid, notice.reason));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": format!("{}.{hash}", names::shortened(&pod.name, 50))},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+        },
+        "type": if notice.is_warning() { "Warning" } else { "Normal" },
+        "reason": notice.reason,
+        "message": notice.message,
+        "source": {"component": "tollgate"},
+        "count": 1,
+        "firstTimestamp": in_seconds(now),
+        "lastTimestamp": in_seconds(now),
+    })
+}

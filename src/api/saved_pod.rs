@@ -1,0 +1,68 @@
+//! The copy of a pod that waits, in a PodTemplate, until the pod is gone and its name is free.
+//!
+//! It lives in Tollgate's own namespace. Whoever can write it decides what Tollgate creates.
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde::de::Error;
+use serde_json::{Value, json};
+
+use super::{Decoded, names};
+use crate::{admission::Sequel, model::PodId};
+
+/// Fields of a spec that only the scheduler, admission plugins or a subresource may set.
+const ASSIGNED_FIELDS: [&str; 5] =
+    ["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"];
+
+pub fn name_for(pod: &PodId) -> String {
+    format!("resubmit-{}", pod.uid)
+}
+
+/// The PodTemplate for `pod`, which is as the API server gave it.
+pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
+    let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
+    let ours = names::RELEASE_RECORD.into_iter().chain([names::REVOKED_LABEL]);
+    for key in ours.chain(sequel.forgotten_keys.iter().map(String::as_str)) {
+        labels.remove(key);
+        annotations.remove(key);
+    }
+    annotations.insert(names::RESUBMITTED_ANNOTATION.into(), id.uid.clone());
+
+    let mut spec = pod.data["spec"].as_object().cloned().unwrap_or_default();
+    spec.retain(|field, _| !ASSIGNED_FIELDS.contains(&field.as_str()));
+    spec.insert("tolerations".into(), json!(sequel.tolerations));
+    json!({
+        "apiVersion": "v1",
+        "kind": "PodTemplate",
+        "metadata": {"name": name_for(id), "labels": {names::POD_UID_LABEL: id.uid}},
+        "template": {
+            "metadata": {
+                "namespace": id.namespace,
+                "name": id.name,
+                "labels": labels,
+                "annotations": annotations,
+            },
+            "spec": spec,
+        },
+    })
+}
+
+/// The pod that it is a copy of.
+pub fn decode_id(saved: &DynamicObject) -> Decoded<PodId> {
+    let field = |name: &str| saved.data["template"]["metadata"][name].as_str().map(String::from);
+    let id = || {
+        let uid = saved.labels().get(names::POD_UID_LABEL)?.clone();
+        Some(PodId { namespace: field("namespace")?, name: field("name")?, uid })
+    };
+    id().filter(|it| name_for(it) == saved.name_any())
+        .ok_or_else(|| Error::custom("it is not a pod that Tollgate saved"))
+}
+
+pub fn pod_from(saved: &DynamicObject) -> Value {
+    let template = &saved.data["template"];
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": template["metadata"],
+        "spec": template["spec"],
+    })
+}

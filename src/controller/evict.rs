@@ -1,0 +1,96 @@
+//! Deleting a pod.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use kube::api::Patch;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{EvictWith, kubernetes::Error, perform::Performer};
+use crate::{
+    admission::{Eviction, reason},
+    api::{kinds::Kind, pod_writes},
+    model::Pod,
+};
+
+const LIMIT_PERIOD: Duration = Duration::from_secs(60);
+const DELETIONS_PER_OWNER: u32 = 10;
+
+impl Performer<'_> {
+    /// The cause is recorded first, since afterwards there may be no pod to record it on.
+    pub(super) async fn evict(&self, pod: &Pod, eviction: &Eviction) -> Result<(), Error> {
+        let (object, notice) = (self.object(Kind::Pod, &self.id.name), &eviction.notice);
+        let asks_first =
+            eviction.is_ordered() && self.context.settings.evict_with == EvictWith::EvictionApi;
+        if asks_first {
+            // A pod that a budget protects must not be announced as about to go.
+            object.evict(&self.id.uid, true).await?;
+        }
+        let mut version = pod.version;
+        if pod.marked_for_eviction.as_ref() != Some(&notice.reason) {
+            let patch = pod_writes::eviction(pod, eviction, Timestamp::now());
+            version = object.patch_status(Patch::Strategic(patch)).await?;
+        }
+        self.emit_once(self.id, notice, 0).await;
+        if let Some(sequel) = &eviction.sequel {
+            self.save(sequel).await?;
+        }
+        if asks_first {
+            object.evict(&self.id.uid, false).await?;
+        } else {
+            object.delete(&self.id.uid, (!eviction.is_ordered()).then_some(version)).await?;
+        }
+
+        self.context.metrics.evictions.count(&notice.reason);
+        if notice.reason == reason::PREEMPTED {
+            self.context.metrics.preemptions.count("deleted");
+        }
+        let (reason, detail) = (&notice.reason, &notice.message);
+        tracing::info!(pod = %self.id, reason, detail, "deleted the pod");
+        self.context
+            .cache
+            .until(|cache| cache.pod(self.id).is_none_or(|it| it.deletion_due.is_some()))
+            .await;
+        Ok(())
+    }
+}
+
+/// An owner replaces a deleted pod with one that has the same fault, as fast as we delete.
+/// By owner, this holds when the current period began and how many pods have gone in it.
+#[derive(Default)]
+pub struct DeletionLimit(Mutex<HashMap<String, (Instant, u32)>>);
+
+impl DeletionLimit {
+    /// Takes a turn, or says how long to wait for one. A preemptor is never kept waiting.
+    pub fn wait_for(&self, pod: &Pod, eviction: &Eviction) -> Option<Duration> {
+        let owner = pod.owner.as_ref().filter(|_| !eviction.is_ordered())?;
+        let (now, mut periods) = (Instant::now(), self.0.lock());
+        periods.retain(|_, (start, _)| now < *start + LIMIT_PERIOD);
+        let (start, count) = periods.entry(owner.clone()).or_insert((now, 0));
+        *count += 1;
+        (*count > DELETIONS_PER_OWNER).then(|| *start + LIMIT_PERIOD - now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Notice, fixtures::pod};
+
+    #[tokio::test(start_paused = true)]
+    async fn an_owner_loses_ten_pods_a_minute_and_preemption_is_never_held_up() {
+        let limit = DeletionLimit::default();
+        let wait = |owner: Option<&str>, reason| {
+            let pod = Pod { owner: owner.map(String::from), ..pod("") };
+            limit.wait_for(&pod, &Eviction { notice: Notice::new(reason, ""), sequel: None })
+        };
+        for _ in 0..2 {
+            assert!((0..10).all(|_| wait(Some("a"), reason::BYPASSED).is_none()));
+            assert_eq!(wait(Some("a"), reason::BYPASSED), Some(LIMIT_PERIOD));
+            assert_eq!(wait(Some("a"), reason::PREEMPTED), None);
+            assert_eq!([Some("b"), None].map(|it| wait(it, reason::BYPASSED)), [None, None]);
+            tokio::time::sleep(LIMIT_PERIOD).await;
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Creating a pod again after its preemption. Each write may be repeated, so a crash loses nothing.
+
+use kube::{ResourceExt, api::DynamicObject};
+use tracing::info;
+
+use super::{
+    kubernetes::{Error, Object},
+    perform::Performer,
+};
+use crate::{
+    admission::{Sequel, reason},
+    api::{kinds::Kind, names, saved_pod},
+    model::{Notice, PodId},
+};
+
+impl Performer<'_> {
+    /// Stores a copy of the pod. That must happen before the pod is deleted.
+    pub(super) async fn save(&self, sequel: &Sequel) -> Result<(), Error> {
+        let Some(pod) = self.namesake().await?.filter(|it| it.uid() == Some(self.id.uid.clone()))
+        else {
+            return Ok(());
+        };
+        let name = saved_pod::name_for(self.id);
+        match self.copy(&name).create(saved_pod::new(self.id, &pod, sequel)).await {
+            Err(error) if error.is_duplicate() => Ok(()),
+            // Asking to return must not make a pod impossible to preempt.
+            Err(error) if self.is_hopeless(&error) => {
+                self.apologise(&format!("Tollgate {error}")).await;
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub(super) async fn resubmit(&self) -> Result<(), Error> {
+        let Some(saved) = self.saved().await? else { return Ok(()) };
+        match self.object(Kind::Pod, &self.id.name).create(saved_pod::pod_from(&saved)).await {
+            Ok(_) => {
+                self.context.metrics.resubmissions.inc();
+                info!(pod = %self.id, "created the pod again");
+            }
+            Err(error) if error.is_duplicate() => {}
+            Err(error) if error.is_namespace_gone() => return self.forget(&saved).await,
+            Err(error) => {
+                if self.is_hopeless(&error) {
+                    self.apologise(&format!("Tollgate {error}. It keeps trying")).await;
+                }
+                return Err(error);
+            }
+        }
+        if let Some(new) = self.namesake().await? {
+            if new.annotations().get(names::RESUBMITTED_ANNOTATION) == Some(&self.id.uid) {
+                let id = PodId { uid: new.uid().unwrap_or_default(), ..self.id.clone() };
+                let message = "Created again, after the pod of this name lost its quota";
+                self.emit_once(&id, &Notice::new(reason::RESUBMITTED, message), 0).await;
+            } else {
+                self.apologise("Another pod has taken its name").await;
+            }
+        }
+        self.forget(&saved).await
+    }
+
+    pub(super) async fn discard(&self) -> Result<(), Error> {
+        match self.saved().await? {
+            Some(saved) => self.forget(&saved).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn forget(&self, saved: &DynamicObject) -> Result<(), Error> {
+        self.copy(&saved.name_any()).delete(&saved.uid().unwrap_or_default(), None).await?;
+        self.context.cache.until(|cache| !cache.is_saved(self.id)).await;
+        Ok(())
+    }
+
+    async fn apologise(&self, why: &str) {
+        tracing::warn!(pod = %self.id, why, "cannot create the pod again");
+        self.emit_once(self.id, &Notice::new(reason::NOT_RESUBMITTED, why), 0).await;
+    }
+
+    async fn namesake(&self) -> Result<Option<DynamicObject>, Error> {
+        self.object(Kind::Pod, &self.id.name).read(|it| Ok(it.clone())).await
+    }
+
+    async fn saved(&self) -> Result<Option<DynamicObject>, Error> {
+        self.copy(&saved_pod::name_for(self.id)).read(|it| Ok(it.clone())).await
+    }
+
+    fn copy<'a>(&'a self, name: &'a str) -> Object<'a> {
+        let namespace = &self.context.settings.system_namespace;
+        self.context.kubernetes.object(Kind::PodTemplate, namespace, name)
+    }
+}

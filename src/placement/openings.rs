@@ -1,0 +1,54 @@
+//! Which nodes are open to a pod as it is, and what closes the others.
+
+use std::collections::BTreeMap;
+
+use super::{Site, reach::Reach, survey::belongs};
+use crate::model::{Amounts, Flavor, Node, Template};
+
+const MOST_NAMES_PER_REASON: usize = 3;
+
+/// A node that lacks the admission taint and would take the pod without any admission.
+pub fn untainted_node(site: Site<'_>, template: &Template) -> Option<String> {
+    let (reach, key) = (Reach::of(template), &site.policy.admission_taint_key);
+    site.memo.untainted_nodes.answer(reach.clone(), || {
+        let mut nodes = site.cluster.nodes.values();
+        nodes.find(|it| !it.has_taint(key) && reach.reachable(it, &[])).map(|it| it.name.clone())
+    })
+}
+
+/// Why each node of `flavors` has not taken the pod, with like nodes together, most of them first.
+pub fn node_by_node(site: Site<'_>, template: &Template, flavors: &[&Flavor]) -> Vec<String> {
+    let (reach, requests) = (Reach::of(template), template.requests());
+    let mut by_reason = BTreeMap::<String, Vec<&str>>::new();
+    for node in site.cluster.nodes.values().filter(|it| belongs(it, flavors)) {
+        by_reason.entry(objection(node, &reach, &requests)).or_default().push(&node.name);
+    }
+    let mut groups: Vec<_> = by_reason.into_iter().collect();
+    groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
+    let describe = |(reason, names): (String, Vec<&str>)| {
+        let (shown, more) = names.split_at(names.len().min(MOST_NAMES_PER_REASON));
+        let more =
+            if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+        format!("{}{more}: {reason}", shown.join(", "))
+    };
+    groups.into_iter().map(describe).collect()
+}
+
+fn objection(node: &Node, reach: &Reach, requests: &Amounts) -> String {
+    let has = |resource| node.allocatable.get(resource).copied().unwrap_or_default();
+    if node.cordoned {
+        "cordoned".into()
+    } else if !reach.matches(node) {
+        "outside the pod's node selector or affinity".into()
+    } else if let Some(taint) =
+        node.taints.iter().find(|it| it.blocks_scheduling() && !reach.tolerates(it))
+    {
+        format!("untolerated taint {taint}")
+    } else if let Some((resource, wanted)) = requests.iter().find(|&(it, &wanted)| wanted > has(it))
+    {
+        format!("only {} {resource} in all, for a request of {wanted}", has(resource))
+    } else {
+        // Room depends on every pod in the cluster, which only the scheduler watches.
+        "open to the pod".into()
+    }
+}
