@@ -35,12 +35,16 @@ def start(
         install_kueue(servers, kubectl)
     kustomization = "config" if install_kueue else "config/embedded"
     controller = Controller.install(servers, kubectl, binary, kustomization, address)
-    kubectl("create", "-f", HERE / "stand_in_nfd.yaml")
-    kubectl.wait_for_crds()
-    control_plane.start_controllers(servers, kubectl)
-
-    kubectl("create", "-f", HERE / "stand_in_nodes.yaml")
-    kubectl("taint", "nodes", *NODES, "node.kubernetes.io/not-ready-")
+    start_the_rest(servers, kubectl)
     servers.start("kubelet", sys.executable, "-I", HERE / "kubelet.py", kubectl.kubeconfig, *NODES)
     controller.start()
     return Cluster(kubectl, address, controller)
+
+
+def start_the_rest(servers: Servers, kubectl: Kubectl) -> None:
+    """The scheduler, the controller manager, and nodes with their features."""
+    kubectl("create", "-f", HERE / "stand_in_nfd.yaml")
+    kubectl.wait_for_crds()
+    control_plane.start_controllers(servers, kubectl)
+    kubectl("create", "-f", HERE / "stand_in_nodes.yaml")
+    kubectl("taint", "nodes", *NODES, "node.kubernetes.io/not-ready-")

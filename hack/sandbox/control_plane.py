@@ -18,11 +18,25 @@ AUDIT_POLICY = {
 }
 
 
+KUEUE_USER = "system:serviceaccount:kueue-system:kueue-controller-manager"
+
+
 def start_api(servers: Servers, version: str) -> Kubectl:
+    return start_apis(servers, version, ["kube-apiserver"])[0]
+
+
+def start_apis(servers: Servers, version: str, names: list[str]) -> list[Kubectl]:
+    """One etcd, and an API server of each name. The first keeps the audit log."""
     state, programs = servers.state, tools.kubernetes(version)
     etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-    port, token, key = free_port(), secrets.token_hex(16), state / "service-accounts.key"
-    (state / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+    token, kueues, key = (
+        secrets.token_hex(16),
+        secrets.token_hex(16),
+        state / "service-accounts.key",
+    )
+    (state / "tokens.csv").write_text(
+        f"{token},admin,admin,system:masters\n{kueues},{KUEUE_USER},kueue,system:masters\n"
+    )
     (state / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
     generate = ["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", str(key)]
     subprocess.run([tools.program("openssl"), *generate], check=True)
@@ -38,14 +52,11 @@ def start_api(servers: Servers, version: str) -> Kubectl:
         f"--initial-advertise-peer-urls={peer}",
         f"--initial-cluster=default={peer}",
     )
-    servers.start(
-        "kube-apiserver",
-        programs / "kube-apiserver",
+    common = [
         f"--etcd-servers={etcd}",
         f"--cert-dir={state}/certs",
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
-        f"--secure-port={port}",
         "--endpoint-reconciler-type=none",
         "--service-cluster-ip-range=10.96.0.0/24",
         f"--token-auth-file={state}/tokens.csv",
@@ -54,18 +65,32 @@ def start_api(servers: Servers, version: str) -> Kubectl:
         "--service-account-issuer=https://kubernetes.default.svc",
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",
+    ]
+    audit = [
         f"--audit-policy-file={state}/audit-policy.json",
         f"--audit-log-path={state / AUDIT_LOG}",
-    )
-    cluster = {
-        "server": f"https://127.0.0.1:{port}",
-        "certificate-authority": f"{state}/certs/apiserver.crt",
-    }
-    kubectl = Kubectl(
-        programs / "kubectl", write_kubeconfig(state / "admin.kubeconfig", cluster, token)
-    )
+    ]
+
+    def start(name: str) -> Kubectl:
+        port, is_first = free_port(), name == names[0]
+        own = [f"--secure-port={port}", *(audit if is_first else [])]
+        servers.start(name, programs / "kube-apiserver", *common, *own)
+        cluster = {
+            "server": f"https://127.0.0.1:{port}",
+            "certificate-authority": f"{state}/certs/apiserver.crt",
+        }
+        if is_first:
+            write_kubeconfig(state / "kueue.kubeconfig", cluster, kueues)
+        kubeconfig = state / f"{'admin' if is_first else name}.kubeconfig"
+        kubectl = Kubectl(programs / "kubectl", write_kubeconfig(kubeconfig, cluster, token))
+        wait_until_ready(servers, kubectl)
+        return kubectl
+
+    return [start(name) for name in names]
+
+
+def wait_until_ready(servers: Servers, kubectl: Kubectl) -> None:
     servers.wait_for("kube-apiserver", lambda: kubectl.succeeds("get", "--raw=/readyz"))
-    return kubectl
 
 
 def start_controllers(servers: Servers, kubectl: Kubectl) -> None:
@@ -79,6 +104,7 @@ def start_controllers(servers: Servers, kubectl: Kubectl) -> None:
         *common,
         # No kubelet sends heartbeats, so this one would mark every node unreachable.
         "--controllers=*,-nodelifecycle",
+        "--use-service-account-credentials",
         "--kube-api-qps=200",
         "--kube-api-burst=400",
         f"--root-ca-file={state}/certs/apiserver.crt",

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,9 +66,27 @@ class Controller:
         ]
         return Controller(servers, command)
 
-    def start(self) -> None:
+    def spawn(self, name: str) -> "Replica":
         health, metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
-        self.servers.start(
-            "tollgate", *self.command, f"--health-addr={health}", f"--metrics-addr={metrics}"
-        )
-        self.servers.wait_for("Tollgate to be ready", lambda: answers(f"http://{health}/readyz"))
+        addresses = f"--health-addr={health}", f"--metrics-addr={metrics}"
+        self.servers.start(name, *self.command, *addresses)
+        return Replica(name, health, metrics)
+
+    def start(self, name: str = "tollgate") -> "Replica":
+        replica = self.spawn(name)
+        self.servers.wait_for("Tollgate to be ready", replica.is_ready)
+        return replica
+
+
+@dataclass
+class Replica:
+    name: str
+    health: str
+    metrics: str
+
+    def is_ready(self) -> bool:
+        return answers(f"http://{self.health}/readyz")
+
+    def leads(self) -> bool:
+        with urllib.request.urlopen(f"http://{self.metrics}/metrics", timeout=5) as page:
+            return b"\ntollgate_leader 1\n" in page.read()

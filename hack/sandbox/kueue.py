@@ -75,7 +75,7 @@ class Kueue:
             *("sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc),
             self.binary,
             f"--config={servers.state}/kueue.json",
-            f"--kubeconfig={kubectl.kubeconfig}",
+            f"--kubeconfig={servers.state}/kueue.kubeconfig",
             # That server would listen on every interface.
             "--feature-gates=VisibilityOnDemand=false",
         )

@@ -32,6 +32,7 @@ class Servers:
     def __init__(self, state: Path) -> None:
         self.state = state
         self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._commands: dict[str, tuple[str | Path, ...]] = {}
 
     def reset(self) -> None:
         self.remove()
@@ -43,7 +44,7 @@ class Servers:
             child = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
-        self._children[name] = child
+        self._children[name], self._commands[name] = child, command
         (self.state / f"{name}.pid").write_text(str(child.pid))
 
     def wait_for(self, what: str, condition: Callable[[], object], seconds: int = 120) -> None:
@@ -72,6 +73,12 @@ class Servers:
         if child := self._children.pop(name, None):
             child.wait(10)
         record.unlink()
+
+    def restart(self, name: str) -> None:
+        """Kills it, and starts it again with the same command."""
+        command = self._commands[name]
+        self.stop(name)
+        self.start(name, *command)
 
     def stop_all(self) -> None:
         for record in self.state.glob("*.pid"):

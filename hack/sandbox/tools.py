@@ -44,11 +44,15 @@ def kubernetes(version: str) -> Path:
 
 def program(name: str) -> Path:
     versions = {
+        "cargo-deny": "0.19",
         "crane": "0.21",
         "etcd": "3.4",
+        "helm": "4",
+        "kustomize": "5",
         "nginx": "1",
         "openssl": "3",
         "oras": "1.2",
         "shellcheck": "0.11",
     }
-    return from_conda_forge(f"{name}={versions[name]}") / name
+    package = "kubernetes-helm" if name == "helm" else name
+    return from_conda_forge(f"{package}={versions[name]}") / name

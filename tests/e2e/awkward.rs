@@ -159,3 +159,14 @@ mod since_1_29 {
         assert_eq!(charged_cpu(&pod), "600m");
     }
 }
+
+mod since_1_34 {
+    use super::*;
+
+    #[test]
+    fn pod_level_resources_are_charged() {
+        let lab = Lab::spot();
+        let resources = json!({"resources": {"requests": {"cpu": "800m"}}});
+        assert_eq!(charged_cpu(&lab.pod("a").cpu("100m").spec(resources).placed()), "800m");
+    }
+}

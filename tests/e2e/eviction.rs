@@ -15,7 +15,13 @@ fn preemption_deletes_the_pod_and_hands_over_its_quota_only_once_it_has_stopped(
     throughout("the preemptor waits", || !high.is_released());
     low.remove();
     assert_eq!(high.node(), "spot");
-    assert_eq!(low.events().iter().filter(|it| it.starts_with("Warning Preempted")).count(), 1);
+    let expected =
+        format!("Warning Preempted: Displaced by Pod {}/high (priority 100). ", lab.name);
+    assert!(
+        matches!(&low.events()[..], [only] if only.starts_with(&expected)),
+        "{:?}",
+        low.events()
+    );
     until("the victim's Workload to go", || low.workloads().is_empty());
 }
 
@@ -81,4 +87,14 @@ fn a_pod_that_cannot_be_released_says_so_and_is_requeued_when_preempted() {
     high.remove();
     assert_eq!(full.node(), "spot");
     assert_eq!(full.workload()["metadata"]["uid"], workload["metadata"]["uid"]);
+}
+
+#[test]
+fn a_queue_without_preemption_protects_a_step_from_any_priority() {
+    let lab = Lab::new();
+    lab.tier("spot", "amd64");
+    lab.queue(&["spot"], json!({"preemption": {"withinClusterQueue": "Never"}}));
+    let step = lab.pod("deploy").placed();
+    lab.pod("urgent").priority(100).queued();
+    assert!(step.is_untouched());
 }

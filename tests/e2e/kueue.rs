@@ -151,6 +151,21 @@ fn the_pods_of_a_job_that_kueue_manages_are_not_charged_twice() {
     lab.all("Job").delete("job", kube::api::DeleteParams::background());
 }
 
+#[test]
+fn a_job_that_displaces_a_pod_is_named() {
+    let lab = Lab::spot();
+    let pod = lab.pod("low").placed();
+    let template = lab.pod("job").labels(json!({})).priority(100).object;
+    let labels = json!({"kueue.x-k8s.io/queue-name": "queue"});
+    lab.create(
+        "Job",
+        "train",
+        json!({"metadata": {"labels": labels}, "spec": {"template": template}}),
+    );
+    pod.event(&format!("Warning Preempted: Displaced by Job {}/train (priority 100)", lab.name));
+    lab.all("Job").delete("train", kube::api::DeleteParams::background());
+}
+
 mod since_v1beta2 {
     use super::*;
 

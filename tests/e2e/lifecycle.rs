@@ -1,7 +1,5 @@
 //! A pod's life when nothing evicts it.
 
-use kube::api::DeleteParams;
-
 use crate::lab::*;
 
 #[test]
@@ -82,82 +80,6 @@ fn priority_comes_from_a_workload_priority_class_before_the_pods_own() {
         (&pod.workload()["spec"]["priority"], class_name(&pod.workload())),
         (&json!(99), "urgent".into())
     );
-}
-
-#[test]
-fn no_workload_outlives_its_pod_even_after_an_orphaning_delete() {
-    let lab = Lab::spot();
-    let (running, waiting) = (lab.pod("running").placed(), lab.pod("waiting").create());
-    waiting.workload();
-    waiting.remove();
-    until("one Workload to be left", || lab.all("Workload").list().len() == 1);
-
-    // The garbage collector strips the owner and leaves the rest to us.
-    lab.all("Pod").delete("running", DeleteParams::orphan());
-    until("the owner to be stripped", || running.workloads().is_empty());
-    throughout("a terminating pod keeps its quota", || {
-        lab.all("Workload").list().iter().any(|it| !is(it, "Finished"))
-    });
-    running.remove();
-    until("the orphan to go", || lab.all("Workload").list().is_empty());
-    lab.pod("next").placed();
-}
-
-#[test]
-fn removing_the_label_dequeues_a_waiting_pod_and_frees_no_running_one() {
-    let lab = Lab::spot();
-    let (running, waiting) = (lab.pod("running").placed(), lab.pod("waiting").create());
-    waiting.workload();
-    for pod in [&running, &waiting] {
-        pod.change(json!({"metadata": {"labels": null}}));
-    }
-    until("the waiting pod's Workload to go", || waiting.workloads().is_empty());
-    throughout("the running pod is charged", || {
-        running.workloads().iter().any(|it| is(it, "Admitted"))
-    });
-    running.report("Succeeded", false);
-    running.workload_that("is finished", |it| is(it, "Finished"));
-}
-
-#[test]
-fn a_running_pod_whose_workload_is_deleted_is_charged_again_and_not_killed() {
-    let lab = Lab::spot();
-    let pod = lab.pod("running").placed();
-    lab.change_queue(json!({"stopPolicy": "Hold"}));
-    lab.await_queue(false);
-    lab.all("Workload").delete(&pod.workload_name(), DeleteParams::default());
-    pod.waits("RunningWithoutQuota", "on node spot");
-    lab.change_queue(json!({"stopPolicy": "None"}));
-    let again = pod.workload_that("is admitted", |it| is(it, "Admitted"));
-    until("the new admission to be recorded", || {
-        again["metadata"]["uid"] == pod.annotation("workload-uid")
-    });
-    assert!(pod.is_untouched());
-}
-
-#[test]
-fn a_replica_sets_pods_each_get_a_workload_and_a_daemon_sets_none() {
-    let lab = Lab::spot();
-    for (kind, name, extra) in
-        [("DaemonSet", "daemon", json!({})), ("ReplicaSet", "replica", json!({"replicas": 2}))]
-    {
-        let labels = json!({QUEUE_LABEL: "queue", "app": name});
-        let tolerations =
-            if kind == "DaemonSet" { json!([{"operator": "Exists"}]) } else { Value::Null };
-        let template = lab
-            .pod(name)
-            .cpu("500m")
-            .labels(labels.clone())
-            .spec(json!({"restartPolicy": "Always", "tolerations": tolerations}));
-        let spec = json!({"selector": {"matchLabels": labels}, "template": template.object});
-        lab.create(kind, name, json!({"spec": merged(spec, extra)}));
-    }
-    let pods = eventually("three pods", || Some(lab.all("Pod").list()).filter(|it| it.len() == 3));
-    let pods: Vec<_> = pods.iter().map(|it| Pod::of(&lab, it)).collect();
-    pods.iter().for_each(|it| assert_eq!(it.node(), "spot"));
-    assert_eq!(pods.iter().map(|it| it.workloads().len()).collect::<Vec<_>>(), [0, 1, 1]);
-    lab.all("DaemonSet").delete("daemon", DeleteParams::orphan());
-    lab.all("ReplicaSet").delete("replica", DeleteParams::orphan());
 }
 
 /// Where Kueue's own pod integration does not claim its label.

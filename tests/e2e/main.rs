@@ -7,6 +7,8 @@
 
 mod adoption;
 mod awkward;
+mod bypass;
+mod changes;
 mod conformance;
 mod embedded;
 mod eviction;
@@ -15,6 +17,9 @@ mod images;
 mod kueue;
 mod lab;
 mod lifecycle;
+mod owners;
+mod placement;
 mod process;
 mod queueing;
+mod resubmit;
 mod writes;

@@ -59,3 +59,20 @@ fn a_waiting_pod_costs_nothing_while_its_reason_stays_the_same() {
     until("that to be logged", || writes(&lab).len() >= expected.len());
     throughout("nothing more is written", || writes(&lab) == expected);
 }
+
+#[test]
+fn only_labelled_pods_are_fetched_and_every_list_is_paged() {
+    let log = std::fs::read_to_string(setting("AUDIT_LOG")).unwrap();
+    let entries = log.lines().filter_map(|it| serde_json::from_str::<Value>(it).ok());
+    let (mut lists, mut of_pods) = (0, 0);
+    for entry in entries.filter(|it| it["verb"] == "list" || it["verb"] == "watch") {
+        let address = text(&entry["requestURI"]);
+        lists += usize::from(entry["verb"] == "list");
+        assert!(entry["verb"] == "watch" || address.contains("limit="), "{address}");
+        if entry["objectRef"]["resource"] == "pods" {
+            of_pods += 1;
+            assert!(address.contains("labelSelector=") && address.contains("queue"), "{address}");
+        }
+    }
+    assert!(lists > 0 && of_pods > 0);
+}

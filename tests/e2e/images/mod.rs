@@ -176,3 +176,11 @@ fn a_pool_scaled_to_zero_is_judged_by_its_labels() {
     until("the release", || pod.is_released());
     assert_eq!([pod.annotation("flavors"), pod.annotation("image-verdict")], ["arm64", "Unknown"]);
 }
+
+#[test]
+fn one_container_that_pulls_an_image_is_enough_to_have_it_checked() {
+    let lab = Lab::spot();
+    let image = registry::push(&lab.name, &["arm64"]);
+    let pod = lab.pod("a").image(&image).init_container(json!({}));
+    pod.container(json!({"imagePullPolicy": "Never"})).create().waits("IncompatibleImage", "arm64");
+}

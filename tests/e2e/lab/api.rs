@@ -67,9 +67,10 @@ impl Objects {
     pub fn new(kind: &str, namespace: &str, kueue: &str) -> Self {
         let (group, version, namespaced) = match kind {
             "Pod" | "Event" | "ConfigMap" | "Secret" | "ServiceAccount" | "LimitRange"
-            | "ResourceQuota" => ("", "v1", true),
+            | "ResourceQuota" | "PodTemplate" => ("", "v1", true),
             "Node" | "Namespace" => ("", "v1", false),
-            "ReplicaSet" | "DaemonSet" => ("apps", "v1", true),
+            "ReplicaSet" | "DaemonSet" | "Deployment" => ("apps", "v1", true),
+            "PodDisruptionBudget" => ("policy", "v1", true),
             "Job" => ("batch", "v1", true),
             "Lease" => ("coordination.k8s.io", "v1", true),
             "PriorityClass" => ("scheduling.k8s.io", "v1", false),
@@ -103,7 +104,21 @@ impl Objects {
     }
 
     pub fn merge(&self, name: &str, patch: Value) {
-        block_on(self.api.patch(name, &Default::default(), &Patch::Merge(patch))).unwrap();
+        self.try_merge(name, patch).unwrap();
+    }
+
+    pub fn try_merge(&self, name: &str, patch: Value) -> kube::Result<()> {
+        block_on(self.api.patch(name, &Default::default(), &Patch::Merge(patch))).map(drop)
+    }
+
+    pub fn resize(&self, name: &str, patch: Value) {
+        block_on(self.api.patch_subresource(
+            "resize",
+            name,
+            &Default::default(),
+            &Patch::Strategic(patch),
+        ))
+        .unwrap();
     }
 
     pub fn patch_status(&self, name: &str, patch: Patch<Value>) -> kube::Result<()> {

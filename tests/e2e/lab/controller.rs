@@ -37,7 +37,17 @@ pub struct Controller {
 
 impl Controller {
     pub fn spawn(flags: &[&str]) -> Self {
-        let usual = usual_command();
+        Self::spawn_as(&usual_command(), flags)
+    }
+
+    /// It may contact no registry at all, as no image names the one that is allowed.
+    pub fn without_the_registry() -> Self {
+        let mut command = usual_command();
+        command.retain(|it| !it.contains("-registry="));
+        Self::spawn_as(&command, &[NO_LEASE, "--allowed-registry=none.invalid"])
+    }
+
+    fn spawn_as(usual: &[String], flags: &[&str]) -> Self {
         let mut child = Command::new(&usual[0])
             .args(usual[1..].iter().filter(|it| !it.starts_with("--log-level")))
             .args(["--health-addr=127.0.0.1:0", "--metrics-addr=127.0.0.1:0"])
@@ -63,7 +73,8 @@ impl Controller {
     pub fn page(&self, flag: &str, path: &str) -> String {
         let address = eventually("a listener", || {
             let log = self.log.lock();
-            Some(log.lines().find(|it| it.contains(flag))?.split_once("address=")?.1.to_owned())
+            let line = log.lines().find(|it| it.contains(flag))?;
+            Some(line[line.find("127.0.0.1")?..].split('"').next()?.to_owned())
         });
         block_on(async {
             registry::http().get(format!("http://{address}/{path}")).send().await?.text().await
@@ -75,13 +86,22 @@ impl Controller {
         self.page("--metrics-addr", "metrics").lines().any(|it| it == line)
     }
 
+    #[track_caller]
+    pub fn shows(&self, line: &str) {
+        until(line, || self.has_metric(line));
+    }
+
     pub fn exit_code(&mut self) -> Option<i32> {
         eventually("the controller to exit", || self.child.try_wait().unwrap()).code()
     }
 
-    pub fn terminate(mut self) {
-        let kill = format!("kill -TERM {}", self.child.id());
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub fn terminate(mut self) {
+        self.signal("TERM");
         assert_eq!(self.exit_code(), Some(0));
     }
 }

@@ -139,6 +139,20 @@ impl Lab {
         self.all("Node").merge(&self.own(name), json!({"spec": {"taints": taints}}));
     }
 
+    /// A node of this lab that nobody remembered to taint.
+    pub fn untainted_node(&self, name: &str) {
+        self.node(name, "amd64", "", &[]);
+        self.change_node(name, json!({"taints": null}));
+    }
+
+    pub fn change_node(&self, name: &str, spec: Value) {
+        self.all("Node").merge(&self.own(name), json!({"spec": spec}));
+    }
+
+    pub fn pods(&self) -> Vec<Pod<'_>> {
+        self.all("Pod").list().iter().map(|it| Pod::of(self, it)).collect()
+    }
+
     /// A NodeFeature for one of this lab's nodes, with one kernel module loaded.
     pub fn features(&self, node: &str, module: &str) -> Value {
         json!({
@@ -209,6 +223,11 @@ impl Drop for Lab {
         if std::thread::panicking() {
             for object in pods.list().iter().chain(&self.all("Workload").list()) {
                 println!("{}/{}: {}", self.name, object["metadata"]["name"], object["status"]);
+            }
+        }
+        for kind in ["Deployment", "ReplicaSet", "DaemonSet"] {
+            for owner in self.all(kind).list() {
+                self.all(kind).delete(text(&owner["metadata"]["name"]), DeleteParams::background());
             }
         }
         for pod in pods.list() {

@@ -60,6 +60,30 @@ impl<'a> Draft<'a> {
         self
     }
 
+    pub fn tolerating_everything(self) -> Self {
+        self.spec(json!({"tolerations": [{"operator": "Exists"}]}))
+    }
+
+    pub fn owned_by(mut self, api_version: &str, kind: &str, name: &str, uid: &str) -> Self {
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid});
+        self.object["metadata"]["ownerReferences"] =
+            json!([merged(owner, json!({"controller": true}))]);
+        self
+    }
+
+    pub fn returning(self) -> Self {
+        self.annotation("tollgate.dev/resubmit", "true")
+    }
+
+    /// The spec of a ReplicaSet, DaemonSet or Deployment of such pods.
+    pub fn replicated(mut self, extra: Value) -> Value {
+        self.object["metadata"]["labels"]["app"] = json!(self.name);
+        self.object["spec"]["restartPolicy"] = json!("Always");
+        let spec =
+            json!({"selector": {"matchLabels": {"app": self.name}}, "template": self.object});
+        json!({"spec": merged(spec, extra)})
+    }
+
     pub fn cpu(self, amount: &str) -> Self {
         self.container(json!({"resources": {"requests": {"cpu": amount}}}))
     }
@@ -171,6 +195,29 @@ impl<'a> Pod<'a> {
         });
         assert!(reason == "RunningWithoutQuota" || !self.is_released());
         message
+    }
+
+    /// Waits for this reason in the Bypass condition and in an Event, and returns the Event.
+    #[track_caller]
+    pub fn is_flagged(&self, reason: &str) -> String {
+        until(&format!("{} to be flagged with {reason}", self.name), || {
+            let found = condition(&self.get(), "tollgate.dev/Bypass");
+            found["status"] == "True" && found["reason"] == reason
+        });
+        self.event(&format!("Warning {reason}:"))
+    }
+
+    pub fn resize(&self, cpu: &str) {
+        let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}});
+        self.lab.all("Pod").resize(&self.name, json!({"spec": {"containers": [container]}}));
+    }
+
+    /// Waits for the next pod of this name.
+    #[track_caller]
+    pub fn successor(&self) -> Self {
+        let next =
+            || self.lab.all("Pod").get(&self.name).filter(|it| it["metadata"]["uid"] != self.uid);
+        Self::of(self.lab, &eventually(&format!("{} to come back", self.name), next))
     }
 
     pub fn workloads(&self) -> Vec<Value> {

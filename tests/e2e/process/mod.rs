@@ -1,7 +1,11 @@
 //! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
 
+mod failover;
 mod nfd;
+mod observability;
+mod policy;
 mod registries;
+mod settings;
 
 use kube::api::DeleteParams;
 
@@ -39,28 +43,35 @@ fn a_restart_changes_nothing_and_catches_up_on_what_happened_meanwhile() {
 }
 
 #[test]
-fn only_the_leader_acts_and_it_hands_over_when_terminated() {
-    let lab = Lab::two_tiers(json!({}));
-    let first = Controller::start(&[]);
-    until("the first to lead", || first.has_metric("tollgate_leader 1"));
-    let second = Controller::start(&[]);
-    lab.pod("a").placed();
-    assert!(first.has_metric("tollgate_releases_total 1"));
-    assert!(
-        second.has_metric("tollgate_leader 0") && second.has_metric("tollgate_releases_total 0")
-    );
+fn with_tollgate_down_only_queued_pods_wait_and_any_pod_can_be_deleted() {
+    let lab = Lab::spot();
+    let controller = Controller::start(&[NO_LEASE]);
+    let mut pods = vec![lab.pod("running").placed(), lab.pod("waiting").queued()];
+    pods.push(lab.pod("held").labels(json!({QUEUE_LABEL: "No_Such"})).create());
+    pods[2].waits("InvalidQueueName", "");
+    drop(controller);
 
-    let leases = Objects::new("Lease", "tollgate-system", "");
-    let holder = || leases.get("tollgate").unwrap()["spec"]["holderIdentity"].take();
-    let first_holder = holder();
-    first.terminate();
-    assert_ne!(holder(), first_holder);
-    lab.pod("b").placed();
+    pods.push(lab.pod("unseen").create());
+    lab.untainted_node("ordinary");
+    let ordinary = lab.pod("ordinary").labels(json!({})).create();
+    assert_eq!(ordinary.node(), "ordinary");
+    for pod in pods {
+        pod.remove();
+        assert!(pod.get().is_null());
+    }
+    until("the quota to be freed", || lab.all("Workload").list().is_empty());
+}
 
-    let mut second = second;
-    leases.merge("tollgate", json!({"spec": {"holderIdentity": "another"}}));
-    assert_eq!(second.exit_code(), Some(2));
-    leases.delete("tollgate", DeleteParams::default());
+#[test]
+fn a_pod_held_for_its_image_stays_held_across_a_restart_without_the_registry() {
+    let lab = Lab::spot();
+    let controller = Controller::start(&[NO_LEASE]);
+    let held = lab.pod("held").image(&registry::push(&lab.name, &["arm64"])).create();
+    held.waits("IncompatibleImage", "");
+    drop(controller);
+    let _cut_off = Controller::without_the_registry();
+    assert_eq!(lab.pod("new").cpu("1m").placed().annotation("image-verdict"), "Unknown");
+    throughout("the pod is held", || held.workloads().is_empty());
 }
 
 #[test]

@@ -1,0 +1,1 @@
+"""The parts of the fault suite, which hack/faults.py runs."""

@@ -1,0 +1,38 @@
+//! Pods that have quota and no node.
+
+use crate::lab::*;
+
+#[test]
+fn a_pod_that_no_node_takes_is_told_why_node_by_node_until_one_does() {
+    let lab = Lab::spot();
+    lab.node("full", "amd64", "", &[("tier", "spot")]);
+    let filler = lab.pod("filler").labels(json!({})).cpu("64");
+    let filler = filler.spec(json!({"nodeName": lab.own("full")})).create();
+    lab.change_node("spot", json!({"unschedulable": true}));
+
+    let pod = lab.pod("a").create();
+    let report = pod.event("Warning NotPlaced");
+    for part in ["spot: cordoned", "full: open to the pod", "1 Insufficient cpu"] {
+        assert!(report.contains(part), "{report}");
+    }
+    filler.remove();
+    assert_eq!(pod.node(), "full");
+    until("the report to end", || {
+        condition(&pod.get(), "tollgate.dev/Admitted")["reason"] == "Admitted"
+    });
+}
+
+mod since_1_27 {
+    use super::*;
+
+    #[test]
+    fn another_controllers_scheduling_gate_is_named_and_left_in_place() {
+        let lab = Lab::spot();
+        let gates = json!([{"name": "example.com/hold"}]);
+        let pod = lab.pod("a").spec(json!({"schedulingGates": gates})).create();
+        assert!(pod.event("Warning NotPlaced").ends_with("scheduling gate example.com/hold"));
+        assert_eq!(pod.get()["spec"]["schedulingGates"], gates);
+        pod.change(json!({"spec": {"schedulingGates": null}}));
+        assert_eq!(pod.node(), "spot");
+    }
+}

@@ -1,0 +1,58 @@
+//! Metrics and logs.
+
+use super::*;
+
+#[test]
+fn metrics_follow_the_pods_and_include_all_that_the_alerts_and_the_dashboard_use() {
+    let lab = Lab::spot();
+    let controller = Controller::start(&[NO_LEASE]);
+    let low = lab.pod("low").placed();
+    lab.pod("held").image(&registry::push(&lab.name, &["s390x"])).create();
+    lab.pod("named").cpu("2").spec(json!({"nodeName": lab.own("spot")})).create();
+    lab.pod("high").priority(100).create();
+    low.terminating();
+    for line in [
+        r#"pods{state="held",reason="IncompatibleImage"} 1"#,
+        r#"pods{state="terminating",reason="Preempted"} 1"#,
+        r#"pods{state="waiting",reason="Pending"} 1"#,
+        r#"preemptions_total{outcome="deleted"} 1"#,
+        r#"verdicts_total{verdict="Compatible"} 1"#,
+        r#"verdicts_total{verdict="Incompatible"} 1"#,
+        r#"errors_total{source="watch"} 0"#,
+        "time_to_release_seconds_count 1",
+    ] {
+        controller.shows(&format!("tollgate_{line}"));
+    }
+
+    let page = controller.page("--metrics-addr", "metrics");
+    assert!(!page.contains(&lab.name) && !page.contains("127.0.0.1"), "{page}");
+    for file in ["alerts.yaml", "dashboard.json"] {
+        let text = std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap();
+        let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+        let names: Vec<_> = words.filter(|it| it.starts_with("tollgate_")).collect();
+        assert!(names.len() > 5);
+        for name in names {
+            let is_served = page.lines().any(|it| it.split([' ', '{']).next() == Some(name));
+            assert!(is_served, "{file} uses {name}");
+        }
+    }
+}
+
+#[test]
+fn json_logs_are_one_object_a_line_and_hold_no_token_or_environment() {
+    let lab = Lab::spot();
+    let controller = Controller::start(&[NO_LEASE, "--log-format=json", "--log-level=debug"]);
+    let secret = json!({"env": [{"name": "PASSWORD", "value": "swordfish"}]});
+    let low = lab.pod("low").returning().container(secret).placed();
+    lab.pod("odd").cpu("1m").image("two\nlines\u{1b}[31m").priority(100).create();
+    low.terminating();
+    low.remove();
+    low.successor().event("Normal Resubmitted");
+
+    let log = controller.log.lock().clone();
+    let lines: Vec<Value> = log.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    let pod = format!("{}/low", lab.name);
+    assert!(lines.iter().any(|it| it["message"] == "released" && it["pod"] == pod), "{log}");
+    // Every ServiceAccount token is a JWT.
+    assert!(!log.contains("eyJ") && !log.contains("swordfish"), "{log}");
+}
