@@ -1,8 +1,9 @@
 PYTHON ?= python3
 IMAGE ?= controller
+SEED ?= 1
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-existing test-e2e bench fuzz lint generate check-generated image
+.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover fuzz lint audit check-config generate check-generated image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -22,6 +23,12 @@ test: test-unit ## Unit tests, then the end-to-end suite on local control planes
 test-unit: ## Unit, property and command-line tests
 	cargo test --locked
 
+test-faults: ## Churn under kills, restarts and bad replies; SEED picks the run
+	$(PYTHON) hack/faults.py --seed=$(SEED)
+
+test-faults-long: ## The same with 200 kills
+	$(PYTHON) hack/faults.py --seed=$(SEED) --kills=200
+
 test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 	$(PYTHON) hack/e2e.py --existing
 
@@ -31,6 +38,9 @@ test-e2e: ## The end-to-end suite on kind, with a released Kueue (needs Docker)
 bench: ## Time and size the image check on 5,000 nodes
 	cargo bench --locked --features internals --bench verdicts
 
+bench-handover: ## Time a change of leader
+	$(PYTHON) hack/handover.py
+
 fuzz: ## Fuzz each hand-written parser (needs cargo-fuzz)
 	hack/fuzz.sh
 
@@ -38,6 +48,12 @@ lint: ## rustfmt, clippy, shellcheck, ruff and mypy
 	cargo fmt --check
 	cargo clippy --locked --all-features --all-targets --test e2e -- -D warnings
 	$(PYTHON) hack/lint.py
+
+audit: ## Licences, sources and security advisories of the dependencies (contacts GitHub)
+	$(PYTHON) hack/audit.py
+
+check-config: ## The Helm chart against config/, and the alerts and dashboard with promtool
+	$(PYTHON) hack/check_config.py
 
 generate: ## Write the embedded admitter's CRDs from the Rust types
 	cargo run --locked --quiet -- crds > $(CRDS).new && mv $(CRDS).new $(CRDS)

@@ -1,0 +1,1 @@
+../../../config/embedded/crds/crds.yaml

@@ -1,0 +1,1 @@
+../../../config/embedded/rbac-patch.yaml

@@ -1,0 +1,1 @@
+../../../config/components/bypass-policy/policy.yaml

@@ -1,0 +1,1 @@
+../../../config/components/pull-secrets/rbac.yaml

@@ -1,0 +1,30 @@
+{{- /* files/ links to config/, so each object is written once. The values are applied here. */}}
+{{- $files := list "base/rbac.yaml" "base/deployment.yaml" "base/disruption-budget.yaml" "base/metrics-service.yaml" }}
+{{- if .Values.createNamespace }}{{ $files = prepend $files "base/namespace.yaml" }}{{ end }}
+{{- if .Values.pullSecrets }}{{ $files = append $files "pull-secrets.yaml" }}{{ end }}
+{{- if .Values.bypassPolicy.enabled }}{{ $files = append $files "policy.yaml" }}{{ end }}
+
+{{- range $file := $files }}
+{{- range splitList "\n---\n" ($.Files.Get (print "files/" $file) | required (print "the chart lacks files/" $file)) }}
+{{- $object := fromYaml . }}
+{{- include "tollgate.place" (list $ $object) }}
+{{- if eq $object.kind "Deployment" }}
+  {{- include "tollgate.deployment" (list $ $object.spec) }}
+{{- else if eq $object.kind "ValidatingAdmissionPolicy" }}
+  {{- include "tollgate.policy" (list $ $object.spec) }}
+{{- else if eq $object.kind "ValidatingAdmissionPolicyBinding" }}
+  {{- $_ := set $object.spec "validationActions" $.Values.bypassPolicy.validationActions }}
+{{- else if and (eq $object.kind "ClusterRole") (eq $object.metadata.name "tollgate") (eq $.Values.admitter "embedded") }}
+  {{- range $.Files.Get "files/embedded-rbac.yaml" | fromYamlArray }}
+    {{- $_ := set $object "rules" (append $object.rules .value) }}
+  {{- end }}
+{{- end }}
+---
+{{ toYaml $object }}
+{{- end }}
+{{- end }}
+
+{{- if eq .Values.admitter "embedded" }}
+---
+{{ .Files.Get "files/crds.yaml" }}
+{{- end }}

@@ -1,0 +1,38 @@
+# No image is published. Build one with `make image`, and give its full name here.
+image: controller
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+replicas: 2
+
+# kueue, or embedded for a cluster without Kueue, which also installs the embedded admitter's CRDs.
+admitter: kueue
+admissionTaintKey: kueue.x-k8s.io/kueue-admission
+logLevel: info
+# More flags for `tollgate run`, such as --on-bypass=delete.
+extraArgs: []
+extraEnv: []
+# For --registry-ca and --registry-config.
+extraVolumes: []
+extraVolumeMounts: []
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 512Mi}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+priorityClassName: ""
+
+# For `helm template`. With `helm install`, use --create-namespace instead.
+createNamespace: false
+
+# Lets Tollgate get any Secret, so that it can use a pod's imagePullSecrets.
+pullSecrets: false
+
+bypassPolicy:
+  # Needs Kubernetes 1.30.
+  enabled: false
+  validationActions: [Deny]
+  # Kueue, and the operators that create the pods of its jobs.
+  trustedUsers:
+  - system:serviceaccount:kueue-system:kueue-controller-manager

@@ -1,0 +1,80 @@
+#!/usr/bin/env python3
+"""Checks that the Helm chart renders what config/ does, and the alerts and the dashboard."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from difflib import unified_diff
+from os.path import relpath
+from pathlib import Path
+
+from sandbox import ROOT, SandboxError, tools
+from sandbox.processes import run_script
+
+# A kustomization, its components, and the Helm values that must give the same objects.
+VARIANTS: list[tuple[str, list[str], str]] = [
+    ("config", [], "admitter=kueue"),
+    ("config/embedded", [], "admitter=embedded"),
+    ("config", ["pull-secrets", "bypass-policy"], "pullSecrets=true,bypassPolicy.enabled=true"),
+]
+
+
+def run(program: str | Path, *arguments: str | Path) -> str:
+    done = subprocess.run(
+        [program, *arguments], cwd=ROOT, capture_output=True, text=True, check=False
+    )
+    if done.returncode != 0:
+        raise SandboxError(f"{Path(program).name} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def kustomized(folder: Path, resource: Path, components: list[str]) -> list[str]:
+    """Both sides go through kustomize, which puts objects and their keys in one order."""
+    kustomization = {
+        "resources": [relpath(resource, folder)],
+        "components": [relpath(ROOT / "config/components" / it, folder) for it in components],
+        # Without a change to make, kustomize would keep each scalar as it was written.
+        "buildMetadata": ["managedByLabel"],
+    }
+    (folder / "kustomization.yaml").write_text(json.dumps(kustomization))
+    return run(tools.program("kustomize"), "build", folder).splitlines()
+
+
+def check_chart(folder: Path) -> None:
+    helm = tools.program("helm")
+    run(helm, "lint", "--strict", "charts/tollgate")
+    for base, components, values in VARIANTS:
+        rendered = folder / "rendered.yaml"
+        settings = ["--namespace=tollgate-system", f"--set=createNamespace=true,{values}"]
+        rendered.write_text(run(helm, "template", "tollgate", "charts/tollgate", *settings))
+        sides = kustomized(folder, ROOT / base, components), kustomized(folder, rendered, [])
+        if difference := "\n".join(unified_diff(*sides, base, values, lineterm="")):
+            raise SandboxError(f"the chart differs from config/:\n{difference}")
+        count = sum(it.startswith("kind:") for it in sides[0])
+        print(f"Helm with {values} renders the same {count} objects as kustomize.")
+
+
+def check_monitoring(folder: Path) -> None:
+    promtool = shutil.which("promtool")
+    if not promtool:
+        raise SandboxError("promtool is not on PATH; it comes with Prometheus")
+    run(promtool, "check", "rules", "config/monitoring/alerts.yaml")
+    run(promtool, "test", "rules", "tests/data/alerts-test.yaml")
+    panels = json.loads((ROOT / "config/monitoring/dashboard.json").read_text())["panels"]
+    queries = [it["expr"].replace("$__rate_interval", "5m") for p in panels for it in p["targets"]]
+    rules = [{"record": f"query{index}", "expr": it} for index, it in enumerate(queries)]
+    (folder / "queries.yaml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
+    run(promtool, "check", "rules", folder / "queries.yaml")
+    print(f"promtool passes the alerts, their tests and the dashboard's {len(queries)} queries.")
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        check_chart(Path(folder).resolve())
+        check_monitoring(Path(folder))
+    return 0
+
+
+if __name__ == "__main__":
+    run_script(main)
