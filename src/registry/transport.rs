@@ -31,6 +31,9 @@ pub struct Transport {
 /// How many requests have had each outcome. Tenants choose the hosts, so those are not counted.
 pub type Requests = Mutex<BTreeMap<&'static str, u64>>;
 
+/// Each starts at zero, so that its first increase shows.
+const OUTCOMES: [&str; 6] = ["error", "no_answer", "not_found", "ok", "throttled", "unauthorized"];
+
 /// Counts when it is dropped, so that a request cut short by a deadline counts too.
 struct Call<'a> {
     requests: &'a Requests,
@@ -92,7 +95,12 @@ impl Transport {
             .dns_resolver(Arc::new(NothingLocal))
             .build()
             .context("cannot set up TLS for registries")?;
-        Ok(Self { access, requests: Arc::default(), for_listed: builder().build()?, for_unlisted })
+        Ok(Self {
+            access,
+            requests: Arc::new(Mutex::new(OUTCOMES.map(|it| (it, 0)).into())),
+            for_listed: builder().build()?,
+            for_unlisted,
+        })
     }
 
     /// Follows redirects. Credentials never follow one to another origin.

@@ -19,6 +19,7 @@ fn metrics_follow_the_pods_and_include_all_that_the_alerts_and_the_dashboard_use
         r#"verdicts_total{verdict="Compatible"} 1"#,
         r#"verdicts_total{verdict="Incompatible"} 1"#,
         r#"errors_total{source="watch"} 0"#,
+        r#"registry_requests_total{outcome="throttled"} 0"#,
         "time_to_release_seconds_count 1",
     ] {
         controller.shows(&format!("tollgate_{line}"));
