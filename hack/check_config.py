@@ -20,6 +20,12 @@ VARIANTS: list[tuple[str, list[str], str]] = [
 ]
 
 
+KEEP = {
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "any", "annotations": {"helm.sh/resource-policy": "keep"}},
+}
+
+
 def run(program: str | Path, *arguments: str | Path) -> str:
     done = subprocess.run(
         [program, *arguments], cwd=ROOT, capture_output=True, text=True, check=False
@@ -34,6 +40,8 @@ def kustomized(folder: Path, resource: Path, components: list[str]) -> list[str]
     kustomization = {
         "resources": [relpath(resource, folder)],
         "components": [relpath(ROOT / "config/components" / it, folder) for it in components],
+        # The one difference that is meant: Helm must never delete the CRDs.
+        "patches": [{"target": {"kind": "CustomResourceDefinition"}, "patch": json.dumps(KEEP)}],
         # Without a change to make, kustomize would keep each scalar as it was written.
         "buildMetadata": ["managedByLabel"],
     }
@@ -48,6 +56,10 @@ def check_chart(folder: Path) -> None:
         rendered = folder / "rendered.yaml"
         settings = ["--namespace=tollgate-system", f"--set=createNamespace=true,{values}"]
         rendered.write_text(run(helm, "template", "tollgate", "charts/tollgate", *settings))
+        if rendered.read_text().count("resource-policy: keep") != rendered.read_text().count(
+            "kind: CustomResourceDefinition"
+        ):
+            raise SandboxError("the chart would let Helm delete a CRD")
         sides = kustomized(folder, ROOT / base, components), kustomized(folder, rendered, [])
         if difference := "\n".join(unified_diff(*sides, base, values, lineterm="")):
             raise SandboxError(f"the chart differs from config/:\n{difference}")

@@ -14,6 +14,8 @@
   {{- include "tollgate.policy" (list $ $object.spec) }}
 {{- else if eq $object.kind "ValidatingAdmissionPolicyBinding" }}
   {{- $_ := set $object.spec "validationActions" $.Values.bypassPolicy.validationActions }}
+  {{- $byName := first $object.spec.matchResources.namespaceSelector.matchExpressions }}
+  {{- $_ := set $byName "values" (list "kube-system" $.Release.Namespace | uniq) }}
 {{- else if and (eq $object.kind "ClusterRole") (eq $object.metadata.name "tollgate") (eq $.Values.admitter "embedded") }}
   {{- range $.Files.Get "files/embedded-rbac.yaml" | fromYamlArray }}
     {{- $_ := set $object "rules" (append $object.rules .value) }}
@@ -22,9 +24,4 @@
 ---
 {{ toYaml $object }}
 {{- end }}
-{{- end }}
-
-{{- if eq .Values.admitter "embedded" }}
----
-{{ .Files.Get "files/crds.yaml" }}
 {{- end }}
