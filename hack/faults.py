@@ -5,6 +5,7 @@ import argparse
 import json
 import os
 import random
+import signal
 import threading
 import time
 from collections import Counter
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from chaos import churn, proxy
 from chaos.client import Client
-from chaos.referee import Change, Referee, holds_quota
+from chaos.referee import Change, Referee, condition, holds_quota
 from sandbox import CACHE, SandboxError, cluster, control_plane, controller, registry
 from sandbox.controller import Controller
 from sandbox.kubectl import Kubectl, Object, write_kubeconfig
@@ -21,6 +22,8 @@ from sandbox.kueue import Kueue
 from sandbox.processes import Servers, run_script
 
 KILLS_BETWEEN_RESTARTS = 40
+HANDOVERS = 4
+NO_LEASE = "--leader-elect=false"
 
 
 class Witness:
@@ -64,6 +67,10 @@ class Witness:
         if not all(it.is_alive() for it in self.threads):
             raise SandboxError(f"a watch or the churn has stopped: {self.errors}")
 
+    def unevicted(self) -> list[str]:
+        victims = [it for it in self.now["Workload"].values() if condition(it, "Evicted")]
+        return [it["metadata"]["name"] for it in victims if holds_quota(it)]
+
     def unfinished(self) -> list[str]:
         pods = [it for it in self.now["Pod"].values() if churn.is_queued(it)]
         stuck = [it for it in pods if not churn.is_finished(it)]
@@ -73,9 +80,11 @@ class Witness:
 
 
 class Victim:
-    """A replica behind its own proxy. It takes no Lease, so two of them act at once."""
+    """A replica behind its own proxy. At first it takes no Lease, so two of them act at once."""
 
-    def __init__(self, local: Controller, upstream: Client, name: str, seed: int) -> None:
+    def __init__(
+        self, local: Controller, upstream: Client, name: str, seed: int, *flags: str
+    ) -> None:
         self.servers, self.proxy = local.servers, proxy.Proxy(upstream, seed)
         token = json.loads((self.servers.state / "tollgate.kubeconfig").read_text())
         kubeconfig = write_kubeconfig(
@@ -84,8 +93,18 @@ class Victim:
             token["users"][0]["user"]["token"],
         )
         command = [it for it in local.command if not it.startswith("--kubeconfig")]
-        command += [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--on-bypass=delete"]
-        self.replica = Controller(self.servers, command).spawn(name)
+        self.command = [*command, f"--kubeconfig={kubeconfig}", "--on-bypass=delete", *flags]
+        self.replica = Controller(self.servers, [*self.command, NO_LEASE]).spawn(name)
+
+    def restart_with_lease(self) -> None:
+        self.servers.stop(self.replica.name, signal.SIGTERM)
+        self.replica = Controller(self.servers, self.command).spawn(self.replica.name)
+
+    def leads(self) -> bool:
+        """Like a kubelet, this restarts a replica that gave up for want of its Lease."""
+        if self.servers.exit_code(self.replica.name) == 2:
+            self.restart_with_lease()
+        return self.replica.is_ready() and self.replica.leads()
 
     def kill_somewhere(self, dice: random.Random) -> None:
         """While it starts, at any time after, or between a write and its answer."""
@@ -124,6 +143,28 @@ def restart_servers(servers: Servers, kubectl: Kubectl, kueue: Kueue | None) -> 
         servers.restart("kueue")
 
 
+def hand_over(servers: Servers, victims: list[Victim]) -> None:
+    """Terminates whichever replica leads."""
+
+    def one_leads() -> bool:
+        leaders[:] = [it for it in victims if it.leads()]
+        return bool(leaders)
+
+    leaders: list[Victim] = []
+    servers.wait_for("a leader", one_leads)
+    time.sleep(2)
+    if all(it.leads() for it in [*victims, victims[0]]):
+        raise SandboxError("two replicas lead")
+    leaders[0].restart_with_lease()
+
+
+def settle(servers: Servers, what: str, left: Callable[[], list[str]]) -> None:
+    try:
+        servers.wait_for(what, lambda: not left())
+    except SandboxError as error:
+        raise SandboxError(f"{error}. Left: {', '.join(left())}") from error
+
+
 def run(servers: Servers, binary: Path, seed: int, kills: int) -> int:
     kueue, dice = Kueue.from_environment(), random.Random(seed)
     version = os.environ.get("KUBERNETES_VERSION", control_plane.NEWEST).split()[-1]
@@ -160,22 +201,30 @@ def run(servers: Servers, binary: Path, seed: int, kills: int) -> int:
     restarts = 0
     for done in range(kills):
         if done == kills // 3:
-            victims.append(Victim(local, upstream, "tollgate-b", seed + 1))
+            victims.append(
+                Victim(local, upstream, "tollgate-b", seed + 1, "--evict-with=eviction-api")
+            )
         if done % KILLS_BETWEEN_RESTARTS == min(kills, KILLS_BETWEEN_RESTARTS) // 2:
             restart_servers(servers, kubectl, kueue)
             restarts += 1
         dice.choice(victims).kill_somewhere(dice)
         witness.check()
 
-    users.is_draining = True
+    for victim in victims:
+        victim.restart_with_lease()
+    for _ in range(HANDOVERS):
+        hand_over(servers, victims)
+
+    users.phase = "still"
     for victim in victims:
         victim.proxy.is_calm = True
-    # Long enough for a late request to land, and for the last back-off to end.
+    # Long enough for a late request to land.
     time.sleep(4)
-    try:
-        servers.wait_for("the pods to finish", lambda: not witness.unfinished())
-    except SandboxError as error:
-        raise SandboxError(f"{error}. Left: {', '.join(witness.unfinished())}") from error
+    servers.wait_for("a leader", lambda: any([it.leads() for it in victims]))
+    # Finishing the pods would hide an eviction that is stuck.
+    settle(servers, "the evictions to end", witness.unevicted)
+    users.phase = "draining"
+    settle(servers, "the pods to finish", witness.unfinished)
     witness.check()
 
     referee = Referee(users.deleted_by_users)
@@ -186,6 +235,7 @@ def run(servers: Servers, binary: Path, seed: int, kills: int) -> int:
     injected = sum((it.proxy.injected for it in victims), Counter[str]())
     counts = {
         "kill -9": kills,
+        "change of leader": HANDOVERS,
         "restart of the API server" + (" and Kueue" if kueue else ""): restarts,
         **{it: injected[it] for it in proxy.KINDS},
         "state judged": len(witness.changes),

@@ -1,6 +1,7 @@
 """Plays the users and the kubelets: pods come, run, finish and go."""
 
 import random
+from typing import Literal
 
 from sandbox.kubectl import Object
 
@@ -49,12 +50,12 @@ class Churn:
     def __init__(self, client: Client, image: str, seed: int) -> None:
         self.client, self.image, self.dice = client, image, random.Random(seed)
         self.deleted_by_users: set[str] = set()
-        self.is_draining = False
+        self.phase: Literal["busy", "still", "draining"] = "busy"
         self._serial = 0
 
     def step(self, pods: list[Object]) -> None:
         """Does a little to the pods, which are as the watch last showed them."""
-        if not self.is_draining and len(pods) < MOST_PODS and self.dice.random() < 0.5:
+        if self.phase == "busy" and len(pods) < MOST_PODS and self.dice.random() < 0.5:
             self.create()
         for pod in pods:
             self.tend(pod, self.dice.random())
@@ -89,8 +90,8 @@ class Churn:
         if "deletionTimestamp" in metadata:
             if roll < 0.3:
                 self.client.send("DELETE", path, {"preconditions": same, "gracePeriodSeconds": 0})
-        elif self.is_draining:
-            if is_bound and not is_finished(pod):
+        elif self.phase != "busy":
+            if self.phase == "draining" and is_bound and not is_finished(pod):
                 report({"phase": "Succeeded"})
         elif roll < (0.2 if is_finished(pod) else 0.005 if is_queued(pod) else 0.05):
             self.deleted_by_users.add(metadata["uid"])

@@ -74,6 +74,9 @@ class Servers:
             child.wait(10)
         record.unlink()
 
+    def exit_code(self, name: str) -> int | None:
+        return self._children[name].poll()
+
     def restart(self, name: str) -> None:
         """Kills it, and starts it again with the same command."""
         command = self._commands[name]
