@@ -135,6 +135,7 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("examples::", examples, "needs the nodes of hack/kind-cluster.yaml (--examples)"),
         ("awkward::since_1_29::", minor >= 29, "needs Kubernetes 1.29"),
         ("awkward::since_1_34::", minor >= 34 and recent, "needs Kubernetes 1.34 and v1beta2"),
+        ("resubmit::since_1_31::", minor >= 31, "needs Kubernetes 1.31"),
         ("changes::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
         ("process::settings::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
         ("placement::since_1_27::", minor >= 27, "needs Kubernetes 1.27"),

@@ -14,7 +14,10 @@ const SECOND_CHANCE: SignedDuration = SignedDuration::from_secs(60);
 /// Reports and acts on a live pod's bypass. Otherwise the pod takes its `own` step.
 pub fn police(case: &Case<'_>, own: Step) -> Step {
     let Case { pod, now, .. } = *case;
-    if matches!(own, Step::Evict(_)) || (pod.queue.is_none() && pod.released_by.is_none()) {
+    if matches!(own, Step::Evict(_)) {
+        return sheltered_without_quota(case).unwrap_or(own);
+    }
+    if pod.queue.is_none() && pod.released_by.is_none() {
         return own;
     }
     let Some(found) = find(case) else {
@@ -50,6 +53,15 @@ pub fn stopping_without_quota(pod: &Pod) -> Step {
     Step::Rest(None)
 }
 
+/// Kueue frees a deactivated Workload's quota at once, whether or not the pod can be evicted.
+fn sheltered_without_quota(case: &Case<'_>) -> Option<Step> {
+    let is_blocked = case.pod.waiting.as_ref()?.reason == reason::EVICTION_BLOCKED;
+    let is_charged = case.workload.is_some_and(|it| it.active && it.holds_quota());
+    let message = "The pod's Workload no longer holds quota, and the pod cannot be evicted";
+    (is_blocked && !is_charged && case.pod.bypass.is_none())
+        .then(|| Step::Flag(Some(Notice::new(reason::QUOTA_FREED_EARLY, message))))
+}
+
 fn find(case: &Case<'_>) -> Option<Notice> {
     let Case { pod, site, .. } = *case;
     let found = |reason, message: String| Some(Notice::new(reason, message));
@@ -58,12 +70,16 @@ fn find(case: &Case<'_>) -> Option<Notice> {
     {
         return growth(pod, admitted).filter(|_| pod.is_released_by(admitted));
     }
-    if pod.released_by.is_some() {
+    let key = &site.policy.admission_taint_key;
+    let opens = |it: &&Toleration| it.tolerates(&Taint::no_schedule(key, &it.value));
+    // The record alone lets a pod onto no node, and a copied manifest has it too.
+    if pod.released_by.is_some()
+        && pod.template.tolerations.iter().any(|it| it.key == *key || opens(&it))
+    {
         let message = "The Workload that released the pod is gone, so it holds no quota";
         return found(reason::ADMISSION_LOST, message.into());
     }
-    let key = &site.policy.admission_taint_key;
-    let opens = |it: &&Toleration| it.tolerates(&Taint::no_schedule(key, &it.value));
+    pod.queue.as_ref()?;
     match (pod.template.tolerations.iter().find(opens), &pod.node) {
         (_, Some(node)) if pod.named_its_node => found(
             reason::NODE_NAME,

@@ -34,7 +34,13 @@ pub fn ordered(case: &Case<'_>, workload: &Workload) -> Eviction {
         Some(it) if it.reason == PREEMPTED => {
             let by = case.subject.preemptor.as_ref().map(|it| it.description());
             let by = by.map(|it| format!("Displaced by {it}. ")).unwrap_or_default();
-            return blameless(case, workload, Notice::new(reason::PREEMPTED, by + &it.message));
+            let pod = case.pod;
+            // An owner would make a replacement too, and without a queue the new pod would never run.
+            let returns = pod.asks_to_return && pod.owner.is_none() && pod.queue.is_some();
+            return Eviction {
+                notice: Notice::new(reason::PREEMPTED, by + &it.message),
+                sequel: returns.then(|| sequel(case, workload)),
+            };
         }
         Some(it) => format!("{}: {}", it.reason, it.message),
         None if !workload.active => "Deactivated: The workload is deactivated".into(),
@@ -43,18 +49,10 @@ pub fn ordered(case: &Case<'_>, workload: &Workload) -> Eviction {
     Eviction { notice: Notice::new(reason::EVICTED, message), sequel: None }
 }
 
-/// For a pod that may come back, as neither it nor an administrator caused its end.
-pub fn blameless(case: &Case<'_>, workload: &Workload, notice: Notice) -> Eviction {
-    // An owner would make a replacement too.
-    let returns = case.pod.asks_to_return && case.pod.owner.is_none();
-    Eviction { notice, sequel: returns.then(|| sequel(case, workload)) }
-}
-
 fn sequel(case: &Case<'_>, workload: &Workload) -> Sequel {
     let Case { pod, site, .. } = *case;
     let key = &site.policy.admission_taint_key;
-    let flavors: Vec<_> =
-        pod.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
+    let flavors = case.flavors();
     let updates = || workload.checks.iter().flat_map(|it| &it.pod_set_updates);
     let mut granted = flavor_tolerations(&flavors, key);
     granted.extend(updates().flat_map(|it| it.tolerations.clone()));

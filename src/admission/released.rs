@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::{Step, eviction, reason, release::further_classes, step::Case};
+use super::{Eviction, Step, reason, release::further_classes, step::Case};
 use crate::{
     model::{Condition, Notice, Workload, condition},
     placement::node_by_node,
@@ -12,6 +12,7 @@ use crate::{
 
 /// How long kube-scheduler gets before a pod is reported as not placed.
 const SCHEDULERS_TURN: SignedDuration = SignedDuration::from_secs(10);
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn step(case: &Case<'_>, workload: &Arc<Workload>) -> Step {
     let pod = case.pod;
@@ -57,7 +58,9 @@ fn remark(case: &Case<'_>, notice: Notice) -> Step {
 fn unplaced(case: &Case<'_>, workload: &Workload) -> Step {
     let Case { pod, now, .. } = *case;
     let admitted = workload.condition(condition::ADMITTED).map(|it| it.last_transition_time);
-    let since = pod.released_at.or(admitted).unwrap_or(pod.created);
+    // The pod's owner can write the annotation, so a time to come is not believed.
+    let recorded = pod.released_at.filter(|it| *it <= now + CLOCK_SKEW);
+    let since = recorded.or(admitted).unwrap_or(pod.created);
     let after = |wait| since.checked_add(wait).unwrap_or(since);
     let timeout = case.rules.placement_timeout;
 
@@ -71,7 +74,8 @@ fn unplaced(case: &Case<'_>, workload: &Workload) -> Step {
         Some(timeout) if now >= after(timeout) => {
             let message = format!("On no node after {timeout:#}, so its quota is freed. {why}");
             let notice = Notice::new(reason::PLACEMENT_TIMEOUT, message);
-            Step::Evict(eviction::blameless(case, workload, notice))
+            // A sequel would take the quota again, and perhaps preempt for it, without end.
+            Step::Evict(Eviction { notice, sequel: None })
         }
         Some(timeout) => remark(case, report).until(after(timeout)),
         None => remark(case, report),
@@ -83,9 +87,7 @@ fn why_unplaced(case: &Case<'_>) -> String {
     if !pod.scheduling_gates.is_empty() {
         return format!("It has the scheduling gate {}", pod.scheduling_gates.join(" and "));
     }
-    let flavors: Vec<_> =
-        pod.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
-    let nodes = node_by_node(site, &pod.template, &flavors);
+    let nodes = node_by_node(site, &pod.template, &case.flavors());
     let nodes = if nodes.is_empty() { "Its flavor has no nodes".into() } else { nodes.join("; ") };
     match &pod.unschedulable {
         Some(message) => format!("{nodes}. The scheduler says: {message}"),

@@ -2,7 +2,7 @@
 //!
 //! The precedence is fixed: gone, stopped, evicted, bypassing, released, waiting.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     compat::Image,
-    model::{Condition, Notice, Phase, Pod, Taint, Template, Toleration, Workload, condition},
+    model::{
+        Condition, Flavor, Notice, Phase, Pod, Taint, Template, Toleration, Workload, condition,
+    },
     placement::Site,
 };
 
@@ -96,6 +98,17 @@ pub(super) struct Case<'a> {
     pub now: Timestamp,
 }
 
+impl<'a> Case<'a> {
+    /// The flavors of a released pod. Its Workload names none if it requests nothing, and its
+    /// owner can remove our record, so both count.
+    pub fn flavors(&self) -> Vec<&'a Flavor> {
+        let admission = self.workload.and_then(|it| it.admission.as_ref());
+        let assigned = admission.into_iter().flat_map(|it| it.usage.keys());
+        let names: BTreeSet<_> = assigned.chain(&self.pod.released_towards).collect();
+        names.into_iter().flat_map(|it| self.site.cluster.flavor(it)).collect()
+    }
+}
+
 /// `images` is `None` while look-ups are under way. Only a pod that seeks a node needs any.
 pub fn next_step(
     subject: &Subject,
@@ -157,6 +170,10 @@ fn live(case: &Case<'_>) -> Step {
             Step::Notify(Notice::new(reason::NOT_QUEUED, "The pod has left the queue"))
         }
         (None, _, Some(workload)) => Step::Withdraw(workload.clone(), "the pod has left the queue"),
+        (None, _, None) if pod.remark.is_some() => Step::Notify(Notice::new(
+            reason::RUNNING_WITHOUT_QUOTA,
+            "The pod has lost both its queue label and its Workload",
+        )),
         (None, _, None) | (_, None, _) => Step::Rest(None),
         (Some(queue), Some(images), _) => {
             waiting::step(&Applicant::new(pod, queue, case.site, images), workload, case.now)

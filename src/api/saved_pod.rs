@@ -30,6 +30,7 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
     let mut spec = pod.data["spec"].as_object().cloned().unwrap_or_default();
     spec.retain(|field, _| !ASSIGNED_FIELDS.contains(&field.as_str()));
     spec.insert("tolerations".into(), json!(sequel.tolerations));
+    spec.values_mut().for_each(unmerge_label_keys);
     json!({
         "apiVersion": "v1",
         "kind": "PodTemplate",
@@ -44,6 +45,27 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
             "spec": spec,
         },
     })
+}
+
+/// On creation, the API server adds each of a term's label keys to the term's selector. It refuses
+/// a pod that has them in both places already.
+fn unmerge_label_keys(part: &mut Value) {
+    for (field, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
+        let keys = part.get(field).and_then(Value::as_array).cloned().unwrap_or_default();
+        if let Some(Value::Array(selector)) = part.pointer_mut("/labelSelector/matchExpressions") {
+            for key in keys {
+                let merged = |it: &Value| it["key"] == key && it["operator"] == operator;
+                if let Some(index) = selector.iter().rposition(merged) {
+                    selector.remove(index);
+                }
+            }
+        }
+    }
+    match part {
+        Value::Array(items) => items.iter_mut().for_each(unmerge_label_keys),
+        Value::Object(fields) => fields.values_mut().for_each(unmerge_label_keys),
+        _ => {}
+    }
 }
 
 /// The pod that it is a copy of.

@@ -1,7 +1,7 @@
 //! What the watches have seen, and which pods each change concerns.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     sync::Arc,
     time::Duration,
@@ -40,7 +40,7 @@ pub struct Cache {
     /// The pods of which a copy is stored, by that copy's key.
     saved: BTreeMap<String, PodId>,
     /// Released pods that are alive although no watch shows them, as they have lost their label.
-    strays: HashSet<PodId>,
+    strays: HashMap<PodId, Arc<Pod>>,
     /// `None` until this replica leads, so that a standby collects nothing.
     changed: Option<Changed>,
 }
@@ -119,12 +119,17 @@ impl Cache {
     }
 
     pub fn is_stray(&self, id: &PodId) -> bool {
-        self.strays.contains(id)
+        self.strays.contains_key(id)
     }
 
-    pub fn set_stray(&mut self, id: &PodId, is_stray: bool) {
-        if is_stray {
-            self.strays.insert(id.clone());
+    /// As they were last read.
+    pub fn strays(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.strays.values().filter(|it| self.pod(&it.id).is_none())
+    }
+
+    pub fn set_stray(&mut self, id: &PodId, pod: Option<Arc<Pod>>) {
+        if let Some(pod) = pod {
+            self.strays.insert(id.clone(), pod);
         } else {
             self.strays.remove(id);
         }
@@ -142,7 +147,7 @@ impl Cache {
             let ran_on =
                 old.released_by.is_some() && old.phase == Phase::Live && old.deletion_due.is_none();
             if pod.is_none() && ran_on && self.changed.is_some() {
-                self.set_stray(&old.id, true);
+                self.set_stray(&old.id, Some(old.clone()));
             }
             self.wake([old.id.clone()]);
         }

@@ -123,8 +123,11 @@ impl Metrics {
     pub fn render(&self, cache: &SharedCache) -> Result<String, std::fmt::Error> {
         let mut page = Registry::with_prefix("tollgate");
         let (pods, bypassing) = (Labelled::<Gauge, 2>::default(), Labelled::<Gauge>::default());
+        let cache = cache.read();
         // A standby sees the same pods, and a sum over replicas would count them twice.
-        for pod in cache.read().pods().filter(|it| self.leader.get() == 1 && is_ours(it)) {
+        for pod in
+            cache.pods().chain(cache.strays()).filter(|it| self.leader.get() == 1 && is_ours(it))
+        {
             let (state, reason) = standing(pod);
             pods.get_or_create(&[("state", state), ("reason", reason)]).inc();
             if let Some(bypass) = pod.bypass.as_ref().filter(|_| pod.phase == Phase::Live) {

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     admission::{Step, Subject, next_step, reason},
     api::{self, kinds::Kind, workload_writes},
-    model::{Notice, PodId, condition},
+    model::{Notice, Phase, Pod, PodId, condition},
     placement::Site,
 };
 
@@ -91,13 +91,10 @@ async fn advance(context: &Context, id: &PodId, failures: u32) -> Result<Outcome
             return Ok(Outcome::Done);
         }
     }
-    let is_stray = !watched
-        && subject.pod.is_some()
-        && (subject.saved
-            || !matches!(step, Step::Rest(_))
-            || subject.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED)));
-    if is_stray != was_stray {
-        context.cache.update(|cache| cache.set_stray(id, is_stray));
+    let stray = subject.pod.clone().filter(|_| !watched && needs_following(&subject, &step));
+    let is_stray = stray.is_some();
+    if is_stray || was_stray {
+        context.cache.update(|cache| cache.set_stray(id, stray));
     }
     if let (Step::Evict(eviction), Some(pod)) = (&step, &subject.pod)
         && let Some(wait) = context.deletion_limit.wait_for(pod, eviction)
@@ -123,6 +120,16 @@ async fn advance(context: &Context, id: &PodId, failures: u32) -> Result<Outcome
         }
         _ => Outcome::Done,
     })
+}
+
+/// Whether a pod that no watch shows still holds quota, runs without any, or has a step to take.
+fn needs_following(subject: &Subject, step: &Step) -> bool {
+    let runs_free =
+        |it: &Arc<Pod>| it.released_by.is_some() && it.bypass.is_some() && it.phase == Phase::Live;
+    subject.saved
+        || !matches!(step, Step::Rest(_))
+        || subject.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED))
+        || subject.pod.iter().any(runs_free)
 }
 
 /// What the pod's owner should know of a failed step, if anything.

@@ -132,7 +132,7 @@ fn naming_another_pods_workload_gains_nothing_and_costs_that_pod_nothing() {
         .annotation("tollgate.dev/workload", &honest.workload_name())
         .annotation("tollgate.dev/workload-uid", &honest.annotation("workload-uid"))
         .queued();
-    forger.is_flagged("AdmissionLost");
+    assert!(!is(&forger.get(), "tollgate.dev/Bypass"));
     forger.remove();
     throughout("the honest pod is charged", || {
         honest.is_untouched() && !is(&honest.workload(), "Finished")

@@ -65,3 +65,31 @@ fn a_pod_that_the_api_server_refuses_is_kept_and_tried_again() {
     lab.all("ResourceQuota").delete("none", Default::default());
     low.successor();
 }
+
+mod since_1_31 {
+    use super::*;
+
+    #[test]
+    fn selectors_that_the_api_server_filled_in_from_label_keys_are_not_filled_in_twice() {
+        let lab = Lab::spot();
+        let term = |keys: &str| json!({"topologyKey": "lab", "labelSelector": {"matchLabels": {"x": "y"}}, keys: [QUEUE_LABEL]});
+        let spread = json!({"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"});
+        let spec = json!({
+            "topologySpreadConstraints": [merged(term("matchLabelKeys"), spread)],
+            "affinity": {"podAntiAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": [term("matchLabelKeys")],
+                "preferredDuringSchedulingIgnoredDuringExecution": [
+                    {"weight": 1, "podAffinityTerm": term("mismatchLabelKeys")},
+                ],
+            }},
+        });
+        let low = lab.pod("low").returning().spec(spec).placed();
+        lab.pod("high").priority(100).create();
+        let before = low.terminating();
+        low.remove();
+        let after = low.successor().get();
+        for field in ["affinity", "topologySpreadConstraints"] {
+            assert_eq!(after["spec"][field], before["spec"][field]);
+        }
+    }
+}

@@ -70,14 +70,22 @@ spec:
     reason: Forbidden
     message: "nodeName would skip the queue: choose the node with a node selector or affinity"
   - expression: |-
+      variables.isExempt || !variables.isPod
+      || ["workload", "workload-uid", "flavors", "released-at"].all(name,
+        object.metadata.?annotations[?("tollgate.dev/" + name)].orValue("")
+        == (variables.isUpdate
+          ? oldObject.metadata.?annotations[?("tollgate.dev/" + name)].orValue("") : ""))
+    reason: Forbidden
+    message: >-
+      only Tollgate may set or change its record of a release: the annotations
+      tollgate.dev/workload, workload-uid, flavors and released-at
+  - expression: |-
       variables.isExempt || !variables.isPod || !variables.isUpdate
       || !oldObject.metadata.?annotations[?"tollgate.dev/workload-uid"].hasValue()
-      || (object.metadata.?annotations[?"tollgate.dev/workload-uid"]
-          == oldObject.metadata.?annotations[?"tollgate.dev/workload-uid"]
-        && ["tollgate.dev/queue", "kueue.x-k8s.io/queue-name"].all(key,
-          object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))
+      || ["tollgate.dev/queue", "kueue.x-k8s.io/queue-name"].all(key,
+        object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])
     reason: Forbidden
-    message: a released pod keeps its queue label and its tollgate.dev/workload-uid annotation
+    message: a released pod keeps its queue label
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -91,5 +99,5 @@ spec:
   matchResources:
     namespaceSelector:
       matchExpressions:
-      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, tollgate-system]}
       - {key: tollgate.dev/bypass-policy, operator: NotIn, values: [exempt]}

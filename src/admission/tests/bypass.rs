@@ -111,5 +111,30 @@ fn a_pod_that_is_not_ours_is_never_deleted() {
     let unlabelled = |scene: Scene| Scene { rules: DELETING, ..scene.pod(|pod| pod.queue = None) };
     assert_eq!(unlabelled(intruder(":", "s")).step(), Step::Rest(None));
     let lost = unlabelled(released()).flagged(ADMISSION_LOST);
+    let misinformed = Scene { pod: lost.pod.clone(), ..Scene::new() }
+        .pod(|pod| pod.remark = Some(Notice::new(QUEUE_LABEL_IGNORED, "")));
+    assert_eq!(misinformed.notice().reason, RUNNING_WITHOUT_QUOTA);
     assert_eq!(Scene { second: 9999, ..lost }.step(), Step::Rest(None));
+}
+
+#[test]
+fn a_copied_record_of_a_release_is_no_bypass_without_the_toleration() {
+    let copied = |node| {
+        Scene { rules: DELETING, ..intruder("", node) }
+            .pod(|pod| pod.released_by = Some("old".into()))
+    };
+    copied("").submission();
+    copied("s").flagged(ON_UNTAINTED_NODE).submission();
+}
+
+#[test]
+fn a_pod_that_a_budget_shelters_is_flagged_only_if_its_quota_is_already_gone() {
+    let blocked = |active| {
+        let evicted = Workload { active, ..admitted().with(condition::EVICTED, true, "") };
+        released()
+            .pod(|pod| pod.waiting = Some(Notice::new(EVICTION_BLOCKED, "")))
+            .workload(evicted)
+    };
+    blocked(true).eviction();
+    blocked(false).flagged(QUOTA_FREED_EARLY).eviction();
 }

@@ -64,6 +64,11 @@ fn a_pod_without_a_node_is_reported_and_then_deleted_counting_from_its_release()
     scene.second = 119;
     let expected = format!("On no node after 1m, so its quota is freed. {why}");
     assert_eq!(scene.eviction().notice.message, expected);
+    let postponed =
+        Scene { pod: scene.pod.clone(), rules: scene.rules, ..Scene::new() }.workload(admitted());
+    let postponed =
+        postponed.pod(|pod| (pod.released_at, pod.asks_to_return) = (Some(at(9999)), true));
+    assert_eq!(postponed.eviction().sequel, None);
     scene.rules.placement_timeout = None;
     assert_eq!(scene.step(), Step::Rest(None));
     assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).notice().reason, reason::ADMITTED);
@@ -81,12 +86,14 @@ fn only_an_ownerless_pod_that_asks_comes_back_and_only_from_preemption() {
         let sequel = scene.workload(admitted().with(EVICTED, true, cause)).eviction().sequel;
         assert_eq!(sequel.is_some(), expected, "{asks} {cause}");
     }
+    let unqueued = released().pod(|pod| (pod.asks_to_return, pod.queue) = (true, None));
+    assert_eq!(unqueued.workload(preempted()).eviction().sequel, None);
 }
 
 #[test]
 fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
     let mut scene = released().workload(preempted()).pod(|pod| {
-        (pod.asks_to_return, pod.released_towards) = (true, vec!["spot".into()]);
+        pod.asks_to_return = true;
         pod.template.tolerations = tolerations("mine gpu=yes tier=spot extra gate");
     });
     let spot = scene.cluster.flavor_mut("spot");

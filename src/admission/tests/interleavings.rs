@@ -170,7 +170,7 @@ proptest! {
         prop_assert_eq!(world.workloads.values().find(|it| it.holds_quota()), None);
         prop_assert!(world.saved.is_empty());
         let unfinished = world.evicted.iter().filter(|it| it.phase == Phase::Live);
-        for victim in unfinished.filter(|it| it.asks_to_return) {
+        for victim in unfinished.filter(|it| it.asks_to_return && it.queue.is_some()) {
             prop_assert!(world.resubmitted.contains(&victim.id), "lost {:?}", victim.id);
         }
     }

@@ -35,6 +35,7 @@ fn released() -> Scene {
     Scene::new().pod(|pod| {
         (pod.released_by, pod.released_at) = (Some("w".into()), Some(at(59)));
         pod.node = Some("s".into());
+        pod.template.tolerations = tolerations("gate");
     })
 }
 

@@ -40,6 +40,21 @@ fn metrics_follow_the_pods_and_include_all_that_the_alerts_and_the_dashboard_use
 }
 
 #[test]
+fn a_pod_that_sheds_its_label_and_its_workload_is_counted_for_as_long_as_it_runs() {
+    let lab = Lab::spot();
+    let controller = Controller::start(&[NO_LEASE]);
+    let pod = lab.pod("a").placed();
+    let workload = pod.workload_name();
+    pod.change(json!({"metadata": {"labels": null}}));
+    lab.all("Workload").delete(&workload, DeleteParams::default());
+    let line = r#"tollgate_bypassing_pods{reason="AdmissionLost"} 1"#;
+    controller.shows(line);
+    throughout("it is counted", || controller.has_metric(line));
+    pod.remove();
+    until("it to be forgotten", || !controller.has_metric(line));
+}
+
+#[test]
 fn json_logs_are_one_object_a_line_and_hold_no_token_or_environment() {
     let lab = Lab::spot();
     let controller = Controller::start(&[NO_LEASE, "--log-format=json", "--log-level=debug"]);

@@ -75,9 +75,14 @@ fn tollgate_can_release_and_resubmit_and_a_pods_owner_can_undo_none_of_it() {
         pods.try_merge("low", json!({"spec": {"tolerations": tolerations}})),
         "tolerate",
     );
-    for part in ["labels", "annotations"] {
-        assert_refused(pods.try_merge("high", json!({"metadata": {part: null}})), "a released pod");
+    assert_refused(pods.try_merge("high", json!({"metadata": {"labels": null}})), "a released pod");
+    let later = json!({"tollgate.dev/released-at": "2099-01-01T00:00:00Z"});
+    for annotations in [Value::Null, later] {
+        let change = json!({"metadata": {"annotations": annotations}});
+        assert_refused(pods.try_merge("high", change), "record of a release");
     }
+    let copy = lab.pod("copy").annotation("tollgate.dev/workload-uid", "old").object;
+    assert_refused(pods.try_create("copy", copy), "record of a release");
 }
 
 #[test]

@@ -80,12 +80,11 @@ fn the_eviction_api_waits_for_a_disruption_budget_and_says_so() {
 fn a_pod_that_is_not_placed_in_time_gives_its_quota_to_the_next() {
     let lab = Lab::spot();
     let _controller = Controller::start(&[NO_LEASE, "--placement-timeout=5s"]);
-    let lost = lab.pod("lost").spec(json!({"schedulerName": "absent"})).returning().create();
+    let lost = lab.pod("lost").spec(json!({"schedulerName": "absent"})).create();
     until("its release", || lost.is_released());
     let next = lab.pod("next").placed();
     assert!(lost.event("Warning PlacementTimeout").ends_with("No scheduler has looked at it"));
-    lost.successor().waits("Pending", "");
-    assert!(next.is_untouched());
+    assert!(lost.get().is_null() && next.is_untouched());
 }
 
 #[test]
