@@ -171,6 +171,16 @@ fn a_small_workload_with_our_marker_covers_no_large_pod() {
 fn a_foreground_delete_frees_the_quota_early_and_says_so() {
     let lab = Lab::spot();
     let pod = lab.pod("a").placed();
+    // The garbage collector spares a Workload that it has not seen yet, so let it catch up.
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"});
+    let spec = merged(pod.workload()["spec"].take(), json!({"queueName": "none"}));
+    lab.create(
+        "Workload",
+        "later",
+        json!({"metadata": {"ownerReferences": [owner]}, "spec": spec}),
+    );
+    until("a later Workload to be collected", || lab.all("Workload").get("later").is_none());
+
     lab.all("Pod").delete("a", DeleteParams::foreground());
     pod.is_flagged("QuotaFreedEarly");
     assert!(pod.workloads().is_empty());
