@@ -53,9 +53,9 @@ fn sequel(case: &Case<'_>, workload: &Workload) -> Sequel {
     let Case { pod, site, .. } = *case;
     let key = &site.policy.admission_taint_key;
     let flavors = case.flavors();
-    let updates = || workload.checks.iter().flat_map(|it| &it.pod_set_updates);
+
     let mut granted = flavor_tolerations(&flavors, key);
-    granted.extend(updates().flat_map(|it| it.tolerations.clone()));
+    granted.extend(workload.pod_updates().flat_map(|it| it.tolerations.clone()));
 
     // Without these the pod could not have got its flavor, so they were its own.
     let opts_in = |toleration: &Toleration| {
@@ -69,7 +69,7 @@ fn sequel(case: &Case<'_>, workload: &Workload) -> Sequel {
     let is_granted = |it: &Toleration| granted.iter().any(|ours| ours.covers(it)) && !opts_in(it);
     let mut tolerations = pod.template.tolerations.clone();
     tolerations.retain(|it| it.key != *key && !is_granted(it));
-    let keys = updates().flat_map(|it| it.labels.keys().chain(it.annotations.keys()));
+    let keys = workload.pod_updates().flat_map(|it| it.labels.keys().chain(it.annotations.keys()));
     Sequel { tolerations, forgotten_keys: keys.cloned().collect() }
 }
 

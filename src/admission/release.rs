@@ -57,14 +57,14 @@ impl<'a> Applicant<'a> {
     /// Judges the assigned flavors afresh: nodes and flavors may have changed since submission.
     pub fn release(&self, workload: &Workload, admission: &Admission) -> Result<Release, Notice> {
         self.check()?;
-        let updates = || workload.checks.iter().flat_map(|it| &it.pod_set_updates);
-        let extra: Vec<_> = updates().flat_map(|it| it.tolerations.clone()).collect();
+
+        let extra: Vec<_> = workload.pod_updates().flat_map(|it| it.tolerations.clone()).collect();
         let (flavors, passage) = self.passage(admission, extra)?;
 
         let mut release = Release {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
-            labels: updates().flat_map(|it| it.labels.clone()).collect(),
-            annotations: updates().flat_map(|it| it.annotations.clone()).collect(),
+            labels: workload.pod_updates().flat_map(|it| it.labels.clone()).collect(),
+            annotations: workload.pod_updates().flat_map(|it| it.annotations.clone()).collect(),
             unchecked: self.images.is_empty(),
             tolerations: self.pod.template.lacking(&passage.tolerations),
             ..Release::default()
@@ -77,7 +77,7 @@ impl<'a> Applicant<'a> {
             );
             release.warnings.push(Notice::new(reason::NO_FLAVOR_ASSIGNED, message));
         }
-        for (key, value) in updates().flat_map(|it| &it.node_selector) {
+        for (key, value) in workload.pod_updates().flat_map(|it| &it.node_selector) {
             if self.pod.template.node_selector.get(key) != Some(value) {
                 let message = format!(
                     "An admission check selects nodes with {key}={value}, but a pod's node selector cannot change"

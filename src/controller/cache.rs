@@ -91,7 +91,8 @@ impl Cache {
         let workloads: Vec<_> = keys.filter_map(|it| self.workloads.get(it)).cloned().collect();
         Subject {
             pod: self.pod(id).cloned(),
-            preemptor: self.preemptor_of(&workloads),
+            // Finding it takes a scan, and an eviction is decided again from fresh reads anyway.
+            preemptor: None,
             overbooked: workloads.iter().any(|it| self.is_overbooked(it)),
             saved: self.is_saved(id),
             workloads,

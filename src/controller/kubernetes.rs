@@ -71,7 +71,7 @@ impl Error {
         Some(status.code)
     }
 
-    /// The same, but also for a JSON patch, whose failed test is a bare 422.
+    /// Like [`Error::is_stale`], but also for a JSON patch, whose failed test is a bare 422.
     pub fn may_be_a_lost_race(&self) -> bool {
         self.is_stale() || self.code() == Some(422)
     }

@@ -175,6 +175,11 @@ impl Workload {
         format!("{kind} {}/{name} (priority {})", self.namespace, self.priority.value)
     }
 
+    /// What its admission checks want added to the pod.
+    pub fn pod_updates(&self) -> impl Iterator<Item = &PodUpdate> {
+        self.checks.iter().flat_map(|it| &it.pod_set_updates)
+    }
+
     /// What all its pods ask for together.
     pub fn requests(&self) -> Amounts {
         let mut total = Amounts::new();
