@@ -79,7 +79,7 @@ fn find(case: &Case<'_>) -> Option<Notice> {
         let message = "The Workload that released the pod is gone, so it holds no quota";
         return found(reason::ADMISSION_LOST, message.into());
     }
-    pod.queue.as_ref()?;
+    pod.queue.as_ref().filter(|_| !pod.is_gated())?;
     match (pod.template.tolerations.iter().find(opens), &pod.node) {
         (_, Some(node)) if pod.named_its_node => found(
             reason::NODE_NAME,

@@ -2,7 +2,7 @@
 
 use super::{Step, reason, step::Case};
 use crate::{
-    model::{Notice, Phase, Toleration, Workload, eviction::PREEMPTED},
+    model::{Narrowing, Notice, Phase, Toleration, Workload, eviction::PREEMPTED},
     placement::flavor_tolerations,
 };
 
@@ -19,6 +19,8 @@ pub struct Sequel {
     pub tolerations: Vec<Toleration>,
     /// The keys of the labels and annotations that admission checks added.
     pub forgotten_keys: Vec<String>,
+    /// Set if the pod came with our gate.
+    pub narrowing: Option<Narrowing>,
 }
 
 impl Eviction {
@@ -70,7 +72,11 @@ fn sequel(case: &Case<'_>, workload: &Workload) -> Sequel {
     let mut tolerations = pod.template.tolerations.clone();
     tolerations.retain(|it| it.key != *key && !is_granted(it));
     let keys = workload.pod_updates().flat_map(|it| it.labels.keys().chain(it.annotations.keys()));
-    Sequel { tolerations, forgotten_keys: keys.cloned().collect() }
+    Sequel {
+        tolerations,
+        forgotten_keys: keys.cloned().collect(),
+        narrowing: pod.narrowing.clone(),
+    }
 }
 
 /// Whether a pod whose copy was saved is not going to be deleted after all, or wants no sequel.

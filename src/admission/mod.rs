@@ -15,7 +15,7 @@ mod submission;
 mod waiting;
 
 pub use eviction::{Eviction, Sequel};
-pub use release::Release;
+pub use release::{Release, Ungating};
 pub use requeue::requeued_conditions;
 pub use rules::{FreeQuota, Response, Rules};
 pub use step::{Step, Subject, next_step};

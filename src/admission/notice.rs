@@ -42,6 +42,7 @@ pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Obstacl
         Obstacle::MixedClass(_) => 0,
         Obstacle::Unknown(_) => 1,
         Obstacle::Incompatible(_) => 2,
+        Obstacle::Contradiction(_) => 3,
     });
     let (reason, summary) = match ways.first() {
         Some((_, Obstacle::MixedClass(_))) => {
@@ -49,6 +50,9 @@ pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Obstacl
         }
         Some((_, Obstacle::Unknown(_))) => {
             (reason::UNKNOWN_COMPATIBILITY, "No flavor is known to run the images")
+        }
+        Some((_, Obstacle::Contradiction(_))) => {
+            (reason::NO_MATCHING_FLAVOR, "No flavor of the queue suits the pod")
         }
         _ => (reason::INCOMPATIBLE_IMAGE, "No flavor can run the images"),
     };

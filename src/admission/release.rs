@@ -3,8 +3,13 @@
 use super::{notice, reason, submission::Applicant};
 use crate::{
     compat::Image,
-    model::{Admission, Flavor, Labels, Notice, Pod, Toleration, Workload},
-    placement::{Passage, Site, Survey, admission_tolerations, flavor_tolerations},
+    model::{
+        ADMISSION_GATE, Admission, Flavor, Labels, Narrowing, Notice, Pod, Template, Term,
+        Toleration, Workload,
+    },
+    placement::{
+        Means, Passage, Site, Survey, admission_tolerations, flavor_tolerations, select_also,
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,6 +17,8 @@ pub struct Release {
     pub flavors: Vec<String>,
     /// Only those that the pod lacks.
     pub tolerations: Vec<Toleration>,
+    /// Set if the pod has our gate.
+    pub ungating: Option<Ungating>,
     /// Why the images are not known to run, if they are not.
     pub doubt: Option<String>,
     /// Whether every image is exempt from the check.
@@ -25,8 +32,19 @@ pub struct Release {
     pub shared_warnings: Vec<Notice>,
 }
 
+/// A gated pod's placement rules as they are to be, its own included.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ungating {
+    pub node_selector: Labels,
+    pub terms: Vec<Term>,
+    pub added: Narrowing,
+}
+
 /// Tolerations for the classes that have become known to run a pod since its release.
 pub fn further_classes(pod: &Pod, site: Site<'_>, images: &[Image]) -> Vec<Toleration> {
+    if pod.narrowing.is_some() || site.means_for(pod) != Means::Tolerations {
+        return vec![];
+    }
     let key = &site.policy.admission_taint_key;
     let flavors = pod.released_towards.iter().map(|it| site.cluster.flavor(it));
     let Ok(flavors) = flavors.collect::<Result<Vec<_>, _>>() else { return vec![] };
@@ -59,14 +77,22 @@ impl<'a> Applicant<'a> {
         self.check()?;
 
         let extra: Vec<_> = workload.pod_updates().flat_map(|it| it.tolerations.clone()).collect();
-        let (flavors, passage) = self.passage(admission, extra)?;
+        let domain = admission.assignments.first().and_then(|it| it.domain_of(0));
+        let template = self.confined(workload, domain)?;
+        let survey =
+            Survey::new(self.site, &template, self.images).by(self.site.means_for(self.pod));
+        let (flavors, passage) = self.passage(&survey, admission, extra)?;
 
         let mut release = Release {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             labels: workload.pod_updates().flat_map(|it| it.labels.clone()).collect(),
             annotations: workload.pod_updates().flat_map(|it| it.annotations.clone()).collect(),
             unchecked: self.images.is_empty(),
-            tolerations: self.pod.template.lacking(&passage.tolerations),
+            tolerations: template.lacking(&passage.tolerations),
+            ungating: self
+                .pod
+                .is_gated()
+                .then(|| self.ungating(&template, &flavors, &passage, domain.is_some())),
             ..Release::default()
         };
 
@@ -78,9 +104,9 @@ impl<'a> Applicant<'a> {
             release.warnings.push(Notice::new(reason::NO_FLAVOR_ASSIGNED, message));
         }
         for (key, value) in workload.pod_updates().flat_map(|it| &it.node_selector) {
-            if self.pod.template.node_selector.get(key) != Some(value) {
+            if template.node_selector.get(key) != Some(value) {
                 let message = format!(
-                    "An admission check selects nodes with {key}={value}, but a pod's node selector cannot change"
+                    "An admission check selects nodes with {key}={value}, but only a pod with the scheduling gate {ADMISSION_GATE} can be given that selector"
                 );
                 release.warnings.push(Notice::new(reason::NODE_SELECTOR_IGNORED, message));
             }
@@ -97,8 +123,44 @@ impl<'a> Applicant<'a> {
         Ok(Release { doubt: passage.doubt, ..release })
     }
 
+    /// The pod's template. If it is gated, also with the selectors of admission checks and topology.
+    fn confined(&self, workload: &Workload, domain: Option<&Labels>) -> Result<Template, Notice> {
+        let mut template = self.pod.template.clone();
+        let selectors = workload.pod_updates().map(|it| &it.node_selector).chain(domain);
+        for more in selectors.filter(|_| self.pod.is_gated()) {
+            select_also(&mut template.node_selector, more).map_err(|why| {
+                let message = format!("Its admission contradicts the pod's node selector: {why}");
+                Notice::new(reason::NO_MATCHING_FLAVOR, message)
+            })?;
+        }
+        Ok(template)
+    }
+
+    fn ungating(
+        &self,
+        confined: &Template,
+        flavors: &[&Flavor],
+        passage: &Passage,
+        by_topology: bool,
+    ) -> Ungating {
+        let (pod, mut node_selector) = (self.pod, confined.node_selector.clone());
+        node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
+        let fence = passage.fence.term(&pod.id.uid);
+        let new_keys =
+            node_selector.keys().filter(|it| !pod.template.node_selector.contains_key(*it));
+        let added = Narrowing {
+            node_selector: new_keys.cloned().collect(),
+            match_expressions: fence.match_expressions.len(),
+            match_fields: fence.match_fields.len(),
+            // Without a mark, Kueue would count the pod against its node a second time.
+            topology: by_topology && pod.topology.is_none(),
+        };
+        Ungating { node_selector, terms: confined.terms_and(&fence), added }
+    }
+
     fn passage(
         &self,
+        survey: &Survey<'_>,
         admission: &Admission,
         extra: Vec<Toleration>,
     ) -> Result<(Vec<&'a Flavor>, Passage), Notice> {
@@ -118,17 +180,16 @@ impl<'a> Applicant<'a> {
             return Ok((flavors, Passage { tolerations, doubt, ..Passage::default() }));
         }
         if flavors.is_empty() {
-            return self
-                .choice
-                .as_ref()
-                .map_err(not_ready)?
-                .without_assignment(&self.survey, &extra);
+            return self.choice.as_ref().map_err(not_ready)?.without_assignment(survey, &extra);
         }
-        if let Some(flavor) = flavors.iter().find(|it| it.topology_aware) {
-            let message = format!("Kueue assigned the topology-aware flavor {}", flavor.name);
+        if let Some(flavor) = flavors.iter().find(|it| it.topology_aware && !self.pod.is_gated()) {
+            let message = format!(
+                "Kueue assigned the topology-aware flavor {}, which needs the scheduling gate {ADMISSION_GATE}",
+                flavor.name
+            );
             return Err(Notice::new(reason::NO_MATCHING_FLAVOR, message));
         }
-        match self.survey.passage(&flavors, &extra) {
+        match survey.passage(&flavors, &extra) {
             Ok(passage) => Ok((flavors, passage)),
             Err(obstacle) => Err(notice::blocked([(&flavors[..], &obstacle)])),
         }

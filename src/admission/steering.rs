@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::{notice, reason};
 use crate::{
     model::{
-        Cluster, ClusterQueue, Flavor, Labels, Notice, Operator, Requirement, Template, Term,
-        Toleration, tolerated,
+        ADMISSION_GATE, ClusterQueue, Flavor, Labels, Notice, Operator, Pod, Requirement, Template,
+        Term, Toleration, Topology, tolerated,
     },
-    placement::{Obstacle, Passage, Survey},
+    placement::{Obstacle, Passage, Site, Survey},
 };
 
 /// Kueue picks a flavor in each resource group, and every such combination has to be judged.
@@ -16,7 +16,7 @@ const MOST_COMBINATIONS: usize = 4096;
 
 /// The flavors that Kueue has to choose from for one pod.
 pub struct Choice<'a> {
-    template: &'a Template,
+    pod: &'a Pod,
     admission_key: &'a str,
     /// Every flavor of the queue.
     all: Vec<&'a Flavor>,
@@ -27,31 +27,22 @@ pub struct Choice<'a> {
 }
 
 impl<'a> Choice<'a> {
-    pub fn new(
-        template: &'a Template,
-        queue: &ClusterQueue,
-        cluster: &'a Cluster,
-        admission_key: &'a str,
-    ) -> Result<Self, String> {
-        let demand = queue.demand(template, 1);
+    pub fn new(pod: &'a Pod, queue: &ClusterQueue, site: Site<'a>) -> Result<Self, String> {
+        let (cluster, demand) = (site.cluster, queue.demand(&pod.template, 1));
         let groups = queue
             .groups
             .iter()
             .filter(|group| !group.share_of(&demand).is_empty())
             .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
             .collect::<Result<_, _>>()?;
-        Ok(Self {
-            template,
-            admission_key,
-            all: cluster.flavors_of(queue)?,
-            groups,
-            forgone: vec![],
-        })
+        let (admission_key, all) = (&site.policy.admission_taint_key, cluster.flavors_of(queue)?);
+        Ok(Self { pod, admission_key, all, groups, forgone: vec![] }
+            .confined_to(&pod.released_towards))
     }
 
     /// A pod that has lost its Workload still tolerates its old flavors. Charged to others, it
     /// could run on quota that it does not hold.
-    pub fn confined_to(mut self, flavors: &[String]) -> Self {
+    fn confined_to(mut self, flavors: &[String]) -> Self {
         for group in self.groups.iter().filter(|it| it.iter().any(|it| flavors.contains(&it.name)))
         {
             self.forgone.extend(group.iter().filter(|it| !flavors.contains(&it.name)));
@@ -62,7 +53,7 @@ impl<'a> Choice<'a> {
     /// The Workload template for a pod that has no node yet, or why it is held.
     pub fn steer_by_images(&self, survey: &Survey<'_>) -> Result<Template, Notice> {
         if self.groups.is_empty() {
-            return self.without_assignment(survey, &[]).map(|_| self.template.clone());
+            return self.without_assignment(survey, &[]).map(|_| self.pod.template.clone());
         }
         let usable = self.groups.iter().map(|it| self.usable(it)).collect::<Result<Vec<_>, _>>()?;
         if usable.iter().map(Vec::len).fold(1, usize::saturating_mul) > MOST_COMBINATIONS {
@@ -78,11 +69,11 @@ impl<'a> Choice<'a> {
         // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
         // it, as an autoscaler may yet add a node, but only if there is no other way.
         let within_reach = widest_choice(&usable, &ways, |passage| !passage.out_of_reach);
-        if let Some(Ok(template)) = within_reach.map(|allowed| self.template_for(&allowed)) {
+        if let Some(Ok(template)) = within_reach.map(|allowed| self.template_for(&allowed, &ways)) {
             return Ok(template);
         }
         let allowed = widest_choice(&usable, &ways, |_| true).ok_or_else(|| blocked(&ways))?;
-        self.template_for(&allowed).map_err(|flavor| {
+        self.template_for(&allowed, &ways).map_err(|flavor| {
             let cause = ways
                 .iter()
                 .filter(|way| way.flavors.iter().any(|it| it.name == flavor.name))
@@ -106,7 +97,7 @@ impl<'a> Choice<'a> {
             let own: Vec<_> = group.iter().copied().filter(|it| it.includes(node_labels)).collect();
             allowed.extend(if own.is_empty() { group } else { &own });
         }
-        self.template_for(&allowed).unwrap_or_else(|_| self.template.clone())
+        self.template_for(&allowed, &[]).unwrap_or_else(|_| self.pod.template.clone())
     }
 
     /// Kueue assigns no flavor to a pod that it charges nothing. Such a pod may go to as many of
@@ -123,6 +114,10 @@ impl<'a> Choice<'a> {
                 refused.push(alone);
                 continue;
             }
+            // A node selector cannot say "or".
+            if self.pod.is_gated() && chosen.is_some() {
+                break;
+            }
             let mut flavors = chosen.as_ref().map(|it| it.0.clone()).unwrap_or_default();
             flavors.push(flavor);
             chosen = survey.passage(&flavors, extra).ok().map(|it| (flavors, it)).or(chosen);
@@ -135,6 +130,22 @@ impl<'a> Choice<'a> {
         let open = |flavor: &Flavor, template| flavor.objection_to(template).is_none();
         self.groups.iter().flatten().all(|it| open(it, current) == open(it, wanted))
             && wanted.tolerations.iter().all(|it| current.tolerations.contains(it))
+            && (!self.has_topology() || current.terms == wanted.terms)
+    }
+
+    /// The topology to ask Kueue for. A pod that has no gate is heeded only where the queue has one.
+    pub fn topology(&self) -> Option<&'a Topology> {
+        self.pod.topology.as_ref().filter(|_| self.pod.is_gated() || self.has_topology())
+    }
+
+    fn has_topology(&self) -> bool {
+        self.all.iter().any(|it| it.topology_aware)
+    }
+
+    /// Kueue gives topology-aware flavors only to those that ask, unless the queue has no others.
+    fn is_passed_over(&self, flavor: &Flavor) -> bool {
+        let asks = self.topology().is_some() || self.all.iter().all(|it| it.topology_aware);
+        asks != flavor.topology_aware
     }
 
     pub fn offers(&self, flavor: &str) -> bool {
@@ -156,18 +167,25 @@ impl<'a> Choice<'a> {
         ))
     }
 
-    fn objection(&self, flavor: &Flavor) -> Option<String> {
+    pub fn objection(&self, flavor: &Flavor) -> Option<String> {
         if self.forgone.contains(&flavor) {
             return Some(format!(
                 "the pod was released towards another flavor than {}",
                 flavor.name
             ));
         }
-        if flavor.topology_aware {
+        let name = &flavor.name;
+        if flavor.topology_aware && !self.pod.is_gated() {
             return Some(format!(
-                "flavor {} is topology-aware, which tolerations cannot enforce",
-                flavor.name
+                "flavor {name} is topology-aware, which needs a pod created with the scheduling gate {ADMISSION_GATE}"
             ));
+        }
+        if self.is_passed_over(flavor) {
+            return Some(if flavor.topology_aware {
+                format!("flavor {name} is only for pods that ask for a topology")
+            } else {
+                format!("the pod asks for a topology, and flavor {name} has none")
+            });
         }
         flavor.objection_to(&self.tolerating(&[flavor]))
     }
@@ -175,7 +193,7 @@ impl<'a> Choice<'a> {
     /// The pod's template, also tolerating the taints that admission to `flavors` opens by itself.
     /// Any other taint of a flavor stays what it is in Kueue: something that a pod must opt in to.
     fn tolerating(&self, flavors: &[&Flavor]) -> Template {
-        let mut template = self.template.clone();
+        let mut template = self.pod.template.clone();
         for flavor in flavors {
             for taint in &flavor.node_taints {
                 let opened = taint.key == self.admission_key || !flavor.is_reserved_by(taint);
@@ -188,35 +206,52 @@ impl<'a> Choice<'a> {
     }
 
     /// A template that leaves Kueue only `allowed`, or a flavor that no template can exclude.
-    fn template_for(&self, allowed: &[&Flavor]) -> Result<Template, &'a Flavor> {
+    fn template_for(&self, allowed: &[&Flavor], ways: &[Way<'_>]) -> Result<Template, &'a Flavor> {
         let intruder = |template: &Template| {
-            let mut others = self.groups.iter().flatten().filter(|it| !allowed.contains(it));
+            let mut others = self
+                .groups
+                .iter()
+                .flatten()
+                .filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
             others.find(|it| it.objection_to(template).is_none()).copied()
         };
         let mut template = self.tolerating(allowed);
-        if intruder(&template).is_some() {
-            // Terms are alternatives, so ours must narrow each of the pod's own, not stand beside them.
-            let own =
-                if template.terms.is_empty() { vec![Term::default()] } else { template.terms };
-            template.terms = own
-                .iter()
-                .flat_map(|term| allowed.iter().map(|flavor| self.narrowed(term, flavor)))
-                .collect();
+        // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
+        let mut fences = vec![Term::default(); allowed.len()];
+        for (flavor, fence) in allowed.iter().zip(&mut fences).filter(|it| it.0.topology_aware) {
+            let mut ways = ways.iter().filter(|way| way.flavors.contains(flavor));
+            if let Some(passage) = ways.find_map(|way| way.outcome.as_ref().ok()) {
+                template.tolerations.extend(template.lacking(&passage.tolerations));
+                *fence = passage.fence.term(&self.pod.id.uid);
+            }
         }
-        intruder(&template).map_or(Ok(template), Err)
+        let steered = |others: &[&Flavor]| {
+            let rules =
+                allowed.iter().zip(&fences).map(|(it, fence)| signature(it, others).and(fence));
+            let terms = rules.flat_map(|it| template.terms_and(&it));
+            Template { terms: terms.collect(), ..template.clone() }
+        };
+        let is_fenced = fences.iter().any(|it| *it != Term::default());
+        let loose = if is_fenced { steered(&[]) } else { template.clone() };
+        let chosen = if intruder(&loose).is_some() { steered(&self.all) } else { loose };
+        intruder(&chosen).map_or(Ok(chosen), Err)
     }
+}
 
-    /// Kueue ignores the keys that a flavor lacks, so the term must speak of every flavor's keys.
-    fn narrowed(&self, term: &Term, flavor: &Flavor) -> Term {
-        let keys: BTreeSet<_> = self.all.iter().flat_map(|it| it.node_labels.keys()).collect();
-        let mut term = term.clone();
-        term.match_expressions.extend(keys.into_iter().map(|key| {
-            let values: Vec<_> = flavor.node_labels.get(key).cloned().into_iter().collect();
-            let operator = if values.is_empty() { Operator::DoesNotExist } else { Operator::In };
-            Requirement { key: key.clone(), operator, values }
-        }));
-        term
-    }
+/// A term for a flavor's labels. Kueue ignores the keys that a flavor lacks, so to exclude `others`
+/// it must speak of their keys too.
+fn signature(flavor: &Flavor, others: &[&Flavor]) -> Term {
+    let keys: BTreeSet<_> =
+        others.iter().chain([&flavor]).flat_map(|it| it.node_labels.keys()).collect();
+    let rule = |key: &String| {
+        let value = flavor.node_labels.get(key);
+        Requirement::new(
+            key,
+            if value.is_some() { Operator::In } else { Operator::DoesNotExist },
+            value,
+        )
+    };
+    Term { match_expressions: keys.into_iter().map(rule).collect(), ..Term::default() }
 }
 
 /// One flavor from each group, and what releasing the pod towards them would come to.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     compat::Image,
     model::{
-        Condition, Flavor, Notice, Phase, Pod, Taint, Template, Toleration, Workload, condition,
+        Condition, Flavor, Notice, Phase, Pod, PodSet, Taint, Toleration, Workload, condition,
     },
     placement::Site,
 };
@@ -43,12 +43,14 @@ pub enum Step {
     /// Put our marker on a Workload that the Go controller made.
     Adopt(Arc<Workload>),
     /// Change the flavors that a pending Workload may get.
-    Resteer(Arc<Workload>, Template),
+    Resteer(Arc<Workload>, Vec<PodSet>),
     /// Delete a Workload, for the given reason.
     Withdraw(Arc<Workload>, &'static str),
     /// Give back the quota of a Workload whose pod has not been released.
     Requeue(Arc<Workload>),
     Release(Arc<Workload>, Release),
+    /// Remove our gate from a pod that is not ours to queue.
+    Ungate,
     /// Append tolerations for more node classes to a released pod that has no node yet.
     Widen(Vec<Toleration>),
     /// Set PodsReady or Finished.
@@ -170,6 +172,8 @@ fn live(case: &Case<'_>) -> Step {
             Step::Notify(Notice::new(reason::NOT_QUEUED, "The pod has left the queue"))
         }
         (None, _, Some(workload)) => Step::Withdraw(workload.clone(), "the pod has left the queue"),
+        // A policy can add our gate before Kueue's webhook has claimed the pod.
+        (None, _, None) if pod.left_alone && pod.is_gated() => Step::Ungate,
         (None, _, None) if pod.remark.is_some() => Step::Notify(Notice::new(
             reason::RUNNING_WITHOUT_QUOTA,
             "The pod has lost both its queue label and its Workload",
@@ -190,7 +194,8 @@ fn let_in_unrecorded(pod: &Pod, workload: &Workload, site: Site<'_>) -> bool {
             && (pod.node.is_some()
                 || (it.takes_any_value() && it.tolerates(&Taint::no_schedule(key, ""))))
     };
-    workload.holds_quota()
+    !pod.is_gated()
+        && workload.holds_quota()
         && workload.is(condition::ADMITTED)
         && pod.template.tolerations.iter().any(opens)
 }

@@ -3,7 +3,9 @@
 use super::{reason, steering::Choice};
 use crate::{
     compat::Image,
-    model::{Notice, Pod, Priority, PriorityClass, Template, Workload, is_object_name},
+    model::{
+        Notice, Pod, PodSet, Priority, PriorityClass, Template, Topology, Workload, is_object_name,
+    },
     placement::{Site, Survey},
 };
 
@@ -11,7 +13,7 @@ use crate::{
 pub struct Submission {
     pub queue: String,
     pub priority: Priority,
-    pub template: Template,
+    pub pod_sets: Vec<PodSet>,
 }
 
 /// A queued pod that has not been released, with all that is known about it.
@@ -27,16 +29,12 @@ pub struct Applicant<'a> {
 
 impl<'a> Applicant<'a> {
     pub fn new(pod: &'a Pod, queue: &'a str, site: Site<'a>, images: &'a [Image]) -> Self {
-        let choice = site.cluster.route(&pod.id.namespace, queue).and_then(|(_, cluster_queue)| {
-            Choice::new(
-                &pod.template,
-                cluster_queue,
-                site.cluster,
-                &site.policy.admission_taint_key,
-            )
-            .map(|it| it.confined_to(&pod.released_towards))
-        });
-        Self { pod, queue, site, survey: Survey::new(site, &pod.template, images), choice, images }
+        let choice = site
+            .cluster
+            .route(&pod.id.namespace, queue)
+            .and_then(|(_, cluster_queue)| Choice::new(pod, cluster_queue, site));
+        let survey = Survey::new(site, &pod.template, images).by(site.means_for(pod));
+        Self { pod, queue, site, survey, choice, images }
     }
 
     pub fn submission(&self) -> Result<Submission, Notice> {
@@ -44,7 +42,10 @@ impl<'a> Applicant<'a> {
         Ok(Submission {
             queue: self.queue.into(),
             priority: self.priority()?,
-            template: self.template()?,
+            pod_sets: vec![PodSet {
+                topology: self.topology(),
+                ..PodSet::single(self.template()?)
+            }],
         })
     }
 
@@ -63,19 +64,8 @@ impl<'a> Applicant<'a> {
                 return Err(Notice::new(reason::REQUEST_TOO_LARGE, message));
             }
         }
-        // An administrator can mend a ConfigMap at once. A broken artifact is only a doubt.
-        for image in self.images {
-            for named in &image.specs {
-                if let Err(why) = &named.spec {
-                    let message = format!(
-                        "Image {:?} has an invalid spec in {}: {why}",
-                        image.name, named.origin
-                    );
-                    return Err(Notice::new(reason::INVALID_SPEC, message));
-                }
-            }
-        }
-        Ok(())
+        let invalid = self.images.iter().find_map(Image::invalid_spec);
+        invalid.map_or(Ok(()), |it| Err(Notice::new(reason::INVALID_SPEC, it)))
     }
 
     /// Whether `workload` stands for the pod as it is now. Steering is compared separately, as it
@@ -92,9 +82,16 @@ impl<'a> Applicant<'a> {
             && (workload.holds_quota() || class == self.pod.workload_priority_class.as_ref())
     }
 
-    pub fn steers_like(&self, workload: &Workload, wanted: &Template) -> bool {
+    pub fn steers_like(&self, workload: &Workload, wanted: &Submission) -> bool {
         let Ok(choice) = &self.choice else { return true };
-        workload.pod_sets.iter().all(|it| choice.is_same(&it.template, wanted))
+        let mut pairs = workload.pod_sets.iter().zip(&wanted.pod_sets);
+        pairs.all(|(now, wanted)| {
+            now.topology == wanted.topology && choice.is_same(&now.template, &wanted.template)
+        })
+    }
+
+    fn topology(&self) -> Option<Topology> {
+        self.choice.as_ref().ok()?.topology().cloned()
     }
 
     fn priority(&self) -> Result<Priority, Notice> {
@@ -118,7 +115,10 @@ impl<'a> Applicant<'a> {
             (Ok(choice), None) => choice.steer_by_images(&self.survey),
             (Ok(choice), Some(Some(node))) => Ok(choice.steer_to_node(&node.labels)),
             // Kueue would admit, and preempt, as soon as the queue appeared: before we could steer.
-            (Err(missing), None) if !self.survey.is_safe_anywhere() => {
+            (Err(missing), None)
+                if !self.survey.is_safe_anywhere()
+                    || (self.pod.is_gated() && self.pod.topology.is_some()) =>
+            {
                 Err(Notice::new(reason::QUEUE_NOT_READY, missing))
             }
             _ => Ok(self.pod.template.clone()),

@@ -41,8 +41,8 @@ pub fn step(applicant: &Applicant<'_>, workload: Option<&Arc<Workload>>, now: Ti
                 Err(_) => return withdraw("the assigned flavors cannot run the pod"),
             },
             None => match applicant.submission() {
-                Ok(wanted) if applicant.steers_like(workload, &wanted.template) => {}
-                Ok(wanted) => return Step::Resteer(workload.clone(), wanted.template),
+                Ok(wanted) if applicant.steers_like(workload, &wanted) => {}
+                Ok(wanted) => return Step::Resteer(workload.clone(), wanted.pod_sets),
                 Err(_) => return withdraw("the pod is held"),
             },
         }
@@ -71,7 +71,7 @@ fn was_held_on_lost_evidence(applicant: &Applicant<'_>) -> bool {
 
 fn would_recur(applicant: &Applicant<'_>, workload: &Workload) -> bool {
     let mut assigned = workload.admission.iter().flat_map(|it| it.usage.keys());
-    applicant.submission().is_ok_and(|wanted| applicant.steers_like(workload, &wanted.template))
+    applicant.submission().is_ok_and(|wanted| applicant.steers_like(workload, &wanted))
         && applicant.choice.as_ref().ok().is_none_or(|choice| assigned.all(|it| choice.offers(it)))
 }
 

@@ -14,6 +14,7 @@ pub mod pod_writes;
 pub mod queue;
 pub mod queue_status;
 pub mod saved_pod;
+mod topology;
 pub mod workload;
 pub mod workload_writes;
 

@@ -20,7 +20,9 @@ pub const FLAVORS_ANNOTATION: &str = "tollgate.dev/flavors";
 pub const VERDICT_ANNOTATION: &str = "tollgate.dev/image-verdict";
 pub const VERDICT_REASON_ANNOTATION: &str = "tollgate.dev/image-verdict-reason";
 pub const RELEASED_AT_ANNOTATION: &str = "tollgate.dev/released-at";
-pub const RELEASE_RECORD: [&str; 6] = [
+pub const NARROWING_ANNOTATION: &str = "tollgate.dev/added-placement";
+pub const RELEASE_RECORD: [&str; 7] = [
+    NARROWING_ANNOTATION,
     WORKLOAD_ANNOTATION,
     WORKLOAD_UID_ANNOTATION,
     FLAVORS_ANNOTATION,
@@ -37,6 +39,9 @@ pub const TERMINATION_CONDITION: &str = "TerminationTarget";
 
 pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 pub const KUEUE_PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
+pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-topology";
+pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
+pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 
 pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";

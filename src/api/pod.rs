@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Decoded, created, names, section, version};
-use crate::model::{Bypass, Notice, Phase, Pod, PodId, is_object_name};
+use crate::model::{Bypass, Notice, Phase, Pod, PodId, Topology, is_object_name};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,6 +16,7 @@ struct Spec {
     priority_class_name: Option<String>,
     image_pull_secrets: Vec<Named>,
     scheduling_gates: Vec<Named>,
+    scheduler_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,7 +69,11 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     let owner = owners.iter().find(|it| it.controller == Some(true)).or(owners.first());
     let announced = condition(names::TERMINATION_CONDITION, "True")
         .filter(|_| condition(names::DISRUPTION_CONDITION, "True").is_some());
-    Ok(Pod {
+    let queue = queue(object).cloned();
+    let is_labelled = [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL]
+        .iter()
+        .any(|it| object.labels().contains_key(*it));
+    let mut pod = Pod {
         id: PodId {
             namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),
@@ -77,7 +82,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         version: version(&object.metadata),
         created: created(&object.metadata),
         owner: owner.map(|it| it.uid.clone()),
-        queue: queue(object).cloned(),
+        left_alone: is_labelled && queue.is_none(),
+        queue,
         priority: spec.priority,
         priority_class: spec.priority_class_name,
         workload_priority_class: object
@@ -100,6 +106,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         node: spec.node_name,
         named_its_node: named_its_node(object),
         scheduling_gates: spec.scheduling_gates.into_iter().map(|it| it.name).collect(),
+        scheduler: spec.scheduler_name,
+        topology: topology(object),
         unschedulable: condition("PodScheduled", "False").map(|it| it.message.clone()),
         phase: match status.phase.as_str() {
             "Succeeded" => Phase::Succeeded,
@@ -114,6 +122,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             .map(String::from)
             .collect(),
         released_at: annotation(names::RELEASED_AT_ANNOTATION).parse().ok(),
+        narrowing: serde_json::from_str(annotation(names::NARROWING_ANNOTATION)).ok(),
         revocation: object.labels().get(names::REVOKED_LABEL).cloned(),
         waiting: condition(names::ADMITTED_CONDITION, "False").map(notice),
         remark: condition(names::ADMITTED_CONDITION, "True").map(notice),
@@ -124,7 +133,22 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         marked_for_eviction: announced.map(|it| it.reason.clone()),
         asks_to_return: is_true(annotation(names::RESUBMIT_ANNOTATION)),
         has_annotations: object.metadata.annotations.is_some(),
-    })
+    };
+    // A gate cannot be put back, so any record of a release came with a copied manifest.
+    if pod.is_gated() {
+        (pod.released_by, pod.released_towards) = (None, vec![]);
+    }
+    Ok(pod)
+}
+
+/// In Kueue's order of precedence.
+fn topology(object: &DynamicObject) -> Option<Topology> {
+    let annotation = |key| object.annotations().get(key).cloned();
+    let any = annotation(names::ANY_TOPOLOGY_ANNOTATION).filter(|it| is_true(it));
+    annotation(names::REQUIRED_TOPOLOGY_ANNOTATION)
+        .map(Topology::Required)
+        .or(annotation(names::PREFERRED_TOPOLOGY_ANNOTATION).map(Topology::Preferred))
+        .or(any.map(|_| Topology::Unconstrained(true)))
 }
 
 fn is_true(annotation: &str) -> bool {

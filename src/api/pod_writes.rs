@@ -5,8 +5,11 @@ use serde_json::{Value, json};
 
 use super::names;
 use crate::{
-    admission::{Eviction, Release},
-    model::{Condition, Labels, Notice, Pod, PodId, Toleration, Workload},
+    admission::{Eviction, Release, Ungating},
+    model::{
+        ADMISSION_GATE, Condition, Labels, Notice, Pod, PodId, REQUIRED_AFFINITY, Toleration,
+        Workload,
+    },
 };
 
 fn test(path: &str, value: Value) -> Value {
@@ -66,6 +69,48 @@ pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp
         patch.extend(entries.iter().map(|(key, value)| add(&entry(map, key), json!(value))));
     }
     patch
+}
+
+/// A merge patch that releases a gated pod. No scheduler writes to such a pod, so the patch can
+/// test the resource version and replace whole lists.
+pub fn gated_release(
+    pod: &Pod,
+    workload: &Workload,
+    release: &Release,
+    ungating: &Ungating,
+    now: Timestamp,
+) -> Value {
+    // Null removes what a copied manifest may have brought.
+    let mut annotations: Value =
+        names::RELEASE_RECORD.map(|it| (it, Value::Null)).into_iter().collect();
+    for (key, value) in
+        release.annotations.clone().into_iter().chain(record(workload, release, now))
+    {
+        annotations[key] = json!(value);
+    }
+    annotations[names::NARROWING_ANNOTATION] = json!(ungating.added).to_string().into();
+    if ungating.added.topology {
+        annotations[names::ANY_TOPOLOGY_ANNOTATION] = json!("true");
+    }
+    let mut patch = gate_removal(pod);
+    patch["metadata"]["annotations"] = annotations;
+    patch["metadata"]["labels"] = json!(release.labels);
+
+    let spec = &mut patch["spec"];
+    spec["tolerations"] = json!([&pod.template.tolerations[..], &release.tolerations].concat());
+    spec["nodeSelector"] = json!(ungating.node_selector);
+    if !ungating.terms.is_empty() {
+        spec["affinity"]["nodeAffinity"][REQUIRED_AFFINITY]["nodeSelectorTerms"] =
+            json!(ungating.terms);
+    }
+    patch
+}
+
+/// A merge patch.
+pub fn gate_removal(pod: &Pod) -> Value {
+    let others = pod.scheduling_gates.iter().filter(|it| *it != ADMISSION_GATE);
+    let others: Value = others.map(|name| json!({"name": name})).collect();
+    json!({"metadata": guard(pod, true), "spec": {"schedulingGates": others}})
 }
 
 fn record(workload: &Workload, release: &Release, now: Timestamp) -> Labels {

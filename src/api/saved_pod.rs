@@ -7,7 +7,10 @@ use serde::de::Error;
 use serde_json::{Value, json};
 
 use super::{Decoded, names};
-use crate::{admission::Sequel, model::PodId};
+use crate::{
+    admission::Sequel,
+    model::{ADMISSION_GATE, Narrowing, PodId, REQUIRED_AFFINITY},
+};
 
 /// Fields of a spec that only the scheduler, admission plugins or a subresource may set.
 const ASSIGNED_FIELDS: [&str; 5] =
@@ -31,6 +34,13 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
     spec.retain(|field, _| !ASSIGNED_FIELDS.contains(&field.as_str()));
     spec.insert("tolerations".into(), json!(sequel.tolerations));
     spec.values_mut().for_each(unmerge_label_keys);
+    let mut spec = Value::from(spec);
+    if let Some(added) = &sequel.narrowing {
+        gate_again(&mut spec, added);
+        if added.topology {
+            annotations.remove(names::ANY_TOPOLOGY_ANNOTATION);
+        }
+    }
     json!({
         "apiVersion": "v1",
         "kind": "PodTemplate",
@@ -45,6 +55,33 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
             "spec": spec,
         },
     })
+}
+
+/// Puts our gate back, and takes out what was added as it was removed.
+fn gate_again(spec: &mut Value, added: &Narrowing) {
+    let mut gates = spec["schedulingGates"].as_array().cloned().unwrap_or_default();
+    gates.push(json!({"name": ADMISSION_GATE}));
+    spec["schedulingGates"] = gates.into();
+    if let Some(Value::Object(selector)) = spec.get_mut("nodeSelector") {
+        selector.retain(|key, _| !added.node_selector.contains(key));
+    }
+    let Some(Value::Object(affinity)) = spec.pointer_mut("/affinity/nodeAffinity") else { return };
+    let terms =
+        affinity.get_mut(REQUIRED_AFFINITY).and_then(|it| it["nodeSelectorTerms"].as_array_mut());
+    let mut has_own_rules = false;
+    for term in terms.into_iter().flatten() {
+        for (list, count) in
+            [("matchExpressions", added.match_expressions), ("matchFields", added.match_fields)]
+        {
+            if let Some(Value::Array(rules)) = term.get_mut(list) {
+                rules.truncate(rules.len().saturating_sub(count));
+                has_own_rules |= !rules.is_empty();
+            }
+        }
+    }
+    if !has_own_rules {
+        affinity.remove(REQUIRED_AFFINITY);
+    }
 }
 
 /// On creation, the API server adds each of a term's label keys to the term's selector. It refuses

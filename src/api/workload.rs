@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Decoded, OtherFields, crds::conditions_schema, created, kinds::KueueVersion, names, section,
-    unsupported, version,
+    topology::TopologyAssignment, unsupported, version,
 };
 use crate::model::{
-    self, Amounts, Check, Condition, PodId, Priority, PriorityClass, Template, Workload,
+    self, Amounts, Check, Condition, PodId, Priority, PriorityClass, Template, Topology, Usage,
+    Workload,
 };
 
 pub(super) const POD_CLASS_SOURCE: &str = "scheduling.k8s.io/priorityclass";
@@ -24,7 +25,7 @@ pub(super) struct Spec {
     /// The LocalQueue to wait in, in the same namespace.
     #[serde(default)]
     queue_name: String,
-    /// The pods to reserve quota for. The embedded admitter takes exactly one set.
+    /// The pods to reserve quota for.
     pod_sets: Vec<PodSet>,
     /// Higher values are served first and may preempt lower ones.
     priority: Option<i32>,
@@ -70,14 +71,22 @@ struct PodTemplate {
 
 /// How the request stands.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     /// The quota that the Workload holds.
     admission: Option<Admission>,
     #[schemars(schema_with = "conditions_schema")]
     conditions: Vec<Condition>,
+    /// The pods of each set that have finished, and are no longer charged.
+    reclaimable_pods: Vec<Reclaimable>,
     #[serde(flatten)]
     other: OtherFields,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Reclaimable {
+    name: String,
+    count: i32,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -95,19 +104,24 @@ pub(super) struct Assignment {
     /// The flavor chosen for each resource.
     pub flavors: BTreeMap<String, String>,
     pub resource_usage: Amounts,
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
+    pub topology_assignment: TopologyAssignment,
 }
 
-impl From<Admission> for model::Admission {
-    fn from(wire: Admission) -> Self {
-        let mut admission = Self { cluster_queue: wire.cluster_queue, ..Self::default() };
-        for assignment in wire.pod_set_assignments {
-            for (resource, flavor) in assignment.flavors {
-                let amount = assignment.resource_usage.get(&resource).copied().unwrap_or_default();
-                let total = admission.usage.entry(flavor).or_default().entry(resource).or_default();
-                *total = *total + amount;
+impl Admission {
+    fn into_model(self, pod_sets: &[model::PodSet]) -> model::Admission {
+        let convert = |wire: Assignment| {
+            let mut usage = Usage::new();
+            for (resource, flavor) in wire.flavors {
+                let amount = wire.resource_usage.get(&resource).copied().unwrap_or_default();
+                usage.entry(flavor).or_default().insert(resource, amount);
             }
-        }
-        admission
+            let domains = wire.topology_assignment.into_domains();
+            model::Assignment { pod_set: wire.name, count: wire.count, usage, domains }
+        };
+        let assignments = self.pod_set_assignments.into_iter().map(convert).collect();
+        model::Admission::new(self.cluster_queue, assignments, pod_sets)
     }
 }
 
@@ -151,6 +165,9 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     let mut lacking = unsupported("spec", &spec.other);
     lacking.extend(spec.pod_sets.iter().flat_map(|it| unsupported("spec.podSets[]", &it.other)));
     let raw_status = &object.data["status"];
+    let priority = spec.priority();
+    let pod_sets: Vec<_> =
+        spec.pod_sets.into_iter().map(|it| it.into_model(&status.reclaimable_pods)).collect();
     Ok(Workload {
         namespace,
         name: object.name_any(),
@@ -163,15 +180,16 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         owned,
         owner: controller.map(|it| (it.kind.clone(), it.name.clone())),
         pod,
-        priority: spec.priority(),
+        priority,
         queue: spec.queue_name,
         active: spec.active.unwrap_or(true),
-        pod_sets: spec.pod_sets.into_iter().map(PodSet::into_model).collect(),
+
         keeps_templates_whole: object
             .types
             .as_ref()
             .is_some_and(|it| it.api_version != KueueVersion::V1beta1.api_version()),
-        admission: status.admission.map(Into::into),
+        admission: status.admission.map(|it| it.into_model(&pod_sets)),
+        pod_sets,
         checks: Option::<Vec<Check>>::deserialize(&raw_status["admissionChecks"])?
             .unwrap_or_default(),
         conditions: status.conditions,
@@ -182,9 +200,15 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
 }
 
 impl PodSet {
-    fn into_model(self) -> model::PodSet {
+    fn into_model(self, reclaimable: &[Reclaimable]) -> model::PodSet {
+        let name = self.name.unwrap_or_else(|| "main".into());
         model::PodSet {
-            name: self.name.unwrap_or_else(|| "main".into()),
+            reclaimed: reclaimable.iter().find(|it| it.name == name).map_or(0, |it| it.count),
+            topology: self
+                .other
+                .get("topologyRequest")
+                .and_then(|it| Topology::deserialize(it).ok()),
+            name,
             count: self.count.unwrap_or(1),
             template: self.template.spec,
         }

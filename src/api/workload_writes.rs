@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     admission::Submission,
-    model::{Admission, Condition, PodId, PriorityClass, Template, Workload, condition},
+    model::{self, Admission, Condition, PodId, PodSet, PriorityClass, Workload, condition},
 };
 
 /// Kueue applies its status under this field manager, and older versions do not force. A write to
@@ -21,8 +21,16 @@ pub fn name_for(pod: &PodId) -> String {
     format!("pod-{}-{}", names::shortened(&pod.name, 48), names::hash(&pod.uid))
 }
 
-fn pod_sets(template: &Template) -> Value {
-    json!([{"name": "main", "count": 1, "template": {"spec": template}}])
+fn pod_sets(sets: &[PodSet]) -> Value {
+    let encode = |set: &PodSet| {
+        let mut wire =
+            json!({"name": set.name, "count": set.count, "template": {"spec": set.template}});
+        if let Some(topology) = &set.topology {
+            wire["topologyRequest"] = json!(topology);
+        }
+        wire
+    };
+    sets.iter().map(encode).collect()
 }
 
 fn marker(pod: &PodId) -> Value {
@@ -46,7 +54,7 @@ pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value
     let mut spec = json!({
         "queueName": submission.queue,
         "priority": submission.priority.value,
-        "podSets": pod_sets(&submission.template),
+        "podSets": pod_sets(&submission.pod_sets),
     });
     let class = match &submission.priority.class {
         PriorityClass::None => None,
@@ -85,10 +93,10 @@ pub fn adoption(workload: &Workload, pod: &PodId) -> Value {
 }
 
 /// A merge patch.
-pub fn steering(workload: &Workload, template: &Template) -> Value {
+pub fn steering(workload: &Workload, sets: &[PodSet]) -> Value {
     json!({
         "metadata": {"resourceVersion": workload.version.to_string()},
-        "spec": {"podSets": pod_sets(template)},
+        "spec": {"podSets": pod_sets(sets)},
     })
 }
 
@@ -131,28 +139,29 @@ pub fn admission_status(
         _ => new.clone(),
     });
     let mut status = workload.other_status.clone();
-    status.remove("reclaimablePods");
+
     status.insert("conditions".into(), json!(kept.cloned().chain(changed).collect::<Vec<_>>()));
     if let Some(admission) = admission {
-        status.insert("admission".into(), json!(assignments(workload, admission)));
+        status.insert("admission".into(), json!(assignments(admission)));
     }
     let mut apply = status_apply(version, workload, status.into());
     apply["metadata"]["resourceVersion"] = json!(workload.version.to_string());
     apply
 }
 
-fn assignments(workload: &Workload, admission: &Admission) -> workload::Admission {
-    let mut only = Assignment::default();
-    if let Some(pod_set) = workload.pod_sets.first() {
-        (only.name, only.count) = (pod_set.name.clone(), pod_set.count);
-    }
-    for (flavor, amounts) in &admission.usage {
-        only.flavors.extend(amounts.keys().map(|resource| (resource.clone(), flavor.clone())));
-        only.resource_usage.extend(amounts.clone());
-    }
+fn assignments(admission: &Admission) -> workload::Admission {
+    let encode = |it: &model::Assignment| {
+        let mut wire =
+            Assignment { name: it.pod_set.clone(), count: it.count, ..Assignment::default() };
+        for (flavor, amounts) in &it.usage {
+            wire.flavors.extend(amounts.keys().map(|resource| (resource.clone(), flavor.clone())));
+            wire.resource_usage.extend(amounts.clone());
+        }
+        wire
+    };
     workload::Admission {
         cluster_queue: admission.cluster_queue.clone(),
-        pod_set_assignments: vec![only],
+        pod_set_assignments: admission.assignments.iter().map(encode).collect(),
     }
 }
 
@@ -178,14 +187,14 @@ mod tests {
                 let submission = Submission {
                     queue: "lq".into(),
                     priority: Priority { value: 3, class },
-                    template: template("cpu=1"),
+                    pod_sets: vec![PodSet::single(template("cpu=1"))],
                 };
                 let read =
                     super::workload::decode(&object(new(version, &id, &submission))).unwrap();
                 assert_eq!((read.pod.as_ref(), read.owned, read.marked), (Some(&id), true, true));
                 assert_eq!(
-                    (&read.priority, &read.pod_sets[0].template),
-                    (&submission.priority, &submission.template)
+                    (&read.priority, &read.pod_sets),
+                    (&submission.priority, &submission.pod_sets)
                 );
                 assert_eq!(read.unsupported, Vec::<String>::new());
             }

@@ -138,6 +138,7 @@ pub fn run(arguments: Arguments) -> Answer {
         policy: Policy {
             admission_taint_key: arguments.admission_taint_key,
             on_unknown: arguments.on_unknown,
+            scheduler: None,
         },
         rules: Rules {
             on_bypass: arguments.on_bypass,

@@ -64,6 +64,15 @@ impl Image {
     pub fn is_known_to_restrict(&self) -> bool {
         matches!(self.inspected, Some(Ok(_))) || !self.specs.is_empty()
     }
+
+    /// An administrator can mend a ConfigMap at once, so a mistake there holds pods back. A broken
+    /// artifact is only a doubt.
+    pub fn invalid_spec(&self) -> Option<String> {
+        self.specs.iter().find_map(|it| {
+            let why = it.spec.as_ref().err()?;
+            Some(format!("Image {:?} has an invalid spec in {}: {why}", self.name, it.origin))
+        })
+    }
 }
 
 /// Image names in which `*` stands for anything.

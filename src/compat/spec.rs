@@ -39,8 +39,8 @@ struct Document {
 #[serde(deny_unknown_fields)]
 struct RuleSet {
     rules: Vec<Rule>,
-    #[serde(default, rename = "weight")]
-    _weight: i64,
+    #[serde(default)]
+    weight: i64,
     #[serde(default, rename = "tag")]
     _tag: String,
     #[serde(default, rename = "description")]
@@ -128,6 +128,18 @@ impl Spec {
         workspace: &mut Workspace,
     ) -> Result<bool, String> {
         self.walk(features, workspace, |_, _, _, _| {})
+    }
+
+    /// The highest weight of the sets that match.
+    pub(super) fn weight(&self, features: &Features, workspace: &mut Workspace) -> i64 {
+        if self.sets.iter().all(|it| it.weight == 0) {
+            return 0;
+        }
+        let mut weights: Vec<_> = self.sets.iter().map(|it| Some(it.weight)).collect();
+        let walked = self.walk(features, workspace, |set, _, _, outcome| {
+            weights[set - 1].take_if(|_| outcome != Ok(true));
+        });
+        walked.ok().and(weights.into_iter().flatten().max()).unwrap_or(0)
     }
 
     /// Every rule's outcome, up to the first error.

@@ -71,6 +71,18 @@ impl<'a> Judge<'a> {
         demands.map(|it| self.meets(it, host, features).0).max().unwrap_or(Verdict::Compatible)
     }
 
+    /// How much the specs like a node, added up over them all.
+    pub fn weight(&self, labels: &Labels, features: Option<&'a Features>) -> i64 {
+        let demands = self.images.iter().flat_map(|image| demands(image, Host::of(labels)));
+        let weigh = |demand| match (demand, features) {
+            (Demand::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
+                spec.weight(features, &mut self.workspace.borrow_mut())
+            }
+            _ => 0,
+        };
+        demands.map(weigh).fold(0, i64::saturating_add)
+    }
+
     /// The first of the worst things about this node, as a sentence about an image.
     pub fn why(&self, labels: &Labels, features: Option<&'a Features>) -> String {
         let checks = self.images.iter().flat_map(|image| {

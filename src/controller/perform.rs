@@ -13,7 +13,7 @@ use super::{
 use crate::{
     admission::{Release, Step, Submission, reason, requeued_conditions},
     api::{kinds::Kind, pod_writes, workload_writes as writes},
-    model::{Condition, Notice, Pod, PodId, Template, Toleration, Workload, eviction},
+    model::{Condition, Notice, Pod, PodId, PodSet, Toleration, Workload, eviction},
 };
 
 /// Enough, with the back-off, to outlast the refusals of an API server that is starting.
@@ -37,7 +37,7 @@ impl Performer<'_> {
             (Step::Rest(_), _) | (_, None) => Ok(()),
             (Step::Submit(submission), _) => self.submit(submission).await,
             (Step::Adopt(workload), _) => self.adopt(workload).await,
-            (Step::Resteer(workload, template), _) => self.resteer(workload, template).await,
+            (Step::Resteer(workload, sets), _) => self.resteer(workload, sets).await,
             (Step::Requeue(workload), _) => self.requeue(workload).await,
             (Step::Mirror(workload, condition), _) => self.mirror(workload, condition).await,
             (Step::Abandon(workload, finished), _) => {
@@ -49,6 +49,7 @@ impl Performer<'_> {
             (Step::Release(workload, release), Some(pod)) => {
                 self.release(pod, workload, release).await
             }
+            (Step::Ungate, Some(pod)) => self.ungate(pod).await,
             (Step::Widen(tolerations), Some(pod)) => self.widen(pod, tolerations).await,
             (Step::Flag(found), Some(pod)) => self.flag(pod, found.as_ref()).await,
             (Step::Evict(eviction), Some(pod)) => self.evict(pod, eviction).await,
@@ -73,10 +74,10 @@ impl Performer<'_> {
         self.wrote(workload, version, "adopted").await
     }
 
-    async fn resteer(&self, workload: &Workload, template: &Template) -> Result<(), Error> {
+    async fn resteer(&self, workload: &Workload, sets: &[PodSet]) -> Result<(), Error> {
         match self
             .object(Kind::Workload, &workload.name)
-            .merge(writes::steering(workload, template))
+            .merge(writes::steering(workload, sets))
             .await
         {
             Ok(version) => self.wrote(workload, version, "steered").await,
@@ -176,9 +177,13 @@ impl Performer<'_> {
         workload: &Workload,
         release: &Release,
     ) -> Result<(), Error> {
-        let now = Timestamp::now();
-        let patch = pod_writes::release(pod, workload, release, now);
-        let version = self.object(Kind::Pod, &self.id.name).json_patch(patch).await?;
+        let (object, now) = (self.object(Kind::Pod, &self.id.name), Timestamp::now());
+        let version = match &release.ungating {
+            Some(it) => {
+                object.merge(pod_writes::gated_release(pod, workload, release, it, now)).await?
+            }
+            None => object.json_patch(pod_writes::release(pod, workload, release, now)).await?,
+        };
         self.context.metrics.released(pod, release, now);
         info!(pod = %self.id, flavors = release.flavors.join(","), "released");
         let is_news = |it: &&Notice| {
@@ -188,6 +193,13 @@ impl Performer<'_> {
         for warning in release.warnings.iter().chain(news) {
             self.emit(warning).await;
         }
+        self.wrote_pod(version).await
+    }
+
+    async fn ungate(&self, pod: &Pod) -> Result<(), Error> {
+        let version =
+            self.object(Kind::Pod, &self.id.name).merge(pod_writes::gate_removal(pod)).await?;
+        info!(pod = %self.id, "removed the gate from a pod that Tollgate leaves alone");
         self.wrote_pod(version).await
     }
 

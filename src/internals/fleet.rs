@@ -45,7 +45,11 @@ impl Fleet {
             cluster: Cluster::default(),
             features: FeatureIndex::default(),
             memo: Memo::default(),
-            policy: Policy { admission_taint_key: ADMISSION.into(), on_unknown: OnUnknown::Admit },
+            policy: Policy {
+                admission_taint_key: ADMISSION.into(),
+                on_unknown: OnUnknown::Admit,
+                scheduler: None,
+            },
             flavor: Flavor {
                 name: "spot".into(),
                 node_labels: [("tier".into(), "spot".into())].into(),

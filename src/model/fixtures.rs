@@ -29,8 +29,7 @@ pub fn amounts(text: &str) -> Amounts {
 }
 
 pub fn requirement(key: &str, operator: Operator, values: &str) -> Requirement {
-    let values = values.split_whitespace().map(String::from).collect();
-    Requirement { key: key.into(), operator, values }
+    Requirement::new(key, operator, values.split_whitespace())
 }
 
 /// `key[=value][:effect]`, NoSchedule by default.
@@ -84,7 +83,7 @@ pub fn workload(name: &str, requests: &str) -> Workload {
         marked: true,
         queue: "lq".into(),
         active: true,
-        pod_sets: vec![PodSet { name: "main".into(), count: 1, template: template(requests) }],
+        pod_sets: vec![PodSet::single(template(requests))],
         ..Workload::default()
     }
 }
@@ -98,10 +97,15 @@ impl Workload {
 
     /// Admitted by queue `cq`, with all its requests charged to each of `flavors`.
     pub fn admitted_to(mut self, flavors: &str) -> Self {
-        let requests = self.pod_sets[0].template.requests();
-        let usage =
-            flavors.split_whitespace().map(|name| (name.into(), requests.clone())).collect();
-        self.admission = Some(Admission { cluster_queue: "cq".into(), usage });
+        let assign = |set: &PodSet| {
+            let mut requests = set.template.requests();
+            requests.values_mut().for_each(|it| *it = it.times(set.count));
+            let usage =
+                flavors.split_whitespace().map(|it| (it.into(), requests.clone())).collect();
+            Assignment { pod_set: set.name.clone(), count: set.count, usage, domains: vec![] }
+        };
+        let assignments = self.pod_sets.iter().map(assign).collect();
+        self.admission = Some(Admission::new("cq".into(), assignments, &self.pod_sets));
         self.with(condition::QUOTA_RESERVED, true, "").with(condition::ADMITTED, true, "")
     }
 }

@@ -1,5 +1,6 @@
 //! The small domain types that every decision is made from. Nothing here does I/O.
 
+mod admission;
 mod cluster;
 mod node;
 mod pod;
@@ -13,19 +14,20 @@ mod workload;
 #[cfg(test)]
 pub mod fixtures;
 
+pub use admission::{Admission, Assignment, Usage};
 pub use cluster::Cluster;
 pub use node::Node;
-pub use pod::{Bypass, Notice, Phase, Pod, PodId};
-pub use quantity::{Amounts, Quantity};
+pub use pod::{ADMISSION_GATE, Bypass, Narrowing, Notice, Phase, Pod, PodId};
+pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, LocalQueue, PreemptionPolicy, QueueingStrategy,
     ResourceGroup, StopPolicy,
 };
 pub use selector::{LabelSelector, Labels, Operator, Requirement, Term};
 pub use taint::{Taint, Toleration, tolerated};
-pub use template::Template;
+pub use template::{REQUIRED_AFFINITY, Template};
 pub use workload::{
-    Admission, Check, Condition, PodSet, Priority, PriorityClass, Workload, condition, eviction,
+    Check, Condition, PodSet, Priority, PriorityClass, Topology, Workload, condition, eviction,
 };
 
 /// The key of a namespaced object in a map.

@@ -3,8 +3,12 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::{Template, Workload};
+use super::{Template, Topology, Workload};
+
+/// The scheduling gate that Tollgate removes on admission.
+pub const ADMISSION_GATE: &str = "tollgate.dev/admission";
 
 /// Names are reused, so the UID is part of a pod's identity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +47,18 @@ pub struct Bypass {
     pub since: Timestamp,
 }
 
+/// What was added to a pod's placement rules as its gate was removed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Narrowing {
+    pub node_selector: Vec<String>,
+    /// How many were appended to each term of the node affinity.
+    pub match_expressions: usize,
+    pub match_fields: usize,
+    /// Whether the pod was marked as placed by topology.
+    pub topology: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub id: PodId,
@@ -52,6 +68,8 @@ pub struct Pod {
     pub owner: Option<String>,
     /// `None` for a pod that is not Tollgate's to queue.
     pub queue: Option<String>,
+    /// Whether it has a queue label, but is charged by Kueue or belongs to a node.
+    pub left_alone: bool,
     pub priority: i32,
     pub priority_class: Option<String>,
     pub workload_priority_class: Option<String>,
@@ -63,6 +81,8 @@ pub struct Pod {
     /// Whether the pod's creator chose `node`, and not a scheduler.
     pub named_its_node: bool,
     pub scheduling_gates: Vec<String>,
+    pub scheduler: String,
+    pub topology: Option<Topology>,
     /// Why its scheduler has not placed it, if that has said.
     pub unschedulable: Option<String>,
     pub phase: Phase,
@@ -75,6 +95,8 @@ pub struct Pod {
     /// The flavors that it was released towards. Their tolerations cannot be taken back.
     pub released_towards: Vec<String>,
     pub released_at: Option<Timestamp>,
+    /// Set if the release removed our gate.
+    pub narrowing: Option<Narrowing>,
     /// The value of the label that voids old admissions. See [`Pod::revokes`].
     pub revocation: Option<String>,
     /// Why the pod waits, as last written on it.
@@ -91,6 +113,10 @@ pub struct Pod {
 }
 
 impl Pod {
+    pub fn is_gated(&self) -> bool {
+        self.scheduling_gates.iter().any(|it| it == ADMISSION_GATE)
+    }
+
     /// Whether the pod has yet to get a node, so that its images can still decide which.
     pub fn seeks_node(&self) -> bool {
         self.queue.is_some()

@@ -35,11 +35,23 @@ impl Quantity {
         Self { millis: self.millis * i128::from(count), ..self }
     }
 
+    /// The share of `some` out of `all`.
+    pub fn part(self, some: i32, all: i32) -> Self {
+        Self { millis: self.millis * i128::from(some) / i128::from(all.max(1)), ..self }
+    }
+
     /// Kueue counts CPU in thousandths and all else in units, in 64 bits. Beyond that, some
     /// versions overflow and charge nothing.
     pub fn is_countable_as(self, resource: &str) -> bool {
         let per_count = if resource == "cpu" { 1 } else { 1000 };
         self.millis / per_count < i128::from(i64::MAX)
+    }
+}
+
+pub fn add_to(total: &mut Amounts, more: &Amounts) {
+    for (resource, &amount) in more {
+        let sum = total.entry(resource.clone()).or_default();
+        *sum = *sum + amount;
     }
 }
 

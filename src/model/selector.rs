@@ -26,6 +26,14 @@ pub struct Requirement {
 }
 
 impl Requirement {
+    pub fn new<V: Into<String>>(
+        key: &str,
+        operator: Operator,
+        values: impl IntoIterator<Item = V>,
+    ) -> Self {
+        Self { key: key.into(), operator, values: values.into_iter().map(Into::into).collect() }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.accepts(labels.get(&self.key))
     }
@@ -56,6 +64,14 @@ pub struct Term {
 }
 
 impl Term {
+    /// Both must hold. An empty `self` stands for no rule here, unlike in a pod.
+    pub fn and(&self, other: &Self) -> Self {
+        Self {
+            match_expressions: [&self.match_expressions[..], &other.match_expressions].concat(),
+            match_fields: [&self.match_fields[..], &other.match_fields].concat(),
+        }
+    }
+
     /// As kube-scheduler reads a term: an empty one matches nothing, and the only field is the name.
     pub fn matches_node(&self, name: &String, labels: &Labels) -> bool {
         *self != Self::default()

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Amounts, Labels, Quantity, Term, Toleration};
 
+pub const REQUIRED_AFFINITY: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Template {
@@ -120,6 +122,16 @@ impl Template {
         added
     }
 
+    /// The terms with `rule` added to each. Terms are alternatives, so it cannot stand beside them.
+    pub fn terms_and(&self, rule: &Term) -> Vec<Term> {
+        let none = Term::default();
+        if self.terms.is_empty() && *rule != none {
+            return vec![rule.clone()];
+        }
+        // An empty term matches no node, and must stay so.
+        self.terms.iter().map(|it| if *it == none { it.clone() } else { it.and(rule) }).collect()
+    }
+
     /// Whether this Workload template asks for what `pod` does. Totals cannot be compared, because
     /// the CRDs of older Kueue versions prune sidecar markers and pod-level resources.
     pub fn is_sized_for(&self, pod: &Self) -> bool {
@@ -137,9 +149,7 @@ mod required_affinity {
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
     use serde_json::{Value, json};
 
-    use super::Term;
-
-    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    use super::{REQUIRED_AFFINITY as REQUIRED, Term};
 
     pub fn serialize<S: Serializer>(terms: &[Term], serializer: S) -> Result<S::Ok, S::Error> {
         json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}).serialize(serializer)

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Labels, PodId, Template, Toleration};
+use super::{Admission, Amounts, Labels, PodId, Template, Toleration, add_to};
 
 /// Kueue's condition types.
 pub mod condition {
@@ -80,25 +80,42 @@ pub struct Priority {
     pub class: PriorityClass,
 }
 
+/// How close together a pod set's pods must be. The text is a node label's key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Topology {
+    Required(String),
+    Preferred(String),
+    Unconstrained(bool),
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodSet {
     pub name: String,
     pub count: i32,
+    /// How many of its pods have finished and given their quota back.
+    pub reclaimed: i32,
     pub template: Template,
+    pub topology: Option<Topology>,
 }
 
-/// Reserved quota.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Admission {
-    pub cluster_queue: String,
-    /// What is charged, by flavor name. Empty for a pod that requests nothing.
-    pub usage: std::collections::BTreeMap<String, Amounts>,
+impl PodSet {
+    /// The pod set of a pod that queues alone.
+    pub fn single(template: Template) -> Self {
+        Self { name: "main".into(), count: 1, template, ..Self::default() }
+    }
+
+    pub fn remaining(&self) -> i32 {
+        self.count.saturating_sub(self.reclaimed.max(0)).max(0)
+    }
 }
 
 /// What an admission check wants added to the pod.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodUpdate {
+    /// Of the pod set.
+    pub name: String,
     pub labels: Labels,
     pub annotations: Labels,
     pub node_selector: Labels,
@@ -180,14 +197,13 @@ impl Workload {
         self.checks.iter().flat_map(|it| &it.pod_set_updates)
     }
 
-    /// What all its pods ask for together.
+    /// What all its unfinished pods ask for together.
     pub fn requests(&self) -> Amounts {
         let mut total = Amounts::new();
         for set in &self.pod_sets {
-            for (resource, amount) in set.template.requests() {
-                let sum = total.entry(resource).or_default();
-                *sum = *sum + amount.times(set.count);
-            }
+            let mut amounts = set.template.requests();
+            amounts.values_mut().for_each(|it| *it = it.times(set.remaining()));
+            add_to(&mut total, &amounts);
         }
         total
     }

@@ -1,17 +1,16 @@
 //! Lets like pods share one survey of the nodes.
 
-use std::{collections::HashMap, hash::Hash};
+use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Obstacle, Passage, reach::Reach};
+use super::{Means, Obstacle, Passage, Shortlist, reach::Reach};
 use crate::{compat::Image, model::Toleration};
-
-const MOST_ANSWERS: usize = 4096;
 
 /// Everything about a pod that a survey depends on.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Question {
+    pub means: Means,
     pub reach: Reach,
     pub images: Vec<Image>,
     pub flavors: Vec<String>,
@@ -23,20 +22,22 @@ pub struct Question {
 pub struct Memo {
     pub(super) passages: Answers<Question, Result<Passage, Obstacle>>,
     pub(super) untainted_nodes: Answers<Reach, Option<String>>,
+    /// Few, as each has an entry for every node.
+    pub(super) shortlists: Answers<(Reach, Vec<Image>), Arc<Shortlist>, 64>,
 }
 
-pub(super) struct Answers<Q, A>(Mutex<HashMap<Q, A>>);
+pub(super) struct Answers<Q, A, const MOST: usize = 4096>(Mutex<HashMap<Q, A>>);
 
-impl<Q, A> Default for Answers<Q, A> {
+impl<Q, A, const MOST: usize> Default for Answers<Q, A, MOST> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<Q: Eq + Hash, A: Clone> Answers<Q, A> {
+impl<Q: Eq + Hash, A: Clone, const MOST: usize> Answers<Q, A, MOST> {
     pub fn answer(&self, question: Q, survey: impl FnOnce() -> A) -> A {
         let mut answers = self.0.lock();
-        if answers.len() >= MOST_ANSWERS && !answers.contains_key(&question) {
+        if answers.len() >= MOST && !answers.contains_key(&question) {
             answers.clear();
         }
         answers.entry(question).or_insert_with(survey).clone()

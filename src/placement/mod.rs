@@ -1,17 +1,24 @@
 //! Where a released pod could land, and whether its images run there. No I/O.
 
+mod exact;
+mod fence;
 mod memo;
 mod openings;
 mod reach;
 mod survey;
 mod tolerations;
 
+pub use exact::{Shortlist, select_also};
+pub use fence::Fence;
 pub use memo::Memo;
 pub use openings::{node_by_node, untainted_node};
 pub use survey::{Obstacle, Passage, Survey};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 
-use crate::{compat::FeatureIndex, model::Cluster};
+use crate::{
+    compat::FeatureIndex,
+    model::{Cluster, Pod},
+};
 
 /// What to do with a pod whose images are not known to run, nor known not to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -26,6 +33,19 @@ pub enum OnUnknown {
 pub struct Policy {
     pub admission_taint_key: String,
     pub on_unknown: OnUnknown,
+    /// The scheduler that this process serves an extender to.
+    pub scheduler: Option<String>,
+}
+
+/// What keeps a released pod off the nodes that cannot run it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Means {
+    /// They tell only whole classes of nodes apart.
+    Tolerations,
+    /// Node affinity, added as our scheduling gate is removed.
+    Gate,
+    /// The second scheduler asks about each node.
+    Extender,
 }
 
 /// Everything around a pod that a decision about it looks at.
@@ -37,6 +57,19 @@ pub struct Site<'a> {
     pub memo: &'a Memo,
 }
 
+impl Site<'_> {
+    pub fn means_for(&self, pod: &Pod) -> Means {
+        let mut ours = self.policy.scheduler.iter().chain(self.cluster.schedulers.values());
+        if pod.is_gated() {
+            Means::Gate
+        } else if ours.any(|it| *it == pod.scheduler) {
+            Means::Extender
+        } else {
+            Means::Tolerations
+        }
+    }
+}
+
 #[cfg(test)]
 impl<'a> Site<'a> {
     /// The default policy, and no node features.
@@ -46,6 +79,7 @@ impl<'a> Site<'a> {
         static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy {
             admission_taint_key: crate::model::fixtures::GATE.into(),
             on_unknown: OnUnknown::Admit,
+            scheduler: None,
         });
         Self { cluster, features: &FEATURES, policy: &POLICY, memo: Box::leak(Box::default()) }
     }

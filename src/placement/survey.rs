@@ -11,7 +11,8 @@ use std::{
 };
 
 use super::{
-    OnUnknown, Site, admission_tolerations, flavor_tolerations, memo::Question, reach::Reach,
+    Fence, Means, OnUnknown, Site, admission_tolerations, flavor_tolerations, memo::Question,
+    reach::Reach,
 };
 use crate::{
     compat::{Image, Judge, Verdict},
@@ -25,6 +26,8 @@ const MOST_NODES_NAMED: usize = 10;
 pub struct Passage {
     /// Shared by all the pods that get this answer.
     pub tolerations: Arc<[Toleration]>,
+    /// For a gated pod: what keeps it off the flavors' other nodes.
+    pub fence: Fence,
     /// Why the images are not known to run there, if they are not.
     pub doubt: Option<String>,
     /// A failing node that is open to the pod only because it lacks a taint of its own.
@@ -39,21 +42,27 @@ pub enum Obstacle {
     Incompatible(String),
     Unknown(String),
     MixedClass(String),
+    /// The node selector that a gated pod would get matches no node.
+    Contradiction(String),
 }
 
 impl Obstacle {
     pub fn why(&self) -> &str {
-        let (Self::Incompatible(why) | Self::Unknown(why) | Self::MixedClass(why)) = self;
+        let (Self::Incompatible(why)
+        | Self::Unknown(why)
+        | Self::MixedClass(why)
+        | Self::Contradiction(why)) = self;
         why
     }
 }
 
 /// One pod's view of the nodes. Each node is judged at most once.
 pub struct Survey<'a> {
-    site: Site<'a>,
-    images: &'a [Image],
-    reach: Reach,
-    judge: Judge<'a>,
+    pub(super) site: Site<'a>,
+    pub(super) images: &'a [Image],
+    pub(super) reach: Reach,
+    pub(super) means: Means,
+    pub(super) judge: Judge<'a>,
     verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
 }
 
@@ -79,9 +88,14 @@ impl<'a> Survey<'a> {
             site,
             images,
             reach: Reach::of(template),
+            means: Means::Tolerations,
             judge: Judge::new(images),
             verdicts: OnceCell::new(),
         }
+    }
+
+    pub fn by(self, means: Means) -> Self {
+        Self { means, ..self }
     }
 
     /// Whether no node at all could turn out to be a reason to hold or steer the pod.
@@ -96,12 +110,16 @@ impl<'a> Survey<'a> {
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
     pub fn passage(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
         let question = Question {
+            means: self.means,
             reach: self.reach.clone(),
             images: self.images.to_vec(),
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             extra: extra.to_vec(),
         };
-        self.site.memo.passages.answer(question, || self.survey(flavors, extra))
+        self.site.memo.passages.answer(question, || match self.means {
+            Means::Tolerations => self.survey(flavors, extra),
+            Means::Gate | Means::Extender => self.survey_exactly(flavors, extra),
+        })
     }
 
     fn survey(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
@@ -125,11 +143,8 @@ impl<'a> Survey<'a> {
             (classes, passage.doubt) = self.choose_classes(&candidates)?;
         } else if let Some(failing) = candidates.iter().find(|it| it.fails()) {
             return Err(Obstacle::Incompatible(self.failure(failing.node)));
-        } else if !self.images.is_empty() {
-            passage.doubt = Some(self.judge_by_labels(flavors)?);
-        }
-        if let (Some(doubt), OnUnknown::Hold) = (&passage.doubt, self.site.policy.on_unknown) {
-            return Err(Obstacle::Unknown(doubt.clone()));
+        } else {
+            passage.doubt = self.judge_by_labels(flavors)?;
         }
 
         let by_class = !classes.is_empty()
@@ -138,29 +153,37 @@ impl<'a> Survey<'a> {
         let opened = if by_class { classes.into_iter().map(Some).collect() } else { vec![None] };
         let admission =
             opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
-        Ok(Passage { tolerations: tolerations.into_iter().chain(admission).collect(), ..passage })
+        let tolerations = tolerations.into_iter().chain(admission).collect();
+        self.unless_held(Passage { tolerations, ..passage })
     }
 
-    fn nodes(&self) -> impl Iterator<Item = (usize, &'a Node)> + use<'a> {
+    pub(super) fn unless_held(&self, passage: Passage) -> Result<Passage, Obstacle> {
+        match (&passage.doubt, self.site.policy.on_unknown) {
+            (Some(doubt), OnUnknown::Hold) => Err(Obstacle::Unknown(doubt.clone())),
+            _ => Ok(passage),
+        }
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (usize, &'a Node)> + use<'a> {
         self.site.cluster.nodes.values().enumerate()
     }
 
-    fn verdict(&self, index: usize, node: &Node) -> Verdict {
+    pub(super) fn verdict(&self, index: usize, node: &Node) -> Verdict {
         let verdicts =
             self.verdicts.get_or_init(|| vec![OnceCell::new(); self.site.cluster.nodes.len()]);
         *verdicts[index]
             .get_or_init(|| self.judge.verdict(&node.labels, self.site.features.of(&node.name)))
     }
 
-    fn is_judged(&self, node: &Node) -> bool {
+    pub(super) fn is_judged(&self, node: &Node) -> bool {
         self.site.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
     }
 
-    fn why(&self, node: &Node) -> String {
+    pub(super) fn why(&self, node: &Node) -> String {
         self.judge.why(&node.labels, self.site.features.of(&node.name))
     }
 
-    fn failure(&self, node: &Node) -> String {
+    pub(super) fn failure(&self, node: &Node) -> String {
         format!("on node {}, {}", node.name, self.why(node))
     }
 
@@ -266,17 +289,21 @@ impl<'a> Survey<'a> {
     }
 
     /// With no node to look at, as in a pool scaled to zero, only labels can rule the images out.
-    fn judge_by_labels(&self, flavors: &[&Flavor]) -> Result<String, Obstacle> {
+    pub(super) fn judge_by_labels(&self, flavors: &[&Flavor]) -> Result<Option<String>, Obstacle> {
+        if self.images.is_empty() {
+            return Ok(None);
+        }
         let mut labels = self.reach.node_selector.clone();
         labels.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         if self.judge.verdict(&labels, None) == Verdict::Incompatible {
             return Err(Obstacle::Incompatible(self.judge.why(&labels, None)));
         }
         let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
-        Ok(format!(
-            "flavor {} has no tainted node yet with the labels and devices that the pod asks for",
+        let node = if self.means == Means::Tolerations { "tainted node" } else { "node" };
+        Ok(Some(format!(
+            "flavor {} has no {node} yet with the labels and devices that the pod asks for",
             names.join(" or ")
-        ))
+        )))
     }
 }
 

@@ -125,7 +125,8 @@ fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
     let mut cluster = spot();
     assert!(passage(&cluster, "arm64").unwrap().doubt.is_some());
 
-    let policy = Policy { on_unknown: OnUnknown::Hold, admission_taint_key: GATE.into() };
+    let policy =
+        Policy { on_unknown: OnUnknown::Hold, admission_taint_key: GATE.into(), scheduler: None };
     let strict = Site { policy: &policy, ..Site::of(&cluster) };
     assert!(matches!(
         survey(strict, &template(""), Image::built_for("arm64")),

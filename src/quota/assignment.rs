@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use super::ledger::Ledger;
 use crate::model::{
-    Admission, Amounts, Cluster, ClusterQueue, PreemptionPolicy, ResourceGroup, Template, Workload,
-    condition,
+    Admission, Amounts, Assignment, Cluster, ClusterQueue, PreemptionPolicy, ResourceGroup,
+    Template, Usage, Workload, add_to, condition,
 };
 
 /// One ClusterQueue's quota during a cycle.
@@ -44,28 +44,12 @@ impl<'a> Account<'a> {
 
     /// Books the best offer for `workload`, or says why there is none.
     pub fn reserve(&mut self, workload: &Workload) -> Result<Offer<'a>, String> {
-        let [pod_set] = &workload.pod_sets[..] else {
-            return Err("the embedded admitter supports exactly one pod set".into());
-        };
-        let demand = self.queue.demand(&pod_set.template, pod_set.count);
-        if let Some(resource) = demand.keys().find(|it| !self.queue.covers(it)) {
-            return Err(format!("ClusterQueue {} has no quota for {resource}", self.queue.name));
-        }
         let preemptible: Vec<_> =
             self.holders.iter().copied().filter(|it| self.may_preempt(workload, it)).collect();
         let mut at_best = self.projected.clone();
         preemptible.iter().flat_map(|it| &it.admission).for_each(|it| at_best.refund(it));
 
-        let mut admission =
-            Admission { cluster_queue: self.queue.name.clone(), ..Admission::default() };
-        for group in &self.queue.groups {
-            let share = group.share_of(&demand);
-            if !share.is_empty() {
-                admission
-                    .usage
-                    .insert(self.choose_flavor(group, &share, &pod_set.template, &at_best)?, share);
-            }
-        }
+        let admission = self.assign(workload, &at_best)?;
         let fits_now = self.used.has_room(self.queue, &admission);
         let victims =
             if fits_now { vec![] } else { self.spare_most(preemptible, at_best, &admission) };
@@ -75,6 +59,33 @@ impl<'a> Account<'a> {
         victims.iter().flat_map(|it| &it.admission).for_each(|it| self.projected.refund(it));
         self.holders.retain(|holder| victims.iter().all(|it| it.uid != holder.uid));
         Ok(Offer { admission, fits_now, victims })
+    }
+
+    /// Like Kueue, this serves the pod sets in order and never goes back on a choice.
+    fn assign(&self, workload: &Workload, at_best: &Ledger) -> Result<Admission, String> {
+        let admission = |assignments| Admission::new(self.queue.name.clone(), assignments, &[]);
+        let mut assignments = Vec::new();
+        for set in &workload.pod_sets {
+            let demand = self.queue.demand(&set.template, set.remaining());
+            if let Some(resource) = demand.keys().find(|it| !self.queue.covers(it)) {
+                return Err(format!(
+                    "ClusterQueue {} has no quota for {resource}",
+                    self.queue.name
+                ));
+            }
+            let (earlier, mut usage) = (admission(assignments.clone()).usage, Usage::new());
+            for group in &self.queue.groups {
+                let share = group.share_of(&demand);
+                if !share.is_empty() {
+                    let flavor =
+                        self.choose_flavor(group, &share, &earlier, &set.template, at_best)?;
+                    usage.insert(flavor, share);
+                }
+            }
+            let (pod_set, count) = (set.name.clone(), set.remaining());
+            assignments.push(Assignment { pod_set, count, usage, domains: vec![] });
+        }
+        Ok(admission(assignments))
     }
 
     fn may_preempt(&self, newcomer: &Workload, holder: &Workload) -> bool {
@@ -93,12 +104,16 @@ impl<'a> Account<'a> {
         &self,
         group: &ResourceGroup,
         share: &Amounts,
+        earlier: &Usage,
         template: &Template,
         at_best: &Ledger,
     ) -> Result<String, String> {
         let (mut by_preemption, mut objections) = (None, Vec::new());
         for quota in &group.flavors {
             let name = &quota.flavor;
+            let mut share = share.clone();
+            earlier.get(name).into_iter().for_each(|it| add_to(&mut share, it));
+            let share = &share;
             if let Some(objection) = self.cluster.flavor(name)?.objection_to(template) {
                 objections.push(objection);
             } else if let Some(resource) = Ledger::default().shortage(quota, share) {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{assignment::Account, readiness};
 use crate::model::{
-    Admission, Cluster, ClusterQueue, Condition, QueueingStrategy, StopPolicy, Workload, condition,
-    eviction, namespaced,
+    Admission, Cluster, ClusterQueue, Condition, Quantity, QueueingStrategy, StopPolicy, Workload,
+    condition, eviction, namespaced,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,8 +114,8 @@ fn drain(cluster: &Cluster, workload: &Workload, admission: &Admission) -> Optio
 /// Kueue's webhook freezes an admitted Workload's pod sets, and we have no webhook.
 fn has_outgrown(workload: &Workload, admission: &Admission) -> bool {
     workload.requests().iter().any(|(resource, &amount)| {
-        let charged = admission.usage.values().find_map(|it| it.get(resource));
-        amount > charged.copied().unwrap_or_default()
+        let charged = admission.usage.values().filter_map(|it| it.get(resource));
+        amount > charged.fold(Quantity::ZERO, |sum, &it| sum + it)
     })
 }
 

@@ -47,7 +47,7 @@ fn a_workload_that_cannot_be_read_or_served_stalls_no_other() {
     };
     for (name, pod_sets) in [
         ("nonsense", json!([pod_set("a", "lots")])),
-        ("two", json!([pod_set("a", "1"), pod_set("b", "1")])),
+        ("partial", json!([merged(pod_set("a", "1"), json!({"minCount": 1}))])),
     ] {
         lab.create(
             "Workload",
@@ -57,7 +57,7 @@ fn a_workload_that_cannot_be_read_or_served_stalls_no_other() {
     }
     assert_eq!(lab.pod("good").create().node(), "spot");
     until("the refusal", || {
-        text(&condition(&lab.all("Workload").get("two").unwrap(), "QuotaReserved")["message"])
-            .contains("one pod set")
+        text(&condition(&lab.all("Workload").get("partial").unwrap(), "QuotaReserved")["message"])
+            .contains("minCount")
     });
 }

@@ -929,7 +929,7 @@ spec:
                 description: Set to false to evict the Workload and keep it out of the queue.
                 type: boolean
               podSets:
-                description: The pods to reserve quota for. The embedded admitter takes exactly one set.
+                description: The pods to reserve quota for.
                 items:
                   properties:
                     count:
@@ -1042,6 +1042,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              reclaimablePods:
+                description: The pods of each set that have finished, and are no longer charged.
+                items:
+                  properties:
+                    count:
+                      format: int32
+                      type: integer
+                    name:
+                      type: string
+                  required:
+                  - name
+                  - count
+                  type: object
+                type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
         type: object
@@ -1077,7 +1091,7 @@ spec:
                 description: Set to false to evict the Workload and keep it out of the queue.
                 type: boolean
               podSets:
-                description: The pods to reserve quota for. The embedded admitter takes exactly one set.
+                description: The pods to reserve quota for.
                 items:
                   properties:
                     count:
@@ -1190,6 +1204,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              reclaimablePods:
+                description: The pods of each set that have finished, and are no longer charged.
+                items:
+                  properties:
+                    count:
+                      format: int32
+                      type: integer
+                    name:
+                      type: string
+                  required:
+                  - name
+                  - count
+                  type: object
+                type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
         type: object

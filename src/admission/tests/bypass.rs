@@ -76,7 +76,7 @@ fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
     let lost = Scene { rules: DELETING, ..released() }.flagged(ADMISSION_LOST);
     let lost = Scene { second: 500, ..lost };
     let mut again = Workload { created: at(490), ..workload("new", "") };
-    again.pod_sets[0].template = lost.submission().template;
+    again.pod_sets[0].template = lost.submitted();
     let mut scene = lost.workload(again);
     let told = scene.notice();
     scene = scene.pod(|pod| pod.waiting = Some(told));

@@ -1,5 +1,6 @@
 mod bypass;
 mod eviction;
+mod gates;
 mod interleavings;
 mod lifecycle;
 mod steering;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use super::*;
 use crate::{
     compat::Image,
-    model::{Bypass, Cluster, Notice, Pod, Workload, fixtures::*},
+    model::{Bypass, Cluster, Notice, Pod, Template, Workload, fixtures::*},
     placement::Site,
 };
 
@@ -95,6 +96,11 @@ impl Scene {
             panic!("not submitted: {:?}", self.step())
         };
         submission
+    }
+
+    #[track_caller]
+    fn submitted(&self) -> Template {
+        self.submission().pod_sets.remove(0).template
     }
 
     #[track_caller]

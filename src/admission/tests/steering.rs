@@ -9,7 +9,7 @@ fn open_flavors(cluster: &Cluster, template: &Template) -> String {
 }
 
 fn left_to_kueue(scene: &Scene) -> String {
-    open_flavors(&scene.cluster, &scene.submission().template)
+    open_flavors(&scene.cluster, &scene.submitted())
 }
 
 fn in_cluster(cluster: Cluster) -> Scene {
@@ -18,8 +18,8 @@ fn in_cluster(cluster: Cluster) -> Scene {
 
 #[test]
 fn a_pod_that_runs_anywhere_is_submitted_as_it_is() {
-    assert_eq!(Scene::new().submission().template, template("cpu=1"));
-    assert_eq!(Scene::new().image("").submission().template, template("cpu=1"));
+    assert_eq!(Scene::new().submitted(), template("cpu=1"));
+    assert_eq!(Scene::new().image("").submitted(), template("cpu=1"));
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn steering_narrows_each_of_the_pods_terms_and_names_every_key() {
         .pod(|pod| pod.template.terms = own.clone().map(|it| term(vec![it])).into());
     let ours =
         [requirement("pool", Operator::In, "arm"), requirement("tier", Operator::DoesNotExist, "")];
-    assert_eq!(scene.submission().template.terms, own.map(|it| term([&[it][..], &ours].concat())));
+    assert_eq!(scene.submitted().terms, own.map(|it| term([&[it][..], &ours].concat())));
 }
 
 #[test]
@@ -111,13 +111,6 @@ fn a_released_pod_that_lost_its_workload_is_charged_to_the_flavor_that_it_tolera
 }
 
 #[test]
-fn topology_aware_flavors_are_avoided() {
-    let mut scene = Scene::new();
-    scene.cluster.flavor_mut("spot").topology_aware = true;
-    assert_eq!(left_to_kueue(&scene), "regular");
-}
-
-#[test]
 fn too_many_combinations_are_refused() {
     let names: Vec<_> = (0..65).map(|n| n.to_string()).collect();
     let flavors: Vec<_> = names.iter().map(|it| (it.as_str(), "")).collect();
@@ -154,7 +147,7 @@ fn a_change_of_verdict_resteers_a_pending_workload_and_withdraws_an_admitted_one
 fn steering_that_kueue_ignored_is_reported_and_not_tried_again() {
     let scene = Scene::new().image("arm64");
     let mut steered = workload("w", "");
-    steered.pod_sets[0].template = scene.submission().template;
+    steered.pod_sets[0].template = scene.submitted();
     assert_eq!(
         scene.workload(steered.admitted_to("spot")).notice().reason,
         reason::INCOMPATIBLE_IMAGE
@@ -188,7 +181,7 @@ proptest! {
         };
         prop_assert_eq!(matches!(scene().step(), Step::Submit(_)), runs.contains(&true));
         if let Step::Submit(submission) = scene().step() {
-            let open = open_flavors(&cluster, &submission.template);
+            let open = open_flavors(&cluster, &submission.pod_sets[0].template);
             let picks: Vec<_> = pairs
                 .zip(runs)
                 .filter(|((tier, disk), _)| open.contains(tier) && open.contains(disk))

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::*;
 use crate::{
-    model::{Admission, Condition, Phase, PodId, PodSet, PreemptionPolicy, condition},
+    model::{Admission, Condition, Phase, PodId, PreemptionPolicy, condition},
     quota::{self, Ledger},
 };
 
@@ -217,13 +217,13 @@ impl World {
     fn perform(&mut self, step: Step, task: &Task, pod: Option<Arc<Pod>>) -> Option<()> {
         let id = &task.id;
         match step {
-            Step::Submit(Submission { queue, priority, template }) => {
+            Step::Submit(Submission { queue, priority, pod_sets }) => {
                 assert_ne!(id.name, "4", "a Workload for a pod that is known not to run");
                 (!self.workloads.contains_key(&id.uid)).then_some(())?;
                 let new = Workload {
                     uid: format!("workload-{}", self.version),
                     pod: Some(id.clone()),
-                    pod_sets: vec![PodSet { name: "main".into(), count: 1, template }],
+                    pod_sets,
                     queue,
                     priority,
                     ..workload(&id.uid, "")

@@ -1,0 +1,82 @@
+use super::*;
+use crate::model::{ADMISSION_GATE, Check, Operator, Topology, condition};
+
+/// One flavor over an amd64 and an arm64 node, neither of which has a taint.
+fn gated() -> Scene {
+    let cluster = cluster()
+        .group("cpu=1", &[("spot", "tier=spot")])
+        .node("x86", "amd64", "tier=spot", "")
+        .node("arm", "arm64", "tier=spot", "");
+    Scene { cluster, ..Scene::new() }.pod(|pod| pod.scheduling_gates = vec![ADMISSION_GATE.into()])
+}
+
+fn checked(selector: &str) -> Workload {
+    let update = serde_json::json!([{"name": "main", "nodeSelector": labels(selector)}]);
+    let pod_set_updates = serde_json::from_value(update).unwrap();
+    Workload { checks: vec![Check { pod_set_updates, ..Check::default() }], ..admitted() }
+}
+
+#[test]
+fn a_gated_pod_is_confined_to_the_nodes_of_its_flavor_that_can_run_it() {
+    let ungating = |image| gated().image(image).workload(admitted()).release().ungating.unwrap();
+    let narrowed = ungating("amd64");
+    assert_eq!(narrowed.node_selector, labels("tier=spot"));
+    assert_eq!(
+        narrowed.terms[0].match_expressions,
+        [requirement("kubernetes.io/arch", Operator::In, "amd64")]
+    );
+    assert_eq!(ungating("amd64 arm64").terms, []);
+    assert_eq!(gated().image("s390x").notice().reason, reason::INCOMPATIBLE_IMAGE);
+}
+
+#[test]
+fn a_gated_pod_is_no_bypass_and_is_requeued_whatever_it_tolerates() {
+    let scene = || gated().pod(|pod| pod.template.tolerations = tolerations("gate"));
+    let submitted = Workload { pod_sets: scene().submission().pod_sets, ..pending() };
+    assert_eq!(scene().workload(submitted).notice().reason, reason::PENDING);
+    let evicted = admitted().with(condition::EVICTED, true, "Preempted");
+    assert!(matches!(scene().workload(evicted).step(), Step::Requeue(_)));
+}
+
+#[test]
+fn an_admission_checks_selector_is_added_and_judged() {
+    let on_arm = || checked("kubernetes.io/arch=arm64");
+    let release = gated().workload(on_arm()).release();
+    assert_eq!(release.warnings, []);
+    assert_eq!(
+        release.ungating.unwrap().node_selector,
+        labels("tier=spot kubernetes.io/arch=arm64")
+    );
+    let notice = gated().image("amd64").workload(on_arm()).notice();
+    assert_eq!(notice.reason, reason::INCOMPATIBLE_IMAGE);
+    let notice = gated().workload(checked("tier=regular")).notice();
+    assert!(notice.message.contains("both tier=regular and tier=spot"), "{notice:?}");
+}
+
+#[test]
+fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
+    let scene = || {
+        let mut scene = gated().pod(|pod| pod.topology = Some(Topology::Required("rack".into())));
+        scene.cluster.flavor_mut("spot").topology_aware = true;
+        scene
+    };
+    let notice = scene()
+        .pod(|pod| pod.scheduling_gates.clear())
+        .flagged(reason::UNTAINTED_NODE_IN_REACH)
+        .notice();
+    assert_eq!(notice.reason, reason::NO_MATCHING_FLAVOR);
+    assert!(notice.message.ends_with("scheduling gate tollgate.dev/admission"), "{notice:?}");
+
+    let pod_sets = scene().submission().pod_sets;
+    assert_eq!(pod_sets[0].topology, Some(Topology::Required("rack".into())));
+    let mut placed = Workload { pod_sets, ..pending() }.admitted_to("spot");
+    placed.admission.as_mut().unwrap().assignments[0].domains = vec![(labels("rack=a"), 1)];
+    let ungating = scene().workload(placed).release().ungating.unwrap();
+    assert_eq!(ungating.node_selector, labels("tier=spot rack=a"));
+}
+
+#[test]
+fn our_gate_is_taken_off_a_pod_that_kueue_has_claimed() {
+    let scene = gated().pod(|pod| (pod.queue, pod.left_alone) = (None, true));
+    assert_eq!(scene.step(), Step::Ungate);
+}

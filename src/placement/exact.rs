@@ -1,0 +1,182 @@
+//! Choosing node by node, for a pod that has our gate or names the second scheduler.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    Fence, Means, Obstacle, OnUnknown, Passage, Survey, admission_tolerations, flavor_tolerations,
+    survey::belongs,
+};
+use crate::{
+    compat::Verdict,
+    model::{Flavor, Labels, Node, Toleration},
+};
+
+/// Words cost far more than verdicts, and the scheduler's Event has room for only a few.
+const MOST_NODES_EXPLAINED: usize = 50;
+
+/// A node, and its place in the cluster's order.
+type Indexed<'a> = (usize, &'a Node);
+
+/// Which nodes are good enough, given the best that the pod could get.
+struct Bar<'a> {
+    /// Why the nodes that clear it are not known to run the images, if they are not.
+    doubt: Option<String>,
+    /// A node that has published no features yet is taken to be like the others of its class.
+    failing_classes: BTreeSet<&'a str>,
+}
+
+/// Every node of the cluster, as the second scheduler is to see it for one pod.
+#[derive(Debug, Default, PartialEq)]
+pub struct Shortlist {
+    /// By node name: the weight that the specs give it, or why it is refused.
+    pub ratings: HashMap<String, Result<i64, Arc<str>>>,
+    /// Why the nodes that pass are not known to run the images, if they are not.
+    pub doubt: Option<String>,
+}
+
+impl Shortlist {
+    pub fn passes(&self, node: &str) -> bool {
+        self.ratings.get(node).is_some_and(Result::is_ok)
+    }
+
+    /// Whether a node passes that did not in `earlier`.
+    pub fn improves_on(&self, earlier: &Self) -> bool {
+        self.ratings.iter().any(|(node, rating)| rating.is_ok() && !earlier.passes(node))
+    }
+}
+
+/// Adds `more` to a node selector, unless no node could then match it.
+pub fn select_also(selector: &mut Labels, more: &Labels) -> Result<(), String> {
+    for (key, value) in more {
+        let present = selector.entry(key.clone()).or_insert_with(|| value.clone());
+        if present != value {
+            return Err(format!("no node can have both {key}={present} and {key}={value}"));
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn survey_exactly(
+        &self,
+        flavors: &[&Flavor],
+        extra: &[Toleration],
+    ) -> Result<Passage, Obstacle> {
+        let (key, is_gated) = (&self.site.policy.admission_taint_key, self.means == Means::Gate);
+        let admission = admission_tolerations(flavors, key, None);
+        let tolerations = [&flavor_tolerations(flavors, key), extra, &admission].concat();
+        if is_gated {
+            let mut selector = self.reach.node_selector.clone();
+            let mut select = |it: &&Flavor| select_also(&mut selector, &it.node_labels);
+            flavors.iter().try_for_each(&mut select).map_err(Obstacle::Contradiction)?;
+        }
+        let in_flavors = |node: &Node| {
+            if is_gated {
+                flavors.iter().all(|it| it.includes(&node.labels))
+            } else {
+                belongs(node, flavors)
+            }
+        };
+        // Cordoned and tainted nodes are fenced out too, as they may open while the pod waits.
+        let selected: Vec<_> =
+            self.nodes().filter(|(_, it)| in_flavors(it) && self.reach.selects(it)).collect();
+        let mut open = selected.clone();
+        open.retain(|(_, it)| self.reach.reachable(it, &tolerations));
+
+        let mut passage = Passage {
+            tolerations: tolerations.into(),
+            out_of_reach: open.is_empty() && self.nodes().any(|(_, it)| in_flavors(it)),
+            ..Passage::default()
+        };
+        let judged = if open.is_empty() { &selected } else { &open };
+        if judged.is_empty() {
+            passage.doubt = self.judge_by_labels(flavors)?;
+        } else {
+            let bar = self.bar(judged);
+            if !judged.iter().any(|&it| self.clears(it, &bar)) {
+                let failing =
+                    judged.iter().find(|it| self.verdict(it.0, it.1) == Verdict::Incompatible);
+                return Err(Obstacle::Incompatible(
+                    failing.map(|it| self.failure(it.1)).unwrap_or_default(),
+                ));
+            }
+            if is_gated {
+                let side = |wanted| -> Vec<_> {
+                    selected
+                        .iter()
+                        .filter(|&&it| self.clears(it, &bar) == wanted)
+                        .map(|it| it.1)
+                        .collect()
+                };
+                passage.fence = Fence::between(&side(true), &side(false));
+            }
+            passage.doubt = bar.doubt;
+        }
+        self.unless_held(passage)
+    }
+
+    /// The pod's own rules are the scheduler's to apply. Here they only set the bar.
+    pub fn shortlist(&self) -> Arc<Shortlist> {
+        let question = (self.reach.clone(), self.images.to_vec());
+        self.site.memo.shortlists.answer(question, || Arc::new(self.rate_all()))
+    }
+
+    fn rate_all(&self) -> Shortlist {
+        let (open, closed): (Vec<_>, Vec<_>) =
+            self.nodes().partition(|(_, it)| self.reach.reachable(it, &[]));
+        let bar = self.bar(&open);
+        let is_held = bar.doubt.is_some() && self.site.policy.on_unknown == OnUnknown::Hold;
+        let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
+        let rate = |(index, node): Indexed<'a>| {
+            let rating = if self.clears((index, node), &bar) && !is_held {
+                Ok(self.judge.weight(&node.labels, self.site.features.of(&node.name)))
+            } else {
+                explained += 1;
+                Err(if explained > MOST_NODES_EXPLAINED {
+                    plain.clone()
+                } else {
+                    self.why(node).into()
+                })
+            };
+            (node.name.clone(), rating)
+        };
+        let ratings = open.iter().chain(&closed).copied().map(rate).collect();
+        Shortlist { ratings, doubt: bar.doubt }
+    }
+
+    fn bar(&self, nodes: &[Indexed<'a>]) -> Bar<'a> {
+        let with = |wanted| nodes.iter().filter(move |it| self.verdict(it.0, it.1) == wanted);
+        let mut bar = Bar { doubt: None, failing_classes: BTreeSet::new() };
+        if with(Verdict::Compatible).next().is_none() {
+            // The wrong platform says nothing about a neighbour's features.
+            let lacks_features =
+                |it: &&Indexed<'a>| self.judge.verdict(&it.1.labels, None) != Verdict::Incompatible;
+            let failing = with(Verdict::Incompatible).filter(lacks_features);
+            bar.failing_classes = failing.map(|it| self.class_of(it.1)).collect();
+            let mut hopeful = with(Verdict::Unknown).filter(|it| self.may_pass(it.1, &bar));
+            let doubt = hopeful.next().map(|it| self.why(it.1));
+            bar.doubt = doubt;
+        }
+        bar
+    }
+
+    fn clears(&self, (index, node): Indexed<'a>, bar: &Bar<'_>) -> bool {
+        match self.verdict(index, node) {
+            Verdict::Compatible => true,
+            Verdict::Unknown => bar.doubt.is_some() && self.may_pass(node, bar),
+            Verdict::Incompatible => false,
+        }
+    }
+
+    fn may_pass(&self, node: &'a Node, bar: &Bar<'_>) -> bool {
+        self.is_judged(node) || !bar.failing_classes.contains(self.class_of(node))
+    }
+
+    fn class_of(&self, node: &'a Node) -> &'a str {
+        let key = &self.site.policy.admission_taint_key;
+        node.fences().find(|it| it.key == *key).map_or("", |it| &it.value)
+    }
+}
