@@ -17,6 +17,7 @@ VARIANTS: list[tuple[str, list[str], str]] = [
     ("config", [], "admitter=kueue"),
     ("config/embedded", [], "admitter=embedded"),
     ("config", ["pull-secrets", "bypass-policy"], "pullSecrets=true,bypassPolicy.enabled=true"),
+    ("config", ["gate-policy"], "gatePolicy=true"),
 ]
 
 

@@ -29,6 +29,9 @@ createNamespace: false
 # Lets Tollgate get any Secret, so that it can use a pod's imagePullSecrets.
 pullSecrets: false
 
+# Adds the scheduling gate to queued pods. Needs MutatingAdmissionPolicy on Kubernetes 1.34.
+gatePolicy: false
+
 bypassPolicy:
   # Needs Kubernetes 1.30.
   enabled: false

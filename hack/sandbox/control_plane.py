@@ -66,6 +66,11 @@ def start_apis(servers: Servers, version: str, names: list[str]) -> list[Kubectl
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",
     ]
+    if int(version.split(".")[1]) >= 34:
+        common += [
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ]
     audit = [
         f"--audit-policy-file={state}/audit-policy.json",
         f"--audit-log-path={state / AUDIT_LOG}",

@@ -213,3 +213,21 @@ mod pod_integration {
         assert_eq!(ours.node(), "spot");
     }
 }
+
+mod gates {
+    use super::*;
+
+    #[test]
+    fn an_admission_checks_selector_chooses_the_node() {
+        let lab = checked();
+        lab.node("provisioned", "amd64", "", &[("tier", "spot")]);
+        let labels = json!({"example.com/request": "7"});
+        lab.all("Node").merge(&lab.own("provisioned"), json!({"metadata": {"labels": labels}}));
+        let pod = lab.pod("a").gated().create();
+        reserved(&pod);
+        let update = json!({"name": "main", "nodeSelector": labels});
+        answer(&lab, &pod, json!({"state": "Ready", "podSetUpdates": [update]}));
+        assert_eq!(pod.node(), "provisioned");
+        assert_eq!(pod.get()["spec"]["nodeSelector"]["example.com/request"], "7");
+    }
+}

@@ -5,7 +5,7 @@
   {{- $_ := merge $object.metadata (dict "labels" (dict "app.kubernetes.io/name" "tollgate")) }}
   {{- if eq $object.kind "Namespace" }}
     {{- $_ := set $object.metadata "name" $namespace }}
-  {{- else if not (regexMatch "^(Cluster|Validating)" $object.kind) }}
+  {{- else if not (regexMatch "^(Cluster|Mutating|Validating)" $object.kind) }}
     {{- $_ := set $object.metadata "namespace" $namespace }}
   {{- end }}
   {{- range $object.subjects }}{{ $_ := set . "namespace" $namespace }}{{ end }}

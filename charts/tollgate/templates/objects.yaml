@@ -3,6 +3,7 @@
 {{- if .Values.createNamespace }}{{ $files = prepend $files "base/namespace.yaml" }}{{ end }}
 {{- if .Values.pullSecrets }}{{ $files = append $files "pull-secrets.yaml" }}{{ end }}
 {{- if .Values.bypassPolicy.enabled }}{{ $files = append $files "policy.yaml" }}{{ end }}
+{{- if .Values.gatePolicy }}{{ $files = append $files "gate-policy.yaml" }}{{ end }}
 
 {{- range $file := $files }}
 {{- range splitList "\n---\n" ($.Files.Get (print "files/" $file) | required (print "the chart lacks files/" $file)) }}

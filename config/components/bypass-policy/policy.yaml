@@ -86,6 +86,14 @@ spec:
         object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])
     reason: Forbidden
     message: a released pod keeps its queue label
+  - expression: |-
+      variables.isExempt || !variables.isPod
+      || !["tollgate.dev/queue", "kueue.x-k8s.io/queue-name"].exists(key,
+        key in object.metadata.?labels.orValue({}))
+      || variables.oldSpec.?schedulingGates.orValue([]).all(it,
+        it.name != "tollgate.dev/admission" || it in variables.spec.?schedulingGates.orValue([]))
+    reason: Forbidden
+    message: only admission through its queue may remove the gate tollgate.dev/admission from a pod
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

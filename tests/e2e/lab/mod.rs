@@ -18,6 +18,7 @@ pub use pod::{Draft, Pod};
 pub use serde_json::{Value, json};
 
 pub const ADMISSION: &str = "kueue.x-k8s.io/kueue-admission";
+pub const GATE: &str = "tollgate.dev/admission";
 pub const NFD: &str = "node-feature-discovery";
 pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
 

@@ -71,6 +71,10 @@ impl<'a> Draft<'a> {
         self
     }
 
+    pub fn gated(self) -> Self {
+        self.spec(json!({"schedulingGates": [{"name": GATE}]}))
+    }
+
     pub fn returning(self) -> Self {
         self.annotation("tollgate.dev/resubmit", "true")
     }

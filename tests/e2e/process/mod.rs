@@ -1,6 +1,7 @@
 //! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
 
 mod failover;
+mod gate_policy;
 mod nfd;
 mod observability;
 mod policy;

@@ -118,6 +118,17 @@ fn ordinary_pods_daemon_sets_mirror_pods_and_system_pods_still_start() {
     });
 }
 
+#[test]
+fn only_tollgate_takes_the_gate_off_a_queued_pod() {
+    let lab = Lab::spot();
+    let _policy = Policy::apply(&lab);
+    let pod = lab.pod("a").gated().create();
+    let ungate = json!({"spec": {"schedulingGates": null}});
+    assert_refused(lab.all("Pod").try_merge("a", ungate), "remove the gate");
+    let _controller = Controller::start(&[NO_LEASE]);
+    assert_eq!(pod.node(), "spot");
+}
+
 mod kueue {
     use super::*;
 

@@ -1,0 +1,1 @@
+../../../config/components/gate-policy/policy.yaml

@@ -1,0 +1,45 @@
+//! The MutatingAdmissionPolicy in config/components/gate-policy.
+
+use super::*;
+
+const COMPONENT: &str = "config/components/gate-policy";
+
+/// In force until dropped.
+struct Policy;
+
+impl Drop for Policy {
+    fn drop(&mut self) {
+        kubectl(&format!("delete -k {COMPONENT}")).unwrap();
+        let lab = Lab::new();
+        until("the policy to end", || !gates(lab.pod("probe"), &lab).contains(&GATE.into()));
+    }
+}
+
+/// The gates that such a pod is created with.
+fn gates(draft: Draft<'_>, lab: &Lab) -> Vec<String> {
+    let created = lab.all("Pod").try_create("probe", draft.object).unwrap();
+    lab.all("Pod").delete("probe", DeleteParams::default().grace_period(0));
+    items(&created["spec"]["schedulingGates"]).iter().map(|it| text(&it["name"]).into()).collect()
+}
+
+#[test]
+fn queued_pods_get_the_gate_once_and_those_that_are_left_alone_lose_it_again() {
+    let lab = crate::gates::untainted(&[("spot", "amd64")]);
+    kubectl(&format!("apply -k {COMPONENT}")).unwrap();
+    let (_policy, probe) = (Policy, || lab.pod("probe"));
+    until("the policy to take effect", || gates(probe(), &lab) == [GATE]);
+    for (draft, expected) in [
+        (probe().gated(), &[GATE][..]),
+        (probe().spec(json!({"schedulingGates": [{"name": "other"}]})), &["other", GATE]),
+        (probe().labels(json!({})), &[]),
+        (probe().spec(json!({"nodeName": lab.own("spot")})), &[]),
+        (probe().owned_by("apps/v1", "DaemonSet", "a", "a"), &[]),
+    ] {
+        assert_eq!(gates(draft, &lab), expected);
+    }
+
+    let _controller = Controller::start(&[NO_LEASE]);
+    assert_eq!(lab.pod("queued").create().node(), "spot");
+    let charged = lab.pod("charged").annotation("kueue.x-k8s.io/pod-suspending-parent", "job");
+    assert!(charged.placed().workloads().is_empty());
+}
