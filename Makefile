@@ -1,9 +1,10 @@
 PYTHON ?= python3
 IMAGE ?= controller
+SCHEDULER_REPOSITORY ?= registry.k8s.io/kube-scheduler
 SEED ?= 1
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover fuzz lint audit check-config generate check-generated image
+.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover fuzz lint audit check-config generate check-generated image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -63,3 +64,9 @@ check-generated: ## Fail if `make generate` would change anything
 
 image: ## Build the container image as $IMAGE
 	docker build --tag $(IMAGE) .
+
+deploy: ## Install the second scheduler, with $IMAGE, in kubectl's current context
+	@$(PYTHON) hack/deploy.py deploy --image=$(IMAGE) --scheduler-repository=$(SCHEDULER_REPOSITORY)
+
+undeploy: ## Remove the second scheduler
+	@$(PYTHON) hack/deploy.py undeploy

@@ -84,9 +84,9 @@ fn median(mut samples: Vec<Duration>) -> f64 {
     samples[samples.len() / 2].as_secs_f64()
 }
 
-fn timed(fleet: &Fleet) -> Duration {
+fn timed<T>(work: impl FnOnce() -> T) -> Duration {
     let start = Instant::now();
-    black_box(fleet.open_classes());
+    black_box(work());
     start.elapsed()
 }
 
@@ -99,8 +99,19 @@ fn main() -> Result<()> {
     let shared = resident_mib()? - empty;
     ensure!(fleet.open_classes() == POOLS / 2, "the verdict is wrong");
 
-    let first = median((0..31).map(|_| (fleet.forget(), timed(&fleet)).1).collect());
-    let repeated = median((0..10_001).map(|_| timed(&fleet)).collect());
+    let first =
+        median((0..31).map(|_| (fleet.forget(), timed(|| fleet.open_classes())).1).collect());
+    let repeated = median((0..10_001).map(|_| timed(|| fleet.open_classes())).collect());
+
+    let spec = json!({"containers": [{"name": "main", "image": "app"}], "tolerations": [{"operator": "Exists"}]});
+    let names: Value = (0..NODES).map(name).collect();
+    let call =
+        serde_json::to_vec(&json!({"Pod": {"metadata": {}, "spec": spec}, "NodeNames": names}))?;
+    let answer: Value = serde_json::from_slice(&fleet.filter(&call)?)?;
+    ensure!(answer["NodeNames"].as_array().map(Vec::len) == Some(NODES / 2), "the filter is wrong");
+    let cold = median((0..31).map(|_| (fleet.forget(), timed(|| fleet.filter(&call))).1).collect());
+    let warm = median((0..301).map(|_| timed(|| fleet.filter(&call))).collect());
+
     let plain = (0..NODES)
         .map(|node| serde_json::from_str(&features(node)))
         .collect::<Result<Vec<Unshared>, _>>()?;
@@ -114,6 +125,8 @@ fn main() -> Result<()> {
         repeated * 1e6,
         first / repeated
     );
+    println!("first filter call {:8.2} ms", cold * 1e3);
+    println!("warm filter call  {:8.2} ms    1/{:.1} of the first", warm * 1e3, cold / warm);
     println!(
         "node features     {shared:8.1} MiB   1/{:.0} of unshared maps ({unshared:.0} MiB)",
         unshared / shared

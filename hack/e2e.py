@@ -19,6 +19,7 @@ from sandbox import (
     controller,
     private_registry,
     registry,
+    scheduler,
     tools,
 )
 from sandbox.controller import Controller
@@ -139,6 +140,8 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("changes::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
         ("process::settings::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
         ("placement::since_1_27::", minor >= 27, "needs Kubernetes 1.27"),
+        ("scheduler::", "E2E_EXTENDER" in environment, "starts a scheduler: local clusters only"),
+        ("process::extender::", has_nfd, "needs NFD's CRD and namespace"),
         ("gates::", minor >= 27, "needs Kubernetes 1.27"),
         ("gates::", has_nfd and "E2E_REGISTRY" in environment, "needs NFD's CRD and a registry"),
         ("kueue::gates::", minor >= 27, "needs Kubernetes 1.27"),
@@ -190,10 +193,14 @@ def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) ->
         started = cluster.start(servers, binary, version, kueue.start if kueue else None)
         environment = local_parts(started.controller, started.registry)
         environment["E2E_AUDIT_LOG"] = str(servers.state / control_plane.AUDIT_LOG)
+        environment["E2E_EXTENDER"] = scheduler.start(
+            servers, started.kubectl, binary, started.registry
+        )
         title = f"Kubernetes {version}, {kueue or 'embedded admitter'}"
         suite.run_on(
             title, servers, started.kubectl, started.controller, environment, examples=True
         )
+        scheduler.stop(servers, started.kubectl)
     finally:
         servers.stop_all()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import ROOT
-from .kubectl import Kubectl, write_kubeconfig
+from .kubectl import Kubectl, Object, write_kubeconfig
 from .processes import Servers, free_port
 from .registry import answers
 
@@ -48,13 +48,19 @@ class Controller:
             "-",
             stdin=json.dumps(deployment),
         )
+        return Controller.standing_in_for(deployment, servers, kubectl, binary, registry)
 
+    @staticmethod
+    def standing_in_for(
+        deployment: Object, servers: Servers, kubectl: Kubectl, binary: Path, registry: str
+    ) -> "Controller":
         pod = deployment["spec"]["template"]["spec"]
         token = kubectl(
             "create", "token", pod["serviceAccountName"], "-n", NAMESPACE, "--duration=720h"
         )
         cluster = kubectl.json("config", "view", "--minify", "--flatten")["clusters"][0]["cluster"]
-        kubeconfig = write_kubeconfig(servers.state / "tollgate.kubeconfig", cluster, token.strip())
+        kubeconfig = servers.state / f"{pod['serviceAccountName']}.kubeconfig"
+        write_kubeconfig(kubeconfig, cluster, token.strip())
         container = pod["containers"][0]
         command = [
             str(binary),

@@ -12,9 +12,7 @@ use super::{
 };
 use crate::{
     compat::Image,
-    model::{
-        Condition, Flavor, Notice, Phase, Pod, PodSet, Taint, Toleration, Workload, condition,
-    },
+    model::{Condition, Flavor, Notice, Pod, PodSet, Taint, Toleration, Workload, condition},
     placement::Site,
 };
 
@@ -135,10 +133,10 @@ pub fn next_step(
     let case =
         Case { subject, pod, workload: workloads.first().copied(), site, rules, images, now };
 
-    let step = if pod.phase != Phase::Live || pod.deletion_due.is_some() {
-        ending::winding_down(&case)
-    } else {
+    let step = if pod.is_live() {
         bypass::police(&case, live(&case))
+    } else {
+        ending::winding_down(&case)
     };
     if subject.saved && eviction::is_called_off(&case, &step) { Step::Discard } else { step }
 }

@@ -5,6 +5,7 @@
 
 pub mod compatibility;
 pub mod crds;
+pub mod extender;
 pub mod files;
 pub mod kinds;
 pub mod names;

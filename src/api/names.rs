@@ -12,6 +12,10 @@ pub const REVOKED_LABEL: &str = "tollgate.dev/revoked";
 pub const RESUBMIT_ANNOTATION: &str = "tollgate.dev/resubmit";
 /// On the new pod. Its value is the UID of the pod that it follows.
 pub const RESUBMITTED_ANNOTATION: &str = "tollgate.dev/resubmitted-from";
+/// On the ConfigMap of a scheduler that asks our extender. Its value is the scheduler's name.
+pub const SCHEDULER_LABEL: &str = "tollgate.dev/scheduler-name";
+/// Changed to make the second scheduler look at a pod again.
+pub const RETRY_ANNOTATION: &str = "tollgate.dev/retried-at";
 
 // The record of a release, on the pod.
 pub const WORKLOAD_ANNOTATION: &str = "tollgate.dev/workload";

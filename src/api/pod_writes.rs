@@ -135,6 +135,11 @@ pub fn revocation(pod: &Pod, label: &str) -> Value {
     json!({"metadata": metadata})
 }
 
+/// A merge patch. The scheduler retries a pod on any change to it, but not on one to an extender.
+pub fn retry(pod: &PodId, now: Timestamp) -> Value {
+    json!({"metadata": {"uid": pod.uid, "annotations": {names::RETRY_ANNOTATION: now}}})
+}
+
 /// Metadata that makes a patch fail on a namesake and, if `exact`, on a pod that has changed.
 fn guard(pod: &Pod, exact: bool) -> Value {
     if exact {

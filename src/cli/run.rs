@@ -95,6 +95,14 @@ pub struct Arguments {
     )]
     metrics_addr: Addresses,
 
+    /// Serve a kube-scheduler extender here. It has no authentication, so keep it on loopback
+    #[arg(long, value_name = "[HOST]:PORT", value_parser = listen_addresses, required_if_eq("admitter", "none"))]
+    extender_addr: Option<Addresses>,
+
+    /// The schedulerName of the pods that the extender judges
+    #[arg(long, value_name = "NAME", default_value = "custom-scheduler", value_parser = scheduler_name)]
+    extender_scheduler_name: String,
+
     /// error, warn, info or debug; or a number as the Go controller took, 3 and up being debug
     #[arg(
         long,
@@ -138,7 +146,10 @@ pub fn run(arguments: Arguments) -> Answer {
         policy: Policy {
             admission_taint_key: arguments.admission_taint_key,
             on_unknown: arguments.on_unknown,
-            scheduler: None,
+            scheduler: arguments
+                .extender_addr
+                .as_ref()
+                .map(|_| arguments.extender_scheduler_name.clone()),
         },
         rules: Rules {
             on_bypass: arguments.on_bypass,
@@ -157,6 +168,8 @@ pub fn run(arguments: Arguments) -> Answer {
         leader_elect: arguments.leader_elect,
         health_addresses: arguments.health_addr,
         metrics_addresses: arguments.metrics_addr,
+        extender_addresses: arguments.extender_addr,
+        scheduler_name: arguments.extender_scheduler_name,
     };
     let work = async { controller::run(arguments.cluster.connect().await?, settings).await };
     // Through the log, so that the last line has the same form as the rest.
@@ -181,6 +194,12 @@ fn taint_key(text: &str) -> Result<String, &'static str> {
     (is_name && is_object_name(prefix))
         .then(|| text.into())
         .ok_or("expected a taint's key alone, such as example.com/admission")
+}
+
+fn scheduler_name(text: &str) -> Result<String, &'static str> {
+    is_object_name(text)
+        .then(|| text.into())
+        .ok_or("expected lower-case letters, digits, '-' and '.'")
 }
 
 /// As in Go, `:8080` means every interface. IPv6 comes first as it serves both families.
@@ -245,9 +264,12 @@ mod tests {
             "--log-level=loud",
             "--placement-timeout=-1m",
             "--on-bypass=evict",
+            "--extender-addr=8888",
+            "--extender-scheduler-name=a,b",
         ] {
             let error = parse(flag).err().unwrap();
             assert!(error.contains(flag.split('=').next().unwrap()), "{error}");
         }
+        assert!(parse("--admitter=none").err().unwrap().contains("--extender-addr"));
     }
 }

@@ -14,8 +14,8 @@ use crate::{
     admission::Subject,
     api::queue_status::Observed,
     compat::{FeatureIndex, SpecBinding},
-    model::{Admission, Cluster, Phase, Pod, PodId, Workload, namespaced},
-    placement::Memo,
+    model::{Admission, Cluster, Pod, PodId, Workload, namespaced},
+    placement::{Memo, Policy, Site},
     quota::Ledger,
 };
 
@@ -29,6 +29,10 @@ pub struct Cache {
     pub features: FeatureIndex,
     pub specs: BTreeMap<String, SpecBinding>,
     pub memo: Memo,
+    /// Counts the changes to anything that a verdict rests on.
+    pub generation: u64,
+    /// The pods that name the second scheduler, queued or not.
+    pub scheduled: HashMap<String, Arc<Pod>>,
     /// Of ClusterQueues and LocalQueues, whose keys cannot collide.
     pub queue_statuses: HashMap<String, Observed>,
     /// One map for each queue label. A pod whose labels change is briefly in both, or neither.
@@ -63,6 +67,14 @@ pub fn put<T: PartialEq>(map: &mut BTreeMap<String, T>, key: &str, value: Option
 impl Cache {
     pub fn with_ledgers() -> Self {
         Self { ledgers: Some(HashMap::new()), ..Self::default() }
+    }
+
+    pub fn site<'a>(&'a self, policy: &'a Policy) -> Site<'a> {
+        Site { cluster: &self.cluster, features: &self.features, policy, memo: &self.memo }
+    }
+
+    pub fn scheduled_pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
+        self.scheduled.get(&namespaced(&id.namespace, &id.name)).filter(|it| it.id == *id)
     }
 
     pub fn pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
@@ -145,8 +157,7 @@ impl Cache {
         let old = self.pods[label].remove(key);
         if let Some(old) = old {
             // A watch reports the loss of a label as it does a deletion.
-            let ran_on =
-                old.released_by.is_some() && old.phase == Phase::Live && old.deletion_due.is_none();
+            let ran_on = old.released_by.is_some() && old.is_live();
             if pod.is_none() && ran_on && self.changed.is_some() {
                 self.set_stray(&old.id, Some(old.clone()));
             }
@@ -208,6 +219,7 @@ impl Cache {
     pub fn wake_unsettled_if(&mut self, anything_changed: bool) {
         if anything_changed {
             self.memo = Memo::default();
+            self.generation += 1;
         }
         if let Some(changed) = &mut self.changed {
             changed.surroundings |= anything_changed;

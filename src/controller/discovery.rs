@@ -37,11 +37,12 @@ pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Resul
         let obstacle = match (look(client, admitter).await, admitter) {
             (Ok(Finding::Usable(version)), _) => return Ok(version),
             (Ok(Finding::RealKueue), _) => bail!(BESIDE_KUEUE),
-            (Ok(Finding::Absent), Admitter::Kueue) => {
-                "Kueue's CRDs: install Kueue, or use --admitter=embedded".into()
-            }
+
             (Ok(Finding::Absent), Admitter::Embedded) => {
                 "the embedded admitter's CRDs: apply config/embedded/crds".into()
+            }
+            (Ok(Finding::Absent), _) => {
+                "Kueue's CRDs: install Kueue, or use --admitter=embedded".into()
             }
             (Err(error), _) => format!("the API server: {}", without_secrets(error.as_ref())),
         };

@@ -18,7 +18,7 @@ use tokio::{
 use super::{
     Context,
     cache::Cache,
-    kubernetes::{self, without_secrets},
+    kubernetes::{self, Selector, without_secrets},
     metrics::{Pulse, source},
 };
 use crate::{
@@ -37,7 +37,7 @@ pub struct Source {
     pub kind: Kind,
     /// Empty for all.
     pub namespace: String,
-    pub selector: String,
+    pub selector: Selector,
 }
 
 type Decode<T> = Box<dyn Fn(&DynamicObject) -> Decoded<T> + Send + Sync>;
@@ -130,7 +130,9 @@ impl<T> Follower<T> {
         };
         unfilled.take();
         let api = self.context.kubernetes.api(self.source.kind, &self.source.namespace);
-        let params = WatchParams::default().labels(&self.source.selector).timeout(WATCH_SECONDS);
+        let Selector { labels, fields } = &self.source.selector;
+        let mut params = WatchParams::default().labels(labels).timeout(WATCH_SECONDS);
+        params.field_selector.clone_from(fields);
         let mut events = pin!(timeout(LONGEST_SILENCE, api.watch(&params, &version)).await??);
         while let Some(event) = timeout(LONGEST_SILENCE, events.try_next()).await?? {
             self.version = match event {

@@ -77,8 +77,7 @@ fn checked<'a>(pod: &'a Pod, settings: &Settings) -> BTreeMap<&'a String, bool> 
             .iter()
             .any(|it| !it.is_empty() && it.cover(&registry::spellings(image)))
     };
-    let containers =
-        pod.template.all_containers().filter(|it| pod.seeks_node() && !is_skipped(&it.image));
+    let containers = pod.template.all_containers().filter(|it| !is_skipped(&it.image));
     let mut images = BTreeMap::new();
     containers
         .for_each(|it| *images.entry(&it.image).or_default() |= it.image_pull_policy != "Never");
@@ -93,6 +92,11 @@ fn request(pod: &Pod, image: &str) -> Request {
 
 fn requests(pod: &Pod, settings: &Settings) -> impl Iterator<Item = Request> {
     checked(pod, settings).into_keys().map(|image| request(pod, image))
+}
+
+/// Like [`of`], but none for a pod whose queueing they can no longer affect.
+pub fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
+    if pod.seeks_node() { of(pod, cache, context) } else { Some(vec![]) }
 }
 
 /// `None` until every look-up has ended. Starts those that are missing, all at once.
@@ -126,7 +130,8 @@ pub async fn follow(
             }
             _ = renewals.tick() => {
                 let cache = context.cache.read();
-                context.images.renew(|| cache.pods().flat_map(|it| requests(it, settings)).collect());
+                let pods = cache.pods().chain(cache.scheduled.values()).filter(|it| it.lacks_node());
+                context.images.renew(|| pods.flat_map(|it| requests(it, settings)).collect());
             }
         }
     }
@@ -134,7 +139,9 @@ pub async fn follow(
 
 /// Oldest first, so that their Workloads join the queue in that order.
 fn wake_users(cache: &mut Cache, changed: &HashSet<Request>, settings: &Settings) {
-    let users = cache.pods().filter(|it| requests(it, settings).any(|it| changed.contains(&it)));
+    cache.generation += 1;
+    let is_user = |pod: &Pod| requests(pod, settings).any(|it| changed.contains(&it));
+    let users = cache.pods().filter(|it| it.seeks_node() && is_user(it));
     let mut users: Vec<_> = users.cloned().collect();
     users.sort_by_key(|it| (it.created, it.version));
     cache.wake(users.iter().map(|it| it.id.clone()));

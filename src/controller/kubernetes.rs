@@ -111,6 +111,23 @@ impl Error {
     }
 }
 
+/// By default, everything.
+#[derive(Default)]
+pub struct Selector {
+    pub labels: String,
+    pub fields: Option<String>,
+}
+
+impl Selector {
+    pub fn labels(labels: impl Into<String>) -> Self {
+        Self { labels: labels.into(), fields: None }
+    }
+
+    pub fn fields(fields: String) -> Self {
+        Self { labels: String::new(), fields: Some(fields) }
+    }
+}
+
 #[derive(Clone)]
 pub struct Kubernetes {
     pub client: Client,
@@ -138,11 +155,12 @@ impl Kubernetes {
         &self,
         kind: Kind,
         namespace: &str,
-        selector: &str,
+        selector: &Selector,
         mut visit: impl FnMut(DynamicObject),
     ) -> Result<String, Error> {
-        let (all, mut params) =
-            (self.object(kind, namespace, "*"), ListParams::default().labels(selector).limit(PAGE));
+        let all = self.object(kind, namespace, "*");
+        let mut params = ListParams::default().labels(&selector.labels).limit(PAGE);
+        params.field_selector.clone_from(&selector.fields);
         loop {
             let page = all.call("list", async { Ok(all.api.list(&params).await?) }).await?;
             page.items.into_iter().for_each(&mut visit);

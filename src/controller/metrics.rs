@@ -31,6 +31,7 @@ use crate::{
 pub mod source {
     pub const ADMITTER: &str = "admitter";
     pub const EVENT: &str = "event";
+    pub const EXTENDER: &str = "extender";
     pub const POD: &str = "pod";
     pub const WATCH: &str = "watch";
 }
@@ -76,6 +77,7 @@ pub struct Metrics {
     pub deferred_deletions: Counter,
     pub errors: Tally,
     pub evictions: Tally,
+    pub filter_calls: Tally,
     pub leader: Gauge,
     pub preemptions: Tally,
     pub resubmissions: Counter,
@@ -88,12 +90,13 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry_requests: Arc<Requests>) -> Self {
-        use source::{ADMITTER, EVENT, POD, WATCH};
+        use source::{ADMITTER, EVENT, EXTENDER, POD, WATCH};
         Self {
             bypasses: Tally::new("reason", reason::BYPASSES),
             deferred_deletions: Counter::default(),
-            errors: Tally::new("source", &[ADMITTER, EVENT, POD, WATCH]),
+            errors: Tally::new("source", &[ADMITTER, EVENT, EXTENDER, POD, WATCH]),
             evictions: Tally::new("reason", reason::EVICTIONS),
+            filter_calls: Tally::new("outcome", &["passed", "refused"]),
             leader: Gauge::default(),
             preemptions: Tally::new("outcome", &["deleted", "requeued"]),
             resubmissions: Counter::default(),
@@ -143,6 +146,7 @@ impl Metrics {
             ("bypasses", "Ways round the queue that were found", &self.bypasses),
             ("errors", "Failed watches and writes, routine conflicts aside", &self.errors),
             ("evictions", "Pods that Tollgate deleted", &self.evictions),
+            ("filter_calls", "Calls from the second scheduler", &self.filter_calls),
             ("preemptions", "Pods that gave their quota to a preemptor", &self.preemptions),
             ("verdicts", "Pods released or held, by the verdict on their images", &self.verdicts),
         ] {

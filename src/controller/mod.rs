@@ -4,6 +4,7 @@ mod admitter;
 mod cache;
 mod discovery;
 mod evict;
+mod extender;
 mod follow;
 mod images;
 pub mod kubernetes;
@@ -27,6 +28,7 @@ use tokio::{
 use self::{
     cache::{Cache, SharedCache},
     evict::DeletionLimit,
+    extender::Extender,
     kubernetes::Kubernetes,
     lease::Lease,
     metrics::Metrics,
@@ -34,7 +36,9 @@ use self::{
 };
 use crate::{
     admission::Rules,
+    api::kinds::KueueVersion,
     compat::ImagePatterns,
+    model::Notice,
     placement::Policy,
     registry::{self, ImageCache},
 };
@@ -46,6 +50,8 @@ pub enum Admitter {
     Kueue,
     /// Tollgate itself, for clusters with no Kueue
     Embedded,
+    /// Nobody: queue no pods, and only serve --extender-addr
+    None,
 }
 
 /// How a pod is removed when its Workload is evicted.
@@ -73,6 +79,9 @@ pub struct Settings {
     /// Of each list, the first address that can be bound is used.
     pub health_addresses: Vec<SocketAddr>,
     pub metrics_addresses: Vec<SocketAddr>,
+    pub extender_addresses: Option<Vec<SocketAddr>>,
+    /// Of the second scheduler.
+    pub scheduler_name: String,
 }
 
 /// What the controller's tasks share.
@@ -87,12 +96,18 @@ struct Context {
     recent_warnings: moka::sync::Cache<String, ()>,
 }
 
+impl Context {
+    fn is_news(&self, warning: &Notice) -> bool {
+        self.recent_warnings.entry_by_ref(&warning.message).or_default().is_fresh()
+    }
+}
+
 /// Runs until SIGTERM or SIGINT, or until it cannot go on safely.
 pub async fn run(client: kube::Client, settings: Settings) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let lease =
-        settings.leader_elect.then(|| Lease::new(client.clone(), &settings.system_namespace));
+    let lease = (settings.leader_elect && settings.admitter != Admitter::None)
+        .then(|| Lease::new(client.clone(), &settings.system_namespace));
     let mut tasks = JoinSet::new();
     let outcome = tokio::select! {
         outcome = operate(client, settings, lease.as_ref(), &mut tasks) => outcome,
@@ -117,16 +132,20 @@ async fn operate(
     let (health, metrics) =
         (Arc::new(Health::default()), Arc::new(Metrics::new(registries.requests())));
     let cache = Arc::new(SharedCache::new(match settings.admitter {
-        Admitter::Kueue => Cache::default(),
+        Admitter::Kueue | Admitter::None => Cache::default(),
         Admitter::Embedded => Cache::with_ledgers(),
     }));
     tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
     tasks
         .spawn(server::metrics(&settings.metrics_addresses, metrics.clone(), cache.clone()).await?);
 
-    let kueue = discovery::wait(&client, settings.admitter, &health).await?;
-    tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
-    tasks.spawn(discovery::guard(client.clone(), settings.admitter, kueue));
+    let queues_pods = settings.admitter != Admitter::None;
+    let mut kueue = KueueVersion::V1beta2;
+    if queues_pods {
+        kueue = discovery::wait(&client, settings.admitter, &health).await?;
+        tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
+        tasks.spawn(discovery::guard(client.clone(), settings.admitter, kueue));
+    }
     let mandate = lease.map(|it| it.mandate.clone()).unwrap_or_default();
     let kubernetes = Kubernetes { client, kueue, mandate };
     let (images, image_changes) =
@@ -147,6 +166,13 @@ async fn operate(
     health.wait_for("the first list of every watched kind".into());
     let filled = watch::start(&context, tasks);
     alongside(tasks, filled).await?;
+    tasks.spawn(images::follow(context.clone(), image_changes));
+    // Only now, as a refused connection is retried and an answer from empty caches is believed.
+    if let Some(addresses) = &context.settings.extender_addresses {
+        let extender = Extender::new(context.clone());
+        tasks.spawn(server::extender(addresses, extender.clone().routes()).await?);
+        tasks.spawn(extender.retry_refused());
+    }
     health.set_ready();
     tracing::info!("ready");
 
@@ -154,9 +180,11 @@ async fn operate(
         let held = alongside(tasks, lease.acquire()).await?;
         tasks.spawn(held.keep());
     }
-    context.metrics.leader.set(1);
-    tasks.spawn(reconcile::run(context.clone()));
-    tasks.spawn(images::follow(context.clone(), image_changes));
+    if queues_pods {
+        context.metrics.leader.set(1);
+        tasks.spawn(reconcile::run(context.clone()));
+    }
+
     if context.settings.admitter == Admitter::Embedded {
         tasks.spawn(admitter::admit(context.clone()));
         tasks.spawn(admitter::report(context));

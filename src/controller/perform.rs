@@ -186,10 +186,8 @@ impl Performer<'_> {
         };
         self.context.metrics.released(pod, release, now);
         info!(pod = %self.id, flavors = release.flavors.join(","), "released");
-        let is_news = |it: &&Notice| {
-            self.context.recent_warnings.entry_by_ref(&it.message).or_default().is_fresh()
-        };
-        let news: Vec<_> = release.shared_warnings.iter().filter(is_news).collect();
+        let news: Vec<_> =
+            release.shared_warnings.iter().filter(|it| self.context.is_news(it)).collect();
         for warning in release.warnings.iter().chain(news) {
             self.emit(warning).await;
         }

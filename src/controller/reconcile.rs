@@ -20,7 +20,6 @@ use crate::{
     admission::{Step, Subject, next_step, reason},
     api::{self, kinds::Kind, workload_writes},
     model::{Notice, Phase, Pod, PodId, condition},
-    placement::Site,
 };
 
 const WORKERS: usize = 16;
@@ -157,13 +156,8 @@ fn explain(step: &Step, error: &Error, failures: u32) -> Option<Notice> {
 
 fn decide(context: &Context, subject: &Subject) -> Step {
     let cache = context.cache.read();
-    let images = subject.pod.as_ref().and_then(|pod| images::of(pod, &cache, context));
-    let site = Site {
-        cluster: &cache.cluster,
-        features: &cache.features,
-        policy: &context.settings.policy,
-        memo: &cache.memo,
-    };
+    let images = subject.pod.as_ref().and_then(|pod| images::if_needed(pod, &cache, context));
+    let site = cache.site(&context.settings.policy);
     next_step(subject, site, &context.settings.rules, images.as_deref(), Timestamp::now())
 }
 

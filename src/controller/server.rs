@@ -67,6 +67,15 @@ pub async fn metrics(
     bind("--metrics-addr", addresses, Router::new().route("/metrics", get(page))).await
 }
 
+pub async fn extender(addresses: &[SocketAddr], routes: Router) -> Result<Server> {
+    if addresses.iter().any(|it| !it.ip().is_loopback()) {
+        tracing::warn!(
+            "--extender-addr is not loopback, and whoever reaches it can have images looked up with any pull secret"
+        );
+    }
+    bind("--extender-addr", addresses, routes).await
+}
+
 async fn bind(flag: &str, addresses: &[SocketAddr], routes: Router) -> Result<Server> {
     let listener = TcpListener::bind(addresses)
         .await

@@ -7,9 +7,10 @@ use kube::{ResourceExt, api::DynamicObject};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
-    Admitter, Context,
+    Admitter, Context, Settings,
     cache::{Cache, put},
     follow::{Follower, Source},
+    kubernetes::Selector,
 };
 use crate::{
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
@@ -24,16 +25,67 @@ pub fn start(
     let (unfilled, mut all_filled) = mpsc::channel::<()>(1);
     let mut watches = Watches { context, tasks, unfilled };
     let settings = &context.settings;
-    let embedded = settings.admitter == Admitter::Embedded;
-    let everywhere = |kind| Source { kind, namespace: String::new(), selector: String::new() };
+    compatibility(&mut watches, settings);
+    if settings.admitter != Admitter::None {
+        queueing(&mut watches, settings);
+    }
+    if settings.extender_addresses.is_some() {
+        let selector = Selector::fields(format!("spec.schedulerName={}", settings.scheduler_name));
+        watches.add(
+            Source { selector, ..everywhere(Kind::Pod) },
+            api::pod::decode,
+            |cache, key, pod| {
+                cache.scheduled.remove(key);
+                cache.scheduled.extend(pod.map(|it| (key.into(), Arc::new(it))));
+            },
+        );
+    }
+    async move { all_filled.recv().await.unwrap_or_default() }
+}
 
+fn everywhere(kind: Kind) -> Source {
+    Source { kind, namespace: String::new(), selector: Selector::default() }
+}
+
+fn labelled(kind: Kind, namespace: &str, label: &str) -> Source {
+    Source { kind, namespace: namespace.into(), selector: Selector::labels(label) }
+}
+
+fn compatibility(watches: &mut Watches<'_>, settings: &Settings) {
+    watches.surrounding(everywhere(Kind::Node), api::node::decode, |cache, key, node| {
+        put(&mut cache.cluster.nodes, key, node)
+    });
+    let features =
+        Source { namespace: settings.nfd_namespace.clone(), ..everywhere(Kind::NodeFeature) };
+    watches.surrounding(
+        features,
+        api::compatibility::decode_node_feature,
+        |cache, key, content| cache.features.set(key, content),
+    );
+    let specs = labelled(Kind::ConfigMap, &settings.system_namespace, names::SPEC_LABEL);
+    watches.surrounding(specs, api::compatibility::decode_spec, |cache, key, binding| {
+        cache.specs.remove(key);
+        if let Some(binding) = binding {
+            let problems =
+                binding.spec.spec.as_ref().map_or_else(|it| vec![it.clone()], |it| it.defects());
+            for error in problems {
+                tracing::warn!(spec = key, error, "a compatibility spec has a mistake");
+            }
+            cache.specs.insert(key.into(), binding);
+        }
+        true
+    });
+}
+
+fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
+    let embedded = settings.admitter == Admitter::Embedded;
     // Selectors cannot say "or", so each queue label needs a watch.
     let selectors = [
         names::QUEUE_LABEL.into(),
         format!("{},!{}", names::KUEUE_QUEUE_LABEL, names::QUEUE_LABEL),
     ];
     for (label, selector) in selectors.into_iter().enumerate() {
-        let source = Source { selector, ..everywhere(Kind::Pod) };
+        let source = labelled(Kind::Pod, "", &selector);
         watches
             .add(source, api::pod::decode, move |cache, key, pod| cache.set_pod(label, key, pod));
     }
@@ -41,16 +93,9 @@ pub fn start(
         let slim = |it: Workload| if embedded || it.pod.is_some() { it } else { only_named(it) };
         cache.set_workload(key, workload.map(slim));
     });
-    let saved_pods = Source {
-        kind: Kind::PodTemplate,
-        namespace: settings.system_namespace.clone(),
-        selector: names::POD_UID_LABEL.into(),
-    };
+    let saved_pods = labelled(Kind::PodTemplate, &settings.system_namespace, names::POD_UID_LABEL);
     watches.add(saved_pods, api::saved_pod::decode_id, Cache::set_saved);
 
-    watches.surrounding(everywhere(Kind::Node), api::node::decode, |cache, key, node| {
-        put(&mut cache.cluster.nodes, key, node)
-    });
     watches.surrounding(
         everywhere(Kind::ResourceFlavor),
         api::queue::decode_flavor,
@@ -78,30 +123,11 @@ pub fn start(
         },
     );
 
-    let features =
-        Source { namespace: settings.nfd_namespace.clone(), ..everywhere(Kind::NodeFeature) };
     watches.surrounding(
-        features,
-        api::compatibility::decode_node_feature,
-        |cache, key, content| cache.features.set(key, content),
+        labelled(Kind::ConfigMap, &settings.system_namespace, names::SCHEDULER_LABEL),
+        |it| Ok(it.labels().get(names::SCHEDULER_LABEL).cloned().unwrap_or_default()),
+        |cache, key, name| put(&mut cache.cluster.schedulers, key, name),
     );
-    let specs = Source {
-        kind: Kind::ConfigMap,
-        namespace: settings.system_namespace.clone(),
-        selector: names::SPEC_LABEL.into(),
-    };
-    watches.surrounding(specs, api::compatibility::decode_spec, |cache, key, binding| {
-        cache.specs.remove(key);
-        if let Some(binding) = binding {
-            let problems =
-                binding.spec.spec.as_ref().map_or_else(|it| vec![it.clone()], |it| it.defects());
-            for error in problems {
-                tracing::warn!(spec = key, error, "a compatibility spec has a mistake");
-            }
-            cache.specs.insert(key.into(), binding);
-        }
-        true
-    });
 
     if embedded {
         watches.add(
@@ -112,7 +138,6 @@ pub fn start(
             },
         );
     }
-    async move { all_filled.recv().await.unwrap_or_default() }
 }
 
 /// Of a job's Workload, all we need is to say that it displaced a pod.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::{
+    api::extender::{Call, Verb},
     compat::{Build, FeatureIndex, Features, Image, Inspection, NamedSpec, Platform, Spec},
     model::{Cluster, Flavor, Node, Taint, Template},
     placement::{Memo, OnUnknown, Policy, Site, Survey},
@@ -88,15 +89,26 @@ impl Fleet {
         self.memo = Memo::default();
     }
 
-    /// The number of node classes that the pod would be released to.
-    pub fn open_classes(&self) -> usize {
-        let site = Site {
+    fn site(&self) -> Site<'_> {
+        Site {
             cluster: &self.cluster,
             features: &self.features,
             policy: &self.policy,
             memo: &self.memo,
-        };
-        let passage = Survey::new(site, &self.template, std::slice::from_ref(&self.image))
+        }
+    }
+
+    /// What the extender answers to the body of a filter call.
+    pub fn filter(&self, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let call = Call::read(Verb::Filter, body)?;
+        let images = std::slice::from_ref(&self.image);
+        let shortlist = Survey::new(self.site(), &call.pod.template, images).shortlist();
+        Ok(call.answer(Some(&shortlist))?)
+    }
+
+    /// The number of node classes that the pod would be released to.
+    pub fn open_classes(&self) -> usize {
+        let passage = Survey::new(self.site(), &self.template, std::slice::from_ref(&self.image))
             .passage(&[&self.flavor], &[]);
         passage.map_or(0, |it| it.tolerations.iter().filter(|it| it.key == ADMISSION).count())
     }

@@ -117,12 +117,19 @@ impl Pod {
         self.scheduling_gates.iter().any(|it| it == ADMISSION_GATE)
     }
 
+    /// Whether it has neither finished nor begun to be deleted.
+    pub fn is_live(&self) -> bool {
+        self.phase == Phase::Live && self.deletion_due.is_none()
+    }
+
     /// Whether the pod has yet to get a node, so that its images can still decide which.
+    pub fn lacks_node(&self) -> bool {
+        self.node.is_none() && self.is_live()
+    }
+
+    /// The same, for a queued pod.
     pub fn seeks_node(&self) -> bool {
-        self.queue.is_some()
-            && self.node.is_none()
-            && self.phase == Phase::Live
-            && self.deletion_due.is_none()
+        self.queue.is_some() && self.lacks_node()
     }
 
     /// Whether changes to nodes, flavors and queues can no longer matter to the pod.

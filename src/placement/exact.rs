@@ -10,7 +10,7 @@ use super::{
     survey::belongs,
 };
 use crate::{
-    compat::Verdict,
+    compat::{Image, Verdict},
     model::{Flavor, Labels, Node, Toleration},
 };
 
@@ -29,22 +29,35 @@ struct Bar<'a> {
 }
 
 /// Every node of the cluster, as the second scheduler is to see it for one pod.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Shortlist {
     /// By node name: the weight that the specs give it, or why it is refused.
-    pub ratings: HashMap<String, Result<i64, Arc<str>>>,
+    ratings: HashMap<String, Result<i64, Arc<str>>>,
+    /// Why any other node is refused.
+    otherwise: String,
     /// Why the nodes that pass are not known to run the images, if they are not.
     pub doubt: Option<String>,
 }
 
 impl Shortlist {
-    pub fn passes(&self, node: &str) -> bool {
-        self.ratings.get(node).is_some_and(Result::is_ok)
+    pub fn refusing_all(why: &str) -> Arc<Self> {
+        Arc::new(Self { ratings: HashMap::new(), otherwise: why.into(), doubt: None })
     }
 
-    /// Whether a node passes that did not in `earlier`.
+    pub fn rating(&self, node: &str) -> Result<i64, &str> {
+        match self.ratings.get(node) {
+            Some(rating) => rating.as_ref().copied().map_err(|it| &**it),
+            None => Err(&self.otherwise),
+        }
+    }
+
+    /// Whether the scheduler should try again: a node passes that did not in `earlier`, or what
+    /// stood against them all has changed.
     pub fn improves_on(&self, earlier: &Self) -> bool {
-        self.ratings.iter().any(|(node, rating)| rating.is_ok() && !earlier.passes(node))
+        let is_new = |(node, rating): (&String, &Result<_, _>)| {
+            rating.is_ok() && earlier.rating(node).is_err()
+        };
+        self.otherwise != earlier.otherwise || self.ratings.iter().any(is_new)
     }
 }
 
@@ -120,6 +133,9 @@ impl<'a> Survey<'a> {
 
     /// The pod's own rules are the scheduler's to apply. Here they only set the bar.
     pub fn shortlist(&self) -> Arc<Shortlist> {
+        if let Some(why) = self.images.iter().find_map(Image::invalid_spec) {
+            return Shortlist::refusing_all(&why);
+        }
         let question = (self.reach.clone(), self.images.to_vec());
         self.site.memo.shortlists.answer(question, || Arc::new(self.rate_all()))
     }
@@ -144,7 +160,11 @@ impl<'a> Survey<'a> {
             (node.name.clone(), rating)
         };
         let ratings = open.iter().chain(&closed).copied().map(rate).collect();
-        Shortlist { ratings, doubt: bar.doubt }
+        Shortlist {
+            ratings,
+            otherwise: "node(s) are not yet known to Tollgate".into(),
+            doubt: bar.doubt,
+        }
     }
 
     fn bar(&self, nodes: &[Indexed<'a>]) -> Bar<'a> {

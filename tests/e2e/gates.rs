@@ -1,7 +1,7 @@
 //! Pods that are created with our scheduling gate.
 
 use crate::lab::{
-    registry::{attach, needing, push},
+    registry::{push, push_needing},
     *,
 };
 
@@ -66,8 +66,7 @@ fn other_gates_stay_and_each_of_the_pods_own_terms_is_narrowed() {
 fn nodes_that_only_their_features_tell_apart_are_named() {
     let lab = untainted(&[("a", "amd64"), ("b", "amd64"), ("c", "amd64")]);
     ["a", "b", "c"].into_iter().for_each(|it| lab.publish(it, "nvme"));
-    let image = push(&lab.name, &["amd64"]);
-    attach(&image, &needing("rdma"), &[]);
+    let image = push_needing(&lab.name, "rdma");
     let pod = lab.pod("a").gated().image(&image).create();
     pod.waits("IncompatibleImage", "rdma");
     lab.publish("b", "rdma");

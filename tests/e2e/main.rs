@@ -23,5 +23,6 @@ mod placement;
 mod process;
 mod queueing;
 mod resubmit;
+mod scheduler;
 mod topology;
 mod writes;

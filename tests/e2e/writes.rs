@@ -63,7 +63,8 @@ fn a_waiting_pod_costs_nothing_while_its_reason_stays_the_same() {
 #[test]
 fn only_labelled_pods_are_fetched_and_every_list_is_paged() {
     let log = std::fs::read_to_string(setting("AUDIT_LOG")).unwrap();
-    let entries = log.lines().filter_map(|it| serde_json::from_str::<Value>(it).ok());
+    let controllers = log.lines().filter(|it| !it.contains(":tollgate-scheduler"));
+    let entries = controllers.filter_map(|it| serde_json::from_str::<Value>(it).ok());
     let (mut lists, mut of_pods) = (0, 0);
     for entry in entries.filter(|it| it["verb"] == "list" || it["verb"] == "watch") {
         let address = text(&entry["requestURI"]);

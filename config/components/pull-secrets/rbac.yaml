@@ -23,3 +23,6 @@ subjects:
 - kind: ServiceAccount
   name: tollgate
   namespace: tollgate-system
+- kind: ServiceAccount
+  name: tollgate-scheduler
+  namespace: tollgate-system

@@ -24,7 +24,7 @@ use crate::{
         names,
     },
     compat::{Image, NamedSpec, Spec, Verdict},
-    controller::kubernetes::Kubernetes,
+    controller::kubernetes::{Kubernetes, Selector},
     registry::{self, Keyring},
 };
 
@@ -106,7 +106,7 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
     let kubernetes = Kubernetes::new(client, KueueVersion::V1beta2);
     let mut nodes = Nodes::default();
     kubernetes
-        .list(Kind::Node, "", "", |it| {
+        .list(Kind::Node, "", &Selector::default(), |it| {
             drop(nodes.labels.insert(it.name_any(), it.labels().clone()))
         })
         .await?;
@@ -117,7 +117,10 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
             .features
             .set(&object.name_any(), readable(&object, api::compatibility::decode_node_feature));
     };
-    match kubernetes.list(Kind::NodeFeature, &flags.nfd_namespace, "", add_features).await {
+    match kubernetes
+        .list(Kind::NodeFeature, &flags.nfd_namespace, &Selector::default(), add_features)
+        .await
+    {
         Err(error) if error.code() == Some(404) => {
             eprintln!("note: Node Feature Discovery is not installed")
         }
@@ -130,7 +133,12 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
             image.specs.extend(binding.filter(|it| it.images.cover(&spellings)).map(|it| it.spec));
         };
         kubernetes
-            .list(Kind::ConfigMap, &flags.system_namespace, names::SPEC_LABEL, add_spec)
+            .list(
+                Kind::ConfigMap,
+                &flags.system_namespace,
+                &Selector::labels(names::SPEC_LABEL),
+                add_spec,
+            )
             .await?;
     }
     Ok(nodes)

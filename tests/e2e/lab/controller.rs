@@ -70,12 +70,17 @@ impl Controller {
         controller
     }
 
-    pub fn page(&self, flag: &str, path: &str) -> String {
-        let address = eventually("a listener", || {
+    /// Of the listener that `flag` asked for.
+    pub fn address(&self, flag: &str) -> String {
+        eventually("a listener", || {
             let log = self.log.lock();
             let line = log.lines().find(|it| it.contains(flag))?;
             Some(line[line.find("127.0.0.1")?..].split('"').next()?.to_owned())
-        });
+        })
+    }
+
+    pub fn page(&self, flag: &str, path: &str) -> String {
+        let address = self.address(flag);
         block_on(async {
             registry::http().get(format!("http://{address}/{path}")).send().await?.text().await
         })

@@ -75,6 +75,10 @@ impl<'a> Draft<'a> {
         self.spec(json!({"schedulingGates": [{"name": GATE}]}))
     }
 
+    pub fn scheduled_by(self, name: &str) -> Self {
+        self.spec(json!({"schedulerName": name}))
+    }
+
     pub fn returning(self) -> Self {
         self.annotation("tollgate.dev/resubmit", "true")
     }

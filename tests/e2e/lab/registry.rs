@@ -86,6 +86,13 @@ compatibilities:
     )
 }
 
+/// A new amd64 image whose artifact needs one kernel module.
+pub fn push_needing(repository: &str, module: &str) -> String {
+    let image = push(repository, &["amd64"]);
+    attach(&image, &needing(module), &[]);
+    image
+}
+
 /// Attaches a spec to an image with the real `oras`, as NFD's manual does.
 pub fn attach(image: &str, spec: &str, flags: &[&str]) {
     let folder = std::path::Path::new(&setting("REGISTRY_LOG"))

@@ -1,5 +1,6 @@
 //! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
 
+mod extender;
 mod failover;
 mod gate_policy;
 mod nfd;

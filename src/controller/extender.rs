@@ -1,0 +1,233 @@
+//! Answers the second scheduler, and has it retry the pods that were refused.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::post,
+};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Context, cache::Cache, images, kubernetes::Kubernetes, metrics::source};
+use crate::{
+    admission::reason,
+    api::{
+        extender::{Call, Verb},
+        kinds::Kind,
+        pod_writes,
+    },
+    model::{Notice, Pod, PodId},
+    placement::{Shortlist, Survey},
+};
+
+/// Room for the largest pod and the longest names of 5,000 nodes, twice over.
+const MOST_BODY_BYTES: usize = 8 << 20;
+const BODY_DEADLINE: Duration = Duration::from_secs(5);
+/// Lets a burst of changes to nodes cost one look at the refused pods.
+const RETRY_PERIOD: Duration = Duration::from_millis(200);
+const CONCURRENT_RETRIES: usize = 8;
+/// The scheduler may ask about a pod before our own watch shows it.
+const WATCH_LAG: Duration = Duration::from_secs(60);
+
+const LOOKING_UP: &str = "node(s) cannot be judged until the pod's images have been looked up";
+
+struct Refusal {
+    pod: Arc<Pod>,
+    shortlist: Arc<Shortlist>,
+    /// The cache's, when the shortlist was made.
+    generation: Option<u64>,
+    since: Instant,
+}
+
+pub struct Extender {
+    context: Arc<Context>,
+    /// Every replica serves, so these writes need no Lease.
+    kubernetes: Kubernetes,
+    refusals: Mutex<HashMap<PodId, Refusal>>,
+}
+
+impl Extender {
+    /// An earlier process may have refused any of the pods that are unschedulable now.
+    pub fn new(context: Arc<Context>) -> Arc<Self> {
+        let kubernetes =
+            Kubernetes::new(context.kubernetes.client.clone(), context.kubernetes.kueue);
+        let refusal = |pod: &Arc<Pod>| {
+            let (shortlist, since) = (Shortlist::refusing_all(LOOKING_UP), Instant::now());
+            (pod.id.clone(), Refusal { pod: pod.clone(), shortlist, generation: None, since })
+        };
+        let is_in_line = |pod: &Pod| pod.queue.is_some() && pod.released_by.is_none();
+        let cache = context.cache.read();
+        let stuck =
+            cache.scheduled.values().filter(|it| it.unschedulable.is_some() && !is_in_line(it));
+        let refusals = Mutex::new(stuck.map(refusal).collect());
+        drop(cache);
+        Arc::new(Self { context, kubernetes, refusals })
+    }
+
+    pub fn routes(self: Arc<Self>) -> Router {
+        let verbs = [
+            ("/filter", Verb::Filter),
+            ("/prioritize", Verb::Prioritize),
+            ("/preempt", Verb::Preempt),
+        ];
+        verbs.into_iter().fold(Router::new(), |routes, (path, verb)| {
+            let extender = self.clone();
+            let handle = async move |body: Body| {
+                let answer = extender.serve(verb, body).await.inspect_err(|(_, error)| {
+                    extender.context.metrics.errors.count(source::EXTENDER);
+                    tracing::warn!(path, error, "refused a call to the extender");
+                });
+                answer.map(|it| ([(CONTENT_TYPE, "application/json")], it))
+            };
+            routes.route(path, post(handle))
+        })
+    }
+
+    async fn serve(
+        self: &Arc<Self>,
+        verb: Verb,
+        body: Body,
+    ) -> Result<Vec<u8>, (StatusCode, String)> {
+        let late =
+            |_| (StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_DEADLINE:?}"));
+        let large = |_| {
+            let most = MOST_BODY_BYTES >> 20;
+            (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body is over {most} MiB, or was cut short"),
+            )
+        };
+        let unreadable =
+            |error| (StatusCode::BAD_REQUEST, format!("cannot read the call: {error}"));
+        let body = timeout(BODY_DEADLINE, to_bytes(body, MOST_BODY_BYTES))
+            .await
+            .map_err(late)?
+            .map_err(large)?;
+        let call = Call::read(verb, &body).map_err(unreadable)?;
+        // An extender is called for every profile of its scheduler.
+        if call.pod.scheduler != self.context.settings.scheduler_name {
+            return call.answer(None).map_err(unreadable);
+        }
+        let shortlist = self.judge(&call);
+        if verb == Verb::Filter {
+            self.report(&call, &shortlist);
+        }
+        call.answer(Some(&shortlist)).map_err(unreadable)
+    }
+
+    /// A refusal is recorded while the cache is held, so that no change can come in between.
+    fn judge(&self, call: &Call<'_>) -> Arc<Shortlist> {
+        let cache = self.context.cache.read();
+        let shortlist = self.shortlist(&call.pod, &cache);
+        if call.is_refused_by(&shortlist) {
+            let refusal = Refusal {
+                pod: Arc::new(call.pod.clone()),
+                shortlist: shortlist.clone(),
+                generation: Some(cache.generation),
+                since: Instant::now(),
+            };
+            self.refusals.lock().insert(call.pod.id.clone(), refusal);
+        }
+        shortlist
+    }
+
+    /// Never waits for a registry, as the scheduler places one pod at a time.
+    fn shortlist(&self, pod: &Pod, cache: &Cache) -> Arc<Shortlist> {
+        match images::of(pod, cache, &self.context) {
+            Some(images) => {
+                Survey::new(cache.site(&self.context.settings.policy), &pod.template, &images)
+                    .shortlist()
+            }
+            None => Shortlist::refusing_all(LOOKING_UP),
+        }
+    }
+
+    fn report(self: &Arc<Self>, call: &Call<'_>, shortlist: &Shortlist) {
+        let tally = &self.context.metrics.filter_calls;
+        if call.is_refused_by(shortlist) {
+            return tally.count("refused");
+        }
+        tally.count("passed");
+        let Some(doubt) = &shortlist.doubt else { return };
+        let message = format!("Scheduled without knowing that the images can run: {doubt}");
+        let notice = Notice::new(reason::UNKNOWN_COMPATIBILITY, message);
+        if self.context.is_news(&notice) {
+            let (extender, id) = (self.clone(), call.pod.id.clone());
+            tokio::spawn(async move {
+                let event = pod_writes::event(&id, &notice, 0, Timestamp::now());
+                let events = extender.kubernetes.object(Kind::Event, &id.namespace, "");
+                if events.create(event).await.is_err_and(|it| !it.is_duplicate()) {
+                    extender.context.metrics.errors.count(source::EVENT);
+                }
+            });
+        }
+    }
+
+    pub async fn retry_refused(self: Arc<Self>) -> Result<()> {
+        let mut updates = self.context.cache.updates();
+        loop {
+            let retries = stream::iter(self.take_improved()).map(|it| self.retry(it));
+            let failures =
+                retries.buffer_unordered(CONCURRENT_RETRIES).filter(|&done| async move { !done });
+            if failures.count().await == 0 {
+                updates.changed().await?;
+            }
+            sleep(RETRY_PERIOD).await;
+        }
+    }
+
+    fn take_improved(&self) -> Vec<Refusal> {
+        let cache = self.context.cache.read();
+        let mut refusals = self.refusals.lock();
+        refusals.retain(|id, refusal| match cache.scheduled_pod(id) {
+            Some(pod) => pod.lacks_node(),
+            None => refusal.since.elapsed() < WATCH_LAG,
+        });
+        // Like pods share their shortlists, and a comparison visits every node.
+        let mut compared = HashMap::new();
+        let improved = refusals.extract_if(|_, refusal| {
+            if refusal.generation.replace(cache.generation) == Some(cache.generation) {
+                return false;
+            }
+            let (old, new) = (refusal.shortlist.clone(), self.shortlist(&refusal.pod, &cache));
+            // Both are kept, so that neither address can be reused.
+            let (improves, ..) = *compared
+                .entry((Arc::as_ptr(&old), Arc::as_ptr(&new)))
+                .or_insert_with(|| (new.improves_on(&old), old, new.clone()));
+            if !improves {
+                refusal.shortlist = new;
+            }
+            improves
+        });
+        improved.map(|it| it.1).collect()
+    }
+
+    /// Says whether nothing is left to do.
+    async fn retry(&self, refusal: Refusal) -> bool {
+        let id = refusal.pod.id.clone();
+        let pod = self.kubernetes.object(Kind::Pod, &id.namespace, &id.name);
+        match pod.merge(pod_writes::retry(&id, Timestamp::now())).await {
+            Ok(_) => tracing::info!(pod = %id, "asked the scheduler to try again"),
+            Err(error) if error.is_stale() => {}
+            Err(error) => {
+                self.context.metrics.errors.count(source::EXTENDER);
+                tracing::warn!(pod = %id, error = error.to_string(), "cannot ask the scheduler to try again");
+                // After a refusal, the scheduler's own retry is all that is left.
+                if !error.is_refusal() {
+                    self.refusals
+                        .lock()
+                        .entry(id)
+                        .or_insert(Refusal { generation: None, ..refusal });
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}
