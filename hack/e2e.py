@@ -144,6 +144,7 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("process::extender::", has_nfd, "needs NFD's CRD and namespace"),
         ("gates::", minor >= 27, "needs Kubernetes 1.27"),
         ("gates::", has_nfd and "E2E_REGISTRY" in environment, "needs NFD's CRD and a registry"),
+        ("groups::images::", "E2E_REGISTRY" in environment, "needs a registry"),
         ("kueue::gates::", minor >= 27, "needs Kubernetes 1.27"),
         ("topology::", minor >= 27 and recent and not embedded, "needs Kueue 0.15"),
         ("topology::", "E2E_REGISTRY" in environment, "needs a registry that Tollgate can reach"),

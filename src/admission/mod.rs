@@ -3,6 +3,7 @@
 mod bypass;
 mod ending;
 mod eviction;
+pub mod group;
 mod notice;
 pub mod reason;
 mod release;

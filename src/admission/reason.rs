@@ -14,6 +14,7 @@ reasons! {
     IN_LINE:
     PENDING = "Pending",
     ADMISSION_CHECKS_PENDING = "AdmissionChecksPending",
+    GROUP_INCOMPLETE = "GroupIncomplete",
 }
 
 reasons! {
@@ -22,7 +23,9 @@ reasons! {
     CANNOT_STEER = "CannotSteer",
     DEACTIVATED = "Deactivated",
     EVICTION_BLOCKED = "EvictionBlocked",
+    GROUP_MEMBER_HELD = "GroupMemberHeld",
     INCOMPATIBLE_IMAGE = "IncompatibleImage",
+    INVALID_GROUP = "InvalidPodGroup",
     INVALID_QUEUE_NAME = "InvalidQueueName",
     INVALID_SPEC = "InvalidCompatibilitySpec",
     MIXED_NODE_CLASS = "MixedNodeClass",
@@ -32,6 +35,7 @@ reasons! {
     QUEUE_NOT_READY = "QueueNotReady",
     REQUEST_TOO_LARGE = "RequestTooLarge",
     RUNNING_WITHOUT_QUOTA = "RunningWithoutQuota",
+    SURPLUS_MEMBER = "SurplusGroupMember",
     UNKNOWN_COMPATIBILITY = "UnknownCompatibility",
     WRITE_REFUSED = "WriteRefused",
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Eviction, Step, reason, release::further_classes, step::Case};
 use crate::{
@@ -24,17 +24,22 @@ pub fn step(case: &Case<'_>, workload: &Arc<Workload>) -> Step {
     if pod.node.is_none() {
         return unplaced(case, workload);
     }
-    // An absent PodsReady already means "not started", so False is written only after True.
-    if pod.ready != workload.is(condition::PODS_READY) {
-        let (reason, message) = match (pod.ready, workload.condition(condition::PODS_READY)) {
-            (false, _) => ("WaitForRecovery", "The pod is no longer ready"),
-            (true, Some(_)) => ("Recovered", "The pod is ready again"),
-            (true, None) => ("Started", "The pod is ready"),
-        };
-        let ready = Condition::new(condition::PODS_READY, pod.ready, reason, message, case.now);
-        return Step::Mirror(workload.clone(), ready);
+    match readiness(workload, pod.ready, "The pod", case.now) {
+        Some(ready) => Step::Mirror(workload.clone(), ready),
+        None => confirm_admission(case, workload),
     }
-    confirm_admission(case, workload)
+}
+
+/// The PodsReady to write, if any. Absent already means "not started", so False only follows True.
+pub fn readiness(workload: &Workload, ready: bool, who: &str, now: Timestamp) -> Option<Condition> {
+    let (reason, state) = match (ready, workload.condition(condition::PODS_READY)) {
+        (false, _) => ("WaitForRecovery", "no longer ready"),
+        (true, Some(_)) => ("Recovered", "ready again"),
+        (true, None) => ("Started", "ready"),
+    };
+    let message = || format!("{who} is {state}");
+    (ready != workload.is(condition::PODS_READY))
+        .then(|| Condition::new(condition::PODS_READY, ready, reason, &message(), now))
 }
 
 /// Says nothing to a pod that has never been told anything, unless its label misleads.

@@ -27,6 +27,8 @@ pub struct Subject {
     pub overbooked: bool,
     /// Whether a copy of the pod is stored, to be created when the pod is gone.
     pub saved: bool,
+    /// Whether the Workload of a pod group names the pod.
+    pub seated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +37,8 @@ pub enum Step {
     Rest(Option<Timestamp>),
     /// Tell the pod's owner why it waits, or that it no longer does.
     Notify(Notice),
+    /// Tell the pod's owner something in an Event alone.
+    Announce(Notice),
     /// Report a way round the queue or, with `None`, that it has ended.
     Flag(Option<Notice>),
     Submit(Submission),
@@ -130,18 +134,32 @@ pub fn next_step(
     if let Some(&surplus) = workloads.iter().skip(1).find(|it| !it.deleting) {
         return Step::Withdraw(surplus.clone(), "the pod has another Workload");
     }
-    let case =
-        Case { subject, pod, workload: workloads.first().copied(), site, rules, images, now };
-
-    let step = if pod.is_live() {
-        bypass::police(&case, live(&case))
-    } else {
-        ending::winding_down(&case)
-    };
-    if subject.saved && eviction::is_called_off(&case, &step) { Step::Discard } else { step }
+    let workload = workloads.first().copied();
+    if (subject.seated || pod.group_id().is_some()) && !runs_alone(subject, pod, workload, site) {
+        return match workload.filter(|it| !it.deleting) {
+            Some(own) => Step::Withdraw(own.clone(), "the pod has joined a group"),
+            None => Step::Rest(None),
+        };
+    }
+    checked(&Case { subject, pod, workload, site, rules, images, now }, live)
 }
 
-fn live(case: &Case<'_>) -> Step {
+/// A pod that was released on a Workload of its own stays on it, whatever group it names.
+fn runs_alone(subject: &Subject, pod: &Pod, own: Option<&Arc<Workload>>, site: Site<'_>) -> bool {
+    own.is_some_and(|it| pod.is_released_by(it) || (!subject.seated && is_let_in(pod, it, site)))
+}
+
+/// What `own` says for a live pod, unless something that concerns every pod comes first.
+pub(super) fn checked(case: &Case<'_>, own: impl FnOnce(&Case<'_>) -> Step) -> Step {
+    let step = if case.pod.is_live() {
+        bypass::police(case, own(case))
+    } else {
+        ending::winding_down(case)
+    };
+    if case.subject.saved && eviction::is_called_off(case, &step) { Step::Discard } else { step }
+}
+
+pub(super) fn live(case: &Case<'_>) -> Step {
     let Case { pod, workload, .. } = *case;
     if let Some(workload) = workload {
         let is_finished = workload.is(condition::FINISHED);
@@ -151,8 +169,7 @@ fn live(case: &Case<'_>) -> Step {
         if is_finished {
             return Step::Withdraw(workload.clone(), "it is finished and its pod is not");
         }
-        let let_in = pod.is_released_by(workload) || let_in_unrecorded(pod, workload, case.site);
-        if let_in && !workload.permits_running() {
+        if is_let_in(pod, workload, case.site) && !workload.permits_running() {
             return Step::Evict(eviction::ordered(case, workload));
         }
         if pod.is_released_by(workload) {
@@ -163,13 +180,8 @@ fn live(case: &Case<'_>) -> Step {
         }
     }
     match (&pod.queue, case.images, workload) {
-        // The last word, as no watch shows the pod once its Workload is gone.
-        (None, _, Some(_))
-            if pod.waiting.as_ref().is_some_and(|it| it.reason != reason::NOT_QUEUED) =>
-        {
-            Step::Notify(Notice::new(reason::NOT_QUEUED, "The pod has left the queue"))
-        }
-        (None, _, Some(workload)) => Step::Withdraw(workload.clone(), "the pod has left the queue"),
+        (None, _, Some(workload)) => waiting::farewell(pod)
+            .unwrap_or_else(|| Step::Withdraw(workload.clone(), "the pod has left the queue")),
         // A policy can add our gate before Kueue's webhook has claimed the pod.
         (None, _, None) if pod.left_alone && pod.is_gated() => Step::Ungate,
         (None, _, None) if pod.remark.is_some() => Step::Notify(Notice::new(
@@ -181,6 +193,11 @@ fn live(case: &Case<'_>) -> Step {
             waiting::step(&Applicant::new(pod, queue, case.site, images), workload, case.now)
         }
     }
+}
+
+/// Whether the pod may be running on the Workload's quota.
+pub(super) fn is_let_in(pod: &Pod, workload: &Workload, site: Site<'_>) -> bool {
+    pod.is_released_by(workload) || let_in_unrecorded(pod, workload, site)
 }
 
 /// The Go controller left no record of a release but the toleration, and a pod's owner can remove

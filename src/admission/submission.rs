@@ -71,23 +71,25 @@ impl<'a> Applicant<'a> {
     /// Whether `workload` stands for the pod as it is now. Steering is compared separately, as it
     /// can change without the Workload losing its place in line.
     pub fn is_represented_by(&self, workload: &Workload) -> bool {
-        let class = match &workload.priority.class {
-            PriorityClass::Workload(name) => Some(name),
-            _ => None,
-        };
-
+        let class = workload.priority.workload_class();
         workload.owned
             && workload.queue == self.queue
             && workload.is_sized_for(&self.pod.template)
             && (workload.holds_quota() || class == self.pod.workload_priority_class.as_ref())
     }
 
-    pub fn steers_like(&self, workload: &Workload, wanted: &Submission) -> bool {
+    pub fn steers_like(&self, current: &[PodSet], wanted: &[PodSet]) -> bool {
         let Ok(choice) = &self.choice else { return true };
-        let mut pairs = workload.pod_sets.iter().zip(&wanted.pod_sets);
+        let mut pairs = current.iter().zip(wanted);
         pairs.all(|(now, wanted)| {
             now.topology == wanted.topology && choice.is_same(&now.template, &wanted.template)
         })
+    }
+
+    /// Whether the queue still has every flavor that `workload` was given.
+    pub fn is_still_offered(&self, workload: &Workload) -> bool {
+        let mut assigned = workload.admission.iter().flat_map(|it| it.usage.keys());
+        self.choice.as_ref().ok().is_none_or(|choice| assigned.all(|it| choice.offers(it)))
     }
 
     fn topology(&self) -> Option<Topology> {

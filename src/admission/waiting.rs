@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Step, notice, reason, submission::Applicant};
+use super::{Step, Submission, notice, reason, submission::Applicant};
 use crate::model::{Notice, Pod, Workload};
 
 /// Waits shorter than this are not worth a condition and an Event.
@@ -14,7 +14,7 @@ const KUEUES_SILENCE: SignedDuration = SignedDuration::from_secs(5);
 
 pub fn step(applicant: &Applicant<'_>, workload: Option<&Arc<Workload>>, now: Timestamp) -> Step {
     let pod = applicant.pod;
-    let tell = |notice| notify(pod, notice, pod.created + QUIET_START, now);
+    let tell = |notice| tell(pod, notice, now);
     let Some(workload) = workload else {
         if was_held_on_lost_evidence(applicant) {
             return Step::Rest(None);
@@ -41,12 +41,19 @@ pub fn step(applicant: &Applicant<'_>, workload: Option<&Arc<Workload>>, now: Ti
                 Err(_) => return withdraw("the assigned flavors cannot run the pod"),
             },
             None => match applicant.submission() {
-                Ok(wanted) if applicant.steers_like(workload, &wanted) => {}
+                Ok(wanted) if applicant.steers_like(&workload.pod_sets, &wanted.pod_sets) => {}
                 Ok(wanted) => return Step::Resteer(workload.clone(), wanted.pod_sets),
                 Err(_) => return withdraw("the pod is held"),
             },
         }
     }
+    report(applicant, workload, now)
+}
+
+/// Says why a Workload that is as it should be has not been admitted.
+pub fn report(applicant: &Applicant<'_>, workload: &Workload, now: Timestamp) -> Step {
+    let pod = applicant.pod;
+    let tell = |notice| tell(pod, notice, now);
     let kueues = notice::kueues_reason(workload);
     match (kueues, &applicant.choice) {
         (None, Err(missing)) => tell(Notice::new(reason::QUEUE_NOT_READY, missing)),
@@ -64,15 +71,25 @@ pub fn step(applicant: &Applicant<'_>, workload: Option<&Arc<Workload>>, now: Ti
 
 /// After a restart during a registry outage, only the pod itself remembers what the registry said.
 /// Unknown would release a pod that is known not to run.
-fn was_held_on_lost_evidence(applicant: &Applicant<'_>) -> bool {
+pub fn was_held_on_lost_evidence(applicant: &Applicant<'_>) -> bool {
     let held = applicant.pod.waiting.as_ref().filter(|it| it.is_about_images());
     held.is_some_and(|held| applicant.images.iter().any(|it| it.lacks_evidence_for(&held.message)))
 }
 
 fn would_recur(applicant: &Applicant<'_>, workload: &Workload) -> bool {
-    let mut assigned = workload.admission.iter().flat_map(|it| it.usage.keys());
-    applicant.submission().is_ok_and(|wanted| applicant.steers_like(workload, &wanted))
-        && applicant.choice.as_ref().ok().is_none_or(|choice| assigned.all(|it| choice.offers(it)))
+    let is_same = |wanted: Submission| applicant.steers_like(&workload.pod_sets, &wanted.pod_sets);
+    applicant.submission().is_ok_and(is_same) && applicant.is_still_offered(workload)
+}
+
+pub fn tell(pod: &Pod, notice: Notice, now: Timestamp) -> Step {
+    notify(pod, notice, pod.created + QUIET_START, now)
+}
+
+/// The last word to a pod without a queue label, as no watch shows it once no Workload names it.
+pub fn farewell(pod: &Pod) -> Option<Step> {
+    let is_misled = pod.waiting.as_ref().is_some_and(|it| it.reason != reason::NOT_QUEUED);
+    (pod.queue.is_none() && is_misled)
+        .then(|| Step::Notify(Notice::new(reason::NOT_QUEUED, "The pod has left the queue")))
 }
 
 fn notify(pod: &Pod, notice: Notice, not_before: Timestamp, now: Timestamp) -> Step {

@@ -7,6 +7,7 @@ pub mod compatibility;
 pub mod crds;
 pub mod extender;
 pub mod files;
+pub mod group;
 pub mod kinds;
 pub mod names;
 pub mod node;

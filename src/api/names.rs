@@ -5,6 +5,10 @@ pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
 pub const POD_UID_LABEL: &str = "tollgate.dev/pod-uid";
 /// On a Workload, so that its pod can be found after an orphaning delete.
 pub const POD_NAME_ANNOTATION: &str = "tollgate.dev/pod-name";
+/// On the Workload of a pod group. Its value is the group's name.
+pub const GROUP_LABEL: &str = "tollgate.dev/pod-group";
+/// On the same. It says which pod has which place.
+pub const SEATS_ANNOTATION: &str = "tollgate.dev/seats";
 pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
 pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
@@ -43,6 +47,8 @@ pub const TERMINATION_CONDITION: &str = "TerminationTarget";
 
 pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 pub const KUEUE_PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
+pub const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
+pub const GROUP_TOTAL_ANNOTATION: &str = "kueue.x-k8s.io/pod-group-total-count";
 pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-topology";
 pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
@@ -53,6 +59,12 @@ pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";
 /// The start of an object's name, still ending in a letter or digit.
 pub fn shortened(name: &str, most: usize) -> &str {
     name[..name.floor_char_boundary(most)].trim_end_matches(['.', '-'])
+}
+
+/// The start of any text, in the characters that every kind of name allows.
+pub fn slug(text: &str, most: usize) -> String {
+    let plain = |it: char| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' };
+    text.chars().take(most).map(plain).collect()
 }
 
 /// Ten hexadecimal digits that stand for `text` in a name.

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Decoded, created, names, section, version};
-use crate::model::{Bypass, Notice, Phase, Pod, PodId, Topology, is_object_name};
+use crate::model::{Bypass, Membership, Notice, Phase, Pod, PodId, Topology, is_object_name};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -84,6 +84,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         owner: owner.map(|it| it.uid.clone()),
         left_alone: is_labelled && queue.is_none(),
         queue,
+        group: membership(object),
         priority: spec.priority,
         priority_class: spec.priority_class_name,
         workload_priority_class: object
@@ -139,6 +140,12 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         (pod.released_by, pod.released_towards) = (None, vec![]);
     }
     Ok(pod)
+}
+
+fn membership(object: &DynamicObject) -> Option<Membership> {
+    let name = object.labels().get(names::KUEUE_GROUP_LABEL).filter(|it| !it.is_empty())?;
+    let total = object.annotations().get(names::GROUP_TOTAL_ANNOTATION).cloned();
+    Some(Membership { name: name.clone(), total })
 }
 
 /// In Kueue's order of precedence.

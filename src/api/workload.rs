@@ -1,14 +1,14 @@
 //! Reading Workloads. One set of types holds the fields of both API versions.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{ResourceExt, api::DynamicObject};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Decoded, OtherFields, crds::conditions_schema, created, kinds::KueueVersion, names, section,
-    topology::TopologyAssignment, unsupported, version,
+    Decoded, OtherFields, crds::conditions_schema, created, group, kinds::KueueVersion, names,
+    section, topology::TopologyAssignment, unsupported, version,
 };
 use crate::model::{
     self, Amounts, Check, Condition, PodId, Priority, PriorityClass, Template, Topology, Usage,
@@ -168,6 +168,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     let priority = spec.priority();
     let pod_sets: Vec<_> =
         spec.pod_sets.into_iter().map(|it| it.into_model(&status.reclaimable_pods)).collect();
+    let group = group::decode(object, &pod_sets).filter(|_| pod.is_none());
+    let of_group = group.as_ref().map(|it| ("Pod group".into(), it.group.name.clone()));
     Ok(Workload {
         namespace,
         name: object.name_any(),
@@ -178,7 +180,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         finalizers: object.finalizers().to_vec(),
         marked: pod.as_ref().is_some_and(|it| Some(&it.uid) == marker),
         owned,
-        owner: controller.map(|it| (it.kind.clone(), it.name.clone())),
+        owner: of_group.or(controller.map(|it| (it.kind.clone(), it.name.clone()))),
+        group: group.map(Arc::new),
         pod,
         priority,
         queue: spec.queue_name,

@@ -3,13 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
+    group,
     kinds::{KUEUE_GROUP, KueueVersion},
     names,
     workload::{self, Assignment, POD_CLASS_SOURCE, WORKLOAD_CLASS_SOURCE},
 };
 use crate::{
     admission::Submission,
-    model::{self, Admission, Condition, PodId, PodSet, PriorityClass, Workload, condition},
+    model::{
+        self, Admission, Condition, PodId, PodSet, PriorityClass, Seating, Workload, condition,
+    },
 };
 
 /// Kueue applies its status under this field manager, and older versions do not force. A write to
@@ -51,6 +54,17 @@ pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value
         "uid": pod.uid,
         "controller": true,
     }]);
+    with_spec(version, metadata, submission)
+}
+
+pub fn new_for_group(version: KueueVersion, seating: &Seating, submission: &Submission) -> Value {
+    let mut metadata = group::metadata(seating, &Vec::from_iter(seating.holders().cloned()));
+    metadata["name"] = json!(group::workload_name(&seating.group));
+    metadata["namespace"] = json!(seating.group.namespace);
+    with_spec(version, metadata, submission)
+}
+
+fn with_spec(version: KueueVersion, metadata: Value, submission: &Submission) -> Value {
     let mut spec = json!({
         "queueName": submission.queue,
         "priority": submission.priority.value,
@@ -94,10 +108,18 @@ pub fn adoption(workload: &Workload, pod: &PodId) -> Value {
 
 /// A merge patch.
 pub fn steering(workload: &Workload, sets: &[PodSet]) -> Value {
-    json!({
-        "metadata": {"resourceVersion": workload.version.to_string()},
-        "spec": {"podSets": pod_sets(sets)},
-    })
+    unless_changed(workload, json!({"spec": {"podSets": pod_sets(sets)}}))
+}
+
+/// A merge patch.
+pub fn seating(workload: &Workload, seating: &Seating, owners: &[PodId]) -> Value {
+    unless_changed(workload, json!({"metadata": group::metadata(seating, owners)}))
+}
+
+/// Makes a write fail if the Workload is no longer at the version that it was decided on.
+pub fn unless_changed(workload: &Workload, mut body: Value) -> Value {
+    body["metadata"]["resourceVersion"] = json!(workload.version.to_string());
+    body
 }
 
 fn status_apply(version: KueueVersion, workload: &Workload, status: Value) -> Value {
@@ -119,6 +141,14 @@ pub fn own_condition(
 ) -> (String, Value) {
     let manager = format!("tollgate-{}", condition.kind.to_lowercase());
     (manager, status_apply(version, workload, json!({"conditions": [condition]})))
+}
+
+/// The same for how many pods of each set have given their quota back.
+pub fn reclaimed(version: KueueVersion, workload: &Workload, counts: &[i32]) -> (String, Value) {
+    let sets = workload.pod_sets.iter().zip(counts).filter(|(_, count)| **count > 0);
+    let pods: Value = sets.map(|(set, count)| json!({"name": set.name, "count": count})).collect();
+    let status = json!({"reclaimablePods": pods});
+    ("tollgate-reclaimablepods".into(), status_apply(version, workload, status))
 }
 
 /// A server-side apply for [`KUEUE_MANAGER`]. It repeats everything of Kueue's that is to stay.
@@ -144,9 +174,7 @@ pub fn admission_status(
     if let Some(admission) = admission {
         status.insert("admission".into(), json!(assignments(admission)));
     }
-    let mut apply = status_apply(version, workload, status.into());
-    apply["metadata"]["resourceVersion"] = json!(workload.version.to_string());
-    apply
+    unless_changed(workload, status_apply(version, workload, status.into()))
 }
 
 fn assignments(admission: &Admission) -> workload::Admission {

@@ -1,8 +1,8 @@
 //! What the watches have seen, and which pods each change concerns.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
+    collections::{BTreeMap, HashMap},
+    fmt, mem,
     sync::Arc,
     time::Duration,
 };
@@ -10,11 +10,12 @@ use std::{
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
+use super::roster::{Index, Roster};
 use crate::{
     admission::Subject,
     api::queue_status::Observed,
     compat::{FeatureIndex, SpecBinding},
-    model::{Admission, Cluster, Pod, PodId, Workload, namespaced},
+    model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
     placement::{Memo, Policy, Site},
     quota::Ledger,
 };
@@ -38,7 +39,8 @@ pub struct Cache {
     /// One map for each queue label. A pod whose labels change is briefly in both, or neither.
     pods: [HashMap<String, Arc<Pod>>; 2],
     workloads: HashMap<String, Arc<Workload>>,
-    workloads_of: HashMap<PodId, BTreeSet<String>>,
+    workloads_of: Index<PodId, String>,
+    pub roster: Roster,
     /// What each ClusterQueue's Workloads hold. Kept only for the embedded admitter.
     ledgers: Option<HashMap<String, Ledger>>,
     /// The pods of which a copy is stored, by that copy's key.
@@ -51,8 +53,24 @@ pub struct Cache {
 
 #[derive(Default)]
 struct Changed {
-    pods: Vec<PodId>,
+    keys: Vec<Key>,
     surroundings: bool,
+}
+
+/// What is reconciled.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Pod(PodId),
+    Group(GroupId),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod(pod) => pod.fmt(f),
+            Self::Group(group) => write!(f, "group {group}"),
+        }
+    }
 }
 
 /// Records or removes a value, and says whether that changed anything.
@@ -99,7 +117,7 @@ impl Cache {
     }
 
     pub fn subject(&self, id: &PodId) -> Subject {
-        let keys = self.workloads_of.get(id).into_iter().flatten();
+        let keys = self.workloads_of.get(id);
         let workloads: Vec<_> = keys.filter_map(|it| self.workloads.get(it)).cloned().collect();
         Subject {
             pod: self.pod(id).cloned(),
@@ -107,8 +125,15 @@ impl Cache {
             preemptor: None,
             overbooked: workloads.iter().any(|it| self.is_overbooked(it)),
             saved: self.is_saved(id),
+            seated: self.roster.seats_of(id).next().is_some(),
             workloads,
         }
+    }
+
+    /// Whether the pod has a Workload of its own, or a seat in another group than this.
+    pub fn is_engaged(&self, pod: &PodId, group: &GroupId) -> bool {
+        self.workloads_of.get(pod).next().is_some()
+            || self.roster.seats_of(pod).any(|it| it != group)
     }
 
     pub fn preemptor_of(&self, victims: &[Arc<Workload>]) -> Option<Arc<Workload>> {
@@ -118,7 +143,7 @@ impl Cache {
 
     /// Two admitters can each give away the same free quota. Workloads arrive in the order of
     /// their writes, so whoever sees the second admission has also seen the first.
-    fn is_overbooked(&self, workload: &Workload) -> bool {
+    pub fn is_overbooked(&self, workload: &Workload) -> bool {
         let check = || {
             let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
             let queue = self.cluster.cluster_queues.get(&admission.cluster_queue)?;
@@ -161,10 +186,13 @@ impl Cache {
             if pod.is_none() && ran_on && self.changed.is_some() {
                 self.set_stray(&old.id, Some(old.clone()));
             }
+            self.roster.set_pod(label, &old, false);
             self.wake([old.id.clone()]);
+            self.wake_groups(old.group_id());
         }
         if let Some(pod) = pod {
             self.wake([pod.id.clone()]);
+            self.roster.set_pod(label, &pod, true);
             self.pods[label].insert(key.into(), Arc::new(pod));
         }
     }
@@ -173,21 +201,17 @@ impl Cache {
         let old = self.workloads.remove(key);
         self.post(old.as_deref(), Ledger::refund);
         self.post(workload.as_ref(), Ledger::charge);
-        if let Some(id) = old.and_then(|old| old.pod.clone()) {
-            let mut others = self.workloads_of.remove(&id).unwrap_or_default();
-            others.remove(key);
-            if !others.is_empty() {
-                self.workloads_of.insert(id.clone(), others);
-            }
-            self.wake([id]);
-        }
-        if let Some(workload) = workload {
-            if let Some(id) = &workload.pod {
-                self.workloads_of.entry(id.clone()).or_default().insert(key.into());
+        let seatings = [old.as_deref(), workload.as_ref()].map(|it| it.and_then(Workload::seating));
+        let moved = self.roster.reseat(seatings[0], seatings[1]);
+        self.wake(moved);
+        for (workload, is_present) in [(old.as_deref(), false), (workload.as_ref(), true)] {
+            self.wake_groups(workload.and_then(group_of));
+            if let Some(id) = workload.and_then(|it| it.pod.as_ref()) {
+                self.workloads_of.set(id, key.into(), is_present);
                 self.wake([id.clone()]);
             }
-            self.workloads.insert(key.into(), Arc::new(workload));
         }
+        self.workloads.extend(workload.map(|it| (key.into(), Arc::new(it))));
     }
 
     fn post(&mut self, workload: Option<&Workload>, how: fn(&mut Ledger, &Admission)) {
@@ -207,12 +231,24 @@ impl Cache {
         let named = self.workloads_of.keys().chain(self.saved.values());
         let gone: Vec<_> = named.filter(|it| self.pod(it).is_none()).cloned().collect();
         self.wake(gone);
+        self.wake_groups(self.groups());
     }
 
     pub fn wake(&mut self, pods: impl IntoIterator<Item = PodId>) {
         if let Some(changed) = &mut self.changed {
-            changed.pods.extend(pods);
+            changed.keys.extend(pods.into_iter().map(Key::Pod));
         }
+    }
+
+    fn wake_groups(&mut self, groups: impl IntoIterator<Item = GroupId>) {
+        if let Some(changed) = &mut self.changed {
+            changed.keys.extend(groups.into_iter().map(Key::Group));
+        }
+    }
+
+    /// Those that have a Workload.
+    fn groups(&self) -> Vec<GroupId> {
+        self.workloads().filter_map(group_of).collect()
     }
 
     /// For a change to nodes, queues or specs, which may concern any pod that is not settled.
@@ -226,23 +262,38 @@ impl Cache {
         }
     }
 
-    /// The pods to look at since the last call. The first call returns them all, gone ones included.
-    fn take_woken(&mut self) -> Vec<PodId> {
+    /// What to look at since the last call. The first call returns them all, gone ones included.
+    fn take_woken(&mut self) -> Vec<Key> {
         let changed = self.changed.as_mut().map(mem::take);
         let everyone = changed.is_none();
-        let Changed { pods: mut woken, surroundings } = changed.unwrap_or_default();
+        let Changed { keys: mut woken, surroundings } = changed.unwrap_or_default();
         if everyone || surroundings {
             // Oldest first, so that their Workloads join the queue in that order.
             let mut pods: Vec<_> = self.pods().filter(|it| everyone || !it.is_settled()).collect();
             pods.sort_by_key(|it| (it.created, it.version));
-            woken.extend(pods.into_iter().map(|it| it.id.clone()));
+            woken.extend(pods.into_iter().map(|it| Key::Pod(it.id.clone())));
         }
         if everyone {
-            woken.extend(self.workloads_of.keys().chain(self.saved.values()).cloned());
+            woken
+                .extend(self.workloads_of.keys().chain(self.saved.values()).cloned().map(Key::Pod));
+            woken.extend(self.groups().into_iter().map(Key::Group));
             self.changed = Some(Changed::default());
         }
-        woken
+        woken.into_iter().flat_map(|it| self.with_its_groups(it)).collect()
     }
+
+    fn with_its_groups(&self, key: Key) -> Vec<Key> {
+        let Key::Pod(id) = &key else { return vec![key] };
+        let named = self.pod(id).and_then(|it| it.group_id());
+        let mut keys: Vec<_> =
+            self.roster.seats_of(id).cloned().chain(named).map(Key::Group).collect();
+        keys.push(key);
+        keys
+    }
+}
+
+fn group_of(workload: &Workload) -> Option<GroupId> {
+    workload.group.as_ref().map(|it| it.group.clone())
 }
 
 pub struct SharedCache {
@@ -268,7 +319,7 @@ impl SharedCache {
         self.updates.subscribe()
     }
 
-    pub fn take_woken(&self) -> Vec<PodId> {
+    pub fn take_woken(&self) -> Vec<Key> {
         self.cache.write().take_woken()
     }
 
@@ -289,7 +340,7 @@ mod tests {
     fn a_new_leader_looks_at_workloads_whose_pod_is_gone() {
         let mut cache = Cache::default();
         cache.set_workload("ns/w", Some(workload("w", "")));
-        assert_eq!(cache.take_woken(), [pod("").id]);
+        assert_eq!(cache.take_woken(), [Key::Pod(pod("").id)]);
         assert_eq!(cache.take_woken(), []);
     }
 
@@ -301,7 +352,7 @@ mod tests {
         cache.set_pod(0, "ns/pod", Some(old.clone()));
         cache.take_woken();
         cache.set_pod(0, "ns/pod", Some(new.clone()));
-        assert_eq!(cache.take_woken(), [old.id.clone(), new.id]);
+        assert_eq!(cache.take_woken(), [old.id.clone(), new.id].map(Key::Pod));
         assert!(cache.subject(&old.id).pod.is_none());
     }
 

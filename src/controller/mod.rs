@@ -6,6 +6,7 @@ mod discovery;
 mod evict;
 mod extender;
 mod follow;
+mod group;
 mod images;
 pub mod kubernetes;
 mod lease;
@@ -13,9 +14,11 @@ mod metrics;
 mod perform;
 mod reconcile;
 mod resubmit;
+mod roster;
 mod server;
 mod watch;
 mod work_queue;
+mod workloads;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 

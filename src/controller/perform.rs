@@ -6,14 +6,14 @@ use tracing::info;
 
 use super::{
     Context,
-    cache::Cache,
     kubernetes::{Error, Object},
     metrics::source,
+    workloads::WorkloadWriter,
 };
 use crate::{
-    admission::{Release, Step, Submission, reason, requeued_conditions},
+    admission::{Release, Step, Submission, reason},
     api::{kinds::Kind, pod_writes, workload_writes as writes},
-    model::{Condition, Notice, Pod, PodId, PodSet, Toleration, Workload, eviction},
+    model::{Condition, Notice, Pod, PodId, Toleration, Workload},
 };
 
 /// Enough, with the back-off, to outlast the refusals of an API server that is starting.
@@ -31,18 +31,33 @@ pub struct Performer<'a> {
 impl Performer<'_> {
     pub async fn perform(&self, step: &Step) -> Result<(), Error> {
         match (step, self.pod) {
-            (Step::Withdraw(workload, why), _) => self.withdraw(workload, why).await,
+            (Step::Withdraw(workload, why), _) => {
+                self.revoke(workload).await?;
+                self.writer(&workload.name).delete(workload, why).await
+            }
             (Step::Resubmit, _) => self.resubmit().await,
             (Step::Discard, _) => self.discard().await,
             (Step::Rest(_), _) | (_, None) => Ok(()),
             (Step::Submit(submission), _) => self.submit(submission).await,
-            (Step::Adopt(workload), _) => self.adopt(workload).await,
-            (Step::Resteer(workload, sets), _) => self.resteer(workload, sets).await,
-            (Step::Requeue(workload), _) => self.requeue(workload).await,
+            (Step::Adopt(workload), _) => {
+                let body = writes::adoption(workload, self.id);
+                self.writer(&workload.name).merge(workload, body, "adopted").await
+            }
+            (Step::Resteer(workload, sets), _) => {
+                self.writer(&workload.name).resteer(workload, sets).await
+            }
+            (Step::Requeue(workload), _) => {
+                self.revoke(workload).await?;
+                self.writer(&workload.name).requeue(workload).await
+            }
             (Step::Mirror(workload, condition), _) => self.mirror(workload, condition).await,
             (Step::Abandon(workload, finished), _) => {
                 self.mirror(workload, finished).await?;
                 self.emit(&Notice::new(reason::STUCK_TERMINATING, &finished.message)).await;
+                Ok(())
+            }
+            (Step::Announce(notice), _) => {
+                self.emit_once(self.id, notice, 0).await;
                 Ok(())
             }
             (Step::Notify(notice), Some(pod)) => self.notify(pod, notice).await,
@@ -57,70 +72,12 @@ impl Performer<'_> {
     }
 
     async fn submit(&self, submission: &Submission) -> Result<(), Error> {
-        let name = writes::name_for(self.id);
-        self.object(Kind::Workload, &name)
-            .create(writes::new(self.context.kubernetes.kueue, self.id, submission))
-            .await?;
-        info!(pod = %self.id, workload = name, queue = submission.queue, "submitted");
-        self.context.cache.until(|cache| cache.workload(&self.id.namespace, &name).is_some()).await;
-        Ok(())
-    }
-
-    async fn adopt(&self, workload: &Workload) -> Result<(), Error> {
-        let version = self
-            .object(Kind::Workload, &workload.name)
-            .merge(writes::adoption(workload, self.id))
-            .await?;
-        self.wrote(workload, version, "adopted").await
-    }
-
-    async fn resteer(&self, workload: &Workload, sets: &[PodSet]) -> Result<(), Error> {
-        match self
-            .object(Kind::Workload, &workload.name)
-            .merge(writes::steering(workload, sets))
-            .await
-        {
-            Ok(version) => self.wrote(workload, version, "steered").await,
-            // Kueue 0.4 never lets pod sets change.
-            Err(error) if matches!(error.code(), Some(403 | 422)) => {
-                self.withdraw(workload, "it cannot be steered in place").await
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    async fn withdraw(&self, workload: &Workload, why: &str) -> Result<(), Error> {
-        self.revoke(workload).await?;
-        self.object(Kind::Workload, &workload.name)
-            .delete(&workload.uid, Some(workload.version))
-            .await?;
-        info!(pod = %self.id, workload = workload.name, why, "deleted a Workload");
-        let gone = |cache: &Cache| {
-            cache
-                .workload(&workload.namespace, &workload.name)
-                .is_none_or(|it| it.uid != workload.uid || it.deleting)
-        };
-        self.context.cache.until(gone).await;
-        Ok(())
-    }
-
-    async fn requeue(&self, workload: &Workload) -> Result<(), Error> {
-        self.revoke(workload).await?;
-        let conditions = requeued_conditions(workload, Timestamp::now());
-        let body =
-            writes::admission_status(self.context.kubernetes.kueue, workload, None, &conditions);
-        let version = self
-            .object(Kind::Workload, &workload.name)
-            .apply_status(writes::KUEUE_MANAGER, body)
-            .await?;
-        if workload.eviction().is_some_and(|it| it.reason == eviction::PREEMPTED) {
-            self.context.metrics.preemptions.count("requeued");
-        }
-        self.wrote(workload, version, "requeued").await
+        let body = writes::new(self.context.kubernetes.kueue, self.id, submission);
+        self.writer(&writes::name_for(self.id)).create(body, &submission.queue).await
     }
 
     /// Makes sure that no release by this Workload is under way. See [`Pod::revokes`].
-    async fn revoke(&self, workload: &Workload) -> Result<(), Error> {
+    pub(super) async fn revoke(&self, workload: &Workload) -> Result<(), Error> {
         let Some((pod, label)) = self.pod.and_then(|it| Some((it, it.revocation_of(workload)?)))
         else {
             return Ok(());
@@ -138,11 +95,9 @@ impl Performer<'_> {
     }
 
     async fn mirror(&self, workload: &Workload, condition: &Condition) -> Result<(), Error> {
-        let (manager, body) =
-            writes::own_condition(self.context.kubernetes.kueue, workload, condition);
-        let version =
-            self.object(Kind::Workload, &workload.name).apply_status(&manager, body).await?;
-        self.wrote(workload, version, &format!("set {}={}", condition.kind, condition.status)).await
+        let apply = writes::own_condition(self.context.kubernetes.kueue, workload, condition);
+        let what = format!("set {}={}", condition.kind, condition.status);
+        self.writer(&workload.name).apply_status(workload, apply, &what).await
     }
 
     async fn notify(&self, pod: &Pod, notice: &Notice) -> Result<(), Error> {
@@ -236,10 +191,13 @@ impl Performer<'_> {
         self.context.kubernetes.object(kind, &self.id.namespace, name)
     }
 
-    async fn wrote(&self, workload: &Workload, version: u64, what: &str) -> Result<(), Error> {
-        info!(pod = %self.id, workload = workload.name, "{what}");
-        self.context.cache.until(|cache| cache.has_reached(workload, version)).await;
-        Ok(())
+    fn writer<'a>(&'a self, name: &'a str) -> WorkloadWriter<'a> {
+        WorkloadWriter {
+            context: self.context,
+            namespace: &self.id.namespace,
+            name,
+            pod: Some(self.id),
+        }
     }
 
     async fn wrote_pod(&self, version: u64) -> Result<(), Error> {

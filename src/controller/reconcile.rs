@@ -1,4 +1,4 @@
-//! Takes each woken pod one step further.
+//! Takes each woken pod or group one step further.
 
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -9,8 +9,8 @@ use tokio::{task::JoinSet, time::Instant};
 
 use super::{
     Context,
-    cache::Cache,
-    images,
+    cache::{Cache, Key},
+    group, images,
     kubernetes::Error,
     metrics::source,
     perform::Performer,
@@ -24,7 +24,7 @@ use crate::{
 
 const WORKERS: usize = 16;
 /// No watch shows a pod that has lost its queue label, but it may still hold quota.
-const UNWATCHED_POLL: Duration = Duration::from_secs(5);
+pub const UNWATCHED_POLL: Duration = Duration::from_secs(5);
 /// A write that fails this often is more than a race, and the pod's owner should know.
 const FAILURES_BEFORE_NOTICE: u32 = 3;
 const SWEEP_PERIOD: Duration = Duration::from_secs(300);
@@ -61,8 +61,12 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
     }
 }
 
-async fn reconcile(context: &Context, id: &PodId, failures: u32) -> Outcome {
-    advance(context, id, failures).await.unwrap_or_else(|error| {
+async fn reconcile(context: &Context, id: &Key, failures: u32) -> Outcome {
+    let outcome = match id {
+        Key::Pod(pod) => advance(context, pod, failures).await,
+        Key::Group(group) => group::advance(context, group, failures).await,
+    };
+    outcome.unwrap_or_else(|error| {
         if error.caused_by(DISRUPTION_BUDGET).is_some() {
             tracing::debug!(pod = %id, "a disruption budget forbids the eviction; retrying");
         } else if error.may_be_a_lost_race() && failures < FAILURES_BEFORE_NOTICE {
@@ -95,30 +99,44 @@ async fn advance(context: &Context, id: &PodId, failures: u32) -> Result<Outcome
     if is_stray || was_stray {
         context.cache.update(|cache| cache.set_stray(id, stray));
     }
-    if let (Step::Evict(eviction), Some(pod)) = (&step, &subject.pod)
-        && let Some(wait) = context.deletion_limit.wait_for(pod, eviction)
-    {
-        context.metrics.deferred_deletions.inc();
-        return Ok(Outcome::AgainIn(wait));
-    }
-
     let performer = Performer { context, id, pod: subject.pod.as_deref(), failures };
-    if let Err(error) = performer.perform(&step).await {
-        let told = performer.pod.and_then(|it| it.waiting.as_ref()).map(|it| &it.reason);
-        if let Some(notice) = explain(&step, &error, failures).filter(|it| told != Some(&it.reason))
-        {
-            performer.perform(&Step::Notify(notice)).await?;
-        }
+    Ok(match (act(&performer, &step).await?, step) {
+        (_, Step::Rest(_)) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
+        (Some(wait), _) => Outcome::AgainIn(wait),
+        (None, _) if is_stray => Outcome::AgainIn(Duration::ZERO),
+        (None, _) => Outcome::Done,
+    })
+}
+
+/// Takes a step, and says when to look again if no change comes first.
+pub async fn act(performer: &Performer<'_>, step: &Step) -> Result<Option<Duration>, Error> {
+    if let (Step::Evict(eviction), Some(pod)) = (step, performer.pod)
+        && let Some(wait) = performer.context.deletion_limit.wait_for(pod, eviction)
+    {
+        performer.context.metrics.deferred_deletions.inc();
+        return Ok(Some(wait));
+    }
+    if let Err(error) = performer.perform(step).await {
+        tell_once(performer, explain(step, &error, performer.failures)).await?;
         return Err(error);
     }
-    Ok(match step {
-        Step::Rest(_) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
-        _ if is_stray => Outcome::AgainIn(Duration::ZERO),
-        Step::Rest(Some(time)) => {
-            Outcome::AgainIn(Timestamp::now().duration_until(time).try_into().unwrap_or_default())
-        }
-        _ => Outcome::Done,
-    })
+    let Step::Rest(Some(time)) = step else { return Ok(None) };
+    Ok(Some(Timestamp::now().duration_until(*time).try_into().unwrap_or_default()))
+}
+
+/// The words of an error can differ each time, so only a new reason is worth a write.
+pub async fn tell_once(performer: &Performer<'_>, notice: Option<Notice>) -> Result<(), Error> {
+    let told = performer.pod.and_then(|it| it.waiting.as_ref()).map(|it| &it.reason);
+    match notice.filter(|it| told != Some(&it.reason)) {
+        Some(notice) => performer.perform(&Step::Notify(notice)).await,
+        None => Ok(()),
+    }
+}
+
+/// What the pod's owner should know of a write that keeps it waiting, if anything.
+pub fn refusal(error: &Error, failures: u32) -> Option<Notice> {
+    (error.code().is_some() && failures >= FAILURES_BEFORE_NOTICE)
+        .then(|| Notice::new(reason::WRITE_REFUSED, format!("Tollgate {error}")))
 }
 
 /// Whether a pod that no watch shows still holds quota, runs without any, or has a step to take.
@@ -126,6 +144,7 @@ fn needs_following(subject: &Subject, step: &Step) -> bool {
     let runs_free =
         |it: &Arc<Pod>| it.released_by.is_some() && it.bypass.is_some() && it.phase == Phase::Live;
     subject.saved
+        || (subject.seated && subject.pod.iter().any(|it| it.phase == Phase::Live))
         || !matches!(step, Step::Rest(_))
         || subject.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED))
         || subject.pod.iter().any(runs_free)
@@ -133,7 +152,6 @@ fn needs_following(subject: &Subject, step: &Step) -> bool {
 
 /// What the pod's owner should know of a failed step, if anything.
 fn explain(step: &Step, error: &Error, failures: u32) -> Option<Notice> {
-    let persists = error.code().is_some() && failures >= FAILURES_BEFORE_NOTICE;
     let blocked = |why: &str| {
         Notice::new(
             reason::EVICTION_BLOCKED,
@@ -141,13 +159,11 @@ fn explain(step: &Step, error: &Error, failures: u32) -> Option<Notice> {
         )
     };
     match step {
-        Step::Submit(_) | Step::Release(..) | Step::Adopt(_) if persists => {
-            Some(Notice::new(reason::WRITE_REFUSED, format!("Tollgate {error}")))
-        }
+        Step::Submit(_) | Step::Release(..) | Step::Adopt(_) => refusal(error, failures),
         Step::Evict(eviction) if eviction.is_ordered() => {
             match error.caused_by(DISRUPTION_BUDGET) {
                 Some(why) => Some(blocked(why)),
-                None => persists.then(|| blocked(&format!("Tollgate {error}"))),
+                None => refusal(error, failures).map(|it| blocked(&it.message)),
             }
         }
         _ => None,

@@ -90,7 +90,8 @@ fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
             .add(source, api::pod::decode, move |cache, key, pod| cache.set_pod(label, key, pod));
     }
     watches.add(everywhere(Kind::Workload), api::workload::decode, move |cache, key, workload| {
-        let slim = |it: Workload| if embedded || it.pod.is_some() { it } else { only_named(it) };
+        let is_ours = |it: &Workload| it.pod.is_some() || it.group.is_some();
+        let slim = |it: Workload| if embedded || is_ours(&it) { it } else { only_named(it) };
         cache.set_workload(key, workload.map(slim));
     });
     let saved_pods = labelled(Kind::PodTemplate, &settings.system_namespace, names::POD_UID_LABEL);

@@ -26,11 +26,16 @@ struct Entry {
     failures: u32,
 }
 
-#[derive(Default)]
 pub struct WorkQueue<K> {
     entries: HashMap<K, Entry>,
     ready: VecDeque<K>,
     timers: BTreeSet<(Instant, K)>,
+}
+
+impl<K> Default for WorkQueue<K> {
+    fn default() -> Self {
+        Self { entries: HashMap::new(), ready: VecDeque::new(), timers: BTreeSet::new() }
+    }
 }
 
 impl<K: Clone + Ord + Hash> WorkQueue<K> {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod cluster;
+mod group;
 mod node;
 mod pod;
 mod quantity;
@@ -16,6 +17,7 @@ pub mod fixtures;
 
 pub use admission::{Admission, Assignment, Usage};
 pub use cluster::Cluster;
+pub use group::{GroupId, Membership, Seat, Seating};
 pub use node::Node;
 pub use pod::{ADMISSION_GATE, Bypass, Narrowing, Notice, Phase, Pod, PodId};
 pub use quantity::{Amounts, Quantity, add_to};

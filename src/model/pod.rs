@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Template, Topology, Workload};
+use super::{GroupId, Membership, Template, Topology, Workload};
 
 /// The scheduling gate that Tollgate removes on admission.
 pub const ADMISSION_GATE: &str = "tollgate.dev/admission";
@@ -70,6 +70,7 @@ pub struct Pod {
     pub queue: Option<String>,
     /// Whether it has a queue label, but is charged by Kueue or belongs to a node.
     pub left_alone: bool,
+    pub group: Option<Membership>,
     pub priority: i32,
     pub priority_class: Option<String>,
     pub workload_priority_class: Option<String>,
@@ -113,6 +114,12 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// The group that it asks to queue with.
+    pub fn group_id(&self) -> Option<GroupId> {
+        let group = self.group.as_ref().filter(|_| self.queue.is_some())?;
+        Some(GroupId { namespace: self.id.namespace.clone(), name: group.name.clone() })
+    }
+
     pub fn is_gated(&self) -> bool {
         self.scheduling_gates.iter().any(|it| it == ADMISSION_GATE)
     }

@@ -1,10 +1,12 @@
 //! A Kueue Workload, whichever API version it was read in.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Admission, Amounts, Labels, PodId, Template, Toleration, add_to};
+use super::{Admission, Amounts, Labels, PodId, Seating, Template, Toleration, add_to};
 
 /// Kueue's condition types.
 pub mod condition {
@@ -80,6 +82,15 @@ pub struct Priority {
     pub class: PriorityClass,
 }
 
+impl Priority {
+    pub fn workload_class(&self) -> Option<&String> {
+        match &self.class {
+            PriorityClass::Workload(name) => Some(name),
+            PriorityClass::None | PriorityClass::Pod(_) => None,
+        }
+    }
+}
+
 /// How close together a pod set's pods must be. The text is a node label's key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -148,6 +159,8 @@ pub struct Workload {
     pub owner: Option<(String, String)>,
     /// Whether it carries our marker for `pod`.
     pub marked: bool,
+    /// Set if it is the Workload of a pod group.
+    pub group: Option<Arc<Seating>>,
     pub queue: String,
     pub priority: Priority,
     pub active: bool,
@@ -172,6 +185,11 @@ impl Workload {
 
     pub fn is(&self, kind: &str) -> bool {
         self.condition(kind).is_some_and(Condition::holds)
+    }
+
+    /// A finished Workload seats nobody.
+    pub fn seating(&self) -> Option<&Seating> {
+        self.group.as_deref().filter(|_| !self.is(condition::FINISHED))
     }
 
     /// Stays set after a requeue, until the next admission.

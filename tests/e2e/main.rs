@@ -14,6 +14,7 @@ mod embedded;
 mod eviction;
 mod examples;
 mod gates;
+mod groups;
 mod images;
 mod kueue;
 mod lab;

@@ -41,3 +41,13 @@ fn a_pod_without_the_gate_is_refused_and_told_what_it_lacks() {
     );
     assert!(pod.workloads().is_empty());
 }
+
+#[test]
+fn a_gated_group_lands_in_one_rack() {
+    let lab = racks(&[("a", "amd64", "1"), ("b", "amd64", "2"), ("c", "amd64", "2")]);
+    let member =
+        |name| lab.pod(name).cpu("40").gated().in_group("g", 2).annotation(REQUIRED, "rack");
+    let mut nodes = ["x", "y"].map(|name| member(name).create()).map(|it| it.node());
+    nodes.sort();
+    assert_eq!(nodes, ["b", "c"]);
+}

@@ -72,7 +72,8 @@ fn only_labelled_pods_are_fetched_and_every_list_is_paged() {
         assert!(entry["verb"] == "watch" || address.contains("limit="), "{address}");
         if entry["objectRef"]["resource"] == "pods" {
             of_pods += 1;
-            assert!(address.contains("labelSelector=") && address.contains("queue"), "{address}");
+            let is_narrow = address.contains("queue") || address.contains("pod-group-name");
+            assert!(address.contains("labelSelector=") && is_narrow, "{address}");
         }
     }
     assert!(lists > 0 && of_pods > 0);

@@ -1,6 +1,7 @@
 mod bypass;
 mod eviction;
 mod gates;
+mod groups;
 mod interleavings;
 mod lifecycle;
 mod steering;

@@ -132,6 +132,7 @@ impl World {
             |it: &Admission| ledger.is_overdrawn_for(&self.cluster.cluster_queues["cq"], it);
         let workload = all.get(&id.uid);
         let seen = Subject {
+            seated: false,
             pod: pod.cloned(),
             workloads: Vec::from_iter(workload.cloned()),
             preemptor: None,

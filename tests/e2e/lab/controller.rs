@@ -105,6 +105,15 @@ impl Controller {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
+    /// Kills it as soon as its log holds `word`.
+    pub fn kill_at(self, word: &str) {
+        let has_said = (0..90_000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            self.log.lock().contains(word)
+        });
+        assert!(has_said, "the log never held {word:?}");
+    }
+
     pub fn terminate(mut self) {
         self.signal("TERM");
         assert_eq!(self.exit_code(), Some(0));

@@ -75,6 +75,11 @@ impl<'a> Draft<'a> {
         self.spec(json!({"schedulingGates": [{"name": GATE}]}))
     }
 
+    pub fn in_group(mut self, name: &str, total: usize) -> Self {
+        self.object["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"] = json!(name);
+        self.annotation("kueue.x-k8s.io/pod-group-total-count", &total.to_string())
+    }
+
     pub fn scheduled_by(self, name: &str) -> Self {
         self.spec(json!({"schedulerName": name}))
     }
@@ -230,7 +235,9 @@ impl<'a> Pod<'a> {
 
     pub fn workloads(&self) -> Vec<Value> {
         let mut all = self.lab.all("Workload").list();
-        all.retain(|it| it["metadata"]["ownerReferences"][0]["uid"] == self.uid);
+        all.retain(|it| {
+            items(&it["metadata"]["ownerReferences"]).iter().any(|it| it["uid"] == self.uid)
+        });
         all
     }
 

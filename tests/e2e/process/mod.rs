@@ -3,6 +3,7 @@
 mod extender;
 mod failover;
 mod gate_policy;
+mod groups;
 mod nfd;
 mod observability;
 mod policy;

@@ -1,0 +1,86 @@
+//! Pods that name a group whose Workload was made without them.
+
+use std::sync::Arc;
+
+use super::{
+    Member,
+    seats::{Place, Seated},
+};
+use crate::{
+    admission::{Step, reason, waiting::was_held_on_lost_evidence},
+    model::{Notice, Pod, Seat},
+};
+
+/// Why a pod gets no seat. `None` if that cannot be said yet.
+type Refusal = Option<Notice>;
+
+/// Gives vacant seats to those that can have them. Returns the steps of the others.
+pub fn fill(seated: &Seated<'_>, seats: &mut [Vec<Seat>]) -> Vec<(Arc<Pod>, Step)> {
+    let mut steps = Vec::new();
+    for member in seated.outsiders() {
+        match find_seat(seated, seats, member) {
+            Ok(place) => seats[place.set][place.index] = Seat::Taken(member.pod.id.clone()),
+            Err(why) => steps.push(seated.setting.tell(member, None, why)),
+        }
+    }
+    steps
+}
+
+fn find_seat<'a>(
+    seated: &Seated<'a>,
+    seats: &[Vec<Seat>],
+    member: &'a Member,
+) -> Result<Place<'a>, Refusal> {
+    let (terms, group) = (seated.terms(), &seated.seating.group.name);
+    terms.accepted_by(&member.pod, "its Workload")?;
+    if seated.has_started() && !seated.workload.permits_running() {
+        let message = format!("Waiting for the evicted pods of group {group} to stop");
+        return Err(Some(Notice::new(reason::GROUP_INCOMPLETE, message)));
+    }
+    let mut refusal = Some(terms.surplus(group));
+    let mut is_about_size = true;
+    for (set, seats) in seats.iter().enumerate() {
+        let Some(index) = seats.iter().position(|it| *it == Seat::Vacant) else { continue };
+        let place = seated.place(set, index, member);
+        if is_of_the_size(seated, &place) {
+            match accept(seated, &place) {
+                Ok(()) => return Ok(place),
+                Err(why) => (refusal, is_about_size) = (why, false),
+            }
+        } else if is_about_size {
+            refusal = Some(unfit(group, "its resources differ"));
+        }
+    }
+    Err(refusal)
+}
+
+fn is_of_the_size(seated: &Seated<'_>, place: &Place<'_>) -> bool {
+    let (own, reserved) = (&place.member.pod.template, &place.view.pod_sets[0].template);
+    seated.suits(place)
+        && (&own.overhead, &own.resource_claims) == (&reserved.overhead, &reserved.resource_claims)
+}
+
+/// Kueue chose the seat's flavors for another pod, so this one has to pass what Kueue would ask.
+fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
+    let (setting, group) = (seated.setting, &seated.seating.group.name);
+    if place.member.pod.node.is_some() {
+        return Err(Some(unfit(group, "it already has a node")));
+    }
+    let applicant = setting.applicant(place.member, &seated.workload.queue).ok_or(None)?;
+    if was_held_on_lost_evidence(&applicant) {
+        return Err(None);
+    }
+    let choice =
+        applicant.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
+    let assigned = place.view.admission.iter().flat_map(|it| it.usage.keys());
+    let mut flavors = assigned.flat_map(|it| setting.site.cluster.flavor(it));
+    if let Some(objection) = flavors.find_map(|it| choice.objection(it)) {
+        return Err(Some(unfit(group, &objection)));
+    }
+    Ok(seated.release(place).ok_or(None)?.map(drop)?)
+}
+
+fn unfit(group: &str, why: &str) -> Notice {
+    let message = format!("The pod cannot replace the member that group {group} has lost: {why}");
+    Notice::new(reason::SURPLUS_MEMBER, message)
+}

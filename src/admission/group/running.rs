@@ -1,0 +1,100 @@
+//! A group of which a member has been let in.
+
+use super::{
+    GroupStep, Plan, replacement,
+    seats::{Place, Seated},
+};
+use crate::{
+    admission::{Step, reason, released::readiness, step::live, waiting},
+    model::{Condition, Notice, Phase, Seat, condition},
+};
+
+pub fn plan(seated: &Seated<'_>) -> Plan {
+    let mut plan = Plan { members: seated.setting.leftovers(), ..Plan::default() };
+    let mut seats = seated.seating.seats.clone();
+    // Only the seats of pods that exist are filled in again.
+    seats.iter_mut().flatten().filter(|it| **it != Seat::Done).for_each(|it| *it = Seat::Vacant);
+    let mut is_revoked = false;
+    for place in &seated.places {
+        let pod = &place.member.pod;
+        let (seat, step) = advance(seated, place);
+        if seat == Seat::Vacant && pod.is_live() {
+            plan.revocations.push(pod.clone());
+        }
+        seats[place.set][place.index] = seat;
+        match step {
+            Some(Step::Release(..)) if pod.revokes(seated.workload) => is_revoked = true,
+            step => plan.members.extend(step.map(|it| (pod.clone(), it))),
+        }
+    }
+    plan.members.extend(replacement::fill(seated, &mut seats));
+
+    plan.step = if !seats.iter().flatten().any(|it| matches!(it, Seat::Taken(_))) {
+        Some(finish(seated, &seats))
+    } else if is_revoked || seats != seated.seating.seats {
+        Some(seated.reseat(seats))
+    } else {
+        reclaim(seated).or_else(|| report_readiness(seated))
+    };
+    plan
+}
+
+/// What becomes of a seat, and of its pod.
+fn advance(seated: &Seated<'_>, place: &Place<'_>) -> (Seat, Option<Step>) {
+    let (pod, view) = (&place.member.pod, &place.view);
+    let (is_let_in, may_run) = (seated.is_let_in(place), view.permits_running());
+    let own = if !pod.is_live() || pod.is_released_by(view) || (is_let_in && !may_run) {
+        None
+    } else {
+        match (may_run && (is_let_in || seated.suits(place))).then(|| seated.release(place)) {
+            Some(Some(Ok(release))) => Some(Step::Release(view.clone(), release)),
+            Some(None) => Some(Step::Rest(None)),
+            _ if is_let_in => Some(Step::Rest(None)),
+            _ => return (Seat::Vacant, waiting::farewell(pod)),
+        }
+    };
+    match seated.setting.step(place.member, Some(view), |case| own.unwrap_or_else(|| live(case))).1
+    {
+        // The view leaves only Finished to be mirrored.
+        Step::Mirror(..) if pod.phase == Phase::Succeeded => (Seat::Done, None),
+        Step::Mirror(..) => (Seat::Vacant, None),
+        Step::Abandon(..) => {
+            let message =
+                "The pod has outlasted its grace period, so its place in the group is freed";
+            (Seat::Vacant, Some(Step::Announce(Notice::new(reason::STUCK_TERMINATING, message))))
+        }
+        step => (Seat::Taken(pod.id.clone()), Some(step)),
+    }
+}
+
+/// A vacant seat keeps its quota only while another member runs.
+fn finish(seated: &Seated<'_>, seats: &[Vec<Seat>]) -> GroupStep {
+    let all = seats.iter().flatten();
+    let (done, total) = (all.clone().filter(|it| **it == Seat::Done).count(), all.count());
+    let reason = if done == total { "Succeeded" } else { "Failed" };
+    let message = format!("{done} of the group's {total} pods succeeded");
+    GroupStep::Mirror(Condition::new(
+        condition::FINISHED,
+        true,
+        reason,
+        &message,
+        seated.setting.now,
+    ))
+}
+
+fn reclaim(seated: &Seated<'_>) -> Option<GroupStep> {
+    let sets = &seated.workload.pod_sets;
+    let done =
+        seated.seating.seats.iter().map(|it| it.iter().filter(|it| **it == Seat::Done).count());
+    // Kueue never lets a count fall.
+    let counts: Vec<_> =
+        sets.iter().zip(done).map(|(set, done)| set.reclaimed.max(done as i32)).collect();
+    let is_news = sets.iter().zip(&counts).any(|(set, count)| set.reclaimed != *count);
+    (is_news && seated.workload.holds_quota()).then_some(GroupStep::Reclaim(counts))
+}
+
+fn report_readiness(seated: &Seated<'_>) -> Option<GroupStep> {
+    let is_ready = !seated.seating.seats.iter().flatten().any(|it| *it == Seat::Vacant)
+        && seated.places.iter().all(|it| it.member.pod.ready);
+    readiness(seated.workload, is_ready, "The group", seated.setting.now).map(GroupStep::Mirror)
+}

@@ -1,0 +1,139 @@
+//! A group's Workload, seat by seat.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{GroupStep, Member, Setting, terms::Terms};
+use crate::{
+    admission::{Release, step::is_let_in},
+    model::{
+        Admission, Assignment, Condition, Notice, Phase, Pod, PodSet, Seat, Seating, Workload,
+        condition,
+    },
+};
+
+/// A group with a Workload that is not finished.
+pub struct Seated<'a> {
+    pub setting: Setting<'a>,
+    pub workload: &'a Workload,
+    pub seating: &'a Seating,
+    /// The seats whose pods exist.
+    pub places: Vec<Place<'a>>,
+}
+
+/// A member in a seat.
+pub struct Place<'a> {
+    pub set: usize,
+    pub index: usize,
+    pub member: &'a Member,
+    /// The Workload as it would be for this pod alone.
+    pub view: Arc<Workload>,
+}
+
+impl<'a> Seated<'a> {
+    pub fn new(setting: Setting<'a>) -> Option<Self> {
+        let workload = setting.group.workload.as_deref()?;
+        let mut seated = Self { setting, workload, seating: workload.seating()?, places: vec![] };
+        let mut members: HashMap<_, _> =
+            setting.group.members.iter().map(|it| (&it.pod.id, it)).collect();
+        for (set, seats) in seated.seating.seats.iter().enumerate() {
+            for (index, seat) in seats.iter().enumerate() {
+                if let Seat::Taken(pod) = seat
+                    && let Some(member) = members.remove(pod)
+                {
+                    seated.places.push(seated.place(set, index, member));
+                }
+            }
+        }
+        Some(seated)
+    }
+
+    pub fn place(&self, set: usize, index: usize, member: &'a Member) -> Place<'a> {
+        let view = view(self.workload, &self.workload.pod_sets[set], index, &member.pod);
+        Place { set, index, member, view: Arc::new(view) }
+    }
+
+    pub fn terms(&self) -> Terms<'a> {
+        Terms { queue: &self.workload.queue, total: self.seating.total }
+    }
+
+    /// Whether any member has been let in. From then on, the group is no longer judged as a whole.
+    pub fn has_started(&self) -> bool {
+        self.seating.seats.iter().flatten().any(|it| !matches!(it, Seat::Taken(_)))
+            || self.places.iter().any(|it| self.is_let_in(it))
+    }
+
+    pub fn is_let_in(&self, place: &Place<'_>) -> bool {
+        is_let_in(&place.member.pod, &place.view, self.setting.site)
+    }
+
+    /// Whether the pod is still what its seat was reserved for.
+    pub fn suits(&self, place: &Place<'_>) -> bool {
+        let pod = &place.member.pod;
+        self.setting.wants(place.member)
+            && Terms::of(pod) == Ok(self.terms())
+            && place.view.is_sized_for(&pod.template)
+    }
+
+    /// `None` without an admission, and while look-ups are under way.
+    pub fn release(&self, place: &Place<'a>) -> Option<Result<Release, Notice>> {
+        let applicant = self.setting.applicant(place.member, &self.workload.queue)?;
+        Some(applicant.release(&place.view, place.view.admission.as_ref()?))
+    }
+
+    /// The candidates that have no seat.
+    pub fn outsiders(&self) -> Vec<&'a Member> {
+        let holders: HashSet<_> = self.seating.holders().collect();
+        let mut candidates = self.setting.candidates();
+        candidates.retain(|it| !holders.contains(&it.pod.id));
+        candidates
+    }
+
+    /// Members that have succeeded stay owners, so that the record of their run lasts as they do.
+    pub fn reseat(&self, seats: Vec<Vec<Seat>>) -> GroupStep {
+        let revision = self.seating.revision.wrapping_add(1);
+        let seating = Seating { seats, revision, ..self.seating.clone() };
+        let pods = self.setting.group.members.iter().map(|it| &it.pod);
+        let done =
+            pods.filter(|it| it.phase == Phase::Succeeded && it.is_released_by(self.workload));
+        let mut owners: Vec<_> = done.map(|it| &it.id).chain(seating.holders()).cloned().collect();
+        owners.sort();
+        owners.dedup();
+        GroupStep::Reseat(seating, owners)
+    }
+}
+
+fn view(whole: &Workload, set: &PodSet, index: usize, pod: &Pod) -> Workload {
+    let own_share = |admission: &Admission| {
+        let given = admission.assignments.iter().find(|it| it.pod_set == set.name)?;
+        let domains = given.domain_of(index).map(|it| (it.clone(), 1)).into_iter().collect();
+        let mut usage = given.usage.clone();
+        let amounts = usage.values_mut().flat_map(|it| it.values_mut());
+        amounts.for_each(|it| *it = it.part(1, given.count.max(1)));
+        let own = Assignment { pod_set: set.name.clone(), count: 1, usage, domains };
+        Some(Admission::new(admission.cluster_queue.clone(), vec![own], &[]))
+    };
+    let mut view = Workload {
+        namespace: whole.namespace.clone(),
+        name: whole.name.clone(),
+        uid: whole.uid.clone(),
+        queue: whole.queue.clone(),
+        pod_sets: vec![PodSet { count: 1, reclaimed: 0, ..set.clone() }],
+        admission: whole.admission.as_ref().and_then(own_share),
+        checks: whole.checks.clone(),
+        conditions: whole.conditions.clone(),
+        version: whole.version,
+        created: whole.created,
+        deleting: whole.deleting,
+        active: whole.active,
+        keeps_templates_whole: whole.keeps_templates_whole,
+        ..Workload::default()
+    };
+    view.checks.iter_mut().for_each(|it| it.pod_set_updates.retain(|it| it.name == set.name));
+    // Readiness is reported for the whole group, so the member has none to report.
+    view.conditions.retain(|it| it.kind != condition::PODS_READY);
+    view.conditions.push(Condition::new(condition::PODS_READY, pod.ready, "", "", whole.created));
+    view
+}

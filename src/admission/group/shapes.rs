@@ -1,0 +1,137 @@
+//! Sorts a group's members into pod sets.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use super::{Member, Setting, terms::invalid};
+use crate::{
+    admission::{Submission, reason, submission::Applicant},
+    compat::Image,
+    model::{Notice, Pod, PodId, PodSet, Seat, Template},
+};
+
+/// The most that every version of Kueue takes.
+const MOST_POD_SETS: usize = 8;
+
+/// Why a group cannot go on. By default, only because a look-up is under way.
+#[derive(Default)]
+pub struct Hold {
+    own: BTreeMap<PodId, Notice>,
+    others: Option<Notice>,
+}
+
+impl Hold {
+    pub fn for_all(notice: Notice) -> Self {
+        Self { own: BTreeMap::new(), others: Some(notice) }
+    }
+
+    /// `None` if no member has a fault.
+    pub fn by(faults: impl Iterator<Item = (PodId, Notice)>) -> Option<Self> {
+        let own: BTreeMap<_, _> = faults.collect();
+        let (pod, fault) = own.first_key_value()?;
+        let message =
+            format!("Pod {} holds up the group with {}: {}", pod.name, fault.reason, fault.message);
+        Some(Self { others: Some(Notice::new(reason::GROUP_MEMBER_HELD, message)), own })
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.others.is_some()
+    }
+
+    pub fn reason_for(&self, pod: &Pod) -> Option<Notice> {
+        self.own.get(&pod.id).or(self.others.as_ref()).cloned()
+    }
+}
+
+/// The Workload for these members, with the seats of each pod set.
+pub fn arrange<'a>(
+    setting: Setting<'a>,
+    members: &[&'a Member],
+    queue: &'a str,
+) -> Result<(Submission, Vec<Vec<Seat>>), Hold> {
+    let mut members = members.to_vec();
+    members.sort_by_key(|it| (it.pod.created, &it.pod.id));
+    let alone = |member: &&'a Member| Some(setting.applicant(member, queue)?.submission());
+    let alone: Vec<_> =
+        members.iter().map(alone).collect::<Option<_>>().ok_or_else(Hold::default)?;
+    let faults = members.iter().zip(&alone);
+    if let Some(hold) =
+        Hold::by(faults.filter_map(|(it, own)| Some((it.pod.id.clone(), own.clone().err()?))))
+    {
+        return Err(hold);
+    }
+    let priorities = alone.into_iter().flatten().map(|it| it.priority);
+    let priority = priorities.min_by_key(|it| Reverse(it.value)).unwrap_or_default();
+
+    let mut sets = Vec::new();
+    for like in partition(&members, |it| shape(setting, &it.pod)) {
+        match pod_set(setting, &like, queue) {
+            Ok(set) => sets.push((set, like)),
+            // No one flavor runs all their images, but each of them has a flavor.
+            Err(_) => {
+                for same in partition(&like, |it| &it.images) {
+                    sets.push((pod_set(setting, &same, queue).map_err(Hold::for_all)?, same));
+                }
+            }
+        }
+    }
+    if sets.len() > MOST_POD_SETS {
+        return Err(Hold::for_all(invalid(format!(
+            "The group's pods have over {MOST_POD_SETS} shapes, the most that a Workload can hold. Pods of one shape have the same resources and placement rules"
+        ))));
+    }
+    let seats =
+        |members: Vec<&Member>| members.iter().map(|it| Seat::Taken(it.pod.id.clone())).collect();
+    let (pod_sets, seats) = sets
+        .into_iter()
+        .zip(1..)
+        .map(|((set, members), number)| {
+            (PodSet { name: format!("shape-{number}"), ..set }, seats(members))
+        })
+        .unzip();
+    Ok((Submission { queue: queue.into(), priority, pod_sets }, seats))
+}
+
+/// All that decides which quota a pod can use, except its images.
+fn shape(setting: Setting<'_>, pod: &Pod) -> impl PartialEq + use<> {
+    let mut template = pod.template.clone();
+    for container in template.containers.iter_mut().chain(&mut template.init_containers) {
+        container.name.clear();
+        container.image.clear();
+        container.image_pull_policy.clear();
+    }
+    if pod.node.is_some() {
+        // A release may have given each member rules of its own.
+        let Template { node_selector, terms, tolerations, .. } = &mut template;
+        (*node_selector, *terms, *tolerations) = Default::default();
+    }
+    let means = setting.site.means_for(pod);
+    (template, means, pod.topology.clone(), pod.released_towards.clone(), pod.node.is_some())
+}
+
+/// Steered towards the flavors that run the images of all of them.
+fn pod_set(setting: Setting<'_>, members: &[&Member], queue: &str) -> Result<PodSet, Notice> {
+    let mut images: Vec<Image> = Vec::new();
+    for image in members.iter().flat_map(|it| it.images.iter().flatten()) {
+        if !images.contains(image) {
+            images.push(image.clone());
+        }
+    }
+    let mut wanted = Applicant::new(&members[0].pod, queue, setting.site, &images).submission()?;
+    Ok(PodSet { count: members.len() as i32, ..wanted.pod_sets.remove(0) })
+}
+
+/// In order of first appearance.
+fn partition<'a, K: PartialEq>(
+    members: &[&'a Member],
+    key: impl Fn(&'a Member) -> K,
+) -> Vec<Vec<&'a Member>> {
+    let mut parts: Vec<(K, Vec<_>)> = Vec::new();
+    for &member in members {
+        let key = key(member);
+        match parts.iter_mut().find(|it| it.0 == key) {
+            Some((_, part)) => part.push(member),
+            None => parts.push((key, vec![member])),
+        }
+    }
+    parts.into_iter().map(|it| it.1).collect()
+}

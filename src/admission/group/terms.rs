@@ -1,0 +1,65 @@
+//! What the members of a group must agree on.
+
+use crate::{
+    admission::reason,
+    model::{Notice, Pod},
+};
+
+/// Each takes room in an annotation and in an owner reference of the Workload.
+const MOST_MEMBERS: usize = 1000;
+const TOTAL: &str = "kueue.x-k8s.io/pod-group-total-count";
+const MOST_CHARACTERS_QUOTED: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Terms<'a> {
+    pub queue: &'a str,
+    pub total: usize,
+}
+
+impl<'a> Terms<'a> {
+    pub fn of(pod: &'a Pod) -> Result<Self, Notice> {
+        let name = &pod.id.name;
+        let Some(text) = pod.group.as_ref().and_then(|it| it.total.as_ref()) else {
+            return Err(invalid(format!("Pod {name} lacks the annotation {TOTAL}")));
+        };
+        match text.trim().parse() {
+            Ok(total @ 1..=MOST_MEMBERS) => {
+                Ok(Self { queue: pod.queue.as_deref().unwrap_or_default(), total })
+            }
+            _ => Err(invalid(format!(
+                "Pod {name} gives {:?} as {TOTAL}, which must be a whole number from 1 to {MOST_MEMBERS}",
+                String::from_iter(text.chars().take(MOST_CHARACTERS_QUOTED)),
+            ))),
+        }
+    }
+
+    /// `source` says whose terms these are.
+    pub fn accepted_by(&self, pod: &Pod, source: &str) -> Result<(), Notice> {
+        let (own, name) = (Terms::of(pod)?, &pod.id.name);
+        if own.total != self.total {
+            Err(invalid(format!(
+                "The group disagrees on {TOTAL}: {source} has {}, and pod {name} has {}",
+                self.total, own.total
+            )))
+        } else if own.queue != self.queue {
+            Err(invalid(format!(
+                "The group disagrees on its queue: {source} has {}, and pod {name} has {}",
+                self.queue, own.queue
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn surplus(&self, group: &str) -> Notice {
+        let message = format!(
+            "Group {group} already has its total count of {}. This pod waits to replace a member that fails, or can be deleted",
+            self.total
+        );
+        Notice::new(reason::SURPLUS_MEMBER, message)
+    }
+}
+
+pub fn invalid(message: String) -> Notice {
+    Notice::new(reason::INVALID_GROUP, message)
+}

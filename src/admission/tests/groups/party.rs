@@ -1,0 +1,188 @@
+//! A group's objects, and the effect of each plan on them.
+
+use super::*;
+
+pub struct Party {
+    pub cluster: Cluster,
+    pub members: Vec<Member>,
+    pub workload: Option<Workload>,
+    /// Counts the writes to Workloads.
+    clock: u64,
+}
+
+pub fn member(name: &str, total: usize) -> Member {
+    let mut pod = pod("cpu=1");
+    (pod.id.name, pod.id.uid) = (name.into(), format!("{name}-uid"));
+    pod.group = Some(Membership { name: "g".into(), total: Some(total.to_string()) });
+    let images = Some(vec![Image::built_for("amd64 arm64")]);
+    Member { pod: Arc::new(pod), images, ..Member::default() }
+}
+
+impl Member {
+    pub fn with(mut self, change: impl FnOnce(&mut Pod)) -> Self {
+        change(Arc::make_mut(&mut self.pod));
+        self
+    }
+
+    pub fn built_for(self, architectures: &str) -> Self {
+        Self { images: Some(vec![Image::built_for(architectures)]), ..self }
+    }
+}
+
+impl Party {
+    pub fn of(members: impl IntoIterator<Item = Member>) -> Self {
+        let members = members.into_iter().collect();
+        Self { cluster: two_tiers(), members, workload: None, clock: 0 }.settled()
+    }
+
+    /// Members `a`, `b` and `c`, released towards the spot flavor.
+    pub fn running() -> Self {
+        Self::of(["a", "b", "c"].map(|it| member(it, 3))).admitted()
+    }
+
+    pub fn plan(&self) -> Plan {
+        let group = Group {
+            id: GroupId { namespace: "ns".into(), name: "g".into() },
+            members: self.members.clone(),
+            workload: self.workload.clone().map(Arc::new),
+            ..Group::default()
+        };
+        let rules = Rules { free_quota: FreeQuota::OnStop, ..Rules::default() };
+        plan(&group, Site::of(&self.cluster), &rules, at(60))
+    }
+
+    /// Follows plans until they change nothing more.
+    pub fn settled(mut self) -> Self {
+        for _ in 0..20 {
+            let plan = self.plan();
+            if plan.step.is_none() && plan.members.iter().all(|it| matches!(it.1, Step::Rest(_))) {
+                return self;
+            }
+            self.follow(plan);
+        }
+        panic!("no end to {:?}", self.plan());
+    }
+
+    pub fn follow(&mut self, plan: Plan) {
+        for (pod, step) in plan.members {
+            self.change(&pod.id.name, |pod| take(pod, step));
+        }
+        for pod in plan.revocations {
+            let label = pod.revocation_of(self.workload());
+            self.change(&pod.id.name, |pod| pod.revocation = label.or(pod.revocation.take()));
+        }
+        let Some(step) = plan.step else { return };
+        let (old, uid) = (self.workload.take(), format!("w{}", self.clock));
+        let new = match (step, old) {
+            (GroupStep::Submit(wanted, seating), None) => Workload {
+                pod: None,
+                pod_sets: wanted.pod_sets,
+                priority: wanted.priority,
+                group: Some(Arc::new(seating)),
+                ..workload(&uid, "")
+            },
+            (GroupStep::Withdraw(_), Some(_)) => return,
+            (GroupStep::Reseat(seating, _), Some(it)) => {
+                Workload { group: Some(Arc::new(seating)), ..it }
+            }
+            (GroupStep::Resteer(pod_sets), Some(it)) => Workload { pod_sets, ..it },
+            (GroupStep::Requeue, Some(it)) => {
+                Workload { admission: None, ..it }.with("Admitted", false, "")
+            }
+            (GroupStep::Mirror(new), Some(it)) => it.with(&new.kind, new.holds(), &new.reason),
+            (GroupStep::Reclaim(counts), Some(mut it)) => {
+                it.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
+                it
+            }
+            other => panic!("impossible: {other:?}"),
+        };
+        self.store(new);
+    }
+
+    pub fn store(&mut self, workload: Workload) {
+        self.clock += 1;
+        self.workload = Some(Workload { version: self.clock, ..workload });
+    }
+
+    pub fn admit(&mut self) {
+        self.store(self.workload().clone().admitted_to("spot").with("Evicted", false, ""));
+    }
+
+    pub fn admitted(mut self) -> Self {
+        self.admit();
+        self.settled()
+    }
+
+    pub fn evict(&mut self) {
+        self.store(self.workload().clone().with("Evicted", true, "Preempted"));
+    }
+
+    pub fn change(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
+        let member = self.members.iter_mut().find(|it| it.pod.id.name == name).unwrap();
+        change(Arc::make_mut(&mut member.pod));
+    }
+
+    pub fn after(mut self, name: &str, phase: Phase) -> Self {
+        self.change(name, |pod| pod.phase = phase);
+        self.settled()
+    }
+
+    pub fn joined_by(mut self, member: Member) -> Self {
+        self.members.push(member.with(|pod| pod.created = at(1)));
+        self.settled()
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.members.retain(|it| it.pod.id.name != name);
+        self.settled()
+    }
+
+    pub fn workload(&self) -> &Workload {
+        self.workload.as_ref().unwrap()
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.members.iter().map(|it| &*it.pod)
+    }
+
+    /// For each member: released, deleted, its phase, or why it waits.
+    pub fn states(&self) -> String {
+        let state = |pod: &Pod| match (pod.phase, &pod.released_by, &pod.waiting) {
+            (Phase::Live, ..) if pod.deletion_due.is_some() => "deleted".into(),
+            (Phase::Live, Some(_), _) => "released".into(),
+            (Phase::Live, None, why) => {
+                why.as_ref().map_or("silent".into(), |it| it.reason.clone())
+            }
+            (phase, ..) => format!("{phase:?}"),
+        };
+        self.pods().map(state).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn last_message(&self) -> &str {
+        &self.pods().last().unwrap().waiting.as_ref().unwrap().message
+    }
+
+    pub fn counts(&self) -> Vec<i32> {
+        self.workload().pod_sets.iter().map(PodSet::remaining).collect()
+    }
+}
+
+fn take(pod: &mut Pod, step: Step) {
+    match step {
+        Step::Rest(_) | Step::Announce(_) => {}
+        Step::Notify(notice) if notice.is_remark() => {
+            (pod.remark, pod.waiting) = (Some(notice), None)
+        }
+        Step::Notify(notice) => (pod.waiting, pod.remark) = (Some(notice), None),
+        Step::Flag(found) => {
+            pod.bypass = found.map(|it| Bypass { reason: it.reason, since: at(60) })
+        }
+        Step::Evict(_) => pod.deletion_due = Some(at(90)),
+        Step::Release(workload, release) => {
+            (pod.released_by, pod.released_towards) = (Some(workload.uid.clone()), release.flavors);
+            pod.template.tolerations.extend(release.tolerations);
+            pod.node = Some("s".into());
+        }
+        other => panic!("not for a member: {other:?}"),
+    }
+}

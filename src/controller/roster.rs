@@ -1,0 +1,72 @@
+//! Which pods and groups have to do with each other.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    hash::Hash,
+};
+
+use crate::model::{GroupId, Pod, PodId, Seating};
+
+/// A map to sets, without the empty ones.
+pub struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Clone + Eq + Hash, V: Ord> Index<K, V> {
+    pub fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
+        self.0.get(key).into_iter().flatten()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.keys()
+    }
+
+    pub fn set(&mut self, key: &K, value: V, is_present: bool) {
+        let values = self.0.entry(key.clone()).or_default();
+        if is_present {
+            values.insert(value);
+        } else {
+            values.remove(&value);
+        }
+        if values.is_empty() {
+            self.0.remove(key);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Roster {
+    /// The pods that name each group, with the watch that shows each.
+    labelled: Index<GroupId, (PodId, usize)>,
+    seats: Index<PodId, GroupId>,
+}
+
+impl Roster {
+    pub fn labelled(&self, group: &GroupId) -> impl Iterator<Item = &PodId> {
+        self.labelled.get(group).map(|it| &it.0)
+    }
+
+    pub fn seats_of(&self, pod: &PodId) -> impl Iterator<Item = &GroupId> {
+        self.seats.get(pod)
+    }
+
+    pub fn set_pod(&mut self, watch: usize, pod: &Pod, is_present: bool) {
+        if let Some(group) = pod.group_id() {
+            self.labelled.set(&group, (pod.id.clone(), watch), is_present);
+        }
+    }
+
+    /// Returns the pods that have gained or lost a seat.
+    pub fn reseat(&mut self, old: Option<&Seating>, new: Option<&Seating>) -> Vec<PodId> {
+        let Some(seating) = old.or(new) else { return vec![] };
+        let [old, new] =
+            [old, new].map(|it| it.into_iter().flat_map(Seating::holders).collect::<HashSet<_>>());
+        let changed: Vec<_> = old.symmetric_difference(&new).copied().cloned().collect();
+        changed.iter().for_each(|it| self.seats.set(it, seating.group.clone(), new.contains(it)));
+        changed
+    }
+}

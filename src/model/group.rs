@@ -1,0 +1,59 @@
+//! Pods that are admitted together, on one Workload.
+
+use std::fmt;
+
+use super::PodId;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// What a pod says about its group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Membership {
+    pub name: String,
+    /// As written, so that a mistake can be quoted.
+    pub total: Option<String>,
+}
+
+/// The quota for one pod of a pod set.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Seat {
+    /// Its pod has failed or gone, and another may take its place.
+    Vacant,
+    Taken(PodId),
+    /// Its pod has succeeded.
+    Done,
+}
+
+/// Which pods a group's Workload stands for.
+///
+/// Anyone can put a group's label on a pod, and without finalizers a member can vanish at any time.
+/// So the Workload keeps the record, and only the pods that it names are ever released.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Seating {
+    pub group: GroupId,
+    /// What the members gave as the group's size.
+    pub total: usize,
+    /// Raised by each change, and to outdate revocations. See [`super::Pod::revokes`].
+    pub revision: u64,
+    /// For each pod set.
+    pub seats: Vec<Vec<Seat>>,
+}
+
+impl Seating {
+    pub fn holders(&self) -> impl Iterator<Item = &PodId> {
+        self.seats.iter().flatten().filter_map(|seat| match seat {
+            Seat::Taken(pod) => Some(pod),
+            Seat::Vacant | Seat::Done => None,
+        })
+    }
+}
