@@ -12,14 +12,19 @@ from pathlib import Path
 from sandbox import ROOT, SandboxError, tools
 from sandbox.processes import run_script
 
-# A kustomization, its components, and the Helm values that must give the same objects.
-VARIANTS: list[tuple[str, list[str], str]] = [
-    ("config", [], "admitter=kueue"),
-    ("config/embedded", [], "admitter=embedded"),
-    ("config", ["pull-secrets", "bypass-policy"], "pullSecrets=true,bypassPolicy.enabled=true"),
-    ("config", ["gate-policy"], "gatePolicy=true"),
+# Kustomizations, their components, and the Helm values that must give the same objects.
+VARIANTS: list[tuple[list[str], list[str], str]] = [
+    (["config"], [], "admitter=kueue"),
+    (["config/embedded"], [], "admitter=embedded"),
+    (["config"], ["pull-secrets", "bypass-policy"], "pullSecrets=true,bypassPolicy.enabled=true"),
+    (["config"], ["gate-policy"], "gatePolicy=true"),
+    (
+        ["config/embedded", "config/scheduler"],
+        ["feature-groups"],
+        "admitter=embedded,scheduler.enabled=true,featureGroups=true",
+    ),
 ]
-
+SHIPPED_SCHEDULER = "v1.34.3"
 
 KEEP = {
     "kind": "CustomResourceDefinition",
@@ -36,10 +41,10 @@ def run(program: str | Path, *arguments: str | Path) -> str:
     return done.stdout
 
 
-def kustomized(folder: Path, resource: Path, components: list[str]) -> list[str]:
+def kustomized(folder: Path, resources: list[Path], components: list[str]) -> list[str]:
     """Both sides go through kustomize, which puts objects and their keys in one order."""
     kustomization = {
-        "resources": [relpath(resource, folder)],
+        "resources": [relpath(it, folder) for it in resources],
         "components": [relpath(ROOT / "config/components" / it, folder) for it in components],
         # The one difference that is meant: Helm must never delete the CRDs.
         "patches": [{"target": {"kind": "CustomResourceDefinition"}, "patch": json.dumps(KEEP)}],
@@ -53,16 +58,18 @@ def kustomized(folder: Path, resource: Path, components: list[str]) -> list[str]
 def check_chart(folder: Path) -> None:
     helm = tools.program("helm")
     run(helm, "lint", "--strict", "charts/tollgate")
-    for base, components, values in VARIANTS:
+    for bases, components, values in VARIANTS:
         rendered = folder / "rendered.yaml"
         settings = ["--namespace=tollgate-system", f"--set=createNamespace=true,{values}"]
+        settings.append(f"--kube-version={SHIPPED_SCHEDULER}-eks.1")
         rendered.write_text(run(helm, "template", "tollgate", "charts/tollgate", *settings))
         if rendered.read_text().count("resource-policy: keep") != rendered.read_text().count(
             "kind: CustomResourceDefinition"
         ):
             raise SandboxError("the chart would let Helm delete a CRD")
-        sides = kustomized(folder, ROOT / base, components), kustomized(folder, rendered, [])
-        if difference := "\n".join(unified_diff(*sides, base, values, lineterm="")):
+        shipped = kustomized(folder, [ROOT / it for it in bases], components)
+        sides = shipped, kustomized(folder, [rendered], [])
+        if difference := "\n".join(unified_diff(*sides, bases[0], values, lineterm="")):
             raise SandboxError(f"the chart differs from config/:\n{difference}")
         count = sum(it.startswith("kind:") for it in sides[0])
         print(f"Helm with {values} renders the same {count} objects as kustomize.")

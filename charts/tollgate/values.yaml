@@ -32,6 +32,14 @@ pullSecrets: false
 # Adds the scheduling gate to queued pods. Needs MutatingAdmissionPolicy on Kubernetes 1.34.
 gatePolicy: false
 
+# Keeps a NodeFeatureGroup for each compatibility spec in use.
+featureGroups: false
+
+scheduler:
+  # A second kube-scheduler, of the cluster's version. Its extender gets the settings above too.
+  enabled: false
+  repository: registry.k8s.io/kube-scheduler
+
 bypassPolicy:
   # Needs Kubernetes 1.30.
   enabled: false

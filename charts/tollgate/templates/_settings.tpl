@@ -18,8 +18,12 @@
   {{- if ne $values.admissionTaintKey "kueue.x-k8s.io/kueue-admission" }}
     {{- $args = append $args (print "--admission-taint-key=" $values.admissionTaintKey) }}
   {{- end }}
-  {{- if eq $values.admitter "embedded" }}
+  {{- $isController := eq $container.name "controller" }}
+  {{- if and $isController (eq $values.admitter "embedded") }}
     {{- $_ := set $container "command" (append $container.command "--admitter=embedded") }}
+  {{- end }}
+  {{- if and $isController $values.featureGroups }}
+    {{- $_ := set $container "command" (append $container.command "--mirror-specs") }}
   {{- end }}
   {{- $_ := set $spec "replicas" $values.replicas }}
   {{- $_ := set $container "args" (concat $args $values.extraArgs) }}
@@ -30,8 +34,23 @@
   {{- range $key := list "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
     {{- with index $values $key }}{{ $_ := set $pod $key . }}{{ end }}
   {{- end }}
-  {{- with $values.extraVolumes }}{{ $_ := set $pod "volumes" . }}{{ end }}
+  {{- with $values.extraVolumes }}{{ $_ := set $pod "volumes" (concat ($pod.volumes | default list) .) }}{{ end }}
   {{- with $values.extraVolumeMounts }}{{ $_ := set $container "volumeMounts" . }}{{ end }}
+{{- end }}
+
+{{- define "tollgate.scheduler" }}
+  {{- $root := first . }}{{ $object := last . }}
+  {{- /* A managed cluster adds to its version, as in v1.31.2-gke.1, and no such image exists. */}}
+  {{- $version := regexFind "^v[0-9.]+" $root.Capabilities.KubeVersion.Version }}
+  {{- $_ := merge $object.metadata (dict "labels" (dict "app.kubernetes.io/name" "tollgate-scheduler")) }}
+  {{- if eq $object.kind "Deployment" }}
+    {{- $image := print $root.Values.scheduler.repository ":" $version }}
+    {{- $_ := set (last $object.spec.template.spec.containers) "image" $image }}
+  {{- else if eq $object.kind "ConfigMap" }}
+    {{- $text := get $object.data "scheduler.yaml" | replace "tollgate-system" $root.Release.Namespace }}
+    {{- if semverCompare "<1.25" $version }}{{ $text = replace "k8s.io/v1" "k8s.io/v1beta3" $text }}{{ end }}
+    {{- $_ := set $object.data "scheduler.yaml" $text }}
+  {{- end }}
 {{- end }}
 
 {{- define "tollgate.policy" }}

@@ -4,10 +4,15 @@
 {{- if .Values.pullSecrets }}{{ $files = append $files "pull-secrets.yaml" }}{{ end }}
 {{- if .Values.bypassPolicy.enabled }}{{ $files = append $files "policy.yaml" }}{{ end }}
 {{- if .Values.gatePolicy }}{{ $files = append $files "gate-policy.yaml" }}{{ end }}
+{{- if .Values.featureGroups }}{{ $files = append $files "feature-groups.yaml" }}{{ end }}
+{{- if .Values.scheduler.enabled }}
+  {{- $files = concat $files (list "scheduler/rbac.yaml" "scheduler/configuration.yaml" "scheduler/deployment.yaml") }}
+{{- end }}
 
 {{- range $file := $files }}
 {{- range splitList "\n---\n" ($.Files.Get (print "files/" $file) | required (print "the chart lacks files/" $file)) }}
 {{- $object := fromYaml . }}
+{{- if hasPrefix "scheduler/" $file }}{{ include "tollgate.scheduler" (list $ $object) }}{{ end }}
 {{- include "tollgate.place" (list $ $object) }}
 {{- if eq $object.kind "Deployment" }}
   {{- include "tollgate.deployment" (list $ $object.spec) }}

@@ -1,0 +1,1 @@
+../../../config/components/feature-groups/rbac.yaml
