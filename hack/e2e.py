@@ -29,6 +29,8 @@ from sandbox.processes import Servers, run_script
 
 # These start and stop Tollgate themselves, so they run one by one after the others.
 ALONE = "process::"
+# These share a flavor, and their pods could land on any other test's untainted node.
+FIRST = "examples::"
 CONFORMANCE = "conformance::"
 
 
@@ -89,7 +91,9 @@ class Suite:
                 skipped.append(f"    skipped {group} ({len(members)}): {why}")
                 names = [it for it in names if it not in members]
 
-        passed = self.run([it for it in names if not it.startswith(ALONE)], kubectl, environment, 6)
+        passed = self.run([it for it in names if it.startswith(FIRST)], kubectl, environment, 1)
+        together = [it for it in names if not it.startswith((FIRST, ALONE))]
+        passed &= self.run(together, kubectl, environment, 6)
         if local:
             servers.check()
             servers.stop("tollgate", signal.SIGTERM)
@@ -144,6 +148,9 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("process::extender::", has_nfd, "needs NFD's CRD and namespace"),
         ("gates::", minor >= 27, "needs Kubernetes 1.27"),
         ("gates::", has_nfd and "E2E_REGISTRY" in environment, "needs NFD's CRD and a registry"),
+        ("bind::", has_nfd and "E2E_CONTROLLER" in environment, "needs NFD and a local build"),
+        ("bind::since_1_27::", minor >= 27, "needs Kubernetes 1.27"),
+        ("process::feature_groups::", "E2E_AUDIT_LOG" in environment, "local clusters only"),
         ("groups::images::", "E2E_REGISTRY" in environment, "needs a registry"),
         ("kueue::gates::", minor >= 27, "needs Kubernetes 1.27"),
         ("topology::", minor >= 27 and recent and not embedded, "needs Kueue 0.15"),

@@ -1,4 +1,4 @@
-# Just enough of Node Feature Discovery's API to hold NodeFeature objects.
+# Just enough of Node Feature Discovery's API to hold its objects.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -12,6 +12,21 @@ spec:
   group: nfd.k8s-sigs.io
   scope: Namespaced
   names: {kind: NodeFeature, plural: nodefeatures}
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodefeaturegroups.nfd.k8s-sigs.io
+spec:
+  group: nfd.k8s-sigs.io
+  scope: Namespaced
+  names: {kind: NodeFeatureGroup, plural: nodefeaturegroups}
   versions:
   - name: v1alpha1
     served: true

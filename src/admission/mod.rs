@@ -1,5 +1,6 @@
 //! The life of a pod: what to do next, given the pod, its Workloads and the cluster. No I/O.
 
+pub mod binding;
 mod bypass;
 mod ending;
 mod eviction;

@@ -71,6 +71,7 @@ reasons! {
 }
 
 // Events only.
+pub const FORCED_BINDING: &str = "ForcedBinding";
 pub const NODE_SELECTOR_IGNORED: &str = "NodeSelectorIgnored";
 pub const NOT_RESUBMITTED: &str = "NotResubmitted";
 pub const NO_FLAVOR_ASSIGNED: &str = "NoFlavorAssigned";

@@ -40,6 +40,7 @@ pub enum Kind {
     Namespace,
     Node,
     NodeFeature,
+    NodeFeatureGroup,
     Pod,
     PodTemplate,
     ResourceFlavor,
@@ -71,13 +72,13 @@ impl Kind {
             Self::Pod => ApiResource::erase::<Pod>(&()),
             Self::PodTemplate => ApiResource::erase::<PodTemplate>(&()),
             Self::Secret => ApiResource::erase::<Secret>(&()),
-            Self::NodeFeature => custom("nfd.k8s-sigs.io", "v1alpha1"),
+            Self::NodeFeature | Self::NodeFeatureGroup => custom("nfd.k8s-sigs.io", "v1alpha1"),
             _ => custom(KUEUE_GROUP, kueue.name()),
         }
     }
 
     /// NFD may not be installed, and Kueue 0.4 has no priority classes.
     pub fn may_be_absent(self) -> bool {
-        matches!(self, Self::NodeFeature | Self::WorkloadPriorityClass)
+        matches!(self, Self::NodeFeature | Self::NodeFeatureGroup | Self::WorkloadPriorityClass)
     }
 }

@@ -6,6 +6,7 @@
 pub mod compatibility;
 pub mod crds;
 pub mod extender;
+pub mod feature_group;
 pub mod files;
 pub mod group;
 pub mod kinds;

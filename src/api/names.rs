@@ -20,6 +20,11 @@ pub const RESUBMITTED_ANNOTATION: &str = "tollgate.dev/resubmitted-from";
 pub const SCHEDULER_LABEL: &str = "tollgate.dev/scheduler-name";
 /// Changed to make the second scheduler look at a pod again.
 pub const RETRY_ANNOTATION: &str = "tollgate.dev/retried-at";
+/// On the NodeFeatureGroups that mirror specs. The annotation says where the spec comes from.
+pub const MIRROR_LABEL: &str = "tollgate.dev/mirrored-spec";
+pub const ORIGIN_ANNOTATION: &str = "tollgate.dev/spec-origin";
+/// The objections that `tollgate bind --force` overrode.
+pub const FORCED_ANNOTATION: &str = "tollgate.dev/forced-binding";
 
 // The record of a release, on the pod.
 pub const WORKLOAD_ANNOTATION: &str = "tollgate.dev/workload";

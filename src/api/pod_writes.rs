@@ -140,6 +140,16 @@ pub fn retry(pod: &PodId, now: Timestamp) -> Value {
     json!({"metadata": {"uid": pod.uid, "annotations": {names::RETRY_ANNOTATION: now}}})
 }
 
+/// The API server copies a Binding's annotations to the pod, so the record cannot come apart from it.
+pub fn binding(pod: &Pod, node: &str, overridden: Option<&Notice>) -> Value {
+    let mut metadata = guard(pod, false);
+    metadata["name"] = json!(pod.id.name);
+    if let Some(notice) = overridden {
+        metadata["annotations"] = json!({names::FORCED_ANNOTATION: notice.message});
+    }
+    json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}})
+}
+
 /// Metadata that makes a patch fail on a namesake and, if `exact`, on a pod that has changed.
 fn guard(pod: &Pod, exact: bool) -> Value {
     if exact {

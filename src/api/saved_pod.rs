@@ -23,7 +23,8 @@ pub fn name_for(pod: &PodId) -> String {
 /// The PodTemplate for `pod`, which is as the API server gave it.
 pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
     let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
-    let ours = names::RELEASE_RECORD.into_iter().chain([names::REVOKED_LABEL]);
+    let ours =
+        names::RELEASE_RECORD.into_iter().chain([names::REVOKED_LABEL, names::FORCED_ANNOTATION]);
     for key in ours.chain(sequel.forgotten_keys.iter().map(String::as_str)) {
         labels.remove(key);
         annotations.remove(key);

@@ -116,7 +116,7 @@ impl From<RegistryFlags> for registry::Settings {
     }
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     (is_object_name(text) && !text.contains('.'))
         .then(|| text.into())
         .ok_or("expected lower-case letters, digits and '-'")

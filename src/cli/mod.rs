@@ -1,9 +1,11 @@
 //! The command line, one file per command.
 
+mod bind;
 mod check;
 mod crds;
 mod flags;
 mod lint;
+mod reader;
 mod run;
 
 use std::{
@@ -39,6 +41,11 @@ enum Command {
     ///
     /// Exits 0 if there are none, 1 if there are, and 2 if a file cannot be read.
     Lint(lint::Arguments),
+    /// Put a pod on a node without a scheduler, if nothing speaks against it
+    ///
+    /// Checks admission, taints, selectors, room and images. Exits 0 if the pod is bound, 1 if
+    /// there are objections, and 2 if the cluster cannot be read or refuses the Binding.
+    Bind(Box<bind::Arguments>),
     /// Print the embedded admitter's CRDs, as in config/embedded/crds
     Crds,
 }
@@ -57,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => Ok(run::run(*arguments)),
         Command::Check(arguments) => check::run(*arguments),
         Command::Lint(arguments) => lint::run(&arguments),
+        Command::Bind(arguments) => block_on(bind::run(*arguments)),
         Command::Crds => crds::print().map(|()| Answer::Yes),
     };
     let answer = outcome.unwrap_or_else(|error| {

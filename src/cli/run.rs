@@ -103,6 +103,10 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", default_value = "custom-scheduler", value_parser = scheduler_name)]
     extender_scheduler_name: String,
 
+    /// Keep a NodeFeatureGroup for each compatibility spec that a pod uses
+    #[arg(long)]
+    mirror_specs: bool,
+
     /// error, warn, info or debug; or a number as the Go controller took, 3 and up being debug
     #[arg(
         long,
@@ -170,6 +174,7 @@ pub fn run(arguments: Arguments) -> Answer {
         metrics_addresses: arguments.metrics_addr,
         extender_addresses: arguments.extender_addr,
         scheduler_name: arguments.extender_scheduler_name,
+        mirrors_specs: arguments.mirror_specs,
     };
     let work = async { controller::run(arguments.cluster.connect().await?, settings).await };
     // Through the log, so that the last line has the same form as the rest.

@@ -3,24 +3,27 @@
 use std::{cmp::Ordering, fmt, sync::OnceLock};
 
 use regex::Regex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::go_regex;
 
 /// An expression as written in a spec.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Source {
     op: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     value: Vec<String>,
-    #[serde(rename = "type")]
+    #[serde(rename = "type", skip_serializing_if = "String::is_empty")]
     kind: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Option<Source>")]
 pub struct Expression {
+    #[serde(flatten)]
     source: Source,
+    #[serde(skip)]
     test: Test,
 }
 

@@ -23,6 +23,12 @@ pub struct Name {
     hash: u64,
 }
 
+impl serde::Serialize for Name {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
 impl From<String> for Name {
     fn from(text: String) -> Self {
         Self {

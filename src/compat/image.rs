@@ -65,6 +65,12 @@ impl Image {
         matches!(self.inspected, Some(Ok(_))) || !self.specs.is_empty()
     }
 
+    /// Every spec that holds for it on some platform.
+    pub fn all_specs(&self) -> impl Iterator<Item = &Arc<NamedSpec>> {
+        let builds = self.inspected.iter().flatten().flat_map(|it| &it.builds);
+        builds.flat_map(|it| it.artifact.iter().flatten()).chain(&self.specs)
+    }
+
     /// An administrator can mend a ConfigMap at once, so a mistake there holds pods back. A broken
     /// artifact is only a doubt.
     pub fn invalid_spec(&self) -> Option<String> {

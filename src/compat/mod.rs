@@ -3,6 +3,7 @@
 mod expression;
 mod features;
 mod go_regex;
+mod group_rules;
 mod image;
 pub mod lint;
 mod platform;

@@ -13,7 +13,7 @@ use super::{
 use crate::model::Labels;
 
 /// The feature under which later rules see the `vars` of earlier ones.
-const BACK_REFERENCES: &str = "rule.matched";
+pub const BACK_REFERENCES: &str = "rule.matched";
 /// Comparisons that one pod's specs may cost over all nodes, since tenants write specs.
 const BUDGET: usize = 10_000_000;
 
@@ -107,7 +107,7 @@ impl Workspace {
 
 impl Rule {
     /// `matchAny`'s alternatives by number, then `matchFeatures`.
-    fn matchers(&self) -> impl Iterator<Item = (Option<usize>, &[Term])> {
+    pub fn matchers(&self) -> impl Iterator<Item = (Option<usize>, &[Term])> {
         let alternatives = self
             .match_any
             .iter()

@@ -105,6 +105,10 @@ impl Spec {
         self.sets.iter().flat_map(|it| &it.rules)
     }
 
+    pub(super) fn sets(&self) -> impl Iterator<Item = &[Rule]> {
+        self.sets.iter().map(|it| &it.rules[..])
+    }
+
     pub(super) fn has_empty_set(&self) -> bool {
         self.sets.iter().any(|it| it.rules.is_empty())
     }

@@ -12,11 +12,13 @@ use crate::model::Labels;
 
 const MOST_INSTANCES_SHOWN: usize = 4;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Term {
     pub feature: FeatureName,
+    #[serde(skip_serializing_if = "Option::is_none")]
     match_expressions: Option<BTreeMap<Name, Expression>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     match_name: Option<Expression>,
 }
 
@@ -26,6 +28,12 @@ pub struct Term {
 pub struct FeatureName {
     pub written: String,
     pub key: Name,
+}
+
+impl Serialize for FeatureName {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.written)
+    }
 }
 
 impl From<String> for FeatureName {

@@ -34,6 +34,8 @@ pub struct Cache {
     pub generation: u64,
     /// The pods that name the second scheduler, queued or not.
     pub scheduled: HashMap<String, Arc<Pod>>,
+    /// The UIDs of the NodeFeatureGroups that mirror specs, by name.
+    pub feature_groups: BTreeMap<String, String>,
     /// Of ClusterQueues and LocalQueues, whose keys cannot collide.
     pub queue_statuses: HashMap<String, Observed>,
     /// One map for each queue label. A pod whose labels change is briefly in both, or neither.

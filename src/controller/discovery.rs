@@ -31,7 +31,11 @@ enum Finding {
 }
 
 /// Waits for the API, since Kueue may well be installed after Tollgate.
-pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Result<KueueVersion> {
+pub(super) async fn wait(
+    client: &Client,
+    admitter: Admitter,
+    health: &Health,
+) -> Result<KueueVersion> {
     let mut reported = String::new();
     loop {
         let obstacle = match (look(client, admitter).await, admitter) {
@@ -77,6 +81,14 @@ pub async fn guard(client: Client, admitter: Admitter, in_use: KueueVersion) -> 
             _ => doubted = change.is_some(),
         }
     }
+}
+
+/// `None` if the cluster serves no version of the API.
+pub async fn served(client: &Client) -> Result<Option<KueueVersion>> {
+    Ok(match look(client, Admitter::Kueue).await? {
+        Finding::Usable(version) => Some(version),
+        Finding::Absent | Finding::RealKueue => None,
+    })
 }
 
 async fn look(client: &Client, admitter: Admitter) -> Result<Finding> {

@@ -1,6 +1,7 @@
 //! Connects pods to what is known about their images.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashSet},
     sync::Arc,
     time::Duration,
@@ -12,7 +13,7 @@ use tokio::sync::mpsc;
 use super::{Context, Settings, cache::Cache, kubernetes::Kubernetes};
 use crate::{
     api::{self, kinds::Kind},
-    compat::{Image, ImagePatterns, Inspected},
+    compat::{Image, ImagePatterns, Inspected, SpecBinding},
     model::Pod,
     registry::{self, Client, ImageCache, Keyring},
 };
@@ -20,6 +21,7 @@ use crate::{
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 const MOST_SECRETS: usize = 16;
 const MOST_PATTERN_BYTES: usize = 4096;
+const NOT_PULLED: &str = "with imagePullPolicy Never it does not come from a registry";
 
 /// An image, and whose credentials it is read with. Only pods with the same share an answer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -69,13 +71,11 @@ async fn inspect(client: &Client, kubernetes: &Kubernetes, request: Request) -> 
 }
 
 /// The images that a pod's placement depends on, each with whether it comes from a registry.
-fn checked<'a>(pod: &'a Pod, settings: &Settings) -> BTreeMap<&'a String, bool> {
+fn checked<'a>(pod: &'a Pod, unchecked: &ImagePatterns) -> BTreeMap<&'a String, bool> {
     let own = Some(&pod.unchecked_images).filter(|it| it.len() <= MOST_PATTERN_BYTES);
     let own = own.map(|it| ImagePatterns::new(it)).unwrap_or_default();
     let is_skipped = |image| {
-        [&own, &settings.unchecked_images]
-            .iter()
-            .any(|it| !it.is_empty() && it.cover(&registry::spellings(image)))
+        [&own, unchecked].iter().any(|it| !it.is_empty() && it.cover(&registry::spellings(image)))
     };
     let containers = pod.template.all_containers().filter(|it| !is_skipped(&it.image));
     let mut images = BTreeMap::new();
@@ -91,32 +91,59 @@ fn request(pod: &Pod, image: &str) -> Request {
 }
 
 fn requests(pod: &Pod, settings: &Settings) -> impl Iterator<Item = Request> {
-    checked(pod, settings).into_keys().map(|image| request(pod, image))
+    checked(pod, &settings.unchecked_images).into_keys().map(|image| request(pod, image))
 }
 
 /// Like [`of`], but none for a pod whose queueing they can no longer affect.
-pub fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
+pub(super) fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
     if pod.seeks_node() { of(pod, cache, context) } else { Some(vec![]) }
 }
 
 /// `None` until every look-up has ended. Starts those that are missing, all at once.
-pub fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
-    let images = checked(pod, &context.settings).into_iter().map(|(name, is_pulled)| {
-        let inspected = if is_pulled {
-            context.images.get(request(pod, name))?
-        } else {
-            Err("with imagePullPolicy Never it does not come from a registry".into())
-        };
-        let spellings = if cache.specs.is_empty() { vec![] } else { registry::spellings(name) };
-        let specs =
-            cache.specs.values().filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
-        Some(Image { name: name.clone(), inspected: Some(inspected), specs: specs.collect() })
-    });
+pub(super) fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
+    let images =
+        checked(pod, &context.settings.unchecked_images).into_iter().map(|(name, is_pulled)| {
+            let inspected = if is_pulled {
+                context.images.get(request(pod, name))?
+            } else {
+                Err(NOT_PULLED.into())
+            };
+            Some(with_specs(name, inspected, cache.specs.values()))
+        });
     images.collect::<Vec<_>>().into_iter().collect()
 }
 
+/// The same for a command, which has no cache and can wait.
+pub async fn look_up(
+    pod: &Pod,
+    unchecked: &ImagePatterns,
+    specs: &[SpecBinding],
+    client: &Client,
+    kubernetes: &Kubernetes,
+) -> Vec<Image> {
+    let image = async |(name, is_pulled): (&String, bool)| {
+        let inspected = if is_pulled {
+            inspect(client, kubernetes, request(pod, name)).await
+        } else {
+            Err(NOT_PULLED.into())
+        };
+        with_specs(name, inspected, specs.iter())
+    };
+    futures::future::join_all(checked(pod, unchecked).into_iter().map(image)).await
+}
+
+fn with_specs<'a>(
+    name: &str,
+    inspected: Inspected,
+    all: impl Iterator<Item = &'a SpecBinding>,
+) -> Image {
+    let spellings = LazyCell::new(|| registry::spellings(name));
+    let specs = all.filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
+    Image { name: name.into(), inspected: Some(inspected), specs: specs.collect() }
+}
+
 /// Wakes the pods of each image whose answer changes, and keeps their answers fresh.
-pub async fn follow(
+pub(super) async fn follow(
     context: Arc<Context>,
     mut changes: mpsc::UnboundedReceiver<Request>,
 ) -> Result<()> {
@@ -130,7 +157,8 @@ pub async fn follow(
             }
             _ = renewals.tick() => {
                 let cache = context.cache.read();
-                let pods = cache.pods().chain(cache.scheduled.values()).filter(|it| it.lacks_node());
+                let is_in_use = |pod: &Pod| pod.lacks_node() || (settings.mirrors_specs && pod.is_live());
+                let pods = cache.pods().chain(cache.scheduled.values()).filter(|it| is_in_use(it));
                 context.images.renew(|| pods.flat_map(|it| requests(it, settings)).collect());
             }
         }

@@ -260,10 +260,24 @@ impl Object<'_> {
             "metadata": {"name": self.name},
             "deleteOptions": {"preconditions": {"uid": uid}},
         });
+        self.post("evict", "eviction", eviction, dry_run).await
+    }
+
+    pub async fn bind(&self, binding: Value) -> Result<(), Error> {
+        self.post("bind", "binding", binding, false).await
+    }
+
+    async fn post(
+        &self,
+        verb: &'static str,
+        subresource: &str,
+        body: Value,
+        dry_run: bool,
+    ) -> Result<(), Error> {
         let params = PostParams { dry_run, ..PostParams::default() };
         let request =
-            self.api.create_subresource::<_, Value>("eviction", self.name, &params, &eviction);
-        self.change("evict", async { Ok(request.await.map(drop)?) }).await
+            self.api.create_subresource::<_, Value>(subresource, self.name, &params, &body);
+        self.change(verb, async { Ok(request.await.map(drop)?) }).await
     }
 
     async fn status(&self, params: &PatchParams, patch: Patch<Value>) -> Result<u64, Error> {

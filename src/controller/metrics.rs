@@ -32,6 +32,7 @@ pub mod source {
     pub const ADMITTER: &str = "admitter";
     pub const EVENT: &str = "event";
     pub const EXTENDER: &str = "extender";
+    pub const FEATURE_GROUP: &str = "feature_group";
     pub const POD: &str = "pod";
     pub const WATCH: &str = "watch";
 }
@@ -90,11 +91,11 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry_requests: Arc<Requests>) -> Self {
-        use source::{ADMITTER, EVENT, EXTENDER, POD, WATCH};
+        use source::{ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH};
         Self {
             bypasses: Tally::new("reason", reason::BYPASSES),
             deferred_deletions: Counter::default(),
-            errors: Tally::new("source", &[ADMITTER, EVENT, EXTENDER, POD, WATCH]),
+            errors: Tally::new("source", &[ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH]),
             evictions: Tally::new("reason", reason::EVICTIONS),
             filter_calls: Tally::new("outcome", &["passed", "refused"]),
             leader: Gauge::default(),

@@ -2,12 +2,13 @@
 
 mod admitter;
 mod cache;
-mod discovery;
+pub mod discovery;
 mod evict;
 mod extender;
+mod feature_groups;
 mod follow;
 mod group;
-mod images;
+pub mod images;
 pub mod kubernetes;
 mod lease;
 mod metrics;
@@ -85,6 +86,7 @@ pub struct Settings {
     pub extender_addresses: Option<Vec<SocketAddr>>,
     /// Of the second scheduler.
     pub scheduler_name: String,
+    pub mirrors_specs: bool,
 }
 
 /// What the controller's tasks share.
@@ -186,6 +188,9 @@ async fn operate(
     if queues_pods {
         context.metrics.leader.set(1);
         tasks.spawn(reconcile::run(context.clone()));
+    }
+    if context.settings.mirrors_specs {
+        tasks.spawn(feature_groups::mirror(context.clone()));
     }
 
     if context.settings.admitter == Admitter::Embedded {

@@ -29,7 +29,17 @@ pub fn start(
     if settings.admitter != Admitter::None {
         queueing(&mut watches, settings);
     }
-    if settings.extender_addresses.is_some() {
+    if settings.mirrors_specs {
+        let groups = labelled(Kind::NodeFeatureGroup, &settings.nfd_namespace, names::MIRROR_LABEL);
+        watches.add_on_the_side(
+            groups,
+            |it| Ok(it.uid().unwrap_or_default()),
+            |cache, key, uid| {
+                put(&mut cache.feature_groups, key.rsplit('/').next().unwrap_or(key), uid);
+            },
+        );
+    }
+    if settings.extender_addresses.is_some() || settings.mirrors_specs {
         let selector = Selector::fields(format!("spec.schedulerName={}", settings.scheduler_name));
         watches.add(
             Source { selector, ..everywhere(Kind::Pod) },
@@ -180,6 +190,18 @@ impl Watches<'_> {
             let changed = store(cache, key, value);
             cache.wake_unsettled_if(changed);
         });
+    }
+
+    /// For things that no decision depends on, and so readiness does not wait for.
+    fn add_on_the_side<T: Send + 'static>(
+        &mut self,
+        source: Source,
+        decode: fn(&DynamicObject) -> Decoded<T>,
+        store: fn(&mut Cache, &str, Option<T>),
+    ) {
+        let unheeded = mpsc::channel(1).0;
+        Watches { context: self.context, tasks: self.tasks, unfilled: unheeded }
+            .add(source, decode, store);
     }
 
     fn add<T: Send + 'static>(

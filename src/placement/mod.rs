@@ -2,6 +2,7 @@
 
 mod exact;
 mod fence;
+mod fit;
 mod memo;
 mod openings;
 mod reach;
@@ -10,6 +11,7 @@ mod tolerations;
 
 pub use exact::{Shortlist, select_also};
 pub use fence::Fence;
+pub use fit::{Check, Objection, node_objections};
 pub use memo::Memo;
 pub use openings::{node_by_node, untainted_node};
 pub use survey::{Obstacle, Passage, Survey};

@@ -2,8 +2,6 @@
 
 use crate::lab::*;
 
-static ONE_STORY: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-
 /// Created, never applied, so that it cannot change or remove anything that was there before.
 struct Example(&'static str);
 
@@ -20,9 +18,24 @@ impl Drop for Example {
     }
 }
 
+fn queue() -> &'static str {
+    if *KUEUE == "v1beta2" { "queue.yaml" } else { "queue-v1beta1.yaml" }
+}
+
+#[test]
+fn the_sample_group_runs_on_one_workload() {
+    let _created = [queue(), "pod-group.yaml"].map(Example::create);
+    let [driver, worker] = ["sample-driver", "sample-worker"].map(|name| {
+        let pod = || Objects::new("Pod", "default", "").get(name);
+        let running =
+            eventually("it to run", || pod().filter(|it| it["status"]["phase"] == "Running"));
+        text(&running["metadata"]["annotations"]["tollgate.dev/workload"]).to_owned()
+    });
+    assert!(driver == worker && driver.starts_with("group-sample-group-"), "{driver} {worker}");
+}
+
 #[test]
 fn the_sample_pod_runs_on_a_spot_node_until_the_high_priority_pod_preempts_it() {
-    let _alone = ONE_STORY.lock();
     let pods = Objects::new("Pod", "default", "");
     let tier_of = |name| {
         let pod = eventually("the pod to run", || {
@@ -30,8 +43,7 @@ fn the_sample_pod_runs_on_a_spot_node_until_the_high_priority_pod_preempts_it() 
         });
         Objects::new("Node", "", "").get(text(&pod["spec"]["nodeName"])).unwrap()["metadata"]["labels"]["tier"].take()
     };
-    let queue = if *KUEUE == "v1beta2" { "queue.yaml" } else { "queue-v1beta1.yaml" };
-    let _created = [queue, "priorities.yaml", "pod.yaml"].map(Example::create);
+    let _created = [queue(), "priorities.yaml", "pod.yaml"].map(Example::create);
     assert_eq!(tier_of("sample-pod"), "spot");
     let _high = Example::create("pod-highpriority.yaml");
     assert_eq!(tier_of("high-priority-pod"), "spot");
@@ -40,8 +52,6 @@ fn the_sample_pod_runs_on_a_spot_node_until_the_high_priority_pod_preempts_it() 
 
 #[test]
 fn image_compatibility_applied_as_a_folder_sends_its_pod_to_the_regular_node() {
-    // The two stories share the spot flavor.
-    let _alone = ONE_STORY.lock();
     let _created = Example::create("image-compatibility");
     let node = eventually("a node", || {
         Objects::new("Pod", "default", "").get("ata-tools")?["spec"]["nodeName"]

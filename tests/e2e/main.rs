@@ -7,6 +7,7 @@
 
 mod adoption;
 mod awkward;
+mod bind;
 mod bypass;
 mod changes;
 mod conformance;

@@ -9,19 +9,18 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args};
-use kube::{ResourceExt, api::DynamicObject};
+use kube::ResourceExt;
 
 use self::report::Report;
 use super::{
     Answer,
     flags::{ClusterFlags, Output, RegistryFlags},
+    reader::Reader,
 };
 use crate::{
     api::{
-        self, Decoded,
         files::{self, Nodes},
         kinds::{Kind, KueueVersion},
-        names,
     },
     compat::{Image, NamedSpec, Spec, Verdict},
     controller::kubernetes::{Kubernetes, Selector},
@@ -112,42 +111,12 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
         .await?;
     ensure!(!nodes.labels.is_empty(), "the cluster has no nodes");
 
-    let add_features = |object: DynamicObject| {
-        nodes
-            .features
-            .set(&object.name_any(), readable(&object, api::compatibility::decode_node_feature));
-    };
-    match kubernetes
-        .list(Kind::NodeFeature, &flags.nfd_namespace, &Selector::default(), add_features)
-        .await
-    {
-        Err(error) if error.code() == Some(404) => {
-            eprintln!("note: Node Feature Discovery is not installed")
-        }
-        other => drop(other?),
-    }
+    let reader = Reader { kubernetes: &kubernetes, flags };
+    nodes.features = reader.features(&Selector::default()).await?;
     if !image.name.is_empty() {
         let spellings = registry::spellings(&image.name);
-        let add_spec = |object: DynamicObject| {
-            let binding = readable(&object, api::compatibility::decode_spec);
-            image.specs.extend(binding.filter(|it| it.images.cover(&spellings)).map(|it| it.spec));
-        };
-        kubernetes
-            .list(
-                Kind::ConfigMap,
-                &flags.system_namespace,
-                &Selector::labels(names::SPEC_LABEL),
-                add_spec,
-            )
-            .await?;
+        let specs = reader.specs().await?.into_iter().filter(|it| it.images.cover(&spellings));
+        image.specs.extend(specs.map(|it| it.spec));
     }
     Ok(nodes)
-}
-
-/// Like the controller, this goes on without an object that it cannot read.
-fn readable<T>(object: &DynamicObject, decode: fn(&DynamicObject) -> Decoded<T>) -> Option<T> {
-    let note = |error: &_| {
-        eprintln!("note: {}", super::printable(&format!("ignoring {}: {error}", object.name_any())))
-    };
-    decode(object).inspect_err(note).ok()
 }

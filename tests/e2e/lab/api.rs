@@ -74,7 +74,7 @@ impl Objects {
             "Job" => ("batch", "v1", true),
             "Lease" => ("coordination.k8s.io", "v1", true),
             "PriorityClass" => ("scheduling.k8s.io", "v1", false),
-            "NodeFeature" => ("nfd.k8s-sigs.io", "v1alpha1", true),
+            "NodeFeature" | "NodeFeatureGroup" => ("nfd.k8s-sigs.io", "v1alpha1", true),
             _ => ("kueue.x-k8s.io", kueue, matches!(kind, "Workload" | "LocalQueue")),
         };
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));

@@ -16,12 +16,16 @@ fn usual_command() -> Vec<String> {
     serde_json::from_str(&setting("CONTROLLER")).unwrap()
 }
 
-/// Runs `tollgate check` as an administrator, and returns its exit code and output.
 pub fn check(arguments: &[&str]) -> (i32, String) {
+    command("check", arguments)
+}
+
+/// Runs a command as an administrator, and returns its exit code and output.
+pub fn command(name: &str, arguments: &[&str]) -> (i32, String) {
     let usual = usual_command();
     let registries = usual.iter().filter(|it| it.contains("-registry="));
     let output = Command::new(&usual[0])
-        .arg("check")
+        .arg(name)
         .args(registries)
         .args(arguments)
         .stderr(Stdio::inherit())

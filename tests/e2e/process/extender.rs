@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use super::*;
-use crate::lab::registry::{http, push};
+use crate::lab::registry::{http, push, push_needing};
 
 const FLAGS: [&str; 3] = [NO_LEASE, "--extender-addr=127.0.0.1:0", "--extender-scheduler-name=own"];
 
@@ -53,4 +53,24 @@ fn a_pod_that_an_earlier_process_refused_is_tried_again_and_other_schedulers_pod
     until("a retry to be asked for", || !ours.annotation("retried-at").is_empty());
     assert!(filter(&controller, &lab, &ours).contains("is built for linux/s390x"));
     assert_eq!(filter(&controller, &lab, &foreign), "spot");
+}
+
+#[test]
+fn a_retry_is_asked_for_when_a_node_gains_the_feature_and_not_for_other_changes() {
+    let lab = Lab::spot();
+    lab.publish("spot", "nvme");
+    let controller = Controller::start(&FLAGS);
+    let image = push_needing(&lab.name, "rdma");
+    let pod = lab.pod("a").labels(json!({})).image(&image).scheduled_by("own").create();
+    filter(&controller, &lab, &pod);
+    let first = eventually("the look-up", || {
+        Some(pod.annotation("retried-at")).filter(|it| !it.is_empty())
+    });
+    assert!(filter(&controller, &lab, &pod).contains("rdma"));
+
+    lab.publish("spot", "vfio");
+    throughout("no retry is asked for", || pod.annotation("retried-at") == first);
+    lab.publish("spot", "rdma");
+    until("a retry to be asked for", || pod.annotation("retried-at") != first);
+    assert_eq!(filter(&controller, &lab, &pod), "spot");
 }

@@ -2,6 +2,7 @@
 
 mod extender;
 mod failover;
+mod feature_groups;
 mod gate_policy;
 mod groups;
 mod nfd;

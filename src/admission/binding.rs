@@ -1,0 +1,107 @@
+//! What speaks against putting a pod on a node by hand.
+
+use crate::{
+    compat::{Features, Image, Judge, Verdict},
+    model::{ADMISSION_GATE, Flavor, Node, Pod, Workload},
+    placement::{Check, Objection, OnUnknown, node_objections},
+};
+
+pub struct Proposal<'a> {
+    pub pod: &'a Pod,
+    pub images: &'a [Image],
+    /// The Workload that the pod's record of its release names, or why that cannot be read.
+    pub workload: Result<Option<&'a Workload>, &'a str>,
+    pub flavors: &'a [Flavor],
+    pub node: &'a Node,
+    pub features: Option<&'a Features>,
+    /// The other pods on the node.
+    pub residents: &'a [Pod],
+    pub on_unknown: OnUnknown,
+}
+
+#[derive(Debug, Default)]
+pub struct Assessment {
+    pub objections: Vec<Objection>,
+    /// About images that are not known to run, nor known not to.
+    pub warnings: Vec<String>,
+}
+
+impl Assessment {
+    pub fn can_be_forced(&self) -> bool {
+        self.objections.iter().all(|it| it.check != Check::Pod)
+    }
+}
+
+impl Proposal<'_> {
+    pub fn assess(&self) -> Assessment {
+        let mut objections: Vec<_> =
+            self.state().into_iter().map(|it| Check::Pod.objects(it)).collect();
+        objections.extend(self.admission().into_iter().map(|it| Check::Admission.objects(it)));
+        objections.extend(node_objections(&self.pod.template, self.node, self.residents));
+        let mut warnings = Vec::new();
+        for image in self.images {
+            let (judge, labels) = (Judge::new(std::slice::from_ref(image)), &self.node.labels);
+            let why = judge.why(labels, self.features);
+            let may_be_doubted =
+                self.on_unknown == OnUnknown::Admit && image.invalid_spec().is_none();
+            match judge.verdict(labels, self.features) {
+                Verdict::Compatible => {}
+                Verdict::Unknown if may_be_doubted => warnings.push(why),
+                _ => objections.push(Check::Images.objects(why)),
+            }
+        }
+        Assessment { objections, warnings }
+    }
+
+    fn state(&self) -> Vec<String> {
+        let pod = self.pod;
+        let mut faults =
+            Vec::from_iter(pod.node.iter().map(|it| format!("the pod is already on node {it}")));
+        if !pod.is_live() {
+            faults.push("the pod has finished or is being deleted".into());
+        }
+        for gate in &pod.scheduling_gates {
+            let until = if gate == ADMISSION_GATE { ", until it is admitted" } else { "" };
+            faults.push(format!("the pod has the scheduling gate {gate}{until}"));
+        }
+        faults
+    }
+
+    /// The pod's owner can write the record of a release, so the Workload has to confirm it.
+    fn admission(&self) -> Vec<String> {
+        let pod = self.pod;
+        if pod.queue.is_none() && pod.released_by.is_none() {
+            return vec![];
+        }
+        let is_for_the_pod = |it: &&Workload| {
+            let is_seated = it.group.iter().flat_map(|it| it.holders()).any(|it| *it == pod.id);
+            pod.is_released_by(it) && (is_seated || (it.marked && it.pod.as_ref() == Some(&pod.id)))
+        };
+        let workload = match self.workload.map(|it| it.filter(is_for_the_pod)) {
+            Ok(Some(workload)) if workload.permits_running() => workload,
+            Ok(Some(it)) => return vec![format!("Workload {} is no longer admitted", it.name)],
+            Ok(None) => {
+                let why =
+                    pod.waiting.as_ref().map(|it| format!(" ({}: {})", it.reason, it.message));
+                return vec![format!(
+                    "the pod has not been admitted and released{}",
+                    why.unwrap_or_default()
+                )];
+            }
+            Err(why) => return vec![format!("the pod's admission cannot be confirmed: {why}")],
+        };
+        let assigned = |flavor: &&Flavor| {
+            let is_charged =
+                workload.admission.iter().any(|it| it.usage.contains_key(&flavor.name));
+            // A group's Workload also has the flavors of the other members.
+            is_charged && (workload.group.is_none() || pod.released_towards.contains(&flavor.name))
+        };
+        let foreign =
+            self.flavors.iter().filter(assigned).filter(|it| !it.includes(&self.node.labels));
+        foreign
+            .map(|it| {
+                format!("the pod is charged to flavor {}, and the node is not of it", it.name)
+            })
+            .collect()
+    }
+}
