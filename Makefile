@@ -4,7 +4,7 @@ SCHEDULER_REPOSITORY ?= registry.k8s.io/kube-scheduler
 SEED ?= 1
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover fuzz lint audit check-config generate check-generated image deploy undeploy
+.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover bench-retry fuzz lint audit check-config generate check-generated image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -41,6 +41,9 @@ bench: ## Time and size the image check on 5,000 nodes
 
 bench-handover: ## Time a change of leader
 	$(PYTHON) hack/handover.py
+
+bench-retry: ## Time the second scheduler from a new node feature to a Binding
+	$(PYTHON) hack/retry.py
 
 fuzz: ## Fuzz each hand-written parser (needs cargo-fuzz)
 	hack/fuzz.sh

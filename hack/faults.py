@@ -179,7 +179,8 @@ def run(servers: Servers, binary: Path, seed: int, kills: int) -> int:
     kubectl.apply(*churn.priority_classes())
 
     witness = Witness(Client(calm.kubeconfig))
-    users = churn.Churn(witness.client, registry.push(address, "app", "amd64"), seed)
+    image, minor = registry.push(address, "app", "amd64"), int(version.split(".")[1])
+    users = churn.Churn(witness.client, image, seed, has_gates=minor >= 27)
     witness.follow("Pod", churn.PODS)
 
     def keep_churning() -> None:
@@ -240,6 +241,7 @@ def run(servers: Servers, binary: Path, seed: int, kills: int) -> int:
         **{it: injected[it] for it in proxy.KINDS},
         "state judged": len(witness.changes),
         "pod released": len(referee.released),
+        "member of a group released": len(referee.released_members),
         "pod preempted": len(referee.preempted),
     }
     return report(servers, referee, counts)

@@ -1,6 +1,7 @@
 """Plays the users and the kubelets: pods come, run, finish and go."""
 
 import random
+from collections import Counter
 from typing import Literal
 
 from sandbox.kubectl import Object
@@ -11,6 +12,7 @@ PODS = "/api/v1/namespaces/default/pods"
 QUOTA = {"spot": 3, "regular": 2}
 PRIORITIES = {"low": 0, "middle": 10, "high": 100}
 MOST_PODS = 10
+GROUP = "kueue.x-k8s.io/pod-group-name"
 
 
 def queues(api_version: str) -> list[Object]:
@@ -46,12 +48,17 @@ def is_queued(pod: Object) -> bool:
     return "tollgate.dev/queue" in pod["metadata"].get("labels", {})
 
 
+def group_of(pod: Object) -> str:
+    return str(pod["metadata"].get("labels", {}).get(GROUP, ""))
+
+
 class Churn:
-    def __init__(self, client: Client, image: str, seed: int) -> None:
+    def __init__(self, client: Client, image: str, seed: int, has_gates: bool) -> None:
         self.client, self.image, self.dice = client, image, random.Random(seed)
         self.deleted_by_users: set[str] = set()
         self.phase: Literal["busy", "still", "draining"] = "busy"
         self._serial = 0
+        self._has_gates = has_gates
 
     def step(self, pods: list[Object]) -> None:
         """Does a little to the pods, which are as the watch last showed them."""
@@ -59,11 +66,25 @@ class Churn:
             self.create()
         for pod in pods:
             self.tend(pod, self.dice.random())
+        if self.phase == "draining":
+            self.remove_lone_members(pods)
+
+    def remove_lone_members(self, pods: list[Object]) -> None:
+        """One whose partner is gone would rightly wait for ever."""
+        sizes = Counter(group_of(it) for it in pods if not is_finished(it))
+        for pod in pods:
+            if group_of(pod) and sizes[group_of(pod)] == 1 and "nodeName" not in pod["spec"]:
+                self.delete(pod)
+
+    def delete(self, pod: Object) -> None:
+        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        self.deleted_by_users.add(uid)
+        self.client.send("DELETE", f"{PODS}/{name}", {"preconditions": {"uid": uid}})
 
     def create(self) -> None:
-        """Some pods ask to be resubmitted. The others, queued or not, reuse a few names."""
+        """Some pods come in pairs, or ask to be resubmitted. The others reuse a few names."""
         self._serial += 1
-        kind = self.dice.choices(["queued", "returning", "bystander"], [6, 3, 1])[0]
+        kind = self.dice.choices(["queued", "returning", "pair", "bystander"], [5, 3, 2, 1])[0]
         metadata: Object = {"name": f"pod-{self.dice.randrange(MOST_PODS)}"}
         if kind != "bystander":
             metadata["labels"] = {"tollgate.dev/queue": "queue"}
@@ -71,13 +92,21 @@ class Churn:
             metadata["name"] = f"returning-{self._serial}"
             metadata["annotations"] = {"tollgate.dev/resubmit": "true"}
         container = {"name": "main", "image": self.image, "resources": {"requests": {"cpu": 1}}}
-        spec = {
+        spec: Object = {
             "containers": [container],
             "nodeSelector": {"pool": "jobs"},
             "priorityClassName": self.dice.choice(list(PRIORITIES)),
             "terminationGracePeriodSeconds": 600,
         }
-        self.client.send("POST", PODS, {"metadata": metadata, "spec": spec})
+        if kind != "bystander" and self._has_gates and self.dice.random() < 0.3:
+            spec["schedulingGates"] = [{"name": "tollgate.dev/admission"}]
+        names = [metadata["name"]]
+        if kind == "pair":
+            names = [f"pair-{self._serial}-{it}" for it in "ab"]
+            metadata["labels"][GROUP] = f"pair-{self._serial}"
+            metadata["annotations"] = {"kueue.x-k8s.io/pod-group-total-count": "2"}
+        for name in names:
+            self.client.send("POST", PODS, {"metadata": metadata | {"name": name}, "spec": spec})
 
     def tend(self, pod: Object, roll: float) -> None:
         metadata = pod["metadata"]
@@ -94,8 +123,7 @@ class Churn:
             if self.phase == "draining" and is_bound and not is_finished(pod):
                 report({"phase": "Succeeded"})
         elif roll < (0.2 if is_finished(pod) else 0.005 if is_queued(pod) else 0.05):
-            self.deleted_by_users.add(metadata["uid"])
-            self.client.send("DELETE", path, {"preconditions": same})
+            self.delete(pod)
         elif is_bound and pod["status"]["phase"] == "Pending" and roll < 0.3:
             report({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
         elif pod["status"]["phase"] == "Running" and roll > 0.96:

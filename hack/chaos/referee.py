@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sandbox.kubectl import Object
 
-from .churn import QUOTA, is_finished
+from .churn import QUOTA, group_of, is_finished
 
 ADMISSION = "kueue.x-k8s.io/kueue-admission"
 
@@ -49,6 +49,7 @@ class Referee:
     # Each fault, with the revision at which it first showed.
     faults: dict[str, int] = field(default_factory=dict)
     released: set[str] = field(default_factory=set)
+    released_members: set[str] = field(default_factory=set)
     preempted: dict[str, Object] = field(default_factory=dict)
     resubmitted: set[str] = field(default_factory=set)
     _pods: dict[str, Object] = field(default_factory=dict)
@@ -72,6 +73,7 @@ class Referee:
         self.resubmitted |= {annotation(pod, "resubmitted-from")} - {""}
         if open_flavors(pod):
             self.released.add(uid)
+            self.released_members |= {uid} if group_of(pod) else set()
         found = [f"{name} was accused of a bypass"] if condition(pod, "tollgate.dev/Bypass") else []
         is_deleted = change.is_gone or "deletionTimestamp" in metadata
         if is_deleted and uid not in self.deleted_by_users and uid not in self.preempted:
