@@ -111,6 +111,11 @@ impl<'a> Applicant<'a> {
                 release.warnings.push(Notice::new(reason::NODE_SELECTOR_IGNORED, message));
             }
         }
+        if self.pod.group.as_ref().is_some_and(|it| it.name.is_empty()) {
+            let message =
+                "The pod has a group's total count but no group name, so it was admitted alone";
+            release.warnings.push(Notice::new(reason::INVALID_GROUP, message));
+        }
         if let Some(leak) = passage.leak {
             let message =
                 format!("A node without a taint of its own is open to the pod, and {leak}");

@@ -53,6 +53,8 @@ pub enum Step {
     Release(Arc<Workload>, Release),
     /// Remove our gate from a pod that is not ours to queue.
     Ungate,
+    /// Record whether a success counts towards the next run of the pod's group.
+    CarryOver(bool),
     /// Append tolerations for more node classes to a released pod that has no node yet.
     Widen(Vec<Toleration>),
     /// Set PodsReady or Finished.

@@ -9,6 +9,8 @@ pub const POD_NAME_ANNOTATION: &str = "tollgate.dev/pod-name";
 pub const GROUP_LABEL: &str = "tollgate.dev/pod-group";
 /// On the same. It says which pod has which place.
 pub const SEATS_ANNOTATION: &str = "tollgate.dev/seats";
+/// On a member that succeeded in a run of its group that failed.
+pub const CARRIED_OVER_ANNOTATION: &str = "tollgate.dev/carried-over";
 pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
 pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";

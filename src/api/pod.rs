@@ -115,6 +115,9 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             "Failed" => Phase::Failed,
             _ => Phase::Live,
         },
+        interrupted: condition(names::DISRUPTION_CONDITION, "True").is_some()
+            || was_deleted_unfinished(object, &status),
+        carried_over: is_true(annotation(names::CARRIED_OVER_ANNOTATION)),
         ready: condition("Ready", "True").is_some() || status.is_ready_but_for_successes(),
         deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
         released_by: object.annotations().get(names::WORKLOAD_UID_ANNOTATION).cloned(),
@@ -143,9 +146,20 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
 }
 
 fn membership(object: &DynamicObject) -> Option<Membership> {
-    let name = object.labels().get(names::KUEUE_GROUP_LABEL).filter(|it| !it.is_empty())?;
+    let name = object.labels().get(names::KUEUE_GROUP_LABEL).cloned().unwrap_or_default();
     let total = object.annotations().get(names::GROUP_TOTAL_ANNOTATION).cloned();
-    Some(Membership { name: name.clone(), total })
+    (!name.is_empty() || total.is_some()).then_some(Membership { name, total })
+}
+
+/// Times have whole seconds, and a pod can well stop within the second of its deletion.
+fn was_deleted_unfinished(object: &DynamicObject, status: &Status) -> bool {
+    let Some(due) = &object.metadata.deletion_timestamp else { return false };
+    let grace = object.metadata.deletion_grace_period_seconds.unwrap_or_default();
+    let end =
+        |it: &ContainerStatus| Timestamp::deserialize(&it.state["terminated"]["finishedAt"]).ok();
+    let ends: Option<Vec<_>> = status.container_statuses.iter().map(end).collect();
+    let last = ends.into_iter().flatten().max();
+    last.is_none_or(|it| it.as_second() >= due.0.as_second().saturating_sub(grace))
 }
 
 /// In Kueue's order of precedence.
@@ -252,6 +266,23 @@ mod tests {
                 decode(&object(json!({"metadata": {}, "status": status}))).unwrap().ready,
                 expected
             );
+        }
+    }
+
+    #[test]
+    fn an_exit_after_the_deletion_began_is_no_success() {
+        let disrupted = json!([{"type": "DisruptionTarget", "status": "True"}]);
+        for (deleted_at, ended_at, conditions, expected) in [
+            (None, 10, json!([]), true),
+            (Some(11), 10, json!([]), true),
+            (Some(10), 10, json!([]), false),
+            (None, 10, disrupted, false),
+        ] {
+            let metadata = json!({"deletionTimestamp": deleted_at.map(|it| at(it + 30)), "deletionGracePeriodSeconds": 30});
+            let container = json!({"state": {"terminated": {"finishedAt": at(ended_at)}}});
+            let status = json!({"phase": "Succeeded", "containerStatuses": [container], "conditions": conditions});
+            let pod = decode(&object(json!({"metadata": metadata, "status": status}))).unwrap();
+            assert_eq!(pod.has_done_its_work(), expected, "{metadata} {status}");
         }
     }
 }

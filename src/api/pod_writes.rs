@@ -135,6 +135,13 @@ pub fn revocation(pod: &Pod, label: &str) -> Value {
     json!({"metadata": metadata})
 }
 
+/// A merge patch.
+pub fn carrying_over(pod: &Pod, counts: bool) -> Value {
+    let mut metadata = guard(pod, false);
+    metadata["annotations"] = json!({names::CARRIED_OVER_ANNOTATION: counts.then_some("true")});
+    json!({"metadata": metadata})
+}
+
 /// A merge patch. The scheduler retries a pod on any change to it, but not on one to an extender.
 pub fn retry(pod: &PodId, now: Timestamp) -> Value {
     json!({"metadata": {"uid": pod.uid, "annotations": {names::RETRY_ANNOTATION: now}}})

@@ -64,6 +64,7 @@ impl Performer<'_> {
             (Step::Release(workload, release), Some(pod)) => {
                 self.release(pod, workload, release).await
             }
+            (Step::CarryOver(counts), Some(pod)) => self.carry_over(pod, *counts).await,
             (Step::Ungate, Some(pod)) => self.ungate(pod).await,
             (Step::Widen(tolerations), Some(pod)) => self.widen(pod, tolerations).await,
             (Step::Flag(found), Some(pod)) => self.flag(pod, found.as_ref()).await,
@@ -153,6 +154,15 @@ impl Performer<'_> {
         let version =
             self.object(Kind::Pod, &self.id.name).merge(pod_writes::gate_removal(pod)).await?;
         info!(pod = %self.id, "removed the gate from a pod that Tollgate leaves alone");
+        self.wrote_pod(version).await
+    }
+
+    async fn carry_over(&self, pod: &Pod, counts: bool) -> Result<(), Error> {
+        let version = self
+            .object(Kind::Pod, &self.id.name)
+            .merge(pod_writes::carrying_over(pod, counts))
+            .await?;
+        info!(pod = %self.id, counts, "recorded whether the success counts for the group's next run");
         self.wrote_pod(version).await
     }
 

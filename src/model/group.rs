@@ -19,6 +19,7 @@ impl fmt::Display for GroupId {
 /// What a pod says about its group.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Membership {
+    /// Empty if the pod gives only a count.
     pub name: String,
     /// As written, so that a mistake can be quoted.
     pub total: Option<String>,

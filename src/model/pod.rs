@@ -87,6 +87,10 @@ pub struct Pod {
     /// Why its scheduler has not placed it, if that has said.
     pub unschedulable: Option<String>,
     pub phase: Phase,
+    /// Whether it was told to stop before it finished. Many programs then exit with 0.
+    pub interrupted: bool,
+    /// Whether its success counts towards the next run of its group.
+    pub carried_over: bool,
     /// A container that has succeeded counts as ready, although it makes the pod unready.
     pub ready: bool,
     /// When the grace period ends, if the pod is being deleted.
@@ -116,12 +120,16 @@ pub struct Pod {
 impl Pod {
     /// The group that it asks to queue with.
     pub fn group_id(&self) -> Option<GroupId> {
-        let group = self.group.as_ref().filter(|_| self.queue.is_some())?;
+        let group = self.group.as_ref().filter(|it| self.queue.is_some() && !it.name.is_empty())?;
         Some(GroupId { namespace: self.id.namespace.clone(), name: group.name.clone() })
     }
 
     pub fn is_gated(&self) -> bool {
         self.scheduling_gates.iter().any(|it| it == ADMISSION_GATE)
+    }
+
+    pub fn has_done_its_work(&self) -> bool {
+        self.phase == Phase::Succeeded && !self.interrupted
     }
 
     /// Whether it has neither finished nor begun to be deleted.

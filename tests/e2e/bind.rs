@@ -74,7 +74,7 @@ fn a_copied_record_of_a_release_is_no_admission_and_a_seat_in_a_group_is() {
     until("the release", || member.is_released());
     let mut copy = stranded(&lab, "copy").tolerating_everything();
     copy.object["metadata"]["annotations"] = member.get()["metadata"]["annotations"].take();
-    copy.create();
+    copy.in_group("g", 1).create();
     assert_eq!(checks(&lab, "copy", "spot"), ["Admission"]);
     assert_eq!(bind(&lab, "member", "spot", &[]).0, 0);
 }

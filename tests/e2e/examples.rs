@@ -24,7 +24,8 @@ fn queue() -> &'static str {
 
 #[test]
 fn the_sample_group_runs_on_one_workload() {
-    let _created = [queue(), "pod-group.yaml"].map(Example::create);
+    // Kueue lets a queue go only after its pods.
+    let _created = ["pod-group.yaml", queue()].map(Example::create);
     let [driver, worker] = ["sample-driver", "sample-worker"].map(|name| {
         let pod = || Objects::new("Pod", "default", "").get(name);
         let running =

@@ -91,13 +91,28 @@ fn preemption_takes_the_whole_group_and_those_that_ask_come_back_together() {
     }
     pods[..2].iter().for_each(Pod::remove);
     throughout("the last member keeps the quota", || !high.is_released());
-    pods[2].remove();
+    // As a kubelet reports a program that exits with 0 on SIGTERM.
+    pods[2].report("Succeeded", false);
     high.node();
+    pods[2].remove();
 
     let again = pods.each_ref().map(Pod::successor);
     again.iter().for_each(|it| drop(it.waits("Pending", "")));
     high.remove();
     again.iter().for_each(|it| drop(it.node()));
+}
+
+#[test]
+fn after_a_failure_only_the_members_that_did_not_succeed_run_again() {
+    let lab = Lab::spot();
+    let [a, b] = running(&lab, ["a", "b"]);
+    a.report("Succeeded", false);
+    b.report("Failed", false);
+    until("the success to be carried over", || a.annotation("carried-over") == "true");
+    let again = member(&lab, "again", 2).placed();
+    again.report("Succeeded", false);
+    until("it to be spent", || a.annotation("carried-over").is_empty());
+    member(&lab, "next", 2).create().waits("GroupIncomplete", "1 of 2");
 }
 
 #[test]
@@ -146,7 +161,8 @@ fn naming_another_workload_as_a_group_gains_nothing() {
 fn a_member_that_sheds_its_labels_stays_charged_and_is_evicted_with_the_rest() {
     let lab = Lab::spot();
     let [a, b] = running(&lab, ["a", "b"]);
-    a.change(json!({"metadata": {"labels": null}}));
+    let count = json!({"kueue.x-k8s.io/pod-group-total-count": null});
+    a.change(json!({"metadata": {"labels": null, "annotations": count}}));
     member(&lab, "c", 2).create().waits("SurplusGroupMember", "");
     b.change_workload(json!({"active": false}));
     a.terminating();

@@ -1,13 +1,13 @@
 //! A group that has no Workload, or only that of an earlier run.
 
 use super::{
-    GroupStep, Member, Plan, Setting,
+    Group, GroupStep, Member, Plan, Setting,
     shapes::{self, Hold},
     terms::Terms,
 };
 use crate::{
-    admission::{reason, waiting::was_held_on_lost_evidence},
-    model::{Notice, Phase, Seating, condition},
+    admission::{Step, reason, waiting::was_held_on_lost_evidence},
+    model::{Notice, Phase, Pod, Seating, condition},
 };
 
 /// In a larger group, a running count would rewrite every member for each one that arrives.
@@ -15,8 +15,22 @@ const MOST_MEMBERS_COUNTED_ALOUD: usize = 32;
 
 pub fn plan(setting: Setting<'_>) -> Plan {
     let (group, mut candidates) = (setting.group, setting.candidates());
-    candidates.sort_by_key(|it| !has_lost_its_workload(it));
     let mut plan = Plan { members: setting.leftovers(), ..Plan::default() };
+    let records =
+        group.members.iter().filter(|it| it.pod.carried_over != counts_again(group, &it.pod));
+    let records: Vec<_> =
+        records.map(|it| (it.pod.clone(), Step::CarryOver(!it.pod.carried_over))).collect();
+    // The earlier run's Workload may go only once its pods remember it.
+    if !records.is_empty() {
+        return Plan { members: records, ..Plan::default() };
+    }
+    // What runs must be charged, however few of the group are left and whoever else has come.
+    let is_running =
+        candidates.iter().any(|it| it.pod.node.is_some() && it.pod.released_by.is_some());
+    let latecomers: Vec<_> =
+        candidates.extract_if(.., |it| is_running && it.pod.released_by.is_none()).collect();
+    plan.members.extend(latecomers.iter().map(|it| setting.tell(it, None, None)));
+
     let earlier_run = group.workload.as_ref();
     let make_way = |why| earlier_run.filter(|it| !it.deleting).map(|_| GroupStep::Withdraw(why));
     let Some(first) = candidates.first() else {
@@ -39,7 +53,7 @@ pub fn plan(setting: Setting<'_>) -> Plan {
         }
     };
 
-    let needed = needed(setting, &candidates, terms);
+    let needed = if is_running { candidates.len() } else { still_to_run(group, terms) };
     let (chosen, surplus) = candidates.split_at(needed.min(candidates.len()));
     let is_surplus =
         |member: &&Member| setting.tell(member, None, Some(terms.surplus(&group.id.name)));
@@ -64,28 +78,20 @@ pub fn plan(setting: Setting<'_>) -> Plan {
     plan
 }
 
-fn has_lost_its_workload(member: &Member) -> bool {
-    member.pod.node.is_some() && member.pod.released_by.is_some()
+/// A success is carried over from a run that failed, until a run succeeds.
+fn counts_again(group: &Group, pod: &Pod) -> bool {
+    let Some(earlier_run) = &group.workload else { return pod.carried_over };
+    let has_succeeded =
+        earlier_run.condition(condition::FINISHED).is_some_and(|it| it.reason == "Succeeded");
+    !has_succeeded
+        && (pod.carried_over || (pod.has_done_its_work() && pod.is_released_by(earlier_run)))
 }
 
-/// How many members the next Workload is for.
-fn needed(setting: Setting<'_>, candidates: &[&Member], terms: Terms<'_>) -> usize {
-    if candidates.len() >= terms.total {
-        return terms.total;
-    }
-    // What runs must be charged, however few of the group are left.
-    if candidates.iter().any(|it| has_lost_its_workload(it)) {
-        return candidates.len();
-    }
-    let group = setting.group;
-    let ending = group.workload.as_ref().and_then(|it| it.condition(condition::FINISHED));
-    if ending.is_some_and(|it| it.reason == "Succeeded") {
-        return terms.total;
-    }
-    // Members that succeeded before the group failed or was evicted need not run again.
+fn still_to_run(group: &Group, terms: Terms<'_>) -> usize {
     let pods = group.members.iter().map(|it| &it.pod);
-    let succeeded = pods.filter(|it| it.phase == Phase::Succeeded && Terms::of(it) == Ok(terms));
-    terms.total - succeeded.count() % terms.total
+    let done = pods
+        .filter(|it| it.carried_over && it.phase == Phase::Succeeded && Terms::of(it) == Ok(terms));
+    terms.total.saturating_sub(done.count()).max(1)
 }
 
 fn incomplete(group: &str, present: usize, needed: usize) -> Notice {

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     admission::{Step, reason, released::readiness, step::live, waiting},
-    model::{Condition, Notice, Phase, Seat, condition},
+    model::{Condition, Notice, Seat, condition},
 };
 
 pub fn plan(seated: &Seated<'_>) -> Plan {
@@ -56,7 +56,7 @@ fn advance(seated: &Seated<'_>, place: &Place<'_>) -> (Seat, Option<Step>) {
     match seated.setting.step(place.member, Some(view), |case| own.unwrap_or_else(|| live(case))).1
     {
         // The view leaves only Finished to be mirrored.
-        Step::Mirror(..) if pod.phase == Phase::Succeeded => (Seat::Done, None),
+        Step::Mirror(..) if pod.has_done_its_work() => (Seat::Done, None),
         Step::Mirror(..) => (Seat::Vacant, None),
         Step::Abandon(..) => {
             let message =

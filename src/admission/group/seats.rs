@@ -9,8 +9,7 @@ use super::{GroupStep, Member, Setting, terms::Terms};
 use crate::{
     admission::{Release, step::is_let_in},
     model::{
-        Admission, Assignment, Condition, Notice, Phase, Pod, PodSet, Seat, Seating, Workload,
-        condition,
+        Admission, Assignment, Condition, Notice, Pod, PodSet, Seat, Seating, Workload, condition,
     },
 };
 
@@ -96,8 +95,7 @@ impl<'a> Seated<'a> {
         let revision = self.seating.revision.wrapping_add(1);
         let seating = Seating { seats, revision, ..self.seating.clone() };
         let pods = self.setting.group.members.iter().map(|it| &it.pod);
-        let done =
-            pods.filter(|it| it.phase == Phase::Succeeded && it.is_released_by(self.workload));
+        let done = pods.filter(|it| it.has_done_its_work() && it.is_released_by(self.workload));
         let mut owners: Vec<_> = done.map(|it| &it.id).chain(seating.holders()).cloned().collect();
         owners.sort();
         owners.dedup();

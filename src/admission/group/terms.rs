@@ -53,7 +53,7 @@ impl<'a> Terms<'a> {
 
     pub fn surplus(&self, group: &str) -> Notice {
         let message = format!(
-            "Group {group} already has its total count of {}. This pod waits to replace a member that fails, or can be deleted",
+            "Group {group} has no free place. Its total count of {} includes members that have succeeded. This pod waits to replace a member that fails, or can be deleted",
             self.total
         );
         Notice::new(reason::SURPLUS_MEMBER, message)

@@ -132,6 +132,40 @@ fn a_group_runs_again_whole_after_a_success_and_only_in_part_after_a_failure() {
 }
 
 #[test]
+fn the_successes_of_a_whole_run_never_shrink_a_later_one() {
+    let succeed = |party: Party, name| party.after(name, Phase::Succeeded);
+    let party = ["a", "b"].into_iter().fold(Party::running(), succeed).after("c", Phase::Failed);
+    let party = succeed(party.joined_by(member("d", 3)).admitted(), "d").without("a");
+    let party = ["e", "f", "g"].into_iter().fold(party, |it, name| it.joined_by(member(name, 3)));
+    assert_eq!(party.counts(), [3]);
+    assert!(party.without("e").last_message().ends_with("2 of 3 pods are here"));
+}
+
+#[test]
+fn a_member_that_exits_cleanly_when_told_to_stop_has_not_succeeded() {
+    let stopped = |mut party: Party, name| {
+        party.change(name, |pod| pod.interrupted = true);
+        party.after(name, Phase::Succeeded)
+    };
+    assert!(
+        stopped(Party::running(), "a").joined_by(member("d", 3)).states().ends_with(" released")
+    );
+
+    let mut party = Party::running().after("a", Phase::Succeeded);
+    party.evict();
+    let party = stopped(stopped(party.settled(), "b"), "c").joined_by(member("d", 3));
+    assert!(party.last_message().ends_with("1 of 2 pods are here"));
+    assert_eq!(party.joined_by(member("e", 3)).counts(), [2]);
+}
+
+#[test]
+fn a_count_without_a_name_gets_a_warning() {
+    let nameless = Some(Membership { name: String::new(), total: Some("2".into()) });
+    let release = Scene::new().pod(|pod| pod.group = nameless).workload(admitted()).release();
+    assert_eq!(release.warnings[0].reason, reason::INVALID_GROUP);
+}
+
+#[test]
 fn an_eviction_takes_every_member_and_frees_the_quota_when_the_last_has_stopped() {
     let mut party = Party::running();
     party.evict();
@@ -184,10 +218,12 @@ fn a_revoked_admission_releases_nobody_until_the_workload_has_moved_on() {
 
 #[test]
 fn members_that_run_are_charged_again_if_the_workload_is_deleted() {
-    let mut party = Party::running().without("a");
+    let party = Party::running().without("a").joined_by(member("d", 3).built_for("s390x"));
+    let mut party = party.joined_by(member("e", 4));
     party.workload = None;
-    let party = party.settled();
+    let party = party.settled().without("d");
     assert_eq!(party.counts(), [2]);
+    let party = party.without("e");
     assert!(party.pods().all(|it| it.bypass.is_some()));
     assert!(party.admitted().pods().all(|it| it.bypass.is_none()));
 }

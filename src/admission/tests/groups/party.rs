@@ -177,6 +177,7 @@ fn take(pod: &mut Pod, step: Step) {
         Step::Flag(found) => {
             pod.bypass = found.map(|it| Bypass { reason: it.reason, since: at(60) })
         }
+        Step::CarryOver(counts) => pod.carried_over = counts,
         Step::Evict(_) => pod.deletion_due = Some(at(90)),
         Step::Release(workload, release) => {
             (pod.released_by, pod.released_towards) = (Some(workload.uid.clone()), release.flavors);
