@@ -2,9 +2,10 @@ PYTHON ?= python3
 IMAGE ?= controller
 SCHEDULER_REPOSITORY ?= registry.k8s.io/kube-scheduler
 SEED ?= 1
+PREFIX ?= $(HOME)/.local
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover bench-retry fuzz lint audit check-config generate check-generated image deploy undeploy
+.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -64,6 +65,10 @@ generate: ## Write the embedded admitter's CRDs from the Rust types
 
 check-generated: ## Fail if `make generate` would change anything
 	cargo run --locked --quiet -- crds | diff -u $(CRDS) -
+
+install: ## Install tollgate in $PREFIX/bin, also as the kubectl plugin
+	cargo install --locked --path . --root "$(PREFIX)" --no-track --force
+	ln -sf tollgate "$(PREFIX)/bin/kubectl-tollgate"
 
 image: ## Build the container image as $IMAGE
 	docker build --tag $(IMAGE) .

@@ -28,8 +28,9 @@ def up(servers: Servers) -> None:
 Its nodes are stand-ins: pods show as Running, but no container runs.
 
   export KUBECONFIG={shlex.quote(str(started.kubectl.kubeconfig))}
-  export PATH={shlex.quote(str(started.kubectl.program.parent))}:"$PATH"
+  export PATH={shlex.quote(f"{started.kubectl.program.parent}:{binary.parent}")}:"$PATH"
   kubectl apply -f examples/queue.yaml -f examples/pod.yaml
+  tollgate explain sample-pod
 
 Images: {", ".join(images)}
 Logs:   {servers.state}

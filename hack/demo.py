@@ -2,8 +2,11 @@
 """Shows Tollgate's main job on a throw-away cluster. Fails if the cluster does anything else."""
 
 import json
+import os
 import shlex
+import subprocess
 import textwrap
+from pathlib import Path
 
 from sandbox import CACHE, SandboxError, cluster, control_plane, controller, registry
 from sandbox.kubectl import Kubectl, Object
@@ -14,8 +17,22 @@ PODS = "NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName"
 
 
 class Demo:
-    def __init__(self, servers: Servers, kubectl: Kubectl) -> None:
-        self.servers, self.kubectl = servers, kubectl
+    def __init__(self, servers: Servers, kubectl: Kubectl, binary: Path) -> None:
+        self.servers, self.kubectl, self.binary = servers, kubectl, binary
+
+    def ask(self, command: str, expected: str) -> None:
+        """Shows a command's answer once that holds `expected`."""
+
+        def answer() -> str:
+            words: list[str | Path] = [self.binary, *shlex.split(command)]
+            access = os.environ | {"KUBECONFIG": str(self.kubectl.kubeconfig)}
+            return subprocess.run(
+                words, env=access, stdout=subprocess.PIPE, text=True, check=False
+            ).stdout
+
+        self.servers.wait_for(f"`{command}` to say {expected!r}", lambda: expected in answer())
+        print(f"  $ tollgate {command}")
+        print(textwrap.indent(answer(), "  "), end="")
 
     def show(self, command: str, *hidden: str) -> None:
         print(f"  $ kubectl {command}")
@@ -42,18 +59,7 @@ class Demo:
             raise SandboxError(f"{name} runs on {found}, not on {node}")
         return pod()
 
-    def expect_event(self, name: str, reason: str) -> None:
-        def events() -> list[Object]:
-            selector = f"--field-selector=involvedObject.name={name},reason={reason}"
-            return list(self.kubectl.json("get", "events", selector)["items"])
-
-        self.servers.wait_for(f"a {reason} Event on {name}", events)
-        text = f"Event on {name}: {reason}: {events()[-1]['message']}"
-        print(
-            textwrap.fill(
-                text, 80, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-            )
-        )
+    
 
 
 def say(text: str) -> None:
@@ -72,13 +78,13 @@ def queueing(demo: Demo) -> None:
 
     say("2. A second pod waits, and says why.")
     demo.submit_copy("examples/pod.yaml", "second-pod")
-    demo.expect_event("second-pod", "Pending")
-    demo.show("get localqueues")
+    demo.ask("explain second-pod", "is waiting for quota")
 
-    say("3. A high-priority pod preempts the first.")
+    say("3. A high-priority pod preempts the first, as foretold.")
+    demo.ask("explain -f examples/pod-highpriority.yaml", "after preempting")
     demo.show("apply -f examples/pod-highpriority.yaml")
     demo.expect_on("high-priority-pod", "spot")
-    demo.expect_event("sample-pod", "Preempted")
+    demo.ask("explain sample-pod", "was preempted")
     demo.show_pods()
 
 
@@ -99,8 +105,8 @@ def images(demo: Demo, address: str) -> None:
     demo.submit_copy(
         f"{folder}/3-pod.yaml", "mainframe", registry.push(address, "examples/mainframe", "s390x")
     )
-    demo.expect_event("mainframe", "IncompatibleImage")
-    demo.show("get workloads")
+    demo.ask("explain mainframe", "is held for its images")
+    demo.ask("status", "1 IncompatibleImage")
     if "mainframe" in demo.kubectl("get", "workloads", "--output=name"):
         raise SandboxError("the held pod has a Workload")
 
@@ -113,7 +119,7 @@ def main() -> int:
     print("Everything is on loopback. The nodes are stand-ins, so no container runs.", flush=True)
     try:
         started = cluster.start(servers, binary, install_kueue=kueue.start if kueue else None)
-        demo = Demo(servers, started.kubectl)
+        demo = Demo(servers, started.kubectl, binary)
         queueing(demo)
         images(demo, started.registry)
     finally:

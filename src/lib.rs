@@ -1,14 +1,16 @@
 //! Tollgate queues bare Kubernetes pods through [Kueue](https://kueue.sigs.k8s.io), and releases
 //! them only to nodes that can run their images.
 //!
-//! Decisions are pure functions in `admission`, `compat`, `placement` and `quota`, over the types
-//! in `model`. The shells, `cli`, `controller` and `registry`, do the I/O, and `api` translates.
+//! Decisions are pure functions in `admission`, `compat`, `diagnosis`, `placement` and `quota`, over
+//! the types in `model`. The shells, `cli`, `controller` and `registry`, do the I/O, and `api`
+//! translates.
 
 mod admission;
 mod api;
 mod cli;
 mod compat;
 mod controller;
+mod diagnosis;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

@@ -194,3 +194,81 @@ fn a_broken_kubeconfig_or_credential_plugin_puts_no_secret_in_the_log() {
         assert!(log.contains(cause) && !log.contains("swordfish"), "{log}");
     }
 }
+
+fn kubeconfig_for(server: &TcpListener) -> String {
+    file(&format!(
+        "current-context: c\n\
+         contexts: [{{name: c, context: {{cluster: c}}}}]\n\
+         clusters: [{{name: c, cluster: {{server: 'http://{}'}}}}]\n",
+        server.local_addr().unwrap()
+    ))
+}
+
+#[test]
+fn a_cluster_that_is_silent_or_gone_is_reported_in_one_line() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let gone = kubeconfig_for(&TcpListener::bind("127.0.0.1:0").unwrap());
+    for (words, kubeconfig, cause) in [
+        (&["explain", "a"][..], &gone, "refused"),
+        (&["status", "--watch"], &gone, "refused"),
+        (&["bind", "a", "b"], &gone, "refused"),
+        (&["doctor"], &kubeconfig_for(&silent), "no answer in 4s"),
+    ] {
+        let (code, output) = run(tollgate(&["--kubeconfig", kubeconfig]).args(words));
+        assert_eq!((code, output.lines().count()), (2, 1), "{output}");
+        assert!(
+            output.contains("cannot reach the cluster at 127.0.0.1") && output.contains(cause),
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn a_mistake_in_a_pod_file_is_reported_before_any_cluster_is_needed() {
+    let pod = std::fs::read_to_string("examples/pod.yaml").unwrap();
+    for (content, cause) in [
+        (pod.replace("kind: Pod", "kind: Job"), "holds no object of kind Pod"),
+        (pod.clone(), "in namespace default, and -n says b"),
+        (pod.replace("spec:", "spec: ["), "line"),
+        ("#".repeat(9 << 20), "over 8 MiB"),
+    ] {
+        let (code, output) = run(&mut tollgate(&["explain", "-nb", "-f", &file(&content)]));
+        assert!(code == 2 && output.contains(cause), "{output}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    for words in [
+        &["crds"][..],
+        &["completion", "zsh"],
+        &["--help"],
+        &["lint", EXAMPLE],
+        &["check", "--spec", EXAMPLE, "--features", NODES],
+    ] {
+        let closed = std::io::pipe().unwrap().1;
+        assert_eq!(run(tollgate(words).stdout(closed)), (0, String::new()), "{words:?}");
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = file(&run(&mut tollgate(&["completion", "bash"])).1);
+    for (words, last, expected) in
+        [("tollgate do", 1, "doctor\n"), ("tollgate status --wa", 2, "--watch\n")]
+    {
+        let ask = format!(
+            r#"source "$0"; COMP_WORDS=({words}); COMP_CWORD={last}
+            _tollgate tollgate "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        assert_eq!(run(Command::new("bash").args(["-c", &ask, &script])), (0, expected.into()));
+    }
+}
+
+#[test]
+fn as_a_plugin_it_calls_itself_kubectl_tollgate() {
+    let mut plugin = tollgate(&["status", "--help"]);
+    let (_, help) =
+        run(std::os::unix::process::CommandExt::arg0(&mut plugin, "/bin/kubectl-tollgate"));
+    assert!(help.contains("Usage: kubectl tollgate status"), "{help}");
+}

@@ -11,6 +11,7 @@ mod release;
 mod released;
 mod requeue;
 mod rules;
+pub mod standing;
 mod steering;
 mod step;
 mod submission;
@@ -20,6 +21,7 @@ pub use eviction::{Eviction, Sequel};
 pub use release::{Release, Ungating};
 pub use requeue::requeued_conditions;
 pub use rules::{FreeQuota, Response, Rules};
+pub use steering::can_exclude;
 pub use step::{Step, Subject, next_step};
 pub use submission::Submission;
 

@@ -238,6 +238,15 @@ impl<'a> Choice<'a> {
     }
 }
 
+/// Whether a Workload can be given `wanted` and kept from `other`, among `all` of a queue's flavors.
+pub fn can_exclude(other: &Flavor, wanted: &Flavor, all: &[&Flavor]) -> bool {
+    let opened = other.node_taints.iter().filter(|it| wanted.node_taints.contains(it));
+    let tolerations = opened.map(Toleration::equal).collect();
+    let template =
+        Template { terms: vec![signature(wanted, all)], tolerations, ..Template::default() };
+    other.topology_aware != wanted.topology_aware || other.objection_to(&template).is_some()
+}
+
 /// A term for a flavor's labels. Kueue ignores the keys that a flavor lacks, so to exclude `others`
 /// it must speak of their keys too.
 fn signature(flavor: &Flavor, others: &[&Flavor]) -> Term {

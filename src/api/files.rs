@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{
     compatibility::{self, NodeFeatureSpec},
@@ -33,8 +36,8 @@ struct Metadata {
     labels: Labels,
 }
 
-/// Every object of a YAML or JSON file, with Lists opened up.
-fn objects(text: &str) -> Result<Vec<Document>, String> {
+/// Of a YAML or JSON file.
+pub(super) fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     // The defaults stop at about a hundred nodes' features. These limits scale with the file, so
     // aliases still cannot blow it up.
     let most = 1000 + 4 * text.len();
@@ -45,9 +48,13 @@ fn objects(text: &str) -> Result<Vec<Document>, String> {
         max_total_scalar_bytes: 16 * most,
     };
     let options = serde_saphyr::options! { with_snippet: false, budget: budget };
-    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
-    let opened = documents
+    serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+}
+
+/// Every object of a file, with Lists opened up.
+fn objects(text: &str) -> Result<Vec<Document>, String> {
+    let opened = documents::<Document>(text)?
         .into_iter()
         .flat_map(|it| if it.kind.ends_with("List") { it.items } else { vec![it] });
     Ok(opened.collect())

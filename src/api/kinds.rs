@@ -2,6 +2,7 @@
 
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Event, Namespace, Node, Pod, PodTemplate, Secret},
+    api::scheduling::v1::PriorityClass,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::api::{ApiResource, GroupVersionKind};
@@ -36,15 +37,20 @@ pub enum Kind {
     ConfigMap,
     CustomResourceDefinition,
     Event,
+    Lease,
     LocalQueue,
+    MutatingAdmissionPolicyBinding,
     Namespace,
     Node,
     NodeFeature,
     NodeFeatureGroup,
     Pod,
     PodTemplate,
+    PriorityClass,
     ResourceFlavor,
     Secret,
+    SubjectAccessReview,
+    ValidatingAdmissionPolicyBinding,
     Workload,
     WorkloadPriorityClass,
 }
@@ -72,6 +78,13 @@ impl Kind {
             Self::Pod => ApiResource::erase::<Pod>(&()),
             Self::PodTemplate => ApiResource::erase::<PodTemplate>(&()),
             Self::Secret => ApiResource::erase::<Secret>(&()),
+            Self::Lease => custom("coordination.k8s.io", "v1"),
+            Self::MutatingAdmissionPolicyBinding => {
+                custom("admissionregistration.k8s.io", "v1beta1")
+            }
+            Self::PriorityClass => ApiResource::erase::<PriorityClass>(&()),
+            Self::SubjectAccessReview => custom("authorization.k8s.io", "v1"),
+            Self::ValidatingAdmissionPolicyBinding => custom("admissionregistration.k8s.io", "v1"),
             Self::NodeFeature | Self::NodeFeatureGroup => custom("nfd.k8s-sigs.io", "v1alpha1"),
             _ => custom(KUEUE_GROUP, kueue.name()),
         }

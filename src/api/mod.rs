@@ -5,11 +5,15 @@
 
 pub mod compatibility;
 pub mod crds;
+pub mod event;
 pub mod extender;
 pub mod feature_group;
 pub mod files;
 pub mod group;
 pub mod kinds;
+pub mod kueue_config;
+pub mod lease;
+pub mod manifests;
 pub mod names;
 pub mod node;
 pub mod pod;

@@ -11,6 +11,8 @@ pub const GROUP_LABEL: &str = "tollgate.dev/pod-group";
 pub const SEATS_ANNOTATION: &str = "tollgate.dev/seats";
 /// On a member that succeeded in a run of its group that failed.
 pub const CARRIED_OVER_ANNOTATION: &str = "tollgate.dev/carried-over";
+/// On the Lease: the leader's flags that its verdicts depend on.
+pub const SETTINGS_ANNOTATION: &str = "tollgate.dev/settings";
 pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
 pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
@@ -61,7 +63,13 @@ pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 
+pub const LEASE: &str = "tollgate";
 pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";
+
+/// Selectors cannot say "or", so each queue label needs a list or a watch.
+pub fn queue_selectors() -> [String; 2] {
+    [QUEUE_LABEL.into(), format!("{KUEUE_QUEUE_LABEL},!{QUEUE_LABEL}")]
+}
 
 /// The start of an object's name, still ending in a letter or digit.
 pub fn shortened(name: &str, most: usize) -> &str {

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Decoded, created, names, section, version};
-use crate::model::{Bypass, Membership, Notice, Phase, Pod, PodId, Topology, is_object_name};
+use crate::model::{
+    Bypass, Exemption, Membership, Notice, Phase, Pod, PodId, Topology, is_object_name,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -69,10 +71,10 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     let owner = owners.iter().find(|it| it.controller == Some(true)).or(owners.first());
     let announced = condition(names::TERMINATION_CONDITION, "True")
         .filter(|_| condition(names::DISRUPTION_CONDITION, "True").is_some());
-    let queue = queue(object).cloned();
-    let is_labelled = [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL]
+    let exemption = exemption(object);
+    let label = [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL]
         .iter()
-        .any(|it| object.labels().contains_key(*it));
+        .find_map(|it| object.labels().get(*it));
     let mut pod = Pod {
         id: PodId {
             namespace: object.namespace().unwrap_or_default(),
@@ -82,8 +84,9 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         version: version(&object.metadata),
         created: created(&object.metadata),
         owner: owner.map(|it| it.uid.clone()),
-        left_alone: is_labelled && queue.is_none(),
-        queue,
+        left_alone: label.is_some() && exemption.is_some(),
+        queue: label.filter(|_| exemption.is_none()).cloned(),
+        exemption,
         group: membership(object),
         priority: spec.priority,
         priority_class: spec.priority_class_name,
@@ -109,7 +112,9 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         scheduling_gates: spec.scheduling_gates.into_iter().map(|it| it.name).collect(),
         scheduler: spec.scheduler_name,
         topology: topology(object),
-        unschedulable: condition("PodScheduled", "False").map(|it| it.message.clone()),
+        unschedulable: condition("PodScheduled", "False")
+            .filter(|it| it.reason != "SchedulingGated")
+            .map(|it| it.message.clone()),
         phase: match status.phase.as_str() {
             "Succeeded" => Phase::Succeeded,
             "Failed" => Phase::Failed,
@@ -183,20 +188,20 @@ fn named_its_node(object: &DynamicObject) -> bool {
     fields.any(|it| it.0["f:spec"].get("f:nodeName").is_some())
 }
 
-/// The queue that a pod asks for, unless the pod is one to leave alone.
-fn queue(object: &DynamicObject) -> Option<&String> {
+fn exemption(object: &DynamicObject) -> Option<Exemption> {
     let (labels, annotations) = (object.labels(), object.annotations());
     let owner = object.owner_references().iter().find(|it| it.controller == Some(true));
     let owner = owner.and_then(|it| Some((it.api_version.split_once('/')?.0, it.kind.as_str())));
 
-    let charged_by_kueue = labels.get("kueue.x-k8s.io/managed").is_some_and(|it| it == "true")
-        || annotations.contains_key("kueue.x-k8s.io/pod-suspending-parent")
-        || (owner.is_some() && annotations.contains_key("kueue.x-k8s.io/workload"));
-    let tied_to_node = owner == Some(("apps", "DaemonSet"))
-        || annotations.contains_key("kubernetes.io/config.mirror");
-    if charged_by_kueue || tied_to_node {
-        return None;
+    if annotations.contains_key("kubernetes.io/config.mirror") {
+        return Some(Exemption::Static);
+    } else if labels.get("kueue.x-k8s.io/managed").is_some_and(|it| it == "true") {
+        return Some(Exemption::KueuePod);
+    } else if owner == Some(("apps", "DaemonSet")) {
+        return Some(Exemption::DaemonSet);
     }
+    let is_marked = annotations.contains_key("kueue.x-k8s.io/pod-suspending-parent")
+        || (owner.is_some() && annotations.contains_key("kueue.x-k8s.io/workload"));
     // Older Kueue versions leave no mark on a job's pods, so the owner has to tell. Our own label
     // cannot have come from such a job's queueing, and so always counts.
     let in_kueue_job = matches!(
@@ -206,9 +211,9 @@ fn queue(object: &DynamicObject) -> Option<&String> {
         )
     ) || owner
         .is_some_and(|(group, kind)| group == "kubeflow.org" && kind.ends_with("Job"));
-    labels
-        .get(names::QUEUE_LABEL)
-        .or(labels.get(names::KUEUE_QUEUE_LABEL).filter(|_| !in_kueue_job))
+    let has_only_kueues_label =
+        labels.contains_key(names::KUEUE_QUEUE_LABEL) && !labels.contains_key(names::QUEUE_LABEL);
+    (is_marked || (in_kueue_job && has_only_kueues_label)).then_some(Exemption::KueueJob)
 }
 
 #[cfg(test)]

@@ -5,8 +5,9 @@ use kube::api::DynamicObject;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{crds::conditions_schema, section};
+use super::{crds::conditions_schema, created, section};
 use crate::{
+    diagnosis::QueueReport,
     model::{Condition, Quantity, condition},
     quota::QueueStatus,
 };
@@ -41,6 +42,19 @@ struct ResourceUsage {
 pub struct Observed {
     generation: Option<i64>,
     status: Status,
+}
+
+pub fn report(object: &DynamicObject) -> QueueReport {
+    let status = Observed::of(object).status;
+    let active = status.conditions.iter().find(|it| it.kind == condition::ACTIVE);
+    let amounts =
+        |it: &FlavorUsage| it.resources.iter().map(|it| (it.name.clone(), it.total)).collect();
+    QueueReport {
+        inactive: active.filter(|it| !it.holds()).map(|it| it.message.clone()),
+        is_heeded: active.is_some(),
+        usage: status.flavors_reservation.iter().map(|it| (it.name.clone(), amounts(it))).collect(),
+        created: created(&object.metadata),
+    }
 }
 
 impl Observed {

@@ -1,7 +1,5 @@
 //! `tollgate bind`
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use clap::Args;
 use jiff::Timestamp;
@@ -10,7 +8,9 @@ use serde::Serialize;
 
 use super::{
     Answer,
-    flags::{ClusterFlags, Output, RegistryFlags, namespace},
+    flags::{ClusterFlags, Output, RegistryFlags, name_of, namespace},
+    output::{json, print, tell},
+    page::{Page, Tone},
     reader::Reader,
 };
 use crate::{
@@ -74,13 +74,6 @@ pub struct Arguments {
     registries: RegistryFlags,
 }
 
-/// As in kubectl, the kind may come first.
-fn name_of(kind: &str, text: &str) -> Result<String, String> {
-    let named = text.split_once('/').filter(|it| it.0.trim_end_matches('s') == kind);
-    let name = named.map_or(text, |it| it.1);
-    is_object_name(name).then(|| name.into()).ok_or(format!("expected the name of a {kind}"))
-}
-
 #[derive(Clone, Copy, PartialEq, Serialize)]
 enum Outcome {
     Bound,
@@ -104,11 +97,11 @@ struct Report {
 
 pub async fn run(arguments: Arguments) -> Result<Answer> {
     let Arguments { pod: name, node, force, dry_run, cluster: flags, .. } = arguments;
-    let client = flags.connect().await?;
+    let client = flags.reach().await?;
     let namespace = arguments.namespace.unwrap_or_else(|| client.default_namespace().into());
     // The version of Kueue's API is found only for a pod that needs it.
     let kubernetes = Kubernetes::new(client, KueueVersion::V1beta2);
-    let reader = Reader { kubernetes: &kubernetes, flags: &flags };
+    let reader = Reader(&kubernetes);
 
     let object = kubernetes.object(Kind::Pod, &namespace, &name);
     let record = |it: &_| {
@@ -126,14 +119,20 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         .with_context(|| format!("the cluster has no node {node}"))?;
     let unchecked = ImagePatterns::new(&arguments.skip_image_check.join(","));
     let registries = registry::Client::new(arguments.registries.into())?;
-    let images =
-        images::look_up(&pod, &unchecked, &reader.specs().await?, &registries, &kubernetes).await;
+    let images = images::look_up(
+        &pod,
+        &unchecked,
+        &reader.specs(&flags.system_namespace).await?,
+        &registries,
+        &kubernetes,
+    )
+    .await;
     // An emergency may be that Kueue is down, and --force has to work then.
     let admission = read_admission(&reader, &pod, workload).await.map_err(|it| format!("{it:#}"));
     let of_node = Selector::labels(format!("{}={}", names::NFD_NODE_LABEL, node.name));
     // A label's value cannot hold a longer name.
-    let features =
-        reader.features(&if node.name.len() <= 63 { of_node } else { Selector::default() }).await?;
+    let selector = if node.name.len() <= 63 { of_node } else { Selector::default() };
+    let features = reader.features(&flags.nfd_namespace, &selector).await?.unwrap_or_default();
     let assessment = Proposal {
         pod: &pod,
         images: &images,
@@ -150,9 +149,9 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
     if report.outcome != Outcome::Refused && !dry_run {
         bind(&kubernetes, &pod, &report).await?;
     }
-    super::print(&match arguments.output {
-        Output::Text => super::printable(&report.to_string()),
-        Output::Json => serde_json::to_string_pretty(&report)? + "\n",
+    print(&match arguments.output {
+        Output::Text => report.text(),
+        Output::Json => json(&report)?,
     })?;
     Ok(if report.outcome == Outcome::Refused { Answer::No } else { Answer::Yes })
 }
@@ -163,7 +162,7 @@ async fn read_admission(
     workload: Option<String>,
 ) -> Result<(Option<Workload>, Vec<Flavor>)> {
     let Some(name) = workload.filter(|it| is_object_name(it)) else { return Ok((None, vec![])) };
-    let client = reader.kubernetes.client.clone();
+    let client = reader.0.client.clone();
     let version =
         discovery::served(&client).await?.context("the cluster does not serve Workloads")?;
     let kubernetes = &Kubernetes::new(client, version);
@@ -171,7 +170,7 @@ async fn read_admission(
         .object(Kind::Workload, &pod.id.namespace, &name)
         .read(api::workload::decode)
         .await?;
-    let reader = Reader { kubernetes, ..*reader };
+    let reader = Reader(kubernetes);
     let flavors = reader
         .list(Kind::ResourceFlavor, "", &Selector::default(), api::queue::decode_flavor)
         .await?;
@@ -201,10 +200,7 @@ async fn bind(kubernetes: &Kubernetes, pod: &Pod, report: &Report) -> Result<()>
             .create(pod_writes::event(&pod.id, &notice, 0, Timestamp::now()))
             .await
     {
-        eprintln!(
-            "note: {}",
-            super::printable(&format!("only the annotation records this: {error}"))
-        );
+        tell("note", &format!("only the annotation records this: {error}"));
     }
     Ok(())
 }
@@ -222,35 +218,36 @@ impl Report {
             (pod.id.namespace.clone(), pod.id.name.clone(), node.name.clone());
         Self { namespace, pod, node, outcome, dry_run, objections, warnings, can_be_forced }
     }
-}
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { namespace, pod, node, .. } = self;
+    fn text(&self) -> String {
+        let (Self { namespace, pod, node, .. }, mut page) = (self, Page::new());
         let bound = if self.dry_run { "would be bound" } else { "is bound" };
-        match self.outcome {
-            Outcome::Bound => writeln!(f, "Pod {namespace}/{pod} {bound} to node {node}.")?,
-            Outcome::Forced => {
-                writeln!(f, "Pod {namespace}/{pod} {bound} to node {node} by force, despite:")?
-            }
-            Outcome::Refused => {
-                writeln!(f, "Pod {namespace}/{pod} cannot be bound to node {node}:")?
-            }
+        let outcome = match self.outcome {
+            Outcome::Bound => format!("{bound} to node {node}."),
+            Outcome::Forced => format!("{bound} to node {node} by force, despite:"),
+            Outcome::Refused => format!("cannot be bound to node {node}:"),
+        };
+        page.paragraph(Tone::Strong, &format!("Pod {namespace}/{pod} {outcome}"));
+        for Objection { check, message, .. } in &self.objections {
+            page.row(
+                &[(Tone::Bad, &format!("  {:<11}", format!("{check:?}")))],
+                Tone::Plain,
+                message,
+            );
         }
-        let objections = self.objections.iter().map(|it| (format!("{:?}", it.check), &it.message));
-        for (label, message) in
-            objections.chain(self.warnings.iter().map(|it| ("Warning".into(), it)))
-        {
-            writeln!(f, "  {label:<10} {}", message.replace('\n', " "))?;
+        for warning in &self.warnings {
+            page.row(&[(Tone::Doubtful, "  Warning    ")], Tone::Plain, warning);
         }
-        match (self.outcome, self.can_be_forced) {
-            (Outcome::Refused, true) => {
-                writeln!(f, "--force overrides these, and records that on the pod.")
-            }
-            (Outcome::Refused, false) => {
-                writeln!(f, "Kubernetes binds no such pod, so --force cannot help.")
-            }
-            _ => Ok(()),
+        if self.outcome == Outcome::Refused {
+            page.paragraph(
+                Tone::Plain,
+                if self.can_be_forced {
+                    "--force overrides these, and records that on the pod."
+                } else {
+                    "Kubernetes binds no such pod, so --force cannot help."
+                },
+            );
         }
+        page.into_text()
     }
 }

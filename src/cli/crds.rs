@@ -8,5 +8,5 @@ pub fn print() -> anyhow::Result<()> {
         manifests += "---\n";
         manifests += &serde_saphyr::to_string(&definition)?;
     }
-    super::print(&manifests)
+    super::output::print(&manifests)
 }

@@ -9,8 +9,14 @@ use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use crate::{
     controller::kubernetes::without_secrets,
     model::is_object_name,
+    placement::OnUnknown,
     registry::{self, Access, HostPattern, Mirror},
 };
+
+pub const ADMISSION_TAINT_KEY: &str = "kueue.x-k8s.io/kueue-admission";
+pub const NFD_NAMESPACE: &str = "node-feature-discovery";
+/// How long the API server has to show that it is there.
+const FIRST_ANSWER: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Output {
@@ -29,11 +35,27 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
 
+    /// The kubeconfig cluster
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+
+    /// The kubeconfig user
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+
+    /// A user or ServiceAccount to impersonate
+    #[arg(long = "as", value_name = "USER")]
+    impersonate: Option<String>,
+
+    /// A group to impersonate
+    #[arg(long, value_name = "GROUP", requires = "impersonate")]
+    as_group: Vec<String>,
+
     /// Where Node Feature Discovery publishes NodeFeature objects
     #[arg(
         long,
         value_name = "NAME",
-        default_value = "node-feature-discovery",
+        default_value = NFD_NAMESPACE,
         value_parser = namespace,
     )]
     pub nfd_namespace: String,
@@ -51,18 +73,66 @@ pub struct ClusterFlags {
 
 impl ClusterFlags {
     pub async fn connect(&self) -> Result<kube::Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        Ok(self.configure().await?.0)
+    }
+
+    /// Like [`ClusterFlags::connect`], but fails within seconds if the cluster is not there.
+    pub async fn reach(&self) -> Result<kube::Client> {
+        let (client, server) = self.configure().await?;
+        let why = match tokio::time::timeout(FIRST_ANSWER, client.apiserver_version()).await {
+            Ok(Ok(_)) => return Ok(client),
+            Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
+                "it does not accept your credentials".into()
+            }
+            Ok(Err(kube::Error::Api(status))) => status.message,
+            Ok(Err(error)) => root_cause(&error),
+            Err(_) => format!("no answer in {FIRST_ANSWER:?}"),
+        };
+        anyhow::bail!("cannot reach the cluster at {server}: {}", first_line(&why))
+    }
+
+    /// Those that a printed command needs to reach the same cluster.
+    pub fn as_given(&self) -> Vec<String> {
+        let file = self.kubeconfig.as_ref().map(|it| it.display().to_string());
+        let flags = [
+            ("kubeconfig", &file),
+            ("context", &self.context),
+            ("cluster", &self.cluster),
+            ("user", &self.user),
+        ];
+        flags
+            .iter()
+            .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)))
+            .collect()
+    }
+
+    /// Also returns the server's address.
+    async fn configure(&self) -> Result<(kube::Client, String)> {
+        let (context, cluster, user) =
+            (self.context.clone(), self.cluster.clone(), self.user.clone());
+        let is_chosen = context.is_some() || cluster.is_some() || user.is_some();
+        let options = KubeConfigOptions { context, cluster, user };
         let client = async {
             let mut config = match &self.kubeconfig {
                 Some(file) => {
                     Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
                 }
-                None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
+                None if is_chosen => Config::from_kubeconfig(&options).await?,
                 None => Config::infer().await?,
             };
             // Its retries would go on past the Lease, and take a disruption budget for overload.
             config.default_retry = false;
-            anyhow::Ok(config.try_into()?)
+            if self.impersonate.is_some() {
+                config.auth_info.impersonate.clone_from(&self.impersonate);
+                config.auth_info.impersonate_groups = Some(self.as_group.clone());
+            }
+            let url = &config.cluster_url;
+            let server = format!(
+                "{}{}",
+                url.host().unwrap_or_default(),
+                url.port().map(|it| format!(":{it}")).unwrap_or_default()
+            );
+            anyhow::Ok((config.try_into()?, server))
         };
         client
             .await
@@ -71,9 +141,40 @@ impl ClusterFlags {
     }
 }
 
+/// Each layer of the client wraps an error in words of its own.
+fn root_cause(error: &kube::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
+    match error {
+        kube::Error::Service(_) | kube::Error::HyperError(_)
+            if without_secrets(error) == error.to_string() =>
+        {
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        }
+        _ => without_secrets(error),
+    }
+}
+
 /// Below its first line, a syntax error quotes the kubeconfig, tokens and all.
 fn first_line(text: &str) -> String {
     text.lines().next().unwrap_or_default().into()
+}
+
+#[derive(Args)]
+#[command(
+    next_help_heading = "Settings of the controller, which by default are read from its Lease"
+)]
+pub struct ControllerFlags {
+    /// The key of the taint that keeps pods off job nodes
+    #[arg(long, value_name = "KEY", value_parser = taint_key)]
+    pub admission_taint_key: Option<String>,
+
+    /// What it does with a pod whose images cannot be judged
+    #[arg(long, value_enum)]
+    pub on_unknown: Option<OnUnknown>,
+
+    /// Images that it does not check
+    #[arg(long, value_name = "PATTERN")]
+    pub skip_image_check: Vec<String>,
 }
 
 #[derive(Args)]
@@ -120,6 +221,23 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
     (is_object_name(text) && !text.contains('.'))
         .then(|| text.into())
         .ok_or("expected lower-case letters, digits and '-'")
+}
+
+/// As in kubectl, the kind may come first.
+pub fn name_of(kind: &str, text: &str) -> Result<String, String> {
+    let named = text.split_once('/').filter(|it| kind.starts_with(it.0.trim_end_matches('s')));
+    let name = named.map_or(text, |it| it.1);
+    is_object_name(name).then(|| name.into()).ok_or(format!("expected the name of a {kind}"))
+}
+
+pub fn taint_key(text: &str) -> Result<String, &'static str> {
+    let (prefix, name) = text.split_once('/').unwrap_or(("none", text));
+    let is_name = (1..=63).contains(&name.len())
+        && name.trim_matches(['-', '_', '.']) == name
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    (is_name && is_object_name(prefix))
+        .then(|| text.into())
+        .ok_or("expected a taint's key alone, such as example.com/admission")
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

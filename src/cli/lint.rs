@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::{Answer, flags::Output};
+use super::{Answer, flags::Output, output};
 use crate::{
     api::files::{self, SpecText},
     compat::lint::{Problem, Severity, lint},
@@ -44,9 +44,9 @@ pub fn run(arguments: &Arguments) -> Result<Answer> {
             lines += &format!("{file}: no problems\n");
         }
     }
-    super::print(&match arguments.output {
-        Output::Text => super::printable(&lines),
-        Output::Json => format!("{:#}\n", json!({"problems": entries})),
+    output::print(&match arguments.output {
+        Output::Text => output::printable(&lines),
+        Output::Json => output::json(&json!({"problems": entries}))?,
     })?;
     Ok(if entries.is_empty() { Answer::Yes } else { Answer::No })
 }

@@ -2,28 +2,30 @@
 
 mod bind;
 mod check;
+mod completion;
 mod crds;
+mod doctor;
+mod explain;
 mod flags;
 mod lint;
+mod observer;
+mod output;
+mod page;
 mod reader;
 mod run;
+mod status;
 
-use std::{
-    fs::File,
-    io::{ErrorKind, Read, Write},
-    path::Path,
-    process::ExitCode,
-};
+use std::{ffi::OsString, fs::File, io::Read, path::Path, process::ExitCode};
 
 use anyhow::{Context, Result, bail};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Room for the features of some 5,000 nodes.
 const MOST_FILE_BYTES: u64 = 512 << 20;
 
 /// Queues bare pods through Kueue, and lets them run only where their images can
 #[derive(Parser)]
-#[command(name = "tollgate", version)]
+#[command(name = "tollgate", version, max_term_width = 80)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +33,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say why a pod is not running, or what would happen to one
+    ///
+    /// Exits 0 if the pod has a node or would get one, 1 if something blocks it, and 2 if that
+    /// cannot be told.
+    Explain(Box<explain::Arguments>),
+    /// Show each queue's quota and pods
+    Status(Box<status::Arguments>),
+    /// Find faults in the set-up, and print the fix for each
+    ///
+    /// Exits 1 if there is a fault, 0 if there is at most advice, and 2 if nothing could be checked.
+    Doctor(Box<doctor::Arguments>),
     /// Run the controller
     Run(Box<run::Arguments>),
     /// Show which nodes can run an image or match a spec
@@ -48,6 +61,9 @@ enum Command {
     Bind(Box<bind::Arguments>),
     /// Print the embedded admitter's CRDs, as in config/embedded/crds
     Crds,
+    /// Print the completion script for a shell
+    #[command(alias = "completions")]
+    Completion(completion::Arguments),
 }
 
 /// A command's answer, which is its exit code.
@@ -60,7 +76,12 @@ enum Answer {
 
 /// Runs the `tollgate` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = match parse(std::env::args_os().collect()).unwrap_or_else(|it| it.exit()).command
+    {
+        Command::Explain(arguments) => block_on(explain::run(*arguments)),
+        Command::Status(arguments) => block_on(status::run(&arguments)),
+        Command::Doctor(arguments) => block_on(doctor::run(&arguments)),
+        Command::Completion(arguments) => completion::run(&arguments),
         Command::Run(arguments) => Ok(run::run(*arguments)),
         Command::Check(arguments) => check::run(*arguments),
         Command::Lint(arguments) => lint::run(&arguments),
@@ -68,39 +89,49 @@ pub fn main() -> ExitCode {
         Command::Crds => crds::print().map(|()| Answer::Yes),
     };
     let answer = outcome.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&format!("{error:#}")));
+        output::tell("error", &format!("{error:#}"));
         Answer::CannotTell
     });
     ExitCode::from(answer as u8)
 }
 
-/// Files, registries and cluster objects supply text, and none of it may control the terminal.
-fn printable(text: &str) -> String {
-    let safe = |it: char| {
-        if it.is_control() && it != '\n' { it.escape_unicode().to_string() } else { it.into() }
-    };
-    text.chars().map(safe).collect()
+/// Whether this program was started as a plugin of kubectl.
+fn is_plugin() -> bool {
+    let program = std::env::args_os().next().unwrap_or_default();
+    Path::new(&program).file_stem().is_some_and(|it| it == "kubectl-tollgate")
 }
 
-/// A reader that has had enough, such as `head`, is not an error.
-fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+/// As in kubectl, flags may come before the command.
+fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let command =
+        Cli::command().bin_name(if is_plugin() { "kubectl tollgate" } else { "tollgate" });
+    let read = |words| Cli::from_arg_matches(&command.clone().try_get_matches_from(words)?);
+    let starts_with_flag = words.get(1).is_some_and(|it| it.as_encoded_bytes().starts_with(b"-"));
+    let places = (2..words.len())
+        .filter(|&it| starts_with_flag && command.find_subcommand(&words[it]).is_some());
+    let reordered = places.map(|place| {
+        let mut words = words.clone();
+        words[1..=place].rotate_right(1);
+        read(words)
+    });
+    reordered.min_by_key(Result::is_err).unwrap_or_else(|| read(words.clone()))
 }
 
 /// `-` is standard input.
 fn read(path: &Path) -> Result<String> {
+    read_at_most(path, MOST_FILE_BYTES)
+}
+
+fn read_at_most(path: &Path, most: u64) -> Result<String> {
     let read = || {
         let file = File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
         let mut text = String::new();
-        if file.metadata()?.len() <= MOST_FILE_BYTES
-            && file.take(MOST_FILE_BYTES + 1).read_to_string(&mut text)? as u64 <= MOST_FILE_BYTES
+        if file.metadata()?.len() <= most
+            && file.take(most + 1).read_to_string(&mut text)? as u64 <= most
         {
             return Ok(text);
         }
-        bail!("it is over {} MiB", MOST_FILE_BYTES >> 20)
+        bail!("it is over {} MiB", most >> 20)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -3,22 +3,20 @@
 use anyhow::Result;
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::flags::ClusterFlags;
+use super::output::tell;
 use crate::{
     api::{self, Decoded, kinds::Kind, names},
     compat::{FeatureIndex, SpecBinding},
     controller::kubernetes::{Error, Kubernetes, Selector},
 };
 
-pub struct Reader<'a> {
-    pub kubernetes: &'a Kubernetes,
-    pub flags: &'a ClusterFlags,
-}
+#[derive(Clone, Copy)]
+pub struct Reader<'a>(pub &'a Kubernetes);
 
 impl Reader<'_> {
     /// Like the controller, this goes on without an object that it cannot read.
     pub async fn list<T>(
-        &self,
+        self,
         kind: Kind,
         namespace: &str,
         selector: &Selector,
@@ -26,11 +24,16 @@ impl Reader<'_> {
     ) -> Result<Vec<T>, Error> {
         let mut all = Vec::new();
         let keep = |object| all.extend(readable(&object, decode));
-        self.kubernetes.list(kind, namespace, selector, keep).await?;
+        self.0.list(kind, namespace, selector, keep).await?;
         Ok(all)
     }
 
-    pub async fn features(&self, selector: &Selector) -> Result<FeatureIndex, Error> {
+    /// `None` if Node Feature Discovery is not installed.
+    pub async fn features(
+        self,
+        namespace: &str,
+        selector: &Selector,
+    ) -> Result<Option<FeatureIndex>, Error> {
         let mut index = FeatureIndex::default();
         let add = |object: DynamicObject| {
             index.set(
@@ -38,29 +41,19 @@ impl Reader<'_> {
                 readable(&object, api::compatibility::decode_node_feature),
             );
         };
-        match self
-            .kubernetes
-            .list(Kind::NodeFeature, &self.flags.nfd_namespace, selector, add)
-            .await
-        {
-            Err(error) if error.code() == Some(404) => {
-                eprintln!("note: Node Feature Discovery is not installed");
-            }
-            other => drop(other?),
+        match self.0.list(Kind::NodeFeature, namespace, selector, add).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            outcome => outcome.map(|_| Some(index)),
         }
-        Ok(index)
     }
 
-    pub async fn specs(&self) -> Result<Vec<SpecBinding>, Error> {
-        let (namespace, selector) =
-            (&self.flags.system_namespace, Selector::labels(names::SPEC_LABEL));
+    pub async fn specs(self, namespace: &str) -> Result<Vec<SpecBinding>, Error> {
+        let selector = Selector::labels(names::SPEC_LABEL);
         self.list(Kind::ConfigMap, namespace, &selector, api::compatibility::decode_spec).await
     }
 }
 
 fn readable<T>(object: &DynamicObject, decode: fn(&DynamicObject) -> Decoded<T>) -> Option<T> {
-    let note = |error: &_| {
-        eprintln!("note: {}", super::printable(&format!("ignoring {}: {error}", object.name_any())))
-    };
+    let note = |error: &_| tell("note", &format!("ignoring {}: {error}", object.name_any()));
     decode(object).inspect_err(note).ok()
 }

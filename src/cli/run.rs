@@ -10,7 +10,7 @@ use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::Answer;
-use super::flags::{ClusterFlags, Output, RegistryFlags, duration};
+use super::flags::{ADMISSION_TAINT_KEY, ClusterFlags, Output, RegistryFlags, duration, taint_key};
 use crate::{
     admission::{FreeQuota, Response, Rules},
     compat::ImagePatterns,
@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(
         long,
         value_name = "KEY",
-        default_value = "kueue.x-k8s.io/kueue-admission",
+        default_value = ADMISSION_TAINT_KEY,
         value_parser = taint_key,
     )]
     admission_taint_key: String,
@@ -189,16 +189,6 @@ pub fn run(arguments: Arguments) -> Answer {
 
 fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
     if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { duration(text) }
-}
-
-fn taint_key(text: &str) -> Result<String, &'static str> {
-    let (prefix, name) = text.split_once('/').unwrap_or(("none", text));
-    let is_name = (1..=63).contains(&name.len())
-        && name.trim_matches(['-', '_', '.']) == name
-        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    (is_name && is_object_name(prefix))
-        .then(|| text.into())
-        .ok_or("expected a taint's key alone, such as example.com/admission")
 }
 
 fn scheduler_name(text: &str) -> Result<String, &'static str> {

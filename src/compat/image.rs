@@ -98,6 +98,10 @@ impl ImagePatterns {
         Self(patterns.map(WildMatch::new).collect())
     }
 
+    pub fn as_written(&self) -> Vec<String> {
+        self.0.iter().map(WildMatch::pattern).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

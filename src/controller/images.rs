@@ -132,6 +132,14 @@ pub async fn look_up(
     futures::future::join_all(checked(pod, unchecked).into_iter().map(image)).await
 }
 
+/// Equal for pods whose images come to the same.
+pub fn look_up_key(pod: &Pod, unchecked: &ImagePatterns) -> Vec<(Request, bool)> {
+    checked(pod, unchecked)
+        .into_iter()
+        .map(|(name, is_pulled)| (request(pod, name), is_pulled))
+        .collect()
+}
+
 fn with_specs<'a>(
     name: &str,
     inspected: Inspected,

@@ -88,6 +88,17 @@ impl Error {
         Some(&cause.message)
     }
 
+    /// Whether RBAC said no, as opposed to a policy or a quota.
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+            && self.why().contains(&format!("cannot {} resource", self.verb.replace("read", "get")))
+    }
+
+    /// Without the name of the call.
+    pub fn why(&self) -> String {
+        self.cause.to_string()
+    }
+
     pub fn is_duplicate(&self) -> bool {
         matches!(&self.cause, Cause::Refused(status) if status.is_already_exists())
     }
@@ -206,6 +217,15 @@ impl Object<'_> {
         let params =
             PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
         self.write("create", async {
+            Ok(self.api.create(&params, &serde_json::from_value(body)?).await?)
+        })
+        .await
+    }
+
+    /// What the API server makes of a new object. It stores nothing.
+    pub async fn rehearse(&self, body: Value) -> Result<DynamicObject, Error> {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        self.call("create", async {
             Ok(self.api.create(&params, &serde_json::from_value(body)?).await?)
         })
         .await

@@ -21,8 +21,11 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::kubernetes::without_secrets;
+use crate::api::{
+    lease::Published,
+    names::{LEASE as NAME, SETTINGS_ANNOTATION},
+};
 
-const NAME: &str = "tollgate";
 const DURATION: Duration = Duration::from_secs(15);
 /// A leader that has not renewed for this long stops, well before another may take over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
@@ -35,6 +38,7 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(3);
 pub struct Lease {
     api: Api<Record>,
     identity: String,
+    settings: String,
     pub mandate: Mandate,
 }
 
@@ -69,10 +73,15 @@ fn holder(record: &Record) -> &str {
 }
 
 impl Lease {
-    pub fn new(client: Client, namespace: &str) -> Self {
+    pub fn new(client: Client, namespace: &str, settings: &Published) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
         let identity = format!("{host}_{:016x}", RandomState::new().hash_one(()));
-        Self { api: Api::namespaced(client, namespace), identity, mandate: Mandate::expired() }
+        Self {
+            api: Api::namespaced(client, namespace),
+            identity,
+            settings: json!(settings).to_string(),
+            mandate: Mandate::expired(),
+        }
     }
 
     pub async fn acquire(&self) -> Held {
@@ -142,7 +151,11 @@ impl Lease {
         match record {
             Some(record) => self.update(&record, spec).await,
             None => {
-                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
+                let metadata = ObjectMeta {
+                    name: Some(NAME.into()),
+                    annotations: Some([(SETTINGS_ANNOTATION.into(), self.settings.clone())].into()),
+                    ..ObjectMeta::default()
+                };
                 self.api
                     .create(&PostParams::default(), &Record { metadata, spec: Some(spec) })
                     .await
@@ -152,8 +165,11 @@ impl Lease {
     }
 
     async fn update(&self, seen: &Record, spec: LeaseSpec) -> kube::Result<()> {
-        let patch =
-            json!({"metadata": {"resourceVersion": seen.metadata.resource_version}, "spec": spec});
+        let metadata = json!({
+            "resourceVersion": seen.metadata.resource_version,
+            "annotations": {SETTINGS_ANNOTATION: self.settings},
+        });
+        let patch = json!({"metadata": metadata, "spec": spec});
         self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
     }
 

@@ -21,9 +21,12 @@ use tokio::time::Instant;
 
 use super::cache::SharedCache;
 use crate::{
-    admission::{Release, reason},
+    admission::{
+        Release, reason,
+        standing::{is_ours, known, standing},
+    },
     api::kinds::Kind,
-    model::{Notice, Phase, Pod},
+    model::{Phase, Pod},
     registry::Requests,
 };
 
@@ -38,11 +41,6 @@ pub mod source {
 }
 
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, &'static str); N], M>;
-
-/// Pods carry reasons in their status, where others can write too.
-fn known(text: &str, values: &[&'static str]) -> &'static str {
-    values.iter().copied().find(|it| *it == text).unwrap_or("Other")
-}
 
 /// A counter with one label. Each value starts at zero, so that its first increase shows.
 pub struct Tally {
@@ -193,33 +191,13 @@ impl Metrics {
     }
 }
 
-fn is_ours(pod: &Pod) -> bool {
-    pod.queue.is_some() || pod.released_by.is_some()
-}
-
-/// A pod's state and reason.
-fn standing(pod: &Pod) -> (&'static str, &'static str) {
-    let among =
-        |notice: &Option<Notice>, values| notice.as_ref().map(|it| known(&it.reason, values));
-    let remark = among(&pod.remark, reason::ADMITTED_ALL_THE_SAME).unwrap_or(reason::ADMITTED);
-    match (pod.phase, &pod.waiting) {
-        (Phase::Succeeded, _) => ("finished", "Succeeded"),
-        (Phase::Failed, _) => ("finished", "Failed"),
-        _ if pod.deletion_due.is_some() => {
-            let cause = pod.marked_for_eviction.as_ref().map(|it| known(it, reason::EVICTIONS));
-            ("terminating", cause.unwrap_or("Deleted"))
-        }
-        (_, Some(it)) if it.is_warning() => ("held", known(&it.reason, reason::HELD)),
-        (_, None) if pod.released_by.is_some() && pod.node.is_some() => ("placed", remark),
-        (_, None) if pod.released_by.is_some() => ("released", remark),
-        _ => ("waiting", among(&pod.waiting, reason::IN_LINE).unwrap_or(reason::PENDING)),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{controller::cache::Cache, model::fixtures::pod};
+    use crate::{
+        controller::cache::Cache,
+        model::{Notice, fixtures::pod},
+    };
 
     #[test]
     fn a_reason_that_tollgate_did_not_write_makes_no_new_series() {

@@ -40,10 +40,10 @@ use self::{
 };
 use crate::{
     admission::Rules,
-    api::kinds::KueueVersion,
+    api::{kinds::KueueVersion, lease::Published},
     compat::ImagePatterns,
     model::Notice,
-    placement::Policy,
+    placement::{OnUnknown, Policy},
     registry::{self, ImageCache},
 };
 
@@ -89,6 +89,21 @@ pub struct Settings {
     pub mirrors_specs: bool,
 }
 
+impl Settings {
+    fn published(&self) -> Published {
+        Published {
+            embedded: self.admitter == Admitter::Embedded,
+            admission_taint_key: self.policy.admission_taint_key.clone(),
+            holds_unknown: self.policy.on_unknown == OnUnknown::Hold,
+            skip_image_check: self.unchecked_images.as_written(),
+            extender_scheduler_name: self.policy.scheduler.clone(),
+            nfd_namespace: self.nfd_namespace.clone(),
+            allowed_registries: self.registries.access.allowed.clone(),
+            insecure_registries: self.registries.access.insecure.clone(),
+        }
+    }
+}
+
 /// What the controller's tasks share.
 struct Context {
     settings: Settings,
@@ -112,7 +127,7 @@ pub async fn run(client: kube::Client, settings: Settings) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let lease = (settings.leader_elect && settings.admitter != Admitter::None)
-        .then(|| Lease::new(client.clone(), &settings.system_namespace));
+        .then(|| Lease::new(client.clone(), &settings.system_namespace, &settings.published()));
     let mut tasks = JoinSet::new();
     let outcome = tokio::select! {
         outcome = operate(client, settings, lease.as_ref(), &mut tasks) => outcome,

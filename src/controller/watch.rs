@@ -89,12 +89,7 @@ fn compatibility(watches: &mut Watches<'_>, settings: &Settings) {
 
 fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
     let embedded = settings.admitter == Admitter::Embedded;
-    // Selectors cannot say "or", so each queue label needs a watch.
-    let selectors = [
-        names::QUEUE_LABEL.into(),
-        format!("{},!{}", names::KUEUE_QUEUE_LABEL, names::QUEUE_LABEL),
-    ];
-    for (label, selector) in selectors.into_iter().enumerate() {
+    for (label, selector) in names::queue_selectors().into_iter().enumerate() {
         let source = labelled(Kind::Pod, "", &selector);
         watches
             .add(source, api::pod::decode, move |cache, key, pod| cache.set_pod(label, key, pod));

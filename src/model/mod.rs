@@ -19,7 +19,7 @@ pub use admission::{Admission, Assignment, Usage};
 pub use cluster::Cluster;
 pub use group::{GroupId, Membership, Seat, Seating};
 pub use node::Node;
-pub use pod::{ADMISSION_GATE, Bypass, Narrowing, Notice, Phase, Pod, PodId};
+pub use pod::{ADMISSION_GATE, Bypass, Exemption, Narrowing, Notice, Phase, Pod, PodId};
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, LocalQueue, PreemptionPolicy, QueueingStrategy,

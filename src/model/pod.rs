@@ -33,6 +33,17 @@ pub enum Phase {
     Failed,
 }
 
+/// Why a pod is not Tollgate's to queue, whatever its labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exemption {
+    /// Kueue's own pod integration has claimed it.
+    KueuePod,
+    /// Kueue charges its owner.
+    KueueJob,
+    DaemonSet,
+    Static,
+}
+
 /// What the pod's owner is told, in a condition and an Event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
@@ -70,6 +81,7 @@ pub struct Pod {
     pub queue: Option<String>,
     /// Whether it has a queue label, but is charged by Kueue or belongs to a node.
     pub left_alone: bool,
+    pub exemption: Option<Exemption>,
     pub group: Option<Membership>,
     pub priority: i32,
     pub priority_class: Option<String>,

@@ -40,6 +40,11 @@ impl Quantity {
         Self { millis: self.millis * i128::from(some) / i128::from(all.max(1)), ..self }
     }
 
+    /// For display only.
+    pub fn fraction_of(self, whole: Self) -> f64 {
+        self.millis as f64 / whole.millis.max(1) as f64
+    }
+
     /// Kueue counts CPU in thousandths and all else in units, in 64 bits. Beyond that, some
     /// versions overflow and charge nothing.
     pub fn is_countable_as(self, resource: &str) -> bool {

@@ -21,16 +21,30 @@ pub enum Check {
 pub struct Objection {
     pub check: Check,
     pub message: String,
+    /// The same for all nodes that fail alike.
+    #[serde(skip)]
+    pub gist: String,
 }
 
 impl Check {
     pub fn objects(self, message: impl Into<String>) -> Objection {
-        Objection { check: self, message: message.into() }
+        let message = message.into();
+        Objection { check: self, gist: message.clone(), message }
+    }
+}
+
+impl Objection {
+    fn in_short(self, gist: String) -> Self {
+        Self { gist, ..self }
     }
 }
 
 /// By taints, selectors and room. `residents` are the other pods that are bound to the node.
-pub fn node_objections(pod: &Template, node: &Node, residents: &[Pod]) -> Vec<Objection> {
+pub fn node_objections<'a>(
+    pod: &Template,
+    node: &Node,
+    residents: impl IntoIterator<Item = &'a Pod>,
+) -> Vec<Objection> {
     let mut found = taints(&Reach::of(pod), node);
     found.extend(selectors(pod, node));
     found.extend(room(pod, node, residents));
@@ -66,26 +80,36 @@ fn selectors(pod: &Template, node: &Node) -> Vec<Objection> {
     {
         messages.push("the node matches no term of the pod's required node affinity".into());
     }
-    messages.into_iter().map(|it| Check::Selectors.objects(it)).collect()
+    let gist = "outside the pod's node selector or affinity";
+    messages.into_iter().map(|it| Check::Selectors.objects(it).in_short(gist.into())).collect()
 }
 
-fn room(pod: &Template, node: &Node, residents: &[Pod]) -> Vec<Objection> {
+fn room<'a>(
+    pod: &Template,
+    node: &Node,
+    residents: impl IntoIterator<Item = &'a Pod>,
+) -> Vec<Objection> {
     let footprint = |template: &Template| {
         let mut amounts = template.requests();
         amounts.insert("pods".into(), Quantity::units(1));
         amounts
     };
     let mut used = Amounts::new();
-    for resident in residents.iter().filter(|it| it.phase == Phase::Live) {
+    for resident in residents.into_iter().filter(|it| it.phase == Phase::Live) {
         add_to(&mut used, &footprint(&resident.template));
     }
     let shortage = |(resource, wanted): (String, Quantity)| {
         let [total, used] =
             [&node.allocatable, &used].map(|it| it.get(&resource).copied().unwrap_or_default());
         (wanted > Quantity::ZERO && used + wanted > total).then(|| {
-            Check::Room.objects(format!(
-                "{resource}: the pod needs {wanted}, and {used} of the node's {total} are taken"
-            ))
+            Check::Room
+                .objects(format!(
+                    "{resource}: the pod needs {wanted}, and {used} of the node's {total} are taken"
+                ))
+                .in_short(format!(
+                    "too little {resource} {} for a request of {wanted}",
+                    if wanted > total { "in all" } else { "free" }
+                ))
         })
     };
     footprint(pod).into_iter().filter_map(shortage).collect()

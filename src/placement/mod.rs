@@ -13,8 +13,8 @@ pub use exact::{Shortlist, select_also};
 pub use fence::Fence;
 pub use fit::{Check, Objection, node_objections};
 pub use memo::Memo;
-pub use openings::{node_by_node, untainted_node};
-pub use survey::{Obstacle, Passage, Survey};
+pub use openings::{is_open_to, node_by_node, untainted_node};
+pub use survey::{Obstacle, Passage, Survey, belongs, unused_class};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 
 use crate::{

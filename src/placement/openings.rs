@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Site, reach::Reach, survey::belongs};
-use crate::model::{Amounts, Flavor, Node, Template};
+use super::{Site, admission_tolerations, flavor_tolerations, reach::Reach, survey::belongs};
+use crate::model::{Amounts, Flavor, Node, Template, tolerated};
 
 const MOST_NAMES_PER_REASON: usize = 3;
 
@@ -14,6 +14,16 @@ pub fn untainted_node(site: Site<'_>, template: &Template) -> Option<String> {
         let mut nodes = site.cluster.nodes.values();
         nodes.find(|it| !it.has_taint(key) && reach.reachable(it, &[])).map(|it| it.name.clone())
     })
+}
+
+/// Whether the tolerations that a release towards `flavor` adds are enough for `node`.
+pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
+    let added = [
+        flavor_tolerations(&[flavor], admission_key),
+        admission_tolerations(&[flavor], admission_key, None),
+    ]
+    .concat();
+    node.fences().all(|it| tolerated(it, &added))
 }
 
 /// Why each node of `flavors` has not taken the pod, with like nodes together, most of them first.

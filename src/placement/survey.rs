@@ -149,7 +149,7 @@ impl<'a> Survey<'a> {
 
         let by_class = !classes.is_empty()
             && self.images.iter().any(Image::is_known_to_restrict)
-            && self.class_names().any(|it| !it.is_empty());
+            && class_names(self.site).any(|it| !it.is_empty());
         let opened = if by_class { classes.into_iter().map(Some).collect() } else { vec![None] };
         let admission =
             opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
@@ -185,12 +185,6 @@ impl<'a> Survey<'a> {
 
     pub(super) fn failure(&self, node: &Node) -> String {
         format!("on node {}, {}", node.name, self.why(node))
-    }
-
-    fn class_names(&self) -> impl Iterator<Item = &'a str> {
-        let key = &self.site.policy.admission_taint_key;
-        let taints = self.nodes().flat_map(|(_, node)| node.fences());
-        taints.filter(move |it| it.key == *key).map(|it| it.value.as_str())
     }
 
     /// Of the `considered` nodes, those that count, and the first failure among those that do not:
@@ -273,8 +267,7 @@ impl<'a> Survey<'a> {
             class.clone().find(|it| it.in_flavor && !it.fails() && self.is_judged(it.node))?;
         let failing: Vec<_> = class.filter(|it| it.fails()).map(|it| it.node).collect();
 
-        let taken: BTreeSet<_> = self.class_names().collect();
-        let unused = (2..).map(|n| format!("class-{n}")).find(|it| !taken.contains(it.as_str()))?;
+        let unused = unused_class(self.site);
         let names: Vec<_> =
             failing.iter().take(MOST_NODES_NAMED).map(|it| it.name.as_str()).collect();
         Some(Obstacle::MixedClass(format!(
@@ -307,9 +300,20 @@ impl<'a> Survey<'a> {
     }
 }
 
+fn class_names(site: Site<'_>) -> impl Iterator<Item = &str> {
+    let taints = site.cluster.nodes.values().flat_map(Node::fences);
+    taints.filter(move |it| it.key == site.policy.admission_taint_key).map(|it| it.value.as_str())
+}
+
+/// A name for a new class of nodes.
+pub fn unused_class(site: Site<'_>) -> String {
+    let taken: BTreeSet<_> = class_names(site).collect();
+    (2..).map(|n| format!("class-{n}")).find(|it| !taken.contains(it.as_str())).unwrap_or_default()
+}
+
 /// Flavors of different resource groups may name separate pools, so any one of them is enough.
 /// One without labels says nothing about nodes, unless none of the others does either.
-pub(super) fn belongs(node: &Node, flavors: &[&Flavor]) -> bool {
+pub fn belongs(node: &Node, flavors: &[&Flavor]) -> bool {
     let mut labelled = flavors.iter().filter(|it| !it.node_labels.is_empty()).peekable();
     labelled.peek().is_none() || labelled.any(|it| it.includes(&node.labels))
 }

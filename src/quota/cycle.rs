@@ -86,12 +86,17 @@ pub fn decide<'a>(
         }
     }
     for (name, (queue, mut line)) in lines {
-        line.sort_by_key(|it| (Reverse(it.priority.value), it.created));
+        line.sort_by_key(|it| turn(it));
         let account = Account::new(cluster, queue, holders.remove(name).unwrap_or_default());
         serve(queue, account, &line, &mut decisions);
     }
     decisions.retain(|(workload, decision)| !is_in_effect(workload, decision));
     decisions
+}
+
+/// Lower is served first.
+pub(super) fn turn(workload: &Workload) -> impl Ord + use<> {
+    (Reverse(workload.priority.value), workload.created)
 }
 
 fn drain(cluster: &Cluster, workload: &Workload, admission: &Admission) -> Option<Decision> {
@@ -147,11 +152,7 @@ fn serve<'a>(
 ) {
     let mut blocked = false;
     for &workload in line {
-        let offer = if blocked {
-            Err(format!("others are ahead in the StrictFIFO ClusterQueue {}", queue.name))
-        } else {
-            account.reserve(workload)
-        };
+        let offer = if blocked { Err(behind_others(queue)) } else { account.reserve(workload) };
         let decision = match offer {
             Ok(offer) if offer.fits_now => Decision::Admit(offer.admission),
             Ok(offer) => {
@@ -167,6 +168,10 @@ fn serve<'a>(
             && !matches!(decision, Decision::Admit(_));
         decisions.push((workload, decision));
     }
+}
+
+pub(super) fn behind_others(queue: &ClusterQueue) -> String {
+    format!("others are ahead in the StrictFIFO ClusterQueue {}", queue.name)
 }
 
 fn is_in_effect(workload: &Workload, decision: &Decision) -> bool {

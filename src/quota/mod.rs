@@ -4,11 +4,14 @@
 
 mod assignment;
 mod cycle;
+mod forecast;
 mod ledger;
 mod readiness;
 mod status;
 
+pub use assignment::Offer;
 pub use cycle::{Decision, decide};
+pub use forecast::{forecast, holders, line};
 pub use ledger::Ledger;
 pub use status::{QueueStatus, cluster_queue_status, local_queue_status};
 

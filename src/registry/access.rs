@@ -7,7 +7,7 @@ use url::{Host, Url};
 use super::Error;
 
 /// `HOST`, `HOST:PORT`, or `*.DOMAIN` for any host below a domain.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct HostPattern(String);
 
 impl FromStr for HostPattern {

@@ -5,7 +5,7 @@ use kube::api::Patch;
 use crate::lab::*;
 
 /// A spot queue with one admission check, which the test answers.
-fn checked() -> Lab {
+pub fn checked() -> Lab {
     let lab = Lab::new();
     lab.tier("spot", "amd64");
     lab.create("AdmissionCheck", "check", json!({"spec": {"controllerName": "example.com/e2e"}}));

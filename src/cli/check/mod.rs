@@ -15,6 +15,7 @@ use self::report::Report;
 use super::{
     Answer,
     flags::{ClusterFlags, Output, RegistryFlags},
+    output::{json, print, printable, tell},
     reader::Reader,
 };
 use crate::{
@@ -61,7 +62,7 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
         for kind in
             nodes.read(&super::read(path)?).map_err(|it| anyhow!("cannot read {file}: {it}"))?
         {
-            eprintln!("note: ignoring objects of kind {kind:?} in {file}");
+            tell("note", &format!("ignoring objects of kind {kind:?} in {file}"));
         }
     }
     super::block_on(async {
@@ -77,9 +78,9 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
     })?;
 
     let report = Report::new(&image, &nodes);
-    super::print(&match output {
-        Output::Text => super::printable(&report.to_string()),
-        Output::Json => serde_json::to_string_pretty(&report)? + "\n",
+    print(&match output {
+        Output::Text => printable(&report.to_string()),
+        Output::Json => json(&report)?,
     })?;
     Ok(match report.verdict {
         Verdict::Compatible => Answer::Yes,
@@ -100,7 +101,7 @@ fn read_spec(path: &Path) -> Result<Arc<NamedSpec>> {
 
 /// Reads what the controller watches, and adds the ConfigMap specs for the image.
 async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> {
-    let client = flags.connect().await.context("give --features to check without a cluster")?;
+    let client = flags.reach().await.context("give --features to check without a cluster")?;
     // No Kueue object is read, so the version does not matter.
     let kubernetes = Kubernetes::new(client, KueueVersion::V1beta2);
     let mut nodes = Nodes::default();
@@ -111,11 +112,18 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
         .await?;
     ensure!(!nodes.labels.is_empty(), "the cluster has no nodes");
 
-    let reader = Reader { kubernetes: &kubernetes, flags };
-    nodes.features = reader.features(&Selector::default()).await?;
+    let reader = Reader(&kubernetes);
+    match reader.features(&flags.nfd_namespace, &Selector::default()).await? {
+        Some(features) => nodes.features = features,
+        None => tell("note", "Node Feature Discovery is not installed"),
+    }
     if !image.name.is_empty() {
         let spellings = registry::spellings(&image.name);
-        let specs = reader.specs().await?.into_iter().filter(|it| it.images.cover(&spellings));
+        let specs = reader
+            .specs(&flags.system_namespace)
+            .await?
+            .into_iter()
+            .filter(|it| it.images.cover(&spellings));
         image.specs.extend(specs.map(|it| it.spec));
     }
     Ok(nodes)

@@ -22,16 +22,22 @@ pub fn check(arguments: &[&str]) -> (i32, String) {
 
 /// Runs a command as an administrator, and returns its exit code and output.
 pub fn command(name: &str, arguments: &[&str]) -> (i32, String) {
-    let usual = usual_command();
-    let registries = usual.iter().filter(|it| it.contains("-registry="));
-    let output = Command::new(&usual[0])
-        .arg(name)
-        .args(registries)
-        .args(arguments)
-        .stderr(Stdio::inherit())
-        .output()
-        .unwrap();
+    let output = prepared(name).args(arguments).output().unwrap();
     (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+/// One that reads images may contact only the local registry.
+pub fn prepared(name: &str) -> Command {
+    let (usual, mut command) = (usual_command(), Command::new(program()));
+    command.arg(name).stderr(Stdio::inherit());
+    if ["bind", "check", "explain"].contains(&name) {
+        command.args(usual.iter().filter(|it| it.contains("-registry=")));
+    }
+    command
+}
+
+pub fn program() -> String {
+    usual_command().remove(0)
 }
 
 pub struct Controller {

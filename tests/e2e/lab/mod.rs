@@ -1,5 +1,6 @@
 //! One test's share of the cluster.
 
+pub mod answer;
 mod api;
 pub mod controller;
 mod pod;
@@ -210,6 +211,20 @@ impl Lab {
         until("the queue's Active condition", || {
             condition(&self.queue_status(), "Active")["status"] == wanted
         });
+    }
+
+    /// The flag that makes a command act as a user who has only this namespace.
+    pub fn as_tenant(&self) -> String {
+        let name = &self.name;
+        let kinds = "pods,events,localqueues.kueue.x-k8s.io,workloads.kueue.x-k8s.io";
+        kubectl(&format!("create role tenant -n {name} --verb=get,list,create --resource={kinds}"))
+            .unwrap();
+        kubectl(&format!("create rolebinding tenant -n {name} --role=tenant --user={name}"))
+            .unwrap();
+        until("the role", || {
+            kubectl(&format!("auth can-i list pods -n {name} --as={name}")).is_some()
+        });
+        format!("--as={name}")
     }
 
     /// A pod in `queue` that asks for one CPU and keeps to this lab's nodes.

@@ -112,6 +112,12 @@ impl<'a> Draft<'a> {
         self.spec(json!({"priorityClassName": class}))
     }
 
+    /// A whole manifest, as in a user's file.
+    pub fn manifest(&self) -> Value {
+        let head = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.name}});
+        merged(self.object.clone(), head)
+    }
+
     pub fn create(self) -> Pod<'a> {
         // The API server learns of a new PriorityClass through a cache.
         let created = eventually("the pod's PriorityClass", || {

@@ -1,5 +1,6 @@
 //! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
 
+mod doctor;
 mod extender;
 mod failover;
 mod feature_groups;

@@ -5,7 +5,7 @@ use super::*;
 const COMPONENT: &str = "config/components/bypass-policy";
 
 /// In force until dropped.
-struct Policy;
+pub struct Policy;
 
 impl Policy {
     fn apply(lab: &Lab) -> Self {

@@ -1,0 +1,32 @@
+//! How a pod stands, going by what is written on it.
+
+use super::reason;
+use crate::model::{Notice, Phase, Pod};
+
+/// Pods carry reasons in their status, where others can write too.
+pub fn known(text: &str, values: &[&'static str]) -> &'static str {
+    values.iter().copied().find(|it| *it == text).unwrap_or("Other")
+}
+
+pub fn is_ours(pod: &Pod) -> bool {
+    pod.queue.is_some() || pod.released_by.is_some()
+}
+
+/// A pod's state and reason.
+pub fn standing(pod: &Pod) -> (&'static str, &'static str) {
+    let among =
+        |notice: &Option<Notice>, values| notice.as_ref().map(|it| known(&it.reason, values));
+    let remark = among(&pod.remark, reason::ADMITTED_ALL_THE_SAME).unwrap_or(reason::ADMITTED);
+    match (pod.phase, &pod.waiting) {
+        (Phase::Succeeded, _) => ("finished", "Succeeded"),
+        (Phase::Failed, _) => ("finished", "Failed"),
+        _ if pod.deletion_due.is_some() => {
+            let cause = pod.marked_for_eviction.as_ref().map(|it| known(it, reason::EVICTIONS));
+            ("terminating", cause.unwrap_or("Deleted"))
+        }
+        (_, Some(it)) if it.is_warning() => ("held", known(&it.reason, reason::HELD)),
+        (_, None) if pod.released_by.is_some() && pod.node.is_some() => ("placed", remark),
+        (_, None) if pod.released_by.is_some() => ("released", remark),
+        _ => ("waiting", among(&pod.waiting, reason::IN_LINE).unwrap_or(reason::PENDING)),
+    }
+}

@@ -1,0 +1,17 @@
+//! Reading Events.
+
+use jiff::Timestamp;
+use kube::api::DynamicObject;
+
+use super::{Decoded, created, section};
+use crate::diagnosis::explain::Record;
+
+pub fn decode(object: &DynamicObject) -> Decoded<Record> {
+    let last: Option<Timestamp> = section(object, "lastTimestamp")?;
+    Ok(Record {
+        pod_uid: object.data["involvedObject"]["uid"].as_str().unwrap_or_default().into(),
+        reason: section(object, "reason")?,
+        message: section(object, "message")?,
+        time: last.unwrap_or(created(&object.metadata)),
+    })
+}

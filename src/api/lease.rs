@@ -1,0 +1,40 @@
+//! What the leader's Lease tells the command line.
+
+use jiff::Timestamp;
+use kube::{ResourceExt, api::DynamicObject};
+use serde::{Deserialize, Serialize};
+
+use super::{Decoded, names, section};
+use crate::registry::HostPattern;
+
+/// The leader's flags that its verdicts depend on, so that a command can come to the same ones.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Published {
+    pub embedded: bool,
+    pub admission_taint_key: String,
+    pub holds_unknown: bool,
+    pub skip_image_check: Vec<String>,
+    pub extender_scheduler_name: Option<String>,
+    pub nfd_namespace: String,
+    pub allowed_registries: Vec<HostPattern>,
+    pub insecure_registries: Vec<HostPattern>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tenure {
+    pub holder_identity: String,
+    pub renew_time: Timestamp,
+    /// `None` if the leader is a version that publishes none.
+    #[serde(skip)]
+    pub settings: Option<Published>,
+}
+
+pub fn decode(object: &DynamicObject) -> Decoded<Tenure> {
+    let settings = object.annotations().get(names::SETTINGS_ANNOTATION);
+    Ok(Tenure {
+        settings: settings.and_then(|it| serde_json::from_str(it).ok()),
+        ..section(object, "spec")?
+    })
+}

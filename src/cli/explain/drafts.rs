@@ -1,0 +1,160 @@
+//! `tollgate explain -f`
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+
+use super::{Subject, look_up, mates_of, residents};
+use crate::{
+    api::{self, kinds::Kind, manifests},
+    cli::{flags, observer::Observer, output::tell, read_at_most},
+    diagnosis::{
+        Source,
+        explain::{self, Explanation},
+    },
+    model::{PodId, is_object_name},
+    registry,
+};
+
+const MOST_FILE_BYTES: u64 = 8 << 20;
+
+/// `namespace` is that of the command line, which as in kubectl a manifest must not contradict.
+pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
+    let mut all = Vec::new();
+    for path in paths {
+        let file = path.display();
+        let (pods, others) = manifests::pods(&read_at_most(path, MOST_FILE_BYTES)?)
+            .map_err(|it| anyhow!("cannot read {file}: {it}"))?;
+        ensure!(!pods.is_empty(), "{file} holds no object of kind Pod");
+        for kind in others {
+            tell("note", &format!("ignoring objects of kind {kind:?} in {file}"));
+        }
+        for own in pods.iter().filter_map(|it| it["metadata"]["namespace"].as_str()) {
+            flags::namespace(own)
+                .map_err(|why| anyhow!("{file} has the namespace {own:?}: {why}"))?;
+            if let Some(given) = namespace.filter(|it| *it != own) {
+                bail!("{file} has a pod in namespace {own}, and -n says {given}");
+            }
+        }
+        all.extend(pods);
+    }
+    Ok(all)
+}
+
+/// Each pod finds the ones before it already in line.
+pub async fn forecast(
+    observer: &mut Observer<'_>,
+    registries: &registry::Client,
+    drafts: Vec<Value>,
+) -> Result<Vec<Explanation>> {
+    observer.read_surroundings().await;
+    let (mut subjects, mut refusals) = (Vec::new(), Vec::new());
+    for (index, draft) in drafts.into_iter().enumerate() {
+        let text = |field: &str| draft["metadata"][field].as_str().map(String::from);
+        let id = PodId {
+            namespace: text("namespace").unwrap_or(observer.namespace.clone()),
+            name: text("name").or(text("generateName")).unwrap_or_default(),
+            uid: format!("draft-{index}"),
+        };
+        if !observer.view.cluster.namespaces.contains_key(&id.namespace) {
+            observer.read_namespace(&id.namespace).await;
+        }
+        match rehearse(observer, draft, &id)
+            .await
+            .with_context(|| format!("cannot read pod {}", id.name))?
+        {
+            Ok(subject) => subjects.push(subject),
+            Err(why) => refusals.push((id, why)),
+        }
+    }
+    let mut others = Vec::new();
+    let mut by_group: Vec<_> = subjects.iter().map(|it| &it.member.pod).collect();
+    by_group.sort_by_key(|it| it.group_id());
+    by_group.dedup_by_key(|it| it.group_id());
+    for pod in by_group {
+        others.extend(mates_of(observer, pod).await);
+    }
+    others.retain(|other| {
+        !subjects.iter().any(|it| it.member.pod.id.to_string() == other.pod.id.to_string())
+    });
+    look_up(observer, registries, subjects.iter_mut().map(|it| &mut it.member).chain(&mut others))
+        .await;
+    let residents = residents(observer).await;
+
+    let view = &mut observer.view;
+    let mut explanations: Vec<_> =
+        refusals.iter().map(|(id, why)| explain::refused(view, id, why)).collect();
+    for subject in &subjects {
+        let (pod, group) = (&subject.member.pod, subject.member.pod.group_id());
+        let all = subjects.iter().map(|it| &it.member).chain(&others);
+        let mates: Vec<_> = all
+            .filter(|it| group.is_some() && it.pod.group_id() == group && it.pod.id != pod.id)
+            .cloned()
+            .collect();
+        // Each member of a group is told about the same Workload.
+        view.workloads.retain(|it| {
+            !(it.name.is_empty() && it.group.iter().any(|it| Some(&it.group) == group.as_ref()))
+        });
+        let (explanation, submitted) =
+            explain::forecast(view, subject.inquiry(&mates, &residents, &[]));
+        view.workloads.extend(submitted.map(Arc::new));
+        explanations.push(explanation);
+    }
+    Ok(explanations)
+}
+
+/// The pod as defaults, policies and webhooks would leave it, or why the API server would refuse it.
+async fn rehearse(
+    observer: &mut Observer<'_>,
+    mut draft: Value,
+    id: &PodId,
+) -> Result<Result<Subject, String>> {
+    let pods = observer.kubernetes.object(Kind::Pod, &id.namespace, &id.name);
+    // As kubectl get -o yaml leaves it.
+    draft["metadata"]["resourceVersion"] = Value::Null;
+    draft["status"] = Value::Null;
+    let mut outcome = pods.rehearse(draft.clone()).await;
+    if outcome.as_ref().is_err_and(|it| it.is_duplicate()) {
+        tell("note", &format!("pod {id} exists, so this is about another like it"));
+        let mut twin = draft.clone();
+        (twin["metadata"]["name"], twin["metadata"]["generateName"]) =
+            (Value::Null, json!("twin-"));
+        outcome = pods.rehearse(twin).await;
+    }
+    let is_judged = |code: Option<u16>| matches!(code, Some(400 | 403 | 404 | 413 | 422 | 500));
+    let mut object = match outcome {
+        Err(error) if is_judged(error.code()) && !error.is_forbidden() => {
+            return Ok(Err(error.why()));
+        }
+        outcome => match observer.seen(Source::DryRun, outcome) {
+            Some(object) => object,
+            None => with_defaults(observer, draft).await?,
+        },
+    };
+    let metadata = &mut object.metadata;
+    (metadata.namespace, metadata.name, metadata.uid) =
+        (Some(id.namespace.clone()), Some(id.name.clone()), Some(id.uid.clone()));
+    let mut subject = Subject::decode(&object)?;
+    Arc::make_mut(&mut subject.member.pod).created = observer.view.now;
+    Ok(Ok(subject))
+}
+
+/// Those that a forecast cannot do without.
+async fn with_defaults(observer: &mut Observer<'_>, mut draft: Value) -> Result<DynamicObject> {
+    let spec = &mut draft["spec"];
+    if spec["schedulerName"].is_null() {
+        spec["schedulerName"] = json!("default-scheduler");
+    }
+    if let Some(name) = spec["priorityClassName"].as_str().filter(|it| is_object_name(it)) {
+        let class = observer
+            .kubernetes
+            .object(Kind::PriorityClass, "", name)
+            .read(api::queue::decode_priority_class)
+            .await;
+        spec["priority"] =
+            json!(observer.seen(Source::PriorityClasses, class).flatten().unwrap_or_default());
+    }
+    Ok(serde_json::from_value(draft)?)
+}

@@ -1,0 +1,196 @@
+//! `tollgate explain`
+
+mod drafts;
+mod text;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use clap::{ArgGroup, Args};
+use kube::{ResourceExt, api::DynamicObject};
+
+use super::{
+    Answer,
+    flags::{ClusterFlags, ControllerFlags, Output, RegistryFlags, name_of, namespace},
+    observer::Observer,
+    output::{json, print},
+};
+use crate::{
+    admission::group::Member,
+    api::{self, Decoded, kinds::Kind, names},
+    controller::kubernetes::Selector,
+    diagnosis::{
+        Source,
+        explain::{self, Explanation, Inquiry, Outlook, Record},
+        nearest,
+    },
+    model::{Labels, Pod, PodId},
+    registry,
+};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("subject").args(["pod", "filename"]).required(true)))]
+pub struct Arguments {
+    /// A pod that exists, or did a while ago
+    #[arg(value_parser = |it: &str| name_of("pod", it))]
+    pod: Option<String>,
+
+    /// Pods that have not been submitted; - is standard input. Nothing is written
+    #[arg(short, long, value_name = "FILE")]
+    filename: Vec<PathBuf>,
+
+    /// The pod's namespace [default: that of the kubeconfig context]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+
+    /// The form of the answer
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+
+    #[command(flatten)]
+    cluster: ClusterFlags,
+
+    #[command(flatten)]
+    controller: ControllerFlags,
+
+    #[command(flatten)]
+    registries: RegistryFlags,
+}
+
+/// A pod, with what the model leaves out.
+struct Subject {
+    member: Member,
+    labels: Labels,
+}
+
+impl Subject {
+    fn decode(object: &DynamicObject) -> Decoded<Self> {
+        let member = Member { pod: Arc::new(api::pod::decode(object)?), ..Member::default() };
+        Ok(Self { member, labels: object.labels().clone() })
+    }
+
+    fn inquiry<'a>(
+        &'a self,
+        mates: &'a [Member],
+        residents: &'a Residents,
+        events: &'a [Record],
+    ) -> Inquiry<'a> {
+        let images = self.member.images.as_deref().unwrap_or_default();
+        Inquiry { pod: &self.member.pod, labels: &self.labels, images, mates, residents, events }
+    }
+}
+
+type Residents = BTreeMap<String, Vec<Pod>>;
+
+pub async fn run(arguments: Arguments) -> Result<Answer> {
+    // A mistake in a file is reported whether or not there is a cluster.
+    let drafts = drafts::read(&arguments.filename, arguments.namespace.as_deref())?;
+    let own = drafts.first().and_then(|it| it["metadata"]["namespace"].as_str().map(String::from));
+    let mut observer = Observer::new(&arguments.cluster, arguments.namespace.or(own)).await?;
+    observer.read_controller(&arguments.controller).await;
+    let registries = observer.registries(arguments.registries.into())?;
+    let explanations = match &arguments.pod {
+        Some(name) => vec![existing(&mut observer, &registries, name).await?],
+        None => drafts::forecast(&mut observer, &registries, drafts).await?,
+    };
+    print(&match arguments.output {
+        Output::Text => text::of(&explanations),
+        Output::Json => explanations.iter().map(json).collect::<Result<_>>()?,
+    })?;
+    Ok(match explanations.iter().map(|it| it.runs).max() {
+        Some(Outlook::Yes) => Answer::Yes,
+        Some(Outlook::No) => Answer::No,
+        _ => Answer::CannotTell,
+    })
+}
+
+async fn existing(
+    observer: &mut Observer<'_>,
+    registries: &registry::Client,
+    name: &str,
+) -> Result<Explanation> {
+    let namespace = observer.namespace.clone();
+    let found =
+        observer.kubernetes.object(Kind::Pod, &namespace, name).read(Subject::decode).await?;
+    let mut events = Vec::new();
+    if found.as_ref().is_none_or(|it| it.member.pod.deletion_due.is_some()) {
+        let about = Selector::fields(format!("involvedObject.kind=Pod,involvedObject.name={name}"));
+        events = observer
+            .list(Source::Events, Kind::Event, &namespace, &about, api::event::decode)
+            .await;
+    }
+    let Some(mut subject) = found else {
+        let id = PodId { namespace, name: name.into(), uid: String::new() };
+        return match explain::gone(&observer.view, &id, &events) {
+            Some(explanation) => Ok(explanation),
+            None => Err(no_such_pod(observer, &id).await),
+        };
+    };
+    observer.read_surroundings().await;
+    observer.read_namespace(&namespace).await;
+    let pod = subject.member.pod.clone();
+    let mut mates = mates_of(observer, &pod).await;
+    look_up(observer, registries, mates.iter_mut().chain([&mut subject.member])).await;
+    let awaits_scheduler = pod.lacks_node() && (pod.queue.is_none() || pod.released_by.is_some());
+    let residents = if awaits_scheduler { residents(observer).await } else { Residents::new() };
+    Ok(explain::explain(&observer.view, subject.inquiry(&mates, &residents, &events)))
+}
+
+async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
+    let PodId { namespace, name, .. } = id;
+    let others = observer
+        .list(Source::Pods, Kind::Pod, namespace, &Selector::default(), |it| Ok(it.name_any()))
+        .await;
+    let events = if observer.view.sees(&[Source::Events]) {
+        "no Event says what became of one"
+    } else {
+        "its Events cannot be read"
+    };
+    let close = nearest(name, others.iter().map(String::as_str));
+    let hint = close.map(|it| format!(". Did you mean {it}?")).unwrap_or_default();
+    anyhow!("namespace {namespace} has no pod {name}, and {events}{hint}")
+}
+
+/// The other pods that exist of its group.
+async fn mates_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
+    let Some(group) = pod.group_id() else { return vec![] };
+    let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
+    let all =
+        observer.list(Source::Pods, Kind::Pod, &group.namespace, &selector, Subject::decode).await;
+    all.into_iter().map(|it| it.member).filter(|it| it.pod.id.name != pod.id.name).collect()
+}
+
+/// Fills in their images, and reads node features if any of those has a spec.
+async fn look_up(
+    observer: &mut Observer<'_>,
+    registries: &registry::Client,
+    members: impl Iterator<Item = &mut Member>,
+) {
+    let mut has_specs = false;
+    for member in members {
+        // With no nodes to compare them with, the answer would be of no use.
+        let matter = member.pod.lacks_node() && observer.view.sees(&[Source::Nodes]);
+        let images =
+            if matter { observer.images_of(&member.pod, registries).await } else { vec![] };
+        has_specs |= images.iter().any(|it| it.all_specs().next().is_some());
+        member.images = Some(images);
+    }
+    if has_specs {
+        observer.read_features().await;
+    }
+}
+
+async fn residents(observer: &mut Observer<'_>) -> Residents {
+    let mut by_node = Residents::new();
+    if observer.view.sees(&[Source::Nodes]) {
+        let running =
+            Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
+        for pod in observer
+            .list_widely([Source::Pods, Source::OtherPods], Kind::Pod, &running, api::pod::decode)
+            .await
+        {
+            by_node.entry(pod.node.clone().unwrap_or_default()).or_default().push(pod);
+        }
+    }
+    by_node
+}

@@ -1,0 +1,61 @@
+//! Standard output and error. Files, registries and cluster objects supply text, and none of it may
+//! control the terminal.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+/// Those that change the direction of text can make one command look like another.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn one_line(text: &str) -> String {
+    text.chars()
+        .map(|it| if is_unsafe(it) { it.escape_unicode().to_string() } else { it.into() })
+        .collect()
+}
+
+pub fn printable(text: &str) -> String {
+    text.split('\n').map(one_line).collect::<Vec<_>>().join("\n")
+}
+
+/// False if the reader has had enough, as `head` does, which is not an error.
+pub fn offer(text: &str) -> Result<bool> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        outcome => Ok(outcome.map(|()| true)?),
+    }
+}
+
+pub fn print(text: &str) -> Result<()> {
+    offer(text).map(drop)
+}
+
+/// JSON itself escapes only the first 32 control characters.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    let escape = |it: char| {
+        if is_unsafe(it) && it != '\n' { format!("\\u{:04x}", it as u32) } else { it.into() }
+    };
+    Ok(serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>() + "\n")
+}
+
+/// One line on standard error, if that is still open.
+pub fn tell(kind: &str, text: &str) {
+    let _ = writeln!(std::io::stderr(), "{kind}: {}", one_line(&text.replace('\n', " ")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_escape_reaches_the_terminal_and_json_keeps_its_meaning() {
+        let text = "a\u{1b}[2J\u{9b}2J\u{7f}\u{202e}\r\nb";
+        assert!(one_line(text).chars().all(|it| it.is_ascii_graphic()));
+        let printed = json(&text).unwrap();
+        assert!(printed.trim_end().chars().all(|it| it.is_ascii_graphic()));
+        assert_eq!(serde_json::from_str::<String>(&printed).unwrap(), text);
+    }
+}

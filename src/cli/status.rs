@@ -1,0 +1,204 @@
+//! `tollgate status`
+
+use std::{io::IsTerminal, time::Duration};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{
+    Answer,
+    flags::{ClusterFlags, Output, namespace},
+    observer::Observer,
+    output::{json, offer, tell},
+    page::{Page, Tone},
+};
+use crate::diagnosis::{
+    Source, age,
+    status::{ClusterQueueStatus, LocalQueueStatus, Pods, QueueState, Resource, Status, status},
+};
+
+const PERIOD: Duration = Duration::from_secs(2);
+/// Each look lists every queued pod, so on a large cluster looks are spaced out.
+const REST_PER_LOOK: u32 = 10;
+const BAR_CELLS: usize = 20;
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Whose LocalQueues to show [default: the namespace of the kubeconfig context]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+
+    /// Show the LocalQueues of every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
+    /// Keep showing it as it changes
+    #[arg(short, long)]
+    watch: bool,
+
+    /// The form of the answer
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+pub async fn run(arguments: &Arguments) -> Result<Answer> {
+    let redraws =
+        arguments.watch && arguments.output == Output::Text && std::io::stdout().is_terminal();
+    let mut shown = String::new();
+    loop {
+        let started = Instant::now();
+        match look(arguments).await {
+            Ok((status, scope)) => {
+                let (data, text) = (json(&status)?, text(&status, scope.as_deref()));
+                let next = match arguments.output {
+                    Output::Text if redraws => format!("{CLEAR_SCREEN}{text}"),
+                    _ if data == shown => String::new(),
+                    Output::Text if !shown.is_empty() => format!("\n{text}"),
+                    Output::Text => text,
+                    Output::Json => data.clone(),
+                };
+                shown = data;
+                if !offer(&next)? || !arguments.watch {
+                    return Ok(Answer::Yes);
+                }
+            }
+            Err(error) if shown.is_empty() => return Err(error),
+            Err(error) => tell("note", &format!("{error:#}")),
+        }
+        tokio::time::sleep(PERIOD.max(started.elapsed().min(PERIOD) * REST_PER_LOOK)).await;
+    }
+}
+
+/// Also returns the namespace, unless all are shown.
+async fn look(arguments: &Arguments) -> Result<(Status, Option<String>)> {
+    let mut observer = Observer::new(&arguments.cluster, arguments.namespace.clone()).await?;
+    if !observer.view.has_queueing_api {
+        bail!("the cluster does not serve Kueue's API; `tollgate doctor` says what to do");
+    }
+    observer.read_queues().await;
+    let pods = observer.labelled_pods().await;
+    let Observer { view, namespace, .. } = observer;
+    if [Source::ClusterQueues, Source::LocalQueues, Source::Pods]
+        .iter()
+        .all(|it| !view.sees(&[*it]))
+    {
+        bail!(
+            "cannot list queues or pods in namespace {namespace}: {}",
+            view.unseen[&Source::Pods]
+        );
+    }
+    let scope = (!arguments.all_namespaces).then_some(namespace);
+    Ok((status(&view, &pods, scope.as_deref()), scope))
+}
+
+type Row = Vec<(Tone, String)>;
+
+fn heading(titles: &str) -> Row {
+    titles.split(' ').map(|it| (Tone::Faint, it.into())).collect()
+}
+
+fn plain(value: impl ToString) -> (Tone, String) {
+    (Tone::Plain, value.to_string())
+}
+
+fn text(status: &Status, namespace: Option<&str>) -> String {
+    let mut page = Page::new();
+    for queue in &status.cluster_queues {
+        cluster_queue(&mut page, queue);
+        page.gap();
+    }
+    match (&status.local_queues[..], namespace) {
+        ([], Some(it)) => page.paragraph(
+            Tone::Plain,
+            &format!("Namespace {it} has no LocalQueues. -A shows those of every namespace."),
+        ),
+        ([], None) => page.paragraph(Tone::Plain, "There are no LocalQueues."),
+        (queues, _) => local_queues(&mut page, queues, namespace.is_none()),
+    }
+    page.unseen(&status.unseen);
+    page.into_text()
+}
+
+fn oldest(pods: &Pods) -> Option<String> {
+    pods.oldest_waiting_since.map(|it| age(it, Timestamp::now()))
+}
+
+fn state(state: QueueState) -> (Tone, String) {
+    (if state == QueueState::Active { Tone::Good } else { Tone::Bad }, format!("{state:?}"))
+}
+
+fn cluster_queue(page: &mut Page, queue: &ClusterQueueStatus) {
+    let Pods { waiting, running, held, held_by_reason, .. } = &queue.pods;
+    let oldest = oldest(&queue.pods).map(|it| format!(", oldest wait {it}")).unwrap_or_default();
+    page.paragraph(
+        Tone::Strong,
+        &format!(
+            "ClusterQueue {}: {running} running, {waiting} waiting, {held} held{oldest}",
+            queue.name
+        ),
+    );
+    if queue.state != QueueState::Active {
+        let why = queue.message.as_deref().unwrap_or("no admitter has said that it is active");
+        page.row(&[(Tone::Bad, &format!("  {:?}: ", queue.state))], Tone::Plain, why);
+    }
+    if *held > 0 {
+        let reasons: Vec<_> =
+            held_by_reason.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        page.row(&[(Tone::Doubtful, "  Held: ")], Tone::Plain, &reasons.join(", "));
+    }
+    let mut rows = vec![heading("FLAVOR RUNNING RESOURCE USED QUOTA ")];
+    for flavor in &queue.flavors {
+        for (index, resource) in flavor.resources.iter().enumerate() {
+            let once = |text: String| plain(if index == 0 { text } else { String::new() });
+            let quota = resource.quota.unwrap_or_default();
+            rows.push(vec![
+                once(flavor.name.clone()),
+                once(flavor.running.to_string()),
+                plain(&resource.name),
+                plain(resource.used),
+                plain(quota),
+                bar(resource),
+            ]);
+        }
+    }
+    page.table(2, &rows);
+}
+
+/// It looks empty or full only if it is.
+fn bar(resource: &Resource) -> (Tone, String) {
+    let fraction = resource.used.fraction_of(resource.quota.unwrap_or_default());
+    let (tone, cells) = match fraction {
+        ..=0.0 => (Tone::Good, 0),
+        ..1.0 => (Tone::Good, ((fraction * BAR_CELLS as f64) as usize).max(1)),
+        _ => (Tone::Doubtful, BAR_CELLS),
+    };
+    let borrowed = if fraction > 1.0 { "+" } else { "" };
+    (tone, format!("[{}{}]{borrowed}", "#".repeat(cells), ".".repeat(BAR_CELLS - cells)))
+}
+
+fn local_queues(page: &mut Page, queues: &[LocalQueueStatus], with_namespaces: bool) {
+    let row = |queue: &LocalQueueStatus| {
+        let (pods, name) = (&queue.pods, &queue.name);
+        vec![
+            plain(if with_namespaces {
+                format!("{}/{name}", queue.namespace)
+            } else {
+                name.clone()
+            }),
+            plain(queue.cluster_queue.as_deref().unwrap_or("-")),
+            state(queue.state),
+            plain(pods.running),
+            plain(pods.waiting),
+            (if pods.held > 0 { Tone::Doubtful } else { Tone::Plain }, pods.held.to_string()),
+            plain(oldest(pods).unwrap_or("-".into())),
+        ]
+    };
+    let heading = heading("LOCALQUEUE CLUSTERQUEUE STATE RUNNING WAITING HELD OLDEST");
+    page.table(0, &Vec::from_iter([heading].into_iter().chain(queues.iter().map(row))));
+}

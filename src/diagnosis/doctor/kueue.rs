@@ -1,0 +1,115 @@
+//! Kueue, and how it gets on with Tollgate.
+
+use jiff::SignedDuration;
+
+use super::{Finding, Probes, Severity};
+use crate::{
+    diagnosis::{Fix, Source, View, words::some},
+    model::{Exemption, Pod, namespaced},
+};
+
+/// How long Kueue may take over a new object before it is taken not to be there.
+const KUEUES_TURN: SignedDuration = SignedDuration::from_secs(10);
+/// Each of these switches the pod webhook on, but not the pod controller.
+const IMPLYING_PODS: [&str; 3] =
+    ["deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"];
+
+pub fn admitter(view: &View, probes: &Probes) -> Vec<Finding> {
+    let embedded = Fix::new("Install Kueue, or use Tollgate's own admitter")
+        .running(view.kubectl(&["apply", "-k", "config/embedded"]));
+    let kueues_pods = Fix::new("Look at Kueue's controller").running(view.kubectl(&[
+        "get",
+        "pods",
+        "-n",
+        "kueue-system",
+    ]));
+    let ignored: Vec<_> = view
+        .cluster
+        .cluster_queues
+        .keys()
+        .filter(|name| {
+            view.reports
+                .get(*name)
+                .is_some_and(|it| !it.is_heeded && view.now > it.created + KUEUES_TURN)
+        })
+        .collect();
+    let (summary, fix) = if !view.has_queueing_api {
+        ("Kueue is not installed, so no pod can be admitted".into(), embedded)
+    } else if (probes.has_embedded_crds, view.is_embedded) == (Some(true), Some(false)) {
+        ("The CRDs are the embedded admitter's, and Tollgate runs without it, so nothing admits pods".into(), embedded)
+    } else if let Some(why) = &probes.webhook_failure {
+        (format!("Kueue's webhook does not answer, so no pod can be created: {why}"), kueues_pods)
+    } else if !ignored.is_empty() {
+        let fix = if probes.has_embedded_crds == Some(true) { embedded } else { kueues_pods };
+        (format!("No admitter has looked at ClusterQueue {}", some(ignored)), fix)
+    } else {
+        return vec![];
+    };
+    vec![Severity::Fault.of(summary, [fix])]
+}
+
+pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
+    let configuration = probes.kueue_configuration.as_ref();
+    let edit = |summary: &str| {
+        let (name, namespace) = configuration
+            .map_or(("kueue-manager-config", "kueue-system"), |it| (&it.name, &it.namespace));
+        Fix::new(format!("{summary}, and restart Kueue")).running(view.kubectl(&[
+            "edit",
+            "configmap",
+            name,
+            "-n",
+            namespace,
+        ]))
+    };
+    let mut findings = Vec::new();
+    if let Some(sign) = half_disabled(view, probes) {
+        let summary = format!(
+            "Kueue's pod integration is half disabled: it gates pods that have its label, and never queues them. {sign}"
+        );
+        let fix = edit(
+            "Take deployment, statefulset and LeaderWorkerSet out of integrations.frameworks too",
+        );
+        findings.push(Severity::Fault.of(summary, [fix]));
+    } else if probes.claims_labelled_pods {
+        let summary = "Kueue's pod integration takes the pods labelled kueue.x-k8s.io/queue-name. They get no image check, and no tolerations from Tollgate";
+        let fix = Fix::new("Label the pods that Tollgate is to queue with")
+            .setting("tollgate.dev/queue", "QUEUE");
+        findings.push(Severity::Advice.of(summary, [fix]));
+    }
+    for namespace in &probes.claiming_namespaces {
+        let summary = format!(
+            "In namespace {namespace}, Kueue's pod integration also takes the pods labelled tollgate.dev/queue"
+        );
+        let fix = if view.cluster.local_queues.contains_key(&namespaced(namespace, "default")) {
+            let delete = view.kubectl(&["delete", "localqueue", "default", "-n", namespace]);
+            Fix::new(
+                "A LocalQueue called default does that. Create it under another name, and then",
+            )
+            .running(delete)
+        } else {
+            edit("Turn manageJobsWithoutQueueName off")
+        };
+        findings.push(Severity::Fault.of(summary, [fix]));
+    }
+    findings
+}
+
+/// What shows it, if anything does.
+fn half_disabled(view: &View, probes: &Probes) -> Option<String> {
+    let is_stranded = |pod: &&Pod| {
+        pod.exemption == Some(Exemption::KueuePod)
+            && pod.scheduling_gates.iter().any(|it| it == "kueue.x-k8s.io/admission")
+            && (pod.group.is_none() && pod.owner.is_none())
+            && view.now > pod.created + KUEUES_TURN
+            && view.workload_of(pod).is_none()
+    };
+    let stranded: Vec<_> =
+        probes.pods.iter().filter(is_stranded).map(|it| it.id.to_string()).collect();
+    if !stranded.is_empty() && view.sees(&[Source::Workloads, Source::OtherWorkloads]) {
+        return Some(format!("Pod {} has its gate and no Workload", some(stranded)));
+    }
+    let frameworks = &probes.kueue_configuration.as_ref()?.frameworks;
+    let implying = frameworks.iter().find(|it| IMPLYING_PODS.contains(&it.as_str()))?;
+    (probes.claims_labelled_pods && !frameworks.iter().any(|it| it == "pod"))
+        .then(|| format!("Its frameworks have {implying} without pod"))
+}

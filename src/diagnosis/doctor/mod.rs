@@ -1,0 +1,196 @@
+//! Faults in the set-up, each with its fix.
+
+mod flavors;
+mod installation;
+mod kueue;
+mod nodes;
+mod permissions;
+
+use serde::Serialize;
+
+pub use self::permissions::{Permission, needed_permissions};
+use super::{Fix, Source, Unseen, View};
+use crate::model::Pod;
+
+/// What only the doctor asks the cluster.
+#[derive(Debug, Default)]
+pub struct Probes {
+    /// Every pod that has a queue label.
+    pub pods: Vec<Pod>,
+    /// Whether the CRDs are those of the embedded admitter.
+    pub has_embedded_crds: Option<bool>,
+    /// Whether Kueue's webhook takes a new pod that has Kueue's label.
+    pub claims_labelled_pods: bool,
+    /// The namespaces in which it takes one that has ours.
+    pub claiming_namespaces: Vec<String>,
+    /// Why no pod can be created, if a webhook of Kueue's is the cause.
+    pub webhook_failure: Option<String>,
+    pub kueue_configuration: Option<KueueConfiguration>,
+    pub service_account: String,
+    pub system_namespace: String,
+    pub denied: Vec<Permission>,
+    /// `None` if the cluster has no such kind of policy.
+    pub has_bypass_policy: Option<bool>,
+    pub has_gate_policy: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct KueueConfiguration {
+    pub namespace: String,
+    pub name: String,
+    pub frameworks: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Severity {
+    Fault,
+    Advice,
+    Unchecked,
+    Ok,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub severity: Severity,
+    pub summary: String,
+    pub fixes: Vec<Fix>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Diagnosis {
+    pub findings: Vec<Finding>,
+    pub unseen: Vec<Unseen>,
+}
+
+impl Diagnosis {
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|it| it.severity == severity).count()
+    }
+}
+
+impl Severity {
+    fn of(self, summary: impl Into<String>, fixes: impl IntoIterator<Item = Fix>) -> Finding {
+        Finding {
+            check: "",
+            severity: self,
+            summary: summary.into(),
+            fixes: fixes.into_iter().collect(),
+        }
+    }
+}
+
+struct Check {
+    name: &'static str,
+    needs: &'static [Source],
+    run: fn(&View, &Probes) -> Vec<Finding>,
+    /// What it means that nothing was found.
+    all_clear: &'static str,
+}
+
+const FLAVORS: &[Source] = &[Source::ClusterQueues, Source::ResourceFlavors];
+const NODES: &[Source] = &[Source::Nodes, Source::ClusterQueues, Source::ResourceFlavors];
+
+const CHECKS: [Check; 11] = [
+    Check {
+        name: "Kueue",
+        needs: &[Source::ClusterQueues],
+        run: kueue::admitter,
+        all_clear: "The queueing API is served, and something admits",
+    },
+    Check {
+        name: "PodIntegration",
+        needs: &[Source::DryRun, Source::Pods],
+        run: kueue::pod_integration,
+        all_clear: "Kueue claims no bare pods",
+    },
+    Check {
+        name: "Leader",
+        needs: &[Source::Lease],
+        run: installation::leader,
+        all_clear: "A replica of Tollgate leads",
+    },
+    Check {
+        name: "RBAC",
+        needs: &[Source::Permissions],
+        run: permissions::missing,
+        all_clear: "Tollgate has the permissions that it needs",
+    },
+    Check {
+        name: "Queues",
+        needs: FLAVORS,
+        run: flavors::queues,
+        all_clear: "Every queue can admit",
+    },
+    Check {
+        name: "AdmissionTaint",
+        needs: NODES,
+        run: nodes::untainted,
+        all_clear: "No job node lacks the admission taint",
+    },
+    Check {
+        name: "Leaks",
+        needs: NODES,
+        run: flavors::leaks,
+        all_clear: "No flavor opens another's nodes",
+    },
+    Check {
+        name: "Steering",
+        needs: FLAVORS,
+        run: flavors::steering,
+        all_clear: "Kueue can be kept from each flavor",
+    },
+    Check {
+        name: "NodeClasses",
+        needs: NODES,
+        run: nodes::mixed_classes,
+        all_clear: "The nodes of each class are alike",
+    },
+    Check {
+        name: "NFD",
+        needs: &[Source::NodeFeatures, Source::Specs, Source::Nodes],
+        run: nodes::features,
+        all_clear: "Every job node publishes its features",
+    },
+    Check {
+        name: "BypassPolicy",
+        needs: &[Source::Policies],
+        run: installation::bypass_policy,
+        all_clear: "Pods that would get round the queue are refused",
+    },
+];
+
+pub fn examine(view: &View, probes: &Probes) -> Diagnosis {
+    let mut findings = Vec::new();
+    for check in CHECKS {
+        let hidden: Vec<_> = check
+            .needs
+            .iter()
+            .filter(|it| !view.sees(&[**it]))
+            .map(|it| it.description())
+            .collect();
+        let mut found = if hidden.is_empty() {
+            (check.run)(view, probes)
+        } else {
+            vec![Severity::Unchecked.of(format!("This needs {}", hidden.join(", ")), [])]
+        };
+        if found.is_empty() {
+            found.push(Severity::Ok.of(check.all_clear, []));
+        }
+        findings.extend(found.into_iter().map(|it| Finding { check: check.name, ..it }));
+    }
+    Diagnosis { findings, unseen: view.blind_spots() }
+}
+
+impl Probes {
+    /// What it is to lack taints, which gated pods do not need.
+    fn without_taints(&self) -> Severity {
+        let mut queued = self.pods.iter().filter(|it| it.queue.is_some()).peekable();
+        let are_all_gated =
+            queued.peek().is_some() && queued.all(|it| it.is_gated() || it.narrowing.is_some());
+        if self.has_gate_policy || are_all_gated { Severity::Advice } else { Severity::Fault }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,146 @@
+//! Job nodes: their taints, classes and features.
+
+use std::collections::BTreeMap;
+
+use super::{Finding, Probes, Severity, flavors::in_use};
+use crate::{
+    admission::reason,
+    compat::{Image, Judge, Verdict},
+    diagnosis::{Fix, View, words::some},
+    model::Node,
+};
+
+fn names(nodes: &[&Node]) -> String {
+    some(nodes.iter().map(|it| &it.name))
+}
+
+/// A flavor without labels says nothing about which nodes are its own.
+fn job_nodes(view: &View) -> Vec<&Node> {
+    let mut flavors = in_use(view);
+    flavors.retain(|it| !it.node_labels.is_empty());
+    let is_for_jobs = |node: &&Node| {
+        view.class_of(node).is_some() || flavors.iter().any(|it| it.includes(&node.labels))
+    };
+    view.cluster.nodes.values().filter(is_for_jobs).collect()
+}
+
+pub fn untainted(view: &View, probes: &Probes) -> Vec<Finding> {
+    let (all, key) = (job_nodes(view), &view.policy.admission_taint_key);
+    let taint = format!("{key}:NoSchedule");
+    let bare: Vec<_> = all.iter().copied().filter(|it| !it.has_taint(key)).collect();
+    if !bare.is_empty() {
+        let summary = format!(
+            "Job node {} lacks the taint {key}, so a pod without the gate can start there without admission",
+            names(&bare)
+        );
+        let fix =
+            Fix::new("Taint them, in their pool's template too").running(view.taint(&bare, &taint));
+        vec![probes.without_taints().of(summary, [fix])]
+    } else if all.is_empty() && !in_use(view).is_empty() {
+        let fix = Fix::new("Label and taint your job nodes, unless their pools are scaled to zero")
+            .running(view.kubectl(&["taint", "nodes", "NODE", &taint]));
+        vec![
+            Severity::Advice
+                .of("No node has the admission taint, or the labels of a flavor", [fix]),
+        ]
+    } else {
+        vec![]
+    }
+}
+
+pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
+    // Tolerations tell nodes apart only by their taints.
+    let mut classes = BTreeMap::<Vec<_>, Vec<&Node>>::new();
+    for node in job_nodes(view).into_iter().filter(|it| view.class_of(it).is_some()) {
+        let mut taints: Vec<_> = node.fences().map(ToString::to_string).collect();
+        taints.sort();
+        classes.entry(taints).or_default().push(node);
+    }
+    let mut findings = Vec::new();
+    for nodes in classes.values() {
+        let Some((difference, few, many)) = first_difference(view, nodes) else { continue };
+        let summary = format!(
+            "Node {} has the same taints as {}, and differs in {difference}. A pod that only one side can run is held",
+            names(&few),
+            names(&many)
+        );
+        findings.push(probes.without_taints().of(summary, [view.split_class(&few)]));
+    }
+    // The specs that are attached to images show only in the pods that they hold.
+    let held = probes.pods.iter().find(|it| {
+        it.is_live() && it.waiting.iter().any(|it| it.reason == reason::MIXED_NODE_CLASS)
+    });
+    if let (Some(pod), true) = (held, findings.is_empty()) {
+        let explain = view.command("tollgate", &["explain", &pod.id.name, "-n", &pod.id.namespace]);
+        let summary =
+            format!("Pod {} is held, as only some nodes of a class can run its images", pod.id);
+        findings.push(
+            Severity::Fault.of(summary, [Fix::new("See which to split off").running(explain)]),
+        );
+    }
+    findings
+}
+
+/// What the nodes differ in, then the rarest kind of them and the commonest.
+fn first_difference<'a>(
+    view: &View,
+    nodes: &[&'a Node],
+) -> Option<(String, Vec<&'a Node>, Vec<&'a Node>)> {
+    let split = |what: String, kind: &dyn Fn(&Node) -> Option<String>| {
+        let mut kinds = BTreeMap::<_, Vec<_>>::new();
+        nodes
+            .iter()
+            .filter_map(|&it| Some((kind(it)?, it)))
+            .for_each(|(kind, it)| kinds.entry(kind).or_default().push(it));
+        let mut kinds: Vec<_> = kinds.into_values().collect();
+        kinds.sort_by_key(Vec::len);
+        let many = kinds.pop()?;
+        Some((what, kinds.into_iter().next()?, many))
+    };
+    let by_label = |key: &str| split(key.into(), &|node| node.labels.get(key).cloned());
+    let by_spec = view.specs.iter().filter_map(|binding| {
+        let image =
+            [Image { name: String::new(), inspected: None, specs: vec![binding.spec.clone()] }];
+        let judge = Judge::new(&image);
+        let verdict = |node: &Node| judge.verdict(&node.labels, view.features.of(&node.name));
+        let known = |node: &Node| {
+            Some(verdict(node)).filter(|it| *it != Verdict::Unknown).map(|it| format!("{it:?}"))
+        };
+        split(format!("whether it matches {}", binding.spec.origin), &known)
+    });
+    ["kubernetes.io/os", "kubernetes.io/arch"]
+        .into_iter()
+        .filter_map(by_label)
+        .chain(by_spec)
+        .next()
+}
+
+pub fn features(view: &View, _: &Probes) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for named in view.specs.iter().map(|it| &it.spec) {
+        if let Err(why) = &named.spec {
+            let fix = Fix::new("Find the mistake").running("tollgate lint FILE".into());
+            findings.push(Severity::Fault.of(
+                format!("{} holds back the pods that it applies to: {why}", named.origin),
+                [fix],
+            ));
+        }
+    }
+    let silent: Vec<_> =
+        job_nodes(view).into_iter().filter(|it| view.features.of(&it.name).is_none()).collect();
+    if !view.has_nfd {
+        let severity = if view.specs.is_empty() { Severity::Advice } else { Severity::Fault };
+        let install = view.kubectl(&["apply", "-k", "https://github.com/kubernetes-sigs/node-feature-discovery/deployment/overlays/default?ref=VERSION"]);
+        let summary = "Node Feature Discovery is not installed, so platforms are checked and compatibility specs are not";
+        findings.push(severity.of(summary, [Fix::new("Install it").running(install)]));
+    } else if !silent.is_empty() {
+        let taint = &view.policy.admission_taint_key;
+        let fix = Fix::new("See that --nfd-namespace is right, and that nfd-worker tolerates the job nodes' taints").writing("tolerations: [{operator: Exists}]");
+        let summary = format!(
+            "Job node {} publishes no features, so no spec can be judged there. The taint {taint} may be keeping nfd-worker away",
+            names(&silent)
+        );
+        findings.push(Severity::Advice.of(summary, [fix]));
+    }
+    findings
+}

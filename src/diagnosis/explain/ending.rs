@@ -1,0 +1,87 @@
+//! A pod that has finished, is being deleted or is gone.
+
+use jiff::Timestamp;
+
+use super::{Explanation, Flow, Stage, Stop, Walk, cause};
+use crate::{
+    admission::reason,
+    diagnosis::{Fix, View, age},
+    model::{Phase, PodId},
+};
+
+/// An Event about a pod of some name.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub pod_uid: String,
+    pub reason: String,
+    pub message: String,
+    pub time: Timestamp,
+}
+
+/// `None` if no Event says what became of the pod.
+pub fn gone(view: &View, pod: &PodId, events: &[Record]) -> Option<Explanation> {
+    // An earlier pod of the name says nothing about the last.
+    let last = &events.iter().max_by_key(|it| it.time)?.pod_uid;
+    let stop = deletion(view, events.iter().filter(|it| it.pod_uid == *last), "and is gone")?;
+    Some(Explanation::new(view, pod, vec![], Err(stop)))
+}
+
+/// kube-scheduler gives the reason `Preempted` too.
+fn deletion<'a>(
+    view: &View,
+    events: impl Iterator<Item = &'a Record>,
+    now: &str,
+) -> Option<Box<Stop>> {
+    let event = events
+        .filter(|it| reason::EVICTIONS.contains(&it.reason.as_str()))
+        .max_by_key(|it| it.time)?;
+    let (what, fix) = match event.reason.as_str() {
+        reason::PREEMPTED => (
+            "was preempted",
+            Fix::new("Create it again. With this annotation, Tollgate does that for you")
+                .setting("tollgate.dev/resubmit", "true"),
+        ),
+        reason::PLACEMENT_TIMEOUT => {
+            ("was deleted for want of a node", Fix::new("Create it again once a node has room"))
+        }
+        reason::BYPASSED => (
+            "was deleted for getting round its queue",
+            Fix::new(
+                "Create it again without nodeName, and without a toleration for the admission taint",
+            ),
+        ),
+        _ => ("was evicted", Fix::new("Create it again")),
+    };
+    let headline = format!("{what} {} ago, {now}", age(event.time, view.now));
+    Some(Stop::at(Stage::Pod, &event.reason, headline, &event.message).fix(fix))
+}
+
+impl Walk<'_> {
+    /// `Some` for a pod that has succeeded.
+    pub(super) fn ending(&mut self) -> Flow<Option<String>> {
+        let pod = self.pod;
+        if pod.deletion_due.is_some() {
+            let own = self.inquiry.events.iter().filter(|it| it.pod_uid == pod.id.uid);
+            let by_someone = || {
+                Stop::at(
+                    Stage::Pod,
+                    cause::DELETED,
+                    "is being deleted",
+                    "No Event says that Tollgate did it",
+                )
+            };
+            return Err(deletion(self.view, own, "and is stopping").unwrap_or_else(by_someone));
+        }
+        match pod.phase {
+            Phase::Live => Ok(None),
+            Phase::Succeeded => Ok(Some("has succeeded".into())),
+            Phase::Failed => Err(Stop::at(
+                Stage::Pod,
+                cause::FAILED,
+                "has failed",
+                "It holds no quota of its own any more",
+            )
+            .fix(Fix::new("See how it ended").running(self.on_pod("describe", &[])))),
+        }
+    }
+}

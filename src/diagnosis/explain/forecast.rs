@@ -1,0 +1,242 @@
+//! What would become of a pod that has not been created.
+
+use std::sync::Arc;
+
+use super::{
+    Explanation, Flow, Forecast, Inquiry, Next, Stage, State, Stop, Walk, answer::Victim, cause,
+    nodes::DEFAULT_SCHEDULER, quota::has_cohort,
+};
+use crate::{
+    admission::{Release, Submission},
+    diagnosis::{
+        Fix, Source, View,
+        words::{count, some},
+    },
+    model::{ClusterQueue, Condition, Flavor, PodId, Seating, Template, Workload, condition},
+    quota::{self, Offer},
+};
+
+/// Also returns the Workload that the pod would have, for the pods that follow it.
+pub fn forecast(view: &View, inquiry: Inquiry<'_>) -> (Explanation, Option<Workload>) {
+    let (mut walk, mut submitted) = (Walk::new(view, inquiry, true), None);
+    walk.forecast = Some(Forecast { waits: true, ..Forecast::default() });
+    let end = walk.foresee(&mut submitted);
+    (walk.conclude(end), submitted)
+}
+
+/// For a pod that the API server would not take.
+pub fn refused(view: &View, pod: &PodId, why: &str) -> Explanation {
+    let stop = Stop::at(Stage::Pod, cause::REFUSED, "would be refused by the API server", why);
+    Explanation::new(view, pod, vec![], Err(stop))
+}
+
+impl<'a> Walk<'a> {
+    fn foresee(&mut self, submitted: &mut Option<Workload>) -> Flow<String> {
+        let (pod, view) = (self.pod, self.view);
+        if pod.queue.is_none() {
+            self.unqueued()?;
+            return self.foresee_nodes(&pod.template, &[], &[]);
+        }
+        if let Some(node) = &pod.node {
+            let summary = format!("It sets nodeName to {node}, which gets round its queue");
+            let fix = Fix::new("Choose the node with a selector in place of nodeName")
+                .writing("nodeSelector: {kubernetes.io/hostname: NODE}");
+            return Err(Stop::at(
+                Stage::Pod,
+                cause::BOUND_WITHOUT_ADMISSION,
+                "would be on a node without admission",
+                summary,
+            )
+            .fix(fix));
+        }
+        let (queue, workload) = match self.up_to_quota(None)? {
+            (Some(queue), Next::Submit(submission, seating))
+                if view.sees(&[Source::OtherWorkloads]) =>
+            {
+                (queue, &submitted.insert(self.workload_for(submission, seating)).clone())
+            }
+            (_, Next::Waits(notice)) => return Err(self.held(&notice, None)),
+            (_, Next::Other) if self.has_evidence() => {
+                self.pass(Stage::Group, "It would join a group that already has a Workload");
+                return Ok("would take a place in its group".into());
+            }
+            _ => {
+                return Err(unseen(
+                    Stage::Quota,
+                    "Its flavor and its wait depend on what you cannot see",
+                ));
+            }
+        };
+        let offer = match quota::forecast(&view.cluster, queue, &view.all_workloads(), workload) {
+            Ok(offer) => offer,
+            Err(_) if has_cohort(queue) => {
+                return Err(self.short_of_quota(Some(queue), workload).in_doubt());
+            }
+            Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
+        };
+        self.foresee_quota(queue, workload, &offer);
+
+        let admitted = Workload {
+            admission: Some(offer.admission),
+            conditions: vec![Condition::new(condition::ADMITTED, true, "", "", view.now)],
+            ..workload.clone()
+        };
+        if offer.fits_now {
+            *submitted = Some(admitted.clone());
+        }
+        let release = match self.next(Some(&Arc::new(admitted))) {
+            Next::Release(release) => release,
+            Next::Waits(notice) => return Err(self.held(&notice, None)),
+            _ => {
+                return Err(unseen(
+                    Stage::Admission,
+                    "Tollgate would judge the flavor again, and submit it anew",
+                ));
+            }
+        };
+        let flavors: Vec<_> =
+            release.flavors.iter().flat_map(|it| view.cluster.flavor(it)).collect();
+        self.pass(
+            Stage::Admission,
+            format!("It would be released to flavor {}", release.flavors.join(", ")),
+        );
+        self.detail(release.warnings.iter().map(|it| it.message.clone()).collect());
+        self.forecast.iter_mut().for_each(|it| it.flavors.clone_from(&release.flavors));
+        self.foresee_nodes(&released(&pod.template, &release), &flavors, &offer.victims)
+    }
+
+    fn workload_for(&self, submission: Submission, seating: Option<Seating>) -> Workload {
+        let id = &self.pod.id;
+        let owner = seating.as_ref().map_or(("Pod".into(), id.name.clone()), |it| {
+            ("Pod group".into(), it.group.name.clone())
+        });
+        Workload {
+            namespace: id.namespace.clone(),
+            uid: format!("draft-{}", id.uid),
+            // It joins the line behind every Workload that exists.
+            version: u64::MAX,
+            created: self.view.now,
+            pod: seating.is_none().then(|| id.clone()),
+            owned: seating.is_none(),
+            marked: seating.is_none(),
+            owner: Some(owner),
+            group: seating.map(Arc::new),
+            queue: submission.queue,
+            priority: submission.priority,
+            pod_sets: submission.pod_sets,
+            active: true,
+            ..Workload::default()
+        }
+    }
+
+    fn foresee_quota(&mut self, queue: &ClusterQueue, workload: &Workload, offer: &Offer<'_>) {
+        self.quota = self.uses(queue, workload);
+        let victim = |it: &&Workload| {
+            let (kind, name) = it.owner.clone().unwrap_or(("Workload".into(), it.name.clone()));
+            Victim { namespace: it.namespace.clone(), kind, name, priority: it.priority.value }
+        };
+        let preempts = offer.victims.iter().map(victim).collect();
+        self.forecast = Some(Forecast { waits: !offer.fits_now, preempts, ..Forecast::default() });
+        if offer.fits_now {
+            self.pass(Stage::Quota, "There is room now");
+        } else {
+            self.add(
+                Stage::Quota,
+                State::Warning,
+                "It would preempt these, and wait for them to stop",
+            );
+            self.detail(offer.victims.iter().map(|it| it.description()).collect());
+        }
+        let given = self
+            .quota
+            .iter()
+            .filter(|it| offer.fits_now && offer.admission.usage.contains_key(&it.flavor));
+        let describe = |it: &super::QuotaUse| {
+            format!(
+                "Flavor {}: it asks for {} {}, with {} of {} in use",
+                it.flavor, it.asked, it.resource, it.used, it.quota
+            )
+        };
+        self.detail(given.map(describe).collect());
+
+        let flavors = self.view.cluster.flavors_of(queue).unwrap_or_default();
+        let ignored: Vec<_> =
+            queue.unsupported.iter().chain(flavors.iter().flat_map(|it| &it.unsupported)).collect();
+        if !ignored.is_empty() {
+            self.add(
+                Stage::Quota,
+                State::Warning,
+                format!(
+                    "Kueue may decide otherwise, as this forecast leaves out {}",
+                    some(ignored)
+                ),
+            );
+        }
+    }
+
+    fn foresee_nodes(
+        &mut self,
+        template: &Template,
+        flavors: &[&Flavor],
+        victims: &[&Workload],
+    ) -> Flow<String> {
+        let (pod, view) = (self.pod, self.view);
+        self.gates()?;
+        let is_ours = view
+            .policy
+            .scheduler
+            .iter()
+            .chain(view.cluster.schedulers.values())
+            .any(|it| *it == pod.scheduler);
+        if pod.scheduler != DEFAULT_SCHEDULER && !is_ours {
+            self.add(
+                Stage::Scheduler,
+                State::Warning,
+                format!("It needs a scheduler called {} to be running", pod.scheduler),
+            );
+        }
+        if !view.sees(&[Source::Nodes]) {
+            return Err(unseen(
+                Stage::Nodes,
+                "Whether a node has room depends on what you cannot see",
+            ));
+        }
+        let tally = self
+            .tally(template, flavors, |it| !victims.iter().any(|victim| it.is_released_by(victim)));
+        let mut names: Vec<_> = tally.open.iter().map(|it| it.name.clone()).collect();
+        names.retain(|it| pod.node.as_ref().is_none_or(|node| node == it));
+        if names.is_empty() {
+            self.forecast.iter_mut().for_each(|it| it.waits = true);
+            return Err(self.no_node_fits("would fit no node", &tally));
+        }
+        self.pass(
+            Stage::Nodes,
+            format!("It fits {}: {}", count(names.len(), "node"), some(&names)),
+        );
+        self.forecast.iter_mut().for_each(|it| {
+            it.nodes.clone_from(&names);
+            it.waits &= pod.queue.is_some();
+        });
+        Ok(match victims {
+            [] => "would run".into(),
+            _ => format!(
+                "would run, after preempting {}",
+                some(victims.iter().map(|it| it.description()))
+            ),
+        })
+    }
+}
+
+fn unseen(stage: Stage, why: &str) -> Box<Stop> {
+    Stop::at(stage, cause::UNSEEN, "may or may not run", why).in_doubt()
+}
+
+fn released(template: &Template, release: &Release) -> Template {
+    let mut template = template.clone();
+    template.tolerations.extend(release.tolerations.clone());
+    if let Some(ungating) = &release.ungating {
+        (template.node_selector, template.terms) =
+            (ungating.node_selector.clone(), ungating.terms.clone());
+    }
+    template
+}

@@ -1,0 +1,118 @@
+//! The controller's reasons for a wait, each with its fix.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{Stage, Stop, Walk};
+use crate::{
+    admission::reason,
+    diagnosis::{Fix, nearest},
+    model::{ADMISSION_GATE, ClusterQueue, Notice, Workload},
+};
+
+pub fn stage_of(notice: &Notice) -> Stage {
+    match notice.reason.as_str() {
+        reason::INVALID_QUEUE_NAME | reason::QUEUE_NOT_READY | reason::NOT_QUEUED => Stage::Queue,
+        reason::PRIORITY_CLASS_NOT_FOUND | reason::REQUEST_TOO_LARGE => Stage::Pod,
+        reason::GROUP_INCOMPLETE
+        | reason::GROUP_MEMBER_HELD
+        | reason::INVALID_GROUP
+        | reason::SURPLUS_MEMBER => Stage::Group,
+        reason::NO_MATCHING_FLAVOR | reason::CANNOT_STEER => Stage::Flavors,
+        reason::INCOMPATIBLE_IMAGE
+        | reason::MIXED_NODE_CLASS
+        | reason::UNKNOWN_COMPATIBILITY
+        | reason::INVALID_SPEC => Stage::Images,
+        reason::PENDING => Stage::Quota,
+        reason::WRITE_REFUSED => Stage::Controller,
+        _ => Stage::Admission,
+    }
+}
+
+pub fn gate_it(why: &str) -> Fix {
+    Fix::new(why).writing(format!("schedulingGates: [{{name: {ADMISSION_GATE}}}]"))
+}
+
+impl Walk<'_> {
+    /// For a reason that comes before quota.
+    pub(super) fn held_in(&self, queue: Option<&ClusterQueue>, notice: &Notice) -> Box<Stop> {
+        match stage_of(notice) {
+            Stage::Images => self.held_by_images(queue, notice),
+            _ => self.held(notice, None),
+        }
+    }
+
+    pub(super) fn held(&self, notice: &Notice, workload: Option<&Arc<Workload>>) -> Box<Stop> {
+        let stage = stage_of(notice);
+        let headline = match (stage, notice.reason.as_str()) {
+            (_, reason::ADMISSION_CHECKS_PENDING) => "is waiting for an admission check",
+            (_, reason::DEACTIVATED) => "has been deactivated",
+            (Stage::Group, _) => "is held by its group",
+            (Stage::Flavors, _) => "has no flavor to go to",
+            _ => "is held",
+        };
+        Stop::at(stage, &notice.reason, headline, &notice.message)
+            .fixes(self.fixes_for(notice, workload))
+    }
+
+    fn fixes_for(&self, notice: &Notice, workload: Option<&Arc<Workload>>) -> Vec<Fix> {
+        let (view, pod, namespace) = (self.view, self.pod, self.pod.id.namespace.as_str());
+        let group =
+            pod.group.as_ref().map(|it| format!("kueue.x-k8s.io/pod-group-name={}", it.name));
+        let members =
+            view.kubectl(&["get", "pods", "-n", namespace, "-l", &group.unwrap_or_default()]);
+        let doctor = view.command("tollgate", &["doctor"]);
+        let fix = match (notice.reason.as_str(), workload) {
+            (reason::ADMISSION_CHECKS_PENDING, Some(workload)) => {
+                let unready = workload.checks.iter().filter(|it| it.state != "Ready");
+                let describe = |name| view.kubectl(&["describe", "admissioncheck", name]);
+                return unready
+                    .map(|it| {
+                        Fix::new(format!("See which controller has to answer {}", it.name))
+                            .running(describe(&it.name))
+                    })
+                    .collect();
+            }
+            (reason::DEACTIVATED, Some(workload)) => {
+                Fix::new("Activate it again").running(view.patch(
+                    &["workload", &workload.name, "-n", namespace],
+                    json!({"spec": {"active": true}}),
+                ))
+            }
+            (reason::PRIORITY_CLASS_NOT_FOUND, _) => {
+                let classes = view.cluster.priority_classes.keys().map(String::as_str);
+                match nearest(pod.workload_priority_class.as_deref().unwrap_or_default(), classes) {
+                    Some(class) => self.set_label(
+                        format!("Use {class}"),
+                        "kueue.x-k8s.io/priority-class",
+                        class,
+                    ),
+                    None => Fix::new("Name one of these")
+                        .running(view.kubectl(&["get", "workloadpriorityclasses"])),
+                }
+            }
+            (reason::GROUP_INCOMPLETE, _) => {
+                Fix::new("Create the other members. These exist").running(members)
+            }
+            (reason::INVALID_GROUP | reason::GROUP_MEMBER_HELD, _) => {
+                Fix::new("Mend or replace that member, among these").running(members)
+            }
+            (reason::SURPLUS_MEMBER, _) if !self.is_draft => {
+                Fix::new("Delete it").running(self.on_pod("delete", &[]))
+            }
+            (reason::NO_MATCHING_FLAVOR, _) if notice.message.contains(ADMISSION_GATE) => {
+                gate_it("Create it with the gate")
+            }
+            (reason::NO_MATCHING_FLAVOR, _) => {
+                Fix::new("Make its node selector, affinity and tolerations suit one of these")
+                    .running(view.kubectl(&["get", "resourceflavors", "-o", "yaml"]))
+            }
+            (reason::CANNOT_STEER | reason::WRITE_REFUSED | reason::QUEUE_NOT_READY, _) => {
+                Fix::new("Have an administrator check the set-up").running(doctor)
+            }
+            _ => return vec![],
+        };
+        vec![fix]
+    }
+}

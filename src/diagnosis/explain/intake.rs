@@ -1,0 +1,172 @@
+//! Pods that Tollgate does not queue, and pods that get round the queue.
+
+use std::sync::Arc;
+
+use super::{Flow, Stage, State, Stop, Walk, cause};
+use crate::{
+    admission::reason,
+    diagnosis::{Fix, Source, nearest, words::some},
+    model::{ADMISSION_GATE, Exemption, Workload, condition},
+};
+
+pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
+
+fn resembles_a_queue_label(key: &str) -> bool {
+    let name = key.rsplit('/').next().unwrap_or(key);
+    ["queue", "queue-name"].iter().any(|it| strsim::damerau_levenshtein(name, it) <= 1)
+}
+
+impl Walk<'_> {
+    /// Passes if the pod needs no admission.
+    pub(super) fn unqueued(&mut self) -> Flow {
+        match self.pod.exemption {
+            Some(Exemption::Static) => Err(self.static_pod()),
+            Some(by @ (Exemption::KueuePod | Exemption::KueueJob)) => Err(self.claimed(by)),
+            Some(Exemption::DaemonSet) => {
+                self.pass(Stage::Queue, "A DaemonSet's pods are never queued");
+                Ok(())
+            }
+            None => self.unlabelled(),
+        }
+    }
+
+    fn static_pod(&self) -> Box<Stop> {
+        let node = self.pod.node.as_deref().unwrap_or_default();
+        let summary = format!(
+            "The kubelet of node {node} runs it from a file. No queue, scheduler or image check applies, and deleting it here does not stop it"
+        );
+        Stop::at(Stage::Pod, cause::STATIC_POD, "is the mirror of a static pod", summary)
+            .fix(Fix::new(format!(
+                "To change or stop it, edit its manifest in the staticPodPath of node {node}"
+            )))
+            .harmless()
+    }
+
+    fn claimed(&self, by: Exemption) -> Box<Stop> {
+        let (pod, view) = (self.pod, self.view);
+        let (headline, fix) = if by == Exemption::KueuePod {
+            let queue = self
+                .inquiry
+                .labels
+                .get("kueue.x-k8s.io/queue-name")
+                .map_or("QUEUE", String::as_str);
+            let fix = if self.inquiry.labels.contains_key(QUEUE_LABEL) {
+                Fix::new("Find out why Kueue takes pods that have Tollgate's label")
+                    .running(view.command("tollgate", &["doctor"]))
+            } else {
+                Fix::new("For Tollgate to queue it, create it with this label in place of Kueue's")
+                    .setting(QUEUE_LABEL, queue)
+            };
+            ("is claimed by Kueue's own pod integration", fix)
+        } else {
+            let workloads = view.kubectl(&["get", "workloads", "-n", &pod.id.namespace]);
+            (
+                "belongs to a job that Kueue queues",
+                Fix::new("Look at that job's Workload").running(workloads),
+            )
+        };
+        let theirs = view.workload_of(pod).and_then(|it| it.condition(condition::QUOTA_RESERVED));
+        let details = [
+            (!pod.scheduling_gates.is_empty())
+                .then(|| format!("It has the gate {}", some(&pod.scheduling_gates))),
+            theirs.map(|it| format!("Kueue says: {}", it.message)),
+            pod.unschedulable.as_ref().map(|it| format!("The scheduler says: {it}")),
+            pod.node.as_ref().map(|it| format!("It is on node {it}")),
+        ];
+        let summary = "Tollgate leaves it alone: it checks no image and adds no toleration";
+        let stop = Stop::at(Stage::Queue, cause::CLAIMED_BY_KUEUE, headline, summary)
+            .details(details.into_iter().flatten());
+        if pod.node.is_some() { stop.harmless() } else { stop.fix(fix) }
+    }
+
+    fn unlabelled(&mut self) -> Flow {
+        let (pod, view) = (self.pod, self.view);
+        let key = &view.policy.admission_taint_key;
+        let on_job_node = pod
+            .node
+            .as_ref()
+            .and_then(|it| view.cluster.nodes.get(it))
+            .filter(|it| it.has_taint(key));
+        let (cause, headline, summary) = if let Some(node) = on_job_node {
+            let summary = format!(
+                "It has no queue label, so no quota is charged for it, and node {} is a job node",
+                node.name
+            );
+            (cause::BOUND_WITHOUT_ADMISSION, "is on a node without admission", summary)
+        } else if pod.is_gated() {
+            let summary =
+                format!("Only admission through a queue removes its gate {ADMISSION_GATE}");
+            (cause::NO_QUEUE_LABEL, "has no queue label", summary)
+        } else if pod.node.is_none() && self.needs_a_job_node() {
+            let summary = format!("Only pods that a queue has admitted get past the taint {key}");
+            (cause::NO_QUEUE_LABEL, "has no queue label", summary)
+        } else {
+            self.add(
+                Stage::Queue,
+                State::Warning,
+                "It has no queue label, so it is not queued and uses no quota",
+            );
+            return Ok(());
+        };
+        let queues = self.local_queues();
+        let slip = self.inquiry.labels.iter().find(|(key, _)| resembles_a_queue_label(key));
+        let wanted = slip.and_then(|(_, value)| nearest(value, queues.iter().copied()));
+        let details = [
+            slip.map(|(key, _)| format!("Its label {key} looks like a slip for {QUEUE_LABEL}")),
+            (queues.len() > 1)
+                .then(|| format!("Its namespace has the LocalQueues {}", some(&queues))),
+        ];
+        let queue = wanted.or(queues.first().copied()).unwrap_or("QUEUE");
+        Err(Stop::at(Stage::Queue, cause, headline, summary)
+            .details(details.into_iter().flatten())
+            .fix(self.set_label("Label it with a queue", QUEUE_LABEL, queue)))
+    }
+
+    fn needs_a_job_node(&self) -> bool {
+        if !self.view.sees(&[Source::Nodes]) {
+            return self.pod.unschedulable.as_ref().is_none_or(|it| it.contains("taint"));
+        }
+        self.is_kept_out_by_admission()
+    }
+
+    pub(super) fn bound_without_admission(&self, workload: Option<&Arc<Workload>>) -> Box<Stop> {
+        let (pod, node) = (self.pod, self.pod.node.as_deref().unwrap_or_default());
+        let found = self.bypass(workload);
+        let how = found.as_ref().map(|it| &it.reason).or(pod.bypass.as_ref().map(|it| &it.reason));
+        let fix = match how.map(String::as_str) {
+            Some(reason::ON_UNTAINTED_NODE) => {
+                let untainted =
+                    self.view.cluster.nodes.get(node).filter(|it| self.view.class_of(it).is_none());
+                let taint = format!("{}:NoSchedule", self.view.policy.admission_taint_key);
+                untainted.map(|it| {
+                    Fix::new("If that is a job node, keep such pods off it")
+                        .running(self.view.taint(&[it], &taint))
+                })
+            }
+            Some(reason::ADMISSION_LOST) | None => None,
+            Some(_) => Some(Fix::new(
+                "Create it again without nodeName, and without a toleration for the admission taint",
+            )),
+        };
+        let summary =
+            found.map_or(format!("It is on node {node}, and holds no quota"), |it| it.message);
+        Stop::at(
+            Stage::Admission,
+            cause::BOUND_WITHOUT_ADMISSION,
+            "is on a node without admission",
+            summary,
+        )
+        .details(pod.waiting.iter().map(|it| it.message.clone()))
+        .fix(
+            Fix::new("Leave it in line, to be charged when there is room; or delete it")
+                .running(self.on_pod("delete", &[])),
+        )
+        .fixes(fix)
+    }
+
+    pub(super) fn mention_bypass(&mut self, workload: Option<&Arc<Workload>>) {
+        if let Some(found) = self.bypass(workload) {
+            self.add(Stage::Pod, State::Warning, found.message);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Walks a pod's path, and stops at what blocks it.
+
+mod answer;
+mod consult;
+mod ending;
+mod forecast;
+mod holds;
+mod images;
+mod intake;
+mod nodes;
+mod queue;
+mod quota;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use self::{
+    answer::{Explanation, Outlook, State},
+    ending::{Record, gone},
+    forecast::{forecast, refused},
+};
+use self::{
+    answer::{Forecast, QuotaUse, Stage, Step, Stop, cause},
+    consult::Next,
+};
+use super::{Fix, Leader, Source, View};
+use crate::{
+    admission::group::Member,
+    compat::Image,
+    model::{ClusterQueue, Labels, Pod, Workload},
+};
+
+/// A pod, and what has been read for its sake.
+#[derive(Clone, Copy)]
+pub struct Inquiry<'a> {
+    pub pod: &'a Arc<Pod>,
+    pub labels: &'a Labels,
+    pub images: &'a [Image],
+    /// The other pods of its group.
+    pub mates: &'a [Member],
+    /// The pods on each node. They are needed only for a pod that awaits a scheduler.
+    pub residents: &'a BTreeMap<String, Vec<Pod>>,
+    pub events: &'a [Record],
+}
+
+/// The way so far. Each step of it either passes, or ends the walk with a [`Stop`].
+struct Walk<'a> {
+    view: &'a View,
+    inquiry: Inquiry<'a>,
+    pod: &'a Pod,
+    /// Whether the pod has yet to be created.
+    is_draft: bool,
+    steps: Vec<Step>,
+    quota: Vec<QuotaUse>,
+    forecast: Option<Forecast>,
+}
+
+type Flow<T = ()> = Result<T, Box<Stop>>;
+
+pub fn explain(view: &View, inquiry: Inquiry<'_>) -> Explanation {
+    let mut walk = Walk::new(view, inquiry, false);
+    let end = walk.whole_path();
+    walk.conclude(end)
+}
+
+impl<'a> Walk<'a> {
+    fn new(view: &'a View, inquiry: Inquiry<'a>, is_draft: bool) -> Self {
+        Self {
+            view,
+            inquiry,
+            pod: inquiry.pod,
+            is_draft,
+            steps: vec![],
+            quota: vec![],
+            forecast: None,
+        }
+    }
+
+    /// Returns how the sentence about a pod that nothing blocks ends.
+    fn whole_path(&mut self) -> Flow<String> {
+        let (pod, workload) = (self.pod, self.view.workload_of(self.pod));
+        if let Some(ending) = self.ending()? {
+            return Ok(ending);
+        }
+        if pod.queue.is_none() && pod.released_by.is_none() {
+            self.unqueued()?;
+        } else if self.is_admitted(workload) {
+            let flavors = pod.released_towards.join(", ");
+            let queue =
+                workload.map(|it| &it.queue).or(pod.queue.as_ref()).cloned().unwrap_or_default();
+            self.pass(Stage::Admission, format!("Admitted in queue {queue}, to flavor {flavors}"));
+            self.mention_bypass(workload);
+        } else if pod.node.is_some() {
+            return Err(self.bound_without_admission(workload));
+        } else {
+            return Err(self.waiting(workload).err().unwrap_or_else(|| self.awaits_controller()));
+        }
+        self.placement()
+    }
+
+    /// A pod's owner can write the record of a release, so it counts only if the Workload is unseen.
+    fn is_admitted(&self, workload: Option<&Arc<Workload>>) -> bool {
+        if self.view.sees(&[Source::Workloads]) {
+            workload.is_some_and(|it| self.pod.is_released_by(it) && it.holds_quota())
+        } else {
+            self.pod.released_by.is_some() && self.pod.waiting.is_none()
+        }
+    }
+
+    /// Passes only if the next move is Tollgate's.
+    fn waiting(&mut self, workload: Option<&Arc<Workload>>) -> Flow {
+        let (queue, next) = self.up_to_quota(workload)?;
+        match (next, workload) {
+            (Next::Waits(notice), _) if notice.reason != crate::admission::reason::PENDING => {
+                Err(self.held(&notice, workload))
+            }
+            (_, Some(workload)) if !workload.holds_quota() => {
+                Err(self.short_of_quota(queue, workload))
+            }
+            (Next::Waits(notice), None) => Err(Stop::at(
+                Stage::Quota,
+                cause::WAITING_FOR_QUOTA,
+                "is waiting for quota",
+                notice.message,
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn up_to_quota(
+        &mut self,
+        workload: Option<&Arc<Workload>>,
+    ) -> Flow<(Option<&'a ClusterQueue>, Next)> {
+        let queue = self.queue()?;
+        self.mention_bypass(workload);
+        let next = self.next(workload);
+        if let Next::Waits(notice) = &next
+            && holds::stage_of(notice) < Stage::Quota
+        {
+            return Err(self.held_in(queue, notice));
+        }
+        self.images_pass(queue);
+        Ok((queue, next))
+    }
+
+    fn awaits_controller(&self) -> Box<Stop> {
+        let doctor =
+            Fix::new("Check the installation").running(self.view.command("tollgate", &["doctor"]));
+        let (cause, why) = match &self.view.leader {
+            Leader::Absent(why) => {
+                (cause::NO_CONTROLLER, format!("Tollgate is not running: {why}"))
+            }
+            _ => (
+                cause::AWAITING_CONTROLLER,
+                "Tollgate has yet to take the pod's next step, which normally takes under a second"
+                    .into(),
+            ),
+        };
+        Stop::at(Stage::Controller, cause, "is waiting for Tollgate", why).fix(doctor)
+    }
+
+    fn pass(&mut self, stage: Stage, summary: impl Into<String>) {
+        self.add(stage, State::Passed, summary);
+    }
+
+    fn add(&mut self, step: Stage, state: State, summary: impl Into<String>) {
+        self.steps.push(Step { step, state, summary: summary.into(), details: vec![] });
+    }
+
+    fn detail(&mut self, details: Vec<String>) {
+        if let Some(step) = self.steps.last_mut() {
+            step.details.extend(details);
+        }
+    }
+
+    /// A kubectl command about the pod itself.
+    fn on_pod(&self, verb: &str, more: &[&str]) -> String {
+        let id = &self.pod.id;
+        self.view.kubectl(&[&[verb, "pod", &id.name, "-n", &id.namespace], more].concat())
+    }
+
+    /// A command for a pod that exists, and a line of YAML for one that does not.
+    fn set_label(&self, summary: impl Into<String>, key: &str, value: &str) -> Fix {
+        self.set_metadata(Fix::new(summary), "label", key, value)
+    }
+
+    fn set_metadata(&self, fix: Fix, verb: &str, key: &str, value: &str) -> Fix {
+        if self.is_draft {
+            fix.setting(key, value)
+        } else {
+            fix.running(self.on_pod(verb, &[&format!("{key}={value}"), "--overwrite"]))
+        }
+    }
+
+    fn conclude(self, end: Flow<String>) -> Explanation {
+        let mut explanation = Explanation::new(self.view, &self.pod.id, self.steps, end);
+        (explanation.quota, explanation.forecast) = (self.quota, self.forecast);
+        explanation
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,124 @@
+//! From a queue label to a ClusterQueue that can admit the pod.
+
+use super::{Flow, Stage, State, Stop, Walk, cause, intake::QUEUE_LABEL};
+use crate::{
+    diagnosis::{Fix, Source, nearest, words::some},
+    model::{ClusterQueue, LocalQueue, StopPolicy, namespaced},
+};
+
+impl<'a> Walk<'a> {
+    /// The names of those in the pod's namespace.
+    pub(super) fn local_queues(&self) -> Vec<&'a str> {
+        let all = self.view.cluster.local_queues.values();
+        all.filter(|it| it.namespace == self.pod.id.namespace).map(|it| it.name.as_str()).collect()
+    }
+
+    /// `None` if the ClusterQueue cannot be seen.
+    pub(super) fn queue(&mut self) -> Flow<Option<&'a ClusterQueue>> {
+        let (view, namespace) = (self.view, &self.pod.id.namespace);
+        let name = self.pod.queue.as_deref().unwrap_or_default();
+        if !view.has_queueing_api {
+            let fix = Fix::new("Install Kueue, or Tollgate's own admitter")
+                .running(view.kubectl(&["apply", "-k", "config/embedded"]));
+            return Err(Stop::at(
+                Stage::Queue,
+                cause::NO_SUCH_QUEUE,
+                "has no queue to wait in",
+                "The cluster does not serve Kueue's API",
+            )
+            .fix(fix));
+        }
+        if !view.sees(&[Source::LocalQueues]) {
+            self.add(Stage::Queue, State::Unknown, format!("It names LocalQueue {name}"));
+            return Ok(None);
+        }
+        let key = namespaced(namespace, name);
+        let local = view.cluster.local_queues.get(&key).ok_or_else(|| self.no_such_queue(name))?;
+        if local.stop_policy != StopPolicy::None {
+            let fix = view.resume(&["localqueue", name, "-n", namespace]);
+            return Err(stopped("LocalQueue", name, local.stop_policy).fix(fix));
+        }
+        let queue =
+            view.sees(&[Source::ClusterQueues]).then(|| self.cluster_queue(local)).transpose()?;
+        if let Some(why) = view.inactive(&local.cluster_queue).or(view.inactive(&key)) {
+            let describe = view.kubectl(&["describe", "clusterqueue", &local.cluster_queue]);
+            return Err(inactive(why)
+                .fix(Fix::new("An administrator can see why, and mend it").running(describe)));
+        }
+        self.pass(Stage::Queue, format!("{name}, of ClusterQueue {}", local.cluster_queue));
+        Ok(queue)
+    }
+
+    fn no_such_queue(&self, name: &str) -> Box<Stop> {
+        let (namespace, queues) = (&self.pod.id.namespace, self.local_queues());
+        let close = nearest(name, queues.iter().copied());
+        let fix = match close.or(queues.first().copied()) {
+            Some(queue) => self.set_label(format!("Use {queue}"), QUEUE_LABEL, queue),
+            None => Fix::new(
+                "Have an administrator create a LocalQueue there, as in examples/queue.yaml",
+            ),
+        };
+        let others = match close {
+            Some(close) => format!("Did you mean {close}?"),
+            None if queues.is_empty() => "It has none at all".into(),
+            None => format!("It has {}", some(&queues)),
+        };
+        let summary = format!("Namespace {namespace} has no LocalQueue {name:?}. {others}");
+        Stop::at(Stage::Queue, cause::NO_SUCH_QUEUE, "names a queue that does not exist", summary)
+            .fix(fix)
+    }
+
+    fn cluster_queue(&self, local: &LocalQueue) -> Flow<&'a ClusterQueue> {
+        let (view, name, namespace) = (self.view, local.cluster_queue.as_str(), &local.namespace);
+        let edit = |summary: &str| {
+            Fix::new(summary).running(view.kubectl(&["edit", "clusterqueue", name]))
+        };
+        let (_, queue) = view.cluster.route(namespace, &local.name).map_err(|missing| {
+            let close = nearest(name, view.cluster.cluster_queues.keys().map(String::as_str));
+            let point = close.map(|it| {
+                Fix::new("Create the LocalQueue again, with").setting("clusterQueue", it)
+            });
+            inactive(&missing).fixes(point).fix(Fix::new(format!("Create ClusterQueue {name}")))
+        })?;
+        if queue.stop_policy != StopPolicy::None {
+            return Err(stopped("ClusterQueue", name, queue.stop_policy)
+                .fix(view.resume(&["clusterqueue", name])));
+        }
+        if let (true, Err(missing)) =
+            (view.sees(&[Source::ResourceFlavors]), view.cluster.flavors_of(queue))
+        {
+            let why = format!("ClusterQueue {name} is inactive: {missing}");
+            return Err(inactive(&why).fix(edit("Create that flavor, or take it out of the queue")));
+        }
+        let labels = view.cluster.namespaces.get(namespace);
+        if queue
+            .namespace_selector
+            .as_ref()
+            .is_none_or(|it| labels.is_some_and(|labels| !it.matches(labels)))
+        {
+            let summary = format!(
+                "The namespaceSelector of ClusterQueue {name} does not select namespace {namespace}"
+            );
+            return Err(Stop::at(
+                Stage::Queue,
+                cause::NAMESPACE_NOT_SELECTED,
+                "may not use its queue",
+                summary,
+            )
+            .fix(
+                edit("Change the selector. This one selects every namespace")
+                    .writing("namespaceSelector: {}"),
+            ));
+        }
+        Ok(queue)
+    }
+}
+
+fn stopped(kind: &str, name: &str, policy: StopPolicy) -> Box<Stop> {
+    let summary = format!("{kind} {name} has stopPolicy: {policy:?}");
+    Stop::at(Stage::Queue, cause::QUEUE_STOPPED, "is held by a stopped queue", summary)
+}
+
+fn inactive(why: &str) -> Box<Stop> {
+    Stop::at(Stage::Queue, cause::QUEUE_INACTIVE, "is held by an inactive queue", why)
+}

@@ -1,0 +1,186 @@
+//! A Workload that has no quota: what it asks, who has that, and who is ahead.
+
+use std::cmp::Reverse;
+
+use super::{QuotaUse, Stage, Stop, Walk, cause};
+use crate::{
+    diagnosis::{Fix, Source, age, words::some},
+    model::{Amounts, ClusterQueue, PreemptionPolicy, Workload, add_to, condition},
+    quota::{self, Ledger},
+};
+
+/// Whether the queue can borrow, which our own arithmetic leaves out.
+pub fn has_cohort(queue: &ClusterQueue) -> bool {
+    queue.unsupported.iter().any(|it| it.starts_with("spec.cohort"))
+}
+
+impl Walk<'_> {
+    pub(super) fn short_of_quota(
+        &mut self,
+        queue: Option<&ClusterQueue>,
+        workload: &Workload,
+    ) -> Box<Stop> {
+        let said = workload
+            .condition(condition::QUOTA_RESERVED)
+            .filter(|it| !it.holds() && !it.message.is_empty());
+        let said = said.map(|it| format!("The admitter says: {}", it.message));
+        let headline = if self.is_draft { "would wait for quota" } else { "is waiting for quota" };
+        let Some(queue) = queue else {
+            let asked = workload
+                .requests()
+                .into_iter()
+                .map(|(resource, amount)| format!("{amount} {resource}"));
+            let ours = self.view.all_workloads().into_iter().filter(|it| {
+                it.holds_quota() && it.queue == workload.queue && it.namespace == workload.namespace
+            });
+            let ours: Vec<_> = ours.map(Workload::description).collect();
+            return Stop::at(
+                Stage::Quota,
+                cause::WAITING_FOR_QUOTA,
+                headline,
+                format!("It asks for {}", some(asked)),
+            )
+            .details(
+                (!ours.is_empty())
+                    .then(|| format!("In this namespace, quota is held by {}", some(ours))),
+            )
+            .details(said);
+        };
+        self.quota = self.uses(queue, workload);
+        if let Some(stop) = self.beyond_quota(queue, workload) {
+            return stop;
+        }
+        let short: Vec<_> = self.quota.iter().filter(|it| it.used + it.asked > it.quota).collect();
+        let raise = short.first().map(|it| self.raise(queue, it, it.used + it.asked));
+        let outrank =
+            (queue.preemption != PreemptionPolicy::Never && !short.is_empty()).then(|| {
+                Fix::new("Create it with a higher priority than those, so that it preempts them")
+                    .writing("priorityClassName: CLASS")
+            });
+        let cohort = has_cohort(queue)
+            .then(|| "The queue can also borrow from its cohort, which is not counted here".into());
+        Stop::at(
+            Stage::Quota,
+            cause::WAITING_FOR_QUOTA,
+            headline,
+            self.place_in_line(queue, workload),
+        )
+        .details(short.iter().map(|it| self.shortage(queue, it)).chain(cohort))
+        .details(said.filter(|it| short.is_empty() || it.contains("preempt")))
+        .fixes(raise.into_iter().chain(outrank))
+    }
+
+    /// What the Workload asks of each flavor that it may get.
+    pub(super) fn uses(&self, queue: &ClusterQueue, workload: &Workload) -> Vec<QuotaUse> {
+        let view = self.view;
+        let ledger = Ledger::of(quota::holders(queue, &view.all_workloads()));
+        let reported =
+            view.reports.get(&queue.name).filter(|_| !view.sees(&[Source::OtherWorkloads]));
+        let mut uses = Vec::new();
+        for quota in queue.quotas() {
+            let (flavor, mut asked) = (view.cluster.flavors.get(&quota.flavor), Amounts::new());
+            let open = workload
+                .pod_sets
+                .iter()
+                .filter(|set| flavor.is_none_or(|it| it.objection_to(&set.template).is_none()));
+            open.for_each(|set| add_to(&mut asked, &queue.demand(&set.template, set.remaining())));
+            for (resource, &nominal) in &quota.nominal {
+                let Some(&asked) = asked.get(resource) else { continue };
+                let used =
+                    reported.and_then(|it| it.usage.get(&quota.flavor)?.get(resource).copied());
+                let used = used.unwrap_or_else(|| ledger.used(&quota.flavor, resource));
+                uses.push(QuotaUse {
+                    flavor: quota.flavor.clone(),
+                    resource: resource.clone(),
+                    asked,
+                    used,
+                    quota: nominal,
+                });
+            }
+        }
+        uses
+    }
+
+    /// For a Workload that would not fit an empty queue.
+    fn beyond_quota(&self, queue: &ClusterQueue, workload: &Workload) -> Option<Box<Stop>> {
+        let stop = |summary| {
+            Stop::at(
+                Stage::Quota,
+                cause::EXCEEDS_QUOTA,
+                "asks for more than its queue has",
+                summary,
+            )
+        };
+        let demand = workload.pod_sets.iter().flat_map(|it| queue.demand(&it.template, 1));
+        if let Some(resource) = demand.map(|it| it.0).find(|it| !queue.covers(it)) {
+            let edit = self.view.kubectl(&["edit", "clusterqueue", &queue.name]);
+            return Some(stop(format!("ClusterQueue {} has no quota for {resource}", queue.name))
+                .fix(Fix::new(format!("Add {resource} to the queue's coveredResources, with a quota in each flavor")).running(edit))
+                .fix(Fix::new(format!("Create the pod without its request for {resource}"))));
+        }
+        if has_cohort(queue) || !self.view.sees(&[Source::ResourceFlavors]) {
+            return None;
+        }
+        quota::forecast(&self.view.cluster, queue, &[], workload).err()?;
+        let over: Vec<_> = self.quota.iter().filter(|it| it.asked > it.quota).collect();
+        let first = over.first()?;
+        let describe = |it: &&QuotaUse| {
+            format!(
+                "Flavor {}: it asks for {} {}, and the whole quota is {}",
+                it.flavor, it.asked, it.resource, it.quota
+            )
+        };
+        Some(
+            stop("It would not fit even if the queue were empty".into())
+                .details(over.iter().map(describe))
+                .fix(Fix::new("Create the pod with smaller requests"))
+                .fix(self.raise(queue, first, first.asked)),
+        )
+    }
+
+    fn place_in_line(&self, queue: &ClusterQueue, workload: &Workload) -> String {
+        let view = self.view;
+        let mut all = view.all_workloads();
+        all.extend(self.is_draft.then_some(workload));
+        let line = quota::line(&view.cluster, queue, &all);
+        let place =
+            line.iter().position(|it| it.uid == workload.uid).map_or(line.len(), |it| it + 1);
+        let among = if view.sees(&[Source::OtherWorkloads, Source::OtherLocalQueues]) {
+            "in line"
+        } else {
+            "in line from this namespace"
+        };
+        let waited = if self.is_draft {
+            String::new()
+        } else {
+            format!(", after {}", age(workload.created, view.now))
+        };
+        format!(
+            "Number {place} of {} {among}, at priority {}{waited}",
+            line.len(),
+            workload.priority.value
+        )
+    }
+
+    fn shortage(&self, queue: &ClusterQueue, short: &QuotaUse) -> String {
+        let QuotaUse { flavor, resource, asked, used, quota } = short;
+        let share =
+            |it: &Workload| it.admission.as_ref()?.usage.get(flavor)?.get(resource).copied();
+        let holders = quota::holders(queue, &self.view.all_workloads());
+        let mut shares: Vec<_> =
+            holders.into_iter().filter_map(|it| Some((share(it)?, it))).collect();
+        shares.sort_by_key(|(amount, _)| Reverse(*amount));
+        let by =
+            some(shares.iter().map(|(amount, it)| format!("{amount} by {}", it.description())));
+        let by = if by.is_empty() { by } else { format!(": {by}") };
+        format!(
+            "Flavor {flavor}: it asks for {asked} {resource}, with {used} of {quota} in use{by}"
+        )
+    }
+
+    fn raise(&self, queue: &ClusterQueue, short: &QuotaUse, to: crate::model::Quantity) -> Fix {
+        Fix::new(format!("Raise the quota for {} in flavor {}", short.resource, short.flavor))
+            .running(self.view.kubectl(&["edit", "clusterqueue", &queue.name]))
+            .writing(format!("nominalQuota: {to}"))
+    }
+}

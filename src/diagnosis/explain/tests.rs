@@ -1,0 +1,102 @@
+//! What is hard to set up on a cluster. tests/e2e/explain has each cause.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    model::{Cluster, PreemptionPolicy, QueueingStrategy, fixtures::*},
+    quota::{Decision, decide},
+};
+
+fn spot(quota: &str) -> Cluster {
+    cluster().group(quota, &[("spot", "tier=spot")]).node(
+        "s",
+        "amd64",
+        "tier=spot",
+        "gate tier=spot",
+    )
+}
+
+fn asking<T>(pod: Pod, ask: impl FnOnce(Inquiry<'_>) -> T) -> T {
+    ask(Inquiry {
+        pod: &Arc::new(pod),
+        labels: &Labels::new(),
+        images: &[Image::built_for("amd64")],
+        mates: &[],
+        residents: &BTreeMap::new(),
+        events: &[],
+    })
+}
+
+fn cause_of(view: &View, pod: Pod) -> String {
+    asking(pod, |it| explain(view, it)).cause.unwrap_or_default()
+}
+
+#[test]
+fn a_pod_that_the_controller_has_yet_to_see_waits_for_it_or_for_a_leader() {
+    let mut view = View::of(spot("cpu=1"));
+    assert_eq!(cause_of(&view, pod("cpu=1")), cause::AWAITING_CONTROLLER);
+    view.leader = Leader::Absent("no Lease".into());
+    assert_eq!(cause_of(&view, pod("cpu=1")), cause::NO_CONTROLLER);
+}
+
+#[test]
+fn a_forged_record_of_a_release_is_no_admission() {
+    let forged = Pod { released_by: Some("w".into()), node: Some("s".into()), ..pod("cpu=1") };
+    assert_eq!(cause_of(&View::of(spot("cpu=1")), forged), cause::BOUND_WITHOUT_ADMISSION);
+}
+
+#[test]
+fn only_the_last_pod_of_a_name_counts_for_what_became_of_it() {
+    let view = View::of(cluster());
+    let event = |uid: &str, reason: &str, second| Record {
+        pod_uid: uid.into(),
+        reason: reason.into(),
+        time: at(second),
+        ..Record::default()
+    };
+    let summary = |events: &[Record]| gone(&view, &pod("").id, events).map(|it| it.summary);
+    let preempted = event("first", "Preempted", 10);
+    assert_eq!(
+        summary(&[preempted.clone(), event("first", "Killing", 11)]).unwrap(),
+        "Pod ns/pod was preempted 50s ago, and is gone."
+    );
+    assert_eq!(summary(&[preempted, event("second", "Scheduled", 20)]), None);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_forecast_is_what_the_admitter_then_decides(
+        others in prop::collection::vec((1..4, 0..3, any::<bool>()), 0..6),
+        (cpu, priority) in (1..5, 0..4),
+        is_strict: bool,
+    ) {
+        let mut view = View::of(spot("cpu=6"));
+        view.cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=64 pods=110");
+        view.cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
+        if is_strict {
+            view.cluster.queue_mut().strategy = QueueingStrategy::StrictFifo;
+        }
+        for (index, (cpu, priority, holds)) in others.into_iter().enumerate() {
+            let mut other = Workload { pod: None, ..workload(&format!("w{index}"), &format!("cpu={cpu}")) };
+            other.priority.value = priority;
+            view.workloads.push(Arc::new(if holds { other.admitted_to("spot") } else { other }));
+        }
+        let draft = Pod { priority, ..pod(&format!("cpu={cpu}")) };
+        let (explanation, submitted) = asking(draft, |it| forecast(&view, it));
+        let (submitted, foreseen) = (submitted.unwrap(), explanation.forecast.unwrap());
+
+        let decisions = decide(&view.cluster, &[view.all_workloads(), vec![&submitted]].concat());
+        let is_admitted = decisions.iter().any(|it| it.0.uid == submitted.uid && matches!(it.1, Decision::Admit(_)));
+        let is_its_victim = |it: &&(&Workload, Decision)| {
+            matches!(&it.1, Decision::Evict { message, .. } if message.contains(&submitted.uid))
+        };
+        prop_assert_eq!(!foreseen.waits, is_admitted);
+        prop_assert_eq!(
+            Vec::from_iter(foreseen.preempts.iter().map(|it| &it.name)),
+            Vec::from_iter(decisions.iter().filter(is_its_victim).map(|it| &it.0.name))
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! What to do about a finding.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::View;
+use crate::{
+    model::{Node, is_object_name},
+    placement::unused_class,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Fix {
+    pub summary: String,
+    /// Quoted for a POSIX shell.
+    pub command: Option<String>,
+    pub yaml: Option<String>,
+}
+
+impl Fix {
+    pub fn new(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), ..Self::default() }
+    }
+
+    pub fn running(self, command: String) -> Self {
+        Self { command: Some(command), ..self }
+    }
+
+    /// `key: value`, quoted unless YAML is sure to read the value as that text.
+    pub fn setting(self, key: &str, value: &str) -> Self {
+        let is_plain = is_object_name(value)
+            && value.starts_with(char::is_alphabetic)
+            && !["y", "n", "yes", "no", "on", "off", "true", "false", "null"].contains(&value);
+        let value = if is_plain { value.into() } else { Value::from(value).to_string() };
+        self.writing(format!("{key}: {value}"))
+    }
+
+    pub fn writing(self, yaml: impl Into<String>) -> Self {
+        Self { yaml: Some(yaml.into()), ..self }
+    }
+}
+
+/// A word for a POSIX shell. Taints and labels stay bare, as people write them.
+fn quoted(word: &str) -> String {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "-_./:=,@".contains(it);
+    if !word.is_empty() && !word.starts_with('=') && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+impl View {
+    pub fn command(&self, program: &str, words: &[&str]) -> String {
+        let words = words.iter().copied().chain(self.cluster_flags.iter().map(String::as_str));
+        words.fold(program.into(), |line, word| format!("{line} {}", quoted(word)))
+    }
+
+    pub fn kubectl(&self, words: &[&str]) -> String {
+        self.command("kubectl", words)
+    }
+
+    /// `target` is a kind, a name and perhaps a namespace flag.
+    pub fn patch(&self, target: &[&str], change: Value) -> String {
+        self.kubectl(&[&["patch"], target, &["--type=merge", "-p", &change.to_string()]].concat())
+    }
+
+    pub fn taint(&self, nodes: &[&Node], taint: &str) -> String {
+        let names: Vec<_> = nodes.iter().map(|it| it.name.as_str()).collect();
+        self.kubectl(&[&["taint", "nodes"], &names[..], &[taint, "--overwrite"]].concat())
+    }
+
+    pub fn split_class(&self, nodes: &[&Node]) -> Fix {
+        let taint =
+            format!("{}={}:NoSchedule", self.policy.admission_taint_key, unused_class(self.site()));
+        Fix::new("Give the unlike nodes a class of their own").running(self.taint(nodes, &taint))
+    }
+
+    pub fn resume(&self, target: &[&str]) -> Fix {
+        Fix::new("Resume it")
+            .running(self.patch(target, serde_json::json!({"spec": {"stopPolicy": "None"}})))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fixtures::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_text_stays_one_word_of_a_command_and_one_value_of_yaml(text in "[ -~\n]{0,8}|no|1e3|true") {
+            prop_assert_eq!(shlex::split(&quoted(&text)), Some(vec![text.clone()]));
+            prop_assert!(!text.contains(['$', '`', ';', '*', '~']) || quoted(&text).starts_with('\''));
+            let yaml = Fix::default().setting("key", &text).yaml.unwrap();
+            prop_assert_eq!(&serde_saphyr::from_str::<Value>(&yaml).unwrap()["key"], &Value::from(text));
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Answers for people: why a pod waits, how the queues stand, and what is set up wrongly. No I/O.
+//!
+//! The field names and values of what is serialised here are public interface.
+
+pub mod doctor;
+pub mod explain;
+mod fix;
+pub mod status;
+mod view;
+mod words;
+
+pub use fix::Fix;
+pub use view::{Leader, QueueReport, Source, Unseen, View};
+pub use words::{age, nearest};

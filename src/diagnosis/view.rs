@@ -1,0 +1,188 @@
+//! The cluster as one user could read it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    compat::{FeatureIndex, SpecBinding},
+    model::{Cluster, Node, Pod, Usage, Workload},
+    placement::{Memo, Policy, Site},
+};
+
+/// Something that a user may not be allowed to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Source {
+    Nodes,
+    NodeFeatures,
+    Specs,
+    ResourceFlavors,
+    ClusterQueues,
+    LocalQueues,
+    OtherLocalQueues,
+    PriorityClasses,
+    Namespaces,
+    Workloads,
+    OtherWorkloads,
+    Pods,
+    OtherPods,
+    Events,
+    Lease,
+    DryRun,
+    KueueConfiguration,
+    Permissions,
+    Policies,
+}
+
+impl Source {
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Nodes => "nodes",
+            Self::NodeFeatures => "node features",
+            Self::Specs => "compatibility specs",
+            Self::ResourceFlavors => "ResourceFlavors",
+            Self::ClusterQueues => "ClusterQueues",
+            Self::LocalQueues => "LocalQueues",
+            Self::OtherLocalQueues => "other namespaces' LocalQueues",
+            Self::PriorityClasses => "priority classes",
+            Self::Namespaces => "namespaces",
+            Self::Workloads => "Workloads",
+            Self::OtherWorkloads => "other namespaces' Workloads",
+            Self::Pods => "pods",
+            Self::OtherPods => "other namespaces' pods",
+            Self::Events => "Events",
+            Self::Lease => "Tollgate's Lease and settings",
+            Self::DryRun => "what the API server makes of a new pod",
+            Self::KueueConfiguration => "Kueue's configuration",
+            Self::Permissions => "Tollgate's permissions",
+            Self::Policies => "admission policies",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Unseen {
+    pub what: Source,
+    /// `forbidden`, or the error.
+    pub why: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Leader {
+    #[default]
+    Unseen,
+    Present,
+    /// With what shows that.
+    Absent(String),
+}
+
+/// What the admitter has written on a queue.
+#[derive(Clone, Debug, Default)]
+pub struct QueueReport {
+    /// Set if its Active condition is False.
+    pub inactive: Option<String>,
+    /// Whether it has an Active condition at all.
+    pub is_heeded: bool,
+    pub usage: Usage,
+    pub created: Timestamp,
+}
+
+pub struct View {
+    pub cluster: Cluster,
+    pub features: FeatureIndex,
+    pub specs: Vec<SpecBinding>,
+    pub policy: Policy,
+    pub workloads: Vec<Arc<Workload>>,
+    /// By the keys that the queues have in `cluster`.
+    pub reports: BTreeMap<String, QueueReport>,
+    pub has_queueing_api: bool,
+    pub has_nfd: bool,
+    pub leader: Leader,
+    /// Whether the leader has said that it runs the embedded admitter.
+    pub is_embedded: Option<bool>,
+    pub unseen: BTreeMap<Source, String>,
+    /// The flags that make a printed command reach the same cluster.
+    pub cluster_flags: Vec<String>,
+    pub now: Timestamp,
+    memo: Memo,
+}
+
+impl View {
+    pub fn new(policy: Policy, now: Timestamp) -> Self {
+        Self {
+            cluster: Cluster::default(),
+            features: FeatureIndex::default(),
+            specs: vec![],
+            policy,
+            workloads: vec![],
+            reports: BTreeMap::new(),
+            has_queueing_api: true,
+            has_nfd: true,
+            leader: Leader::Unseen,
+            is_embedded: None,
+            unseen: BTreeMap::new(),
+            cluster_flags: vec![],
+            now,
+            memo: Memo::default(),
+        }
+    }
+
+    pub fn site(&self) -> Site<'_> {
+        Site {
+            cluster: &self.cluster,
+            features: &self.features,
+            policy: &self.policy,
+            memo: &self.memo,
+        }
+    }
+
+    pub fn sees(&self, sources: &[Source]) -> bool {
+        sources.iter().all(|it| !self.unseen.contains_key(it))
+    }
+
+    pub fn blind_spots(&self) -> Vec<Unseen> {
+        self.unseen.iter().map(|(&what, why)| Unseen { what, why: why.clone() }).collect()
+    }
+
+    pub fn all_workloads(&self) -> Vec<&Workload> {
+        self.workloads.iter().map(Arc::as_ref).collect()
+    }
+
+    /// The one that stands for the pod, if any does.
+    pub fn workload_of(&self, pod: &Pod) -> Option<&Arc<Workload>> {
+        let names_it = |it: &&Arc<Workload>| {
+            it.pod.as_ref() == Some(&pod.id)
+                || it.seating().is_some_and(|it| it.holders().any(|it| *it == pod.id))
+        };
+        self.workloads
+            .iter()
+            .filter(names_it)
+            .max_by_key(|it| (pod.is_released_by(it), it.holds_quota()))
+    }
+
+    /// Why the admitter calls the queue with this key inactive, if it does.
+    pub fn inactive(&self, key: &str) -> Option<&String> {
+        self.reports.get(key)?.inactive.as_ref()
+    }
+
+    /// The value of the node's admission taint, if it has that.
+    pub fn class_of<'a>(&self, node: &'a Node) -> Option<&'a str> {
+        node.fences()
+            .find(|it| it.key == self.policy.admission_taint_key)
+            .map(|it| it.value.as_str())
+    }
+}
+
+#[cfg(test)]
+impl View {
+    /// With everything in sight, a minute after the epoch.
+    pub fn of(cluster: Cluster) -> Self {
+        let policy = Site::of(&cluster).policy.clone();
+        Self {
+            cluster,
+            leader: Leader::Present,
+            ..Self::new(policy, crate::model::fixtures::at(60))
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Names, counts and times in sentences.
+
+use jiff::Timestamp;
+
+const MOST_NAMES: usize = 4;
+
+/// The candidate that `name` is most likely a slip for, if any is close.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |it: &str| strsim::damerau_levenshtein(&name.to_lowercase(), it);
+    let best = candidates.into_iter().min_by_key(|it| distance(it))?;
+    (distance(best) <= best.len().max(name.len()) / 2).then_some(best)
+}
+
+/// `a, b, c, d and 7 more`
+pub fn some<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(MOST_NAMES).map(|it| it.as_ref().to_owned()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// As kubectl writes an age.
+pub fn age(since: Timestamp, now: Timestamp) -> String {
+    match (now.as_second() - since.as_second()).max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_close_name_is_offered() {
+        for (name, expected) in
+            [("usr-queue", Some("user-queue")), ("User_Queue", Some("user-queue")), ("gpu", None)]
+        {
+            assert_eq!(nearest(name, ["batch", "user-queue"]), expected);
+        }
+    }
+}
