@@ -178,6 +178,7 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("examples::image_", recent, "is written for v1beta2"),
         ("kueue::since_v1beta2::", recent, "needs Kueue 0.15"),
         ("kueue::pod_integration::", claims_pods, "needs Kueue's pod integration on"),
+        ("groups::a_member_that_sheds", not claims_pods, "Kueue's pod webhook forbids that"),
         ("lifecycle::unclaimed::", not claims_pods, "needs Kueue's pod integration off"),
     ]
     return {group: why for group, met, why in needs if not met}

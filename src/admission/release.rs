@@ -62,6 +62,16 @@ pub fn further_classes(pod: &Pod, site: Site<'_>, images: &[Image]) -> Vec<Toler
 }
 
 impl Release {
+    pub fn applied_to(&self, template: &Template) -> Template {
+        let mut template = template.clone();
+        template.tolerations.extend(self.tolerations.clone());
+        if let Some(ungating) = &self.ungating {
+            (template.node_selector, template.terms) =
+                (ungating.node_selector.clone(), ungating.terms.clone());
+        }
+        template
+    }
+
     pub fn verdict(&self) -> &'static str {
         match self.doubt {
             Some(_) => "Unknown",

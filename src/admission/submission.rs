@@ -4,7 +4,8 @@ use super::{reason, steering::Choice};
 use crate::{
     compat::Image,
     model::{
-        Notice, Pod, PodSet, Priority, PriorityClass, Template, Topology, Workload, is_object_name,
+        Notice, Pod, PodId, PodSet, Priority, PriorityClass, Seating, Template, Topology, Workload,
+        is_object_name,
     },
     placement::{Site, Survey},
 };
@@ -14,6 +15,27 @@ pub struct Submission {
     pub queue: String,
     pub priority: Priority,
     pub pod_sets: Vec<PodSet>,
+}
+
+impl Submission {
+    /// As it would read back once created, but for its name, UID and times.
+    pub fn into_workload(self, pod: &PodId, seating: Option<Seating>) -> Workload {
+        let group = seating.as_ref().map(|it| ("Pod group".into(), it.group.name.clone()));
+        let is_alone = group.is_none();
+        Workload {
+            namespace: pod.namespace.clone(),
+            pod: is_alone.then(|| pod.clone()),
+            owned: is_alone,
+            marked: is_alone,
+            owner: group.or(Some(("Pod".into(), pod.name.clone()))),
+            group: seating.map(Into::into),
+            queue: self.queue,
+            priority: self.priority,
+            pod_sets: self.pod_sets,
+            active: true,
+            ..Workload::default()
+        }
+    }
 }
 
 /// A queued pod that has not been released, with all that is known about it.

@@ -47,7 +47,9 @@ pub(super) fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Strin
         max_documents: most,
         max_total_scalar_bytes: 16 * most,
     };
-    let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+    // As in kubectl, a file mode of 0644 is 420.
+    let options =
+        serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true, budget: budget };
     serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))
 }

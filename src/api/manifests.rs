@@ -76,6 +76,12 @@ mod tests {
     }
 
     #[test]
+    fn a_file_mode_is_octal() {
+        let (found, _) = pods(&format!("{POD}  mode: 0644\n")).unwrap();
+        assert_eq!(found[0]["spec"]["mode"], 420);
+    }
+
+    #[test]
     fn a_mistake_is_named() {
         for (text, cause) in [
             (POD.replace("kind: Pod\n", ""), "no kind"),

@@ -15,6 +15,7 @@ use crate::{
 
 pub const ADMISSION_TAINT_KEY: &str = "kueue.x-k8s.io/kueue-admission";
 pub const NFD_NAMESPACE: &str = "node-feature-discovery";
+const SYSTEM_NAMESPACE: &str = "tollgate-system";
 /// How long the API server has to show that it is there.
 const FIRST_ANSWER: Duration = Duration::from_secs(4);
 
@@ -65,7 +66,7 @@ pub struct ClusterFlags {
         long,
         value_name = "NAME",
         env = "TOLLGATE_NAMESPACE",
-        default_value = "tollgate-system",
+        default_value = SYSTEM_NAMESPACE,
         value_parser = namespace,
     )]
     pub system_namespace: String,
@@ -104,6 +105,16 @@ impl ClusterFlags {
             .iter()
             .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)))
             .collect()
+    }
+
+    /// Those that one of our own commands needs besides.
+    pub fn installation(&self) -> Vec<String> {
+        let flags = [
+            ("system", &self.system_namespace, SYSTEM_NAMESPACE),
+            ("nfd", &self.nfd_namespace, NFD_NAMESPACE),
+        ];
+        let unusual = flags.iter().filter(|(_, given, usual)| given != usual);
+        unusual.map(|(name, given, _)| format!("--{name}-namespace={given}")).collect()
     }
 
     /// Also returns the server's address.

@@ -56,6 +56,7 @@ impl<'a> Observer<'a> {
         };
         let mut view = View::new(policy, Timestamp::now());
         (view.has_queueing_api, view.cluster_flags) = (served.is_some(), flags.as_given());
+        view.installation_flags = flags.installation();
         Ok(Self {
             namespace: namespace.unwrap_or_else(|| client.default_namespace().into()),
             kubernetes: Kubernetes::new(client, served.unwrap_or(KueueVersion::V1beta2)),
@@ -257,7 +258,7 @@ impl<'a> Observer<'a> {
     }
 
     /// It contacts only the registries that the controller may, unless the user names others.
-    pub fn registries(&self, mut own: registry::Settings) -> Result<registry::Client> {
+    pub fn registries(&mut self, mut own: registry::Settings) -> Result<registry::Client> {
         let (access, published) = (&mut own.access, &self.settings);
         if access.allowed.is_empty() && access.insecure.is_empty() {
             access.insecure.clone_from(&published.insecure_registries);
@@ -265,6 +266,11 @@ impl<'a> Observer<'a> {
         if access.allowed.is_empty() {
             access.allowed.clone_from(&published.allowed_registries);
         }
+        let flags = [("allowed", &access.allowed), ("insecure", &access.insecure)].into_iter();
+        let spelt = flags.flat_map(|(name, hosts)| {
+            hosts.iter().map(move |it| format!("--{name}-registry={it}"))
+        });
+        self.view.registry_flags = spelt.collect();
         registry::Client::new(own)
     }
 

@@ -89,7 +89,10 @@ impl Page {
             let code: Vec<_> = fix.command.iter().chain(&fix.yaml).collect();
             let summary = format!("{}{}", fix.summary, if code.is_empty() { "." } else { ":" });
             self.row(&[(Tone::Plain, &margin), (Tone::Plain, "- ")], Tone::Plain, &summary);
-            for line in code {
+            for (index, line) in code.into_iter().enumerate() {
+                if index > 0 {
+                    self.text += &format!("{margin}  and there set:\n");
+                }
                 self.text += &format!("{margin}    {}\n", self.paint(Tone::Code, line));
             }
         }

@@ -222,11 +222,15 @@ impl Object<'_> {
         .await
     }
 
-    /// What the API server makes of a new object. It stores nothing.
+    /// What the API server makes of a new object. It stores nothing, and as for kubectl refuses a
+    /// field that it does not know.
     pub async fn rehearse(&self, body: Value) -> Result<DynamicObject, Error> {
-        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let url = format!("{}?dryRun=All&fieldValidation=Strict", self.api.resource_url());
         self.call("create", async {
-            Ok(self.api.create(&params, &serde_json::from_value(body)?).await?)
+            let request = http::Request::post(url).header("content-type", "application/json");
+            let request =
+                request.body(serde_json::to_vec(&body)?).map_err(kube::Error::HttpError)?;
+            Ok(self.api.clone().into_client().request(request).await?)
         })
         .await
     }

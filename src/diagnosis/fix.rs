@@ -51,9 +51,15 @@ fn quoted(word: &str) -> String {
 }
 
 impl View {
-    pub fn command(&self, program: &str, words: &[&str]) -> String {
+    fn command(&self, program: &str, words: &[&str]) -> String {
         let words = words.iter().copied().chain(self.cluster_flags.iter().map(String::as_str));
         words.fold(program.into(), |line, word| format!("{line} {}", quoted(word)))
+    }
+
+    pub fn tollgate(&self, words: &[&str]) -> String {
+        let registries = self.registry_flags.iter().filter(|_| words[0] != "doctor");
+        let flags = self.installation_flags.iter().chain(registries).map(String::as_str);
+        self.command("tollgate", &Vec::from_iter(words.iter().copied().chain(flags)))
     }
 
     pub fn kubectl(&self, words: &[&str]) -> String {

@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{
     compat::{FeatureIndex, SpecBinding},
-    model::{Cluster, Node, Pod, Usage, Workload},
+    model::{Cluster, Exemption, Node, Pod, Usage, Workload},
     placement::{Memo, Policy, Site},
 };
+
+/// How long Kueue may take over a new object before it is taken not to be there.
+pub const KUEUES_TURN: SignedDuration = SignedDuration::from_secs(10);
 
 /// Something that a user may not be allowed to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -104,6 +107,9 @@ pub struct View {
     pub unseen: BTreeMap<Source, String>,
     /// The flags that make a printed command reach the same cluster.
     pub cluster_flags: Vec<String>,
+    /// Those that make one of our own commands find the same installation, and the same registries.
+    pub installation_flags: Vec<String>,
+    pub registry_flags: Vec<String>,
     pub now: Timestamp,
     memo: Memo,
 }
@@ -123,6 +129,8 @@ impl View {
             is_embedded: None,
             unseen: BTreeMap::new(),
             cluster_flags: vec![],
+            installation_flags: vec![],
+            registry_flags: vec![],
             now,
             memo: Memo::default(),
         }
@@ -159,6 +167,15 @@ impl View {
             .iter()
             .filter(names_it)
             .max_by_key(|it| (pod.is_released_by(it), it.holds_quota()))
+    }
+
+    /// Whether Kueue has gated a lone pod, and made no Workload for it.
+    pub fn is_stranded(&self, pod: &Pod) -> bool {
+        pod.exemption == Some(Exemption::KueuePod)
+            && pod.scheduling_gates.iter().any(|it| it == "kueue.x-k8s.io/admission")
+            && (pod.group.is_none() && pod.owner.is_none())
+            && self.now > pod.created + KUEUES_TURN
+            && self.workload_of(pod).is_none()
     }
 
     /// Why the admitter calls the queue with this key inactive, if it does.

@@ -187,6 +187,12 @@ impl Workload {
         self.condition(kind).is_some_and(Condition::holds)
     }
 
+    /// As an admitter would leave it, with no checks to wait for.
+    pub fn admitted(self, admission: Admission, now: Timestamp) -> Self {
+        let conditions = vec![Condition::new(condition::ADMITTED, true, "", "", now)];
+        Self { admission: Some(admission), conditions, ..self }
+    }
+
     /// A finished Workload seats nobody.
     pub fn seating(&self) -> Option<&Seating> {
         self.group.as_deref().filter(|_| !self.is(condition::FINISHED))

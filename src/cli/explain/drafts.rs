@@ -27,7 +27,6 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
         let file = path.display();
         let (pods, others) = manifests::pods(&read_at_most(path, MOST_FILE_BYTES)?)
             .map_err(|it| anyhow!("cannot read {file}: {it}"))?;
-        ensure!(!pods.is_empty(), "{file} holds no object of kind Pod");
         for kind in others {
             tell("note", &format!("ignoring objects of kind {kind:?} in {file}"));
         }
@@ -40,6 +39,10 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
         }
         all.extend(pods);
     }
+    ensure!(
+        paths.is_empty() || !all.is_empty(),
+        "the input holds no object of kind Pod; for a Job or a Deployment, write its template as one"
+    );
     Ok(all)
 }
 
@@ -49,12 +52,17 @@ pub async fn forecast(
     registries: &registry::Client,
     drafts: Vec<Value>,
 ) -> Result<Vec<Explanation>> {
+    let usual = observer.namespace.clone();
+    // A tenant can list only in the pods' own namespace.
+    if let Some(own) = drafts.first().and_then(|it| it["metadata"]["namespace"].as_str()) {
+        observer.namespace = own.into();
+    }
     observer.read_surroundings().await;
     let (mut subjects, mut refusals) = (Vec::new(), Vec::new());
     for (index, draft) in drafts.into_iter().enumerate() {
         let text = |field: &str| draft["metadata"][field].as_str().map(String::from);
         let id = PodId {
-            namespace: text("namespace").unwrap_or(observer.namespace.clone()),
+            namespace: text("namespace").unwrap_or(usual.clone()),
             name: text("name").or(text("generateName")).unwrap_or_default(),
             uid: format!("draft-{index}"),
         };
@@ -66,7 +74,7 @@ pub async fn forecast(
             .with_context(|| format!("cannot read pod {}", id.name))?
         {
             Ok(subject) => subjects.push(subject),
-            Err(why) => refusals.push((id, why)),
+            Err(why) => refusals.push((index, id, why)),
         }
     }
     let mut others = Vec::new();
@@ -84,8 +92,7 @@ pub async fn forecast(
     let residents = residents(observer).await;
 
     let view = &mut observer.view;
-    let mut explanations: Vec<_> =
-        refusals.iter().map(|(id, why)| explain::refused(view, id, why)).collect();
+    let mut explanations = Vec::new();
     for subject in &subjects {
         let (pod, group) = (&subject.member.pod, subject.member.pod.group_id());
         let all = subjects.iter().map(|it| &it.member).chain(&others);
@@ -102,6 +109,9 @@ pub async fn forecast(
         view.workloads.extend(submitted.map(Arc::new));
         explanations.push(explanation);
     }
+    for (index, id, why) in refusals {
+        explanations.insert(index, explain::refused(view, &id, &why));
+    }
     Ok(explanations)
 }
 
@@ -115,6 +125,7 @@ async fn rehearse(
     // As kubectl get -o yaml leaves it.
     draft["metadata"]["resourceVersion"] = Value::Null;
     draft["status"] = Value::Null;
+    draft["metadata"]["managedFields"] = Value::Null;
     let mut outcome = pods.rehearse(draft.clone()).await;
     if outcome.as_ref().is_err_and(|it| it.is_duplicate()) {
         tell("note", &format!("pod {id} exists, so this is about another like it"));

@@ -85,8 +85,7 @@ type Residents = BTreeMap<String, Vec<Pod>>;
 pub async fn run(arguments: Arguments) -> Result<Answer> {
     // A mistake in a file is reported whether or not there is a cluster.
     let drafts = drafts::read(&arguments.filename, arguments.namespace.as_deref())?;
-    let own = drafts.first().and_then(|it| it["metadata"]["namespace"].as_str().map(String::from));
-    let mut observer = Observer::new(&arguments.cluster, arguments.namespace.or(own)).await?;
+    let mut observer = Observer::new(&arguments.cluster, arguments.namespace).await?;
     observer.read_controller(&arguments.controller).await;
     let registries = observer.registries(arguments.registries.into())?;
     let explanations = match &arguments.pod {

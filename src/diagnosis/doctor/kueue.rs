@@ -1,15 +1,11 @@
 //! Kueue, and how it gets on with Tollgate.
 
-use jiff::SignedDuration;
-
 use super::{Finding, Probes, Severity};
 use crate::{
-    diagnosis::{Fix, Source, View, words::some},
-    model::{Exemption, Pod, namespaced},
+    diagnosis::{Fix, Source, View, view::KUEUES_TURN, words::some},
+    model::namespaced,
 };
 
-/// How long Kueue may take over a new object before it is taken not to be there.
-const KUEUES_TURN: SignedDuration = SignedDuration::from_secs(10);
 /// Each of these switches the pod webhook on, but not the pod controller.
 const IMPLYING_PODS: [&str; 3] =
     ["deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"];
@@ -69,12 +65,22 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
         let fix = edit(
             "Take deployment, statefulset and LeaderWorkerSet out of integrations.frameworks too",
         );
-        findings.push(Severity::Fault.of(summary, [fix]));
+        let stranded =
+            Fix::new("Then create each such pod again. To delete it, remove Kueue's finalizer")
+                .running(view.patch(
+                    &["pod", "POD", "-n", "NAMESPACE"],
+                    serde_json::json!({"metadata": {"finalizers": null}}),
+                ));
+        findings.push(Severity::Fault.of(summary, [fix, stranded]));
     } else if probes.claims_labelled_pods {
         let summary = "Kueue's pod integration takes the pods labelled kueue.x-k8s.io/queue-name. They get no image check, and no tolerations from Tollgate";
         let fix = Fix::new("Label the pods that Tollgate is to queue with")
             .setting("tollgate.dev/queue", "QUEUE");
         findings.push(Severity::Advice.of(summary, [fix]));
+        if configuration.is_none() {
+            let summary = "Kueue's ConfigMap was not found, so a half-disabled integration shows only once it strands a pod";
+            findings.push(Severity::Advice.of(summary, []));
+        }
     }
     for namespace in &probes.claiming_namespaces {
         let summary = format!(
@@ -96,17 +102,10 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
 
 /// What shows it, if anything does.
 fn half_disabled(view: &View, probes: &Probes) -> Option<String> {
-    let is_stranded = |pod: &&Pod| {
-        pod.exemption == Some(Exemption::KueuePod)
-            && pod.scheduling_gates.iter().any(|it| it == "kueue.x-k8s.io/admission")
-            && (pod.group.is_none() && pod.owner.is_none())
-            && view.now > pod.created + KUEUES_TURN
-            && view.workload_of(pod).is_none()
-    };
     let stranded: Vec<_> =
-        probes.pods.iter().filter(is_stranded).map(|it| it.id.to_string()).collect();
+        probes.pods.iter().filter(|it| view.is_stranded(it)).map(|it| it.id.to_string()).collect();
     if !stranded.is_empty() && view.sees(&[Source::Workloads, Source::OtherWorkloads]) {
-        return Some(format!("Pod {} has its gate and no Workload", some(stranded)));
+        return Some(format!("These have its gate and no Workload: {}", some(stranded)));
     }
     let frameworks = &probes.kueue_configuration.as_ref()?.frameworks;
     let implying = frameworks.iter().find(|it| IMPLYING_PODS.contains(&it.as_str()))?;

@@ -71,7 +71,7 @@ pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
         it.is_live() && it.waiting.iter().any(|it| it.reason == reason::MIXED_NODE_CLASS)
     });
     if let (Some(pod), true) = (held, findings.is_empty()) {
-        let explain = view.command("tollgate", &["explain", &pod.id.name, "-n", &pod.id.namespace]);
+        let explain = view.tollgate(&["explain", &pod.id.name, "-n", &pod.id.namespace]);
         let summary =
             format!("Pod {} is held, as only some nodes of a class can run its images", pod.id);
         findings.push(

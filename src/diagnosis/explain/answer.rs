@@ -152,6 +152,11 @@ impl Stop {
         self
     }
 
+    pub fn headed(mut self: Box<Self>, headline: &str) -> Box<Self> {
+        self.headline = headline.into();
+        self
+    }
+
     /// For a path that cannot be followed any further.
     pub fn in_doubt(mut self: Box<Self>) -> Box<Self> {
         (self.step.state, self.runs) = (State::Unknown, Outlook::Unknown);

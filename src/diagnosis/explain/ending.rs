@@ -70,7 +70,10 @@ impl Walk<'_> {
                     "No Event says that Tollgate did it",
                 )
             };
-            return Err(deletion(self.view, own, "and is stopping").unwrap_or_else(by_someone));
+            let stop = deletion(self.view, own, "and is stopping").unwrap_or_else(by_someone);
+            let finalizers = Fix::new("It should be gone by now. See whether a finalizer keeps it")
+                .running(self.on_pod("get", &["-o", "jsonpath={.metadata.finalizers}"]));
+            return Err(stop.fixes((pod.deletion_due < Some(self.view.now)).then_some(finalizers)));
         }
         match pod.phase {
             Phase::Live => Ok(None),

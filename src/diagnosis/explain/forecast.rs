@@ -7,12 +7,12 @@ use super::{
     nodes::DEFAULT_SCHEDULER, quota::has_cohort,
 };
 use crate::{
-    admission::{Release, Submission},
+    admission::{Submission, reason},
     diagnosis::{
-        Fix, Source, View,
+        Fix, Leader, Source, View,
         words::{count, some},
     },
-    model::{ClusterQueue, Condition, Flavor, PodId, Seating, Template, Workload, condition},
+    model::{ClusterQueue, Flavor, PodId, Seating, Template, Workload},
     quota::{self, Offer},
 };
 
@@ -21,6 +21,7 @@ pub fn forecast(view: &View, inquiry: Inquiry<'_>) -> (Explanation, Option<Workl
     let (mut walk, mut submitted) = (Walk::new(view, inquiry, true), None);
     walk.forecast = Some(Forecast { waits: true, ..Forecast::default() });
     let end = walk.foresee(&mut submitted);
+    walk.forecast.iter_mut().for_each(|it| it.waits |= end.is_err());
     (walk.conclude(end), submitted)
 }
 
@@ -70,17 +71,16 @@ impl<'a> Walk<'a> {
         let offer = match quota::forecast(&view.cluster, queue, &view.all_workloads(), workload) {
             Ok(offer) => offer,
             Err(_) if has_cohort(queue) => {
-                return Err(self.short_of_quota(Some(queue), workload).in_doubt());
+                return Err(self
+                    .short_of_quota(Some(queue), workload)
+                    .headed("may or may not get quota")
+                    .in_doubt());
             }
             Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
         };
         self.foresee_quota(queue, workload, &offer);
 
-        let admitted = Workload {
-            admission: Some(offer.admission),
-            conditions: vec![Condition::new(condition::ADMITTED, true, "", "", view.now)],
-            ..workload.clone()
-        };
+        let admitted = workload.clone().admitted(offer.admission, view.now);
         if offer.fits_now {
             *submitted = Some(admitted.clone());
         }
@@ -96,36 +96,38 @@ impl<'a> Walk<'a> {
         };
         let flavors: Vec<_> =
             release.flavors.iter().flat_map(|it| view.cluster.flavor(it)).collect();
+        self.forecast.iter_mut().for_each(|it| it.flavors.clone_from(&release.flavors));
+        if matches!(view.leader, Leader::Absent(_)) {
+            return Err(self.awaits_controller().headed("would wait for Tollgate"));
+        }
+        if queue.unsupported.iter().any(|it| it.starts_with("spec.admissionChecks")) {
+            let summary = format!(
+                "ClusterQueue {} has admission checks, whose answers cannot be foreseen",
+                queue.name
+            );
+            return Err(Stop::at(
+                Stage::Admission,
+                reason::ADMISSION_CHECKS_PENDING,
+                "would wait for an admission check",
+                summary,
+            ));
+        }
         self.pass(
             Stage::Admission,
             format!("It would be released to flavor {}", release.flavors.join(", ")),
         );
         self.detail(release.warnings.iter().map(|it| it.message.clone()).collect());
-        self.forecast.iter_mut().for_each(|it| it.flavors.clone_from(&release.flavors));
-        self.foresee_nodes(&released(&pod.template, &release), &flavors, &offer.victims)
+        self.foresee_nodes(&release.applied_to(&pod.template), &flavors, &offer.victims)
     }
 
     fn workload_for(&self, submission: Submission, seating: Option<Seating>) -> Workload {
         let id = &self.pod.id;
-        let owner = seating.as_ref().map_or(("Pod".into(), id.name.clone()), |it| {
-            ("Pod group".into(), it.group.name.clone())
-        });
         Workload {
-            namespace: id.namespace.clone(),
             uid: format!("draft-{}", id.uid),
             // It joins the line behind every Workload that exists.
             version: u64::MAX,
             created: self.view.now,
-            pod: seating.is_none().then(|| id.clone()),
-            owned: seating.is_none(),
-            marked: seating.is_none(),
-            owner: Some(owner),
-            group: seating.map(Arc::new),
-            queue: submission.queue,
-            priority: submission.priority,
-            pod_sets: submission.pod_sets,
-            active: true,
-            ..Workload::default()
+            ..submission.into_workload(id, seating)
         }
     }
 
@@ -188,13 +190,7 @@ impl<'a> Walk<'a> {
             .iter()
             .chain(view.cluster.schedulers.values())
             .any(|it| *it == pod.scheduler);
-        if pod.scheduler != DEFAULT_SCHEDULER && !is_ours {
-            self.add(
-                Stage::Scheduler,
-                State::Warning,
-                format!("It needs a scheduler called {} to be running", pod.scheduler),
-            );
-        }
+
         if !view.sees(&[Source::Nodes]) {
             return Err(unseen(
                 Stage::Nodes,
@@ -206,7 +202,6 @@ impl<'a> Walk<'a> {
         let mut names: Vec<_> = tally.open.iter().map(|it| it.name.clone()).collect();
         names.retain(|it| pod.node.as_ref().is_none_or(|node| node == it));
         if names.is_empty() {
-            self.forecast.iter_mut().for_each(|it| it.waits = true);
             return Err(self.no_node_fits("would fit no node", &tally));
         }
         self.pass(
@@ -217,6 +212,11 @@ impl<'a> Walk<'a> {
             it.nodes.clone_from(&names);
             it.waits &= pod.queue.is_some();
         });
+        if pod.scheduler != DEFAULT_SCHEDULER && !is_ours {
+            let summary =
+                format!("Whether a scheduler called {} is running cannot be seen", pod.scheduler);
+            return Err(unseen(Stage::Scheduler, &summary));
+        }
         Ok(match victims {
             [] => "would run".into(),
             _ => format!(
@@ -229,14 +229,4 @@ impl<'a> Walk<'a> {
 
 fn unseen(stage: Stage, why: &str) -> Box<Stop> {
     Stop::at(stage, cause::UNSEEN, "may or may not run", why).in_doubt()
-}
-
-fn released(template: &Template, release: &Release) -> Template {
-    let mut template = template.clone();
-    template.tolerations.extend(release.tolerations.clone());
-    if let Some(ungating) = &release.ungating {
-        (template.node_selector, template.terms) =
-            (ungating.node_selector.clone(), ungating.terms.clone());
-    }
-    template
 }

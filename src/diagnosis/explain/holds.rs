@@ -62,7 +62,7 @@ impl Walk<'_> {
             pod.group.as_ref().map(|it| format!("kueue.x-k8s.io/pod-group-name={}", it.name));
         let members =
             view.kubectl(&["get", "pods", "-n", namespace, "-l", &group.unwrap_or_default()]);
-        let doctor = view.command("tollgate", &["doctor"]);
+        let doctor = view.tollgate(&["doctor"]);
         let fix = match (notice.reason.as_str(), workload) {
             (reason::ADMISSION_CHECKS_PENDING, Some(workload)) => {
                 let unready = workload.checks.iter().filter(|it| it.state != "Ready");

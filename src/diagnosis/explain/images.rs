@@ -91,7 +91,7 @@ impl<'a> Walk<'a> {
                 self.inquiry.images.iter().filter(|it| {
                     self.inquiry.images.len() == 1 || notice.message.contains(&it.name)
                 });
-            let check = |name: &str| view.command("tollgate", &["check", name]);
+            let check = |name: &str| view.tollgate(&["check", name]);
             fixes.extend(images.take(1).map(|it| {
                 Fix::new("Use an image that suits the nodes. This compares them rule by rule")
                     .running(check(&it.name))

@@ -52,7 +52,7 @@ impl Walk<'_> {
                 .map_or("QUEUE", String::as_str);
             let fix = if self.inquiry.labels.contains_key(QUEUE_LABEL) {
                 Fix::new("Find out why Kueue takes pods that have Tollgate's label")
-                    .running(view.command("tollgate", &["doctor"]))
+                    .running(view.tollgate(&["doctor"]))
             } else {
                 Fix::new("For Tollgate to queue it, create it with this label in place of Kueue's")
                     .setting(QUEUE_LABEL, queue)
@@ -76,7 +76,17 @@ impl Walk<'_> {
         let summary = "Tollgate leaves it alone: it checks no image and adds no toleration";
         let stop = Stop::at(Stage::Queue, cause::CLAIMED_BY_KUEUE, headline, summary)
             .details(details.into_iter().flatten());
-        if pod.node.is_some() { stop.harmless() } else { stop.fix(fix) }
+        if pod.node.is_some() {
+            stop.harmless()
+        } else if !self.is_draft && view.sees(&[Source::Workloads]) && view.is_stranded(pod) {
+            stop.details([
+                "Kueue has made no Workload for it, so its pod integration may be half disabled"
+                    .into(),
+            ])
+            .fix(Fix::new("Have an administrator check that").running(view.tollgate(&["doctor"])))
+        } else {
+            stop.fix(fix)
+        }
     }
 
     fn unlabelled(&mut self) -> Flow {
@@ -92,20 +102,27 @@ impl Walk<'_> {
                 "It has no queue label, so no quota is charged for it, and node {} is a job node",
                 node.name
             );
-            (cause::BOUND_WITHOUT_ADMISSION, "is on a node without admission", summary)
+            let headline = if self.is_draft {
+                "would be on a node without admission"
+            } else {
+                "is on a node without admission"
+            };
+            (cause::BOUND_WITHOUT_ADMISSION, headline, summary)
         } else if pod.is_gated() {
             let summary =
                 format!("Only admission through a queue removes its gate {ADMISSION_GATE}");
             (cause::NO_QUEUE_LABEL, "has no queue label", summary)
-        } else if pod.node.is_none() && self.needs_a_job_node() {
+        } else if pod.node.is_none() && self.is_kept_out_by_admission() {
             let summary = format!("Only pods that a queue has admitted get past the taint {key}");
             (cause::NO_QUEUE_LABEL, "has no queue label", summary)
         } else {
-            self.add(
-                Stage::Queue,
-                State::Warning,
-                "It has no queue label, so it is not queued and uses no quota",
-            );
+            let summary = "It has no queue label, so it is not queued and uses no quota";
+            self.add(Stage::Queue, State::Warning, summary);
+            if pod.node.is_none() && !view.sees(&[Source::Nodes]) {
+                self.detail(vec![format!(
+                    "If it is meant for job nodes, it needs the label {QUEUE_LABEL}"
+                )]);
+            }
             return Ok(());
         };
         let queues = self.local_queues();
@@ -122,11 +139,14 @@ impl Walk<'_> {
             .fix(self.set_label("Label it with a queue", QUEUE_LABEL, queue)))
     }
 
-    fn needs_a_job_node(&self) -> bool {
-        if !self.view.sees(&[Source::Nodes]) {
-            return self.pod.unschedulable.as_ref().is_none_or(|it| it.contains("taint"));
-        }
-        self.is_kept_out_by_admission()
+    /// For a pod without a queue label, if nodes cannot be seen.
+    pub(super) fn perhaps_label(&self) -> Option<Fix> {
+        let queue = self.local_queues().first().copied().filter(|_| self.pod.queue.is_none())?;
+        Some(self.set_label(
+            "If it is meant for job nodes, label it with a queue",
+            QUEUE_LABEL,
+            queue,
+        ))
     }
 
     pub(super) fn bound_without_admission(&self, workload: Option<&Arc<Workload>>) -> Box<Stop> {

@@ -143,8 +143,7 @@ impl<'a> Walk<'a> {
     }
 
     fn awaits_controller(&self) -> Box<Stop> {
-        let doctor =
-            Fix::new("Check the installation").running(self.view.command("tollgate", &["doctor"]));
+        let doctor = Fix::new("Check the installation").running(self.view.tollgate(&["doctor"]));
         let (cause, why) = match &self.view.leader {
             Leader::Absent(why) => {
                 (cause::NO_CONTROLLER, format!("Tollgate is not running: {why}"))

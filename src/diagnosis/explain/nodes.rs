@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::SignedDuration;
 
-use super::{Flow, Stage, State, Stop, Walk, cause};
+use super::{Flow, Stage, Stop, Walk, cause};
 use crate::{
     compat::{Judge, Verdict},
     diagnosis::{
@@ -78,7 +78,8 @@ impl<'a> Walk<'a> {
                 cause::NO_NODE_FITS,
                 headline,
                 said.collect::<String>(),
-            ));
+            )
+            .fixes(self.perhaps_label()));
         }
         let flavors: Vec<_> =
             pod.released_towards.iter().flat_map(|it| view.cluster.flavor(it)).collect();
@@ -108,12 +109,14 @@ impl<'a> Walk<'a> {
             self.pod.scheduling_gates.iter().filter(|it| *it != ADMISSION_GATE).collect();
         let Some(gate) = foreign.first() else { return Ok(()) };
         if self.is_draft {
-            self.add(
+            let summary =
+                format!("Whoever owns the gate {} has to remove it first", some(&foreign));
+            return Err(Stop::at(
                 Stage::Gates,
-                State::Warning,
-                format!("Whoever owns the gate {} has to remove it first", some(&foreign)),
-            );
-            return Ok(());
+                cause::FOREIGN_GATE,
+                "would wait for another controller's gate",
+                summary,
+            ));
         }
         let removal =
             serde_json::json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": gate}]}});
@@ -148,7 +151,7 @@ impl<'a> Walk<'a> {
                 Fix::new("Create the pod again, with").setting("schedulerName", DEFAULT_SCHEDULER),
             );
         }
-        let bind = view.command("tollgate", &["bind", &pod.id.name, node, "-n", &pod.id.namespace]);
+        let bind = view.tollgate(&["bind", &pod.id.name, node, "-n", &pod.id.namespace]);
         fixes.push(Fix::new("Place it by hand").running(bind));
         fixes
     }

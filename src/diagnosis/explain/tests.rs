@@ -9,12 +9,14 @@ use crate::{
 };
 
 fn spot(quota: &str) -> Cluster {
-    cluster().group(quota, &[("spot", "tier=spot")]).node(
-        "s",
-        "amd64",
-        "tier=spot",
-        "gate tier=spot",
-    )
+    let cluster = cluster().group(quota, &[("spot", "tier=spot")]);
+    let mut cluster = cluster.node("s", "amd64", "tier=spot", "gate tier=spot");
+    cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=64 pods=110");
+    cluster
+}
+
+fn draft(requests: &str) -> Pod {
+    Pod { scheduler: "default-scheduler".into(), ..pod(requests) }
 }
 
 fn asking<T>(pod: Pod, ask: impl FnOnce(Inquiry<'_>) -> T) -> T {
@@ -64,6 +66,48 @@ fn only_the_last_pod_of_a_name_counts_for_what_became_of_it() {
     assert_eq!(summary(&[preempted, event("second", "Scheduled", 20)]), None);
 }
 
+#[test]
+fn without_sight_of_the_nodes_a_missing_label_is_only_a_possibility() {
+    let mut view = View::of(cluster());
+    view.unseen.insert(Source::Nodes, "forbidden".into());
+    let said = Some("1 Insufficient cpu, 2 node(s) had untolerated taint(s)".into());
+    let unqueued = Pod {
+        queue: None,
+        scheduler: "default-scheduler".into(),
+        unschedulable: said,
+        ..pod("cpu=1")
+    };
+    let answer = asking(unqueued.clone(), |it| explain(&view, it));
+    assert_eq!(answer.cause.unwrap(), cause::NO_NODE_FITS);
+    assert!(answer.fixes[0].command.as_ref().unwrap().contains("tollgate.dev/queue=lq"));
+    assert_eq!(asking(unqueued, |it| forecast(&view, it)).0.runs, Outlook::Unknown);
+}
+
+#[test]
+fn a_forecast_promises_nothing_that_rests_on_others() {
+    type Change = fn(&mut View, &mut Pod);
+    let cases: [(Change, Outlook, &str); 5] = [
+        (|_, _| (), Outlook::Yes, ""),
+        (|view, _| view.leader = Leader::Absent("no Lease".into()), Outlook::No, "NoController"),
+        (|_, pod| pod.scheduling_gates.push("other".into()), Outlook::No, "ForeignGate"),
+        (|_, pod| pod.scheduler = "other".into(), Outlook::Unknown, "Unseen"),
+        (
+            |view, _| {
+                view.cluster.queue_mut().unsupported.push("spec.admissionChecksStrategy".into())
+            },
+            Outlook::No,
+            "AdmissionChecksPending",
+        ),
+    ];
+    for (change, runs, cause) in cases {
+        let (mut view, mut draft) = (View::of(spot("cpu=1")), draft("cpu=1"));
+        change(&mut view, &mut draft);
+        let answer = asking(draft, |it| forecast(&view, it)).0;
+        assert_eq!((answer.runs, &*answer.cause.unwrap_or_default()), (runs, cause));
+        assert_eq!(answer.forecast.unwrap().waits, runs != Outlook::Yes);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -74,7 +118,6 @@ proptest! {
         is_strict: bool,
     ) {
         let mut view = View::of(spot("cpu=6"));
-        view.cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=64 pods=110");
         view.cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
         if is_strict {
             view.cluster.queue_mut().strategy = QueueingStrategy::StrictFifo;
@@ -84,9 +127,10 @@ proptest! {
             other.priority.value = priority;
             view.workloads.push(Arc::new(if holds { other.admitted_to("spot") } else { other }));
         }
-        let draft = Pod { priority, ..pod(&format!("cpu={cpu}")) };
+        let draft = Pod { priority, ..draft(&format!("cpu={cpu}")) };
         let (explanation, submitted) = asking(draft, |it| forecast(&view, it));
-        let (submitted, foreseen) = (submitted.unwrap(), explanation.forecast.unwrap());
+        let submitted = Workload { admission: None, conditions: vec![], ..submitted.unwrap() };
+        let foreseen = explanation.forecast.unwrap();
 
         let decisions = decide(&view.cluster, &[view.all_workloads(), vec![&submitted]].concat());
         let is_admitted = decisions.iter().any(|it| it.0.uid == submitted.uid && matches!(it.1, Decision::Admit(_)));

@@ -81,6 +81,13 @@ fn the_api_servers_defaults_and_refusals_count() {
     let lab = Lab::spot();
     let bad = lab.pod("bad").container(json!({"name": "Not A Name"}));
     foreseen(&lab, &[&bad], Some("Refused")).says(&["spec.containers[0].name"]);
+    let slip = lab.pod("slip").container(json!({"resource": {}}));
+    let both = lab
+        .ask(&["explain", "-f", &file(&lab, &[lab.pod("a").manifest(), slip.manifest()])], |_| {
+            true
+        });
+    let is_strict = !kubectl("get --raw /version").unwrap().contains("v1.24.");
+    assert_eq!((both.at("/name"), both.at("/cause") == "Refused"), (json!("slip"), is_strict));
     let limit = json!({"type": "Container", "defaultRequest": {"cpu": 2}});
     lab.create("LimitRange", "defaults", json!({"spec": {"limits": [limit]}}));
     let bare = lab.pod("bare").container(json!({"resources": null}));
@@ -97,4 +104,15 @@ fn a_tenant_is_told_what_can_be_known_and_no_more() {
     let fine = file(&lab, &[lab.pod("a").manifest()]);
     let answer = explained(&lab, &["-f", &fine, &tenant], Some("Unseen"));
     assert_eq!((answer.code, answer.at("/runs")), (2, json!("Unknown")));
+}
+
+#[test]
+fn a_pod_that_names_no_namespace_does_not_take_that_of_another() {
+    let lab = Lab::spot();
+    let own = merged(lab.pod("a").manifest(), json!({"metadata": {"namespace": lab.name}}));
+    let output = command("explain", &["-f", &file(&lab, &[own, lab.pod("b").manifest()])]).1;
+    assert!(
+        output.contains(&format!("Pod {}/a ", lab.name)) && output.contains("Pod default/b "),
+        "{output}"
+    );
 }

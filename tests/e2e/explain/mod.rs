@@ -239,7 +239,11 @@ fn text_from_the_cluster_reaches_neither_the_terminal_nor_the_shell() {
     let file = drafts::file(&lab, &[lab.pod("a").image(&image).manifest()]);
     let answer = explained(&lab, &["-f", &file, "--on-unknown=hold"], Some("UnknownCompatibility"));
     let line = text(&answer.json()["fixes"][0]["command"]);
-    assert_eq!(shlex::split(line).unwrap(), ["tollgate", "check", &image]);
+    let registries = ["allowed", "insecure"].map(|it| format!("--{it}-registry={}", address()));
+    assert_eq!(
+        shlex::split(line).unwrap(),
+        ["tollgate", "check", &image, &registries[0], &registries[1]]
+    );
 }
 
 #[test]

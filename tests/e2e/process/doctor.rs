@@ -159,9 +159,9 @@ mod unclaimed {
             &lab,
             "PodIntegration",
             "Fault",
-            &["half disabled", "ns/a has its gate and no Workload"],
+            &["half disabled", "its gate and no Workload: ns/a"],
         );
-        crate::explain::blocked(&lab, "a", "ClaimedByKueue");
+        crate::explain::blocked(&lab, "a", "ClaimedByKueue").says(&["half disabled"]);
     }
 }
 

@@ -41,5 +41,9 @@ fn queued_pods_get_the_gate_once_and_those_that_are_left_alone_lose_it_again() {
     let _controller = Controller::start(&[NO_LEASE]);
     assert_eq!(lab.pod("queued").create().node(), "spot");
     let charged = lab.pod("charged").annotation("kueue.x-k8s.io/pod-suspending-parent", "job");
-    assert!(charged.placed().workloads().is_empty());
+    let charged = charged.create();
+    until("our gate to go", || {
+        !charged.get()["spec"]["schedulingGates"].to_string().contains(GATE)
+    });
+    assert!(charged.workloads().is_empty());
 }
