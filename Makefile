@@ -5,7 +5,7 @@ SEED ?= 1
 PREFIX ?= $(HOME)/.local
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
+.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -39,6 +39,9 @@ test-e2e: ## The end-to-end suite on kind, with a released Kueue (needs Docker)
 
 bench: ## Time and size the image check on 5,000 nodes
 	cargo bench --locked --features internals --bench verdicts
+
+bench-simulation: ## Time and size the simulator, up to a million pods
+	cargo bench --locked --bench simulation
 
 bench-handover: ## Time a change of leader
 	$(PYTHON) hack/handover.py

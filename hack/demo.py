@@ -59,8 +59,6 @@ class Demo:
             raise SandboxError(f"{name} runs on {found}, not on {node}")
         return pod()
 
-    
-
 
 def say(text: str) -> None:
     print("\n" + textwrap.fill(text, 80, subsequent_indent="   "), flush=True)

@@ -155,6 +155,7 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("explain::kueue::", not embedded, "needs real Kueue"),
         ("explain::kueue::pod_integration::", claims_pods, "needs Kueue's pod integration on"),
         ("status::", "E2E_CONTROLLER" in environment, "needs a local build"),
+        ("process::snapshot::", "E2E_AUDIT_LOG" in environment, "local clusters only"),
         ("process::doctor::", "E2E_AUDIT_LOG" in environment, "local clusters only"),
         ("process::doctor::since_1_30::", minor >= 30, "needs Kubernetes 1.30"),
         ("process::doctor::embedded::", embedded, "needs the embedded admitter"),

@@ -3,7 +3,7 @@
 //!
 //! Decisions are pure functions in `admission`, `compat`, `diagnosis`, `placement` and `quota`, over
 //! the types in `model`. The shells, `cli`, `controller` and `registry`, do the I/O, and `api`
-//! translates.
+//! translates. The only public part besides [`main`] is the simulator, [`sim`].
 
 mod admission;
 mod api;
@@ -18,5 +18,6 @@ mod model;
 mod placement;
 mod quota;
 mod registry;
+pub mod sim;
 
 pub use cli::main;

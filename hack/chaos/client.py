@@ -21,9 +21,12 @@ class Client:
     def connect(self) -> HTTPSConnection:
         return HTTPSConnection(self._address, context=self._trust)
 
-    def send(self, method: str, path: str, body: Object | None = None) -> Object | None:
+    def send(
+        self, method: str, path: str, body: Object | list[Object] | None = None
+    ) -> Object | None:
         """`None` if the API server refuses, which under faults is routine."""
-        kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "json-patch" if isinstance(body, list) else "strategic-merge-patch"
+        kind = f"application/{patch}+json" if method == "PATCH" else "application/json"
         connection = self.connect()
         try:
             data = json.dumps(body) if body else None

@@ -17,7 +17,9 @@ pub fn police(case: &Case<'_>, own: Step) -> Step {
     if matches!(own, Step::Evict(_)) {
         return sheltered_without_quota(case).unwrap_or(own);
     }
-    if pod.queue.is_none() && pod.released_by.is_none() {
+    if (pod.queue.is_none() && pod.released_by.is_none())
+        || case.rules.on_bypass == Response::Overlook
+    {
         return own;
     }
     let Some(found) = find(case) else {

@@ -2,8 +2,8 @@
 
 use super::{Step, reason, step::Case};
 use crate::{
-    model::{Narrowing, Notice, Phase, Toleration, Workload, eviction::PREEMPTED},
-    placement::flavor_tolerations,
+    model::{Flavor, Narrowing, Notice, Phase, Pod, Toleration, Workload, eviction::PREEMPTED},
+    placement::{Site, flavor_tolerations},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +41,7 @@ pub fn ordered(case: &Case<'_>, workload: &Workload) -> Eviction {
             let returns = pod.asks_to_return && pod.owner.is_none() && pod.queue.is_some();
             return Eviction {
                 notice: Notice::new(reason::PREEMPTED, by + &it.message),
-                sequel: returns.then(|| sequel(case, workload)),
+                sequel: returns.then(|| Sequel::of(pod, case.site, &case.flavors(), workload)),
             };
         }
         Some(it) => format!("{}: {}", it.reason, it.message),
@@ -51,31 +51,33 @@ pub fn ordered(case: &Case<'_>, workload: &Workload) -> Eviction {
     Eviction { notice: Notice::new(reason::EVICTED, message), sequel: None }
 }
 
-fn sequel(case: &Case<'_>, workload: &Workload) -> Sequel {
-    let Case { pod, site, .. } = *case;
-    let key = &site.policy.admission_taint_key;
-    let flavors = case.flavors();
+impl Sequel {
+    /// `flavors` are those that `workload` has released the pod towards.
+    pub fn of(pod: &Pod, site: Site<'_>, flavors: &[&Flavor], workload: &Workload) -> Self {
+        let key = &site.policy.admission_taint_key;
+        let mut granted = flavor_tolerations(flavors, key);
+        granted.extend(workload.pod_updates().flat_map(|it| it.tolerations.clone()));
 
-    let mut granted = flavor_tolerations(&flavors, key);
-    granted.extend(workload.pod_updates().flat_map(|it| it.tolerations.clone()));
-
-    // Without these the pod could not have got its flavor, so they were its own.
-    let opts_in = |toleration: &Toleration| {
-        flavors.iter().any(|flavor| {
-            flavor
-                .node_taints
-                .iter()
-                .any(|it| flavor.is_reserved_by(it) && toleration.tolerates(it))
-        })
-    };
-    let is_granted = |it: &Toleration| granted.iter().any(|ours| ours.covers(it)) && !opts_in(it);
-    let mut tolerations = pod.template.tolerations.clone();
-    tolerations.retain(|it| it.key != *key && !is_granted(it));
-    let keys = workload.pod_updates().flat_map(|it| it.labels.keys().chain(it.annotations.keys()));
-    Sequel {
-        tolerations,
-        forgotten_keys: keys.cloned().collect(),
-        narrowing: pod.narrowing.clone(),
+        // Without these the pod could not have got its flavor, so they were its own.
+        let opts_in = |toleration: &Toleration| {
+            flavors.iter().any(|flavor| {
+                flavor
+                    .node_taints
+                    .iter()
+                    .any(|it| flavor.is_reserved_by(it) && toleration.tolerates(it))
+            })
+        };
+        let is_granted =
+            |it: &Toleration| granted.iter().any(|ours| ours.covers(it)) && !opts_in(it);
+        let mut tolerations = pod.template.tolerations.clone();
+        tolerations.retain(|it| it.key != *key && !is_granted(it));
+        let keys =
+            workload.pod_updates().flat_map(|it| it.labels.keys().chain(it.annotations.keys()));
+        Self {
+            tolerations,
+            forgotten_keys: keys.cloned().collect(),
+            narrowing: pod.narrowing.clone(),
+        }
     }
 }
 

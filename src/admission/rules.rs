@@ -9,6 +9,9 @@ pub enum Response {
     Report,
     /// Also delete the pod
     Delete,
+    /// For the simulator, in which no pod takes a way round.
+    #[value(skip)]
+    Overlook,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

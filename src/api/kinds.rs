@@ -34,6 +34,7 @@ impl KueueVersion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     ClusterQueue,
+    Cohort,
     ConfigMap,
     CustomResourceDefinition,
     Event,

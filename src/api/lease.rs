@@ -17,6 +17,9 @@ pub struct Published {
     pub skip_image_check: Vec<String>,
     pub extender_scheduler_name: Option<String>,
     pub nfd_namespace: String,
+    /// As the flags of these names take them.
+    pub placement_timeout: String,
+    pub free_quota: String,
     pub allowed_registries: Vec<HostPattern>,
     pub insecure_registries: Vec<HostPattern>,
 }

@@ -21,20 +21,32 @@ pub mod pod_writes;
 pub mod queue;
 pub mod queue_status;
 pub mod saved_pod;
+pub mod snapshot;
 mod topology;
 pub mod workload;
 pub mod workload_writes;
 
 use jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub type Decoded<T> = Result<T, serde_json::Error>;
 
 /// A top-level field such as `spec`, or its default if it is absent.
-fn section<T: DeserializeOwned + Default>(object: &DynamicObject, field: &str) -> Decoded<T> {
-    Option::<T>::deserialize(&object.data[field]).map(Option::unwrap_or_default)
+pub fn section<T: DeserializeOwned + Default>(object: &DynamicObject, field: &str) -> Decoded<T> {
+    decode_at(field, &object.data[field]).map(Option::unwrap_or_default)
+}
+
+/// An error starts with the path of the faulty field, below `place`.
+pub fn decode_at<T: DeserializeOwned>(place: &str, value: &Value) -> Decoded<T> {
+    // Keeping track of the path costs time, so only a failure is read that way.
+    T::deserialize(value).or_else(|_| {
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            let path = format!("{place}.{}", error.path()).replace(".[", "[");
+            serde::de::Error::custom(format!("{}: {}", path.trim_matches('.'), error.inner()))
+        })
+    })
 }
 
 /// Resource versions of one kind are increasing integers on every API server that we support.
@@ -51,18 +63,17 @@ type OtherFields = Map<String, Value>;
 
 /// The paths of those that would make a difference in Kueue. Manifests exported from a cluster
 /// that ran Kueue spell out its defaults, and those are fine.
-fn unsupported(path: &str, fields: &OtherFields) -> Vec<String> {
-    fn is_inert(name: &str, value: &Value) -> bool {
-        match (name, value) {
-            // Nothing can be borrowed without a cohort.
-            ("whenCanBorrow", _) | (_, Value::Null) => true,
-            (_, Value::String(text)) => matches!(text.as_str(), "" | "Never" | "TryNextFlavor"),
-            (_, Value::Array(items)) => items.is_empty(),
-            (_, Value::Object(fields)) => fields.iter().all(|(name, value)| is_inert(name, value)),
+pub fn unsupported(path: &str, fields: &OtherFields) -> Vec<String> {
+    fn is_inert(value: &Value) -> bool {
+        match value {
+            Value::Null => true,
+            Value::String(text) => matches!(text.as_str(), "" | "Never"),
+            Value::Array(items) => items.is_empty(),
+            Value::Object(fields) => fields.values().all(is_inert),
             _ => false,
         }
     }
-    let set = fields.iter().filter(|(name, value)| !is_inert(name, value));
+    let set = fields.iter().filter(|(_, value)| !is_inert(value));
     set.map(|(name, _)| format!("{path}.{}", name.escape_debug())).collect()
 }
 

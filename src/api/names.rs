@@ -54,6 +54,7 @@ pub const DISRUPTION_CONDITION: &str = "DisruptionTarget";
 /// Kueue's own integration sets this before it deletes a pod.
 pub const TERMINATION_CONDITION: &str = "TerminationTarget";
 
+pub const ADMISSION_TAINT_KEY: &str = "kueue.x-k8s.io/kueue-admission";
 pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 pub const KUEUE_PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
 pub const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
@@ -62,6 +63,14 @@ pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-t
 pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
+
+// For the simulator.
+pub const SIMULATION_VERSION: &str = "tollgate.dev/v1alpha1";
+pub const PHASES_ANNOTATION: &str = "simSpec";
+pub const COPIES_ANNOTATION: &str = "tollgate.dev/copies";
+pub const SUBMIT_AT_ANNOTATION: &str = "tollgate.dev/submit-at";
+pub const SUBMIT_EVERY_ANNOTATION: &str = "tollgate.dev/submit-every";
+pub const RUN_FOR_ANNOTATION: &str = "tollgate.dev/run-for";
 
 pub const LEASE: &str = "tollgate";
 pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::{Decoded, OtherFields, section, unsupported};
 use crate::model::{
-    self, ClusterQueue, Flavor, LabelSelector, Labels, LocalQueue, PreemptionPolicy, Quantity,
-    QueueingStrategy, StopPolicy, Taint, Toleration,
+    self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue, PreemptionPolicy,
+    Quantity, QueueingStrategy, ReclaimPolicy, StopPolicy, Taint, Toleration,
 };
 
 /// A kind of node that quota is counted for.
@@ -50,6 +50,11 @@ pub(super) struct ClusterQueueSpec {
     /// Hold admits nothing more; HoldAndDrain also evicts what is admitted.
     stop_policy: StopPolicy,
     preemption: Preemption,
+    /// Queues of one cohort borrow the quota that the others do not use.
+    cohort_name: Option<String>,
+    /// What cohortName is called in v1beta1.
+    cohort: Option<String>,
+    flavor_fungibility: FlavorFungibility,
     #[serde(flatten)]
     other: OtherFields,
 }
@@ -59,8 +64,82 @@ pub(super) struct ClusterQueueSpec {
 struct Preemption {
     /// Which admitted Workloads may be evicted for one that does not fit.
     within_cluster_queue: PreemptionPolicy,
+    /// Whom it may evict from queues that borrow: Never, LowerPriority or Any.
+    reclaim_within_cohort: Option<String>,
+    borrow_within_cohort: Option<BorrowWithinCohort>,
     #[serde(flatten)]
     other: OtherFields,
+}
+
+/// Whom it may evict from queues that borrow, in order to borrow itself.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct BorrowWithinCohort {
+    /// Never or LowerPriority.
+    policy: Option<String>,
+    /// The highest priority that may be evicted for that.
+    max_priority_threshold: Option<i32>,
+    #[serde(flatten)]
+    other: OtherFields,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct FlavorFungibility {
+    /// MayStopSearch, the default, or TryNextFlavor.
+    when_can_borrow: Option<String>,
+    /// MayStopSearch, or TryNextFlavor, the default.
+    when_can_preempt: Option<String>,
+    /// If both are TryNextFlavor: BorrowingOverPreemption, the default, or PreemptionOverBorrowing.
+    preference: Option<String>,
+    #[serde(flatten)]
+    other: OtherFields,
+}
+
+/// The fields and values of a ClusterQueue that the embedded admitter lacks.
+struct Lacking(Vec<String>);
+
+impl Lacking {
+    /// Reads a word as text, so that one from a later Kueue does not make the queue unreadable.
+    fn choice<T: Copy + Default>(
+        &mut self,
+        path: &str,
+        word: &Option<String>,
+        known: &[(&str, T)],
+    ) -> T {
+        let Some(word) = word.as_deref().filter(|it| !it.is_empty()) else { return T::default() };
+        let found = known.iter().find(|it| it.0 == word);
+        self.0.extend(found.is_none().then(|| format!("spec.{path} to {word:?}")));
+        found.map(|it| it.1).unwrap_or_default()
+    }
+
+    fn fungibility(&mut self, spec: &FlavorFungibility) -> Fungibility {
+        self.0.extend(unsupported("spec.flavorFungibility", &spec.other));
+        Fungibility {
+            looks_on_before_borrowing: self.choice(
+                "flavorFungibility.whenCanBorrow",
+                &spec.when_can_borrow,
+                &[("MayStopSearch", false), ("Borrow", false), ("TryNextFlavor", true)],
+            ),
+            preempts_without_looking_on: self.choice(
+                "flavorFungibility.whenCanPreempt",
+                &spec.when_can_preempt,
+                &[("MayStopSearch", true), ("Preempt", true), ("TryNextFlavor", false)],
+            ),
+            prefers_preemption: self.choice(
+                "flavorFungibility.preference",
+                &spec.preference,
+                &[("BorrowingOverPreemption", false), ("PreemptionOverBorrowing", true)],
+            ),
+        }
+    }
+
+    fn preempts_to_borrow(&mut self, spec: &BorrowWithinCohort) -> Option<i32> {
+        self.0.extend(unsupported("spec.preemption.borrowWithinCohort", &spec.other));
+        let known = [("Never", false), ("LowerPriority", true)];
+        self.choice("preemption.borrowWithinCohort.policy", &spec.policy, &known)
+            .then(|| spec.max_priority_threshold.unwrap_or(i32::MAX))
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,6 +160,10 @@ struct FlavorQuota {
 struct ResourceQuota {
     name: String,
     nominal_quota: Quantity,
+    /// The most that the queue may use beyond its nominal quota.
+    borrowing_limit: Option<Quantity>,
+    /// The most of its nominal quota that other queues may use.
+    lending_limit: Option<Quantity>,
     #[serde(flatten)]
     other: OtherFields,
 }
@@ -95,12 +178,33 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
     lacking.extend(
         quotas.flat_map(|it| unsupported("spec.resourceGroups[].flavors[].resources[]", &it.other)),
     );
+    let mut lacking = Lacking(lacking);
+    let reclaim = lacking.choice(
+        "preemption.reclaimWithinCohort",
+        &spec.preemption.reclaim_within_cohort,
+        &[
+            ("Never", ReclaimPolicy::Never),
+            ("LowerPriority", ReclaimPolicy::LowerPriority),
+            ("Any", ReclaimPolicy::Any),
+        ],
+    );
+    let preempts_to_borrow =
+        lacking.preempts_to_borrow(&spec.preemption.borrow_within_cohort.unwrap_or_default());
+    let fungibility = lacking.fungibility(&spec.flavor_fungibility);
+    let Lacking(mut lacking) = lacking;
     lacking.sort();
     lacking.dedup();
 
-    let quota = |flavor: FlavorQuota| model::FlavorQuota {
-        flavor: flavor.name,
-        nominal: flavor.resources.into_iter().map(|it| (it.name, it.nominal_quota)).collect(),
+    let quota = |flavor: FlavorQuota| {
+        let each = |field: fn(&ResourceQuota) -> Option<Quantity>| {
+            flavor.resources.iter().filter_map(|it| Some((it.name.clone(), field(it)?))).collect()
+        };
+        model::FlavorQuota {
+            nominal: each(|it| Some(it.nominal_quota)),
+            borrowing_limit: each(|it| it.borrowing_limit),
+            lending_limit: each(|it| it.lending_limit),
+            flavor: flavor.name,
+        }
     };
     let group = |group: ResourceGroup| model::ResourceGroup {
         covered: group.covered_resources,
@@ -113,6 +217,10 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         strategy: spec.queueing_strategy,
         stop_policy: spec.stop_policy,
         preemption: spec.preemption.within_cluster_queue,
+        cohort: [spec.cohort_name, spec.cohort].into_iter().flatten().find(|it| !it.is_empty()),
+        reclaim,
+        preempts_to_borrow,
+        fungibility,
         unsupported: lacking,
     })
 }
@@ -175,23 +283,36 @@ mod tests {
             },
         });
         assert_eq!(lacking(defaults), Vec::<String>::new());
-        let quota = json!({"name": "cpu", "nominalQuota": 1, "lendingLimit": 0});
         assert_eq!(
             lacking(json!({
-                "cohortName": "all",
-                "flavorFungibility": {"whenCanPreempt": "Preempt"},
-                "preemption": {"reclaimWithinCohort": "Any"},
-                "resourceGroups": [{
-                    "coveredResources": ["cpu"],
-                    "flavors": [{"name": "a", "resources": [quota]}],
-                }],
+                "fairSharing": {"weight": 2},
+                "flavorFungibility": {"whenCanPreempt": "Sometimes"},
+                "admissionChecks": ["provision"],
             })),
             [
-                "spec.cohortName",
-                "spec.flavorFungibility",
-                "spec.preemption.reclaimWithinCohort",
-                "spec.resourceGroups[].flavors[].resources[].lendingLimit",
+                "spec.admissionChecks",
+                "spec.fairSharing",
+                r#"spec.flavorFungibility.whenCanPreempt to "Sometimes""#,
             ]
         );
+    }
+
+    #[test]
+    fn cohorts_read_the_same_in_both_versions() {
+        let queue = |cohort: &str, stop: &str| {
+            let preemption = json!({
+                "reclaimWithinCohort": "Any",
+                "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 7},
+            });
+            let spec = json!({cohort: "all", "flavorFungibility": {"whenCanPreempt": stop}, "preemption": preemption});
+            decode_cluster_queue(&object(json!({"metadata": {}, "spec": spec}))).unwrap()
+        };
+        let new = queue("cohortName", "MayStopSearch");
+        assert_eq!(new, queue("cohort", "Preempt"));
+        assert_eq!(
+            (new.cohort.as_deref(), new.reclaim, new.preempts_to_borrow),
+            (Some("all"), ReclaimPolicy::Any, Some(7))
+        );
+        assert!(new.fungibility.preempts_without_looking_on && new.unsupported.is_empty());
     }
 }

@@ -33,14 +33,12 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
 
     let mut spec = pod.data["spec"].as_object().cloned().unwrap_or_default();
     spec.retain(|field, _| !ASSIGNED_FIELDS.contains(&field.as_str()));
-    spec.insert("tolerations".into(), json!(sequel.tolerations));
+
     spec.values_mut().for_each(unmerge_label_keys);
     let mut spec = Value::from(spec);
-    if let Some(added) = &sequel.narrowing {
-        gate_again(&mut spec, added);
-        if added.topology {
-            annotations.remove(names::ANY_TOPOLOGY_ANNOTATION);
-        }
+    undo_release(&mut spec, sequel);
+    if sequel.narrowing.as_ref().is_some_and(|it| it.topology) {
+        annotations.remove(names::ANY_TOPOLOGY_ANNOTATION);
     }
     json!({
         "apiVersion": "v1",
@@ -56,6 +54,11 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
             "spec": spec,
         },
     })
+}
+
+pub fn undo_release(spec: &mut Value, sequel: &Sequel) {
+    spec["tolerations"] = json!(sequel.tolerations);
+    sequel.narrowing.iter().for_each(|it| gate_again(spec, it));
 }
 
 /// Puts our gate back, and takes out what was added as it was removed.

@@ -13,7 +13,7 @@ use crate::{
     registry::{self, Access, HostPattern, Mirror},
 };
 
-pub const ADMISSION_TAINT_KEY: &str = "kueue.x-k8s.io/kueue-admission";
+pub use crate::api::names::ADMISSION_TAINT_KEY;
 pub const NFD_NAMESPACE: &str = "node-feature-discovery";
 const SYSTEM_NAMESPACE: &str = "tollgate-system";
 /// How long the API server has to show that it is there.

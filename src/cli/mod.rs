@@ -13,15 +13,16 @@ mod output;
 mod page;
 mod reader;
 mod run;
+mod simulate;
+mod snapshot;
 mod status;
 
-use std::{ffi::OsString, fs::File, io::Read, path::Path, process::ExitCode};
+use std::{ffi::OsString, path::Path, process::ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// Room for the features of some 5,000 nodes.
-const MOST_FILE_BYTES: u64 = 512 << 20;
+use crate::api::files;
 
 /// Queues bare pods through Kueue, and lets them run only where their images can
 #[derive(Parser)]
@@ -44,6 +45,12 @@ enum Command {
     ///
     /// Exits 1 if there is a fault, 0 if there is at most advice, and 2 if nothing could be checked.
     Doctor(Box<doctor::Arguments>),
+    /// Play pods through queues and nodes on a virtual clock, with no cluster
+    ///
+    /// Exits 0 if every pod gets to run, 1 if some never can, and 2 if the input is faulty.
+    Simulate(Box<simulate::Arguments>),
+    /// Print the cluster as input for simulate, without secrets or environment variables
+    Snapshot(Box<snapshot::Arguments>),
     /// Run the controller
     Run(Box<run::Arguments>),
     /// Show which nodes can run an image or match a spec
@@ -81,6 +88,8 @@ pub fn main() -> ExitCode {
         Command::Explain(arguments) => block_on(explain::run(*arguments)),
         Command::Status(arguments) => block_on(status::run(&arguments)),
         Command::Doctor(arguments) => block_on(doctor::run(&arguments)),
+        Command::Simulate(arguments) => block_on(simulate::run(*arguments)),
+        Command::Snapshot(arguments) => block_on(snapshot::run(&arguments)),
         Command::Completion(arguments) => completion::run(&arguments),
         Command::Run(arguments) => Ok(run::run(*arguments)),
         Command::Check(arguments) => check::run(*arguments),
@@ -119,21 +128,11 @@ fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
 
 /// `-` is standard input.
 fn read(path: &Path) -> Result<String> {
-    read_at_most(path, MOST_FILE_BYTES)
+    read_at_most(path, files::MOST_BYTES)
 }
 
 fn read_at_most(path: &Path, most: u64) -> Result<String> {
-    let read = || {
-        let file = File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
-        let mut text = String::new();
-        if file.metadata()?.len() <= most
-            && file.take(most + 1).read_to_string(&mut text)? as u64 <= most
-        {
-            return Ok(text);
-        }
-        bail!("it is over {} MiB", most >> 20)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    files::read(path, most).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// The API server is the bottleneck, so more threads would only cost memory on a large node.

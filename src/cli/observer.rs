@@ -231,12 +231,25 @@ impl<'a> Observer<'a> {
         self.view.cluster.namespaces.extend(labels.map(|it| (name.into(), it)));
     }
 
-    /// These can be most of what a cluster stores, so they are read only if a spec needs them.
-    pub async fn read_features(&mut self) {
+    pub fn nfd_namespace(&self) -> &str {
         let is_default =
             self.flags.nfd_namespace == NFD_NAMESPACE && !self.settings.nfd_namespace.is_empty();
-        let namespace =
-            if is_default { &self.settings.nfd_namespace } else { &self.flags.nfd_namespace };
+        if is_default { &self.settings.nfd_namespace } else { &self.flags.nfd_namespace }
+    }
+
+    /// The leader's, with what the flags override.
+    pub fn settings(&self) -> Published {
+        let Policy { admission_taint_key, on_unknown, .. } = self.view.policy.clone();
+        Published {
+            admission_taint_key,
+            holds_unknown: on_unknown == OnUnknown::Hold,
+            ..self.settings.clone()
+        }
+    }
+
+    /// These can be most of what a cluster stores, so they are read only if a spec needs them.
+    pub async fn read_features(&mut self) {
+        let namespace = self.nfd_namespace();
         let outcome = Reader(&self.kubernetes).features(namespace, &Selector::default()).await;
         match self.seen(Source::NodeFeatures, outcome) {
             Some(Some(features)) => self.view.features = features,

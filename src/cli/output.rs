@@ -34,16 +34,53 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// JSON itself escapes only the first 32 control characters.
-pub fn json(value: &impl Serialize) -> Result<String> {
-    let escape = |it: char| {
-        if is_unsafe(it) && it != '\n' { format!("\\u{:04x}", it as u32) } else { it.into() }
-    };
-    Ok(serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>() + "\n")
+pub fn printable_json(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        if is_unsafe(character) && character != '\n' {
+            safe += &format!("\\u{:04x}", character as u32);
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
 }
 
-/// One line on standard error, if that is still open.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    Ok(printable_json(&serde_json::to_string_pretty(value)?) + "\n")
+}
+
+/// For JSON that is too large to hold. serde_json writes whole characters, so each piece is text.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    struct Printable<W>(W);
+
+    impl<W: Write> Write for Printable<W> {
+        fn write(&mut self, piece: &[u8]) -> std::io::Result<usize> {
+            self.0.write_all(printable_json(&String::from_utf8_lossy(piece)).as_bytes())?;
+            Ok(piece.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            self.0.flush()
+        }
+    }
+
+    let mut out = Printable(std::io::BufWriter::with_capacity(1 << 16, std::io::stdout().lock()));
+    let written = serde_json::to_writer_pretty(&mut out, value).map_err(std::io::Error::from);
+    match written.and_then(|()| writeln!(out)).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+/// On standard error, if that is still open.
+pub fn aside(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// One line on standard error.
 pub fn tell(kind: &str, text: &str) {
-    let _ = writeln!(std::io::stderr(), "{kind}: {}", one_line(&text.replace('\n', " ")));
+    aside(&format!("{kind}: {}\n", one_line(&text.replace('\n', " "))));
 }
 
 #[cfg(test)]

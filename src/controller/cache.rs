@@ -17,7 +17,7 @@ use crate::{
     compat::{FeatureIndex, SpecBinding},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
     placement::{Memo, Policy, Site},
-    quota::Ledger,
+    quota::{Ledger, is_overdrawn},
 };
 
 /// A write may never show: its watch may be down, or its object deleted again at once.
@@ -148,8 +148,8 @@ impl Cache {
     pub fn is_overbooked(&self, workload: &Workload) -> bool {
         let check = || {
             let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
-            let queue = self.cluster.cluster_queues.get(&admission.cluster_queue)?;
-            Some(self.ledgers.as_ref()?.get(&queue.name)?.is_overdrawn_for(queue, admission))
+            let ledgers = self.ledgers.as_ref()?;
+            Some(is_overdrawn(&self.cluster, admission, |it| ledgers.get(it)))
         };
         check().unwrap_or(false)
     }

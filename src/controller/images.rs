@@ -108,7 +108,7 @@ pub(super) fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Imag
             } else {
                 Err(NOT_PULLED.into())
             };
-            Some(with_specs(name, inspected, cache.specs.values()))
+            Some(with_specs(name, Some(inspected), cache.specs.values()))
         });
     images.collect::<Vec<_>>().into_iter().collect()
 }
@@ -127,9 +127,14 @@ pub async fn look_up(
         } else {
             Err(NOT_PULLED.into())
         };
-        with_specs(name, inspected, specs.iter())
+        with_specs(name, Some(inspected), specs.iter())
     };
     futures::future::join_all(checked(pod, unchecked).into_iter().map(image)).await
+}
+
+/// The same for the simulator, which asks no registry.
+pub fn by_specs_alone(pod: &Pod, unchecked: &ImagePatterns, specs: &[SpecBinding]) -> Vec<Image> {
+    checked(pod, unchecked).into_keys().map(|name| with_specs(name, None, specs.iter())).collect()
 }
 
 /// Equal for pods whose images come to the same.
@@ -142,12 +147,12 @@ pub fn look_up_key(pod: &Pod, unchecked: &ImagePatterns) -> Vec<(Request, bool)>
 
 fn with_specs<'a>(
     name: &str,
-    inspected: Inspected,
+    inspected: Option<Inspected>,
     all: impl Iterator<Item = &'a SpecBinding>,
 ) -> Image {
     let spellings = LazyCell::new(|| registry::spellings(name));
     let specs = all.filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
-    Image { name: name.into(), inspected: Some(inspected), specs: specs.collect() }
+    Image { name: name.into(), inspected, specs: specs.collect() }
 }
 
 /// Wakes the pods of each image whose answer changes, and keeps their answers fresh.

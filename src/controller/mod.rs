@@ -98,6 +98,10 @@ impl Settings {
             skip_image_check: self.unchecked_images.as_written(),
             extender_scheduler_name: self.policy.scheduler.clone(),
             nfd_namespace: self.nfd_namespace.clone(),
+            placement_timeout: format!("{:#}", self.rules.placement_timeout.unwrap_or_default()),
+            free_quota: clap::ValueEnum::to_possible_value(&self.rules.free_quota)
+                .map(|it| it.get_name().into())
+                .unwrap_or_default(),
             allowed_registries: self.registries.access.allowed.clone(),
             insecure_registries: self.registries.access.insecure.clone(),
         }

@@ -148,7 +148,11 @@ impl Cluster {
             let flavor =
                 Flavor { name: name.into(), node_labels: labels(text), ..Flavor::default() };
             self.flavors.insert(name.into(), flavor);
-            group.flavors.push(FlavorQuota { flavor: name.into(), nominal: nominal.clone() });
+            group.flavors.push(FlavorQuota {
+                flavor: name.into(),
+                nominal: nominal.clone(),
+                ..FlavorQuota::default()
+            });
         }
         self.queue_mut().groups.push(group);
         self

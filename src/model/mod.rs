@@ -3,6 +3,7 @@
 mod admission;
 mod cluster;
 mod group;
+mod line;
 mod node;
 mod pod;
 mod quantity;
@@ -18,12 +19,13 @@ pub mod fixtures;
 pub use admission::{Admission, Assignment, Usage};
 pub use cluster::Cluster;
 pub use group::{GroupId, Membership, Seat, Seating};
+pub use line::Line;
 pub use node::Node;
 pub use pod::{ADMISSION_GATE, Bypass, Exemption, Narrowing, Notice, Phase, Pod, PodId};
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
-    ClusterQueue, Flavor, FlavorQuota, LocalQueue, PreemptionPolicy, QueueingStrategy,
-    ResourceGroup, StopPolicy,
+    ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, PreemptionPolicy, QueueingStrategy,
+    ReclaimPolicy, ResourceGroup, StopPolicy,
 };
 pub use selector::{LabelSelector, Labels, Operator, Requirement, Term};
 pub use taint::{Taint, Toleration, tolerated};

@@ -1,6 +1,6 @@
 //! Kubernetes quantities as exact integers.
 
-use std::{cmp::Ordering, collections::BTreeMap, fmt, ops, str::FromStr};
+use std::{cmp::Ordering, collections::BTreeMap, fmt, hash, ops, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -38,6 +38,11 @@ impl Quantity {
     /// The share of `some` out of `all`.
     pub fn part(self, some: i32, all: i32) -> Self {
         Self { millis: self.millis * i128::from(some) / i128::from(all.max(1)), ..self }
+    }
+
+    /// In units. For scores and statistics, and never for whether something fits.
+    pub fn approximately(self) -> f64 {
+        self.millis as f64 / 1000.0
     }
 
     /// For display only.
@@ -121,6 +126,12 @@ impl PartialEq for Quantity {
 
 impl Eq for Quantity {}
 
+impl hash::Hash for Quantity {
+    fn hash<H: hash::Hasher>(&self, state: &mut H) {
+        self.millis.hash(state);
+    }
+}
+
 impl PartialOrd for Quantity {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
@@ -138,6 +149,14 @@ impl ops::Add for Quantity {
 
     fn add(self, other: Self) -> Self {
         Self { millis: self.millis + other.millis, binary: self.binary || other.binary }
+    }
+}
+
+impl ops::Sub for Quantity {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { millis: self.millis - other.millis, binary: self.binary || other.binary }
     }
 }
 

@@ -88,6 +88,27 @@ pub enum PreemptionPolicy {
 pub struct FlavorQuota {
     pub flavor: String,
     pub nominal: Amounts,
+    /// A resource that is absent from these has no such limit.
+    pub borrowing_limit: Amounts,
+    pub lending_limit: Amounts,
+}
+
+/// Which Workloads of a cohort's other queues may be preempted while those queues borrow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ReclaimPolicy {
+    #[default]
+    Never,
+    LowerPriority,
+    Any,
+}
+
+/// Whether a flavor that takes borrowing or preemption ends the search for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fungibility {
+    pub looks_on_before_borrowing: bool,
+    pub preempts_without_looking_on: bool,
+    /// If no flavor ends the search.
+    pub prefers_preemption: bool,
 }
 
 /// Resources that share one choice of flavor.
@@ -115,6 +136,11 @@ pub struct ClusterQueue {
     pub strategy: QueueingStrategy,
     pub stop_policy: StopPolicy,
     pub preemption: PreemptionPolicy,
+    pub cohort: Option<String>,
+    pub reclaim: ReclaimPolicy,
+    /// The highest priority that it may preempt in other queues in order to borrow, if any.
+    pub preempts_to_borrow: Option<i32>,
+    pub fungibility: Fungibility,
     /// Fields that are set and that the embedded admitter lacks.
     pub unsupported: Vec<String>,
 }

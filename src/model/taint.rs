@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const NO_SCHEDULE: &str = "NoSchedule";
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
     pub key: String,
     #[serde(default)]

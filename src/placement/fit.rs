@@ -51,6 +51,18 @@ pub fn node_objections<'a>(
     found
 }
 
+/// Whether neither taints nor selectors object.
+pub fn is_open(reach: &Reach, node: &Node) -> bool {
+    reach.matches(node) && taints(reach, node).is_empty()
+}
+
+/// What a pod takes of a node.
+pub fn footprint(template: &Template) -> Amounts {
+    let mut amounts = template.requests();
+    amounts.insert("pods".into(), Quantity::units(1));
+    amounts
+}
+
 fn taints(reach: &Reach, node: &Node) -> Vec<Objection> {
     // A controller adds this taint for a cordon, but only some time later.
     let cordon = Taint::no_schedule("node.kubernetes.io/unschedulable", "");
@@ -89,11 +101,6 @@ fn room<'a>(
     node: &Node,
     residents: impl IntoIterator<Item = &'a Pod>,
 ) -> Vec<Objection> {
-    let footprint = |template: &Template| {
-        let mut amounts = template.requests();
-        amounts.insert("pods".into(), Quantity::units(1));
-        amounts
-    };
     let mut used = Amounts::new();
     for resident in residents.into_iter().filter(|it| it.phase == Phase::Live) {
         add_to(&mut used, &footprint(&resident.template));

@@ -11,9 +11,10 @@ mod tolerations;
 
 pub use exact::{Shortlist, select_also};
 pub use fence::Fence;
-pub use fit::{Check, Objection, node_objections};
+pub use fit::{Check, Objection, footprint, is_open, node_objections};
 pub use memo::Memo;
 pub use openings::{is_open_to, node_by_node, untainted_node};
+pub use reach::Reach;
 pub use survey::{Obstacle, Passage, Survey, belongs, unused_class};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 

@@ -1,10 +1,17 @@
 //! Who holds a queue's quota, who waits for it, and what one more Workload would get.
 
 use super::{
-    assignment::{Account, Offer},
-    cycle::{behind_others, turn},
+    Ruling,
+    decision::{is_waiting, line_for, settled, turn},
 };
-use crate::model::{Cluster, ClusterQueue, QueueingStrategy, Workload, condition};
+use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
+
+/// Flavors for a Workload, and those that must leave before it can have them.
+pub struct Offer<'a> {
+    pub admission: Admission,
+    pub fits_now: bool,
+    pub victims: Vec<&'a Workload>,
+}
 
 pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a Workload> {
     let holds = |it: &&Workload| {
@@ -20,10 +27,7 @@ pub fn line<'a>(
     workloads: &[&'a Workload],
 ) -> Vec<&'a Workload> {
     let waits = |it: &&Workload| {
-        it.admission.is_none()
-            && it.active
-            && !it.deleting
-            && !it.is(condition::FINISHED)
+        is_waiting(it)
             && cluster.route(&it.namespace, &it.queue).is_ok_and(|(_, it)| it.name == queue.name)
     };
     let mut line: Vec<_> = workloads.iter().copied().filter(waits).collect();
@@ -33,18 +37,45 @@ pub fn line<'a>(
 
 /// The offer for `newcomer` once those ahead of it have had theirs, or why it would wait.
 pub fn forecast<'a>(
-    cluster: &'a Cluster,
-    queue: &'a ClusterQueue,
+    cluster: &Cluster,
     workloads: &[&'a Workload],
     newcomer: &Workload,
 ) -> Result<Offer<'a>, String> {
-    let mut account = Account::new(cluster, queue, holders(queue, workloads));
-    for ahead in line(cluster, queue, workloads).into_iter().filter(|it| turn(it) <= turn(newcomer))
-    {
-        let is_served = account.reserve(ahead).is_ok_and(|it| it.fits_now);
-        if !is_served && queue.strategy == QueueingStrategy::StrictFifo {
-            return Err(behind_others(queue));
+    let cluster = &as_far_as_supported(cluster);
+    line_for(cluster, newcomer)?;
+    let (mut admitter, rulings) = settled(cluster, &[workloads, &[newcomer]].concat());
+    let id = workloads.len();
+    let granted = rulings.iter().find_map(|it| match it {
+        Ruling::Admit(admitted, grant) if *admitted == id => {
+            Some((admitter.admission(grant), &[][..]))
         }
+        _ => None,
+    });
+    match granted.or_else(|| admitter.promise(id)) {
+        Some((admission, victims)) => Ok(Offer {
+            admission,
+            fits_now: victims.is_empty(),
+            victims: victims.iter().map(|&it| workloads[it]).collect(),
+        }),
+        None => Err(admitter.why(id).unwrap_or_default()),
     }
-    account.reserve(newcomer)
+}
+
+/// Kueue admits to queues that we would refuse, and few users may read every namespace's labels.
+fn as_far_as_supported(cluster: &Cluster) -> Cluster {
+    let mut plain = Cluster {
+        flavors: cluster.flavors.clone(),
+        cluster_queues: cluster.cluster_queues.clone(),
+        local_queues: cluster.local_queues.clone(),
+        ..Cluster::default()
+    };
+    plain.flavors.values_mut().for_each(|it| it.unsupported.clear());
+    for queue in plain.cluster_queues.values_mut() {
+        (queue.unsupported, queue.namespace_selector) = (vec![], Some(LabelSelector::default()));
+    }
+    for queue in plain.local_queues.values_mut() {
+        queue.unsupported.clear();
+        plain.namespaces.entry(queue.namespace.clone()).or_default();
+    }
+    plain
 }

@@ -1,12 +1,11 @@
 //! Quota in use.
 
-use std::collections::BTreeMap;
-
-use crate::model::{Admission, Amounts, ClusterQueue, FlavorQuota, Quantity, Workload};
+use super::pool::Pool;
+use crate::model::{Admission, Cluster, ClusterQueue, Quantity, Usage, Workload};
 
 /// Usage of one ClusterQueue, by flavor and resource.
 #[derive(Clone, Debug, Default)]
-pub struct Ledger(BTreeMap<String, Amounts>);
+pub struct Ledger(Usage);
 
 impl Ledger {
     pub fn of<'a>(workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
@@ -36,26 +35,25 @@ impl Ledger {
     pub fn used(&self, flavor: &str, resource: &str) -> Quantity {
         self.0.get(flavor).and_then(|it| it.get(resource)).copied().unwrap_or_default()
     }
+}
 
-    /// The first resource of which `quota` has too little left for `wanted`.
-    pub fn shortage<'a>(&self, quota: &FlavorQuota, wanted: &'a Amounts) -> Option<&'a String> {
-        let mut short = wanted.iter().filter(|&(resource, &amount)| {
-            let nominal = quota.nominal.get(resource).copied().unwrap_or_default();
-            self.used(&quota.flavor, resource) + amount > nominal
-        });
-        short.next().map(|(resource, _)| resource)
+/// Whether `admission`, which is in its queue's ledger, draws on anything that is over its quota.
+pub fn is_overdrawn<'a>(
+    cluster: &Cluster,
+    admission: &Admission,
+    ledger_of: impl Fn(&str) -> Option<&'a Ledger>,
+) -> bool {
+    let Some(queue) = cluster.cluster_queues.get(&admission.cluster_queue) else { return false };
+    let is_mate = |it: &&ClusterQueue| it.cohort == queue.cohort && it.name != queue.name;
+    let mates = queue.cohort.iter().flat_map(|_| cluster.cluster_queues.values().filter(is_mate));
+    let members: Vec<_> = [queue].into_iter().chain(mates).collect();
+    let mut pool = Pool::new(&members);
+    for (member, ledger) in
+        members.iter().enumerate().filter_map(|(at, it)| Some((at, ledger_of(&it.name)?)))
+    {
+        pool.charge(member, &pool.share(&ledger.0));
     }
-
-    pub fn has_room(&self, queue: &ClusterQueue, admission: &Admission) -> bool {
-        queue.quotas().all(|quota| {
-            admission.usage.get(&quota.flavor).is_none_or(|it| self.shortage(quota, it).is_none())
-        })
-    }
-
-    /// Whether `admission`, which is charged here, draws on anything that is over its quota.
-    pub fn is_overdrawn_for(&self, queue: &ClusterQueue, admission: &Admission) -> bool {
-        let mut others = self.clone();
-        others.refund(admission);
-        !others.has_room(queue, admission)
-    }
+    let own = pool.share(&admission.usage);
+    pool.refund(0, &own);
+    !pool.has_room(0, &own)
 }

@@ -1,18 +1,27 @@
 //! The embedded admitter: which Workloads to admit, leave pending or evict. No I/O.
 //!
 //! It follows Kueue for the features that it has, and refuses a queue that uses any other.
+//! [`Admitter`] makes the decisions. The simulator keeps one for a whole run, and [`decide`] builds
+//! one from the Workloads of a cluster.
 
-mod assignment;
-mod cycle;
+mod admitter;
+mod ask;
+mod cohort;
+mod decision;
+mod flavors;
 mod forecast;
 mod ledger;
+mod pool;
+mod preemption;
 mod readiness;
 mod status;
 
-pub use assignment::Offer;
-pub use cycle::{Decision, decide};
-pub use forecast::{forecast, holders, line};
-pub use ledger::Ledger;
+pub use admitter::{Admitter, Holding, Ruling};
+pub use ask::Grant;
+pub use decision::{Decision, decide, drain, line_for};
+pub use forecast::{Offer, forecast, holders, line};
+pub use ledger::{Ledger, is_overdrawn};
+pub use readiness::malformation;
 pub use status::{QueueStatus, cluster_queue_status, local_queue_status};
 
 #[cfg(test)]

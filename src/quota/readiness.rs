@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Cluster, ClusterQueue, LocalQueue, StopPolicy};
+use crate::model::{Cluster, ClusterQueue, LocalQueue, ReclaimPolicy, StopPolicy};
 
 /// The reason and message of a False Active condition.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,7 +60,10 @@ pub fn local_queue(queue: &LocalQueue, cluster: &Cluster) -> Result<(), Inactive
 }
 
 /// What Kueue's webhook would have refused.
-fn malformation(queue: &ClusterQueue) -> Option<String> {
+pub fn malformation(queue: &ClusterQueue) -> Option<String> {
+    if queue.preempts_to_borrow.is_some() && queue.reclaim == ReclaimPolicy::Never {
+        return Some("sets borrowWithinCohort without reclaimWithinCohort".into());
+    }
     let (mut resources, mut flavors) = (BTreeSet::new(), BTreeSet::new());
     for group in &queue.groups {
         if let Some(resource) = group.covered.iter().find(|it| !resources.insert(*it)) {
@@ -70,6 +73,18 @@ fn malformation(queue: &ClusterQueue) -> Option<String> {
             let flavor = &quota.flavor;
             if !flavors.insert(flavor) {
                 return Some(format!("lists flavor {flavor} twice"));
+            }
+            if queue.cohort.is_none()
+                && !(quota.borrowing_limit.is_empty() && quota.lending_limit.is_empty())
+            {
+                return Some("sets a borrowingLimit or lendingLimit, and has no cohort".into());
+            }
+            if let Some((resource, _)) =
+                quota.lending_limit.iter().find(|it| Some(it.1) > quota.nominal.get(it.0))
+            {
+                return Some(format!(
+                    "has a lendingLimit above its nominalQuota for {resource} in flavor {flavor}"
+                ));
             }
             if !quota.nominal.keys().eq(BTreeSet::from_iter(&group.covered)) {
                 return Some(format!(

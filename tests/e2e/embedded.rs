@@ -4,11 +4,11 @@ use crate::lab::*;
 
 #[test]
 fn a_feature_that_it_lacks_is_refused_by_name_on_the_queue_and_the_pod() {
-    let lab = Lab::two_tiers(json!({"cohortName": "all"}));
+    let lab = Lab::two_tiers(json!({"fairSharing": {"weight": 2}}));
     let pod = lab.pod("a").create();
-    pod.waits("Pending", "spec.cohortName");
+    pod.waits("Pending", "spec.fairSharing");
     assert_eq!(condition(&lab.queue_status(), "Active")["reason"], "Unsupported");
-    lab.change_queue(json!({"cohortName": null}));
+    lab.change_queue(json!({"fairSharing": null}));
     assert_eq!(pod.node(), "spot");
 }
 

@@ -10,6 +10,7 @@ mod awkward;
 mod bind;
 mod bypass;
 mod changes;
+mod cohorts;
 mod conformance;
 mod embedded;
 mod eviction;

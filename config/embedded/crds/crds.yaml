@@ -38,6 +38,25 @@ spec:
           spec:
             description: A pool of quota and the rules for sharing it.
             properties:
+              cohort:
+                description: What cohortName is called in v1beta1.
+                type: string
+              cohortName:
+                description: Queues of one cohort borrow the quota that the others do not use.
+                type: string
+              flavorFungibility:
+                properties:
+                  preference:
+                    description: "If both are TryNextFlavor: BorrowingOverPreemption, the default, or PreemptionOverBorrowing."
+                    type: string
+                  whenCanBorrow:
+                    description: MayStopSearch, the default, or TryNextFlavor.
+                    type: string
+                  whenCanPreempt:
+                    description: MayStopSearch, or TryNextFlavor, the default.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               namespaceSelector:
                 description: "The namespaces that may use the queue: all if empty, none if absent."
                 properties:
@@ -71,6 +90,21 @@ spec:
                 type: object
               preemption:
                 properties:
+                  borrowWithinCohort:
+                    description: Whom it may evict from queues that borrow, in order to borrow itself.
+                    properties:
+                      maxPriorityThreshold:
+                        description: The highest priority that may be evicted for that.
+                        format: int32
+                        type: integer
+                      policy:
+                        description: Never or LowerPriority.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  reclaimWithinCohort:
+                    description: "Whom it may evict from queues that borrow: Never, LowerPriority or Any."
+                    type: string
                   withinClusterQueue:
                     description: Which admitted Workloads may be evicted for one that does not fit.
                     enum:
@@ -103,6 +137,28 @@ spec:
                           resources:
                             items:
                               properties:
+                                borrowingLimit:
+                                  anyOf:
+                                  - anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                    x-kubernetes-int-or-string: true
+                                  - type: "null"
+                                  description: The most that the queue may use beyond its nominal quota.
+                                lendingLimit:
+                                  anyOf:
+                                  - anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                    x-kubernetes-int-or-string: true
+                                  - type: "null"
+                                  description: The most of its nominal quota that other queues may use.
                                 name:
                                   type: string
                                 nominalQuota:
@@ -260,6 +316,25 @@ spec:
           spec:
             description: A pool of quota and the rules for sharing it.
             properties:
+              cohort:
+                description: What cohortName is called in v1beta1.
+                type: string
+              cohortName:
+                description: Queues of one cohort borrow the quota that the others do not use.
+                type: string
+              flavorFungibility:
+                properties:
+                  preference:
+                    description: "If both are TryNextFlavor: BorrowingOverPreemption, the default, or PreemptionOverBorrowing."
+                    type: string
+                  whenCanBorrow:
+                    description: MayStopSearch, the default, or TryNextFlavor.
+                    type: string
+                  whenCanPreempt:
+                    description: MayStopSearch, or TryNextFlavor, the default.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               namespaceSelector:
                 description: "The namespaces that may use the queue: all if empty, none if absent."
                 properties:
@@ -293,6 +368,21 @@ spec:
                 type: object
               preemption:
                 properties:
+                  borrowWithinCohort:
+                    description: Whom it may evict from queues that borrow, in order to borrow itself.
+                    properties:
+                      maxPriorityThreshold:
+                        description: The highest priority that may be evicted for that.
+                        format: int32
+                        type: integer
+                      policy:
+                        description: Never or LowerPriority.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  reclaimWithinCohort:
+                    description: "Whom it may evict from queues that borrow: Never, LowerPriority or Any."
+                    type: string
                   withinClusterQueue:
                     description: Which admitted Workloads may be evicted for one that does not fit.
                     enum:
@@ -325,6 +415,28 @@ spec:
                           resources:
                             items:
                               properties:
+                                borrowingLimit:
+                                  anyOf:
+                                  - anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                    x-kubernetes-int-or-string: true
+                                  - type: "null"
+                                  description: The most that the queue may use beyond its nominal quota.
+                                lendingLimit:
+                                  anyOf:
+                                  - anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maxLength: 32
+                                    minimum: 0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                    x-kubernetes-int-or-string: true
+                                  - type: "null"
+                                  description: The most of its nominal quota that other queues may use.
                                 name:
                                   type: string
                                 nominalQuota:

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use self::seats::Seated;
+pub use self::terms::Terms;
 use super::{
     Rules, Step, Subject, Submission,
     step::{self, Case},

@@ -128,8 +128,7 @@ impl World {
         let pod = as_of(&self.pod_history, pod_lag).get(&id.name).filter(|it| it.id == id);
         let all = as_of(&self.workload_history, workload_lag);
         let ledger = Ledger::of(all.values().map(Arc::as_ref).filter(|it| it.holds_quota()));
-        let overdrawn =
-            |it: &Admission| ledger.is_overdrawn_for(&self.cluster.cluster_queues["cq"], it);
+        let overdrawn = |it: &Admission| quota::is_overdrawn(&self.cluster, it, |_| Some(&ledger));
         let workload = all.get(&id.uid);
         let seen = Subject {
             seated: false,

@@ -23,7 +23,10 @@ const MOST_FILE_BYTES: u64 = 8 << 20;
 /// `namespace` is that of the command line, which as in kubectl a manifest must not contradict.
 pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
     let mut all = Vec::new();
-    for path in paths {
+    let expand = |it: &PathBuf| {
+        api::files::expand(it).with_context(|| format!("cannot read {}", it.display()))
+    };
+    for path in &paths.iter().map(expand).collect::<Result<Vec<_>>>()?.concat() {
         let file = path.display();
         let (pods, others) = manifests::pods(&read_at_most(path, MOST_FILE_BYTES)?)
             .map_err(|it| anyhow!("cannot read {file}: {it}"))?;

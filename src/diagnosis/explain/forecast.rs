@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Explanation, Flow, Forecast, Inquiry, Next, Stage, State, Stop, Walk, answer::Victim, cause,
-    nodes::DEFAULT_SCHEDULER, quota::has_cohort,
+    nodes::DEFAULT_SCHEDULER,
 };
 use crate::{
     admission::{Submission, reason},
@@ -68,13 +68,12 @@ impl<'a> Walk<'a> {
                 ));
             }
         };
-        let offer = match quota::forecast(&view.cluster, queue, &view.all_workloads(), workload) {
+        let offer = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
             Ok(offer) => offer,
-            Err(_) if has_cohort(queue) => {
-                return Err(self
-                    .short_of_quota(Some(queue), workload)
-                    .headed("may or may not get quota")
-                    .in_doubt());
+            // Kueue's Cohort objects can add quota, and are not read.
+            Err(_) if queue.cohort.is_some() && view.is_embedded != Some(true) => {
+                let stop = self.short_of_quota(Some(queue), workload);
+                return Err(stop.headed("may or may not get quota").in_doubt());
             }
             Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
         };

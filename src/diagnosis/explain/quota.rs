@@ -9,11 +9,6 @@ use crate::{
     quota::{self, Ledger},
 };
 
-/// Whether the queue can borrow, which our own arithmetic leaves out.
-pub fn has_cohort(queue: &ClusterQueue) -> bool {
-    queue.unsupported.iter().any(|it| it.starts_with("spec.cohort"))
-}
-
 impl Walk<'_> {
     pub(super) fn short_of_quota(
         &mut self,
@@ -57,8 +52,9 @@ impl Walk<'_> {
                 Fix::new("Create it with a higher priority than those, so that it preempts them")
                     .writing("priorityClassName: CLASS")
             });
-        let cohort = has_cohort(queue)
-            .then(|| "The queue can also borrow from its cohort, which is not counted here".into());
+        let cohort = queue.cohort.is_some().then(|| {
+            "The queue can also borrow from its cohort, and these figures leave that out".into()
+        });
         Stop::at(
             Stage::Quota,
             cause::WAITING_FOR_QUOTA,
@@ -118,10 +114,10 @@ impl Walk<'_> {
                 .fix(Fix::new(format!("Add {resource} to the queue's coveredResources, with a quota in each flavor")).running(edit))
                 .fix(Fix::new(format!("Create the pod without its request for {resource}"))));
         }
-        if has_cohort(queue) || !self.view.sees(&[Source::ResourceFlavors]) {
+        if queue.cohort.is_some() || !self.view.sees(&[Source::ResourceFlavors]) {
             return None;
         }
-        quota::forecast(&self.view.cluster, queue, &[], workload).err()?;
+        quota::forecast(&self.view.cluster, &[], workload).err()?;
         let over: Vec<_> = self.quota.iter().filter(|it| it.asked > it.quota).collect();
         let first = over.first()?;
         let describe = |it: &&QuotaUse| {

@@ -188,13 +188,17 @@ impl Lab {
 
     /// A ClusterQueue and a LocalQueue, both called `queue`, with one CPU in each flavor.
     pub fn queue(&self, flavors: &[&str], spec: Value) {
+        self.named_queue("queue", flavors, spec);
+    }
+
+    pub fn named_queue(&self, name: &str, flavors: &[&str], spec: Value) {
         let usual = json!({
             "namespaceSelector": {},
             "preemption": {"withinClusterQueue": "LowerPriority"},
             "resourceGroups": [self.group("cpu", 1, flavors)],
         });
-        self.create("ClusterQueue", "queue", json!({"spec": merged(usual, spec)}));
-        self.create("LocalQueue", "queue", json!({"spec": {"clusterQueue": self.own("queue")}}));
+        self.create("ClusterQueue", name, json!({"spec": merged(usual, spec)}));
+        self.create("LocalQueue", name, json!({"spec": {"clusterQueue": self.own(name)}}));
     }
 
     pub fn change_queue(&self, spec: Value) {

@@ -11,6 +11,7 @@ mod observability;
 mod policy;
 mod registries;
 mod settings;
+mod snapshot;
 
 use kube::api::DeleteParams;
 

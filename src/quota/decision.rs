@@ -1,13 +1,13 @@
-//! One pass over all Workloads.
+//! One pass over all the Workloads of a cluster.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use super::{assignment::Account, readiness};
+use super::{Admitter, Holding, Ruling, admitter::AWAITS_VICTIMS, readiness};
 use crate::model::{
-    Admission, Cluster, ClusterQueue, Condition, Quantity, QueueingStrategy, StopPolicy, Workload,
-    condition, eviction, namespaced,
+    Admission, Cluster, ClusterQueue, Condition, Quantity, StopPolicy, Workload, condition,
+    eviction, namespaced,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,8 @@ pub enum Decision {
     Evict {
         reason: &'static str,
         message: String,
+        /// Set for a preemption, to Kueue's word for its kind.
+        preemption: Option<&'static str>,
     },
     /// Say why the Workload is pending.
     Explain(String),
@@ -51,11 +53,10 @@ impl Decision {
                     }));
                 (Some(admission), conditions)
             }
-            Self::Evict { reason, message } => {
+            Self::Evict { reason, message, preemption } => {
                 let mut conditions = vec![set(condition::EVICTED, true, reason, message)];
-                if *reason == eviction::PREEMPTED {
-                    conditions.push(set(condition::PREEMPTED, true, "InClusterQueue", message));
-                }
+                conditions
+                    .extend(preemption.map(|it| set(condition::PREEMPTED, true, it, message)));
                 (workload.admission.as_ref(), conditions)
             }
             Self::Explain(why) => {
@@ -67,39 +68,88 @@ impl Decision {
 
 /// The changes to make. They are independent: any of them may fail without the rest exceeding quota.
 /// Workloads of equal priority and creation time are served in the order given.
-pub fn decide<'a>(
-    cluster: &'a Cluster,
-    workloads: &[&'a Workload],
-) -> Vec<(&'a Workload, Decision)> {
+pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Workload, Decision)> {
+    let (mut admitter, rulings) = settled(cluster, workloads);
     let mut decisions = Vec::new();
-    let mut holders = BTreeMap::<&str, Vec<&Workload>>::new();
-    let mut lines = BTreeMap::<&str, (&ClusterQueue, Vec<&Workload>)>::new();
-    for &workload in workloads.iter().filter(|it| !it.is(condition::FINISHED)) {
-        if let Some(admission) = &workload.admission {
-            holders.entry(&admission.cluster_queue).or_default().push(workload);
-            decisions.extend(drain(cluster, workload, admission).map(|it| (workload, it)));
-        } else if workload.active && !workload.deleting {
-            match line_for(cluster, workload) {
-                Ok(queue) => lines.entry(&queue.name).or_insert((queue, vec![])).1.push(workload),
-                Err(why) => decisions.push((workload, Decision::Explain(why))),
+    for ruling in rulings {
+        match ruling {
+            Ruling::Admit(id, grant) => {
+                decisions.push((workloads[id], Decision::Admit(admitter.admission(&grant))));
+            }
+            // One that is only now being admitted is left to the next pass.
+            Ruling::Preempt { victim, by, reclaims } if workloads[victim].holds_quota() => {
+                let message =
+                    format!("Preempted to make room for a workload (UID: {})", workloads[by].uid);
+                let preemption =
+                    Some(if reclaims { "InCohortReclamation" } else { "InClusterQueue" });
+                let reason = eviction::PREEMPTED;
+                decisions
+                    .push((workloads[victim], Decision::Evict { reason, message, preemption }));
+            }
+            Ruling::Preempt { .. } => {}
+        }
+    }
+    let mut others: Vec<_> = workloads.iter().copied().enumerate().collect();
+    others.sort_by_key(|(_, it)| turn(it));
+    for (id, workload) in others {
+        let decision = if workload.holds_quota() {
+            drain(cluster, workload)
+        } else if is_waiting(workload) {
+            admitter.why(id).or_else(|| line_for(cluster, workload).err()).map(Decision::Explain)
+        } else {
+            None
+        };
+        decisions
+            .extend(decision.filter(|it| !is_in_effect(workload, it)).map(|it| (workload, it)));
+    }
+    decisions
+}
+
+/// An admitter that has done all it can for `workloads`, which it numbers by position.
+pub(super) fn settled(cluster: &Cluster, workloads: &[&Workload]) -> (Admitter, Vec<Ruling>) {
+    let mut admitter = Admitter::new(cluster);
+    let leaving = workloads.iter().filter(|it| it.holds_quota());
+    let preemptors: HashSet<_> = leaving.filter_map(|it| it.preemptor_uid()).collect();
+    for (id, workload) in workloads.iter().enumerate() {
+        let (priority, created) = (workload.priority.value, workload.created);
+        let reservation = workload.condition(condition::QUOTA_RESERVED);
+        if let Some(admission) = workload.admission.as_ref().filter(|_| workload.holds_quota()) {
+            let reserved = reservation.map_or(created, |it| it.last_transition_time);
+            let is_evicted = workload.eviction().is_some() || drain(cluster, workload).is_some();
+            admitter.hold(id, Holding { admission, priority, created, reserved, is_evicted });
+        } else if let Some(Ok(queue)) = is_waiting(workload).then(|| line_for(cluster, workload)) {
+            let ask = admitter.ask(cluster, queue, priority, &workload.pod_sets);
+            admitter.enqueue(id, ask, created);
+            if preemptors.contains(&*workload.uid)
+                || reservation.is_some_and(|it| it.message == AWAITS_VICTIMS)
+            {
+                admitter.favour(id);
             }
         }
     }
-    for (name, (queue, mut line)) in lines {
-        line.sort_by_key(|it| turn(it));
-        let account = Account::new(cluster, queue, holders.remove(name).unwrap_or_default());
-        serve(queue, account, &line, &mut decisions);
-    }
-    decisions.retain(|(workload, decision)| !is_in_effect(workload, decision));
-    decisions
+    admitter.relieve();
+    let mut rulings = admitter.settle(Timestamp::MAX);
+    // Every pass starts afresh, so one that overlooked a Workload would always do so.
+    admitter.reconsider();
+    rulings.extend(admitter.settle(Timestamp::MAX));
+    (admitter, rulings)
+}
+
+pub(super) fn is_waiting(workload: &Workload) -> bool {
+    workload.admission.is_none()
+        && workload.active
+        && !workload.deleting
+        && !workload.is(condition::FINISHED)
 }
 
 /// Lower is served first.
 pub(super) fn turn(workload: &Workload) -> impl Ord + use<> {
-    (Reverse(workload.priority.value), workload.created)
+    (std::cmp::Reverse(workload.priority.value), workload.created)
 }
 
-fn drain(cluster: &Cluster, workload: &Workload, admission: &Admission) -> Option<Decision> {
+/// The eviction that a holder is due for reasons other than preemption, if any.
+pub fn drain(cluster: &Cluster, workload: &Workload) -> Option<Decision> {
+    let admission = workload.admission.as_ref()?;
     let local = cluster.local_queues.get(&namespaced(&workload.namespace, &workload.queue));
     let queue = cluster.cluster_queues.get(&admission.cluster_queue);
     let (reason, message) = if !workload.active {
@@ -113,7 +163,7 @@ fn drain(cluster: &Cluster, workload: &Workload, admission: &Admission) -> Optio
     } else {
         return None;
     };
-    Some(Decision::Evict { reason, message: message.into() })
+    Some(Decision::Evict { reason, message: message.into(), preemption: None })
 }
 
 /// Kueue's webhook freezes an admitted Workload's pod sets, and we have no webhook.
@@ -125,7 +175,7 @@ fn has_outgrown(workload: &Workload, admission: &Admission) -> bool {
 }
 
 /// The ClusterQueue in whose line the Workload stands, or why it stands in none.
-fn line_for<'a>(cluster: &'a Cluster, workload: &Workload) -> Result<&'a ClusterQueue, String> {
+pub fn line_for<'a>(cluster: &'a Cluster, workload: &Workload) -> Result<&'a ClusterQueue, String> {
     let namespace = &workload.namespace;
     let (local, queue) = cluster.route(namespace, &workload.queue)?;
     readiness::local_queue(local, cluster)
@@ -142,36 +192,6 @@ fn line_for<'a>(cluster: &'a Cluster, workload: &Workload) -> Result<&'a Cluster
             queue.name
         )),
     }
-}
-
-fn serve<'a>(
-    queue: &ClusterQueue,
-    mut account: Account<'a>,
-    line: &[&'a Workload],
-    decisions: &mut Vec<(&'a Workload, Decision)>,
-) {
-    let mut blocked = false;
-    for &workload in line {
-        let offer = if blocked { Err(behind_others(queue)) } else { account.reserve(workload) };
-        let decision = match offer {
-            Ok(offer) if offer.fits_now => Decision::Admit(offer.admission),
-            Ok(offer) => {
-                let message =
-                    format!("Preempted to make room for a workload (UID: {})", workload.uid);
-                let evict = Decision::Evict { reason: eviction::PREEMPTED, message };
-                decisions.extend(offer.victims.into_iter().map(|it| (it, evict.clone())));
-                Decision::Explain("waiting for preempted workloads to stop".into())
-            }
-            Err(why) => Decision::Explain(why),
-        };
-        blocked |= queue.strategy == QueueingStrategy::StrictFifo
-            && !matches!(decision, Decision::Admit(_));
-        decisions.push((workload, decision));
-    }
-}
-
-pub(super) fn behind_others(queue: &ClusterQueue) -> String {
-    format!("others are ahead in the StrictFIFO ClusterQueue {}", queue.name)
 }
 
 fn is_in_effect(workload: &Workload, decision: &Decision) -> bool {

@@ -1,3 +1,6 @@
+mod cohorts;
+mod fidelity;
+
 use proptest::prelude::*;
 
 use super::{ledger::Ledger, *};
@@ -29,6 +32,30 @@ fn decisions(cluster: &Cluster, workloads: &[Workload]) -> Vec<(String, Decision
         .into_iter()
         .map(|(it, decision)| (it.name.clone(), decision))
         .collect()
+}
+
+/// Writes each pass's decisions until there are none, and returns them all.
+fn run_to_rest(
+    cluster: &Cluster,
+    workloads: &mut [Workload],
+    second: i64,
+) -> Vec<(String, Decision)> {
+    let mut all = Vec::new();
+    for _ in 0..20 {
+        let decided = decisions(cluster, workloads);
+        if decided.is_empty() {
+            return all;
+        }
+        for (name, decision) in &decided {
+            let workload = workloads.iter_mut().find(|it| it.name == *name).unwrap();
+            let (admission, conditions) = decision.status(workload, at(second));
+            workload.admission = admission.cloned();
+            workload.conditions.retain(|old| conditions.iter().all(|it| it.kind != old.kind));
+            workload.conditions.extend(conditions);
+        }
+        all.extend(decided);
+    }
+    panic!("no rest: {all:?}")
 }
 
 /// Admissions as `name>flavors` and evictions as `name!reason`.
@@ -151,14 +178,14 @@ fn a_preemptor_waits_for_its_victim_and_nobody_takes_its_room() {
 }
 
 #[test]
-fn two_preemptors_do_not_count_on_one_victim() {
+fn a_queue_has_one_preemptor_at_a_time() {
     let all = [
         holding("a", "cpu=1", 0, 1),
         holding("b", "cpu=1", 0, 2),
         waiting("x", "cpu=1", 9, 3),
         waiting("y", "cpu=1", 9, 4),
     ];
-    assert_eq!(outcome(&spot("cpu=2"), &all), "b!Preempted a!Preempted");
+    assert_eq!(outcome(&spot("cpu=2"), &all), "b!Preempted");
 }
 
 #[test]
@@ -186,7 +213,7 @@ fn a_pending_workload_is_told_why() {
         (|it| it.local_queues.clear(), "LocalQueue lq does not exist"),
         (|it| it.cluster_queues.clear(), "ClusterQueue cq, which"),
         (|it| it.flavors.clear(), "ResourceFlavor spot does not exist"),
-        (|it| it.queue_mut().unsupported.push("spec.cohortName".into()), "sets spec.cohortName"),
+        (|it| it.queue_mut().unsupported.push("spec.fairSharing".into()), "sets spec.fairSharing"),
         (|it| it.queue_mut().namespace_selector = None, "has no namespaceSelector"),
         (
             |it| {

@@ -1,0 +1,107 @@
+//! The simulator at scale. docs/simulating.md has the method and the current figures.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tollgate::sim::{Outcome, Scenario, Simulator};
+
+const COHORTS: usize = 5;
+const QUEUES: usize = 30;
+
+/// The priority, the CPUs, the number in each queue, the gap between them and their run time.
+type Class = (i32, u32, usize, String, &'static str);
+
+fn scenario(nodes: usize, quota: Value, classes: &[Class], grace: u32) -> Scenario {
+    let taints = json!([{"key": "kueue.x-k8s.io/kueue-admission", "effect": "NoSchedule"}]);
+    let mut objects = vec![
+        json!({"kind": "ResourceFlavor", "metadata": {"name": "any"}}),
+        json!({
+            "kind": "Node",
+            "metadata": {"name": "node", "annotations": {"tollgate.dev/copies": nodes}},
+            "spec": {"taints": taints},
+            "status": {"allocatable": {"cpu": 96}},
+        }),
+    ];
+    for queue in 0..QUEUES {
+        let metadata = json!({"name": format!("queue-{queue}")});
+        let spec = json!({
+            "cohortName": format!("cohort-{}", queue % COHORTS),
+            "namespaceSelector": {},
+            "preemption": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"},
+            "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [{"name": "any", "resources": [quota]}]}],
+        });
+        objects.push(json!({"kind": "ClusterQueue", "metadata": metadata, "spec": spec}));
+        objects.push(json!({"kind": "LocalQueue", "metadata": metadata, "spec": {"clusterQueue": metadata["name"]}}));
+        for (priority, cpu, count, gap, run_for) in classes {
+            let annotations = json!({
+                "tollgate.dev/copies": count,
+                "tollgate.dev/submit-every": gap,
+                "tollgate.dev/run-for": run_for,
+                "tollgate.dev/resubmit": "true",
+            });
+            let labels = json!({"tollgate.dev/queue": metadata["name"]});
+            let containers = json!([{"name": "main", "resources": {"requests": {"cpu": cpu}}}]);
+            objects.push(json!({
+                "kind": "Pod",
+                "metadata": {"name": format!("pod-{queue}-{cpu}"), "labels": labels, "annotations": annotations},
+                "spec": {"priority": priority, "terminationGracePeriodSeconds": grace, "containers": containers},
+            }));
+        }
+    }
+    Scenario::default()
+        .with_text("benchmark", &json!({"kind": "List", "items": objects}).to_string())
+}
+
+/// The baseline of Kueue's own scheduler performance test, with enough nodes.
+fn kueues_own() -> Scenario {
+    let classes = [
+        (50, 1, 350, "100ms".into(), "200ms"),
+        (100, 5, 100, "500ms".into(), "500ms"),
+        (200, 20, 50, "1200ms".into(), "1s"),
+    ];
+    scenario(20, json!({"name": "cpu", "nominalQuota": 20, "borrowingLimit": 100}), &classes, 0)
+}
+
+/// 5,000 nodes, and pods that ask for a tenth more than the quota, so that they queue and preempt.
+fn busy(pods: usize) -> Scenario {
+    let class = |priority, cpu, percent: usize| {
+        let gap = format!("~{}ms", 46_000 / percent);
+        (priority, cpu, (pods * percent).div_ceil(100 * QUEUES), gap, "5m..15m")
+    };
+    let classes = [class(50, 4, 70), class(100, 16, 20), class(200, 24, 10)];
+    scenario(5000, json!({"name": "cpu", "nominalQuota": 10_000}), &classes, 30)
+}
+
+fn peak_mib() -> Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|it| it.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? / 1024)
+}
+
+/// Seconds for reading, running and summarising.
+fn measure(name: &str, scenario: &Scenario) -> Result<f64> {
+    let start = Instant::now();
+    let mut simulator = Simulator::new(scenario)?;
+    simulator.run();
+    let ((_, pods), simulated) = (simulator.handle().progress(), simulator.now().as_secs_f64());
+    let report = simulator.report();
+    let seconds = start.elapsed().as_secs_f64();
+    let count = |outcome| report.pods().filter(|it| it.outcome == outcome).count();
+    ensure!(count(Outcome::Succeeded) == pods, "not every pod has succeeded");
+    println!(
+        "{name:<12} {pods:>8} pods {:>7} preemptions {seconds:>6.2} s {:>5} MiB  1/{:.0} of the {simulated:.0} s simulated",
+        count(Outcome::Preempted),
+        peak_mib()?,
+        simulated / seconds
+    );
+    Ok(seconds)
+}
+
+fn main() -> Result<()> {
+    measure("Kueue's test", &kueues_own())?;
+    let tenth = measure("5,000 nodes", &busy(100_000))?;
+    let whole = measure("5,000 nodes", &busy(1_000_000))?;
+    println!("Ten times the pods take {:.1} times as long", whole / tenth);
+    Ok(())
+}

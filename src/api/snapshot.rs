@@ -1,0 +1,120 @@
+//! Objects reduced to what the simulator reads. Only listed fields are kept, so no command, argument,
+//! environment variable, volume or other annotation can get into a snapshot.
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::{Value, json};
+
+use super::{
+    compatibility::{IMAGES_KEY, SPEC_KEY},
+    kinds::{Kind, KueueVersion},
+    lease::Published,
+    names,
+};
+use crate::model::REQUIRED_AFFINITY;
+
+const POD_ANNOTATIONS: [&str; 12] = [
+    names::NARROWING_ANNOTATION,
+    names::FLAVORS_ANNOTATION,
+    names::GROUP_TOTAL_ANNOTATION,
+    names::PHASES_ANNOTATION,
+    names::RESUBMIT_ANNOTATION,
+    names::RUN_FOR_ANNOTATION,
+    names::SKIP_CHECK_ANNOTATION,
+    names::REQUIRED_TOPOLOGY_ANNOTATION,
+    names::PREFERRED_TOPOLOGY_ANNOTATION,
+    // These show that a pod is not ours to queue.
+    "kubernetes.io/config.mirror",
+    "kueue.x-k8s.io/pod-suspending-parent",
+    "kueue.x-k8s.io/workload",
+];
+const POD_FIELDS: [&str; 14] = [
+    "activeDeadlineSeconds",
+    "hostNetwork",
+    "nodeName",
+    "nodeSelector",
+    "overhead",
+    "priority",
+    "priorityClassName",
+    "resourceClaims",
+    "resources",
+    "schedulerName",
+    "schedulingGates",
+    "terminationGracePeriodSeconds",
+    "tolerations",
+    "topologySpreadConstraints",
+];
+const CONTAINER_FIELDS: [&str; 5] = ["image", "name", "ports", "resources", "restartPolicy"];
+
+fn only(value: &Value, fields: &[&str]) -> Value {
+    fields.iter().filter_map(|&it| Some((it, value.get(it)?.clone()))).collect()
+}
+
+fn put(map: &mut Value, key: &str, value: Value) {
+    if !(value.is_null() || value == "" || value == json!({}) || value == json!([])) {
+        map[key] = value;
+    }
+}
+
+pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Value {
+    let (resource, data) = (kind.resource(version), &object.data);
+    let mut kept = match kind {
+        Kind::Namespace => json!({}),
+        Kind::Node => {
+            json!({
+                "spec": only(&data["spec"], &["taints", "unschedulable"]),
+                "status": {"allocatable": data["status"].get("allocatable").unwrap_or(&json!({}))},
+            })
+        }
+        Kind::NodeFeature => json!({"spec": only(&data["spec"], &["features"])}),
+        Kind::ConfigMap => json!({"data": only(&data["data"], &[IMAGES_KEY, SPEC_KEY])}),
+        Kind::Pod => json!({"spec": pod_spec(&data["spec"])}),
+        Kind::PriorityClass | Kind::WorkloadPriorityClass => {
+            only(data, &["value", "globalDefault"])
+        }
+        _ => only(data, &["spec"]),
+    };
+    let mut metadata = json!({"name": object.name_any()});
+    put(&mut metadata, "namespace", json!(object.namespace()));
+    put(&mut metadata, "labels", json!(object.labels()));
+    if kind == Kind::Pod {
+        put(&mut metadata, "annotations", only(&json!(object.annotations()), &POD_ANNOTATIONS));
+        put(&mut metadata, "ownerReferences", json!(object.owner_references()));
+    }
+    (kept["apiVersion"], kept["kind"], kept["metadata"]) =
+        (json!(resource.api_version), json!(resource.kind), metadata);
+    kept
+}
+
+fn pod_spec(spec: &Value) -> Value {
+    let mut kept = only(spec, &POD_FIELDS);
+    for field in ["containers", "initContainers"] {
+        put(
+            &mut kept,
+            field,
+            spec[field]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|it| only(it, &CONTAINER_FIELDS))
+                .collect(),
+        );
+    }
+    let mut affinity = only(&spec["affinity"], &["podAffinity", "podAntiAffinity"]);
+    put(
+        &mut affinity,
+        "nodeAffinity",
+        only(&spec["affinity"]["nodeAffinity"], &[REQUIRED_AFFINITY]),
+    );
+    put(&mut kept, "affinity", affinity);
+    kept
+}
+
+/// The leader's settings, and the version of the format.
+pub fn settings(published: &Published) -> Value {
+    let mut spec = json!({"onUnknown": if published.holds_unknown { "hold" } else { "admit" }});
+    put(&mut spec, "admissionTaintKey", json!(published.admission_taint_key));
+    put(&mut spec, "placementTimeout", json!(published.placement_timeout));
+    put(&mut spec, "freeQuota", json!(published.free_quota));
+    put(&mut spec, "skipImageCheck", json!(published.skip_image_check));
+    json!({"apiVersion": names::SIMULATION_VERSION, "kind": "Simulation", "spec": spec})
+}

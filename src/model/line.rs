@@ -1,0 +1,95 @@
+//! A line in which like things wait together: once one has failed, the others need not be tried.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// `T` is a turn, and the lowest is served first. A class is either awake or parked.
+#[derive(Debug)]
+pub struct Line<T> {
+    classes: BTreeMap<usize, BTreeSet<T>>,
+    /// The first turn of each class that is awake.
+    awake: BTreeSet<(T, usize)>,
+    /// The classes that have never been tried.
+    fresh: Vec<usize>,
+}
+
+impl<T> Default for Line<T> {
+    fn default() -> Self {
+        Self { classes: BTreeMap::new(), awake: BTreeSet::new(), fresh: vec![] }
+    }
+}
+
+impl<T: Ord + Copy> Line<T> {
+    /// A new class is parked until it is woken.
+    pub fn join(&mut self, class: usize, turn: T) {
+        if !self.classes.contains_key(&class) {
+            self.fresh.push(class);
+        }
+        self.change(class, |turns| turns.insert(turn));
+    }
+
+    pub fn leave(&mut self, class: usize, turn: T) {
+        self.change(class, |turns| turns.remove(&turn));
+    }
+
+    fn change(&mut self, class: usize, how: impl FnOnce(&mut BTreeSet<T>) -> bool) {
+        let turns = self.classes.entry(class).or_default();
+        let was_awake = turns.first().is_some_and(|&it| self.awake.remove(&(it, class)));
+        how(turns);
+        match turns.first() {
+            Some(&first) => self.awake.extend(was_awake.then_some((first, class))),
+            None => drop(self.classes.remove(&class)),
+        }
+    }
+
+    /// The first turn that is awake, and its class.
+    pub fn head(&self) -> Option<(T, usize)> {
+        self.awake.first().copied()
+    }
+
+    fn entry(&self, class: usize) -> Option<(T, usize)> {
+        Some((*self.classes.get(&class)?.first()?, class))
+    }
+
+    pub fn is_awake(&self, class: usize) -> bool {
+        self.entry(class).is_some_and(|it| self.awake.contains(&it))
+    }
+
+    pub fn park(&mut self, class: usize) {
+        self.entry(class).map(|it| self.awake.remove(&it));
+    }
+
+    pub fn wake(&mut self, class: usize) {
+        self.awake.extend(self.entry(class));
+    }
+
+    pub fn wake_fresh(&mut self) {
+        while let Some(class) = self.fresh.pop() {
+            self.wake(class);
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.fresh.clear();
+        let firsts = self.classes.iter().filter_map(|(&class, it)| Some((*it.first()?, class)));
+        self.awake.extend(firsts);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parked_class_stays_parked_whoever_joins_it() {
+        let mut line = Line::default();
+        [(7, 'b'), (8, 'c'), (7, 'd')].into_iter().for_each(|(class, turn)| line.join(class, turn));
+        line.wake_fresh();
+        line.park(7);
+        line.join(7, 'a');
+        line.wake_fresh();
+        assert_eq!(line.head(), Some(('c', 8)));
+        line.wake_all();
+        line.leave(7, 'a');
+        assert_eq!(line.head(), Some(('b', 7)));
+    }
+}

@@ -1,0 +1,216 @@
+//! Every queue's line and holders. The caller numbers the Workloads, in order of arrival.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
+
+use jiff::Timestamp;
+
+use super::{
+    ask::{Ask, Grant},
+    cohort::{Cohort, Ticket, Turn},
+    preemption::{ById, Holder, Rank},
+    readiness,
+};
+use crate::model::{Admission, Cluster, ClusterQueue, PodSet, Usage};
+
+pub const AWAITS_VICTIMS: &str = "waiting for preempted workloads to stop";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ruling {
+    Admit(usize, Grant),
+    /// The victim keeps its quota until it is released.
+    Preempt {
+        victim: usize,
+        by: usize,
+        /// Whether the two are of different queues.
+        reclaims: bool,
+    },
+}
+
+/// A Workload that has quota already.
+pub struct Holding<'a> {
+    pub admission: &'a Admission,
+    pub priority: i32,
+    pub created: Timestamp,
+    pub reserved: Timestamp,
+    pub is_evicted: bool,
+}
+
+pub struct Admitter {
+    cohorts: Vec<Cohort>,
+    /// The cohort and member number of each ClusterQueue.
+    places: HashMap<String, (usize, usize)>,
+    asks: Vec<Ask>,
+    numbers: HashMap<Ask, usize>,
+    waiting: ById<Ticket>,
+    /// The cohort of each holder.
+    holding: ById<usize>,
+    unsettled: BTreeSet<usize>,
+}
+
+impl Admitter {
+    pub fn new(cluster: &Cluster) -> Self {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for queue in cluster.cluster_queues.values() {
+            groups.entry(queue.cohort.as_ref().ok_or(&queue.name)).or_default().push(queue);
+        }
+        let places = groups.values().enumerate().flat_map(|(cohort, queues)| {
+            queues.iter().enumerate().map(move |(member, it)| (it.name.clone(), (cohort, member)))
+        });
+        let is_active = |it: &ClusterQueue| readiness::cluster_queue(it, cluster).is_ok();
+        Self {
+            cohorts: groups.values().map(|it| Cohort::new(it, is_active)).collect(),
+            places: places.collect(),
+            asks: vec![],
+            numbers: HashMap::new(),
+            waiting: ById::default(),
+            holding: ById::default(),
+            unsettled: BTreeSet::new(),
+        }
+    }
+
+    /// The number for what a Workload asks of `queue`, which must be one of the cluster's.
+    pub fn ask(
+        &mut self,
+        cluster: &Cluster,
+        queue: &ClusterQueue,
+        priority: i32,
+        sets: &[PodSet],
+    ) -> usize {
+        let place = self.places[&queue.name];
+        let ask = Ask::new(place, priority, sets, queue, cluster, &self.cohorts[place.0].pool);
+        *self.numbers.entry(ask).or_insert_with_key(|ask| {
+            self.asks.push(ask.clone());
+            self.asks.len() - 1
+        })
+    }
+
+    pub fn enqueue(&mut self, id: usize, ask: usize, created: Timestamp) {
+        let Ask { cohort, member, priority, .. } = self.asks[ask];
+        let turn = Turn { priority: Reverse(priority), created, id };
+        self.cohorts[cohort].members[member].line.join(ask, turn);
+        self.waiting.insert(id, (turn, ask));
+        self.unsettled.insert(cohort);
+    }
+
+    /// Tells a new admitter of a waiting Workload that has had others preempted.
+    pub fn favour(&mut self, id: usize) {
+        let Some(&ticket) = self.waiting.get(&id) else { return };
+        let Ask { cohort, member, .. } = self.asks[ticket.1];
+        let own = &mut self.cohorts[cohort].members[member];
+        own.preemptor = Some(own.preemptor.map_or(ticket, |it| it.min(ticket)));
+        own.line.wake(ticket.1);
+    }
+
+    /// Tells a new admitter that quota may just have been given back.
+    pub fn relieve(&mut self) {
+        self.cohorts.iter_mut().for_each(|it| it.is_relieved = true);
+    }
+
+    /// Has the next settlement try again those that the last one parked without trying every flavor.
+    pub fn reconsider(&mut self) {
+        for (number, cohort) in self.cohorts.iter_mut().enumerate() {
+            for member in cohort.members.iter_mut().filter(|it| !it.overlooked.is_empty()) {
+                member.overlooked.iter().for_each(|&it| member.line.wake(it));
+                self.unsettled.insert(number);
+            }
+        }
+    }
+
+    pub fn hold(&mut self, id: usize, holding: Holding<'_>) {
+        let Holding { admission, priority, created, reserved, is_evicted } = holding;
+        let Some(&(number, member)) = self.places.get(&admission.cluster_queue) else { return };
+        let cohort = &mut self.cohorts[number];
+        let share = cohort.pool.share(&admission.usage);
+        let rank = Rank {
+            priority,
+            reserved: Reverse(reserved),
+            created: Reverse(created),
+            id: Reverse(id),
+        };
+        cohort.hold(Holder { member, share, rank, is_leaving: is_evicted });
+        self.holding.insert(id, number);
+    }
+
+    /// Gives back all of a holder's quota.
+    pub fn release(&mut self, id: usize) {
+        self.take(id);
+        self.holding.remove(&id);
+    }
+
+    /// Gives back the part of one of its pods.
+    pub fn reclaim(&mut self, id: usize, part: &Usage) {
+        let Some((cohort, mut holder)) = self.take(id) else { return };
+        for (slot, amount) in cohort.pool.share(part) {
+            holder.share.iter_mut().filter(|it| it.0 == slot).for_each(|it| it.1 = it.1 - amount);
+        }
+        cohort.hold(holder);
+    }
+
+    fn take(&mut self, id: usize) -> Option<(&mut Cohort, Holder)> {
+        let number = *self.holding.get(&id)?;
+        let cohort = &mut self.cohorts[number];
+        let holder = cohort.take(id)?;
+        cohort.is_relieved = true;
+        self.unsettled.insert(number);
+        Some((cohort, holder))
+    }
+
+    /// Admits and preempts until nothing more can be done.
+    pub fn settle(&mut self, now: Timestamp) -> Vec<Ruling> {
+        let mut rulings = Vec::new();
+        while let Some(cohort) = self.unsettled.pop_first() {
+            self.cohorts[cohort].settle(&self.asks, now, &mut rulings);
+        }
+        for ruling in &rulings {
+            if let Ruling::Admit(id, grant) = ruling {
+                self.waiting.remove(id);
+                self.holding.insert(*id, self.asks[grant.ask].cohort);
+            }
+        }
+        rulings
+    }
+
+    pub fn admission(&self, grant: &Grant) -> Admission {
+        let ask = &self.asks[grant.ask];
+        let cohort = &self.cohorts[ask.cohort];
+        ask.admission(&grant.choices, &cohort.members[ask.member].queue, &cohort.pool)
+    }
+
+    /// What a waiting Workload will get once these victims have stopped.
+    pub fn promise(&self, id: usize) -> Option<(Admission, &[usize])> {
+        let &(turn, ask) = self.waiting.get(&id)?;
+        let Ask { cohort, member, .. } = self.asks[ask];
+        let (_, plan) =
+            self.cohorts[cohort].members[member].promise.as_ref().filter(|it| it.0.0 == turn)?;
+        Some((self.admission(&Grant { ask, choices: plan.choices.clone() }), &plan.victims))
+    }
+
+    /// Why a Workload is still waiting, if it is.
+    pub fn why(&mut self, id: usize) -> Option<String> {
+        let ticket = *self.waiting.get(&id)?;
+        if self.promise(id).is_some() {
+            return Some(AWAITS_VICTIMS.into());
+        }
+        let ask = &self.asks[ticket.1];
+        let cohort = &mut self.cohorts[ask.cohort];
+        let own = &cohort.members[ask.member];
+        let (name, is_head) = (own.queue.name.clone(), own.head().is_none_or(|it| it == ticket));
+        if own.is_strict() && !is_head {
+            return Some(format!("others are ahead in the StrictFIFO ClusterQueue {name}"));
+        }
+        let needs = match &ask.needs {
+            Ok(needs) => needs,
+            Err(why) => return Some(why.clone()),
+        };
+        let mut search = cohort.search(ask.member, ticket.0);
+        search.objections = Some(vec![]);
+        Some(match search.plan(needs) {
+            Some(plan) if plan.is_viable() && is_head => "others are ahead in the cohort".into(),
+            Some(plan) if plan.is_viable() => format!("others are ahead in ClusterQueue {name}"),
+            _ => search.objections.unwrap_or_default().join(", "),
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! What a Workload asks of its queue, in a form that like Workloads share.
+
+use super::pool::{Pool, Share};
+use crate::model::{Admission, Assignment, Cluster, ClusterQueue, PodSet, Usage};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ask {
+    pub cohort: usize,
+    pub member: usize,
+    pub priority: i32,
+    /// The name and count of each pod set.
+    sets: Vec<(String, i32)>,
+    /// The error says why no quota would ever do.
+    pub needs: Result<Vec<Need>, String>,
+}
+
+/// What one pod set needs of one resource group.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Need {
+    pub set: usize,
+    /// For each of the group's flavors: what it would take there, or why it cannot go there.
+    pub options: Vec<Result<Share, String>>,
+}
+
+/// The flavors that a Workload is given.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Grant {
+    pub(super) ask: usize,
+    /// The chosen option of each need.
+    pub(super) choices: Vec<usize>,
+}
+
+impl Ask {
+    pub fn new(
+        (cohort, member): (usize, usize),
+        priority: i32,
+        sets: &[PodSet],
+        queue: &ClusterQueue,
+        cluster: &Cluster,
+        pool: &Pool,
+    ) -> Self {
+        let names = sets.iter().map(|it| (it.name.clone(), it.remaining())).collect();
+        Self { cohort, member, priority, sets: names, needs: needs(sets, queue, cluster, pool) }
+    }
+
+    pub fn admission(&self, choices: &[usize], queue: &ClusterQueue, pool: &Pool) -> Admission {
+        let empty = |(name, count): &(String, i32)| Assignment {
+            pod_set: name.clone(),
+            count: *count,
+            ..Assignment::default()
+        };
+        let mut assignments: Vec<_> = self.sets.iter().map(empty).collect();
+        for (need, &choice) in self.needs.iter().flatten().zip(choices) {
+            for &(slot, amount) in need.options[choice].iter().flatten() {
+                let (flavor, resource) = pool.name(slot).clone();
+                assignments[need.set].usage.entry(flavor).or_default().insert(resource, amount);
+            }
+        }
+        Admission::new(queue.name.clone(), assignments, &[])
+    }
+}
+
+fn needs(
+    sets: &[PodSet],
+    queue: &ClusterQueue,
+    cluster: &Cluster,
+    pool: &Pool,
+) -> Result<Vec<Need>, String> {
+    let mut needs = Vec::new();
+    for (index, set) in sets.iter().enumerate() {
+        let demand = queue.demand(&set.template, set.remaining());
+        if let Some(resource) = demand.keys().find(|it| !queue.covers(it)) {
+            return Err(format!("ClusterQueue {} has no quota for {resource}", queue.name));
+        }
+        for group in &queue.groups {
+            let amounts = group.share_of(&demand);
+            let option = |flavor: &String| match cluster.flavor(flavor)?.objection_to(&set.template)
+            {
+                Some(objection) => Err(objection),
+                None => Ok(pool.share(&Usage::from([(flavor.clone(), amounts.clone())]))),
+            };
+            if !amounts.is_empty() {
+                needs.push(Need {
+                    set: index,
+                    options: group.flavors.iter().map(|it| option(&it.flavor)).collect(),
+                });
+            }
+        }
+    }
+    Ok(needs)
+}

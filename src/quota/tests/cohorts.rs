@@ -1,0 +1,106 @@
+//! Borrowing, lending and reclaiming. `fidelity` has these in combination.
+
+use super::*;
+use crate::model::{ClusterQueue, LocalQueue, ReclaimPolicy};
+
+/// `cq` and `other`, each with two CPUs.
+fn pair() -> Cluster {
+    let mut cluster = spot("cpu=2");
+    cluster.queue_mut().cohort = Some("all".into());
+    let other = ClusterQueue { name: "other".into(), ..cluster.queue_mut().clone() };
+    let local = LocalQueue {
+        name: "other".into(),
+        cluster_queue: "other".into(),
+        ..cluster.local_queues["ns/lq"].clone()
+    };
+    cluster.cluster_queues.insert("other".into(), other);
+    cluster.local_queues.insert("ns/other".into(), local);
+    cluster
+}
+
+fn elsewhere(mut workload: Workload) -> Workload {
+    workload.admission.iter_mut().for_each(|it| it.cluster_queue = "other".into());
+    Workload { queue: "other".into(), ..workload }
+}
+
+#[test]
+fn either_limit_bounds_borrowing() {
+    let mut cluster = pair();
+    assert_eq!(outcome(&cluster, &[workload("w", "cpu=4")]), "w>spot");
+    cluster.cluster_queues.get_mut("other").unwrap().groups[0].flavors[0].lending_limit =
+        amounts("cpu=1");
+    assert_eq!(
+        explanation(&cluster, workload("w", "cpu=4")),
+        "4 cpu exceeds flavor spot's whole quota of 3"
+    );
+    cluster.queue_mut().groups[0].flavors[0].borrowing_limit = amounts("cpu=500m");
+    assert!(explanation(&cluster, workload("w", "cpu=3")).ends_with("2500m"));
+}
+
+#[test]
+fn the_policies_decide_who_may_be_preempted_in_another_queue() {
+    let held = [holding("old", "cpu=1", 5, 0), holding("new", "cpu=3", 5, 1)].map(elsewhere);
+    for (reclaim, to_borrow, requests, priority, expected) in [
+        (ReclaimPolicy::Never, None, "cpu=2", 9, ""),
+        (ReclaimPolicy::LowerPriority, None, "cpu=2", 5, ""),
+        (ReclaimPolicy::LowerPriority, None, "cpu=2", 9, "new!Preempted"),
+        (ReclaimPolicy::Any, None, "cpu=2", 0, "new!Preempted"),
+        (ReclaimPolicy::Any, None, "cpu=3", 9, ""),
+        (ReclaimPolicy::Any, Some(5), "cpu=3", 9, "new!Preempted"),
+        (ReclaimPolicy::Any, Some(4), "cpu=3", 9, ""),
+        (ReclaimPolicy::Any, Some(5), "cpu=4", 9, ""),
+    ] {
+        let mut cluster = pair();
+        (cluster.queue_mut().reclaim, cluster.queue_mut().preempts_to_borrow) =
+            (reclaim, to_borrow);
+        let all = [&held[..], &[waiting("w", requests, priority, 2)]].concat();
+        assert_eq!(
+            outcome(&cluster, &all),
+            expected,
+            "{reclaim:?} {to_borrow:?} {requests} {priority}"
+        );
+    }
+}
+
+#[test]
+fn a_workload_that_lost_its_first_flavor_to_a_claim_gets_it_once_the_claimant_is_parked() {
+    let mut cluster = pair();
+    let mut empty = cluster.queue_mut().groups[0].flavors[0].clone();
+    (empty.flavor, empty.nominal) = ("empty".into(), amounts("cpu=0"));
+    cluster.queue_mut().groups[0].flavors.push(empty);
+    cluster.flavors.insert("empty".into(), Default::default());
+    let all = [
+        holding("held", "cpu=3", 9, 0),
+        elsewhere(waiting("claimant", "cpu=2", 5, 1)),
+        waiting("small", "cpu=1", 0, 2),
+    ];
+    assert_eq!(outcome(&cluster, &all), "small>spot");
+}
+
+#[test]
+fn quota_that_two_admitters_have_both_lent_is_overdrawn() {
+    let (cluster, own) = (pair(), holding("own", "cpu=3", 0, 0));
+    for (theirs, expected) in [("cpu=1", false), ("cpu=2", true)] {
+        let [ours, theirs] = [&own, &holding("theirs", theirs, 0, 0)].map(|it| Ledger::of([it]));
+        let ledger = |name: &str| Some(if name == "cq" { &ours } else { &theirs });
+        assert_eq!(is_overdrawn(&cluster, own.admission.as_ref().unwrap(), ledger), expected);
+    }
+}
+
+#[test]
+fn what_kueues_webhook_would_refuse_makes_the_queue_inactive() {
+    type Change = fn(&mut ClusterQueue);
+    let cases: [(Change, &str); 3] = [
+        (|it| it.preempts_to_borrow = Some(0), "without reclaimWithinCohort"),
+        (|it| it.groups[0].flavors[0].lending_limit = amounts("cpu=3"), "lendingLimit above"),
+        (
+            |it| (it.cohort, it.groups[0].flavors[0].borrowing_limit) = (None, amounts("cpu=1")),
+            "has no cohort",
+        ),
+    ];
+    for (change, expected) in cases {
+        let mut cluster = pair();
+        change(cluster.queue_mut());
+        assert!(explanation(&cluster, workload("w", "cpu=1")).contains(expected));
+    }
+}

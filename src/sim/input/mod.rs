@@ -1,0 +1,71 @@
+//! From files to a cluster and its pods.
+
+mod document;
+mod load;
+mod nodes;
+mod pods;
+mod settings;
+mod spread;
+
+use std::{fmt, path::Path, sync::Arc};
+
+pub use self::{
+    document::{Fault, Origin, Source},
+    load::{Catalog, Loaded, Setup, load},
+    nodes::{Dialect, Machine},
+    pods::{Port, Prototype},
+    settings::{Settings, Weights},
+    spread::{LONGEST, Spread, duration},
+};
+use crate::api::files;
+
+/// Manifests and a seed. An object replaces any earlier one of its kind and name.
+#[derive(Clone, Default)]
+pub struct Scenario {
+    pub(crate) sources: Vec<Arc<Source>>,
+    /// From a configuration of k8s-cluster-simulator.
+    pub(crate) machines: Vec<Machine>,
+    pub(crate) seed: u64,
+}
+
+impl Scenario {
+    /// Adds a file, the manifests in and below a folder, or with `-` standard input.
+    pub fn with_path(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        for file in files::expand(path).map_err(|it| Error::in_file(path, it))? {
+            self.sources.push(Source::read(&file)?);
+        }
+        Ok(self)
+    }
+
+    /// Adds YAML or JSON manifests. `name` stands for them in errors.
+    #[must_use]
+    pub fn with_text(mut self, name: &str, text: &str) -> Self {
+        self.sources.push(Arc::new(Source { name: name.into(), text: text.into() }));
+        self
+    }
+
+    /// The seed decides random arrivals and run times, and ties between nodes. It is 0 by default.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+}
+
+/// Input that cannot be read, is faulty, or needs something that is not simulated.
+#[derive(Debug)]
+pub struct Error(String);
+
+impl Error {
+    pub(crate) fn in_file(path: &Path, cause: impl fmt::Display) -> Self {
+        Self(format!("cannot read {}: {cause}", path.display()))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,86 @@
+//! Node manifests.
+
+use kube::{ResourceExt, api::DynamicObject};
+
+use super::Fault;
+use crate::{
+    api::{self, names},
+    model::{Labels, Node, Quantity},
+};
+
+pub const MOST_NODES: u32 = 100_000;
+/// The kubelet's default.
+const USUAL_PODS: i64 = 110;
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// Which conditions a node reports. k8s-cluster-simulator changed them along with its files.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Dialect {
+    Early,
+    #[default]
+    Latest,
+}
+
+/// A node, or several like ones, with what the model leaves out.
+#[derive(Clone, Default)]
+pub struct Machine {
+    pub node: Node,
+    pub copies: Option<u32>,
+    pub namespace: Option<String>,
+    pub annotations: Labels,
+    pub dialect: Dialect,
+}
+
+/// The value of the annotation that multiplies an object.
+pub fn copies(object: &DynamicObject, most: u32) -> Result<Option<u32>, Fault> {
+    let parse = |text: &String| {
+        text.trim().parse().ok().filter(|it| *it <= most).ok_or_else(|| {
+            Fault::in_annotation(
+                names::COPIES_ANNOTATION,
+                format!("{text:?} is not a whole number from 0 to {most}"),
+            )
+        })
+    };
+    object.annotations().get(names::COPIES_ANNOTATION).map(parse).transpose()
+}
+
+impl Machine {
+    pub fn decode(object: &DynamicObject) -> Result<Self, Fault> {
+        let node = api::node::decode(object)?;
+        let is_odd =
+            |effect: &str| !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect);
+        if let Some(index) = node.taints.iter().position(|it| is_odd(&it.effect)) {
+            let cause = format!(
+                "{:?} is none of NoSchedule, PreferNoSchedule and NoExecute",
+                node.taints[index].effect
+            );
+            return Err(Fault::at(&format!("spec.taints[{index}].effect"), cause));
+        }
+        Ok(Self { node, annotations: object.annotations().clone(), ..Self::default() })
+    }
+
+    /// With what a kubelet would fill in.
+    pub(super) fn of_manifest(object: &DynamicObject) -> Result<Self, Fault> {
+        let (mut machine, status) = (Self::decode(object)?, &object.data["status"]);
+        let field = ["allocatable", "capacity"].into_iter().find(|it| !status[it].is_null());
+        let field =
+            field.ok_or_else(|| Fault::at("status", "it has neither allocatable nor capacity"))?;
+        let resources = &mut machine.node.allocatable;
+        *resources = api::decode_at(&format!("status.{field}"), &status[field])?;
+        resources.entry("pods".into()).or_insert(Quantity::units(USUAL_PODS));
+        resources.retain(|_, it| *it > Quantity::ZERO);
+        Ok(Self { copies: copies(object, MOST_NODES)?, ..machine })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        (0..self.copies.unwrap_or(1)).map(|copy| {
+            let mut node = self.node.clone();
+            if self.copies.is_some() {
+                node.name = format!("{}-{copy}", node.name);
+                node.labels.remove(HOSTNAME);
+            }
+            node.labels.entry(HOSTNAME.into()).or_insert(node.name.clone());
+            node
+        })
+    }
+}

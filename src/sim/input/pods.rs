@@ -1,0 +1,259 @@
+//! Pod manifests: what the controller reads of them, and when they come and go.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, LONGEST, Spread, document::unknown_fields, duration, nodes::copies};
+use crate::{
+    admission::group::Terms,
+    api::{self, files, names},
+    model::{ADMISSION_GATE, Amounts, GroupId, Labels, Pod},
+    sim::Time,
+};
+
+pub const MOST_PODS: u32 = 5_000_000;
+const USUAL_GRACE_SECONDS: u32 = 30;
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Phase {
+    pub seconds: u32,
+    /// Early k8s-cluster-simulator read only the second spelling.
+    #[serde(alias = "resourceusage")]
+    pub resource_usage: Amounts,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Port {
+    #[serde(rename = "hostPort")]
+    number: u16,
+    #[serde(rename = "containerPort", skip_serializing)]
+    inner: u16,
+    #[serde(rename = "hostIP")]
+    address: String,
+    protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl Port {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let is_any = |it: &Self| matches!(it.address.as_str(), "" | "0.0.0.0");
+        (self.number, self.protocol) == (other.number, other.protocol)
+            && (is_any(self) || is_any(other) || self.address == other.address)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    termination_grace_period_seconds: Option<u32>,
+    host_network: bool,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    ports: Vec<Port>,
+    restart_policy: String,
+}
+
+/// One manifest, which may stand for a whole stream of pods.
+pub struct Prototype {
+    pub pod: Arc<Pod>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub requests: Amounts,
+    pub ports: Vec<Port>,
+    pub grace: Time,
+    pub phases: Vec<Phase>,
+    /// `None` for ever.
+    pub run_for: Option<Spread>,
+    pub submit_at: Time,
+    pub submit_every: Spread,
+    pub copies: Option<u32>,
+    /// 1 if it has no group.
+    pub group_size: u32,
+    /// How many of its copies each group has. They arrive together.
+    pub together: u32,
+    /// Whether its copies fill several groups.
+    has_many_groups: bool,
+}
+
+impl Prototype {
+    pub(super) fn decode(object: &DynamicObject) -> Result<Self, Fault> {
+        let (mut pod, spec) = (api::pod::decode(object)?, api::section::<Spec>(object, "spec")?);
+        if spec.containers.is_empty() {
+            return Err(Fault::at("spec.containers", "a pod needs at least one"));
+        }
+        // It starts afresh, whatever has been written on it.
+        (pod.waiting, pod.bypass, pod.released_by) = Default::default();
+        pod.node.take_if(|it| it.is_empty());
+        if pod.left_alone {
+            pod.scheduling_gates.retain(|it| it != ADMISSION_GATE);
+        }
+        let annotation = |key| object.annotations().get(key).map(|it| (key, it));
+        let spread =
+            |(key, text): (_, &String)| text.parse().map_err(|it| Fault::in_annotation(key, it));
+        let time =
+            |(key, text): (_, &String)| duration(text).map_err(|it| Fault::in_annotation(key, it));
+        let phases = annotation(names::PHASES_ANNOTATION).map(|it| phases(it.1)).transpose()?;
+        let run_for = annotation(names::RUN_FOR_ANNOTATION).map(spread).transpose()?;
+        if phases.is_some() && run_for.is_some() {
+            return Err(Fault::in_annotation(
+                names::RUN_FOR_ANNOTATION,
+                "simSpec gives the run time already",
+            ));
+        }
+        let length = |all: &Vec<Phase>| {
+            Spread::Fixed(all.iter().map(|it| Time::from(it.seconds) * 1000).sum())
+        };
+        let group = pod.group_id().map(|_| Terms::of(&pod).map(|it| it.total as u32)).transpose();
+        let prototype = Self {
+            labels: object.labels().clone(),
+            annotations: object.annotations().clone(),
+            requests: pod.template.requests(),
+            grace: Time::from(spec.termination_grace_period_seconds.unwrap_or(USUAL_GRACE_SECONDS))
+                * 1000,
+            ports: host_ports(spec),
+            run_for: run_for.or(phases.as_ref().map(length)),
+            phases: phases.unwrap_or_default(),
+            submit_at: annotation(names::SUBMIT_AT_ANNOTATION)
+                .map(time)
+                .transpose()?
+                .unwrap_or_default(),
+            submit_every: annotation(names::SUBMIT_EVERY_ANNOTATION)
+                .map(spread)
+                .transpose()?
+                .unwrap_or(Spread::Fixed(0)),
+            copies: copies(object, MOST_PODS)?,
+            together: 1,
+            has_many_groups: false,
+            group_size: group
+                .map_err(|it| Fault::in_annotation(names::GROUP_TOTAL_ANNOTATION, it.message))?
+                .unwrap_or(1),
+            pod: Arc::new(pod),
+        };
+        prototype.check().map(|()| prototype)
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        let (every, longest) = (names::SUBMIT_EVERY_ANNOTATION, LONGEST.as_millis() as Time);
+        if self.copies.is_none() && self.annotations.contains_key(every) {
+            Err(Fault::in_annotation(every, format!("it needs {} too", names::COPIES_ANNOTATION)))
+        } else if self.submit_every.mean().saturating_mul(self.count() as Time) > longest {
+            Err(Fault::in_annotation(every, "the arrivals would take over 100 years"))
+        } else if self.run_for.is_some_and(|it| it.mean() > longest) {
+            Err(Fault::in_annotation(
+                names::PHASES_ANNOTATION,
+                "the phases would take over 100 years",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.copies.unwrap_or(1) as usize
+    }
+
+    pub fn name(&self, copy: u32) -> String {
+        let name = &self.pod.id.name;
+        if self.copies.is_some() { format!("{name}-{copy}") } else { name.clone() }
+    }
+
+    pub fn group(&self, copy: u32) -> Option<GroupId> {
+        let mut id = self.pod.group_id()?;
+        if self.has_many_groups {
+            id.name = format!("{}-{}", id.name, copy / self.together);
+        }
+        Some(id)
+    }
+
+    /// What it uses after running for this long, by its simSpec.
+    pub fn usage_after(&self, mut time: Time) -> Option<&Amounts> {
+        let lasts_beyond = |it: &&Phase| {
+            time.checked_sub(Time::from(it.seconds) * 1000).map(|left| time = left).is_none()
+        };
+        self.phases.iter().find(lasts_beyond).map(|it| &it.resource_usage)
+    }
+}
+
+/// Shares out the copies of manifests that name one group, if there are more than it holds, among
+/// numbered groups. An error comes with the position of the manifest at fault.
+pub fn form_groups(prototypes: &mut [Prototype]) -> Result<(), (usize, Fault)> {
+    let mut roles = BTreeMap::<_, Vec<_>>::new();
+    for (index, prototype) in prototypes.iter_mut().enumerate() {
+        prototype.together = prototype.group_size;
+        if let Some(group) = prototype.pod.group_id() {
+            roles.entry(group).or_default().push((index, prototype));
+        }
+    }
+    for mut roles in roles.into_values() {
+        let (all, size) =
+            (roles.iter().map(|it| it.1.count()).sum::<usize>(), roles[0].1.group_size as usize);
+        if all <= size || roles.iter().all(|it| it.1.copies.is_none()) {
+            continue;
+        }
+        let is_alone = roles.len() == 1;
+        for (index, role) in &mut roles {
+            let (share, is_even) =
+                (role.count() * size / all, (role.count() * size).is_multiple_of(all));
+            if !is_even || !(is_alone || all.is_multiple_of(size)) {
+                let cause = format!(
+                    "the group's manifests make {all} pods, which do not divide into like groups of {size}"
+                );
+                return Err((*index, Fault::in_annotation(names::COPIES_ANNOTATION, cause)));
+            }
+            (role.together, role.has_many_groups) = (share.max(1) as u32, true);
+        }
+    }
+    Ok(())
+}
+
+fn phases(text: &str) -> Result<Vec<Phase>, Fault> {
+    let lists = files::documents::<Vec<Phase>>(text).map_err(|it| format!("{it} of its text"));
+    let phases =
+        lists.and_then(|mut it| it.pop().ok_or("it is empty; for no phases, write []".into()));
+    phases.map_err(|it| Fault::in_annotation(names::PHASES_ANNOTATION, it))
+}
+
+fn host_ports(spec: Spec) -> Vec<Port> {
+    let sidecars = spec.init_containers.into_iter().filter(|it| it.restart_policy == "Always");
+    let mut ports: Vec<_> = sidecars.chain(spec.containers).flat_map(|it| it.ports).collect();
+    ports.iter_mut().filter(|_| spec.host_network).for_each(|it| it.number = it.inner);
+    ports.retain(|it| it.number > 0);
+    ports
+}
+
+/// What would make a difference in a cluster and makes none here, or may be a slip.
+pub fn doubts(object: &DynamicObject) -> Vec<String> {
+    let spec = &object.data["spec"];
+    let unmodelled = [
+        "affinity/podAffinity",
+        "affinity/podAntiAffinity",
+        "topologySpreadConstraints",
+        "resourceClaims",
+        "activeDeadlineSeconds",
+    ];
+    let is_set = |path: &&str| spec.pointer(&format!("/{path}")).is_some();
+    let mut found: Vec<_> = unmodelled
+        .into_iter()
+        .filter(is_set)
+        .map(|it| format!("spec.{} is not simulated", it.replace('/', ".")))
+        .collect();
+    found.extend(unknown_fields::<k8s_openapi::api::core::v1::PodSpec>(object));
+    found
+}

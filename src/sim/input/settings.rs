@@ -1,0 +1,112 @@
+//! The object of kind Simulation: the controller's flags, and the scheduler's weights.
+
+use clap::ValueEnum;
+use serde::Deserialize;
+
+use super::{Fault, Spread, document::Object, duration};
+use crate::{
+    admission::FreeQuota,
+    api::{self, names},
+    compat::ImagePatterns,
+    placement::{OnUnknown, Policy},
+    sim::Time,
+};
+
+const MOST_WEIGHT: u32 = 1000;
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Weights {
+    pub least_allocated: u32,
+    pub most_allocated: u32,
+    pub balanced: u32,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub weights: Weights,
+    /// For pods that do not say.
+    pub run_for: Option<Spread>,
+    pub placement_timeout: Option<Time>,
+    pub free_quota: FreeQuota,
+    pub policy: Policy,
+    pub unchecked_images: ImagePatterns,
+}
+
+/// Those of kube-scheduler, and of `tollgate run` with its second scheduler.
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            weights: Weights { least_allocated: 1, most_allocated: 0, balanced: 1 },
+            run_for: None,
+            placement_timeout: Some(15 * 60_000),
+            free_quota: FreeQuota::default(),
+            policy: Policy {
+                admission_taint_key: names::ADMISSION_TAINT_KEY.into(),
+                on_unknown: OnUnknown::Admit,
+                scheduler: Some("custom-scheduler".into()),
+            },
+            unchecked_images: ImagePatterns::default(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Spec {
+    scorers: Option<Weights>,
+    run_for: Option<String>,
+    placement_timeout: Option<String>,
+    free_quota: Option<String>,
+    on_unknown: Option<String>,
+    admission_taint_key: Option<String>,
+    skip_image_check: Option<Vec<String>>,
+}
+
+fn choice<T: ValueEnum>(path: &str, word: &str) -> Result<T, Fault> {
+    T::from_str(word, true).map_err(|_| {
+        let known = T::value_variants().iter().flat_map(T::to_possible_value);
+        let known: Vec<_> = known.map(|it| it.get_name().to_owned()).collect();
+        Fault::at(path, format!("{word:?} is none of {}", known.join(", ")))
+    })
+}
+
+impl Settings {
+    /// Changes only what the object sets.
+    pub(super) fn apply(&mut self, object: &Object) -> Result<(), Fault> {
+        if object.api_version != names::SIMULATION_VERSION {
+            return Err(Fault::at(
+                "apiVersion",
+                format!("this release reads {}", names::SIMULATION_VERSION),
+            ));
+        }
+        let spec: Spec = api::section(&object.body, "spec")?;
+        if let Some(weights @ Weights { least_allocated, most_allocated, balanced }) = spec.scorers
+        {
+            if least_allocated.max(most_allocated).max(balanced) > MOST_WEIGHT {
+                return Err(Fault::at("spec.scorers", format!("a weight is over {MOST_WEIGHT}")));
+            }
+            self.weights = weights;
+        }
+        if let Some(text) = spec.run_for {
+            self.run_for = Some(text.parse().map_err(|it| Fault::at("spec.runFor", it))?);
+        }
+        if let Some(text) = spec.placement_timeout {
+            let timeout = duration(&text).map_err(|it| Fault::at("spec.placementTimeout", it))?;
+            self.placement_timeout = Some(timeout).filter(|it| *it > 0);
+        }
+        if let Some(word) = spec.free_quota {
+            self.free_quota = choice("spec.freeQuota", &word)?;
+        }
+        if let Some(word) = spec.on_unknown {
+            self.policy.on_unknown = choice("spec.onUnknown", &word)?;
+        }
+        if let Some(key) = spec.admission_taint_key {
+            self.policy.admission_taint_key = key;
+        }
+        if let Some(patterns) = spec.skip_image_check {
+            self.unchecked_images = ImagePatterns::new(&patterns.join(","));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! One record of its metrics. The names of the fields are its own.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, tz::Offset};
+use serde::Serialize;
+
+use super::Config;
+use crate::{
+    model::{Amounts, add_to},
+    sim::{Ending, Outcome, Simulator, Time, world::World},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Metrics {
+    pub(super) clock: String,
+    pub(super) nodes: BTreeMap<String, NodeMetrics>,
+    pub(super) pods: BTreeMap<String, PodMetrics>,
+    pub(super) queue: QueueMetrics,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct NodeMetrics {
+    pub allocatable: Amounts,
+    pub running_pods_num: usize,
+    pub terminating_pods_num: usize,
+    pub failed_pods_num: usize,
+    pub total_resource_request: Amounts,
+    pub total_resource_usage: Amounts,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct PodMetrics {
+    pub resource_request: Amounts,
+    pub resource_limit: Amounts,
+    pub resource_usage: Amounts,
+    pub bound_at: String,
+    pub node: String,
+    pub executed_seconds: Time,
+    pub priority: i32,
+    pub status: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct QueueMetrics {
+    pub pending_pods_num: usize,
+}
+
+impl Config {
+    /// Runs on to the next record. `None` if the run ends or is cancelled first, or `limit` comes.
+    pub fn next_record(&self, simulator: &mut Simulator, limit: Time) -> Option<Metrics> {
+        let due = (simulator.world.now / self.period + 1) * self.period;
+        (due <= limit && simulator.advance(due) == Ending::Paused).then(|| {
+            simulator.world.now = due;
+            self.measure(&simulator.world)
+        })
+    }
+
+    fn clock(&self, time: Time) -> String {
+        let (start, offset) = self.start;
+        let time = start.saturating_add(SignedDuration::from_millis(time as i64)).unwrap_or(start);
+        match offset {
+            Offset::UTC => format!("{time:.0}"),
+            _ => format!("{:.0}", time.display_with_offset(offset)),
+        }
+    }
+
+    fn measure(&self, world: &World) -> Metrics {
+        let idle = |(name, it): (&String, &crate::model::Node)| {
+            (
+                name.clone(),
+                NodeMetrics { allocatable: it.allocatable.clone(), ..NodeMetrics::default() },
+            )
+        };
+        let mut nodes: BTreeMap<_, _> = world.intake.setup.cluster.nodes.iter().map(idle).collect();
+        let (mut pods, mut pending) = (BTreeMap::new(), 0);
+        for (index, record) in world.pods.iter().enumerate() {
+            let prototype = world.prototype(index);
+            let name = match (record.outcome, record.node) {
+                (Outcome::Pending, _) => {
+                    pending += 1;
+                    continue;
+                }
+                (Outcome::OverCapacity, _) => prototype.pod.node.as_ref(),
+                (_, host) => host
+                    .filter(|_| record.ended.is_none())
+                    .map(|it| &world.scheduler.hosts[it].node.name),
+            };
+            let Some((name, node)) = name.and_then(|it| Some((it, nodes.get_mut(it)?))) else {
+                continue;
+            };
+            // A pod that has been deleted stays as it was then.
+            let executed = record.started.map(|it| record.evicted.unwrap_or(world.now) - it);
+            let usage =
+                executed.and_then(|it| prototype.usage_after(it)).cloned().unwrap_or_default();
+            let (status, count) = match record.outcome {
+                Outcome::OverCapacity => ("OverCapacity", &mut node.failed_pods_num),
+                Outcome::Running => ("Ok", &mut node.running_pods_num),
+                _ => ("Deleted", &mut node.terminating_pods_num),
+            };
+            *count += 1;
+            if executed.is_some() {
+                add_to(&mut node.total_resource_request, &prototype.requests);
+                add_to(&mut node.total_resource_usage, &usage);
+            }
+            let mut limits = Amounts::new();
+            prototype
+                .pod
+                .template
+                .containers
+                .iter()
+                .for_each(|it| add_to(&mut limits, &it.resources.limits));
+            let metrics = PodMetrics {
+                resource_request: prototype.requests.clone(),
+                resource_limit: limits,
+                resource_usage: usage,
+                bound_at: self.clock(record.started.unwrap_or(record.submitted)),
+                node: name.clone(),
+                executed_seconds: executed.unwrap_or_default() / 1000,
+                priority: prototype.pod.priority,
+                status,
+            };
+            pods.insert(format!("{}/{}", prototype.pod.id.namespace, world.name(index)), metrics);
+        }
+        Metrics {
+            clock: self.clock(world.now),
+            nodes,
+            pods,
+            queue: QueueMetrics { pending_pods_num: pending },
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The files of pfnet-research/k8s-cluster-simulator: its configuration, its nodes and its metrics.
+
+mod config;
+mod formats;
+mod metrics;
+
+use serde_json::{Value, json};
+
+pub use self::{
+    config::{Config, Destination},
+    formats::Format,
+    metrics::Metrics,
+};
+use super::input::{Dialect, Setup};
+
+/// The type, status and reason of each.
+const CONDITIONS: [[&str; 3]; 4] = [
+    ["Ready", "True", "KubeletReady"],
+    ["OutOfDisk", "False", "KubeletHasSufficientDisk"],
+    ["MemoryPressure", "False", "KubeletHasSufficientMemory"],
+    ["DiskPressure", "False", "KubeletHasNoDiskPressure"],
+];
+
+/// Every node, with the fields and conditions that it would have there.
+pub(super) fn node_manifests(setup: &Setup) -> impl Iterator<Item = Value> {
+    setup.machines.iter().flat_map(|machine| {
+        let last = match machine.dialect {
+            Dialect::Early => ["NetworkUnavailable", "False", "RouteCreated"],
+            Dialect::Latest => ["PIDPressure", "False", "KubeletHasSufficientPID"],
+        };
+        let conditions = CONDITIONS.into_iter().chain([last]);
+        let spell = |[kind, status, reason]: [&str; 3]| {
+            json!({"type": kind, "status": status, "reason": reason})
+        };
+        let conditions: Value = conditions.map(spell).collect();
+        machine.nodes().map(move |node| {
+            let (annotations, all) = (&machine.annotations, &node.allocatable);
+            let mut metadata =
+                json!({"name": node.name, "labels": node.labels, "annotations": annotations});
+            if let Some(namespace) = &machine.namespace {
+                metadata["namespace"] = json!(namespace);
+            }
+            json!({
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": metadata,
+                "spec": {"taints": node.taints, "unschedulable": node.cordoned},
+                "status": {"capacity": all, "allocatable": all, "conditions": conditions},
+            })
+        })
+    })
+}

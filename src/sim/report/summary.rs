@@ -1,0 +1,278 @@
+//! The figures of a run.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::{Seconds, curve::Curve};
+use crate::{
+    model::{Amounts, Quantity, add_to},
+    placement::footprint,
+    sim::{Outcome, Time, record::Record, world::World},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub duration: Seconds,
+    #[serde(rename = "finished")]
+    pub is_finished: bool,
+    pub outcomes: BTreeMap<Outcome, usize>,
+    pub total: Tally,
+    pub queues: Vec<QueueTally>,
+    pub quota: Vec<QuotaUse>,
+    pub nodes: Vec<NodeUse>,
+    /// The pods that have not run, by why not, the most first.
+    pub stuck: Vec<Stuck>,
+    /// How many pods wait, by queue.
+    #[serde(skip)]
+    pub depths: BTreeMap<Option<String>, Curve>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tally {
+    pub pods: usize,
+    pub started: usize,
+    /// From creation to a node, of those that started.
+    pub wait: Option<Waits>,
+    pub preempted: usize,
+    /// How long the preempted had run.
+    pub lost_seconds: Seconds,
+    pub lost_cpu_seconds: f64,
+    #[serde(skip)]
+    waits: Vec<Time>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Waits {
+    pub p50: Seconds,
+    pub p90: Seconds,
+    pub p99: Seconds,
+    pub max: Seconds,
+}
+
+#[derive(Serialize)]
+pub struct QueueTally {
+    /// The ClusterQueue or, if there is none, the name that the pods gave.
+    pub queue: Option<String>,
+    pub priority: i32,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaUse {
+    pub queue: String,
+    pub flavor: String,
+    pub resource: String,
+    pub quota: Quantity,
+    /// In units.
+    pub mean_used: f64,
+    #[serde(skip)]
+    pub curve: Curve,
+}
+
+/// The fractions are means over time and over all nodes.
+#[derive(Serialize)]
+pub struct NodeUse {
+    pub resource: String,
+    pub allocatable: Quantity,
+    pub requested: f64,
+    /// By the pods' simSpec, if any has one.
+    pub used: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Stuck {
+    pub pods: usize,
+    pub first: String,
+    pub reason: String,
+    pub message: String,
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 1e4).round() / 1e4
+}
+
+impl Tally {
+    fn add(&mut self, record: &Record, cpu: f64, now: Time) {
+        self.pods += 1;
+        self.waits.extend(record.started.map(|it| it - record.submitted));
+        if record.outcome == Outcome::Preempted {
+            let lost = record.started.map_or(0, |it| record.ended.unwrap_or(now) - it);
+            self.preempted += 1;
+            self.lost_seconds.0 += lost;
+            self.lost_cpu_seconds += cpu * lost as f64 / 1000.0;
+        }
+    }
+
+    /// Percentiles are by nearest rank.
+    fn close(mut self) -> Self {
+        let mut waits = std::mem::take(&mut self.waits);
+        waits.sort_unstable();
+        let at = |percent: usize| Seconds(waits[(waits.len() * percent).div_ceil(100) - 1]);
+        let wait = (!waits.is_empty()).then(|| Waits {
+            p50: at(50),
+            p90: at(90),
+            p99: at(99),
+            max: at(100),
+        });
+        Self {
+            started: waits.len(),
+            wait,
+            lost_cpu_seconds: rounded(self.lost_cpu_seconds),
+            ..self
+        }
+    }
+}
+
+impl Summary {
+    pub(super) fn of(world: &World) -> Self {
+        let (mut outcomes, mut total) = (BTreeMap::new(), Tally::default());
+        let (mut tallies, mut depths) = (BTreeMap::<_, Tally>::new(), BTreeMap::new());
+        let facts = world.streams.iter().map(|it| {
+            let pod = &it.prototype.pod;
+            let target = |name| {
+                world.intake.setup.cluster.route(&pod.id.namespace, name).map(|it| &it.1.name)
+            };
+            let cpu = it.prototype.requests.get("cpu").map_or(0.0, |it| it.approximately());
+            (pod.queue.as_ref().map(|it| target(it).unwrap_or(it)), world.intake.priority(pod), cpu)
+        });
+        let facts: Vec<_> = facts.collect();
+        for record in &world.pods {
+            let (queue, priority, cpu) = facts[record.prototype];
+            *outcomes.entry(record.outcome).or_default() += 1;
+            total.add(record, cpu, world.now);
+            tallies
+                .entry((queue, std::cmp::Reverse(priority)))
+                .or_default()
+                .add(record, cpu, world.now);
+            let depth = depths.entry(queue).or_insert_with(|| Curve::until(world.now));
+            depth.add(record.submitted, record.started.or(record.ended), 1.0);
+        }
+        let queues = tallies.into_iter().map(|((queue, priority), tally)| QueueTally {
+            queue: queue.cloned(),
+            priority: priority.0,
+            tally: tally.close(),
+        });
+        Self {
+            duration: Seconds(world.now),
+            is_finished: !world.is_unfinished(),
+            outcomes,
+            total: total.close(),
+            queues: queues.collect(),
+            quota: quota_use(world),
+            nodes: node_use(world),
+            stuck: stuck(world),
+            depths: depths.into_iter().map(|(queue, curve)| (queue.cloned(), curve)).collect(),
+        }
+    }
+}
+
+fn quota_use(world: &World) -> Vec<QuotaUse> {
+    let (mut all, mut places) = (Vec::new(), HashMap::new());
+    for (name, queue) in &world.intake.setup.cluster.cluster_queues {
+        for (flavor, (resource, &quota)) in
+            queue.quotas().flat_map(|it| it.nominal.iter().map(move |one| (&it.flavor, one)))
+        {
+            places.insert([name, flavor, resource], all.len());
+            let [queue, flavor, resource] = [name, flavor, resource].map(String::clone);
+            all.push(QuotaUse {
+                queue,
+                flavor,
+                resource,
+                quota,
+                mean_used: 0.0,
+                curve: Curve::until(world.now),
+            });
+        }
+    }
+    let charges = world.intake.routes.iter().map(|route| {
+        let mut charges = Vec::new();
+        for (queue, (flavor, amounts)) in route
+            .admission
+            .iter()
+            .flat_map(|it| it.usage.iter().map(move |one| (&it.cluster_queue, one)))
+        {
+            charges.extend(amounts.iter().filter_map(|(resource, amount)| {
+                Some((*places.get(&[queue, flavor, resource])?, amount.approximately()))
+            }));
+        }
+        charges
+    });
+    let charges: Vec<_> = charges.collect();
+    for record in &world.pods {
+        let Some((route, admitted)) = record.route.zip(record.admitted) else { continue };
+        charges[route]
+            .iter()
+            .for_each(|&(place, amount)| all[place].curve.add(admitted, record.freed, amount));
+    }
+    all.iter_mut().for_each(|it| it.mean_used = rounded(it.curve.mean()));
+    all
+}
+
+fn node_use(world: &World) -> Vec<NodeUse> {
+    // For each stream: how long its pods were on nodes, and how long in each phase.
+    let mut times: Vec<_> =
+        world.streams.iter().map(|it| (0.0, vec![0.0; it.prototype.phases.len()])).collect();
+    for record in &world.pods {
+        let Some(mut left) = record.started.map(|it| record.ended.unwrap_or(world.now) - it) else {
+            continue;
+        };
+        let (whole, by_phase) = &mut times[record.prototype];
+        *whole += left as f64;
+        for (phase, sum) in world.streams[record.prototype].prototype.phases.iter().zip(by_phase) {
+            let part = left.min(Time::from(phase.seconds) * 1000);
+            (*sum, left) = (*sum + part as f64, left - part);
+        }
+    }
+    let [mut requested, mut used] = [(); 2].map(|()| HashMap::<String, f64>::new());
+    let add = |sums: &mut HashMap<String, f64>, amounts: &Amounts, time: f64| {
+        amounts.iter().for_each(|(resource, it)| {
+            *sums.entry(resource.clone()).or_default() += it.approximately() * time
+        });
+    };
+    for (stream, (whole, by_phase)) in world.streams.iter().zip(times) {
+        add(&mut requested, &footprint(&stream.prototype.pod.template), whole);
+        stream
+            .prototype
+            .phases
+            .iter()
+            .zip(by_phase)
+            .for_each(|(phase, time)| add(&mut used, &phase.resource_usage, time));
+    }
+    let mut total = Amounts::new();
+    world.intake.setup.cluster.nodes.values().for_each(|it| add_to(&mut total, &it.allocatable));
+    let describe = |(resource, allocatable): (String, Quantity)| {
+        let fraction =
+            |sum: &f64| rounded(sum / allocatable.approximately() / world.now.max(1) as f64);
+        NodeUse {
+            allocatable,
+            requested: requested.get(&resource).map_or(0.0, fraction),
+            used: used.get(&resource).map(fraction),
+            resource,
+        }
+    };
+    total.into_iter().map(describe).collect()
+}
+
+fn stuck(world: &World) -> Vec<Stuck> {
+    let mut by_notice = BTreeMap::new();
+    for (index, notice) in
+        world.pods.iter().enumerate().filter_map(|(index, it)| Some((index, it.notice.as_ref()?)))
+    {
+        by_notice.entry((&notice.reason, &notice.message)).or_insert((0, index)).0 += 1;
+    }
+    let describe =
+        |((reason, message), (pods, first)): ((&String, &String), (usize, usize))| Stuck {
+            pods,
+            first: format!("{}/{}", world.prototype(first).pod.id.namespace, world.name(first)),
+            reason: reason.clone(),
+            message: message.clone(),
+        };
+    let mut all: Vec<_> = by_notice.into_iter().map(describe).collect();
+    all.sort_by_key(|it| std::cmp::Reverse(it.pods));
+    all
+}

@@ -1,0 +1,106 @@
+//! One node's room, and the built-in filters and scorers that depend on it.
+
+use crate::{
+    model::{Amounts, Node, Quantity},
+    sim::input::{Port, Weights},
+};
+
+const SCORED: [&str; 2] = ["cpu", "memory"];
+/// What kube-scheduler's scorers assume of a pod that requests none, so that such pods spread.
+const ASSUMED: [f64; 2] = [0.1, 200.0 * 1024.0 * 1024.0];
+
+pub struct Host {
+    pub node: Node,
+    /// By the scheduler's numbering of resources.
+    pub free: Vec<Quantity>,
+    ports: Vec<Port>,
+    /// For scoring: what is taken of each of [`SCORED`], and what there is.
+    load: [(f64, f64); 2],
+}
+
+/// What a pod takes of a node.
+pub struct Claim {
+    /// By the scheduler's numbering of resources.
+    amounts: Vec<(usize, Quantity)>,
+    ports: Vec<Port>,
+    load: [f64; 2],
+}
+
+impl Claim {
+    /// `None` if it needs a resource that no node has.
+    pub fn new(footprint: &Amounts, ports: &[Port], resources: &[String]) -> Option<Self> {
+        let wanted = footprint.iter().filter(|it| *it.1 > Quantity::ZERO);
+        let amounts =
+            wanted.map(|(name, &amount)| Some((resources.binary_search(name).ok()?, amount)));
+        Some(Self {
+            amounts: amounts.collect::<Option<_>>()?,
+            ports: ports.to_vec(),
+            load: [0, 1]
+                .map(|it| footprint.get(SCORED[it]).map_or(ASSUMED[it], |it| it.approximately())),
+        })
+    }
+}
+
+impl Host {
+    pub fn new(node: Node, resources: &[String]) -> Self {
+        let has = |resource: &str| node.allocatable.get(resource).copied().unwrap_or_default();
+        Self {
+            free: resources.iter().map(|it| has(it)).collect(),
+            ports: vec![],
+            load: SCORED.map(|it| (0.0, has(it).approximately())),
+            node,
+        }
+    }
+
+    /// The first resource of which too little is free.
+    pub fn shortage(&self, claim: &Claim) -> Option<usize> {
+        claim.amounts.iter().find(|it| it.1 > self.free[it.0]).map(|it| it.0)
+    }
+
+    pub fn has_room(&self, claim: &Claim) -> bool {
+        self.shortage(claim).is_none()
+            && !claim.ports.iter().any(|port| self.ports.iter().any(|it| it.clashes_with(port)))
+    }
+
+    pub fn add(&mut self, claim: &Claim) {
+        self.post(claim, 1);
+        self.ports.extend_from_slice(&claim.ports);
+    }
+
+    pub fn remove(&mut self, claim: &Claim) {
+        self.post(claim, -1);
+        self.ports.retain(|it| !claim.ports.contains(it));
+    }
+
+    fn post(&mut self, claim: &Claim, sign: i32) {
+        claim
+            .amounts
+            .iter()
+            .for_each(|&(index, amount)| self.free[index] = self.free[index] - amount.times(sign));
+        self.load
+            .iter_mut()
+            .zip(claim.load)
+            .for_each(|(own, more)| own.0 += f64::from(sign) * more);
+    }
+
+    /// The weighted sum of scores from 0 to 100, with the pod on the node. `None` if it has no room.
+    pub fn score(&self, claim: &Claim, weights: Weights) -> Option<u32> {
+        if !self.has_room(claim) {
+            return None;
+        }
+        let full = |it: usize| {
+            let (taken, all) = self.load[it];
+            (all > 0.0).then(|| ((taken + claim.load[it]) / all).clamp(0.0, 1.0))
+        };
+        let (cpu, memory) =
+            (full(0).or(full(1)).unwrap_or_default(), full(1).or(full(0)).unwrap_or_default());
+        // The margin absorbs the rounding that adding and removing pods leaves behind.
+        let points = |fraction: f64| (fraction * 100.0 + 1e-6) as u32;
+        let mean = (cpu + memory) / 2.0;
+        Some(
+            weights.least_allocated * points(1.0 - mean)
+                + weights.most_allocated * points(mean)
+                + weights.balanced * points(1.0 - (cpu - memory).abs() / 2.0),
+        )
+    }
+}

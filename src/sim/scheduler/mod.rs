@@ -1,0 +1,259 @@
+//! Filter, score and bind. Like pods share a ranking of the nodes, in which only changes are made good.
+
+mod host;
+mod ranking;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
+
+pub use self::host::Host;
+use self::{host::Claim, ranking::Ranking};
+use super::{
+    Filter, NodeInfo, PodInfo, Scorer,
+    input::{Port, Setup, Weights},
+    intake::Intake,
+};
+use crate::{
+    admission::reason,
+    compat::{Image, Judge, Verdict},
+    model::{ADMISSION_GATE, Amounts, Notice},
+    placement::{Check, Reach, footprint, is_open, node_objections},
+};
+
+/// Each takes 16 bytes a node.
+const MOST_RANKINGS: usize = 512;
+
+/// The nodes that taints, selectors and images allow.
+struct Field {
+    hosts: Vec<usize>,
+    /// The inverse of `hosts`.
+    positions: Vec<Option<u32>>,
+}
+
+/// The pods that have the same field and take the same of a node, whatever their queues.
+struct Class {
+    field: Arc<Field>,
+    ranking: Option<Ranking>,
+}
+
+/// The key of a [`Field`].
+type Rules = (Reach, Vec<Image>);
+
+pub struct Scheduler {
+    /// Shuffled by the seed, as ties go to the first.
+    pub hosts: Vec<Host>,
+    by_name: HashMap<String, usize>,
+    resources: Vec<String>,
+    weights: Weights,
+    pub filters: Vec<Box<dyn Filter>>,
+    pub scorers: Vec<(u32, Box<dyn Scorer>)>,
+    /// By route: its claim unless no node could ever have room, and its class once it has needed one.
+    routes: Vec<(Option<Claim>, Option<usize>)>,
+    classes: Vec<Class>,
+    class_numbers: HashMap<(Rules, Amounts, Vec<Port>), usize>,
+    fields: HashMap<Rules, Arc<Field>>,
+    /// The classes that have a ranking, oldest first.
+    ranked: VecDeque<usize>,
+    /// The hosts of the latest changes, and how many changes there have been.
+    changes: VecDeque<usize>,
+    change_count: usize,
+}
+
+impl Scheduler {
+    pub fn new(setup: &Setup, seed: u64) -> Self {
+        let nodes = setup.cluster.nodes.values();
+        let resources = Vec::from_iter(BTreeSet::from_iter(
+            nodes.clone().flat_map(|it| it.allocatable.keys().cloned()),
+        ));
+        let mut hosts: Vec<_> = nodes.map(|it| Host::new(it.clone(), &resources)).collect();
+        fastrand::Rng::with_seed(seed).shuffle(&mut hosts);
+        Self {
+            by_name: hosts
+                .iter()
+                .enumerate()
+                .map(|(index, it)| (it.node.name.clone(), index))
+                .collect(),
+            hosts,
+            resources,
+            weights: setup.settings.weights,
+            filters: vec![],
+            scorers: vec![],
+            routes: vec![],
+            classes: vec![],
+            class_numbers: HashMap::new(),
+            fields: HashMap::new(),
+            ranked: VecDeque::new(),
+            changes: VecDeque::new(),
+            change_count: 0,
+        }
+    }
+
+    pub fn host_named(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    fn learn_routes(&mut self, intake: &Intake) {
+        for route in &intake.routes[self.routes.len()..] {
+            let ports = &intake.shapes[route.shape].prototype.ports;
+            let claim = Claim::new(&footprint(&route.template), ports, &self.resources);
+            self.routes.push((claim, None));
+        }
+    }
+
+    fn field(&mut self, rules: &Rules, intake: &Intake) -> Arc<Field> {
+        let field = self.fields.entry(rules.clone()).or_insert_with_key(|(reach, images)| {
+            let judge = Judge::new(images);
+            let allows = |node| {
+                is_open(reach, node)
+                    && judge.verdict(&node.labels, intake.setup.features.of(&node.name))
+                        != Verdict::Incompatible
+            };
+            let hosts: Vec<_> =
+                (0..self.hosts.len()).filter(|&it| allows(&self.hosts[it].node)).collect();
+            let mut positions = vec![None; self.hosts.len()];
+            hosts.iter().zip(0..).for_each(|(&host, position)| positions[host] = Some(position));
+            Arc::new(Field { hosts, positions })
+        });
+        field.clone()
+    }
+
+    fn class_of(&mut self, route: usize, intake: &Intake) -> usize {
+        self.learn_routes(intake);
+        if let Some(known) = self.routes[route].1 {
+            return known;
+        }
+        let (template, shape) =
+            (&intake.routes[route].template, &intake.shapes[intake.routes[route].shape]);
+        let rules = (Reach::of(template), shape.images.clone());
+        let field = self.field(&rules, intake);
+        let key = (rules, footprint(template), shape.prototype.ports.clone());
+        let class = *self.class_numbers.entry(key).or_insert_with(|| {
+            self.classes.push(Class { field, ranking: None });
+            self.classes.len() - 1
+        });
+        *self.routes[route].1.insert(class)
+    }
+
+    fn update_ranking(&mut self, route: usize, class: usize) {
+        let (claim, Class { field, ranking }) = (&self.routes[route].0, &mut self.classes[class]);
+        let score = |host: usize| self.hosts[host].score(claim.as_ref()?, self.weights);
+        let is_new = ranking.is_none();
+        match ranking.as_mut().map(|it| (self.change_count - it.seen, it)) {
+            Some((missed, ranking)) if missed <= self.changes.len().min(field.hosts.len()) => {
+                for &host in self.changes.range(self.changes.len() - missed..) {
+                    field.positions[host]
+                        .into_iter()
+                        .for_each(|it| ranking.set(it as usize, score(host)));
+                }
+                ranking.seen = self.change_count;
+            }
+            _ => {
+                *ranking =
+                    Some(Ranking::new(field.hosts.iter().map(|&it| score(it)), self.change_count))
+            }
+        }
+        self.ranked.extend(is_new.then_some(class));
+        if let Some(oldest) =
+            (self.ranked.len() > MOST_RANKINGS).then(|| self.ranked.pop_front()).flatten()
+        {
+            self.classes[oldest].ranking = None;
+        }
+    }
+
+    /// The best node for the pod, if any will do.
+    pub fn choose(&mut self, route: usize, pod: &PodInfo<'_>, intake: &Intake) -> Option<usize> {
+        if gate(route, intake).is_some() {
+            return None;
+        }
+        let class = self.class_of(route, intake);
+        self.update_ranking(route, class);
+        let (field, ranking) = (&self.classes[class].field, self.classes[class].ranking.as_ref()?);
+        if self.filters.is_empty() && self.scorers.is_empty() {
+            return ranking.best().map(|it| field.hosts[it]);
+        }
+        // A plugin may go by anything, so it is asked afresh about every node.
+        let scored = ranking.all().filter_map(|(position, built_in)| {
+            let node =
+                &NodeInfo { host: &self.hosts[field.hosts[position]], resources: &self.resources };
+            self.filters.iter_mut().try_for_each(|it| it.filter(pod, node)).ok()?;
+            let scores = self.scorers.iter_mut().map(|(weight, it)| {
+                i128::from(*weight) * i128::from(it.score(pod, node).unwrap_or(0))
+            });
+            Some((i128::from(built_in) + scores.sum::<i128>(), Reverse(field.hosts[position])))
+        });
+        scored.max().map(|it| it.1.0)
+    }
+
+    /// False if the node has no room.
+    pub fn bind(&mut self, route: usize, host: usize, intake: &Intake) -> bool {
+        self.learn_routes(intake);
+        let claim = self.routes[route].0.as_ref().filter(|it| self.hosts[host].has_room(it));
+        let is_bound = claim.map(|it| self.hosts[host].add(it)).is_some();
+        self.changed(host);
+        is_bound
+    }
+
+    pub fn vacate(&mut self, route: usize, host: usize) {
+        self.routes[route].0.iter().for_each(|it| self.hosts[host].remove(it));
+        self.changed(host);
+    }
+
+    fn changed(&mut self, host: usize) {
+        self.changes.push_back(host);
+        self.change_count += 1;
+        if self.changes.len() > self.hosts.len() {
+            self.changes.pop_front();
+        }
+    }
+
+    /// Why the pod has no node, as a count of nodes for each reason.
+    pub fn why_not(&mut self, number: usize, pod: &PodInfo<'_>, intake: &Intake) -> Notice {
+        if let Some(gate) = gate(number, intake) {
+            return Notice::new(
+                reason::NOT_PLACED,
+                format!("Nothing removes its scheduling gate {gate}"),
+            );
+        }
+        self.learn_routes(intake);
+        let (route, claim) = (&intake.routes[number], &self.routes[number].0);
+        let judge = Judge::new(&intake.shapes[route.shape].images);
+        let mut counts = BTreeMap::<String, usize>::new();
+        for host in &self.hosts {
+            let (node, mut objections) =
+                (&host.node, node_objections(&route.template, &host.node, []));
+            objections.sort_by_key(|it| it.check != Check::Selectors);
+            let features = intake.setup.features.of(&node.name);
+            let why = if let Some(first) = objections.into_iter().next() {
+                first.gist
+            } else if judge.verdict(&node.labels, features) == Verdict::Incompatible {
+                judge.why(&node.labels, features)
+            } else if let Some(resource) = claim.as_ref().and_then(|it| host.shortage(it)) {
+                format!("too little {} free", self.resources[resource])
+            } else if claim.as_ref().is_some_and(|it| !host.has_room(it)) {
+                "a host port is taken".into()
+            } else {
+                let node = &NodeInfo { host, resources: &self.resources };
+                let refusal = self.filters.iter_mut().find_map(|it| it.filter(pod, node).err());
+                refusal.unwrap_or("open to it by now".into())
+            };
+            *counts.entry(why).or_default() += 1;
+        }
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|it| Reverse(it.1));
+        let parts: Vec<_> = counts.iter().map(|(why, count)| format!(". {count}: {why}")).collect();
+        Notice::new(
+            reason::NOT_PLACED,
+            format!("0 of {} nodes can take it{}", self.hosts.len(), parts.concat()),
+        )
+    }
+}
+
+/// Admission removes ours, and nothing here removes any other.
+fn gate(route: usize, intake: &Intake) -> Option<&String> {
+    let route = &intake.routes[route];
+    let mut gates = intake.shapes[route.shape].pod.scheduling_gates.iter();
+    gates.find(|it| *it != ADMISSION_GATE || route.admission.is_none())
+}

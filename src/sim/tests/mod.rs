@@ -1,0 +1,125 @@
+mod input;
+mod library;
+mod nodes;
+mod queues;
+
+use serde_json::{Value, json};
+
+use super::*;
+
+const TAINT: &str = "kueue.x-k8s.io/kueue-admission";
+
+fn merged(mut base: Value, change: Value) -> Value {
+    json_patch::merge(&mut base, &change);
+    base
+}
+
+fn object(kind: &str, name: &str, rest: Value) -> Value {
+    merged(json!({"kind": kind, "metadata": {"name": name}}), rest)
+}
+
+fn node(name: &str, cpu: u32) -> Value {
+    object("Node", name, json!({"status": {"allocatable": {"cpu": cpu, "memory": "8Gi"}}}))
+}
+
+/// A flavor and a large node of it, both called `name`.
+fn tier(name: &str) -> [Value; 2] {
+    let taints = json!([{"key": "tier", "value": name, "effect": "NoSchedule"}, {"key": TAINT, "effect": "NoSchedule"}]);
+    [
+        object("ResourceFlavor", name, json!({"spec": {"nodeLabels": {"tier": name}}})),
+        merged(
+            node(name, 64),
+            json!({"metadata": {"labels": {"tier": name}}, "spec": {"taints": taints}}),
+        ),
+    ]
+}
+
+/// A ClusterQueue that preempts lower priorities, with `cpu` in each flavor, and its LocalQueue.
+fn queue(name: &str, flavors: &[&str], cpu: u32, spec: Value) -> [Value; 2] {
+    let flavors: Value = flavors
+        .iter()
+        .map(|it| json!({"name": it, "resources": [{"name": "cpu", "nominalQuota": cpu}]}))
+        .collect();
+    let usual = json!({
+        "namespaceSelector": {},
+        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}],
+    });
+    [
+        object("ClusterQueue", name, json!({"spec": merged(usual, spec)})),
+        object("LocalQueue", name, json!({"spec": {"clusterQueue": name}})),
+    ]
+}
+
+fn settings(spec: Value) -> Value {
+    json!({"apiVersion": "tollgate.dev/v1alpha1", "kind": "Simulation", "spec": spec})
+}
+
+struct Draft(Value);
+
+/// It asks for `cpu`, comes at `second`, and runs for `seconds`.
+fn pod(name: &str, cpu: u32, second: u32, seconds: u32) -> Draft {
+    let containers =
+        json!([{"name": "main", "image": "app", "resources": {"requests": {"cpu": cpu}}}]);
+    Draft(object("Pod", name, json!({"spec": {"containers": containers}})))
+        .annotated("submit-at", &format!("{second}s"))
+        .annotated("run-for", &format!("{seconds}s"))
+}
+
+impl Draft {
+    fn with(self, change: Value) -> Self {
+        Self(merged(self.0, change))
+    }
+
+    fn spec(self, change: Value) -> Self {
+        self.with(json!({"spec": change}))
+    }
+
+    fn annotated(self, name: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"annotations": {format!("tollgate.dev/{name}"): value}}}))
+    }
+
+    fn queued(self, queue: &str, priority: i32) -> Self {
+        self.with(json!({"metadata": {"labels": {"tollgate.dev/queue": queue}}, "spec": {"priority": priority}}))
+    }
+
+    fn in_group(self, total: u32) -> Self {
+        self.with(json!({"metadata": {
+            "labels": {"kueue.x-k8s.io/pod-group-name": "group"},
+            "annotations": {"kueue.x-k8s.io/pod-group-total-count": total.to_string()},
+        }}))
+    }
+}
+
+fn scenario<const N: usize>(cluster: &[Value], pods: [Draft; N]) -> Scenario {
+    let items = [cluster, &pods.map(|it| it.0)].concat();
+    Scenario::default().with_text("test", &json!({"kind": "List", "items": items}).to_string())
+}
+
+fn finished(scenario: &Scenario) -> Simulator {
+    let mut simulator = Simulator::new(scenario).unwrap();
+    assert_eq!(simulator.run(), Ending::Finished);
+    simulator
+}
+
+/// Each pod as `name start-end Outcome node`, or `name Outcome Reason` if it never started.
+fn history(simulator: &mut Simulator) -> Vec<String> {
+    let describe = |it: PodReport| match (it.started_at, it.node) {
+        (Some(start), Some(node)) => {
+            let end = it.ended_at.map(|it| it.as_secs().to_string()).unwrap_or_default();
+            format!("{} {}-{end} {:?} {node}", it.name, start.as_secs(), it.outcome)
+        }
+        _ => {
+            format!("{} {:?} {}", it.name, it.outcome, it.reason.unwrap_or_default()).trim().into()
+        }
+    };
+    simulator.report().pods().map(describe).collect()
+}
+
+fn run<const N: usize>(cluster: &[Value], pods: [Draft; N]) -> Vec<String> {
+    history(&mut finished(&scenario(cluster, pods)))
+}
+
+fn result(scenario: &Scenario) -> Value {
+    json!(finished(scenario).report())
+}

@@ -1,0 +1,93 @@
+//! Pods arrive.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use super::World;
+use crate::{
+    api::names,
+    sim::{input::Prototype, record::Record},
+};
+
+/// The copies of one prototype.
+pub struct Stream {
+    pub prototype: Arc<Prototype>,
+    /// Of a first attempt, and of a later one.
+    shapes: [usize; 2],
+    next_copy: u32,
+    /// For arrivals and for run times. Neither depends on anything else in the scenario, so two
+    /// configurations meet the same pods.
+    dice: [fastrand::Rng; 2],
+}
+
+impl World {
+    pub fn expect(&mut self, prototype: Prototype) {
+        let seed = |purpose| {
+            let hash = names::hash(&format!("{} {purpose} {}", self.seed, prototype.pod.id));
+            fastrand::Rng::with_seed(u64::from_str_radix(&hash, 16).unwrap_or_default())
+        };
+        let (dice, prototype) = (["arrivals", "run times"].map(seed), Arc::new(prototype));
+        if prototype.count() > 0 {
+            self.unfinished += prototype.count();
+            self.arrivals.push(Reverse((prototype.submit_at.max(self.now), self.streams.len())));
+            self.streams.push(Stream {
+                shapes: self.intake.shapes_of(&prototype),
+                prototype,
+                next_copy: 0,
+                dice,
+            });
+        }
+    }
+
+    pub(super) fn shape(&self, pod: usize) -> usize {
+        let record = &self.pods[pod];
+        self.streams[record.prototype].shapes[usize::from(record.retries > 0)]
+    }
+
+    pub(super) fn let_arrive(&mut self) {
+        // Released in the cluster that a snapshot was taken of: alone, or by group.
+        let mut released = BTreeMap::<_, Vec<_>>::new();
+        while let Some(&Reverse((_, number))) = self.arrivals.peek().filter(|it| it.0.0 == self.now)
+        {
+            self.arrivals.pop();
+            let Stream { prototype, next_copy, dice: [arrivals, run_times], .. } =
+                &mut self.streams[number];
+            let copy = std::mem::replace(next_copy, *next_copy + 1);
+            if (*next_copy as usize) < prototype.count() {
+                let gap = if *next_copy % prototype.together == 0 {
+                    prototype.submit_every.draw(arrivals)
+                } else {
+                    0
+                };
+                self.arrivals.push(Reverse((self.now + gap, number)));
+            }
+            let run_for = prototype.run_for.map(|it| it.draw(run_times));
+            let record = Record { prototype: number, copy, run_for, ..Record::default() };
+            if prototype.pod.queue.is_some() && !prototype.pod.released_towards.is_empty() {
+                let (pod, group) = (self.pods.len(), prototype.group(copy));
+                released.entry(group.ok_or(pod)).or_default().push(pod);
+                self.pods.push(Record { submitted: self.now, ..record });
+            } else {
+                self.arrive(record);
+            }
+        }
+        let mut released = Vec::from_iter(released.into_values());
+        released.sort();
+        released.into_iter().for_each(|it| self.adopt(it));
+    }
+
+    pub(super) fn arrive(&mut self, record: Record) {
+        let (pod, prototype) = (self.pods.len(), &self.streams[record.prototype].prototype);
+        let is_queued =
+            prototype.pod.queue.is_some() && (prototype.pod.node.is_none() || record.retries > 0);
+        let group = prototype.group(record.copy);
+        self.pods.push(Record { submitted: self.now, ..record });
+        match group {
+            _ if !is_queued => {
+                let route = self.intake.direct_route(self.shape(pod));
+                self.send(pod, route);
+            }
+            Some(group) => self.gather(group, pod),
+            None => _ = self.submit(vec![pod], None),
+        }
+    }
+}
