@@ -197,3 +197,19 @@ fn a_later_file_replaces_an_object_and_the_pods_stay_the_same() {
     assert_eq!(lengths(&before), lengths(&after));
     assert!(after.iter().all(|it| it.started_at == Some(it.submitted_at)) && before != after);
 }
+
+#[test]
+fn a_snapshot_of_the_first_format_opens_whole() {
+    let scenario = Scenario::default().with_path("tests/data/snapshot-v1alpha1.yaml").unwrap();
+    let mut simulator =
+        finished(&scenario.with_text("settings", &settings(json!({"runFor": "1m"})).to_string()));
+    assert_eq!(simulator.report().notes(), [""; 0]);
+    assert_eq!(
+        history(&mut simulator),
+        [
+            "own 0-60 Succeeded team-spot",
+            "borrower 0-60 Succeeded team-spot",
+            "waiting 60-120 Succeeded team-spot"
+        ]
+    );
+}
