@@ -161,8 +161,12 @@ struct ResourceQuota {
     name: String,
     nominal_quota: Quantity,
     /// The most that the queue may use beyond its nominal quota.
+    #[serde(default)]
+    #[schemars(with = "Quantity")]
     borrowing_limit: Option<Quantity>,
     /// The most of its nominal quota that other queues may use.
+    #[serde(default)]
+    #[schemars(with = "Quantity")]
     lending_limit: Option<Quantity>,
     #[serde(flatten)]
     other: OtherFields,

@@ -139,26 +139,22 @@ spec:
                               properties:
                                 borrowingLimit:
                                   anyOf:
-                                  - anyOf:
-                                    - type: integer
-                                    - type: string
-                                    maxLength: 32
-                                    minimum: 0
-                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
-                                    x-kubernetes-int-or-string: true
-                                  - type: "null"
+                                  - type: integer
+                                  - type: string
                                   description: The most that the queue may use beyond its nominal quota.
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                  x-kubernetes-int-or-string: true
                                 lendingLimit:
                                   anyOf:
-                                  - anyOf:
-                                    - type: integer
-                                    - type: string
-                                    maxLength: 32
-                                    minimum: 0
-                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
-                                    x-kubernetes-int-or-string: true
-                                  - type: "null"
+                                  - type: integer
+                                  - type: string
                                   description: The most of its nominal quota that other queues may use.
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                  x-kubernetes-int-or-string: true
                                 name:
                                   type: string
                                 nominalQuota:
@@ -417,26 +413,22 @@ spec:
                               properties:
                                 borrowingLimit:
                                   anyOf:
-                                  - anyOf:
-                                    - type: integer
-                                    - type: string
-                                    maxLength: 32
-                                    minimum: 0
-                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
-                                    x-kubernetes-int-or-string: true
-                                  - type: "null"
+                                  - type: integer
+                                  - type: string
                                   description: The most that the queue may use beyond its nominal quota.
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                  x-kubernetes-int-or-string: true
                                 lendingLimit:
                                   anyOf:
-                                  - anyOf:
-                                    - type: integer
-                                    - type: string
-                                    maxLength: 32
-                                    minimum: 0
-                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
-                                    x-kubernetes-int-or-string: true
-                                  - type: "null"
+                                  - type: integer
+                                  - type: string
                                   description: The most of its nominal quota that other queues may use.
+                                  maxLength: 32
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,3})?$
+                                  x-kubernetes-int-or-string: true
                                 name:
                                   type: string
                                 nominalQuota:
