@@ -69,6 +69,7 @@ impl Decision {
 /// The changes to make. They are independent: any of them may fail without the rest exceeding quota.
 /// Workloads of equal priority and creation time are served in the order given.
 pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Workload, Decision)> {
+    let workloads = &in_common_order(workloads);
     let (mut admitter, rulings) = settled(cluster, workloads);
     let mut decisions = Vec::new();
     for ruling in rulings {
@@ -103,6 +104,14 @@ pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Wor
             .extend(decision.filter(|it| !is_in_effect(workload, it)).map(|it| (workload, it)));
     }
     decisions
+}
+
+/// Two replicas can see Workloads arrive in different orders, and must still choose the same victim
+/// among equals. Like Kueue, they take the lowest UID.
+pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workload> {
+    let mut ordered = workloads.to_vec();
+    ordered.sort_by_key(|it| it.holds_quota().then_some(std::cmp::Reverse(&it.uid)));
+    ordered
 }
 
 /// An admitter that has done all it can for `workloads`, which it numbers by position.

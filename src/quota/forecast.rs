@@ -2,7 +2,7 @@
 
 use super::{
     Ruling,
-    decision::{is_waiting, line_for, settled, turn},
+    decision::{in_common_order, is_waiting, line_for, settled, turn},
 };
 use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
 
@@ -43,6 +43,7 @@ pub fn forecast<'a>(
 ) -> Result<Offer<'a>, String> {
     let cluster = &as_far_as_supported(cluster);
     line_for(cluster, newcomer)?;
+    let workloads = &in_common_order(workloads)[..];
     let (mut admitter, rulings) = settled(cluster, &[workloads, &[newcomer]].concat());
     let id = workloads.len();
     let granted = rulings.iter().find_map(|it| match it {

@@ -141,6 +141,15 @@ fn preemption_takes_the_fewest_of_the_lowest_and_newest() {
 }
 
 #[test]
+fn the_victim_among_equals_does_not_depend_on_the_order_of_arrival() {
+    for names in [["a", "b"], ["b", "a"]] {
+        let [first, second] = names.map(|it| holding(it, "cpu=1", 0, 0));
+        let all = [first, second, waiting("w", "cpu=1", 9, 1)];
+        assert_eq!(outcome(&spot("cpu=2"), &all), "a!Preempted");
+    }
+}
+
+#[test]
 fn the_policy_decides_who_may_be_preempted() {
     let mut cluster = spot("cpu=1");
     let against = |cluster: &Cluster, priority, created| {

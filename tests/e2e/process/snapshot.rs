@@ -4,8 +4,8 @@ use super::*;
 
 #[test]
 fn a_snapshot_has_no_secret_and_the_simulator_goes_on_from_it_as_the_cluster_does() {
-    let lab = crate::cohorts::pair();
     let _controller = Controller::start(&[]);
+    let lab = crate::cohorts::pair();
     let secretive =
         json!({"env": [{"name": "KEY", "value": "swordfish"}], "args": ["--key=swordfish"]});
     lab.create("Secret", "key", json!({"stringData": {"key": "swordfish"}}));
