@@ -16,7 +16,7 @@ class Client:
         cluster = config["clusters"][0]["cluster"]
         self._address = cluster["server"].removeprefix("https://")
         self._trust = ssl.create_default_context(cafile=cluster["certificate-authority"])
-        self._headers = {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
+        self.headers = {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
 
     def connect(self) -> HTTPSConnection:
         return HTTPSConnection(self._address, context=self._trust)
@@ -30,13 +30,13 @@ class Client:
         connection = self.connect()
         try:
             data = json.dumps(body) if body else None
-            connection.request(method, path, data, self._headers | {"Content-Type": kind})
+            connection.request(method, path, data, self.headers | {"Content-Type": kind})
             response = connection.getresponse()
             return json.load(response) if response.status < 300 else None
         finally:
             connection.close()
 
-    def watch(self, path: str) -> Iterator[Object]:
+    def watch(self, path: str, accept: str = "application/json") -> Iterator[Object]:
         """Every object as it is now, then every change. It fails rather than skip one."""
         listed = self.send("GET", path)
         if listed is None:
@@ -44,11 +44,11 @@ class Client:
         yield from ({"type": "ADDED", "object": it} for it in listed["items"])
         yield {"type": "LISTED"}
         version = listed["metadata"]["resourceVersion"]
+        query = f"{path}{'&' if '?' in path else '?'}watch=true"
+        headers = self.headers | {"Accept": accept}
         while True:
             connection = self.connect()
-            connection.request(
-                "GET", f"{path}?watch=true&resourceVersion={version}", headers=self._headers
-            )
+            connection.request("GET", f"{query}&resourceVersion={version}", headers=headers)
             for line in connection.getresponse():
                 event = json.loads(line)
                 if event.get("type") not in ("ADDED", "MODIFIED", "DELETED"):

@@ -43,8 +43,12 @@ def start(
 
 def start_the_rest(servers: Servers, kubectl: Kubectl) -> None:
     """The scheduler, the controller manager, and nodes with their features."""
-    kubectl("create", "-f", HERE / "stand_in_nfd.yaml")
-    kubectl.wait_for_crds()
+    install_nfd(kubectl)
     control_plane.start_controllers(servers, kubectl)
     kubectl("create", "-f", HERE / "stand_in_nodes.yaml")
     kubectl("taint", "nodes", *NODES, "node.kubernetes.io/not-ready-")
+
+
+def install_nfd(kubectl: Kubectl) -> None:
+    kubectl("create", "-f", HERE / "stand_in_nfd.yaml")
+    kubectl.wait_for_crds()

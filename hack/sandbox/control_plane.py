@@ -98,11 +98,11 @@ def wait_until_ready(servers: Servers, kubectl: Kubectl) -> None:
     servers.wait_for("kube-apiserver", lambda: kubectl.succeeds("get", "--raw=/readyz"))
 
 
-def start_controllers(servers: Servers, kubectl: Kubectl) -> None:
+def start_controllers(servers: Servers, kubectl: Kubectl, *scheduler_flags: str) -> None:
     """Call this once the CRDs are in: the garbage collector looks for new ones only every 30 s."""
     state, programs = servers.state, kubectl.program.parent
     common = [f"--kubeconfig={kubectl.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-    servers.start("kube-scheduler", programs / "kube-scheduler", *common)
+    servers.start("kube-scheduler", programs / "kube-scheduler", *common, *scheduler_flags)
     servers.start(
         "kube-controller-manager",
         programs / "kube-controller-manager",

@@ -94,5 +94,8 @@ class Replica:
         return answers(f"http://{self.health}/readyz")
 
     def leads(self) -> bool:
-        with urllib.request.urlopen(f"http://{self.metrics}/metrics", timeout=5) as page:
-            return b"\ntollgate_leader 1\n" in page.read()
+        return self.metric("leader") == 1
+
+    def metric(self, name: str) -> float:
+        with urllib.request.urlopen(f"http://{self.metrics}/metrics", timeout=30) as page:
+            return float(page.read().decode().split(f"\ntollgate_{name} ")[1].split()[0])

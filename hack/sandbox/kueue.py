@@ -20,6 +20,8 @@ class Kueue:
     binary: Path
     source: Path
     pod_integration: bool
+    # Whether it gets as many workers, and logs as much, as when installed from a release.
+    shipped_pace: bool = False
 
     @staticmethod
     def from_environment() -> "Kueue | None":
@@ -40,6 +42,12 @@ class Kueue:
     def __str__(self) -> str:
         return f"{self.binary.name} (pod integration {'on' if self.pod_integration else 'off'})"
 
+    def _shipped_config(self) -> str:
+        return (self.source / "config/components/manager/controller_manager_config.yaml").read_text()
+
+    def api_version(self) -> str:
+        return str(re.findall(r"config\.kueue\.x-k8s\.io/(\w+)", self._shipped_config())[0])
+
     def start(self, servers: Servers, kubectl: Kubectl) -> None:
         etc, port = servers.state / "etc", free_port()
         certs = etc / "kueue/metrics/certs"
@@ -53,8 +61,7 @@ class Kueue:
             kubectl.apply(*objects)
             kubectl.wait_for_crds()
 
-        shipped = (components / "manager/controller_manager_config.yaml").read_text()
-        version = re.findall(r"config\.kueue\.x-k8s\.io/(\w+)", shipped)[0]
+        shipped, version = self._shipped_config(), self.api_version()
         pods = ["pod", "deployment", "statefulset"] if self.pod_integration else []
         config = {
             "apiVersion": f"config.kueue.x-k8s.io/{version}",
@@ -67,6 +74,9 @@ class Kueue:
             "clientConnection": {"qps": 300, "burst": 500},
             "integrations": {"frameworks": ["batch/job", *pods]},
         }
+        if self.shipped_pace:
+            workers = re.findall(r"^    ([A-Z][\w.-]*): (\d+)$", shipped, re.MULTILINE)
+            config["controller"] = {"groupKindConcurrency": {it: int(n) for it, n in workers}}
         (servers.state / "kueue.json").write_text(json.dumps(config))
         # Recent versions insist on certificates under /etc, so Kueue gets an /etc of its own.
         servers.start(
@@ -78,6 +88,7 @@ class Kueue:
             f"--kubeconfig={servers.state}/kueue.kubeconfig",
             # That server would listen on every interface.
             "--feature-gates=VisibilityOnDemand=false",
+            *(["--zap-log-level=2"] if self.shipped_pace else []),
         )
         probe = servers.state / "probe.json"
         probe.write_text(json.dumps({"apiVersion": f"kueue.x-k8s.io/{version}", **PROBE}))

@@ -74,6 +74,9 @@ class Servers:
             child.wait(10)
         record.unlink()
 
+    def pids(self) -> dict[str, int]:
+        return {name: child.pid for name, child in self._children.items()}
+
     def exit_code(self, name: str) -> int | None:
         return self._children[name].poll()
 

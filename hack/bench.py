@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Measures the controller on fresh local clusters. See docs/performance.md.
+
+With KUEUE_BINARY and KUEUE_SOURCE set, it also measures Kueue's own pod integration, and Tollgate
+with that Kueue.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmark import burst, lone, scale
+from benchmark.stage import CONTENDERS, Programs
+from sandbox import SandboxError, controller
+from sandbox.kueue import Kueue
+from sandbox.processes import run_script
+
+PODS = {"burst": 1000, "lone": 200, "scale": 10_000}
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 20_000:
+        raise argparse.ArgumentTypeError("expected a number from 1 to 20000")
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmark", choices=PODS)
+    parser.add_argument("--pods", type=count, help=f"by default, {PODS}")
+    parser.add_argument("--rounds", type=count, default=3, help="of burst; by default 3")
+    parser.add_argument("--nodes", type=count, default=5000, help="of scale; by default 5000")
+    keys = [it.key for it in CONTENDERS]
+    parser.add_argument("--only", nargs="+", choices=keys, help="measure these alone")
+    parser.add_argument("--binary", type=Path, help="a build of Tollgate; by default a new one")
+    arguments, kueue = parser.parse_args(), Kueue.from_environment()
+
+    contenders = [it for it in CONTENDERS if it.key in (arguments.only or keys)]
+    if not kueue and arguments.only and any(it.admitter == "kueue" for it in contenders):
+        raise SandboxError("that choice needs KUEUE_BINARY and KUEUE_SOURCE")
+    if kueue and kueue.api_version() != "v1beta2":
+        raise SandboxError("the benchmarks need Kueue 0.15 or later")
+    if arguments.binary and not arguments.binary.is_file():
+        raise SandboxError(f"--binary: {arguments.binary} is not a file")
+    contenders = [it for it in contenders if kueue or it.admitter != "kueue"]
+    with_tollgate = [it for it in contenders if it.hold]
+    if arguments.benchmark != "burst" and not with_tollgate:
+        raise SandboxError(f"{arguments.benchmark} measures only Tollgate, which --only leaves out")
+
+    binary = arguments.binary or controller.build("build", "--release")
+    programs, pods = Programs(binary.resolve(), kueue), arguments.pods or PODS[arguments.benchmark]
+    if arguments.benchmark == "burst":
+        burst.compare(contenders, programs, pods, arguments.rounds)
+    elif arguments.benchmark == "lone":
+        lone.compare(with_tollgate, programs, pods)
+    else:
+        scale.run(with_tollgate[0], programs, pods, arguments.nodes)
+    return 0
+
+
+if __name__ == "__main__":
+    run_script(main)

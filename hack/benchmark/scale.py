@@ -1,0 +1,205 @@
+"""Tollgate in a large cluster with a long line of waiting pods."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from sandbox import SandboxError, control_plane, registry
+from sandbox.controller import Replica
+
+from . import meters, objects, table
+from .load import in_parallel, pods
+from .probes import FLOODED, Probes
+from .stage import Contender, Programs, Stage, staged
+
+IDLE_SECONDS = 60
+HEARTBEATS = 1000
+CHANGES = 5
+# Longer than Tollgate puts off a look at every waiting pod.
+AFTERMATH_SECONDS = 5
+FLAVOR = f"/apis/{objects.KUEUE}/resourceflavors/spot"
+LARGE_KINDS = {"nodefeatures", "nodes", "pods", "workloads"}
+
+Row = tuple[str, str]
+
+
+@dataclass
+class Cost:
+    cpu: float
+    writes: int
+    reconciles: int
+
+
+class Scale:
+    def __init__(self, stage: Stage, nodes: int) -> None:
+        assert stage.controller
+        self.stage, self.controller, self.nodes = stage, stage.controller, nodes
+        self.replica: Replica = self.controller.start()
+        self.audit, self.probes = meters.Audit(stage.servers), Probes(stage)
+        self.waiting = 0
+        stage.add_queue(FLOODED, "full", 0)
+
+    def cost_of(self, work: Callable[[], object]) -> Cost:
+        def reading() -> tuple[float, float]:
+            return self.stage.cpu_seconds()["tollgate"], self.replica.metric("reconciles_total")
+
+        self.audit.news()
+        before = reading()
+        work()
+        cpu, reconciles = (now - then for now, then in zip(reading(), before, strict=True))
+        return Cost(cpu, sum(it.is_write for it in self.audit.news()), int(reconciles))
+
+    def memory(self, when: str) -> Row:
+        mib = meters.peak_mib(self.stage.servers.pids()["tollgate"])
+        return f"Peak memory, {when}", f"{mib:.0f} MiB"
+
+    def create_up_to(self, count: int) -> None:
+        def create(index: int) -> None:
+            labels = {"tollgate.dev/queue": "full"}
+            pod = objects.pod(f"waiting-{index}", self.stage.image, labels, index % 2 == 0)
+            # kube-scheduler would try each ungated pod on every node, and take the whole machine.
+            pod["spec"]["schedulerName"] = "absent"
+            self.stage.load.call("POST", pods(FLOODED), pod)
+            self.waiting += 1
+
+        in_parallel(create, range(self.waiting, count))
+
+    def wait_until_told(self) -> None:
+        """Until every waiting pod has its Workload and has been told why it waits."""
+        audit, told = meters.Audit(self.stage.servers), set[str]()
+
+        def are_all_told() -> bool:
+            time.sleep(1)
+            patched = (it.name for it in audit.news() if it.is_write and it.resource == "pods")
+            told.update(it for it in patched if it.startswith("waiting-"))
+            return len(told) >= self.waiting
+
+        self.stage.servers.wait_for("every pod to be told why it waits", are_all_told, 3600)
+        self.stage.wait_until_quiet()
+
+    def growth(self, count: int) -> Iterator[Row]:
+        quiet, first = self.probes.take_all(), max(1, count // 10)
+        small = self.cost_of(lambda: (self.create_up_to(first), self.wait_until_told()))
+        yield f"CPU for each of the first {first:,} pods", f"{1000 * small.cpu / first:.2f} ms"
+        yield from self.changes()
+
+        busy: dict[str, float] = {}
+
+        def flood() -> None:
+            with ThreadPoolExecutor(1) as background:
+                creating = background.submit(self.create_up_to, count)
+                while self.waiting < count // 2 and not creating.done():
+                    time.sleep(0.1)
+                busy["backlog"] = self.replica.metric("backlog")
+                busy.update(self.probes.take_all())
+                creating.result()
+            self.wait_until_told()
+
+        each = self.cost_of(flood).cpu / (count - first)
+        ratio = each * first / max(small.cpu, 0.01)
+        yield f"CPU for each of the next {count - first:,}", f"{1000 * each:.2f} ms, {ratio:.2f} times that"
+        yield "Backlog in the middle of that flood", f"{busy['backlog']:,.0f} pods"
+        for name, usual in quiet.items():
+            yield name, f"{busy[name]:.2f} s in the flood, {busy[name] / usual:.1f} times the usual"
+        yield from self.changes()
+
+    def changes(self) -> Iterator[Row]:
+        def node(value: str) -> None:
+            path = f"/api/v1/nodes/{objects.node_name(0)}"
+            self.stage.load.call("PATCH", path, {"metadata": {"labels": {"change": value}}})
+
+        def flavor(value: str) -> None:
+            tolerations = [{"key": "change", "value": value, "effect": "NoSchedule"}]
+            self.stage.load.call("PATCH", FLAVOR, {"spec": {"tolerations": tolerations}})
+
+        def repeat(change: Callable[[str], None]) -> Cost:
+            def work() -> None:
+                for index in range(CHANGES):
+                    change(f"{self.waiting}-{index}")
+                    time.sleep(AFTERMATH_SECONDS)
+
+            return self.cost_of(work)
+
+        for change in (node, flavor):
+            cost = repeat(change)
+            yield (
+                f"A change to a {change.__name__}, with {self.waiting:,} pods waiting",
+                f"{1000 * cost.cpu / CHANGES:.0f} ms of CPU, {cost.writes / CHANGES:g} writes",
+            )
+        self.stage.wait_until_quiet()
+
+    def rest(self) -> Iterator[Row]:
+        cost = self.cost_of(lambda: time.sleep(IDLE_SECONDS))
+        yield f"{IDLE_SECONDS} s without a change", f"{cost.cpu:.2f} s of CPU, {cost.writes} writes"
+
+        def beat(index: int) -> None:
+            now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + index))
+            ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": now}
+            path = f"/api/v1/nodes/{objects.node_name(index % self.nodes)}/status"
+            self.stage.load.call("PATCH", path, {"status": {"conditions": [ready]}})
+
+        cost = self.cost_of(
+            lambda: (in_parallel(beat, range(HEARTBEATS)), time.sleep(AFTERMATH_SECONDS))
+        )
+        yield (
+            f"{HEARTBEATS:,} node heartbeats",
+            f"{cost.cpu:.2f} s of CPU, {cost.writes} writes, {cost.reconciles} pods woken",
+        )
+        yield self.memory("so far")
+
+    def restart(self) -> Iterator[Row]:
+        stage = self.stage
+        stage.servers.stop("tollgate", signal.SIGTERM)
+        images = {"no": registry.push(stage.registry, "plain", "amd64"), "a": stage.image}
+        names = {key: self.probes.create_elsewhere(image) for key, image in images.items()}
+        started, cpu = time.monotonic(), stage.cpu_seconds()
+        self.replica = self.controller.spawn("tollgate")
+        for key, name in names.items():
+            seconds = self.probes.releases.wait_for(name) - started
+            yield f"Restart to the release of a pod with {key} spec", f"{seconds:.1f} s"
+        used = {name: now - cpu.get(name, 0) for name, now in stage.cpu_seconds().items()}
+        theirs = used["kube-apiserver"] + used["etcd"]
+        yield "CPU until then", f"{used['tollgate']:.1f} s, and {theirs:.1f} s in the API server and etcd"
+        stage.wait_until_quiet()
+        yield self.memory("after the restart")
+
+    def relist(self) -> Iterator[Row]:
+        """A restart of the API server expires every watch."""
+        servers, listed = self.stage.servers, set[str]()
+        servers.stop("tollgate", signal.SIGTERM)
+        # It could take longer than the Lease lasts.
+        self.controller.command.append("--leader-elect=false")
+        self.replica = self.controller.start()
+        self.stage.wait_until_quiet()
+        # Neither has a further part, and their own lists would take minutes.
+        for name in servers.pids().keys() & {"kube-controller-manager", "kube-scheduler", "kueue"}:
+            servers.stop(name)
+        self.stage.kubectl("create", "configmap", "a-later-revision")
+        self.audit.news()
+        servers.restart("kube-apiserver")
+        control_plane.wait_until_ready(servers, self.stage.kubectl)
+
+        def has_relisted() -> bool:
+            listed.update(it.resource for it in self.audit.news() if it.verb == "list")
+            return listed >= LARGE_KINDS
+
+        servers.wait_for("Tollgate to list everything again", has_relisted, 600)
+        self.stage.wait_until_quiet()
+        yield self.memory("after a start and a relist")
+
+
+def run(contender: Contender, programs: Programs, count: int, nodes: int) -> None:
+    if count < 100:
+        raise SandboxError("scale needs at least 100 pods")
+    with staged(contender, programs) as stage:
+        print(f"Creating {nodes:,} nodes and their features", file=sys.stderr)
+        stage.add_nodes(nodes)
+        scale, rows = Scale(stage, nodes), [("Tollgate", "Measured")]
+        for part in (scale.growth(count), scale.rest(), scale.restart(), scale.relist()):
+            for row in part:
+                print(": ".join(row), file=sys.stderr)
+                rows.append(row)
+    table.show(f"{count:,} waiting pods on {nodes:,} nodes. {contender.title}", rows)

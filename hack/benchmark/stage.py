@@ -1,0 +1,118 @@
+"""A fresh cluster, with whatever is to queue its pods."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from chaos.client import Client
+from sandbox import CACHE, cluster, control_plane, registry
+from sandbox.controller import Controller
+from sandbox.kubectl import Kubectl, Object
+from sandbox.kueue import Kueue
+from sandbox.processes import Servers
+
+from . import meters, objects
+from .load import Load, in_parallel
+
+FEATURES = "/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/node-feature-discovery/nodefeatures"
+# By default the scheduler binds 50 pods a second at most, and would be all that is measured.
+UNTHROTTLED = "--kube-api-qps=5000", "--kube-api-burst=5000"
+
+
+@dataclass(frozen=True)
+class Contender:
+    key: str
+    title: str
+    admitter: Literal["kueue", "embedded", None]
+    # What holds a pod back for Tollgate. Without it, Tollgate does not run.
+    hold: Literal["taint", "gate", None]
+
+
+PLAIN = Contender("plain", "No queue", None, None)
+KUEUES_OWN = Contender("kueue", "Kueue's own", "kueue", None)
+TAINT = Contender("taint", "Kueue, by taint", "kueue", "taint")
+GATE = Contender("gate", "Kueue, by gate", "kueue", "gate")
+EMBEDDED_TAINT = Contender("embedded-taint", "Embedded, by taint", "embedded", "taint")
+EMBEDDED_GATE = Contender("embedded-gate", "Embedded, by gate", "embedded", "gate")
+CONTENDERS = [PLAIN, KUEUES_OWN, TAINT, GATE, EMBEDDED_TAINT, EMBEDDED_GATE]
+
+
+@dataclass
+class Programs:
+    tollgate: Path
+    kueue: Kueue | None
+
+
+@dataclass
+class Stage:
+    contender: Contender
+    servers: Servers
+    kubectl: Kubectl
+    load: Load
+    registry: str
+    # The example spec applies to it.
+    image: str
+    controller: Controller | None
+
+    def pod(self, name: str, queue: str) -> Object:
+        label = "tollgate.dev/queue" if self.contender.hold else "kueue.x-k8s.io/queue-name"
+        labels = {label: queue} if self.contender.admitter else {}
+        return objects.pod(name, self.image, labels, self.contender.hold == "gate")
+
+    def add_queue(self, namespace: str, name: str, pods: int) -> None:
+        if self.contender.admitter:
+            self.kubectl.apply(objects.flavor(), *objects.queue(namespace, name, pods))
+            self.kubectl("wait", "--for=condition=Active", f"clusterqueue/{name}", "--timeout=5m")
+
+    def add_nodes(self, count: int) -> None:
+        def add(index: int) -> None:
+            node = objects.node(index, self.contender.hold == "taint")
+            self.load.call("POST", "/api/v1/nodes", node)
+            # The API server has added a not-ready taint, and no kubelet will lift it.
+            path = f"/api/v1/nodes/{objects.node_name(index)}"
+            self.load.call("PATCH", path, {"spec": node["spec"]})
+            self.load.call("POST", FEATURES, objects.node_feature(index))
+
+        in_parallel(add, range(count))
+
+    def cpu_seconds(self) -> dict[str, float]:
+        return {name: meters.cpu_seconds(pid) for name, pid in self.servers.pids().items()}
+
+    def wait_until_quiet(self) -> None:
+        """Until the servers together use under a tenth of a core."""
+
+        def is_quiet() -> bool:
+            before = sum(self.cpu_seconds().values())
+            time.sleep(1)
+            return sum(self.cpu_seconds().values()) - before < 0.1
+
+        self.servers.wait_for("the servers to go quiet", is_quiet, 1800)
+
+
+@contextmanager
+def staged(contender: Contender, programs: Programs) -> Iterator[Stage]:
+    """It has no nodes yet, and Tollgate is installed but not started."""
+    servers = Servers(CACHE / "bench")
+    servers.reset()
+    try:
+        kubectl = control_plane.start_api(servers, control_plane.NEWEST)
+        address, controller = registry.start(servers), None
+        if programs.kueue and contender.admitter == "kueue":
+            kueue = replace(programs.kueue, pod_integration=not contender.hold, shipped_pace=True)
+            kueue.start(servers, kubectl)
+        if contender.hold:
+            config = "config" if contender.admitter == "kueue" else "config/embedded"
+            controller = Controller.install(servers, kubectl, programs.tollgate, config, address)
+            # A pod whose images were not really judged then stops the run.
+            controller.command.append("--on-unknown=hold")
+            kubectl("apply", "-f", "examples/image-compatibility/1-spec.yaml")
+        cluster.install_nfd(kubectl)
+        control_plane.start_controllers(servers, kubectl, *UNTHROTTLED)
+        image = registry.push(address, "examples/ata-tools", "amd64")
+        load = Load(Client(kubectl.kubeconfig))
+        yield Stage(contender, servers, kubectl, load, address, image, controller)
+    finally:
+        servers.stop_all()
