@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{notice, reason};
 use crate::{
     model::{
-        ADMISSION_GATE, ClusterQueue, Flavor, Labels, Notice, Operator, Pod, Requirement, Template,
-        Term, Toleration, Topology, tolerated,
+        ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Operator, Pod, Requirement,
+        Template, Term, Toleration, Topology, tolerated,
     },
     placement::{Obstacle, Passage, Site, Survey},
 };
@@ -91,7 +91,7 @@ impl<'a> Choice<'a> {
     }
 
     /// The Workload template for a pod that already has a node: charge that node's flavors.
-    pub fn steer_to_node(&self, node_labels: &Labels) -> Template {
+    pub fn steer_to_node(&self, node_labels: &NodeLabels) -> Template {
         let mut allowed = Vec::new();
         for group in &self.groups {
             let own: Vec<_> = group.iter().copied().filter(|it| it.includes(node_labels)).collect();

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     compat::{FeatureIndex, Spec},
-    model::Labels,
+    model::{Labels, NodeLabels},
 };
 
 /// Room for the features of some 5,000 nodes.
@@ -114,7 +114,7 @@ fn objects(text: &str) -> Result<Vec<Document>, String> {
 /// Nodes by name with their labels, and their features.
 #[derive(Default)]
 pub struct Nodes {
-    pub labels: BTreeMap<String, Labels>,
+    pub labels: BTreeMap<String, NodeLabels>,
     pub features: FeatureIndex,
 }
 
@@ -130,7 +130,7 @@ impl Nodes {
                 "Node" | "NodeFeature" if node.is_empty() => {
                     return Err(format!("a {kind} has no name"));
                 }
-                "Node" => drop(self.labels.insert(name, labels)),
+                "Node" => drop(self.labels.insert(name, labels.into())),
                 "NodeFeature" => {
                     let features =
                         spec.ok_or_else(|| format!("NodeFeature {name:?} has no spec"))?.features;

@@ -91,6 +91,11 @@ impl Kind {
         }
     }
 
+    /// How many to list at a time, for pages of about a megabyte.
+    pub fn page_size(self) -> u32 {
+        if self == Self::NodeFeature { 20 } else { 250 }
+    }
+
     /// NFD may not be installed, and Kueue 0.4 has no priority classes.
     pub fn may_be_absent(self) -> bool {
         matches!(self, Self::NodeFeature | Self::NodeFeatureGroup | Self::WorkloadPriorityClass)

@@ -21,6 +21,7 @@ pub mod pod_writes;
 pub mod queue;
 pub mod queue_status;
 pub mod saved_pod;
+pub mod slim;
 pub mod snapshot;
 mod topology;
 pub mod workload;

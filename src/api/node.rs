@@ -25,7 +25,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Node> {
     allocatable.retain(|_, amount| *amount > Quantity::ZERO);
     Ok(Node {
         name: object.name_any(),
-        labels: object.labels().clone(),
+        labels: object.labels().clone().into(),
         taints: spec.taints,
         cordoned: spec.unschedulable,
         allocatable,

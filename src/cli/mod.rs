@@ -21,6 +21,7 @@ use std::{ffi::OsString, path::Path, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime;
 
 use crate::api::files;
 
@@ -135,10 +136,13 @@ fn read_at_most(path: &Path, most: u64) -> Result<String> {
     files::read(path, most).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The API server is the bottleneck, so more threads would only cost memory on a large node.
+/// With a thread on the side, so that a command that is busy still notices Ctrl-C.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    block_in(runtime::Builder::new_multi_thread().worker_threads(2), work)
+}
+
+fn block_in<T>(threads: &mut runtime::Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = threads.enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A name look-up that hangs must not delay the exit.
     runtime.shutdown_background();

@@ -177,8 +177,10 @@ pub fn run(arguments: Arguments) -> Answer {
         mirrors_specs: arguments.mirror_specs,
     };
     let work = async { controller::run(arguments.cluster.connect().await?, settings).await };
+    // The API server is the bottleneck, and handing work between threads costs more than the work.
+    let outcome = super::block_in(&mut tokio::runtime::Builder::new_current_thread(), work);
     // Through the log, so that the last line has the same form as the rest.
-    super::block_on(work).map_or_else(
+    outcome.map_or_else(
         |error| {
             tracing::error!(error = format!("{error:#}"), "stopping");
             Answer::CannotTell

@@ -65,6 +65,16 @@ impl Image {
         matches!(self.inspected, Some(Ok(_))) || !self.specs.is_empty()
     }
 
+    /// Without its name and digest, on which no verdict depends.
+    pub fn anonymous(&self) -> Self {
+        let builds = |it: &Arc<Inspection>| {
+            Arc::new(Inspection { digest: String::new(), builds: it.builds.clone() })
+        };
+        let inspected =
+            self.inspected.as_ref().map(|it| it.as_ref().map(builds).map_err(|_| String::new()));
+        Self { name: String::new(), inspected, specs: self.specs.clone() }
+    }
+
     /// Every spec that holds for it on some platform.
     pub fn all_specs(&self) -> impl Iterator<Item = &Arc<NamedSpec>> {
         let builds = self.inspected.iter().flatten().flat_map(|it| &it.builds);

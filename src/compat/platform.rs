@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::Labels;
+use crate::model::NodeLabels;
 
 /// Variants are left out because a node's labels never state one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,7 +45,7 @@ pub struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    pub fn of(labels: &'a Labels) -> Self {
+    pub fn of(labels: &'a NodeLabels) -> Self {
         let label = |key| labels.get(key).map(String::as_str);
         Self { os: label("kubernetes.io/os"), architecture: label("kubernetes.io/arch") }
     }
@@ -85,7 +85,7 @@ mod tests {
         ] {
             let node = labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={node}"));
             assert_eq!(
-                Platform::new(os, architecture).suits(Host::of(&node)),
+                Platform::new(os, architecture).suits(Host::of(&node.clone().into())),
                 expected,
                 "{architecture} {node:?}"
             );

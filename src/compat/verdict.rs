@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use serde::Serialize;
 
 use super::{Features, Image, Inspection, NamedSpec, RuleReport, platform::Host, rule::Workspace};
-use crate::model::Labels;
+use crate::model::NodeLabels;
 
 /// From best to worst: any incompatibility outweighs any doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -65,14 +65,14 @@ impl<'a> Judge<'a> {
         Self { images, workspace: RefCell::default() }
     }
 
-    pub fn verdict(&self, labels: &Labels, features: Option<&'a Features>) -> Verdict {
+    pub fn verdict(&self, labels: &NodeLabels, features: Option<&'a Features>) -> Verdict {
         let host = Host::of(labels);
         let demands = self.images.iter().flat_map(|image| demands(image, host));
         demands.map(|it| self.meets(it, host, features).0).max().unwrap_or(Verdict::Compatible)
     }
 
     /// How much the specs like a node, added up over them all.
-    pub fn weight(&self, labels: &Labels, features: Option<&'a Features>) -> i64 {
+    pub fn weight(&self, labels: &NodeLabels, features: Option<&'a Features>) -> i64 {
         let demands = self.images.iter().flat_map(|image| demands(image, Host::of(labels)));
         let weigh = |demand| match (demand, features) {
             (Demand::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
@@ -84,7 +84,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The first of the worst things about this node, as a sentence about an image.
-    pub fn why(&self, labels: &Labels, features: Option<&'a Features>) -> String {
+    pub fn why(&self, labels: &NodeLabels, features: Option<&'a Features>) -> String {
         let checks = self.images.iter().flat_map(|image| {
             self.checks(image, labels, features).into_iter().map(move |it| (image, it))
         });
@@ -96,7 +96,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Whether it would take the node's features to judge it.
-    pub fn needs_features(&self, labels: &Labels) -> bool {
+    pub fn needs_features(&self, labels: &NodeLabels) -> bool {
         self.images
             .iter()
             .flat_map(|it| demands(it, Host::of(labels)))
@@ -106,7 +106,7 @@ impl<'a> Judge<'a> {
     pub fn checks(
         &self,
         image: &'a Image,
-        labels: &Labels,
+        labels: &NodeLabels,
         features: Option<&'a Features>,
     ) -> Vec<Check> {
         let host = Host::of(labels);
@@ -246,7 +246,7 @@ mod tests {
     fn on(architecture: &str, images: &[Image], features: Option<&Features>) -> (Verdict, String) {
         let (judge, labels) = (
             Judge::new(images),
-            labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={architecture}")),
+            labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={architecture}")).into(),
         );
         (judge.verdict(&labels, features), judge.why(&labels, features))
     }

@@ -1,28 +1,30 @@
 //! Writes what the embedded admitter decides.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    future::ready,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use kube::api::Patch;
-use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, cache::Cache, metrics::source};
+use super::{Context, cache::Cache, metrics::source, pace::Pace};
 use crate::{
-    api::{self, kinds::Kind, queue_status::Status, workload_writes as writes},
+    api::{self, kinds::Kind, workload_writes as writes},
     model::Workload,
     quota::{self, Decision},
 };
 
 const CONCURRENT_WRITES: usize = 8;
-/// So that a long line's explanations never delay the next admission for long.
-const EXPLANATIONS_PER_CYCLE: usize = 32;
+/// After this many writes, a cycle gives way as soon as the next may start.
+const WRITES_PER_CYCLE: usize = 32;
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a Workload that could not be written is passed over, so that others can have its quota.
 const SET_ASIDE: Duration = Duration::from_secs(5);
-const STATUS_PERIOD: Duration = Duration::from_millis(500);
 
 /// What is remembered about a Workload between cycles. Losing it in a restart does no harm.
 #[derive(Clone, Copy)]
@@ -34,46 +36,65 @@ struct Standing {
 
 /// Runs a cycle whenever the cache has changed and shows all of the previous cycle's writes.
 pub async fn admit(context: Arc<Context>) -> Result<()> {
-    let mut standings = HashMap::<String, Standing>::new();
-    let mut updates = context.cache.updates();
+    let (mut standings, pace) = (HashMap::<String, Standing>::new(), Pace::default());
     loop {
-        let decisions = cycle(&context.cache.read(), &mut standings);
-        let writes =
-            stream::iter(decisions).map(|(workload, decision)| write(&context, workload, decision));
-        let refused: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
-        for uid in refused.into_iter().flatten() {
+        let (seen, decisions) = {
+            let cache = context.cache.read();
+            (cache.queueing_generation, pace.timing(|| cycle(&cache, &mut standings)))
+        };
+        let wanted = decisions.len();
+        let outcomes: Vec<_> = stream::iter(decisions)
+            .enumerate()
+            .take_while(|(done, _)| ready(*done < WRITES_PER_CYCLE || !pace.is_due()))
+            .map(|(_, (workload, decision))| write(&context, workload, decision))
+            .buffer_unordered(CONCURRENT_WRITES)
+            .collect()
+            .await;
+        let is_finished = outcomes.len() == wanted;
+        for uid in outcomes.into_iter().flatten() {
             standings.entry(uid).and_modify(|it| it.not_before = Instant::now() + SET_ASIDE);
         }
-        let cycle_again = if standings.values().any(|it| it.not_before + RETRY > Instant::now()) {
-            RETRY
-        } else {
-            Duration::MAX
-        };
-        timeout(cycle_again, updates.changed()).await.unwrap_or(Ok(()))?;
+        pace.wait().await;
+        if is_finished {
+            let now = Instant::now();
+            let is_any_aside = standings.values().any(|it| it.not_before + RETRY > now);
+            let change = context.cache.wait_for(|it| it.queueing_generation != seen);
+            timeout(if is_any_aside { RETRY } else { Duration::MAX }, change)
+                .await
+                .unwrap_or_default();
+        }
     }
 }
 
-fn cycle(cache: &Cache, standings: &mut HashMap<String, Standing>) -> Vec<(Workload, Decision)> {
-    let now = Instant::now();
-    let standing = |it: &Workload| {
-        standings.get(&it.uid).copied().unwrap_or(Standing { arrival: it.version, not_before: now })
+fn cycle(
+    cache: &Cache,
+    standings: &mut HashMap<String, Standing>,
+) -> Vec<(Arc<Workload>, Decision)> {
+    let (now, mut earlier) = (Instant::now(), std::mem::take(standings));
+    let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
+    standings.reserve(earlier.len());
+    for workload in cache.workloads() {
+        let new =
+            || (workload.uid.clone(), Standing { arrival: workload.version, not_before: now });
+        let (uid, standing) = earlier.remove_entry(&workload.uid).unwrap_or_else(new);
+        standings.insert(uid, standing);
+        let is_due = standing.not_before <= now;
+        set_aside.extend((!is_due).then_some(&workload.uid));
+        workloads
+            .extend((is_due || workload.holds_quota()).then_some((standing.arrival, workload)));
+    }
+    workloads.sort_unstable_by_key(|it| it.0);
+    let workloads: Vec<_> = workloads.into_iter().map(|it| it.1).collect();
+    let mut decisions = quota::decide(&cache.cluster, &workloads);
+    decisions.retain(|(it, _)| !set_aside.contains(&it.uid));
+    let shared = |(it, decision): (&Workload, _)| {
+        Some((cache.workload(&it.namespace, &it.name)?.clone(), decision))
     };
-    *standings = cache.workloads().map(|it| (it.uid.clone(), standing(it))).collect();
-
-    let is_due = |it: &Workload| standings[&it.uid].not_before <= now;
-    let mut workloads: Vec<_> =
-        cache.workloads().filter(|it| it.holds_quota() || is_due(it)).collect();
-    workloads.sort_by_cached_key(|it| standings[&it.uid].arrival);
-    let (explanations, changes): (Vec<_>, Vec<_>) = quota::decide(&cache.cluster, &workloads)
-        .into_iter()
-        .filter(|(it, _)| is_due(it))
-        .partition(|(_, decision)| matches!(decision, Decision::Explain(_)));
-    let chosen = changes.into_iter().chain(explanations.into_iter().take(EXPLANATIONS_PER_CYCLE));
-    chosen.map(|(workload, decision)| (workload.clone(), decision)).collect()
+    quota::by_urgency(decisions).into_iter().filter_map(shared).collect()
 }
 
 /// Returns the Workload's UID if the write failed for a reason that may last.
-async fn write(context: &Context, workload: Workload, decision: Decision) -> Option<String> {
+async fn write(context: &Context, workload: Arc<Workload>, decision: Decision) -> Option<String> {
     let (admission, conditions) = decision.status(&workload, Timestamp::now());
     let body =
         writes::admission_status(context.kubernetes.kueue, &workload, admission, &conditions);
@@ -98,43 +119,5 @@ async fn write(context: &Context, workload: Workload, decision: Decision) -> Opt
         }
     };
     context.cache.until(|cache| cache.has_reached(&workload, version)).await;
-    refused.then_some(workload.uid)
-}
-
-/// Keeps the status of every queue up to date, at a pace that a burst of pods cannot raise.
-pub async fn report(context: Arc<Context>) -> Result<()> {
-    let mut updates = context.cache.updates();
-    loop {
-        let outdated = outdated_statuses(&context.cache.read());
-        for (kind, namespace, name, status) in &outdated {
-            let patch = Patch::Merge(json!({"status": status}));
-            match context.kubernetes.object(*kind, namespace, name).patch_status(patch).await {
-                Err(error) if !error.is_stale() => {
-                    context.metrics.errors.count(source::ADMITTER);
-                    tracing::warn!(error = error.to_string(), "retrying")
-                }
-                _ => {}
-            }
-        }
-        sleep(STATUS_PERIOD).await;
-        if outdated.is_empty() {
-            updates.changed().await?;
-        }
-    }
-}
-
-/// The kind, namespace, name and new status of each queue whose status is wrong.
-fn outdated_statuses(cache: &Cache) -> Vec<(Kind, String, String, Status)> {
-    let (cluster, now) = (&cache.cluster, Timestamp::now());
-    let workloads: Vec<_> = cache.workloads().collect();
-    let update = |key: &str, wanted| cache.queue_statuses.get(key)?.update(wanted, now);
-    let cluster_queues = cluster.cluster_queues.iter().filter_map(|(key, queue)| {
-        let status = update(key, quota::cluster_queue_status(queue, cluster, &workloads))?;
-        Some((Kind::ClusterQueue, String::new(), queue.name.clone(), status))
-    });
-    let local_queues = cluster.local_queues.iter().filter_map(|(key, queue)| {
-        let status = update(key, quota::local_queue_status(queue, cluster, &workloads))?;
-        Some((Kind::LocalQueue, queue.namespace.clone(), queue.name.clone(), status))
-    });
-    cluster_queues.chain(local_queues).collect()
+    refused.then(|| workload.uid.clone())
 }

@@ -32,6 +32,10 @@ pub struct Cache {
     pub memo: Memo,
     /// Counts the changes to anything that a verdict rests on.
     pub generation: u64,
+    /// Counts the changes to anything that the embedded admitter reads.
+    pub queueing_generation: u64,
+    /// Whether the first list of `features` is in.
+    pub has_features: bool,
     /// The pods that name the second scheduler, queued or not.
     pub scheduled: HashMap<String, Arc<Pod>>,
     /// The UIDs of the NodeFeatureGroups that mirror specs, by name.
@@ -64,6 +68,15 @@ struct Changed {
 pub enum Key {
     Pod(PodId),
     Group(GroupId),
+}
+
+impl Key {
+    pub fn namespace(&self) -> &str {
+        match self {
+            Self::Pod(pod) => &pod.namespace,
+            Self::Group(group) => &group.namespace,
+        }
+    }
 }
 
 impl fmt::Display for Key {
@@ -200,6 +213,7 @@ impl Cache {
     }
 
     pub fn set_workload(&mut self, key: &str, workload: Option<Workload>) {
+        self.queueing_generation += 1;
         let old = self.workloads.remove(key);
         self.post(old.as_deref(), Ledger::refund);
         self.post(workload.as_ref(), Ledger::charge);
@@ -230,10 +244,13 @@ impl Cache {
 
     /// Wakes whatever has outlived its pod. No event should be lost, so this is a safety net.
     pub fn wake_leftovers(&mut self) {
-        let named = self.workloads_of.keys().chain(self.saved.values());
-        let gone: Vec<_> = named.filter(|it| self.pod(it).is_none()).cloned().collect();
-        self.wake(gone);
+        self.wake(self.leftovers());
         self.wake_groups(self.groups());
+    }
+
+    fn leftovers(&self) -> Vec<PodId> {
+        let named = self.workloads_of.keys().chain(self.saved.values());
+        named.filter(|it| self.pod(it).is_none()).cloned().collect()
     }
 
     pub fn wake(&mut self, pods: impl IntoIterator<Item = PodId>) {
@@ -258,30 +275,39 @@ impl Cache {
         if anything_changed {
             self.memo = Memo::default();
             self.generation += 1;
+            self.queueing_generation += 1;
         }
         if let Some(changed) = &mut self.changed {
             changed.surroundings |= anything_changed;
         }
     }
 
-    /// What to look at since the last call. The first call returns them all, gone ones included.
+    /// What has itself changed since the last call.
     fn take_woken(&mut self) -> Vec<Key> {
-        let changed = self.changed.as_mut().map(mem::take);
-        let everyone = changed.is_none();
-        let Changed { keys: mut woken, surroundings } = changed.unwrap_or_default();
-        if everyone || surroundings {
-            // Oldest first, so that their Workloads join the queue in that order.
-            let mut pods: Vec<_> = self.pods().filter(|it| everyone || !it.is_settled()).collect();
-            pods.sort_by_key(|it| (it.created, it.version));
-            woken.extend(pods.into_iter().map(|it| Key::Pod(it.id.clone())));
+        let woken = self.changed.as_mut().map(|it| mem::take(&mut it.keys));
+        woken.into_iter().flatten().flat_map(|it| self.with_its_groups(it)).collect()
+    }
+
+    pub fn needs_sweep(&self) -> bool {
+        self.changed.as_ref().is_none_or(|it| it.surroundings)
+    }
+
+    /// What a change around the pods may concern. The first call returns all, gone ones included.
+    fn take_swept(&mut self) -> Vec<Key> {
+        if !self.needs_sweep() {
+            return vec![];
         }
+        let everyone = self.changed.is_none();
+        self.changed.get_or_insert_default().surroundings = false;
+        // Oldest first, so that their Workloads join the queue in that order.
+        let mut pods: Vec<_> = self.pods().filter(|it| everyone || !it.is_settled()).collect();
+        pods.sort_by_key(|it| (it.created, it.version));
+        let mut swept: Vec<_> = pods.into_iter().map(|it| Key::Pod(it.id.clone())).collect();
         if everyone {
-            woken
-                .extend(self.workloads_of.keys().chain(self.saved.values()).cloned().map(Key::Pod));
-            woken.extend(self.groups().into_iter().map(Key::Group));
-            self.changed = Some(Changed::default());
+            swept.extend(self.leftovers().into_iter().map(Key::Pod));
+            swept.extend(self.groups().into_iter().map(Key::Group));
         }
-        woken.into_iter().flat_map(|it| self.with_its_groups(it)).collect()
+        swept.into_iter().flat_map(|it| self.with_its_groups(it)).collect()
     }
 
     fn with_its_groups(&self, key: Key) -> Vec<Key> {
@@ -325,10 +351,18 @@ impl SharedCache {
         self.cache.write().take_woken()
     }
 
+    pub fn take_swept(&self) -> Vec<Key> {
+        self.cache.write().take_swept()
+    }
+
+    pub async fn wait_for(&self, condition: impl Fn(&Cache) -> bool) {
+        let mut updates = self.updates();
+        while !condition(&self.read()) && updates.changed().await.is_ok() {}
+    }
+
     /// Writers wait here for their own write, as a decision on what it replaced would be wasted.
     pub async fn until(&self, condition: impl Fn(&Cache) -> bool) {
-        let mut updates = self.updates();
-        let wait = async { while !condition(&self.read()) && updates.changed().await.is_ok() {} };
+        let wait = self.wait_for(condition);
         tokio::time::timeout(WAIT_FOR_OWN_WRITE, wait).await.unwrap_or_default();
     }
 }
@@ -342,8 +376,8 @@ mod tests {
     fn a_new_leader_looks_at_workloads_whose_pod_is_gone() {
         let mut cache = Cache::default();
         cache.set_workload("ns/w", Some(workload("w", "")));
-        assert_eq!(cache.take_woken(), [Key::Pod(pod("").id)]);
-        assert_eq!(cache.take_woken(), []);
+        assert_eq!(cache.take_swept(), [Key::Pod(pod("").id)]);
+        assert_eq!((cache.take_swept(), cache.take_woken()), (vec![], vec![]));
     }
 
     #[test]
@@ -352,7 +386,7 @@ mod tests {
         new.id.uid = "new".into();
         let mut cache = Cache::default();
         cache.set_pod(0, "ns/pod", Some(old.clone()));
-        cache.take_woken();
+        cache.take_swept();
         cache.set_pod(0, "ns/pod", Some(new.clone()));
         assert_eq!(cache.take_woken(), [old.id.clone(), new.id].map(Key::Pod));
         assert!(cache.subject(&old.id).pod.is_none());
@@ -362,11 +396,11 @@ mod tests {
     fn an_unchanged_node_wakes_nobody() {
         let mut cache = Cache::default();
         cache.set_pod(0, "ns/pod", Some(pod("")));
-        cache.take_woken();
+        cache.take_swept();
         for expected in [1, 0] {
             let changed = put(&mut cache.cluster.nodes, "n", Some(Default::default()));
             cache.wake_unsettled_if(changed);
-            assert_eq!(cache.take_woken().len(), expected);
+            assert_eq!((cache.take_swept().len(), cache.take_woken().len()), (expected, 0));
         }
     }
 
@@ -390,6 +424,7 @@ mod tests {
     fn the_sweep_wakes_only_what_has_outlived_its_pod() {
         let mut cache = Cache::default();
         cache.set_workload("ns/w", Some(workload("w", "")));
+        cache.take_swept();
         for (pod, expected) in [(Some(pod("")), 0), (None, 1)] {
             cache.set_pod(0, "ns/pod", pod);
             cache.take_woken();

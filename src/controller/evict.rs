@@ -3,7 +3,6 @@
 use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
-use kube::api::Patch;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -30,7 +29,7 @@ impl Performer<'_> {
         let mut version = pod.version;
         if pod.marked_for_eviction.as_ref() != Some(&notice.reason) {
             let patch = pod_writes::eviction(pod, eviction, Timestamp::now());
-            version = object.patch_status(Patch::Strategic(patch)).await?;
+            version = object.merge_conditions(patch).await?;
         }
         self.emit_once(self.id, notice, 0).await;
         if let Some(sequel) = &eviction.sequel {

@@ -2,13 +2,13 @@
 //!
 //! kube's own hides bookmarks and reconnections, so a quiet watch cannot be told from a dead one.
 
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::TryStreamExt;
 use kube::{
     ResourceExt,
-    api::{DynamicObject, WatchEvent, WatchParams},
+    api::{DynamicObject, WatchEvent},
 };
 use tokio::{
     sync::mpsc,
@@ -22,7 +22,7 @@ use super::{
     metrics::{Pulse, source},
 };
 use crate::{
-    api::{Decoded, kinds::Kind},
+    api::{self, Decoded, kinds::Kind, slim::Slim},
     model::namespaced,
 };
 
@@ -50,7 +50,8 @@ pub struct Follower<T> {
     decode: Decode<T>,
     store: Store<T>,
     pulse: Pulse,
-    present: HashSet<String>,
+    /// The resource version of each object that has been stored.
+    present: HashMap<String, u64>,
     /// Where to resume. `None` calls for a list.
     version: Option<String>,
 }
@@ -84,7 +85,7 @@ impl From<tokio::time::error::Elapsed> for Failure {
 impl<T> Follower<T> {
     pub fn new(context: Arc<Context>, source: Source, decode: Decode<T>, store: Store<T>) -> Self {
         let pulse = context.metrics.watch(source.kind);
-        Self { context, source, decode, store, pulse, present: HashSet::new(), version: None }
+        Self { context, source, decode, store, pulse, present: HashMap::new(), version: None }
     }
 
     /// Drops `unfilled` once the first list is in the cache.
@@ -129,20 +130,19 @@ impl<T> Follower<T> {
             None => self.list().await?,
         };
         unfilled.take();
-        let api = self.context.kubernetes.api(self.source.kind, &self.source.namespace);
-        let Selector { labels, fields } = &self.source.selector;
-        let mut params = WatchParams::default().labels(labels).timeout(WATCH_SECONDS);
-        params.field_selector.clone_from(fields);
-        let mut events = pin!(timeout(LONGEST_SILENCE, api.watch(&params, &version)).await??);
+        let (kubernetes, Source { kind, namespace, selector }) =
+            (&self.context.kubernetes, &self.source);
+        let watch = kubernetes.watch((*kind, namespace, selector), &version, WATCH_SECONDS);
+        let mut events = pin!(timeout(LONGEST_SILENCE, watch).await??);
         while let Some(event) = timeout(LONGEST_SILENCE, events.try_next()).await?? {
             self.version = match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    self.deliver(key(&object), self.read(&object));
-                    object.resource_version()
+                WatchEvent::Added(Slim(object)) | WatchEvent::Modified(Slim(object)) => {
+                    self.deliver(&object, self.read(&object));
+                    object.metadata.resource_version
                 }
-                WatchEvent::Deleted(object) => {
-                    self.deliver(key(&object), None);
-                    object.resource_version()
+                WatchEvent::Deleted(Slim(object)) => {
+                    self.deliver(&object, None);
+                    object.metadata.resource_version
                 }
                 WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
@@ -153,27 +153,36 @@ impl<T> Follower<T> {
         Ok(())
     }
 
-    /// The whole list goes in at once: half of one would show a state that never was.
+    /// The whole list goes in at once: half of one would show a state that never was. Only what
+    /// has changed is held until then, so that a relist does not double the memory in use.
     async fn list(&mut self) -> Result<String, Failure> {
-        let (Source { kind, namespace, selector }, mut listed) = (&self.source, Vec::new());
-        let keep = |object| listed.extend(self.read(&object).map(|it| (key(&object), it)));
+        let Source { kind, namespace, selector } = &self.source;
+        let (mut present, mut changed) = (HashMap::new(), Vec::new());
+        let keep = |object: DynamicObject| {
+            let (key, version) = (key(&object), api::version(&object.metadata));
+            if self.present.get(&key) != Some(&version) {
+                let Some(value) = self.read(&object) else { return };
+                changed.push((key.clone(), Box::new(value)));
+            }
+            present.insert(key, version);
+        };
         let version = self.context.kubernetes.list(*kind, namespace, selector, keep).await?;
 
-        let present: HashSet<_> = listed.iter().map(|(key, _)| key.clone()).collect();
         self.context.cache.update(|cache| {
-            self.present.difference(&present).for_each(|key| (self.store)(cache, key, None));
-            listed.into_iter().for_each(|(key, value)| (self.store)(cache, &key, Some(value)));
+            let gone = self.present.keys().filter(|it| !present.contains_key(*it));
+            gone.for_each(|key| (self.store)(cache, key, None));
+            changed.into_iter().for_each(|(key, value)| (self.store)(cache, &key, Some(*value)));
         });
         (self.present, self.version) = (present, Some(version.clone()));
         self.pulse.beat();
         Ok(version)
     }
 
-    fn deliver(&mut self, key: String, value: Option<T>) {
-        let exists = value.is_some();
+    fn deliver(&mut self, object: &DynamicObject, value: Option<T>) {
+        let (key, exists) = (key(object), value.is_some());
         self.context.cache.update(|cache| (self.store)(cache, &key, value));
         if exists {
-            self.present.insert(key);
+            self.present.insert(key, api::version(&object.metadata));
         } else {
             self.present.remove(&key);
         }

@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use super::{
     Context, images,
     kubernetes::{Error, Selector},
+    lane::Lane,
     perform::Performer,
-    reconcile::{UNWATCHED_POLL, act, refusal, tell_once},
-    work_queue::Outcome,
+    reconcile::{UNWATCHED_POLL, act, paced, refusal, tell_once},
+    work_queue::{Job, Outcome},
     workloads::WorkloadWriter,
 };
 use crate::{
@@ -34,7 +35,8 @@ struct Turn<'a> {
     failures: u32,
 }
 
-pub async fn advance(context: &Context, id: &GroupId, failures: u32) -> Result<Outcome, Error> {
+pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outcome, Error> {
+    let failures = job.failures;
     let mut turn = Turn { context, id, name: workload_name(id), workload: None, failures };
     let mut pods: Pods = {
         let cache = context.cache.read();
@@ -44,7 +46,12 @@ pub async fn advance(context: &Context, id: &GroupId, failures: u32) -> Result<O
         members.filter_map(|it| Some((it.clone(), cache.pod(it)?.clone()))).collect()
     };
     let unwatched = turn.read_other_holders(&mut pods).await?;
-    let mut plan = turn.decide(&pods);
+    let mut plan = paced(context, job, || turn.decide(&pods));
+    let member = pods.values().next().map(AsRef::as_ref);
+    let lane = Lane::of_group(&plan, member, turn.workload.as_deref());
+    if !job.lane.covers(lane) {
+        return Ok(Outcome::Deferred(lane));
+    }
     if plan.needs_confirmation() {
         pods = turn.read_afresh().await?;
         // The watch is about to bring the change, and only the cache can tell what is overbooked.

@@ -94,9 +94,14 @@ fn requests(pod: &Pod, settings: &Settings) -> impl Iterator<Item = Request> {
     checked(pod, &settings.unchecked_images).into_keys().map(|image| request(pod, image))
 }
 
-/// Like [`of`], but none for a pod whose queueing they can no longer affect.
+/// Like [`of`], but none for a pod whose queueing they can no longer affect, and `None`
+/// also while a spec would be judged on features that have not been listed yet.
 pub(super) fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
-    if pod.seeks_node() { of(pod, cache, context) } else { Some(vec![]) }
+    if !pod.seeks_node() {
+        return Some(vec![]);
+    }
+    let can_be_judged = |it: &Image| cache.has_features || it.all_specs().next().is_none();
+    of(pod, cache, context).filter(|it| it.iter().all(can_be_judged))
 }
 
 /// `None` until every look-up has ended. Starts those that are missing, all at once.

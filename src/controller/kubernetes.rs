@@ -2,25 +2,36 @@
 
 use std::time::Duration;
 
+use futures::TryStream;
+use http::Method;
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        DeleteParams, DynamicObject, ListParams, PostParams, Preconditions, WatchEvent, WatchParams,
+    },
     client::AuthError,
-    core::Status,
+    core::{Request, Status},
 };
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::lease::Mandate;
 use crate::api::{
-    self, Decoded,
+    Decoded,
     kinds::{Kind, KueueVersion},
+    slim::{Page, Receipt, Slim},
 };
 
 /// The client has no read timeout of its own, since watches need none.
 const DEADLINE: Duration = Duration::from_secs(30);
 const FIELD_MANAGER: &str = "tollgate";
-const PAGE: u32 = 250;
 const LONGEST_PAUSE_SECONDS: u32 = 10;
+const UPDATE_STATUS: &str = "update the status of";
+
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
+const JSON_PATCH: &str = "application/json-patch+json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {object}: {cause}")]
@@ -152,7 +163,7 @@ impl Kubernetes {
     }
 
     /// An empty namespace means all of them, or a kind that has none.
-    pub fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
+    fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
         let (client, resource) = (self.client.clone(), kind.resource(self.kueue));
         if namespace.is_empty() {
             Api::all_with(client, &resource)
@@ -170,16 +181,39 @@ impl Kubernetes {
         mut visit: impl FnMut(DynamicObject),
     ) -> Result<String, Error> {
         let all = self.object(kind, namespace, "*");
-        let mut params = ListParams::default().labels(&selector.labels).limit(PAGE);
+        let mut params = ListParams::default().labels(&selector.labels).limit(kind.page_size());
         params.field_selector.clone_from(&selector.fields);
         loop {
-            let page = all.call("list", async { Ok(all.api.list(&params).await?) }).await?;
-            page.items.into_iter().for_each(&mut visit);
-            params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
+            let page = all.call("list", async {
+                let request = Request::new(all.api.resource_url()).list(&params);
+                let request = request.map_err(kube::Error::BuildRequest)?;
+                let text = self.client.request_text(request).await?;
+                let page: Page<'_> = serde_json::from_str(&text)?;
+                for item in page.items.into_iter().flatten() {
+                    visit(serde_json::from_str::<Slim>(item.get())?.0);
+                }
+                Ok(page.metadata)
+            });
+            let page = page.await?;
+            params.continue_token = page.continue_.filter(|it| !it.is_empty());
             if params.continue_token.is_none() {
-                return Ok(page.metadata.resource_version.unwrap_or_default());
+                return Ok(page.resource_version.unwrap_or_default());
             }
         }
+    }
+
+    /// The changes after `version`, until the API server ends the watch after `seconds`.
+    pub async fn watch(
+        &self,
+        (kind, namespace, selector): (Kind, &str, &Selector),
+        version: &str,
+        seconds: u32,
+    ) -> kube::Result<impl TryStream<Item = kube::Result<WatchEvent<Slim>>> + use<>> {
+        let mut params = WatchParams::default().labels(&selector.labels).timeout(seconds);
+        params.field_selector.clone_from(&selector.fields);
+        let request =
+            Request::new(self.api(kind, namespace).resource_url()).watch(&params, version);
+        self.client.request_events(request.map_err(kube::Error::BuildRequest)?).await
     }
 
     pub fn object<'a>(&self, kind: Kind, namespace: &'a str, name: &'a str) -> Object<'a> {
@@ -214,56 +248,38 @@ impl Object<'_> {
     }
 
     pub async fn create(&self, body: Value) -> Result<u64, Error> {
-        let params =
-            PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
-        self.write("create", async {
-            Ok(self.api.create(&params, &serde_json::from_value(body)?).await?)
-        })
-        .await
+        let target = format!("?fieldManager={FIELD_MANAGER}");
+        self.write("create", (Method::POST, target), "application/json", body).await
     }
 
     /// What the API server makes of a new object. It stores nothing, and as for kubectl refuses a
     /// field that it does not know.
     pub async fn rehearse(&self, body: Value) -> Result<DynamicObject, Error> {
         let url = format!("{}?dryRun=All&fieldValidation=Strict", self.api.resource_url());
-        self.call("create", async {
-            let request = http::Request::post(url).header("content-type", "application/json");
-            let request =
-                request.body(serde_json::to_vec(&body)?).map_err(kube::Error::HttpError)?;
-            Ok(self.api.clone().into_client().request(request).await?)
-        })
-        .await
+        self.call("create", self.send(Method::POST, url, "application/json", body)).await
     }
 
     pub async fn merge(&self, body: Value) -> Result<u64, Error> {
-        self.write("patch", async {
-            Ok(self.api.patch(self.name, &own(), &Patch::Merge(body)).await?)
-        })
-        .await
+        self.write("patch", self.patching("", FIELD_MANAGER), MERGE_PATCH, body).await
     }
 
     pub async fn json_patch(&self, operations: Vec<Value>) -> Result<u64, Error> {
-        self.write("patch", async {
-            Ok(self
-                .api
-                .patch(
-                    self.name,
-                    &own(),
-                    &Patch::<()>::Json(serde_json::from_value::<json_patch::Patch>(
-                        operations.into(),
-                    )?),
-                )
-                .await?)
-        })
-        .await
+        self.write("patch", self.patching("", FIELD_MANAGER), JSON_PATCH, operations.into()).await
     }
 
-    pub async fn patch_status(&self, patch: Patch<Value>) -> Result<u64, Error> {
-        self.status(&own(), patch).await
+    pub async fn merge_status(&self, body: Value) -> Result<u64, Error> {
+        self.write(UPDATE_STATUS, self.patching("/status", FIELD_MANAGER), MERGE_PATCH, body).await
+    }
+
+    /// For a built-in kind, whose conditions merge by type.
+    pub async fn merge_conditions(&self, body: Value) -> Result<u64, Error> {
+        let request = self.patching("/status", FIELD_MANAGER);
+        self.write(UPDATE_STATUS, request, STRATEGIC_PATCH, body).await
     }
 
     pub async fn apply_status(&self, manager: &str, body: Value) -> Result<u64, Error> {
-        self.status(&PatchParams::apply(manager).force(), Patch::Apply(body)).await
+        let (method, target) = self.patching("/status", manager);
+        self.write(UPDATE_STATUS, (method, target + "&force=true"), APPLY_PATCH, body).await
     }
 
     /// Deletes it, with its own grace period, only if it still has this UID and any `version`.
@@ -304,19 +320,35 @@ impl Object<'_> {
         self.change(verb, async { Ok(request.await.map(drop)?) }).await
     }
 
-    async fn status(&self, params: &PatchParams, patch: Patch<Value>) -> Result<u64, Error> {
-        self.write("update the status of", async {
-            Ok(self.api.patch_status(self.name, params, &patch).await?)
-        })
-        .await
+    fn patching(&self, subresource: &str, manager: &str) -> (Method, String) {
+        (Method::PATCH, format!("/{}{subresource}?fieldManager={manager}", self.name))
     }
 
+    /// Looking for unknown fields would cost the API server a second parse, for warnings that
+    /// nobody reads.
     async fn write(
         &self,
         verb: &'static str,
-        request: impl Future<Output = Result<DynamicObject, Cause>>,
+        (method, target): (Method, String),
+        content_type: &str,
+        body: Value,
     ) -> Result<u64, Error> {
-        self.change(verb, request).await.map(|it| api::version(&it.metadata))
+        let url = format!("{}{target}&fieldValidation=Ignore", self.api.resource_url());
+        let receipt = self.send::<Receipt>(method, url, content_type, body);
+        self.change(verb, receipt).await.map(Receipt::version)
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        url: String,
+        content_type: &str,
+        body: Value,
+    ) -> Result<T, Cause> {
+        let request = http::Request::builder().method(method).uri(url);
+        let request = request.header("content-type", content_type).body(serde_json::to_vec(&body)?);
+        let client = self.api.clone().into_client();
+        Ok(client.request(request.map_err(kube::Error::HttpError)?).await?)
     }
 
     /// A process that was paused may wake up here before it learns that the Lease has run out.
@@ -346,8 +378,4 @@ impl Object<'_> {
         }
         outcome
     }
-}
-
-fn own() -> PatchParams {
-    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }

@@ -72,6 +72,7 @@ impl Pulse {
 }
 
 pub struct Metrics {
+    pub backlog: Gauge,
     pub bypasses: Tally,
     pub deferred_deletions: Counter,
     pub errors: Tally,
@@ -79,6 +80,7 @@ pub struct Metrics {
     pub filter_calls: Tally,
     pub leader: Gauge,
     pub preemptions: Tally,
+    pub reconciles: Counter,
     pub resubmissions: Counter,
     pub verdicts: Tally,
     releases: Counter,
@@ -91,6 +93,7 @@ impl Metrics {
     pub fn new(registry_requests: Arc<Requests>) -> Self {
         use source::{ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH};
         Self {
+            backlog: Gauge::default(),
             bypasses: Tally::new("reason", reason::BYPASSES),
             deferred_deletions: Counter::default(),
             errors: Tally::new("source", &[ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH]),
@@ -98,6 +101,7 @@ impl Metrics {
             filter_calls: Tally::new("outcome", &["passed", "refused"]),
             leader: Gauge::default(),
             preemptions: Tally::new("outcome", &["deleted", "requeued"]),
+            reconciles: Counter::default(),
             resubmissions: Counter::default(),
             verdicts: Tally::new("verdict", &["Compatible", "Incompatible", "Skipped", "Unknown"]),
             releases: Counter::default(),
@@ -153,6 +157,7 @@ impl Metrics {
         }
         for (name, help, counter) in [
             ("deferred_deletions", "Deletions put off to slow an owner", &self.deferred_deletions),
+            ("reconciles", "Looks at a pod or group", &self.reconciles),
             ("releases", "Pods released", &self.releases),
             ("resubmissions", "Pods created again", &self.resubmissions),
         ] {
@@ -162,6 +167,7 @@ impl Metrics {
         page.register("time_to_release_seconds", "From a pod's creation to its release", waits);
         page.register("registry_requests", "Requests to registries", self.registry_requests());
         page.register("watch_age_seconds", "Since a watch last showed life", self.watch_ages());
+        page.register("backlog", "Pods and groups that wait for a worker", self.backlog.clone());
         page.register("leader", "Whether this replica is the one that acts", self.leader.clone());
 
         let mut text = String::new();

@@ -10,9 +10,12 @@ mod follow;
 mod group;
 pub mod images;
 pub mod kubernetes;
+mod lane;
 mod lease;
 mod metrics;
+mod pace;
 mod perform;
+mod queue_reports;
 mod reconcile;
 mod resubmit;
 mod roster;
@@ -36,7 +39,9 @@ use self::{
     kubernetes::Kubernetes,
     lease::Lease,
     metrics::Metrics,
+    pace::Pace,
     server::Health,
+    watch::Filled,
 };
 use crate::{
     admission::Rules,
@@ -116,6 +121,8 @@ struct Context {
     images: Arc<ImageCache<images::Request>>,
     metrics: Arc<Metrics>,
     deletion_limit: DeletionLimit,
+    /// Of the looks at every waiting pod that follow a change to nodes, queues or specs.
+    sweeps: Pace,
     /// Warnings that many pods would otherwise each get an Event for, for as long as an Event lasts.
     recent_warnings: moka::sync::Cache<String, ()>,
 }
@@ -181,6 +188,7 @@ async fn operate(
         images,
         metrics,
         deletion_limit: DeletionLimit::default(),
+        sweeps: Pace::default(),
         recent_warnings: moka::sync::Cache::builder()
             .max_capacity(10_000)
             .time_to_live(Duration::from_secs(3600))
@@ -188,17 +196,10 @@ async fn operate(
     });
 
     health.wait_for("the first list of every watched kind".into());
-    let filled = watch::start(&context, tasks);
-    alongside(tasks, filled).await?;
+    let lists = watch::start(&context, tasks);
+    alongside(tasks, lists.all_but_features.wait()).await?;
     tasks.spawn(images::follow(context.clone(), image_changes));
-    // Only now, as a refused connection is retried and an answer from empty caches is believed.
-    if let Some(addresses) = &context.settings.extender_addresses {
-        let extender = Extender::new(context.clone());
-        tasks.spawn(server::extender(addresses, extender.clone().routes()).await?);
-        tasks.spawn(extender.retry_refused());
-    }
-    health.set_ready();
-    tracing::info!("ready");
+    tasks.spawn(become_ready(context.clone(), health, lists.features));
 
     if let Some(lease) = lease {
         let held = alongside(tasks, lease.acquire()).await?;
@@ -214,9 +215,28 @@ async fn operate(
 
     if context.settings.admitter == Admitter::Embedded {
         tasks.spawn(admitter::admit(context.clone()));
-        tasks.spawn(admitter::report(context));
+        tasks.spawn(queue_reports::report(context));
     }
     alongside(tasks, std::future::pending()).await
+}
+
+/// Node features are by far the longest list, and only pods with a spec have to wait for it.
+async fn become_ready(context: Arc<Context>, health: Arc<Health>, features: Filled) -> Result<()> {
+    features.wait().await;
+    context.cache.update(|cache| {
+        cache.has_features = true;
+        cache.wake_unsettled_if(true);
+    });
+    let mut tasks = JoinSet::new();
+    // Only now, as a refused connection is retried and an answer from empty caches is believed.
+    if let Some(addresses) = &context.settings.extender_addresses {
+        let extender = Extender::new(context.clone());
+        tasks.spawn(server::extender(addresses, extender.clone().routes()).await?);
+        tasks.spawn(extender.retry_refused());
+    }
+    health.set_ready();
+    tracing::info!("ready");
+    alongside(&mut tasks, std::future::pending()).await
 }
 
 /// Awaits `work` unless a task ends first. Every task is meant to run for good.

@@ -1,7 +1,6 @@
 //! The writes behind each [`Step`]. Each returns once the cache shows it.
 
 use jiff::Timestamp;
-use kube::api::Patch;
 use tracing::info;
 
 use super::{
@@ -102,8 +101,8 @@ impl Performer<'_> {
     }
 
     async fn notify(&self, pod: &Pod, notice: &Notice) -> Result<(), Error> {
-        let patch = Patch::Strategic(pod_writes::notice(pod, notice, Timestamp::now()));
-        let version = self.object(Kind::Pod, &self.id.name).patch_status(patch).await?;
+        let patch = pod_writes::notice(pod, notice, Timestamp::now());
+        let version = self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await?;
         let (reason, detail) = (&notice.reason, &notice.message);
         info!(pod = %self.id, reason, detail, "told the pod's owner");
         if notice.is_about_images()
@@ -116,8 +115,8 @@ impl Performer<'_> {
     }
 
     async fn flag(&self, pod: &Pod, found: Option<&Notice>) -> Result<(), Error> {
-        let patch = Patch::Strategic(pod_writes::bypass(pod, found, Timestamp::now()));
-        let version = self.object(Kind::Pod, &self.id.name).patch_status(patch).await?;
+        let patch = pod_writes::bypass(pod, found, Timestamp::now());
+        let version = self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await?;
         if let Some(notice) = found {
             self.context.metrics.bypasses.count(&notice.reason);
             let (reason, detail) = (&notice.reason, &notice.message);

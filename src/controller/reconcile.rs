@@ -5,16 +5,20 @@ use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Durat
 use anyhow::Result;
 use futures::FutureExt;
 use jiff::Timestamp;
-use tokio::{task::JoinSet, time::Instant};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, interval, sleep_until},
+};
 
 use super::{
     Context,
     cache::{Cache, Key},
     group, images,
     kubernetes::Error,
+    lane::Lane,
     metrics::source,
     perform::Performer,
-    work_queue::{Outcome, WorkQueue},
+    work_queue::{Job, Outcome, WorkQueue},
 };
 use crate::{
     admission::{Step, Subject, next_step, reason},
@@ -22,49 +26,55 @@ use crate::{
     model::{Notice, Phase, Pod, PodId, condition},
 };
 
-const WORKERS: usize = 16;
 /// No watch shows a pod that has lost its queue label, but it may still hold quota.
 pub const UNWATCHED_POLL: Duration = Duration::from_secs(5);
 /// A write that fails this often is more than a race, and the pod's owner should know.
 const FAILURES_BEFORE_NOTICE: u32 = 3;
-const SWEEP_PERIOD: Duration = Duration::from_secs(300);
+const LEFTOVERS_PERIOD: Duration = Duration::from_secs(300);
 
 const DISRUPTION_BUDGET: &str = "DisruptionBudget";
 
 pub async fn run(context: Arc<Context>) -> Result<()> {
     let (mut queue, mut workers) = (WorkQueue::default(), JoinSet::new());
-    let mut updates = context.cache.updates();
-    let mut sweeps = tokio::time::interval(SWEEP_PERIOD);
+    let (cache, mut updates) = (&context.cache, context.cache.updates());
+    let mut leftovers = interval(LEFTOVERS_PERIOD);
     loop {
-        context.cache.take_woken().into_iter().for_each(|id| queue.push(id));
-        while workers.len() < WORKERS
-            && let Some((id, failures)) = queue.pop(Instant::now())
-        {
+        if cache.read().needs_sweep() && context.sweeps.is_due() {
+            let sweep =
+                || cache.take_swept().into_iter().for_each(|it| queue.push(it, Lane::Swept));
+            context.sweeps.timing(sweep);
+        }
+        cache.take_woken().into_iter().for_each(|key| queue.push(key, Lane::Changed));
+        while let Some(job) = queue.pop(Instant::now()) {
             let context = context.clone();
             workers.spawn(async move {
                 // A bug that one pod triggers must not stop the others.
-                let outcome =
-                    AssertUnwindSafe(reconcile(&context, &id, failures)).catch_unwind().await;
-                (id, outcome.unwrap_or(Outcome::Failed))
+                let outcome = AssertUnwindSafe(reconcile(&context, &job)).catch_unwind().await;
+                (job.key, outcome.unwrap_or(Outcome::Failed))
             });
         }
-        let due = queue.next_due().filter(|_| workers.len() < WORKERS);
+        context.metrics.backlog.set(queue.backlog().try_into().unwrap_or(i64::MAX));
+
+        let sweep_due = cache.read().needs_sweep().then(|| context.sweeps.next());
+        let due = queue.next_due().into_iter().chain(sweep_due).min();
         tokio::select! {
             changed = updates.changed() => changed?,
-            _ = sweeps.tick() => context.cache.update(Cache::wake_leftovers),
+            _ = leftovers.tick() => cache.update(Cache::wake_leftovers),
             Some(finished) = workers.join_next() => {
-                let (id, outcome) = finished?;
-                queue.finish(id, outcome, Instant::now());
+                let (key, outcome) = finished?;
+                queue.finish(key, outcome, Instant::now());
             }
-            () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
     }
 }
 
-async fn reconcile(context: &Context, id: &Key, failures: u32) -> Outcome {
+async fn reconcile(context: &Context, job: &Job) -> Outcome {
+    let (id, failures) = (&job.key, job.failures);
+    context.metrics.reconciles.inc();
     let outcome = match id {
-        Key::Pod(pod) => advance(context, pod, failures).await,
-        Key::Group(group) => group::advance(context, group, failures).await,
+        Key::Pod(pod) => advance(context, pod, job).await,
+        Key::Group(group) => group::advance(context, group, job).await,
     };
     outcome.unwrap_or_else(|error| {
         if error.caused_by(DISRUPTION_BUDGET).is_some() {
@@ -79,13 +89,17 @@ async fn reconcile(context: &Context, id: &Key, failures: u32) -> Outcome {
     })
 }
 
-async fn advance(context: &Context, id: &PodId, failures: u32) -> Result<Outcome, Error> {
+async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Error> {
     let (mut subject, was_stray) = {
         let cache = context.cache.read();
         (cache.subject(id), cache.is_stray(id))
     };
     let watched = subject.pod.is_some();
-    let mut step = decide(context, &subject);
+    let mut step = paced(context, job, || decide(context, &subject));
+    let lane = Lane::of_pod(&subject, &step);
+    if !job.lane.covers(lane) {
+        return Ok(Outcome::Deferred(lane));
+    }
     if step.needs_confirmation() || (was_stray && !watched) {
         subject = read_afresh(context, id, subject).await?;
         step = decide(context, &subject);
@@ -99,13 +113,18 @@ async fn advance(context: &Context, id: &PodId, failures: u32) -> Result<Outcome
     if is_stray || was_stray {
         context.cache.update(|cache| cache.set_stray(id, stray));
     }
-    let performer = Performer { context, id, pod: subject.pod.as_deref(), failures };
+    let performer = Performer { context, id, pod: subject.pod.as_deref(), failures: job.failures };
     Ok(match (act(&performer, &step).await?, step) {
         (_, Step::Rest(_)) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
         (Some(wait), _) => Outcome::AgainIn(wait),
         (None, _) if is_stray => Outcome::AgainIn(Duration::ZERO),
         (None, _) => Outcome::Done,
     })
+}
+
+/// A sweep's decisions put off the next sweep.
+pub fn paced<T>(context: &Context, job: &Job, decide: impl FnOnce() -> T) -> T {
+    if job.lane == Lane::Swept { context.sweeps.timing(decide) } else { decide() }
 }
 
 /// Takes a step, and says when to look again if no change comes first.

@@ -17,14 +17,31 @@ use crate::{
     model::Workload,
 };
 
-/// Starts every watch. The returned future ends when each has delivered its first list.
-pub fn start(
-    context: &Arc<Context>,
-    tasks: &mut JoinSet<Result<()>>,
-) -> impl Future<Output = ()> + use<> {
-    let (unfilled, mut all_filled) = mpsc::channel::<()>(1);
-    let mut watches = Watches { context, tasks, unfilled };
+/// Some watches, each of which holds a sender until its first list is in.
+pub struct Filled(mpsc::Receiver<()>);
+
+impl Filled {
+    pub async fn wait(mut self) {
+        self.0.recv().await;
+    }
+}
+
+pub struct FirstLists {
+    pub features: Filled,
+    pub all_but_features: Filled,
+}
+
+/// Starts every watch.
+pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> FirstLists {
     let settings = &context.settings;
+    let (unfilled, features) = mpsc::channel(1);
+    Watches { context, tasks, unfilled }.surrounding(
+        Source { namespace: settings.nfd_namespace.clone(), ..everywhere(Kind::NodeFeature) },
+        api::compatibility::decode_node_feature,
+        |cache, key, content| cache.features.set(key, content),
+    );
+    let (unfilled, others) = mpsc::channel(1);
+    let mut watches = Watches { context, tasks, unfilled };
     compatibility(&mut watches, settings);
     if settings.admitter != Admitter::None {
         queueing(&mut watches, settings);
@@ -50,7 +67,7 @@ pub fn start(
             },
         );
     }
-    async move { all_filled.recv().await.unwrap_or_default() }
+    FirstLists { features: Filled(features), all_but_features: Filled(others) }
 }
 
 fn everywhere(kind: Kind) -> Source {
@@ -65,13 +82,6 @@ fn compatibility(watches: &mut Watches<'_>, settings: &Settings) {
     watches.surrounding(everywhere(Kind::Node), api::node::decode, |cache, key, node| {
         put(&mut cache.cluster.nodes, key, node)
     });
-    let features =
-        Source { namespace: settings.nfd_namespace.clone(), ..everywhere(Kind::NodeFeature) };
-    watches.surrounding(
-        features,
-        api::compatibility::decode_node_feature,
-        |cache, key, content| cache.features.set(key, content),
-    );
     let specs = labelled(Kind::ConfigMap, &settings.system_namespace, names::SPEC_LABEL);
     watches.surrounding(specs, api::compatibility::decode_spec, |cache, key, binding| {
         cache.specs.remove(key);
@@ -140,6 +150,7 @@ fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
             everywhere(Kind::Namespace),
             |it| Ok(it.labels().clone()),
             |cache, key, labels| {
+                cache.queueing_generation += 1;
                 put(&mut cache.cluster.namespaces, key, labels);
             },
         );
@@ -160,6 +171,7 @@ fn observing<T>(
 
 /// Status is kept apart from the queue, so that a change of status alone wakes no pod.
 fn note_status<T>(cache: &mut Cache, key: &str, seen: Option<(T, Observed)>) -> Option<T> {
+    cache.queueing_generation += 1;
     cache.queue_statuses.remove(key);
     let (queue, status) = seen?;
     cache.queue_statuses.insert(key.into(), status);
@@ -169,7 +181,6 @@ fn note_status<T>(cache: &mut Cache, key: &str, seen: Option<(T, Observed)>) -> 
 struct Watches<'a> {
     context: &'a Arc<Context>,
     tasks: &'a mut JoinSet<Result<()>>,
-    /// Each watch holds a clone until its first list is in.
     unfilled: mpsc::Sender<()>,
 }
 

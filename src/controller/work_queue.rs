@@ -1,122 +1,248 @@
-//! Which key to work on next: each in order of arrival, and never twice at once.
+//! Which key to work on next, and never one twice at once.
+//!
+//! Namespaces take turns, and none can have all the workers. Within one, a key waits in the
+//! [`Lane`] of its next step, in order of arrival.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
-    hash::Hash,
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     time::Duration,
 };
 
 use tokio::time::Instant;
 
+use super::{cache::Key, lane::Lane};
+
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);
+/// How many more workers all namespaces may have together than one may have alone.
+const SPARE_WORKERS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     Done,
     AgainIn(Duration),
+    /// Nothing was done, as the next step has to wait in this lane.
+    Deferred(Lane),
     Failed,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Job {
+    pub key: Key,
+    pub lane: Lane,
+    /// How many times in a row its work has failed.
+    pub failures: u32,
 }
 
 #[derive(Default)]
 struct Entry {
-    wanted: bool,
+    /// Where it waits or, if it is running, is to wait afterwards.
+    lane: Option<Lane>,
+    /// Its place within any lane, kept until its step has been tried.
+    arrival: Option<u64>,
     running: bool,
     due: Option<Instant>,
     failures: u32,
 }
 
-pub struct WorkQueue<K> {
-    entries: HashMap<K, Entry>,
-    ready: VecDeque<K>,
-    timers: BTreeSet<(Instant, K)>,
+#[derive(Default)]
+struct Namespace {
+    waiting: BTreeMap<(Lane, u64), Key>,
+    running: usize,
 }
 
-impl<K> Default for WorkQueue<K> {
-    fn default() -> Self {
-        Self { entries: HashMap::new(), ready: VecDeque::new(), timers: BTreeSet::new() }
-    }
+#[derive(Default)]
+pub struct WorkQueue {
+    entries: HashMap<Key, Entry>,
+    /// Those with work that waits or runs.
+    namespaces: HashMap<String, Namespace>,
+    /// The same, with the one that has waited longest first.
+    turns: VecDeque<String>,
+    timers: BTreeSet<(Instant, Key)>,
+    arrivals: u64,
+    waiting: usize,
+    running: usize,
 }
 
-impl<K: Clone + Ord + Hash> WorkQueue<K> {
-    pub fn push(&mut self, key: K) {
+impl WorkQueue {
+    /// A key that is waiting already can only move to a more urgent lane.
+    pub fn push(&mut self, key: Key, lane: Lane) {
         let entry = self.entries.entry(key.clone()).or_default();
         if let Some(due) = entry.due.take() {
             self.timers.remove(&(due, key.clone()));
         }
-        if !entry.wanted && !entry.running {
-            self.ready.push_back(key);
+        let (old, lane) = (entry.lane, entry.lane.map_or(lane, |it| it.min(lane)));
+        entry.lane = Some(lane);
+        if entry.running {
+            return;
         }
-        entry.wanted = true;
+        self.arrivals += 1;
+        let arrival = *entry.arrival.get_or_insert(self.arrivals);
+        let namespace = self.namespaces.entry(key.namespace().into()).or_insert_with_key(|name| {
+            self.turns.push_back(name.clone());
+            Namespace::default()
+        });
+        match old {
+            Some(old) => drop(namespace.waiting.remove(&(old, arrival))),
+            None => self.waiting += 1,
+        }
+        namespace.waiting.insert((lane, arrival), key);
     }
 
-    /// The next key, and how many times in a row its work has failed.
-    pub fn pop(&mut self, now: Instant) -> Option<(K, u32)> {
+    /// `None` if nothing waits, or no worker is free for it.
+    pub fn pop(&mut self, now: Instant) -> Option<Job> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now) {
-            self.push(key.clone());
+            self.push(key.clone(), Lane::Changed);
         }
-        let key = self.ready.pop_front()?;
+        let can_start = |name: &String| {
+            let Namespace { waiting, running } = &self.namespaces[name];
+            waiting.keys().next().is_some_and(|(lane, _)| {
+                *running < lane.workers() && self.running < lane.workers() + SPARE_WORKERS
+            })
+        };
+        let name = self.turns.remove(self.turns.iter().position(can_start)?)?;
+        let namespace = self.namespaces.get_mut(&name)?;
+        self.turns.push_back(name);
+
+        let ((lane, _), key) = namespace.waiting.pop_first()?;
         let entry = self.entries.get_mut(&key)?;
-        (entry.wanted, entry.running) = (false, true);
-        Some((key, entry.failures))
+        (entry.lane, entry.running) = (None, true);
+        namespace.running += 1;
+        (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
+        Some(Job { key, lane, failures: entry.failures })
     }
 
-    pub fn finish(&mut self, key: K, outcome: Outcome, now: Instant) {
+    pub fn finish(&mut self, key: Key, outcome: Outcome, now: Instant) {
         let Some(old) = self.entries.remove(&key) else { return };
-        let (failures, delay) = match outcome {
-            Outcome::Done => (0, None),
-            Outcome::AgainIn(delay) => (0, Some(delay)),
-            Outcome::Failed => (
-                old.failures + 1,
-                Some(SLOWEST_RETRY.min(FIRST_RETRY * (1 << old.failures.min(10)))),
-            ),
-        };
-        if old.wanted {
-            self.entries.insert(key.clone(), Entry { failures, ..Entry::default() });
-            self.push(key);
+        self.free_worker(key.namespace());
+        let (mut entry, mut lane, mut delay) = (Entry::default(), old.lane, None);
+        match outcome {
+            Outcome::Done => {}
+            Outcome::AgainIn(wait) => delay = Some(wait),
+            Outcome::Deferred(to) => {
+                (entry.arrival, entry.failures) = (old.arrival, old.failures);
+                lane = lane.or(Some(to));
+            }
+            Outcome::Failed => {
+                entry.failures = old.failures + 1;
+                delay = Some(SLOWEST_RETRY.min(FIRST_RETRY * (1 << old.failures.min(10))));
+            }
+        }
+        if let Some(lane) = lane {
+            self.entries.insert(key.clone(), entry);
+            self.push(key, lane);
         } else if let Some(due) = delay.map(|it| now + it) {
-            self.entries
-                .insert(key.clone(), Entry { failures, due: Some(due), ..Entry::default() });
+            self.entries.insert(key.clone(), Entry { due: Some(due), ..entry });
             self.timers.insert((due, key));
+        }
+    }
+
+    fn free_worker(&mut self, name: &str) {
+        let Some(namespace) = self.namespaces.get_mut(name) else { return };
+        (namespace.running, self.running) = (namespace.running - 1, self.running - 1);
+        if namespace.running == 0 && namespace.waiting.is_empty() {
+            self.namespaces.remove(name);
+            self.turns.retain(|it| it != name);
         }
     }
 
     pub fn next_due(&self) -> Option<Instant> {
         self.timers.first().map(|(due, _)| *due)
     }
+
+    /// How many keys wait for a worker.
+    pub fn backlog(&self) -> usize {
+        self.waiting
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::{cmp::Reverse, iter};
+
     use super::*;
+    use crate::model::PodId;
+
+    const SUBMIT: Lane = Lane::Write { priority: Reverse(0), is_submission: true };
+
+    fn key(text: &str) -> Key {
+        let (namespace, name) = text.split_once('/').unwrap();
+        Key::Pod(PodId { namespace: namespace.into(), name: name.into(), uid: String::new() })
+    }
+
+    fn flood(queue: &mut WorkQueue, namespace: &str) {
+        (0..100).for_each(|it| queue.push(key(&format!("{namespace}/{it}")), SUBMIT));
+    }
+
+    /// Starts all that can start.
+    fn start(queue: &mut WorkQueue) -> Vec<String> {
+        iter::from_fn(|| queue.pop(Instant::now())).map(|it| it.key.to_string()).collect()
+    }
 
     #[test]
     fn a_key_pushed_while_running_runs_once_more_afterwards() {
         let (mut queue, now) = (WorkQueue::default(), Instant::now());
-        ["a", "b", "a"].into_iter().for_each(|it| queue.push(it));
-        assert_eq!(queue.pop(now), Some(("a", 0)));
-        ["a", "a"].into_iter().for_each(|it| queue.push(it));
-        assert_eq!([queue.pop(now), queue.pop(now)], [Some(("b", 0)), None]);
-        queue.finish("a", Outcome::Done, now);
-        assert_eq!([queue.pop(now), queue.pop(now)], [Some(("a", 0)), None]);
-        ["a", "b"].into_iter().for_each(|it| queue.finish(it, Outcome::Done, now));
-        assert!(queue.entries.is_empty());
+        ["n/a", "n/b", "n/a"].into_iter().for_each(|it| queue.push(key(it), Lane::Changed));
+        assert_eq!((queue.backlog(), start(&mut queue)), (2, vec!["n/a".into(), "n/b".into()]));
+        ["n/a", "n/a"].into_iter().for_each(|it| queue.push(key(it), Lane::Changed));
+        assert!(start(&mut queue).is_empty());
+        queue.finish(key("n/a"), Outcome::Done, now);
+        assert_eq!(start(&mut queue), ["n/a"]);
+        ["n/a", "n/b"].into_iter().for_each(|it| queue.finish(key(it), Outcome::Done, now));
+        assert!(queue.entries.is_empty() && queue.namespaces.is_empty() && queue.turns.is_empty());
+        assert_eq!((queue.backlog(), queue.running), (0, 0));
     }
 
     #[test]
     fn failures_back_off_up_to_a_limit_and_a_push_cuts_the_wait_short() {
-        let (mut queue, mut now) = (WorkQueue::default(), Instant::now());
-        queue.push("a");
+        let (mut queue, mut now, key) = (WorkQueue::default(), Instant::now(), key("n/a"));
+        queue.push(key.clone(), Lane::Changed);
         let mut waits = Vec::new();
         for failures in 0..40 {
-            assert_eq!(queue.pop(now), Some(("a", failures)));
-            queue.finish("a", Outcome::Failed, now);
+            queue.pop(now);
+            queue.finish(key.clone(), Outcome::Deferred(SUBMIT), now);
+            assert_eq!(queue.pop(now), Some(Job { key: key.clone(), lane: SUBMIT, failures }));
+            queue.finish(key.clone(), Outcome::Failed, now);
             assert_eq!(queue.pop(now), None);
             waits.push(queue.next_due().unwrap() - now);
             now = queue.next_due().unwrap();
         }
         assert_eq!([waits[0], waits[1], waits[39]], [FIRST_RETRY, FIRST_RETRY * 2, SLOWEST_RETRY]);
-        queue.push("a");
-        assert_eq!((queue.next_due(), queue.pop(now - SLOWEST_RETRY)), (None, Some(("a", 40))));
+        queue.push(key, Lane::Changed);
+        assert_eq!(queue.next_due(), None);
+        assert_eq!(queue.pop(now - SLOWEST_RETRY).map(|it| it.failures), Some(40));
+    }
+
+    #[test]
+    fn a_flood_leaves_workers_for_other_namespaces_and_for_its_own_evictions() {
+        let mut queue = WorkQueue::default();
+        flood(&mut queue, "a");
+        assert_eq!(start(&mut queue).len(), SUBMIT.workers());
+        queue.push(key("a/told"), Lane::Notice);
+        queue.push(key("b/told"), Lane::Notice);
+        queue.push(key("c/new"), SUBMIT);
+        queue.push(key("a/victim"), Lane::Changed);
+        assert_eq!(start(&mut queue), ["a/victim", "b/told", "c/new"]);
+    }
+
+    #[test]
+    fn floods_in_many_namespaces_take_turns_and_still_leave_room_for_an_eviction() {
+        let mut queue = WorkQueue::default();
+        ["a", "b", "c"].into_iter().for_each(|it| flood(&mut queue, it));
+        let started = start(&mut queue);
+        assert_eq!(started[..4], ["a/0", "b/0", "c/0", "a/1"]);
+        assert_eq!(started.len(), SUBMIT.workers() + SPARE_WORKERS);
+        queue.push(key("a/victim"), Lane::Changed);
+        assert_eq!(start(&mut queue), ["a/victim"]);
+    }
+
+    #[test]
+    fn a_key_that_changes_while_it_waits_keeps_its_place() {
+        let (mut queue, now) = (WorkQueue::default(), Instant::now());
+        flood(&mut queue, "a");
+        queue.push(key("a/1"), Lane::Changed);
+        assert_eq!(queue.pop(now).map(|it| it.key), Some(key("a/1")));
+        queue.finish(key("a/1"), Outcome::Deferred(SUBMIT), now);
+        assert_eq!(start(&mut queue)[..3], ["a/0", "a/1", "a/2"]);
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::{
     api::extender::{Call, Verb},
     compat::{Build, FeatureIndex, Features, Image, Inspection, NamedSpec, Platform, Spec},
-    model::{Cluster, Flavor, Node, Taint, Template},
+    model::{Cluster, Flavor, Labels, Node, Taint, Template},
     placement::{Memo, OnUnknown, Policy, Site, Survey},
 };
 
@@ -71,7 +71,7 @@ impl Fleet {
         ];
         let node = Node {
             name: name.into(),
-            labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
+            labels: Labels::from(labels.map(|(key, value)| (key.into(), value.into()))).into(),
             taints: vec![Taint::no_schedule(ADMISSION, class), Taint::no_schedule("tier", "spot")],
             ..Node::default()
         };

@@ -164,7 +164,8 @@ impl Cluster {
             name: name.into(),
             labels: labels(&format!(
                 "kubernetes.io/os=linux kubernetes.io/arch={arch} {own_labels}"
-            )),
+            ))
+            .into(),
             taints: taints(own_taints),
             ..Node::default()
         };

@@ -5,6 +5,7 @@ mod cluster;
 mod group;
 mod line;
 mod node;
+mod node_labels;
 mod pod;
 mod quantity;
 mod queue;
@@ -21,6 +22,7 @@ pub use cluster::Cluster;
 pub use group::{GroupId, Membership, Seat, Seating};
 pub use line::Line;
 pub use node::Node;
+pub use node_labels::NodeLabels;
 pub use pod::{ADMISSION_GATE, Bypass, Exemption, Narrowing, Notice, Phase, Pod, PodId};
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{

@@ -1,11 +1,11 @@
 //! A node, reduced to what rarely changes, so that a heartbeat compares equal.
 
-use super::{Amounts, Labels, Taint};
+use super::{Amounts, NodeLabels, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
-    pub labels: Labels,
+    pub labels: NodeLabels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     /// Without the resources of which it has none.

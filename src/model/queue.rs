@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Amounts, LabelSelector, Labels, Quantity, Taint, Template, Term, Toleration, tolerated,
+    Amounts, LabelSelector, Labels, NodeLabels, Quantity, Taint, Template, Term, Toleration,
+    tolerated,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,7 +55,7 @@ impl Flavor {
             && !tolerated(taint, &self.tolerations)
     }
 
-    pub fn includes(&self, node_labels: &Labels) -> bool {
+    pub fn includes(&self, node_labels: &NodeLabels) -> bool {
         self.node_labels.iter().all(|(key, value)| node_labels.get(key) == Some(value))
     }
 }

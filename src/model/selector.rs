@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::NodeLabels;
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +40,8 @@ impl Requirement {
         self.accepts(labels.get(&self.key))
     }
 
-    fn accepts(&self, found: Option<&String>) -> bool {
+    /// Whether it is met by a label of this value, or by none.
+    pub fn accepts(&self, found: Option<&String>) -> bool {
         let listed = found.is_some_and(|value| self.values.contains(value));
         let number = |text: Option<&String>| text?.parse::<i64>().ok();
         let numbers = || number(found).zip(number(self.values.first()));
@@ -73,9 +76,9 @@ impl Term {
     }
 
     /// As kube-scheduler reads a term: an empty one matches nothing, and the only field is the name.
-    pub fn matches_node(&self, name: &String, labels: &Labels) -> bool {
+    pub fn matches_node(&self, name: &String, labels: &NodeLabels) -> bool {
         *self != Self::default()
-            && self.match_expressions.iter().all(|it| it.matches(labels))
+            && self.match_expressions.iter().all(|it| it.accepts(labels.get(&it.key)))
             && self.match_fields.iter().all(|it| it.accepts(Some(name)))
     }
 }
@@ -126,8 +129,8 @@ mod tests {
             match_fields: vec![requirement("metadata.name", In, values)],
             ..Term::default()
         };
-        assert!(!Term::default().matches_node(&name, &Labels::new()));
-        assert!(named("n1").matches_node(&name, &Labels::new()));
-        assert!(!named("n2").matches_node(&name, &Labels::new()));
+        assert!(!Term::default().matches_node(&name, &NodeLabels::default()));
+        assert!(named("n1").matches_node(&name, &NodeLabels::default()));
+        assert!(!named("n2").matches_node(&name, &NodeLabels::default()));
     }
 }

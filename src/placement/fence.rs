@@ -39,7 +39,7 @@ impl Fence {
         while term.match_expressions.len() < MOST_RULES
             && let Some(rule) = best_rule(&common, good.len(), &left)
         {
-            left.retain(|it| rule.matches(&it.labels));
+            left.retain(|it| rule.accepts(it.labels.get(&rule.key)));
             term.match_expressions.push(rule);
         }
         if left.is_empty() {
@@ -86,7 +86,7 @@ type Census<'a> = BTreeMap<&'a str, BTreeMap<&'a str, usize>>;
 
 fn values_by_key<'a>(nodes: &[&'a Node]) -> Census<'a> {
     let mut census = Census::new();
-    for (key, value) in nodes.iter().flat_map(|it| &it.labels).filter(|it| it.0 != HOSTNAME) {
+    for (key, value) in nodes.iter().flat_map(|it| it.labels.iter()).filter(|it| it.0 != HOSTNAME) {
         *census.entry(key).or_default().entry(value).or_default() += 1;
     }
     census
@@ -129,7 +129,7 @@ mod tests {
         let name = format!("ip-10-0-{}-{}.eu-west-1.compute.internal", index / 256, index % 256);
         let mut labels = labels(own_labels);
         labels.extend(has_hostname.then(|| (HOSTNAME.into(), name.clone())));
-        Node { name, labels, ..Node::default() }
+        Node { name, labels: labels.into(), ..Node::default() }
     }
 
     fn fence(nodes: &[Node], is_good: impl Fn(usize) -> bool) -> Fence {

@@ -5,7 +5,10 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{Means, Obstacle, Passage, Shortlist, reach::Reach};
-use crate::{compat::Image, model::Toleration};
+use crate::{
+    compat::Image,
+    model::{Amounts, Toleration},
+};
 
 /// Everything about a pod that a survey depends on.
 #[derive(PartialEq, Eq, Hash)]
@@ -21,6 +24,11 @@ pub struct Question {
 #[derive(Default)]
 pub struct Memo {
     pub(super) passages: Answers<Question, Result<Passage, Obstacle>>,
+    /// By [`Image::anonymous`], so that a tag for each pod does not make a survey for each pod.
+    /// `None` where the answer has words, as those name the image.
+    pub(super) plain_passages: Answers<Question, Option<Passage>>,
+    pub(super) safe_anywhere: Answers<Vec<Image>, bool>,
+    pub(super) objections: Answers<(Reach, Amounts, Vec<String>), Vec<String>>,
     pub(super) untainted_nodes: Answers<Reach, Option<String>>,
     /// Few, as each has an entry for every node.
     pub(super) shortlists: Answers<(Reach, Vec<Image>), Arc<Shortlist>, 64>,

@@ -29,9 +29,20 @@ pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
 /// Why each node of `flavors` has not taken the pod, with like nodes together, most of them first.
 pub fn node_by_node(site: Site<'_>, template: &Template, flavors: &[&Flavor]) -> Vec<String> {
     let (reach, requests) = (Reach::of(template), template.requests());
+    let names = flavors.iter().map(|it| it.name.clone()).collect();
+    let question = (reach.clone(), requests.clone(), names);
+    site.memo.objections.answer(question, || objections(site, &reach, &requests, flavors))
+}
+
+fn objections(
+    site: Site<'_>,
+    reach: &Reach,
+    requests: &Amounts,
+    flavors: &[&Flavor],
+) -> Vec<String> {
     let mut by_reason = BTreeMap::<String, Vec<&str>>::new();
     for node in site.cluster.nodes.values().filter(|it| belongs(it, flavors)) {
-        by_reason.entry(objection(node, &reach, &requests)).or_default().push(&node.name);
+        by_reason.entry(objection(node, reach, requests)).or_default().push(&node.name);
     }
     let mut groups: Vec<_> = by_reason.into_iter().collect();
     groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));

@@ -100,26 +100,36 @@ impl<'a> Survey<'a> {
 
     /// Whether no node at all could turn out to be a reason to hold or steer the pod.
     pub fn is_safe_anywhere(&self) -> bool {
-        self.nodes().all(|(index, node)| match self.verdict(index, node) {
+        let is_safe = |(index, node)| match self.verdict(index, node) {
             Verdict::Compatible => true,
             Verdict::Unknown => self.site.policy.on_unknown == OnUnknown::Admit,
             Verdict::Incompatible => false,
-        })
+        };
+        self.site.memo.safe_anywhere.answer(self.anonymous_images(), || self.nodes().all(is_safe))
     }
 
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
     pub fn passage(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
-        let question = Question {
+        let question = |images| Question {
             means: self.means,
             reach: self.reach.clone(),
-            images: self.images.to_vec(),
+            images,
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             extra: extra.to_vec(),
         };
-        self.site.memo.passages.answer(question, || match self.means {
-            Means::Tolerations => self.survey(flavors, extra),
-            Means::Gate | Means::Extender => self.survey_exactly(flavors, extra),
-        })
+        let by_name = || {
+            self.site.memo.passages.answer(question(self.images.to_vec()), || match self.means {
+                Means::Tolerations => self.survey(flavors, extra),
+                Means::Gate | Means::Extender => self.survey_exactly(flavors, extra),
+            })
+        };
+        let plain = || by_name().ok().filter(|it| it.doubt.is_none() && it.leak.is_none());
+        let shared = self.site.memo.plain_passages.answer(question(self.anonymous_images()), plain);
+        shared.map_or_else(by_name, Ok)
+    }
+
+    fn anonymous_images(&self) -> Vec<Image> {
+        self.images.iter().map(Image::anonymous).collect()
     }
 
     fn survey(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
@@ -288,6 +298,7 @@ impl<'a> Survey<'a> {
         }
         let mut labels = self.reach.node_selector.clone();
         labels.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
+        let labels = labels.into();
         if self.judge.verdict(&labels, None) == Verdict::Incompatible {
             return Err(Obstacle::Incompatible(self.judge.why(&labels, None)));
         }

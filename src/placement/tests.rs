@@ -44,6 +44,21 @@ fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
 }
 
 #[test]
+fn images_that_differ_only_in_name_share_a_survey_but_never_its_words() {
+    let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
+    let (site, pod) = (Site::of(&cluster), template("cpu=1"));
+    let ask = |name: &str, architecture| {
+        survey(site, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
+    };
+    let [first, second] = ["app:1", "app:2"].map(|it| ask(it, "amd64").unwrap().tolerations);
+    assert!(std::sync::Arc::ptr_eq(&first, &second));
+    for name in ["app:1", "app:2"] {
+        assert!(ask(name, "arm64").unwrap_err().why().contains(name));
+        assert!(ask(name, "").unwrap().doubt.unwrap().contains(name));
+    }
+}
+
+#[test]
 fn only_the_classes_that_can_run_the_images_are_opened() {
     let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot").node(
         "b",

@@ -1,6 +1,6 @@
 //! One pass over all the Workloads of a cluster.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -104,6 +104,24 @@ pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Wor
             .extend(decision.filter(|it| !is_in_effect(workload, it)).map(|it| (workload, it)));
     }
     decisions
+}
+
+/// Orders the changes so that a long line delays nobody outside it: evictions, then admissions,
+/// then explanations. ClusterQueues take turns at admissions, and namespaces at the rest.
+pub fn by_urgency<'a>(decisions: Vec<(&'a Workload, Decision)>) -> Vec<(&'a Workload, Decision)> {
+    let mut counts = HashMap::<_, usize>::new();
+    let rank = |it: (&'a Workload, Decision)| {
+        let (kind, line) = match &it {
+            (Workload { namespace, .. }, Decision::Evict { .. }) => (0, namespace),
+            (_, Decision::Admit(admission)) => (1, &admission.cluster_queue),
+            (Workload { namespace, .. }, Decision::Explain(_)) => (2, namespace),
+        };
+        let place = *counts.entry((kind, line.clone())).and_modify(|it| *it += 1).or_default();
+        ((kind, place), it)
+    };
+    let mut ranked: Vec<_> = decisions.into_iter().map(rank).collect();
+    ranked.sort_by_key(|it| it.0);
+    ranked.into_iter().map(|it| it.1).collect()
 }
 
 /// Two replicas can see Workloads arrive in different orders, and must still choose the same victim

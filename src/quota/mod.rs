@@ -18,11 +18,11 @@ mod status;
 
 pub use admitter::{Admitter, Holding, Ruling};
 pub use ask::Grant;
-pub use decision::{Decision, decide, drain, line_for};
+pub use decision::{Decision, by_urgency, decide, drain, line_for};
 pub use forecast::{Offer, forecast, holders, line};
 pub use ledger::{Ledger, is_overdrawn};
 pub use readiness::malformation;
-pub use status::{QueueStatus, cluster_queue_status, local_queue_status};
+pub use status::{Census, QueueStatus};
 
 #[cfg(test)]
 mod tests;

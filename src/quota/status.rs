@@ -1,5 +1,7 @@
 //! What `kubectl get` shows about a queue.
 
+use std::collections::HashMap;
+
 use super::{
     ledger::Ledger,
     readiness::{self, Inactive},
@@ -17,32 +19,49 @@ pub struct QueueStatus {
     pub usage: Vec<(String, Amounts)>,
 }
 
-pub fn cluster_queue_status(
-    queue: &ClusterQueue,
-    cluster: &Cluster,
-    workloads: &[&Workload],
-) -> QueueStatus {
-    let members = workloads.iter().copied().filter(|it| match &it.admission {
-        Some(admission) => admission.cluster_queue == queue.name,
-        None => cluster.route(&it.namespace, &it.queue).is_ok_and(|(_, it)| it.name == queue.name),
-    });
-    summarise(readiness::cluster_queue(queue, cluster), Some(queue), members)
+/// The Workloads of each queue.
+pub struct Census<'a> {
+    cluster: &'a Cluster,
+    by_cluster_queue: HashMap<&'a str, Vec<&'a Workload>>,
+    by_local_queue: HashMap<(&'a str, &'a str), Vec<&'a Workload>>,
 }
 
-pub fn local_queue_status(
-    queue: &LocalQueue,
-    cluster: &Cluster,
-    workloads: &[&Workload],
-) -> QueueStatus {
-    let members = workloads
-        .iter()
-        .copied()
-        .filter(|it| it.namespace == queue.namespace && it.queue == queue.name);
-    summarise(
-        readiness::local_queue(queue, cluster),
-        cluster.cluster_queues.get(&queue.cluster_queue),
-        members,
-    )
+impl<'a> Census<'a> {
+    pub fn new(cluster: &'a Cluster, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
+        let mut by_local_queue = HashMap::<(&str, &str), Vec<_>>::new();
+        for workload in workloads {
+            by_local_queue
+                .entry((&workload.namespace, &workload.queue))
+                .or_default()
+                .push(workload);
+        }
+        let mut by_cluster_queue = HashMap::<&str, Vec<_>>::new();
+        for (&(namespace, queue), members) in &by_local_queue {
+            let target = cluster.route(namespace, queue).ok().map(|(_, it)| &it.name);
+            for &workload in members {
+                if let Some(name) =
+                    workload.admission.as_ref().map(|it| &it.cluster_queue).or(target)
+                {
+                    by_cluster_queue.entry(name).or_default().push(workload);
+                }
+            }
+        }
+        Self { cluster, by_cluster_queue, by_local_queue }
+    }
+
+    pub fn of_cluster_queue(&self, queue: &ClusterQueue) -> QueueStatus {
+        let members = self.by_cluster_queue.get(&*queue.name).into_iter().flatten().copied();
+        summarise(readiness::cluster_queue(queue, self.cluster), Some(queue), members)
+    }
+
+    pub fn of_local_queue(&self, queue: &LocalQueue) -> QueueStatus {
+        let members = self.by_local_queue.get(&(&*queue.namespace, &*queue.name));
+        summarise(
+            readiness::local_queue(queue, self.cluster),
+            self.cluster.cluster_queues.get(&queue.cluster_queue),
+            members.into_iter().flatten().copied(),
+        )
+    }
 }
 
 fn summarise<'a>(

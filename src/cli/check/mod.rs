@@ -107,7 +107,7 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
     let mut nodes = Nodes::default();
     kubernetes
         .list(Kind::Node, "", &Selector::default(), |it| {
-            drop(nodes.labels.insert(it.name_any(), it.labels().clone()))
+            drop(nodes.labels.insert(it.name_any(), it.labels().clone().into()))
         })
         .await?;
     ensure!(!nodes.labels.is_empty(), "the cluster has no nodes");

@@ -260,11 +260,28 @@ fn status_counts_what_is_neither_finished_nor_inactive() {
         workload("w", "cpu=9"),
         Workload { active: false, ..workload("off", "cpu=1") },
     ];
-    let all: Vec<_> = all.iter().collect();
-    let status = cluster_queue_status(&cluster.cluster_queues["cq"], &cluster, &all);
+    let census = Census::new(&cluster, &all);
+    let status = census.of_cluster_queue(&cluster.cluster_queues["cq"]);
     assert_eq!((status.active, status.pending, status.admitted), (true, 1, 1));
     assert_eq!(status.usage, [("spot".into(), amounts("cpu=1500m"))]);
-    assert_eq!(local_queue_status(&cluster.local_queues["ns/lq"], &cluster, &all), status);
+    assert_eq!(census.of_local_queue(&cluster.local_queues["ns/lq"]), status);
+}
+
+#[test]
+fn a_long_line_of_admissions_delays_neither_an_eviction_nor_another_queue() {
+    let admit = |queue: &str| {
+        Decision::Admit(crate::model::Admission {
+            cluster_queue: queue.into(),
+            ..Default::default()
+        })
+    };
+    let evict = Decision::Evict { reason: "", message: String::new(), preemption: None };
+    let explain = Decision::Explain(String::new());
+    let decisions = [explain, admit("long"), admit("long"), admit("long"), admit("short"), evict];
+    let workloads = ["told", "a", "b", "c", "other", "victim"].map(|it| workload(it, ""));
+    let ordered = by_urgency(workloads.iter().zip(decisions).collect());
+    let names: Vec<_> = ordered.iter().map(|it| it.0.name.as_str()).collect();
+    assert_eq!(names, ["victim", "a", "other", "b", "c", "told"]);
 }
 
 proptest! {

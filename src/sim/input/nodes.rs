@@ -74,13 +74,13 @@ impl Machine {
 
     pub fn nodes(&self) -> impl Iterator<Item = Node> {
         (0..self.copies.unwrap_or(1)).map(|copy| {
-            let mut node = self.node.clone();
+            let (mut node, mut labels) = (self.node.clone(), self.node.labels.to_map());
             if self.copies.is_some() {
                 node.name = format!("{}-{copy}", node.name);
-                node.labels.remove(HOSTNAME);
+                labels.remove(HOSTNAME);
             }
-            node.labels.entry(HOSTNAME.into()).or_insert(node.name.clone());
-            node
+            labels.entry(HOSTNAME.into()).or_insert(node.name.clone());
+            Node { labels: labels.into(), ..node }
         })
     }
 }

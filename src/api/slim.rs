@@ -1,0 +1,192 @@
+//! Objects as the API server sends them, read without their managed fields.
+//!
+//! Those are half of a small object's bytes and most of its allocations.
+
+use std::{collections::BTreeMap, fmt};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    FieldsV1, ManagedFieldsEntry, OwnerReference, Time,
+};
+use kube::api::{DynamicObject, ListMeta, ObjectMeta, TypeMeta};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::{Map, json, value::RawValue};
+
+/// Of the managed fields, it keeps only whether anyone has set `spec.nodeName`.
+#[derive(Clone)]
+pub struct Slim(pub DynamicObject);
+
+/// Part of a list. The items are left as text, so that only one at a time need be unpacked.
+#[derive(Deserialize)]
+pub struct Page<'a> {
+    #[serde(default)]
+    pub metadata: ListMeta,
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
+}
+
+/// All that we need of the answer to a write.
+#[derive(Deserialize)]
+pub struct Receipt {
+    metadata: Versioned,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Versioned {
+    resource_version: Option<String>,
+}
+
+impl Receipt {
+    pub fn version(self) -> u64 {
+        let resource_version = self.metadata.resource_version;
+        super::version(&ObjectMeta { resource_version, ..ObjectMeta::default() })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: Option<String>,
+    generate_name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+    labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
+    owner_references: Option<Vec<OwnerReference>>,
+    finalizers: Option<Vec<String>>,
+    managed_fields: Option<Vec<Manager>>,
+}
+
+#[derive(Deserialize)]
+struct Manager {
+    #[serde(rename = "fieldsV1")]
+    fields: Option<Fields>,
+}
+
+#[derive(Deserialize)]
+struct Fields {
+    #[serde(rename = "f:spec")]
+    spec: Option<SpecFields>,
+}
+
+#[derive(Deserialize)]
+struct SpecFields {
+    #[serde(rename = "f:nodeName")]
+    node_name: Option<IgnoredAny>,
+}
+
+impl From<Metadata> for ObjectMeta {
+    fn from(it: Metadata) -> Self {
+        let mut managers = it.managed_fields.into_iter().flatten();
+        let node_name = managers.find_map(|it| it.fields?.spec?.node_name).map(|_| {
+            let fields_v1 = Some(FieldsV1(json!({"f:spec": {"f:nodeName": {}}})));
+            vec![ManagedFieldsEntry { fields_v1, ..ManagedFieldsEntry::default() }]
+        });
+        Self {
+            name: it.name,
+            generate_name: it.generate_name,
+            namespace: it.namespace,
+            uid: it.uid,
+            resource_version: it.resource_version,
+            generation: it.generation,
+            creation_timestamp: it.creation_timestamp,
+            deletion_timestamp: it.deletion_timestamp,
+            deletion_grace_period_seconds: it.deletion_grace_period_seconds,
+            labels: it.labels,
+            annotations: it.annotations,
+            owner_references: it.owner_references,
+            finalizers: it.finalizers,
+            managed_fields: node_name,
+            self_link: None,
+        }
+    }
+}
+
+/// By hand, since `#[serde(flatten)]` would build every value twice.
+impl<'de> Deserialize<'de> for Slim {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Sections)
+    }
+}
+
+struct Sections;
+
+impl<'de> Visitor<'de> for Sections {
+    type Value = Slim;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a Kubernetes object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut sections: A) -> Result<Slim, A::Error> {
+        let (mut api_version, mut kind) = (None, None);
+        let (mut metadata, mut data) = (Metadata::default(), Map::new());
+        while let Some(key) = sections.next_key::<String>()? {
+            match key.as_str() {
+                "apiVersion" => api_version = sections.next_value()?,
+                "kind" => kind = sections.next_value()?,
+                "metadata" => metadata = sections.next_value()?,
+                _ => drop(data.insert(key, sections.next_value()?)),
+            }
+        }
+        let types = api_version.zip(kind).map(|(api_version, kind)| TypeMeta { api_version, kind });
+        Ok(Slim(DynamicObject { types, metadata: metadata.into(), data: data.into() }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::api::{object, pod};
+
+    fn slim(value: &Value) -> DynamicObject {
+        serde_json::from_str::<Slim>(&value.to_string()).unwrap().0
+    }
+
+    #[test]
+    fn nothing_is_lost_but_the_managed_fields() {
+        let mut whole = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": "a-1",
+                "generateName": "a-",
+                "namespace": "ns",
+                "uid": "u",
+                "resourceVersion": "7",
+                "generation": 2,
+                "creationTimestamp": "2026-01-01T00:00:00Z",
+                "deletionTimestamp": "2026-01-02T00:00:00Z",
+                "deletionGracePeriodSeconds": 30,
+                "labels": {"a": "b"},
+                "annotations": {"c": "\"d\""},
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "o", "uid": "p"}],
+                "finalizers": ["f"],
+            },
+            "spec": {"priority": 1},
+            "fromALaterVersion": [null],
+        });
+        let expected = object(whole.clone());
+        whole["metadata"]["managedFields"] = json!([{"fieldsV1": {"f:spec": {".": {}}}}, {}]);
+        assert_eq!(slim(&whole), expected);
+    }
+
+    #[test]
+    fn a_pod_still_shows_whether_its_creator_named_its_node() {
+        for (field, expected) in [("f:nodeName", true), ("f:nodeSelector", false)] {
+            let managers = json!([{"fieldsV1": {}}, {"fieldsV1": {"f:spec": {field: {}}}}]);
+            let object = slim(&json!({"metadata": {"managedFields": managers}}));
+            assert_eq!(pod::decode(&object).unwrap().named_its_node, expected);
+        }
+    }
+}

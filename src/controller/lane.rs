@@ -1,0 +1,109 @@
+//! How urgent a step is, for when there are more than the API server can take at once.
+
+use std::cmp::Reverse;
+
+use crate::{
+    admission::{
+        Step, Subject,
+        group::{GroupStep, Plan},
+    },
+    model::{Pod, Workload},
+};
+
+/// The most urgent comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// The pod or its Workload has changed. Evictions are carried out from here.
+    Changed,
+    /// Something around it has, as it has for every other waiting pod.
+    Swept,
+    /// Among equals, pods that hold quota are seen to before more are queued for it.
+    Write { priority: Reverse<i32>, is_submission: bool },
+    /// Nothing waits for it but the pod's owner.
+    Notice,
+}
+
+impl Lane {
+    /// Its work starts only while its namespace has fewer workers than this.
+    pub fn workers(self) -> usize {
+        match self {
+            Self::Changed | Self::Swept => 24,
+            Self::Write { .. } => 12,
+            Self::Notice => 4,
+        }
+    }
+
+    /// Whether a worker that was started for this lane may take a step of `other`.
+    pub fn covers(self, other: Self) -> bool {
+        other.workers() >= self.workers()
+    }
+
+    pub fn of_pod(subject: &Subject, step: &Step) -> Self {
+        Self::of_step(step, subject.pod.as_deref(), subject.workloads.first().map(AsRef::as_ref))
+    }
+
+    /// That of the plan's most urgent step. `member` is any pod of the group.
+    pub fn of_group(plan: &Plan, member: Option<&Pod>, workload: Option<&Workload>) -> Self {
+        let own = plan.step.as_ref().map(|step| match step {
+            GroupStep::Submit(it, _) => Self::submission(it.priority.value),
+            _ => Self::write(member, workload),
+        });
+        let writes = plan.members.iter().filter(|(_, step)| !matches!(step, Step::Rest(_)));
+        let members = writes.map(|(pod, step)| Self::of_step(step, Some(pod), workload));
+        members.chain(own).min().unwrap_or(Self::Changed)
+    }
+
+    fn of_step(step: &Step, pod: Option<&Pod>, workload: Option<&Workload>) -> Self {
+        match step {
+            Step::Rest(_) | Step::Evict(_) | Step::Requeue(_) => Self::Changed,
+            Step::Notify(_) | Step::Announce(_) => Self::Notice,
+            Step::Submit(it) => Self::submission(it.priority.value),
+            _ => Self::write(pod, workload),
+        }
+    }
+
+    fn submission(priority: i32) -> Self {
+        Self::Write { priority: Reverse(priority), is_submission: true }
+    }
+
+    fn write(pod: Option<&Pod>, workload: Option<&Workload>) -> Self {
+        // A preemptor may be waiting for this quota.
+        if workload.is_some_and(|it| it.holds_quota() && it.eviction().is_some()) {
+            return Self::Changed;
+        }
+        let priority = workload.map(|it| it.priority.value).or(pod.map(|it| it.priority));
+        Self::Write { priority: Reverse(priority.unwrap_or_default()), is_submission: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{
+        admission::{Release, Submission},
+        model::{Notice, Priority, fixtures::*},
+    };
+
+    #[test]
+    fn a_victims_quota_comes_first_then_priority_then_releases_and_notices_last() {
+        let admitted = Arc::new(workload("w", "cpu=1").admitted_to("spot"));
+        let victim = Arc::new(Workload::clone(&admitted).with("Evicted", true, "Preempted"));
+        let submit = |value| {
+            let priority = Priority { value, ..Priority::default() };
+            Step::Submit(Submission { queue: "q".into(), priority, pod_sets: vec![] })
+        };
+        let lanes = [
+            (Some(&victim), Step::Withdraw(victim.clone(), "")),
+            (None, submit(1)),
+            (Some(&admitted), Step::Release(admitted.clone(), Release::default())),
+            (None, submit(0)),
+            (Some(&admitted), Step::Notify(Notice::new("", ""))),
+        ]
+        .map(|(workload, step)| Lane::of_step(&step, None, workload.map(AsRef::as_ref)));
+        assert!(lanes.is_sorted_by(|a, b| a < b), "{lanes:?}");
+        assert_eq!(lanes.map(|it| Lane::Swept.covers(it)), [true, false, false, false, false]);
+        assert_eq!(lanes.map(|it| lanes[1].covers(it)), [true, true, true, true, false]);
+    }
+}

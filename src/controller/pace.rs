@@ -1,0 +1,68 @@
+//! Spaces out work that visits every pod or Workload.
+//!
+//! The pause grows with the work, which so takes a small share of a core in a cluster of any size,
+//! however often something changes. After a quiet spell it starts at once.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+const PAUSE_PER_WORK: u32 = 10;
+/// A process that was frozen must not take that for work.
+const LONGEST_PIECE: Duration = Duration::from_secs(1);
+
+pub struct Pace(Mutex<Instant>);
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self(Mutex::new(Instant::now()))
+    }
+}
+
+impl Pace {
+    /// Does a piece of the work.
+    pub fn timing<T>(&self, work: impl FnOnce() -> T) -> T {
+        let started = std::time::Instant::now();
+        let result = work();
+        self.charge(started.elapsed(), Instant::now());
+        result
+    }
+
+    fn charge(&self, took: Duration, now: Instant) {
+        let mut next = self.0.lock();
+        *next = now.max(*next) + took.min(LONGEST_PIECE) * PAUSE_PER_WORK;
+    }
+
+    /// When the work may start again.
+    pub fn next(&self) -> Instant {
+        *self.0.lock()
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.next() <= Instant::now()
+    }
+
+    pub async fn wait(&self) {
+        // A timer would round up to the next millisecond.
+        if !self.is_due() {
+            tokio::time::sleep_until(self.next()).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_add_up_but_a_quiet_spell_earns_no_credit_and_a_freeze_costs_little() {
+        let pace = Pace::default();
+        let start = pace.next();
+        let at = |millis| start + Duration::from_millis(millis);
+        for (now, took, next) in [(0, 2, 20), (5, 3, 50), (900, 1, 910), (60_000, 59_000, 70_000)] {
+            pace.charge(Duration::from_millis(took), at(now));
+            assert_eq!(pace.next(), at(next));
+        }
+    }
+}

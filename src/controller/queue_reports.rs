@@ -1,0 +1,58 @@
+//! Keeps the status of every queue up to date for the embedded admitter.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::{Context, cache::Cache, metrics::source, pace::Pace};
+use crate::{
+    api::{kinds::Kind, queue_status::Status},
+    quota::Census,
+};
+
+/// So that a burst of pods cannot raise the rate of these writes.
+const PERIOD: Duration = Duration::from_millis(500);
+
+pub async fn report(context: Arc<Context>) -> Result<()> {
+    let pace = Pace::default();
+    loop {
+        let (seen, outdated) = {
+            let cache = context.cache.read();
+            (cache.queueing_generation, pace.timing(|| outdated_statuses(&cache)))
+        };
+        for (kind, namespace, name, status) in &outdated {
+            let queue = context.kubernetes.object(*kind, namespace, name);
+            match queue.merge_status(json!({"status": status})).await {
+                Err(error) if !error.is_stale() => {
+                    context.metrics.errors.count(source::ADMITTER);
+                    tracing::warn!(error = error.to_string(), "retrying")
+                }
+                _ => {}
+            }
+        }
+        sleep(PERIOD).await;
+        pace.wait().await;
+        if outdated.is_empty() {
+            context.cache.wait_for(|it| it.queueing_generation != seen).await;
+        }
+    }
+}
+
+/// The kind, namespace, name and new status of each queue whose status is wrong.
+fn outdated_statuses(cache: &Cache) -> Vec<(Kind, String, String, Status)> {
+    let (cluster, now) = (&cache.cluster, Timestamp::now());
+    let census = Census::new(cluster, cache.workloads());
+    let update = |key: &str, wanted| cache.queue_statuses.get(key)?.update(wanted, now);
+    let cluster_queues = cluster.cluster_queues.iter().filter_map(|(key, queue)| {
+        let status = update(key, census.of_cluster_queue(queue))?;
+        Some((Kind::ClusterQueue, String::new(), queue.name.clone(), status))
+    });
+    let local_queues = cluster.local_queues.iter().filter_map(|(key, queue)| {
+        let status = update(key, census.of_local_queue(queue))?;
+        Some((Kind::LocalQueue, queue.namespace.clone(), queue.name.clone(), status))
+    });
+    cluster_queues.chain(local_queues).collect()
+}
