@@ -1,12 +1,12 @@
 //! Takes each woken pod or group one step further.
 
-use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, iter, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use tokio::{
-    task::JoinSet,
+    task::coop::consume_budget,
     time::{Instant, interval, sleep_until},
 };
 
@@ -35,7 +35,9 @@ const LEFTOVERS_PERIOD: Duration = Duration::from_secs(300);
 const DISRUPTION_BUDGET: &str = "DisruptionBudget";
 
 pub async fn run(context: Arc<Context>) -> Result<()> {
-    let (mut queue, mut workers) = (WorkQueue::default(), JoinSet::new());
+    // Not tasks: those are over-aligned, and glibc does not reuse such memory well.
+    let mut workers = FuturesUnordered::new();
+    let mut queue = WorkQueue::default();
     let (cache, mut updates) = (&context.cache, context.cache.updates());
     let mut leftovers = interval(LEFTOVERS_PERIOD);
     loop {
@@ -45,14 +47,7 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
             context.sweeps.timing(sweep);
         }
         cache.take_woken().into_iter().for_each(|key| queue.push(key, Lane::Changed));
-        while let Some(job) = queue.pop(Instant::now()) {
-            let context = context.clone();
-            workers.spawn(async move {
-                // A bug that one pod triggers must not stop the others.
-                let outcome = AssertUnwindSafe(reconcile(&context, &job)).catch_unwind().await;
-                (job.key, outcome.unwrap_or(Outcome::Failed))
-            });
-        }
+        workers.extend(iter::from_fn(|| queue.pop(Instant::now())).map(|it| work(&context, it)));
         context.metrics.backlog.set(queue.backlog().try_into().unwrap_or(i64::MAX));
 
         let sweep_due = cache.read().needs_sweep().then(|| context.sweeps.next());
@@ -60,13 +55,18 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
         tokio::select! {
             changed = updates.changed() => changed?,
             _ = leftovers.tick() => cache.update(Cache::wake_leftovers),
-            Some(finished) = workers.join_next() => {
-                let (key, outcome) = finished?;
-                queue.finish(key, outcome, Instant::now());
-            }
+            Some((key, outcome)) = workers.next() => queue.finish(key, outcome, Instant::now()),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
+        // A sweep's looks wait for nothing, and would keep the thread from the watches.
+        consume_budget().await;
     }
+}
+
+async fn work(context: &Context, job: Job) -> (Key, Outcome) {
+    // A bug that one pod triggers must not stop the others.
+    let outcome = AssertUnwindSafe(reconcile(context, &job)).catch_unwind().await;
+    (job.key, outcome.unwrap_or(Outcome::Failed))
 }
 
 async fn reconcile(context: &Context, job: &Job) -> Outcome {
@@ -74,7 +74,7 @@ async fn reconcile(context: &Context, job: &Job) -> Outcome {
     context.metrics.reconciles.inc();
     let outcome = match id {
         Key::Pod(pod) => advance(context, pod, job).await,
-        Key::Group(group) => group::advance(context, group, job).await,
+        Key::Group(group) => Box::pin(group::advance(context, group, job)).await,
     };
     outcome.unwrap_or_else(|error| {
         if error.caused_by(DISRUPTION_BUDGET).is_some() {
@@ -101,7 +101,7 @@ async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Er
         return Ok(Outcome::Deferred(lane));
     }
     if step.needs_confirmation() || (was_stray && !watched) {
-        subject = read_afresh(context, id, subject).await?;
+        subject = Box::pin(read_afresh(context, id, subject)).await?;
         step = decide(context, &subject);
         // Only the cache can tell whether the quota is overbooked, and it is about to catch up.
         if matches!(step, Step::Release(..)) {
@@ -135,12 +135,17 @@ pub async fn act(performer: &Performer<'_>, step: &Step) -> Result<Option<Durati
         performer.context.metrics.deferred_deletions.inc();
         return Ok(Some(wait));
     }
-    if let Err(error) = performer.perform(step).await {
-        tell_once(performer, explain(step, &error, performer.failures)).await?;
+    if let Step::Rest(until) = step {
+        return Ok(
+            until.map(|it| Timestamp::now().duration_until(it).try_into().unwrap_or_default())
+        );
+    }
+    // Boxed, so that the many looks which write nothing stay small.
+    if let Err(error) = Box::pin(performer.perform(step)).await {
+        Box::pin(tell_once(performer, explain(step, &error, performer.failures))).await?;
         return Err(error);
     }
-    let Step::Rest(Some(time)) = step else { return Ok(None) };
-    Ok(Some(Timestamp::now().duration_until(*time).try_into().unwrap_or_default()))
+    Ok(None)
 }
 
 /// The words of an error can differ each time, so only a new reason is worth a write.

@@ -5,14 +5,13 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures::future::join_all;
 use moka::sync::Cache;
-use oci_spec::distribution::Reference;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
 use super::{
-    Access, Error, Keyring, Mirror, manifest,
+    Access, Error, Keyring, Mirror, Reference, manifest,
     mirror::{self, Location},
     referrers::Referrers,
     repository::{Repository, Shared},
@@ -70,8 +69,8 @@ impl Client {
 
     /// `own` holds the asker's pull secrets. If every way fails, the error is the first one's.
     pub async fn inspect(&self, image: &str, own: &Keyring) -> Result<Inspection, Error> {
-        let reference: Reference = image.parse().map_err(|_| Error::InvalidReference)?;
-        let name = reference.digest().or(reference.tag()).unwrap_or("latest");
+        let reference = Reference::parse(image).ok_or(Error::InvalidReference)?;
+        let name = reference.digest.or(reference.tag).unwrap_or("latest");
         let common =
             self.common_keyring().inspect_err(|it| tracing::warn!("{it:#}")).unwrap_or_default();
         let locations = mirror::locations(&reference, &self.settings.mirrors);

@@ -121,7 +121,10 @@ mod tests {
     fn found(config: &str, image: &str) -> Vec<String> {
         let mut keyring = Keyring::default();
         keyring.add(config.as_bytes()).unwrap();
-        let location = &crate::registry::mirror::locations(&image.parse().unwrap(), &[])[0];
+        let location = &crate::registry::mirror::locations(
+            &crate::registry::Reference::parse(image).unwrap(),
+            &[],
+        )[0];
         keyring
             .matching(location)
             .into_iter()

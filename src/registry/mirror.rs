@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use oci_spec::distribution::Reference;
+use super::Reference;
 
 use super::HostPattern;
 
@@ -40,8 +40,8 @@ pub struct Location {
 }
 
 /// Where to ask for an image, in order: as container runtimes do, its mirrors and then its origin.
-pub fn locations(reference: &Reference, mirrors: &[Mirror]) -> Vec<Location> {
-    let (registry, repository) = (reference.registry().to_lowercase(), reference.repository());
+pub fn locations(reference: &Reference<'_>, mirrors: &[Mirror]) -> Vec<Location> {
+    let (registry, repository) = (reference.registry.to_lowercase(), &reference.repository);
     let mirrored = mirrors.iter().filter(|it| it.of == registry).map(|it| Location {
         registry: it.host.clone(),
         repository: format!("{}/{repository}", it.prefix).trim_start_matches('/').into(),
@@ -59,7 +59,7 @@ mod tests {
     fn mirrors_come_first_and_only_for_their_own_registry() {
         let mirrors = ["docker.io=m.example/hub/", "docker.io=n.example:5000", "quay.io=q.example"]
             .map(|it| it.parse().unwrap());
-        let found = locations(&"busybox".parse().unwrap(), &mirrors);
+        let found = locations(&Reference::parse("busybox").unwrap(), &mirrors);
         assert_eq!(
             found.iter().map(|it| format!("{}/{}", it.registry, it.repository)).collect::<Vec<_>>(),
             [

@@ -6,6 +6,7 @@ mod client;
 mod credentials;
 pub mod manifest;
 pub mod mirror;
+mod reference;
 pub mod referrers;
 pub mod repository;
 mod transport;
@@ -18,7 +19,7 @@ pub use cache::ImageCache;
 pub use client::{Client, Settings};
 pub use credentials::Keyring;
 pub use mirror::Mirror;
-use oci_spec::distribution::Reference;
+use reference::Reference;
 use reqwest::StatusCode;
 pub use transport::Requests;
 
@@ -55,20 +56,16 @@ impl Error {
 /// and short form, each with and without its tag.
 pub fn spellings(image: &str) -> Vec<String> {
     let mut all = vec![image.to_owned()];
-    if let Ok(reference) = image.parse::<Reference>() {
-        let mut names = vec![format!("{}/{}", reference.registry(), reference.repository())];
-        if reference.registry() == "docker.io" {
-            let short = reference.repository().trim_start_matches("library/");
-            names.extend([
-                reference.repository().into(),
-                short.into(),
-                format!("docker.io/{short}"),
-            ]);
+    if let Some(Reference { registry, repository, tag, digest }) = Reference::parse(image) {
+        let mut names = vec![format!("{registry}/{repository}")];
+        if registry == "docker.io" {
+            let short = repository.trim_start_matches("library/");
+            names.extend([repository.clone(), short.into(), format!("docker.io/{short}")]);
         }
         for name in names {
             all.push(name.clone());
-            all.extend(reference.tag().map(|tag| format!("{name}:{tag}")));
-            all.extend(reference.digest().map(|digest| format!("{name}@{digest}")));
+            all.extend(tag.map(|tag| format!("{name}:{tag}")));
+            all.extend(digest.map(|digest| format!("{name}@{digest}")));
         }
     }
     all
