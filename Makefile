@@ -5,7 +5,7 @@ SEED ?= 1
 PREFIX ?= $(HOME)/.local
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
+.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -37,7 +37,14 @@ test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 test-e2e: ## The end-to-end suite on kind, with a released Kueue (needs Docker)
 	hack/kind-e2e.sh
 
-bench: ## Time and size the image check on 5,000 nodes
+bench: ## Throughput, cost and latency on local clusters; beside Kueue's, given KUEUE_BINARY
+	$(PYTHON) hack/bench.py burst
+	$(PYTHON) hack/bench.py lone
+
+bench-scale: ## The same controller with 10,000 waiting pods and 5,000 nodes
+	$(PYTHON) hack/bench.py scale
+
+bench-verdicts: ## Time and size the image check on 5,000 nodes
 	cargo bench --locked --features internals --bench verdicts
 
 bench-simulation: ## Time and size the simulator, up to a million pods

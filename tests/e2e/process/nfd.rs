@@ -25,3 +25,17 @@ fn platforms_are_checked_without_nfd_and_specs_as_soon_as_it_is_installed() {
     lab.publish("spot", "nvme");
     assert_eq!([pod.node(), pod.annotation("image-verdict")], ["spot", "Compatible"]);
 }
+
+#[test]
+fn after_a_start_no_spec_is_judged_until_a_long_list_of_features_is_in() {
+    let lab = Lab::two_tiers(json!({}));
+    (0..400).for_each(|it| lab.publish(&format!("absent-{it}"), "nvme"));
+    lab.publish("spot", "nvme");
+    lab.publish("regular", "rdma");
+    let image = push(&lab.name, &["amd64"]);
+    attach(&image, &needing("rdma"), &[]);
+    let pod = lab.pod("a").image(&image).create();
+
+    let _controller = Controller::start(&[NO_LEASE]);
+    assert_eq!([pod.node(), pod.annotation("image-verdict")], ["regular", "Compatible"]);
+}

@@ -1,5 +1,7 @@
 //! Metrics and logs.
 
+use kube::api::Patch;
+
 use super::*;
 
 #[test]
@@ -71,4 +73,29 @@ fn json_logs_are_one_object_a_line_and_hold_no_token_or_environment() {
     assert!(lines.iter().any(|it| it["message"] == "released" && it["pod"] == pod), "{log}");
     // Every ServiceAccount token is a JWT.
     assert!(!log.contains("eyJ") && !log.contains("swordfish"), "{log}");
+}
+
+#[test]
+fn a_nodes_heartbeat_wakes_no_pod_and_a_new_label_does() {
+    let lab = Lab::spot();
+    let controller = Controller::start(&[NO_LEASE]);
+    lab.pod("waiting").cpu("9").create().event("Normal Pending");
+    let looks = || {
+        let page = controller.page("--metrics-addr", "metrics");
+        page.lines().find(|it| it.starts_with("tollgate_reconciles_total")).unwrap().to_owned()
+    };
+    let at_rest = eventually("the controller to rest", || {
+        let before = looks();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        (looks() == before).then_some(before)
+    });
+    controller.shows("tollgate_backlog 0");
+
+    let (nodes, name) = (lab.all("Node"), lab.own("spot"));
+    let ready =
+        json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"});
+    nodes.patch_status(&name, Patch::Merge(json!({"status": {"conditions": [ready]}}))).unwrap();
+    throughout("no pod is looked at", || looks() == at_rest);
+    nodes.merge(&name, json!({"metadata": {"labels": {"new": "label"}}}));
+    until("the pod to be looked at", || looks() != at_rest);
 }
