@@ -85,7 +85,9 @@ def compare(contenders: list[Contender], programs: Programs, count: int) -> None
         with staged(contender, programs) as stage:
             run = measure(stage, count)
         beyond = [delay - patch for delay, patch in zip(run.delays, run.patches, strict=True)]
-        times = [meters.percentile(it, rank) for it in (run.delays, run.patches) for rank in (50, 99)]
+        times = [
+            meters.percentile(it, rank) for it in (run.delays, run.patches) for rank in (50, 99)
+        ]
         columns.append(
             [
                 contender.title,

@@ -31,7 +31,7 @@ def peak_mib(pid: int) -> float:
 
 
 def all_writes(load: Load) -> Counter[str]:
-    """Everyone's, failed ones too, by verb and resource. Leases go by the clock and are left out."""
+    """Everyone's, failed ones too, by verb and resource. Leases, which go by the clock, aside."""
     counts = Counter[str]()
     page = load.call("GET", "/metrics").decode()
     for text, count in re.findall(r"^apiserver_request_total\{(.*)\} (\S+)$", page, re.MULTILINE):

@@ -29,15 +29,22 @@ class Probes:
         client = stage.load.client
         self.bindings = Sightings.of_bindings(client)
         self.releases = Sightings.of_releases(client, pods(ELSEWHERE))
-        self.evictions = Sightings(client, f"{pods(FLOODED)}?labelSelector=victim", _if_deleted, METADATA)
+        self.evictions = Sightings(
+            client, f"{pods(FLOODED)}?labelSelector=victim", _if_deleted, METADATA
+        )
         for _ in range(VICTIMS):
             self.bindings.wait_for(self._create(FLOODED, queue="contested", victim=""))
 
-    def _create(self, namespace: str, queue: str, image: str = "", priority: str = "", **labels: str) -> str:
+    def _create(
+        self, namespace: str, queue: str, image: str = "", priority: str = "", **labels: str
+    ) -> str:
         name = f"probe-{next(self._serials)}"
         labels |= {"tollgate.dev/queue": queue} if queue else {}
         pod = objects.pod(name, image or self.stage.image, labels, is_gated=bool(queue))
-        pod["spec"] |= {"priorityClassName": priority, "tolerations": [] if queue else [{"operator": "Exists"}]}
+        pod["spec"] |= {
+            "priorityClassName": priority,
+            "tolerations": [] if queue else [{"operator": "Exists"}],
+        }
         self.stage.load.call("POST", pods(namespace), pod)
         return name
 

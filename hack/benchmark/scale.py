@@ -42,13 +42,14 @@ class Scale:
         self.waiting = 0
         stage.add_queue(FLOODED, "full", 0)
 
-    def cost_of(self, work: Callable[[], object]) -> Cost:
+    def cost_of(self, *steps: Callable[[], object]) -> Cost:
         def reading() -> tuple[float, float]:
             return self.stage.cpu_seconds()["tollgate"], self.replica.metric("reconciles_total")
 
         self.audit.news()
         before = reading()
-        work()
+        for step in steps:
+            step()
         cpu, reconciles = (now - then for now, then in zip(reading(), before, strict=True))
         return Cost(cpu, sum(it.is_write for it in self.audit.news()), int(reconciles))
 
@@ -82,7 +83,7 @@ class Scale:
 
     def growth(self, count: int) -> Iterator[Row]:
         quiet, first = self.probes.take_all(), max(1, count // 10)
-        small = self.cost_of(lambda: (self.create_up_to(first), self.wait_until_told()))
+        small = self.cost_of(lambda: self.create_up_to(first), self.wait_until_told)
         yield f"CPU for each of the first {first:,} pods", f"{1000 * small.cpu / first:.2f} ms"
         yield from self.changes()
 
@@ -100,7 +101,10 @@ class Scale:
 
         each = self.cost_of(flood).cpu / (count - first)
         ratio = each * first / max(small.cpu, 0.01)
-        yield f"CPU for each of the next {count - first:,}", f"{1000 * each:.2f} ms, {ratio:.2f} times that"
+        yield (
+            f"CPU for each of the next {count - first:,}",
+            f"{1000 * each:.2f} ms, {ratio:.2f} times that",
+        )
         yield "Backlog in the middle of that flood", f"{busy['backlog']:,.0f} pods"
         for name, usual in quiet.items():
             yield name, f"{busy[name]:.2f} s in the flood, {busy[name] / usual:.1f} times the usual"
@@ -142,7 +146,7 @@ class Scale:
             self.stage.load.call("PATCH", path, {"status": {"conditions": [ready]}})
 
         cost = self.cost_of(
-            lambda: (in_parallel(beat, range(HEARTBEATS)), time.sleep(AFTERMATH_SECONDS))
+            lambda: in_parallel(beat, range(HEARTBEATS)), lambda: time.sleep(AFTERMATH_SECONDS)
         )
         yield (
             f"{HEARTBEATS:,} node heartbeats",
@@ -162,7 +166,10 @@ class Scale:
             yield f"Restart to the release of a pod with {key} spec", f"{seconds:.1f} s"
         used = {name: now - cpu.get(name, 0) for name, now in stage.cpu_seconds().items()}
         theirs = used["kube-apiserver"] + used["etcd"]
-        yield "CPU until then", f"{used['tollgate']:.1f} s, and {theirs:.1f} s in the API server and etcd"
+        yield (
+            "CPU until then",
+            f"{used['tollgate']:.1f} s, and {theirs:.1f} s in the API server and etcd",
+        )
         stage.wait_until_quiet()
         yield self.memory("after the restart")
 

@@ -43,7 +43,8 @@ class Kueue:
         return f"{self.binary.name} (pod integration {'on' if self.pod_integration else 'off'})"
 
     def _shipped_config(self) -> str:
-        return (self.source / "config/components/manager/controller_manager_config.yaml").read_text()
+        folder = self.source / "config/components/manager"
+        return (folder / "controller_manager_config.yaml").read_text()
 
     def api_version(self) -> str:
         return str(re.findall(r"config\.kueue\.x-k8s\.io/(\w+)", self._shipped_config())[0])
