@@ -41,7 +41,6 @@ use self::{
     metrics::Metrics,
     pace::Pace,
     server::Health,
-    watch::Filled,
 };
 use crate::{
     admission::Rules,
@@ -196,10 +195,10 @@ async fn operate(
     });
 
     health.wait_for("the first list of every watched kind".into());
-    let lists = watch::start(&context, tasks);
-    alongside(tasks, lists.all_but_features.wait()).await?;
+    let filled = watch::all_but_features(&context, tasks);
+    alongside(tasks, filled.wait()).await?;
     tasks.spawn(images::follow(context.clone(), image_changes));
-    tasks.spawn(become_ready(context.clone(), health, lists.features));
+    tasks.spawn(become_ready(context.clone(), health));
 
     if let Some(lease) = lease {
         let held = alongside(tasks, lease.acquire()).await?;
@@ -220,14 +219,15 @@ async fn operate(
     alongside(tasks, std::future::pending()).await
 }
 
-/// Node features are by far the longest list, and only pods with a spec have to wait for it.
-async fn become_ready(context: Arc<Context>, health: Arc<Health>, features: Filled) -> Result<()> {
-    features.wait().await;
+/// Node features are by far the longest list. It comes last, as only pods with a spec need it.
+async fn become_ready(context: Arc<Context>, health: Arc<Health>) -> Result<()> {
+    let mut tasks = JoinSet::new();
+    let filled = watch::features(&context, &mut tasks);
+    alongside(&mut tasks, filled.wait()).await?;
     context.cache.update(|cache| {
         cache.has_features = true;
         cache.wake_unsettled_if(true);
     });
-    let mut tasks = JoinSet::new();
     // Only now, as a refused connection is retried and an answer from empty caches is believed.
     if let Some(addresses) = &context.settings.extender_addresses {
         let extender = Extender::new(context.clone());

@@ -26,21 +26,19 @@ impl Filled {
     }
 }
 
-pub struct FirstLists {
-    pub features: Filled,
-    pub all_but_features: Filled,
-}
-
-/// Starts every watch.
-pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> FirstLists {
-    let settings = &context.settings;
-    let (unfilled, features) = mpsc::channel(1);
+pub fn features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
+    let (namespace, (unfilled, filled)) =
+        (context.settings.nfd_namespace.clone(), mpsc::channel(1));
     Watches { context, tasks, unfilled }.surrounding(
-        Source { namespace: settings.nfd_namespace.clone(), ..everywhere(Kind::NodeFeature) },
+        Source { namespace, ..everywhere(Kind::NodeFeature) },
         api::compatibility::decode_node_feature,
         |cache, key, content| cache.features.set(key, content),
     );
-    let (unfilled, others) = mpsc::channel(1);
+    Filled(filled)
+}
+
+pub fn all_but_features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
+    let (settings, (unfilled, filled)) = (&context.settings, mpsc::channel(1));
     let mut watches = Watches { context, tasks, unfilled };
     compatibility(&mut watches, settings);
     if settings.admitter != Admitter::None {
@@ -67,7 +65,7 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> FirstLi
             },
         );
     }
-    FirstLists { features: Filled(features), all_but_features: Filled(others) }
+    Filled(filled)
 }
 
 fn everywhere(kind: Kind) -> Source {
