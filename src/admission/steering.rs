@@ -205,6 +205,14 @@ impl<'a> Choice<'a> {
         template
     }
 
+    /// The API server pays for each field of a Workload on every write, and Kueue makes most.
+    fn is_worth_passing_on(&self, toleration: &Toleration) -> bool {
+        let mut taints = self.all.iter().flat_map(|it| &it.node_taints);
+        !toleration.is_for_a_failing_node()
+            || self.has_topology()
+            || taints.any(|it| toleration.tolerates(it))
+    }
+
     /// A template that leaves Kueue only `allowed`, or a flavor that no template can exclude.
     fn template_for(&self, allowed: &[&Flavor], ways: &[Way<'_>]) -> Result<Template, &'a Flavor> {
         let intruder = |template: &Template| {
@@ -216,6 +224,7 @@ impl<'a> Choice<'a> {
             others.find(|it| it.objection_to(template).is_none()).copied()
         };
         let mut template = self.tolerating(allowed);
+        template.tolerations.retain(|it| self.is_worth_passing_on(it));
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
         let mut fences = vec![Term::default(); allowed.len()];
         for (flavor, fence) in allowed.iter().zip(&mut fences).filter(|it| it.0.topology_aware) {

@@ -71,6 +71,12 @@ impl Toleration {
         self.operator == "Exists"
     }
 
+    /// Whether it is of the two kinds that the API server gives to every pod.
+    pub fn is_for_a_failing_node(&self) -> bool {
+        let keys = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+        self.effect == "NoExecute" && keys.contains(&self.key.as_str())
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
         self.spans(&taint.key, &taint.effect)

@@ -23,6 +23,25 @@ fn a_pod_that_runs_anywhere_is_submitted_as_it_is() {
 }
 
 #[test]
+fn tolerations_for_a_failing_node_are_submitted_only_if_kueue_could_use_them() {
+    let default = "node.kubernetes.io/unreachable:NoExecute";
+    let all = tolerations(&format!("own {default}"));
+    let scene = || Scene::new().pod(|pod| pod.template.tolerations.clone_from(&all));
+    assert_eq!(scene().submitted().tolerations, tolerations("own"));
+
+    let (mut tainted, mut topological) = (scene(), scene());
+    tainted.cluster.flavor_mut("spot").node_taints = taints(default);
+    topological.cluster.flavor_mut("spot").topology_aware = true;
+    assert_eq!(left_to_kueue(&tainted), "regular spot");
+    assert_eq!(topological.submitted().tolerations, all);
+
+    let mut of_an_earlier_release = workload("w", "");
+    of_an_earlier_release.pod_sets[0].template =
+        Template { tolerations: all.clone(), ..template("cpu=1") };
+    assert!(!matches!(scene().workload(of_an_earlier_release).step(), Step::Resteer(..)));
+}
+
+#[test]
 fn kueue_is_left_only_the_flavors_that_can_run_the_image() {
     assert_eq!(left_to_kueue(&Scene::new().image("arm64")), "regular");
     assert_eq!(
