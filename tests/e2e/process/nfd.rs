@@ -32,7 +32,7 @@ fn after_a_start_no_spec_is_judged_until_a_long_list_of_features_is_in() {
     (0..400).for_each(|it| lab.publish(&format!("absent-{it}"), "nvme"));
     lab.publish("spot", "nvme");
     lab.publish("regular", "rdma");
-    let image = push(&lab.name, &["amd64"]);
+    let image = push(&lab.name, &["amd64", "arm64"]);
     attach(&image, &needing("rdma"), &[]);
     let pod = lab.pod("a").image(&image).create();
 

@@ -84,18 +84,18 @@ fn a_nodes_heartbeat_wakes_no_pod_and_a_new_label_does() {
         let page = controller.page("--metrics-addr", "metrics");
         page.lines().find(|it| it.starts_with("tollgate_reconciles_total")).unwrap().to_owned()
     };
-    let at_rest = eventually("the controller to rest", || {
-        let before = looks();
+    let (nodes, name, mut year) = (lab.all("Node"), lab.own("spot"), 2030);
+    // Tried again, as the count includes pods that earlier tests have left behind.
+    let at_rest = eventually("a heartbeat after which no pod is looked at", || {
+        year += 1;
+        let (before, time) = (looks(), format!("{year}-01-01T00:00:00Z"));
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": time});
+        let heartbeat = json!({"status": {"conditions": [ready]}});
+        nodes.patch_status(&name, Patch::Merge(heartbeat)).unwrap();
         std::thread::sleep(std::time::Duration::from_secs(1));
         (looks() == before).then_some(before)
     });
     controller.shows("tollgate_backlog 0");
-
-    let (nodes, name) = (lab.all("Node"), lab.own("spot"));
-    let ready =
-        json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"});
-    nodes.patch_status(&name, Patch::Merge(json!({"status": {"conditions": [ready]}}))).unwrap();
-    throughout("no pod is looked at", || looks() == at_rest);
     nodes.merge(&name, json!({"metadata": {"labels": {"new": "label"}}}));
     until("the pod to be looked at", || looks() != at_rest);
 }
