@@ -75,7 +75,8 @@ fn unplaced(case: &Case<'_>, workload: &Workload) -> Step {
     }
     let why = why_unplaced(case);
     let report = Notice::new(reason::NOT_PLACED, format!("Admitted, but on no node. {why}"));
-    match timeout {
+    // Until its images can be judged, there may be a class that is yet to be opened to it.
+    match timeout.filter(|_| case.images.is_some()) {
         Some(timeout) if now >= after(timeout) => {
             let message = format!("On no node after {timeout:#}, so its quota is freed. {why}");
             let notice = Notice::new(reason::PLACEMENT_TIMEOUT, message);

@@ -106,6 +106,16 @@ fn a_class_that_can_run_a_released_pod_is_opened_while_it_has_no_node() {
 }
 
 #[test]
+fn a_pod_does_not_time_out_while_its_images_cannot_be_judged() {
+    let mut scene = released().workload(admitted()).pod(|pod| pod.node = None);
+    (scene.rules.placement_timeout, scene.second) =
+        (Some(jiff::SignedDuration::from_secs(15)), 600);
+    assert_eq!(scene.eviction().notice.reason, reason::PLACEMENT_TIMEOUT);
+    scene.image = None;
+    assert_eq!(scene.notice().reason, reason::NOT_PLACED);
+}
+
+#[test]
 fn a_running_pod_is_not_touched_when_its_node_stops_matching() {
     assert_eq!(released().image("s390x").workload(admitted()).step(), Step::Rest(None));
 }
