@@ -17,9 +17,11 @@ pub enum Lane {
     Changed,
     /// Something around it has, as it has for every other waiting pod.
     Swept,
-    /// Among equals, pods that hold quota are seen to before more are queued for it.
-    Write { priority: Reverse<i32>, is_submission: bool },
-    /// Nothing waits for it but the pod's owner.
+    /// A write for a pod that holds quota or gets round it. Such pods have deadlines.
+    Running,
+    /// A write for a pod that is in line, by priority.
+    Waiting(Reverse<i32>),
+    /// Telling such a pod's owner why.
     Notice,
 }
 
@@ -28,7 +30,7 @@ impl Lane {
     pub fn workers(self) -> usize {
         match self {
             Self::Changed | Self::Swept => 24,
-            Self::Write { .. } => 12,
+            Self::Running | Self::Waiting(_) => 12,
             Self::Notice => 4,
         }
     }
@@ -45,7 +47,7 @@ impl Lane {
     /// That of the plan's most urgent step. `member` is any pod of the group.
     pub fn of_group(plan: &Plan, member: Option<&Pod>, workload: Option<&Workload>) -> Self {
         let own = plan.step.as_ref().map(|step| match step {
-            GroupStep::Submit(it, _) => Self::submission(it.priority.value),
+            GroupStep::Submit(it, _) => Self::Waiting(Reverse(it.priority.value)),
             _ => Self::write(member, workload),
         });
         let writes = plan.members.iter().filter(|(_, step)| !matches!(step, Step::Rest(_)));
@@ -54,25 +56,24 @@ impl Lane {
     }
 
     fn of_step(step: &Step, pod: Option<&Pod>, workload: Option<&Workload>) -> Self {
-        match step {
-            Step::Rest(_) | Step::Evict(_) | Step::Requeue(_) => Self::Changed,
-            Step::Notify(_) | Step::Announce(_) => Self::Notice,
-            Step::Submit(it) => Self::submission(it.priority.value),
-            _ => Self::write(pod, workload),
+        match (step, Self::write(pod, workload)) {
+            (Step::Rest(_) | Step::Evict(_) | Step::Requeue(_), _) => Self::Changed,
+            (Step::Notify(_) | Step::Announce(_), Self::Waiting(_)) => Self::Notice,
+            (Step::Submit(it), Self::Waiting(_)) => Self::Waiting(Reverse(it.priority.value)),
+            (_, lane) => lane,
         }
-    }
-
-    fn submission(priority: i32) -> Self {
-        Self::Write { priority: Reverse(priority), is_submission: true }
     }
 
     fn write(pod: Option<&Pod>, workload: Option<&Workload>) -> Self {
-        // A preemptor may be waiting for this quota.
-        if workload.is_some_and(|it| it.holds_quota() && it.eviction().is_some()) {
-            return Self::Changed;
+        match workload.filter(|it| it.holds_quota()) {
+            // A preemptor may be waiting for this quota.
+            Some(held) if held.eviction().is_some() => Self::Changed,
+            None if pod.is_none_or(|it| it.bypass.is_none()) => {
+                let priority = workload.map(|it| it.priority.value).or(pod.map(|it| it.priority));
+                Self::Waiting(Reverse(priority.unwrap_or_default()))
+            }
+            _ => Self::Running,
         }
-        let priority = workload.map(|it| it.priority.value).or(pod.map(|it| it.priority));
-        Self::Write { priority: Reverse(priority.unwrap_or_default()), is_submission: false }
     }
 }
 
@@ -83,27 +84,37 @@ mod tests {
     use super::*;
     use crate::{
         admission::{Release, Submission},
-        model::{Notice, Priority, fixtures::*},
+        model::{Bypass, Notice, Priority, fixtures::*},
     };
 
     #[test]
-    fn a_victims_quota_comes_first_then_priority_then_releases_and_notices_last() {
+    fn a_victim_comes_first_then_any_pod_with_quota_then_priority_and_notices_last() {
         let admitted = Arc::new(workload("w", "cpu=1").admitted_to("spot"));
         let victim = Arc::new(Workload::clone(&admitted).with("Evicted", true, "Preempted"));
         let submit = |value| {
             let priority = Priority { value, ..Priority::default() };
             Step::Submit(Submission { queue: "q".into(), priority, pod_sets: vec![] })
         };
+        let notify = || Step::Notify(Notice::new("", ""));
         let lanes = [
             (Some(&victim), Step::Withdraw(victim.clone(), "")),
-            (None, submit(1)),
             (Some(&admitted), Step::Release(admitted.clone(), Release::default())),
+            (None, submit(1000)),
             (None, submit(0)),
-            (Some(&admitted), Step::Notify(Notice::new("", ""))),
+            (None, notify()),
         ]
         .map(|(workload, step)| Lane::of_step(&step, None, workload.map(AsRef::as_ref)));
         assert!(lanes.is_sorted_by(|a, b| a < b), "{lanes:?}");
         assert_eq!(lanes.map(|it| Lane::Swept.covers(it)), [true, false, false, false, false]);
         assert_eq!(lanes.map(|it| lanes[1].covers(it)), [true, true, true, true, false]);
+    }
+
+    #[test]
+    fn a_notice_that_comes_before_a_deadline_is_not_put_last() {
+        let notify = Step::Notify(Notice::new("", ""));
+        let admitted = workload("w", "cpu=1").admitted_to("spot");
+        let bypass = Some(Bypass { reason: "NodeName".into(), since: at(0) });
+        assert_eq!(Lane::of_step(&notify, None, Some(&admitted)), Lane::Running);
+        assert_eq!(Lane::of_step(&notify, Some(&Pod { bypass, ..pod("") }), None), Lane::Running);
     }
 }

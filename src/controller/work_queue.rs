@@ -16,6 +16,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 /// How many more workers all namespaces may have together than one may have alone.
 const SPARE_WORKERS: usize = 16;
+/// Up to this many in all, a namespace that has no worker gets one, however lowly its work.
+const ROOM_FOR_A_FIRST: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
@@ -97,7 +99,8 @@ impl WorkQueue {
         let can_start = |name: &String| {
             let Namespace { waiting, running } = &self.namespaces[name];
             waiting.keys().next().is_some_and(|(lane, _)| {
-                *running < lane.workers() && self.running < lane.workers() + SPARE_WORKERS
+                (*running < lane.workers() && self.running < lane.workers() + SPARE_WORKERS)
+                    || (*running == 0 && self.running < ROOM_FOR_A_FIRST)
             })
         };
         let name = self.turns.remove(self.turns.iter().position(can_start)?)?;
@@ -163,7 +166,7 @@ mod tests {
     use super::*;
     use crate::model::PodId;
 
-    const SUBMIT: Lane = Lane::Write { priority: Reverse(0), is_submission: true };
+    const SUBMIT: Lane = Lane::Waiting(Reverse(0));
 
     fn key(text: &str) -> Key {
         let (namespace, name) = text.split_once('/').unwrap();
@@ -226,12 +229,14 @@ mod tests {
     }
 
     #[test]
-    fn floods_in_many_namespaces_take_turns_and_still_leave_room_for_an_eviction() {
+    fn floods_in_many_namespaces_take_turns_and_leave_room_for_quiet_ones_and_an_eviction() {
         let mut queue = WorkQueue::default();
         ["a", "b", "c"].into_iter().for_each(|it| flood(&mut queue, it));
         let started = start(&mut queue);
         assert_eq!(started[..4], ["a/0", "b/0", "c/0", "a/1"]);
         assert_eq!(started.len(), SUBMIT.workers() + SPARE_WORKERS);
+        (0..10).for_each(|it| queue.push(key(&format!("quiet-{it}/told")), Lane::Notice));
+        assert_eq!(start(&mut queue).len(), ROOM_FOR_A_FIRST - started.len());
         queue.push(key("a/victim"), Lane::Changed);
         assert_eq!(start(&mut queue), ["a/victim"]);
     }
