@@ -38,9 +38,10 @@ struct Standing {
 pub async fn admit(context: Arc<Context>) -> Result<()> {
     let (mut standings, pace) = (HashMap::<String, Standing>::new(), Pace::default());
     loop {
+        let started = Instant::now();
         let (seen, decisions) = {
             let cache = context.cache.read();
-            (cache.queueing_generation, pace.timing(|| cycle(&cache, &mut standings)))
+            (cache.queueing_generation, pace.timing(|| cycle(&cache, &mut standings, started)))
         };
         let wanted = decisions.len();
         let outcomes: Vec<_> = stream::iter(decisions)
@@ -56,8 +57,7 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
         }
         pace.wait().await;
         if is_finished {
-            let now = Instant::now();
-            let is_any_aside = standings.values().any(|it| it.not_before + RETRY > now);
+            let is_any_aside = standings.values().any(|it| it.not_before > started);
             let change = context.cache.wait_for(|it| it.queueing_generation != seen);
             timeout(if is_any_aside { RETRY } else { Duration::MAX }, change)
                 .await
@@ -69,8 +69,9 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
 fn cycle(
     cache: &Cache,
     standings: &mut HashMap<String, Standing>,
+    now: Instant,
 ) -> Vec<(Arc<Workload>, Decision)> {
-    let (now, mut earlier) = (Instant::now(), std::mem::take(standings));
+    let mut earlier = std::mem::take(standings);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
     standings.reserve(earlier.len());
     for workload in cache.workloads() {

@@ -222,6 +222,7 @@ async fn operate(
 /// Node features are by far the longest list. It comes last, as only pods with a spec need it.
 async fn become_ready(context: Arc<Context>, health: Arc<Health>) -> Result<()> {
     let mut tasks = JoinSet::new();
+    health.wait_for("the first list of NodeFeatures".into());
     let filled = watch::features(&context, &mut tasks);
     alongside(&mut tasks, filled.wait()).await?;
     context.cache.update(|cache| {

@@ -1,6 +1,6 @@
 //! Spaces out work that visits every pod or Workload.
 //!
-//! The pause grows with the work, which so takes a small share of a core in a cluster of any size,
+//! The pause grows with the work, which so takes a small share of a core in a large cluster too,
 //! however often something changes. After a quiet spell it starts at once.
 
 use std::time::Duration;
@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 const PAUSE_PER_WORK: u32 = 10;
-/// A process that was frozen must not take that for work.
-const LONGEST_PIECE: Duration = Duration::from_secs(1);
+/// Until the pause ends, pods are judged by what is out of date.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Pace(Mutex<Instant>);
 
@@ -31,7 +31,7 @@ impl Pace {
 
     fn charge(&self, took: Duration, now: Instant) {
         let mut next = self.0.lock();
-        *next = now.max(*next) + took.min(LONGEST_PIECE) * PAUSE_PER_WORK;
+        *next = (now.max(*next) + took * PAUSE_PER_WORK).min(now + LONGEST_PAUSE);
     }
 
     /// When the work may start again.
@@ -56,11 +56,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pieces_add_up_but_a_quiet_spell_earns_no_credit_and_a_freeze_costs_little() {
+    fn pieces_add_up_to_a_limit_and_a_quiet_spell_earns_no_credit() {
         let pace = Pace::default();
         let start = pace.next();
         let at = |millis| start + Duration::from_millis(millis);
-        for (now, took, next) in [(0, 2, 20), (5, 3, 50), (900, 1, 910), (60_000, 59_000, 70_000)] {
+        for (now, took, next) in
+            [(0, 2, 20), (5, 3, 50), (900, 1, 910), (2000, 400, 6000), (2400, 400, 7400)]
+        {
             pace.charge(Duration::from_millis(took), at(now));
             assert_eq!(pace.next(), at(next));
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use tokio::{
-    task::coop::consume_budget,
+    task::yield_now,
     time::{Instant, interval, sleep_until},
 };
 
@@ -31,6 +31,7 @@ pub const UNWATCHED_POLL: Duration = Duration::from_secs(5);
 /// A write that fails this often is more than a race, and the pod's owner should know.
 const FAILURES_BEFORE_NOTICE: u32 = 3;
 const LEFTOVERS_PERIOD: Duration = Duration::from_secs(300);
+const LONGEST_TURN: Duration = Duration::from_millis(2);
 
 const DISRUPTION_BUDGET: &str = "DisruptionBudget";
 
@@ -39,7 +40,7 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
     let mut workers = FuturesUnordered::new();
     let mut queue = WorkQueue::default();
     let (cache, mut updates) = (&context.cache, context.cache.updates());
-    let mut leftovers = interval(LEFTOVERS_PERIOD);
+    let (mut leftovers, mut turn) = (interval(LEFTOVERS_PERIOD), Instant::now());
     loop {
         if cache.read().needs_sweep() && context.sweeps.is_due() {
             let sweep =
@@ -58,8 +59,11 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
             Some((key, outcome)) = workers.next() => queue.finish(key, outcome, Instant::now()),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
-        // A sweep's looks wait for nothing, and would keep the thread from the watches.
-        consume_budget().await;
+        // A sweep's looks wait for nothing, and would keep the thread from watches and the Lease.
+        if turn.elapsed() > LONGEST_TURN {
+            yield_now().await;
+            turn = Instant::now();
+        }
     }
 }
 
