@@ -6,11 +6,13 @@ with that Kueue.
 """
 
 import argparse
+import fcntl
+import os
 from pathlib import Path
 
 from benchmark import burst, lone, scale
 from benchmark.stage import CONTENDERS, Programs
-from sandbox import SandboxError, controller
+from sandbox import CACHE, SandboxError, controller
 from sandbox.kueue import Kueue
 from sandbox.processes import run_script
 
@@ -21,6 +23,16 @@ def count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 20_000:
         raise argparse.ArgumentTypeError("expected a number from 1 to 20000")
     return int(text)
+
+
+def claim_the_machine() -> None:
+    """Until this process ends. A second run would stop the servers of the first."""
+    CACHE.mkdir(exist_ok=True)
+    try:
+        lock = os.open(CACHE / "bench.lock", os.O_CREAT | os.O_WRONLY, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise SandboxError("another benchmark is running in this checkout") from None
 
 
 def main() -> int:
@@ -39,14 +51,18 @@ def main() -> int:
         raise SandboxError("that choice needs KUEUE_BINARY and KUEUE_SOURCE")
     if kueue and kueue.api_version() != "v1beta2":
         raise SandboxError("the benchmarks need Kueue 0.15 or later")
-    if arguments.binary and not arguments.binary.is_file():
-        raise SandboxError(f"--binary: {arguments.binary} is not a file")
+    given = arguments.binary
+    if given and not (given.is_file() and os.access(given, os.X_OK)):
+        raise SandboxError(f"--binary: {given} is not an executable file")
     contenders = [it for it in contenders if kueue or it.admitter != "kueue"]
     with_tollgate = [it for it in contenders if it.hold]
     if arguments.benchmark != "burst" and not with_tollgate:
         raise SandboxError(f"{arguments.benchmark} measures only Tollgate, which --only leaves out")
+    if arguments.benchmark == "scale" and len(arguments.only or []) > 1:
+        raise SandboxError("scale takes one choice of --only")
 
-    binary = arguments.binary or controller.build("build", "--release")
+    claim_the_machine()
+    binary = given or controller.build("build", "--release")
     programs, pods = Programs(binary.resolve(), kueue), arguments.pods or PODS[arguments.benchmark]
     if arguments.benchmark == "burst":
         burst.compare(contenders, programs, pods, arguments.rounds)

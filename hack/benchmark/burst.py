@@ -41,7 +41,7 @@ def measure(stage: Stage, count: int) -> Run:
     if stage.controller:
         stage.controller.start()
     stage.add_queue("default", "burst", count)
-    bindings, audit = Sightings.of_bindings(stage.load.client), meters.Audit(stage.servers)
+    bindings, audit = Sightings.of_bindings(stage.load), meters.Audit(stage.servers)
     created: dict[str, float] = {}
 
     def create(name: str) -> None:

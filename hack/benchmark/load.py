@@ -12,6 +12,7 @@ from chaos.client import Client
 from chaos.referee import annotation
 from sandbox import SandboxError
 from sandbox.kubectl import Object
+from sandbox.processes import Servers
 
 THREADS = 8
 # The API server closes a connection that has been idle for 90 s.
@@ -44,8 +45,8 @@ class Connections(threading.local):
 class Load:
     """Keeps a connection for each thread, and takes any refusal as an error."""
 
-    def __init__(self, client: Client) -> None:
-        self.client, self._own = client, Connections()
+    def __init__(self, client: Client, servers: Servers) -> None:
+        self.client, self.servers, self._own = client, servers, Connections()
 
     def call(self, method: str, path: str, body: Object | None = None) -> bytes:
         own = self._own
@@ -70,26 +71,26 @@ class Sightings:
     """When a watch first showed each object of which `name_of` gives a name."""
 
     def __init__(
-        self, client: Client, path: str, name_of: Callable[[Object], str | None], accept: str
+        self, load: Load, path: str, name_of: Callable[[Object], str | None], accept: str
     ) -> None:
         self.times: dict[str, float] = {}
         self._news, self._failure = threading.Condition(), ""
-        events = client.watch(path, accept)
+        self._servers, events = load.servers, load.client.watch(path, accept)
         while next(events)["type"] != "LISTED":
             pass
         threading.Thread(target=self._follow, args=(events, name_of), daemon=True).start()
 
     @staticmethod
-    def of_bindings(client: Client) -> "Sightings":
+    def of_bindings(load: Load) -> "Sightings":
         path = "/api/v1/pods?fieldSelector=spec.nodeName!%3D"
-        return Sightings(client, path, lambda it: it["metadata"]["name"], METADATA)
+        return Sightings(load, path, lambda it: it["metadata"]["name"], METADATA)
 
     @staticmethod
-    def of_releases(client: Client, path: str) -> "Sightings":
+    def of_releases(load: Load, path: str) -> "Sightings":
         def if_released(pod: Object) -> str | None:
             return pod["metadata"]["name"] if annotation(pod, "workload") else None
 
-        return Sightings(client, path, if_released, METADATA)
+        return Sightings(load, path, if_released, METADATA)
 
     def _follow(self, events: Iterable[Object], name_of: Callable[[Object], str | None]) -> None:
         try:
@@ -105,9 +106,12 @@ class Sightings:
                 self._failure = f": the watch ended with {error!r}"
                 self._news.notify_all()
 
-    def wait_for(self, name: str, seconds: float = 600) -> float:
+    def wait_for(self, name: str, seconds: int = 600) -> float:
         with self._news:
-            self._news.wait_for(lambda: name in self.times or self._failure, seconds)
+            for _ in range(seconds):
+                if self._news.wait_for(lambda: name in self.times or self._failure, 1):
+                    break
+                self._servers.check()
         if name not in self.times:
             raise SandboxError(f"gave up waiting for pod {name}{self._failure}")
         return self.times[name]

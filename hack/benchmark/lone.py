@@ -36,11 +36,11 @@ def measure(stage: Stage, count: int) -> Run:
         def owner(it: Object) -> str | None:
             return it["metadata"]["ownerReferences"][0]["name"] if condition(it, kind) else None
 
-        return Sightings(load.client, workloads("default"), owner, "application/json")
+        return Sightings(load, workloads("default"), owner, "application/json")
 
     names, admissions = [f"pod-{it}" for it in range(count)], workloads_with("Admitted")
-    releases = Sightings.of_releases(load.client, pods("default"))
-    bindings = Sightings.of_bindings(load.client)
+    releases = Sightings.of_releases(load, pods("default"))
+    bindings = Sightings.of_bindings(load)
     stage.wait_until_quiet()
     for name in names:
         load.call("POST", pods("default"), stage.pod(name, "lone"))

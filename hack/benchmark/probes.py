@@ -26,11 +26,10 @@ class Probes:
         stage.kubectl("create", "priorityclass", "urgent", "--value=1000")
         stage.add_queue(ELSEWHERE, "roomy", 1000)
         stage.add_queue(FLOODED, "contested", VICTIMS)
-        client = stage.load.client
-        self.bindings = Sightings.of_bindings(client)
-        self.releases = Sightings.of_releases(client, pods(ELSEWHERE))
+        self.bindings = Sightings.of_bindings(stage.load)
+        self.releases = Sightings.of_releases(stage.load, pods(ELSEWHERE))
         self.evictions = Sightings(
-            client, f"{pods(FLOODED)}?labelSelector=victim", _if_deleted, METADATA
+            stage.load, f"{pods(FLOODED)}?labelSelector=victim", _if_deleted, METADATA
         )
         for _ in range(VICTIMS):
             self.bindings.wait_for(self._create(FLOODED, queue="contested", victim=""))

@@ -19,7 +19,8 @@ IDLE_SECONDS = 60
 HEARTBEATS = 1000
 CHANGES = 5
 # Longer than Tollgate puts off a look at every waiting pod.
-AFTERMATH_SECONDS = 5
+AFTERMATH_SECONDS = 6
+START_SECONDS = 900
 FLAVOR = f"/apis/{objects.KUEUE}/resourceflavors/spot"
 LARGE_KINDS = {"nodefeatures", "nodes", "pods", "workloads"}
 
@@ -37,7 +38,7 @@ class Scale:
     def __init__(self, stage: Stage, nodes: int) -> None:
         assert stage.controller
         self.stage, self.controller, self.nodes = stage, stage.controller, nodes
-        self.replica: Replica = self.controller.start()
+        self.replica: Replica = self.controller.start(seconds=START_SECONDS)
         self.audit, self.probes = meters.Audit(stage.servers), Probes(stage)
         self.waiting = 0
         stage.add_queue(FLOODED, "full", 0)
@@ -179,7 +180,7 @@ class Scale:
         servers.stop("tollgate", signal.SIGTERM)
         # It could take longer than the Lease lasts.
         self.controller.command.append("--leader-elect=false")
-        self.replica = self.controller.start()
+        self.replica = self.controller.start(seconds=START_SECONDS)
         self.stage.wait_until_quiet()
         # Neither has a further part, and their own lists would take minutes.
         for name in servers.pids().keys() & {"kube-controller-manager", "kube-scheduler", "kueue"}:
@@ -209,4 +210,6 @@ def run(contender: Contender, programs: Programs, count: int, nodes: int) -> Non
             for row in part:
                 print(": ".join(row), file=sys.stderr)
                 rows.append(row)
-    table.show(f"{count:,} waiting pods on {nodes:,} nodes. {contender.title}", rows)
+    kind = "tainted" if contender.hold == "taint" else "untainted"
+    title = f"{count:,} waiting pods on {nodes:,} {kind} nodes; admitter: {contender.admitter}"
+    table.show(title, rows)

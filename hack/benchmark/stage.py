@@ -112,7 +112,7 @@ def staged(contender: Contender, programs: Programs) -> Iterator[Stage]:
         cluster.install_nfd(kubectl)
         control_plane.start_controllers(servers, kubectl, *UNTHROTTLED)
         image = registry.push(address, "examples/ata-tools", "amd64")
-        load = Load(Client(kubectl.kubeconfig))
+        load = Load(Client(kubectl.kubeconfig), servers)
         yield Stage(contender, servers, kubectl, load, address, image, controller)
     finally:
         servers.stop_all()

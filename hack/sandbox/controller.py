@@ -78,9 +78,9 @@ class Controller:
         self.servers.start(name, *self.command, *addresses)
         return Replica(name, health, metrics)
 
-    def start(self, name: str = "tollgate") -> "Replica":
+    def start(self, name: str = "tollgate", seconds: int = 120) -> "Replica":
         replica = self.spawn(name)
-        self.servers.wait_for("Tollgate to be ready", replica.is_ready)
+        self.servers.wait_for("Tollgate to be ready", replica.is_ready, seconds)
         return replica
 
 
