@@ -1,5 +1,6 @@
 """Many pods at once, from created to bound."""
 
+import os
 import statistics
 import sys
 import time
@@ -34,6 +35,8 @@ class Run:
     own_writes: float
     cpu: dict[str, float]
     memory: dict[str, float]
+    # The share of the machine's CPU that its hypervisor withheld.
+    stolen: float
 
 
 def measure(stage: Stage, count: int) -> Run:
@@ -50,15 +53,17 @@ def measure(stage: Stage, count: int) -> Run:
 
     writes = meters.all_writes(stage.load)
     stage.wait_until_quiet()
-    cpu = stage.cpu_seconds()
+    cpu, stolen = stage.cpu_seconds(), meters.stolen_seconds()
     in_parallel(create, (f"pod-{it}" for it in range(count)))
     waits = [bindings.wait_for(name) - start for name, start in created.items()]
     seconds = max(bindings.times.values()) - min(created.values())
+    stolen = (meters.stolen_seconds() - stolen) / seconds / (os.cpu_count() or 1)
     # Events are still being written after the last binding, and are part of the cost.
     stage.wait_until_quiet()
     run = Run(
         rate=count / seconds,
         waits=waits,
+        stolen=stolen,
         cpu={name: now - cpu[name] for name, now in stage.cpu_seconds().items()},
         memory={name: meters.peak_mib(pid) for name, pid in stage.servers.pids().items()},
         writes={key: it / count for key, it in (meters.all_writes(stage.load) - writes).items()},
@@ -78,7 +83,8 @@ def compare(contenders: list[Contender], programs: Programs, count: int, rounds:
             with staged(contender, programs) as stage:
                 run = measure(stage, count)
             runs[contender].append(run)
-            print(f"Round {number}: {contender.title}: {run.rate:.1f} pods/s", file=sys.stderr)
+            outcome = f"{run.rate:.1f} pods/s, with {run.stolen:.0%} of the CPU stolen"
+            print(f"Round {number}: {contender.title}: {outcome}", file=sys.stderr)
     report(runs, f"A burst of {count:,} pods; medians of {rounds}")
 
 
