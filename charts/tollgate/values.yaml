@@ -15,6 +15,7 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+# Sized for 10,000 waiting pods on 5,000 nodes: see docs/performance.md.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 512Mi}

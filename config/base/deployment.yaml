@@ -58,6 +58,7 @@ spec:
             path: /readyz
             port: health
           periodSeconds: 5
+        # Sized for 10,000 waiting pods on 5,000 nodes: see docs/performance.md.
         resources:
           requests:
             cpu: 100m
