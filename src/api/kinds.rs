@@ -93,7 +93,7 @@ impl Kind {
 
     /// How many to list at a time, for pages of about a megabyte.
     pub fn page_size(self) -> u32 {
-        if self == Self::NodeFeature { 20 } else { 250 }
+        if self == Self::NodeFeature { 10 } else { 250 }
     }
 
     /// NFD may not be installed, and Kueue 0.4 has no priority classes.

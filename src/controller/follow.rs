@@ -2,7 +2,7 @@
 //!
 //! kube's own hides bookmarks and reconnections, so a quiet watch cannot be told from a dead one.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::TryStreamExt;
@@ -18,7 +18,7 @@ use tokio::{
 use super::{
     Context,
     cache::Cache,
-    kubernetes::{self, Selector, without_secrets},
+    kubernetes::{self, Freshness, Selector, without_secrets},
     metrics::{Pulse, source},
 };
 use crate::{
@@ -54,6 +54,9 @@ pub struct Follower<T> {
     present: HashMap<String, u64>,
     /// Where to resume. `None` calls for a list.
     version: Option<String>,
+    /// Of the next list. Only the first attempt may lag: a later one could turn back time, and a
+    /// cache's version can be too old to page through.
+    freshness: Freshness,
 }
 
 struct Failure {
@@ -85,7 +88,8 @@ impl From<tokio::time::error::Elapsed> for Failure {
 impl<T> Follower<T> {
     pub fn new(context: Arc<Context>, source: Source, decode: Decode<T>, store: Store<T>) -> Self {
         let pulse = context.metrics.watch(source.kind);
-        Self { context, source, decode, store, pulse, present: HashMap::new(), version: None }
+        let (present, freshness) = (HashMap::new(), Freshness::Cached);
+        Self { context, source, decode, store, pulse, present, version: None, freshness }
     }
 
     /// Drops `unfilled` once the first list is in the cache.
@@ -156,6 +160,7 @@ impl<T> Follower<T> {
     /// The whole list goes in at once: half of one would show a state that never was. Only what
     /// has changed is held until then, so that a relist does not double the memory in use.
     async fn list(&mut self) -> Result<String, Failure> {
+        let freshness = mem::replace(&mut self.freshness, Freshness::Latest);
         let Source { kind, namespace, selector } = &self.source;
         let (mut present, mut changed) = (HashMap::new(), Vec::new());
         let keep = |object: DynamicObject| {
@@ -166,7 +171,8 @@ impl<T> Follower<T> {
             }
             present.insert(key, version);
         };
-        let version = self.context.kubernetes.list(*kind, namespace, selector, keep).await?;
+        let source = (*kind, namespace.as_str(), selector);
+        let version = self.context.kubernetes.list_as(freshness, source, keep).await?;
 
         self.context.cache.update(|cache| {
             let gone = self.present.keys().filter(|it| !present.contains_key(*it));

@@ -1,0 +1,109 @@
+//! A failed call to the API server, and what can be told from it.
+
+use std::time::Duration;
+
+use kube::{client::AuthError, core::Status};
+
+use super::DEADLINE;
+
+const LONGEST_PAUSE_SECONDS: u32 = 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} {object}: {cause}")]
+pub struct Error {
+    pub(super) verb: &'static str,
+    pub(super) object: String,
+    pub(super) cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    #[error("{}", without_secrets(.0))]
+    Client(Box<kube::Error>),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("no answer in {DEADLINE:?}")]
+    Timeout,
+    #[error("this replica no longer holds the Lease")]
+    NotLeading,
+}
+
+/// kube's own text would quote all that a failed credential plugin has printed.
+pub fn without_secrets(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut causes = std::iter::successors(Some(error), |it| it.source());
+    match causes.find_map(|it| it.downcast_ref::<AuthError>()) {
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            format!("the credential plugin {cmd} failed with {}", out.status)
+        }
+        _ => error.to_string(),
+    }
+}
+
+impl From<kube::Error> for Cause {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Client(Box::new(other)),
+        }
+    }
+}
+
+impl Error {
+    /// The HTTP status, if the API server answered.
+    pub fn code(&self) -> Option<u16> {
+        let Cause::Refused(status) = &self.cause else { return None };
+        Some(status.code)
+    }
+
+    /// Like [`Error::is_stale`], but also for a JSON patch, whose failed test is a bare 422.
+    pub fn may_be_a_lost_race(&self) -> bool {
+        self.is_stale() || self.code() == Some(422)
+    }
+
+    /// Whether the API server has judged the request itself, and would do so again.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code(), Some(400 | 403 | 413 | 422))
+    }
+
+    /// The API server's explanation, if it gave this as the cause.
+    pub fn caused_by(&self, reason: &str) -> Option<&str> {
+        let Cause::Refused(status) = &self.cause else { return None };
+        let cause = status.details.as_ref()?.causes.iter().find(|it| it.reason == reason)?;
+        Some(&cause.message)
+    }
+
+    /// Whether RBAC said no, as opposed to a policy or a quota.
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+            && self.why().contains(&format!("cannot {} resource", self.verb.replace("read", "get")))
+    }
+
+    /// Without the name of the call.
+    pub fn why(&self) -> String {
+        self.cause.to_string()
+    }
+
+    pub fn is_duplicate(&self) -> bool {
+        matches!(&self.cause, Cause::Refused(status) if status.is_already_exists())
+    }
+
+    /// For a failed creation, whose 404 can mean nothing else.
+    pub fn is_namespace_gone(&self) -> bool {
+        self.code() == Some(404) || self.caused_by("NamespaceTerminating").is_some()
+    }
+
+    /// How long an overloaded API server has asked us to wait.
+    pub(super) fn pause(&self) -> Option<Duration> {
+        let Cause::Refused(status) = &self.cause else { return None };
+        let details =
+            status.details.as_ref().filter(|it| status.code == 429 && it.causes.is_empty())?;
+        Some(Duration::from_secs(details.retry_after_seconds.min(LONGEST_PAUSE_SECONDS).into()))
+    }
+
+    /// Whether the object has changed or gone since we saw it, which is routine.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.code(), Some(404 | 409))
+    }
+}
