@@ -29,8 +29,9 @@ impl Lane {
     /// Its work starts only while its namespace has fewer workers than this.
     pub fn workers(self) -> usize {
         match self {
-            Self::Changed | Self::Swept => 24,
-            Self::Running | Self::Waiting(_) => 12,
+            Self::Changed | Self::Swept => 36,
+            // With fewer, etcd and the watches batch less, and each write costs the servers more.
+            Self::Running | Self::Waiting(_) => 24,
             Self::Notice => 4,
         }
     }

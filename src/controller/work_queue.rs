@@ -17,7 +17,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 /// How many more workers all namespaces may have together than one may have alone.
 const SPARE_WORKERS: usize = 16;
 /// Up to this many in all, a namespace that has no worker gets one, however lowly its work.
-const ROOM_FOR_A_FIRST: usize = 32;
+const ROOM_FOR_A_FIRST: usize = 44;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
