@@ -83,9 +83,9 @@ def compare(contenders: list[Contender], programs: Programs, count: int, rounds:
             with staged(contender, programs) as stage:
                 run = measure(stage, count)
             runs[contender].append(run)
-            outcome = f"{run.rate:.1f} pods/s, with {run.stolen:.0%} of the CPU stolen"
+            outcome = f"{run.rate:.1f} pods/s; the hypervisor withheld {run.stolen:.0%} of the CPU"
             print(f"Round {number}: {contender.title}: {outcome}", file=sys.stderr)
-    report(runs, f"A burst of {count:,} pods; medians of {rounds}")
+    report(runs, f"A burst of {count:,} pods; medians of {rounds} round(s)")
 
 
 def report(runs: dict[Contender, list[Run]], title: str) -> None:
@@ -117,9 +117,9 @@ def report(runs: dict[Contender, list[Run]], title: str) -> None:
     show(
         title,
         row("Pods a second", rate, ".1f"),
-        ["Slowest and fastest run", *(f"{min(it):.1f}, {max(it):.1f}" for it in rates)],
+        ["Slowest and fastest round", *(f"{min(it):.1f}, {max(it):.1f}" for it in rates)],
         share("Times Kueue's own", rate, KUEUES_OWN, rate, ".2f"),
-        share("Share of the ceiling", rate, PLAIN, rate, ".2f"),
+        share("Share of the rate with no queue", rate, PLAIN, rate, ".2f"),
         row("Created to bound, p50, s", lambda it: meters.percentile(it.waits, 50), ".2f"),
         row("Created to bound, p99, s", lambda it: meters.percentile(it.waits, 99), ".2f"),
     )

@@ -88,7 +88,7 @@ impl From<tokio::time::error::Elapsed> for Failure {
 impl<T> Follower<T> {
     pub fn new(context: Arc<Context>, source: Source, decode: Decode<T>, store: Store<T>) -> Self {
         let pulse = context.metrics.watch(source.kind);
-        let (present, freshness) = (HashMap::new(), Freshness::Cached);
+        let (present, freshness) = (HashMap::new(), Freshness::at_a_start(source.kind));
         Self { context, source, decode, store, pulse, present, version: None, freshness }
     }
 
@@ -111,7 +111,7 @@ impl<T> Follower<T> {
                     self.pulse.beat();
                     unfilled.take();
                 }
-                Some(410) => tracing::debug!(?kind, "the watch expired; listing again"),
+                Some(410) => tracing::debug!(?kind, "the version has expired; listing again"),
                 _ => {
                     self.context.metrics.errors.count(source::WATCH);
                     tracing::warn!(?kind, error = failure.message, "cannot watch; retrying");

@@ -30,11 +30,19 @@ impl Selector {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Freshness {
     Latest,
     /// From the API server's cache if it can, and so as far behind as a watch may be.
     Cached,
+}
+
+impl Freshness {
+    /// Decisions allow for a late view of pods and Workloads. A verdict allows for nothing: a spec
+    /// or a node's features that were missing would release a pod to a node that cannot run it.
+    pub fn at_a_start(kind: Kind) -> Self {
+        if matches!(kind, Kind::Pod | Kind::Workload) { Self::Cached } else { Self::Latest }
+    }
 }
 
 fn first_page(freshness: Freshness, kind: Kind, selector: &Selector) -> ListParams {
@@ -115,6 +123,14 @@ impl Kubernetes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn nothing_that_a_verdict_rests_on_is_listed_from_a_cache() {
+        for kind in [Kind::Node, Kind::NodeFeature, Kind::ConfigMap, Kind::ResourceFlavor] {
+            assert_eq!(Freshness::at_a_start(kind), Freshness::Latest, "{kind:?}");
+        }
+        assert_eq!(Freshness::at_a_start(Kind::Workload), Freshness::Cached);
+    }
 
     #[test]
     fn a_cached_list_is_still_paged_and_only_its_first_page_names_a_version() {
