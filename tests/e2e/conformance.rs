@@ -30,8 +30,10 @@ fn set_status(lab: &Lab, pod: &Pod<'_>, conditions: &[(&str, &str)]) {
 fn the_schema_takes_our_workload_and_keeps_what_kueue_needs_of_it() {
     let lab = Lab::two_tiers(json!({}));
     let twice = json!([{"name": "A"}, {"name": "A"}]);
+    let own = json!([{"key": "mine", "operator": "Exists", "effect": "NoSchedule"}]);
     let pod = lab
         .pod("a")
+        .spec(json!({"tolerations": own}))
         .priority(5)
         .image(&registry::push(&lab.name, &["arm64"]))
         .container(json!({"env": twice, "resources": {"limits": {"cpu": 2}}}))
@@ -49,15 +51,11 @@ fn the_schema_takes_our_workload_and_keeps_what_kueue_needs_of_it() {
         [&spec["queueName"], &spec["priority"], class],
         [&json!("queue"), &json!(5), &wanted["priorityClassName"]]
     );
-    for path in
-        ["/containers/0/resources", "/initContainers/0/resources", "/nodeSelector", "/tolerations"]
-    {
-        assert_eq!(
-            spec["podSets"][0]["template"]["spec"].pointer(path),
-            Some(wanted.pointer(path).unwrap()),
-            "{path}"
-        );
+    let kept = &spec["podSets"][0]["template"]["spec"];
+    for path in ["/containers/0/resources", "/initContainers/0/resources", "/nodeSelector"] {
+        assert_eq!(kept.pointer(path), Some(wanted.pointer(path).unwrap()), "{path}");
     }
+    assert_eq!(kept["tolerations"], own, "all but the two that every pod has for a failing node");
     throughout("what the schema pruned starts no loop", || pod.workload() == workload);
 }
 
