@@ -32,7 +32,11 @@ rules:
   resources: [workloads/status]
   verbs: [patch]
 - apiGroups: [kueue.x-k8s.io]
-  resources: [clusterqueues, localqueues, resourceflavors, workloadpriorityclasses]
+  resources: [admissionchecks, clusterqueues, localqueues, resourceflavors, workloadpriorityclasses]
+  verbs: [list, watch]
+# To know which extended resources DRA provides.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
   verbs: [list, watch]
 # Cluster-wide, because NFD's namespace may not exist yet.
 - apiGroups: [nfd.k8s-sigs.io]

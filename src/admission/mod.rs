@@ -5,25 +5,33 @@ mod bypass;
 mod ending;
 mod eviction;
 pub mod group;
+mod history;
 mod notice;
+mod parking;
+mod readiness;
 pub mod reason;
 mod release;
 mod released;
 mod requeue;
+mod resubmission;
 mod rules;
 pub mod standing;
 mod steering;
 mod step;
 mod submission;
+pub mod timeout;
 mod waiting;
 
-pub use eviction::{Eviction, Sequel};
+pub use eviction::Eviction;
+pub use history::predates_evidence;
 pub use release::{Release, Ungating};
-pub use requeue::requeued_conditions;
+pub use requeue::{backdated_condition, reinstated_condition, requeued_conditions};
+pub use resubmission::Sequel;
 pub use rules::{FreeQuota, Response, Rules};
 pub use steering::can_exclude;
 pub use step::{Step, Subject, next_step};
 pub use submission::Submission;
+pub use timeout::Timeout;
 
 #[cfg(test)]
 mod tests;

@@ -39,12 +39,14 @@ impl Notice {
 pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Obstacle)>) -> Notice {
     let mut ways: Vec<_> = ways.into_iter().collect();
     ways.sort_by_key(|(_, obstacle)| match obstacle {
-        Obstacle::MixedClass(_) => 0,
-        Obstacle::Unknown(_) => 1,
-        Obstacle::Incompatible(_) => 2,
-        Obstacle::Contradiction(_) => 3,
+        Obstacle::NoRoom(_) => 0,
+        Obstacle::MixedClass(_) => 1,
+        Obstacle::Unknown(_) => 2,
+        Obstacle::Incompatible(_) => 3,
+        Obstacle::Contradiction(_) => 4,
     });
     let (reason, summary) = match ways.first() {
+        Some((_, Obstacle::NoRoom(_))) => (reason::NO_ROOM, "No node has room for the pod"),
         Some((_, Obstacle::MixedClass(_))) => {
             (reason::MIXED_NODE_CLASS, "Only some nodes can run the images")
         }

@@ -15,6 +15,7 @@ reasons! {
     PENDING = "Pending",
     ADMISSION_CHECKS_PENDING = "AdmissionChecksPending",
     GROUP_INCOMPLETE = "GroupIncomplete",
+    NO_ROOM = "NoRoom",
 }
 
 reasons! {

@@ -8,7 +8,8 @@ use crate::{
         Toleration, Workload,
     },
     placement::{
-        Means, Passage, Site, Survey, admission_tolerations, flavor_tolerations, select_also,
+        Means, Passage, Site, Survey, admission_tolerations, belongs, flavor_tolerations,
+        select_also,
     },
 };
 
@@ -173,6 +174,17 @@ impl<'a> Applicant<'a> {
         Ungating { node_selector, terms: confined.terms_and(&fence), added }
     }
 
+    /// Just after an upgrade, a pod without a record may have been meant for only some nodes.
+    pub fn would_forget_platforms(&self, flavors: &[&Flavor]) -> bool {
+        let cluster = self.site.cluster;
+        let nodes = cluster.nodes.values().filter(|it| belongs(it, flavors));
+        let mut architectures = nodes.map(|it| it.labels.get("kubernetes.io/arch"));
+        self.history.predates_evidence
+            && !cluster.gaps.unobserved.is_empty()
+            && self.images.iter().any(|it| matches!(it.inspected, Some(Err(_))))
+            && architectures.next().is_some_and(|first| architectures.any(|it| it != first))
+    }
+
     fn passage(
         &self,
         survey: &Survey<'_>,
@@ -203,6 +215,10 @@ impl<'a> Applicant<'a> {
                 flavor.name
             );
             return Err(Notice::new(reason::NO_MATCHING_FLAVOR, message));
+        }
+        if self.would_forget_platforms(&flavors) {
+            let message = "Waiting for the registry, as the flavor's nodes differ in architecture";
+            return Err(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
         }
         match survey.passage(&flavors, &extra) {
             Ok(passage) => Ok((flavors, passage)),

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
-use super::{Eviction, Step, reason, release::further_classes, step::Case};
+use super::{
+    Step, Timeout, eviction, readiness::pods_ready, reason, release::further_classes, step::Case,
+};
 use crate::{
-    model::{Condition, Notice, Workload, condition},
+    model::{Notice, Workload, condition},
     placement::node_by_node,
 };
 
@@ -24,22 +26,10 @@ pub fn step(case: &Case<'_>, workload: &Arc<Workload>) -> Step {
     if pod.node.is_none() {
         return unplaced(case, workload);
     }
-    match readiness(workload, pod.ready, "The pod", case.now) {
+    match pods_ready(workload, pod.ready, "The pod", case.now) {
         Some(ready) => Step::Mirror(workload.clone(), ready),
         None => confirm_admission(case, workload),
     }
-}
-
-/// The PodsReady to write, if any. Absent already means "not started", so False only follows True.
-pub fn readiness(workload: &Workload, ready: bool, who: &str, now: Timestamp) -> Option<Condition> {
-    let (reason, state) = match (ready, workload.condition(condition::PODS_READY)) {
-        (false, _) => ("WaitForRecovery", "no longer ready"),
-        (true, Some(_)) => ("Recovered", "ready again"),
-        (true, None) => ("Started", "ready"),
-    };
-    let message = || format!("{who} is {state}");
-    (ready != workload.is(condition::PODS_READY))
-        .then(|| Condition::new(condition::PODS_READY, ready, reason, &message(), now))
 }
 
 /// Says nothing to a pod that has never been told anything, unless its label misleads.
@@ -69,23 +59,15 @@ fn unplaced(case: &Case<'_>, workload: &Workload) -> Step {
     let after = |wait| since.checked_add(wait).unwrap_or(since);
     let timeout = case.rules.placement_timeout;
 
+    if let Some(Timeout::Delete(gain)) = &case.subject.timeout {
+        return Step::Evict(eviction::timed_out(case, workload, gain, &why_unplaced(case)));
+    }
     let report_at = after(timeout.map_or(SCHEDULERS_TURN, |it| it.min(SCHEDULERS_TURN)));
     if now < report_at {
         return confirm_admission(case, workload).until(report_at);
     }
     let why = why_unplaced(case);
-    let report = Notice::new(reason::NOT_PLACED, format!("Admitted, but on no node. {why}"));
-    // Until its images can be judged, there may be a class that is yet to be opened to it.
-    match timeout.filter(|_| case.images.is_some()) {
-        Some(timeout) if now >= after(timeout) => {
-            let message = format!("On no node after {timeout:#}, so its quota is freed. {why}");
-            let notice = Notice::new(reason::PLACEMENT_TIMEOUT, message);
-            // A sequel would take the quota again, and perhaps preempt for it, without end.
-            Step::Evict(Eviction { notice, sequel: None })
-        }
-        Some(timeout) => remark(case, report).until(after(timeout)),
-        None => remark(case, report),
-    }
+    remark(case, Notice::new(reason::NOT_PLACED, format!("Admitted, but on no node. {why}")))
 }
 
 fn why_unplaced(case: &Case<'_>) -> String {

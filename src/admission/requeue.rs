@@ -33,3 +33,21 @@ pub fn requeued_conditions(workload: &Workload, now: Timestamp) -> Vec<Condition
         Condition::new(condition::REQUEUED, !kueue_resumes_it, reason, message, now),
     ]
 }
+
+/// Kueue orders a Workload by its creation, or else by its last eviction for one of two reasons.
+/// Only the first is heeded whatever Kueue's settings, and only by recent versions.
+pub fn backdated_condition(workload: &Workload, since: Timestamp) -> Condition {
+    let reason = if workload.keeps_templates_whole {
+        eviction::ADMISSION_CHECK
+    } else {
+        eviction::PODS_READY_TIMEOUT
+    };
+    let message =
+        "Set by Tollgate, to keep the place in line of a pod that was deleted before it ran";
+    Condition::new(condition::EVICTED, true, reason, message, since)
+}
+
+pub fn reinstated_condition(now: Timestamp) -> Condition {
+    let message = "The pods are ready, so Tollgate has not stopped them";
+    Condition::new(condition::EVICTED, false, condition::PODS_READY, message, now)
+}

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{notice, reason};
+use super::{history::History, notice, reason};
 use crate::{
     model::{
         ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Operator, Pod, Requirement,
         Template, Term, Toleration, Topology, tolerated,
     },
-    placement::{Obstacle, Passage, Site, Survey},
+    placement::{Demand, Obstacle, Passage, Site, Survey},
 };
 
 /// Kueue picks a flavor in each resource group, and every such combination has to be judged.
@@ -19,15 +19,23 @@ pub struct Choice<'a> {
     pod: &'a Pod,
     admission_key: &'a str,
     /// Every flavor of the queue.
-    all: Vec<&'a Flavor>,
+    pub all: Vec<&'a Flavor>,
     /// The flavors of each resource group that the pod draws on.
     groups: Vec<Vec<&'a Flavor>>,
     /// Those that are ruled out by an earlier release.
     forgone: Vec<&'a Flavor>,
+    /// Whether an admission check may want to know what the pod will be once it is released.
+    pub has_checks: bool,
+    history: History<'a>,
 }
 
 impl<'a> Choice<'a> {
-    pub fn new(pod: &'a Pod, queue: &ClusterQueue, site: Site<'a>) -> Result<Self, String> {
+    pub fn new(
+        pod: &'a Pod,
+        queue: &ClusterQueue,
+        site: Site<'a>,
+        history: History<'a>,
+    ) -> Result<Self, String> {
         let (cluster, demand) = (site.cluster, queue.demand(&pod.template, 1));
         let groups = queue
             .groups
@@ -36,7 +44,8 @@ impl<'a> Choice<'a> {
             .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
             .collect::<Result<_, _>>()?;
         let (admission_key, all) = (&site.policy.admission_taint_key, cluster.flavors_of(queue)?);
-        Ok(Self { pod, admission_key, all, groups, forgone: vec![] }
+        let has_checks = !queue.admission_checks.is_empty() && !history.predates_evidence;
+        Ok(Self { pod, admission_key, all, groups, forgone: vec![], has_checks, history }
             .confined_to(&pod.released_towards))
     }
 
@@ -53,41 +62,97 @@ impl<'a> Choice<'a> {
     /// The Workload template for a pod that has no node yet, or why it is held.
     pub fn steer_by_images(&self, survey: &Survey<'_>) -> Result<Template, Notice> {
         if self.groups.is_empty() {
-            return self.without_assignment(survey, &[]).map(|_| self.pod.template.clone());
+            self.without_assignment(survey, &[])?;
+            return self.also_in_other_groups(survey, &[], &[], self.pod.template.clone());
         }
         let usable = self.groups.iter().map(|it| self.usable(it)).collect::<Result<Vec<_>, _>>()?;
-        if usable.iter().map(Vec::len).fold(1, usize::saturating_mul) > MOST_COMBINATIONS {
+        let combinations = combinations(&usable);
+        if combinations.is_empty() {
             let message =
                 format!("The queue offers over {MOST_COMBINATIONS} combinations of flavors");
             return Err(Notice::new(reason::CANNOT_STEER, message));
         }
-        let ways: Vec<Way<'_>> = combinations(&usable)
+        let ways: Vec<Way<'_>> = combinations
             .into_iter()
-            .map(|flavors| Way { outcome: survey.passage(&flavors, &[]), flavors })
+            .map(|flavors| Way { outcome: self.history.passage(survey, &flavors, &[]), flavors })
             .collect();
 
         // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
         // it, as an autoscaler may yet add a node, but only if there is no other way.
         let within_reach = widest_choice(&usable, &ways, |passage| !passage.out_of_reach);
-        if let Some(Ok(template)) = within_reach.map(|allowed| self.template_for(&allowed, &ways)) {
-            return Ok(template);
+        if let Some(allowed) = within_reach
+            && let Ok(template) = self.template_for(&allowed, &ways, &self.drawn_on())
+        {
+            return self.also_in_other_groups(survey, &allowed, &ways, template);
         }
         let allowed = widest_choice(&usable, &ways, |_| true).ok_or_else(|| blocked(&ways))?;
-        self.template_for(&allowed, &ways).map_err(|flavor| {
-            let cause = ways
-                .iter()
-                .filter(|way| way.flavors.iter().any(|it| it.name == flavor.name))
-                .find_map(|way| way.outcome.as_ref().err())
-                .map(|obstacle| obstacle.why().to_owned())
-                .or_else(|| self.objection(flavor));
-            let message = format!(
-                "Kueue could choose flavor {}, and affinity cannot exclude it. \
-                 Give it a node label that sets it apart from the other flavors. It does not suit the pod: {}",
-                flavor.name,
-                cause.unwrap_or_default(),
-            );
-            Notice::new(reason::CANNOT_STEER, message)
-        })
+        match self.template_for(&allowed, &ways, &self.drawn_on()) {
+            Ok(template) => self.also_in_other_groups(survey, &allowed, &ways, template),
+            Err(flavor) => Err(self.cannot_exclude(flavor, &ways)),
+        }
+    }
+
+    /// Kueue's `resources` settings can turn a claim or a request into a resource of any group,
+    /// and we cannot read them. So the other groups' unsuitable flavors are closed too. If affinity
+    /// cannot say that, `plain` has to do until Kueue is seen to choose such a flavor.
+    fn also_in_other_groups(
+        &self,
+        survey: &Survey<'_>,
+        allowed: &[&'a Flavor],
+        ways: &[Way<'a>],
+        plain: Template,
+    ) -> Result<Template, Notice> {
+        let drawn_on = self.drawn_on();
+        let others: Vec<_> = self.all.iter().copied().filter(|it| !drawn_on.contains(it)).collect();
+        if others.is_empty() || self.history.predates_evidence {
+            return Ok(plain);
+        }
+        let mut bases: Vec<_> = ways.iter().map(|way| &way.flavors[..]).collect();
+        bases.retain(|base| base.iter().all(|it| allowed.contains(it)));
+        bases.extend(ways.is_empty().then_some(&[][..]));
+        let (mut allowed, mut ways) = (allowed.to_vec(), ways.to_vec());
+        for &flavor in others.iter().filter(|it| self.objection(it).is_none()) {
+            let way = |base: &&[&'a Flavor]| {
+                let flavors = [base, &[flavor][..]].concat();
+                Way { outcome: self.history.passage(survey, &flavors, &[]), flavors }
+            };
+            let own: Vec<_> = bases.iter().map(way).collect();
+            // Affinity for the sake of a flavor that the pod could never be on would be wasted.
+            let is_harmless =
+                |way: &Way<'_>| matches!(way.outcome, Ok(_) | Err(Obstacle::Contradiction(_)));
+            allowed.extend(own.iter().all(is_harmless).then_some(flavor));
+            ways.extend(own);
+        }
+        let had = |flavor: &Flavor| {
+            self.history.parking.iter().any(|it| it.flavors.contains(&flavor.name))
+        };
+        match self.template_for(&allowed, &ways, &self.all) {
+            Ok(template) => Ok(template),
+            Err(flavor) if had(flavor) => Err(self.cannot_exclude(flavor, &ways)),
+            Err(_) => Ok(plain),
+        }
+    }
+
+    fn drawn_on(&self) -> Vec<&'a Flavor> {
+        self.groups.concat()
+    }
+
+    fn cannot_exclude(&self, flavor: &Flavor, ways: &[Way<'_>]) -> Notice {
+        let obstacle = ways
+            .iter()
+            .filter(|way| way.flavors.iter().any(|it| it.name == flavor.name))
+            .find_map(|way| way.outcome.as_ref().err());
+        if let Some(full @ Obstacle::NoRoom(_)) = obstacle {
+            return notice::blocked([(&[flavor][..], full)]);
+        }
+        let cause = obstacle.map(|it| it.why().to_owned()).or_else(|| self.objection(flavor));
+        let message = format!(
+            "Kueue could choose flavor {}, and affinity cannot exclude it. \
+             Give it a node label that sets it apart from the other flavors. It does not suit the pod: {}",
+            flavor.name,
+            cause.unwrap_or_default(),
+        );
+        Notice::new(reason::CANNOT_STEER, message)
     }
 
     /// The Workload template for a pod that already has a node: charge that node's flavors.
@@ -97,7 +162,8 @@ impl<'a> Choice<'a> {
             let own: Vec<_> = group.iter().copied().filter(|it| it.includes(node_labels)).collect();
             allowed.extend(if own.is_empty() { group } else { &own });
         }
-        self.template_for(&allowed, &[]).unwrap_or_else(|_| self.pod.template.clone())
+        let template = self.template_for(&allowed, &[], &self.drawn_on());
+        template.unwrap_or_else(|_| self.pod.template.clone())
     }
 
     /// Kueue assigns no flavor to a pod that it charges nothing. Such a pod may go to as many of
@@ -109,7 +175,8 @@ impl<'a> Choice<'a> {
     ) -> Result<(Vec<&'a Flavor>, Passage), Notice> {
         let (mut chosen, mut refused) = (None::<(Vec<_>, Passage)>, Vec::new());
         for flavor in self.usable(&self.all)? {
-            let alone = Way { outcome: survey.passage(&[flavor], extra), flavors: vec![flavor] };
+            let outcome = self.history.passage(survey, &[flavor], extra);
+            let alone = Way { outcome, flavors: vec![flavor] };
             if alone.outcome.is_err() {
                 refused.push(alone);
                 continue;
@@ -128,7 +195,8 @@ impl<'a> Choice<'a> {
     /// Whether a Workload made with `current` leaves Kueue the same choice as `wanted`.
     pub fn is_same(&self, current: &Template, wanted: &Template) -> bool {
         let open = |flavor: &Flavor, template| flavor.objection_to(template).is_none();
-        self.groups.iter().flatten().all(|it| open(it, current) == open(it, wanted))
+        let flavors = if self.history.predates_evidence { &self.drawn_on() } else { &self.all };
+        flavors.iter().all(|it| open(it, current) == open(it, wanted))
             && wanted.tolerations.iter().all(|it| current.tolerations.contains(it))
             && (!self.has_topology() || current.terms == wanted.terms)
     }
@@ -146,6 +214,24 @@ impl<'a> Choice<'a> {
     fn is_passed_over(&self, flavor: &Flavor) -> bool {
         let asks = self.topology().is_some() || self.all.iter().all(|it| it.topology_aware);
         asks != flavor.topology_aware
+    }
+
+    /// Each combination of flavors that Kueue could give a Workload with `template`, and that the
+    /// pod could be released to.
+    pub fn open_ways(
+        &self,
+        survey: &Survey<'_>,
+        template: &Template,
+    ) -> Vec<(Vec<&'a Flavor>, Demand)> {
+        let mut groups = self.groups.clone();
+        groups.iter_mut().for_each(|group| {
+            group.retain(|it| it.objection_to(template).is_none() && !self.is_passed_over(it));
+        });
+        let open = |flavors: Vec<&'a Flavor>| {
+            let demand = self.history.demand(&flavors, &survey.passage(&flavors, &[]).ok()?);
+            Some((flavors, demand))
+        };
+        combinations(&groups).into_iter().filter_map(open).collect()
     }
 
     pub fn offers(&self, flavor: &str) -> bool {
@@ -213,21 +299,25 @@ impl<'a> Choice<'a> {
             || taints.any(|it| toleration.tolerates(it))
     }
 
-    /// A template that leaves Kueue only `allowed`, or a flavor that no template can exclude.
-    fn template_for(&self, allowed: &[&Flavor], ways: &[Way<'_>]) -> Result<Template, &'a Flavor> {
+    /// A template that leaves Kueue only `allowed` of `among`, or a flavor that none can exclude.
+    fn template_for(
+        &self,
+        allowed: &[&Flavor],
+        ways: &[Way<'_>],
+        among: &[&'a Flavor],
+    ) -> Result<Template, &'a Flavor> {
         let intruder = |template: &Template| {
-            let mut others = self
-                .groups
-                .iter()
-                .flatten()
-                .filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
+            let mut others =
+                among.iter().filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
             others.find(|it| it.objection_to(template).is_none()).copied()
         };
         let mut template = self.tolerating(allowed);
         template.tolerations.retain(|it| self.is_worth_passing_on(it));
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
+        // So does the autoscaler behind a ProvisioningRequest.
+        let picks_nodes = |flavor: &Flavor| flavor.topology_aware || self.has_checks;
         let mut fences = vec![Term::default(); allowed.len()];
-        for (flavor, fence) in allowed.iter().zip(&mut fences).filter(|it| it.0.topology_aware) {
+        for (flavor, fence) in allowed.iter().zip(&mut fences).filter(|it| picks_nodes(it.0)) {
             let mut ways = ways.iter().filter(|way| way.flavors.contains(flavor));
             if let Some(passage) = ways.find_map(|way| way.outcome.as_ref().ok()) {
                 template.tolerations.extend(template.lacking(&passage.tolerations));
@@ -273,6 +363,7 @@ fn signature(flavor: &Flavor, others: &[&Flavor]) -> Term {
 }
 
 /// One flavor from each group, and what releasing the pod towards them would come to.
+#[derive(Clone)]
 struct Way<'a> {
     flavors: Vec<&'a Flavor>,
     outcome: Result<Passage, Obstacle>,
@@ -284,7 +375,11 @@ fn blocked(ways: &[Way<'_>]) -> Notice {
     )
 }
 
-fn combinations<'a>(groups: &[Vec<&'a Flavor>]) -> Vec<Vec<&'a Flavor>> {
+/// One flavor from each group, in every way. None if those are too many to judge.
+pub fn combinations<'a>(groups: &[Vec<&'a Flavor>]) -> Vec<Vec<&'a Flavor>> {
+    if groups.iter().map(Vec::len).fold(1, usize::saturating_mul) > MOST_COMBINATIONS {
+        return vec![];
+    }
     groups.iter().fold(vec![vec![]], |so_far, group| {
         let extended = |start: &Vec<_>| {
             group.iter().map(|&it| [start, &[it][..]].concat()).collect::<Vec<_>>()

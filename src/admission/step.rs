@@ -7,12 +7,17 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Eviction, Release, Rules, Submission, bypass, ending, eviction, reason, released,
-    submission::Applicant, waiting,
+    Eviction, Release, Rules, Submission, Timeout, bypass, ending, eviction,
+    readiness::{self, Reprieve},
+    reason, released,
+    submission::Applicant,
+    waiting,
 };
 use crate::{
     compat::Image,
-    model::{Condition, Flavor, Notice, Pod, PodSet, Taint, Toleration, Workload, condition},
+    model::{
+        Condition, Flavor, Notice, Parking, Pod, PodSet, Taint, Toleration, Workload, condition,
+    },
     placement::Site,
 };
 
@@ -29,6 +34,8 @@ pub struct Subject {
     pub saved: bool,
     /// Whether the Workload of a pod group names the pod.
     pub seated: bool,
+    /// What the placement timeout calls for, if anything.
+    pub timeout: Option<Timeout>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +57,14 @@ pub enum Step {
     Withdraw(Arc<Workload>, &'static str),
     /// Give back the quota of a Workload whose pod has not been released.
     Requeue(Arc<Workload>),
+    /// Make such a Workload inactive, as the pod could not use its quota.
+    Park(Arc<Workload>, Parking),
+    /// Make it active again, with these pod sets if there are any.
+    Resume(Arc<Workload>, Vec<PodSet>),
+    /// Give a pending Workload the place in line of one that was created at this time.
+    Backdate(Arc<Workload>, Timestamp),
+    /// Undo Kueue's eviction of a Workload whose pod is ready after all.
+    Reinstate(Arc<Workload>),
     Release(Arc<Workload>, Release),
     /// Remove our gate from a pod that is not ours to queue.
     Ungate,
@@ -77,6 +92,7 @@ impl Step {
             self,
             Self::Withdraw(..)
                 | Self::Requeue(_)
+                | Self::Park(..)
                 | Self::Evict(_)
                 | Self::Flag(Some(_))
                 | Self::Resubmit
@@ -172,7 +188,16 @@ pub(super) fn live(case: &Case<'_>) -> Step {
             return Step::Withdraw(workload.clone(), "it is finished and its pod is not");
         }
         if is_let_in(pod, workload, case.site) && !workload.permits_running() {
-            return Step::Evict(eviction::ordered(case, workload));
+            return match readiness::reprieve(workload, &[pod], case.site, case.now) {
+                None => Step::Evict(eviction::ordered(case, workload)),
+                Some(Reprieve::Wait(None)) => released::step(case, workload),
+                Some(Reprieve::Wait(Some(end))) => released::step(case, workload).until(end),
+                Some(Reprieve::Reinstate) if workload.is(condition::PODS_READY) => {
+                    Step::Reinstate(workload.clone())
+                }
+                Some(Reprieve::Reinstate) => released::step(case, workload),
+                Some(Reprieve::Recharge) => Step::Withdraw(workload.clone(), readiness::RECHARGE),
+            };
         }
         if pod.is_released_by(workload) {
             return released::step(case, workload);
@@ -192,7 +217,8 @@ pub(super) fn live(case: &Case<'_>) -> Step {
         )),
         (None, _, None) | (_, None, _) => Step::Rest(None),
         (Some(queue), Some(images), _) => {
-            waiting::step(&Applicant::new(pod, queue, case.site, images), workload, case.now)
+            let queued = workload.and_then(|it| Some((&**it, it.pod_sets.first()?)));
+            waiting::step(case, &Applicant::new(pod, queue, case.site, images, queued))
         }
     }
 }

@@ -1,14 +1,17 @@
 //! The Workload that a pod should have, or why it should have none.
 
-use super::{reason, steering::Choice};
+use super::{history::History, reason, steering::Choice};
 use crate::{
     compat::Image,
     model::{
-        Notice, Pod, PodId, PodSet, Priority, PriorityClass, Seating, Template, Topology, Workload,
-        is_object_name,
+        Flavor, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Seating, Template, Topology,
+        Workload, condition, is_object_name,
     },
     placement::{Site, Survey},
 };
+
+/// The controller of Kueue's own admission check, which asks an autoscaler for nodes.
+const PROVISIONER: &str = "kueue.x-k8s.io/provisioning-request";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Submission {
@@ -32,6 +35,7 @@ impl Submission {
             queue: self.queue,
             priority: self.priority,
             pod_sets: self.pod_sets,
+            evidence: Some("{}".into()),
             active: true,
             ..Workload::default()
         }
@@ -47,16 +51,25 @@ pub struct Applicant<'a> {
     /// The error names the missing queue or flavor.
     pub choice: Result<Choice<'a>, String>,
     pub images: &'a [Image],
+    pub history: History<'a>,
 }
 
 impl<'a> Applicant<'a> {
-    pub fn new(pod: &'a Pod, queue: &'a str, site: Site<'a>, images: &'a [Image]) -> Self {
+    /// `queued` is the pod's Workload, if it has one, and its pod set in that.
+    pub fn new(
+        pod: &'a Pod,
+        queue: &'a str,
+        site: Site<'a>,
+        images: &'a [Image],
+        queued: Option<(&'a Workload, &'a PodSet)>,
+    ) -> Self {
+        let history = History::new(pod, site, images, queued);
         let choice = site
             .cluster
             .route(&pod.id.namespace, queue)
-            .and_then(|(_, cluster_queue)| Choice::new(pod, cluster_queue, site));
+            .and_then(|(_, cluster_queue)| Choice::new(pod, cluster_queue, site, history));
         let survey = Survey::new(site, &pod.template, images).by(site.means_for(pod));
-        Self { pod, queue, site, survey, choice, images }
+        Self { pod, queue, site, survey, choice, images, history }
     }
 
     pub fn submission(&self) -> Result<Submission, Notice> {
@@ -66,7 +79,8 @@ impl<'a> Applicant<'a> {
             priority: self.priority()?,
             pod_sets: vec![PodSet {
                 topology: self.topology(),
-                ..PodSet::single(self.template()?)
+                names_images: self.choice.as_ref().is_ok_and(|it| it.has_checks),
+                ..PodSet::single(self.template().map_err(|it| self.keeping_its_words(it))?)
             }],
         })
     }
@@ -86,8 +100,44 @@ impl<'a> Applicant<'a> {
                 return Err(Notice::new(reason::REQUEST_TOO_LARGE, message));
             }
         }
-        let invalid = self.images.iter().find_map(Image::invalid_spec);
-        invalid.map_or(Ok(()), |it| Err(Notice::new(reason::INVALID_SPEC, it)))
+        if let Some(invalid) = self.images.iter().find_map(Image::invalid_spec) {
+            return Err(Notice::new(reason::INVALID_SPEC, invalid));
+        }
+        self.lost_spec().map_or(Ok(()), |it| Err(self.keeping_its_words(it)))
+    }
+
+    /// Set while the pod cannot be judged as it once was.
+    pub fn lost_spec(&self) -> Option<Notice> {
+        let why = self.images.iter().find_map(Image::lost_spec)?;
+        Some(Notice::new(reason::UNKNOWN_COMPATIBILITY, why))
+    }
+
+    /// A pod that stays held for lack of knowledge keeps the condition that says what was known.
+    fn keeping_its_words(&self, notice: Notice) -> Notice {
+        let is_for_lack =
+            self.lost_spec().is_some() || notice.is_about_images() && self.is_in_doubt();
+        let said = self.pod.waiting.clone().filter(|_| self.history.is_held_for_images());
+        said.filter(|_| is_for_lack).unwrap_or(notice)
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        let is_doubted = |flavor: &&Flavor| {
+            let passage = self.survey.passage(&[flavor], &[]);
+            passage.is_ok_and(|it| self.history.stays_closed(&[flavor], &it))
+        };
+        self.choice.as_ref().is_ok_and(|it| it.all.iter().any(is_doubted))
+    }
+
+    /// Whether `workload` waits, or would, for a ProvisioningRequest that Kueue cannot make of it.
+    pub fn cannot_be_provisioned(&self, workload: &Workload) -> bool {
+        let cluster = self.site.cluster;
+        let provisions = |check: &String| {
+            cluster.admission_checks.get(check).is_some_and(|it| it == PROVISIONER)
+        };
+        let queue = cluster.route(&workload.namespace, self.queue);
+        !workload.is(condition::ADMITTED)
+            && workload.pod_sets.iter().any(|it| !it.names_images)
+            && queue.is_ok_and(|(_, it)| it.admission_checks.iter().any(provisions))
     }
 
     /// Whether `workload` stands for the pod as it is now. Steering is compared separately, as it
@@ -104,7 +154,9 @@ impl<'a> Applicant<'a> {
         let Ok(choice) = &self.choice else { return true };
         let mut pairs = current.iter().zip(wanted);
         pairs.all(|(now, wanted)| {
-            now.topology == wanted.topology && choice.is_same(&now.template, &wanted.template)
+            now.topology == wanted.topology
+                && (now.names_images || !wanted.names_images)
+                && choice.is_same(&now.template, &wanted.template)
         })
     }
 

@@ -4,50 +4,113 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Step, Submission, notice, reason, submission::Applicant};
-use crate::model::{Notice, Pod, Workload};
+use super::{
+    Step, Submission, notice,
+    parking::{Shortage, shortage_of_room},
+    reason, resubmission,
+    step::Case,
+    submission::Applicant,
+};
+use crate::model::{Admission, Notice, Parking, Pod, Workload};
 
 /// Waits shorter than this are not worth a condition and an Event.
 pub const QUIET_START: SignedDuration = SignedDuration::from_secs(2);
 /// How long Kueue has to give a reason. Version 0.19 gives none for most of a run of like Workloads.
 const KUEUES_SILENCE: SignedDuration = SignedDuration::from_secs(5);
 
-pub fn step(applicant: &Applicant<'_>, workload: Option<&Arc<Workload>>, now: Timestamp) -> Step {
-    let pod = applicant.pod;
+pub fn step(case: &Case<'_>, applicant: &Applicant<'_>) -> Step {
+    let Case { pod, now, .. } = *case;
     let tell = |notice| tell(pod, notice, now);
-    let Some(workload) = workload else {
-        if was_held_on_lost_evidence(applicant) {
-            return Step::Rest(None);
-        }
-        return applicant.submission().map_or_else(tell, Step::Submit);
+    let Some(workload) = case.workload else {
+        return match (applicant.submission(), resubmission::back_off(pod, now)) {
+            (Ok(_), Some((notice, end))) => tell(notice).until(end),
+            (submission, _) => submission.map_or_else(tell, Step::Submit),
+        };
     };
     let withdraw = |why| Step::Withdraw(workload.clone(), why);
 
     // An inactive Workload is never replaced, as that would undo an administrator's decision.
-    if workload.active {
-        if !applicant.is_represented_by(workload) {
-            return withdraw("the pod has changed");
-        }
-        match &workload.admission {
-            Some(admission) => match applicant.release(workload, admission) {
-                // Someone began to give this admission back, so it can never release the pod.
-                Ok(_) if pod.revokes(workload) => return withdraw("its admission is revoked"),
-                Ok(release) if workload.permits_running() => {
-                    return Step::Release(workload.clone(), release);
-                }
-                Ok(_) => {}
-                // Submitting the same Workload again would only get the same answer, for ever.
-                Err(notice) if would_recur(applicant, workload) => return tell(notice),
-                Err(_) => return withdraw("the assigned flavors cannot run the pod"),
-            },
-            None => match applicant.submission() {
-                Ok(wanted) if applicant.steers_like(&workload.pod_sets, &wanted.pod_sets) => {}
-                Ok(wanted) => return Step::Resteer(workload.clone(), wanted.pod_sets),
-                Err(_) => return withdraw("the pod is held"),
-            },
-        }
+    if !workload.active && workload.parking.is_none() {
+        return report(applicant, workload, now);
     }
-    report(applicant, workload, now)
+    if !applicant.is_represented_by(workload) {
+        return withdraw("the pod has changed");
+    }
+    if applicant.cannot_be_provisioned(workload) {
+        return withdraw("its admission check needs the pod's images");
+    }
+    match (&workload.parking, &workload.admission) {
+        (Some(_), _) if workload.active => Step::Resume(workload.clone(), vec![]),
+        // Kueue has yet to evict it.
+        (Some(_), Some(_)) => Step::Rest(None),
+        (Some(parking), None) => match (applicant.submission(), parking.backs_off_until(now)) {
+            (Ok(wanted), None) => Step::Resume(workload.clone(), wanted.pod_sets),
+            (Ok(_), Some(end)) => tell(parking.notice()).until(end),
+            (Err(notice), _) => tell(notice),
+        },
+        (None, Some(admission)) => admitted(applicant, workload, admission, now),
+        (None, None) => pending(case, applicant, workload),
+    }
+}
+
+fn pending(case: &Case<'_>, applicant: &Applicant<'_>, workload: &Arc<Workload>) -> Step {
+    let Case { pod, now, .. } = *case;
+    if let Some(parking) = case.subject.timeout.as_ref().and_then(|it| it.parking(workload, now)) {
+        return park(pod, workload, parking, now);
+    }
+    match applicant.submission() {
+        Ok(wanted) if !applicant.steers_like(&workload.pod_sets, &wanted.pod_sets) => {
+            Step::Resteer(workload.clone(), wanted.pod_sets)
+        }
+        Err(notice) if notice.reason == reason::NO_ROOM && !workload.is_always_active => {
+            park(pod, workload, Parking::new(workload, notice), now)
+        }
+        Err(_) if applicant.lost_spec().is_none() => {
+            Step::Withdraw(workload.clone(), "the pod is held")
+        }
+        _ => match resubmission::place_in_line(workload, [pod]) {
+            Some(since) => Step::Backdate(workload.clone(), since),
+            None => report(applicant, workload, now),
+        },
+    }
+}
+
+fn admitted(
+    applicant: &Applicant<'_>,
+    workload: &Arc<Workload>,
+    admission: &Admission,
+    now: Timestamp,
+) -> Step {
+    let pod = applicant.pod;
+    let withdraw = |why| Step::Withdraw(workload.clone(), why);
+    match applicant.release(workload, admission) {
+        // Someone began to give this admission back, so it can never release the pod.
+        Ok(_) if pod.revokes(workload) => withdraw("its admission is revoked"),
+        Ok(release) if workload.permits_running() => {
+            match shortage_of_room(workload, &[(applicant, &release)], now) {
+                None => Step::Release(workload.clone(), release),
+                Some(Shortage::WaitUntil(time)) => Step::Rest(Some(time)),
+                Some(Shortage::Park(parking)) => park(pod, workload, parking, now),
+            }
+        }
+        Ok(_) => report(applicant, workload, now),
+        Err(notice) if applicant.lost_spec().is_some() => {
+            park(pod, workload, Parking::new(workload, notice), now)
+        }
+        // Submitting the same Workload again would only get the same answer.
+        Err(notice) if would_recur(applicant, workload) => {
+            park(pod, workload, Parking::with_back_off(workload, notice, now), now)
+        }
+        Err(_) => withdraw("the assigned flavors cannot run the pod"),
+    }
+}
+
+fn park(pod: &Pod, workload: &Arc<Workload>, parking: Parking, now: Timestamp) -> Step {
+    if workload.is_always_active {
+        tell(pod, parking.notice(), now)
+    } else {
+        Step::Park(workload.clone(), parking)
+    }
 }
 
 /// Says why a Workload that is as it should be has not been admitted.
@@ -67,13 +130,6 @@ pub fn report(applicant: &Applicant<'_>, workload: &Workload, now: Timestamp) ->
             notify(pod, notice, workload.created + KUEUES_SILENCE, now)
         }
     }
-}
-
-/// After a restart during a registry outage, only the pod itself remembers what the registry said.
-/// Unknown would release a pod that is known not to run.
-pub fn was_held_on_lost_evidence(applicant: &Applicant<'_>) -> bool {
-    let held = applicant.pod.waiting.as_ref().filter(|it| it.is_about_images());
-    held.is_some_and(|held| applicant.images.iter().any(|it| it.lacks_evidence_for(&held.message)))
 }
 
 fn would_recur(applicant: &Applicant<'_>, workload: &Workload) -> bool {

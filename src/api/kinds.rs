@@ -33,10 +33,12 @@ impl KueueVersion {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    AdmissionCheck,
     ClusterQueue,
     Cohort,
     ConfigMap,
     CustomResourceDefinition,
+    DeviceClass,
     Event,
     Lease,
     LocalQueue,
@@ -79,6 +81,7 @@ impl Kind {
             Self::Pod => ApiResource::erase::<Pod>(&()),
             Self::PodTemplate => ApiResource::erase::<PodTemplate>(&()),
             Self::Secret => ApiResource::erase::<Secret>(&()),
+            Self::DeviceClass => custom("resource.k8s.io", "v1"),
             Self::Lease => custom("coordination.k8s.io", "v1"),
             Self::MutatingAdmissionPolicyBinding => {
                 custom("admissionregistration.k8s.io", "v1beta1")
@@ -96,8 +99,10 @@ impl Kind {
         if self == Self::NodeFeature { 10 } else { 250 }
     }
 
-    /// NFD may not be installed, and Kueue 0.4 has no priority classes.
+    /// NFD may not be installed, Kueue 0.4 has no priority classes, and the embedded admitter has
+    /// no admission checks. DeviceClasses came with Kubernetes 1.34.
     pub fn may_be_absent(self) -> bool {
         matches!(self, Self::NodeFeature | Self::NodeFeatureGroup | Self::WorkloadPriorityClass)
+            || matches!(self, Self::AdmissionCheck | Self::DeviceClass)
     }
 }

@@ -55,6 +55,10 @@ pub fn version(metadata: &ObjectMeta) -> u64 {
     metadata.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default()
 }
 
+fn is_true(annotation: &str) -> bool {
+    annotation.trim().eq_ignore_ascii_case("true")
+}
+
 fn created(metadata: &ObjectMeta) -> Timestamp {
     metadata.creation_timestamp.as_ref().map(|it| it.0).unwrap_or_default()
 }

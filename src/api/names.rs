@@ -5,6 +5,11 @@ pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
 pub const POD_UID_LABEL: &str = "tollgate.dev/pod-uid";
 /// On a Workload, so that its pod can be found after an orphaning delete.
 pub const POD_NAME_ANNOTATION: &str = "tollgate.dev/pod-name";
+/// On a Workload that Tollgate has made inactive, and will make active again.
+pub const PARKED_ANNOTATION: &str = "tollgate.dev/parked";
+pub const BACK_OFFS_ANNOTATION: &str = "tollgate.dev/back-offs";
+/// On a ResourceFlavor to which no autoscaler adds nodes.
+pub const FIXED_POOL_ANNOTATION: &str = "tollgate.dev/fixed-pool";
 /// On the Workload of a pod group. Its value is the group's name.
 pub const GROUP_LABEL: &str = "tollgate.dev/pod-group";
 /// On the same. It says which pod has which place.
@@ -15,11 +20,17 @@ pub const CARRIED_OVER_ANNOTATION: &str = "tollgate.dev/carried-over";
 pub const SETTINGS_ANNOTATION: &str = "tollgate.dev/settings";
 pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
 pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
+/// On a Workload and on a waiting pod: what registries have said about the images.
+pub const EVIDENCE_ANNOTATION: &str = "tollgate.dev/image-platforms";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
 pub const REVOKED_LABEL: &str = "tollgate.dev/revoked";
 pub const RESUBMIT_ANNOTATION: &str = "tollgate.dev/resubmit";
 /// On the new pod. Its value is the UID of the pod that it follows.
 pub const RESUBMITTED_ANNOTATION: &str = "tollgate.dev/resubmitted-from";
+/// On the same: its back-off, and where the pods before it got no node.
+pub const RESUBMISSION_ANNOTATION: &str = "tollgate.dev/resubmission";
+/// On a saved copy: the place in line that the new pod inherits.
+pub const QUEUED_SINCE_ANNOTATION: &str = "tollgate.dev/queued-since";
 /// On the ConfigMap of a scheduler that asks our extender. Its value is the scheduler's name.
 pub const SCHEDULER_LABEL: &str = "tollgate.dev/scheduler-name";
 /// Changed to make the second scheduler look at a pod again.
@@ -38,7 +49,10 @@ pub const VERDICT_ANNOTATION: &str = "tollgate.dev/image-verdict";
 pub const VERDICT_REASON_ANNOTATION: &str = "tollgate.dev/image-verdict-reason";
 pub const RELEASED_AT_ANNOTATION: &str = "tollgate.dev/released-at";
 pub const NARROWING_ANNOTATION: &str = "tollgate.dev/added-placement";
-pub const RELEASE_RECORD: [&str; 7] = [
+/// A digest of what the scheduler had said by then, to tell a later refusal from it.
+pub const EARLIER_REFUSAL_ANNOTATION: &str = "tollgate.dev/earlier-refusal";
+pub const RELEASE_RECORD: [&str; 8] = [
+    EARLIER_REFUSAL_ANNOTATION,
     NARROWING_ANNOTATION,
     WORKLOAD_ANNOTATION,
     WORKLOAD_UID_ANNOTATION,
@@ -50,6 +64,8 @@ pub const RELEASE_RECORD: [&str; 7] = [
 
 pub const ADMITTED_CONDITION: &str = "tollgate.dev/Admitted";
 pub const BYPASS_CONDITION: &str = "tollgate.dev/Bypass";
+/// Its transition time is the place in line. It is a condition, as tenants cannot write those.
+pub const PLACE_CONDITION: &str = "tollgate.dev/KeepsPlaceInLine";
 pub const DISRUPTION_CONDITION: &str = "DisruptionTarget";
 /// Kueue's own integration sets this before it deletes a pod.
 pub const TERMINATION_CONDITION: &str = "TerminationTarget";
@@ -62,6 +78,7 @@ pub const GROUP_TOTAL_ANNOTATION: &str = "kueue.x-k8s.io/pod-group-total-count";
 pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-topology";
 pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
+pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
 pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 
 // For the simulator.

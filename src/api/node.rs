@@ -3,7 +3,7 @@
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 
-use super::{Decoded, section};
+use super::{Decoded, created, section};
 use crate::model::{Amounts, Node, Quantity, Taint};
 
 #[derive(Default, Deserialize)]
@@ -25,9 +25,15 @@ pub fn decode(object: &DynamicObject) -> Decoded<Node> {
     allocatable.retain(|_, amount| *amount > Quantity::ZERO);
     Ok(Node {
         name: object.name_any(),
+        created: created(&object.metadata),
         labels: object.labels().clone().into(),
         taints: spec.taints,
         cordoned: spec.unschedulable,
         allocatable,
     })
+}
+
+/// The extended resource that a DeviceClass provides, or nothing.
+pub fn decode_device_class(object: &DynamicObject) -> Decoded<String> {
+    Ok(object.data["spec"]["extendedResourceName"].as_str().unwrap_or_default().into())
 }

@@ -1,13 +1,19 @@
 //! Reading pods, and telling which are ours.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Decoded, created, names, section, version};
-use crate::model::{
-    Bypass, Exemption, Membership, Notice, Phase, Pod, PodId, Topology, is_object_name,
+use super::{Decoded, created, is_true, names, section, version};
+use crate::{
+    model::{
+        Bypass, Exemption, Membership, Notice, Phase, Pod, PodId, REQUIRED_AFFINITY, Resident,
+        Topology, is_object_name,
+    },
+    placement::footprint,
 };
 
 #[derive(Default, Deserialize)]
@@ -59,6 +65,31 @@ impl Status {
         self.container_statuses.iter().any(succeeded)
             && self.container_statuses.iter().all(|it| it.ready || succeeded(it))
     }
+
+    /// When the last container ended, if all have.
+    fn end(&self) -> Option<Timestamp> {
+        let end = |it: &ContainerStatus| {
+            Timestamp::deserialize(&it.state["terminated"]["finishedAt"]).ok()
+        };
+        self.container_statuses.iter().map(end).collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
+    /// A drain evicts finished pods too, and the kubelet ends a pod without deleting it.
+    fn is_cut_short_by(&self, disruption: &PodCondition) -> bool {
+        let has_finished = matches!(self.phase.as_str(), "Succeeded" | "Failed");
+        match disruption.reason.as_str() {
+            // It marks only the pods that it has failed itself.
+            "DeletionByPodGC" => true,
+            "DeletionByTaintManager"
+            | "EvictionByEvictionAPI"
+            | "PreemptionByScheduler"
+            | "PreemptionByKubeScheduler" => {
+                !has_finished
+                    || self.end().is_some_and(|it| Some(it) >= disruption.last_transition_time)
+            }
+            _ => false,
+        }
+    }
 }
 
 pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
@@ -71,6 +102,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     let owner = owners.iter().find(|it| it.controller == Some(true)).or(owners.first());
     let announced = condition(names::TERMINATION_CONDITION, "True")
         .filter(|_| condition(names::DISRUPTION_CONDITION, "True").is_some());
+    let refusal = condition("PodScheduled", "False").filter(|it| it.reason != "SchedulingGated");
     let exemption = exemption(object);
     let label = [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL]
         .iter()
@@ -96,6 +128,12 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             .filter(|it| !it.is_empty())
             .cloned(),
         template: section(object, "spec")?,
+        provisioning: object
+            .annotations()
+            .iter()
+            .filter(|(key, _)| key.starts_with(names::PROVISIONING_PREFIX))
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
         // A pod may name anything here, and the name goes into a URL.
         pull_secrets: spec
             .image_pull_secrets
@@ -107,14 +145,26 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             all if is_true(all) => "*".into(),
             patterns => patterns.trim().into(),
         },
+        evidence: object.annotations().get(names::EVIDENCE_ANNOTATION).cloned(),
         node: spec.node_name,
         named_its_node: named_its_node(object),
         scheduling_gates: spec.scheduling_gates.into_iter().map(|it| it.name).collect(),
         scheduler: spec.scheduler_name,
         topology: topology(object),
-        unschedulable: condition("PodScheduled", "False")
-            .filter(|it| it.reason != "SchedulingGated")
-            .map(|it| it.message.clone()),
+        unschedulable: refusal.map(|it| it.message.clone()),
+        refused_since_release: refusal.is_some_and(|it| {
+            let earlier = object.annotations().get(names::EARLIER_REFUSAL_ANNOTATION);
+            it.reason != "SchedulerError"
+                && earlier.is_none_or(|own| *own != names::hash(&it.message))
+        }),
+        other_constraints: other_constraints(&object.data["spec"]),
+        scheduled_at: condition("PodScheduled", "True")
+            .or(refusal)
+            .and_then(|it| it.last_transition_time),
+        has_started: !matches!(status.phase.as_str(), "" | "Pending"),
+        is_disrupted: announced.is_none()
+            && condition(names::DISRUPTION_CONDITION, "True")
+                .is_some_and(|it| status.is_cut_short_by(it)),
         phase: match status.phase.as_str() {
             "Succeeded" => Phase::Succeeded,
             "Failed" => Phase::Failed,
@@ -141,6 +191,10 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         }),
         marked_for_eviction: announced.map(|it| it.reason.clone()),
         asks_to_return: is_true(annotation(names::RESUBMIT_ANNOTATION)),
+        resubmission: serde_json::from_str(annotation(names::RESUBMISSION_ANNOTATION))
+            .unwrap_or_default(),
+        queued_since: condition(names::PLACE_CONDITION, "True")
+            .and_then(|it| it.last_transition_time),
         has_annotations: object.metadata.annotations.is_some(),
     };
     // A gate cannot be put back, so any record of a release came with a copied manifest.
@@ -148,6 +202,15 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         (pod.released_by, pod.released_towards) = (None, vec![]);
     }
     Ok(pod)
+}
+
+/// For a pod that is bound and has not finished.
+pub fn decode_resident(object: &DynamicObject) -> Decoded<Resident> {
+    Ok(Resident {
+        node: object.data["spec"]["nodeName"].as_str().unwrap_or_default().into(),
+        takes: footprint(&section(object, "spec")?),
+        deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
+    })
 }
 
 fn membership(object: &DynamicObject) -> Option<Membership> {
@@ -160,11 +223,23 @@ fn membership(object: &DynamicObject) -> Option<Membership> {
 fn was_deleted_unfinished(object: &DynamicObject, status: &Status) -> bool {
     let Some(due) = &object.metadata.deletion_timestamp else { return false };
     let grace = object.metadata.deletion_grace_period_seconds.unwrap_or_default();
-    let end =
-        |it: &ContainerStatus| Timestamp::deserialize(&it.state["terminated"]["finishedAt"]).ok();
-    let ends: Option<Vec<_>> = status.container_statuses.iter().map(end).collect();
-    let last = ends.into_iter().flatten().max();
-    last.is_none_or(|it| it.as_second() >= due.0.as_second().saturating_sub(grace))
+    status.end().is_none_or(|it| it.as_second() >= due.0.as_second().saturating_sub(grace))
+}
+
+/// `None` if taints, selectors and requests are all that a scheduler could hold against the pod.
+fn other_constraints(spec: &Value) -> Option<u64> {
+    let list = |field: &str| spec[field].as_array().into_iter().flatten();
+    let volumes = list("volumes").flat_map(|it| [&it["persistentVolumeClaim"], &it["ephemeral"]]);
+    let containers = || list("containers").chain(list("initContainers"));
+    let ports =
+        containers().filter_map(|it| it["ports"].as_array()).flatten().map(|it| &it["hostPort"]);
+    let affinities =
+        ["podAffinity", "podAntiAffinity"].map(|it| &spec["affinity"][it][REQUIRED_AFFINITY]);
+    let spread =
+        list("topologySpreadConstraints").filter(|it| it["whenUnsatisfiable"] == "DoNotSchedule");
+    let all = volumes.chain(ports).chain(affinities).chain(spread).chain(list("resourceClaims"));
+    let found: Vec<_> = all.filter(|it| !it.is_null()).collect();
+    (!found.is_empty()).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(found))
 }
 
 /// In Kueue's order of precedence.
@@ -175,10 +250,6 @@ fn topology(object: &DynamicObject) -> Option<Topology> {
         .map(Topology::Required)
         .or(annotation(names::PREFERRED_TOPOLOGY_ANNOTATION).map(Topology::Preferred))
         .or(any.map(|_| Topology::Unconstrained(true)))
-}
-
-fn is_true(annotation: &str) -> bool {
-    annotation.trim().eq_ignore_ascii_case("true")
 }
 
 /// A Binding leaves no trace in managed fields, and a creator that sets `nodeName` does. The
@@ -271,6 +342,43 @@ mod tests {
                 decode(&object(json!({"metadata": {}, "status": status}))).unwrap().ready,
                 expected
             );
+        }
+    }
+
+    #[test]
+    fn a_pod_is_disrupted_only_if_kubernetes_removes_it_unfinished() {
+        for (cause, phase, ended_at, is_ours, expected) in [
+            ("DeletionByTaintManager", "Running", None, false, true),
+            ("DeletionByPodGC", "Failed", None, false, true),
+            ("EvictionByEvictionAPI", "Succeeded", Some(11), false, true),
+            ("EvictionByEvictionAPI", "Succeeded", Some(9), false, false),
+            ("EvictionByEvictionAPI", "Running", None, true, false),
+            ("TerminationByKubelet", "Failed", Some(11), false, false),
+        ] {
+            let kinds =
+                ["DisruptionTarget"].into_iter().chain(is_ours.then_some("TerminationTarget"));
+            let condition = |kind| json!({"type": kind, "status": "True", "reason": cause, "lastTransitionTime": at(10)});
+            let status = json!({
+                "phase": phase,
+                "conditions": kinds.map(condition).collect::<Value>(),
+                "containerStatuses": [{"state": {"terminated": {"finishedAt": ended_at.map(at)}}}],
+            });
+            let pod = decode(&object(json!({"metadata": {}, "status": status}))).unwrap();
+            assert_eq!(pod.is_disrupted, expected, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_from_before_the_release_is_told_from_a_later_one() {
+        for (reason, message, expected) in [
+            ("Unschedulable", "taints", false),
+            ("Unschedulable", "cpu", true),
+            ("SchedulerError", "cpu", false),
+        ] {
+            let annotations = json!({names::EARLIER_REFUSAL_ANNOTATION: names::hash("taints")});
+            let refusal = json!({"type": "PodScheduled", "status": "False", "reason": reason, "message": message});
+            let pod = json!({"metadata": {"annotations": annotations}, "status": {"conditions": [refusal]}});
+            assert_eq!(decode(&object(pod)).unwrap().refused_since_release, expected);
         }
     }
 

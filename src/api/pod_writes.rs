@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::names;
 use crate::{
     admission::{Eviction, Release, Ungating},
+    compat::Evidence,
     model::{
         ADMISSION_GATE, Condition, Labels, Notice, Pod, PodId, REQUIRED_AFFINITY, Toleration,
         Workload,
@@ -64,7 +65,7 @@ pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp
         ]);
     }
     let mut annotations = release.annotations.clone();
-    annotations.extend(record(workload, release, now));
+    annotations.extend(record(pod, workload, release, now));
     for (map, entries) in [("labels", &release.labels), ("annotations", &annotations)] {
         patch.extend(entries.iter().map(|(key, value)| add(&entry(map, key), json!(value))));
     }
@@ -84,7 +85,7 @@ pub fn gated_release(
     let mut annotations: Value =
         names::RELEASE_RECORD.map(|it| (it, Value::Null)).into_iter().collect();
     for (key, value) in
-        release.annotations.clone().into_iter().chain(record(workload, release, now))
+        release.annotations.clone().into_iter().chain(record(pod, workload, release, now))
     {
         annotations[key] = json!(value);
     }
@@ -113,7 +114,7 @@ pub fn gate_removal(pod: &Pod) -> Value {
     json!({"metadata": guard(pod, true), "spec": {"schedulingGates": others}})
 }
 
-fn record(workload: &Workload, release: &Release, now: Timestamp) -> Labels {
+fn record(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Labels {
     let always = [
         (names::WORKLOAD_ANNOTATION, workload.name.clone()),
         (names::WORKLOAD_UID_ANNOTATION, workload.uid.clone()),
@@ -125,7 +126,9 @@ fn record(workload: &Workload, release: &Release, now: Timestamp) -> Labels {
         .doubt
         .as_ref()
         .map(|it| (names::VERDICT_REASON_ANNOTATION, Notice::new("", it).message));
-    always.into_iter().chain(doubt).map(|(key, value)| (key.into(), value)).collect()
+    let refusal =
+        pod.unschedulable.as_ref().map(|it| (names::EARLIER_REFUSAL_ANNOTATION, names::hash(it)));
+    always.into_iter().chain(doubt).chain(refusal).map(|(key, value)| (key.into(), value)).collect()
 }
 
 /// A merge patch.
@@ -166,7 +169,20 @@ fn guard(pod: &Pod, exact: bool) -> Value {
     }
 }
 
-/// A strategic merge patch of the status, as are the next two.
+/// A patch to add to.
+pub fn nothing(pod: &Pod) -> Value {
+    json!({"metadata": guard(pod, false)})
+}
+
+/// A patch of a pod's status may set annotations too.
+pub fn with_evidence(mut patch: Value, evidence: Option<Evidence>) -> Value {
+    if let Some(evidence) = evidence {
+        patch["metadata"]["annotations"][names::EVIDENCE_ANNOTATION] = evidence.to_string().into();
+    }
+    patch
+}
+
+/// A strategic merge patch of the status, as are the next three.
 pub fn notice(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
     let admitted = notice.is_remark();
     let kind = names::ADMITTED_CONDITION;
@@ -185,6 +201,12 @@ pub fn bypass(pod: &Pod, found: Option<&Notice>, now: Timestamp) -> Value {
         None => Condition::new(kind, false, "Ended", "The pod uses no quota but its own", now),
     };
     json!({"metadata": guard(pod, true), "status": {"conditions": [condition]}})
+}
+
+pub fn place_in_line(pod: &PodId, since: Timestamp) -> Value {
+    let message = "The pod before it was deleted before it ran";
+    let condition = Condition::new(names::PLACE_CONDITION, true, "Resubmitted", message, since);
+    json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}})
 }
 
 /// It tells workflow engines that the pod did not fail.

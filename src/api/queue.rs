@@ -3,8 +3,9 @@
 use kube::{ResourceExt, api::DynamicObject};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Decoded, OtherFields, section, unsupported};
+use super::{Decoded, OtherFields, is_true, names, section, unsupported};
 use crate::model::{
     self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue, PreemptionPolicy,
     Quantity, QueueingStrategy, ReclaimPolicy, StopPolicy, Taint, Toleration,
@@ -32,6 +33,10 @@ pub fn decode_flavor(object: &DynamicObject) -> Decoded<Flavor> {
         node_taints: spec.node_taints,
         tolerations: spec.tolerations,
         topology_aware: spec.other.contains_key("topologyName"),
+        is_fixed_pool: object
+            .annotations()
+            .get(names::FIXED_POOL_ANNOTATION)
+            .is_some_and(|it| is_true(it)),
         unsupported: unsupported("spec", &spec.other),
     })
 }
@@ -225,8 +230,21 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         reclaim,
         preempts_to_borrow,
         fungibility,
+        admission_checks: admission_checks(&object.data["spec"]),
         unsupported: lacking,
     })
+}
+
+/// v1beta1 also has a plain list of names.
+fn admission_checks(spec: &Value) -> Vec<String> {
+    let lists = [&spec["admissionChecks"], &spec["admissionChecksStrategy"]["admissionChecks"]];
+    let entries = lists.into_iter().filter_map(Value::as_array).flatten();
+    entries.filter_map(|it| it.as_str().or(it["name"].as_str())).map(String::from).collect()
+}
+
+/// The controller that answers for an AdmissionCheck.
+pub fn decode_admission_check(object: &DynamicObject) -> Decoded<String> {
+    Ok(object.data["spec"]["controllerName"].as_str().unwrap_or_default().into())
 }
 
 /// A namespace's way into a ClusterQueue.

@@ -2,6 +2,7 @@
 //!
 //! It lives in Tollgate's own namespace. Whoever can write it decides what Tollgate creates.
 
+use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::de::Error;
 use serde_json::{Value, json};
@@ -16,6 +17,18 @@ use crate::{
 const ASSIGNED_FIELDS: [&str; 5] =
     ["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"];
 
+/// What network plugins write, in case the managed fields have been cleared or the pod was itself
+/// created from a copy.
+const NETWORK_STATE: [&str; 7] = [
+    "cni.projectcalico.org/containerID",
+    "cni.projectcalico.org/podIP",
+    "cni.projectcalico.org/podIPs",
+    "k8s.ovn.org/pod-networks",
+    "k8s.v1.cni.cncf.io/network-status",
+    "k8s.v1.cni.cncf.io/networks-status",
+    "vpc.amazonaws.com/pod-eni",
+];
+
 pub fn name_for(pod: &PodId) -> String {
     format!("resubmit-{}", pod.uid)
 }
@@ -23,6 +36,8 @@ pub fn name_for(pod: &PodId) -> String {
 /// The PodTemplate for `pod`, which is as the API server gave it.
 pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
     let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
+    labels.retain(|key, _| !is_a_controllers(pod, "f:labels", key));
+    annotations.retain(|key, _| !is_a_controllers(pod, "f:annotations", key));
     let ours =
         names::RELEASE_RECORD.into_iter().chain([names::REVOKED_LABEL, names::FORCED_ANNOTATION]);
     for key in ours.chain(sequel.forgotten_keys.iter().map(String::as_str)) {
@@ -30,6 +45,9 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
         annotations.remove(key);
     }
     annotations.insert(names::RESUBMITTED_ANNOTATION.into(), id.uid.clone());
+    annotations
+        .insert(names::RESUBMISSION_ANNOTATION.into(), json!(sequel.resubmission).to_string());
+    let place = sequel.queued_since.map(|it| json!({names::QUEUED_SINCE_ANNOTATION: it}));
 
     let mut spec = pod.data["spec"].as_object().cloned().unwrap_or_default();
     spec.retain(|field, _| !ASSIGNED_FIELDS.contains(&field.as_str()));
@@ -43,7 +61,7 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "PodTemplate",
-        "metadata": {"name": name_for(id), "labels": {names::POD_UID_LABEL: id.uid}},
+        "metadata": {"name": name_for(id), "labels": {names::POD_UID_LABEL: id.uid}, "annotations": place},
         "template": {
             "metadata": {
                 "namespace": id.namespace,
@@ -56,7 +74,29 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
     })
 }
 
-pub fn undo_release(spec: &mut Value, sequel: &Sequel) {
+/// Whether a label or annotation was written by anyone but the pod's creator or a person with
+/// kubectl. Such a thing describes the old pod, as an address does.
+fn is_a_controllers(pod: &DynamicObject, map: &str, key: &str) -> bool {
+    let is_for_queueing = ["tollgate.dev/", "kueue.x-k8s.io/"].iter().any(|it| key.starts_with(it));
+    let (field, managers) = (format!("f:{key}"), pod.managed_fields().iter());
+    let managers = managers.filter_map(|it| Some((it, &it.fields_v1.as_ref()?.0)));
+    let mut writers =
+        managers.filter(|(_, fields)| fields["f:metadata"][map].get(&field).is_some()).peekable();
+    // What has no writer came from a webhook at creation, as did any sidecar that goes with it.
+    let is_foreign = writers.peek().is_some()
+        && !writers.any(|(entry, fields)| {
+            fields["f:spec"].get("f:containers").is_some()
+                || entry.manager.as_ref().is_some_and(|it| it.starts_with("kubectl"))
+        });
+    NETWORK_STATE.contains(&key) || (is_foreign && !is_for_queueing)
+}
+
+/// The place in line that the new pod inherits.
+pub fn queued_since(saved: &DynamicObject) -> Option<Timestamp> {
+    saved.annotations().get(names::QUEUED_SINCE_ANNOTATION)?.parse().ok()
+}
+
+fn undo_release(spec: &mut Value, sequel: &Sequel) {
     spec["tolerations"] = json!(sequel.tolerations);
     sequel.narrowing.iter().for_each(|it| gate_again(spec, it));
 }

@@ -9,12 +9,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
 };
 use kube::api::{DynamicObject, ListMeta, ObjectMeta, TypeMeta};
 use serde::{
-    Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
+    Deserialize, Deserializer, Serialize,
+    de::{MapAccess, Visitor},
 };
 use serde_json::{Map, json, value::RawValue};
 
-/// Of the managed fields, it keeps only whether anyone has set `spec.nodeName`.
+use super::names::RESUBMIT_ANNOTATION;
+
+/// Of the managed fields, it keeps only whether anyone has set `spec.nodeName` and, for a pod that
+/// may be created again, who has written which of its labels and annotations.
 #[derive(Clone)]
 pub struct Slim(pub DynamicObject);
 
@@ -67,29 +70,51 @@ struct Metadata {
 
 #[derive(Deserialize)]
 struct Manager {
-    #[serde(rename = "fieldsV1")]
-    fields: Option<Fields>,
+    manager: Option<String>,
+    #[serde(rename = "fieldsV1", default)]
+    fields: Fields,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
 struct Fields {
+    #[serde(rename = "f:metadata")]
+    metadata: MetadataFields,
     #[serde(rename = "f:spec")]
-    spec: Option<SpecFields>,
+    spec: SpecFields,
 }
 
-#[derive(Deserialize)]
-struct SpecFields {
-    #[serde(rename = "f:nodeName")]
-    node_name: Option<IgnoredAny>,
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct MetadataFields {
+    #[serde(rename = "f:labels")]
+    labels: BTreeMap<String, Present>,
+    #[serde(rename = "f:annotations")]
+    annotations: BTreeMap<String, Present>,
 }
+
+#[derive(Default, Deserialize, Serialize)]
+struct SpecFields {
+    #[serde(rename = "f:nodeName", skip_serializing_if = "Option::is_none")]
+    node_name: Option<Present>,
+    #[serde(rename = "f:containers", skip_serializing_if = "Option::is_none")]
+    containers: Option<Present>,
+}
+
+/// A field, without whatever lies below it.
+#[derive(Deserialize, Serialize)]
+struct Present {}
 
 impl From<Metadata> for ObjectMeta {
     fn from(it: Metadata) -> Self {
-        let mut managers = it.managed_fields.into_iter().flatten();
-        let node_name = managers.find_map(|it| it.fields?.spec?.node_name).map(|_| {
-            let fields_v1 = Some(FieldsV1(json!({"f:spec": {"f:nodeName": {}}})));
-            vec![ManagedFieldsEntry { fields_v1, ..ManagedFieldsEntry::default() }]
-        });
+        let may_be_copied = it.annotations.iter().any(|it| it.contains_key(RESUBMIT_ANNOTATION));
+        let managers = it.managed_fields.into_iter().flatten();
+        let managers = managers.filter(|it| may_be_copied || it.fields.spec.node_name.is_some());
+        let entry = |Manager { manager, fields }| {
+            let fields_v1 = Some(FieldsV1(json!(fields)));
+            ManagedFieldsEntry { manager, fields_v1, ..ManagedFieldsEntry::default() }
+        };
+        let managed_fields = Some(Vec::from_iter(managers.map(entry))).filter(|it| !it.is_empty());
         Self {
             name: it.name,
             generate_name: it.generate_name,
@@ -104,7 +129,7 @@ impl From<Metadata> for ObjectMeta {
             annotations: it.annotations,
             owner_references: it.owner_references,
             finalizers: it.finalizers,
-            managed_fields: node_name,
+            managed_fields,
             self_link: None,
         }
     }

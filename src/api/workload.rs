@@ -156,6 +156,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     let owner = controller
         .filter(|it| it.api_version == "v1" && it.kind == "Pod")
         .map(|it| pod(&it.name, &it.uid));
+    let annotation = |key| object.annotations().get(key).map_or("", String::as_str);
     let marker = object.labels().get(names::POD_UID_LABEL);
     let named =
         object.annotations().get(names::POD_NAME_ANNOTATION).filter(|it| model::is_object_name(it));
@@ -183,10 +184,13 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         owner: of_group.or(controller.map(|it| (it.kind.clone(), it.name.clone()))),
         group: group.map(Arc::new),
         pod,
+        evidence: object.annotations().get(names::EVIDENCE_ANNOTATION).cloned(),
         priority,
         queue: spec.queue_name,
         active: spec.active.unwrap_or(true),
-
+        is_always_active: spec.active.is_none(),
+        parking: serde_json::from_str(annotation(names::PARKED_ANNOTATION)).ok(),
+        back_offs: annotation(names::BACK_OFFS_ANNOTATION).parse().unwrap_or_default(),
         keeps_templates_whole: object
             .types
             .as_ref()
@@ -213,6 +217,7 @@ impl PodSet {
                 .and_then(|it| Topology::deserialize(it).ok()),
             name,
             count: self.count.unwrap_or(1),
+            names_images: self.template.spec.containers.iter().any(|it| !it.image.is_empty()),
             template: self.template.spec,
         }
     }

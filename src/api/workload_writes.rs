@@ -11,7 +11,8 @@ use super::{
 use crate::{
     admission::Submission,
     model::{
-        self, Admission, Condition, PodId, PodSet, PriorityClass, Seating, Workload, condition,
+        self, Admission, Condition, Parking, PodId, PodSet, PriorityClass, Seating, Template,
+        Workload, condition,
     },
 };
 
@@ -28,6 +29,16 @@ fn pod_sets(sets: &[PodSet]) -> Value {
     let encode = |set: &PodSet| {
         let mut wire =
             json!({"name": set.name, "count": set.count, "template": {"spec": set.template}});
+        if set.names_images {
+            let Template { containers, init_containers, .. } = &set.template;
+            for (list, containers) in
+                [("containers", containers), ("initContainers", init_containers)]
+            {
+                for (index, container) in containers.iter().enumerate() {
+                    wire["template"]["spec"][list][index]["image"] = json!(container.image);
+                }
+            }
+        }
         if let Some(topology) = &set.topology {
             wire["topologyRequest"] = json!(topology);
         }
@@ -111,6 +122,30 @@ pub fn steering(workload: &Workload, sets: &[PodSet]) -> Value {
     unless_changed(workload, json!({"spec": {"podSets": pod_sets(sets)}}))
 }
 
+/// A merge patch. Kueue clears a `Requeued` condition of ours from a Workload that uses DRA, so
+/// only `spec.active` keeps every Workload out of line.
+pub fn parking(workload: &Workload, parking: &Parking) -> Value {
+    let back_offs = workload.back_offs.saturating_add(parking.until.is_some().into());
+    let annotations = json!({
+        names::PARKED_ANNOTATION: json!(parking).to_string(),
+        names::BACK_OFFS_ANNOTATION: (back_offs > 0).then(|| back_offs.to_string()),
+    });
+    unless_changed(
+        workload,
+        json!({"metadata": {"annotations": annotations}, "spec": {"active": false}}),
+    )
+}
+
+/// A merge patch that ends a parking, with new steering if there are any `sets`.
+pub fn resumption(workload: &Workload, sets: &[PodSet]) -> Value {
+    let annotations = json!({names::PARKED_ANNOTATION: null});
+    let mut body = json!({"metadata": {"annotations": annotations}, "spec": {"active": true}});
+    if !sets.is_empty() {
+        body["spec"]["podSets"] = pod_sets(sets);
+    }
+    unless_changed(workload, body)
+}
+
 /// A merge patch.
 pub fn seating(workload: &Workload, seating: &Seating, owners: &[PodId]) -> Value {
     unless_changed(workload, json!({"metadata": group::metadata(seating, owners)}))
@@ -175,6 +210,26 @@ pub fn admission_status(
         status.insert("admission".into(), json!(assignments(admission)));
     }
     unless_changed(workload, status_apply(version, workload, status.into()))
+}
+
+/// The same, for an Evicted condition whose transition time has to stand as it is.
+pub fn backdating(version: KueueVersion, workload: &Workload, evicted: Condition) -> Value {
+    let mut workload = workload.clone();
+    workload.conditions.retain(|it| it.kind != evicted.kind);
+    admission_status(version, &workload, None, &[evicted])
+}
+
+/// The same, to take an eviction back, and with it the back-off that Kueue has set.
+pub fn reinstatement(
+    version: KueueVersion,
+    workload: &Workload,
+    admission: Value,
+    not_evicted: Condition,
+) -> Value {
+    let mut workload = workload.clone();
+    workload.other_status.remove("requeueState");
+    workload.other_status.insert("admission".into(), admission);
+    admission_status(version, &workload, None, &[not_evicted])
 }
 
 fn assignments(admission: &Admission) -> workload::Admission {

@@ -290,12 +290,14 @@ impl<'a> Observer<'a> {
     pub async fn images_of(&mut self, pod: &Pod, client: &registry::Client) -> Vec<Image> {
         let unchecked = ImagePatterns::new(&self.settings.skip_image_check.join(","));
         let key = images::look_up_key(pod, &unchecked);
-        if let Some(known) = self.images.get(&key) {
-            return known.clone();
-        }
-        let images =
-            images::look_up(pod, &unchecked, &self.view.specs, client, &self.kubernetes).await;
+        let mut images = match self.images.get(&key) {
+            Some(known) => known.clone(),
+            None => {
+                images::look_up(pod, &unchecked, &self.view.specs, client, &self.kubernetes).await
+            }
+        };
         self.images.insert(key, images.clone());
+        images::restore(&mut images, pod, self.view.workload_of(pod).map(AsRef::as_ref));
         images
     }
 }

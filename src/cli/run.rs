@@ -54,7 +54,7 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value_t)]
     free_quota: FreeQuota,
 
-    /// Delete a released pod that has had no node for this long, to free its quota; 0 for never
+    /// Delete a released pod that has had no node for this long, if other work needs its quota; 0 for never
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_or_zero)]
     placement_timeout: Duration,
 
@@ -65,6 +65,10 @@ pub struct Arguments {
     /// How long an answer about an image is used before its tag and artifacts are checked again
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     image_recheck: Duration,
+
+    /// How long the last verdict stands when a pool's nodes or a node's features go missing
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration_or_zero)]
+    node_data_grace: Duration,
 
     /// Act only while holding the Lease
     #[arg(
@@ -166,6 +170,7 @@ pub fn run(arguments: Arguments) -> Answer {
         evict_with: arguments.evict_with,
         registries: arguments.registries.into(),
         image_recheck: arguments.image_recheck,
+        node_data_grace: arguments.node_data_grace,
         unchecked_images: ImagePatterns::new(&arguments.skip_image_check.join(",")),
         system_namespace: arguments.cluster.system_namespace.clone(),
         nfd_namespace: arguments.cluster.nfd_namespace.clone(),

@@ -51,18 +51,34 @@ impl Inspection {
 }
 
 /// One of a pod's images.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Image {
     pub name: String,
     /// `None` if there is no image to inspect, only specs.
     pub inspected: Option<Inspected>,
     /// From administrators. They must hold as well as the image's own artifact.
     pub specs: Vec<Arc<NamedSpec>>,
+    /// Whether it is on record as having an artifact, which its registry does not give now.
+    pub spec_is_lost: bool,
 }
 
 impl Image {
     pub fn is_known_to_restrict(&self) -> bool {
         matches!(self.inspected, Some(Ok(_))) || !self.specs.is_empty()
+    }
+
+    /// Why the registry has not said all that there is to know, if it has not.
+    pub fn failure(&self) -> Option<&String> {
+        match self.inspected.as_ref()? {
+            Ok(inspection) => inspection.builds.iter().find_map(|it| it.artifact.as_ref().err()),
+            Err(why) => Some(why),
+        }
+    }
+
+    /// Without the spec, a release could open nodes that it once ruled out.
+    pub fn lost_spec(&self) -> Option<String> {
+        let (name, why) = (&self.name, self.failure().filter(|_| self.spec_is_lost)?);
+        Some(format!("Image {name:?} has a compatibility artifact that cannot be read now: {why}"))
     }
 
     /// Without its name and digest, on which no verdict depends.
@@ -72,7 +88,7 @@ impl Image {
         };
         let inspected =
             self.inspected.as_ref().map(|it| it.as_ref().map(builds).map_err(|_| String::new()));
-        Self { name: String::new(), inspected, specs: self.specs.clone() }
+        Self { inspected, specs: self.specs.clone(), ..Self::default() }
     }
 
     /// Every spec that holds for it on some platform.
@@ -142,7 +158,15 @@ impl Image {
         } else {
             Ok(Arc::new(Inspection { digest: String::new(), builds }))
         };
-        Self { name: "app".into(), inspected: Some(inspected), specs: vec![] }
+        Self { name: "app".into(), inspected: Some(inspected), ..Self::default() }
+    }
+
+    pub fn with_artifact(mut self, text: &str) -> Self {
+        let spec = Arc::new(NamedSpec { origin: "artifact".into(), spec: Spec::parse(text) });
+        let mut builds = self.inspected.unwrap().unwrap().builds.clone();
+        builds.iter_mut().for_each(|it| it.artifact = Ok(Some(spec.clone())));
+        self.inspected = Some(Ok(Arc::new(Inspection { digest: String::new(), builds })));
+        self
     }
 
     pub fn with_spec(mut self, text: &str) -> Self {

@@ -1,5 +1,6 @@
 //! Whether a node can run an image: platforms, and Node Feature Discovery (NFD) specs. No I/O.
 
+mod evidence;
 mod expression;
 mod features;
 mod go_regex;
@@ -13,6 +14,7 @@ mod term;
 mod vars_template;
 mod verdict;
 
+pub use evidence::Evidence;
 pub use features::{FeatureIndex, Features};
 pub use image::{Build, Image, ImagePatterns, Inspected, Inspection, NamedSpec, SpecBinding};
 pub use platform::Platform;

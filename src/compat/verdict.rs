@@ -182,20 +182,6 @@ impl<'a> Judge<'a> {
     }
 }
 
-impl Image {
-    /// Whether `message`, which quotes [`Judge::why`], rests on something that the registry once
-    /// said about this image and now does not answer.
-    pub fn lacks_evidence_for(&self, message: &str) -> bool {
-        let says = |what: &str| message.contains(&format!("image {:?} {what}", self.name));
-        let cites_artifact = says("needs") && message.contains(" of artifact ");
-        match &self.inspected {
-            Some(Err(_)) => says("is built for") || cites_artifact,
-            Some(Ok(it)) => cites_artifact && it.builds.iter().any(|it| it.artifact.is_err()),
-            None => false,
-        }
-    }
-}
-
 /// The first unmet expression of each set. If that is in a `matchAny`, of each alternative.
 fn lacks(rules: &[RuleReport]) -> String {
     let mut failed: Vec<_> = rules.iter().filter(|it| !it.holds).collect();

@@ -7,13 +7,18 @@ use std::{
     time::Duration,
 };
 
+use kube::api::DynamicObject;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
-use super::roster::{Index, Roster};
+use super::{
+    gaps::GapTimers,
+    roster::{Index, Roster},
+    timeouts::Unplaced,
+};
 use crate::{
     admission::Subject,
-    api::queue_status::Observed,
+    api::{group::workload_name, queue_status::Observed},
     compat::{FeatureIndex, SpecBinding},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
     placement::{Memo, Policy, Site},
@@ -30,6 +35,12 @@ pub struct Cache {
     pub features: FeatureIndex,
     pub specs: BTreeMap<String, SpecBinding>,
     pub memo: Memo,
+    pub gap_timers: GapTimers,
+    pub unplaced: Unplaced,
+    /// The pods that Kubernetes is removing and that are to come back, until a copy is stored.
+    pub disrupted: HashMap<PodId, Arc<DynamicObject>>,
+    /// Counts the changes to queued pods.
+    pub pod_generation: u64,
     /// Counts the changes to anything that a verdict rests on.
     pub generation: u64,
     /// Counts the changes to anything that the embedded admitter reads.
@@ -141,8 +152,16 @@ impl Cache {
             overbooked: workloads.iter().any(|it| self.is_overbooked(it)),
             saved: self.is_saved(id),
             seated: self.roster.seats_of(id).next().is_some(),
+            timeout: workloads.iter().find_map(|it| self.unplaced.timeout_of(it)),
             workloads,
         }
+    }
+
+    /// The pod's own, or that of the group in which it has a seat.
+    pub fn workload_of(&self, pod: &PodId) -> Option<&Arc<Workload>> {
+        let own = self.workloads_of.get(pod).find_map(|key| self.workloads.get(key));
+        let group = || self.roster.seats_of(pod).next().map(workload_name);
+        own.or_else(|| self.workload(&pod.namespace, &group()?))
     }
 
     /// Whether the pod has a Workload of its own, or a seat in another group than this.
@@ -194,21 +213,39 @@ impl Cache {
     }
 
     pub fn set_pod(&mut self, label: usize, key: &str, pod: Option<Pod>) {
-        let old = self.pods[label].remove(key);
-        if let Some(old) = old {
+        self.pod_generation += 1;
+        let (old, pod) = (self.pods[label].remove(key), pod.map(Arc::new));
+        if let Some(old) = &old {
             // A watch reports the loss of a label as it does a deletion.
             let ran_on = old.released_by.is_some() && old.is_live();
             if pod.is_none() && ran_on && self.changed.is_some() {
                 self.set_stray(&old.id, Some(old.clone()));
             }
-            self.roster.set_pod(label, &old, false);
+            self.roster.set_pod(label, old, false);
             self.wake([old.id.clone()]);
             self.wake_groups(old.group_id());
         }
-        if let Some(pod) = pod {
+        if let Some(pod) = &pod {
             self.wake([pod.id.clone()]);
-            self.roster.set_pod(label, &pod, true);
-            self.pods[label].insert(key.into(), Arc::new(pod));
+            self.roster.set_pod(label, pod, true);
+            self.pods[label].insert(key.into(), pod.clone());
+        }
+        let gone = old.filter(|old| pod.as_ref().is_none_or(|new| new.id != old.id));
+        for changed in gone.iter().chain(&pod) {
+            let latest = self.pod(&changed.id).cloned();
+            self.unplaced.set(&changed.id, latest.as_deref());
+            self.note_incoming(latest.as_ref().unwrap_or(changed));
+        }
+        // A standby cannot tell whether the leader has dealt with it.
+        if let Some(gone) = gone.filter(|_| self.changed.is_none()) {
+            self.disrupted.remove(&gone.id);
+        }
+    }
+
+    /// The pod may be gone before it can be read, so `object` is kept from the watch.
+    pub fn note_disruption(&mut self, pod: &Pod, object: DynamicObject) {
+        if self.pod(&pod.id).is_none_or(|known| !known.is_disrupted) {
+            self.disrupted.insert(pod.id.clone(), object.into());
         }
     }
 
@@ -239,6 +276,7 @@ impl Cache {
 
     pub fn set_saved(&mut self, key: &str, pod: Option<PodId>) {
         self.wake(pod.clone());
+        self.disrupted.retain(|id, _| Some(id) != pod.as_ref());
         put(&mut self.saved, key, pod);
     }
 
@@ -276,9 +314,14 @@ impl Cache {
             self.memo = Memo::default();
             self.generation += 1;
             self.queueing_generation += 1;
+            self.wake_unsettled();
         }
+    }
+
+    /// For a change that leaves the verdicts on images as they are.
+    pub fn wake_unsettled(&mut self) {
         if let Some(changed) = &mut self.changed {
-            changed.surroundings |= anything_changed;
+            changed.surroundings = true;
         }
     }
 

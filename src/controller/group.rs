@@ -10,7 +10,7 @@ use super::{
     kubernetes::{Error, Selector},
     lane::Lane,
     perform::Performer,
-    reconcile::{UNWATCHED_POLL, act, paced, refusal, tell_once},
+    reconcile::{UNWATCHED_POLL, act, paced, parking_after, refusal, tell_once},
     work_queue::{Job, Outcome},
     workloads::WorkloadWriter,
 };
@@ -33,11 +33,12 @@ struct Turn<'a> {
     name: String,
     workload: Option<Arc<Workload>>,
     failures: u32,
+    lane: Lane,
 }
 
 pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outcome, Error> {
-    let failures = job.failures;
-    let mut turn = Turn { context, id, name: workload_name(id), workload: None, failures };
+    let Job { failures, lane, .. } = *job;
+    let mut turn = Turn { context, id, name: workload_name(id), workload: None, failures, lane };
     let mut pods: Pods = {
         let cache = context.cache.read();
         turn.workload =
@@ -52,6 +53,11 @@ pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outco
     if !job.lane.covers(lane) {
         return Ok(Outcome::Deferred(lane));
     }
+    let mut _room = None;
+    if plan.members.iter().any(|(_, step)| context.takes_fixed_room(step)) {
+        _room = Some(context.room.lock().await);
+        plan = turn.decide(&pods);
+    }
     if plan.needs_confirmation() {
         pods = turn.read_afresh().await?;
         // The watch is about to bring the change, and only the cache can tell what is overbooked.
@@ -61,11 +67,16 @@ pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outco
         plan = turn.decide(&pods);
     }
 
+    let releases =
+        plan.members.iter().filter(|(_, step)| matches!(step, Step::Release(..))).count();
     // One member's failure must not keep the others from their steps.
     let steps = stream::iter(plan.members).map(|(pod, step)| turn.act(pod, step));
     let waits: Vec<_> = steps.buffer_unordered(CONCURRENT_CALLS).collect().await;
     if let Some(step) = plan.step {
         turn.write(step, plan.revocations, &pods).await?;
+    }
+    if releases > 0 && releases == turn.holders().count() {
+        turn.park_if_refused(&waits).await?;
     }
     let waits = waits.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
     let wait = waits.chain(unwatched.then_some(UNWATCHED_POLL)).min();
@@ -123,6 +134,7 @@ impl Turn<'_> {
             members: pods.values().map(member).collect(),
             workload: self.workload.clone(),
             preemptor: cache.preemptor_of(self.workload.as_slice()),
+            timeout: self.workload.iter().find_map(|it| cache.unplaced.timeout_of(it)),
             overbooked: self.workload.iter().any(|it| cache.is_overbooked(it)),
         };
         plan(
@@ -146,11 +158,28 @@ impl Turn<'_> {
                 return Ok(None);
             }
         }
-        act(&self.performer(&pod), &step).await
+        act(&self.performer(&pod), &step, self.lane).await
+    }
+
+    /// A group of which no member can be released must not keep the quota from others.
+    async fn park_if_refused<T>(&self, outcomes: &[Result<T, Error>]) -> Result<(), Error> {
+        let (Some(workload), Some(error)) =
+            (&self.workload, outcomes.iter().find_map(|it| it.as_ref().err()))
+        else {
+            return Ok(());
+        };
+        let Some(parking) = parking_after(error, self.failures, workload) else { return Ok(()) };
+        let pods = self.read_afresh().await?;
+        if pods.values().any(|it| it.is_released_by(workload)) {
+            return Ok(());
+        }
+        let seated = self.holders().filter_map(|it| pods.get(it)).cloned().collect();
+        self.write(GroupStep::Park(parking), seated, &pods).await
     }
 
     async fn revoke(&self, pod: Arc<Pod>, workload: &Workload) -> Result<(), Error> {
-        self.performer(&pod).revoke(workload).await
+        self.performer(&pod).revoke(workload).await?;
+        self.performer(&pod).keep_evidence().await
     }
 
     async fn write(
@@ -164,8 +193,12 @@ impl Turn<'_> {
             WorkloadWriter { context, namespace: &self.id.namespace, name: &self.name, pod: None };
         if let GroupStep::Submit(submission, seating) = &step {
             let body = writes::new_for_group(kueue, seating, submission);
-            let Err(error) = writer.create(body, &submission.queue).await else { return Ok(()) };
-            for pod in seating.holders().filter_map(|it| pods.get(it)).collect::<Vec<_>>() {
+            let members: Vec<_> =
+                seating.holders().filter_map(|it| Some(&**pods.get(it)?)).collect();
+            let Err(error) = writer.create(body, &submission.queue, &members).await else {
+                return Ok(());
+            };
+            for pod in members {
                 tell_once(&self.performer(pod), refusal(&error, self.failures)).await?;
             }
             return Err(error);
@@ -192,6 +225,10 @@ impl Turn<'_> {
                 writer.apply_status(workload, apply, &what).await
             }
             GroupStep::Requeue => writer.requeue(workload).await,
+            GroupStep::Park(parking) => writer.park(workload, &parking).await,
+            GroupStep::Resume(sets) => writer.resume(workload, &sets).await,
+            GroupStep::Backdate(since) => writer.backdate(workload, since).await,
+            GroupStep::Reinstate => writer.reinstate(workload).await,
             GroupStep::Withdraw(why) => writer.delete(workload, why).await,
         }
     }

@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 use super::{Context, Settings, cache::Cache, kubernetes::Kubernetes};
 use crate::{
     api::{self, kinds::Kind},
-    compat::{Image, ImagePatterns, Inspected, SpecBinding},
-    model::Pod,
+    compat::{Evidence, Image, ImagePatterns, Inspected, SpecBinding},
+    model::{Pod, Workload},
     registry::{self, Client, ImageCache, Keyring},
 };
 
@@ -115,7 +115,23 @@ pub(super) fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Imag
             };
             Some(with_specs(name, Some(inspected), cache.specs.values()))
         });
-    images.collect::<Vec<_>>().into_iter().collect()
+    let mut images = images.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
+    restore(&mut images, pod, cache.workload_of(&pod.id).map(AsRef::as_ref));
+    Some(images)
+}
+
+/// Makes up for failed look-ups from the pod's own records. Its owner can write those, so they
+/// never go into the cache that other pods share.
+pub fn restore(images: &mut [Image], pod: &Pod, workload: Option<&Workload>) {
+    if images.iter().any(|it| it.failure().is_some()) {
+        let evidence = recorded(pod, workload);
+        images.iter_mut().for_each(|it| evidence.restore(it));
+    }
+}
+
+pub(super) fn recorded(pod: &Pod, workload: Option<&Workload>) -> Evidence {
+    let records = [workload.and_then(|it| it.evidence.as_deref()), pod.evidence.as_deref()];
+    Evidence::parse(records.into_iter().flatten())
 }
 
 /// The same for a command, which has no cache and can wait.
@@ -157,7 +173,7 @@ fn with_specs<'a>(
 ) -> Image {
     let spellings = LazyCell::new(|| registry::spellings(name));
     let specs = all.filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
-    Image { name: name.into(), inspected, specs: specs.collect() }
+    Image { name: name.into(), inspected, specs: specs.collect(), spec_is_lost: false }
 }
 
 /// Wakes the pods of each image whose answer changes, and keeps their answers fresh.

@@ -69,6 +69,11 @@ impl Pulse {
     pub fn beat(&self) {
         *self.0.lock() = Instant::now();
     }
+
+    /// Whether its watch has been stopped on purpose.
+    fn has_ended(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
 }
 
 pub struct Metrics {
@@ -185,7 +190,9 @@ impl Metrics {
     /// Of two watches on one kind, the older counts.
     fn watch_ages(&self) -> Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>> {
         let mut ages = BTreeMap::<String, f64>::new();
-        for (kind, pulse) in self.watches.lock().iter() {
+        let mut watches = self.watches.lock();
+        watches.retain(|(_, pulse)| !pulse.has_ended());
+        for (kind, pulse) in watches.iter() {
             let age = ages.entry(format!("{kind:?}")).or_default();
             *age = age.max(pulse.0.lock().elapsed().as_secs_f64());
         }

@@ -4,9 +4,11 @@ mod admitter;
 mod cache;
 pub mod discovery;
 mod evict;
+mod evidence;
 mod extender;
 mod feature_groups;
 mod follow;
+mod gaps;
 mod group;
 pub mod images;
 pub mod kubernetes;
@@ -17,9 +19,11 @@ mod pace;
 mod perform;
 mod queue_reports;
 mod reconcile;
+mod residents;
 mod resubmit;
 mod roster;
 mod server;
+mod timeouts;
 mod watch;
 mod work_queue;
 mod workloads;
@@ -43,7 +47,7 @@ use self::{
     server::Health,
 };
 use crate::{
-    admission::Rules,
+    admission::{Rules, Step},
     api::{kinds::KueueVersion, lease::Published},
     compat::ImagePatterns,
     model::Notice,
@@ -79,6 +83,8 @@ pub struct Settings {
     pub registries: registry::Settings,
     /// How long an answer about an image is used before it is checked again.
     pub image_recheck: Duration,
+    /// How long a gap in what is known about nodes is bridged.
+    pub node_data_grace: Duration,
     pub unchecked_images: ImagePatterns,
     /// Holds the Lease and the compatibility specs.
     pub system_namespace: String,
@@ -120,6 +126,8 @@ struct Context {
     images: Arc<ImageCache<images::Request>>,
     metrics: Arc<Metrics>,
     deletion_limit: DeletionLimit,
+    /// Held from counting a fixed pool's room until the release shows, so that none is given twice.
+    room: tokio::sync::Mutex<()>,
     /// Of the looks at every waiting pod that follow a change to nodes, queues or specs.
     sweeps: Pace,
     /// Warnings that many pods would otherwise each get an Event for, for as long as an Event lasts.
@@ -127,6 +135,12 @@ struct Context {
 }
 
 impl Context {
+    fn takes_fixed_room(&self, step: &Step) -> bool {
+        let Step::Release(_, release) = step else { return false };
+        let cache = self.cache.read();
+        release.flavors.iter().any(|it| cache.cluster.flavor(it).is_ok_and(|it| it.is_fixed_pool))
+    }
+
     fn is_news(&self, warning: &Notice) -> bool {
         self.recent_warnings.entry_by_ref(&warning.message).or_default().is_fresh()
     }
@@ -165,6 +179,10 @@ async fn operate(
         Admitter::Kueue | Admitter::None => Cache::default(),
         Admitter::Embedded => Cache::with_ledgers(),
     }));
+    cache.update(|cache| {
+        cache.gap_timers.grace = settings.node_data_grace;
+        cache.cluster.occupancy.forget();
+    });
     tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
     tasks
         .spawn(server::metrics(&settings.metrics_addresses, metrics.clone(), cache.clone()).await?);
@@ -187,6 +205,7 @@ async fn operate(
         images,
         metrics,
         deletion_limit: DeletionLimit::default(),
+        room: Default::default(),
         sweeps: Pace::default(),
         recent_warnings: moka::sync::Cache::builder()
             .max_capacity(10_000)
@@ -197,6 +216,8 @@ async fn operate(
     health.wait_for("the first list of every watched kind".into());
     let filled = watch::all_but_features(&context, tasks);
     alongside(tasks, filled.wait()).await?;
+    context.cache.update(Cache::note_start);
+    tasks.spawn(gaps::expire(context.clone()));
     tasks.spawn(images::follow(context.clone(), image_changes));
     tasks.spawn(become_ready(context.clone(), health));
 
@@ -207,6 +228,8 @@ async fn operate(
     if queues_pods {
         context.metrics.leader.set(1);
         tasks.spawn(reconcile::run(context.clone()));
+        tasks.spawn(residents::follow(context.clone()));
+        tasks.spawn(timeouts::run(context.clone()));
     }
     if context.settings.mirrors_specs {
         tasks.spawn(feature_groups::mirror(context.clone()));

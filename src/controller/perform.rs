@@ -19,6 +19,11 @@ use crate::{
 const FAILURES_BEFORE_GIVING_UP: u32 = 6;
 const EVENT_ATTEMPTS: usize = 3;
 
+/// Whether a write has been refused so often that it is not going to get through.
+pub fn is_hopeless(error: &Error, failures: u32) -> bool {
+    error.is_refusal() && failures >= FAILURES_BEFORE_GIVING_UP
+}
+
 pub struct Performer<'a> {
     pub context: &'a Context,
     pub id: &'a PodId,
@@ -32,6 +37,7 @@ impl Performer<'_> {
         match (step, self.pod) {
             (Step::Withdraw(workload, why), _) => {
                 self.revoke(workload).await?;
+                self.keep_evidence().await?;
                 self.writer(&workload.name).delete(workload, why).await
             }
             (Step::Resubmit, _) => self.resubmit().await,
@@ -49,6 +55,18 @@ impl Performer<'_> {
                 self.revoke(workload).await?;
                 self.writer(&workload.name).requeue(workload).await
             }
+            (Step::Park(workload, parking), _) => {
+                self.revoke(workload).await?;
+                self.keep_evidence().await?;
+                self.writer(&workload.name).park(workload, parking).await
+            }
+            (Step::Resume(workload, sets), _) => {
+                self.writer(&workload.name).resume(workload, sets).await
+            }
+            (Step::Backdate(workload, since), _) => {
+                self.writer(&workload.name).backdate(workload, *since).await
+            }
+            (Step::Reinstate(workload), _) => self.writer(&workload.name).reinstate(workload).await,
             (Step::Mirror(workload, condition), _) => self.mirror(workload, condition).await,
             (Step::Abandon(workload, finished), _) => {
                 self.mirror(workload, finished).await?;
@@ -73,7 +91,9 @@ impl Performer<'_> {
 
     async fn submit(&self, submission: &Submission) -> Result<(), Error> {
         let body = writes::new(self.context.kubernetes.kueue, self.id, submission);
-        self.writer(&writes::name_for(self.id)).create(body, &submission.queue).await
+        self.writer(&writes::name_for(self.id))
+            .create(body, &submission.queue, self.pod.as_slice())
+            .await
     }
 
     /// Makes sure that no release by this Workload is under way. See [`Pod::revokes`].
@@ -91,7 +111,7 @@ impl Performer<'_> {
     }
 
     pub(super) fn is_hopeless(&self, error: &Error) -> bool {
-        error.is_refusal() && self.failures >= FAILURES_BEFORE_GIVING_UP
+        is_hopeless(error, self.failures)
     }
 
     async fn mirror(&self, workload: &Workload, condition: &Condition) -> Result<(), Error> {
@@ -102,6 +122,7 @@ impl Performer<'_> {
 
     async fn notify(&self, pod: &Pod, notice: &Notice) -> Result<(), Error> {
         let patch = pod_writes::notice(pod, notice, Timestamp::now());
+        let patch = pod_writes::with_evidence(patch, self.unrecorded_evidence());
         let version = self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await?;
         let (reason, detail) = (&notice.reason, &notice.message);
         info!(pod = %self.id, reason, detail, "told the pod's owner");
@@ -209,7 +230,7 @@ impl Performer<'_> {
         }
     }
 
-    async fn wrote_pod(&self, version: u64) -> Result<(), Error> {
+    pub(super) async fn wrote_pod(&self, version: u64) -> Result<(), Error> {
         self.context
             .cache
             .until(|cache| cache.pod(self.id).is_none_or(|it| it.version >= version))

@@ -17,13 +17,13 @@ use super::{
     kubernetes::Error,
     lane::Lane,
     metrics::source,
-    perform::Performer,
+    perform::{Performer, is_hopeless},
     work_queue::{Job, Outcome, WorkQueue},
 };
 use crate::{
     admission::{Step, Subject, next_step, reason},
     api::{self, kinds::Kind, workload_writes},
-    model::{Notice, Phase, Pod, PodId, condition},
+    model::{Notice, Parking, Phase, Pod, PodId, Workload, condition},
 };
 
 /// No watch shows a pod that has lost its queue label, but it may still hold quota.
@@ -94,15 +94,26 @@ async fn reconcile(context: &Context, job: &Job) -> Outcome {
 }
 
 async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Error> {
-    let (mut subject, was_stray) = {
+    let (mut subject, was_stray, disrupted) = {
         let cache = context.cache.read();
-        (cache.subject(id), cache.is_stray(id))
+        (cache.subject(id), cache.is_stray(id), cache.disrupted.get(id).cloned())
     };
+    if let Some(object) = disrupted {
+        let performer = Performer { context, id, pod: None, failures: job.failures };
+        Box::pin(performer.save_disrupted(&object)).await?;
+        return Ok(Outcome::AgainIn(Duration::ZERO));
+    }
     let watched = subject.pod.is_some();
     let mut step = paced(context, job, || decide(context, &subject));
     let lane = Lane::of_pod(&subject, &step);
     if !job.lane.covers(lane) {
         return Ok(Outcome::Deferred(lane));
+    }
+    let mut turn = None;
+    if context.takes_fixed_room(&step) {
+        turn = Some(context.room.lock().await);
+        subject = context.cache.read().subject(id);
+        step = decide(context, &subject);
     }
     if step.needs_confirmation() || (was_stray && !watched) {
         subject = Box::pin(read_afresh(context, id, subject)).await?;
@@ -118,7 +129,18 @@ async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Er
         context.cache.update(|cache| cache.set_stray(id, stray));
     }
     let performer = Performer { context, id, pod: subject.pod.as_deref(), failures: job.failures };
-    Ok(match (act(&performer, &step).await?, step) {
+    let outcome = act(&performer, &step, job.lane).await;
+    drop(turn);
+    if let (Err(error), Step::Release(workload, _)) = (&outcome, &step)
+        && let Some(parking) = parking_after(error, job.failures, workload)
+    {
+        // A release whose answer was lost may have gone through earlier.
+        let fresh = Box::pin(read_afresh(context, id, subject.clone())).await?;
+        if fresh.pod.is_some_and(|it| !it.is_released_by(workload)) {
+            Box::pin(performer.perform(&Step::Park(workload.clone(), parking))).await?;
+        }
+    }
+    Ok(match (outcome?, step) {
         (_, Step::Rest(_)) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
         (Some(wait), _) => Outcome::AgainIn(wait),
         (None, _) if is_stray => Outcome::AgainIn(Duration::ZERO),
@@ -132,7 +154,11 @@ pub fn paced<T>(context: &Context, job: &Job, decide: impl FnOnce() -> T) -> T {
 }
 
 /// Takes a step, and says when to look again if no change comes first.
-pub async fn act(performer: &Performer<'_>, step: &Step) -> Result<Option<Duration>, Error> {
+pub async fn act(
+    performer: &Performer<'_>,
+    step: &Step,
+    lane: Lane,
+) -> Result<Option<Duration>, Error> {
     if let (Step::Evict(eviction), Some(pod)) = (step, performer.pod)
         && let Some(wait) = performer.context.deletion_limit.wait_for(pod, eviction)
     {
@@ -140,13 +166,18 @@ pub async fn act(performer: &Performer<'_>, step: &Step) -> Result<Option<Durati
         return Ok(Some(wait));
     }
     if let Step::Rest(until) = step {
+        // A registry's new answer wakes the pod itself, so a sweep need not look for one.
+        if lane != Lane::Swept {
+            Box::pin(performer.correct_evidence()).await?;
+        }
         return Ok(
             until.map(|it| Timestamp::now().duration_until(it).try_into().unwrap_or_default())
         );
     }
     // Boxed, so that the many looks which write nothing stay small.
     if let Err(error) = Box::pin(performer.perform(step)).await {
-        Box::pin(tell_once(performer, explain(step, &error, performer.failures))).await?;
+        // Whatever has refused the write may refuse this one too, and the first error says more.
+        _ = Box::pin(tell_once(performer, explain(step, &error, performer.failures))).await;
         return Err(error);
     }
     Ok(None)
@@ -165,6 +196,12 @@ pub async fn tell_once(performer: &Performer<'_>, notice: Option<Notice>) -> Res
 pub fn refusal(error: &Error, failures: u32) -> Option<Notice> {
     (error.code().is_some() && failures >= FAILURES_BEFORE_NOTICE)
         .then(|| Notice::new(reason::WRITE_REFUSED, format!("Tollgate {error}")))
+}
+
+/// A pod whose release is refused must not keep the quota from others.
+pub fn parking_after(error: &Error, failures: u32, workload: &Workload) -> Option<Parking> {
+    let notice = refusal(error, failures).filter(|_| is_hopeless(error, failures))?;
+    (!workload.is_always_active).then(|| Parking::with_back_off(workload, notice, Timestamp::now()))
 }
 
 /// Whether a pod that no watch shows still holds quota, runs without any, or has a step to take.

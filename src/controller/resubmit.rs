@@ -1,5 +1,6 @@
-//! Creating a pod again after its preemption. Each write may be repeated, so a crash loses nothing.
+//! Creating a pod again after its deletion. Each write may be repeated, so a crash loses nothing.
 
+use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use tracing::info;
 
@@ -9,19 +10,37 @@ use super::{
 };
 use crate::{
     admission::{Sequel, reason},
-    api::{kinds::Kind, names, saved_pod},
+    api::{self, kinds::Kind, names, pod_writes, saved_pod},
     model::{Notice, PodId},
 };
 
 impl Performer<'_> {
     /// Stores a copy of the pod. That must happen before the pod is deleted.
     pub(super) async fn save(&self, sequel: &Sequel) -> Result<(), Error> {
-        let Some(pod) = self.namesake().await?.filter(|it| it.uid() == Some(self.id.uid.clone()))
-        else {
-            return Ok(());
-        };
+        match self.namesake().await?.filter(|it| it.uid() == Some(self.id.uid.clone())) {
+            Some(pod) => self.store(&pod, sequel).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The same for a pod that Kubernetes is removing, and that a watch has shown as `object`.
+    pub(super) async fn save_disrupted(&self, object: &DynamicObject) -> Result<(), Error> {
+        if let Ok(pod) = api::pod::decode(object) {
+            let sequel = {
+                let cache = self.context.cache.read();
+                let (site, workload) =
+                    (cache.site(&self.context.settings.policy), cache.workload_of(self.id));
+                Sequel::of_disrupted(&pod, site, workload.map(AsRef::as_ref), Timestamp::now())
+            };
+            self.store(object, &sequel).await?;
+        }
+        self.context.cache.update(|cache| _ = cache.disrupted.remove(self.id));
+        Ok(())
+    }
+
+    async fn store(&self, pod: &DynamicObject, sequel: &Sequel) -> Result<(), Error> {
         let name = saved_pod::name_for(self.id);
-        match self.copy(&name).create(saved_pod::new(self.id, &pod, sequel)).await {
+        match self.copy(&name).create(saved_pod::new(self.id, pod, sequel)).await {
             Err(error) if error.is_duplicate() => Ok(()),
             // Asking to return must not make a pod impossible to preempt.
             Err(error) if self.is_hopeless(&error) => {
@@ -51,6 +70,10 @@ impl Performer<'_> {
         if let Some(new) = self.namesake().await? {
             if new.annotations().get(names::RESUBMITTED_ANNOTATION) == Some(&self.id.uid) {
                 let id = PodId { uid: new.uid().unwrap_or_default(), ..self.id.clone() };
+                if let Some(since) = saved_pod::queued_since(&saved) {
+                    let patch = pod_writes::place_in_line(&id, since);
+                    self.object(Kind::Pod, &id.name).merge_conditions(patch).await?;
+                }
                 let message = "Created again, after the pod of this name lost its quota";
                 self.emit_once(&id, &Notice::new(reason::RESUBMITTED, message), 0).await;
             } else {

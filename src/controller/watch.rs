@@ -13,8 +13,9 @@ use super::{
     kubernetes::Selector,
 };
 use crate::{
+    admission::timeout::is_in_line,
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
-    model::Workload,
+    model::{Pod, Workload},
 };
 
 /// Some watches, each of which holds a sender until its first list is in.
@@ -32,7 +33,19 @@ pub fn features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Fill
     Watches { context, tasks, unfilled }.surrounding(
         Source { namespace, ..everywhere(Kind::NodeFeature) },
         api::compatibility::decode_node_feature,
-        |cache, key, content| cache.features.set(key, content),
+        Cache::set_features,
+    );
+    Filled(filled)
+}
+
+pub fn residents(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
+    let (unfilled, filled) = mpsc::channel(1);
+    let selector =
+        Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
+    Watches { context, tasks, unfilled }.add(
+        Source { selector, ..everywhere(Kind::Pod) },
+        api::pod::decode_resident,
+        Cache::set_resident,
     );
     Filled(filled)
 }
@@ -77,9 +90,12 @@ fn labelled(kind: Kind, namespace: &str, label: &str) -> Source {
 }
 
 fn compatibility(watches: &mut Watches<'_>, settings: &Settings) {
-    watches.surrounding(everywhere(Kind::Node), api::node::decode, |cache, key, node| {
-        put(&mut cache.cluster.nodes, key, node)
-    });
+    watches.surrounding(everywhere(Kind::Node), api::node::decode, Cache::set_node);
+    watches.surrounding(
+        everywhere(Kind::DeviceClass),
+        api::node::decode_device_class,
+        |cache, key, resource| put(&mut cache.cluster.device_classes, key, resource),
+    );
     let specs = labelled(Kind::ConfigMap, &settings.system_namespace, names::SPEC_LABEL);
     watches.surrounding(specs, api::compatibility::decode_spec, |cache, key, binding| {
         cache.specs.remove(key);
@@ -99,12 +115,17 @@ fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
     let embedded = settings.admitter == Admitter::Embedded;
     for (label, selector) in names::queue_selectors().into_iter().enumerate() {
         let source = labelled(Kind::Pod, "", &selector);
-        watches
-            .add(source, api::pod::decode, move |cache, key, pod| cache.set_pod(label, key, pod));
+        watches.add(source, with_object_if_disrupted, move |cache, key, seen| {
+            let (pod, object) = seen.unzip();
+            if let (Some(pod), Some(Some(object))) = (&pod, object) {
+                cache.note_disruption(pod, *object);
+            }
+            cache.set_pod(label, key, pod);
+        });
     }
     watches.add(everywhere(Kind::Workload), api::workload::decode, move |cache, key, workload| {
         let is_ours = |it: &Workload| it.pod.is_some() || it.group.is_some();
-        let slim = |it: Workload| if embedded || is_ours(&it) { it } else { only_named(it) };
+        let slim = |it: Workload| if embedded || is_ours(&it) { it } else { of_a_job(it) };
         cache.set_workload(key, workload.map(slim));
     });
     let saved_pods = labelled(Kind::PodTemplate, &settings.system_namespace, names::POD_UID_LABEL);
@@ -114,6 +135,11 @@ fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
         everywhere(Kind::ResourceFlavor),
         api::queue::decode_flavor,
         |cache, key, flavor| put(&mut cache.cluster.flavors, key, flavor),
+    );
+    watches.surrounding(
+        everywhere(Kind::AdmissionCheck),
+        api::queue::decode_admission_check,
+        |cache, key, controller| put(&mut cache.cluster.admission_checks, key, controller),
     );
     watches.surrounding(
         everywhere(Kind::WorkloadPriorityClass),
@@ -155,10 +181,19 @@ fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
     }
 }
 
-/// Of a job's Workload, all we need is to say that it displaced a pod.
-fn only_named(workload: Workload) -> Workload {
-    let Workload { namespace, name, uid, owner, priority, .. } = workload;
-    Workload { namespace, name, uid, owner, priority, ..Workload::default() }
+fn with_object_if_disrupted(object: &DynamicObject) -> Decoded<(Pod, Option<Box<DynamicObject>>)> {
+    let pod = api::pod::decode(object)?;
+    let is_due_back = pod.is_disrupted && pod.would_return() && pod.released_by.is_some();
+    Ok((pod, is_due_back.then(|| object.clone().into())))
+}
+
+/// Of a job's Workload, we need only its name and what it holds or waits for.
+fn of_a_job(mut workload: Workload) -> Workload {
+    if !is_in_line(&workload) {
+        workload.pod_sets = vec![];
+    }
+    workload.conditions.iter_mut().for_each(|it| it.message = String::new());
+    Workload { checks: vec![], other_status: Default::default(), ..workload }
 }
 
 fn observing<T>(

@@ -7,12 +7,13 @@ use tracing::info;
 use super::{
     Context,
     cache::Cache,
+    evidence,
     kubernetes::{Error, Object},
 };
 use crate::{
-    admission::requeued_conditions,
-    api::{kinds::Kind, workload_writes as writes},
-    model::{PodId, PodSet, Workload, eviction},
+    admission::{backdated_condition, reinstated_condition, requeued_conditions},
+    api::{kinds::Kind, names, workload_writes as writes},
+    model::{Parking, Pod, PodId, PodSet, Workload, eviction},
 };
 
 pub struct WorkloadWriter<'a> {
@@ -24,7 +25,13 @@ pub struct WorkloadWriter<'a> {
 }
 
 impl WorkloadWriter<'_> {
-    pub async fn create(&self, body: Value, queue: &str) -> Result<(), Error> {
+    pub async fn create(&self, mut body: Value, queue: &str, pods: &[&Pod]) -> Result<(), Error> {
+        let annotations = &mut body["metadata"]["annotations"];
+        annotations[names::EVIDENCE_ANNOTATION] = evidence::of_pods(self.context, pods).into();
+        // As in Kueue's own pod integration, a group's first member speaks for it.
+        for (key, value) in pods.iter().take(1).flat_map(|it| &it.provisioning) {
+            annotations[key] = value.as_str().into();
+        }
         self.object().create(body).await?;
         info!(pod = self.pod.map(display), workload = self.name, queue, "submitted");
         self.context.cache.until(|cache| cache.workload(self.namespace, self.name).is_some()).await;
@@ -67,6 +74,38 @@ impl WorkloadWriter<'_> {
             self.context.metrics.preemptions.count("requeued");
         }
         Ok(())
+    }
+
+    pub async fn park(&self, workload: &Workload, parking: &Parking) -> Result<(), Error> {
+        let what = format!("parked a Workload: {}", parking.reason);
+        self.merge(workload, writes::parking(workload, parking), &what).await
+    }
+
+    pub async fn resume(&self, workload: &Workload, sets: &[PodSet]) -> Result<(), Error> {
+        self.merge(workload, writes::resumption(workload, sets), "put a Workload back in line")
+            .await
+    }
+
+    pub async fn backdate(&self, workload: &Workload, since: Timestamp) -> Result<(), Error> {
+        let body = writes::backdating(
+            self.context.kubernetes.kueue,
+            workload,
+            backdated_condition(workload, since),
+        );
+        self.apply_status(workload, (writes::KUEUE_MANAGER.into(), body), "kept a place in line")
+            .await
+    }
+
+    /// The admission has to be repeated to the letter, and the cache holds only a summary of it.
+    pub async fn reinstate(&self, workload: &Workload) -> Result<(), Error> {
+        let object = self.object();
+        let read = object.read(|it| Ok(it.data["status"]["admission"].clone()));
+        let Some(admission) = read.await? else { return Ok(()) };
+        let (kueue, condition) =
+            (self.context.kubernetes.kueue, reinstated_condition(Timestamp::now()));
+        let body = writes::reinstatement(kueue, workload, admission, condition);
+        let what = "undid an eviction, as the pods are ready";
+        self.apply_status(workload, (writes::KUEUE_MANAGER.into(), body), what).await
     }
 
     pub async fn apply_status(

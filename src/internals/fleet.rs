@@ -57,7 +57,7 @@ impl Fleet {
                 ..Flavor::default()
             },
             template: Template::deserialize(pod)?,
-            image: Image { name: "app".into(), inspected, specs: vec![] },
+            image: Image { name: "app".into(), inspected, ..Image::default() },
         })
     }
 

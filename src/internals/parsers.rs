@@ -35,7 +35,7 @@ static NODES: LazyLock<Nodes> = LazyLock::new(|| {
 
 fn judge(spec: &str) {
     let specs = vec![Arc::new(NamedSpec { origin: String::new(), spec: Spec::parse(spec) })];
-    Judge::new(&[Image { name: String::new(), inspected: None, specs }])
+    Judge::new(&[Image { specs, ..Image::default() }])
         .why(&NODES.labels["n"], NODES.features.of("n"));
 }
 

@@ -1,8 +1,8 @@
 //! Everything that administrators set up and that pods and Workloads are judged against.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, namespaced};
+use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, namespaced};
 
 /// Maps are keyed by name; `local_queues` by [`namespaced`] name.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,24 @@ pub struct Cluster {
     pub namespaces: BTreeMap<String, Labels>,
     /// The schedulers that ask an extender of ours, by the ConfigMap that configures each.
     pub schedulers: BTreeMap<String, String>,
+    /// The `extendedResourceName` of each DeviceClass, which may be empty.
+    pub device_classes: BTreeMap<String, String>,
+    /// The `controllerName` of each AdmissionCheck.
+    pub admission_checks: BTreeMap<String, String>,
+    pub gaps: Gaps,
+    pub occupancy: Occupancy,
+}
+
+/// Where what is known about nodes may be incomplete for a short while.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gaps {
+    /// Nodes as they were until they lately left or lost a device. They stand in for a flavor that
+    /// has no other node to be judged by.
+    pub departed: BTreeMap<String, Node>,
+    /// Nodes that have lately joined, and may not have published their features yet.
+    pub joined: BTreeSet<String>,
+    /// Flavors that may have lost nodes or features just before this process started.
+    pub unobserved: BTreeSet<String>,
 }
 
 impl Cluster {
@@ -39,6 +57,12 @@ impl Cluster {
 
     pub fn flavor(&self, name: &str) -> Result<&Flavor, String> {
         self.flavors.get(name).ok_or_else(|| format!("ResourceFlavor {name} does not exist"))
+    }
+
+    /// Whether DRA can provide an extended resource, which no node then needs to advertise.
+    pub fn is_dra_backed(&self, resource: &str) -> bool {
+        resource.starts_with("deviceclass.resource.kubernetes.io/")
+            || self.device_classes.values().any(|it| it == resource)
     }
 
     /// A queue's flavors in its order of preference, over all its resource groups.

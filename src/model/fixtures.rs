@@ -81,6 +81,7 @@ pub fn workload(name: &str, requests: &str) -> Workload {
         pod: Some(pod("").id),
         owned: true,
         marked: true,
+        evidence: Some("{}".into()),
         queue: "lq".into(),
         active: true,
         pod_sets: vec![PodSet::single(template(requests))],

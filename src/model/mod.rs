@@ -6,6 +6,7 @@ mod group;
 mod line;
 mod node;
 mod node_labels;
+mod occupancy;
 mod pod;
 mod quantity;
 mod queue;
@@ -23,7 +24,10 @@ pub use group::{GroupId, Membership, Seat, Seating};
 pub use line::Line;
 pub use node::Node;
 pub use node_labels::NodeLabels;
-pub use pod::{ADMISSION_GATE, Bypass, Exemption, Narrowing, Notice, Phase, Pod, PodId};
+pub use occupancy::{Incoming, Occupancy, Resident};
+pub use pod::{
+    ADMISSION_GATE, Bypass, Exemption, Narrowing, Notice, Phase, Pod, PodId, Resubmission,
+};
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, PreemptionPolicy, QueueingStrategy,
@@ -33,7 +37,8 @@ pub use selector::{LabelSelector, Labels, Operator, Requirement, Term};
 pub use taint::{Taint, Toleration, tolerated};
 pub use template::{REQUIRED_AFFINITY, Template};
 pub use workload::{
-    Check, Condition, PodSet, Priority, PriorityClass, Topology, Workload, condition, eviction,
+    Check, Condition, Parking, PodSet, Priority, PriorityClass, Topology, Workload, condition,
+    eviction,
 };
 
 /// The key of a namespaced object in a map.

@@ -1,10 +1,13 @@
 //! A node, reduced to what rarely changes, so that a heartbeat compares equal.
 
+use jiff::Timestamp;
+
 use super::{Amounts, NodeLabels, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
+    pub created: Timestamp,
     pub labels: NodeLabels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupId, Membership, Template, Topology, Workload};
+use super::{GroupId, Labels, Membership, Template, Topology, Workload};
 
 /// The scheduling gate that Tollgate removes on admission.
 pub const ADMISSION_GATE: &str = "tollgate.dev/admission";
@@ -70,6 +70,19 @@ pub struct Narrowing {
     pub topology: bool,
 }
 
+/// What a pod that has been created again knows of those before it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Resubmission {
+    /// How many of them in a row were deleted for anything but a preemption.
+    pub count: u32,
+    /// How long it waits, from its creation, before it queues.
+    pub back_off_seconds: u32,
+    /// The flavors in which they got no node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unplaced_in: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub id: PodId,
@@ -87,9 +100,13 @@ pub struct Pod {
     pub priority_class: Option<String>,
     pub workload_priority_class: Option<String>,
     pub template: Template,
+    /// Its annotations that are parameters of a ProvisioningRequest.
+    pub provisioning: Labels,
     pub pull_secrets: Vec<String>,
     /// Patterns for the images that are exempt from the image check.
     pub unchecked_images: String,
+    /// What registries have said about its images, as recorded on it.
+    pub evidence: Option<String>,
     pub node: Option<String>,
     /// Whether the pod's creator chose `node`, and not a scheduler.
     pub named_its_node: bool,
@@ -98,7 +115,17 @@ pub struct Pod {
     pub topology: Option<Topology>,
     /// Why its scheduler has not placed it, if that has said.
     pub unschedulable: Option<String>,
+    /// Whether a scheduler has said so since the release, and not only of the taints before it.
+    pub refused_since_release: bool,
+    /// A digest of what else a scheduler looks at: volumes, ports, claims and other pods.
+    pub other_constraints: Option<u64>,
+    /// When a scheduler bound it or, if it has no node, first refused it.
+    pub scheduled_at: Option<Timestamp>,
     pub phase: Phase,
+    /// Whether it has left the phase Pending.
+    pub has_started: bool,
+    /// Whether Kubernetes is removing it unfinished, for a drain, a failed node or another pod.
+    pub is_disrupted: bool,
     /// Whether it was told to stop before it finished. Many programs then exit with 0.
     pub interrupted: bool,
     /// Whether its success counts towards the next run of its group.
@@ -123,8 +150,11 @@ pub struct Pod {
     pub bypass: Option<Bypass>,
     /// The reason with which Tollgate has announced the pod's eviction.
     pub marked_for_eviction: Option<String>,
-    /// Whether it asks to be created again after a preemption.
+    /// Whether it asks to be created again after a deletion that is not its own doing.
     pub asks_to_return: bool,
+    pub resubmission: Resubmission,
+    /// When the first of the pods before it was created, if none of them ran.
+    pub queued_since: Option<Timestamp>,
     /// A JSON patch must create the map before it can add to it.
     pub has_annotations: bool,
 }
@@ -138,6 +168,11 @@ impl Pod {
 
     pub fn is_gated(&self) -> bool {
         self.scheduling_gates.iter().any(|it| it == ADMISSION_GATE)
+    }
+
+    /// An owner would make a replacement too, and without a queue the new pod would never run.
+    pub fn would_return(&self) -> bool {
+        self.asks_to_return && self.owner.is_none() && self.queue.is_some()
     }
 
     pub fn has_done_its_work(&self) -> bool {
@@ -184,7 +219,9 @@ impl Pod {
 
     /// The label to write before `workload` gives its quota back, if one is needed.
     pub fn revocation_of(&self, workload: &Workload) -> Option<String> {
-        let could_release = workload.holds_quota() && !self.is_released_by(workload);
+        // Parking a Workload has revoked its admission already.
+        let could_release =
+            workload.holds_quota() && !workload.is_parked() && !self.is_released_by(workload);
         (could_release && !self.revokes(workload))
             .then(|| format!("{}.{}", self.id.uid, workload.version))
     }

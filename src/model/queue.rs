@@ -15,6 +15,8 @@ pub struct Flavor {
     pub node_taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
     pub topology_aware: bool,
+    /// Whether an administrator has said that no autoscaler adds nodes to it.
+    pub is_fixed_pool: bool,
     /// Fields that are set and that the embedded admitter lacks.
     pub unsupported: Vec<String>,
 }
@@ -142,6 +144,8 @@ pub struct ClusterQueue {
     /// The highest priority that it may preempt in other queues in order to borrow, if any.
     pub preempts_to_borrow: Option<i32>,
     pub fungibility: Fungibility,
+    /// The names of its AdmissionChecks, whichever flavors they are for.
+    pub admission_checks: Vec<String>,
     /// Fields that are set and that the embedded admitter lacks.
     pub unsupported: Vec<String>,
 }

@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Admission, Amounts, Labels, PodId, Seating, Template, Toleration, add_to};
+use super::{Admission, Amounts, Labels, PodId, Seat, Seating, Template, Toleration, add_to};
 
 /// Kueue's condition types.
 pub mod condition {
     pub const ACTIVE: &str = "Active";
     pub const ADMITTED: &str = "Admitted";
+    pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
     pub const EVICTED: &str = "Evicted";
     pub const FINISHED: &str = "Finished";
     pub const PODS_READY: &str = "PodsReady";
@@ -31,6 +32,8 @@ pub mod eviction {
     pub const LOCAL_QUEUE_STOPPED: &str = "LocalQueueStopped";
     pub const PODS_READY_TIMEOUT: &str = "PodsReadyTimeout";
     pub const PREEMPTED: &str = "Preempted";
+    /// Ends the reason of a deactivation for too many `PODS_READY_TIMEOUT`s.
+    pub const REQUEUING_LIMIT: &str = "RequeuingLimitExceeded";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -108,6 +111,8 @@ pub struct PodSet {
     pub reclaimed: i32,
     pub template: Template,
     pub topology: Option<Topology>,
+    /// Whether the template is written with its images, which only admission checks need.
+    pub names_images: bool,
 }
 
 impl PodSet {
@@ -119,6 +124,19 @@ impl PodSet {
     pub fn remaining(&self) -> i32 {
         self.count.saturating_sub(self.reclaimed.max(0)).max(0)
     }
+}
+
+/// Why Tollgate has made a Workload inactive. It then holds no quota, and keeps its place in line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parking {
+    pub reason: String,
+    pub message: String,
+    /// Those that it had been given, and could not use.
+    pub flavors: Vec<String>,
+    /// The end of its back-off, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
 }
 
 /// What an admission check wants added to the pod.
@@ -161,9 +179,16 @@ pub struct Workload {
     pub marked: bool,
     /// Set if it is the Workload of a pod group.
     pub group: Option<Arc<Seating>>,
+    /// As on a pod. `None` if it was made by a version that kept no such record.
+    pub evidence: Option<String>,
     pub queue: String,
     pub priority: Priority,
     pub active: bool,
+    /// Whether its CRD is too old to have `spec.active`.
+    pub is_always_active: bool,
+    pub parking: Option<Parking>,
+    /// How often it has been parked with a back-off.
+    pub back_offs: u32,
     pub pod_sets: Vec<PodSet>,
     /// Whether its CRD is new enough to keep sidecar markers and pod-level resources.
     pub keeps_templates_whole: bool,
@@ -196,6 +221,19 @@ impl Workload {
     /// A finished Workload seats nobody.
     pub fn seating(&self) -> Option<&Seating> {
         self.group.as_deref().filter(|_| !self.is(condition::FINISHED))
+    }
+
+    /// The pods of ours that it stands for.
+    pub fn pods(&self) -> impl Iterator<Item = &PodId> {
+        let own = self.pod.iter().filter(|_| self.marked);
+        own.chain(self.seating().into_iter().flat_map(Seating::holders))
+    }
+
+    /// The pod set that stands for a pod of this Workload.
+    pub fn pod_set_of(&self, pod: &PodId) -> Option<&PodSet> {
+        let Some(group) = &self.group else { return self.pod_sets.first() };
+        let is_own = |seat: &Seat| matches!(seat, Seat::Taken(holder) if holder == pod);
+        self.pod_sets.get(group.seats.iter().position(|set| set.iter().any(is_own))?)
     }
 
     /// Stays set after a requeue, until the next admission.
@@ -236,6 +274,21 @@ impl Workload {
     pub fn is_sized_for(&self, pod: &Template) -> bool {
         matches!(&self.pod_sets[..], [only] if only.count == 1 && only.template.is_sized_for(pod))
             && (!self.keeps_templates_whole || self.requests() == pod.requests())
+    }
+
+    /// The flavors that it is charged to.
+    pub fn flavors(&self) -> impl Iterator<Item = &String> {
+        self.admission.iter().flat_map(|it| it.usage.keys())
+    }
+
+    /// True until its next admission, even if it has been made active again.
+    pub fn was_deactivated(&self) -> bool {
+        let reasons = [eviction::DEACTIVATED, eviction::INACTIVE_WORKLOAD];
+        self.eviction().is_some_and(|it| reasons.iter().any(|prefix| it.reason.starts_with(prefix)))
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.parking.is_some() && !self.active
     }
 
     pub fn holds_quota(&self) -> bool {

@@ -7,18 +7,15 @@ use std::{
 
 use super::{
     Fence, Means, Obstacle, OnUnknown, Passage, Survey, admission_tolerations, flavor_tolerations,
-    survey::belongs,
+    survey::{Indexed, belongs},
 };
 use crate::{
-    compat::{Image, Verdict},
+    compat::Verdict,
     model::{Flavor, Labels, Node, Toleration},
 };
 
 /// Words cost far more than verdicts, and the scheduler's Event has room for only a few.
 const MOST_NODES_EXPLAINED: usize = 50;
-
-/// A node, and its place in the cluster's order.
-type Indexed<'a> = (usize, &'a Node);
 
 /// Which nodes are good enough, given the best that the pod could get.
 struct Bar<'a> {
@@ -26,6 +23,8 @@ struct Bar<'a> {
     doubt: Option<String>,
     /// A node that has published no features yet is taken to be like the others of its class.
     failing_classes: BTreeSet<&'a str>,
+    /// If any node fails, one that has just joined has to publish its features first.
+    has_failures: bool,
 }
 
 /// Every node of the cluster, as the second scheduler is to see it for one pod.
@@ -94,8 +93,8 @@ impl<'a> Survey<'a> {
             }
         };
         // Cordoned and tainted nodes are fenced out too, as they may open while the pod waits.
-        let selected: Vec<_> =
-            self.nodes().filter(|(_, it)| in_flavors(it) && self.reach.selects(it)).collect();
+        let is_selected = |(_, node): &Indexed<'_>| in_flavors(node) && self.reach.selects(node);
+        let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();
         let mut open = selected.clone();
         open.retain(|(_, it)| self.reach.reachable(it, &tolerations));
 
@@ -104,7 +103,11 @@ impl<'a> Survey<'a> {
             out_of_reach: open.is_empty() && self.nodes().any(|(_, it)| in_flavors(it)),
             ..Passage::default()
         };
-        let judged = if open.is_empty() { &selected } else { &open };
+        let is_telling = |nodes: &[Indexed<'_>]| nodes.iter().any(|it| !self.is_awaited(it.1));
+        if !is_telling(&selected) {
+            selected.extend(self.departed().filter(is_selected));
+        }
+        let judged = if is_telling(&open) { &open } else { &selected };
         if judged.is_empty() {
             passage.doubt = self.judge_by_labels(flavors)?;
         } else {
@@ -124,7 +127,13 @@ impl<'a> Survey<'a> {
                         .map(|it| it.1)
                         .collect()
                 };
-                passage.fence = Fence::between(&side(true), &side(false));
+                let (good, bad) = (side(true), side(false));
+                passage.fence = Fence::between(&good, &bad);
+                // The names of nodes that have left say nothing about the nodes that replace them.
+                let has_left = |node: &&Node| !self.site.cluster.nodes.contains_key(&node.name);
+                if good.iter().all(has_left) && passage.fence.names_nodes() {
+                    return Err(Obstacle::Incompatible(self.failure(bad[0])));
+                }
             }
             passage.doubt = bar.doubt;
         }
@@ -133,7 +142,7 @@ impl<'a> Survey<'a> {
 
     /// The pod's own rules are the scheduler's to apply. Here they only set the bar.
     pub fn shortlist(&self) -> Arc<Shortlist> {
-        if let Some(why) = self.images.iter().find_map(Image::invalid_spec) {
+        if let Some(why) = self.images.iter().find_map(|it| it.invalid_spec().or(it.lost_spec())) {
             return Shortlist::refusing_all(&why);
         }
         let question = (self.reach.clone(), self.images.to_vec());
@@ -169,7 +178,8 @@ impl<'a> Survey<'a> {
 
     fn bar(&self, nodes: &[Indexed<'a>]) -> Bar<'a> {
         let with = |wanted| nodes.iter().filter(move |it| self.verdict(it.0, it.1) == wanted);
-        let mut bar = Bar { doubt: None, failing_classes: BTreeSet::new() };
+        let has_failures = with(Verdict::Incompatible).next().is_some();
+        let mut bar = Bar { doubt: None, failing_classes: BTreeSet::new(), has_failures };
         if with(Verdict::Compatible).next().is_none() {
             // The wrong platform says nothing about a neighbour's features.
             let lacks_features =
@@ -192,6 +202,9 @@ impl<'a> Survey<'a> {
     }
 
     fn may_pass(&self, node: &'a Node, bar: &Bar<'_>) -> bool {
+        if self.is_awaited(node) {
+            return !bar.has_failures;
+        }
         self.is_judged(node) || !bar.failing_classes.contains(self.class_of(node))
     }
 

@@ -60,6 +60,14 @@ impl Fence {
         }
     }
 
+    pub fn names_nodes(&self) -> bool {
+        match self {
+            Self::None => false,
+            Self::Whole(term) => !term.match_fields.is_empty(),
+            Self::Hosts(_) | Self::Names(_) => true,
+        }
+    }
+
     /// Where a choice has to be made, `seed` makes it, so that pods spread over all the nodes.
     pub fn term(&self, seed: &str) -> Term {
         let start = BuildHasherDefault::<DefaultHasher>::new().hash_one(seed) as usize;

@@ -4,7 +4,7 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Means, Obstacle, Passage, Shortlist, reach::Reach};
+use super::{Demand, Means, Obstacle, Passage, Shortlist, reach::Reach, room::Load};
 use crate::{
     compat::Image,
     model::{Amounts, Toleration},
@@ -30,6 +30,8 @@ pub struct Memo {
     pub(super) safe_anywhere: Answers<Vec<Image>, bool>,
     pub(super) objections: Answers<(Reach, Amounts, Vec<String>), Vec<String>>,
     pub(super) untainted_nodes: Answers<Reach, Option<String>>,
+    /// The number is the generation of the occupancy.
+    pub(super) fits: Answers<(Vec<Demand>, Load, u64), bool, 256>,
     /// Few, as each has an entry for every node.
     pub(super) shortlists: Answers<(Reach, Vec<Image>), Arc<Shortlist>, 64>,
 }

@@ -6,6 +6,7 @@ mod fit;
 mod memo;
 mod openings;
 mod reach;
+mod room;
 mod survey;
 mod tolerations;
 
@@ -15,6 +16,7 @@ pub use fit::{Check, Objection, footprint, is_open, node_objections};
 pub use memo::Memo;
 pub use openings::{is_open_to, node_by_node, untainted_node};
 pub use reach::Reach;
+pub use room::{Demand, Room, fits_empty_nodes, fits_now, room};
 pub use survey::{Obstacle, Passage, Survey, belongs, unused_class};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 

@@ -9,7 +9,7 @@ const MOST_NAMES_PER_REASON: usize = 3;
 
 /// A node that lacks the admission taint and would take the pod without any admission.
 pub fn untainted_node(site: Site<'_>, template: &Template) -> Option<String> {
-    let (reach, key) = (Reach::of(template), &site.policy.admission_taint_key);
+    let (reach, key) = (Reach::within(site.cluster, template), &site.policy.admission_taint_key);
     site.memo.untainted_nodes.answer(reach.clone(), || {
         let mut nodes = site.cluster.nodes.values();
         nodes.find(|it| !it.has_taint(key) && reach.reachable(it, &[])).map(|it| it.name.clone())
@@ -28,7 +28,8 @@ pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
 
 /// Why each node of `flavors` has not taken the pod, with like nodes together, most of them first.
 pub fn node_by_node(site: Site<'_>, template: &Template, flavors: &[&Flavor]) -> Vec<String> {
-    let (reach, requests) = (Reach::of(template), template.requests());
+    let (reach, mut requests) = (Reach::of(template), template.requests());
+    requests.retain(|resource, _| !site.cluster.is_dra_backed(resource));
     let names = flavors.iter().map(|it| it.name.clone()).collect();
     let question = (reach.clone(), requests.clone(), names);
     site.memo.objections.answer(question, || objections(site, &reach, &requests, flavors))

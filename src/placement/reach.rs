@@ -1,6 +1,6 @@
 //! The nodes that kube-scheduler could choose for a pod.
 
-use crate::model::{Labels, Node, Quantity, Taint, Template, Term, Toleration, tolerated};
+use crate::model::{Cluster, Labels, Node, Quantity, Taint, Template, Term, Toleration, tolerated};
 
 /// A pod's placement rules. Pods that differ only in size have the same.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +26,13 @@ impl Reach {
             tolerations: template.tolerations.clone(),
             extended_resources,
         }
+    }
+
+    /// The same, where any node may have the extended resources that DRA provides.
+    pub fn within(cluster: &Cluster, template: &Template) -> Self {
+        let mut reach = Self::of(template);
+        reach.extended_resources.retain(|it| !cluster.is_dra_backed(it));
+        reach
     }
 
     /// Whether the pod could land on `node` once `added` is appended to its tolerations.

@@ -21,6 +21,9 @@ use crate::{
 
 const MOST_NODES_NAMED: usize = 10;
 
+/// A node, and its place in the cluster's order.
+pub(super) type Indexed<'a> = (usize, &'a Node);
+
 /// A safe way to release a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Passage {
@@ -44,6 +47,8 @@ pub enum Obstacle {
     MixedClass(String),
     /// The node selector that a gated pod would get matches no node.
     Contradiction(String),
+    /// The pool does not grow, and none of its nodes can take the pod.
+    NoRoom(String),
 }
 
 impl Obstacle {
@@ -51,6 +56,7 @@ impl Obstacle {
         let (Self::Incompatible(why)
         | Self::Unknown(why)
         | Self::MixedClass(why)
+        | Self::NoRoom(why)
         | Self::Contradiction(why)) = self;
         why
     }
@@ -84,10 +90,14 @@ impl Candidate<'_> {
 
 impl<'a> Survey<'a> {
     pub fn new(site: Site<'a>, template: &Template, images: &'a [Image]) -> Self {
+        Self::of_reach(site, Reach::within(site.cluster, template), images)
+    }
+
+    pub(super) fn of_reach(site: Site<'a>, reach: Reach, images: &'a [Image]) -> Self {
         Self {
             site,
             images,
-            reach: Reach::of(template),
+            reach,
             means: Means::Tolerations,
             judge: Judge::new(images),
             verdicts: OnceCell::new(),
@@ -136,17 +146,22 @@ impl<'a> Survey<'a> {
         let key = &self.site.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
-        let (mut candidates, leak) =
-            self.candidates(flavors, &tolerations, |it| self.reach.reachable(it, &widest));
+        let open = self.nodes().filter(|(_, it)| self.reach.reachable(it, &widest));
+        let (mut candidates, leak) = self.candidates(flavors, &tolerations, open);
         let mut passage = Passage { leak, ..Passage::default() };
 
-        if !candidates.iter().any(|it| it.in_flavor) {
-            // A pool that is cordoned or tainted for maintenance still shows what it will be.
-            let stands_in = |it: &Node| {
-                belongs(it, flavors) && self.reach.selects(it) && !self.reach.reachable(it, &widest)
-            };
-            candidates.extend(self.candidates(flavors, &tolerations, stands_in).0);
-            passage.out_of_reach = self.nodes().any(|(_, it)| belongs(it, flavors));
+        passage.out_of_reach = !candidates.iter().any(|it| it.in_flavor)
+            && self.nodes().any(|(_, it)| belongs(it, flavors));
+
+        // A pool still shows what it will be while it is cordoned or tainted for maintenance, and
+        // while its nodes are being replaced.
+        let closed = self.nodes().filter(|(_, it)| !self.reach.reachable(it, &widest));
+        for stand_ins in [&mut { closed } as &mut dyn Iterator<Item = _>, &mut self.departed()] {
+            if !candidates.iter().any(|it| it.in_flavor && !self.is_awaited(it.node)) {
+                let own =
+                    stand_ins.filter(|(_, it)| belongs(it, flavors) && self.reach.selects(it));
+                candidates.extend(self.candidates(flavors, &tolerations, own).0);
+            }
         }
         let mut classes = Vec::new();
         if candidates.iter().any(|it| it.in_flavor) {
@@ -174,19 +189,28 @@ impl<'a> Survey<'a> {
         }
     }
 
-    pub(super) fn nodes(&self) -> impl Iterator<Item = (usize, &'a Node)> + use<'a> {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = Indexed<'a>> + use<'a> {
         self.site.cluster.nodes.values().enumerate()
     }
 
+    pub(super) fn departed(&self) -> impl Iterator<Item = Indexed<'a>> + use<'a> {
+        (self.site.cluster.nodes.len()..).zip(self.site.cluster.gaps.departed.values())
+    }
+
     pub(super) fn verdict(&self, index: usize, node: &Node) -> Verdict {
-        let verdicts =
-            self.verdicts.get_or_init(|| vec![OnceCell::new(); self.site.cluster.nodes.len()]);
+        let count = self.site.cluster.nodes.len() + self.site.cluster.gaps.departed.len();
+        let verdicts = self.verdicts.get_or_init(|| vec![OnceCell::new(); count]);
         *verdicts[index]
             .get_or_init(|| self.judge.verdict(&node.labels, self.site.features.of(&node.name)))
     }
 
     pub(super) fn is_judged(&self, node: &Node) -> bool {
         self.site.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
+    }
+
+    /// Whether it has just joined, and cannot be judged until it has published its features.
+    pub(super) fn is_awaited(&self, node: &Node) -> bool {
+        self.site.cluster.gaps.joined.contains(&node.name) && !self.is_judged(node)
     }
 
     pub(super) fn why(&self, node: &Node) -> String {
@@ -203,11 +227,11 @@ impl<'a> Survey<'a> {
         &self,
         flavors: &[&Flavor],
         added: &[Toleration],
-        considered: impl Fn(&Node) -> bool,
+        considered: impl Iterator<Item = Indexed<'a>>,
     ) -> (Vec<Candidate<'a>>, Option<String>) {
         let key = &self.site.policy.admission_taint_key;
         let (mut candidates, mut leak) = (Vec::new(), None);
-        for (index, node) in self.nodes().filter(|(_, it)| considered(it)) {
+        for (index, node) in considered {
             let class = node
                 .fences()
                 .find(|it| it.key == *key && !self.reach.tolerates(it) && !tolerated(it, added));
@@ -254,6 +278,10 @@ impl<'a> Survey<'a> {
                 Some(worst) if worst.verdict == Verdict::Compatible => compatible.push(name),
                 Some(worst) => unknown.push((name, worst.node)),
             }
+        }
+        // A new class is no reason to let in a pod that the others refuse, until it can be judged.
+        if !failing.is_empty() {
+            unknown.retain(|(_, node)| !self.is_awaited(node));
         }
         if let (true, Some((_, node))) = (compatible.is_empty(), unknown.first()) {
             return Ok((unknown.iter().map(|it| it.0).collect(), Some(self.why(node))));

@@ -12,13 +12,9 @@ use crate::{
         group::{self, Group, GroupStep, Member},
         next_step, reason,
     },
-    api::saved_pod,
     compat::Image,
     controller::images::by_specs_alone,
-    model::{
-        ADMISSION_GATE, Admission, GroupId, Membership, Notice, Pod, PodId, Seat, Template, Usage,
-        Workload,
-    },
+    model::{Admission, GroupId, Membership, Notice, Pod, PodId, Seat, Template, Usage, Workload},
     placement::{Memo, Site, untainted_node},
     quota::{self, Admitter, Grant},
 };
@@ -116,19 +112,7 @@ impl Intake {
         }
         let flavors: Vec<_> =
             pod.released_towards.iter().flat_map(|it| self.setup.cluster.flavor(it)).collect();
-        let (sequel, mut spec) =
-            (Sequel::of(pod, self.site(), &flavors, &Workload::default()), json!(pod.template));
-        saved_pod::undo_release(&mut spec, &sequel);
-        let Template { node_selector, terms, tolerations, .. } =
-            serde_json::from_value(spec).ok()?;
-        Some(Pod {
-            template: Template { node_selector, terms, tolerations, ..pod.template.clone() },
-            scheduling_gates: Vec::from_iter(sequel.narrowing.map(|_| ADMISSION_GATE.into())),
-            node: None,
-            released_towards: vec![],
-            narrowing: None,
-            ..pod.clone()
-        })
+        Some(Sequel::of(pod, self.site(), &flavors, &Workload::default()).applied_to(pod))
     }
 
     fn shape_of(&mut self, pod: &Pod, prototype: &Arc<Prototype>) -> usize {

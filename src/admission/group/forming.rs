@@ -6,7 +6,7 @@ use super::{
     terms::Terms,
 };
 use crate::{
-    admission::{Step, reason, waiting::was_held_on_lost_evidence},
+    admission::{Step, reason, resubmission},
     model::{Notice, Phase, Pod, Seating, condition},
 };
 
@@ -59,9 +59,13 @@ pub fn plan(setting: Setting<'_>) -> Plan {
         |member: &&Member| setting.tell(member, None, Some(terms.surplus(&group.id.name)));
     plan.members.extend(surplus.iter().map(is_surplus));
 
-    let mut applicants = chosen.iter().filter_map(|it| setting.applicant(it, terms.queue));
+    let back_offs = chosen.iter().filter_map(|it| resubmission::back_off(&it.pod, setting.now));
+    if let Some((notice, end)) = back_offs.max_by_key(|(_, end)| *end) {
+        let steps = chosen.iter().map(|it| setting.tell(it, None, Some(notice.clone())));
+        plan.members.extend(steps.map(|(pod, step)| (pod, step.until(end))));
+        return plan;
+    }
     let hold = match shapes::arrange(setting, chosen, terms.queue) {
-        _ if applicants.any(|it| was_held_on_lost_evidence(&it)) => Hold::default(),
         Ok((submission, seats)) if chosen.len() == needed => {
             let seating =
                 Seating { group: group.id.clone(), total: terms.total, revision: 0, seats };

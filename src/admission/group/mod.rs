@@ -18,14 +18,14 @@ use jiff::Timestamp;
 use self::seats::Seated;
 pub use self::terms::Terms;
 use super::{
-    Rules, Step, Subject, Submission,
+    Rules, Step, Subject, Submission, Timeout,
     step::{self, Case},
     submission::Applicant,
     waiting,
 };
 use crate::{
     compat::Image,
-    model::{Condition, GroupId, Notice, Pod, PodId, PodSet, Seating, Workload},
+    model::{Condition, GroupId, Notice, Parking, Pod, PodId, PodSet, Seating, Workload},
     placement::Site,
 };
 
@@ -47,9 +47,10 @@ pub struct Group {
     /// A holder of a seat that is not among these is gone.
     pub members: Vec<Member>,
     pub workload: Option<Arc<Workload>>,
-    /// These two are as in [`Subject`].
+    /// These three are as in [`Subject`].
     pub preemptor: Option<Arc<Workload>>,
     pub overbooked: bool,
+    pub timeout: Option<Timeout>,
 }
 
 /// A write to the group's Workload. Each fails if the Workload has changed.
@@ -64,6 +65,11 @@ pub enum GroupStep {
     /// Set PodsReady or Finished.
     Mirror(Condition),
     Requeue,
+    /// These four are as in [`Step`].
+    Park(Parking),
+    Resume(Vec<PodSet>),
+    Backdate(Timestamp),
+    Reinstate,
     Withdraw(&'static str),
 }
 
@@ -78,7 +84,7 @@ pub struct Plan {
 impl Plan {
     /// As for a [`Step`].
     pub fn needs_confirmation(&self) -> bool {
-        matches!(self.step, Some(GroupStep::Requeue | GroupStep::Withdraw(_)))
+        matches!(self.step, Some(GroupStep::Requeue | GroupStep::Park(_) | GroupStep::Withdraw(_)))
             || self.members.iter().any(|(_, step)| step.needs_confirmation())
     }
 }
@@ -116,7 +122,16 @@ impl<'a> Setting<'a> {
 
     /// `None` while its images are being looked up.
     fn applicant(&self, member: &'a Member, queue: &'a str) -> Option<Applicant<'a>> {
-        Some(Applicant::new(&member.pod, queue, self.site, member.images.as_deref()?))
+        Some(self.applicant_with(&member.pod, queue, member.images.as_deref()?))
+    }
+
+    fn applicant_with<'b>(&self, pod: &'b Pod, queue: &'b str, images: &'b [Image]) -> Applicant<'b>
+    where
+        'a: 'b,
+    {
+        let workload = self.group.workload.as_deref().filter(|it| it.seating().is_some());
+        let queued = workload.and_then(|it| Some((it, it.pod_set_of(&pod.id)?)));
+        Applicant::new(pod, queue, self.site, images, queued)
     }
 
     /// A member's step, given its seat if it has one.
@@ -127,7 +142,8 @@ impl<'a> Setting<'a> {
         own: impl FnOnce(&Case<'_>) -> Step,
     ) -> (Arc<Pod>, Step) {
         let (Self { site, rules, now, .. }, preemptor) = (*self, self.group.preemptor.clone());
-        let subject = &Subject { preemptor, saved: member.saved, ..Subject::default() };
+        let timeout = self.group.timeout.clone();
+        let subject = &Subject { preemptor, saved: member.saved, timeout, ..Subject::default() };
         let (pod, images) = (&member.pod, member.images.as_deref());
         let case = Case { subject, pod, workload, site, rules, images, now };
         (pod.clone(), step::checked(&case, own))

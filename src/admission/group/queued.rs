@@ -2,14 +2,22 @@
 
 use std::slice::from_ref;
 
+use jiff::Timestamp;
+
 use super::{
     GroupStep, Plan, replacement,
     seats::{Place, Seated},
     shapes::{self, Hold},
 };
 use crate::{
-    admission::{Step, Submission, waiting},
-    model::Seat,
+    admission::{
+        Step, Submission,
+        parking::{Shortage, shortage_of_room},
+        reason, resubmission,
+        submission::Applicant,
+        waiting,
+    },
+    model::{Parking, Seat},
 };
 
 enum Next {
@@ -19,6 +27,8 @@ enum Next {
     /// One step for each place.
     Release(Vec<Step>),
     Hold(Hold),
+    /// The same, with another look at this time.
+    HoldUntil(Hold, Timestamp),
     Wait,
 }
 
@@ -27,6 +37,9 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
     let mut plan = Plan { members: setting.leftovers(), ..Plan::default() };
     plan.members.extend(replacement::fill(seated, &mut seated.seating.seats.clone()));
     let live = || places.iter().filter(|it| it.member.pod.is_live());
+    let tell = |place: &Place<'_>, hold: &Hold| {
+        setting.tell(place.member, Some(&place.view), hold.reason_for(&place.member.pod))
+    };
     match next(seated) {
         Next::GiveUp(step) => {
             let pods = live().map(|it| it.member.pod.clone());
@@ -38,11 +51,11 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
         Next::Release(steps) => {
             plan.members.extend(places.iter().map(|it| it.member.pod.clone()).zip(steps));
         }
-        Next::Hold(hold) => plan
-            .members
-            .extend(live().map(|it| {
-                setting.tell(it.member, Some(&it.view), hold.reason_for(&it.member.pod))
-            })),
+        Next::Hold(hold) => plan.members.extend(live().map(|it| tell(it, &hold))),
+        Next::HoldUntil(hold, time) => {
+            let steps = live().map(|it| tell(it, &hold));
+            plan.members.extend(steps.map(|(pod, step)| (pod, step.until(time))));
+        }
         Next::Wait => plan.members.extend(live().map(|place| {
             let applicant = setting.applicant(place.member, &workload.queue);
             let report = applicant.map(|it| waiting::report(&it, workload, setting.now));
@@ -65,27 +78,82 @@ fn next(seated: &Seated<'_>) -> Next {
         return withdraw("its pods are gone");
     }
     // An inactive Workload is never replaced, as that would undo an administrator's decision.
-    if !workload.active {
+    if !workload.active && workload.parking.is_none() {
         return Next::Wait;
     }
     if places.len() < seated.seating.holders().count() || !places.iter().all(|it| seated.suits(it))
     {
         return withdraw("the group has changed");
     }
-    if workload.admission.is_some() {
-        return admitted(seated);
+    if applicants(seated).take(1).any(|it| it.cannot_be_provisioned(workload)) {
+        return withdraw("its admission check needs the pods' images");
     }
-    match wanted(seated) {
-        Err(hold) if hold.is_final() => withdraw("the group is held"),
-        Err(looking_up) => Next::Hold(looking_up),
-        Ok((wanted, seats))
+    match (&workload.parking, &workload.admission) {
+        (Some(_), _) if workload.active => return Next::Change(GroupStep::Resume(vec![])),
+        // Kueue has yet to evict it.
+        (Some(_), Some(_)) => return Next::Hold(Hold::default()),
+        (None, Some(_)) => return admitted(seated),
+        (_, None) => {}
+    }
+    match (wanted(seated), &workload.parking) {
+        (Ok((wanted, seats)), _)
             if seats != seated.seating.seats
                 || wanted.priority.workload_class() != workload.priority.workload_class() =>
         {
             withdraw("the group has changed")
         }
-        Ok((wanted, _)) if steers_like(seated, &wanted) => Next::Wait,
-        Ok((wanted, _)) => Next::Change(GroupStep::Resteer(wanted.pod_sets)),
+        (Ok((wanted, _)), Some(parking)) => match parking.backs_off_until(seated.setting.now) {
+            Some(end) => Next::HoldUntil(Hold::for_all(parking.notice()), end),
+            None => Next::Change(GroupStep::Resume(wanted.pod_sets)),
+        },
+        (Err(hold), Some(_)) => Next::Hold(hold),
+        (wanted, None) => pending(seated, wanted.map(|it| it.0)),
+    }
+}
+
+fn pending(seated: &Seated<'_>, wanted: Result<Submission, Hold>) -> Next {
+    let Seated { setting, workload, places, .. } = seated;
+    if let Some(parking) =
+        setting.group.timeout.as_ref().and_then(|it| it.parking(workload, setting.now))
+    {
+        return park(seated, parking);
+    }
+    match wanted {
+        Ok(wanted) if !steers_like(seated, &wanted) => {
+            return Next::Change(GroupStep::Resteer(wanted.pod_sets));
+        }
+        Err(hold) if !has_lost_a_spec(seated) => {
+            return match hold.cause() {
+                None => Next::Hold(hold),
+                Some(notice) if notice.reason == reason::NO_ROOM && !workload.is_always_active => {
+                    park(seated, Parking::new(workload, notice.clone()))
+                }
+                Some(_) => withdraw("the group is held"),
+            };
+        }
+        _ => {}
+    }
+    let since = resubmission::place_in_line(workload, places.iter().map(|it| &*it.member.pod));
+    since.map_or(Next::Wait, |it| Next::Change(GroupStep::Backdate(it)))
+}
+
+/// Of the members whose images have been looked up.
+fn applicants<'a>(seated: &Seated<'a>) -> impl Iterator<Item = Applicant<'a>> {
+    seated
+        .places
+        .iter()
+        .filter_map(|it| seated.setting.applicant(it.member, &seated.workload.queue))
+}
+
+fn has_lost_a_spec(seated: &Seated<'_>) -> bool {
+    applicants(seated).any(|it| it.lost_spec().is_some())
+}
+
+fn park(seated: &Seated<'_>, parking: Parking) -> Next {
+    if seated.workload.is_always_active {
+        Next::Hold(Hold::for_all(parking.notice()))
+    } else {
+        Next::GiveUp(GroupStep::Park(parking))
     }
 }
 
@@ -98,19 +166,31 @@ fn admitted(seated: &Seated<'_>) -> Next {
     let faults = places.iter().zip(&outcomes);
     let faults =
         faults.filter_map(|(it, own)| Some((it.member.pod.id.clone(), own.clone().err()?)));
-    match Hold::by(faults) {
-        // Submitting the same Workload again would only get the same answer, for ever.
-        Some(hold) if would_recur(seated) => Next::Hold(hold),
+    let now = seated.setting.now;
+    match Hold::by(faults).and_then(|hold| hold.cause().cloned()) {
+        Some(notice) if has_lost_a_spec(seated) => park(seated, Parking::new(workload, notice)),
+        // Submitting the same Workload again would only get the same answer.
+        Some(notice) if would_recur(seated) => {
+            park(seated, Parking::with_back_off(workload, notice, now))
+        }
         Some(_) => withdraw("the assigned flavors cannot run every member"),
         None if !workload.permits_running() => Next::Wait,
         None if places.iter().any(|it| it.member.pod.revokes(workload)) => {
             Next::Change(seated.reseat(seated.seating.seats.clone()))
         }
         None => {
-            let releases = places.iter().zip(outcomes.into_iter().flatten());
-            Next::Release(
-                releases.map(|(it, release)| Step::Release(it.view.clone(), release)).collect(),
-            )
+            let applicants = Vec::from_iter(applicants(seated));
+            let releases = Vec::from_iter(applicants.iter().zip(outcomes.iter().flatten()));
+            match shortage_of_room(workload, &releases, now) {
+                Some(Shortage::WaitUntil(time)) => Next::HoldUntil(Hold::default(), time),
+                Some(Shortage::Park(parking)) => park(seated, parking),
+                None => {
+                    let releases = places.iter().zip(outcomes.into_iter().flatten());
+                    let step =
+                        |(it, release): (&Place<'_>, _)| Step::Release(it.view.clone(), release);
+                    Next::Release(releases.map(step).collect())
+                }
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{
     seats::{Place, Seated},
 };
 use crate::{
-    admission::{Step, reason, waiting::was_held_on_lost_evidence},
+    admission::{Step, reason},
     model::{Notice, Pod, Seat},
 };
 
@@ -67,15 +67,16 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
         return Err(Some(unfit(group, "it already has a node")));
     }
     let applicant = setting.applicant(place.member, &seated.workload.queue).ok_or(None)?;
-    if was_held_on_lost_evidence(&applicant) {
-        return Err(None);
-    }
     let choice =
         applicant.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
     let assigned = place.view.admission.iter().flat_map(|it| it.usage.keys());
-    let mut flavors = assigned.flat_map(|it| setting.site.cluster.flavor(it));
-    if let Some(objection) = flavors.find_map(|it| choice.objection(it)) {
+    let flavors: Vec<_> = assigned.flat_map(|it| setting.site.cluster.flavor(it)).collect();
+    if let Some(objection) = flavors.iter().find_map(|it| choice.objection(it)) {
         return Err(Some(unfit(group, &objection)));
+    }
+    let passage = applicant.survey.passage(&flavors, &[]);
+    if passage.is_ok_and(|it| applicant.history.stays_closed(&flavors, &it)) {
+        return Err(None);
     }
     Ok(seated.release(place).ok_or(None)?.map(drop)?)
 }

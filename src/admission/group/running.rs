@@ -5,19 +5,29 @@ use super::{
     seats::{Place, Seated},
 };
 use crate::{
-    admission::{Step, reason, released::readiness, step::live, waiting},
+    admission::{
+        Step, eviction,
+        readiness::{self, Reprieve, pods_ready},
+        reason, released,
+        step::{Case, live},
+        waiting,
+    },
     model::{Condition, Notice, Seat, condition},
 };
 
 pub fn plan(seated: &Seated<'_>) -> Plan {
     let mut plan = Plan { members: seated.setting.leftovers(), ..Plan::default() };
+    let reprieve = reprieve(seated);
+    if reprieve == Some(Reprieve::Recharge) {
+        return Plan { step: Some(GroupStep::Withdraw(readiness::RECHARGE)), ..plan };
+    }
     let mut seats = seated.seating.seats.clone();
     // Only the seats of pods that exist are filled in again.
     seats.iter_mut().flatten().filter(|it| **it != Seat::Done).for_each(|it| *it = Seat::Vacant);
     let mut is_revoked = false;
     for place in &seated.places {
         let pod = &place.member.pod;
-        let (seat, step) = advance(seated, place);
+        let (seat, step) = advance(seated, place, reprieve);
         if seat == Seat::Vacant && pod.is_live() {
             plan.revocations.push(pod.clone());
         }
@@ -34,13 +44,28 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
     } else if is_revoked || seats != seated.seating.seats {
         Some(seated.reseat(seats))
     } else {
-        reclaim(seated).or_else(|| report_readiness(seated))
+        let reinstate = (reprieve == Some(Reprieve::Reinstate)).then_some(GroupStep::Reinstate);
+        reclaim(seated).or_else(|| report_readiness(seated)).or(reinstate)
     };
     plan
 }
 
+/// A group that lacks a member is not ready, whatever the others are.
+fn reprieve(seated: &Seated<'_>) -> Option<Reprieve> {
+    let seats = seated.seating.seats.iter().flatten().filter(|it| **it != Seat::Done);
+    let pods = seated.places.iter().map(|it| &*it.member.pod);
+    let working: Vec<_> = pods.filter(|it| !it.has_done_its_work()).collect();
+    let is_whole = seats.count() == seated.places.len() && !working.is_empty();
+    readiness::reprieve(seated.workload, &working, seated.setting.site, seated.setting.now)
+        .filter(|_| is_whole)
+}
+
 /// What becomes of a seat, and of its pod.
-fn advance(seated: &Seated<'_>, place: &Place<'_>) -> (Seat, Option<Step>) {
+fn advance(
+    seated: &Seated<'_>,
+    place: &Place<'_>,
+    reprieve: Option<Reprieve>,
+) -> (Seat, Option<Step>) {
     let (pod, view) = (&place.member.pod, &place.view);
     let (is_let_in, may_run) = (seated.is_let_in(place), view.permits_running());
     let own = if !pod.is_live() || pod.is_released_by(view) || (is_let_in && !may_run) {
@@ -53,7 +78,19 @@ fn advance(seated: &Seated<'_>, place: &Place<'_>) -> (Seat, Option<Step>) {
             _ => return (Seat::Vacant, waiting::farewell(pod)),
         }
     };
-    match seated.setting.step(place.member, Some(view), |case| own.unwrap_or_else(|| live(case))).1
+    // Only the whole group can be spared an eviction.
+    let shared = |case: &Case<'_>| match reprieve {
+        Some(Reprieve::Wait(Some(end))) => released::step(case, view).until(end),
+        Some(_) => released::step(case, view),
+        None if is_let_in && !may_run && (!view.deleting || view.eviction().is_some()) => {
+            Step::Evict(eviction::ordered(case, view))
+        }
+        None => live(case),
+    };
+    match seated
+        .setting
+        .step(place.member, Some(view), |case| own.unwrap_or_else(|| shared(case)))
+        .1
     {
         // The view leaves only Finished to be mirrored.
         Step::Mirror(..) if pod.has_done_its_work() => (Seat::Done, None),
@@ -96,5 +133,5 @@ fn reclaim(seated: &Seated<'_>) -> Option<GroupStep> {
 fn report_readiness(seated: &Seated<'_>) -> Option<GroupStep> {
     let is_ready = !seated.seating.seats.iter().flatten().any(|it| *it == Seat::Vacant)
         && seated.places.iter().all(|it| it.member.pod.ready);
-    readiness(seated.workload, is_ready, "The group", seated.setting.now).map(GroupStep::Mirror)
+    pods_ready(seated.workload, is_ready, "The group", seated.setting.now).map(GroupStep::Mirror)
 }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{Member, Setting, terms::invalid};
 use crate::{
-    admission::{Submission, reason, submission::Applicant},
+    admission::{Submission, reason},
     compat::Image,
     model::{Notice, Pod, PodId, PodSet, Seat, Template},
 };
@@ -28,13 +28,18 @@ impl Hold {
     pub fn by(faults: impl Iterator<Item = (PodId, Notice)>) -> Option<Self> {
         let own: BTreeMap<_, _> = faults.collect();
         let (pod, fault) = own.first_key_value()?;
+        // To wait for room is no fault of one member's.
+        if own.values().all(|it| it.reason == reason::NO_ROOM) {
+            return Some(Self::for_all(fault.clone()));
+        }
         let message =
             format!("Pod {} holds up the group with {}: {}", pod.name, fault.reason, fault.message);
         Some(Self { others: Some(Notice::new(reason::GROUP_MEMBER_HELD, message)), own })
     }
 
-    pub fn is_final(&self) -> bool {
-        self.others.is_some()
+    /// The first member's fault, or else what holds them all. `None` while look-ups are under way.
+    pub fn cause(&self) -> Option<&Notice> {
+        self.own.values().next().or(self.others.as_ref())
     }
 
     pub fn reason_for(&self, pod: &Pod) -> Option<Notice> {
@@ -116,7 +121,7 @@ fn pod_set(setting: Setting<'_>, members: &[&Member], queue: &str) -> Result<Pod
             images.push(image.clone());
         }
     }
-    let mut wanted = Applicant::new(&members[0].pod, queue, setting.site, &images).submission()?;
+    let mut wanted = setting.applicant_with(&members[0].pod, queue, &images).submission()?;
     Ok(PodSet { count: members.len() as i32, ..wanted.pod_sets.remove(0) })
 }
 

@@ -47,9 +47,9 @@ fn an_admission_checks_selector_is_added_and_judged() {
         release.ungating.unwrap().node_selector,
         labels("tier=spot kubernetes.io/arch=arm64")
     );
-    let notice = gated().image("amd64").workload(on_arm()).notice();
+    let notice = gated().image("amd64").workload(on_arm()).parking();
     assert_eq!(notice.reason, reason::INCOMPATIBLE_IMAGE);
-    let notice = gated().workload(checked("tier=regular")).notice();
+    let notice = gated().workload(checked("tier=regular")).parking();
     assert!(notice.message.contains("both tier=regular and tier=spot"), "{notice:?}");
 }
 

@@ -106,16 +106,6 @@ fn a_class_that_can_run_a_released_pod_is_opened_while_it_has_no_node() {
 }
 
 #[test]
-fn a_pod_does_not_time_out_while_its_images_cannot_be_judged() {
-    let mut scene = released().workload(admitted()).pod(|pod| pod.node = None);
-    (scene.rules.placement_timeout, scene.second) =
-        (Some(jiff::SignedDuration::from_secs(15)), 600);
-    assert_eq!(scene.eviction().notice.reason, reason::PLACEMENT_TIMEOUT);
-    scene.image = None;
-    assert_eq!(scene.notice().reason, reason::NOT_PLACED);
-}
-
-#[test]
 fn a_running_pod_is_not_touched_when_its_node_stops_matching() {
     assert_eq!(released().image("s390x").workload(admitted()).step(), Step::Rest(None));
 }
@@ -283,19 +273,6 @@ fn a_running_pod_that_lost_its_workload_is_charged_again_for_its_own_node() {
     let mut replacement = workload("new", "");
     replacement.pod_sets[0].template = lost().submitted();
     assert_eq!(lost().workload(replacement).notice().reason, reason::RUNNING_WITHOUT_QUOTA);
-}
-
-#[test]
-fn a_pod_held_on_a_registrys_word_stays_held_if_that_falls_silent_across_a_restart() {
-    let held = Scene::new().image("s390x").notice();
-    let restarted = |architectures| {
-        Scene::new().image(architectures).pod(|pod| pod.waiting = Some(held.clone()))
-    };
-    assert_eq!(restarted("").step(), Step::Rest(None));
-    restarted("amd64").submission();
-    let mut edited = restarted("");
-    edited.image.as_mut().unwrap().name = "another".into();
-    edited.submission();
 }
 
 #[test]

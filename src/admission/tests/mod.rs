@@ -1,10 +1,15 @@
 mod bypass;
 mod eviction;
+mod gaps;
 mod gates;
 mod groups;
 mod interleavings;
 mod lifecycle;
+mod parking;
+mod readiness;
+mod resubmission;
 mod steering;
+mod timeout;
 mod world;
 
 use std::sync::Arc;
@@ -12,7 +17,7 @@ use std::sync::Arc;
 use super::*;
 use crate::{
     compat::Image,
-    model::{Bypass, Cluster, Notice, Pod, Template, Workload, fixtures::*},
+    model::{Bypass, Cluster, Notice, Parking, Pod, Template, Workload, fixtures::*},
     placement::Site,
 };
 
@@ -116,6 +121,30 @@ impl Scene {
     fn notice(&self) -> Notice {
         let Step::Notify(notice) = self.step() else { panic!("no notice: {:?}", self.step()) };
         notice
+    }
+
+    #[track_caller]
+    fn parking(&self) -> Parking {
+        let Step::Park(_, parking) = self.step() else { panic!("not parked: {:?}", self.step()) };
+        parking
+    }
+
+    /// The scene once its Workload has been submitted.
+    #[track_caller]
+    fn queued(self) -> Self {
+        let pod_sets = self.submission().pod_sets;
+        self.workload(Workload { pod_sets, ..pending() })
+    }
+
+    fn change_workload(mut self, change: impl FnOnce(Workload) -> Workload) -> Self {
+        let changed = change(self.workloads.remove(0));
+        self.workload(changed)
+    }
+
+    /// The flavors that Kueue could give a Workload with this template.
+    fn open_flavors(&self, template: &Template) -> String {
+        let open = self.cluster.flavors.values().filter(|it| it.objection_to(template).is_none());
+        open.map(|it| it.name.as_str()).collect::<Vec<_>>().join(" ")
     }
 
     #[track_caller]

@@ -163,12 +163,12 @@ fn a_change_of_verdict_resteers_a_pending_workload_and_withdraws_an_admitted_one
 }
 
 #[test]
-fn steering_that_kueue_ignored_is_reported_and_not_tried_again() {
+fn steering_that_kueue_ignored_gives_the_quota_back() {
     let scene = Scene::new().image("arm64");
     let mut steered = workload("w", "");
     steered.pod_sets[0].template = scene.submitted();
     assert_eq!(
-        scene.workload(steered.admitted_to("spot")).notice().reason,
+        scene.workload(steered.admitted_to("spot")).parking().reason,
         reason::INCOMPATIBLE_IMAGE
     );
 }

@@ -132,6 +132,7 @@ impl World {
         let workload = all.get(&id.uid);
         let seen = Subject {
             seated: false,
+            timeout: None,
             pod: pod.cloned(),
             workloads: Vec::from_iter(workload.cloned()),
             preemptor: None,

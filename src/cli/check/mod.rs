@@ -55,7 +55,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Answer> {
     let Arguments { image: name, spec, features, output, cluster, registries } = arguments;
     let specs = spec.as_deref().map(read_spec).into_iter().collect::<Result<_>>()?;
-    let mut image = Image { name: name.clone().unwrap_or_default(), inspected: None, specs };
+    let mut image = Image { name: name.clone().unwrap_or_default(), specs, ..Image::default() };
     let mut nodes = Nodes::default();
     for path in &features {
         let file = path.display();

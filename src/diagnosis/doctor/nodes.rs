@@ -99,8 +99,7 @@ fn first_difference<'a>(
     };
     let by_label = |key: &str| split(key.into(), &|node| node.labels.get(key).cloned());
     let by_spec = view.specs.iter().filter_map(|binding| {
-        let image =
-            [Image { name: String::new(), inspected: None, specs: vec![binding.spec.clone()] }];
+        let image = [Image { specs: vec![binding.spec.clone()], ..Image::default() }];
         let judge = Judge::new(&image);
         let verdict = |node: &Node| judge.verdict(&node.labels, view.features.of(&node.name));
         let known = |node: &Node| {

@@ -23,7 +23,7 @@ const LEASES: &str = "coordination.k8s.io";
 /// The group, resources, name and verbs of each rule in config/base/rbac.yaml.
 type Rule = (&'static str, &'static str, &'static str, &'static str);
 
-const EVERYWHERE: [Rule; 8] = [
+const EVERYWHERE: [Rule; 10] = [
     ("", "pods", "", "get list watch patch delete create"),
     ("", "pods/eviction events", "", "create"),
     ("", "pods/status", "", "patch"),
@@ -31,6 +31,8 @@ const EVERYWHERE: [Rule; 8] = [
     (KUEUE, "workloads", "", "get list watch create patch delete"),
     (KUEUE, "workloads/status", "", "patch"),
     (KUEUE, "clusterqueues localqueues resourceflavors workloadpriorityclasses", "", "list watch"),
+    (KUEUE, "admissionchecks", "", "list watch"),
+    ("resource.k8s.io", "deviceclasses", "", "list watch"),
     ("nfd.k8s-sigs.io", "nodefeatures", "", "list watch"),
 ];
 const AT_HOME: [Rule; 4] = [

@@ -1,3 +1,4 @@
+mod outages;
 mod party;
 
 use proptest::{collection::vec, prelude::*};

@@ -89,6 +89,14 @@ impl Party {
             (GroupStep::Requeue, Some(it)) => {
                 Workload { admission: None, ..it }.with("Admitted", false, "")
             }
+            (GroupStep::Park(parking), Some(it)) => {
+                let it = Workload { parking: Some(parking), active: false, ..it };
+                it.with("Evicted", true, "Deactivated")
+            }
+            (GroupStep::Resume(pod_sets), Some(it)) => {
+                Workload { pod_sets, parking: None, active: true, ..it }
+            }
+            (GroupStep::Reinstate, Some(it)) => it.with("Evicted", false, ""),
             (GroupStep::Mirror(new), Some(it)) => it.with(&new.kind, new.holds(), &new.reason),
             (GroupStep::Reclaim(counts), Some(mut it)) => {
                 it.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);

@@ -1,0 +1,123 @@
+//! What earlier decisions about a pod mean for the flavors that it may get now.
+
+use super::reason;
+use crate::{
+    compat::Image,
+    model::{Flavor, Parking, Pod, PodSet, Template, Toleration, Workload},
+    placement::{Demand, Obstacle, Passage, Room, Site, Survey, fits_empty_nodes, room},
+};
+
+/// Whether the pod was judged by a version that kept no record of what registries had said.
+pub fn predates_evidence(pod: &Pod, workload: Option<&Workload>) -> bool {
+    let is_held = || pod.waiting.as_ref().is_some_and(|it| it.is_about_images());
+    pod.evidence.is_none() && workload.map_or_else(is_held, |it| it.evidence.is_none())
+}
+
+#[derive(Clone, Copy)]
+pub struct History<'a> {
+    pod: &'a Pod,
+    site: Site<'a>,
+    images: &'a [Image],
+    /// Its part of its Workload, if it has one.
+    pod_set: Option<&'a PodSet>,
+    pub parking: Option<&'a Parking>,
+    pub predates_evidence: bool,
+}
+
+impl<'a> History<'a> {
+    pub fn new(
+        pod: &'a Pod,
+        site: Site<'a>,
+        images: &'a [Image],
+        queued: Option<(&'a Workload, &'a PodSet)>,
+    ) -> Self {
+        let (workload, pod_set) = queued.unzip();
+        let parking = workload.and_then(|it| it.parking.as_ref());
+        let predates_evidence = predates_evidence(pod, workload);
+        Self { pod, site, images, pod_set, parking, predates_evidence }
+    }
+
+    /// Like [`Survey::passage`], but what was closed is opened only on good grounds.
+    pub fn passage(
+        &self,
+        survey: &Survey<'_>,
+        flavors: &[&Flavor],
+        extra: &[Toleration],
+    ) -> Result<Passage, Obstacle> {
+        let mut passage = survey.passage(flavors, extra)?;
+        if self.stays_closed(flavors, &passage) {
+            let doubt = passage.doubt.unwrap_or_default();
+            let why = format!("it was ruled out earlier, and cannot be judged now: {doubt}");
+            return Err(Obstacle::Incompatible(why));
+        }
+        if flavors.iter().any(|it| it.is_fixed_pool) {
+            self.check_room(flavors, &passage)?;
+        }
+        passage.out_of_reach |= flavors.iter().any(|it| self.has_failed_to_place(it));
+        Ok(passage)
+    }
+
+    /// Whether an earlier verdict closed these flavors, and only a lack of knowledge would open them.
+    pub fn stays_closed(&self, flavors: &[&Flavor], passage: &Passage) -> bool {
+        passage.doubt.is_some()
+            && self.may_have_lost_knowledge(flavors)
+            && (self.is_held_for_images() || flavors.iter().any(|it| self.excludes(it)))
+    }
+
+    /// Images that are on record have been restored from it, so their failure loses nothing.
+    fn may_have_lost_knowledge(&self, flavors: &[&Flavor]) -> bool {
+        if self.images.iter().any(|it| it.failure().is_some()) {
+            self.predates_evidence
+        } else {
+            flavors.iter().any(|it| self.site.cluster.gaps.unobserved.contains(&it.name))
+        }
+    }
+
+    /// The condition of a pod whose Workload is in line is out of date.
+    pub fn is_held_for_images(&self) -> bool {
+        (self.pod_set.is_none() || self.parking.is_some())
+            && self.pod.waiting.as_ref().is_some_and(|it| it.is_about_images())
+    }
+
+    fn excludes(&self, flavor: &Flavor) -> bool {
+        self.pod_set.is_some_and(|it| flavor.objection_to(&it.template).is_some())
+    }
+
+    /// A full pool stays open until an admission to it has found no room, as Kueue may preempt.
+    fn check_room(&self, flavors: &[&Flavor], passage: &Passage) -> Result<(), Obstacle> {
+        let demand = [self.demand(flavors, passage)];
+        let had_no_room = |flavor: &&Flavor| {
+            let parking = self.parking.filter(|it| it.reason == reason::NO_ROOM);
+            self.excludes(flavor) || parking.is_some_and(|it| it.flavors.contains(&flavor.name))
+        };
+        let why = if !fits_empty_nodes(self.site, &demand) {
+            "its pool is fixed, and no node that is open to the pod is large enough"
+        } else if flavors.iter().any(had_no_room) && room(self.site, &demand) != Room::Enough {
+            "its pool is fixed, and too little is free on any one node"
+        } else {
+            return Ok(());
+        };
+        Err(Obstacle::NoRoom(why.into()))
+    }
+
+    /// What the pod's set would ask of the nodes, once released by way of `passage`.
+    pub fn demand(&self, flavors: &[&Flavor], passage: &Passage) -> Demand {
+        let own = &self.pod.template;
+        let mut released =
+            Template { terms: own.terms_and(&passage.fence.term(&self.pod.id.uid)), ..own.clone() };
+        released.tolerations.extend(passage.tolerations.iter().cloned());
+        if self.pod.is_gated() {
+            released.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
+        }
+        Demand::new(self.site, &released, self.site.means_for(self.pod), self.images)
+            .within(flavors.iter().map(|it| &it.name))
+            .times(self.pod_set.map_or(1, PodSet::remaining))
+    }
+
+    /// Whether the pod that this one follows got no node in a flavor that has not grown since.
+    fn has_failed_to_place(&self, flavor: &Flavor) -> bool {
+        let mut nodes = self.site.cluster.nodes.values();
+        self.pod.resubmission.unplaced_in.contains(&flavor.name)
+            && !nodes.any(|it| it.created > self.pod.created && flavor.includes(&it.labels))
+    }
+}

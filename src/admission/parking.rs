@@ -1,0 +1,92 @@
+//! Giving back quota that a pod cannot use, without deleting anything or losing a place in line.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Release, reason, submission::Applicant};
+use crate::{
+    model::{Notice, Parking, Workload, condition},
+    placement::{Demand, Room, room},
+};
+
+const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(10);
+const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_mins(10);
+/// Quota is freed on one watch's word, and room on another's.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(3);
+/// How long a pod keeps its quota while others land, or overstay their grace period.
+const SETTLING: SignedDuration = SignedDuration::from_secs(15);
+
+impl Parking {
+    /// Until the cause has gone.
+    pub fn new(workload: &Workload, notice: Notice) -> Self {
+        let Notice { reason, message } = notice;
+        Self { reason, message, flavors: workload.flavors().cloned().collect(), until: None }
+    }
+
+    /// For a cause whose end can be found only by trying again.
+    pub fn with_back_off(workload: &Workload, notice: Notice, now: Timestamp) -> Self {
+        let wait = LONGEST_BACK_OFF.min(FIRST_BACK_OFF * (1 << workload.back_offs.min(10)));
+        Self { until: Some(now + wait), ..Self::new(workload, notice) }
+    }
+
+    pub fn notice(&self) -> Notice {
+        Notice::new(&self.reason, &self.message)
+    }
+
+    /// Whoever can edit the Workload can set the time, so it is only compared.
+    pub fn backs_off_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.until.filter(|it| now < *it)
+    }
+}
+
+/// Why pods that could be released are not.
+pub enum Shortage {
+    WaitUntil(Timestamp),
+    Park(Parking),
+}
+
+/// In a pool that does not grow, nothing is gained by releasing a pod that no node can take.
+pub fn shortage_of_room(
+    workload: &Workload,
+    releases: &[(&Applicant<'_>, &Release)],
+    now: Timestamp,
+) -> Option<Shortage> {
+    let site = releases.first()?.0.site;
+    let is_fixed = |name: &String| site.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
+    let mut demands: Vec<(Demand, i32)> = Vec::new();
+    for (Applicant { pod, images, .. }, release) in releases {
+        if pod.node.is_none() && pod.released_by.is_none() && release.flavors.iter().any(is_fixed) {
+            let template = release.applied_to(&pod.template);
+            let demand =
+                Demand::new(site, &template, site.means_for(pod), images).within(&release.flavors);
+            match demands.last_mut().filter(|(last, _)| *last == demand) {
+                Some((_, count)) => *count += 1,
+                None => demands.push((demand, 1)),
+            }
+        }
+    }
+    if demands.is_empty() {
+        return None;
+    }
+    let demands: Vec<_> = demands.into_iter().map(|(demand, count)| demand.times(count)).collect();
+    let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
+    let deadline = match room(site, &demands) {
+        Room::Enough => return None,
+        Room::Undecided => admitted + SETTLING,
+        Room::After(stopped) => stopped.checked_add(SETTLING).unwrap_or(stopped),
+        Room::Lacking => admitted + WATCH_LAG,
+    };
+    if now < deadline {
+        return Some(Shortage::WaitUntil(deadline));
+    }
+    let flavors = Vec::from_iter(workload.flavors().map(String::as_str)).join(" with ");
+    let notice = Notice::new(
+        reason::NO_ROOM,
+        format!("No node of flavor {flavors} had room, so the quota was given back"),
+    );
+    // Room is judged set by set while the Workload waits, and its sets may not fit together.
+    Some(Shortage::Park(if workload.pod_sets.len() > 1 {
+        Parking::with_back_off(workload, notice, now)
+    } else {
+        Parking::new(workload, notice)
+    }))
+}

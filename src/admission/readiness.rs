@@ -1,0 +1,84 @@
+//! Kueue's `waitForPodsReady`, and when its timeout is not the pods' fault.
+
+use jiff::Timestamp;
+
+use crate::{
+    model::{Condition, Pod, Workload, condition, eviction},
+    placement::Site,
+    quota,
+};
+
+pub const RECHARGE: &str = "it was deactivated as not ready, and its pods are ready";
+
+/// Why pods that Kueue has evicted as not ready are not deleted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reprieve {
+    /// They are ready, and nobody could say so in time. The Workload still holds their quota.
+    Reinstate,
+    /// The same, but Kueue has given up on the Workload, so they need a new one.
+    Recharge,
+    /// They get back the time that they spent without a node. While they have none, it is for the
+    /// placement timeout to say whether their going would help.
+    Wait(Option<Timestamp>),
+}
+
+/// `pods` are all that the Workload is still charged for.
+pub fn reprieve(
+    workload: &Workload,
+    pods: &[&Pod],
+    site: Site<'_>,
+    now: Timestamp,
+) -> Option<Reprieve> {
+    if workload.deleting || !pods.iter().all(|it| it.is_live() && it.is_released_by(workload)) {
+        return None;
+    }
+    let are_ready = pods.iter().all(|it| it.ready);
+    if !workload.active {
+        // Kueue names the cause in the first, and then moves it to the second.
+        let mut causes = [condition::DEACTIVATION_TARGET, condition::EVICTED].into_iter();
+        let has_given_up = causes.any(|kind| {
+            workload
+                .condition(kind)
+                .is_some_and(|it| it.reason.ends_with(eviction::REQUEUING_LIMIT))
+        });
+        return (has_given_up && are_ready).then_some(Reprieve::Recharge);
+    }
+    let evicted = timed_out(workload)?.last_transition_time;
+    // Kueue does not evict a Workload a second time, so a drain would go unsaid.
+    if !workload.holds_quota() || quota::drain(site.cluster, workload).is_some() {
+        return None;
+    }
+    if are_ready {
+        return Some(Reprieve::Reinstate);
+    }
+    if pods.iter().any(|it| it.node.is_none()) {
+        return Some(Reprieve::Wait(None));
+    }
+    let has_been_ready = workload.condition(condition::PODS_READY).is_some();
+    let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
+    let placed = pods.iter().filter_map(|it| it.scheduled_at).max()?;
+    let end = evicted.checked_add(placed.duration_since(admitted)).ok()?;
+    (now < end && !has_been_ready).then_some(Reprieve::Wait(Some(end)))
+}
+
+/// The eviction, if `waitForPodsReady` is its cause.
+pub fn timed_out(workload: &Workload) -> Option<&Condition> {
+    workload.eviction().filter(|it| it.reason == eviction::PODS_READY_TIMEOUT)
+}
+
+/// The PodsReady to write, if any. Absent already means "not started", so False only follows True.
+pub fn pods_ready(
+    workload: &Workload,
+    ready: bool,
+    who: &str,
+    now: Timestamp,
+) -> Option<Condition> {
+    let (reason, state) = match (ready, workload.condition(condition::PODS_READY)) {
+        (false, _) => ("WaitForRecovery", "no longer ready"),
+        (true, Some(_)) => ("Recovered", "ready again"),
+        (true, None) => ("Started", "ready"),
+    };
+    let message = || format!("{who} is {state}");
+    (ready != workload.is(condition::PODS_READY))
+        .then(|| Condition::new(condition::PODS_READY, ready, reason, &message(), now))
+}

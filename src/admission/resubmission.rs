@@ -1,0 +1,138 @@
+//! What a pod that is created again inherits: its own rules, a back-off, and its place in line.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::reason;
+use crate::{
+    model::{
+        ADMISSION_GATE, Flavor, Narrowing, Notice, Pod, Resubmission, Term, Toleration, Workload,
+        condition, eviction,
+    },
+    placement::{Site, flavor_tolerations},
+};
+
+const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(5);
+const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_hours(1);
+/// A pod that has run for this long has shown that the earlier deletions were bad luck.
+const LONG_RUN: SignedDuration = SignedDuration::from_mins(10);
+
+/// How to undo a release, so that the new pod has to queue like any other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sequel {
+    pub tolerations: Vec<Toleration>,
+    /// The keys of the labels and annotations that admission checks added.
+    pub forgotten_keys: Vec<String>,
+    /// Set if the pod came with our gate.
+    pub narrowing: Option<Narrowing>,
+    pub resubmission: Resubmission,
+    /// Set if the pod never ran.
+    pub queued_since: Option<Timestamp>,
+}
+
+impl Sequel {
+    /// `flavors` are those that `workload` has released the pod towards.
+    pub fn of(pod: &Pod, site: Site<'_>, flavors: &[&Flavor], workload: &Workload) -> Self {
+        let key = &site.policy.admission_taint_key;
+        let mut granted = flavor_tolerations(flavors, key);
+        granted.extend(workload.pod_updates().flat_map(|it| it.tolerations.clone()));
+
+        // Without these the pod could not have got its flavor, so they were its own.
+        let opts_in = |toleration: &Toleration| {
+            flavors.iter().any(|flavor| {
+                flavor
+                    .node_taints
+                    .iter()
+                    .any(|it| flavor.is_reserved_by(it) && toleration.tolerates(it))
+            })
+        };
+        let is_granted =
+            |it: &Toleration| granted.iter().any(|ours| ours.covers(it)) && !opts_in(it);
+        let mut tolerations = pod.template.tolerations.clone();
+        tolerations.retain(|it| it.key != *key && !is_granted(it));
+        let keys =
+            workload.pod_updates().flat_map(|it| it.labels.keys().chain(it.annotations.keys()));
+        Self {
+            tolerations,
+            forgotten_keys: keys.cloned().collect(),
+            narrowing: pod.narrowing.clone(),
+            resubmission: Resubmission { back_off_seconds: 0, ..pod.resubmission.clone() },
+            queued_since: (!pod.has_started).then(|| pod.queued_since.unwrap_or(pod.created)),
+        }
+    }
+
+    /// For a pod that Kubernetes has removed. Its Workload may be gone too.
+    pub fn of_disrupted(
+        pod: &Pod,
+        site: Site<'_>,
+        workload: Option<&Workload>,
+        now: Timestamp,
+    ) -> Self {
+        let flavors: Vec<_> =
+            pod.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
+        Self::of(pod, site, &flavors, workload.unwrap_or(&Workload::default())).backing_off(
+            pod,
+            SignedDuration::ZERO,
+            now,
+        )
+    }
+
+    /// The wait doubles with each deletion in a row, and is never shorter than `least`.
+    pub fn backing_off(mut self, pod: &Pod, least: SignedDuration, now: Timestamp) -> Self {
+        let ran_long =
+            pod.has_started && pod.scheduled_at.is_some_and(|it| now.duration_since(it) > LONG_RUN);
+        let earlier = if ran_long { 0 } else { pod.resubmission.count };
+        let doubled = FIRST_BACK_OFF.max(least).saturating_mul(1 << earlier.min(10));
+        let wait = doubled.min(LONGEST_BACK_OFF).max(least);
+        self.resubmission.count = earlier.saturating_add(1);
+        self.resubmission.back_off_seconds = wait.as_secs().try_into().unwrap_or(u32::MAX);
+        self
+    }
+
+    /// The pod as it would be once created again.
+    pub fn applied_to(&self, pod: &Pod) -> Pod {
+        let mut new = Pod {
+            node: None,
+            released_by: None,
+            released_towards: vec![],
+            narrowing: None,
+            resubmission: self.resubmission.clone(),
+            ..pod.clone()
+        };
+        new.template.tolerations.clone_from(&self.tolerations);
+        if let Some(added) = &self.narrowing {
+            new.scheduling_gates.push(ADMISSION_GATE.into());
+            new.template.node_selector.retain(|key, _| !added.node_selector.contains(key));
+            for Term { match_expressions: expressions, match_fields: fields } in
+                &mut new.template.terms
+            {
+                expressions.truncate(expressions.len().saturating_sub(added.match_expressions));
+                fields.truncate(fields.len().saturating_sub(added.match_fields));
+            }
+            if new.template.terms.iter().all(|it| *it == Term::default()) {
+                new.template.terms.clear();
+            }
+        }
+        new
+    }
+}
+
+/// What to tell a pod that has to wait before it queues, and when that ends.
+pub fn back_off(pod: &Pod, now: Timestamp) -> Option<(Notice, Timestamp)> {
+    let wait = SignedDuration::from_secs(pod.resubmission.back_off_seconds.into());
+    let end = pod.created.checked_add(wait).ok().filter(|end| now < *end && !wait.is_zero())?;
+    let message = format!("Created again after a deletion, and backing off until {end}");
+    pod.released_by.is_none().then(|| (Notice::new(reason::PENDING, message), end))
+}
+
+/// The time to order a pending Workload by, if its pods have inherited a place that it lacks.
+pub fn place_in_line<'a>(
+    workload: &Workload,
+    pods: impl IntoIterator<Item = &'a Pod>,
+) -> Option<Timestamp> {
+    let times = pods.into_iter().map(|it| it.queued_since).collect::<Option<Vec<_>>>()?;
+    // Kueue sends a Workload to the back by these on purpose, and ours is one of them.
+    let orders = [eviction::ADMISSION_CHECK, eviction::PODS_READY_TIMEOUT];
+    let is_ordered = workload.eviction().is_some_and(|it| orders.contains(&it.reason.as_str()));
+    let is_in_line = workload.condition(condition::REQUEUED).is_none_or(|it| it.holds());
+    times.into_iter().max().filter(|_| is_in_line && !is_ordered)
+}

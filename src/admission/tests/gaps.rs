@@ -1,0 +1,125 @@
+//! Losing knowledge changes nothing.
+
+use super::*;
+use crate::{
+    compat::{Evidence, FeatureIndex},
+    model::ADMISSION_GATE,
+    placement::{Means, Obstacle, Survey},
+};
+
+const NEEDS_VFIO: &str = "version: v1alpha1
+compatibilities:
+- rules:
+  - name: driver
+    matchFeatures:
+    - {feature: kernel.loadedmodule, matchExpressions: {vfio: {op: Exists}}}";
+
+fn held() -> Scene {
+    let notice = Scene::new().image("s390x").notice();
+    Scene::new().image("s390x").pod(|pod| pod.waiting = Some(notice))
+}
+
+fn without_a_record(scene: Scene) -> Scene {
+    scene.change_workload(|it| Workload { evidence: None, ..it })
+}
+
+/// As after a restart, with the registry down.
+fn with_its_spec_lost(mut scene: Scene) -> Scene {
+    let mut image = Image::built_for("");
+    Evidence::of([&Image::built_for("amd64 arm64").with_artifact(NEEDS_VFIO)]).restore(&mut image);
+    scene.image = Some(image);
+    scene
+}
+
+#[test]
+fn a_pod_without_a_record_stays_held_or_steered_while_the_registry_is_silent() {
+    assert_eq!(held().image("").step(), Step::Rest(None));
+    held().image("amd64").submission();
+
+    let steered = || without_a_record(Scene::new().image("arm64").queued());
+    assert_eq!(steered().image("").notice().reason, reason::PENDING);
+    assert!(matches!(steered().image("amd64 arm64").step(), Step::Resteer(..)));
+}
+
+#[test]
+fn a_failed_look_up_of_an_image_that_the_record_lacks_is_merely_unknown() {
+    held().pod(|pod| pod.evidence = Some("{}".into())).image("").submission();
+}
+
+#[test]
+fn a_pod_without_a_record_is_not_released_blindly_to_mixed_nodes_after_an_upgrade() {
+    let scene = |is_just_started: bool, second_node| {
+        let mut scene = Scene::new().image("").workload(admitted());
+        scene.cluster = scene.cluster.node("t", second_node, "tier=spot", "gate=t tier=spot");
+        scene.cluster.gaps.unobserved.extend(is_just_started.then(|| "spot".into()));
+        without_a_record(scene)
+    };
+    assert_eq!(scene(true, "arm64").parking().reason, reason::UNKNOWN_COMPATIBILITY);
+    scene(true, "amd64").release();
+    scene(false, "arm64").release();
+}
+
+#[test]
+fn a_pod_whose_spec_is_lost_keeps_its_place_and_takes_no_quota() {
+    assert_eq!(with_its_spec_lost(held()).step(), Step::Rest(None));
+    assert_eq!(with_its_spec_lost(Scene::new()).notice().reason, reason::UNKNOWN_COMPATIBILITY);
+    assert_eq!(with_its_spec_lost(Scene::new().queued()).notice().reason, reason::PENDING);
+    assert_eq!(with_its_spec_lost(Scene::new().workload(admitted())).parking().until, None);
+}
+
+#[test]
+fn a_pools_last_node_speaks_for_it_while_it_is_replaced() {
+    for gates in [vec![], vec![ADMISSION_GATE.to_owned()]] {
+        let scene = |architectures| {
+            let mut scene =
+                Scene::new().image(architectures).pod(|pod| pod.scheduling_gates = gates.clone());
+            scene.cluster.gaps.departed = std::mem::take(&mut scene.cluster.nodes);
+            scene
+        };
+        assert_eq!(scene("s390x").notice().reason, reason::INCOMPATIBLE_IMAGE);
+        assert_eq!(scene("amd64").open_flavors(&scene("amd64").submitted()), "spot");
+        assert_eq!(scene("amd64").workload(admitted()).release().doubt, None);
+
+        let mut at_zero = scene("s390x");
+        at_zero.cluster.gaps.departed.clear();
+        assert_eq!(at_zero.open_flavors(&at_zero.submitted()), "regular spot");
+    }
+}
+
+#[test]
+fn a_held_pod_stays_held_if_its_pool_emptied_before_this_process_started() {
+    let mut scene = held();
+    scene.cluster.nodes.remove("s");
+    scene.cluster.gaps.unobserved.insert("spot".into());
+    assert_eq!(scene.step(), Step::Rest(None));
+    scene.cluster.gaps.unobserved.clear();
+    scene.submission();
+}
+
+#[test]
+fn a_node_of_a_new_class_opens_nothing_until_it_has_had_time_to_publish_features() {
+    let mut cluster = two_tiers().node("new", "amd64", "tier=spot", "gate=new tier=spot");
+    let mut features = FeatureIndex::default();
+    features.set("s", Some(("s".into(), Default::default())));
+    let images = [Image::built_for("amd64").with_spec(NEEDS_VFIO)];
+    for is_young in [false, true] {
+        cluster.gaps.joined.extend(is_young.then(|| "new".into()));
+        for means in [Means::Tolerations, Means::Gate, Means::Extender] {
+            let site = Site { features: &features, ..Site::of(&cluster) };
+            let survey = Survey::new(site, &template("cpu=1"), &images).by(means);
+            let outcome = survey.passage(&[&cluster.flavors["spot"]], &[]);
+            assert_eq!(matches!(outcome, Err(Obstacle::Incompatible(_))), is_young, "{outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn an_extended_resource_that_dra_provides_does_not_switch_the_check_off() {
+    for resource in ["example.com/gpu", "deviceclass.resource.kubernetes.io/gpu"] {
+        let mut scene = Scene::new()
+            .image("s390x")
+            .pod(|pod| pod.template = template(&format!("cpu=1 {resource}=1")));
+        scene.cluster.device_classes.insert("gpu".into(), "example.com/gpu".into());
+        assert_eq!(scene.notice().reason, reason::INCOMPATIBLE_IMAGE, "{resource}");
+    }
+}

@@ -1,0 +1,40 @@
+//! A group is spared, and gives its quota back, as a whole.
+
+use super::*;
+use crate::model::Resident;
+
+#[test]
+fn a_group_that_kueue_has_timed_out_runs_on_only_if_all_are_ready() {
+    for (ready, expected) in
+        [("a b c", "released released released"), ("a b", "deleted deleted deleted")]
+    {
+        let mut party = Party::running();
+        ready.split(' ').for_each(|name| party.change(name, |pod| pod.ready = true));
+        party.store(party.workload().clone().with("Evicted", true, "PodsReadyTimeout"));
+        let party = party.settled();
+        assert_eq!(party.states(), expected);
+        assert_eq!(party.workload().permits_running(), ready == "a b c");
+    }
+}
+
+#[test]
+fn in_a_fixed_pool_no_member_is_released_until_all_have_room() {
+    let mut party = Party::of([member("a", 2), member("b", 2)].map(|it| it.built_for("amd64")));
+    party.cluster.flavor_mut("spot").is_fixed_pool = true;
+    party.cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=2 pods=110");
+    let other = Resident { node: "s".into(), takes: amounts("cpu=1"), deletion_due: None };
+    party.cluster.occupancy.set_resident("other", Some(other));
+    party = party.admitted();
+    assert_eq!((&*party.states(), party.workload().holds_quota()), ("NoRoom NoRoom", false));
+
+    party.cluster.occupancy.set_resident("other", None);
+    assert_eq!(party.settled().admitted().states(), "released released");
+}
+
+#[test]
+fn a_group_forms_only_when_its_members_have_backed_off() {
+    let late = member("b", 2).with(|pod| pod.resubmission.back_off_seconds = 80);
+    let party = Party::of([member("a", 2), late]);
+    assert_eq!((&*party.states(), &party.workload), ("Pending Pending", &None));
+    assert!(party.plan().members.iter().all(|it| it.1 == Step::Rest(Some(at(80)))));
+}

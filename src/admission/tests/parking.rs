@@ -1,0 +1,173 @@
+//! Quota that a pod cannot use goes back, and the pod gets a flavor that suits it.
+
+use super::*;
+use crate::model::{Incoming, Resident, condition::*};
+
+/// Two nodes of 8 CPUs in the fixed pool `spot`, and a pod that needs a whole one.
+fn fixed(taken: [&str; 2]) -> Scene {
+    let mut cluster = cluster().group("cpu=16", &[("spot", "tier=spot")]);
+    for (name, taken) in ["a", "b"].into_iter().zip(taken) {
+        cluster = cluster.node(name, "amd64", "tier=spot", "gate tier=spot");
+        cluster.nodes.get_mut(name).unwrap().allocatable = amounts("cpu=8 pods=110");
+        let resident = Resident { node: name.into(), takes: amounts(taken), deletion_due: None };
+        cluster.occupancy.set_resident(name, Some(resident));
+    }
+    cluster.flavor_mut("spot").is_fixed_pool = true;
+    Scene { cluster, ..Scene::new() }.pod(|pod| pod.template = template("cpu=8"))
+}
+
+impl Scene {
+    fn admitted_at(self, second: i64) -> Self {
+        self.queued()
+            .change_workload(|it| Workload { created: at(second), ..it }.admitted_to("spot"))
+    }
+
+    /// The scene once its Workload has been parked, evicted and requeued.
+    #[track_caller]
+    fn parked(self) -> Self {
+        let parking = Some(self.parking());
+        self.change_workload(|it| {
+            let it = Workload { parking, active: false, admission: None, ..it };
+            it.with(ADMITTED, false, "").with(EVICTED, true, "Deactivated")
+        })
+    }
+
+    #[track_caller]
+    fn resumed_towards(&self) -> String {
+        let Step::Resume(_, sets) = self.step() else { panic!("not resumed: {:?}", self.step()) };
+        self.open_flavors(&sets[0].template)
+    }
+}
+
+#[test]
+fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
+    fixed(["cpu=1", ""]).admitted_at(0).release();
+    assert_eq!(fixed(["cpu=1", "cpu=1"]).admitted_at(59).step(), Step::Rest(Some(at(62))));
+
+    let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked();
+    assert_eq!(scene.notice().reason, reason::NO_ROOM);
+    scene.cluster.occupancy.set_resident("b", None);
+    assert_eq!(scene.resumed_towards(), "spot");
+}
+
+#[test]
+fn a_pool_that_can_grow_is_shown_its_demand() {
+    let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0);
+    scene.cluster.flavor_mut("spot").is_fixed_pool = false;
+    scene.release();
+}
+
+#[test]
+fn a_pod_without_room_moves_to_another_flavor_and_stays_away_while_there_is_none() {
+    let mut scene = fixed(["cpu=1", "cpu=1"]);
+    scene.cluster = scene.cluster.group("cpu=8", &[("regular", "tier=regular")]);
+    let regular = scene.cluster.queue_mut().groups.remove(1).flavors;
+    scene.cluster.queue_mut().groups[0].flavors.extend(regular);
+    let scene = scene.admitted_at(0).parked();
+    let Step::Resume(_, pod_sets) = scene.step() else { panic!("{:?}", scene.step()) };
+    assert_eq!(scene.open_flavors(&pod_sets[0].template), "regular");
+
+    let mut scene =
+        scene.change_workload(|it| Workload { pod_sets, parking: None, active: true, ..it });
+    assert_eq!(scene.notice().reason, reason::PENDING);
+    scene.cluster.occupancy.set_resident("a", None);
+    assert!(matches!(scene.step(), Step::Resteer(..)));
+}
+
+#[test]
+fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
+    let incoming = || Some(Incoming { flavors: vec!["spot".into()], takes: amounts("cpu=1") });
+    for (taken, expected) in [(["", "cpu=1"], false), (["", ""], true)] {
+        let mut scene = fixed(taken).admitted_at(59);
+        scene.cluster.occupancy.set_incoming("earlier", incoming());
+        assert_eq!(matches!(scene.step(), Step::Release(..)), expected, "{taken:?}");
+    }
+    let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0);
+    let victim =
+        Resident { node: "a".into(), takes: amounts("cpu=1"), deletion_due: Some(at(300)) };
+    scene.cluster.occupancy.set_resident("a", Some(victim));
+    assert_eq!(scene.step(), Step::Rest(Some(at(315))));
+}
+
+#[test]
+fn no_quota_is_sought_in_a_fixed_pool_that_is_cordoned_or_too_small() {
+    let too_large = fixed(["", ""]).pod(|pod| pod.template = template("cpu=9"));
+    assert_eq!(too_large.notice().reason, reason::NO_ROOM);
+
+    let mut scene = fixed(["cpu=8", "cpu=8"]).queued();
+    scene.cluster.nodes.values_mut().for_each(|it| it.cordoned = true);
+    scene = scene.parked();
+    scene.cluster.nodes.values_mut().for_each(|it| it.cordoned = false);
+    assert_eq!(scene.resumed_towards(), "spot");
+}
+
+#[test]
+fn an_administrators_word_on_activity_stands() {
+    let parked = || fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked();
+    let activated = parked().change_workload(|it| Workload { active: true, ..it });
+    assert!(matches!(activated.step(), Step::Resume(_, sets) if sets.is_empty()));
+    let mut deactivated = parked().change_workload(|it| Workload { parking: None, ..it });
+    deactivated.cluster.occupancy.set_resident("a", None);
+    assert_eq!(deactivated.notice().reason, reason::DEACTIVATED);
+}
+
+/// The pod's requests draw only on `any`. Kueue turns its claim into a GPU.
+fn with_a_claim(grace_labels: &str) -> Scene {
+    let cluster = cluster()
+        .group("cpu=16", &[("any", "")])
+        .group("gpu=1", &[("grace", grace_labels), ("x86", "tier=x86")])
+        .node("g", "arm64", "tier=grace", "gate tier=grace")
+        .node("x", "amd64", "tier=x86", "gate tier=x86");
+    Scene { cluster, ..Scene::new() }.image("amd64")
+}
+
+#[test]
+fn flavors_are_steered_in_the_groups_that_only_kueues_settings_lead_to() {
+    for requests in ["cpu=1", "renamed=1"] {
+        let scene = with_a_claim("tier=grace").pod(|pod| {
+            (pod.template, pod.scheduling_gates) =
+                (template(requests), vec![crate::model::ADMISSION_GATE.into()]);
+        });
+        assert_eq!(scene.open_flavors(&scene.submitted()), "any x86", "{requests}");
+    }
+}
+
+#[test]
+fn a_back_off_doubles_and_ends() {
+    let ignored = |back_offs| {
+        let scene = Scene::new().image("arm64").queued();
+        scene.change_workload(|it| Workload { back_offs, ..it }.admitted_to("spot"))
+    };
+    assert_eq!(
+        [0, 2, 99].map(|it| ignored(it).parking().until),
+        [70, 100, 660].map(|it| Some(at(it)))
+    );
+    let mut scene = ignored(0).parked();
+    assert_eq!(scene.notice().reason, reason::INCOMPATIBLE_IMAGE);
+    scene.second = 70;
+    assert_eq!(scene.resumed_towards(), "regular");
+}
+
+#[test]
+fn a_queue_with_a_check_gets_images_and_tolerations_and_any_other_a_slim_workload() {
+    let slim = Scene::new().submission().pod_sets.remove(0);
+    assert_eq!((slim.names_images, slim.template.tolerations), (false, vec![]));
+
+    let checked = |controller: &str, mut scene: Scene| {
+        scene.cluster.queue_mut().admission_checks = vec!["c".into()];
+        scene.cluster.admission_checks.insert("c".into(), controller.into());
+        scene
+    };
+    let whole = checked("other", Scene::new().image("amd64")).submission().pod_sets.remove(0);
+    assert_eq!(
+        (whole.names_images, whole.template.tolerations),
+        (true, tolerations("tier=spot gate"))
+    );
+
+    let old = || Scene::new().workload(Workload { evidence: None, ..pending() });
+    assert_eq!(checked("other", old()).notice().reason, reason::PENDING);
+    assert!(matches!(
+        checked("kueue.x-k8s.io/provisioning-request", old()).step(),
+        Step::Withdraw(..)
+    ));
+}

@@ -1,0 +1,46 @@
+//! Kueue's `waitForPodsReady` deletes no pod for an outage.
+
+use super::*;
+use crate::model::{StopPolicy, condition::*};
+
+/// Admitted at 0, and evicted at 50.
+fn timed_out() -> Workload {
+    Workload { created: at(50), ..admitted() }.with(EVICTED, true, "PodsReadyTimeout")
+}
+
+#[test]
+fn a_pod_that_is_ready_keeps_its_quota_once_that_has_been_said() {
+    let scene = released().pod(|pod| pod.ready = true).workload(timed_out());
+    assert!(matches!(scene.step(), Step::Mirror(_, it) if it.kind == PODS_READY && it.holds()));
+    let mut scene = scene.change_workload(|it| it.with(PODS_READY, true, ""));
+    assert!(matches!(scene.step(), Step::Reinstate(_)));
+
+    scene.cluster.queue_mut().stop_policy = StopPolicy::HoldAndDrain;
+    assert_eq!(scene.eviction().notice.reason, reason::EVICTED);
+}
+
+#[test]
+fn a_ready_pod_gets_a_new_workload_only_if_kueue_gave_up_on_its_readiness() {
+    for (kind, cause, expected) in [
+        (EVICTED, "DeactivatedDueToRequeuingLimitExceeded", true),
+        (DEACTIVATION_TARGET, "RequeuingLimitExceeded", true),
+        (EVICTED, "Deactivated", false),
+    ] {
+        let inactive = Workload { active: false, ..admitted() }.with(kind, true, cause);
+        let step = released().pod(|pod| pod.ready = true).workload(inactive).step();
+        assert_eq!(matches!(step, Step::Withdraw(..)), expected, "{cause}");
+        assert_eq!(matches!(step, Step::Evict(_)), !expected, "{cause}");
+    }
+}
+
+#[test]
+fn time_without_a_node_is_given_back_and_no_more() {
+    let unplaced = released().pod(|pod| pod.node = None).workload(timed_out());
+    assert_eq!(Scene { second: 9999, ..unplaced }.notice().reason, reason::NOT_PLACED);
+
+    let placed =
+        |second| released().pod(|pod| pod.scheduled_at = Some(at(second))).workload(timed_out());
+    assert_eq!(placed(40).step(), Step::Rest(Some(at(90))));
+    assert_eq!(Scene { second: 90, ..placed(40) }.eviction().notice.reason, reason::EVICTED);
+    assert_eq!(placed(0).eviction().notice.reason, reason::EVICTED);
+}

@@ -1,0 +1,128 @@
+use jiff::SignedDuration;
+
+use super::{eviction::preempted, timeout::for_work, *};
+use crate::{
+    admission::timeout::Gain,
+    model::{Phase, condition::*},
+};
+
+fn returning() -> Scene {
+    released().pod(|pod| pod.asks_to_return = true)
+}
+
+fn drained() -> Workload {
+    admitted().with(EVICTED, true, "ClusterQueueStopped")
+}
+
+#[test]
+fn an_ownerless_pod_that_asks_comes_back_from_all_but_a_deactivation() {
+    for (asks, owner, cause, back_off) in [
+        (true, None, "Preempted", Some(0)),
+        (true, None, "ClusterQueueStopped", Some(5)),
+        (true, None, "NodeFailures", Some(5)),
+        (true, None, "AdmissionCheck", Some(5)),
+        (true, None, "Deactivated", None),
+        (true, None, "DeactivatedDueToMaximumExecutionTimeExceeded", None),
+        (true, None, "InactiveWorkload", None),
+        (false, None, "Preempted", None),
+        (true, Some("o".into()), "Preempted", None),
+    ] {
+        let scene = released().pod(|pod| (pod.asks_to_return, pod.owner) = (asks, owner));
+        let sequel = scene.workload(admitted().with(EVICTED, true, cause)).eviction().sequel;
+        assert_eq!(sequel.map(|it| it.resubmission.back_off_seconds), back_off, "{asks} {cause}");
+    }
+    let unqueued = returning().pod(|pod| pod.queue = None);
+    assert_eq!(unqueued.workload(preempted()).eviction().sequel, None);
+}
+
+#[test]
+fn the_back_off_doubles_up_to_an_hour_and_a_long_run_resets_it() {
+    for (count, second, expected) in [(1, 60, 10), (3, 60, 40), (u32::MAX, 60, 3600), (9, 700, 5)] {
+        let scene = returning().workload(drained()).pod(|pod| {
+            (pod.resubmission.count, pod.has_started, pod.scheduled_at) =
+                (count, true, Some(at(59)));
+        });
+        let sequel = Scene { second, ..scene }.eviction().sequel.unwrap();
+        assert_eq!(sequel.resubmission.back_off_seconds, expected, "{count} {second}");
+    }
+}
+
+#[test]
+fn a_pod_that_has_made_way_stays_out_for_a_timeout_and_one_that_moves_does_not() {
+    for (gain, expected) in [(for_work(), (900, "")), (Gain::Flavor("regular".into()), (5, "spot"))]
+    {
+        let mut scene = returning().workload(admitted()).pod(|pod| pod.node = None);
+        scene.rules.placement_timeout = Some(SignedDuration::from_mins(15));
+        scene.extras.timeout = Some(Timeout::Delete(gain));
+        let next = scene.eviction().sequel.unwrap().resubmission;
+        assert_eq!((next.back_off_seconds, &*next.unplaced_in.concat()), expected);
+    }
+}
+
+#[test]
+fn a_new_pod_queues_after_its_back_off_and_avoids_a_flavor_until_that_grows() {
+    let mut scene = Scene::new().pod(|pod| {
+        (pod.resubmission.back_off_seconds, pod.resubmission.unplaced_in) =
+            (80, vec!["spot".into()]);
+    });
+    let notice = scene.notice();
+    assert!(notice.message.contains("backing off until 1970-01-01T00:01:20Z"), "{notice:?}");
+    scene = scene.pod(|pod| pod.waiting = Some(notice));
+    assert_eq!(scene.step(), Step::Rest(Some(at(80))));
+    scene.second = 80;
+    assert_eq!(scene.open_flavors(&scene.submitted()), "regular");
+    scene.cluster.nodes.get_mut("s").unwrap().created = at(70);
+    assert_eq!(scene.open_flavors(&scene.submitted()), "regular spot");
+}
+
+#[test]
+fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
+    for (has_started, inherited, expected) in
+        [(false, None, Some(at(7))), (false, Some(at(3)), Some(at(3))), (true, Some(at(3)), None)]
+    {
+        let scene = returning().workload(drained()).pod(|pod| {
+            (pod.created, pod.has_started, pod.queued_since) = (at(7), has_started, inherited);
+        });
+        assert_eq!(scene.eviction().sequel.unwrap().queued_since, expected);
+    }
+    let scene = Scene::new().pod(|pod| pod.queued_since = Some(at(3))).queued();
+    let Step::Backdate(workload, since) = scene.step() else { panic!("{:?}", scene.step()) };
+    let evicted = backdated_condition(&workload, since);
+    assert_eq!(evicted.last_transition_time, at(3));
+    let scene = scene.change_workload(|it| Workload { conditions: vec![evicted], ..it });
+    assert_eq!(scene.notice().reason, reason::PENDING);
+}
+
+#[test]
+fn the_copy_of_a_pod_that_kubernetes_has_failed_is_kept_until_the_pod_is_deleted() {
+    let mut scene = returning().pod(|pod| (pod.phase, pod.is_disrupted) = (Phase::Failed, true));
+    scene.extras.saved = true;
+    assert_eq!(scene.step(), Step::Rest(None));
+}
+
+#[test]
+fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
+    let mut scene = released().workload(preempted()).pod(|pod| {
+        pod.asks_to_return = true;
+        pod.template.tolerations = tolerations("mine gpu=yes tier=spot extra gate");
+    });
+    let spot = scene.cluster.flavor_mut("spot");
+    (spot.node_taints, spot.tolerations) = (taints("gpu=yes tier=spot"), tolerations("extra"));
+    assert_eq!(scene.eviction().sequel.unwrap().tolerations, tolerations("mine gpu=yes"));
+}
+
+#[test]
+fn a_saved_copy_waits_for_its_pod_to_go_and_is_dropped_if_that_stays() {
+    let saved = |change: fn(&mut Pod), workload| {
+        let mut scene = released().pod(|pod| pod.asks_to_return = true).pod(change);
+        scene.extras.saved = true;
+        scene.workload(workload)
+    };
+    let stopping = saved(|pod| pod.deletion_due = Some(at(90)), preempted());
+    assert!(matches!(stopping.step(), Step::Rest(_)));
+    assert_eq!(stopping.pod(|pod| pod.asks_to_return = false).step(), Step::Discard);
+    assert_eq!(saved(|pod| pod.phase = Phase::Succeeded, preempted()).step(), Step::Discard);
+    assert_eq!(saved(|_| {}, admitted()).step(), Step::Discard);
+    let gone = Scene { pod: None, workloads: vec![], ..saved(|_| {}, admitted()) };
+    assert_eq!(gone.step(), Step::Resubmit);
+}

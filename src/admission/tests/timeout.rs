@@ -1,0 +1,200 @@
+//! A pod without a node is deleted only to let other work run.
+
+use super::*;
+use crate::{
+    admission::timeout::{Claimant, Gain, clearances},
+    model::{PodId, Resident, StopPolicy, condition::*},
+};
+
+pub fn for_work() -> Gain {
+    Gain::Work { namespace: "ns".into(), name: "next".into(), description: "Pod ns/next".into() }
+}
+
+/// Flavor `spot` has 8 CPUs of quota, and one node with 7 of its 8 free.
+struct Line {
+    cluster: Cluster,
+    /// With no pod for one of Kueue's own jobs.
+    entries: Vec<(Workload, Option<Pod>)>,
+}
+
+impl Line {
+    fn new() -> Self {
+        let mut cluster = cluster().group("cpu=8", &[("spot", "tier=spot")]);
+        cluster = cluster.node("s", "amd64", "tier=spot", "gate tier=spot");
+        cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=8 pods=110");
+        let daemon = Resident { node: "s".into(), takes: amounts("cpu=1"), deletion_due: None };
+        cluster.occupancy.set_resident("daemon", Some(daemon));
+        Self { cluster, entries: vec![] }
+    }
+
+    fn waiting(mut self, name: &str, requests: &str) -> Self {
+        let id = PodId { name: name.into(), uid: name.into(), ..pod("").id };
+        let created = at(self.entries.len() as i64);
+        let workload = Workload { pod: Some(id.clone()), created, ..workload(name, requests) };
+        self.entries.push((workload, Some(Pod { id, ..pod(requests) })));
+        self
+    }
+
+    /// Released, and refused by the scheduler since.
+    fn unplaced(self, name: &str, requests: &str) -> Self {
+        self.waiting(name, requests).workload(|it| it.admitted_to("spot")).pod(|pod| {
+            (pod.released_by, pod.released_towards) = (Some(name.into()), vec!["spot".into()]);
+            (pod.unschedulable, pod.refused_since_release) = (Some("no".into()), true);
+            (pod.template.tolerations, pod.released_at) =
+                (tolerations("gate tier=spot"), Some(at(10)));
+        })
+    }
+
+    /// These two change the last entry.
+    fn pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
+        change(self.entries.last_mut().unwrap().1.as_mut().unwrap());
+        self
+    }
+
+    fn workload(mut self, change: impl FnOnce(Workload) -> Workload) -> Self {
+        let (workload, pod) = self.entries.pop().unwrap();
+        self.entries.push((change(workload), pod));
+        self
+    }
+
+    fn cluster(mut self, change: impl FnOnce(&mut Cluster)) -> Self {
+        change(&mut self.cluster);
+        self
+    }
+
+    /// As "victims for gain, past those ahead".
+    fn outcome(&self) -> String {
+        let claimants = self.entries.iter().map(|(workload, pod)| Claimant {
+            workload,
+            pods: pod.iter().map(|it| (it, vec![Image::built_for("amd64")])).collect(),
+        });
+        let (overdue, waiting): (Vec<_>, Vec<_>) =
+            claimants.partition(|it| it.workload.holds_quota());
+        let (workloads, pods) =
+            (self.entries.iter().map(|it| &it.0), self.entries.iter().flat_map(|it| &it.1));
+        let found = clearances(Site::of(&self.cluster), &overdue, &waiting, workloads, pods);
+        let describe = found.iter().map(|it| {
+            let (Gain::Work { name, .. } | Gain::Flavor(name)) = &it.gain;
+            let past = it.ahead.iter().map(|it| format!(", past {it}"));
+            format!("{} for {name}{}", it.victims.join(" "), past.collect::<String>())
+        });
+        describe.collect::<Vec<_>>().join("; ")
+    }
+}
+
+fn blocked() -> Line {
+    Line::new().unplaced("large", "cpu=8")
+}
+
+#[test]
+fn a_pod_is_deleted_for_one_that_a_node_could_take_and_that_lacks_its_quota() {
+    assert_eq!(blocked().outcome(), "");
+    assert_eq!(blocked().waiting("same", "cpu=8").outcome(), "");
+    assert_eq!(blocked().waiting("small", "cpu=1").outcome(), "large for small");
+
+    let small = || blocked().waiting("small", "cpu=1");
+    let quota = |it: &mut Cluster| it.queue_mut().groups[0].flavors[0].nominal = amounts("cpu=9");
+    assert_eq!(small().cluster(quota).outcome(), "");
+    assert_eq!(small().cluster(|it| it.queue_mut().stop_policy = StopPolicy::Hold).outcome(), "");
+    let memory =
+        |it: &mut Cluster| it.nodes.get_mut("s").unwrap().allocatable.extend(amounts("memory=9"));
+    assert_eq!(blocked().waiting("uncovered", "cpu=1 memory=1").cluster(memory).outcome(), "");
+}
+
+#[test]
+fn a_cordon_an_empty_pool_and_a_node_that_is_not_ready_delete_nobody() {
+    for outage in [
+        (|it| it.nodes.get_mut("s").unwrap().cordoned = true) as fn(&mut Cluster),
+        |it| it.nodes.clear(),
+        |it| it.nodes.get_mut("s").unwrap().taints.push(taint("node.kubernetes.io/not-ready")),
+    ] {
+        assert_eq!(blocked().waiting("small", "cpu=1").cluster(outage).outcome(), "");
+    }
+}
+
+#[test]
+fn only_a_refusal_by_a_scheduler_that_has_seen_the_release_counts() {
+    let outcome = |change: fn(&mut Pod), heard| {
+        blocked()
+            .pod(change)
+            .waiting("small", "cpu=1")
+            .pod(|it| it.scheduled_at = Some(at(heard)))
+            .outcome()
+    };
+    assert_eq!(outcome(|it| it.unschedulable = None, 20), "");
+    assert_eq!(outcome(|it| it.refused_since_release = false, 5), "");
+    assert_eq!(outcome(|it| it.refused_since_release = false, 20), "large for small");
+}
+
+#[test]
+fn a_pod_that_seems_to_fit_goes_only_for_a_constraint_that_the_next_does_not_share() {
+    for (own, next, expected) in [
+        (None, None, ""),
+        (Some(1), Some(1), ""),
+        (Some(1), Some(2), "a for b"),
+        (Some(1), None, "a for b"),
+    ] {
+        let line = Line::new().unplaced("a", "cpu=7").pod(|it| it.other_constraints = own);
+        let line = line.waiting("b", "cpu=7").pod(|it| it.other_constraints = next);
+        assert_eq!(line.outcome(), expected, "{own:?} {next:?}");
+    }
+}
+
+#[test]
+fn no_more_pods_go_than_are_needed_and_the_latest_go_first() {
+    let nowhere = |it: &mut Pod| it.template.node_selector = labels("no=where");
+    let stuck = || {
+        ["a", "b", "c", "d"]
+            .iter()
+            .fold(Line::new(), |line, it| line.unplaced(it, "cpu=2").pod(nowhere))
+    };
+    assert_eq!(stuck().waiting("one", "cpu=1").outcome(), "d for one");
+    assert_eq!(stuck().waiting("three", "cpu=3").outcome(), "c d for three");
+}
+
+#[test]
+fn pods_that_would_take_the_quota_in_vain_step_aside_first() {
+    let line =
+        blocked().waiting("second", "cpu=8").waiting("small", "cpu=1").waiting("last", "cpu=8");
+    assert_eq!(line.outcome(), "large for small, past second");
+
+    let mut scene = Scene::new().queued();
+    scene.extras.timeout = Some(Timeout::StepAside(jiff::SignedDuration::from_secs(30)));
+    assert_eq!(scene.parking().until, Some(at(90)));
+}
+
+#[test]
+fn one_of_kueues_jobs_counts_if_its_pods_could_get_past_the_taints() {
+    for (granted, expected) in [("", ""), ("gate tier=spot", "large for job")] {
+        let mut line =
+            blocked().cluster(|it| it.flavor_mut("spot").tolerations = tolerations(granted));
+        line.entries.push((Workload { pod: None, ..workload("job", "cpu=1") }, None));
+        assert_eq!(line.outcome(), expected);
+    }
+}
+
+#[test]
+fn a_pod_that_kueue_has_timed_out_goes_for_work_that_has_quota_and_is_still_not_admitted() {
+    let line = blocked().workload(|it| it.with(EVICTED, true, "PodsReadyTimeout"));
+    let quota = |it: &mut Cluster| it.queue_mut().groups[0].flavors[0].nominal = amounts("cpu=9");
+    assert_eq!(line.waiting("small", "cpu=1").cluster(quota).outcome(), "large for small");
+}
+
+#[test]
+fn in_a_stock_out_a_pod_that_would_come_back_moves_to_a_flavor_with_room_and_quota() {
+    for (returns, architecture, quota, expected) in [
+        (true, "amd64", "cpu=8", "large for regular"),
+        (false, "amd64", "cpu=8", ""),
+        (true, "arm64", "cpu=8", ""),
+        (true, "amd64", "cpu=7", ""),
+    ] {
+        let mut line =
+            blocked().pod(|it| it.asks_to_return = returns).cluster(|it| it.nodes.clear());
+        line.cluster = line.cluster.group(quota, &[("regular", "tier=regular")]);
+        line.cluster = line.cluster.node("r", architecture, "tier=regular", "gate tier=regular");
+        line.cluster.nodes.get_mut("r").unwrap().allocatable = amounts("cpu=8 pods=110");
+        let regular = line.cluster.queue_mut().groups.remove(1).flavors;
+        line.cluster.queue_mut().groups[0].flavors.extend(regular);
+        assert_eq!(line.outcome(), expected, "{returns} {architecture} {quota}");
+    }
+}

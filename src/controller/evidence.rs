@@ -1,0 +1,69 @@
+//! Records what registries have said, so that it outlasts this process.
+//!
+//! The record goes along with writes that are made anyway: a Workload's creation, and the first
+//! condition of a waiting pod. It costs a write of its own only when it would be lost or wrong.
+
+use super::{Context, images, kubernetes::Error, perform::Performer};
+use crate::{
+    admission::predates_evidence,
+    api::{kinds::Kind, pod_writes},
+    compat::Evidence,
+    model::Pod,
+};
+
+/// A large group with an image for each member is left to its members' own records.
+const MOST_BYTES: usize = 4096;
+
+/// The record for a new Workload.
+pub fn of_pods(context: &Context, pods: &[&Pod]) -> String {
+    let cache = context.cache.read();
+    let images = pods.iter().filter_map(|pod| images::if_needed(pod, &cache, context));
+    bounded(Evidence::of(&images.flatten().collect::<Vec<_>>())).to_string()
+}
+
+fn bounded(evidence: Evidence) -> Evidence {
+    if evidence.to_string().len() > MOST_BYTES { Evidence::default() } else { evidence }
+}
+
+impl Performer<'_> {
+    /// What is known about the pod's images, unless the pod says so already.
+    pub(super) fn unrecorded_evidence(&self) -> Option<Evidence> {
+        let (pod, cache) = (self.pod?, self.context.cache.read());
+        let images = images::if_needed(pod, &cache, self.context).filter(|it| !it.is_empty())?;
+        // A record would pass off a failed look-up as all that was ever known.
+        if predates_evidence(pod, cache.workload_of(self.id).map(AsRef::as_ref))
+            && images.iter().any(|it| it.failure().is_some())
+        {
+            return None;
+        }
+        let evidence = bounded(Evidence::of(&images));
+        (pod.evidence != Some(evidence.to_string())).then_some(evidence)
+    }
+
+    /// For a pod whose images have been inspected at last, or pushed again.
+    pub(super) async fn correct_evidence(&self) -> Result<(), Error> {
+        let Some(pod) = self.pod.filter(|it| it.released_by.is_none()) else { return Ok(()) };
+        let workload = self.context.cache.read().workload_of(self.id).cloned();
+        if pod.evidence.is_none() && workload.iter().all(|it| it.evidence.is_none()) {
+            return Ok(());
+        }
+        let is_news = |it: &Evidence| !images::recorded(pod, workload.as_deref()).includes(it);
+        self.record(self.unrecorded_evidence().filter(is_news)).await
+    }
+
+    /// For a pod that is about to lose its Workload, and the record on it.
+    pub(super) async fn keep_evidence(&self) -> Result<(), Error> {
+        self.record(self.unrecorded_evidence().filter(|it| *it != Evidence::default())).await
+    }
+
+    async fn record(&self, evidence: Option<Evidence>) -> Result<(), Error> {
+        let Some((pod, evidence)) = self.pod.zip(evidence) else { return Ok(()) };
+        // Through the status, which the webhooks that might refuse a pod's patch seldom cover.
+        let patch = pod_writes::with_evidence(pod_writes::nothing(pod), Some(evidence));
+        match self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await {
+            Ok(version) => self.wrote_pod(version).await,
+            Err(error) if self.is_hopeless(&error) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}

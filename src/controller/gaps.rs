@@ -1,0 +1,157 @@
+//! Bridges short gaps in what is known about nodes, as when one is replaced or NFD restarts.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::time::{Instant, interval};
+
+use super::{
+    Context,
+    cache::{Cache, put},
+};
+use crate::{compat::Features, model::Node};
+
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Gap {
+    Departed(String),
+    Joined(String),
+    /// A NodeFeature that has been deleted, by its key.
+    Features(String),
+    /// The time before this process started.
+    Start,
+}
+
+/// When each gap stops being bridged.
+#[derive(Default)]
+pub struct GapTimers {
+    pub grace: Duration,
+    ends: HashMap<Gap, Instant>,
+}
+
+impl GapTimers {
+    fn start(&mut self, gap: Gap, age: Duration) {
+        self.ends.insert(gap, Instant::now() + self.grace.saturating_sub(age));
+    }
+}
+
+impl Cache {
+    /// Returns whether anything has changed, as does the next.
+    pub fn set_node(&mut self, name: &str, node: Option<Node>) -> bool {
+        let (gaps, timers) = (&mut self.cluster.gaps, &mut self.gap_timers);
+        let old = self.cluster.nodes.get(name);
+        // A device plugin that restarts takes its resource off the node for a moment.
+        let is_diminished = |old: &Node| {
+            let has = |resource| node.iter().any(|it| it.allocatable.contains_key(resource));
+            node.is_none() || !old.allocatable.keys().all(has)
+        };
+        match old.filter(|it| is_diminished(it)) {
+            Some(old) => {
+                gaps.departed.insert(name.into(), old.clone());
+                timers.start(Gap::Departed(name.into()), Duration::ZERO);
+            }
+            None if gaps.departed.get(name).is_some_and(|it| !is_diminished(it)) => {
+                gaps.departed.remove(name);
+            }
+            None => {}
+        }
+        if let Some(new) =
+            node.as_ref().filter(|it| old.is_none_or(|old| old.created != it.created))
+        {
+            let age = Timestamp::now().duration_since(new.created).try_into().unwrap_or_default();
+            if age < timers.grace {
+                gaps.joined.insert(name.into());
+                timers.start(Gap::Joined(name.into()), age);
+            }
+        }
+        put(&mut self.cluster.nodes, name, node)
+    }
+
+    pub fn set_features(&mut self, key: &str, content: Option<(String, Features)>) -> bool {
+        let gap = Gap::Features(key.into());
+        if content.is_none() {
+            self.gap_timers.start(gap, Duration::ZERO);
+            return false;
+        }
+        self.gap_timers.ends.remove(&gap);
+        self.features.set(key, content)
+    }
+
+    /// To be called once the flavors have been listed.
+    pub fn note_start(&mut self) {
+        self.cluster.gaps.unobserved = self.cluster.flavors.keys().cloned().collect();
+        self.gap_timers.start(Gap::Start, Duration::ZERO);
+    }
+
+    fn end_gaps(&mut self, now: Instant) {
+        let (gaps, mut changed) = (&mut self.cluster.gaps, false);
+        for (gap, _) in self.gap_timers.ends.extract_if(|_, end| *end <= now) {
+            changed |= match gap {
+                Gap::Departed(node) => gaps.departed.remove(&node).is_some(),
+                Gap::Joined(node) => gaps.joined.remove(&node) && self.features.of(&node).is_none(),
+                Gap::Features(key) => self.features.set(&key, None),
+                Gap::Start => !std::mem::take(&mut gaps.unobserved).is_empty(),
+            };
+        }
+        self.wake_unsettled_if(changed);
+    }
+}
+
+pub(super) async fn expire(context: Arc<Context>) -> Result<()> {
+    let mut ticks = interval(TICK);
+    loop {
+        let now = ticks.tick().await;
+        if context.cache.read().gap_timers.ends.values().any(|end| *end <= now) {
+            context.cache.update(|cache| cache.end_gaps(now));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::amounts;
+
+    const GRACE: Duration = Duration::from_secs(600);
+
+    fn cache() -> Cache {
+        let mut cache = Cache::default();
+        cache.gap_timers.grace = GRACE;
+        cache
+    }
+
+    #[test]
+    fn nodes_and_features_that_vanish_are_remembered_for_the_grace_period() {
+        let mut cache = cache();
+        cache.set_node("old", Some(Node::default()));
+        cache.set_node("new", Some(Node { created: Timestamp::now(), ..Node::default() }));
+        cache.set_features("nfd/old", Some(("old".into(), Features::default())));
+        cache.set_node("old", None);
+        assert!(!cache.set_features("nfd/old", None));
+
+        cache.end_gaps(Instant::now() + GRACE / 2);
+        let gaps = &cache.cluster.gaps;
+        assert_eq!(Vec::from_iter(gaps.departed.keys().chain(&gaps.joined)), ["old", "new"]);
+        assert!(cache.features.of("old").is_some());
+
+        cache.end_gaps(Instant::now() + GRACE);
+        assert_eq!((&cache.cluster.gaps, cache.features.of("old")), (&Default::default(), None));
+    }
+
+    #[test]
+    fn what_comes_back_in_time_stays() {
+        let mut cache = cache();
+        let features = || Some(("n".into(), Features::default()));
+        for (resources, features, departed) in
+            [("cpu=1 gpu=1", features(), 0), ("cpu=1", None, 1), ("cpu=1 gpu=1", features(), 0)]
+        {
+            cache.set_node("n", Some(Node { allocatable: amounts(resources), ..Node::default() }));
+            cache.set_features("nfd/n", features);
+            assert_eq!(cache.cluster.gaps.departed.len(), departed);
+        }
+        cache.end_gaps(Instant::now() + GRACE);
+        assert!(cache.features.of("n").is_some());
+    }
+}

@@ -1,0 +1,78 @@
+//! Follows every bound pod, but only while something depends on the room that nodes have.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{task::JoinSet, time::timeout};
+
+use super::{Context, alongside, cache::Cache, watch};
+use crate::{
+    model::{Flavor, Incoming, Pod, Resident, namespaced},
+    placement::footprint,
+};
+
+/// Listing every pod again would cost more than watching them for this long.
+const LINGER: Duration = Duration::from_secs(600);
+
+pub(super) async fn follow(context: Arc<Context>) -> Result<()> {
+    let cache = &context.cache;
+    let is_needed = |it: &Cache| it.unplaced.is_any_overdue || it.fixed_pools().next().is_some();
+    loop {
+        cache.wait_for(is_needed).await;
+        let mut tasks = JoinSet::new();
+        let filled = watch::residents(&context, &mut tasks);
+        alongside(&mut tasks, filled.wait()).await?;
+        cache.update(|cache| {
+            cache.cluster.occupancy.is_unknown = false;
+            Vec::from_iter(cache.pods().cloned()).iter().for_each(|it| cache.note_incoming(it));
+            cache.wake_unsettled_if(true);
+        });
+        let needless = async {
+            loop {
+                cache.wait_for(|it| !is_needed(it)).await;
+                if timeout(LINGER, cache.wait_for(is_needed)).await.is_err() {
+                    break;
+                }
+            }
+        };
+        alongside(&mut tasks, needless).await?;
+        tasks.shutdown().await;
+        cache.update(|cache| cache.cluster.occupancy.forget());
+    }
+}
+
+impl Cache {
+    fn fixed_pools(&self) -> impl Iterator<Item = &Flavor> {
+        self.cluster.flavors.values().filter(|it| it.is_fixed_pool)
+    }
+
+    pub fn set_resident(&mut self, key: &str, resident: Option<Resident>) {
+        let name = resident.as_ref().map(|it| &it.node).or(self.cluster.occupancy.node_of(key));
+        let node = name.and_then(|it| self.cluster.nodes.get(it));
+        let matters =
+            node.is_some_and(|node| self.fixed_pools().any(|it| it.includes(&node.labels)));
+        if self.cluster.occupancy.set_resident(key, resident) && matters {
+            self.wake_unsettled();
+        }
+    }
+
+    /// A released pod claims room until it is a resident, or has been refused for a while.
+    pub fn note_incoming(&mut self, pod: &Pod) {
+        if self.cluster.occupancy.is_unknown {
+            return;
+        }
+        let is_coming = self.pod(&pod.id).is_some()
+            && pod.is_live()
+            && pod.scheduling_gates.is_empty()
+            && !self.unplaced.is_refused(&pod.id)
+            && self.fixed_pools().any(|it| pod.released_towards.contains(&it.name));
+        let incoming = is_coming.then(|| Incoming {
+            flavors: pod.released_towards.clone(),
+            takes: footprint(&pod.template),
+        });
+        let key = namespaced(&pod.id.namespace, &pod.id.name);
+        if self.cluster.occupancy.set_incoming(&key, incoming) && !is_coming {
+            self.wake_unsettled();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What the pods on each node take of it, whoever has scheduled them.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::{Amounts, add_to};
+
+/// A pod that is bound to a node and has not finished.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resident {
+    pub node: String,
+    pub takes: Amounts,
+    /// When its grace period ends, if it is being deleted.
+    pub deletion_due: Option<Timestamp>,
+}
+
+/// A pod that has been released, and is not a resident yet.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Incoming {
+    pub flavors: Vec<String>,
+    pub takes: Amounts,
+}
+
+/// Pods are keyed by namespaced name. By default, every node is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Occupancy {
+    /// Set while the residents have yet to be listed.
+    pub is_unknown: bool,
+    /// Counts the changes.
+    pub generation: u64,
+    residents: HashMap<String, Resident>,
+    terminating: HashMap<String, Resident>,
+    incoming: HashMap<String, Incoming>,
+    used: HashMap<String, Amounts>,
+}
+
+impl Occupancy {
+    /// Returns whether anything has changed, as does the next.
+    pub fn set_resident(&mut self, key: &str, resident: Option<Resident>) -> bool {
+        if self.residents.get(key) == resident.as_ref() {
+            return false;
+        }
+        self.generation += 1;
+        self.terminating.remove(key);
+        if let Some(mut old) = self.residents.remove(key) {
+            old.takes.values_mut().for_each(|it| *it = it.times(-1));
+            let used = self.used.entry(old.node.clone()).or_default();
+            add_to(used, &old.takes);
+            if used.values().all(|it| *it == Default::default()) {
+                self.used.remove(&old.node);
+            }
+        }
+        if let Some(new) = resident {
+            self.incoming.remove(key);
+            add_to(self.used.entry(new.node.clone()).or_default(), &new.takes);
+            self.terminating.extend(new.deletion_due.map(|_| (key.into(), new.clone())));
+            self.residents.insert(key.into(), new);
+        }
+        true
+    }
+
+    pub fn set_incoming(&mut self, key: &str, pod: Option<Incoming>) -> bool {
+        let old = match pod.filter(|_| !self.residents.contains_key(key)) {
+            Some(pod) => self.incoming.insert(key.into(), pod),
+            None => self.incoming.remove(key),
+        };
+        let changed = old.as_ref() != self.incoming.get(key);
+        self.generation += u64::from(changed);
+        changed
+    }
+
+    /// Forgets everything, for when nothing follows the residents.
+    pub fn forget(&mut self) {
+        *self = Self { is_unknown: true, generation: self.generation + 1, ..Self::default() };
+    }
+
+    pub fn node_of(&self, key: &str) -> Option<&String> {
+        self.residents.get(key).map(|it| &it.node)
+    }
+
+    pub fn used(&self, node: &str) -> Option<&Amounts> {
+        self.used.get(node)
+    }
+
+    pub fn terminating(&self) -> impl Iterator<Item = &Resident> {
+        self.terminating.values()
+    }
+
+    pub fn incoming(&self) -> impl Iterator<Item = &Incoming> {
+        self.incoming.values()
+    }
+}

@@ -1,0 +1,164 @@
+//! Whether nodes have room for pods, as far as requests tell.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use jiff::Timestamp;
+
+use super::{Means, Reach, Site, Survey, belongs, footprint, is_open};
+use crate::{
+    compat::Image,
+    model::{Amounts, Flavor, Node, Quantity, Resident, Template, add_to},
+};
+
+/// Identical pods that want nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Demand {
+    takes: Amounts,
+    count: i32,
+    reach: Reach,
+    /// Only their nodes count. With none, all nodes do.
+    flavors: Vec<String>,
+    /// Set if the second scheduler judges each node by them.
+    images: Vec<Image>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Room {
+    Enough,
+    /// It depends on where the pods that were released earlier will land.
+    Undecided,
+    /// There will be once terminating pods have stopped, which the last must have by this time.
+    After(Timestamp),
+    Lacking,
+}
+
+/// What the nodes are taken to hold.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Load {
+    Nothing,
+    Residents,
+    ResidentsThatStay,
+    /// Besides its residents, each node gets every incoming pod.
+    IncomingTogether,
+    /// Each incoming pod fills one of the nodes that have room.
+    IncomingApart,
+}
+
+impl Demand {
+    /// `released` is the template with all that a release adds.
+    pub fn new(site: Site<'_>, released: &Template, means: Means, images: &[Image]) -> Self {
+        let mut takes = footprint(released);
+        takes.retain(|_, amount| *amount > Quantity::ZERO);
+        let images = if means == Means::Extender { images.to_vec() } else { vec![] };
+        let reach = Reach::within(site.cluster, released);
+        Self { takes, count: 1, reach, flavors: vec![], images }
+    }
+
+    pub fn within(self, flavors: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { flavors: flavors.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub fn times(self, count: i32) -> Self {
+        Self { count, ..self }
+    }
+
+    /// The nodes that could take such a pod if they were large enough.
+    pub fn open_nodes<'a>(&'a self, site: Site<'a>) -> impl Iterator<Item = &'a Node> {
+        let flavors: Vec<&Flavor> =
+            self.flavors.iter().flat_map(|it| site.cluster.flavor(it)).collect();
+        let shortlist = (!self.images.is_empty())
+            .then(|| Survey::of_reach(site, self.reach.clone(), &self.images).shortlist());
+        site.cluster.nodes.values().filter(move |node| {
+            belongs(node, &flavors)
+                && is_open(&self.reach, node)
+                && shortlist.iter().all(|it| it.rating(&node.name).is_ok())
+        })
+    }
+
+    /// DRA's devices are the scheduler's to count.
+    fn fits_beside(&self, site: Site<'_>, node: &Node, used: &Amounts) -> bool {
+        self.takes.iter().all(|(resource, &wanted)| match node.allocatable.get(resource) {
+            Some(&total) => used.get(resource).copied().unwrap_or_default() + wanted <= total,
+            None => site.cluster.is_dra_backed(resource),
+        })
+    }
+}
+
+/// Whether the open nodes could take the pods if nothing else ran on them.
+pub fn fits_empty_nodes(site: Site<'_>, demands: &[Demand]) -> bool {
+    fits(site, demands, Load::Nothing)
+}
+
+/// Whether the open nodes could take the pods beside those that they have now.
+pub fn fits_now(site: Site<'_>, demands: &[Demand]) -> bool {
+    fits(site, demands, Load::Residents)
+}
+
+pub fn room(site: Site<'_>, demands: &[Demand]) -> Room {
+    let occupancy = &site.cluster.occupancy;
+    let is_one_pod = matches!(demands, [only] if only.count == 1);
+    if occupancy.is_unknown {
+        Room::Undecided
+    } else if !fits_now(site, demands) {
+        let last = occupancy.terminating().filter_map(|it| it.deletion_due).max();
+        last.filter(|_| fits(site, demands, Load::ResidentsThatStay))
+            .map_or(Room::Lacking, Room::After)
+    } else if fits(site, demands, Load::IncomingTogether)
+        || (is_one_pod && fits(site, demands, Load::IncomingApart))
+    {
+        Room::Enough
+    } else {
+        Room::Undecided
+    }
+}
+
+fn fits(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
+    let generation = if load == Load::Nothing { 0 } else { site.cluster.occupancy.generation };
+    site.memo.fits.answer((demands.to_vec(), load, generation), || pack(site, demands, load))
+}
+
+/// The largest pods go first, each on the first node that has room.
+fn pack(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
+    let occupancy = &site.cluster.occupancy;
+    let is_wanted = |flavor| demands.iter().any(|it| it.flavors.contains(flavor));
+    let incoming = occupancy.incoming().filter(|it| it.flavors.iter().any(is_wanted));
+    let (mut extra, mut spoilt) = (Amounts::new(), 0);
+    match load {
+        Load::IncomingTogether => incoming.for_each(|it| add_to(&mut extra, &it.takes)),
+        Load::IncomingApart => spoilt = incoming.count(),
+        Load::Nothing | Load::Residents | Load::ResidentsThatStay => {}
+    }
+    let load_of = |node: &Node| {
+        let mut used = extra.clone();
+        let residents = occupancy.used(&node.name).filter(|_| load != Load::Nothing);
+        residents.into_iter().for_each(|it| add_to(&mut used, it));
+        if load == Load::ResidentsThatStay {
+            for Resident { takes, .. } in occupancy.terminating().filter(|it| it.node == node.name)
+            {
+                add_to(&mut used, &takes.iter().map(|(it, n)| (it.clone(), n.times(-1))).collect());
+            }
+        }
+        used
+    };
+
+    let (mut demands, mut loads) = (Vec::from_iter(demands), HashMap::new());
+    demands.sort_by_key(|it| Reverse(&it.takes));
+    demands.into_iter().all(|demand| {
+        let mut left = demand.count;
+        for node in demand.open_nodes(site) {
+            let used = loads.entry(&node.name).or_insert_with(|| load_of(node));
+            if spoilt > 0 && demand.fits_beside(site, node, used) {
+                spoilt -= 1;
+                continue;
+            }
+            while left > 0 && demand.fits_beside(site, node, used) {
+                add_to(used, &demand.takes);
+                left -= 1;
+            }
+            if left <= 0 {
+                break;
+            }
+        }
+        left <= 0
+    })
+}
