@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ptr};
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 
 use super::{
     Features,
@@ -21,22 +21,43 @@ const BUDGET: usize = 10_000_000;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
+    #[serde(deserialize_with = "null_as_empty")]
     pub name: String,
+    #[serde(deserialize_with = "null_as_empty")]
     match_features: Vec<Term>,
+    #[serde(deserialize_with = "null_as_empty")]
     match_any: Vec<Alternative>,
+    #[serde(deserialize_with = "null_as_empty")]
     pub vars: Labels,
+    #[serde(deserialize_with = "null_as_empty")]
     pub vars_template: String,
     /// Meaningful only in a NodeFeatureRule, from which specs are often copied.
     #[serde(rename = "labels")]
     _labels: Option<IgnoredAny>,
     #[serde(rename = "labelsTemplate")]
     _labels_template: Option<IgnoredAny>,
+    #[serde(rename = "annotations")]
+    _annotations: Option<IgnoredAny>,
+    #[serde(rename = "extendedResources")]
+    _extended_resources: Option<IgnoredAny>,
+    #[serde(rename = "taints")]
+    _taints: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Alternative {
+    #[serde(deserialize_with = "null_as_empty")]
     match_features: Vec<Term>,
+}
+
+/// Go writes an empty list or map as `null`, and reads `null` as the empty value of any type.
+pub(super) fn null_as_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 /// How one rule fared on one node.

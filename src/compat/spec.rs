@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     Features, RuleReport,
     expression::Expression,
-    rule::{Facts, Rule, Workspace},
+    rule::{Facts, Rule, Workspace, null_as_empty},
     vars_template,
 };
 use crate::model::Labels;
@@ -38,12 +38,13 @@ struct Document {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RuleSet {
+    #[serde(deserialize_with = "null_as_empty")]
     rules: Vec<Rule>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_empty")]
     weight: i64,
-    #[serde(default, rename = "tag")]
+    #[serde(default, rename = "tag", deserialize_with = "null_as_empty")]
     _tag: String,
-    #[serde(default, rename = "description")]
+    #[serde(default, rename = "description", deserialize_with = "null_as_empty")]
     _description: String,
 }
 
@@ -272,6 +273,24 @@ compatibilities:
             assert_eq!(matches(&text, &node("Intel", "0600")), Ok(true), "{text:?}");
             assert_eq!(matches(&text, &node("Intel", "384")), Ok(false), "{text:?}");
         }
+    }
+
+    #[test]
+    fn null_is_empty_as_in_go() {
+        let term = json!({
+            "feature": "cpu.model",
+            "matchExpressions": {"vendor_id": {"op": "In", "value": ["Intel"]}},
+            "matchName": null,
+        });
+        let rules = json!([
+            {"name": null, "vars": null, "varsTemplate": null, "matchFeatures": [term], "matchAny": null},
+            {"labels": null, "matchFeatures": null, "matchAny": [{"matchFeatures": null}]},
+            {"annotations": null, "extendedResources": null, "taints": null},
+        ]);
+        let set = json!({"rules": rules, "weight": null, "tag": null, "description": null});
+        let spec = json!({"compatibilities": [set]}).to_string();
+        assert_eq!(["Intel", "AMD"].map(|it| matches(&spec, &node(it, ""))), [Ok(true), Ok(false)]);
+        assert!(Spec::parse("compatibilities: [{rules: null}]").unwrap().has_empty_set());
     }
 
     #[test]
