@@ -62,26 +62,32 @@ pub struct Follower<T> {
 struct Failure {
     code: Option<u16>,
     message: String,
+    /// What an overloaded API server has asked for, if that has not been waited out yet.
+    pause: Option<Duration>,
 }
 
 impl From<kubernetes::Error> for Failure {
     fn from(error: kubernetes::Error) -> Self {
-        Self { code: error.code(), message: error.to_string() }
+        Self { code: error.code(), message: error.to_string(), pause: None }
     }
 }
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self { code: Some(status.code), message: status.message },
-            other => Self { code: None, message: without_secrets(&other) },
+            kube::Error::Api(status) => Self {
+                code: Some(status.code),
+                pause: kubernetes::pause(&status),
+                message: status.message,
+            },
+            other => Self { code: None, message: without_secrets(&other), pause: None },
         }
     }
 }
 
 impl From<tokio::time::error::Elapsed> for Failure {
     fn from(_: tokio::time::error::Elapsed) -> Self {
-        Self { code: None, message: format!("nothing heard for {LONGEST_SILENCE:?}") }
+        Self { code: None, message: format!("nothing heard for {LONGEST_SILENCE:?}"), pause: None }
     }
 }
 
@@ -120,7 +126,8 @@ impl<T> Follower<T> {
             if started.elapsed() > SLOWEST_RETRY {
                 retry = FIRST_RETRY;
             }
-            sleep_until(started + retry).await;
+            let resumed = Instant::now() + failure.pause.unwrap_or_default();
+            sleep_until(resumed.max(started + retry)).await;
             retry = SLOWEST_RETRY.min(retry * 2);
         }
     }

@@ -6,7 +6,7 @@ use kube::{client::AuthError, core::Status};
 
 use super::DEADLINE;
 
-const LONGEST_PAUSE_SECONDS: u32 = 10;
+const LONGEST_PAUSE_SECONDS: u32 = 60;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {object}: {cause}")]
@@ -39,6 +39,14 @@ pub fn without_secrets(error: &(dyn std::error::Error + 'static)) -> String {
         }
         _ => error.to_string(),
     }
+}
+
+/// How long an overloaded API server has asked us to wait. A 429 that names a cause, as that of a
+/// PodDisruptionBudget does, is about the object and not about load.
+pub fn pause(status: &Status) -> Option<Duration> {
+    let details =
+        status.details.as_ref().filter(|it| status.code == 429 && it.causes.is_empty())?;
+    Some(Duration::from_secs(details.retry_after_seconds.min(LONGEST_PAUSE_SECONDS).into()))
 }
 
 impl From<kube::Error> for Cause {
@@ -97,9 +105,19 @@ impl Error {
     /// How long an overloaded API server has asked us to wait.
     pub(super) fn pause(&self) -> Option<Duration> {
         let Cause::Refused(status) = &self.cause else { return None };
-        let details =
-            status.details.as_ref().filter(|it| status.code == 429 && it.causes.is_empty())?;
-        Some(Duration::from_secs(details.retry_after_seconds.min(LONGEST_PAUSE_SECONDS).into()))
+        pause(status)
+    }
+
+    /// Whether the API server was away, overloaded or broken, and may answer the same call later.
+    pub fn is_transient(&self) -> bool {
+        match &self.cause {
+            Cause::Refused(status) => matches!(status.code, 401 | 408 | 429 | 500..),
+            Cause::Client(error) => {
+                matches!(**error, kube::Error::HyperError(_) | kube::Error::Service(_))
+            }
+            Cause::Timeout => true,
+            Cause::Json(_) | Cause::NotLeading => false,
+        }
     }
 
     /// Whether the object has changed or gone since we saw it, which is routine.

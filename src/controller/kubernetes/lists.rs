@@ -77,9 +77,10 @@ impl Kubernetes {
         let params = first_page(freshness, kind, selector);
         let fetch = |continue_token| {
             let params = ListParams { continue_token, ..params.clone() };
-            let request = Request::new(all.api.resource_url()).list(&params);
-            all.call("list", async {
-                Ok(self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?)
+            let url = all.api.resource_url();
+            all.fetch("list", move || {
+                let request = Request::new(url).list(&params).map_err(kube::Error::BuildRequest);
+                async { Ok(self.client.request_text(request?).await?) }
             })
         };
         let mut text = fetch(None).await?;

@@ -2,6 +2,7 @@
 
 mod error;
 mod lists;
+mod overload;
 
 use std::time::Duration;
 
@@ -15,8 +16,9 @@ use serde_json::{Value, json};
 
 use self::error::Cause;
 pub use self::{
-    error::{Error, without_secrets},
+    error::{Error, pause, without_secrets},
     lists::{Freshness, Selector},
+    overload::client,
 };
 use super::lease::Mandate;
 use crate::api::{
@@ -27,6 +29,7 @@ use crate::api::{
 
 /// The client has no read timeout of its own, since watches need none.
 const DEADLINE: Duration = Duration::from_secs(30);
+const MOST_READS: usize = 5;
 const FIELD_MANAGER: &str = "tollgate";
 const UPDATE_STATUS: &str = "update the status of";
 
@@ -82,7 +85,7 @@ impl Object<'_> {
         &self,
         decode: fn(&DynamicObject) -> Decoded<T>,
     ) -> Result<Option<T>, Error> {
-        self.call("read", async {
+        self.fetch("read", || async {
             Ok(self.api.get_opt(self.name).await?.as_ref().map(decode).transpose()?)
         })
         .await
@@ -202,6 +205,22 @@ impl Object<'_> {
             if self.mandate.holds() { request.await } else { Err(Cause::NotLeading) }
         })
         .await
+    }
+
+    /// Repeats a read that was turned away, so that one 429 does not undo a long list or a command.
+    /// A write is never repeated here: after the pause, its caller has to decide afresh.
+    async fn fetch<T, F: Future<Output = Result<T, Cause>>>(
+        &self,
+        verb: &'static str,
+        request: impl Fn() -> F,
+    ) -> Result<T, Error> {
+        for _ in 1..MOST_READS {
+            match self.call(verb, request()).await {
+                Err(error) if error.pause().is_some() => {}
+                outcome => return outcome,
+            }
+        }
+        self.call(verb, request()).await
     }
 
     async fn call<T>(
