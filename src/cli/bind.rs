@@ -118,7 +118,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         .await?
         .with_context(|| format!("the cluster has no node {node}"))?;
     let unchecked = ImagePatterns::new(&arguments.skip_image_check.join(","));
-    let registries = registry::Client::new(arguments.registries.into())?;
+    let registries = registry::Client::for_command(arguments.registries.into())?;
     let images = images::look_up(
         &pod,
         &unchecked,

@@ -211,7 +211,7 @@ pub struct RegistryFlags {
     #[arg(long, value_name = "FILE")]
     registry_config: Option<PathBuf>,
 
-    /// How long one image's look-up may take
+    /// How long a registry has to answer one request
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
     registry_timeout: Duration,
 }

@@ -284,7 +284,7 @@ impl<'a> Observer<'a> {
             hosts.iter().map(move |it| format!("--{name}-registry={it}"))
         });
         self.view.registry_flags = spelt.collect();
-        registry::Client::new(own)
+        registry::Client::for_command(own)
     }
 
     pub async fn images_of(&mut self, pod: &Pod, client: &registry::Client) -> Vec<Image> {

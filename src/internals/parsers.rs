@@ -5,17 +5,14 @@ use std::{
     time::SystemTime,
 };
 
-use reqwest::{
-    StatusCode,
-    header::{HeaderMap, HeaderValue, LINK, RETRY_AFTER, WWW_AUTHENTICATE},
-};
+use reqwest::header::{HeaderMap, HeaderValue, LINK, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::{Value, json};
 
 use crate::{
     api::files::{self, Nodes},
     compat::{Image, ImagePatterns, Judge, NamedSpec, Spec, lint::lint},
     model::Quantity,
-    registry::{self, HostPattern, Keyring, Mirror, manifest, mirror, referrers, repository},
+    registry::{self, HostPattern, Keyring, Mirror, manifest, mirror, referrers, throttle, token},
 };
 
 static NODES: LazyLock<Nodes> = LazyLock::new(|| {
@@ -61,8 +58,8 @@ fn headers(text: &str) {
         [LINK, RETRY_AFTER, WWW_AUTHENTICATE].map(|name| (name, value.clone())),
     );
     referrers::next_page(&headers, &page);
-    repository::pause(StatusCode::TOO_MANY_REQUESTS, &headers, SystemTime::UNIX_EPOCH);
-    repository::token_url(&headers, "app");
+    throttle::retry_after(&headers, SystemTime::UNIX_EPOCH);
+    token::url(&headers, "app");
 }
 
 /// Runs the parser of this name, which is also that of its seed file in `fuzz/seeds`.

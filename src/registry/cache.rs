@@ -11,7 +11,11 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::compat::Inspected;
+use crate::compat::{Build, Inspected, Inspection};
+
+/// A failure is looked into again sooner than an answer, so that a registry's return is noticed.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const SLOWEST_RETRY: Duration = Duration::from_secs(8);
 
 type LookUp<K> = Box<dyn Fn(K) -> BoxFuture<'static, Inspected> + Send + Sync>;
 
@@ -28,6 +32,8 @@ struct Entry {
     answer: Option<Inspected>,
     /// `None` while a look-up is under way.
     expires: Option<Instant>,
+    /// The last wait after a failure. Zero once the answer is complete.
+    retry: Duration,
 }
 
 impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
@@ -65,25 +71,46 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
         let found = (self.look_up)(key.clone()).await;
         let mut entries = self.entries.lock();
         let entry = entries.entry(key.clone()).or_default();
-        entry.expires = Some(Instant::now() + self.life);
-        if entry.answer.as_ref().is_none_or(|old| *old != found && !would_forget(old, &found)) {
-            entry.answer = Some(found);
+        let answer = match &entry.answer {
+            Some(old) => renewed(old, found),
+            None => found,
+        };
+        let life = if answer.as_deref().is_ok_and(is_complete) {
+            entry.retry = Duration::ZERO;
+            self.life
+        } else {
+            entry.retry = (entry.retry * 2).clamp(FIRST_RETRY, SLOWEST_RETRY);
+            entry.retry.min(self.life)
+        };
+        entry.expires = Some(Instant::now() + life);
+        if entry.answer.as_ref() != Some(&answer) {
+            entry.answer = Some(answer);
             // The receiver is gone only during shutdown.
             let _ = self.changed.send(key);
         }
     }
 }
 
+fn is_complete(inspection: &Inspection) -> bool {
+    inspection.builds.iter().all(|it| it.artifact.is_ok())
+}
+
 /// An outage must not turn a held pod's verdict into Unknown, and so release it.
-fn would_forget(old: &Inspected, new: &Inspected) -> bool {
-    match (old, new) {
-        (Ok(old), Ok(new)) => {
-            let mut builds = old.builds.iter().zip(&new.builds);
-            old.digest == new.digest
-                && builds.any(|(old, new)| old.artifact.is_ok() && new.artifact.is_err())
-        }
-        _ => old.is_ok(),
+fn renewed(old: &Inspected, new: Inspected) -> Inspected {
+    let Ok(known) = old else { return new };
+    let Ok(found) = &new else { return old.clone() };
+    if is_complete(found) || known.builds.iter().all(|it| it.artifact.is_err()) {
+        return new;
     }
+    // The tag has moved, and half an answer about the new image could open what the old one closed.
+    if known.digest != found.digest {
+        return old.clone();
+    }
+    let better = |(known, found): (&Build, &Build)| {
+        if found.artifact.is_ok() { found.clone() } else { known.clone() }
+    };
+    let builds = known.builds.iter().zip(&found.builds).map(better).collect();
+    Ok(Arc::new(Inspection { digest: found.digest.clone(), builds }))
 }
 
 #[cfg(test)]
@@ -136,5 +163,42 @@ mod tests {
         sleep(LIFE).await;
         cache.renew(HashSet::new);
         assert!(cache.entries.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failure_is_looked_into_again_within_seconds_however_long_it_lasts() {
+        let (cache, _changes) = giving(&["", "", "", "", "", "amd64"]);
+        cache.get(1);
+        for _ in 0..7 {
+            sleep(SLOWEST_RETRY + Duration::from_secs(2)).await;
+            cache.renew(|| [1].into());
+        }
+        assert_eq!(cache.get(1), answer("amd64"));
+    }
+
+    #[test]
+    fn an_artifact_that_was_known_is_never_replaced_by_a_failure() {
+        /// A digest, then for each build `+` if its artifact is known and `?` if not.
+        fn inspected(text: &str) -> Inspected {
+            let build = |mark| Build {
+                platform: crate::compat::Platform::new("linux", "amd64"),
+                artifact: if mark == '+' { Ok(None) } else { Err("no answer".into()) },
+            };
+            let (digest, builds) = (text[..1].into(), text[1..].chars().map(build).collect());
+            Ok(Arc::new(Inspection { digest, builds }))
+        }
+        for (old, new, expected) in [
+            ("a++", "a+?", "a++"),
+            ("a+?", "a?+", "a++"),
+            ("a++", "b?", "a++"),
+            ("a++", "b+", "b+"),
+            ("a??", "b?", "b?"),
+        ] {
+            assert_eq!(
+                renewed(&inspected(old), inspected(new)),
+                inspected(expected),
+                "{old} {new}"
+            );
+        }
     }
 }

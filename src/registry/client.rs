@@ -5,21 +5,21 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures::future::join_all;
 use moka::sync::Cache;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
-};
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    Access, Error, Keyring, Mirror, Reference, manifest,
+    Access, Error, Keyring, Mirror, Reference, Requests,
+    credentials::Credential,
+    hosts::{Account, Limits, recently_used},
+    manifest,
     mirror::{self, Location},
     referrers::Referrers,
     repository::{Repository, Shared},
-    transport::{Requests, Transport},
+    transport::Transport,
 };
 use crate::compat::{Build, Inspection, Platform};
 
-const LOOKUPS_PER_REGISTRY: usize = 16;
+const LOOKUPS_PER_ACCOUNT: usize = 16;
 const REQUESTS_PER_LOOKUP: usize = 4;
 const MOST_CREDENTIALS: usize = 5;
 const MOST_BUILDS: usize = 64;
@@ -33,22 +33,37 @@ pub struct Settings {
     pub authorities: Vec<PathBuf>,
     /// A Docker config that serves every look-up.
     pub config: Option<PathBuf>,
+    /// For the answer to one request.
     pub timeout: Duration,
 }
 
 pub struct Client {
     settings: Settings,
     shared: Shared,
-    /// Per registry, so that a slow one delays only its own images.
-    turns: Cache<String, Arc<Semaphore>>,
+    /// Per registry and account, so that a slow or paused one delays only its own images.
+    turns: Cache<Account, Arc<Semaphore>>,
 }
 
 impl Client {
+    /// For the controller, where a failed look-up can release a pod. It waits out short outages.
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
-        let transport = Transport::new(settings.access.clone(), &settings.authorities)?;
-        let client = Self { settings, shared: Shared::new(transport), turns: Cache::new(1000) };
+        Self::with_limits(Limits::for_controller(settings.timeout), settings)
+    }
+
+    /// For a command, whose user would rather hear of an outage at once.
+    pub fn for_command(settings: Settings) -> anyhow::Result<Self> {
+        Self::with_limits(Limits::for_command(settings.timeout), settings)
+    }
+
+    fn with_limits(limits: Limits, settings: Settings) -> anyhow::Result<Self> {
+        let transport = Transport::new(settings.access.clone(), &settings.authorities, limits)?;
+        let client = Self { settings, shared: Shared::new(transport), turns: recently_used() };
         client.common_keyring()?;
         Ok(client)
+    }
+
+    pub fn waits_out_outages(&self) -> bool {
+        !self.shared.transport.hosts.limits.outage.is_zero()
     }
 
     pub fn requests(&self) -> Arc<Requests> {
@@ -74,17 +89,26 @@ impl Client {
         let common =
             self.common_keyring().inspect_err(|it| tracing::warn!("{it:#}")).unwrap_or_default();
         let locations = mirror::locations(&reference, &self.settings.mirrors);
-        let (started, mut first_error) = (Instant::now(), None);
-        for (index, location) in locations.iter().enumerate() {
-            // A mirror that hangs must leave time for the next place.
-            let deadline =
-                started + self.settings.timeout * (index as u32 + 1) / locations.len() as u32;
-            match self.inspect_at(location, name, [own, &common], deadline).await {
+        let (keyrings, mut errors) = ([own, &common], Vec::new());
+        // No outage is waited out while another place may have the image.
+        let is_only = locations.len() == 1;
+        for location in &locations {
+            match self.inspect_at(location, name, keyrings, is_only).await {
                 Ok(inspection) => return Ok(inspection),
-                Err(error) => first_error = first_error.or(Some(error)),
+                Err(error) => errors.push(error),
             }
         }
-        Err(first_error.unwrap_or(Error::InvalidReference))
+        if !is_only && self.waits_out_outages() {
+            for (location, error) in locations.iter().zip(&mut errors) {
+                if error.is_outage() {
+                    match self.inspect_at(location, name, keyrings, true).await {
+                        Ok(inspection) => return Ok(inspection),
+                        Err(newer) => *error = newer,
+                    }
+                }
+            }
+        }
+        Err(errors.into_iter().next().unwrap_or(Error::InvalidReference))
     }
 
     async fn inspect_at(
@@ -92,27 +116,29 @@ impl Client {
         location: &Location,
         name: &str,
         keyrings: [&Keyring; 2],
-        deadline: Instant,
+        is_committed: bool,
     ) -> Result<Inspection, Error> {
-        let turns = self
-            .turns
-            .get_with_by_ref(&location.registry, || Arc::new(Semaphore::new(LOOKUPS_PER_REGISTRY)));
-        let _turn = timeout_at(deadline, turns.acquire()).await.map_err(|_| Error::Timeout)?;
-
+        let queued = Instant::now();
+        let read_as = async |credential: Option<&Credential>| {
+            let account = (location.registry.clone(), credential.cloned());
+            let turns =
+                self.turns.get_with(account, || Arc::new(Semaphore::new(LOOKUPS_PER_ACCOUNT)));
+            let _turn = turns.acquire().await;
+            read(&Repository::new(&self.shared, location, credential, queued, is_committed)?, name)
+                .await
+        };
         let credentials: Vec<_> = keyrings
             .iter()
             .flat_map(|it| it.matching(location).into_iter().take(MOST_CREDENTIALS))
             .collect();
         for credential in credentials {
-            match read(&Repository::new(&self.shared, location, Some(credential), deadline)?, name)
-                .await
-            {
+            match read_as(Some(credential)).await {
                 // Some registries hide a private repository behind 404.
                 Err(error) if error.has_status(&[401, 403, 404]) => {}
                 outcome => return outcome,
             }
         }
-        read(&Repository::new(&self.shared, location, None, deadline)?, name).await
+        read_as(None).await
     }
 }
 

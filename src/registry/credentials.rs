@@ -12,9 +12,12 @@ use wildmatch::WildMatch;
 
 use super::mirror::Location;
 
-/// `user:password`
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Credential(Vec<u8>);
+pub struct Credential {
+    /// `user:password`
+    pair: Vec<u8>,
+    identity_token: Option<String>,
+}
 
 impl fmt::Debug for Credential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -24,7 +27,12 @@ impl fmt::Debug for Credential {
 
 impl Credential {
     pub fn basic(&self) -> Option<HeaderValue> {
-        sensitive(format!("Basic {}", BASE64_STANDARD.encode(&self.0)))
+        sensitive(format!("Basic {}", BASE64_STANDARD.encode(&self.pair)))
+    }
+
+    /// An OAuth 2 refresh token, which `az acr login` writes in place of a password.
+    pub fn identity_token(&self) -> Option<&str> {
+        self.identity_token.as_deref()
     }
 }
 
@@ -50,6 +58,7 @@ struct Entry {
     username: String,
     password: String,
     auth: String,
+    identitytoken: Option<String>,
 }
 
 /// Credentials by `host[:port][/path]`.
@@ -64,16 +73,20 @@ impl Keyring {
         let (File::Current { auths: entries } | File::Legacy(entries)) =
             file.map_err(|_| "it is not a Docker config in JSON")?;
         for (key, entry) in entries {
+            let identity_token = entry.identitytoken.filter(|it| !it.is_empty());
             let pair = if !entry.auth.is_empty() {
                 BASE64_STANDARD_NO_PAD
                     .decode(entry.auth.trim().trim_end_matches('='))
                     .map_err(|_| "an auth field is not base64")?
-            } else if entry.username.is_empty() && entry.password.is_empty() {
+            } else if entry.username.is_empty()
+                && entry.password.is_empty()
+                && identity_token.is_none()
+            {
                 continue;
             } else {
                 format!("{}:{}", entry.username, entry.password).into()
             };
-            self.0.push((normalised(&key), Credential(pair)));
+            self.0.push((normalised(&key), Credential { pair, identity_token }));
         }
         Ok(())
     }
@@ -102,7 +115,9 @@ fn normalised(key: &str) -> String {
 /// The port must be equal, a `*` stays within one label of the host, and the path is a prefix.
 fn matches(key: &str, location: &Location) -> bool {
     fn parts(authority: &str) -> (Vec<&str>, &str) {
-        let (host, port) = authority.rsplit_once(':').unwrap_or((authority, ""));
+        // The colons of an IPv6 address are inside its brackets.
+        let with_port = authority.rsplit_once(':').filter(|_| !authority.ends_with(']'));
+        let (host, port) = with_port.unwrap_or((authority, ""));
         (host.split('.').collect(), port)
     }
     let (authority, path) = key.split_once('/').unwrap_or((key, ""));
@@ -128,7 +143,7 @@ mod tests {
         keyring
             .matching(location)
             .into_iter()
-            .map(|it| String::from_utf8(it.0.clone()).unwrap())
+            .map(|it| String::from_utf8(it.pair.clone()).unwrap())
             .collect()
     }
 
@@ -141,6 +156,8 @@ mod tests {
             "r.example:5000",
             "https://index.docker.io/v1/",
             "*.*.cloud",
+            "[2001:db8::1]",
+            "[2001:db8::1]:5000",
         ];
         let auths: serde_json::Value = keys
             .iter()
@@ -155,6 +172,8 @@ mod tests {
             ("a.b.cloud/app", "5:"),
             ("r.example.evil/app", ""),
             ("busybox", "4:"),
+            ("[2001:db8::1]/app", "6:"),
+            ("[2001:db8::1]:5000/app", "7:"),
         ] {
             assert_eq!(
                 found(&json!({"auths": auths}).to_string(), image).join(" "),

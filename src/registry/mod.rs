@@ -4,11 +4,16 @@ mod access;
 mod cache;
 mod client;
 mod credentials;
+mod exchange;
+mod hosts;
 pub mod manifest;
 pub mod mirror;
+mod outage;
 mod reference;
 pub mod referrers;
-pub mod repository;
+mod repository;
+pub mod throttle;
+pub mod token;
 mod transport;
 
 #[cfg(test)]
@@ -18,10 +23,10 @@ pub use access::{Access, HostPattern};
 pub use cache::ImageCache;
 pub use client::{Client, Settings};
 pub use credentials::Keyring;
+pub use exchange::Requests;
 pub use mirror::Mirror;
 use reference::Reference;
 use reqwest::StatusCode;
-pub use transport::Requests;
 
 /// Why a look-up gave no answer. The text ends up on pods, so it never holds a registry's own words.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -36,6 +41,9 @@ pub enum Error {
     LocalAddress(String),
     #[error("{host} could not be reached: {cause}")]
     Unreachable { host: String, cause: String },
+    /// Its certificate, its protocol or its address rules it out, so waiting would not help.
+    #[error("{host} could not be reached: {cause}")]
+    Untrusted { host: String, cause: String },
     #[error("{host} answered {status}")]
     Status { host: String, status: StatusCode },
     #[error("{0} has asked for a pause in requests")]
@@ -47,6 +55,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the host may just be down for a moment.
+    fn is_outage(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } | Self::Timeout => true,
+            // 501 and 505 say what a server cannot do.
+            Self::Status { status, .. } => matches!(status.as_u16(), 408 | 500 | 502..=504 | 506..),
+            _ => false,
+        }
+    }
+
     fn has_status(&self, codes: &[u16]) -> bool {
         matches!(self, Self::Status { status, .. } if codes.contains(&status.as_u16()))
     }

@@ -12,7 +12,7 @@ const LONGEST_TAG: usize = 128;
 
 static GRAMMAR: LazyLock<Regex> = LazyLock::new(|| {
     let label = "[[:alnum:]]+(?:-+[[:alnum:]]+)*";
-    let host = format!(r"{label}(?:\.{label})*(?::[0-9]+)?");
+    let host = format!(r"(?:{label}(?:\.{label})*|\[[[:xdigit:]:]+\])(?::[0-9]+)?");
     let folder = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*";
     let name = format!("(?:{host}/)?{folder}(?:/{folder})*");
     let (tag, digest) = ("[[:word:]][[:word:].-]*", "sha(?:256|384|512):[[:xdigit:]]+");
@@ -75,6 +75,22 @@ mod tests {
             (format!("example.com/{}", long(256)), false),
         ] {
             assert_eq!(Reference::parse(&image).is_some(), is_valid, "{image}");
+        }
+    }
+
+    #[test]
+    fn a_registry_may_be_an_ipv6_address() {
+        for (image, expected) in [
+            ("[2001:db8::1]/app", Some(("[2001:db8::1]", Some("latest")))),
+            ("[2001:db8::1]:5000/team/app:1", Some(("[2001:db8::1]:5000", Some("1")))),
+            ("[2001:db8::1]", None),
+            ("[fe80::1%eth0]/app", None),
+        ] {
+            assert_eq!(
+                Reference::parse(image).map(|it| (it.registry, it.tag)),
+                expected,
+                "{image}"
+            );
         }
     }
 

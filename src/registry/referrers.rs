@@ -6,14 +6,12 @@ use std::sync::{
 };
 
 use jiff::Timestamp;
-use reqwest::{
-    Method,
-    header::{HeaderMap, LINK},
-};
+use reqwest::header::{HeaderMap, LINK};
 use url::Url;
 
 use super::{
     Error,
+    exchange::Answer,
     manifest::{Descriptor, Manifest},
     repository::Repository,
 };
@@ -86,7 +84,7 @@ impl<'a> Referrers<'a> {
         Ok(Some(Artifact { created, spec: Arc::new(NamedSpec { origin, spec }) }))
     }
 
-    /// Only 404 means that there is nothing. A refusal or a rate limit is a failure.
+    /// Only a 404 for the fallback tag means that there is nothing.
     async fn list(&self, subject: &str) -> Result<Vec<Descriptor>, Error> {
         if !self.lacks_api.load(Relaxed) {
             match self.list_by_api(subject).await? {
@@ -94,7 +92,7 @@ impl<'a> Referrers<'a> {
                 None => self.lacks_api.store(true, Relaxed),
             }
         }
-        match self.repository.resolve(&subject.replace(':', "-")).await {
+        match self.repository.resolve(&fallback_tag(subject)).await {
             Ok(digest) => Ok(self.repository.manifest(&digest).await?.entries().to_vec()),
             Err(error) if error.has_status(&[404]) => Ok(vec![]),
             Err(error) => Err(error),
@@ -104,25 +102,48 @@ impl<'a> Referrers<'a> {
     async fn list_by_api(&self, subject: &str) -> Result<Option<Vec<Descriptor>>, Error> {
         let mut url = self.repository.url("referrers", subject)?;
         url.query_pairs_mut().append_pair("artifactType", ARTIFACT_TYPE);
-        let mut all = Vec::new();
-        for page in 0..MOST_PAGES {
-            let (headers, body) = match self.repository.request(Method::GET, url.clone()).await {
-                Err(error) if page == 0 && error.has_status(&[404, 405, 406, 501]) => {
-                    return Ok(None);
-                }
-                other => other?,
-            };
-            all.extend(
-                Manifest::read(&body)?.entries().iter().filter(|it| may_be_ours(it)).cloned(),
-            );
-            match next_page(&headers, &url) {
-                None => return Ok(Some(all)),
-                Some(next) if next.origin() == self.repository.base.origin() => url = next,
-                Some(_) => return Err(Error::BadAnswer("a link to another host")),
+        let Some(mut page) = self.first_page(url.clone()).await? else { return Ok(None) };
+        let (base, mut all) = (&self.repository.base, Vec::new());
+        for number in 1.. {
+            let index = Manifest::read(&page.body)?;
+            all.extend(index.entries().iter().filter(|it| may_be_ours(it)).cloned());
+            let Some(next) = next_page(&page.headers, &url) else { break };
+            if next.origin() != base.origin() {
+                return Err(Error::BadAnswer("a link to another host"));
+            } else if number == MOST_PAGES {
+                return Err(Error::BadAnswer("too many referrers"));
             }
+            url = next;
+            page = self.repository.get(url.clone()).await?;
         }
-        Err(Error::BadAnswer("too many referrers"))
+        if !all.is_empty() {
+            self.repository.shared.with_referrers_api.insert(base.clone(), ());
+        }
+        Ok(Some(all))
     }
+
+    /// `None` if the registry has no referrers API. The spec has it say so with 404, but some
+    /// answer 400 or a web page, Harbor before 2.8 answers 401, and GHCR redirects to a web site.
+    async fn first_page(&self, url: Url) -> Result<Option<Answer>, Error> {
+        let repository = self.repository;
+        // Where the API has worked, such an answer is a fault, and the tag would hide an artifact.
+        let page = if repository.shared.with_referrers_api.get(&repository.base).is_some() {
+            repository.get(url).await.map(Some)
+        } else {
+            let is_json = |page: &Answer| page.body.trim_ascii_start().starts_with(b"{");
+            match repository.get_unless_sent_away(url).await {
+                Err(error) if error.has_status(&[400, 401]) => Ok(None),
+                other => other.map(|page| page.filter(is_json)),
+            }
+        };
+        page.or_else(|it| if it.has_status(&[404, 405, 406, 501]) { Ok(None) } else { Err(it) })
+    }
+}
+
+/// The spec cuts the digits at 64, as a whole SHA-512 digest would not fit in a tag.
+fn fallback_tag(digest: &str) -> String {
+    let (algorithm, digits) = digest.split_once(':').unwrap_or_default();
+    format!("{algorithm:.32}-{digits:.64}")
 }
 
 /// Some clients list an artifact with no type, or with that of its empty config. GitLab answers

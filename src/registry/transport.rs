@@ -1,58 +1,64 @@
-//! HTTP requests that obey [`Access`] at every hop, and read only so much.
+//! HTTP requests that obey [`Access`] at every hop.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use reqwest::{
-    Certificate, Method, Response, StatusCode,
+    Certificate, Method,
     dns::{Addrs, Name, Resolve, Resolving},
-    header::{AUTHORIZATION, HeaderMap, LOCATION},
+    header::{AUTHORIZATION, HeaderMap},
     redirect,
 };
+use tokio::time::Instant;
 use url::Url;
 
 use super::{
     Access, Error,
-    access::{Trust, authority, is_local},
+    access::{Trust, is_local},
+    credentials::Credential,
+    exchange::{Answer, OUTCOMES, Requests, exchange},
+    hosts::{Hosts, Limits, Patience},
 };
 
 const MOST_REDIRECTS: usize = 5;
-/// The distribution spec's limit for a manifest.
-const MOST_BODY_BYTES: usize = 4 << 20;
 
 pub struct Transport {
     pub access: Access,
     pub requests: Arc<Requests>,
+    pub hosts: Hosts,
     for_listed: reqwest::Client,
     for_unlisted: reqwest::Client,
 }
 
-/// How many requests have had each outcome. Tenants choose the hosts, so those are not counted.
-pub type Requests = Mutex<BTreeMap<&'static str, u64>>;
-
-/// Each starts at zero, so that its first increase shows.
-const OUTCOMES: [&str; 6] = ["error", "no_answer", "not_found", "ok", "throttled", "unauthorized"];
-
-/// Counts when it is dropped, so that a request cut short by a deadline counts too.
-struct Call<'a> {
-    requests: &'a Requests,
-    outcome: &'static str,
+#[derive(Clone)]
+pub struct Request<'a> {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    /// A body, which holds a secret.
+    pub form: Option<String>,
+    /// Whose rate limit it counts against.
+    pub credential: Option<&'a Credential>,
+    /// When its look-up joined the queue.
+    pub queued: Instant,
+    pub patience: Patience,
+    /// Whether a 303 to another host is the answer, and is not followed.
+    pub stops_at_see_other: bool,
 }
 
-impl Drop for Call<'_> {
-    fn drop(&mut self) {
-        *self.requests.lock().entry(self.outcome).or_default() += 1;
-    }
-}
-
-fn outcome(status: StatusCode) -> &'static str {
-    match status.as_u16() {
-        ..=399 => "ok",
-        401 | 403 => "unauthorized",
-        404 => "not_found",
-        429 => "throttled",
-        _ => "error",
+impl Request<'_> {
+    pub fn get(url: Url, queued: Instant) -> Self {
+        Self {
+            method: Method::GET,
+            url,
+            headers: HeaderMap::new(),
+            form: None,
+            credential: None,
+            queued,
+            patience: Patience::PausesAndOutages,
+            stops_at_see_other: false,
+        }
     }
 }
 
@@ -74,7 +80,7 @@ impl Resolve for NothingLocal {
 
 impl Transport {
     /// Proxies come from the usual environment variables.
-    pub fn new(access: Access, authorities: &[PathBuf]) -> anyhow::Result<Self> {
+    pub fn new(access: Access, authorities: &[PathBuf], limits: Limits) -> anyhow::Result<Self> {
         // An error means only that a provider is installed already.
         #[allow(deprecated, reason = "kube uses ring too, and one TLS stack is enough")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -98,37 +104,39 @@ impl Transport {
         Ok(Self {
             access,
             requests: Arc::new(Mutex::new(OUTCOMES.map(|it| (it, 0)).into())),
+            hosts: Hosts::new(limits),
             for_listed: builder().build()?,
             for_unlisted,
         })
     }
 
     /// Follows redirects. Credentials never follow one to another origin.
-    pub async fn send(
-        &self,
-        method: Method,
-        mut url: Url,
-        mut headers: HeaderMap,
-    ) -> Result<Response, Error> {
+    pub async fn send(&self, mut request: Request<'_>) -> Result<Answer, Error> {
         for _ in 0..=MOST_REDIRECTS {
-            let client = match self.access.permit(&url)? {
+            let client = match self.access.permit(&request.url)? {
                 Trust::Listed => &self.for_listed,
                 Trust::Unlisted => &self.for_unlisted,
             };
-            let request = client.request(method.clone(), url.clone()).headers(headers.clone());
-            let mut call = Call { requests: &self.requests, outcome: "no_answer" };
-            let response = request.send().await.map_err(|it| unreachable(&url, &it))?;
-            call.outcome = outcome(response.status());
-            if !response.status().is_redirection() {
-                return Ok(response);
+            let once = || {
+                let mut builder = client.request(request.method.clone(), request.url.clone());
+                if let Some(form) = &request.form {
+                    builder = builder.body(form.clone());
+                }
+                let builder = builder.headers(request.headers.clone());
+                exchange(builder, request.url.clone(), self.requests.clone())
+            };
+            let answer = self.hosts.send(&request, once).await?;
+            if !answer.status.is_redirection()
+                || (request.stops_at_see_other && answer.see_other_host().is_some())
+            {
+                return Ok(answer);
             }
-            let target =
-                response.headers().get(LOCATION).and_then(|it| url.join(it.to_str().ok()?).ok());
-            let target = target.ok_or(Error::BadAnswer("a redirect to nowhere"))?;
-            if target.origin() != url.origin() {
-                headers.remove(AUTHORIZATION);
+            let target = answer.location().ok_or(Error::BadAnswer("a redirect to nowhere"))?;
+            if target.origin() != request.url.origin() {
+                request.headers.remove(AUTHORIZATION);
+                (request.form, request.credential) = (None, None);
             }
-            url = target;
+            request.url = target;
         }
         Err(Error::BadAnswer("too many redirects"))
     }
@@ -138,33 +146,4 @@ fn certificates(path: &PathBuf) -> anyhow::Result<Vec<Certificate>> {
     let found = Certificate::from_pem_bundle(&std::fs::read(path)?)?;
     ensure!(!found.is_empty(), "it holds no PEM certificate");
     Ok(found)
-}
-
-/// Gives the root cause only: the outer errors repeat the URL, which may hold a signature.
-fn unreachable(url: &Url, error: &(dyn std::error::Error + 'static)) -> Error {
-    let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
-    let mut cause = root.to_string();
-    if cause.contains("InvalidContentType") {
-        cause = "it does not speak TLS; for plain HTTP, list it in --insecure-registry".into();
-    }
-    Error::Unreachable { host: authority(url).into(), cause }
-}
-
-fn successful(response: Response) -> Result<Response, Error> {
-    match response.status() {
-        status if status.is_success() => Ok(response),
-        status => Err(Error::Status { host: authority(response.url()).into(), status }),
-    }
-}
-
-pub async fn body(response: Response) -> Result<Vec<u8>, Error> {
-    let mut response = successful(response)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|it| unreachable(response.url(), &it))? {
-        if body.len() + chunk.len() > MOST_BODY_BYTES {
-            return Err(Error::BadAnswer("a document of over 4 MiB"));
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
 }

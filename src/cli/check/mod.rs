@@ -70,8 +70,9 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
             nodes = from_cluster(&cluster, &mut image).await?;
         }
         if let Some(name) = &name {
-            let found =
-                registry::Client::new(registries.into())?.inspect(name, &Keyring::default()).await;
+            let found = registry::Client::for_command(registries.into())?
+                .inspect(name, &Keyring::default())
+                .await;
             image.inspected = Some(found.map(Arc::new).map_err(|it| it.to_string()));
         }
         Ok(())

@@ -1,5 +1,12 @@
 //! Private, mirrored, slow and changing registries.
 
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::{SocketAddr, TcpListener},
+    thread,
+    time::Duration,
+};
+
 use crate::lab::{
     controller::*,
     registry::{attach, needing, push},
@@ -140,7 +147,7 @@ fn a_held_pod_is_looked_at_again_when_its_tag_is_pushed_or_gets_a_new_artifact()
 #[test]
 fn a_silent_registry_delays_only_its_own_pods_and_only_until_the_deadline() {
     let lab = Lab::spot();
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = listener.local_addr().unwrap();
     let allowed = format!("--allowed-registry={silent}");
     let controller = start(&[&allowed, "--registry-timeout=1h"]);
@@ -156,6 +163,48 @@ fn a_silent_registry_delays_only_its_own_pods_and_only_until_the_deadline() {
         pod.node();
         assert!(pod.annotation("image-verdict-reason").contains("did not answer in time"));
     }
+}
+
+/// A slow registry whose every tag is for s390x. It drops its first connections, and then answers
+/// 429 to a few.
+fn struggling_registry() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let platform = json!({"os": "linux", "architecture": "s390x"});
+    let digest = format!("sha256:{:064}", 0);
+    let index = json!({"manifests": [{"digest": digest, "platform": platform}]}).to_string();
+    thread::spawn(move || {
+        for (number, mut stream) in listener.incoming().flatten().enumerate().skip(40) {
+            let index = index.clone();
+            thread::spawn(move || {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: String = lines.take_while(|it| !it.is_empty()).collect();
+                thread::sleep(Duration::from_millis(200));
+                let (status, body) = match number {
+                    60..64 => ("429 Too Many Requests", ""),
+                    _ if head.starts_with("HEAD") => ("200 OK", ""),
+                    _ if head.contains("/referrers/") => ("200 OK", "{}"),
+                    _ => ("200 OK", &*index),
+                };
+                write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\n\r\n{body}")
+            });
+        }
+    });
+    address
+}
+
+#[test]
+fn impossible_images_are_all_held_through_an_outage_a_pause_and_a_long_queue() {
+    let (lab, registry) = (Lab::spot(), struggling_registry());
+    let flags = ["allowed", "insecure"].map(|it| format!("--{it}-registry={registry}"));
+    let pods: Vec<_> = (0..60)
+        .map(|n| lab.pod(&format!("p{n}")).cpu("1m").image(&format!("{registry}/app:{n}")).create())
+        .collect();
+    let _controller = start(&[&flags[0], &flags[1], "--registry-timeout=2s"]);
+    for pod in &pods {
+        pod.waits("IncompatibleImage", "s390x");
+    }
+    assert!(lab.all("Workload").list().is_empty());
 }
 
 #[test]

@@ -1,0 +1,69 @@
+//! Tells a host that is briefly down from one that is dead.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Error;
+
+/// How long a request waits for a host that is known to be down.
+pub const LAST_CHANCE: Duration = Duration::from_secs(3);
+/// Failures further apart than this belong to different outages.
+const MEMORY: Duration = Duration::from_secs(60);
+
+/// What has come of one kind of request to one host.
+#[derive(Default)]
+pub struct Health {
+    answered: Option<Instant>,
+    outage: Option<Outage>,
+}
+
+/// A run of failures with no answer among them.
+struct Outage {
+    since: Instant,
+    last_failure: Instant,
+    error: Error,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Outlook {
+    /// It is up, or has not been failing for long.
+    Hopeful,
+    /// It is down, but may have come back: one short try will tell.
+    LastChance,
+    /// It has only just failed the look-ups that were ahead of this one.
+    Down(Error),
+}
+
+impl Health {
+    pub fn answered(&mut self, now: Instant) {
+        *self = Self { answered: Some(now), outage: None };
+    }
+
+    pub fn failed(&mut self, sent: Instant, now: Instant, error: Error) {
+        let start = self.answered.map_or(sent, |answered| answered.max(sent));
+        let since = self.outage_at(sent).map_or(start, |it| it.since);
+        self.outage = Some(Outage { since, last_failure: now, error });
+    }
+
+    /// For a look-up that joined the queue at `queued`. It is failed unsent only on evidence that is
+    /// newer than itself, so that a host that has come back fails none, and a few broken images do
+    /// not speak for all the others.
+    pub fn outlook(&self, queued: Instant, now: Instant, grace: Duration) -> Outlook {
+        let Some(outage) = self.outage_at(now).filter(|it| it.last_failure >= it.since + grace)
+        else {
+            return Outlook::Hopeful;
+        };
+        let has_had_its_chance =
+            outage.last_failure >= queued.max(outage.since + grace) + LAST_CHANCE;
+        if has_had_its_chance && now < outage.last_failure + LAST_CHANCE {
+            Outlook::Down(outage.error.clone())
+        } else {
+            Outlook::LastChance
+        }
+    }
+
+    fn outage_at(&self, time: Instant) -> Option<&Outage> {
+        self.outage.as_ref().filter(|it| time < it.last_failure + MEMORY)
+    }
+}

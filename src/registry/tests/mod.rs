@@ -1,0 +1,195 @@
+//! Look-ups against mocks on loopback, for answers that a real registry cannot be made to give.
+
+mod authentication;
+mod images;
+mod outages;
+mod patience;
+mod referrer_lists;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::Request,
+    http::{
+        Method, StatusCode,
+        header::{AUTHORIZATION, LINK, RETRY_AFTER, WWW_AUTHENTICATE},
+    },
+    response::{IntoResponse, Redirect, Response},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{manifest::digest_of, referrers::ARTIFACT_TYPE, *};
+use crate::compat::Inspection;
+
+type Override = Box<dyn Fn(&Request) -> Option<Response> + Send>;
+
+/// Serves documents by the end of their path, and 404 otherwise.
+#[derive(Clone)]
+struct Mock {
+    address: String,
+    documents: Arc<Mutex<HashMap<String, String>>>,
+    first: Arc<Mutex<Override>>,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Mock {
+    async fn start() -> Self {
+        Self::serve(tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    fn serve(listener: tokio::net::TcpListener) -> Self {
+        let address = listener.local_addr().unwrap().to_string();
+        let first: Override = Box::new(|_| None);
+        let mock = Self {
+            address,
+            documents: Arc::default(),
+            first: Arc::new(first.into()),
+            requests: Arc::default(),
+        };
+        let served = mock.clone();
+        let router =
+            Router::new().fallback(move |request| std::future::ready(served.answer(&request)));
+        tokio::spawn(axum::serve(listener, router).into_future());
+        mock
+    }
+
+    /// With an amd64 and arm64 index as tag `1`. Returns its digest too.
+    async fn with_image() -> (Self, String) {
+        let mock = Self::start().await;
+        let digest = mock.put("1", json!({
+            "manifests": [entry("amd64"), entry("arm64"), entry("unknown"), {"digest": child("")}],
+        }));
+        (mock, digest)
+    }
+
+    fn answer(&self, request: &Request) -> Response {
+        self.requests.lock().push(format!("{} {}", request.method(), request.uri().path()));
+        let (kind, name) = request.uri().path().rsplit_once('/').unwrap();
+        let name =
+            if kind.ends_with("referrers") { format!("referrers of {name}") } else { name.into() };
+        let stored = self.documents.lock().get(&name).cloned();
+        let stored = stored.map(|it| {
+            ([("docker-content-digest", digest_of(it.as_bytes(), ""))], it).into_response()
+        });
+        (self.first.lock())(request).or(stored).unwrap_or(StatusCode::NOT_FOUND.into_response())
+    }
+
+    fn intercept<R: IntoResponse>(&self, answer: impl Fn(&Request) -> Option<R> + Send + 'static) {
+        *self.first.lock() = Box::new(move |request| answer(request).map(R::into_response));
+    }
+
+    /// Stores it under `name` and under its digest, which it returns.
+    fn put(&self, name: &str, document: Value) -> String {
+        let digest = digest_of(document.to_string().as_bytes(), "");
+        self.documents
+            .lock()
+            .extend([name, &digest].map(|it| (it.to_owned(), document.to_string())));
+        digest
+    }
+
+    /// Stores an artifact, and returns how an index would list it.
+    fn artifact(&self, subject: &str, kind: &str, created: &str) -> Value {
+        let layer = self.put("", json!({"compatibilities": [{"rules": [], "tag": created}]}));
+        let digest = self.put(
+            "",
+            json!({
+                "artifactType": kind,
+                "subject": {"digest": subject},
+                "layers": [{"digest": layer}],
+            }),
+        );
+        json!({
+            "digest": digest,
+            "artifactType": ARTIFACT_TYPE,
+            "annotations": {"org.opencontainers.image.created": created},
+        })
+    }
+
+    fn count(&self, start: &str) -> usize {
+        self.requests.lock().iter().filter(|it| it.starts_with(start)).count()
+    }
+
+    async fn inspect(&self) -> Result<Inspection, Error> {
+        client(&[self]).inspect(&self.image(), &Keyring::default()).await
+    }
+
+    fn image(&self) -> String {
+        format!("{}/app:1", self.address)
+    }
+
+    fn keyring(&self, password: &str) -> Keyring {
+        let mut keyring = Keyring::default();
+        keyring
+            .add(
+                json!({&self.address: {"username": "u", "password": password}})
+                    .to_string()
+                    .as_bytes(),
+            )
+            .unwrap();
+        keyring
+    }
+
+    fn status(&self, status: StatusCode) -> Error {
+        Error::Status { host: self.address.clone(), status }
+    }
+}
+
+/// Answers the first `count` requests with `status`.
+fn fail_at_first(mock: &Mock, count: usize, status: StatusCode) {
+    let requests = mock.requests.clone();
+    mock.intercept(move |_| (requests.lock().len() <= count).then_some(status));
+}
+
+fn child(architecture: &str) -> String {
+    digest_of(architecture.as_bytes(), "")
+}
+
+fn entry(architecture: &str) -> Value {
+    json!({
+        "digest": child(architecture),
+        "platform": {"os": "linux", "architecture": architecture},
+    })
+}
+
+fn settings(listed: &str) -> Settings {
+    Settings {
+        access: Access::of(listed, listed),
+        mirrors: vec![],
+        authorities: vec![],
+        config: None,
+        timeout: Duration::from_secs(10),
+    }
+}
+
+/// It waits out no outage, so that a failure shows at once.
+fn client(listed: &[&Mock]) -> Client {
+    Client::for_command(settings_for(listed)).unwrap()
+}
+
+fn settings_for(listed: &[&Mock]) -> Settings {
+    settings(&listed.iter().map(|it| &*it.address).collect::<Vec<_>>().join(" "))
+}
+
+fn origin(listed: &Value) -> String {
+    format!("artifact {:.19}", listed["digest"].as_str().unwrap())
+}
+
+/// Each build's artifact, "none", or the failure.
+fn artifacts(inspection: Result<Inspection, Error>) -> Vec<String> {
+    let builds = inspection.unwrap().builds.into_iter();
+    builds
+        .map(|it| {
+            it.artifact
+                .map_or_else(|why| why, |it| it.map_or("none".into(), |it| it.origin.clone()))
+        })
+        .collect()
+}
+
+/// `u:p`
+const GOOD: &str = "Basic dTpw";
+
+fn shows(request: &Request, authorization: &str) -> bool {
+    request.headers().get(AUTHORIZATION).is_some_and(|it| it == authorization)
+}
