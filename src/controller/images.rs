@@ -47,27 +47,43 @@ pub fn cache(
     )
 }
 
-/// As for the kubelet, a secret that cannot be used matters only if the look-up then fails.
+/// As for the kubelet, a secret that cannot be used matters only if the look-up then fails. If the
+/// API server failed to give one, that failure says nothing about the image, so we start again.
 async fn inspect(client: &Client, kubernetes: &Kubernetes, request: Request) -> Inspected {
-    let (mut keyring, mut unusable) = (Keyring::default(), String::new());
-    for name in &request.secrets {
-        let added = match kubernetes
-            .object(Kind::Secret, &request.namespace, name)
-            .read(api::compatibility::decode_pull_secret)
-            .await
-        {
-            Ok(Some(Some(config))) => keyring.add(&config),
-            Ok(Some(None)) => Err("it is not of a Docker config type"),
-            Ok(None) => Err("it does not exist"),
-            Err(error) if error.code() == Some(403) => Err("Tollgate may not read Secrets"),
-            Err(_) => Err("the API server did not give it"),
+    const SLOWEST_RETRY: Duration = Duration::from_secs(8);
+    let mut retry = Duration::from_millis(500);
+    loop {
+        let (mut keyring, mut unusable, mut outage) = (Keyring::default(), String::new(), None);
+        for name in &request.secrets {
+            let added = match kubernetes
+                .object(Kind::Secret, &request.namespace, name)
+                .read(api::compatibility::decode_pull_secret)
+                .await
+            {
+                Ok(Some(Some(config))) => keyring.add(&config),
+                Ok(Some(None)) => Err("it is not of a Docker config type"),
+                Ok(None) => Err("it does not exist"),
+                Err(error) if error.code() == Some(403) => Err("Tollgate may not read Secrets"),
+                Err(error) => {
+                    outage = outage.or(error.is_transient().then(|| error.to_string()));
+                    Err("the API server did not give it")
+                }
+            };
+            unusable
+                .extend(added.err().map(|why| format!("; pull secret {name} was not used: {why}")));
+        }
+        let found = client.inspect(&request.image, &keyring).await;
+        let digest = found.as_ref().map(|it| &it.digest);
+        tracing::debug!(image = request.image, ?digest, "looked up an image");
+        let is_complete =
+            found.as_ref().is_ok_and(|it| it.builds.iter().all(|build| build.artifact.is_ok()));
+        let Some(error) = outage.filter(|_| !is_complete && client.waits_out_outages()) else {
+            return found.map(Arc::new).map_err(|error| format!("{error}{unusable}"));
         };
-        unusable.extend(added.err().map(|why| format!("; pull secret {name} was not used: {why}")));
+        tracing::warn!(image = request.image, error, "cannot read a pull secret; retrying");
+        tokio::time::sleep(retry).await;
+        retry = SLOWEST_RETRY.min(retry * 2);
     }
-    let found = client.inspect(&request.image, &keyring).await;
-    let digest = found.as_ref().map(|it| &it.digest);
-    tracing::debug!(image = request.image, ?digest, "looked up an image");
-    found.map(Arc::new).map_err(|error| format!("{error}{unusable}"))
 }
 
 /// The images that a pod's placement depends on, each with whether it comes from a registry.

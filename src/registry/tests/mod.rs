@@ -4,6 +4,7 @@ mod authentication;
 mod images;
 mod outages;
 mod patience;
+mod pull_secrets;
 mod referrer_lists;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
