@@ -4,7 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use super::{Admitter, Holding, Ruling, admitter::AWAITS_VICTIMS, readiness};
+use super::{
+    Admitter, Holding, Ruling,
+    admitter::AWAITS_VICTIMS,
+    order::{is_waiting, queue_order_timestamp, turn},
+    readiness,
+};
 use crate::model::{
     Admission, Cluster, ClusterQueue, Condition, Quantity, StopPolicy, Workload, condition,
     eviction, namespaced,
@@ -138,7 +143,7 @@ pub(super) fn settled(cluster: &Cluster, workloads: &[&Workload]) -> (Admitter, 
     let leaving = workloads.iter().filter(|it| it.holds_quota());
     let preemptors: HashSet<_> = leaving.filter_map(|it| it.preemptor_uid()).collect();
     for (id, workload) in workloads.iter().enumerate() {
-        let (priority, created) = (workload.priority.value, workload.created);
+        let (priority, created) = (workload.priority.value, queue_order_timestamp(workload));
         let reservation = workload.condition(condition::QUOTA_RESERVED);
         if let Some(admission) = workload.admission.as_ref().filter(|_| workload.holds_quota()) {
             let reserved = reservation.map_or(created, |it| it.last_transition_time);
@@ -160,18 +165,6 @@ pub(super) fn settled(cluster: &Cluster, workloads: &[&Workload]) -> (Admitter, 
     admitter.reconsider();
     rulings.extend(admitter.settle(Timestamp::MAX));
     (admitter, rulings)
-}
-
-pub(super) fn is_waiting(workload: &Workload) -> bool {
-    workload.admission.is_none()
-        && workload.active
-        && !workload.deleting
-        && !workload.is(condition::FINISHED)
-}
-
-/// Lower is served first.
-pub(super) fn turn(workload: &Workload) -> impl Ord + use<> {
-    (std::cmp::Reverse(workload.priority.value), workload.created)
 }
 
 /// The eviction that a holder is due for reasons other than preemption, if any.

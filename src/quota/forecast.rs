@@ -2,7 +2,8 @@
 
 use super::{
     Ruling,
-    decision::{in_common_order, is_waiting, line_for, settled, turn},
+    decision::{in_common_order, line_for, settled},
+    order::{is_waiting, turn},
 };
 use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
 

@@ -11,6 +11,7 @@ mod decision;
 mod flavors;
 mod forecast;
 mod ledger;
+mod order;
 mod pool;
 mod preemption;
 mod readiness;

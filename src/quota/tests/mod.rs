@@ -1,5 +1,6 @@
 mod cohorts;
 mod fidelity;
+mod requeueing;
 
 use proptest::prelude::*;
 

@@ -1,0 +1,44 @@
+//! Which Workloads stand in line, and in what order.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use crate::model::{Workload, condition, eviction};
+
+pub fn is_waiting(workload: &Workload) -> bool {
+    workload.admission.is_none()
+        && workload.active
+        && !workload.deleting
+        && !workload.is(condition::FINISHED)
+        && !is_parked(workload)
+}
+
+/// Kueue keeps a Workload out of line while Requeued is False. It turns that condition back only
+/// for reasons of its own, once their cause has ended. Any other is for its writer to turn back.
+fn is_parked(workload: &Workload) -> bool {
+    const RESUMED_BY_KUEUE: [&str; 6] = [
+        eviction::ADMISSION_CHECK,
+        eviction::CLUSTER_QUEUE_STOPPED,
+        eviction::DEACTIVATED,
+        eviction::INACTIVE_WORKLOAD,
+        eviction::LOCAL_QUEUE_STOPPED,
+        eviction::PODS_READY_TIMEOUT,
+    ];
+    workload
+        .condition(condition::REQUEUED)
+        .is_some_and(|it| it.status == "False" && !RESUMED_BY_KUEUE.contains(&it.reason.as_str()))
+}
+
+/// Kueue's `GetQueueOrderTimestamp`. A Workload that had quota and could not use it goes behind
+/// those that were waiting then, or it would take the same quota again at once.
+pub fn queue_order_timestamp(workload: &Workload) -> Timestamp {
+    let to_the_back = [eviction::PODS_READY_TIMEOUT, eviction::ADMISSION_CHECK];
+    let evicted = workload.eviction().filter(|it| to_the_back.contains(&it.reason.as_str()));
+    evicted.map_or(workload.created, |it| it.last_transition_time)
+}
+
+/// Lower is served first.
+pub fn turn(workload: &Workload) -> impl Ord + use<> {
+    (Reverse(workload.priority.value), queue_order_timestamp(workload))
+}
