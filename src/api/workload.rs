@@ -196,6 +196,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
             .as_ref()
             .is_some_and(|it| it.api_version != KueueVersion::V1beta1.api_version()),
         admission: status.admission.map(|it| it.into_model(&pod_sets)),
+        cohort: super::cohort_record::decode(raw_status),
         pod_sets,
         checks: Option::<Vec<Check>>::deserialize(&raw_status["admissionChecks"])?
             .unwrap_or_default(),

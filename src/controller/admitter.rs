@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Context, cache::Cache, metrics::source, pace::Pace};
 use crate::{
-    api::{self, kinds::Kind, workload_writes as writes},
-    model::Workload,
+    api::{self, cohort_record, kinds::Kind, workload_writes as writes},
+    model::{CohortRecord, Workload},
     quota::{self, Decision},
 };
 
@@ -34,20 +34,28 @@ struct Standing {
     not_before: Instant,
 }
 
+/// One write to the status of a Workload.
+struct Update {
+    workload: Arc<Workload>,
+    /// `None` if only `cohort` changes.
+    decision: Option<Decision>,
+    cohort: Option<CohortRecord>,
+}
+
 /// Runs a cycle whenever the cache has changed and shows all of the previous cycle's writes.
 pub async fn admit(context: Arc<Context>) -> Result<()> {
     let (mut standings, pace) = (HashMap::<String, Standing>::new(), Pace::default());
     loop {
         let started = Instant::now();
-        let (seen, decisions) = {
+        let (seen, updates) = {
             let cache = context.cache.read();
             (cache.queueing_generation, pace.timing(|| cycle(&cache, &mut standings, started)))
         };
-        let wanted = decisions.len();
-        let outcomes: Vec<_> = stream::iter(decisions)
+        let wanted = updates.len();
+        let outcomes: Vec<_> = stream::iter(updates)
             .enumerate()
             .take_while(|(done, _)| ready(*done < WRITES_PER_CYCLE || !pace.is_due()))
-            .map(|(_, (workload, decision))| write(&context, workload, decision))
+            .map(|(_, update)| write(&context, update))
             .buffer_unordered(CONCURRENT_WRITES)
             .collect()
             .await;
@@ -66,11 +74,7 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
     }
 }
 
-fn cycle(
-    cache: &Cache,
-    standings: &mut HashMap<String, Standing>,
-    now: Instant,
-) -> Vec<(Arc<Workload>, Decision)> {
+fn cycle(cache: &Cache, standings: &mut HashMap<String, Standing>, now: Instant) -> Vec<Update> {
     let mut earlier = std::mem::take(standings);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
     standings.reserve(earlier.len());
@@ -86,19 +90,46 @@ fn cycle(
     }
     workloads.sort_unstable_by_key(|it| it.0);
     let workloads: Vec<_> = workloads.into_iter().map(|it| it.1).collect();
-    let mut decisions = quota::decide(&cache.cluster, &workloads);
-    decisions.retain(|(it, _)| !set_aside.contains(&it.uid));
-    let shared = |(it, decision): (&Workload, _)| {
-        Some((cache.workload(&it.namespace, &it.name)?.clone(), decision))
+    let decisions = quota::decide(&cache.cluster, &workloads);
+    let mut updates = with_records(cache, &workloads, decisions);
+    updates.retain(|it| !set_aside.contains(&it.workload.uid));
+    updates
+}
+
+/// The decisions in order of urgency, and then the cohort records that are out of date.
+fn with_records(
+    cache: &Cache,
+    workloads: &[&Workload],
+    decisions: Vec<(&Workload, Decision)>,
+) -> Vec<Update> {
+    let decided: HashSet<_> = decisions.iter().map(|(it, _)| &it.uid).collect();
+    let mut outdated = quota::outdated_records(&cache.cluster, workloads);
+    outdated.retain(|it| !decided.contains(&it.uid));
+    let update = |workload: &Workload, decision: Option<Decision>| {
+        let cohort = match &decision {
+            Some(Decision::Admit(admission)) => quota::cohort_record(&cache.cluster, admission),
+            Some(Decision::Evict { .. }) => workload.cohort.clone(),
+            Some(Decision::Explain(_)) => None,
+            None => quota::cohort_record(&cache.cluster, workload.admission.as_ref()?),
+        };
+        let workload = cache.workload(&workload.namespace, &workload.name)?.clone();
+        Some(Update { workload, decision, cohort })
     };
-    quota::by_urgency(decisions).into_iter().filter_map(shared).collect()
+    let decisions = quota::by_urgency(decisions).into_iter();
+    let updates = decisions.map(|(workload, decision)| update(workload, Some(decision)));
+    updates.chain(outdated.into_iter().map(|it| update(it, None))).flatten().collect()
 }
 
 /// Returns the Workload's UID if the write failed for a reason that may last.
-async fn write(context: &Context, workload: Arc<Workload>, decision: Decision) -> Option<String> {
-    let (admission, conditions) = decision.status(&workload, Timestamp::now());
-    let body =
+async fn write(context: &Context, update: Update) -> Option<String> {
+    let Update { workload, decision, cohort } = update;
+    let (admission, conditions) = match &decision {
+        Some(decision) => decision.status(&workload, Timestamp::now()),
+        None => (workload.admission.as_ref(), vec![]),
+    };
+    let mut body =
         writes::admission_status(context.kubernetes.kueue, &workload, admission, &conditions);
+    cohort_record::set(&mut body, cohort.as_ref());
     let object = context.kubernetes.object(Kind::Workload, &workload.namespace, &workload.name);
     let name = format!("{}/{}", workload.namespace, workload.name);
     let (version, refused) = match object.apply_status(writes::KUEUE_MANAGER, body).await {

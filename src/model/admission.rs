@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Amounts, Labels, PodSet, quantity::add_to};
 
 /// Amounts by flavor name.
@@ -13,6 +15,15 @@ pub struct Admission {
     /// What is charged now. Empty for a pod that requests nothing.
     pub usage: Usage,
     pub assignments: Vec<Assignment>,
+}
+
+/// What the embedded admitter must know of a Workload's ClusterQueue if that leaves its cohort.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CohortRecord {
+    pub name: String,
+    /// Of the ClusterQueue, in the flavors that the Workload uses.
+    pub nominal_quota: Usage,
 }
 
 /// What one pod set was given.

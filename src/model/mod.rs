@@ -18,7 +18,7 @@ mod workload;
 #[cfg(test)]
 pub mod fixtures;
 
-pub use admission::{Admission, Assignment, Usage};
+pub use admission::{Admission, Assignment, CohortRecord, Usage};
 pub use cluster::Cluster;
 pub use group::{GroupId, Membership, Seat, Seating};
 pub use line::Line;

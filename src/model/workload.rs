@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Admission, Amounts, Labels, PodId, Seat, Seating, Template, Toleration, add_to};
+use super::{
+    Admission, Amounts, CohortRecord, Labels, PodId, Seat, Seating, Template, Toleration, add_to,
+};
 
 /// Kueue's condition types.
 pub mod condition {
@@ -193,6 +195,8 @@ pub struct Workload {
     /// Whether its CRD is new enough to keep sidecar markers and pod-level resources.
     pub keeps_templates_whole: bool,
     pub admission: Option<Admission>,
+    /// Written only by the embedded admitter.
+    pub cohort: Option<CohortRecord>,
     pub checks: Vec<Check>,
     pub conditions: Vec<Condition>,
     /// Whether Kueue has set a time before which it will not admit this again.

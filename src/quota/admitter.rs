@@ -134,6 +134,12 @@ impl Admitter {
         self.holding.insert(id, number);
     }
 
+    /// Tells a new admitter of quota that is still borrowed by a queue that has left `cohort`.
+    pub(super) fn withhold(&mut self, cohort: &str, debt: &Usage) {
+        let is_named = |it: &&mut Cohort| it.members[0].queue.cohort.as_deref() == Some(cohort);
+        self.cohorts.iter_mut().filter(is_named).for_each(|it| it.pool.withhold(debt));
+    }
+
     /// Gives back all of a holder's quota.
     pub fn release(&mut self, id: usize) {
         self.take(id);

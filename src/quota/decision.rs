@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     Admitter, Holding, Ruling,
     admitter::AWAITS_VICTIMS,
+    departed::debts,
     order::{is_waiting, queue_order_timestamp, turn},
     readiness,
 };
@@ -140,6 +141,9 @@ pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workloa
 /// An admitter that has done all it can for `workloads`, which it numbers by position.
 pub(super) fn settled(cluster: &Cluster, workloads: &[&Workload]) -> (Admitter, Vec<Ruling>) {
     let mut admitter = Admitter::new(cluster);
+    debts(cluster, workloads)
+        .iter()
+        .for_each(|((_, cohort), debt)| admitter.withhold(cohort, debt));
     let leaving = workloads.iter().filter(|it| it.holds_quota());
     let preemptors: HashSet<_> = leaving.filter_map(|it| it.preemptor_uid()).collect();
     for (id, workload) in workloads.iter().enumerate() {

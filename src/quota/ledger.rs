@@ -32,6 +32,10 @@ impl Ledger {
         }
     }
 
+    pub(super) fn usage(&self) -> &Usage {
+        &self.0
+    }
+
     pub fn used(&self, flavor: &str, resource: &str) -> Quantity {
         self.0.get(flavor).and_then(|it| it.get(resource)).copied().unwrap_or_default()
     }

@@ -119,6 +119,13 @@ impl Pool {
         share.iter().for_each(|&(slot, amount)| self.post(member, slot, Quantity::ZERO - amount));
     }
 
+    /// Takes out of what the members lend something that no member is charged for.
+    pub fn withhold(&mut self, usage: &Usage) {
+        for (slot, amount) in self.share(usage) {
+            self.common[slot].1 = self.common[slot].1 - amount;
+        }
+    }
+
     fn post(&mut self, member: usize, slot: Slot, amount: Quantity) {
         let account = &mut self.accounts[member * self.names.len() + slot];
         let (before, left) = (account.drawn(), &mut self.common[slot].1);

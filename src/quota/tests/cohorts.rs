@@ -104,3 +104,57 @@ fn what_kueues_webhook_would_refuse_makes_the_queue_inactive() {
         assert!(explanation(&cluster, workload("w", "cpu=1")).contains(expected));
     }
 }
+
+/// A holder of `other`, with the record that its admission in `cluster` leaves.
+fn recorded(cluster: &Cluster, name: &str, requests: &str) -> Workload {
+    let workload = elsewhere(holding(name, requests, 0, 0));
+    Workload { cohort: cohort_record(cluster, workload.admission.as_ref().unwrap()), ..workload }
+}
+
+fn other(cluster: &mut Cluster) -> &mut ClusterQueue {
+    cluster.cluster_queues.get_mut("other").unwrap()
+}
+
+#[test]
+fn what_a_queue_has_borrowed_stays_counted_however_it_leaves_its_cohort() {
+    let departures: [fn(&mut Cluster); 3] = [
+        |it| drop(it.cluster_queues.remove("other")),
+        |it| other(it).cohort = None,
+        |it| other(it).cohort = Some("another".into()),
+    ];
+    for depart in departures {
+        for (second, expected) in [("cpu=1", "a>spot b>spot"), ("cpu=2", "a>spot"), ("cpu=3", "")] {
+            let mut cluster = pair();
+            let held = [recorded(&cluster, "x", "cpu=1"), recorded(&cluster, "y", second)];
+            depart(&mut cluster);
+            let line = ["a", "b", "c"].map(|it| workload(it, "cpu=1"));
+            assert_eq!(outcome(&cluster, &[&held[..], &line].concat()), expected, "{second}");
+        }
+    }
+}
+
+#[test]
+fn a_cohort_record_follows_its_queue_unless_it_stands_for_a_debt() {
+    type Change = fn(&mut Cluster);
+    let cases: [(Change, &str, bool); 6] = [
+        (|_| {}, "cpu=3", false),
+        (|it| other(it).groups[0].flavors[0].nominal = amounts("cpu=1"), "cpu=3", true),
+        (|it| other(it).cohort = None, "cpu=2", true),
+        (|it| other(it).cohort = None, "cpu=3", false),
+        (
+            |it| it.cluster_queues.values_mut().for_each(|it| it.cohort = Some("b".into())),
+            "cpu=3",
+            true,
+        ),
+        (|it| drop(it.cluster_queues.remove("other")), "cpu=2", false),
+    ];
+    for (index, (change, requests, is_outdated)) in cases.into_iter().enumerate() {
+        let mut cluster = pair();
+        let holder = recorded(&cluster, "x", requests);
+        change(&mut cluster);
+        assert_eq!(!outdated_records(&cluster, &[&holder]).is_empty(), is_outdated, "case {index}");
+    }
+    let unrecorded = holding("old", "cpu=1", 0, 0);
+    assert_eq!(outdated_records(&pair(), &[&unrecorded]).len(), 1);
+    assert!(outdated_records(&spot("cpu=1"), &[&unrecorded]).is_empty());
+}
