@@ -174,6 +174,7 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("process::policy::kueue::", not embedded, "needs real Kueue"),
         ("changes::embedded::", embedded, "needs the embedded admitter"),
         ("embedded::", embedded, "needs the embedded admitter"),
+        ("process::embedded::", embedded, "needs the embedded admitter"),
         ("kueue::", not embedded, "needs real Kueue"),
         ("process::beside_kueue::", not embedded, "needs real Kueue"),
         ("examples::image_", recent, "is written for v1beta2"),

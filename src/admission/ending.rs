@@ -6,7 +6,7 @@ use super::{FreeQuota, Step, Subject, bypass, step::Case};
 use crate::model::{Condition, Phase, condition};
 
 /// How long past its grace period a terminating pod keeps its quota.
-const TERMINATION_MARGIN: SignedDuration = SignedDuration::from_secs(10);
+pub const TERMINATION_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 /// A finished Workload holds nothing, so it is left to the garbage collector if it has an owner.
 pub fn after_pod(subject: &Subject) -> Step {

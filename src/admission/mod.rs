@@ -22,6 +22,7 @@ mod submission;
 pub mod timeout;
 mod waiting;
 
+pub use ending::TERMINATION_MARGIN;
 pub use eviction::Eviction;
 pub use history::predates_evidence;
 pub use release::{Release, Ungating};

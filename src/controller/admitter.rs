@@ -12,11 +12,11 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, cache::Cache, metrics::source, pace::Pace};
+use super::{Context, Settings, cache::Cache, metrics::source, pace::Pace};
 use crate::{
     api::{self, cohort_record, kinds::Kind, workload_writes as writes},
-    model::{CohortRecord, Workload},
-    quota::{self, Decision},
+    model::{CohortRecord, PodId, Workload},
+    quota::{self, Decision, Released},
 };
 
 const CONCURRENT_WRITES: usize = 8;
@@ -34,6 +34,9 @@ struct Standing {
     not_before: Instant,
 }
 
+/// Since when each released pod has had no quota. A restart only has some counted for longer.
+type UnchargedSince = HashMap<PodId, Instant>;
+
 /// One write to the status of a Workload.
 struct Update {
     workload: Arc<Workload>,
@@ -45,11 +48,14 @@ struct Update {
 /// Runs a cycle whenever the cache has changed and shows all of the previous cycle's writes.
 pub async fn admit(context: Arc<Context>) -> Result<()> {
     let (mut standings, pace) = (HashMap::<String, Standing>::new(), Pace::default());
+    let mut uncharged = UnchargedSince::new();
     loop {
         let started = Instant::now();
         let (seen, updates) = {
             let cache = context.cache.read();
-            (cache.queueing_generation, pace.timing(|| cycle(&cache, &mut standings, started)))
+            let cycle =
+                || cycle(&cache, &context.settings, &mut standings, &mut uncharged, started);
+            (cache.queueing_generation, pace.timing(cycle))
         };
         let wanted = updates.len();
         let outcomes: Vec<_> = stream::iter(updates)
@@ -66,15 +72,21 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
         pace.wait().await;
         if is_finished {
             let is_any_aside = standings.values().any(|it| it.not_before > started);
+            // Neither the end of an uncharged pod nor the passing of time changes a Workload.
+            let polls = is_any_aside || !uncharged.is_empty();
             let change = context.cache.wait_for(|it| it.queueing_generation != seen);
-            timeout(if is_any_aside { RETRY } else { Duration::MAX }, change)
-                .await
-                .unwrap_or_default();
+            timeout(if polls { RETRY } else { Duration::MAX }, change).await.unwrap_or_default();
         }
     }
 }
 
-fn cycle(cache: &Cache, standings: &mut HashMap<String, Standing>, now: Instant) -> Vec<Update> {
+fn cycle(
+    cache: &Cache,
+    settings: &Settings,
+    standings: &mut HashMap<String, Standing>,
+    uncharged: &mut UnchargedSince,
+    now: Instant,
+) -> Vec<Update> {
     let mut earlier = std::mem::take(standings);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
     standings.reserve(earlier.len());
@@ -90,10 +102,30 @@ fn cycle(cache: &Cache, standings: &mut HashMap<String, Standing>, now: Instant)
     }
     workloads.sort_unstable_by_key(|it| it.0);
     let workloads: Vec<_> = workloads.into_iter().map(|it| it.1).collect();
-    let decisions = quota::decide(&cache.cluster, &workloads);
+    let released = released(cache, settings, &workloads, uncharged, now);
+    let decisions = quota::decide_with(&cache.cluster, &workloads, &released);
     let mut updates = with_records(cache, &workloads, decisions);
     updates.retain(|it| !set_aside.contains(&it.workload.uid));
     updates
+}
+
+fn released<'a>(
+    cache: &'a Cache,
+    settings: &Settings,
+    workloads: &[&Workload],
+    uncharged: &mut UnchargedSince,
+    now: Instant,
+) -> Released<'a> {
+    let (key, free_quota) = (&settings.policy.admission_taint_key, settings.rules.free_quota);
+    let pods = cache.pods().map(Arc::as_ref);
+    let mut released = Released::new(pods, workloads, key, free_quota, Timestamp::now());
+    let earlier = std::mem::take(uncharged);
+    for it in &mut released.uncharged {
+        let since = earlier.get(&it.pod.id).copied().unwrap_or(now);
+        uncharged.insert(it.pod.id.clone(), since);
+        it.age = now - since;
+    }
+    released
 }
 
 /// The decisions in order of urgency, and then the cohort records that are out of date.

@@ -140,6 +140,36 @@ impl Admitter {
         self.cohorts.iter_mut().filter(is_named).for_each(|it| it.pool.withhold(debt));
     }
 
+    pub(super) fn has_room(&self, queue: &ClusterQueue, usage: &Usage) -> bool {
+        let (cohort, member) = self.places[&queue.name];
+        let pool = &self.cohorts[cohort].pool;
+        pool.has_room(member, &pool.share(usage))
+    }
+
+    /// Tells a new admitter of quota that is in use with no Workload, and so cannot be preempted.
+    pub(super) fn reserve(&mut self, queue: &ClusterQueue, usage: &Usage) {
+        let (cohort, member) = self.places[&queue.name];
+        let pool = &mut self.cohorts[cohort].pool;
+        pool.charge(member, &pool.share(usage));
+    }
+
+    /// Admits a Workload that is not in line, if it fits as things are.
+    pub(super) fn admit_out_of_turn(
+        &mut self,
+        id: usize,
+        ask: usize,
+        created: Timestamp,
+    ) -> Option<Ruling> {
+        let Ask { cohort: number, member, priority, ref needs, .. } = self.asks[ask];
+        let (cohort, turn) =
+            (&mut self.cohorts[number], Turn { priority: Reverse(priority), created, id });
+        let plan = cohort.search(member, turn).plan(needs.as_ref().ok()?)?;
+        plan.fits_now().then(|| {
+            self.holding.insert(id, number);
+            cohort.admit(member, (turn, ask), plan, Timestamp::MAX)
+        })
+    }
+
     /// Gives back all of a holder's quota.
     pub fn release(&mut self, id: usize) {
         self.take(id);

@@ -182,7 +182,7 @@ impl Cohort {
                     if !is_booked {
                         goes_on |= resumes;
                     } else if plan.fits_now() {
-                        self.admit(member, ticket, plan, now, rulings);
+                        rulings.push(self.admit(member, ticket, plan, now));
                     } else {
                         doomed.extend(&plan.victims);
                         self.preempt(member, ticket, plan, rulings);
@@ -232,14 +232,7 @@ impl Cohort {
         plan.total.iter().filter(|_| !can_take_back).map(claim).collect()
     }
 
-    fn admit(
-        &mut self,
-        member: usize,
-        ticket: Ticket,
-        plan: Plan,
-        now: Timestamp,
-        rulings: &mut Vec<Ruling>,
-    ) {
+    pub fn admit(&mut self, member: usize, ticket: Ticket, plan: Plan, now: Timestamp) -> Ruling {
         let ((turn, ask), own) = (ticket, &mut self.members[member]);
         own.line.leave(ask, turn);
         own.preemptor.take_if(|it| *it == ticket);
@@ -250,7 +243,7 @@ impl Cohort {
             id: Reverse(turn.id),
         };
         self.hold(Holder { member, share: plan.total, rank, is_leaving: false });
-        rulings.push(Ruling::Admit(turn.id, Grant { ask, choices: plan.choices }));
+        Ruling::Admit(turn.id, Grant { ask, choices: plan.choices })
     }
 
     fn preempt(&mut self, member: usize, ticket: Ticket, plan: Plan, rulings: &mut Vec<Ruling>) {

@@ -5,16 +5,19 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Admitter, Holding, Ruling,
+    Admitter, Holding, Released, Ruling,
     admitter::AWAITS_VICTIMS,
     departed::debts,
     order::{is_waiting, queue_order_timestamp, turn},
     readiness,
+    recharge::{Recharged, recharge},
 };
 use crate::model::{
-    Admission, Cluster, ClusterQueue, Condition, Quantity, StopPolicy, Workload, condition,
-    eviction, namespaced,
+    Admission, Cluster, ClusterQueue, Condition, PreemptionPolicy, Quantity, StopPolicy, Workload,
+    condition, eviction, namespaced,
 };
+
+const AWAITS_RECHARGE: &str = "insufficient unused quota to charge its released pods again";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -74,13 +77,18 @@ impl Decision {
 
 /// The changes to make. They are independent: any of them may fail without the rest exceeding quota.
 /// Workloads of equal priority and creation time are served in the order given.
-pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Workload, Decision)> {
+pub fn decide_with<'a>(
+    cluster: &Cluster,
+    workloads: &[&'a Workload],
+    released: &Released<'_>,
+) -> Vec<(&'a Workload, Decision)> {
     let workloads = &in_common_order(workloads);
-    let (mut admitter, rulings) = settled(cluster, workloads);
-    let mut decisions = Vec::new();
+    let (mut admitter, rulings) = settled(cluster, workloads, released);
+    let (mut decisions, mut admitted) = (Vec::new(), HashSet::new());
     for ruling in rulings {
         match ruling {
             Ruling::Admit(id, grant) => {
+                admitted.insert(id);
                 decisions.push((workloads[id], Decision::Admit(admitter.admission(&grant))));
             }
             // One that is only now being admitted is left to the next pass.
@@ -101,8 +109,9 @@ pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Wor
     for (id, workload) in others {
         let decision = if workload.holds_quota() {
             drain(cluster, workload)
-        } else if is_waiting(workload) {
-            admitter.why(id).or_else(|| line_for(cluster, workload).err()).map(Decision::Explain)
+        } else if is_waiting(workload) && !admitted.contains(&id) {
+            let why = admitter.why(id).or_else(|| line_for(cluster, workload).err());
+            Some(Decision::Explain(why.unwrap_or_else(|| AWAITS_RECHARGE.into())))
         } else {
             None
         };
@@ -110,6 +119,12 @@ pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Wor
             .extend(decision.filter(|it| !is_in_effect(workload, it)).map(|it| (workload, it)));
     }
     decisions
+}
+
+/// The same where no pod has lost its Workload.
+#[cfg(test)]
+pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Workload, Decision)> {
+    decide_with(cluster, workloads, &Released::default())
 }
 
 /// Orders the changes so that a long line delays nobody outside it: evictions, then admissions,
@@ -139,23 +154,31 @@ pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workloa
 }
 
 /// An admitter that has done all it can for `workloads`, which it numbers by position.
-pub(super) fn settled(cluster: &Cluster, workloads: &[&Workload]) -> (Admitter, Vec<Ruling>) {
+pub(super) fn settled(
+    cluster: &Cluster,
+    workloads: &[&Workload],
+    released: &Released<'_>,
+) -> (Admitter, Vec<Ruling>) {
     let mut admitter = Admitter::new(cluster);
-    debts(cluster, workloads)
-        .iter()
-        .for_each(|((_, cohort), debt)| admitter.withhold(cohort, debt));
+    for ((_, cohort), debt) in debts(cluster, workloads) {
+        admitter.withhold(cohort, &debt);
+    }
+    for (id, workload) in workloads.iter().enumerate() {
+        holding(cluster, workload, released).into_iter().for_each(|it| admitter.hold(id, it));
+    }
+    let Recharged { mut rulings, counted } =
+        recharge(&mut admitter, cluster, workloads, &released.uncharged);
+
     let leaving = workloads.iter().filter(|it| it.holds_quota());
     let preemptors: HashSet<_> = leaving.filter_map(|it| it.preemptor_uid()).collect();
     for (id, workload) in workloads.iter().enumerate() {
-        let (priority, created) = (workload.priority.value, queue_order_timestamp(workload));
-        let reservation = workload.condition(condition::QUOTA_RESERVED);
-        if let Some(admission) = workload.admission.as_ref().filter(|_| workload.holds_quota()) {
-            let reserved = reservation.map_or(created, |it| it.last_transition_time);
-            let is_evicted = workload.eviction().is_some() || drain(cluster, workload).is_some();
-            admitter.hold(id, Holding { admission, priority, created, reserved, is_evicted });
-        } else if let Some(Ok(queue)) = is_waiting(workload).then(|| line_for(cluster, workload)) {
-            let ask = admitter.ask(cluster, queue, priority, &workload.pod_sets);
-            admitter.enqueue(id, ask, created);
+        if is_waiting(workload)
+            && !counted.contains(&id)
+            && let Ok(queue) = line_for(cluster, workload)
+        {
+            let ask = admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
+            admitter.enqueue(id, ask, queue_order_timestamp(workload));
+            let reservation = workload.condition(condition::QUOTA_RESERVED);
             if preemptors.contains(&*workload.uid)
                 || reservation.is_some_and(|it| it.message == AWAITS_VICTIMS)
             {
@@ -164,11 +187,33 @@ pub(super) fn settled(cluster: &Cluster, workloads: &[&Workload]) -> (Admitter, 
         }
     }
     admitter.relieve();
-    let mut rulings = admitter.settle(Timestamp::MAX);
+    rulings.extend(admitter.settle(Timestamp::MAX));
     // Every pass starts afresh, so one that overlooked a Workload would always do so.
     admitter.reconsider();
     rulings.extend(admitter.settle(Timestamp::MAX));
     (admitter, rulings)
+}
+
+fn holding<'a>(
+    cluster: &Cluster,
+    workload: &'a Workload,
+    released: &Released<'_>,
+) -> Option<Holding<'a>> {
+    let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
+    let mut created = queue_order_timestamp(workload);
+    // A pod that had to get a new Workload is no newer for that than those that wait behind it.
+    let policy = cluster.cluster_queues.get(&admission.cluster_queue).map(|it| it.preemption);
+    if policy == Some(PreemptionPolicy::LowerOrNewerEqualPriority) {
+        created = released.oldest_pod_of(workload).map_or(created, |it| it.min(created));
+    }
+    let reservation = workload.condition(condition::QUOTA_RESERVED);
+    Some(Holding {
+        admission,
+        priority: workload.priority.value,
+        created,
+        reserved: reservation.map_or(created, |it| it.last_transition_time),
+        is_evicted: workload.eviction().is_some() || drain(cluster, workload).is_some(),
+    })
 }
 
 /// The eviction that a holder is due for reasons other than preemption, if any.

@@ -1,7 +1,7 @@
 //! Who holds a queue's quota, who waits for it, and what one more Workload would get.
 
 use super::{
-    Ruling,
+    Released, Ruling,
     decision::{in_common_order, line_for, settled},
     order::{is_waiting, turn},
 };
@@ -45,7 +45,8 @@ pub fn forecast<'a>(
     let cluster = &as_far_as_supported(cluster);
     line_for(cluster, newcomer)?;
     let workloads = &in_common_order(workloads)[..];
-    let (mut admitter, rulings) = settled(cluster, &[workloads, &[newcomer]].concat());
+    let (mut admitter, rulings) =
+        settled(cluster, &[workloads, &[newcomer]].concat(), &Released::default());
     let id = workloads.len();
     let granted = rulings.iter().find_map(|it| match it {
         Ruling::Admit(admitted, grant) if *admitted == id => {

@@ -1,7 +1,7 @@
 //! The embedded admitter: which Workloads to admit, leave pending or evict. No I/O.
 //!
 //! It follows Kueue for the features that it has, and refuses a queue that uses any other.
-//! [`Admitter`] makes the decisions. The simulator keeps one for a whole run, and [`decide`] builds
+//! [`Admitter`] makes the decisions. The simulator keeps one for a whole run, and [`decide_with`] builds
 //! one from the Workloads of a cluster.
 
 mod admitter;
@@ -16,15 +16,20 @@ mod order;
 mod pool;
 mod preemption;
 mod readiness;
+mod recharge;
+mod released;
 mod status;
 
 pub use admitter::{Admitter, Holding, Ruling};
 pub use ask::Grant;
-pub use decision::{Decision, by_urgency, decide, drain, line_for};
+#[cfg(test)]
+pub use decision::decide;
+pub use decision::{Decision, by_urgency, decide_with, drain, line_for};
 pub use departed::{cohort_record, outdated_records};
 pub use forecast::{Offer, forecast, holders, line};
 pub use ledger::{Ledger, is_overdrawn};
 pub use readiness::malformation;
+pub use released::Released;
 pub use status::{Census, QueueStatus};
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 mod cohorts;
 mod fidelity;
+mod recharging;
 mod requeueing;
 
 use proptest::prelude::*;
@@ -61,14 +62,17 @@ fn run_to_rest(
 
 /// Admissions as `name>flavors` and evictions as `name!reason`.
 fn outcome(cluster: &Cluster, workloads: &[Workload]) -> String {
-    let changes =
-        decisions(cluster, workloads).into_iter().filter_map(|(name, decision)| match decision {
-            Decision::Admit(it) => {
-                Some(format!("{name}>{}", Vec::from_iter(it.usage.into_keys()).join("+")))
-            }
-            Decision::Evict { reason, .. } => Some(format!("{name}!{reason}")),
-            Decision::Explain(_) => None,
-        });
+    in_short(decisions(cluster, workloads))
+}
+
+fn in_short(decisions: Vec<(String, Decision)>) -> String {
+    let changes = decisions.into_iter().filter_map(|(name, decision)| match decision {
+        Decision::Admit(it) => {
+            Some(format!("{name}>{}", Vec::from_iter(it.usage.into_keys()).join("+")))
+        }
+        Decision::Evict { reason, .. } => Some(format!("{name}!{reason}")),
+        Decision::Explain(_) => None,
+    });
     changes.collect::<Vec<_>>().join(" ")
 }
 

@@ -1,6 +1,7 @@
 //! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
 
 mod doctor;
+mod embedded;
 mod extender;
 mod failover;
 mod feature_groups;

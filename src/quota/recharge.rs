@@ -1,0 +1,121 @@
+//! Pods that have lost their Workload get their quota back before anyone in line gets any.
+//!
+//! A pod's owner can forge a release, so this gives out only quota that is free, and preempts nobody.
+//! Quota is kept without limit of time only for a pod that really runs on it.
+
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use super::{
+    Admitter, Ruling, line_for,
+    order::is_waiting,
+    released::{Uncharged, pods_of},
+};
+use crate::model::{Cluster, ClusterQueue, Usage, Workload};
+
+/// How long a pod is counted although it has no node, or does not fit.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Recharged {
+    pub rulings: Vec<Ruling>,
+    /// The Workloads that stay out of line, as their pods are counted already.
+    pub counted: HashSet<usize>,
+}
+
+/// What one uncharged pod takes of its queue's quota.
+struct Claim<'a> {
+    queue: &'a ClusterQueue,
+    usage: Usage,
+    /// Whether it is on a node of those flavors.
+    is_placed: bool,
+    is_recent: bool,
+    /// The number of its new Workload, if it has one.
+    workload: Option<usize>,
+}
+
+/// For an `admitter` that knows all the holders among `workloads`, which it numbers by position.
+pub fn recharge(
+    admitter: &mut Admitter,
+    cluster: &Cluster,
+    workloads: &[&Workload],
+    uncharged: &[Uncharged<'_>],
+) -> Recharged {
+    let (mut outcome, mut admitted, mut unfit) = (Recharged::default(), HashSet::new(), Vec::new());
+    for claim in claims(cluster, workloads, uncharged) {
+        if let Some(id) = claim.workload.filter(|it| !outcome.counted.contains(it))
+            && let Ok(queue) = line_for(cluster, workloads[id])
+        {
+            let Workload { priority, pod_sets, created, .. } = workloads[id];
+            let ask = admitter.ask(cluster, queue, priority.value, pod_sets);
+            if let Some(ruling) = admitter.admit_out_of_turn(id, ask, *created) {
+                outcome.rulings.push(ruling);
+                outcome.counted.insert(id);
+                admitted.insert(id);
+            }
+        }
+        if claim.workload.is_some_and(|it| admitted.contains(&it)) {
+            continue;
+        }
+        if !admitter.has_room(claim.queue, &claim.usage) {
+            unfit.push(claim);
+        } else if claim.is_placed || claim.is_recent {
+            admitter.reserve(claim.queue, &claim.usage);
+            outcome.counted.extend(claim.workload);
+        }
+    }
+    // These come last, so that they keep no quota from a pod that could be charged for it.
+    for claim in unfit.iter().filter(|it| it.is_placed && it.is_recent) {
+        admitter.reserve(claim.queue, &claim.usage);
+        outcome.counted.extend(claim.workload);
+    }
+    outcome
+}
+
+/// Those that have a node come first, then the higher in priority, then the older.
+fn claims<'a>(
+    cluster: &'a Cluster,
+    workloads: &[&Workload],
+    uncharged: &[Uncharged<'_>],
+) -> Vec<Claim<'a>> {
+    if uncharged.is_empty() {
+        return vec![];
+    }
+    let waiting = workloads.iter().enumerate().filter(|(_, it)| is_waiting(it));
+    let workload_of: HashMap<_, _> =
+        waiting.flat_map(|(id, it)| pods_of(it).map(move |pod| (pod, id))).collect();
+    let mut pods: Vec<_> = uncharged.iter().collect();
+    pods.sort_by_key(|Uncharged { pod, .. }| {
+        let class = pod.workload_priority_class.as_ref();
+        let priority = class.and_then(|it| cluster.priority_classes.get(it));
+        (pod.node.is_none(), Reverse(*priority.unwrap_or(&pod.priority)), pod.created, &pod.id)
+    });
+    let claims =
+        pods.into_iter().map(|it| claim(cluster, it, workload_of.get(&it.pod.id).copied()));
+    claims.flatten().collect()
+}
+
+/// In each resource group, the pod uses the flavor of its node, or else the one that it was given.
+fn claim<'a>(
+    cluster: &'a Cluster,
+    Uncharged { pod, age }: &Uncharged<'_>,
+    workload: Option<usize>,
+) -> Option<Claim<'a>> {
+    let (_, queue) = cluster.route(&pod.id.namespace, pod.queue.as_ref()?).ok()?;
+    let node = pod.node.as_ref().and_then(|it| cluster.nodes.get(it));
+    let is_on = |flavor: &String| {
+        node.zip(cluster.flavors.get(flavor)).is_some_and(|(node, it)| it.includes(&node.labels))
+    };
+    let (demand, mut usage) = (queue.demand(&pod.template, 1), Usage::new());
+    for group in &queue.groups {
+        let flavors = group.flavors.iter().map(|it| &it.flavor);
+        let likeliest = flavors.min_by_key(|it| (!is_on(it), !pod.released_towards.contains(it)));
+        let share = group.share_of(&demand);
+        usage.extend(likeliest.filter(|_| !share.is_empty()).map(|it| (it.clone(), share)));
+    }
+    let is_placed = usage.keys().all(is_on);
+    Some(Claim { queue, usage, is_placed, is_recent: *age < BENEFIT_OF_DOUBT, workload })
+}
