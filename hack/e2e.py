@@ -32,6 +32,8 @@ ALONE = "process::"
 # These share a flavor, and their pods could land on any other test's untainted node.
 FIRST = "examples::"
 CONFORMANCE = "conformance::"
+# This leaves no Tollgate for any other test.
+UNINSTALL = "uninstall::"
 
 
 @dataclass
@@ -85,7 +87,8 @@ class Suite:
         examples: bool,
     ) -> None:
         print(f"\n=== {title}", flush=True)
-        names, skipped = [it for it in self.names() if not it.startswith(CONFORMANCE)], []
+        names = [it for it in self.names() if not it.startswith((CONFORMANCE, UNINSTALL))]
+        skipped = []
         for group, why in unmet_needs(kubectl, environment, examples).items():
             if members := [it for it in names if it.startswith(group)]:
                 skipped.append(f"    skipped {group} ({len(members)}): {why}")
@@ -223,6 +226,13 @@ def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) ->
             title, servers, started.kubectl, started.controller, environment, examples=True
         )
         scheduler.stop(servers, started.kubectl)
+        last = [it for it in suite.names() if it.startswith(UNINSTALL)]
+        if last and kueue:
+            environment["E2E_HELM"] = str(tools.program("helm"))
+            passed = suite.run(last, started.kubectl, environment, 1)
+            suite.record(f"{title}, uninstalling", len(last), passed, servers.state)
+        elif last:
+            suite.report.append(f"    skipped {UNINSTALL} ({len(last)}): needs real Kueue")
     finally:
         servers.stop_all()
 

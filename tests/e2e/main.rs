@@ -30,4 +30,5 @@ mod resubmit;
 mod scheduler;
 mod status;
 mod topology;
+mod uninstall;
 mod writes;
