@@ -1,9 +1,11 @@
 //! The design's invariants, under any order of reads and writes by any number of replicas.
 
+mod groups;
+
 use proptest::prelude::*;
 
 use super::{
-    world::{ARCHITECTURES, World},
+    world::{ARCHITECTURES, World, architectures, groups::GROUPS},
     *,
 };
 use crate::model::{Phase, tolerated};
@@ -95,7 +97,7 @@ fn tend(world: &mut World, pod: &Pod) {
     let open = open_nodes(world, pod).next().map(|it| it.name.clone());
     if pod.deletion_due.is_some() {
         world.put_pod(&pod.id.name, None);
-        if world.workload_of(pod).is_some() {
+        if world.workloads.contains_key(&pod.id.uid) {
             world.put_workload(&pod.id.uid, None);
         }
     } else if pod.node.is_none() && open.is_some() {
@@ -112,10 +114,13 @@ fn assert_safe(world: &World) {
             let usage =
                 &workload.expect("released without quota").admission.as_ref().unwrap().usage;
             assert!(usage.contains_key(&node.labels["tier"]), "charged to another flavor");
-            let architectures = ARCHITECTURES[pod.id.name.parse::<usize>().unwrap()];
-            assert!(architectures.contains(&node.labels["kubernetes.io/arch"]), "cannot run there");
-            assert!(!taken.contains(&node), "two pods on one CPU of quota");
+            let architecture = &node.labels["kubernetes.io/arch"];
+            assert!(architectures(&pod.id).contains(architecture), "cannot run there");
             taken.push(node);
+            let cpus = quantity("1").times(taken.iter().filter(|it| **it == node).count() as i32);
+            let mut quotas = world.cluster.cluster_queues["cq"].quotas();
+            let quota = quotas.find(|it| it.flavor == node.labels["tier"]).unwrap();
+            assert!(cpus <= quota.nominal["cpu"], "two pods on one CPU of quota");
         }
     }
 }
@@ -135,6 +140,10 @@ fn settle(world: &mut World) {
             world.reconcile(id, 0, 0);
             finish_tasks(world);
         }
+        for (group, _) in GROUPS {
+            world.reconcile_group(group, 0, 0);
+            finish_tasks(world);
+        }
         world.admit(0);
         finish_tasks(world);
         world.pods.clone().values().for_each(|it| tend(world, it));
@@ -143,6 +152,17 @@ fn settle(world: &mut World) {
         }
     }
     panic!("it never stops writing");
+}
+
+/// Each round, at least one waiting pod gets the quota of one that has finished.
+fn run_to_completion(world: &mut World) {
+    for _ in 0..=2 * ARCHITECTURES.len() {
+        settle(world);
+        let pods = world.pods.clone();
+        for pod in pods.values().filter(|it| it.node.is_some() && it.phase == Phase::Live) {
+            world.change(pod, |it| it.phase = Phase::Succeeded);
+        }
+    }
 }
 
 proptest! {
@@ -157,14 +177,7 @@ proptest! {
             play(&mut world, chosen);
             assert_safe(&world);
         }
-        // Each round, at least one waiting pod gets the quota of one that has finished.
-        for _ in 0..=2 * ARCHITECTURES.len() {
-            settle(&mut world);
-            let pods = world.pods.clone();
-            for pod in pods.values().filter(|it| it.node.is_some() && it.phase == Phase::Live) {
-                world.change(pod, |it| it.phase = Phase::Succeeded);
-            }
-        }
+        run_to_completion(&mut world);
         let stuck = world.pods.values().find(|it| it.seeks_node() && it.id.name != "4");
         prop_assert_eq!(stuck, None);
         prop_assert_eq!(world.workloads.values().find(|it| it.holds_quota()), None);

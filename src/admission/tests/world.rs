@@ -2,6 +2,8 @@
 //!
 //! Each write has the preconditions that the controller sends with it, and no others.
 
+pub mod groups;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use super::*;
@@ -12,6 +14,11 @@ use crate::{
 
 /// The one image that each name's pods have. The last runs nowhere.
 pub const ARCHITECTURES: [&str; 5] = ["amd64", "amd64", "amd64", "amd64 arm64", "s390x"];
+
+/// Pods are named by number, and those of groups come after the lone ones.
+pub fn architectures(pod: &PodId) -> &'static str {
+    ARCHITECTURES[pod.name.parse::<usize>().unwrap() % ARCHITECTURES.len()]
+}
 
 /// Objects by name.
 type Table<T> = BTreeMap<String, Arc<T>>;
@@ -25,6 +32,7 @@ enum Request {
     Save(Sequel),
     Perform(Box<Step>),
     Decide(Arc<Workload>, quota::Decision),
+    Group(groups::Request),
 }
 
 /// A reconciliation under way. Any number can run for one pod, as on several replicas.
@@ -71,9 +79,10 @@ impl World {
         }
     }
 
-    /// A Workload is named by its pod's UID.
+    /// A lone pod's Workload is named by its UID.
     pub fn workload_of(&self, pod: &Pod) -> Option<&Workload> {
-        self.workloads.get(&pod.id.uid).map(Arc::as_ref)
+        let own = self.workloads.get(&pod.id.uid);
+        own.or_else(|| groups::seating(&self.workloads, &pod.id)).map(Arc::as_ref)
     }
 
     pub fn put_pod(&mut self, name: &str, pod: Option<Pod>) {
@@ -127,17 +136,14 @@ impl World {
     pub fn reconcile(&mut self, id: PodId, pod_lag: usize, workload_lag: usize) {
         let pod = as_of(&self.pod_history, pod_lag).get(&id.name).filter(|it| it.id == id);
         let all = as_of(&self.workload_history, workload_lag);
-        let ledger = Ledger::of(all.values().map(Arc::as_ref).filter(|it| it.holds_quota()));
-        let overdrawn = |it: &Admission| quota::is_overdrawn(&self.cluster, it, |_| Some(&ledger));
         let workload = all.get(&id.uid);
         let seen = Subject {
-            seated: false,
             timeout: None,
+            seated: groups::seating(all, &id).is_some(),
             pod: pod.cloned(),
             workloads: Vec::from_iter(workload.cloned()),
             preemptor: None,
-            overbooked: workload
-                .is_some_and(|it| it.holds_quota() && it.admission.iter().any(overdrawn)),
+            overbooked: workload.is_some_and(|it| self.is_overbooked(it, all)),
             saved: self.saved.contains_key(&id),
         };
         let step = self.decide(&id, &seen);
@@ -147,6 +153,12 @@ impl World {
             requests_for(step, &seen)
         };
         self.start(Task { id, seen, requests });
+    }
+
+    fn is_overbooked(&self, workload: &Workload, all: &Table<Workload>) -> bool {
+        let ledger = Ledger::of(all.values().map(Arc::as_ref).filter(|it| it.holds_quota()));
+        let overdrawn = |it: &Admission| quota::is_overdrawn(&self.cluster, it, |_| Some(&ledger));
+        workload.holds_quota() && workload.admission.iter().any(overdrawn)
     }
 
     /// One cycle of an embedded admitter.
@@ -178,7 +190,7 @@ impl World {
     }
 
     fn decide(&self, id: &PodId, subject: &Subject) -> Step {
-        let image = Image::built_for(ARCHITECTURES[id.name.parse::<usize>().unwrap()]);
+        let image = Image::built_for(architectures(id));
         let rules = Rules { on_bypass: Response::Delete, ..Rules::default() };
         next_step(subject, Site::of(&self.cluster), &rules, Some(&[image]), at(5))
     }
@@ -210,6 +222,7 @@ impl World {
                 let (admission, conditions) = decision.status(&workload, at(0));
                 self.set_status(&workload, admission.cloned(), conditions)?;
             }
+            Request::Group(request) => self.serve_group(task, request)?,
             Request::Perform(step) => self.perform(*step, task, pod)?,
         }
         Some(())
@@ -262,6 +275,8 @@ impl World {
             Step::Evict(_) => {
                 let pod = pod?;
                 let is_due = self.workload_of(&pod).is_some_and(|it| it.is(condition::EVICTED));
+                // A member that has ended may have given up its seat by now.
+                let is_due = is_due || (pod.group.is_some() && !pod.is_live());
                 assert!(is_due && pod.released_by.is_some(), "deleted the wrong pod: {pod:?}");
                 if pod.deletion_due.is_none() {
                     self.evicted.push(pod.clone());
@@ -274,7 +289,10 @@ impl World {
                 self.resubmitted.push(id.clone());
                 self.create(&id.name, copy);
             }
+            Step::CarryOver(counts) => self.change(&*pod?, |it| it.carried_over = counts),
             Step::Discard => drop(self.saved.remove(id)),
+            // Only the cache ties a member that has shed its queue label to its group's Workload.
+            Step::Flag(_) if pod.iter().any(|it| it.group.is_some() && it.queue.is_none()) => {}
             // Its precondition is the version that it was read at.
             Step::Flag(found) => assert!(pod != task.seen.pod, "accused an honest pod: {found:?}"),
             other => panic!("nothing in this world calls for {other:?}"),
