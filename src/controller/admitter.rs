@@ -1,5 +1,7 @@
 //! Writes what the embedded admitter decides.
 
+mod pending_releases;
+
 use std::{
     collections::{HashMap, HashSet},
     future::ready,
@@ -12,6 +14,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::pending_releases::PendingReleases;
 use super::{Context, Settings, cache::Cache, metrics::source, pace::Pace};
 use crate::{
     api::{self, cohort_record, kinds::Kind, workload_writes as writes},
@@ -34,8 +37,24 @@ struct Standing {
     not_before: Instant,
 }
 
-/// Since when each released pod has had no quota. A restart only has some counted for longer.
-type UnchargedSince = HashMap<PodId, Instant>;
+/// What is kept between cycles.
+#[derive(Default)]
+struct Memory {
+    /// By UID.
+    standings: HashMap<String, Standing>,
+    /// Since when each released pod has had no quota. A restart only has some counted for longer.
+    uncharged: HashMap<PodId, Instant>,
+    pending_releases: PendingReleases,
+}
+
+impl Memory {
+    /// Whether a decision could change with time, or with a pod, and no change to any Workload.
+    fn needs_polling(&self, since: Instant) -> bool {
+        self.standings.values().any(|it| it.not_before > since)
+            || !self.uncharged.is_empty()
+            || self.pending_releases.deleted().next().is_some()
+    }
+}
 
 /// One write to the status of a Workload.
 struct Update {
@@ -47,46 +66,45 @@ struct Update {
 
 /// Runs a cycle whenever the cache has changed and shows all of the previous cycle's writes.
 pub async fn admit(context: Arc<Context>) -> Result<()> {
-    let (mut standings, pace) = (HashMap::<String, Standing>::new(), Pace::default());
-    let mut uncharged = UnchargedSince::new();
+    let (mut memory, pace) = (Memory::default(), Pace::default());
     loop {
         let started = Instant::now();
         let (seen, updates) = {
             let cache = context.cache.read();
-            let cycle =
-                || cycle(&cache, &context.settings, &mut standings, &mut uncharged, started);
+            let cycle = || cycle(&cache, &context.settings, &mut memory, started);
             (cache.queueing_generation, pace.timing(cycle))
         };
         let wanted = updates.len();
         let outcomes: Vec<_> = stream::iter(updates)
             .enumerate()
             .take_while(|(done, _)| ready(*done < WRITES_PER_CYCLE || !pace.is_due()))
-            .map(|(_, update)| write(&context, update))
+            .map(|(_, update)| {
+                if let Some(Decision::Admit(admission)) = &update.decision {
+                    let workload = Workload::clone(&update.workload);
+                    memory
+                        .pending_releases
+                        .add(workload.admitted(admission.clone(), Timestamp::now()));
+                }
+                write(&context, update)
+            })
             .buffer_unordered(CONCURRENT_WRITES)
             .collect()
             .await;
         let is_finished = outcomes.len() == wanted;
         for uid in outcomes.into_iter().flatten() {
-            standings.entry(uid).and_modify(|it| it.not_before = Instant::now() + SET_ASIDE);
+            memory.standings.entry(uid).and_modify(|it| it.not_before = Instant::now() + SET_ASIDE);
         }
         pace.wait().await;
         if is_finished {
-            let is_any_aside = standings.values().any(|it| it.not_before > started);
-            // Neither the end of an uncharged pod nor the passing of time changes a Workload.
-            let polls = is_any_aside || !uncharged.is_empty();
+            let polls = memory.needs_polling(started);
             let change = context.cache.wait_for(|it| it.queueing_generation != seen);
             timeout(if polls { RETRY } else { Duration::MAX }, change).await.unwrap_or_default();
         }
     }
 }
 
-fn cycle(
-    cache: &Cache,
-    settings: &Settings,
-    standings: &mut HashMap<String, Standing>,
-    uncharged: &mut UnchargedSince,
-    now: Instant,
-) -> Vec<Update> {
+fn cycle(cache: &Cache, settings: &Settings, memory: &mut Memory, now: Instant) -> Vec<Update> {
+    let Memory { standings, uncharged, pending_releases } = memory;
     let mut earlier = std::mem::take(standings);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
     standings.reserve(earlier.len());
@@ -101,7 +119,9 @@ fn cycle(
             .extend((is_due || workload.holds_quota()).then_some((standing.arrival, workload)));
     }
     workloads.sort_unstable_by_key(|it| it.0);
-    let workloads: Vec<_> = workloads.into_iter().map(|it| it.1).collect();
+    pending_releases.refresh(cache, now);
+    let workloads: Vec<_> =
+        workloads.into_iter().map(|it| it.1).chain(pending_releases.deleted()).collect();
     let released = released(cache, settings, &workloads, uncharged, now);
     let decisions = quota::decide_with(&cache.cluster, &workloads, &released);
     let mut updates = with_records(cache, &workloads, decisions);
@@ -113,7 +133,7 @@ fn released<'a>(
     cache: &'a Cache,
     settings: &Settings,
     workloads: &[&Workload],
-    uncharged: &mut UnchargedSince,
+    uncharged: &mut HashMap<PodId, Instant>,
     now: Instant,
 ) -> Released<'a> {
     let (key, free_quota) = (&settings.policy.admission_taint_key, settings.rules.free_quota);
@@ -144,7 +164,8 @@ fn with_records(
             Some(Decision::Explain(_)) => None,
             None => quota::cohort_record(&cache.cluster, workload.admission.as_ref()?),
         };
-        let workload = cache.workload(&workload.namespace, &workload.name)?.clone();
+        let cached = cache.workload(&workload.namespace, &workload.name);
+        let workload = cached.filter(|it| it.uid == workload.uid)?.clone();
         Some(Update { workload, decision, cohort })
     };
     let decisions = quota::by_urgency(decisions).into_iter();

@@ -29,7 +29,7 @@ pub use departed::{cohort_record, outdated_records};
 pub use forecast::{Offer, forecast, holders, line};
 pub use ledger::{Ledger, is_overdrawn};
 pub use readiness::malformation;
-pub use released::Released;
+pub use released::{Released, pods_of};
 pub use status::{Census, QueueStatus};
 
 #[cfg(test)]

@@ -56,7 +56,8 @@ impl<'a> Released<'a> {
     }
 }
 
-pub(super) fn pods_of(workload: &Workload) -> impl Iterator<Item = &PodId> {
+/// The pods that a Workload stands for.
+pub fn pods_of(workload: &Workload) -> impl Iterator<Item = &PodId> {
     workload.pod.iter().chain(workload.seating().into_iter().flat_map(Seating::holders))
 }
 
