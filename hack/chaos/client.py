@@ -10,6 +10,10 @@ from sandbox import SandboxError
 from sandbox.kubectl import Object
 
 
+class Refused(SandboxError):
+    """The API server answered with an error."""
+
+
 class Client:
     def __init__(self, kubeconfig: Path) -> None:
         config = json.loads(kubeconfig.read_text())
@@ -25,6 +29,12 @@ class Client:
         self, method: str, path: str, body: Object | list[Object] | None = None
     ) -> Object | None:
         """`None` if the API server refuses, which under faults is routine."""
+        try:
+            return self.require(method, path, body)
+        except Refused:
+            return None
+
+    def require(self, method: str, path: str, body: Object | list[Object] | None = None) -> Object:
         patch = "json-patch" if isinstance(body, list) else "strategic-merge-patch"
         kind = f"application/{patch}+json" if method == "PATCH" else "application/json"
         connection = self.connect()
@@ -32,7 +42,10 @@ class Client:
             data = json.dumps(body) if body else None
             connection.request(method, path, data, self.headers | {"Content-Type": kind})
             response = connection.getresponse()
-            return json.load(response) if response.status < 300 else None
+            if response.status >= 300:
+                raise Refused(f"{method} {path}: {response.read().decode(errors='replace')}")
+            answer: Object = json.load(response)
+            return answer
         finally:
             connection.close()
 

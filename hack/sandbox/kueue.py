@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import SandboxError, certificates
-from .kubectl import Kubectl
+from .kubectl import Kubectl, Object
 from .processes import Servers, free_port
 
 PROBE = {"kind": "ResourceFlavor", "metadata": {"name": "probe"}}
@@ -91,7 +91,17 @@ class Kueue:
             "--feature-gates=VisibilityOnDemand=false",
             *(["--zap-log-level=2"] if self.shipped_pace else []),
         )
-        probe = servers.state / "probe.json"
+        self.wait_until_ready(servers, kubectl)
+
+    def restart_with(self, servers: Servers, kubectl: Kubectl, settings: Object) -> None:
+        """Adds top-level settings to its configuration, which it reads only at a start."""
+        file = servers.state / "kueue.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+        servers.restart("kueue")
+        self.wait_until_ready(servers, kubectl)
+
+    def wait_until_ready(self, servers: Servers, kubectl: Kubectl) -> None:
+        probe, version = servers.state / "probe.json", self.api_version()
         probe.write_text(json.dumps({"apiVersion": f"kueue.x-k8s.io/{version}", **PROBE}))
         servers.wait_for(
             "Kueue's webhook", lambda: kubectl.succeeds("create", "--dry-run=server", "-f", probe)

@@ -82,9 +82,12 @@ class Servers:
 
     def restart(self, name: str) -> None:
         """Kills it, and starts it again with the same command."""
-        command = self._commands[name]
         self.stop(name)
-        self.start(name, *command)
+        self.start_again(name)
+
+    def start_again(self, name: str) -> None:
+        """Starts one that was stopped, with the same command."""
+        self.start(name, *self._commands[name])
 
     def stop_all(self) -> None:
         for record in self.state.glob("*.pid"):
