@@ -118,7 +118,12 @@ impl<T> Follower<T> {
                     unfilled.take();
                 }
                 Some(410) => tracing::debug!(?kind, "the version has expired; listing again"),
-                _ => {
+                code => {
+                    // A new image may start before the role that it needs, and must not stop the queue.
+                    if code == Some(403) && matches!(kind, Kind::AdmissionCheck | Kind::DeviceClass)
+                    {
+                        unfilled.take();
+                    }
                     self.context.metrics.errors.count(source::WATCH);
                     tracing::warn!(?kind, error = failure.message, "cannot watch; retrying");
                 }
