@@ -47,20 +47,12 @@ pub fn ordered(case: &Case<'_>, workload: &Workload) -> Eviction {
 /// For a pod that has had no node for too long. `why` says what keeps it off the nodes.
 pub fn timed_out(case: &Case<'_>, workload: &Workload, gain: &Gain, why: &str) -> Eviction {
     let timeout = case.rules.placement_timeout.unwrap_or_default();
-    let (purpose, least_wait) = match gain {
-        // Back any sooner, the pod could preempt the work that it has made way for.
-        Gain::Work { description, .. } => {
-            (format!("its quota is freed for {description}"), timeout)
-        }
-        Gain::Flavor(other) => (format!("it moves to flavor {other}"), SignedDuration::ZERO),
+    let purpose = match gain {
+        Gain::Work { description, .. } => format!("its quota is freed for {description}"),
+        Gain::Flavor(other) => format!("it moves to flavor {other}"),
     };
-    let sequel = sequel(case, workload).map(|mut sequel| {
-        sequel.resubmission.unplaced_in.clear();
-        if matches!(gain, Gain::Flavor(_)) {
-            sequel.resubmission.unplaced_in.extend(workload.flavors().cloned());
-        }
-        sequel.backing_off(case.pod, least_wait, case.now)
-    });
+    let sequel =
+        sequel(case, workload).map(|it| it.after_timeout(case.pod, gain, timeout, case.now));
     let message = format!("On no node for too long, so {purpose}. {why}");
     Eviction { notice: Notice::new(reason::PLACEMENT_TIMEOUT, message), sequel }
 }

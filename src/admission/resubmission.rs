@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::reason;
+use super::{reason, timeout::Gain};
 use crate::{
     model::{
         ADMISSION_GATE, Flavor, Narrowing, Notice, Pod, Resubmission, Term, Toleration, Workload,
@@ -88,6 +88,23 @@ impl Sequel {
         self
     }
 
+    /// For a pod that the placement timeout deletes.
+    pub fn after_timeout(
+        mut self,
+        pod: &Pod,
+        gain: &Gain,
+        timeout: SignedDuration,
+        now: Timestamp,
+    ) -> Self {
+        let (unplaced_in, least_wait) = match gain {
+            // Back any sooner, the pod could preempt the work that it has made way for.
+            Gain::Work { .. } => (vec![], timeout),
+            Gain::Flavor(_) => (pod.released_towards.clone(), SignedDuration::ZERO),
+        };
+        self.resubmission.unplaced_in = unplaced_in;
+        self.backing_off(pod, least_wait, now)
+    }
+
     /// The pod as it would be once created again.
     pub fn applied_to(&self, pod: &Pod) -> Pod {
         let mut new = Pod {
@@ -118,10 +135,9 @@ impl Sequel {
 
 /// What to tell a pod that has to wait before it queues, and when that ends.
 pub fn back_off(pod: &Pod, now: Timestamp) -> Option<(Notice, Timestamp)> {
-    let wait = SignedDuration::from_secs(pod.resubmission.back_off_seconds.into());
-    let end = pod.created.checked_add(wait).ok().filter(|end| now < *end && !wait.is_zero())?;
+    let end = pod.back_off_end().filter(|end| now < *end)?;
     let message = format!("Created again after a deletion, and backing off until {end}");
-    pod.released_by.is_none().then(|| (Notice::new(reason::PENDING, message), end))
+    Some((Notice::new(reason::PENDING, message), end))
 }
 
 /// The time to order a pending Workload by, if its pods have inherited a place that it lacks.

@@ -20,6 +20,7 @@ pub struct Published {
     /// As the flags of these names take them.
     pub placement_timeout: String,
     pub free_quota: String,
+    pub node_data_grace: String,
     pub allowed_registries: Vec<HostPattern>,
     pub insecure_registries: Vec<HostPattern>,
 }

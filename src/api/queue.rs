@@ -27,16 +27,15 @@ pub(super) struct FlavorSpec {
 
 pub fn decode_flavor(object: &DynamicObject) -> Decoded<Flavor> {
     let spec: FlavorSpec = section(object, "spec")?;
+    let fixed_pool = object.annotations().get(names::FIXED_POOL_ANNOTATION);
     Ok(Flavor {
         name: object.name_any(),
         node_labels: spec.node_labels,
         node_taints: spec.node_taints,
         tolerations: spec.tolerations,
         topology_aware: spec.other.contains_key("topologyName"),
-        is_fixed_pool: object
-            .annotations()
-            .get(names::FIXED_POOL_ANNOTATION)
-            .is_some_and(|it| is_true(it)),
+        is_fixed_pool: fixed_pool.is_some_and(|it| is_true(it)),
+        fixed_pool_annotation: fixed_pool.cloned(),
         unsupported: unsupported("spec", &spec.other),
     })
 }

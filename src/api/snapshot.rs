@@ -80,6 +80,10 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
         put(&mut metadata, "annotations", only(&json!(object.annotations()), &POD_ANNOTATIONS));
         put(&mut metadata, "ownerReferences", json!(object.owner_references()));
     }
+    if kind == Kind::ResourceFlavor {
+        let annotations = only(&json!(object.annotations()), &[names::FIXED_POOL_ANNOTATION]);
+        put(&mut metadata, "annotations", annotations);
+    }
     (kept["apiVersion"], kept["kind"], kept["metadata"]) =
         (json!(resource.api_version), json!(resource.kind), metadata);
     kept

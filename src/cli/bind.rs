@@ -28,7 +28,7 @@ use crate::{
         discovery, images,
         kubernetes::{Kubernetes, Selector},
     },
-    model::{Flavor, Node, Notice, Pod, Workload, is_object_name},
+    model::{Cluster, Flavor, Node, Notice, Pod, Workload, is_object_name},
     placement::{Objection, OnUnknown},
     registry,
 };
@@ -119,7 +119,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         .with_context(|| format!("the cluster has no node {node}"))?;
     let unchecked = ImagePatterns::new(&arguments.skip_image_check.join(","));
     let registries = registry::Client::for_command(arguments.registries.into())?;
-    let images = images::look_up(
+    let mut images = images::look_up(
         &pod,
         &unchecked,
         &reader.specs(&flags.system_namespace).await?,
@@ -127,6 +127,11 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         &kubernetes,
     )
     .await;
+    images::restore(&mut images, &pod, None);
+    let mut cluster = Cluster::default();
+    if pod.template.requests().keys().any(|it| !node.allocatable.contains_key(it)) {
+        cluster.device_classes = reader.device_classes().await.unwrap_or_default();
+    }
     // An emergency may be that Kueue is down, and --force has to work then.
     let admission = read_admission(&reader, &pod, workload).await.map_err(|it| format!("{it:#}"));
     let of_node = Selector::labels(format!("{}={}", names::NFD_NODE_LABEL, node.name));
@@ -134,7 +139,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
     let selector = if node.name.len() <= 63 { of_node } else { Selector::default() };
     let features = reader.features(&flags.nfd_namespace, &selector).await?.unwrap_or_default();
     let assessment = Proposal {
-        pod: &pod,
+        pod: &Pod { template: cluster.without_dra(&pod.template), ..pod.clone() },
         images: &images,
         workload: admission.as_ref().map(|it| it.0.as_ref()).map_err(String::as_str),
         flavors: admission.as_ref().map_or(&[], |it| &it.1),

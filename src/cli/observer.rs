@@ -11,6 +11,7 @@ use super::{
     reader::Reader,
 };
 use crate::{
+    admission::group::Member,
     api::{
         self, Decoded,
         kinds::{Kind, KueueVersion},
@@ -24,8 +25,8 @@ use crate::{
         kubernetes::{Error, Kubernetes, Selector},
     },
     diagnosis::{Leader, Source, View, age},
-    model::{Pod, namespaced},
-    placement::{OnUnknown, Policy},
+    model::{Pod, Resident, namespaced},
+    placement::{OnUnknown, Policy, footprint},
     registry,
 };
 
@@ -115,6 +116,7 @@ impl<'a> Observer<'a> {
             self.view.leader = self.judge(tenure.as_ref()).await;
             if let Some(settings) = tenure.as_mut().and_then(|it| it.settings.take()) {
                 self.view.is_embedded = Some(settings.embedded);
+                self.view.placement_timeout = settings.placement_timeout.parse().ok();
                 self.settings = settings;
             }
         }
@@ -198,6 +200,9 @@ impl<'a> Observer<'a> {
             .await;
         self.view.workloads = workloads.into_iter().map(Arc::new).collect();
         let nodes = self.list_all(Source::Nodes, Kind::Node, api::node::decode).await;
+        let grace = self.settings.node_data_grace.parse().unwrap_or(SignedDuration::ZERO);
+        let young = nodes.iter().filter(|it| self.view.now.duration_since(it.created) < grace);
+        self.view.cluster.gaps.joined = young.map(|it| it.name.clone()).collect();
         self.view.cluster.nodes = nodes.into_iter().map(|it| (it.name.clone(), it)).collect();
 
         let home = &self.flags.system_namespace;
@@ -219,6 +224,32 @@ impl<'a> Observer<'a> {
             )
             .await;
         self.view.cluster.schedulers = schedulers.into_iter().collect();
+    }
+
+    pub async fn read_device_classes(&mut self) {
+        let classes = Reader(&self.kubernetes).device_classes().await;
+        self.view.cluster.device_classes =
+            self.seen(Source::DeviceClasses, classes).unwrap_or_default();
+    }
+
+    /// The pods that compete for quota and, as `residents`, for nodes. No registry is asked.
+    pub async fn read_rivals(&mut self, residents: impl Iterator<Item = &Pod>) {
+        for pod in residents {
+            let (key, node) =
+                (namespaced(&pod.id.namespace, &pod.id.name), pod.node.clone().unwrap_or_default());
+            let resident =
+                Resident { node, takes: footprint(&pod.template), deletion_due: pod.deletion_due };
+            self.view.cluster.occupancy.set_resident(&key, Some(resident));
+        }
+        let unchecked = ImagePatterns::new(&self.settings.skip_image_check.join(","));
+        for pod in self.labelled_pods().await {
+            let images = Some(images::as_recorded(&pod, &unchecked, &self.view.specs));
+            self.view.queued.push(Member { pod: Arc::new(pod), images, ..Member::default() });
+        }
+        let mut images = self.view.queued.iter().flat_map(|it| it.images.iter().flatten());
+        if images.any(|it| !it.specs.is_empty()) {
+            self.read_features().await;
+        }
     }
 
     pub async fn read_namespace(&mut self, name: &str) {

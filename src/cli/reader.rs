@@ -1,5 +1,7 @@
 //! Reads once what the controller watches.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use kube::{ResourceExt, api::DynamicObject};
 
@@ -50,6 +52,15 @@ impl Reader<'_> {
     pub async fn specs(self, namespace: &str) -> Result<Vec<SpecBinding>, Error> {
         let selector = Selector::labels(names::SPEC_LABEL);
         self.list(Kind::ConfigMap, namespace, &selector, api::compatibility::decode_spec).await
+    }
+
+    /// By name, the extended resource that each provides. A cluster without DRA has none.
+    pub async fn device_classes(&self) -> Result<BTreeMap<String, String>, Error> {
+        let decode = |it: &DynamicObject| Ok((it.name_any(), api::node::decode_device_class(it)?));
+        match self.list(Kind::DeviceClass, "", &Selector::default(), decode).await {
+            Err(error) if error.code() == Some(404) => Ok(BTreeMap::new()),
+            classes => classes.map(BTreeMap::from_iter),
+        }
     }
 }
 

@@ -174,6 +174,14 @@ pub fn by_specs_alone(pod: &Pod, unchecked: &ImagePatterns, specs: &[SpecBinding
     checked(pod, unchecked).into_keys().map(|name| with_specs(name, None, specs.iter())).collect()
 }
 
+/// The same from the pod's record alone, for a command that must not look up every pod's images.
+pub fn as_recorded(pod: &Pod, unchecked: &ImagePatterns, specs: &[SpecBinding]) -> Vec<Image> {
+    let mut images = by_specs_alone(pod, unchecked, specs);
+    images.iter_mut().for_each(|it| it.inspected = Some(Err("it was not looked up".into())));
+    restore(&mut images, pod, None);
+    images
+}
+
 /// Equal for pods whose images come to the same.
 pub fn look_up_key(pod: &Pod, unchecked: &ImagePatterns) -> Vec<(Request, bool)> {
     checked(pod, unchecked)

@@ -112,6 +112,7 @@ impl Settings {
             free_quota: clap::ValueEnum::to_possible_value(&self.rules.free_quota)
                 .map(|it| it.get_name().into())
                 .unwrap_or_default(),
+            node_data_grace: format!("{}s", self.node_data_grace.as_secs()),
             allowed_registries: self.registries.access.allowed.clone(),
             insecure_registries: self.registries.access.insecure.clone(),
         }

@@ -41,7 +41,8 @@ impl Unplaced {
     /// A pod's time starts again with its scheduler's first refusal, as does an autoscaler's.
     pub fn set(&mut self, id: &PodId, pod: Option<&Pod>) {
         let Some(pod) = pod.filter(|it| it.released_by.is_some() && it.lacks_node()) else {
-            return drop(self.timers.remove(id));
+            self.timers.remove(id);
+            return;
         };
         let refusal = (pod.unschedulable.is_some(), pod.refused_since_release);
         if self.timers.get(id).is_none_or(|it| it.refusal != refusal) {

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{
+    admission::group::Member,
     compat::{FeatureIndex, SpecBinding},
     model::{Cluster, Exemption, Node, Pod, Usage, Workload},
     placement::{Memo, Policy, Site},
@@ -26,6 +27,7 @@ pub enum Source {
     OtherLocalQueues,
     PriorityClasses,
     Namespaces,
+    DeviceClasses,
     Workloads,
     OtherWorkloads,
     Pods,
@@ -50,6 +52,7 @@ impl Source {
             Self::OtherLocalQueues => "other namespaces' LocalQueues",
             Self::PriorityClasses => "priority classes",
             Self::Namespaces => "namespaces",
+            Self::DeviceClasses => "DeviceClasses",
             Self::Workloads => "Workloads",
             Self::OtherWorkloads => "other namespaces' Workloads",
             Self::Pods => "pods",
@@ -99,6 +102,10 @@ pub struct View {
     pub workloads: Vec<Arc<Workload>>,
     /// By the keys that the queues have in `cluster`.
     pub reports: BTreeMap<String, QueueReport>,
+    /// Every queued pod, with its images as recorded. Read only for a released pod without a node.
+    pub queued: Vec<Member>,
+    /// The leader's, if it has said. Zero is never.
+    pub placement_timeout: Option<SignedDuration>,
     pub has_queueing_api: bool,
     pub has_nfd: bool,
     pub leader: Leader,
@@ -123,6 +130,8 @@ impl View {
             policy,
             workloads: vec![],
             reports: BTreeMap::new(),
+            queued: vec![],
+            placement_timeout: None,
             has_queueing_api: true,
             has_nfd: true,
             leader: Leader::Unseen,

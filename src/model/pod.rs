@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{GroupId, Labels, Membership, Template, Topology, Workload};
@@ -173,6 +173,15 @@ impl Pod {
     /// An owner would make a replacement too, and without a queue the new pod would never run.
     pub fn would_return(&self) -> bool {
         self.asks_to_return && self.owner.is_none() && self.queue.is_some()
+    }
+
+    /// When a pod that was created again may queue.
+    pub fn back_off_end(&self) -> Option<Timestamp> {
+        let wait = SignedDuration::from_secs(self.resubmission.back_off_seconds.into());
+        self.created
+            .checked_add(wait)
+            .ok()
+            .filter(|_| !wait.is_zero() && self.released_by.is_none())
     }
 
     pub fn has_done_its_work(&self) -> bool {

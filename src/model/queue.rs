@@ -17,6 +17,8 @@ pub struct Flavor {
     pub topology_aware: bool,
     /// Whether an administrator has said that no autoscaler adds nodes to it.
     pub is_fixed_pool: bool,
+    /// The annotation that says so or not, as written.
+    pub fixed_pool_annotation: Option<String>,
     /// Fields that are set and that the embedded admitter lacks.
     pub unsupported: Vec<String>,
 }

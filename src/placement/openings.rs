@@ -28,8 +28,7 @@ pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
 
 /// Why each node of `flavors` has not taken the pod, with like nodes together, most of them first.
 pub fn node_by_node(site: Site<'_>, template: &Template, flavors: &[&Flavor]) -> Vec<String> {
-    let (reach, mut requests) = (Reach::of(template), template.requests());
-    requests.retain(|resource, _| !site.cluster.is_dra_backed(resource));
+    let (reach, requests) = (Reach::of(template), site.cluster.without_dra(template).requests());
     let names = flavors.iter().map(|it| it.name.clone()).collect();
     let question = (reach.clone(), requests.clone(), names);
     site.memo.objections.answer(question, || objections(site, &reach, &requests, flavors))

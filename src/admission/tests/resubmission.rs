@@ -51,7 +51,9 @@ fn the_back_off_doubles_up_to_an_hour_and_a_long_run_resets_it() {
 fn a_pod_that_has_made_way_stays_out_for_a_timeout_and_one_that_moves_does_not() {
     for (gain, expected) in [(for_work(), (900, "")), (Gain::Flavor("regular".into()), (5, "spot"))]
     {
-        let mut scene = returning().workload(admitted()).pod(|pod| pod.node = None);
+        let mut scene = returning()
+            .workload(admitted())
+            .pod(|pod| (pod.node, pod.released_towards) = (None, vec!["spot".into()]));
         scene.rules.placement_timeout = Some(SignedDuration::from_mins(15));
         scene.extras.timeout = Some(Timeout::Delete(gain));
         let next = scene.eviction().sequel.unwrap().resubmission;

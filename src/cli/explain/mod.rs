@@ -132,6 +132,14 @@ async fn existing(
     look_up(observer, registries, mates.iter_mut().chain([&mut subject.member])).await;
     let awaits_scheduler = pod.lacks_node() && (pod.queue.is_none() || pod.released_by.is_some());
     let residents = if awaits_scheduler { residents(observer).await } else { Residents::new() };
+    if awaits_scheduler && pod.released_by.is_some() {
+        observer.read_rivals(residents.values().flatten()).await;
+    }
+    if pod.waiting.as_ref().is_some_and(|it| it.is_about_images()) {
+        // Only the controller remembers the nodes and features that have lately gone.
+        let cluster = &mut observer.view.cluster;
+        cluster.gaps.unobserved = cluster.flavors.keys().cloned().collect();
+    }
     Ok(explain::explain(&observer.view, subject.inquiry(&mates, &residents, &events)))
 }
 
@@ -165,14 +173,18 @@ async fn look_up(
     registries: &registry::Client,
     members: impl Iterator<Item = &mut Member>,
 ) {
-    let mut has_specs = false;
+    let (mut has_specs, mut has_devices) = (false, false);
     for member in members {
+        has_devices |= member.pod.template.requests().keys().any(|it| it.contains('/'));
         // With no nodes to compare them with, the answer would be of no use.
         let matter = member.pod.lacks_node() && observer.view.sees(&[Source::Nodes]);
         let images =
             if matter { observer.images_of(&member.pod, registries).await } else { vec![] };
         has_specs |= images.iter().any(|it| it.all_specs().next().is_some());
         member.images = Some(images);
+    }
+    if has_devices && observer.view.sees(&[Source::Nodes]) {
+        observer.read_device_classes().await;
     }
     if has_specs {
         observer.read_features().await;

@@ -5,6 +5,7 @@ mod installation;
 mod kueue;
 mod nodes;
 mod permissions;
+mod pools;
 
 use serde::Serialize;
 
@@ -91,7 +92,7 @@ struct Check {
 const FLAVORS: &[Source] = &[Source::ClusterQueues, Source::ResourceFlavors];
 const NODES: &[Source] = &[Source::Nodes, Source::ClusterQueues, Source::ResourceFlavors];
 
-const CHECKS: [Check; 11] = [
+const CHECKS: [Check; 12] = [
     Check {
         name: "Kueue",
         needs: &[Source::ClusterQueues],
@@ -139,6 +140,12 @@ const CHECKS: [Check; 11] = [
         needs: FLAVORS,
         run: flavors::steering,
         all_clear: "Kueue can be kept from each flavor",
+    },
+    Check {
+        name: "FixedPools",
+        needs: NODES,
+        run: pools::fixed_pools,
+        all_clear: "No flavor needs to say whether its pool can grow",
     },
     Check {
         name: "NodeClasses",

@@ -62,3 +62,26 @@ fn what_cannot_be_seen_is_never_called_sound() {
     view.unseen.insert(Source::Nodes, "forbidden".into());
     assert_eq!(severities(&view, &Probes::default(), "AdmissionTaint"), [Severity::Unchecked]);
 }
+
+#[test]
+fn a_pool_of_several_nodes_should_say_whether_it_grows() {
+    for (annotation, second_node, expected) in [
+        (None, None, Severity::Ok),
+        (None, Some(""), Severity::Advice),
+        (None, Some("karpenter.sh/nodepool=a"), Severity::Ok),
+        (Some("false"), Some(""), Severity::Ok),
+        (Some("true"), Some(""), Severity::Ok),
+        (Some("true"), Some("karpenter.sh/nodepool=a"), Severity::Advice),
+        (Some("yes"), None, Severity::Fault),
+    ] {
+        let mut cluster = with_taints("gate tier=spot").cluster;
+        if let Some(labels) = second_node {
+            cluster = cluster.node("t", "amd64", &format!("tier=spot {labels}"), "");
+        }
+        let spot = cluster.flavor_mut("spot");
+        spot.is_fixed_pool = annotation == Some("true");
+        spot.fixed_pool_annotation = annotation.map(String::from);
+        let found = severities(&View::of(cluster), &Probes::default(), "FixedPools");
+        assert_eq!(found, [expected], "{annotation:?} {second_node:?}");
+    }
+}

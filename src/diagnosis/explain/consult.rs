@@ -43,13 +43,15 @@ impl Walk<'_> {
         self.view.sees(&EVIDENCE)
     }
 
-    /// The controller's last word counts where it knows more: it may see more, or reach a registry
-    /// that we cannot.
+    /// The controller's last word counts where it knows more: it may see more, reach a registry
+    /// that we cannot, or remember nodes that have just left.
     pub(super) fn next(&self, workload: Option<&Arc<Workload>>) -> Next {
         let said = self.pod.waiting.clone();
         let is_uninspected = |it: &Image| it.inspected.as_ref().is_some_and(Result::is_err);
         let knows_more = |it: &Notice| {
-            it.reason == reason::WRITE_REFUSED
+            [reason::WRITE_REFUSED, reason::NO_ROOM].contains(&it.reason.as_str())
+                || workload.is_some_and(|it| it.is_parked())
+                || self.pod.back_off_end().is_some_and(|end| self.view.now < end)
                 || (it.is_about_images() && self.inquiry.images.iter().any(is_uninspected))
         };
         if !self.has_evidence() || said.as_ref().is_some_and(knows_more) {

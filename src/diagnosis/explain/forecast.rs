@@ -99,7 +99,7 @@ impl<'a> Walk<'a> {
         if matches!(view.leader, Leader::Absent(_)) {
             return Err(self.awaits_controller().headed("would wait for Tollgate"));
         }
-        if queue.unsupported.iter().any(|it| it.starts_with("spec.admissionChecks")) {
+        if !queue.admission_checks.is_empty() {
             let summary = format!(
                 "ClusterQueue {} has admission checks, whose answers cannot be foreseen",
                 queue.name
@@ -201,7 +201,13 @@ impl<'a> Walk<'a> {
         let mut names: Vec<_> = tally.open.iter().map(|it| it.name.clone()).collect();
         names.retain(|it| pod.node.as_ref().is_none_or(|node| node == it));
         if names.is_empty() {
-            return Err(self.no_node_fits("would fit no node", &tally));
+            let outcome = if flavors.iter().any(|it| it.is_fixed_pool) {
+                "It would give its quota back, and wait for room"
+            } else {
+                "It would hold its quota, and be deleted after the placement timeout if other work needed that"
+            };
+            let outcome = pod.queue.as_ref().map(|_| outcome.into());
+            return Err(self.no_node_fits("would fit no node", &tally).details(outcome));
         }
         self.pass(
             Stage::Nodes,

@@ -25,6 +25,7 @@ pub fn stage_of(notice: &Notice) -> Stage {
         | reason::UNKNOWN_COMPATIBILITY
         | reason::INVALID_SPEC => Stage::Images,
         reason::PENDING => Stage::Quota,
+        reason::NO_ROOM => Stage::Nodes,
         reason::WRITE_REFUSED => Stage::Controller,
         _ => Stage::Admission,
     }
@@ -48,6 +49,7 @@ impl Walk<'_> {
         let headline = match (stage, notice.reason.as_str()) {
             (_, reason::ADMISSION_CHECKS_PENDING) => "is waiting for an admission check",
             (_, reason::DEACTIVATED) => "has been deactivated",
+            (_, reason::NO_ROOM) => "is waiting for room on a node",
             (Stage::Group, _) => "is held by its group",
             (Stage::Flavors, _) => "has no flavor to go to",
             _ => "is held",
@@ -91,6 +93,10 @@ impl Walk<'_> {
                     None => Fix::new("Name one of these")
                         .running(view.kubectl(&["get", "workloadpriorityclasses"])),
                 }
+            }
+            (reason::NO_ROOM, _) => {
+                Fix::new("Wait for pods to finish, or add a node. This shows what fills them")
+                    .running(view.kubectl(&["describe", "nodes"]))
             }
             (reason::GROUP_INCOMPLETE, _) => {
                 Fix::new("Create the other members. These exist").running(members)

@@ -2,6 +2,7 @@
 
 mod answer;
 mod consult;
+mod deletion;
 mod ending;
 mod forecast;
 mod holds;
@@ -94,7 +95,7 @@ impl<'a> Walk<'a> {
         } else {
             return Err(self.waiting(workload).err().unwrap_or_else(|| self.awaits_controller()));
         }
-        self.placement()
+        self.placement().map_err(|stop| stop.details(self.coming_deletion()))
     }
 
     /// A pod's owner can write the record of a release, so it counts only if the Workload is unseen.
@@ -113,7 +114,7 @@ impl<'a> Walk<'a> {
             (Next::Waits(notice), _) if notice.reason != crate::admission::reason::PENDING => {
                 Err(self.held(&notice, workload))
             }
-            (_, Some(workload)) if !workload.holds_quota() => {
+            (_, Some(workload)) if !workload.holds_quota() && !workload.is_parked() => {
                 Err(self.short_of_quota(queue, workload))
             }
             (Next::Waits(notice), None) => Err(Stop::at(

@@ -92,9 +92,7 @@ fn a_forecast_promises_nothing_that_rests_on_others() {
         (|_, pod| pod.scheduling_gates.push("other".into()), Outlook::No, "ForeignGate"),
         (|_, pod| pod.scheduler = "other".into(), Outlook::Unknown, "Unseen"),
         (
-            |view, _| {
-                view.cluster.queue_mut().unsupported.push("spec.admissionChecksStrategy".into())
-            },
+            |view, _| view.cluster.queue_mut().admission_checks.push("provision".into()),
             Outlook::No,
             "AdmissionChecksPending",
         ),

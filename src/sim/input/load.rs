@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{self, files, names},
     compat::{FeatureIndex, SpecBinding},
-    model::{Cluster, Pod, namespaced},
+    model::{Cluster, Flavor, Pod, namespaced},
     quota,
 };
 
@@ -301,7 +301,12 @@ impl Loader {
             "ResourceFlavor" => {
                 let flavor = api::queue::decode_flavor(body)?;
                 refuse_any(&flavor.unsupported)?;
-                cluster.flavors.insert(name, flavor);
+                let is_fixed = flavor.is_fixed_pool;
+                cluster.flavors.insert(name, Flavor { is_fixed_pool: false, ..flavor });
+                if is_fixed {
+                    let text = "its fixed pool is not simulated: here, a pod that finds no room keeps its quota";
+                    self.note(&object.origin, text.into());
+                }
             }
             "ClusterQueue" => {
                 let queue = api::queue::decode_cluster_queue(body)?;

@@ -1,0 +1,76 @@
+//! Whether a released pod that has no node is going to be deleted.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::SignedDuration;
+
+use super::Walk;
+use crate::{
+    admission::timeout::{Claimant, Gain, clearances, is_in_line, is_overdue},
+    diagnosis::{Source, age},
+    model::Workload,
+};
+
+/// What the controller's choice of pods to delete rests on.
+const EVIDENCE: [Source; 6] = [
+    Source::Nodes,
+    Source::ResourceFlavors,
+    Source::ClusterQueues,
+    Source::OtherLocalQueues,
+    Source::OtherWorkloads,
+    Source::OtherPods,
+];
+
+impl Walk<'_> {
+    /// `None` for a pod that holds no quota.
+    pub(super) fn coming_deletion(&self) -> Option<String> {
+        let (pod, view) = (self.pod, self.view);
+        let (since, workload) = (pod.released_at?, view.workload_of(pod)?);
+        let timeout = view.placement_timeout.filter(|it| !it.is_zero());
+        let when = if is_overdue(workload, view.now.duration_since(since), timeout) {
+            "within moments".into()
+        } else if let Some(due) = timeout.and_then(|it| since.checked_add(it).ok()) {
+            format!("in {} at the earliest", age(view.now, due))
+        } else if view.placement_timeout == Some(SignedDuration::ZERO) {
+            return Some("It keeps its quota, as the placement timeout is off".into());
+        } else {
+            "after the placement timeout".into()
+        };
+        if !view.sees(&EVIDENCE) {
+            return Some(format!(
+                "It is deleted {when} if other work needs its quota, which you cannot see"
+            ));
+        }
+        Some(match self.gain_from_deleting(workload) {
+            Some(Gain::Work { description, .. }) => {
+                format!("It will be deleted {when}, as {description} needs its quota")
+            }
+            Some(Gain::Flavor(other)) => {
+                format!("It will be deleted {when}, and created again for flavor {other}")
+            }
+            None => "As things stand it will not be deleted, since that would let nothing else run"
+                .into(),
+        })
+    }
+
+    /// As if the time of every pod without a node were up.
+    fn gain_from_deleting(&self, own: &Workload) -> Option<Gain> {
+        let view = self.view;
+        let members: HashMap<_, _> = view.queued.iter().map(|it| (&it.pod.id, it)).collect();
+        let claimants = view.workloads.iter().map(|workload| {
+            let members = workload.pods().filter_map(|it| members.get(it));
+            let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
+            Claimant { workload, pods: pods.collect() }
+        });
+        let (waiting, mut unplaced): (Vec<_>, Vec<_>) =
+            claimants.partition(|it| is_in_line(it.workload));
+        unplaced.retain(|Claimant { workload, pods }| {
+            workload.holds_quota()
+                && pods.iter().all(|(pod, _)| pod.lacks_node() && pod.is_released_by(workload))
+        });
+        let (workloads, pods) =
+            (view.workloads.iter().map(Arc::as_ref), view.queued.iter().map(|it| &*it.pod));
+        let found = clearances(view.site(), &unplaced, &waiting, workloads, pods);
+        found.into_iter().find(|it| it.victims.contains(&own.uid)).map(|it| it.gain)
+    }
+}
