@@ -95,6 +95,24 @@ impl Admitter {
         self.unsettled.insert(cohort);
     }
 
+    /// Takes a waiting Workload out of line, unless others are being preempted for it.
+    pub fn dequeue(&mut self, id: usize) -> bool {
+        let Some(&(turn, ask)) = self.waiting.get(&id) else { return false };
+        let Ask { cohort, member, .. } = self.asks[ask];
+        let own = &mut self.cohorts[cohort].members[member];
+        if own.preemptor == Some((turn, ask)) {
+            return false;
+        }
+        own.line.leave(ask, turn);
+        self.waiting.remove(&id);
+        self.unsettled.insert(cohort);
+        true
+    }
+
+    pub fn is_waiting(&self, id: usize) -> bool {
+        self.waiting.contains_key(&id)
+    }
+
     /// Tells a new admitter of a waiting Workload that has had others preempted.
     pub fn favour(&mut self, id: usize) {
         let Some(&ticket) = self.waiting.get(&id) else { return };

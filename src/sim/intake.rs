@@ -14,7 +14,10 @@ use crate::{
     },
     compat::Image,
     controller::images::by_specs_alone,
-    model::{Admission, GroupId, Membership, Notice, Pod, PodId, Seat, Template, Usage, Workload},
+    model::{
+        Admission, GroupId, Membership, Narrowing, Notice, Pod, PodId, Seat, Template, Usage,
+        Workload,
+    },
     placement::{Memo, Site, untainted_node},
     quota::{self, Admitter, Grant},
 };
@@ -37,13 +40,15 @@ pub struct Route {
     /// Set if it holds quota.
     pub admission: Option<Admission>,
     pub flavors: Vec<String>,
+    /// Set if a gate was removed.
+    pub narrowing: Option<Narrowing>,
 }
 
 /// A Workload, and the members that it was first made for.
-struct Bid {
+pub struct Bid {
     ask: usize,
-    workload: Workload,
-    members: Vec<(usize, Member)>,
+    pub workload: Workload,
+    pub members: Vec<(usize, Member)>,
 }
 
 /// A pod or a group that is to be queued.
@@ -65,7 +70,7 @@ pub struct Intake {
     /// About the first queued pod that nothing would hold back in a real cluster.
     pub note: Option<String>,
     shape_numbers: HashMap<String, usize>,
-    bids: Vec<Bid>,
+    pub bids: Vec<Bid>,
     bid_numbers: HashMap<Vec<usize>, Result<usize, Held>>,
     releases: HashMap<(usize, Grant), Released>,
     direct_routes: HashMap<usize, usize>,
@@ -94,7 +99,7 @@ impl Intake {
         }
     }
 
-    fn site(&self) -> Site<'_> {
+    pub fn site(&self) -> Site<'_> {
         let Setup { cluster, features, settings, .. } = &self.setup;
         Site { cluster, features, policy: &settings.policy, memo: &self.memo }
     }
@@ -115,7 +120,7 @@ impl Intake {
         Some(Sequel::of(pod, self.site(), &flavors, &Workload::default()).applied_to(pod))
     }
 
-    fn shape_of(&mut self, pod: &Pod, prototype: &Arc<Prototype>) -> usize {
+    pub fn shape_of(&mut self, pod: &Pod, prototype: &Arc<Prototype>) -> usize {
         let setup = &self.setup;
         let mut images = by_specs_alone(pod, &setup.settings.unchecked_images, &setup.specs);
         images.retain(Image::is_known_to_restrict);
@@ -123,7 +128,7 @@ impl Intake {
         let names = Vec::from_iter(images.iter().map(|it| &it.name));
         let key = json!([
             (&pod.id.namespace, &pod.queue, &pod.workload_priority_class, pod.priority, group),
-            (&pod.template, &pod.topology, &prototype.ports, names),
+            (&pod.template, &pod.topology, &prototype.ports, names, &pod.resubmission.unplaced_in),
             (&pod.scheduler, &pod.scheduling_gates, &pod.released_towards, pod.node.is_some()),
         ]);
         let is_exposed = pod.queue.is_some()
@@ -274,6 +279,7 @@ impl Intake {
                     assignments: vec![],
                 }),
                 flavors: release.flavors,
+                narrowing: release.ungating.map(|it| it.added),
             })
         };
         bid.members.iter().zip(steps).map(route).collect()
@@ -298,7 +304,13 @@ impl Intake {
                     Admission { cluster_queue: queue.name.clone(), usage, assignments: vec![] }
                 });
             let (template, flavors) = (pod.template.clone(), pod.released_towards.clone());
-            self.routes.push(Route { shape, template, admission, flavors });
+            self.routes.push(Route {
+                shape,
+                template,
+                admission,
+                flavors,
+                narrowing: pod.narrowing.clone(),
+            });
             self.routes.len() - 1
         })
     }

@@ -95,6 +95,17 @@ impl Scheduler {
         self.by_name.get(name).copied()
     }
 
+    /// What is taken of each node.
+    pub fn loads(&self) -> impl Iterator<Item = (&str, Amounts)> {
+        self.hosts.iter().map(|host| {
+            let free = self.resources.iter().zip(&host.free);
+            let taken = free.filter_map(|(it, &free)| {
+                Some((it.clone(), *host.node.allocatable.get(it)? - free))
+            });
+            (host.node.name.as_str(), taken.collect())
+        })
+    }
+
     fn learn_routes(&mut self, intake: &Intake) {
         for route in &intake.routes[self.routes.len()..] {
             let ports = &intake.shapes[route.shape].prototype.ports;

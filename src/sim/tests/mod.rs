@@ -2,6 +2,7 @@ mod input;
 mod library;
 mod nodes;
 mod queues;
+mod timeouts;
 
 use serde_json::{Value, json};
 

@@ -248,7 +248,7 @@ fn a_pod_that_can_never_run_ends_the_run_with_its_reason() {
             "Pending",
             "0 of 1 nodes can take it. 1: the pod does not tolerate tier=spot",
         ),
-        (pod("p", 65, 0, 5).queued("a", 0), "PlacementTimeout", "too little cpu in all"),
+        (pod("p", 65, 0, 5).queued("a", 0), "Pending", "too little cpu in all"),
         (pod("p", 1, 0, 5).queued("a", 0).in_group(2), "Pending", "group group: 1 of 2"),
         (
             pod("p", 1, 0, 5).spec(json!({"schedulingGates": [{"name": "other"}]})),

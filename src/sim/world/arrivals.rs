@@ -40,7 +40,8 @@ impl World {
 
     pub(super) fn shape(&self, pod: usize) -> usize {
         let record = &self.pods[pod];
-        self.streams[record.prototype].shapes[usize::from(record.retries > 0)]
+        let own = self.sequels.get(&pod).and_then(|it| it.shape);
+        own.unwrap_or(self.streams[record.prototype].shapes[usize::from(record.retries > 0)])
     }
 
     pub(super) fn let_arrive(&mut self) {
@@ -76,12 +77,15 @@ impl World {
     }
 
     pub(super) fn arrive(&mut self, record: Record) {
-        let (pod, prototype) = (self.pods.len(), &self.streams[record.prototype].prototype);
+        self.pods.push(Record { submitted: self.now, ..record });
+        self.queue(self.pods.len() - 1);
+    }
+
+    pub(super) fn queue(&mut self, pod: usize) {
+        let (record, prototype) = (&self.pods[pod], self.prototype(pod));
         let is_queued =
             prototype.pod.queue.is_some() && (prototype.pod.node.is_none() || record.retries > 0);
-        let group = prototype.group(record.copy);
-        self.pods.push(Record { submitted: self.now, ..record });
-        match group {
+        match prototype.group(record.copy) {
             _ if !is_queued => {
                 let route = self.intake.direct_route(self.shape(pod));
                 self.send(pod, route);

@@ -5,11 +5,14 @@
 mod arrivals;
 mod nodes;
 mod queues;
+mod timeouts;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque},
 };
+
+use jiff::Timestamp;
 
 pub use self::arrivals::Stream;
 use self::queues::{Gathering, Job};
@@ -21,12 +24,28 @@ use super::{
     scheduler::Scheduler,
 };
 use crate::{
+    admission::timeout::Gain,
     model::{GroupId, Line},
     quota::Admitter,
 };
 
 /// Pods could otherwise preempt each other for ever.
 const MOST_RETRIES: u32 = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    /// This pod's back-off ends.
+    BackOff(usize),
+    /// The placement timeout is due another look.
+    Review,
+}
+
+/// What a pod that was created again has inherited.
+#[derive(Default)]
+struct Inheritance {
+    queued_since: Option<Timestamp>,
+    shape: Option<usize>,
+}
 
 pub struct World {
     pub now: Time,
@@ -44,6 +63,12 @@ pub struct World {
     /// These two may hold entries that are out of date.
     stops: BinaryHeap<Reverse<(Time, usize)>>,
     deadlines: VecDeque<(Time, usize)>,
+    timers: BinaryHeap<Reverse<(Time, Timer)>>,
+    /// The pods that are past their deadline and still have no node.
+    overdue: BTreeSet<usize>,
+    next_review: Time,
+    is_review_set: bool,
+    sequels: HashMap<usize, Inheritance>,
     jobs: HashMap<usize, Job>,
     job_count: usize,
     gatherings: BTreeMap<GroupId, Gathering>,
@@ -70,6 +95,11 @@ impl World {
             arrivals: BinaryHeap::new(),
             stops: BinaryHeap::new(),
             deadlines: VecDeque::new(),
+            timers: BinaryHeap::new(),
+            overdue: BTreeSet::new(),
+            next_review: 0,
+            is_review_set: false,
+            sequels: HashMap::new(),
             jobs: HashMap::new(),
             job_count: 0,
             gatherings: BTreeMap::new(),
@@ -107,7 +137,9 @@ impl World {
 
     pub fn next_time(&mut self) -> Option<Time> {
         let arrival = self.arrivals.peek().map(|it| it.0);
-        [arrival, self.next_stop(), self.next_deadline()].into_iter().flatten().map(|it| it.0).min()
+        let timer = self.timers.peek().map(|it| it.0.0);
+        let others = [arrival, self.next_stop(), self.next_deadline()];
+        others.into_iter().flatten().map(|it| it.0).chain(timer).min()
     }
 
     /// Does all that is due at `time`, which must be that of [`World::next_time`].
@@ -118,37 +150,55 @@ impl World {
             self.end(pod, if outcome == Outcome::Running { Outcome::Succeeded } else { outcome });
         }
         self.let_arrive();
-        self.settle_quota();
-        self.place();
-        while let Some((_, pod)) = self.next_deadline().filter(|it| it.0 == time) {
-            self.pods[pod].notice = Some(self.obstacle(pod));
-            self.end(pod, Outcome::PlacementTimeout);
+        while let Some(&Reverse((_, timer))) = self.timers.peek().filter(|it| it.0.0 == time) {
+            self.timers.pop();
+            if let Timer::BackOff(pod) = timer {
+                self.queue(pod);
+            }
         }
         self.settle_quota();
         self.place();
+        self.time_out();
     }
 
     fn end(&mut self, pod: usize, outcome: Outcome) {
+        self.end_for(pod, outcome, None);
+    }
+
+    /// `gain` is what a placement timeout is for.
+    fn end_for(&mut self, pod: usize, outcome: Outcome, gain: Option<&Gain>) {
+        let queued_since =
+            self.pods[pod].job.and_then(|it| self.jobs.get(&it)).map(|it| it.created);
         self.leave_node_or_line(pod);
         let record = &mut self.pods[pod];
         (record.ended, record.stops, record.outcome) = (Some(self.now), None, outcome);
         self.leave_job(pod);
-        let (record, own) = (&self.pods[pod], &self.prototype(pod).pod);
-        if outcome == Outcome::Preempted
-            && own.asks_to_return
-            && own.owner.is_none()
-            && record.retries < MOST_RETRIES
-        {
-            let Record { prototype, copy, retries, run_for, .. } = *record;
-            self.arrive(Record {
-                prototype,
-                copy,
-                retries: retries + 1,
-                run_for,
-                ..Record::default()
-            });
-        } else {
+        let Record { prototype, copy, retries, run_for, started, .. } = self.pods[pod];
+        let is_deleted =
+            matches!(outcome, Outcome::Preempted | Outcome::Evicted | Outcome::PlacementTimeout);
+        if !is_deleted || !self.prototype(pod).pod.would_return() || retries >= MOST_RETRIES {
             self.unfinished -= 1;
+            return;
+        }
+        let (back_off, shape) =
+            if outcome == Outcome::Preempted { (0, None) } else { self.sequel(pod, gain) };
+        let (new, submitted) = (self.pods.len(), self.now);
+        let queued_since = queued_since.filter(|_| started.is_none());
+        if queued_since.is_some() || shape.is_some() {
+            self.sequels.insert(new, Inheritance { queued_since, shape });
+        }
+        self.pods.push(Record {
+            prototype,
+            copy,
+            retries: retries + 1,
+            run_for,
+            submitted,
+            ..Record::default()
+        });
+        if back_off == 0 {
+            self.queue(new);
+        } else {
+            self.timers.push(Reverse((self.now + back_off, Timer::BackOff(new))));
         }
     }
 
@@ -165,6 +215,7 @@ impl World {
     pub fn is_unfinished(&self) -> bool {
         !self.arrivals.is_empty()
             || self.pods.iter().any(|it| it.stops.is_some())
+            || !self.timers.is_empty()
             || self.deadlines.iter().any(|it| self.unplaced_as.contains_key(&it.1))
     }
 }

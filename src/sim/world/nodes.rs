@@ -83,6 +83,7 @@ impl World {
             self.has_new_room = true;
         } else if let Some(class) = self.unplaced_as.remove(&pod) {
             self.unplaced.leave(class, self.turn(pod));
+            self.overdue.remove(&pod);
         }
     }
 

@@ -21,11 +21,11 @@ const MOST_REQUEUES: u8 = 8;
 
 /// A Workload.
 pub struct Job {
-    members: Vec<usize>,
-    group: Option<GroupId>,
+    pub members: Vec<usize>,
+    pub group: Option<GroupId>,
     /// `None` for one that a snapshot shows as admitted.
-    bid: Option<usize>,
-    created: Timestamp,
+    pub bid: Option<usize>,
+    pub created: Timestamp,
     requeues: u8,
     /// How many members have yet to end.
     live: usize,
@@ -41,7 +41,7 @@ pub struct Gathering {
 }
 
 impl World {
-    fn timestamp(&self) -> Timestamp {
+    pub(super) fn timestamp(&self) -> Timestamp {
         Timestamp::from_millisecond(self.now as i64).unwrap_or(Timestamp::MAX)
     }
 
@@ -63,14 +63,9 @@ impl World {
         let id = self.job_count;
         self.job_count += 1;
         members.iter().for_each(|&it| (self.pods[it].job, self.pods[it].notice) = (Some(id), None));
-        let job = Job {
-            live: members.len(),
-            members,
-            group,
-            bid,
-            created: self.timestamp(),
-            requeues: 0,
-        };
+        let places = members.iter().map(|it| self.sequels.get(it).and_then(|it| it.queued_since));
+        let created = places.map(|it| it.unwrap_or(self.timestamp())).max().unwrap_or_default();
+        let job = Job { live: members.len(), members, group, bid, created, requeues: 0 };
         self.jobs.insert(id, job);
         id
     }
@@ -85,7 +80,7 @@ impl World {
         match &bid {
             Ok(bid) => {
                 let id = self.open_job(members, group.map(|it| it.0.clone()), Some(*bid));
-                self.admitter.enqueue(id, self.intake.ask(*bid), self.timestamp());
+                self.admitter.enqueue(id, self.intake.ask(*bid), self.jobs[&id].created);
             }
             Err(why) => members.iter().for_each(|&it| self.pods[it].notice = Some(why.clone())),
         }

@@ -1,0 +1,42 @@
+use super::*;
+
+/// One node of 64 CPUs, and quota for a pod that is too large for it.
+fn spot() -> Vec<Value> {
+    [tier("spot"), queue("a", &["spot"], 65, json!({}))].concat()
+}
+
+fn large(name: &str) -> Draft {
+    pod(name, 65, 0, 5).queued("a", 0)
+}
+
+#[test]
+fn a_pod_without_a_node_goes_only_when_work_that_can_run_needs_its_quota() {
+    assert_eq!(
+        run(&spot(), [large("a"), large("b")]),
+        ["a Pending NotPlaced", "b Pending Pending"]
+    );
+    assert_eq!(
+        run(&spot(), [large("a"), large("b"), pod("small", 1, 2000, 5).queued("a", 0)]),
+        ["a PlacementTimeout NotPlaced", "b Pending NotPlaced", "small 2000-2005 Succeeded spot"]
+    );
+}
+
+#[test]
+fn a_pod_that_asks_comes_back_on_a_flavor_that_has_room() {
+    let [flavor, _] = tier("empty");
+    let cluster =
+        [&[flavor][..], &tier("spot"), &queue("a", &["empty", "spot"], 1, json!({}))].concat();
+    let returning = pod("p", 1, 0, 5).queued("a", 0).annotated("resubmit", "true");
+    assert_eq!(
+        run(&cluster, [returning]),
+        ["p PlacementTimeout NotPlaced", "p 905-910 Succeeded spot"]
+    );
+}
+
+#[test]
+fn a_fixed_pool_is_named_as_left_out() {
+    let mut cluster = spot();
+    cluster[0]["metadata"]["annotations"] = json!({"tollgate.dev/fixed-pool": "true"});
+    let notes = result(&scenario(&cluster, [large("a")]))["notes"].to_string();
+    assert!(notes.contains("its fixed pool is not simulated"), "{notes}");
+}
