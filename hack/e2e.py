@@ -128,6 +128,7 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
     has_nfd = kubectl.succeeds(
         "get", "namespace/node-feature-discovery", "crd/nodefeatures.nfd.k8s-sigs.io"
     )
+    is_local = "E2E_AUDIT_LOG" in environment
     needs = [
         (ALONE, "E2E_CONTROLLER" in environment, "needs Tollgate as a local process"),
         ("images::", "E2E_REGISTRY" in environment, "needs a registry that Tollgate can reach"),
@@ -143,6 +144,11 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("examples::", examples, "needs the nodes of hack/kind-cluster.yaml (--examples)"),
         ("awkward::since_1_29::", minor >= 29, "needs Kubernetes 1.29"),
         ("awkward::since_1_34::", minor >= 34 and recent, "needs Kubernetes 1.34 and v1beta2"),
+        ("resubmit::since_1_26::", minor >= 26, "needs Kubernetes 1.26"),
+        ("images::since_1_34::", minor >= 34 and is_local, "needs a feature gate of 1.34"),
+        ("tuned_kueue::", minor >= 34 and recent and not embedded, "needs Kueue 0.19"),
+        ("tuned_kueue::", is_local, "needs Kueue's settings: local clusters only"),
+        ("fixed_pools::explain::", "E2E_CONTROLLER" in environment, "needs a local build"),
         ("resubmit::since_1_31::", minor >= 31, "needs Kubernetes 1.31"),
         ("changes::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
         ("process::settings::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),

@@ -68,7 +68,7 @@ def start_apis(servers: Servers, version: str, names: list[str]) -> list[Kubectl
     ]
     if int(version.split(".")[1]) >= 34:
         common += [
-            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--feature-gates=MutatingAdmissionPolicy=true,DRAExtendedResource=true",
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ]
     audit = [

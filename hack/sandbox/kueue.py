@@ -14,6 +14,16 @@ from .processes import Servers, free_port
 
 PROBE = {"kind": "ResourceFlavor", "metadata": {"name": "probe"}}
 
+# For tests/e2e/tuned_kueue.rs.
+RESOURCES = {
+    "transformations": [
+        {"input": "example.com/slice", "strategy": "Replace", "outputs": {"example.com/credits": 1}}
+    ],
+    "deviceClassMappings": [
+        {"name": "example.com/device", "deviceClassNames": ["device.example.com"]}
+    ],
+}
+
 
 @dataclass
 class Kueue:
@@ -78,6 +88,10 @@ class Kueue:
         if self.shipped_pace:
             workers = re.findall(r"^    ([A-Z][\w.-]*): (\d+)$", shipped, re.MULTILINE)
             config["controller"] = {"groupKindConcurrency": {it: int(n) for it, n in workers}}
+        elif version == "v1beta2":
+            config["resources"] = RESOURCES
+            kubectl("apply", "-f", Path(__file__).with_name("stand_in_autoscaler.yaml"))
+            kubectl.wait_for_crds()
         (servers.state / "kueue.json").write_text(json.dumps(config))
         # Recent versions insist on certificates under /etc, so Kueue gets an /etc of its own.
         servers.start(

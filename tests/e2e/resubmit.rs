@@ -1,4 +1,4 @@
-//! Preempted pods that ask to come back.
+//! Deleted pods that ask to come back.
 
 use crate::lab::*;
 
@@ -30,10 +30,10 @@ fn a_pod_comes_back_under_its_name_as_it_was_submitted_and_queues_again() {
     again.waits("Pending", "");
     assert_eq!(again.tolerations(), ["mine:NoSchedule"]);
     assert_eq!(again.get()["spec"]["containers"], before["spec"]["containers"]);
-    assert_eq!(
-        again.get()["metadata"]["annotations"],
-        json!({"tollgate.dev/resubmit": "true", "tollgate.dev/resubmitted-from": low.uid})
-    );
+    assert_eq!(again.annotation("resubmitted-from"), low.uid);
+    for of_a_release in ["workload", "workload-uid", "flavors", "released-at", "image-verdict"] {
+        assert_eq!(again.annotation(of_a_release), "");
+    }
     until("the copy to go", || !is_saved(&low));
 
     high.remove();
@@ -64,6 +64,79 @@ fn a_pod_that_the_api_server_refuses_is_kept_and_tried_again() {
     assert!(low.event("Warning NotResubmitted").contains("exceeded quota"));
     lab.all("ResourceQuota").delete("none", Default::default());
     low.successor();
+}
+
+#[test]
+fn the_copy_leaves_out_what_other_controllers_wrote_on_the_old_pod() {
+    let lab = Lab::spot();
+    let low = lab.pod("low").returning().annotation("example.com/own", "kept").placed();
+    let write = |manager, key: &str| {
+        let metadata = json!({"labels": {key: "1"}, "annotations": {key: "1"}});
+        lab.all("Pod").merge_as(manager, "low", json!({"metadata": metadata}));
+    };
+    write("network-plugin", "example.com/address");
+    write("kubectl-annotate", "example.com/by-hand");
+    write("kubectl-annotate", "k8s.ovn.org/pod-networks");
+    lab.pod("high").priority(100).create();
+    low.terminating();
+    low.remove();
+    let metadata = low.successor().get()["metadata"].take();
+    let foreign = |map: &str| {
+        let keys = metadata[map].as_object().unwrap().keys();
+        Vec::from_iter(keys.filter(|it| !it.starts_with("tollgate.dev/")).map(String::as_str))
+    };
+    let mut annotations = foreign("annotations");
+    annotations.sort_unstable();
+    assert_eq!(annotations, ["example.com/by-hand", "example.com/own"]);
+    assert_eq!(foreign("labels"), ["example.com/by-hand"]);
+}
+
+#[test]
+fn after_a_drain_a_pod_that_never_ran_is_still_first_in_line() {
+    let lab = Lab::spot();
+    lab.change_node("spot", json!({"unschedulable": true}));
+    let first = lab.pod("first").returning().create();
+    until("its release", || first.is_released());
+    // Times have whole seconds.
+    first.workload_that("is admitted", |it| is(it, "Admitted"));
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    let second = lab.pod("second").queued();
+
+    lab.change_queue(json!({"stopPolicy": "HoldAndDrain"}));
+    let again = first.successor();
+    let inherited: Value = serde_json::from_str(&again.annotation("resubmission")).unwrap();
+    assert_eq!(inherited, json!({"count": 1, "backOffSeconds": 5}));
+    again.workload_that("has its place", |it| is(it, "Evicted"));
+    lab.change_node("spot", json!({"unschedulable": false}));
+    lab.change_queue(json!({"stopPolicy": "None"}));
+    assert_eq!(again.node(), "spot");
+    assert!(!second.is_released());
+}
+
+mod since_1_26 {
+    use super::*;
+
+    #[test]
+    fn a_pod_comes_back_from_a_nodes_drain_even_if_it_is_gone_at_once() {
+        let lab = Lab::spot();
+        let pod =
+            lab.pod("a").returning().spec(json!({"terminationGracePeriodSeconds": 0})).placed();
+        pod.report("Running", true);
+        lab.all("Pod").evict("a");
+        assert_eq!(pod.successor().node(), "spot");
+    }
+
+    #[test]
+    fn a_pod_comes_back_when_its_node_is_gone() {
+        let lab = Lab::spot();
+        let pod = lab.pod("a").returning().placed();
+        pod.report("Running", true);
+        lab.node("new", "amd64", "", &[("tier", "spot")]);
+        lab.all("Node").delete(&lab.own("spot"), Default::default());
+        // Kubernetes collects a lost node's pods after 40 to 80 s.
+        std::thread::sleep(std::time::Duration::from_secs(40));
+        assert_eq!(pod.successor().node(), "new");
+    }
 }
 
 mod since_1_31 {

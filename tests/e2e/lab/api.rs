@@ -71,6 +71,9 @@ impl Objects {
             "Node" | "Namespace" => ("", "v1", false),
             "ReplicaSet" | "DaemonSet" | "Deployment" => ("apps", "v1", true),
             "PodDisruptionBudget" => ("policy", "v1", true),
+            "DeviceClass" => ("resource.k8s.io", "v1", false),
+            "ResourceClaimTemplate" => ("resource.k8s.io", "v1", true),
+            "ProvisioningRequest" => ("autoscaling.x-k8s.io", "v1", true),
             "Job" => ("batch", "v1", true),
             "Lease" => ("coordination.k8s.io", "v1", true),
             "PriorityClass" => ("scheduling.k8s.io", "v1", false),
@@ -109,6 +112,20 @@ impl Objects {
 
     pub fn try_merge(&self, name: &str, patch: Value) -> kube::Result<()> {
         block_on(self.api.patch(name, &Default::default(), &Patch::Merge(patch))).map(drop)
+    }
+
+    /// As a controller of this name would.
+    pub fn merge_as(&self, manager: &str, name: &str, patch: Value) {
+        let params = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
+        block_on(self.api.patch(name, &params, &Patch::Merge(patch))).unwrap();
+    }
+
+    pub fn evict(&self, name: &str) {
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        let params = Default::default();
+        block_on(self.api.create_subresource::<_, Value>("eviction", name, &params, &eviction))
+            .unwrap();
     }
 
     pub fn resize(&self, name: &str, patch: Value) {

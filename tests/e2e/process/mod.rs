@@ -13,6 +13,7 @@ mod policy;
 mod registries;
 mod settings;
 mod snapshot;
+mod timeouts;
 
 use kube::api::DeleteParams;
 

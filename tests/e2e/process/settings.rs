@@ -77,17 +77,6 @@ fn the_eviction_api_waits_for_a_disruption_budget_and_says_so() {
 }
 
 #[test]
-fn a_pod_that_is_not_placed_in_time_gives_its_quota_to_the_next() {
-    let lab = Lab::spot();
-    let _controller = Controller::start(&[NO_LEASE, "--placement-timeout=5s"]);
-    let lost = lab.pod("lost").spec(json!({"schedulerName": "absent"})).create();
-    until("its release", || lost.is_released());
-    let next = lab.pod("next").placed();
-    assert!(lost.event("Warning PlacementTimeout").ends_with("No scheduler has looked at it"));
-    assert!(lost.get().is_null() && next.is_untouched());
-}
-
-#[test]
 fn a_resubmission_survives_a_crash_but_never_replaces_a_namesake() {
     let labs = [Lab::spot(), Lab::spot()];
     let controller = Controller::start(&[NO_LEASE]);

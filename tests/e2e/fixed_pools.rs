@@ -1,0 +1,63 @@
+//! Flavors whose pools do not grow.
+
+use crate::lab::*;
+
+/// Nodes `a` and `b` of 64 CPUs in the fixed pool `spot`, each with a pod that is not queued.
+fn fragmented(flavors: &[&str]) -> Lab {
+    let lab = Lab::new();
+    lab.flavor("spot", &[("tier", "spot")], json!({}));
+    let annotations = json!({"tollgate.dev/fixed-pool": "true"});
+    lab.all("ResourceFlavor")
+        .merge(&lab.own("spot"), json!({"metadata": {"annotations": annotations}}));
+    for name in ["a", "b"] {
+        lab.node(name, "amd64", "", &[("tier", "spot")]);
+        lab.pod(name).labels(json!({})).spec(json!({"nodeName": lab.own(name)})).create();
+    }
+    lab.tier("regular", "amd64");
+    lab.queue(flavors, json!({"resourceGroups": [lab.group("cpu", 128, flavors)]}));
+    lab
+}
+
+#[test]
+fn room_goes_to_one_pod_at_a_time_and_the_others_keep_their_workloads() {
+    let lab = fragmented(&["spot"]);
+    let large = ["first", "second"].map(|name| lab.pod(name).cpu("64").create());
+    large.iter().for_each(|pod| drop(pod.waits("NoRoom", "too little is free on any one node")));
+    let workloads = large.each_ref().map(|it| it.workload()["metadata"]["uid"].clone());
+    lab.pod("small").placed().remove();
+
+    lab.pods().iter().find(|it| it.name == "a").unwrap().remove();
+    let winner = eventually("a release", || large.iter().position(Pod::is_released));
+    assert_eq!(large[winner].node(), "a");
+    let other = &large[1 - winner];
+    throughout("the other is not released", || !other.is_released());
+    large[winner].remove();
+    assert_eq!(other.node(), "a");
+    assert_eq!(other.workload()["metadata"]["uid"], workloads[1 - winner]);
+}
+
+#[test]
+fn a_pod_without_room_takes_the_next_flavor() {
+    let lab = fragmented(&["spot", "regular"]);
+    assert_eq!(lab.pod("large").cpu("64").placed().node(), "regular");
+}
+
+#[test]
+fn a_group_waits_until_all_its_members_have_room() {
+    let lab = fragmented(&["spot"]);
+    let members = ["x", "y", "z"].map(|name| lab.pod(name).cpu("32").in_group("g", 3).create());
+    members.iter().for_each(|pod| drop(pod.waits("NoRoom", "")));
+    lab.pods().iter().find(|it| it.name == "a").unwrap().remove();
+    members.iter().for_each(|pod| drop(pod.node()));
+}
+
+mod explain {
+    use super::*;
+
+    #[test]
+    fn the_wait_for_room_is_explained() {
+        let lab = fragmented(&["spot"]);
+        lab.pod("large").cpu("64").create().waits("NoRoom", "");
+        crate::explain::blocked(&lab, "large", "NoRoom").says(&["is waiting for room on a node"]);
+    }
+}
