@@ -17,25 +17,33 @@ enum GroupMove {
         workload_lag: usize,
     },
     Fail(usize),
+    /// Serves every request but the releases, which so come late.
+    Overtake,
     Other(Move),
 }
 
-fn any_group_move() -> impl Strategy<Value = GroupMove> {
+/// Late releases put revocations to the test, and prompt ones the check for overbooked quota.
+fn any_group_move(releases_are_late: bool) -> impl Strategy<Value = GroupMove> {
     // The last group never gets far.
     let group = prop::sample::select(&[0, 0, 0, 1, 1, 1, 2][..]);
     let lag = prop::sample::select(&[0, 0, 0, 1, 2, 5][..]);
     let create = (group.clone(), 0..2usize, 0..3)
         .prop_map(|(group, from, priority)| GroupMove::Create { group, from, priority });
-    let reconcile = (group, lag.clone(), lag).prop_map(|(group, pod_lag, workload_lag)| {
+    let reconcile = (group, lag.clone(), lag.clone()).prop_map(|(group, pod_lag, workload_lag)| {
         GroupMove::Reconcile { group, pod_lag, workload_lag }
     });
+    let serve = if releases_are_late {
+        GroupMove::Overtake
+    } else {
+        GroupMove::Other(Move::Advance(usize::MAX))
+    };
     prop_oneof![
         4 => create,
         20 => reconcile,
         1 => (0..60usize).prop_map(GroupMove::Fail),
-        // A group's plan starts several requests at once.
-        25 => Just(GroupMove::Other(Move::Advance(usize::MAX))),
-        60 => any_move().prop_map(GroupMove::Other),
+        20 => Just(serve),
+        8 => lag.prop_map(|lag| GroupMove::Other(Move::Admit { lag })),
+        if releases_are_late { 25 } else { 50 } => any_move().prop_map(GroupMove::Other),
     ]
 }
 
@@ -53,6 +61,12 @@ fn play_with_groups(world: &mut World, chosen: GroupMove) -> Option<()> {
             (pod.node.is_some() && pod.phase == Phase::Live).then_some(())?;
             world.change(&pod, |it| it.phase = Phase::Failed);
         }
+        GroupMove::Overtake => {
+            while let Some(task) = world.task_other_than_a_release() {
+                world.advance(task);
+                assert_safe(world);
+            }
+        }
         GroupMove::Other(other) => play(world, other)?,
     }
     Some(())
@@ -66,11 +80,11 @@ fn waiting_members(world: &World, group: &str) -> usize {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, max_shrink_iters: 0, ..seeded() })]
+    #![proptest_config(ProptestConfig { cases: 150, max_shrink_iters: 0, ..seeded() })]
 
     #[test]
     fn quota_is_never_exceeded_and_in_the_end_no_whole_group_is_stuck_and_none_is_held(
-        moves in prop::collection::vec(any_group_move(), 400),
+        moves in any::<bool>().prop_flat_map(|it| prop::collection::vec(any_group_move(it), 300)),
     ) {
         let mut world = World::for_groups();
         for chosen in moves {

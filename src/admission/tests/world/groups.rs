@@ -59,6 +59,12 @@ impl World {
         }
     }
 
+    /// The newest task that is not about to release a pod.
+    pub fn task_other_than_a_release(&self) -> Option<usize> {
+        let releases = |request: &AnyRequest| matches!(request, AnyRequest::Perform(step) if matches!(**step, Step::Release(..)));
+        self.tasks.iter().rposition(|it| !it.requests.iter().any(releases))
+    }
+
     /// Those that the cache shows, and from a fresh read any other holder of a seat.
     fn members(&self, group: &Group, lag: usize) -> Vec<Member> {
         let cached = as_of(&self.pod_history, lag).values();
