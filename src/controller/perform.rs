@@ -122,8 +122,15 @@ impl Performer<'_> {
 
     async fn notify(&self, pod: &Pod, notice: &Notice) -> Result<(), Error> {
         let patch = pod_writes::notice(pod, notice, Timestamp::now());
-        let patch = pod_writes::with_evidence(patch, self.unrecorded_evidence());
-        let version = self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await?;
+        let whole = pod_writes::with_evidence(patch.clone(), self.unrecorded_evidence());
+        let (object, has_evidence) = (self.object(Kind::Pod, &self.id.name), whole != patch);
+        let version = match object.merge_conditions(whole).await {
+            // A pod that can take no more annotations must still hear why it waits.
+            Err(error) if has_evidence && error.is_refusal() => {
+                object.merge_conditions(patch).await?
+            }
+            outcome => outcome?,
+        };
         let (reason, detail) = (&notice.reason, &notice.message);
         info!(pod = %self.id, reason, detail, "told the pod's owner");
         if notice.is_about_images()

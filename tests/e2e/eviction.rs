@@ -74,17 +74,16 @@ fn draining_a_local_queue_evicts() {
 }
 
 #[test]
-fn a_pod_that_cannot_be_released_says_so_and_is_requeued_when_preempted() {
+fn a_pod_that_cannot_be_released_says_so_and_gives_its_quota_back() {
     let lab = Lab::spot();
     // The API server refuses to patch a pod into a state with over 256 KiB of annotations.
     let full = lab.pod("full").annotation("a", &"x".repeat(256 * 1024 - 10)).create();
     full.waits("WriteRefused", "annotations");
-    let workload = full.workload_that("is admitted", |it| is(it, "Admitted"));
+    let workload = full.workload();
 
-    let high = lab.pod("high").priority(100).placed();
-    full.waits("Pending", "");
+    let next = lab.pod("next").placed();
     full.change(json!({"metadata": {"annotations": null}}));
-    high.remove();
+    next.remove();
     assert_eq!(full.node(), "spot");
     assert_eq!(full.workload()["metadata"]["uid"], workload["metadata"]["uid"]);
 }
