@@ -16,6 +16,9 @@ use crate::{
     placement::footprint,
 };
 
+/// Between the API server's clock and a controller's.
+const CLOCK_SKEW_SECONDS: i64 = 2;
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
@@ -164,7 +167,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         has_started: !matches!(status.phase.as_str(), "" | "Pending"),
         is_disrupted: announced.is_none()
             && condition(names::DISRUPTION_CONDITION, "True")
-                .is_some_and(|it| status.is_cut_short_by(it)),
+                .is_some_and(|it| status.is_cut_short_by(it) && !was_deleted_before(object, it)),
         phase: match status.phase.as_str() {
             "Succeeded" => Phase::Succeeded,
             "Failed" => Phase::Failed,
@@ -221,9 +224,20 @@ fn membership(object: &DynamicObject) -> Option<Membership> {
 
 /// Times have whole seconds, and a pod can well stop within the second of its deletion.
 fn was_deleted_unfinished(object: &DynamicObject, status: &Status) -> bool {
-    let Some(due) = &object.metadata.deletion_timestamp else { return false };
+    deletion_second(object)
+        .is_some_and(|began| status.end().is_none_or(|it| it.as_second() >= began))
+}
+
+/// Kubernetes also marks a pod that its owner has deleted, if that is slow to go.
+fn was_deleted_before(object: &DynamicObject, disruption: &PodCondition) -> bool {
+    let marked = disruption.last_transition_time.map(|it| it.as_second() - CLOCK_SKEW_SECONDS);
+    deletion_second(object).is_some_and(|began| Some(began) < marked)
+}
+
+/// When the pod's deletion began.
+fn deletion_second(object: &DynamicObject) -> Option<i64> {
     let grace = object.metadata.deletion_grace_period_seconds.unwrap_or_default();
-    status.end().is_none_or(|it| it.as_second() >= due.0.as_second().saturating_sub(grace))
+    Some(object.metadata.deletion_timestamp.as_ref()?.0.as_second().saturating_sub(grace))
 }
 
 /// `None` if taints, selectors and requests are all that a scheduler could hold against the pod.
@@ -365,6 +379,17 @@ mod tests {
             });
             let pod = decode(&object(json!({"metadata": {}, "status": status}))).unwrap();
             assert_eq!(pod.is_disrupted, expected, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_pod_that_its_owner_deleted_first_is_not_disrupted() {
+        for (deleted_at, expected) in [(5, false), (10, true)] {
+            let metadata =
+                json!({"deletionTimestamp": at(deleted_at + 30), "deletionGracePeriodSeconds": 30});
+            let marked = json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC", "lastTransitionTime": at(10)});
+            let pod = json!({"metadata": metadata, "status": {"conditions": [marked]}});
+            assert_eq!(decode(&object(pod)).unwrap().is_disrupted, expected);
         }
     }
 

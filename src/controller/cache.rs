@@ -244,7 +244,8 @@ impl Cache {
 
     /// The pod may be gone before it can be read, so `object` is kept from the watch.
     pub fn note_disruption(&mut self, pod: &Pod, object: DynamicObject) {
-        if self.pod(&pod.id).is_none_or(|known| !known.is_disrupted) {
+        if self.pod(&pod.id).is_none_or(|known| !known.is_disrupted && known.deletion_due.is_none())
+        {
             self.disrupted.insert(pod.id.clone(), object.into());
         }
     }
