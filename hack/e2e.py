@@ -148,7 +148,6 @@ def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -
         ("images::since_1_34::", minor >= 34 and is_local, "needs a feature gate of 1.34"),
         ("tuned_kueue::", minor >= 34 and recent and not embedded, "needs Kueue 0.19"),
         ("tuned_kueue::", is_local, "needs Kueue's settings: local clusters only"),
-        ("fixed_pools::explain::", "E2E_CONTROLLER" in environment, "needs a local build"),
         ("resubmit::since_1_31::", minor >= 31, "needs Kubernetes 1.31"),
         ("changes::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
         ("process::settings::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),

@@ -79,6 +79,11 @@ impl<'a> History<'a> {
             && self.pod.waiting.as_ref().is_some_and(|it| it.is_about_images())
     }
 
+    /// Whether its Workload is an older version's, which an upgrade must not rewrite.
+    pub fn has_old_workload(&self) -> bool {
+        self.predates_evidence && self.pod_set.is_some()
+    }
+
     fn excludes(&self, flavor: &Flavor) -> bool {
         self.pod_set.is_some_and(|it| flavor.objection_to(&it.template).is_some())
     }

@@ -2,10 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, reason, submission::Applicant};
+use super::{Release, reason, step::is_let_in, submission::Applicant};
 use crate::{
-    model::{Notice, Parking, Workload, condition},
-    placement::{Demand, Room, room},
+    model::{Notice, Parking, Pod, Workload, condition},
+    placement::{Demand, Room, Site, room},
 };
 
 const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(10);
@@ -38,6 +38,11 @@ impl Parking {
     }
 }
 
+/// A pod that may be running on the quota would be deleted for the deactivation.
+pub fn can_park(pod: &Pod, workload: &Workload, site: Site<'_>) -> bool {
+    !workload.is_always_active && !is_let_in(pod, workload, site)
+}
+
 /// Why pods that could be released are not.
 pub enum Shortage {
     WaitUntil(Timestamp),
@@ -54,7 +59,8 @@ pub fn shortage_of_room(
     let is_fixed = |name: &String| site.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
     let mut demands: Vec<(Demand, i32)> = Vec::new();
     for (Applicant { pod, images, .. }, release) in releases {
-        if pod.node.is_none() && pod.released_by.is_none() && release.flavors.iter().any(is_fixed) {
+        let is_held_back = pod.node.is_none() && pod.released_by.is_none();
+        if is_held_back && can_park(pod, workload, site) && release.flavors.iter().any(is_fixed) {
             let template = release.applied_to(&pod.template);
             let demand =
                 Demand::new(site, &template, site.means_for(pod), images).within(&release.flavors);
@@ -71,6 +77,7 @@ pub fn shortage_of_room(
     let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
     let deadline = match room(site, &demands) {
         Room::Enough => return None,
+        Room::Unknown => now + WATCH_LAG,
         Room::Undecided => admitted + SETTLING,
         Room::After(stopped) => stopped.checked_add(SETTLING).unwrap_or(stopped),
         Room::Lacking => admitted + WATCH_LAG,

@@ -44,7 +44,7 @@ impl<'a> Choice<'a> {
             .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
             .collect::<Result<_, _>>()?;
         let (admission_key, all) = (&site.policy.admission_taint_key, cluster.flavors_of(queue)?);
-        let has_checks = !queue.admission_checks.is_empty() && !history.predates_evidence;
+        let has_checks = !queue.admission_checks.is_empty() && !history.has_old_workload();
         Ok(Self { pod, admission_key, all, groups, forgone: vec![], has_checks, history }
             .confined_to(&pod.released_towards))
     }
@@ -104,7 +104,9 @@ impl<'a> Choice<'a> {
     ) -> Result<Template, Notice> {
         let drawn_on = self.drawn_on();
         let others: Vec<_> = self.all.iter().copied().filter(|it| !drawn_on.contains(it)).collect();
-        if others.is_empty() || self.history.predates_evidence {
+        // With a topology Kueue chooses nodes by the terms too, and more terms would open more.
+        let is_exact = self.has_topology() && !drawn_on.is_empty();
+        if others.is_empty() || is_exact || self.history.has_old_workload() {
             return Ok(plain);
         }
         let mut bases: Vec<_> = ways.iter().map(|way| &way.flavors[..]).collect();
@@ -195,7 +197,7 @@ impl<'a> Choice<'a> {
     /// Whether a Workload made with `current` leaves Kueue the same choice as `wanted`.
     pub fn is_same(&self, current: &Template, wanted: &Template) -> bool {
         let open = |flavor: &Flavor, template| flavor.objection_to(template).is_none();
-        let flavors = if self.history.predates_evidence { &self.drawn_on() } else { &self.all };
+        let flavors = if self.history.has_old_workload() { &self.drawn_on() } else { &self.all };
         flavors.iter().all(|it| open(it, current) == open(it, wanted))
             && wanted.tolerations.iter().all(|it| current.tolerations.contains(it))
             && (!self.has_topology() || current.terms == wanted.terms)

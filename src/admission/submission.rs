@@ -135,7 +135,8 @@ impl<'a> Applicant<'a> {
             cluster.admission_checks.get(check).is_some_and(|it| it == PROVISIONER)
         };
         let queue = cluster.route(&workload.namespace, self.queue);
-        !workload.is(condition::ADMITTED)
+        self.choice.is_ok()
+            && !workload.is(condition::ADMITTED)
             && workload.pod_sets.iter().any(|it| !it.names_images)
             && queue.is_ok_and(|(_, it)| it.admission_checks.iter().any(provisions))
     }

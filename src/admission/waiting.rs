@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Step, Submission, notice,
-    parking::{Shortage, shortage_of_room},
+    parking::{Shortage, can_park, shortage_of_room},
     reason, resubmission,
     step::Case,
     submission::Applicant,
@@ -56,14 +56,14 @@ pub fn step(case: &Case<'_>, applicant: &Applicant<'_>) -> Step {
 fn pending(case: &Case<'_>, applicant: &Applicant<'_>, workload: &Arc<Workload>) -> Step {
     let Case { pod, now, .. } = *case;
     if let Some(parking) = case.subject.timeout.as_ref().and_then(|it| it.parking(workload, now)) {
-        return park(pod, workload, parking, now);
+        return park(applicant, workload, parking, now);
     }
     match applicant.submission() {
         Ok(wanted) if !applicant.steers_like(&workload.pod_sets, &wanted.pod_sets) => {
             Step::Resteer(workload.clone(), wanted.pod_sets)
         }
         Err(notice) if notice.reason == reason::NO_ROOM && !workload.is_always_active => {
-            park(pod, workload, Parking::new(workload, notice), now)
+            park(applicant, workload, Parking::new(workload, notice), now)
         }
         Err(_) if applicant.lost_spec().is_none() => {
             Step::Withdraw(workload.clone(), "the pod is held")
@@ -90,26 +90,31 @@ fn admitted(
             match shortage_of_room(workload, &[(applicant, &release)], now) {
                 None => Step::Release(workload.clone(), release),
                 Some(Shortage::WaitUntil(time)) => Step::Rest(Some(time)),
-                Some(Shortage::Park(parking)) => park(pod, workload, parking, now),
+                Some(Shortage::Park(parking)) => park(applicant, workload, parking, now),
             }
         }
         Ok(_) => report(applicant, workload, now),
         Err(notice) if applicant.lost_spec().is_some() => {
-            park(pod, workload, Parking::new(workload, notice), now)
+            park(applicant, workload, Parking::new(workload, notice), now)
         }
         // Submitting the same Workload again would only get the same answer.
         Err(notice) if would_recur(applicant, workload) => {
-            park(pod, workload, Parking::with_back_off(workload, notice, now), now)
+            park(applicant, workload, Parking::with_back_off(workload, notice, now), now)
         }
         Err(_) => withdraw("the assigned flavors cannot run the pod"),
     }
 }
 
-fn park(pod: &Pod, workload: &Arc<Workload>, parking: Parking, now: Timestamp) -> Step {
-    if workload.is_always_active {
-        tell(pod, parking.notice(), now)
-    } else {
+fn park(
+    applicant: &Applicant<'_>,
+    workload: &Arc<Workload>,
+    parking: Parking,
+    now: Timestamp,
+) -> Step {
+    if can_park(applicant.pod, workload, applicant.site) {
         Step::Park(workload.clone(), parking)
+    } else {
+        tell(applicant.pod, parking.notice(), now)
     }
 }
 

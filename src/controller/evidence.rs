@@ -11,18 +11,21 @@ use crate::{
     model::Pod,
 };
 
-/// A large group with an image for each member is left to its members' own records.
-const MOST_BYTES: usize = 4096;
+/// Enough for some eighty images of many platforms each.
+const MOST_BYTES: usize = 32 << 10;
+/// Every member reads it. A group with more images is left to its members' own records.
+const MOST_BYTES_OF_A_GROUP: usize = 4 << 10;
 
 /// The record for a new Workload.
 pub fn of_pods(context: &Context, pods: &[&Pod]) -> String {
     let cache = context.cache.read();
     let images = pods.iter().filter_map(|pod| images::if_needed(pod, &cache, context));
-    bounded(Evidence::of(&images.flatten().collect::<Vec<_>>())).to_string()
+    let most = if pods.len() > 1 { MOST_BYTES_OF_A_GROUP } else { MOST_BYTES };
+    bounded(Evidence::of(&images.flatten().collect::<Vec<_>>()), most).to_string()
 }
 
-fn bounded(evidence: Evidence) -> Evidence {
-    if evidence.to_string().len() > MOST_BYTES { Evidence::default() } else { evidence }
+fn bounded(evidence: Evidence, most_bytes: usize) -> Evidence {
+    if evidence.to_string().len() > most_bytes { Evidence::default() } else { evidence }
 }
 
 impl Performer<'_> {
@@ -36,7 +39,7 @@ impl Performer<'_> {
         {
             return None;
         }
-        let evidence = bounded(Evidence::of(&images));
+        let evidence = bounded(Evidence::of(&images), MOST_BYTES);
         (pod.evidence != Some(evidence.to_string())).then_some(evidence)
     }
 
@@ -62,7 +65,7 @@ impl Performer<'_> {
         let patch = pod_writes::with_evidence(pod_writes::nothing(pod), Some(evidence));
         match self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await {
             Ok(version) => self.wrote_pod(version).await,
-            Err(error) if self.is_hopeless(&error) => Ok(()),
+            Err(error) if error.is_refusal() => Ok(()),
             Err(error) => Err(error),
         }
     }

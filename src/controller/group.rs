@@ -170,7 +170,7 @@ impl Turn<'_> {
         };
         let Some(parking) = parking_after(error, self.failures, workload) else { return Ok(()) };
         let pods = self.read_afresh().await?;
-        if pods.values().any(|it| it.is_released_by(workload)) {
+        if !pods.values().all(|it| self.context.can_park(it, workload)) {
             return Ok(());
         }
         let seated = self.holders().filter_map(|it| pods.get(it)).cloned().collect();

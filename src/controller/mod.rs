@@ -47,10 +47,10 @@ use self::{
     server::Health,
 };
 use crate::{
-    admission::{Rules, Step},
+    admission::{Rules, Step, can_park},
     api::{kinds::KueueVersion, lease::Published},
     compat::ImagePatterns,
-    model::Notice,
+    model::{Notice, Pod, Workload},
     placement::{OnUnknown, Policy},
     registry::{self, ImageCache},
 };
@@ -140,6 +140,10 @@ impl Context {
         let Step::Release(_, release) = step else { return false };
         let cache = self.cache.read();
         release.flavors.iter().any(|it| cache.cluster.flavor(it).is_ok_and(|it| it.is_fixed_pool))
+    }
+
+    fn can_park(&self, pod: &Pod, workload: &Workload) -> bool {
+        can_park(pod, workload, self.cache.read().site(&self.settings.policy))
     }
 
     fn is_news(&self, warning: &Notice) -> bool {

@@ -136,7 +136,7 @@ async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Er
     {
         // A release whose answer was lost may have gone through earlier.
         let fresh = Box::pin(read_afresh(context, id, subject.clone())).await?;
-        if fresh.pod.is_some_and(|it| !it.is_released_by(workload)) {
+        if fresh.pod.is_some_and(|it| context.can_park(&it, workload)) {
             Box::pin(performer.perform(&Step::Park(workload.clone(), parking))).await?;
         }
     }
@@ -201,7 +201,7 @@ pub fn refusal(error: &Error, failures: u32) -> Option<Notice> {
 /// A pod whose release is refused must not keep the quota from others.
 pub fn parking_after(error: &Error, failures: u32, workload: &Workload) -> Option<Parking> {
     let notice = refusal(error, failures).filter(|_| is_hopeless(error, failures))?;
-    (!workload.is_always_active).then(|| Parking::with_back_off(workload, notice, Timestamp::now()))
+    Some(Parking::with_back_off(workload, notice, Timestamp::now()))
 }
 
 /// Whether a pod that no watch shows still holds quota, runs without any, or has a step to take.

@@ -25,6 +25,8 @@ pub struct Demand {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Room {
     Enough,
+    /// The pods on the nodes have yet to be listed.
+    Unknown,
     /// It depends on where the pods that were released earlier will land.
     Undecided,
     /// There will be once terminating pods have stopped, which the last must have by this time.
@@ -98,7 +100,7 @@ pub fn room(site: Site<'_>, demands: &[Demand]) -> Room {
     let occupancy = &site.cluster.occupancy;
     let is_one_pod = matches!(demands, [only] if only.count == 1);
     if occupancy.is_unknown {
-        Room::Undecided
+        Room::Unknown
     } else if !fits_now(site, demands) {
         let last = occupancy.terminating().filter_map(|it| it.deletion_due).max();
         last.filter(|_| fits(site, demands, Load::ResidentsThatStay))

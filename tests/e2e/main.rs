@@ -16,7 +16,6 @@ mod embedded;
 mod eviction;
 mod examples;
 mod explain;
-mod fixed_pools;
 mod gates;
 mod groups;
 mod images;

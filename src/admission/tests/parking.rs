@@ -51,6 +51,16 @@ fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
 }
 
 #[test]
+fn nothing_is_parked_on_a_guess_or_under_a_pod_that_may_be_running() {
+    let full = || fixed(["cpu=1", "cpu=1"]).admitted_at(0);
+    let mut unlisted = full();
+    unlisted.cluster.occupancy.forget();
+    assert!(matches!(unlisted.step(), Step::Rest(Some(_))));
+    full().pod(|pod| pod.template.tolerations = tolerations("gate")).release();
+    full().change_workload(|it| Workload { is_always_active: true, ..it }).release();
+}
+
+#[test]
 fn a_pool_that_can_grow_is_shown_its_demand() {
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0);
     scene.cluster.flavor_mut("spot").is_fixed_pool = false;
@@ -163,6 +173,10 @@ fn a_queue_with_a_check_gets_images_and_tolerations_and_any_other_a_slim_workloa
         (whole.names_images, whole.template.tolerations),
         (true, tolerations("tier=spot gate"))
     );
+
+    let mut broken = checked("kueue.x-k8s.io/provisioning-request", Scene::new());
+    broken.cluster.flavors.remove("regular");
+    assert_eq!(broken.queued().notice().reason, reason::QUEUE_NOT_READY);
 
     let old = || Scene::new().workload(Workload { evidence: None, ..pending() });
     assert_eq!(checked("other", old()).notice().reason, reason::PENDING);

@@ -5,6 +5,7 @@ mod embedded;
 mod extender;
 mod failover;
 mod feature_groups;
+mod fixed_pools;
 mod gate_policy;
 mod groups;
 mod nfd;

@@ -1,6 +1,6 @@
-//! Flavors whose pools do not grow.
+//! Flavors whose pools do not grow. Only for these does Tollgate watch pods that are not queued.
 
-use crate::lab::*;
+use super::*;
 
 /// Nodes `a` and `b` of 64 CPUs in the fixed pool `spot`, each with a pod that is not queued.
 fn fragmented(flavors: &[&str]) -> Lab {
@@ -21,9 +21,11 @@ fn fragmented(flavors: &[&str]) -> Lab {
 #[test]
 fn room_goes_to_one_pod_at_a_time_and_the_others_keep_their_workloads() {
     let lab = fragmented(&["spot"]);
+    let _controller = Controller::start(&[NO_LEASE]);
     let large = ["first", "second"].map(|name| lab.pod(name).cpu("64").create());
     large.iter().for_each(|pod| drop(pod.waits("NoRoom", "too little is free on any one node")));
     let workloads = large.each_ref().map(|it| it.workload()["metadata"]["uid"].clone());
+    crate::explain::blocked(&lab, "first", "NoRoom").says(&["is waiting for room on a node"]);
     lab.pod("small").placed().remove();
 
     lab.pods().iter().find(|it| it.name == "a").unwrap().remove();
@@ -39,25 +41,16 @@ fn room_goes_to_one_pod_at_a_time_and_the_others_keep_their_workloads() {
 #[test]
 fn a_pod_without_room_takes_the_next_flavor() {
     let lab = fragmented(&["spot", "regular"]);
+    let _controller = Controller::start(&[NO_LEASE]);
     assert_eq!(lab.pod("large").cpu("64").placed().node(), "regular");
 }
 
 #[test]
 fn a_group_waits_until_all_its_members_have_room() {
     let lab = fragmented(&["spot"]);
+    let _controller = Controller::start(&[NO_LEASE]);
     let members = ["x", "y", "z"].map(|name| lab.pod(name).cpu("32").in_group("g", 3).create());
     members.iter().for_each(|pod| drop(pod.waits("NoRoom", "")));
     lab.pods().iter().find(|it| it.name == "a").unwrap().remove();
     members.iter().for_each(|pod| drop(pod.node()));
-}
-
-mod explain {
-    use super::*;
-
-    #[test]
-    fn the_wait_for_room_is_explained() {
-        let lab = fragmented(&["spot"]);
-        lab.pod("large").cpu("64").create().waits("NoRoom", "");
-        crate::explain::blocked(&lab, "large", "NoRoom").says(&["is waiting for room on a node"]);
-    }
 }
