@@ -265,8 +265,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="seeds every choice, but not timing")
     parser.add_argument("--kills", type=int, default=24, help="how often to kill Tollgate")
+    parser.add_argument("--binary", type=Path, help="judge this build instead of making one")
     options = parser.parse_args()
-    binary, servers = controller.build("build"), Servers(CACHE / "faults")
+    binary = options.binary.resolve() if options.binary else controller.build("build")
+    servers = Servers(CACHE / "faults")
     servers.reset()
     try:
         return run(servers, binary, options.seed, options.kills)
