@@ -25,10 +25,11 @@ test: test-unit ## Unit tests, then the end-to-end suite on local control planes
 test-unit: ## Unit, property and command-line tests
 	cargo test --locked
 
-test-faults: ## Churn under kills, restarts and bad replies; SEED picks the run
+test-faults: ## Churn under kills, restarts and bad replies (SEED picks the run), then outages
 	$(PYTHON) hack/faults.py --seed=$(SEED)
+	$(PYTHON) hack/outages.py
 
-test-faults-long: ## The same with 200 kills
+test-faults-long: ## That churn with 200 kills
 	$(PYTHON) hack/faults.py --seed=$(SEED) --kills=200
 
 test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG

@@ -1,1 +1,1 @@
-"""The parts of the fault suite, which hack/faults.py runs."""
+"""The parts of the fault suite, which hack/faults.py and hack/outages.py run."""

@@ -1,0 +1,1 @@
+"""Named outages on one control plane, which hack/outages.py runs."""

@@ -1,0 +1,45 @@
+"""A registry that answers, but not at once. No pod may be let through for lack of patience."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from sandbox import SandboxError
+
+from ..scene import Scene
+
+
+def slow_registry(scene: Scene) -> None:
+    """So many images that the last wait longer for their turn than for a silent registry."""
+    _set_up(scene)
+    scene.registry.delay = 0.5
+    _flood(scene, 200)
+
+
+def throttled(scene: Scene) -> None:
+    _set_up(scene)
+    scene.registry.requests_a_second = 20
+    _flood(scene, 40)
+
+
+def throttled_retry_after(scene: Scene) -> None:
+    scene.registry.retry_after = 1
+    throttled(scene)
+
+
+def _set_up(scene: Scene) -> None:
+    """Any impossible pod that got a Workload would preempt this one."""
+    scene.queue(amd=1)
+    scene.nodes.add("amd")
+    scene.wait_until_running(scene.submit("bystander", priorityClassName="low"))
+
+
+def _flood(scene: Scene, count: int) -> None:
+    images = {f"arm-{it}": scene.registry.push(f"arm-{it}", "arm64") for it in range(count)}
+    with ThreadPoolExecutor(8) as users:
+        pods = list(
+            users.map(lambda it: scene.submit(it, images[it], priorityClassName="high"), images)
+        )
+    scene.submit("possible", priorityClassName="low")
+    scene.wait_until_held(*pods, seconds=90)
+    scene.run_to_completion("bystander", "possible")
+    if not scene.registry.troubled:
+        raise SandboxError("the registry troubled no request")
