@@ -110,7 +110,8 @@ class Scene:
         return any(holds_quota(it) for it in self.workloads(pod))
 
     def released(self) -> list[str]:
-        return [name for name, pod in self.pods().items() if is_released(pod)]
+        """Without those that have finished."""
+        return [name for name, it in self.pods().items() if is_released(it) and not is_finished(it)]
 
     def uid(self, pod: str) -> str | None:
         return self.pods().get(pod, {}).get("metadata", {}).get("uid") or None

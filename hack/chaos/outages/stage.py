@@ -37,7 +37,7 @@ class Stage:
         kustomization = "config" if kueue else "config/embedded"
         self._installed = Controller.install(servers, kubectl, binary, kustomization, self.registry)
         cluster.install_nfd(kubectl)
-        control_plane.start_controllers(servers, kubectl)
+        control_plane.start_controllers(servers, kubectl, "--kube-api-qps=200")
         kubectl.apply(*priority_classes())
         versions = kubectl.json("get", "crd/workloads.kueue.x-k8s.io")["spec"]["versions"]
         self.api = f"kueue.x-k8s.io/{max(it['name'] for it in versions)}"

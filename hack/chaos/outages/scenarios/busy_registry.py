@@ -33,11 +33,14 @@ def _set_up(scene: Scene) -> None:
 
 
 def _flood(scene: Scene, count: int) -> None:
-    images = {f"arm-{it}": scene.registry.push(f"arm-{it}", "arm64") for it in range(count)}
+    def submit(serial: int) -> str:
+        """Most are gated, or the scheduler would be busy refusing them in every other scenario."""
+        name, gated = f"arm-{serial}", serial % 10 != 0
+        return scene.submit(name, images[serial], gated=gated, priorityClassName="high")
+
+    images = [scene.registry.push(f"arm-{it}", "arm64") for it in range(count)]
     with ThreadPoolExecutor(8) as users:
-        pods = list(
-            users.map(lambda it: scene.submit(it, images[it], priorityClassName="high"), images)
-        )
+        pods = list(users.map(submit, range(count)))
     scene.submit("possible", priorityClassName="low")
     scene.wait_until_held(*pods, seconds=90)
     scene.run_to_completion("bystander", "possible")

@@ -47,11 +47,22 @@ def empty_pool(scene: Scene) -> None:
 
 
 def scheduler_stopped(scene: Scene, **spec: Any) -> None:
+    """The scheduler never saw one released pod, and refused the other before its release."""
+
+    def was_refused() -> bool:
+        conditions = scene.pods().get("early", {}).get("status", {}).get("conditions", [])
+        return any(it.get("reason") == "Unschedulable" for it in conditions)
+
     mixed_pools(scene)
+    scene.wait_until_running(scene.submit("running"))
+    scene.submit("early", **spec)
+    scene.wait("the scheduler to refuse early", was_refused)
     with scene.outage():
+        scene.run_to_completion("running")
+        scene.wait("early to be released", lambda: "early" in scene.released())
         pods = backlog(scene, **spec)
         scene.endure(OUTAGE_SECONDS)
-    scene.run_to_completion(*pods)
+    scene.run_to_completion("early", *pods)
 
 
 def scheduler_stopped_volumes(scene: Scene) -> None:

@@ -12,8 +12,15 @@ def cordon_past_ready(scene: Scene) -> None:
     mixed_pools(scene)
     scene.nodes.set_cordons(True)
     pods = backlog(scene)
-    scene.endure(READY_SECONDS + 6)
+    released = scene.released()
+    _wait_for_evictions(scene, released)
+    scene.endure(5)
+    # A pod that has just got its node needs a moment to start.
+    scene.kubelets_start_pods = False
     scene.nodes.set_cordons(False)
+    scene.wait("nodes", lambda: sum(map(is_starting, scene.pods().values())) == len(released))
+    scene.endure(2)
+    scene.kubelets_start_pods = True
     scene.run_to_completion(*pods, seconds=60)
 
 
