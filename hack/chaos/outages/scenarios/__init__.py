@@ -19,7 +19,11 @@ ROUNDS = [
         SHORT_TIMEOUT,
     ),
     Round(
-        [placement.scheduler_stopped, placement.scheduler_stopped_volumes],
+        [
+            placement.scheduler_stopped,
+            placement.scheduler_stopped_volumes,
+            placement.scheduler_stopped_uncordon,
+        ],
         SHORT_TIMEOUT,
         stops=SCHEDULER,
     ),

@@ -48,15 +48,10 @@ def empty_pool(scene: Scene) -> None:
 
 def scheduler_stopped(scene: Scene, **spec: Any) -> None:
     """The scheduler never saw one released pod, and refused the other before its release."""
-
-    def was_refused() -> bool:
-        conditions = scene.pods().get("early", {}).get("status", {}).get("conditions", [])
-        return any(it.get("reason") == "Unschedulable" for it in conditions)
-
     mixed_pools(scene)
     scene.wait_until_running(scene.submit("running"))
     scene.submit("early", **spec)
-    scene.wait("the scheduler to refuse early", was_refused)
+    _wait_until_refused(scene, "early")
     with scene.outage():
         scene.run_to_completion("running")
         scene.wait("early to be released", lambda: "early" in scene.released())
@@ -70,6 +65,27 @@ def scheduler_stopped_volumes(scene: Scene) -> None:
     scene.stage.kubectl.apply(*objects.volume_and_claim(scene.name, "data"))
     volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
     scheduler_stopped(scene, volumes=[volume])
+
+
+def scheduler_stopped_uncordon(scene: Scene, **spec: Any) -> None:
+    """The scheduler refused the released pod, and is not there to see the cordon lifted."""
+    scene.queue(amd=1)
+    scene.nodes.add("amd")
+    scene.nodes.set_cordons(True)
+    _wait_until_refused(scene, scene.submit("refused", gated=True, **spec))
+    waiting = [scene.submit(f"waiting-{it}") for it in range(2)]
+    with scene.outage():
+        scene.nodes.set_cordons(False)
+        scene.endure(OUTAGE_SECONDS)
+    scene.run_to_completion("refused", *waiting)
+
+
+def _wait_until_refused(scene: Scene, pod: str) -> None:
+    def is_refused() -> bool:
+        conditions = scene.pods().get(pod, {}).get("status", {}).get("conditions", [])
+        return any(it.get("reason") == "Unschedulable" for it in conditions)
+
+    scene.wait(f"the scheduler to refuse {pod}", is_refused)
 
 
 def unplaceable(scene: Scene) -> None:
