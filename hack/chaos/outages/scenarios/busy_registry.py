@@ -14,15 +14,16 @@ def slow_registry(scene: Scene) -> None:
     _flood(scene, 200)
 
 
-def throttled(scene: Scene) -> None:
+def throttled(scene: Scene, images: int = 40) -> None:
     _set_up(scene)
     scene.registry.requests_a_second = 20
-    _flood(scene, 40)
+    _flood(scene, images)
 
 
 def throttled_retry_after(scene: Scene) -> None:
-    scene.registry.retry_after = 1
-    throttled(scene)
+    """Each pause is short, but together they outlast a look-up's time limit."""
+    scene.registry.retry_after = 2
+    throttled(scene, 60)
 
 
 def _set_up(scene: Scene) -> None:
