@@ -23,6 +23,7 @@ ROUNDS = [
             placement.scheduler_stopped,
             placement.scheduler_stopped_volumes,
             placement.scheduler_stopped_uncordon,
+            placement.scheduler_stopped_uncordon_volumes,
         ],
         SHORT_TIMEOUT,
         stops=SCHEDULER,

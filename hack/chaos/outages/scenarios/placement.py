@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sandbox.kubectl import Object
+
 from .. import objects
 from ..scene import Scene
 
@@ -62,9 +64,7 @@ def scheduler_stopped(scene: Scene, **spec: Any) -> None:
 
 def scheduler_stopped_volumes(scene: Scene) -> None:
     """Tollgate cannot tell for itself whether a pod with a volume fits a node."""
-    scene.stage.kubectl.apply(*objects.volume_and_claim(scene.name, "data"))
-    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
-    scheduler_stopped(scene, volumes=[volume])
+    scheduler_stopped(scene, volumes=[_volume(scene)])
 
 
 def scheduler_stopped_uncordon(scene: Scene, **spec: Any) -> None:
@@ -78,6 +78,15 @@ def scheduler_stopped_uncordon(scene: Scene, **spec: Any) -> None:
         scene.nodes.set_cordons(False)
         scene.endure(OUTAGE_SECONDS)
     scene.run_to_completion("refused", *waiting)
+
+
+def scheduler_stopped_uncordon_volumes(scene: Scene) -> None:
+    scheduler_stopped_uncordon(scene, volumes=[_volume(scene)])
+
+
+def _volume(scene: Scene) -> Object:
+    scene.stage.kubectl.apply(*objects.volume_and_claim(scene.name, "data"))
+    return {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
 
 
 def _wait_until_refused(scene: Scene, pod: str) -> None:
