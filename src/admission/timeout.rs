@@ -55,6 +55,8 @@ impl Timeout {
 pub struct Claimant<'a> {
     pub workload: &'a Workload,
     pub pods: Vec<(&'a Pod, Vec<Image>)>,
+    /// Whether the pods' scheduler has shown no life since a node last changed or gained room.
+    pub scheduler_is_silent: bool,
 }
 
 /// Deletions that together let one thing run. Workloads are named by UID.
@@ -158,7 +160,8 @@ fn shares_quota(one: &ClusterQueue, other: &ClusterQueue) -> bool {
 }
 
 /// Whether a scheduler has refused all the pods, and would again. One that we see room for is
-/// only waiting for its scheduler, unless it has constraints that we do not follow.
+/// only waiting for its scheduler, unless that is at work and the pod has constraints that we do
+/// not follow.
 fn is_stuck(
     site: Site<'_>,
     claimant: &Claimant<'_>,
@@ -176,7 +179,8 @@ fn is_stuck(
             || demand[0].open_nodes(site).next().is_none();
         pod.unschedulable.is_some()
             && is_current
-            && (pod.other_constraints.is_some() || !fits_now(site, &demand))
+            && ((pod.other_constraints.is_some() && !claimant.scheduler_is_silent)
+                || !fits_now(site, &demand))
     };
     !claimant.pods.is_empty() && claimant.pods.iter().all(is_refused)
 }
@@ -209,7 +213,7 @@ impl<'a> Round<'a> {
     }
 
     fn move_to_another_flavor(&mut self, blocker: &'a Claimant<'a>) -> Option<Clearance> {
-        let (Claimant { workload, pods }, site) = (blocker, self.site);
+        let (Claimant { workload, pods, .. }, site) = (blocker, self.site);
         let ([(pod, images)], None, Some(held)) = (&pods[..], &workload.group, &workload.admission)
         else {
             return None;
@@ -271,7 +275,7 @@ impl<'a> Round<'a> {
 
     fn ways(
         &self,
-        Claimant { workload, pods }: &Claimant<'_>,
+        Claimant { workload, pods, .. }: &Claimant<'_>,
         index: usize,
         queue: &'a ClusterQueue,
     ) -> Vec<(Vec<&'a Flavor>, Demand)> {

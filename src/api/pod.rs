@@ -207,13 +207,16 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     Ok(pod)
 }
 
-/// For a pod that is bound and has not finished.
-pub fn decode_resident(object: &DynamicObject) -> Decoded<Resident> {
-    Ok(Resident {
+/// For a pod that is bound and has not finished. With the scheduler that bound it, if any did.
+pub fn decode_resident(object: &DynamicObject) -> Decoded<(Resident, Option<String>)> {
+    let scheduler =
+        object.data["spec"]["schedulerName"].as_str().filter(|_| !named_its_node(object));
+    let resident = Resident {
         node: object.data["spec"]["nodeName"].as_str().unwrap_or_default().into(),
         takes: footprint(&section(object, "spec")?),
         deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
-    })
+    };
+    Ok((resident, scheduler.map(String::from)))
 }
 
 fn membership(object: &DynamicObject) -> Option<Membership> {

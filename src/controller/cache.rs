@@ -40,7 +40,7 @@ pub struct Cache {
     /// The pods that Kubernetes is removing and that are to come back, until a copy is stored.
     pub disrupted: HashMap<PodId, Arc<DynamicObject>>,
     /// Counts the changes to queued pods.
-    pub pod_generation: u64,
+    pod_generation: u64,
     /// Counts the changes to anything that a verdict rests on.
     pub generation: u64,
     /// Counts the changes to anything that the embedded admitter reads.
@@ -115,6 +115,16 @@ impl Cache {
 
     pub fn site<'a>(&'a self, policy: &'a Policy) -> Site<'a> {
         Site { cluster: &self.cluster, features: &self.features, policy, memo: &self.memo }
+    }
+
+    /// Changes whenever anything does that a decision about pods, quota or room rests on.
+    pub fn generations(&self) -> [u64; 4] {
+        [
+            self.generation,
+            self.queueing_generation,
+            self.pod_generation,
+            self.cluster.occupancy.generation,
+        ]
     }
 
     pub fn scheduled_pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
@@ -229,6 +239,9 @@ impl Cache {
             self.wake([pod.id.clone()]);
             self.roster.set_pod(label, pod, true);
             self.pods[label].insert(key.into(), pod.clone());
+        }
+        if let Some(old) = &old {
+            self.unplaced.note_change(old, pod.as_deref().filter(|new| new.id == old.id));
         }
         let gone = old.filter(|old| pod.as_ref().is_none_or(|new| new.id != old.id));
         for changed in gone.iter().chain(&pod) {

@@ -66,7 +66,11 @@ impl Cache {
                 timers.start(Gap::Joined(name.into()), age);
             }
         }
-        put(&mut self.cluster.nodes, name, node)
+        let changed = put(&mut self.cluster.nodes, name, node);
+        if changed {
+            self.unplaced.note_room();
+        }
+        changed
     }
 
     pub fn set_features(&mut self, key: &str, content: Option<(String, Features)>) -> bool {

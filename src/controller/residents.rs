@@ -46,7 +46,13 @@ impl Cache {
         self.cluster.flavors.values().filter(|it| it.is_fixed_pool)
     }
 
-    pub fn set_resident(&mut self, key: &str, resident: Option<Resident>) {
+    pub fn set_resident(&mut self, key: &str, seen: Option<(Resident, Option<String>)>) {
+        let (occupancy, (resident, scheduler)) = (&self.cluster.occupancy, seen.unzip());
+        match (occupancy.node_of(key), scheduler) {
+            (None, Some(Some(name))) if !occupancy.is_unknown => self.unplaced.note_life(&name),
+            (Some(_), None) => self.unplaced.note_room(),
+            _ => {}
+        }
         let name = resident.as_ref().map(|it| &it.node).or(self.cluster.occupancy.node_of(key));
         let node = name.and_then(|it| self.cluster.nodes.get(it));
         let matters =

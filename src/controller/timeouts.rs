@@ -15,7 +15,7 @@ use crate::{
         timeout::{Claimant, Clearance, Gain, clearances, is_in_line, is_overdue},
     },
     api::{self, kinds::Kind},
-    model::{Pod, PodId, Workload},
+    model::{Phase, Pod, PodId, Workload},
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -26,6 +26,8 @@ const SCHEDULERS_TURN: Duration = Duration::from_secs(12);
 #[derive(Default)]
 pub struct Unplaced {
     timers: HashMap<PodId, Timer>,
+    /// By scheduler: the first chance to place a pod that has come since it last showed life.
+    unanswered: HashMap<String, Option<Instant>>,
     pub is_any_overdue: bool,
     /// By the UID of a Workload.
     timeouts: HashMap<String, Timeout>,
@@ -47,7 +49,38 @@ impl Unplaced {
         let refusal = (pod.unschedulable.is_some(), pod.refused_since_release);
         if self.timers.get(id).is_none_or(|it| it.refusal != refusal) {
             self.timers.insert(id.clone(), Timer { refusal, since: Instant::now() });
+            self.unanswered.entry(pod.scheduler.clone()).or_insert(Some(Instant::now()));
         }
+    }
+
+    /// Looks in a change to a pod for its scheduler's work, and for room that it leaves.
+    pub fn note_change(&mut self, old: &Pod, new: Option<&Pod>) {
+        let takes_room = |pod: &Pod| pod.node.is_some() && pod.phase == Phase::Live;
+        if takes_room(old) && !new.is_some_and(takes_room) {
+            self.note_room();
+        }
+        let is_refused_anew =
+            |new: &Pod| new.unschedulable.is_some() && new.unschedulable != old.unschedulable;
+        if new.is_some_and(|new| new.node != old.node || is_refused_anew(new)) {
+            self.note_life(&old.scheduler);
+        }
+    }
+
+    pub fn note_room(&mut self) {
+        self.unanswered.values_mut().for_each(|it| _ = it.get_or_insert_with(Instant::now));
+    }
+
+    pub fn note_life(&mut self, scheduler: &str) {
+        self.unanswered.get_mut(scheduler).into_iter().for_each(|it| *it = None);
+    }
+
+    /// Half the patience, so that this shows before a choice has stood for long enough.
+    fn is_silent(&self, scheduler: &str, patience: Duration) -> bool {
+        self.unanswered
+            .get(scheduler)
+            .copied()
+            .flatten()
+            .is_some_and(|it| it.elapsed() >= patience / 2)
     }
 
     pub fn is_refused(&self, pod: &PodId) -> bool {
@@ -59,9 +92,13 @@ impl Unplaced {
     }
 }
 
-pub(super) async fn run(context: Arc<Context>) -> Result<()> {
+/// How long a pod must stay chosen before it is deleted.
+fn patience(context: &Context) -> Duration {
     let timeout = context.settings.rules.placement_timeout.map(|it| it.unsigned_abs());
-    let patience = timeout.map_or(SCHEDULERS_TURN, |it| it.min(SCHEDULERS_TURN));
+    timeout.map_or(SCHEDULERS_TURN, |it| it.min(SCHEDULERS_TURN))
+}
+
+pub(super) async fn run(context: Arc<Context>) -> Result<()> {
     // When each victim was first chosen, of those that have been chosen ever since.
     let mut chosen = HashMap::<String, Instant>::new();
     let (pace, mut found, mut judged) = (Pace::default(), Vec::new(), None);
@@ -74,13 +111,8 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
                 continue;
             }
             let overdue = pace.timing(|| overdue(&context, &cache));
-            let generations = [cache.generation, cache.queueing_generation];
-            let state = (
-                generations,
-                cache.cluster.occupancy.generation,
-                cache.pod_generation,
-                overdue.len(),
-            );
+            let silent = overdue.iter().filter(|it| it.scheduler_is_silent).count();
+            let state = (cache.generations(), overdue.len(), silent);
             if judged.replace(state) != Some(state) {
                 found = pace.timing(|| judge(&context, &cache, &overdue));
             }
@@ -94,7 +126,7 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
             }
             let since = |uid: &String| earlier.get(uid).copied().unwrap_or_else(Instant::now);
             chosen.extend(clearance.victims.iter().map(|uid| (uid.clone(), since(uid))));
-            if clearance.victims.iter().all(|uid| since(uid).elapsed() >= patience) {
+            if clearance.victims.iter().all(|uid| since(uid).elapsed() >= patience(&context)) {
                 timeouts.extend(clearance.timeouts());
             }
         }
@@ -134,7 +166,10 @@ fn claimant<'a>(
         let pod = &**cache.pod(id)?;
         Some((pod, images::if_needed(pod, cache, context)?))
     };
-    Some(Claimant { workload, pods: workload.pods().map(with_images).collect::<Option<_>>()? })
+    let pods: Vec<_> = workload.pods().map(with_images).collect::<Option<_>>()?;
+    let scheduler_is_silent =
+        pods.iter().any(|(pod, _)| cache.unplaced.is_silent(&pod.scheduler, patience(context)));
+    Some(Claimant { workload, pods, scheduler_is_silent })
 }
 
 fn judge(context: &Context, cache: &Cache, overdue: &[Claimant<'_>]) -> Vec<Clearance> {
@@ -195,5 +230,24 @@ mod tests {
         pod.node = Some("n".into());
         unplaced.set(&pod.id, Some(&pod));
         assert!(unplaced.timers.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_scheduler_is_silent_from_new_room_until_it_binds_or_refuses_a_pod() {
+        let mut unplaced = Unplaced::default();
+        let released = Pod { released_by: Some("w".into()), ..pod("") };
+        let refused = Pod { unschedulable: Some("full".into()), ..released.clone() };
+        let bound = Pod { node: Some("n".into()), ..released.clone() };
+        unplaced.set(&released.id, Some(&released));
+        for (old, new, expected) in [
+            (&released, Some(&refused), false),
+            (&bound, None, true),
+            (&refused, Some(&refused), true),
+            (&refused, Some(&bound), false),
+        ] {
+            unplaced.note_change(old, new);
+            tokio::time::sleep(SCHEDULERS_TURN).await;
+            assert_eq!(unplaced.is_silent("", SCHEDULERS_TURN), expected);
+        }
     }
 }

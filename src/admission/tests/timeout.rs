@@ -15,6 +15,7 @@ struct Line {
     cluster: Cluster,
     /// With no pod for one of Kueue's own jobs.
     entries: Vec<(Workload, Option<Pod>)>,
+    scheduler_is_silent: bool,
 }
 
 impl Line {
@@ -24,7 +25,7 @@ impl Line {
         cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=8 pods=110");
         let daemon = Resident { node: "s".into(), takes: amounts("cpu=1"), deletion_due: None };
         cluster.occupancy.set_resident("daemon", Some(daemon));
-        Self { cluster, entries: vec![] }
+        Self { cluster, entries: vec![], scheduler_is_silent: false }
     }
 
     fn waiting(mut self, name: &str, requests: &str) -> Self {
@@ -67,6 +68,7 @@ impl Line {
         let claimants = self.entries.iter().map(|(workload, pod)| Claimant {
             workload,
             pods: pod.iter().map(|it| (it, vec![Image::built_for("amd64")])).collect(),
+            scheduler_is_silent: self.scheduler_is_silent,
         });
         let (overdue, waiting): (Vec<_>, Vec<_>) =
             claimants.partition(|it| it.workload.holds_quota());
@@ -137,6 +139,7 @@ fn a_pod_that_seems_to_fit_goes_only_for_a_constraint_that_the_next_does_not_sha
         let line = Line::new().unplaced("a", "cpu=7").pod(|it| it.other_constraints = own);
         let line = line.waiting("b", "cpu=7").pod(|it| it.other_constraints = next);
         assert_eq!(line.outcome(), expected, "{own:?} {next:?}");
+        assert_eq!(Line { scheduler_is_silent: true, ..line }.outcome(), "");
     }
 }
 

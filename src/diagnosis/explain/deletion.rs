@@ -60,11 +60,11 @@ impl Walk<'_> {
         let claimants = view.workloads.iter().map(|workload| {
             let members = workload.pods().filter_map(|it| members.get(it));
             let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
-            Claimant { workload, pods: pods.collect() }
+            Claimant { workload, pods: pods.collect(), scheduler_is_silent: false }
         });
         let (waiting, mut unplaced): (Vec<_>, Vec<_>) =
             claimants.partition(|it| is_in_line(it.workload));
-        unplaced.retain(|Claimant { workload, pods }| {
+        unplaced.retain(|Claimant { workload, pods, .. }| {
             workload.holds_quota()
                 && pods.iter().all(|(pod, _)| pod.lacks_node() && pod.is_released_by(workload))
         });

@@ -32,7 +32,7 @@ struct Seen {
 impl Seen {
     fn claimant(&self) -> Claimant<'_> {
         let pods = self.pods.iter().map(|(pod, images)| (&**pod, images.clone()));
-        Claimant { workload: &self.workload, pods: pods.collect() }
+        Claimant { workload: &self.workload, pods: pods.collect(), scheduler_is_silent: false }
     }
 }
 
