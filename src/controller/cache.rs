@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use kube::api::DynamicObject;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
@@ -37,6 +38,8 @@ pub struct Cache {
     pub memo: Memo,
     pub gap_timers: GapTimers,
     pub unplaced: Unplaced,
+    /// Once set, the records of pods that were created until then stand in for slow look-ups.
+    pub records_stand_in_for: Option<Timestamp>,
     /// The pods that Kubernetes is removing and that are to come back, until a copy is stored.
     pub disrupted: HashMap<PodId, Arc<DynamicObject>>,
     /// Counts the changes to queued pods.

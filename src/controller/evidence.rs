@@ -3,6 +3,10 @@
 //! The record goes along with writes that are made anyway: a Workload's creation, and the first
 //! condition of a waiting pod. It costs a write of its own only when it would be lost or wrong.
 
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
 use super::{Context, images, kubernetes::Error, perform::Performer};
 use crate::{
     admission::predates_evidence,
@@ -15,6 +19,20 @@ use crate::{
 const MOST_BYTES: usize = 32 << 10;
 /// Every member reads it. A group with more images is left to its members' own records.
 const MOST_BYTES_OF_A_GROUP: usize = 4 << 10;
+
+/// A tag may have moved while no replica ran, so registries get this long to say so.
+const REGISTRYS_TURN: Duration = Duration::from_secs(5);
+
+/// For a new leader.
+pub async fn stand_in_after_a_while(context: Arc<Context>) -> anyhow::Result<()> {
+    let started = Timestamp::now();
+    tokio::time::sleep(REGISTRYS_TURN).await;
+    context.cache.update(|cache| {
+        cache.records_stand_in_for = Some(started);
+        cache.wake_unsettled();
+    });
+    std::future::pending().await
+}
 
 /// The record for a new Workload.
 pub fn of_pods(context: &Context, pods: &[&Pod]) -> String {

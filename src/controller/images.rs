@@ -21,6 +21,7 @@ use crate::{
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 const MOST_SECRETS: usize = 16;
 const MOST_PATTERN_BYTES: usize = 4096;
+const UNDER_WAY: &str = "its look-up is under way";
 const NOT_PULLED: &str = "with imagePullPolicy Never it does not come from a registry";
 
 /// An image, and whose credentials it is read with. Only pods with the same share an answer.
@@ -117,23 +118,45 @@ pub(super) fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<V
         return Some(vec![]);
     }
     let can_be_judged = |it: &Image| cache.has_features || it.all_specs().next().is_none();
-    of(pod, cache, context).filter(|it| it.iter().all(can_be_judged))
+    let images = of(pod, cache, context).or_else(|| on_record(pod, cache, context));
+    images.filter(|it| it.iter().all(can_be_judged))
 }
 
 /// `None` until every look-up has ended. Starts those that are missing, all at once.
 pub(super) fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
-    let images =
-        checked(pod, &context.settings.unchecked_images).into_iter().map(|(name, is_pulled)| {
-            let inspected = if is_pulled {
-                context.images.get(request(pod, name))?
-            } else {
-                Err(NOT_PULLED.into())
-            };
-            Some(with_specs(name, Some(inspected), cache.specs.values()))
-        });
+    let images = looked_up(pod, cache, context, || None);
     let mut images = images.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
     restore(&mut images, pod, cache.workload_of(&pod.id).map(AsRef::as_ref));
     Some(images)
+}
+
+/// A new leader has every image to look up again, and a pod that is admitted meanwhile would sit
+/// on its quota. `None` unless the pod's records answer for all the look-ups that are under way.
+fn on_record(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
+    // A newer pod's record came with a copied manifest, and may be of any age.
+    cache.records_stand_in_for.filter(|created| pod.created <= *created)?;
+    let images = looked_up(pod, cache, context, || Some(Err(UNDER_WAY.into())));
+    let mut images = images.collect::<Option<Vec<_>>>()?;
+    restore(&mut images, pod, cache.workload_of(&pod.id).map(AsRef::as_ref));
+    let is_open = |it: &Image| !it.spec_is_lost && it.failure().is_some_and(|why| why == UNDER_WAY);
+    (!images.iter().any(is_open)).then_some(images)
+}
+
+/// `meanwhile` stands for a look-up that has not ended.
+fn looked_up(
+    pod: &Pod,
+    cache: &Cache,
+    context: &Context,
+    meanwhile: fn() -> Option<Inspected>,
+) -> impl Iterator<Item = Option<Image>> {
+    checked(pod, &context.settings.unchecked_images).into_iter().map(move |(name, is_pulled)| {
+        let inspected = if is_pulled {
+            context.images.get(request(pod, name)).or_else(meanwhile)?
+        } else {
+            Err(NOT_PULLED.into())
+        };
+        Some(with_specs(name, Some(inspected), cache.specs.values()))
+    })
 }
 
 /// Makes up for failed look-ups from the pod's own records. Its owner can write those, so they

@@ -233,6 +233,7 @@ async fn operate(
     if queues_pods {
         context.metrics.leader.set(1);
         tasks.spawn(reconcile::run(context.clone()));
+        tasks.spawn(evidence::stand_in_after_a_while(context.clone()));
         tasks.spawn(residents::follow(context.clone()));
         tasks.spawn(timeouts::run(context.clone()));
     }
