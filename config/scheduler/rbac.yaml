@@ -43,6 +43,9 @@ rules:
 - apiGroups: [nfd.k8s-sigs.io]
   resources: [nodefeatures]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
+  verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
