@@ -23,7 +23,7 @@ rules:
   resources: [events]
   verbs: [create]
 - apiGroups: [""]
-  resources: [nodes]
+  resources: [namespaces, nodes]
   verbs: [list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]

@@ -4,13 +4,6 @@
     apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues/status, localqueues/status]
     verbs: [patch]
-# For namespace selectors.
-- op: add
-  path: /rules/-
-  value:
-    apiGroups: [""]
-    resources: [namespaces]
-    verbs: [list, watch]
 # To tell our CRDs from Kueue's.
 - op: add
   path: /rules/-

@@ -1,10 +1,15 @@
 //! What earlier decisions about a pod mean for the flavors that it may get now.
 
+use std::slice::from_ref;
+
 use super::reason;
 use crate::{
     compat::Image,
-    model::{Flavor, Parking, Pod, PodSet, Template, Toleration, Workload},
-    placement::{Demand, Obstacle, Passage, Room, Site, Survey, fits_empty_nodes, room},
+    model::{
+        Flavor, Parking, Pod, PodSet, PreemptionPolicy, ReclaimPolicy, Template, Toleration, Turn,
+        Workload,
+    },
+    placement::{Demand, Obstacle, Passage, Site, Survey, fits_empty_nodes, would_preempt_in_vain},
 };
 
 /// Whether the pod was judged by a version that kept no record of what registries had said.
@@ -20,6 +25,7 @@ pub struct History<'a> {
     images: &'a [Image],
     /// Its part of its Workload, if it has one.
     pod_set: Option<&'a PodSet>,
+    workload: Option<&'a Workload>,
     pub parking: Option<&'a Parking>,
     pub predates_evidence: bool,
 }
@@ -34,7 +40,7 @@ impl<'a> History<'a> {
         let (workload, pod_set) = queued.unzip();
         let parking = workload.and_then(|it| it.parking.as_ref());
         let predates_evidence = predates_evidence(pod, workload);
-        Self { pod, site, images, pod_set, parking, predates_evidence }
+        Self { pod, site, images, pod_set, workload, parking, predates_evidence }
     }
 
     /// Like [`Survey::passage`], but what was closed is opened only on good grounds.
@@ -64,16 +70,17 @@ impl<'a> History<'a> {
             && (self.is_held_for_images() || flavors.iter().any(|it| self.excludes(it)))
     }
 
-    /// Images that are on record have been restored from it, so their failure loses nothing.
+    /// A failed look-up loses knowledge only if there is no record to restore it from. A start
+    /// loses it only for images that are known to restrict the nodes.
     fn may_have_lost_knowledge(&self, flavors: &[&Flavor]) -> bool {
-        if self.images.iter().any(|it| it.failure().is_some()) {
-            self.predates_evidence
-        } else {
-            flavors.iter().any(|it| self.site.cluster.gaps.unobserved.contains(&it.name))
-        }
+        let is_unobserved =
+            |flavor: &&Flavor| self.site.cluster.gaps.unobserved.contains(&flavor.name);
+        (self.predates_evidence && self.images.iter().any(|it| it.failure().is_some()))
+            || (flavors.iter().any(is_unobserved)
+                && self.images.iter().any(Image::is_known_to_restrict))
     }
 
-    /// The condition of a pod whose Workload is in line is out of date.
+    /// Once a held pod has a Workload in line, its condition is merely out of date.
     pub fn is_held_for_images(&self) -> bool {
         (self.pod_set.is_none() || self.parking.is_some())
             && self.pod.waiting.as_ref().is_some_and(|it| it.is_about_images())
@@ -88,21 +95,46 @@ impl<'a> History<'a> {
         self.pod_set.is_some_and(|it| flavor.objection_to(&it.template).is_some())
     }
 
-    /// A full pool stays open until an admission to it has found no room, as Kueue may preempt.
+    /// A full pool stays open while Kueue could make room in it by preempting. Once that has
+    /// failed, the Workload waits for its turn at room that appears by itself.
     fn check_room(&self, flavors: &[&Flavor], passage: &Passage) -> Result<(), Obstacle> {
-        let demand = [self.demand(flavors, passage)];
-        let had_no_room = |flavor: &&Flavor| {
-            let parking = self.parking.filter(|it| it.reason == reason::NO_ROOM);
-            self.excludes(flavor) || parking.is_some_and(|it| it.flavors.contains(&flavor.name))
-        };
-        let why = if !fits_empty_nodes(self.site, &demand) {
+        let demand = self.demand(flavors, passage);
+        let turn = self.workload.map(|it| Turn::Of(it.uid.clone()));
+        let turns = &self.site.cluster.occupancy.turns;
+        let has_turn =
+            turn.is_some() && flavors.iter().any(|it| turns.get(&it.name) == turn.as_ref());
+        let why = if !fits_empty_nodes(self.site, from_ref(&demand)) {
             "its pool is fixed, and no node that is open to the pod is large enough"
-        } else if flavors.iter().any(had_no_room) && room(self.site, &demand) != Room::Enough {
+        } else if !has_turn
+            && (flavors.iter().any(|it| self.waits_for_room_in(it))
+                || self.would_preempt_in_vain(&demand))
+        {
             "its pool is fixed, and too little is free on any one node"
         } else {
             return Ok(());
         };
         Err(Obstacle::NoRoom(why.into()))
+    }
+
+    /// Whether the Workload is kept from a fixed pool until it has its turn there.
+    pub fn waits_for_room_in(&self, flavor: &Flavor) -> bool {
+        let parking = self.parking.filter(|it| it.reason == reason::NO_ROOM);
+        flavor.is_fixed_pool
+            && (self.excludes(flavor)
+                || parking.is_some_and(|it| it.flavors.contains(&flavor.name)))
+    }
+
+    pub fn would_preempt_in_vain(&self, demand: &Demand) -> bool {
+        let (pod, cluster) = (self.pod, self.site.cluster);
+        let queue = pod.queue.as_ref().and_then(|it| cluster.route(&pod.id.namespace, it).ok());
+        let preempts = queue.is_some_and(|(_, it)| {
+            it.preemption != PreemptionPolicy::Never || it.reclaim != ReclaimPolicy::Never
+        });
+        let class =
+            pod.workload_priority_class.as_ref().and_then(|it| cluster.priority_classes.get(it));
+        let priority = self.workload.map(|it| it.priority.value).or(class.copied());
+        preempts
+            && would_preempt_in_vain(self.site, from_ref(demand), priority.unwrap_or(pod.priority))
     }
 
     /// What the pod's set would ask of the nodes, once released by way of `passage`.

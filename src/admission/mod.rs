@@ -25,7 +25,7 @@ mod waiting;
 pub use ending::TERMINATION_MARGIN;
 pub use eviction::Eviction;
 pub use history::predates_evidence;
-pub use parking::can_park;
+pub use parking::{can_park, could_use_turn, may_want_turn};
 pub use release::{Release, Ungating};
 pub use requeue::{backdated_condition, reinstated_condition, requeued_conditions};
 pub use resubmission::Sequel;

@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, reason, step::is_let_in, submission::Applicant};
+use super::{Release, reason, step::is_let_in, submission::Applicant, timeout::Claimant};
 use crate::{
-    model::{Notice, Parking, Pod, Workload, condition},
+    model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
     placement::{Demand, Room, Site, room},
 };
 
@@ -26,6 +26,30 @@ impl Parking {
     pub fn with_back_off(workload: &Workload, notice: Notice, now: Timestamp) -> Self {
         let wait = LONGEST_BACK_OFF.min(FIRST_BACK_OFF * (1 << workload.back_offs.min(10)));
         Self { until: Some(now + wait), ..Self::new(workload, notice) }
+    }
+
+    /// For a pending Workload, which is to wait for its turn wherever it would preempt in vain.
+    pub fn for_room<'a>(
+        workload: &Workload,
+        notice: Notice,
+        applicants: impl Iterator<Item = &'a Applicant<'a>>,
+    ) -> Self {
+        let mut parking = Self::new(workload, notice);
+        for Applicant { choice, survey, history, .. } in applicants {
+            let Ok(choice) = choice else { continue };
+            for pool in choice.all.iter().filter(|it| it.is_fixed_pool) {
+                let is_vain = || {
+                    choice
+                        .demands_in(survey, pool)
+                        .iter()
+                        .any(|it| history.would_preempt_in_vain(it))
+                };
+                if !parking.flavors.contains(&pool.name) && is_vain() {
+                    parking.flavors.push(pool.name.clone());
+                }
+            }
+        }
+        parking
     }
 
     pub fn notice(&self) -> Notice {
@@ -75,7 +99,12 @@ pub fn shortage_of_room(
     }
     let demands: Vec<_> = demands.into_iter().map(|(demand, count)| demand.times(count)).collect();
     let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
+    let is_anothers = |flavor: &String| match site.cluster.occupancy.turns.get(flavor) {
+        Some(Turn::Of(uid)) => *uid != workload.uid,
+        turn => turn == Some(&Turn::Undecided),
+    };
     let deadline = match room(site, &demands) {
+        Room::Enough if workload.flavors().any(is_anothers) => admitted + SETTLING,
         Room::Enough => return None,
         Room::Unknown => now + WATCH_LAG,
         Room::Undecided => admitted + SETTLING,
@@ -96,4 +125,38 @@ pub fn shortage_of_room(
     } else {
         Parking::new(workload, notice)
     }))
+}
+
+/// Whether a Workload is waiting for room in a fixed pool, going by the Workload alone.
+pub fn may_want_turn(workload: &Workload, pool: &Flavor) -> bool {
+    let is_steered_away =
+        || workload.pod_sets.iter().any(|it| pool.objection_to(&it.template).is_some());
+    let waits = match &workload.parking {
+        Some(parking) if parking.flavors.contains(&pool.name) => parking.reason == reason::NO_ROOM,
+        parking => (workload.active || parking.is_some()) && is_steered_away(),
+    };
+    waits && !workload.holds_quota() && workload.pods().next().is_some()
+}
+
+/// Whether the pool has room now for what such a Workload wants of it.
+pub fn could_use_turn(
+    site: Site<'_>,
+    claimant: &Claimant<'_>,
+    pool: &Flavor,
+    now: Timestamp,
+) -> bool {
+    let Claimant { workload, pods, .. } = claimant;
+    let has_room = |set| {
+        let (pod, images) =
+            pods.iter().find(|(pod, _)| workload.pod_set_of(&pod.id) == Some(set))?;
+        let applicant = Applicant::new(pod, &workload.queue, site, images, Some((workload, set)));
+        let choice =
+            applicant.choice.as_ref().ok().filter(|_| applicant.history.waits_for_room_in(pool))?;
+        let demands = choice.demands_in(&applicant.survey, pool);
+        (!demands.is_empty())
+            .then(|| demands.into_iter().any(|it| room(site, &[it]) == Room::Enough))
+    };
+    let answers: Vec<_> = workload.pod_sets.iter().filter_map(has_room).collect();
+    let backs_off = workload.parking.iter().any(|it| it.backs_off_until(now).is_some());
+    !backs_off && !answers.is_empty() && !answers.contains(&false)
 }

@@ -51,13 +51,15 @@ pub fn reprieve(
     if are_ready {
         return Some(Reprieve::Reinstate);
     }
-    if pods.iter().any(|it| it.node.is_none()) {
+    // A group that is half placed holds nodes that it cannot use, which is what the timeout is for.
+    // So its time runs from when any member was last given a node.
+    let bound = pods.iter().filter(|it| it.node.is_some());
+    let Some(placed) = bound.map(|it| it.scheduled_at).max() else {
         return Some(Reprieve::Wait(None));
-    }
+    };
     let has_been_ready = workload.condition(condition::PODS_READY).is_some();
     let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
-    let placed = pods.iter().filter_map(|it| it.scheduled_at).max()?;
-    let end = evicted.checked_add(placed.duration_since(admitted)).ok()?;
+    let end = evicted.checked_add(placed?.duration_since(admitted)).ok()?;
     (now < end && !has_been_ready).then_some(Reprieve::Wait(Some(end)))
 }
 

@@ -27,6 +27,8 @@ pub struct Sequel {
     pub resubmission: Resubmission,
     /// Set if the pod never ran.
     pub queued_since: Option<Timestamp>,
+    /// The record of what registries have said about its images.
+    pub evidence: Option<String>,
 }
 
 impl Sequel {
@@ -56,7 +58,10 @@ impl Sequel {
             forgotten_keys: keys.cloned().collect(),
             narrowing: pod.narrowing.clone(),
             resubmission: Resubmission { back_off_seconds: 0, ..pod.resubmission.clone() },
-            queued_since: (!pod.has_started).then(|| pod.queued_since.unwrap_or(pod.created)),
+            // The pod's owner can write the record of a release, and not the Workload's time.
+            queued_since: (!pod.has_started && pod.is_released_by(workload))
+                .then(|| pod.queued_since.unwrap_or(workload.created)),
+            evidence: pod.evidence.clone().or(workload.evidence.clone()),
         }
     }
 

@@ -236,6 +236,20 @@ impl<'a> Choice<'a> {
         combinations(&groups).into_iter().filter_map(open).collect()
     }
 
+    /// What the pod would ask of the nodes in each way that leads to a fixed pool.
+    pub fn demands_in(&self, survey: &Survey<'_>, pool: &'a Flavor) -> Vec<Demand> {
+        let mut groups: Vec<_> =
+            self.groups.iter().filter(|it| !it.contains(&pool)).cloned().collect();
+        groups.push(vec![pool]);
+        groups
+            .iter_mut()
+            .for_each(|it| it.retain(|it| self.offers(&it.name) && self.objection(it).is_none()));
+        let demand = |flavors: &Vec<_>| {
+            Some(self.history.demand(flavors, &survey.passage(flavors, &[]).ok()?))
+        };
+        combinations(&groups).iter().filter_map(demand).collect()
+    }
+
     pub fn offers(&self, flavor: &str) -> bool {
         self.all.iter().any(|it| it.name == flavor)
     }

@@ -63,7 +63,8 @@ fn pending(case: &Case<'_>, applicant: &Applicant<'_>, workload: &Arc<Workload>)
             Step::Resteer(workload.clone(), wanted.pod_sets)
         }
         Err(notice) if notice.reason == reason::NO_ROOM && !workload.is_always_active => {
-            park(applicant, workload, Parking::new(workload, notice), now)
+            let parking = Parking::for_room(workload, notice, [applicant].into_iter());
+            park(applicant, workload, parking, now)
         }
         Err(_) if applicant.lost_spec().is_none() => {
             Step::Withdraw(workload.clone(), "the pod is held")

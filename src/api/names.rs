@@ -79,6 +79,7 @@ pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-t
 pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
+pub const KUEUE_WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 
 // For the simulator.

@@ -42,6 +42,7 @@ struct Status {
     phase: String,
     conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Default, Deserialize)]
@@ -164,7 +165,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         scheduled_at: condition("PodScheduled", "True")
             .or(refusal)
             .and_then(|it| it.last_transition_time),
-        has_started: !matches!(status.phase.as_str(), "" | "Pending"),
+        has_started: !matches!(status.phase.as_str(), "" | "Pending")
+            || status.init_container_statuses.iter().any(|it| it.state.get("waiting").is_none()),
         is_disrupted: announced.is_none()
             && condition(names::DISRUPTION_CONDITION, "True")
                 .is_some_and(|it| status.is_cut_short_by(it) && !was_deleted_before(object, it)),
@@ -211,7 +213,14 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
 pub fn decode_resident(object: &DynamicObject) -> Decoded<(Resident, Option<String>)> {
     let scheduler =
         object.data["spec"]["schedulerName"].as_str().filter(|_| !named_its_node(object));
+    let labels = object.labels();
+    let is_queued =
+        [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL].iter().any(|it| labels.contains_key(*it))
+            || object.annotations().contains_key(names::KUEUE_WORKLOAD_ANNOTATION);
+    let priority = i32::deserialize(&object.data["spec"]["priority"]).unwrap_or_default();
     let resident = Resident {
+        priority: is_queued
+            .then(|| (priority, labels.get(names::KUEUE_PRIORITY_CLASS_LABEL).cloned())),
         node: object.data["spec"]["nodeName"].as_str().unwrap_or_default().into(),
         takes: footprint(&section(object, "spec")?),
         deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
@@ -289,7 +298,7 @@ fn exemption(object: &DynamicObject) -> Option<Exemption> {
         return Some(Exemption::DaemonSet);
     }
     let is_marked = annotations.contains_key("kueue.x-k8s.io/pod-suspending-parent")
-        || (owner.is_some() && annotations.contains_key("kueue.x-k8s.io/workload"));
+        || (owner.is_some() && annotations.contains_key(names::KUEUE_WORKLOAD_ANNOTATION));
     // Older Kueue versions leave no mark on a job's pods, so the owner has to tell. Our own label
     // cannot have come from such a job's queueing, and so always counts.
     let in_kueue_job = matches!(

@@ -47,6 +47,7 @@ pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
     annotations.insert(names::RESUBMITTED_ANNOTATION.into(), id.uid.clone());
     annotations
         .insert(names::RESUBMISSION_ANNOTATION.into(), json!(sequel.resubmission).to_string());
+    annotations.extend(sequel.evidence.clone().map(|it| (names::EVIDENCE_ANNOTATION.into(), it)));
     let place = sequel.queued_since.map(|it| json!({names::QUEUED_SINCE_ANNOTATION: it}));
 
     let mut spec = pod.data["spec"].as_object().cloned().unwrap_or_default();

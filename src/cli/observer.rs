@@ -237,10 +237,17 @@ impl<'a> Observer<'a> {
         for pod in residents {
             let (key, node) =
                 (namespaced(&pod.id.namespace, &pod.id.name), pod.node.clone().unwrap_or_default());
-            let resident =
-                Resident { node, takes: footprint(&pod.template), deletion_due: pod.deletion_due };
+            let resident = Resident {
+                node,
+                takes: footprint(&pod.template),
+                deletion_due: pod.deletion_due,
+                priority: None,
+            };
             self.view.cluster.occupancy.set_resident(&key, Some(resident));
         }
+        let labels: Decode<_> = |it| Ok((it.name_any(), it.labels().clone()));
+        let namespaces = self.list_all(Source::Namespaces, Kind::Namespace, labels).await;
+        self.view.cluster.namespaces.extend(namespaces);
         let unchecked = ImagePatterns::new(&self.settings.skip_image_check.join(","));
         for pod in self.labelled_pods().await {
             let images = Some(images::as_recorded(&pod, &unchecked, &self.view.specs));

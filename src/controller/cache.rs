@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::{
     gaps::GapTimers,
     roster::{Index, Roster},
-    timeouts::Unplaced,
+    unplaced::Unplaced,
 };
 use crate::{
     admission::Subject,

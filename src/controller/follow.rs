@@ -120,7 +120,11 @@ impl<T> Follower<T> {
                 Some(410) => tracing::debug!(?kind, "the version has expired; listing again"),
                 code => {
                     // A new image may start before the role that it needs, and must not stop the queue.
-                    if code == Some(403) && matches!(kind, Kind::AdmissionCheck | Kind::DeviceClass)
+                    if code == Some(403)
+                        && matches!(
+                            kind,
+                            Kind::AdmissionCheck | Kind::DeviceClass | Kind::Namespace
+                        )
                     {
                         unfilled.take();
                     }

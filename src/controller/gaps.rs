@@ -38,7 +38,7 @@ impl GapTimers {
 }
 
 impl Cache {
-    /// Returns whether anything has changed, as does the next.
+    /// Returns whether anything has changed.
     pub fn set_node(&mut self, name: &str, node: Option<Node>) -> bool {
         let (gaps, timers) = (&mut self.cluster.gaps, &mut self.gap_timers);
         let old = self.cluster.nodes.get(name);
@@ -69,10 +69,12 @@ impl Cache {
         let changed = put(&mut self.cluster.nodes, name, node);
         if changed {
             self.unplaced.note_room();
+            self.reopen_turns();
         }
         changed
     }
 
+    /// Returns whether anything has changed.
     pub fn set_features(&mut self, key: &str, content: Option<(String, Features)>) -> bool {
         let gap = Gap::Features(key.into());
         if content.is_none() {

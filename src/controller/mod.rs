@@ -24,6 +24,8 @@ mod resubmit;
 mod roster;
 mod server;
 mod timeouts;
+mod turns;
+mod unplaced;
 mod watch;
 mod work_queue;
 mod workloads;
@@ -235,6 +237,7 @@ async fn operate(
         tasks.spawn(reconcile::run(context.clone()));
         tasks.spawn(evidence::stand_in_after_a_while(context.clone()));
         tasks.spawn(residents::follow(context.clone()));
+        tasks.spawn(turns::run(context.clone()));
         tasks.spawn(timeouts::run(context.clone()));
     }
     if context.settings.mirrors_specs {

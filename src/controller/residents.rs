@@ -42,7 +42,7 @@ pub(super) async fn follow(context: Arc<Context>) -> Result<()> {
 }
 
 impl Cache {
-    fn fixed_pools(&self) -> impl Iterator<Item = &Flavor> {
+    pub fn fixed_pools(&self) -> impl Iterator<Item = &Flavor> {
         self.cluster.flavors.values().filter(|it| it.is_fixed_pool)
     }
 
@@ -57,7 +57,11 @@ impl Cache {
         let node = name.and_then(|it| self.cluster.nodes.get(it));
         let matters =
             node.is_some_and(|node| self.fixed_pools().any(|it| it.includes(&node.labels)));
+        let has_left = resident.is_none();
         if self.cluster.occupancy.set_resident(key, resident) && matters {
+            if has_left {
+                self.reopen_turns();
+            }
             self.wake_unsettled();
         }
     }

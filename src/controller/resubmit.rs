@@ -74,7 +74,7 @@ impl Performer<'_> {
                     let patch = pod_writes::place_in_line(&id, since);
                     self.object(Kind::Pod, &id.name).merge_conditions(patch).await?;
                 }
-                let message = "Created again, after the pod of this name lost its quota";
+                let message = "Created again, after the pod of this name was deleted";
                 self.emit_once(&id, &Notice::new(reason::RESUBMITTED, message), 0).await;
             } else {
                 self.apologise("Another pod has taken its name").await;

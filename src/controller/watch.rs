@@ -169,16 +169,14 @@ fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
         |cache, key, name| put(&mut cache.cluster.schedulers, key, name),
     );
 
-    if embedded {
-        watches.add(
-            everywhere(Kind::Namespace),
-            |it| Ok(it.labels().clone()),
-            |cache, key, labels| {
-                cache.queueing_generation += 1;
-                put(&mut cache.cluster.namespaces, key, labels);
-            },
-        );
-    }
+    watches.add(
+        everywhere(Kind::Namespace),
+        |it| Ok(it.labels().clone()),
+        |cache, key, labels| {
+            cache.queueing_generation += 1;
+            put(&mut cache.cluster.namespaces, key, labels);
+        },
+    );
 }
 
 fn with_object_if_disrupted(object: &DynamicObject) -> Decoded<(Pod, Option<Box<DynamicObject>>)> {

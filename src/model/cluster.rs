@@ -13,7 +13,6 @@ pub struct Cluster {
     pub local_queues: BTreeMap<String, LocalQueue>,
     /// The values of WorkloadPriorityClasses.
     pub priority_classes: BTreeMap<String, i32>,
-    /// Filled only for the embedded admitter.
     pub namespaces: BTreeMap<String, Labels>,
     /// The schedulers that ask an extender of ours, by the ConfigMap that configures each.
     pub schedulers: BTreeMap<String, String>,

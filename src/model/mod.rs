@@ -24,9 +24,10 @@ pub use group::{GroupId, Membership, Seat, Seating};
 pub use line::Line;
 pub use node::Node;
 pub use node_labels::NodeLabels;
-pub use occupancy::{Incoming, Occupancy, Resident};
+pub use occupancy::{Incoming, Occupancy, Resident, Turn};
 pub use pod::{
-    ADMISSION_GATE, Bypass, Exemption, Narrowing, Notice, Phase, Pod, PodId, Resubmission,
+    ADMISSION_GATE, Bypass, DEFAULT_SCHEDULER, Exemption, Narrowing, Notice, Phase, Pod, PodId,
+    Resubmission,
 };
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{

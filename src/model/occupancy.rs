@@ -7,12 +7,25 @@ use jiff::Timestamp;
 use super::{Amounts, add_to};
 
 /// A pod that is bound to a node and has not finished.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resident {
     pub node: String,
     pub takes: Amounts,
     /// When its grace period ends, if it is being deleted.
     pub deletion_due: Option<Timestamp>,
+    /// Its own priority and its WorkloadPriorityClass, if it is queued and so can be preempted.
+    pub priority: Option<(i32, Option<String>)>,
+}
+
+/// Who may take a fixed pool's free room, while Workloads are waiting for some.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Turn {
+    /// Room has appeared, and they have yet to be offered it.
+    Undecided,
+    /// The Workload with this UID.
+    Of(String),
+    /// None of them can use it.
+    Anyone,
 }
 
 /// A pod that has been released, and is not a resident yet.
@@ -29,6 +42,8 @@ pub struct Occupancy {
     pub is_unknown: bool,
     /// Counts the changes.
     pub generation: u64,
+    /// By flavor. One that nobody is waiting for has none.
+    pub turns: HashMap<String, Turn>,
     residents: HashMap<String, Resident>,
     terminating: HashMap<String, Resident>,
     incoming: HashMap<String, Incoming>,
@@ -36,7 +51,7 @@ pub struct Occupancy {
 }
 
 impl Occupancy {
-    /// Returns whether anything has changed, as does the next.
+    /// Returns whether anything has changed.
     pub fn set_resident(&mut self, key: &str, resident: Option<Resident>) -> bool {
         if self.residents.get(key) == resident.as_ref() {
             return false;
@@ -60,6 +75,7 @@ impl Occupancy {
         true
     }
 
+    /// Returns whether anything has changed.
     pub fn set_incoming(&mut self, key: &str, pod: Option<Incoming>) -> bool {
         let old = match pod.filter(|_| !self.residents.contains_key(key)) {
             Some(pod) => self.incoming.insert(key.into(), pod),
@@ -81,6 +97,10 @@ impl Occupancy {
 
     pub fn used(&self, node: &str) -> Option<&Amounts> {
         self.used.get(node)
+    }
+
+    pub fn residents(&self) -> impl Iterator<Item = &Resident> {
+        self.residents.values()
     }
 
     pub fn terminating(&self) -> impl Iterator<Item = &Resident> {

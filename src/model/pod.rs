@@ -10,6 +10,8 @@ use super::{GroupId, Labels, Membership, Template, Topology, Workload};
 /// The scheduling gate that Tollgate removes on admission.
 pub const ADMISSION_GATE: &str = "tollgate.dev/admission";
 
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+
 /// Names are reused, so the UID is part of a pod's identity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodId {
@@ -122,7 +124,7 @@ pub struct Pod {
     /// When a scheduler bound it or, if it has no node, first refused it.
     pub scheduled_at: Option<Timestamp>,
     pub phase: Phase,
-    /// Whether it has left the phase Pending.
+    /// Whether any of its containers has run, init containers included.
     pub has_started: bool,
     /// Whether Kubernetes is removing it unfinished, for a drain, a failed node or another pod.
     pub is_disrupted: bool,

@@ -16,7 +16,7 @@ pub use fit::{Check, Objection, footprint, is_open, node_objections};
 pub use memo::Memo;
 pub use openings::{is_open_to, node_by_node, untainted_node};
 pub use reach::Reach;
-pub use room::{Demand, Room, fits_empty_nodes, fits_now, room};
+pub use room::{Demand, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
 pub use survey::{Obstacle, Passage, Survey, belongs, unused_class};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 

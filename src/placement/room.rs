@@ -1,6 +1,9 @@
 //! Whether nodes have room for pods, as far as requests tell.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
 
 use jiff::Timestamp;
 
@@ -40,6 +43,10 @@ pub(super) enum Load {
     Nothing,
     Residents,
     ResidentsThatStay,
+    /// Without those that a pod of this priority could have preempted.
+    ResidentsFrom(i32),
+    /// The same, as if the nodes were a single large one.
+    PooledFrom(i32),
     /// Besides its residents, each node gets every incoming pod.
     IncomingTogether,
     /// Each incoming pod fills one of the nodes that have room.
@@ -96,13 +103,24 @@ pub fn fits_now(site: Site<'_>, demands: &[Demand]) -> bool {
     fits(site, demands, Load::Residents)
 }
 
+/// Whether preempting would free enough in all for a pod of this priority, and still leave no
+/// node that could take it. Kueue counts only the sum.
+pub fn would_preempt_in_vain(site: Site<'_>, demands: &[Demand], priority: i32) -> bool {
+    !fits_now(site, demands)
+        && !fits(site, demands, Load::ResidentsFrom(priority))
+        && fits(site, demands, Load::PooledFrom(priority))
+}
+
 pub fn room(site: Site<'_>, demands: &[Demand]) -> Room {
     let occupancy = &site.cluster.occupancy;
     let is_one_pod = matches!(demands, [only] if only.count == 1);
     if occupancy.is_unknown {
         Room::Unknown
     } else if !fits_now(site, demands) {
-        let last = occupancy.terminating().filter_map(|it| it.deletion_due).max();
+        let open: HashSet<_> =
+            demands.iter().flat_map(|it| it.open_nodes(site)).map(|it| &it.name).collect();
+        let leaving = occupancy.terminating().filter(|it| open.contains(&it.node));
+        let last = leaving.filter_map(|it| it.deletion_due).max();
         last.filter(|_| fits(site, demands, Load::ResidentsThatStay))
             .map_or(Room::Lacking, Room::After)
     } else if fits(site, demands, Load::IncomingTogether)
@@ -128,20 +146,25 @@ fn pack(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
     match load {
         Load::IncomingTogether => incoming.for_each(|it| add_to(&mut extra, &it.takes)),
         Load::IncomingApart => spoilt = incoming.count(),
-        Load::Nothing | Load::Residents | Load::ResidentsThatStay => {}
+        _ => {}
     }
+    let freed = freed_by_node(site, load);
     let load_of = |node: &Node| {
         let mut used = extra.clone();
         let residents = occupancy.used(&node.name).filter(|_| load != Load::Nothing);
-        residents.into_iter().for_each(|it| add_to(&mut used, it));
-        if load == Load::ResidentsThatStay {
-            for Resident { takes, .. } in occupancy.terminating().filter(|it| it.node == node.name)
-            {
-                add_to(&mut used, &takes.iter().map(|(it, n)| (it.clone(), n.times(-1))).collect());
-            }
-        }
+        residents.into_iter().chain(freed.get(&node.name)).for_each(|it| add_to(&mut used, it));
         used
     };
+    if let (Load::PooledFrom(_), [demand]) = (load, demands) {
+        let (mut whole, mut used, mut has_victims) = (Node::default(), Amounts::new(), false);
+        for node in demand.open_nodes(site) {
+            add_to(&mut whole.allocatable, &node.allocatable);
+            add_to(&mut used, &load_of(node));
+            has_victims |= freed.contains_key(&node.name);
+        }
+        (1..demand.count).for_each(|_| add_to(&mut used, &demand.takes));
+        return has_victims && demand.fits_beside(site, &whole, &used);
+    }
 
     let (mut demands, mut loads) = (Vec::from_iter(demands), HashMap::new());
     demands.sort_by_key(|it| Reverse(&it.takes));
@@ -163,4 +186,29 @@ fn pack(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
         }
         left <= 0
     })
+}
+
+/// What the residents that `load` leaves out take, as negative amounts.
+fn freed_by_node(site: Site<'_>, load: Load) -> HashMap<&String, Amounts> {
+    let cluster = site.cluster;
+    let leaving: Vec<&Resident> = match load {
+        Load::ResidentsThatStay => cluster.occupancy.terminating().collect(),
+        Load::ResidentsFrom(priority) | Load::PooledFrom(priority) => {
+            let is_lower = |(own, class): &(i32, Option<String>)| {
+                *class.as_ref().and_then(|it| cluster.priority_classes.get(it)).unwrap_or(own)
+                    < priority
+            };
+            let may_go = |it: &&Resident| {
+                it.deletion_due.is_some() || it.priority.as_ref().is_some_and(is_lower)
+            };
+            cluster.occupancy.residents().filter(may_go).collect()
+        }
+        _ => vec![],
+    };
+    let mut freed = HashMap::new();
+    for Resident { node, takes, .. } in leaving {
+        let negative = takes.iter().map(|(resource, amount)| (resource.clone(), amount.times(-1)));
+        add_to(freed.entry(node).or_default(), &negative.collect());
+    }
+    freed
 }

@@ -126,7 +126,8 @@ fn pending(seated: &Seated<'_>, wanted: Result<Submission, Hold>) -> Next {
             return match hold.cause() {
                 None => Next::Hold(hold),
                 Some(notice) if notice.reason == reason::NO_ROOM && !workload.is_always_active => {
-                    park(seated, Parking::new(workload, notice.clone()))
+                    let applicants = Vec::from_iter(applicants(seated));
+                    park(seated, Parking::for_room(workload, notice.clone(), applicants.iter()))
                 }
                 Some(_) => withdraw("the group is held"),
             };

@@ -7,8 +7,9 @@ use super::{
     seats::{Place, Seated},
 };
 use crate::{
-    admission::{Step, reason},
+    admission::{Step, reason, resubmission},
     model::{Notice, Pod, Seat},
+    placement::{Demand, Room, room},
 };
 
 /// Why a pod gets no seat. `None` if that cannot be said yet.
@@ -18,6 +19,11 @@ type Refusal = Option<Notice>;
 pub fn fill(seated: &Seated<'_>, seats: &mut [Vec<Seat>]) -> Vec<(Arc<Pod>, Step)> {
     let mut steps = Vec::new();
     for member in seated.outsiders() {
+        if let Some((notice, end)) = resubmission::back_off(&member.pod, seated.setting.now) {
+            let (pod, step) = seated.setting.tell(member, None, Some(notice));
+            steps.push((pod, step.until(end)));
+            continue;
+        }
         match find_seat(seated, seats, member) {
             Ok(place) => seats[place.set][place.index] = Seat::Taken(member.pod.id.clone()),
             Err(why) => steps.push(seated.setting.tell(member, None, why)),
@@ -78,7 +84,31 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
     if passage.is_ok_and(|it| applicant.history.stays_closed(&flavors, &it)) {
         return Err(None);
     }
-    Ok(seated.release(place).ok_or(None)?.map(drop)?)
+    let release = seated.release(place).ok_or(None)??;
+    // A group moves to other flavors only as a whole, once none of its seats is taken.
+    let alone = applicant.submission()?.pod_sets.remove(0).template;
+    if let Some(flavor) = flavors.iter().find(|it| it.objection_to(&alone).is_some()) {
+        return Err(Some(unfit(
+            group,
+            &format!("no node of flavor {} is open to it", flavor.name),
+        )));
+    }
+    let (pod, site) = (&place.member.pod, setting.site);
+    let demand = Demand::new(
+        site,
+        &release.applied_to(&pod.template),
+        site.means_for(pod),
+        applicant.images,
+    );
+    if flavors.iter().any(|it| it.is_fixed_pool)
+        && room(site, &[demand.within(&release.flavors)]) != Room::Enough
+    {
+        return Err(Some(Notice::new(
+            reason::NO_ROOM,
+            format!("No node has room for it beside the rest of group {group}"),
+        )));
+    }
+    Ok(())
 }
 
 fn unfit(group: &str, why: &str) -> Notice {

@@ -92,6 +92,12 @@ fn a_held_pod_stays_held_if_its_pool_emptied_before_this_process_started() {
     scene.cluster.nodes.remove("s");
     scene.cluster.gaps.unobserved.insert("spot".into());
     assert_eq!(scene.step(), Step::Rest(None));
+    let private = Image { name: "private".into(), ..Image::built_for("") };
+    let pod = Pod { evidence: Some("{}".into()), ..scene.pod.clone().unwrap() };
+    let subject = Subject { pod: Some(pod.into()), ..Subject::default() };
+    let images = [Image::built_for("s390x"), private];
+    let step = next_step(&subject, Site::of(&scene.cluster), &scene.rules, Some(&images), at(60));
+    assert_eq!(step, Step::Rest(None));
     scene.cluster.gaps.unobserved.clear();
     scene.submission();
 }

@@ -1,7 +1,7 @@
 //! Quota that a pod cannot use goes back, and the pod gets a flavor that suits it.
 
 use super::*;
-use crate::model::{Incoming, Resident, condition::*};
+use crate::model::{Incoming, PreemptionPolicy, Resident, Turn, condition::*};
 
 /// Two nodes of 8 CPUs in the fixed pool `spot`, and a pod that needs a whole one.
 fn fixed(taken: [&str; 2]) -> Scene {
@@ -9,7 +9,7 @@ fn fixed(taken: [&str; 2]) -> Scene {
     for (name, taken) in ["a", "b"].into_iter().zip(taken) {
         cluster = cluster.node(name, "amd64", "tier=spot", "gate tier=spot");
         cluster.nodes.get_mut(name).unwrap().allocatable = amounts("cpu=8 pods=110");
-        let resident = Resident { node: name.into(), takes: amounts(taken), deletion_due: None };
+        let resident = Resident { node: name.into(), takes: amounts(taken), ..Resident::default() };
         cluster.occupancy.set_resident(name, Some(resident));
     }
     cluster.flavor_mut("spot").is_fixed_pool = true;
@@ -32,6 +32,20 @@ impl Scene {
         })
     }
 
+    /// The scene once the pool's room has been offered to the Workload, if it can use that.
+    fn offered_a_turn(mut self) -> Self {
+        let (workload, pool) = (&self.workloads[0], &self.cluster.flavors["spot"]);
+        let pods = vec![(self.pod.as_ref().unwrap(), vec![self.image.clone().unwrap()])];
+        let claimant =
+            crate::admission::timeout::Claimant { workload, pods, scheduler_is_silent: false };
+        if may_want_turn(workload, pool)
+            && could_use_turn(Site::of(&self.cluster), &claimant, pool, at(60))
+        {
+            self.cluster.occupancy.turns.insert("spot".into(), Turn::Of("w".into()));
+        }
+        self
+    }
+
     #[track_caller]
     fn resumed_towards(&self) -> String {
         let Step::Resume(_, sets) = self.step() else { panic!("not resumed: {:?}", self.step()) };
@@ -44,10 +58,41 @@ fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
     fixed(["cpu=1", ""]).admitted_at(0).release();
     assert_eq!(fixed(["cpu=1", "cpu=1"]).admitted_at(59).step(), Step::Rest(Some(at(62))));
 
-    let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked();
+    let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked().offered_a_turn();
     assert_eq!(scene.notice().reason, reason::NO_ROOM);
     scene.cluster.occupancy.set_resident("b", None);
-    assert_eq!(scene.resumed_towards(), "spot");
+    assert_eq!(scene.notice().reason, reason::NO_ROOM);
+    assert_eq!(scene.offered_a_turn().resumed_towards(), "spot");
+}
+
+#[test]
+fn a_newcomer_takes_no_room_that_is_being_offered_to_those_that_wait() {
+    for (turn, expected) in [
+        (Turn::Undecided, false),
+        (Turn::Of("other".into()), false),
+        (Turn::Of("w".into()), true),
+        (Turn::Anyone, true),
+    ] {
+        let mut scene = fixed(["", ""]).admitted_at(59);
+        scene.cluster.occupancy.turns.insert("spot".into(), turn.clone());
+        assert_eq!(matches!(scene.step(), Step::Release(..)), expected, "{turn:?}");
+    }
+}
+
+#[test]
+fn nobody_is_preempted_for_a_pod_that_no_node_could_take_afterwards() {
+    for (kept, priority, expected) in [("cpu=1", 0, true), ("", 0, false), ("cpu=1", 9, false)] {
+        let mut scene = fixed([kept, kept]).pod(|pod| pod.priority = 9).queued();
+        scene.workloads[0].priority.value = 9;
+        scene.cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
+        for node in ["a", "b"] {
+            let (takes, priority) = (amounts("cpu=7"), Some((priority, None)));
+            let queued = Resident { node: node.into(), takes, priority, deletion_due: None };
+            scene.cluster.occupancy.set_resident(&format!("queued-{node}"), Some(queued));
+        }
+        let is_parked = matches!(scene.step(), Step::Park(_, it) if it.flavors == ["spot"]);
+        assert_eq!(is_parked, expected, "{kept} {priority}");
+    }
 }
 
 #[test]
@@ -81,7 +126,7 @@ fn a_pod_without_room_moves_to_another_flavor_and_stays_away_while_there_is_none
         scene.change_workload(|it| Workload { pod_sets, parking: None, active: true, ..it });
     assert_eq!(scene.notice().reason, reason::PENDING);
     scene.cluster.occupancy.set_resident("a", None);
-    assert!(matches!(scene.step(), Step::Resteer(..)));
+    assert!(matches!(scene.offered_a_turn().step(), Step::Resteer(..)));
 }
 
 #[test]
@@ -93,8 +138,12 @@ fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
         assert_eq!(matches!(scene.step(), Step::Release(..)), expected, "{taken:?}");
     }
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0);
-    let victim =
-        Resident { node: "a".into(), takes: amounts("cpu=1"), deletion_due: Some(at(300)) };
+    let victim = Resident {
+        node: "a".into(),
+        takes: amounts("cpu=1"),
+        deletion_due: Some(at(300)),
+        priority: None,
+    };
     scene.cluster.occupancy.set_resident("a", Some(victim));
     assert_eq!(scene.step(), Step::Rest(Some(at(315))));
 }

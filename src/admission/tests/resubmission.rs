@@ -82,11 +82,15 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
     for (has_started, inherited, expected) in
         [(false, None, Some(at(7))), (false, Some(at(3)), Some(at(3))), (true, Some(at(3)), None)]
     {
-        let scene = returning().workload(drained()).pod(|pod| {
-            (pod.created, pod.has_started, pod.queued_since) = (at(7), has_started, inherited);
+        let scene = returning().workload(Workload { created: at(7), ..drained() }).pod(|pod| {
+            (pod.has_started, pod.queued_since) = (has_started, inherited);
         });
         assert_eq!(scene.eviction().sequel.unwrap().queued_since, expected);
     }
+    let forged = Pod { released_by: Some("made-up".into()), ..pod("") };
+    let sequel = Sequel::of_disrupted(&forged, Site::of(&two_tiers()), Some(&pending()), at(60));
+    assert_eq!(sequel.queued_since, None);
+
     let scene = Scene::new().pod(|pod| pod.queued_since = Some(at(3))).queued();
     let Step::Backdate(workload, since) = scene.step() else { panic!("{:?}", scene.step()) };
     let evicted = backdated_condition(&workload, since);

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     admission::timeout::{Claimant, Gain, clearances},
-    model::{PodId, Resident, StopPolicy, condition::*},
+    model::{PodId, QueueingStrategy, Resident, StopPolicy, condition::*},
 };
 
 pub fn for_work() -> Gain {
@@ -23,7 +23,7 @@ impl Line {
         let mut cluster = cluster().group("cpu=8", &[("spot", "tier=spot")]);
         cluster = cluster.node("s", "amd64", "tier=spot", "gate tier=spot");
         cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=8 pods=110");
-        let daemon = Resident { node: "s".into(), takes: amounts("cpu=1"), deletion_due: None };
+        let daemon = Resident { node: "s".into(), takes: amounts("cpu=1"), ..Resident::default() };
         cluster.occupancy.set_resident("daemon", Some(daemon));
         Self { cluster, entries: vec![], scheduler_is_silent: false }
     }
@@ -177,10 +177,48 @@ fn one_of_kueues_jobs_counts_if_its_pods_could_get_past_the_taints() {
 }
 
 #[test]
-fn a_pod_that_kueue_has_timed_out_goes_for_work_that_has_quota_and_is_still_not_admitted() {
-    let line = blocked().workload(|it| it.with(EVICTED, true, "PodsReadyTimeout"));
-    let quota = |it: &mut Cluster| it.queue_mut().groups[0].flavors[0].nominal = amounts("cpu=9");
-    assert_eq!(line.waiting("small", "cpu=1").cluster(quota).outcome(), "large for small");
+fn a_pod_that_kueue_has_timed_out_goes_for_work_with_quota_only_if_it_blocks_all_admission() {
+    for (why, expected) in [("Pending", ""), ("Waiting", "large for small")] {
+        let line = blocked().workload(|it| it.with(EVICTED, true, "PodsReadyTimeout"));
+        let line =
+            line.waiting("small", "cpu=1").workload(|it| it.with(QUOTA_RESERVED, false, why));
+        let quota =
+            |it: &mut Cluster| it.queue_mut().groups[0].flavors[0].nominal = amounts("cpu=9");
+        assert_eq!(line.cluster(quota).outcome(), expected);
+    }
+}
+
+#[test]
+fn a_timed_out_pod_that_no_scheduler_looks_at_goes_for_one_that_would_be_looked_at() {
+    for (scheduler, gates, expected) in
+        [("", vec![], ""), ("typo", vec![], "a for b"), ("", vec!["other".into()], "a for b")]
+    {
+        let line = Line::new()
+            .unplaced("a", "cpu=7")
+            .workload(|it| it.with(EVICTED, true, "PodsReadyTimeout"));
+        let line = line.pod(|it| {
+            (it.unschedulable, it.scheduler, it.scheduling_gates) = (None, scheduler.into(), gates)
+        });
+        assert_eq!(line.waiting("b", "cpu=7").outcome(), expected, "{scheduler}");
+    }
+}
+
+#[test]
+fn nobody_is_deleted_for_a_pod_that_its_queue_would_not_admit() {
+    let strict = |it: &mut Cluster| it.queue_mut().strategy = QueueingStrategy::StrictFifo;
+    assert_eq!(blocked().waiting("small", "cpu=1").cluster(strict).outcome(), "large for small");
+    assert_eq!(
+        blocked().waiting("head", "cpu=9").waiting("small", "cpu=1").cluster(strict).outcome(),
+        ""
+    );
+    for (team, expected) in [("a", "large for small"), ("b", "")] {
+        let selector =
+            serde_json::from_value(serde_json::json!({"matchLabels": {"team": team}})).ok();
+        let line = blocked()
+            .waiting("small", "cpu=1")
+            .cluster(|it| it.queue_mut().namespace_selector = selector);
+        assert_eq!(line.outcome(), expected);
+    }
 }
 
 #[test]

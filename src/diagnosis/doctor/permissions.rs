@@ -27,7 +27,7 @@ const EVERYWHERE: [Rule; 10] = [
     ("", "pods", "", "get list watch patch delete create"),
     ("", "pods/eviction events", "", "create"),
     ("", "pods/status", "", "patch"),
-    ("", "nodes", "", "list watch"),
+    ("", "namespaces nodes", "", "list watch"),
     (KUEUE, "workloads", "", "get list watch create patch delete"),
     (KUEUE, "workloads/status", "", "patch"),
     (KUEUE, "clusterqueues localqueues resourceflavors workloadpriorityclasses", "", "list watch"),
@@ -41,9 +41,8 @@ const AT_HOME: [Rule; 4] = [
     (LEASES, "leases", "", "create"),
     (LEASES, "leases", "tollgate", "get patch"),
 ];
-const IF_EMBEDDED: [Rule; 3] = [
+const IF_EMBEDDED: [Rule; 2] = [
     (KUEUE, "clusterqueues/status localqueues/status", "", "patch"),
-    ("", "namespaces", "", "list watch"),
     ("apiextensions.k8s.io", "customresourcedefinitions", "workloads.kueue.x-k8s.io", "get"),
 ];
 

@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// What the controller's choice of pods to delete rests on.
-const EVIDENCE: [Source; 6] = [
+const EVIDENCE: [Source; 7] = [
+    Source::Namespaces,
     Source::Nodes,
     Source::ResourceFlavors,
     Source::ClusterQueues,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{
     Explanation, Flow, Forecast, Inquiry, Next, Stage, State, Stop, Walk, answer::Victim, cause,
-    nodes::DEFAULT_SCHEDULER,
 };
 use crate::{
     admission::{Submission, reason},
@@ -12,7 +11,7 @@ use crate::{
         Fix, Leader, Source, View,
         words::{count, some},
     },
-    model::{ClusterQueue, Flavor, PodId, Seating, Template, Workload},
+    model::{ClusterQueue, DEFAULT_SCHEDULER, Flavor, PodId, Seating, Template, Workload},
     quota::{self, Offer},
 };
 

@@ -95,7 +95,7 @@ impl Walk<'_> {
                 }
             }
             (reason::NO_ROOM, _) => {
-                Fix::new("Wait for pods to finish, or add a node. This shows what fills them")
+                Fix::new("Add a node that can hold it or, if one is large enough, wait. This shows what fills them")
                     .running(view.kubectl(&["describe", "nodes"]))
             }
             (reason::GROUP_INCOMPLETE, _) => {

@@ -11,11 +11,10 @@ use crate::{
         Fix, Source, age,
         words::{count, some},
     },
-    model::{ADMISSION_GATE, Flavor, Node, Pod, Template},
+    model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Pod, Template},
     placement::{Check, Means, Objection, belongs, node_objections},
 };
 
-pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The default scheduler is taken to be busy, and not missing, for this long.
 const SCHEDULERS_TURN: SignedDuration = SignedDuration::from_secs(10);
 

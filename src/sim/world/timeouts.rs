@@ -80,7 +80,7 @@ impl World {
         let waiting: Vec<_> =
             firsts.into_values().filter_map(|(_, id)| self.as_waiting(id)).collect();
         for (host, takes) in self.scheduler.loads() {
-            let resident = Resident { node: host.into(), takes, deletion_due: None };
+            let resident = Resident { node: host.into(), takes, ..Resident::default() };
             self.intake.setup.cluster.occupancy.set_resident(host, Some(resident));
         }
         let [overdue, waiting] =

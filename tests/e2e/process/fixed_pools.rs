@@ -39,6 +39,22 @@ fn room_goes_to_one_pod_at_a_time_and_the_others_keep_their_workloads() {
 }
 
 #[test]
+fn room_goes_by_priority_and_the_pods_that_still_wait_are_not_written_to() {
+    let lab = fragmented(&["spot"]);
+    lab.change_queue(json!({"resourceGroups": [lab.group("cpu", 640, &["spot"])]}));
+    let _controller = Controller::start(&[NO_LEASE]);
+    let low = ["low-1", "low-2", "low-3", "low-4"].map(|name| lab.pod(name).cpu("64").create());
+    let high = lab.pod("high").cpu("64").priority(100).create();
+    low.iter().chain([&high]).for_each(|pod| drop(pod.waits("NoRoom", "too little is free")));
+    let generations = || low.each_ref().map(|it| it.workload()["metadata"]["generation"].clone());
+    let before = generations();
+
+    lab.pods().iter().find(|it| it.name == "a").unwrap().remove();
+    assert_eq!(high.node(), "a");
+    throughout("the others stay parked", || generations() == before);
+}
+
+#[test]
 fn a_pod_without_room_takes_the_next_flavor() {
     let lab = fragmented(&["spot", "regular"]);
     let _controller = Controller::start(&[NO_LEASE]);

@@ -1,7 +1,7 @@
 //! A group is spared, and gives its quota back, as a whole.
 
 use super::*;
-use crate::model::Resident;
+use crate::model::{Resident, Turn};
 
 #[test]
 fn a_group_that_kueue_has_timed_out_runs_on_only_if_all_are_ready() {
@@ -22,12 +22,13 @@ fn in_a_fixed_pool_no_member_is_released_until_all_have_room() {
     let mut party = Party::of([member("a", 2), member("b", 2)].map(|it| it.built_for("amd64")));
     party.cluster.flavor_mut("spot").is_fixed_pool = true;
     party.cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=2 pods=110");
-    let other = Resident { node: "s".into(), takes: amounts("cpu=1"), deletion_due: None };
+    let other = Resident { node: "s".into(), takes: amounts("cpu=1"), ..Resident::default() };
     party.cluster.occupancy.set_resident("other", Some(other));
     party = party.admitted();
     assert_eq!((&*party.states(), party.workload().holds_quota()), ("NoRoom NoRoom", false));
 
     party.cluster.occupancy.set_resident("other", None);
+    party.cluster.occupancy.turns.insert("spot".into(), Turn::Of(party.workload().uid.clone()));
     assert_eq!(party.settled().admitted().states(), "released released");
 }
 
@@ -37,4 +38,26 @@ fn a_group_forms_only_when_its_members_have_backed_off() {
     let party = Party::of([member("a", 2), late]);
     assert_eq!((&*party.states(), &party.workload), ("Pending Pending", &None));
     assert!(party.plan().members.iter().all(|it| it.1 == Step::Rest(Some(at(80)))));
+}
+
+#[test]
+fn a_group_that_is_half_placed_is_not_spared() {
+    let mut party = Party::running();
+    party.change("a", |pod| pod.node = None);
+    party.store(party.workload().clone().with("Evicted", true, "PodsReadyTimeout"));
+    assert_eq!(party.settled().states(), "deleted deleted deleted");
+}
+
+#[test]
+fn members_that_are_drained_one_by_one_form_again_on_another_flavor() {
+    let mut party = Party::of([member("a", 2), member("b", 2)]).admitted();
+    party.cluster.nodes.get_mut("s").unwrap().cordoned = true;
+    party = party.without("a").joined_by(member("a2", 2));
+    assert_eq!(party.states(), "released SurplusGroupMember");
+    party = party.without("b").joined_by(member("b2", 2));
+    let template = &party.workload().pod_sets[0].template;
+    assert!(
+        party.cluster.flavors["spot"].objection_to(template).is_some()
+            && !party.workload().holds_quota()
+    );
 }

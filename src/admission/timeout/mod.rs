@@ -1,0 +1,198 @@
+//! The placement timeout: which pods without a node stand in the way of work that could run.
+//!
+//! Time alone is no reason to delete a pod. While nodes are cordoned, out of stock or without a
+//! scheduler, the next pod in line would only take its place, and be deleted in its turn.
+
+mod round;
+
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
+
+use jiff::{SignedDuration, Timestamp};
+
+use self::round::Round;
+use super::{readiness, reason};
+use crate::{
+    compat::Image,
+    model::{ClusterQueue, Notice, Parking, Pod, QueueingStrategy, Workload, condition},
+    placement::{Demand, Site, fits_now},
+};
+
+/// How long Workloads step aside: enough to park them all, delete a pod and admit another.
+const STEP_ASIDE: SignedDuration = SignedDuration::from_secs(30);
+const PER_PARKING: SignedDuration = SignedDuration::from_millis(50);
+/// Times in the API have whole seconds.
+const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
+
+/// What becomes of one Workload.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Timeout {
+    /// Delete its pods.
+    Delete(Gain),
+    /// Park it for this long. It would take the freed quota, and could not use it either.
+    StepAside(SignedDuration),
+}
+
+/// What a deletion lets run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gain {
+    /// A pending Workload.
+    Work { namespace: String, name: String, description: String },
+    /// The pod itself, created again, on this other flavor.
+    Flavor(String),
+}
+
+impl Timeout {
+    pub fn parking(&self, workload: &Workload, now: Timestamp) -> Option<Parking> {
+        let Self::StepAside(wait) = self else { return None };
+        let message = "No node could take the pod now, so it lets work pass that can run";
+        let parking = Parking::new(workload, Notice::new(reason::NO_ROOM, message));
+        Some(Parking { until: Some(now + *wait), ..parking })
+    }
+}
+
+/// A Workload, with each of its live pods and their images. One of Kueue's own jobs has none.
+pub struct Claimant<'a> {
+    pub workload: &'a Workload,
+    pub pods: Vec<(&'a Pod, Vec<Image>)>,
+    /// Whether the pods' scheduler has shown no life since a node last changed or gained room.
+    pub scheduler_is_silent: bool,
+}
+
+/// Deletions that together let one thing run. Workloads are named by UID.
+#[derive(Debug, PartialEq)]
+pub struct Clearance {
+    pub gain: Gain,
+    pub victims: Vec<String>,
+    /// Those that have to step aside first.
+    pub ahead: Vec<String>,
+}
+
+impl Clearance {
+    /// What to do next, by Workload.
+    pub fn timeouts(&self) -> impl Iterator<Item = (String, Timeout)> {
+        let wait = STEP_ASIDE + PER_PARKING * self.ahead.len().try_into().unwrap_or(i32::MAX);
+        let (workloads, timeout) = if self.ahead.is_empty() {
+            (&self.victims, Timeout::Delete(self.gain.clone()))
+        } else {
+            (&self.ahead, Timeout::StepAside(wait))
+        };
+        workloads.iter().map(move |uid| (uid.clone(), timeout.clone()))
+    }
+}
+
+/// Whether a Workload's time is up, if all its pods have had no node for `unplaced`.
+pub fn is_overdue(
+    workload: &Workload,
+    unplaced: SignedDuration,
+    timeout: Option<SignedDuration>,
+) -> bool {
+    timeout.is_some_and(|it| unplaced >= it) || readiness::timed_out(workload).is_some()
+}
+
+/// Whether an admitter would consider the Workload now.
+pub fn is_in_line(workload: &Workload) -> bool {
+    workload.admission.is_none()
+        && workload.active
+        && !workload.deleting
+        && !workload.is(condition::FINISHED)
+        && workload.condition(condition::REQUEUED).is_none_or(|it| it.holds())
+}
+
+/// `overdue` hold quota and `waiting` are in line, of all the `workloads` and queued `pods`.
+pub fn clearances<'a>(
+    site: Site<'_>,
+    overdue: &[Claimant<'_>],
+    waiting: &[Claimant<'_>],
+    workloads: impl Iterator<Item = &'a Workload>,
+    pods: impl Iterator<Item = &'a Pod>,
+) -> Vec<Clearance> {
+    let mut last_heard = HashMap::new();
+    for pod in pods {
+        let time = last_heard.entry(pod.scheduler.as_str()).or_default();
+        *time = pod.scheduled_at.max(*time);
+    }
+    let mut blockers: Vec<_> =
+        overdue.iter().filter(|it| is_stuck(site, it, &last_heard) || is_unseen(it)).collect();
+    // The last to have come has the least to lose.
+    blockers.sort_by_key(|it| Reverse(place(it.workload)));
+    let mut waiting = Vec::from_iter(waiting);
+    waiting.sort_by_key(|it| place(it.workload));
+    let mut round = Round::new(site, blockers, workloads);
+
+    let mut found = Vec::new();
+    for blocker in round.blockers.clone() {
+        found.extend(round.move_to_another_flavor(blocker));
+    }
+    let mut passed_over = Vec::<(&Claimant<'_>, &ClusterQueue)>::new();
+    let mut has_head = HashSet::new();
+    for waiter in waiting {
+        if round.blockers.is_empty() {
+            break;
+        }
+        let Some(queue) = round.queue_of(waiter.workload) else { continue };
+        if queue.strategy == QueueingStrategy::StrictFifo && !has_head.insert(&queue.name) {
+            continue;
+        }
+        let Some(wanted) = round.placeable(waiter, queue) else {
+            passed_over.push((waiter, queue));
+            continue;
+        };
+        let Some(victims) = round.make_way(waiter, queue, &wanted) else { continue };
+        let is_rival = |(rival, own): &&(&Claimant<'_>, &ClusterQueue)| {
+            shares_quota(own, queue) && !rival.pods.is_empty() && round.could_take(rival, &victims)
+        };
+        let ahead = passed_over.iter().filter(is_rival).map(|it| it.0.workload.uid.clone());
+        let Workload { namespace, name, .. } = waiter.workload.clone();
+        found.push(Clearance {
+            gain: Gain::Work { namespace, name, description: waiter.workload.description() },
+            victims: victims.iter().map(|it| it.uid.clone()).collect(),
+            ahead: ahead.collect(),
+        });
+    }
+    found
+}
+
+/// The lowest is first in line.
+pub fn place(workload: &Workload) -> impl Ord + use<> {
+    (Reverse(workload.priority.value), workload.created, workload.name.clone(), workload.version)
+}
+
+fn shares_quota(one: &ClusterQueue, other: &ClusterQueue) -> bool {
+    one.name == other.name || (one.cohort.is_some() && one.cohort == other.cohort)
+}
+
+/// Whether a scheduler has refused all the pods, and would again. One that we see room for is
+/// only waiting for its scheduler, unless that is at work and the pod has constraints that we do
+/// not follow.
+fn is_stuck(
+    site: Site<'_>,
+    claimant: &Claimant<'_>,
+    last_heard: &HashMap<&str, Option<Timestamp>>,
+) -> bool {
+    let is_refused = |(pod, images): &(&Pod, Vec<Image>)| {
+        let demand = [Demand::new(site, &pod.template, site.means_for(pod), images)];
+        // A scheduler writes nothing if it has nothing new to say. So its old refusal counts if it
+        // has been at work since the release, or if no node is open to the pod anyway.
+        let heard = last_heard.get(pod.scheduler.as_str()).copied().flatten();
+        let is_current = pod.refused_since_release
+            || heard
+                .zip(pod.released_at)
+                .is_some_and(|(heard, released)| heard.duration_since(released) > ROUNDING)
+            || demand[0].open_nodes(site).next().is_none();
+        pod.unschedulable.is_some()
+            && is_current
+            && ((pod.other_constraints.is_some() && !claimant.scheduler_is_silent)
+                || !fits_now(site, &demand))
+    };
+    !claimant.pods.is_empty() && claimant.pods.iter().all(is_refused)
+}
+
+/// Whether Kueue has given up on pods that no scheduler has looked at. It takes the waiting pod
+/// to tell whether that is their own fault.
+fn is_unseen(claimant: &Claimant<'_>) -> bool {
+    readiness::timed_out(claimant.workload).is_some()
+        && claimant.pods.iter().any(|(pod, _)| pod.unschedulable.is_none())
+}

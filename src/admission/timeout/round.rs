@@ -1,0 +1,286 @@
+//! The search for what a deletion would let run, with the quota as it would be afterwards.
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+
+use super::{Claimant, Clearance, Gain};
+use crate::{
+    admission::{Sequel, readiness, steering::combinations, submission::Applicant},
+    compat::Image,
+    model::{
+        Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
+        StopPolicy, Workload, add_to, condition,
+    },
+    placement::{Demand, Means, Site, fits_now},
+    quota::{Ledger, is_overdrawn},
+};
+
+/// Kueue's reasons for a Workload that `waitForPodsReady.blockAdmission` holds back.
+const BLOCKED: [&str; 2] = ["Waiting", "WaitingForPodsReady"];
+
+pub struct Round<'a> {
+    site: Site<'a>,
+    /// Whether Kueue admits nothing at all while any admitted pod is not ready.
+    blocks_admission: bool,
+    /// Those that have not been chosen yet.
+    pub blockers: Vec<&'a Claimant<'a>>,
+    /// As they will be after the clearances so far.
+    ledgers: HashMap<String, Ledger>,
+}
+
+impl<'a> Round<'a> {
+    pub fn new<'b>(
+        site: Site<'a>,
+        blockers: Vec<&'a Claimant<'a>>,
+        workloads: impl Iterator<Item = &'b Workload>,
+    ) -> Self {
+        let mut round = Self { site, blocks_admission: false, blockers, ledgers: HashMap::new() };
+        for workload in workloads {
+            let reason = workload.condition(condition::QUOTA_RESERVED).map(|it| it.reason.as_str());
+            round.blocks_admission |= reason.is_some_and(|it| BLOCKED.contains(&it));
+            let held = workload.admission.iter().filter(|_| workload.holds_quota());
+            held.for_each(|it| round.post(it, Ledger::charge));
+        }
+        round
+    }
+
+    /// `None` if the queue would not admit the Workload, whatever quota it had.
+    pub fn queue_of(&self, workload: &Workload) -> Option<&'a ClusterQueue> {
+        let (local, queue) = self.site.cluster.route(&workload.namespace, &workload.queue).ok()?;
+        let is_open = [local.stop_policy, queue.stop_policy] == [StopPolicy::None; 2];
+        let labels = self.site.cluster.namespaces.get(&workload.namespace);
+        let is_selected =
+            queue.namespace_selector.as_ref()?.matches(labels.unwrap_or(&Labels::new()));
+        (is_open && is_selected).then_some(queue)
+    }
+
+    fn post(&mut self, admission: &Admission, how: fn(&mut Ledger, &Admission)) {
+        how(self.ledgers.entry(admission.cluster_queue.clone()).or_default(), admission);
+    }
+
+    fn has_quota_for(&mut self, wanted: &Admission) -> bool {
+        self.post(wanted, Ledger::charge);
+        let fits = !is_overdrawn(self.site.cluster, wanted, |it| self.ledgers.get(it));
+        self.post(wanted, Ledger::refund);
+        fits
+    }
+
+    pub fn move_to_another_flavor(&mut self, blocker: &'a Claimant<'a>) -> Option<Clearance> {
+        let Claimant { workload, pods, .. } = blocker;
+        let (queue, held) = (self.queue_of(workload)?, workload.admission.as_ref()?);
+        // A group that has lost a member would not form again.
+        let is_whole =
+            pods.len() == workload.pod_sets.iter().map(|it| it.remaining() as usize).sum::<usize>();
+        if !is_whole
+            || !pods.iter().all(|(pod, _)| pod.would_return() && pod.unschedulable.is_some())
+        {
+            return None;
+        }
+        self.post(held, Ledger::refund);
+        let mut taken = Vec::new();
+        for set in workload.pod_sets.iter().filter(|it| it.remaining() > 0) {
+            let member = pods.iter().find(|(pod, _)| workload.pod_set_of(&pod.id) == Some(set));
+            let Some(wanted) =
+                member.and_then(|it| self.elsewhere(workload, queue, it, set.remaining()))
+            else {
+                taken.iter().for_each(|it| self.post(it, Ledger::refund));
+                self.post(held, Ledger::charge);
+                return None;
+            };
+            self.post(&wanted, Ledger::charge);
+            taken.push(wanted);
+        }
+        self.blockers.retain(|it| it.workload.uid != workload.uid);
+        let flavors: BTreeSet<_> = taken.into_iter().flat_map(|it| it.usage.into_keys()).collect();
+        let gain = Gain::Flavor(Vec::from_iter(flavors).join(" with "));
+        Some(Clearance { gain, victims: vec![workload.uid.clone()], ahead: vec![] })
+    }
+
+    /// What `count` copies of the pod would be charged, in other flavors that have room and quota.
+    fn elsewhere(
+        &mut self,
+        workload: &Workload,
+        queue: &ClusterQueue,
+        (pod, images): &(&Pod, Vec<Image>),
+        count: i32,
+    ) -> Option<Admission> {
+        let site = self.site;
+        // Whatever else refuses the pod here may well refuse it there.
+        if fits_now(site, &[Demand::new(site, &pod.template, site.means_for(pod), images)]) {
+            return None;
+        }
+        let own: Vec<_> =
+            pod.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
+        let mut copy = Sequel::of(pod, site, &own, workload).applied_to(pod);
+        copy.resubmission.unplaced_in.clone_from(&pod.released_towards);
+        // Nodes that have joined its flavor so far have not helped.
+        copy.created = Timestamp::MAX;
+        let applicant = Applicant::new(&copy, &workload.queue, site, images, None);
+        let set = PodSet { count, ..applicant.submission().ok()?.pod_sets.pop()? };
+        let ways = applicant.choice.as_ref().ok()?.open_ways(&applicant.survey, &set.template);
+        if ways.iter().any(|(flavors, _)| flavors.iter().all(|it| own.contains(it))) {
+            return None;
+        }
+        let roomy =
+            ways.into_iter().filter(|(_, demand)| fits_now(site, &[demand.clone().times(count)]));
+        roomy.map(|(flavors, _)| charge(queue, &set, &flavors)).find(|it| self.has_quota_for(it))
+    }
+
+    /// The quota that the waiter would be charged, in flavors whose nodes could take it now.
+    pub fn placeable(&self, waiter: &Claimant<'_>, queue: &'a ClusterQueue) -> Option<Admission> {
+        let is_blocked = |flavor: &&Flavor| {
+            self.blockers.iter().any(|it| it.workload.flavors().any(|it| *it == flavor.name))
+        };
+        let (mut wanted, mut demands) = (Admission::default(), Vec::new());
+        for (index, set) in waiter.workload.pod_sets.iter().enumerate() {
+            let mut ways = self.ways(waiter, index, queue);
+            ways.sort_by_key(|(flavors, _)| !flavors.iter().any(is_blocked));
+            let fits = |way: &(_, Demand)| fits_now(self.site, std::slice::from_ref(&way.1));
+            let (flavors, demand) = ways.into_iter().find(fits)?;
+            for (flavor, amounts) in charge(queue, set, &flavors).usage {
+                add_to(wanted.usage.entry(flavor).or_default(), &amounts);
+            }
+            demands.push(demand);
+        }
+        wanted.cluster_queue.clone_from(&queue.name);
+        (fits_now(self.site, &demands) && !self.shares_a_hidden_obstacle(waiter)).then_some(wanted)
+    }
+
+    fn ways(
+        &self,
+        Claimant { workload, pods, .. }: &Claimant<'_>,
+        index: usize,
+        queue: &'a ClusterQueue,
+    ) -> Vec<(Vec<&'a Flavor>, Demand)> {
+        let (site, set) = (self.site, &workload.pod_sets[index]);
+        let is_of_set =
+            |pod: &Pod| workload.pod_set_of(&pod.id).is_some_and(|it| it.name == set.name);
+        let Some((pod, images)) = pods.iter().find(|it| is_of_set(it.0)) else {
+            return ways_of_a_job(site, queue, set);
+        };
+        let applicant = Applicant::new(pod, &workload.queue, site, images, Some((workload, set)));
+        let ways =
+            applicant.choice.iter().flat_map(|it| it.open_ways(&applicant.survey, &set.template));
+        let lasting = |flavor: &&Flavor| site.cluster.flavors.get(&flavor.name);
+        ways.map(|(flavors, demand)| (flavors.iter().filter_map(lasting).collect(), demand))
+            .collect()
+    }
+
+    /// Whether the waiter has the very scheduler, gates or constraints that keep a blocker off a
+    /// node with room.
+    fn shares_a_hidden_obstacle(&self, waiter: &Claimant<'_>) -> bool {
+        let mut stuck = self.blockers.iter().flat_map(|it| &it.pods);
+        stuck.any(|(pod, images)| {
+            if pod.unschedulable.is_none() {
+                return would_go_unseen(waiter, pod);
+            }
+            let demand = || Demand::new(self.site, &pod.template, self.site.means_for(pod), images);
+            pod.other_constraints.is_some()
+                && waiter.pods.iter().any(|it| it.0.other_constraints == pod.other_constraints)
+                && fits_now(self.site, &[demand()])
+        })
+    }
+
+    /// The fewest blockers whose quota is enough, if any is needed and all of them together are.
+    pub fn make_way(
+        &mut self,
+        waiter: &Claimant<'_>,
+        queue: &ClusterQueue,
+        wanted: &Admission,
+    ) -> Option<Vec<&'a Workload>> {
+        let blockers = Vec::from_iter(self.blockers.iter().map(|it| it.workload));
+        // Kueue admits a resource that the queue lacks only if its settings leave that out.
+        let is_counted = |resource: &String| {
+            queue.covers(resource) || blockers.iter().any(|it| it.requests().contains_key(resource))
+        };
+        if !waiter.workload.requests().keys().all(is_counted) {
+            return None;
+        }
+        let mut victims = Vec::new();
+        if self.has_quota_for(wanted) {
+            let blocks_all =
+                |it: &&Workload| self.blocks_admission && readiness::timed_out(it).is_some();
+            victims.extend(blockers.into_iter().filter(blocks_all));
+            victims
+                .iter()
+                .flat_map(|it| &it.admission)
+                .for_each(|it| self.post(it, Ledger::refund));
+        } else {
+            let held = Vec::from_iter(
+                blockers.iter().filter_map(|it| Some((*it, it.admission.as_ref()?))),
+            );
+            held.iter().for_each(|it| self.post(it.1, Ledger::refund));
+            let is_enough = self.has_quota_for(wanted);
+            for (blocker, admission) in held.into_iter().rev() {
+                self.post(admission, Ledger::charge);
+                if is_enough && !self.has_quota_for(wanted) {
+                    self.post(admission, Ledger::refund);
+                    victims.push(blocker);
+                }
+            }
+        }
+        if victims.is_empty() {
+            return None;
+        }
+        self.post(wanted, Ledger::charge);
+        // The nodes' room is not drawn down, so a flavor gets one clearance a round.
+        self.blockers.retain(|it| {
+            victims.iter().all(|victim| victim.uid != it.workload.uid)
+                && !it.workload.flavors().any(|flavor| wanted.usage.contains_key(flavor))
+        });
+        Some(victims)
+    }
+
+    /// Whether Kueue could give the rival any of the victims' quota.
+    pub fn could_take(&self, rival: &Claimant<'_>, victims: &[&Workload]) -> bool {
+        let freed = victims.iter().flat_map(|it| it.flavors());
+        let mut freed = freed.flat_map(|it| self.site.cluster.flavor(it));
+        let sets = &rival.workload.pod_sets;
+        !rival.workload.is_always_active
+            && freed.any(|flavor| sets.iter().any(|it| flavor.objection_to(&it.template).is_none()))
+    }
+}
+
+/// Whether the waiter would be ignored as `unseen` is, as when their scheduler is down.
+fn would_go_unseen(waiter: &Claimant<'_>, unseen: &Pod) -> bool {
+    let mut pods = waiter.pods.iter().map(|(pod, _)| pod);
+    match &unseen.scheduling_gates[..] {
+        [] if waiter.pods.is_empty() => unseen.scheduler == DEFAULT_SCHEDULER,
+        [] => pods.any(|it| it.scheduler == unseen.scheduler),
+        gates => pods.any(|it| it.scheduling_gates.iter().any(|it| gates.contains(it))),
+    }
+}
+
+/// What a pod set is charged in these flavors.
+fn charge(queue: &ClusterQueue, set: &PodSet, flavors: &[&Flavor]) -> Admission {
+    let demand = queue.demand(&set.template, set.remaining());
+    let share = |group: &ResourceGroup| {
+        let quota =
+            group.flavors.iter().find(|it| flavors.iter().any(|own| own.name == it.flavor))?;
+        Some((quota.flavor.clone(), group.share_of(&demand)))
+    };
+    let usage = queue.groups.iter().filter_map(share).collect();
+    Admission { cluster_queue: queue.name.clone(), usage, assignments: vec![] }
+}
+
+/// The flavors that Kueue could give one of its own jobs, whose pods it pins to them.
+fn ways_of_a_job<'a>(
+    site: Site<'a>,
+    queue: &ClusterQueue,
+    set: &PodSet,
+) -> Vec<(Vec<&'a Flavor>, Demand)> {
+    let demand = queue.demand(&set.template, 1);
+    let drawn_on = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
+    let open = |group: &ResourceGroup| -> Vec<&'a Flavor> {
+        let flavors = group.flavors.iter().flat_map(|it| site.cluster.flavor(&it.flavor));
+        flavors.filter(|it| it.objection_to(&set.template).is_none()).collect()
+    };
+    let way = |flavors: Vec<&'a Flavor>| {
+        let mut started = set.template.clone();
+        started.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
+        started.tolerations.extend(flavors.iter().flat_map(|it| it.tolerations.clone()));
+        (flavors, Demand::new(site, &started, Means::Tolerations, &[]).times(set.remaining()))
+    };
+    combinations(&Vec::from_iter(drawn_on.map(open))).into_iter().map(way).collect()
+}

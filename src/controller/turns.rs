@@ -1,0 +1,88 @@
+//! Offers the room that appears in a fixed pool to one waiting Workload at a time, in their order.
+//!
+//! If all were put back in line, any of them might be released first, and the rest parked again.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout};
+
+use super::{Context, cache::Cache, pace::Pace, timeouts::claimant};
+use crate::{
+    admission::{could_use_turn, may_want_turn, timeout::place},
+    model::{Flavor, Turn, Workload},
+};
+
+/// A Workload that has not been released by then is waiting for quota, in its place in line.
+const TURN: Duration = Duration::from_secs(5);
+/// For how long one that has let its turn pass is offered no other.
+const PASSED_OVER: Duration = Duration::from_secs(30);
+const TICK: Duration = Duration::from_secs(1);
+
+pub(super) async fn run(context: Arc<Context>) -> Result<()> {
+    // When each Workload was last offered a turn, by UID.
+    let mut offers = HashMap::<String, Instant>::new();
+    let (cache, pace) = (&context.cache, Pace::default());
+    loop {
+        cache.wait_for(|it| it.fixed_pools().next().is_some()).await;
+        offers.retain(|_, time| time.elapsed() < PASSED_OVER);
+        let mut seen = Default::default();
+        // In one piece, so that no room appears between the choice and its record.
+        cache.update(|cache| {
+            let turn = |pool: &Flavor| {
+                Some((pool.name.clone(), turn_in(&context, cache, pool, &mut offers)?))
+            };
+            let turns = pace.timing(|| cache.fixed_pools().filter_map(turn).collect());
+            if cache.cluster.occupancy.turns != turns {
+                cache.cluster.occupancy.turns = turns;
+                cache.wake_unsettled();
+            }
+            seen = cache.generations();
+        });
+        pace.wait().await;
+        let is_contested = !cache.read().cluster.occupancy.turns.is_empty();
+        let change = cache.wait_for(|it| it.generations() != seen);
+        _ = timeout(if is_contested { TICK } else { Duration::MAX }, change).await;
+    }
+}
+
+/// `None` if nobody is waiting for room there.
+fn turn_in(
+    context: &Context,
+    cache: &Cache,
+    pool: &Flavor,
+    offers: &mut HashMap<String, Instant>,
+) -> Option<Turn> {
+    if let Some(Turn::Of(uid)) = cache.cluster.occupancy.turns.get(&pool.name)
+        && offers.get(uid).is_some_and(|it| it.elapsed() < TURN)
+        && cache.workloads().any(|it| it.uid == *uid && !is_released(cache, it))
+    {
+        return Some(Turn::Of(uid.clone()));
+    }
+    let mut waiting: Vec<_> = cache.workloads().filter(|it| may_want_turn(it, pool)).collect();
+    if waiting.is_empty() {
+        return None;
+    }
+    waiting.retain(|it| !offers.contains_key(&it.uid));
+    waiting.sort_by_key(|it| place(it));
+    let (site, now) = (cache.site(&context.settings.policy), Timestamp::now());
+    let mut claimants = waiting.into_iter().filter_map(|it| claimant(context, cache, it));
+    let Some(first) = claimants.find(|it| could_use_turn(site, it, pool, now)) else {
+        return Some(Turn::Anyone);
+    };
+    offers.insert(first.workload.uid.clone(), Instant::now());
+    Some(Turn::Of(first.workload.uid.clone()))
+}
+
+fn is_released(cache: &Cache, workload: &Workload) -> bool {
+    workload.pods().filter_map(|it| cache.pod(it)).all(|it| it.is_released_by(workload))
+}
+
+impl Cache {
+    /// For when room may have appeared: nobody takes it before the waiting Workloads are asked.
+    pub fn reopen_turns(&mut self) {
+        let turns = self.cluster.occupancy.turns.values_mut();
+        turns.filter(|it| **it == Turn::Anyone).for_each(|it| *it = Turn::Undecided);
+    }
+}
