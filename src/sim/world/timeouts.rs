@@ -73,7 +73,8 @@ impl World {
             let first = firsts.entry(job.bid).or_insert((job.created, id));
             *first = (job.created, id).min(*first);
         }
-        let may_move = overdue.iter().flat_map(|it| &it.pods).any(|it| it.0.would_return());
+        let may_move = self.intake.setup.cluster.flavors.len() > 1
+            && overdue.iter().flat_map(|it| &it.pods).any(|it| it.0.would_return());
         if overdue.is_empty() || (firsts.is_empty() && !may_move) {
             return None;
         }
