@@ -18,6 +18,7 @@ pub mod manifests;
 pub mod names;
 pub mod node;
 pub mod pod;
+mod pod_status;
 pub mod pod_writes;
 pub mod queue;
 pub mod queue_status;

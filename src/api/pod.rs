@@ -2,12 +2,15 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Decoded, created, is_true, names, section, version};
+use super::{
+    Decoded, created, is_true, names,
+    pod_status::{PodCondition, Status, was_deleted_before, was_deleted_unfinished},
+    section, version,
+};
 use crate::{
     model::{
         Bypass, Exemption, Membership, Notice, Phase, Pod, PodId, REQUIRED_AFFINITY, Resident,
@@ -15,9 +18,6 @@ use crate::{
     },
     placement::footprint,
 };
-
-/// Between the API server's clock and a controller's.
-const CLOCK_SKEW_SECONDS: i64 = 2;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,66 +34,6 @@ struct Spec {
 #[serde(default)]
 struct Named {
     name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    phase: String,
-    conditions: Vec<PodCondition>,
-    container_statuses: Vec<ContainerStatus>,
-    init_container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodCondition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-    last_transition_time: Option<Timestamp>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    ready: bool,
-    state: Value,
-}
-
-impl Status {
-    /// Otherwise Kueue would evict a healthy pod some time after one of its containers succeeded.
-    fn is_ready_but_for_successes(&self) -> bool {
-        let succeeded = |it: &ContainerStatus| it.state["terminated"]["exitCode"] == 0;
-        self.container_statuses.iter().any(succeeded)
-            && self.container_statuses.iter().all(|it| it.ready || succeeded(it))
-    }
-
-    /// When the last container ended, if all have.
-    fn end(&self) -> Option<Timestamp> {
-        let end = |it: &ContainerStatus| {
-            Timestamp::deserialize(&it.state["terminated"]["finishedAt"]).ok()
-        };
-        self.container_statuses.iter().map(end).collect::<Option<Vec<_>>>()?.into_iter().max()
-    }
-
-    /// A drain evicts finished pods too, and the kubelet ends a pod without deleting it.
-    fn is_cut_short_by(&self, disruption: &PodCondition) -> bool {
-        let has_finished = matches!(self.phase.as_str(), "Succeeded" | "Failed");
-        match disruption.reason.as_str() {
-            // It marks only the pods that it has failed itself.
-            "DeletionByPodGC" => true,
-            "DeletionByTaintManager"
-            | "EvictionByEvictionAPI"
-            | "PreemptionByScheduler"
-            | "PreemptionByKubeScheduler" => {
-                !has_finished
-                    || self.end().is_some_and(|it| Some(it) >= disruption.last_transition_time)
-            }
-            _ => false,
-        }
-    }
 }
 
 pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
@@ -232,24 +172,6 @@ fn membership(object: &DynamicObject) -> Option<Membership> {
     let name = object.labels().get(names::KUEUE_GROUP_LABEL).cloned().unwrap_or_default();
     let total = object.annotations().get(names::GROUP_TOTAL_ANNOTATION).cloned();
     (!name.is_empty() || total.is_some()).then_some(Membership { name, total })
-}
-
-/// Times have whole seconds, and a pod can well stop within the second of its deletion.
-fn was_deleted_unfinished(object: &DynamicObject, status: &Status) -> bool {
-    deletion_second(object)
-        .is_some_and(|began| status.end().is_none_or(|it| it.as_second() >= began))
-}
-
-/// Kubernetes also marks a pod that its owner has deleted, if that is slow to go.
-fn was_deleted_before(object: &DynamicObject, disruption: &PodCondition) -> bool {
-    let marked = disruption.last_transition_time.map(|it| it.as_second() - CLOCK_SKEW_SECONDS);
-    deletion_second(object).is_some_and(|began| Some(began) < marked)
-}
-
-/// When the pod's deletion began.
-fn deletion_second(object: &DynamicObject) -> Option<i64> {
-    let grace = object.metadata.deletion_grace_period_seconds.unwrap_or_default();
-    Some(object.metadata.deletion_timestamp.as_ref()?.0.as_second().saturating_sub(grace))
 }
 
 /// `None` if taints, selectors and requests are all that a scheduler could hold against the pod.

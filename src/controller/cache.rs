@@ -4,13 +4,10 @@ use std::{
     collections::{BTreeMap, HashMap},
     fmt, mem,
     sync::Arc,
-    time::Duration,
 };
 
 use jiff::Timestamp;
 use kube::api::DynamicObject;
-use parking_lot::{RwLock, RwLockReadGuard};
-use tokio::sync::watch;
 
 use super::{
     gaps::GapTimers,
@@ -25,9 +22,6 @@ use crate::{
     placement::{Memo, Policy, Site},
     quota::{Ledger, is_overdrawn},
 };
-
-/// A write may never show: its watch may be down, or its object deleted again at once.
-const WAIT_FOR_OWN_WRITE: Duration = Duration::from_secs(5);
 
 /// Namespaced objects are keyed by [`namespaced`] name.
 #[derive(Default)]
@@ -343,7 +337,7 @@ impl Cache {
     }
 
     /// What has itself changed since the last call.
-    fn take_woken(&mut self) -> Vec<Key> {
+    pub fn take_woken(&mut self) -> Vec<Key> {
         let woken = self.changed.as_mut().map(|it| mem::take(&mut it.keys));
         woken.into_iter().flatten().flat_map(|it| self.with_its_groups(it)).collect()
     }
@@ -353,7 +347,7 @@ impl Cache {
     }
 
     /// What a change around the pods may concern. The first call returns all, gone ones included.
-    fn take_swept(&mut self) -> Vec<Key> {
+    pub fn take_swept(&mut self) -> Vec<Key> {
         if !self.needs_sweep() {
             return vec![];
         }
@@ -382,49 +376,6 @@ impl Cache {
 
 fn group_of(workload: &Workload) -> Option<GroupId> {
     workload.group.as_ref().map(|it| it.group.clone())
-}
-
-pub struct SharedCache {
-    cache: RwLock<Cache>,
-    updates: watch::Sender<()>,
-}
-
-impl SharedCache {
-    pub fn new(cache: Cache) -> Self {
-        Self { cache: RwLock::new(cache), updates: watch::Sender::default() }
-    }
-
-    pub fn read(&self) -> RwLockReadGuard<'_, Cache> {
-        self.cache.read()
-    }
-
-    pub fn update(&self, change: impl FnOnce(&mut Cache)) {
-        change(&mut self.cache.write());
-        self.updates.send_replace(());
-    }
-
-    pub fn updates(&self) -> watch::Receiver<()> {
-        self.updates.subscribe()
-    }
-
-    pub fn take_woken(&self) -> Vec<Key> {
-        self.cache.write().take_woken()
-    }
-
-    pub fn take_swept(&self) -> Vec<Key> {
-        self.cache.write().take_swept()
-    }
-
-    pub async fn wait_for(&self, condition: impl Fn(&Cache) -> bool) {
-        let mut updates = self.updates();
-        while !condition(&self.read()) && updates.changed().await.is_ok() {}
-    }
-
-    /// Writers wait here for their own write, as a decision on what it replaced would be wasted.
-    pub async fn until(&self, condition: impl Fn(&Cache) -> bool) {
-        let wait = self.wait_for(condition);
-        tokio::time::timeout(WAIT_FOR_OWN_WRITE, wait).await.unwrap_or_default();
-    }
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use prometheus_client::{
 };
 use tokio::time::Instant;
 
-use super::cache::SharedCache;
+use super::shared_cache::SharedCache;
 use crate::{
     admission::{
         Release, reason,

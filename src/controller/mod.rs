@@ -23,6 +23,7 @@ mod residents;
 mod resubmit;
 mod roster;
 mod server;
+mod shared_cache;
 mod timeouts;
 mod turns;
 mod unplaced;
@@ -39,14 +40,8 @@ use tokio::{
 };
 
 use self::{
-    cache::{Cache, SharedCache},
-    evict::DeletionLimit,
-    extender::Extender,
-    kubernetes::Kubernetes,
-    lease::Lease,
-    metrics::Metrics,
-    pace::Pace,
-    server::Health,
+    cache::Cache, evict::DeletionLimit, extender::Extender, kubernetes::Kubernetes, lease::Lease,
+    metrics::Metrics, pace::Pace, server::Health, shared_cache::SharedCache,
 };
 use crate::{
     admission::{Rules, Step, can_park},

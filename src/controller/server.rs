@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use super::{cache::SharedCache, metrics::Metrics};
+use super::{metrics::Metrics, shared_cache::SharedCache};
 
 /// What the controller is waiting for, if anything.
 pub struct Health(Mutex<Option<String>>);

@@ -1,12 +1,13 @@
 //! Keeps Kueue away from the flavors that cannot run a pod, through the Workload's node affinity.
 
-use std::collections::BTreeSet;
+mod template;
 
+pub use self::template::can_exclude;
 use super::{history::History, notice, reason};
 use crate::{
     model::{
-        ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Operator, Pod, Requirement,
-        Template, Term, Toleration, Topology, tolerated,
+        ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, Template, Toleration,
+        Topology,
     },
     placement::{Demand, Obstacle, Passage, Site, Survey},
 };
@@ -291,91 +292,6 @@ impl<'a> Choice<'a> {
         }
         flavor.objection_to(&self.tolerating(&[flavor]))
     }
-
-    /// The pod's template, also tolerating the taints that admission to `flavors` opens by itself.
-    /// Any other taint of a flavor stays what it is in Kueue: something that a pod must opt in to.
-    fn tolerating(&self, flavors: &[&Flavor]) -> Template {
-        let mut template = self.pod.template.clone();
-        for flavor in flavors {
-            for taint in &flavor.node_taints {
-                let opened = taint.key == self.admission_key || !flavor.is_reserved_by(taint);
-                if opened && !tolerated(taint, &template.tolerations) {
-                    template.tolerations.push(Toleration::equal(taint));
-                }
-            }
-        }
-        template
-    }
-
-    /// The API server pays for each field of a Workload on every write, and Kueue makes most.
-    fn is_worth_passing_on(&self, toleration: &Toleration) -> bool {
-        let mut taints = self.all.iter().flat_map(|it| &it.node_taints);
-        !toleration.is_for_a_failing_node()
-            || self.has_topology()
-            || taints.any(|it| toleration.tolerates(it))
-    }
-
-    /// A template that leaves Kueue only `allowed` of `among`, or a flavor that none can exclude.
-    fn template_for(
-        &self,
-        allowed: &[&Flavor],
-        ways: &[Way<'_>],
-        among: &[&'a Flavor],
-    ) -> Result<Template, &'a Flavor> {
-        let intruder = |template: &Template| {
-            let mut others =
-                among.iter().filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
-            others.find(|it| it.objection_to(template).is_none()).copied()
-        };
-        let mut template = self.tolerating(allowed);
-        template.tolerations.retain(|it| self.is_worth_passing_on(it));
-        // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
-        // So does the autoscaler behind a ProvisioningRequest.
-        let picks_nodes = |flavor: &Flavor| flavor.topology_aware || self.has_checks;
-        let mut fences = vec![Term::default(); allowed.len()];
-        for (flavor, fence) in allowed.iter().zip(&mut fences).filter(|it| picks_nodes(it.0)) {
-            let mut ways = ways.iter().filter(|way| way.flavors.contains(flavor));
-            if let Some(passage) = ways.find_map(|way| way.outcome.as_ref().ok()) {
-                template.tolerations.extend(template.lacking(&passage.tolerations));
-                *fence = passage.fence.term(&self.pod.id.uid);
-            }
-        }
-        let steered = |others: &[&Flavor]| {
-            let rules =
-                allowed.iter().zip(&fences).map(|(it, fence)| signature(it, others).and(fence));
-            let terms = rules.flat_map(|it| template.terms_and(&it));
-            Template { terms: terms.collect(), ..template.clone() }
-        };
-        let is_fenced = fences.iter().any(|it| *it != Term::default());
-        let loose = if is_fenced { steered(&[]) } else { template.clone() };
-        let chosen = if intruder(&loose).is_some() { steered(&self.all) } else { loose };
-        intruder(&chosen).map_or(Ok(chosen), Err)
-    }
-}
-
-/// Whether a Workload can be given `wanted` and kept from `other`, among `all` of a queue's flavors.
-pub fn can_exclude(other: &Flavor, wanted: &Flavor, all: &[&Flavor]) -> bool {
-    let opened = other.node_taints.iter().filter(|it| wanted.node_taints.contains(it));
-    let tolerations = opened.map(Toleration::equal).collect();
-    let template =
-        Template { terms: vec![signature(wanted, all)], tolerations, ..Template::default() };
-    other.topology_aware != wanted.topology_aware || other.objection_to(&template).is_some()
-}
-
-/// A term for a flavor's labels. Kueue ignores the keys that a flavor lacks, so to exclude `others`
-/// it must speak of their keys too.
-fn signature(flavor: &Flavor, others: &[&Flavor]) -> Term {
-    let keys: BTreeSet<_> =
-        others.iter().chain([&flavor]).flat_map(|it| it.node_labels.keys()).collect();
-    let rule = |key: &String| {
-        let value = flavor.node_labels.get(key);
-        Requirement::new(
-            key,
-            if value.is_some() { Operator::In } else { Operator::DoesNotExist },
-            value,
-        )
-    };
-    Term { match_expressions: keys.into_iter().map(rule).collect(), ..Term::default() }
 }
 
 /// One flavor from each group, and what releasing the pod towards them would come to.
