@@ -54,7 +54,7 @@ class Scene:
     def close(self) -> None:
         """Leaves no pod for a later round's settings to act on."""
         self.truth.asked_to_go |= set(self.truth.images)
-        self.client.require("DELETE", self.pods_path, {"gracePeriodSeconds": 0})
+        self.client.require("DELETE", f"{self.pods_path}?gracePeriodSeconds=0")
 
     def queue(self, *, fixed: bool = False, **cpus: int) -> None:
         """Gives the queue a flavor for each pool, to be tried in this order."""
