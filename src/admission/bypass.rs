@@ -65,14 +65,14 @@ fn sheltered_without_quota(case: &Case<'_>) -> Option<Step> {
 }
 
 fn find(case: &Case<'_>) -> Option<Notice> {
-    let Case { pod, site, .. } = *case;
+    let Case { pod, snapshot, .. } = *case;
     let found = |reason, message: String| Some(Notice::new(reason, message));
     if let Some(admitted) =
         case.workload.filter(|it| it.holds_quota() && it.is(condition::ADMITTED))
     {
         return growth(pod, admitted).filter(|_| pod.is_released_by(admitted));
     }
-    let key = &site.policy.admission_taint_key;
+    let key = &snapshot.policy.admission_taint_key;
     let opens = |it: &&Toleration| it.tolerates(&Taint::no_schedule(key, &it.value));
     // The record alone lets a pod onto no node, and a copied manifest has it too.
     if pod.released_by.is_some()
@@ -103,7 +103,7 @@ fn find(case: &Case<'_>) -> Option<Notice> {
             reason::UNTAINTED_NODE_IN_REACH,
             format!(
                 "Node {} lacks the taint {key}, so the pod could start there without admission",
-                untainted_node(site, &pod.template)?
+                untainted_node(snapshot, &pod.template)?
             ),
         ),
     }
@@ -123,16 +123,17 @@ fn growth(pod: &Pod, workload: &Workload) -> Option<Notice> {
 
 /// `None` if the pod is not to be deleted, at least as things stand.
 fn deletion_time(case: &Case<'_>, cause: &str, since: Timestamp, own: &Step) -> Option<Timestamp> {
-    let Case { pod, site, rules, .. } = *case;
+    let Case { pod, snapshot, rules, .. } = *case;
     if cause == reason::RESIZED {
         return (rules.on_resize == Response::Delete).then_some(since);
     }
     // A node without the taint is its administrator's oversight, however the pod got there.
     let is_job_node = |name| {
-        site.cluster
+        snapshot
+            .cluster
             .nodes
             .get(name)
-            .is_some_and(|it| it.has_taint(&site.policy.admission_taint_key))
+            .is_some_and(|it| it.has_taint(&snapshot.policy.admission_taint_key))
     };
     if rules.on_bypass != Response::Delete
         || pod.queue.is_none()

@@ -20,7 +20,7 @@ impl Eviction {
 }
 
 fn sequel(case: &Case<'_>, workload: &Workload) -> Option<Sequel> {
-    case.pod.would_return().then(|| Sequel::of(case.pod, case.site, &case.flavors(), workload))
+    case.pod.would_return().then(|| Sequel::of(case.pod, case.snapshot, &case.flavors(), workload))
 }
 
 /// For a Workload that no longer permits its pod to run.

@@ -9,7 +9,9 @@ use crate::{
         Flavor, Parking, Pod, PodSet, PreemptionPolicy, ReclaimPolicy, Template, Toleration, Turn,
         Workload,
     },
-    placement::{Demand, Obstacle, Passage, Site, Survey, fits_empty_nodes, would_preempt_in_vain},
+    placement::{
+        ClusterSnapshot, Demand, Obstacle, Passage, Survey, fits_empty_nodes, would_preempt_in_vain,
+    },
 };
 
 /// Whether the pod was judged by a version that kept no record of what registries had said.
@@ -21,7 +23,7 @@ pub fn predates_evidence(pod: &Pod, workload: Option<&Workload>) -> bool {
 #[derive(Clone, Copy)]
 pub struct History<'a> {
     pod: &'a Pod,
-    site: Site<'a>,
+    snapshot: ClusterSnapshot<'a>,
     images: &'a [Image],
     /// Its part of its Workload, if it has one.
     pod_set: Option<&'a PodSet>,
@@ -33,14 +35,14 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     pub fn new(
         pod: &'a Pod,
-        site: Site<'a>,
+        snapshot: ClusterSnapshot<'a>,
         images: &'a [Image],
         queued: Option<(&'a Workload, &'a PodSet)>,
     ) -> Self {
         let (workload, pod_set) = queued.unzip();
         let parking = workload.and_then(|it| it.parking.as_ref());
         let predates_evidence = predates_evidence(pod, workload);
-        Self { pod, site, images, pod_set, workload, parking, predates_evidence }
+        Self { pod, snapshot, images, pod_set, workload, parking, predates_evidence }
     }
 
     /// Like [`Survey::passage`], but what was closed is opened only on good grounds.
@@ -74,7 +76,7 @@ impl<'a> History<'a> {
     /// loses it only for images that are known to restrict the nodes.
     fn may_have_lost_knowledge(&self, flavors: &[&Flavor]) -> bool {
         let is_unobserved =
-            |flavor: &&Flavor| self.site.cluster.gaps.unobserved.contains(&flavor.name);
+            |flavor: &&Flavor| self.snapshot.cluster.gaps.unobserved.contains(&flavor.name);
         (self.predates_evidence && self.images.iter().any(|it| it.failure().is_some()))
             || (flavors.iter().any(is_unobserved)
                 && self.images.iter().any(Image::is_known_to_restrict))
@@ -100,10 +102,10 @@ impl<'a> History<'a> {
     fn check_room(&self, flavors: &[&Flavor], passage: &Passage) -> Result<(), Obstacle> {
         let demand = self.demand(flavors, passage);
         let turn = self.workload.map(|it| Turn::Of(it.uid.clone()));
-        let turns = &self.site.cluster.occupancy.turns;
+        let turns = &self.snapshot.cluster.occupancy.turns;
         let has_turn =
             turn.is_some() && flavors.iter().any(|it| turns.get(&it.name) == turn.as_ref());
-        let why = if !fits_empty_nodes(self.site, from_ref(&demand)) {
+        let why = if !fits_empty_nodes(self.snapshot, from_ref(&demand)) {
             "its pool is fixed, and no node that is open to the pod is large enough"
         } else if !has_turn
             && (flavors.iter().any(|it| self.waits_for_room_in(it))
@@ -125,7 +127,7 @@ impl<'a> History<'a> {
     }
 
     pub fn would_preempt_in_vain(&self, demand: &Demand) -> bool {
-        let (pod, cluster) = (self.pod, self.site.cluster);
+        let (pod, cluster) = (self.pod, self.snapshot.cluster);
         let queue = pod.queue.as_ref().and_then(|it| cluster.route(&pod.id.namespace, it).ok());
         let preempts = queue.is_some_and(|(_, it)| {
             it.preemption != PreemptionPolicy::Never || it.reclaim != ReclaimPolicy::Never
@@ -134,7 +136,11 @@ impl<'a> History<'a> {
             pod.workload_priority_class.as_ref().and_then(|it| cluster.priority_classes.get(it));
         let priority = self.workload.map(|it| it.priority.value).or(class.copied());
         preempts
-            && would_preempt_in_vain(self.site, from_ref(demand), priority.unwrap_or(pod.priority))
+            && would_preempt_in_vain(
+                self.snapshot,
+                from_ref(demand),
+                priority.unwrap_or(pod.priority),
+            )
     }
 
     /// What the pod's set would ask of the nodes, once released by way of `passage`.
@@ -146,14 +152,14 @@ impl<'a> History<'a> {
         if self.pod.is_gated() {
             released.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         }
-        Demand::new(self.site, &released, self.site.means_for(self.pod), self.images)
+        Demand::new(self.snapshot, &released, self.snapshot.means_for(self.pod), self.images)
             .within(flavors.iter().map(|it| &it.name))
             .times(self.pod_set.map_or(1, PodSet::remaining))
     }
 
     /// Whether the pod that this one follows got no node in a flavor that has not grown since.
     fn has_failed_to_place(&self, flavor: &Flavor) -> bool {
-        let mut nodes = self.site.cluster.nodes.values();
+        let mut nodes = self.snapshot.cluster.nodes.values();
         self.pod.resubmission.unplaced_in.contains(&flavor.name)
             && !nodes.any(|it| it.created > self.pod.created && flavor.includes(&it.labels))
     }

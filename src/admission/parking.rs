@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Release, reason, step::is_let_in, submission::Applicant, timeout::Claimant};
 use crate::{
     model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
-    placement::{Demand, Room, Site, room},
+    placement::{ClusterSnapshot, Demand, Room, room},
 };
 
 const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(10);
@@ -63,8 +63,8 @@ impl Parking {
 }
 
 /// A pod that may be running on the quota would be deleted for the deactivation.
-pub fn can_park(pod: &Pod, workload: &Workload, site: Site<'_>) -> bool {
-    !workload.is_always_active && !is_let_in(pod, workload, site)
+pub fn can_park(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
+    !workload.is_always_active && !is_let_in(pod, workload, snapshot)
 }
 
 /// Why pods that could be released are not.
@@ -79,15 +79,16 @@ pub fn shortage_of_room(
     releases: &[(&Applicant<'_>, &Release)],
     now: Timestamp,
 ) -> Option<Shortage> {
-    let site = releases.first()?.0.site;
-    let is_fixed = |name: &String| site.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
+    let snapshot = releases.first()?.0.snapshot;
+    let is_fixed = |name: &String| snapshot.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
     let mut demands: Vec<(Demand, i32)> = Vec::new();
     for (Applicant { pod, images, .. }, release) in releases {
         let is_held_back = pod.node.is_none() && pod.released_by.is_none();
-        if is_held_back && can_park(pod, workload, site) && release.flavors.iter().any(is_fixed) {
+        if is_held_back && can_park(pod, workload, snapshot) && release.flavors.iter().any(is_fixed)
+        {
             let template = release.applied_to(&pod.template);
-            let demand =
-                Demand::new(site, &template, site.means_for(pod), images).within(&release.flavors);
+            let demand = Demand::new(snapshot, &template, snapshot.means_for(pod), images)
+                .within(&release.flavors);
             match demands.last_mut().filter(|(last, _)| *last == demand) {
                 Some((_, count)) => *count += 1,
                 None => demands.push((demand, 1)),
@@ -99,11 +100,11 @@ pub fn shortage_of_room(
     }
     let demands: Vec<_> = demands.into_iter().map(|(demand, count)| demand.times(count)).collect();
     let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
-    let is_anothers = |flavor: &String| match site.cluster.occupancy.turns.get(flavor) {
+    let is_anothers = |flavor: &String| match snapshot.cluster.occupancy.turns.get(flavor) {
         Some(Turn::Of(uid)) => *uid != workload.uid,
         turn => turn == Some(&Turn::Undecided),
     };
-    let deadline = match room(site, &demands) {
+    let deadline = match room(snapshot, &demands) {
         Room::Enough if workload.flavors().any(is_anothers) => admitted + SETTLING,
         Room::Enough => return None,
         Room::Unknown => now + WATCH_LAG,
@@ -140,7 +141,7 @@ pub fn may_want_turn(workload: &Workload, pool: &Flavor) -> bool {
 
 /// Whether the pool has room now for what such a Workload wants of it.
 pub fn could_use_turn(
-    site: Site<'_>,
+    snapshot: ClusterSnapshot<'_>,
     claimant: &Claimant<'_>,
     pool: &Flavor,
     now: Timestamp,
@@ -149,12 +150,13 @@ pub fn could_use_turn(
     let has_room = |set| {
         let (pod, images) =
             pods.iter().find(|(pod, _)| workload.pod_set_of(&pod.id) == Some(set))?;
-        let applicant = Applicant::new(pod, &workload.queue, site, images, Some((workload, set)));
+        let applicant =
+            Applicant::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
         let choice =
             applicant.choice.as_ref().ok().filter(|_| applicant.history.waits_for_room_in(pool))?;
         let demands = choice.demands_in(&applicant.survey, pool);
         (!demands.is_empty())
-            .then(|| demands.into_iter().any(|it| room(site, &[it]) == Room::Enough))
+            .then(|| demands.into_iter().any(|it| room(snapshot, &[it]) == Room::Enough))
     };
     let answers: Vec<_> = workload.pod_sets.iter().filter_map(has_room).collect();
     let backs_off = workload.parking.iter().any(|it| it.backs_off_until(now).is_some());

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     model::{Condition, Pod, Workload, condition, eviction},
-    placement::Site,
+    placement::ClusterSnapshot,
     quota,
 };
 
@@ -26,7 +26,7 @@ pub enum Reprieve {
 pub fn reprieve(
     workload: &Workload,
     pods: &[&Pod],
-    site: Site<'_>,
+    snapshot: ClusterSnapshot<'_>,
     now: Timestamp,
 ) -> Option<Reprieve> {
     if workload.deleting || !pods.iter().all(|it| it.is_live() && it.is_released_by(workload)) {
@@ -45,7 +45,7 @@ pub fn reprieve(
     }
     let evicted = timed_out(workload)?.last_transition_time;
     // Kueue does not evict a Workload a second time, so a drain would go unsaid.
-    if !workload.holds_quota() || quota::drain(site.cluster, workload).is_some() {
+    if !workload.holds_quota() || quota::drain(snapshot.cluster, workload).is_some() {
         return None;
     }
     if are_ready {

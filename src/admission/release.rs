@@ -8,8 +8,8 @@ use crate::{
         Toleration, Workload,
     },
     placement::{
-        Means, Passage, Site, Survey, admission_tolerations, belongs, flavor_tolerations,
-        select_also,
+        ClusterSnapshot, Means, Passage, Survey, admission_tolerations, belongs,
+        flavor_tolerations, select_also,
     },
 };
 
@@ -42,17 +42,21 @@ pub struct Ungating {
 }
 
 /// Tolerations for the classes that have become known to run a pod since its release.
-pub fn further_classes(pod: &Pod, site: Site<'_>, images: &[Image]) -> Vec<Toleration> {
-    if pod.narrowing.is_some() || site.means_for(pod) != Means::Tolerations {
+pub fn further_classes(
+    pod: &Pod,
+    snapshot: ClusterSnapshot<'_>,
+    images: &[Image],
+) -> Vec<Toleration> {
+    if pod.narrowing.is_some() || snapshot.means_for(pod) != Means::Tolerations {
         return vec![];
     }
-    let key = &site.policy.admission_taint_key;
-    let flavors = pod.released_towards.iter().map(|it| site.cluster.flavor(it));
+    let key = &snapshot.policy.admission_taint_key;
+    let flavors = pod.released_towards.iter().map(|it| snapshot.cluster.flavor(it));
     let Ok(flavors) = flavors.collect::<Result<Vec<_>, _>>() else { return vec![] };
     // Each class is judged on its own, as if none had been opened yet.
     let mut unreleased = pod.template.clone();
     unreleased.tolerations.retain(|it| it.key != *key);
-    match Survey::new(site, &unreleased, images).passage(&flavors, &[]) {
+    match Survey::new(snapshot, &unreleased, images).passage(&flavors, &[]) {
         Ok(Passage { tolerations, doubt: None, .. }) if !flavors.is_empty() => {
             let mut further = pod.template.lacking(&tolerations);
             further.retain(|it| it.key == *key && !it.takes_any_value());
@@ -90,8 +94,8 @@ impl<'a> Applicant<'a> {
         let extra: Vec<_> = workload.pod_updates().flat_map(|it| it.tolerations.clone()).collect();
         let domain = admission.assignments.first().and_then(|it| it.domain_of(0));
         let template = self.confined(workload, domain)?;
-        let survey =
-            Survey::new(self.site, &template, self.images).by(self.site.means_for(self.pod));
+        let survey = Survey::new(self.snapshot, &template, self.images)
+            .by(self.snapshot.means_for(self.pod));
         let (flavors, passage) = self.passage(&survey, admission, extra)?;
 
         let mut release = Release {
@@ -176,7 +180,7 @@ impl<'a> Applicant<'a> {
 
     /// Just after an upgrade, a pod without a record may have been meant for only some nodes.
     pub fn would_forget_platforms(&self, flavors: &[&Flavor]) -> bool {
-        let cluster = self.site.cluster;
+        let cluster = self.snapshot.cluster;
         let nodes = cluster.nodes.values().filter(|it| belongs(it, flavors));
         let mut architectures = nodes.map(|it| it.labels.get("kubernetes.io/arch"));
         self.history.predates_evidence
@@ -192,10 +196,10 @@ impl<'a> Applicant<'a> {
         extra: Vec<Toleration>,
     ) -> Result<(Vec<&'a Flavor>, Passage), Notice> {
         let not_ready = |missing: &String| Notice::new(reason::QUEUE_NOT_READY, missing);
-        let assigned = admission.usage.keys().map(|name| self.site.cluster.flavor(name));
+        let assigned = admission.usage.keys().map(|name| self.snapshot.cluster.flavor(name));
         let flavors = assigned.collect::<Result<Vec<_>, _>>().map_err(|it| not_ready(&it))?;
         if self.pod.node.is_some() {
-            let key = &self.site.policy.admission_taint_key;
+            let key = &self.snapshot.policy.admission_taint_key;
             let tolerations = [
                 flavor_tolerations(&flavors, key),
                 extra,

@@ -19,7 +19,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 pub fn step(case: &Case<'_>, workload: &Arc<Workload>) -> Step {
     let pod = case.pod;
     let images = case.images.filter(|_| pod.seeks_node());
-    let further = images.map(|it| further_classes(pod, case.site, it)).unwrap_or_default();
+    let further = images.map(|it| further_classes(pod, case.snapshot, it)).unwrap_or_default();
     if !further.is_empty() {
         return Step::Widen(further);
     }
@@ -71,11 +71,11 @@ fn unplaced(case: &Case<'_>, workload: &Workload) -> Step {
 }
 
 fn why_unplaced(case: &Case<'_>) -> String {
-    let Case { pod, site, .. } = *case;
+    let Case { pod, snapshot, .. } = *case;
     if !pod.scheduling_gates.is_empty() {
         return format!("It has the scheduling gate {}", pod.scheduling_gates.join(" and "));
     }
-    let nodes = node_by_node(site, &pod.template, &case.flavors());
+    let nodes = node_by_node(snapshot, &pod.template, &case.flavors());
     let nodes = if nodes.is_empty() { "Its flavor has no nodes".into() } else { nodes.join("; ") };
     match &pod.unschedulable {
         Some(message) => format!("{nodes}. The scheduler says: {message}"),

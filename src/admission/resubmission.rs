@@ -8,7 +8,7 @@ use crate::{
         ADMISSION_GATE, Flavor, Narrowing, Notice, Pod, Resubmission, Term, Toleration, Workload,
         condition, eviction,
     },
-    placement::{Site, flavor_tolerations},
+    placement::{ClusterSnapshot, flavor_tolerations},
 };
 
 const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(5);
@@ -33,8 +33,13 @@ pub struct Sequel {
 
 impl Sequel {
     /// `flavors` are those that `workload` has released the pod towards.
-    pub fn of(pod: &Pod, site: Site<'_>, flavors: &[&Flavor], workload: &Workload) -> Self {
-        let key = &site.policy.admission_taint_key;
+    pub fn of(
+        pod: &Pod,
+        snapshot: ClusterSnapshot<'_>,
+        flavors: &[&Flavor],
+        workload: &Workload,
+    ) -> Self {
+        let key = &snapshot.policy.admission_taint_key;
         let mut granted = flavor_tolerations(flavors, key);
         granted.extend(workload.pod_updates().flat_map(|it| it.tolerations.clone()));
 
@@ -68,13 +73,13 @@ impl Sequel {
     /// For a pod that Kubernetes has removed. Its Workload may be gone too.
     pub fn of_disrupted(
         pod: &Pod,
-        site: Site<'_>,
+        snapshot: ClusterSnapshot<'_>,
         workload: Option<&Workload>,
         now: Timestamp,
     ) -> Self {
         let flavors: Vec<_> =
-            pod.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
-        Self::of(pod, site, &flavors, workload.unwrap_or(&Workload::default())).backing_off(
+            pod.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
+        Self::of(pod, snapshot, &flavors, workload.unwrap_or(&Workload::default())).backing_off(
             pod,
             SignedDuration::ZERO,
             now,

@@ -18,7 +18,7 @@ use crate::{
     model::{
         Condition, Flavor, Notice, Parking, Pod, PodSet, Taint, Toleration, Workload, condition,
     },
-    placement::Site,
+    placement::ClusterSnapshot,
 };
 
 /// A pod, if it still exists, and the Workloads that name it.
@@ -114,7 +114,7 @@ pub(super) struct Case<'a> {
     pub subject: &'a Subject,
     pub pod: &'a Pod,
     pub workload: Option<&'a Arc<Workload>>,
-    pub site: Site<'a>,
+    pub snapshot: ClusterSnapshot<'a>,
     pub rules: &'a Rules,
     pub images: Option<&'a [Image]>,
     pub now: Timestamp,
@@ -127,14 +127,14 @@ impl<'a> Case<'a> {
         let admission = self.workload.and_then(|it| it.admission.as_ref());
         let assigned = admission.into_iter().flat_map(|it| it.usage.keys());
         let names: BTreeSet<_> = assigned.chain(&self.pod.released_towards).collect();
-        names.into_iter().flat_map(|it| self.site.cluster.flavor(it)).collect()
+        names.into_iter().flat_map(|it| self.snapshot.cluster.flavor(it)).collect()
     }
 }
 
 /// `images` is `None` while look-ups are under way. Only a pod that seeks a node needs any.
 pub fn next_step(
     subject: &Subject,
-    site: Site<'_>,
+    snapshot: ClusterSnapshot<'_>,
     rules: &Rules,
     images: Option<&[Image]>,
     now: Timestamp,
@@ -153,18 +153,26 @@ pub fn next_step(
         return Step::Withdraw(surplus.clone(), "the pod has another Workload");
     }
     let workload = workloads.first().copied();
-    if (subject.seated || pod.group_id().is_some()) && !runs_alone(subject, pod, workload, site) {
+    if (subject.seated || pod.group_id().is_some()) && !runs_alone(subject, pod, workload, snapshot)
+    {
         return match workload.filter(|it| !it.deleting) {
             Some(own) => Step::Withdraw(own.clone(), "the pod has joined a group"),
             None => Step::Rest(None),
         };
     }
-    checked(&Case { subject, pod, workload, site, rules, images, now }, live)
+    checked(&Case { subject, pod, workload, snapshot, rules, images, now }, live)
 }
 
 /// A pod that was released on a Workload of its own stays on it, whatever group it names.
-fn runs_alone(subject: &Subject, pod: &Pod, own: Option<&Arc<Workload>>, site: Site<'_>) -> bool {
-    own.is_some_and(|it| pod.is_released_by(it) || (!subject.seated && is_let_in(pod, it, site)))
+fn runs_alone(
+    subject: &Subject,
+    pod: &Pod,
+    own: Option<&Arc<Workload>>,
+    snapshot: ClusterSnapshot<'_>,
+) -> bool {
+    own.is_some_and(|it| {
+        pod.is_released_by(it) || (!subject.seated && is_let_in(pod, it, snapshot))
+    })
 }
 
 /// What `own` says for a live pod, unless something that concerns every pod comes first.
@@ -187,8 +195,8 @@ pub(super) fn live(case: &Case<'_>) -> Step {
         if is_finished {
             return Step::Withdraw(workload.clone(), "it is finished and its pod is not");
         }
-        if is_let_in(pod, workload, case.site) && !workload.permits_running() {
-            return match readiness::reprieve(workload, &[pod], case.site, case.now) {
+        if is_let_in(pod, workload, case.snapshot) && !workload.permits_running() {
+            return match readiness::reprieve(workload, &[pod], case.snapshot, case.now) {
                 None => Step::Evict(eviction::ordered(case, workload)),
                 Some(Reprieve::Wait(None)) => released::step(case, workload),
                 Some(Reprieve::Wait(Some(end))) => released::step(case, workload).until(end),
@@ -218,20 +226,20 @@ pub(super) fn live(case: &Case<'_>) -> Step {
         (None, _, None) | (_, None, _) => Step::Rest(None),
         (Some(queue), Some(images), _) => {
             let queued = workload.and_then(|it| Some((&**it, it.pod_sets.first()?)));
-            waiting::step(case, &Applicant::new(pod, queue, case.site, images, queued))
+            waiting::step(case, &Applicant::new(pod, queue, case.snapshot, images, queued))
         }
     }
 }
 
 /// Whether the pod may be running on the Workload's quota.
-pub(super) fn is_let_in(pod: &Pod, workload: &Workload, site: Site<'_>) -> bool {
-    pod.is_released_by(workload) || let_in_unrecorded(pod, workload, site)
+pub(super) fn is_let_in(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
+    pod.is_released_by(workload) || let_in_unrecorded(pod, workload, snapshot)
 }
 
 /// The Go controller left no record of a release but the toleration, and a pod's owner can remove
 /// our record. Requeueing such a pod would hand out the quota that it runs on.
-fn let_in_unrecorded(pod: &Pod, workload: &Workload, site: Site<'_>) -> bool {
-    let key = &site.policy.admission_taint_key;
+fn let_in_unrecorded(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
+    let key = &snapshot.policy.admission_taint_key;
     let opens = |it: &Toleration| {
         it.key == *key
             && (pod.node.is_some()

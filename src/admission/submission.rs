@@ -7,7 +7,7 @@ use crate::{
         Flavor, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Seating, Template, Topology,
         Workload, condition, is_object_name,
     },
-    placement::{Site, Survey},
+    placement::{ClusterSnapshot, Survey},
 };
 
 /// The controller of Kueue's own admission check, which asks an autoscaler for nodes.
@@ -46,7 +46,7 @@ impl Submission {
 pub struct Applicant<'a> {
     pub pod: &'a Pod,
     pub queue: &'a str,
-    pub site: Site<'a>,
+    pub snapshot: ClusterSnapshot<'a>,
     pub survey: Survey<'a>,
     /// The error names the missing queue or flavor.
     pub choice: Result<Choice<'a>, String>,
@@ -59,17 +59,17 @@ impl<'a> Applicant<'a> {
     pub fn new(
         pod: &'a Pod,
         queue: &'a str,
-        site: Site<'a>,
+        snapshot: ClusterSnapshot<'a>,
         images: &'a [Image],
         queued: Option<(&'a Workload, &'a PodSet)>,
     ) -> Self {
-        let history = History::new(pod, site, images, queued);
-        let choice = site
+        let history = History::new(pod, snapshot, images, queued);
+        let choice = snapshot
             .cluster
             .route(&pod.id.namespace, queue)
-            .and_then(|(_, cluster_queue)| Choice::new(pod, cluster_queue, site, history));
-        let survey = Survey::new(site, &pod.template, images).by(site.means_for(pod));
-        Self { pod, queue, site, survey, choice, images, history }
+            .and_then(|(_, cluster_queue)| Choice::new(pod, cluster_queue, snapshot, history));
+        let survey = Survey::new(snapshot, &pod.template, images).by(snapshot.means_for(pod));
+        Self { pod, queue, snapshot, survey, choice, images, history }
     }
 
     pub fn submission(&self) -> Result<Submission, Notice> {
@@ -130,7 +130,7 @@ impl<'a> Applicant<'a> {
 
     /// Whether `workload` waits, or would, for a ProvisioningRequest that Kueue cannot make of it.
     pub fn cannot_be_provisioned(&self, workload: &Workload) -> bool {
-        let cluster = self.site.cluster;
+        let cluster = self.snapshot.cluster;
         let provisions = |check: &String| {
             cluster.admission_checks.get(check).is_some_and(|it| it == PROVISIONER)
         };
@@ -177,7 +177,7 @@ impl<'a> Applicant<'a> {
                 self.pod.priority_class.clone().map_or(PriorityClass::None, PriorityClass::Pod);
             return Ok(Priority { value: self.pod.priority, class });
         };
-        let &value = self.site.cluster.priority_classes.get(name).ok_or_else(|| {
+        let &value = self.snapshot.cluster.priority_classes.get(name).ok_or_else(|| {
             Notice::new(
                 reason::PRIORITY_CLASS_NOT_FOUND,
                 format!("WorkloadPriorityClass {name:?} does not exist"),
@@ -187,7 +187,7 @@ impl<'a> Applicant<'a> {
     }
 
     fn template(&self) -> Result<Template, Notice> {
-        let node = self.pod.node.as_ref().map(|name| self.site.cluster.nodes.get(name));
+        let node = self.pod.node.as_ref().map(|name| self.snapshot.cluster.nodes.get(name));
         match (&self.choice, node) {
             (Ok(choice), None) => choice.steer_by_images(&self.survey),
             (Ok(choice), Some(Some(node))) => Ok(choice.steer_to_node(&node.labels)),

@@ -112,7 +112,7 @@ fn park(
     parking: Parking,
     now: Timestamp,
 ) -> Step {
-    if can_park(applicant.pod, workload, applicant.site) {
+    if can_park(applicant.pod, workload, applicant.snapshot) {
         Step::Park(workload.clone(), parking)
     } else {
         tell(applicant.pod, parking.notice(), now)

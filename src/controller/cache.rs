@@ -19,7 +19,7 @@ use crate::{
     api::{group::workload_name, queue_status::Observed},
     compat::{FeatureIndex, SpecBinding},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
-    placement::{Memo, Policy, Site},
+    placement::{ClusterSnapshot, Memo, Policy},
     quota::{Ledger, is_overdrawn},
 };
 
@@ -110,8 +110,13 @@ impl Cache {
         Self { ledgers: Some(HashMap::new()), ..Self::default() }
     }
 
-    pub fn site<'a>(&'a self, policy: &'a Policy) -> Site<'a> {
-        Site { cluster: &self.cluster, features: &self.features, policy, memo: &self.memo }
+    pub fn snapshot<'a>(&'a self, policy: &'a Policy) -> ClusterSnapshot<'a> {
+        ClusterSnapshot {
+            cluster: &self.cluster,
+            features: &self.features,
+            policy,
+            memo: &self.memo,
+        }
     }
 
     /// Changes whenever anything does that a decision about pods, quota or room rests on.

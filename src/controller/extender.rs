@@ -141,7 +141,7 @@ impl Extender {
     fn shortlist(&self, pod: &Pod, cache: &Cache) -> Arc<Shortlist> {
         match images::of(pod, cache, &self.context) {
             Some(images) => {
-                Survey::new(cache.site(&self.context.settings.policy), &pod.template, &images)
+                Survey::new(cache.snapshot(&self.context.settings.policy), &pod.template, &images)
                     .shortlist()
             }
             None => Shortlist::refusing_all(LOOKING_UP),

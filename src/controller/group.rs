@@ -139,7 +139,7 @@ impl Turn<'_> {
         };
         plan(
             &group,
-            cache.site(&context.settings.policy),
+            cache.snapshot(&context.settings.policy),
             &context.settings.rules,
             Timestamp::now(),
         )

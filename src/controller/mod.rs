@@ -140,7 +140,7 @@ impl Context {
     }
 
     fn can_park(&self, pod: &Pod, workload: &Workload) -> bool {
-        can_park(pod, workload, self.cache.read().site(&self.settings.policy))
+        can_park(pod, workload, self.cache.read().snapshot(&self.settings.policy))
     }
 
     fn is_news(&self, warning: &Notice) -> bool {

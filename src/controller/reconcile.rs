@@ -238,8 +238,8 @@ fn explain(step: &Step, error: &Error, failures: u32) -> Option<Notice> {
 fn decide(context: &Context, subject: &Subject) -> Step {
     let cache = context.cache.read();
     let images = subject.pod.as_ref().and_then(|pod| images::if_needed(pod, &cache, context));
-    let site = cache.site(&context.settings.policy);
-    next_step(subject, site, &context.settings.rules, images.as_deref(), Timestamp::now())
+    let snapshot = cache.snapshot(&context.settings.policy);
+    next_step(subject, snapshot, &context.settings.rules, images.as_deref(), Timestamp::now())
 }
 
 /// The pod is read first, so that a release is never judged by a Workload from before it.

@@ -28,9 +28,9 @@ impl Performer<'_> {
         if let Ok(pod) = api::pod::decode(object) {
             let sequel = {
                 let cache = self.context.cache.read();
-                let (site, workload) =
-                    (cache.site(&self.context.settings.policy), cache.workload_of(self.id));
-                Sequel::of_disrupted(&pod, site, workload.map(AsRef::as_ref), Timestamp::now())
+                let (snapshot, workload) =
+                    (cache.snapshot(&self.context.settings.policy), cache.workload_of(self.id));
+                Sequel::of_disrupted(&pod, snapshot, workload.map(AsRef::as_ref), Timestamp::now())
             };
             self.store(object, &sequel).await?;
         }

@@ -151,8 +151,9 @@ fn judge(
     }
     let in_line = cache.workloads().filter(|it| is_in_line(it) && !served.includes(it));
     let waiting: Vec<_> = in_line.filter_map(|it| claimant(context, cache, it)).collect();
-    let (site, pods) = (cache.site(&context.settings.policy), cache.pods().map(AsRef::as_ref));
-    clearances(site, overdue, &waiting, cache.workloads(), pods)
+    let (snapshot, pods) =
+        (cache.snapshot(&context.settings.policy), cache.pods().map(AsRef::as_ref));
+    clearances(snapshot, overdue, &waiting, cache.workloads(), pods)
 }
 
 /// Asked of the API server, so that a watch that has stalled deletes nothing.

@@ -66,9 +66,9 @@ fn turn_in(
     }
     waiting.retain(|it| !offers.contains_key(&it.uid));
     waiting.sort_by_key(|it| place(it));
-    let (site, now) = (cache.site(&context.settings.policy), Timestamp::now());
+    let (snapshot, now) = (cache.snapshot(&context.settings.policy), Timestamp::now());
     let mut claimants = waiting.into_iter().filter_map(|it| claimant(context, cache, it));
-    let Some(first) = claimants.find(|it| could_use_turn(site, it, pool, now)) else {
+    let Some(first) = claimants.find(|it| could_use_turn(snapshot, it, pool, now)) else {
         return Some(Turn::Anyone);
     };
     offers.insert(first.workload.uid.clone(), Instant::now());

@@ -77,8 +77,11 @@ impl View {
     }
 
     pub fn split_class(&self, nodes: &[&Node]) -> Fix {
-        let taint =
-            format!("{}={}:NoSchedule", self.policy.admission_taint_key, unused_class(self.site()));
+        let taint = format!(
+            "{}={}:NoSchedule",
+            self.policy.admission_taint_key,
+            unused_class(self.snapshot())
+        );
         Fix::new("Give the unlike nodes a class of their own").running(self.taint(nodes, &taint))
     }
 

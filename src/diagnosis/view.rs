@@ -9,7 +9,7 @@ use crate::{
     admission::group::Member,
     compat::{FeatureIndex, SpecBinding},
     model::{Cluster, Exemption, Node, Pod, Usage, Workload},
-    placement::{Memo, Policy, Site},
+    placement::{ClusterSnapshot, Memo, Policy},
 };
 
 /// How long Kueue may take over a new object before it is taken not to be there.
@@ -145,8 +145,8 @@ impl View {
         }
     }
 
-    pub fn site(&self) -> Site<'_> {
-        Site {
+    pub fn snapshot(&self) -> ClusterSnapshot<'_> {
+        ClusterSnapshot {
             cluster: &self.cluster,
             features: &self.features,
             policy: &self.policy,
@@ -204,7 +204,7 @@ impl View {
 impl View {
     /// With everything in sight, a minute after the epoch.
     pub fn of(cluster: Cluster) -> Self {
-        let policy = Site::of(&cluster).policy.clone();
+        let policy = ClusterSnapshot::of(&cluster).policy.clone();
         Self {
             cluster,
             leader: Leader::Present,

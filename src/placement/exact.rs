@@ -77,7 +77,8 @@ impl<'a> Survey<'a> {
         flavors: &[&Flavor],
         extra: &[Toleration],
     ) -> Result<Passage, Obstacle> {
-        let (key, is_gated) = (&self.site.policy.admission_taint_key, self.means == Means::Gate);
+        let (key, is_gated) =
+            (&self.snapshot.policy.admission_taint_key, self.means == Means::Gate);
         let admission = admission_tolerations(flavors, key, None);
         let tolerations = [&flavor_tolerations(flavors, key), extra, &admission].concat();
         if is_gated {
@@ -130,7 +131,7 @@ impl<'a> Survey<'a> {
                 let (good, bad) = (side(true), side(false));
                 passage.fence = Fence::between(&good, &bad);
                 // The names of nodes that have left say nothing about the nodes that replace them.
-                let has_left = |node: &&Node| !self.site.cluster.nodes.contains_key(&node.name);
+                let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
                 if good.iter().all(has_left) && passage.fence.names_nodes() {
                     return Err(Obstacle::Incompatible(self.failure(bad[0])));
                 }
@@ -146,18 +147,18 @@ impl<'a> Survey<'a> {
             return Shortlist::refusing_all(&why);
         }
         let question = (self.reach.clone(), self.images.to_vec());
-        self.site.memo.shortlists.answer(question, || Arc::new(self.rate_all()))
+        self.snapshot.memo.shortlists.answer(question, || Arc::new(self.rate_all()))
     }
 
     fn rate_all(&self) -> Shortlist {
         let (open, closed): (Vec<_>, Vec<_>) =
             self.nodes().partition(|(_, it)| self.reach.reachable(it, &[]));
         let bar = self.bar(&open);
-        let is_held = bar.doubt.is_some() && self.site.policy.on_unknown == OnUnknown::Hold;
+        let is_held = bar.doubt.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
         let rate = |(index, node): Indexed<'a>| {
             let rating = if self.clears((index, node), &bar) && !is_held {
-                Ok(self.judge.weight(&node.labels, self.site.features.of(&node.name)))
+                Ok(self.judge.weight(&node.labels, self.snapshot.features.of(&node.name)))
             } else {
                 explained += 1;
                 Err(if explained > MOST_NODES_EXPLAINED {
@@ -209,7 +210,7 @@ impl<'a> Survey<'a> {
     }
 
     fn class_of(&self, node: &'a Node) -> &'a str {
-        let key = &self.site.policy.admission_taint_key;
+        let key = &self.snapshot.policy.admission_taint_key;
         node.fences().find(|it| it.key == *key).map_or("", |it| &it.value)
     }
 }

@@ -20,7 +20,7 @@ pub struct Question {
     pub extra: Vec<Toleration>,
 }
 
-/// Valid for one [`super::Site`]: replace it when a node, its features or a flavor changes.
+/// Valid for one [`super::ClusterSnapshot`]: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
 pub struct Memo {
     pub(super) passages: Answers<Question, Result<Passage, Obstacle>>,

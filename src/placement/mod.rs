@@ -55,14 +55,14 @@ pub enum Means {
 
 /// Everything around a pod that a decision about it looks at.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct ClusterSnapshot<'a> {
     pub cluster: &'a Cluster,
     pub features: &'a FeatureIndex,
     pub policy: &'a Policy,
     pub memo: &'a Memo,
 }
 
-impl Site<'_> {
+impl ClusterSnapshot<'_> {
     pub fn means_for(&self, pod: &Pod) -> Means {
         let mut ours = self.policy.scheduler.iter().chain(self.cluster.schedulers.values());
         if pod.is_gated() {
@@ -76,7 +76,7 @@ impl Site<'_> {
 }
 
 #[cfg(test)]
-impl<'a> Site<'a> {
+impl<'a> ClusterSnapshot<'a> {
     /// The default policy, and no node features.
     pub fn of(cluster: &'a Cluster) -> Self {
         use std::sync::LazyLock;

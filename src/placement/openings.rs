@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Site, admission_tolerations, flavor_tolerations, reach::Reach, survey::belongs};
+use super::{
+    ClusterSnapshot, admission_tolerations, flavor_tolerations, reach::Reach, survey::belongs,
+};
 use crate::model::{Amounts, Flavor, Node, Template, tolerated};
 
 const MOST_NAMES_PER_REASON: usize = 3;
 
 /// A node that lacks the admission taint and would take the pod without any admission.
-pub fn untainted_node(site: Site<'_>, template: &Template) -> Option<String> {
-    let (reach, key) = (Reach::within(site.cluster, template), &site.policy.admission_taint_key);
-    site.memo.untainted_nodes.answer(reach.clone(), || {
-        let mut nodes = site.cluster.nodes.values();
+pub fn untainted_node(snapshot: ClusterSnapshot<'_>, template: &Template) -> Option<String> {
+    let (reach, key) =
+        (Reach::within(snapshot.cluster, template), &snapshot.policy.admission_taint_key);
+    snapshot.memo.untainted_nodes.answer(reach.clone(), || {
+        let mut nodes = snapshot.cluster.nodes.values();
         nodes.find(|it| !it.has_taint(key) && reach.reachable(it, &[])).map(|it| it.name.clone())
     })
 }
@@ -27,21 +30,26 @@ pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
 }
 
 /// Why each node of `flavors` has not taken the pod, with like nodes together, most of them first.
-pub fn node_by_node(site: Site<'_>, template: &Template, flavors: &[&Flavor]) -> Vec<String> {
-    let (reach, requests) = (Reach::of(template), site.cluster.without_dra(template).requests());
+pub fn node_by_node(
+    snapshot: ClusterSnapshot<'_>,
+    template: &Template,
+    flavors: &[&Flavor],
+) -> Vec<String> {
+    let (reach, requests) =
+        (Reach::of(template), snapshot.cluster.without_dra(template).requests());
     let names = flavors.iter().map(|it| it.name.clone()).collect();
     let question = (reach.clone(), requests.clone(), names);
-    site.memo.objections.answer(question, || objections(site, &reach, &requests, flavors))
+    snapshot.memo.objections.answer(question, || objections(snapshot, &reach, &requests, flavors))
 }
 
 fn objections(
-    site: Site<'_>,
+    snapshot: ClusterSnapshot<'_>,
     reach: &Reach,
     requests: &Amounts,
     flavors: &[&Flavor],
 ) -> Vec<String> {
     let mut by_reason = BTreeMap::<String, Vec<&str>>::new();
-    for node in site.cluster.nodes.values().filter(|it| belongs(it, flavors)) {
+    for node in snapshot.cluster.nodes.values().filter(|it| belongs(it, flavors)) {
         by_reason.entry(objection(node, reach, requests)).or_default().push(&node.name);
     }
     let mut groups: Vec<_> = by_reason.into_iter().collect();

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Means, Reach, Site, Survey, belongs, footprint, is_open};
+use super::{ClusterSnapshot, Means, Reach, Survey, belongs, footprint, is_open};
 use crate::{
     compat::Image,
     model::{Amounts, Flavor, Node, Quantity, Resident, Template, add_to},
@@ -55,11 +55,16 @@ pub(super) enum Load {
 
 impl Demand {
     /// `released` is the template with all that a release adds.
-    pub fn new(site: Site<'_>, released: &Template, means: Means, images: &[Image]) -> Self {
+    pub fn new(
+        snapshot: ClusterSnapshot<'_>,
+        released: &Template,
+        means: Means,
+        images: &[Image],
+    ) -> Self {
         let mut takes = footprint(released);
         takes.retain(|_, amount| *amount > Quantity::ZERO);
         let images = if means == Means::Extender { images.to_vec() } else { vec![] };
-        let reach = Reach::within(site.cluster, released);
+        let reach = Reach::within(snapshot.cluster, released);
         Self { takes, count: 1, reach, flavors: vec![], images }
     }
 
@@ -72,12 +77,15 @@ impl Demand {
     }
 
     /// The nodes that could take such a pod if they were large enough.
-    pub fn open_nodes<'a>(&'a self, site: Site<'a>) -> impl Iterator<Item = &'a Node> {
+    pub fn open_nodes<'a>(
+        &'a self,
+        snapshot: ClusterSnapshot<'a>,
+    ) -> impl Iterator<Item = &'a Node> {
         let flavors: Vec<&Flavor> =
-            self.flavors.iter().flat_map(|it| site.cluster.flavor(it)).collect();
+            self.flavors.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
         let shortlist = (!self.images.is_empty())
-            .then(|| Survey::of_reach(site, self.reach.clone(), &self.images).shortlist());
-        site.cluster.nodes.values().filter(move |node| {
+            .then(|| Survey::of_reach(snapshot, self.reach.clone(), &self.images).shortlist());
+        snapshot.cluster.nodes.values().filter(move |node| {
             belongs(node, &flavors)
                 && is_open(&self.reach, node)
                 && shortlist.iter().all(|it| it.rating(&node.name).is_ok())
@@ -85,46 +93,50 @@ impl Demand {
     }
 
     /// DRA's devices are the scheduler's to count.
-    fn fits_beside(&self, site: Site<'_>, node: &Node, used: &Amounts) -> bool {
+    fn fits_beside(&self, snapshot: ClusterSnapshot<'_>, node: &Node, used: &Amounts) -> bool {
         self.takes.iter().all(|(resource, &wanted)| match node.allocatable.get(resource) {
             Some(&total) => used.get(resource).copied().unwrap_or_default() + wanted <= total,
-            None => site.cluster.is_dra_backed(resource),
+            None => snapshot.cluster.is_dra_backed(resource),
         })
     }
 }
 
 /// Whether the open nodes could take the pods if nothing else ran on them.
-pub fn fits_empty_nodes(site: Site<'_>, demands: &[Demand]) -> bool {
-    fits(site, demands, Load::Nothing)
+pub fn fits_empty_nodes(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bool {
+    fits(snapshot, demands, Load::Nothing)
 }
 
 /// Whether the open nodes could take the pods beside those that they have now.
-pub fn fits_now(site: Site<'_>, demands: &[Demand]) -> bool {
-    fits(site, demands, Load::Residents)
+pub fn fits_now(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bool {
+    fits(snapshot, demands, Load::Residents)
 }
 
 /// Whether preempting would free enough in all for a pod of this priority, and still leave no
 /// node that could take it. Kueue counts only the sum.
-pub fn would_preempt_in_vain(site: Site<'_>, demands: &[Demand], priority: i32) -> bool {
-    !fits_now(site, demands)
-        && !fits(site, demands, Load::ResidentsFrom(priority))
-        && fits(site, demands, Load::PooledFrom(priority))
+pub fn would_preempt_in_vain(
+    snapshot: ClusterSnapshot<'_>,
+    demands: &[Demand],
+    priority: i32,
+) -> bool {
+    !fits_now(snapshot, demands)
+        && !fits(snapshot, demands, Load::ResidentsFrom(priority))
+        && fits(snapshot, demands, Load::PooledFrom(priority))
 }
 
-pub fn room(site: Site<'_>, demands: &[Demand]) -> Room {
-    let occupancy = &site.cluster.occupancy;
+pub fn room(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> Room {
+    let occupancy = &snapshot.cluster.occupancy;
     let is_one_pod = matches!(demands, [only] if only.count == 1);
     if occupancy.is_unknown {
         Room::Unknown
-    } else if !fits_now(site, demands) {
+    } else if !fits_now(snapshot, demands) {
         let open: HashSet<_> =
-            demands.iter().flat_map(|it| it.open_nodes(site)).map(|it| &it.name).collect();
+            demands.iter().flat_map(|it| it.open_nodes(snapshot)).map(|it| &it.name).collect();
         let leaving = occupancy.terminating().filter(|it| open.contains(&it.node));
         let last = leaving.filter_map(|it| it.deletion_due).max();
-        last.filter(|_| fits(site, demands, Load::ResidentsThatStay))
+        last.filter(|_| fits(snapshot, demands, Load::ResidentsThatStay))
             .map_or(Room::Lacking, Room::After)
-    } else if fits(site, demands, Load::IncomingTogether)
-        || (is_one_pod && fits(site, demands, Load::IncomingApart))
+    } else if fits(snapshot, demands, Load::IncomingTogether)
+        || (is_one_pod && fits(snapshot, demands, Load::IncomingApart))
     {
         Room::Enough
     } else {
@@ -132,14 +144,17 @@ pub fn room(site: Site<'_>, demands: &[Demand]) -> Room {
     }
 }
 
-fn fits(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
-    let generation = if load == Load::Nothing { 0 } else { site.cluster.occupancy.generation };
-    site.memo.fits.answer((demands.to_vec(), load, generation), || pack(site, demands, load))
+fn fits(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
+    let generation = if load == Load::Nothing { 0 } else { snapshot.cluster.occupancy.generation };
+    snapshot
+        .memo
+        .fits
+        .answer((demands.to_vec(), load, generation), || pack(snapshot, demands, load))
 }
 
 /// The largest pods go first, each on the first node that has room.
-fn pack(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
-    let occupancy = &site.cluster.occupancy;
+fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
+    let occupancy = &snapshot.cluster.occupancy;
     let is_wanted = |flavor| demands.iter().any(|it| it.flavors.contains(flavor));
     let incoming = occupancy.incoming().filter(|it| it.flavors.iter().any(is_wanted));
     let (mut extra, mut spoilt) = (Amounts::new(), 0);
@@ -148,7 +163,7 @@ fn pack(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
         Load::IncomingApart => spoilt = incoming.count(),
         _ => {}
     }
-    let freed = freed_by_node(site, load);
+    let freed = freed_by_node(snapshot, load);
     let load_of = |node: &Node| {
         let mut used = extra.clone();
         let residents = occupancy.used(&node.name).filter(|_| load != Load::Nothing);
@@ -157,26 +172,26 @@ fn pack(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
     };
     if let (Load::PooledFrom(_), [demand]) = (load, demands) {
         let (mut whole, mut used, mut has_victims) = (Node::default(), Amounts::new(), false);
-        for node in demand.open_nodes(site) {
+        for node in demand.open_nodes(snapshot) {
             add_to(&mut whole.allocatable, &node.allocatable);
             add_to(&mut used, &load_of(node));
             has_victims |= freed.contains_key(&node.name);
         }
         (1..demand.count).for_each(|_| add_to(&mut used, &demand.takes));
-        return has_victims && demand.fits_beside(site, &whole, &used);
+        return has_victims && demand.fits_beside(snapshot, &whole, &used);
     }
 
     let (mut demands, mut loads) = (Vec::from_iter(demands), HashMap::new());
     demands.sort_by_key(|it| Reverse(&it.takes));
     demands.into_iter().all(|demand| {
         let mut left = demand.count;
-        for node in demand.open_nodes(site) {
+        for node in demand.open_nodes(snapshot) {
             let used = loads.entry(&node.name).or_insert_with(|| load_of(node));
-            if spoilt > 0 && demand.fits_beside(site, node, used) {
+            if spoilt > 0 && demand.fits_beside(snapshot, node, used) {
                 spoilt -= 1;
                 continue;
             }
-            while left > 0 && demand.fits_beside(site, node, used) {
+            while left > 0 && demand.fits_beside(snapshot, node, used) {
                 add_to(used, &demand.takes);
                 left -= 1;
             }
@@ -189,8 +204,8 @@ fn pack(site: Site<'_>, demands: &[Demand], load: Load) -> bool {
 }
 
 /// What the residents that `load` leaves out take, as negative amounts.
-fn freed_by_node(site: Site<'_>, load: Load) -> HashMap<&String, Amounts> {
-    let cluster = site.cluster;
+fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: Load) -> HashMap<&String, Amounts> {
+    let cluster = snapshot.cluster;
     let leaving: Vec<&Resident> = match load {
         Load::ResidentsThatStay => cluster.occupancy.terminating().collect(),
         Load::ResidentsFrom(priority) | Load::PooledFrom(priority) => {

@@ -11,8 +11,8 @@ use std::{
 };
 
 use super::{
-    Fence, Means, OnUnknown, Site, admission_tolerations, flavor_tolerations, memo::Question,
-    reach::Reach,
+    ClusterSnapshot, Fence, Means, OnUnknown, admission_tolerations, flavor_tolerations,
+    memo::Question, reach::Reach,
 };
 use crate::{
     compat::{Image, Judge, Verdict},
@@ -64,7 +64,7 @@ impl Obstacle {
 
 /// One pod's view of the nodes. Each node is judged at most once.
 pub struct Survey<'a> {
-    pub(super) site: Site<'a>,
+    pub(super) snapshot: ClusterSnapshot<'a>,
     pub(super) images: &'a [Image],
     pub(super) reach: Reach,
     pub(super) means: Means,
@@ -89,13 +89,17 @@ impl Candidate<'_> {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(site: Site<'a>, template: &Template, images: &'a [Image]) -> Self {
-        Self::of_reach(site, Reach::within(site.cluster, template), images)
+    pub fn new(snapshot: ClusterSnapshot<'a>, template: &Template, images: &'a [Image]) -> Self {
+        Self::of_reach(snapshot, Reach::within(snapshot.cluster, template), images)
     }
 
-    pub(super) fn of_reach(site: Site<'a>, reach: Reach, images: &'a [Image]) -> Self {
+    pub(super) fn of_reach(
+        snapshot: ClusterSnapshot<'a>,
+        reach: Reach,
+        images: &'a [Image],
+    ) -> Self {
         Self {
-            site,
+            snapshot,
             images,
             reach,
             means: Means::Tolerations,
@@ -112,10 +116,13 @@ impl<'a> Survey<'a> {
     pub fn is_safe_anywhere(&self) -> bool {
         let is_safe = |(index, node)| match self.verdict(index, node) {
             Verdict::Compatible => true,
-            Verdict::Unknown => self.site.policy.on_unknown == OnUnknown::Admit,
+            Verdict::Unknown => self.snapshot.policy.on_unknown == OnUnknown::Admit,
             Verdict::Incompatible => false,
         };
-        self.site.memo.safe_anywhere.answer(self.anonymous_images(), || self.nodes().all(is_safe))
+        self.snapshot
+            .memo
+            .safe_anywhere
+            .answer(self.anonymous_images(), || self.nodes().all(is_safe))
     }
 
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
@@ -128,13 +135,16 @@ impl<'a> Survey<'a> {
             extra: extra.to_vec(),
         };
         let by_name = || {
-            self.site.memo.passages.answer(question(self.images.to_vec()), || match self.means {
-                Means::Tolerations => self.survey(flavors, extra),
-                Means::Gate | Means::Extender => self.survey_exactly(flavors, extra),
+            self.snapshot.memo.passages.answer(question(self.images.to_vec()), || {
+                match self.means {
+                    Means::Tolerations => self.survey(flavors, extra),
+                    Means::Gate | Means::Extender => self.survey_exactly(flavors, extra),
+                }
             })
         };
         let plain = || by_name().ok().filter(|it| it.doubt.is_none() && it.leak.is_none());
-        let shared = self.site.memo.plain_passages.answer(question(self.anonymous_images()), plain);
+        let shared =
+            self.snapshot.memo.plain_passages.answer(question(self.anonymous_images()), plain);
         shared.map_or_else(by_name, Ok)
     }
 
@@ -143,7 +153,7 @@ impl<'a> Survey<'a> {
     }
 
     fn survey(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
-        let key = &self.site.policy.admission_taint_key;
+        let key = &self.snapshot.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
         let open = self.nodes().filter(|(_, it)| self.reach.reachable(it, &widest));
@@ -174,7 +184,7 @@ impl<'a> Survey<'a> {
 
         let by_class = !classes.is_empty()
             && self.images.iter().any(Image::is_known_to_restrict)
-            && class_names(self.site).any(|it| !it.is_empty());
+            && class_names(self.snapshot).any(|it| !it.is_empty());
         let opened = if by_class { classes.into_iter().map(Some).collect() } else { vec![None] };
         let admission =
             opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
@@ -183,38 +193,38 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn unless_held(&self, passage: Passage) -> Result<Passage, Obstacle> {
-        match (&passage.doubt, self.site.policy.on_unknown) {
+        match (&passage.doubt, self.snapshot.policy.on_unknown) {
             (Some(doubt), OnUnknown::Hold) => Err(Obstacle::Unknown(doubt.clone())),
             _ => Ok(passage),
         }
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = Indexed<'a>> + use<'a> {
-        self.site.cluster.nodes.values().enumerate()
+        self.snapshot.cluster.nodes.values().enumerate()
     }
 
     pub(super) fn departed(&self) -> impl Iterator<Item = Indexed<'a>> + use<'a> {
-        (self.site.cluster.nodes.len()..).zip(self.site.cluster.gaps.departed.values())
+        (self.snapshot.cluster.nodes.len()..).zip(self.snapshot.cluster.gaps.departed.values())
     }
 
     pub(super) fn verdict(&self, index: usize, node: &Node) -> Verdict {
-        let count = self.site.cluster.nodes.len() + self.site.cluster.gaps.departed.len();
+        let count = self.snapshot.cluster.nodes.len() + self.snapshot.cluster.gaps.departed.len();
         let verdicts = self.verdicts.get_or_init(|| vec![OnceCell::new(); count]);
         *verdicts[index]
-            .get_or_init(|| self.judge.verdict(&node.labels, self.site.features.of(&node.name)))
+            .get_or_init(|| self.judge.verdict(&node.labels, self.snapshot.features.of(&node.name)))
     }
 
     pub(super) fn is_judged(&self, node: &Node) -> bool {
-        self.site.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
+        self.snapshot.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
     }
 
     /// Whether it has just joined, and cannot be judged until it has published its features.
     pub(super) fn is_awaited(&self, node: &Node) -> bool {
-        self.site.cluster.gaps.joined.contains(&node.name) && !self.is_judged(node)
+        self.snapshot.cluster.gaps.joined.contains(&node.name) && !self.is_judged(node)
     }
 
     pub(super) fn why(&self, node: &Node) -> String {
-        self.judge.why(&node.labels, self.site.features.of(&node.name))
+        self.judge.why(&node.labels, self.snapshot.features.of(&node.name))
     }
 
     pub(super) fn failure(&self, node: &Node) -> String {
@@ -229,7 +239,7 @@ impl<'a> Survey<'a> {
         added: &[Toleration],
         considered: impl Iterator<Item = Indexed<'a>>,
     ) -> (Vec<Candidate<'a>>, Option<String>) {
-        let key = &self.site.policy.admission_taint_key;
+        let key = &self.snapshot.policy.admission_taint_key;
         let (mut candidates, mut leak) = (Vec::new(), None);
         for (index, node) in considered {
             let class = node
@@ -305,7 +315,7 @@ impl<'a> Survey<'a> {
             class.clone().find(|it| it.in_flavor && !it.fails() && self.is_judged(it.node))?;
         let failing: Vec<_> = class.filter(|it| it.fails()).map(|it| it.node).collect();
 
-        let unused = unused_class(self.site);
+        let unused = unused_class(self.snapshot);
         let names: Vec<_> =
             failing.iter().take(MOST_NODES_NAMED).map(|it| it.name.as_str()).collect();
         Some(Obstacle::MixedClass(format!(
@@ -314,7 +324,7 @@ impl<'a> Survey<'a> {
             passing.node.name,
             if failing.len() == 1 { "one".into() } else { failing.len().to_string() },
             names.join(" "),
-            self.site.policy.admission_taint_key,
+            self.snapshot.policy.admission_taint_key,
             self.failure(failing.first()?),
         )))
     }
@@ -339,14 +349,16 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn class_names(site: Site<'_>) -> impl Iterator<Item = &str> {
-    let taints = site.cluster.nodes.values().flat_map(Node::fences);
-    taints.filter(move |it| it.key == site.policy.admission_taint_key).map(|it| it.value.as_str())
+fn class_names(snapshot: ClusterSnapshot<'_>) -> impl Iterator<Item = &str> {
+    let taints = snapshot.cluster.nodes.values().flat_map(Node::fences);
+    taints
+        .filter(move |it| it.key == snapshot.policy.admission_taint_key)
+        .map(|it| it.value.as_str())
 }
 
 /// A name for a new class of nodes.
-pub fn unused_class(site: Site<'_>) -> String {
-    let taken: BTreeSet<_> = class_names(site).collect();
+pub fn unused_class(snapshot: ClusterSnapshot<'_>) -> String {
+    let taken: BTreeSet<_> = class_names(snapshot).collect();
     (2..).map(|n| format!("class-{n}")).find(|it| !taken.contains(it.as_str())).unwrap_or_default()
 }
 

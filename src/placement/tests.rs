@@ -11,12 +11,16 @@ fn spot() -> Cluster {
     cluster().group("cpu=1", &[("spot", "tier=spot")])
 }
 
-fn survey(site: Site<'_>, pod: &Template, image: Image) -> Result<Passage, Obstacle> {
-    Survey::new(site, pod, &[image]).passage(&[&site.cluster.flavors["spot"]], &[])
+fn survey(
+    snapshot: ClusterSnapshot<'_>,
+    pod: &Template,
+    image: Image,
+) -> Result<Passage, Obstacle> {
+    Survey::new(snapshot, pod, &[image]).passage(&[&snapshot.cluster.flavors["spot"]], &[])
 }
 
 fn passage(cluster: &Cluster, architectures: &str) -> Result<Passage, Obstacle> {
-    survey(Site::of(cluster), &template("cpu=1"), Image::built_for(architectures))
+    survey(ClusterSnapshot::of(cluster), &template("cpu=1"), Image::built_for(architectures))
 }
 
 #[test]
@@ -46,9 +50,9 @@ fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
 #[test]
 fn images_that_differ_only_in_name_share_a_survey_but_never_its_words() {
     let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
-    let (site, pod) = (Site::of(&cluster), template("cpu=1"));
+    let (snapshot, pod) = (ClusterSnapshot::of(&cluster), template("cpu=1"));
     let ask = |name: &str, architecture| {
-        survey(site, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
+        survey(snapshot, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
     };
     let [first, second] = ["app:1", "app:2"].map(|it| ask(it, "amd64").unwrap().tolerations);
     assert!(std::sync::Arc::ptr_eq(&first, &second));
@@ -91,7 +95,7 @@ fn a_mixed_class_comes_with_the_command_that_splits_it() {
     assert!(why.contains("kubectl taint nodes b gate=class-2:NoSchedule --overwrite"), "{why}");
 
     let selective = Template { node_selector: labels("kubernetes.io/arch=amd64"), ..template("") };
-    assert!(survey(Site::of(&cluster), &selective, Image::built_for("amd64")).is_ok());
+    assert!(survey(ClusterSnapshot::of(&cluster), &selective, Image::built_for("amd64")).is_ok());
     cluster.nodes.get_mut("b").unwrap().cordoned = true;
     assert!(passage(&cluster, "amd64").is_ok());
 }
@@ -117,7 +121,7 @@ fn a_node_that_the_pods_own_tolerations_open_counts() {
         "gate tier=regular",
     );
     let pod = Template { tolerations: tolerations("tier"), ..template("") };
-    let found = survey(Site::of(&cluster), &pod, Image::built_for("amd64"));
+    let found = survey(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
     assert!(matches!(found, Err(Obstacle::MixedClass(_))), "{found:?}");
 }
 
@@ -130,8 +134,11 @@ fn a_node_without_a_requested_device_does_not_count() {
         "gate tier=spot",
     );
     cluster.nodes.get_mut("a").unwrap().allocatable = amounts("example.com/gpu=1");
-    let found =
-        survey(Site::of(&cluster), &template("example.com/gpu=1"), Image::built_for("amd64"));
+    let found = survey(
+        ClusterSnapshot::of(&cluster),
+        &template("example.com/gpu=1"),
+        Image::built_for("amd64"),
+    );
     assert_eq!(found.unwrap().doubt, None);
 }
 
@@ -142,7 +149,7 @@ fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
 
     let policy =
         Policy { on_unknown: OnUnknown::Hold, admission_taint_key: GATE.into(), scheduler: None };
-    let strict = Site { policy: &policy, ..Site::of(&cluster) };
+    let strict = ClusterSnapshot { policy: &policy, ..ClusterSnapshot::of(&cluster) };
     assert!(matches!(
         survey(strict, &template(""), Image::built_for("arm64")),
         Err(Obstacle::Unknown(_))
@@ -166,8 +173,8 @@ fn a_node_without_features_takes_its_classs_verdict() {
     let needing = |feature: &str| {
         let spec =
             format!("compatibilities: [{{rules: [{{matchFeatures: [{{feature: {feature}}}]}}]}}]");
-        let site = Site { features: &features, ..Site::of(&cluster) };
-        survey(site, &template(""), Image::built_for("amd64").with_spec(&spec))
+        let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
+        survey(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
     };
     assert_eq!(needing("has").unwrap().doubt, None);
     assert!(matches!(needing("lacks"), Err(Obstacle::Incompatible(_))));
@@ -183,8 +190,8 @@ fn a_node_on_which_a_rule_cannot_be_evaluated_makes_its_class_unknown() {
     }
     let term = "{feature: kernel.version, matchExpressions: {full: {op: Ge, value: [5.15], type: version}}}";
     let spec = format!("compatibilities: [{{rules: [{{matchFeatures: [{term}]}}]}}]");
-    let site = Site { features: &features, ..Site::of(&cluster) };
-    let found = survey(site, &template(""), Image::built_for("amd64").with_spec(&spec));
+    let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
+    let found = survey(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec));
     assert!(found.unwrap().doubt.unwrap().contains("is not a version"));
 }
 
@@ -209,7 +216,7 @@ fn nodes_that_refuse_a_pod_for_one_reason_are_named_together() {
         ..template("cpu=2")
     };
     assert_eq!(
-        node_by_node(Site::of(&cluster), &pod, &[&cluster.flavors["spot"]]),
+        node_by_node(ClusterSnapshot::of(&cluster), &pod, &[&cluster.flavors["spot"]]),
         [
             "a, b, c and 2 more: untolerated taint repair:NoSchedule",
             "cordoned: cordoned",
@@ -251,7 +258,7 @@ proptest! {
         let pod = Template { tolerations: tolerations(own), ..template("") };
         let runs =
             |node: &crate::model::Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
-        match survey(Site::of(&cluster), &pod, Image::built_for(architectures)) {
+        match survey(ClusterSnapshot::of(&cluster), &pod, Image::built_for(architectures)) {
             Ok(passage) => {
                 let all = [&pod.tolerations[..], &passage.tolerations].concat();
                 let mut opened = cluster

@@ -18,7 +18,7 @@ use crate::{
         Admission, GroupId, Membership, Narrowing, Notice, Pod, PodId, Seat, Template, Usage,
         Workload,
     },
-    placement::{Memo, Site, untainted_node},
+    placement::{ClusterSnapshot, Memo, untainted_node},
     quota::{self, Admitter, Grant},
 };
 
@@ -99,9 +99,9 @@ impl Intake {
         }
     }
 
-    pub fn site(&self) -> Site<'_> {
+    pub fn snapshot(&self) -> ClusterSnapshot<'_> {
         let Setup { cluster, features, settings, .. } = &self.setup;
-        Site { cluster, features, policy: &settings.policy, memo: &self.memo }
+        ClusterSnapshot { cluster, features, policy: &settings.policy, memo: &self.memo }
     }
 
     /// The shape of its first attempt, and that of any later one.
@@ -117,7 +117,7 @@ impl Intake {
         }
         let flavors: Vec<_> =
             pod.released_towards.iter().flat_map(|it| self.setup.cluster.flavor(it)).collect();
-        Some(Sequel::of(pod, self.site(), &flavors, &Workload::default()).applied_to(pod))
+        Some(Sequel::of(pod, self.snapshot(), &flavors, &Workload::default()).applied_to(pod))
     }
 
     pub fn shape_of(&mut self, pod: &Pod, prototype: &Arc<Prototype>) -> usize {
@@ -136,7 +136,7 @@ impl Intake {
             && pod.released_towards.is_empty()
             && !pod.is_gated();
         if let (None, true) = (&self.note, is_exposed) {
-            self.note = untainted_node(self.site(), &pod.template).map(|node| {
+            self.note = untainted_node(self.snapshot(), &pod.template).map(|node| {
                 format!(
                     "pod {} fits node {node}, which lacks the admission taint. In a cluster it would not wait for admission. Here it does, and can then land there whatever its flavor",
                     pod.id
@@ -196,14 +196,17 @@ impl Intake {
         workload: Option<Workload>,
     ) -> (Vec<Step>, Option<GroupStep>) {
         let rules = &Rules { on_bypass: Response::Overlook, ..Rules::default() };
-        let (site, first, workload) = (self.site(), &members[0].1, workload.map(Arc::new));
+        let (snapshot, first, workload) = (self.snapshot(), &members[0].1, workload.map(Arc::new));
         let Some(id) = first.pod.group_id() else {
             let subject = Subject {
                 pod: Some(first.pod.clone()),
                 workloads: Vec::from_iter(workload),
                 ..Subject::default()
             };
-            return (vec![next_step(&subject, site, rules, first.images.as_deref(), LATER)], None);
+            return (
+                vec![next_step(&subject, snapshot, rules, first.images.as_deref(), LATER)],
+                None,
+            );
         };
         let group = Group {
             id,
@@ -211,7 +214,7 @@ impl Intake {
             workload,
             ..Group::default()
         };
-        let plan = group::plan(&group, site, rules, LATER);
+        let plan = group::plan(&group, snapshot, rules, LATER);
         let mut steps: HashMap<_, _> =
             plan.members.into_iter().map(|(pod, step)| (pod.id.clone(), step)).collect();
         (

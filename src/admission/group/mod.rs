@@ -26,7 +26,7 @@ use super::{
 use crate::{
     compat::Image,
     model::{Condition, GroupId, Notice, Parking, Pod, PodId, PodSet, Seating, Workload},
-    placement::Site,
+    placement::ClusterSnapshot,
 };
 
 /// A pod that names the group, or that the group's Workload names.
@@ -89,8 +89,8 @@ impl Plan {
     }
 }
 
-pub fn plan(group: &Group, site: Site<'_>, rules: &Rules, now: Timestamp) -> Plan {
-    let setting = Setting { group, site, rules, now };
+pub fn plan(group: &Group, snapshot: ClusterSnapshot<'_>, rules: &Rules, now: Timestamp) -> Plan {
+    let setting = Setting { group, snapshot, rules, now };
     match Seated::new(setting) {
         None => forming::plan(setting),
         Some(seated) if seated.has_started() => running::plan(&seated),
@@ -102,7 +102,7 @@ pub fn plan(group: &Group, site: Site<'_>, rules: &Rules, now: Timestamp) -> Pla
 #[derive(Clone, Copy)]
 struct Setting<'a> {
     group: &'a Group,
-    site: Site<'a>,
+    snapshot: ClusterSnapshot<'a>,
     rules: &'a Rules,
     now: Timestamp,
 }
@@ -131,7 +131,7 @@ impl<'a> Setting<'a> {
     {
         let workload = self.group.workload.as_deref().filter(|it| it.seating().is_some());
         let queued = workload.and_then(|it| Some((it, it.pod_set_of(&pod.id)?)));
-        Applicant::new(pod, queue, self.site, images, queued)
+        Applicant::new(pod, queue, self.snapshot, images, queued)
     }
 
     /// A member's step, given its seat if it has one.
@@ -141,11 +141,11 @@ impl<'a> Setting<'a> {
         workload: Option<&Arc<Workload>>,
         own: impl FnOnce(&Case<'_>) -> Step,
     ) -> (Arc<Pod>, Step) {
-        let (Self { site, rules, now, .. }, preemptor) = (*self, self.group.preemptor.clone());
+        let (Self { snapshot, rules, now, .. }, preemptor) = (*self, self.group.preemptor.clone());
         let timeout = self.group.timeout.clone();
         let subject = &Subject { preemptor, saved: member.saved, timeout, ..Subject::default() };
         let (pod, images) = (&member.pod, member.images.as_deref());
-        let case = Case { subject, pod, workload, site, rules, images, now };
+        let case = Case { subject, pod, workload, snapshot, rules, images, now };
         (pod.clone(), step::checked(&case, own))
     }
 

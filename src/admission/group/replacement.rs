@@ -76,7 +76,7 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
     let choice =
         applicant.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
     let assigned = place.view.admission.iter().flat_map(|it| it.usage.keys());
-    let flavors: Vec<_> = assigned.flat_map(|it| setting.site.cluster.flavor(it)).collect();
+    let flavors: Vec<_> = assigned.flat_map(|it| setting.snapshot.cluster.flavor(it)).collect();
     if let Some(objection) = flavors.iter().find_map(|it| choice.objection(it)) {
         return Err(Some(unfit(group, &objection)));
     }
@@ -93,15 +93,15 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
             &format!("no node of flavor {} is open to it", flavor.name),
         )));
     }
-    let (pod, site) = (&place.member.pod, setting.site);
+    let (pod, snapshot) = (&place.member.pod, setting.snapshot);
     let demand = Demand::new(
-        site,
+        snapshot,
         &release.applied_to(&pod.template),
-        site.means_for(pod),
+        snapshot.means_for(pod),
         applicant.images,
     );
     if flavors.iter().any(|it| it.is_fixed_pool)
-        && room(site, &[demand.within(&release.flavors)]) != Room::Enough
+        && room(snapshot, &[demand.within(&release.flavors)]) != Room::Enough
     {
         return Err(Some(Notice::new(
             reason::NO_ROOM,

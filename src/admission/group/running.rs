@@ -56,7 +56,7 @@ fn reprieve(seated: &Seated<'_>) -> Option<Reprieve> {
     let pods = seated.places.iter().map(|it| &*it.member.pod);
     let working: Vec<_> = pods.filter(|it| !it.has_done_its_work()).collect();
     let is_whole = seats.count() == seated.places.len() && !working.is_empty();
-    readiness::reprieve(seated.workload, &working, seated.setting.site, seated.setting.now)
+    readiness::reprieve(seated.workload, &working, seated.setting.snapshot, seated.setting.now)
         .filter(|_| is_whole)
 }
 

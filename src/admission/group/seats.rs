@@ -65,7 +65,7 @@ impl<'a> Seated<'a> {
     }
 
     pub fn is_let_in(&self, place: &Place<'_>) -> bool {
-        is_let_in(&place.member.pod, &place.view, self.setting.site)
+        is_let_in(&place.member.pod, &place.view, self.setting.snapshot)
     }
 
     /// Whether the pod is still what its seat was reserved for.

@@ -109,7 +109,7 @@ fn shape(setting: Setting<'_>, pod: &Pod) -> impl PartialEq + use<> {
         let Template { node_selector, terms, tolerations, .. } = &mut template;
         (*node_selector, *terms, *tolerations) = Default::default();
     }
-    let means = setting.site.means_for(pod);
+    let means = setting.snapshot.means_for(pod);
     (template, means, pod.topology.clone(), pod.released_towards.clone(), pod.node.is_some())
 }
 

@@ -9,7 +9,7 @@ use crate::{
         ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, Template, Toleration,
         Topology,
     },
-    placement::{Demand, Obstacle, Passage, Site, Survey},
+    placement::{ClusterSnapshot, Demand, Obstacle, Passage, Survey},
 };
 
 /// Kueue picks a flavor in each resource group, and every such combination has to be judged.
@@ -34,17 +34,18 @@ impl<'a> Choice<'a> {
     pub fn new(
         pod: &'a Pod,
         queue: &ClusterQueue,
-        site: Site<'a>,
+        snapshot: ClusterSnapshot<'a>,
         history: History<'a>,
     ) -> Result<Self, String> {
-        let (cluster, demand) = (site.cluster, queue.demand(&pod.template, 1));
+        let (cluster, demand) = (snapshot.cluster, queue.demand(&pod.template, 1));
         let groups = queue
             .groups
             .iter()
             .filter(|group| !group.share_of(&demand).is_empty())
             .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
             .collect::<Result<_, _>>()?;
-        let (admission_key, all) = (&site.policy.admission_taint_key, cluster.flavors_of(queue)?);
+        let (admission_key, all) =
+            (&snapshot.policy.admission_taint_key, cluster.flavors_of(queue)?);
         let has_checks = !queue.admission_checks.is_empty() && !history.has_old_workload();
         Ok(Self { pod, admission_key, all, groups, forgone: vec![], has_checks, history }
             .confined_to(&pod.released_towards))

@@ -96,7 +96,13 @@ fn a_held_pod_stays_held_if_its_pool_emptied_before_this_process_started() {
     let pod = Pod { evidence: Some("{}".into()), ..scene.pod.clone().unwrap() };
     let subject = Subject { pod: Some(pod.into()), ..Subject::default() };
     let images = [Image::built_for("s390x"), private];
-    let step = next_step(&subject, Site::of(&scene.cluster), &scene.rules, Some(&images), at(60));
+    let step = next_step(
+        &subject,
+        ClusterSnapshot::of(&scene.cluster),
+        &scene.rules,
+        Some(&images),
+        at(60),
+    );
     assert_eq!(step, Step::Rest(None));
     scene.cluster.gaps.unobserved.clear();
     scene.submission();
@@ -111,8 +117,8 @@ fn a_node_of_a_new_class_opens_nothing_until_it_has_had_time_to_publish_features
     for is_young in [false, true] {
         cluster.gaps.joined.extend(is_young.then(|| "new".into()));
         for means in [Means::Tolerations, Means::Gate, Means::Extender] {
-            let site = Site { features: &features, ..Site::of(&cluster) };
-            let survey = Survey::new(site, &template("cpu=1"), &images).by(means);
+            let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
+            let survey = Survey::new(snapshot, &template("cpu=1"), &images).by(means);
             let outcome = survey.passage(&[&cluster.flavors["spot"]], &[]);
             assert_eq!(matches!(outcome, Err(Obstacle::Incompatible(_))), is_young, "{outcome:?}");
         }

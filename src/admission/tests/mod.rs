@@ -18,7 +18,7 @@ use super::*;
 use crate::{
     compat::Image,
     model::{Bypass, Cluster, Notice, Parking, Pod, Template, Workload, fixtures::*},
-    placement::Site,
+    placement::ClusterSnapshot,
 };
 
 /// Flavor `spot` on an amd64 node, then `regular` on an arm64 node.
@@ -93,7 +93,13 @@ impl Scene {
             ..self.extras.clone()
         };
         let images = self.image.as_ref().map(std::slice::from_ref);
-        next_step(&subject, Site::of(&self.cluster), &self.rules, images, at(self.second))
+        next_step(
+            &subject,
+            ClusterSnapshot::of(&self.cluster),
+            &self.rules,
+            images,
+            at(self.second),
+        )
     }
 
     #[track_caller]

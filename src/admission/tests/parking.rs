@@ -39,7 +39,7 @@ impl Scene {
         let claimant =
             crate::admission::timeout::Claimant { workload, pods, scheduler_is_silent: false };
         if may_want_turn(workload, pool)
-            && could_use_turn(Site::of(&self.cluster), &claimant, pool, at(60))
+            && could_use_turn(ClusterSnapshot::of(&self.cluster), &claimant, pool, at(60))
         {
             self.cluster.occupancy.turns.insert("spot".into(), Turn::Of("w".into()));
         }

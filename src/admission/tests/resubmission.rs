@@ -88,7 +88,8 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
         assert_eq!(scene.eviction().sequel.unwrap().queued_since, expected);
     }
     let forged = Pod { released_by: Some("made-up".into()), ..pod("") };
-    let sequel = Sequel::of_disrupted(&forged, Site::of(&two_tiers()), Some(&pending()), at(60));
+    let sequel =
+        Sequel::of_disrupted(&forged, ClusterSnapshot::of(&two_tiers()), Some(&pending()), at(60));
     assert_eq!(sequel.queued_since, None);
 
     let scene = Scene::new().pod(|pod| pod.queued_since = Some(at(3))).queued();

@@ -74,7 +74,8 @@ impl Line {
             claimants.partition(|it| it.workload.holds_quota());
         let (workloads, pods) =
             (self.entries.iter().map(|it| &it.0), self.entries.iter().flat_map(|it| &it.1));
-        let found = clearances(Site::of(&self.cluster), &overdue, &waiting, workloads, pods);
+        let found =
+            clearances(ClusterSnapshot::of(&self.cluster), &overdue, &waiting, workloads, pods);
         let describe = found.iter().map(|it| {
             let (Gain::Work { name, .. } | Gain::Flavor(name)) = &it.gain;
             let past = it.ahead.iter().map(|it| format!(", past {it}"));

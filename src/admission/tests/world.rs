@@ -192,7 +192,7 @@ impl World {
     fn decide(&self, id: &PodId, subject: &Subject) -> Step {
         let image = Image::built_for(architectures(id));
         let rules = Rules { on_bypass: Response::Delete, ..Rules::default() };
-        next_step(subject, Site::of(&self.cluster), &rules, Some(&[image]), at(5))
+        next_step(subject, ClusterSnapshot::of(&self.cluster), &rules, Some(&[image]), at(5))
     }
 
     /// `None` if the API server refuses.

@@ -17,7 +17,7 @@ use super::{readiness, reason};
 use crate::{
     compat::Image,
     model::{ClusterQueue, Notice, Parking, Pod, QueueingStrategy, Workload, condition},
-    placement::{Demand, Site, fits_now},
+    placement::{ClusterSnapshot, Demand, fits_now},
 };
 
 /// How long Workloads step aside: enough to park them all, delete a pod and admit another.
@@ -103,7 +103,7 @@ pub fn is_in_line(workload: &Workload) -> bool {
 
 /// `overdue` hold quota and `waiting` are in line, of all the `workloads` and queued `pods`.
 pub fn clearances<'a>(
-    site: Site<'_>,
+    snapshot: ClusterSnapshot<'_>,
     overdue: &[Claimant<'_>],
     waiting: &[Claimant<'_>],
     workloads: impl Iterator<Item = &'a Workload>,
@@ -115,12 +115,12 @@ pub fn clearances<'a>(
         *time = pod.scheduled_at.max(*time);
     }
     let mut blockers: Vec<_> =
-        overdue.iter().filter(|it| is_stuck(site, it, &last_heard) || is_unseen(it)).collect();
+        overdue.iter().filter(|it| is_stuck(snapshot, it, &last_heard) || is_unseen(it)).collect();
     // The last to have come has the least to lose.
     blockers.sort_by_key(|it| Reverse(place(it.workload)));
     let mut waiting = Vec::from_iter(waiting);
     waiting.sort_by_key(|it| place(it.workload));
-    let mut round = Round::new(site, blockers, workloads);
+    let mut round = Round::new(snapshot, blockers, workloads);
 
     let mut found = Vec::new();
     for blocker in round.blockers.clone() {
@@ -168,12 +168,12 @@ fn shares_quota(one: &ClusterQueue, other: &ClusterQueue) -> bool {
 /// only waiting for its scheduler, unless that is at work and the pod has constraints that we do
 /// not follow.
 fn is_stuck(
-    site: Site<'_>,
+    snapshot: ClusterSnapshot<'_>,
     claimant: &Claimant<'_>,
     last_heard: &HashMap<&str, Option<Timestamp>>,
 ) -> bool {
     let is_refused = |(pod, images): &(&Pod, Vec<Image>)| {
-        let demand = [Demand::new(site, &pod.template, site.means_for(pod), images)];
+        let demand = [Demand::new(snapshot, &pod.template, snapshot.means_for(pod), images)];
         // A scheduler writes nothing if it has nothing new to say. So its old refusal counts if it
         // has been at work since the release, or if no node is open to the pod anyway.
         let heard = last_heard.get(pod.scheduler.as_str()).copied().flatten();
@@ -181,11 +181,11 @@ fn is_stuck(
             || heard
                 .zip(pod.released_at)
                 .is_some_and(|(heard, released)| heard.duration_since(released) > ROUNDING)
-            || demand[0].open_nodes(site).next().is_none();
+            || demand[0].open_nodes(snapshot).next().is_none();
         pod.unschedulable.is_some()
             && is_current
             && ((pod.other_constraints.is_some() && !claimant.scheduler_is_silent)
-                || !fits_now(site, &demand))
+                || !fits_now(snapshot, &demand))
     };
     !claimant.pods.is_empty() && claimant.pods.iter().all(is_refused)
 }

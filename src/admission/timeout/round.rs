@@ -12,7 +12,7 @@ use crate::{
         Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
         StopPolicy, Workload, add_to, condition,
     },
-    placement::{Demand, Means, Site, fits_now},
+    placement::{ClusterSnapshot, Demand, Means, fits_now},
     quota::{Ledger, is_overdrawn},
 };
 
@@ -20,7 +20,7 @@ use crate::{
 const BLOCKED: [&str; 2] = ["Waiting", "WaitingForPodsReady"];
 
 pub struct Round<'a> {
-    site: Site<'a>,
+    snapshot: ClusterSnapshot<'a>,
     /// Whether Kueue admits nothing at all while any admitted pod is not ready.
     blocks_admission: bool,
     /// Those that have not been chosen yet.
@@ -31,11 +31,12 @@ pub struct Round<'a> {
 
 impl<'a> Round<'a> {
     pub fn new<'b>(
-        site: Site<'a>,
+        snapshot: ClusterSnapshot<'a>,
         blockers: Vec<&'a Claimant<'a>>,
         workloads: impl Iterator<Item = &'b Workload>,
     ) -> Self {
-        let mut round = Self { site, blocks_admission: false, blockers, ledgers: HashMap::new() };
+        let mut round =
+            Self { snapshot, blocks_admission: false, blockers, ledgers: HashMap::new() };
         for workload in workloads {
             let reason = workload.condition(condition::QUOTA_RESERVED).map(|it| it.reason.as_str());
             round.blocks_admission |= reason.is_some_and(|it| BLOCKED.contains(&it));
@@ -47,9 +48,10 @@ impl<'a> Round<'a> {
 
     /// `None` if the queue would not admit the Workload, whatever quota it had.
     pub fn queue_of(&self, workload: &Workload) -> Option<&'a ClusterQueue> {
-        let (local, queue) = self.site.cluster.route(&workload.namespace, &workload.queue).ok()?;
+        let (local, queue) =
+            self.snapshot.cluster.route(&workload.namespace, &workload.queue).ok()?;
         let is_open = [local.stop_policy, queue.stop_policy] == [StopPolicy::None; 2];
-        let labels = self.site.cluster.namespaces.get(&workload.namespace);
+        let labels = self.snapshot.cluster.namespaces.get(&workload.namespace);
         let is_selected =
             queue.namespace_selector.as_ref()?.matches(labels.unwrap_or(&Labels::new()));
         (is_open && is_selected).then_some(queue)
@@ -61,7 +63,7 @@ impl<'a> Round<'a> {
 
     fn has_quota_for(&mut self, wanted: &Admission) -> bool {
         self.post(wanted, Ledger::charge);
-        let fits = !is_overdrawn(self.site.cluster, wanted, |it| self.ledgers.get(it));
+        let fits = !is_overdrawn(self.snapshot.cluster, wanted, |it| self.ledgers.get(it));
         self.post(wanted, Ledger::refund);
         fits
     }
@@ -105,25 +107,29 @@ impl<'a> Round<'a> {
         (pod, images): &(&Pod, Vec<Image>),
         count: i32,
     ) -> Option<Admission> {
-        let site = self.site;
+        let snapshot = self.snapshot;
         // Whatever else refuses the pod here may well refuse it there.
-        if fits_now(site, &[Demand::new(site, &pod.template, site.means_for(pod), images)]) {
+        if fits_now(
+            snapshot,
+            &[Demand::new(snapshot, &pod.template, snapshot.means_for(pod), images)],
+        ) {
             return None;
         }
         let own: Vec<_> =
-            pod.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
-        let mut copy = Sequel::of(pod, site, &own, workload).applied_to(pod);
+            pod.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
+        let mut copy = Sequel::of(pod, snapshot, &own, workload).applied_to(pod);
         copy.resubmission.unplaced_in.clone_from(&pod.released_towards);
         // Nodes that have joined its flavor so far have not helped.
         copy.created = Timestamp::MAX;
-        let applicant = Applicant::new(&copy, &workload.queue, site, images, None);
+        let applicant = Applicant::new(&copy, &workload.queue, snapshot, images, None);
         let set = PodSet { count, ..applicant.submission().ok()?.pod_sets.pop()? };
         let ways = applicant.choice.as_ref().ok()?.open_ways(&applicant.survey, &set.template);
         if ways.iter().any(|(flavors, _)| flavors.iter().all(|it| own.contains(it))) {
             return None;
         }
-        let roomy =
-            ways.into_iter().filter(|(_, demand)| fits_now(site, &[demand.clone().times(count)]));
+        let roomy = ways
+            .into_iter()
+            .filter(|(_, demand)| fits_now(snapshot, &[demand.clone().times(count)]));
         roomy.map(|(flavors, _)| charge(queue, &set, &flavors)).find(|it| self.has_quota_for(it))
     }
 
@@ -136,7 +142,7 @@ impl<'a> Round<'a> {
         for (index, set) in waiter.workload.pod_sets.iter().enumerate() {
             let mut ways = self.ways(waiter, index, queue);
             ways.sort_by_key(|(flavors, _)| !flavors.iter().any(is_blocked));
-            let fits = |way: &(_, Demand)| fits_now(self.site, std::slice::from_ref(&way.1));
+            let fits = |way: &(_, Demand)| fits_now(self.snapshot, std::slice::from_ref(&way.1));
             let (flavors, demand) = ways.into_iter().find(fits)?;
             for (flavor, amounts) in charge(queue, set, &flavors).usage {
                 add_to(wanted.usage.entry(flavor).or_default(), &amounts);
@@ -144,7 +150,8 @@ impl<'a> Round<'a> {
             demands.push(demand);
         }
         wanted.cluster_queue.clone_from(&queue.name);
-        (fits_now(self.site, &demands) && !self.shares_a_hidden_obstacle(waiter)).then_some(wanted)
+        (fits_now(self.snapshot, &demands) && !self.shares_a_hidden_obstacle(waiter))
+            .then_some(wanted)
     }
 
     fn ways(
@@ -153,16 +160,17 @@ impl<'a> Round<'a> {
         index: usize,
         queue: &'a ClusterQueue,
     ) -> Vec<(Vec<&'a Flavor>, Demand)> {
-        let (site, set) = (self.site, &workload.pod_sets[index]);
+        let (snapshot, set) = (self.snapshot, &workload.pod_sets[index]);
         let is_of_set =
             |pod: &Pod| workload.pod_set_of(&pod.id).is_some_and(|it| it.name == set.name);
         let Some((pod, images)) = pods.iter().find(|it| is_of_set(it.0)) else {
-            return ways_of_a_job(site, queue, set);
+            return ways_of_a_job(snapshot, queue, set);
         };
-        let applicant = Applicant::new(pod, &workload.queue, site, images, Some((workload, set)));
+        let applicant =
+            Applicant::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
         let ways =
             applicant.choice.iter().flat_map(|it| it.open_ways(&applicant.survey, &set.template));
-        let lasting = |flavor: &&Flavor| site.cluster.flavors.get(&flavor.name);
+        let lasting = |flavor: &&Flavor| snapshot.cluster.flavors.get(&flavor.name);
         ways.map(|(flavors, demand)| (flavors.iter().filter_map(lasting).collect(), demand))
             .collect()
     }
@@ -175,10 +183,11 @@ impl<'a> Round<'a> {
             if pod.unschedulable.is_none() {
                 return would_go_unseen(waiter, pod);
             }
-            let demand = || Demand::new(self.site, &pod.template, self.site.means_for(pod), images);
+            let demand =
+                || Demand::new(self.snapshot, &pod.template, self.snapshot.means_for(pod), images);
             pod.other_constraints.is_some()
                 && waiter.pods.iter().any(|it| it.0.other_constraints == pod.other_constraints)
-                && fits_now(self.site, &[demand()])
+                && fits_now(self.snapshot, &[demand()])
         })
     }
 
@@ -235,7 +244,7 @@ impl<'a> Round<'a> {
     /// Whether Kueue could give the rival any of the victims' quota.
     pub fn could_take(&self, rival: &Claimant<'_>, victims: &[&Workload]) -> bool {
         let freed = victims.iter().flat_map(|it| it.flavors());
-        let mut freed = freed.flat_map(|it| self.site.cluster.flavor(it));
+        let mut freed = freed.flat_map(|it| self.snapshot.cluster.flavor(it));
         let sets = &rival.workload.pod_sets;
         !rival.workload.is_always_active
             && freed.any(|flavor| sets.iter().any(|it| flavor.objection_to(&it.template).is_none()))
@@ -266,21 +275,21 @@ fn charge(queue: &ClusterQueue, set: &PodSet, flavors: &[&Flavor]) -> Admission 
 
 /// The flavors that Kueue could give one of its own jobs, whose pods it pins to them.
 fn ways_of_a_job<'a>(
-    site: Site<'a>,
+    snapshot: ClusterSnapshot<'a>,
     queue: &ClusterQueue,
     set: &PodSet,
 ) -> Vec<(Vec<&'a Flavor>, Demand)> {
     let demand = queue.demand(&set.template, 1);
     let drawn_on = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
     let open = |group: &ResourceGroup| -> Vec<&'a Flavor> {
-        let flavors = group.flavors.iter().flat_map(|it| site.cluster.flavor(&it.flavor));
+        let flavors = group.flavors.iter().flat_map(|it| snapshot.cluster.flavor(&it.flavor));
         flavors.filter(|it| it.objection_to(&set.template).is_none()).collect()
     };
     let way = |flavors: Vec<&'a Flavor>| {
         let mut started = set.template.clone();
         started.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         started.tolerations.extend(flavors.iter().flat_map(|it| it.tolerations.clone()));
-        (flavors, Demand::new(site, &started, Means::Tolerations, &[]).times(set.remaining()))
+        (flavors, Demand::new(snapshot, &started, Means::Tolerations, &[]).times(set.remaining()))
     };
     combinations(&Vec::from_iter(drawn_on.map(open))).into_iter().map(way).collect()
 }

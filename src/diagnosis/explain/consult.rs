@@ -86,21 +86,26 @@ impl Walk<'_> {
         bypass: Option<Bypass>,
     ) -> (Step, Option<GroupStep>) {
         let pod = Arc::new(Pod { waiting: None, remark: None, bypass, ..self.pod.clone() });
-        let (site, rules, later) = (self.view.site(), &Rules::default(), self.view.now + PATIENCE);
+        let (snapshot, rules, later) =
+            (self.view.snapshot(), &Rules::default(), self.view.now + PATIENCE);
         let runs_alone = workload.is_some_and(|it| it.group.is_none() && pod.is_released_by(it));
         let seated_in = workload.and_then(|it| it.group.as_ref()).map(|it| it.group.clone());
         let Some(id) = seated_in.or(pod.group_id()).filter(|_| !runs_alone) else {
             let workloads = workload.into_iter().cloned().collect();
             let subject = Subject { pod: Some(pod), workloads, ..Subject::default() };
-            return (next_step(&subject, site, rules, Some(self.inquiry.images), later), None);
+            return (next_step(&subject, snapshot, rules, Some(self.inquiry.images), later), None);
         };
         let is_the_groups = |it: &&Arc<Workload>| it.group.iter().any(|it| it.group == id);
         let workload =
             workload.into_iter().chain(&self.view.workloads).find(is_the_groups).cloned();
         let own = Member { pod, images: Some(self.inquiry.images.to_vec()), ..Member::default() };
         let members = self.inquiry.mates.iter().cloned().chain([own]).collect();
-        let plan =
-            group::plan(&Group { id, members, workload, ..Group::default() }, site, rules, later);
+        let plan = group::plan(
+            &Group { id, members, workload, ..Group::default() },
+            snapshot,
+            rules,
+            later,
+        );
         let step = plan.members.into_iter().find(|it| it.0.id == self.pod.id);
         let is_surplus = matches!(&step, Some((_, Step::Notify(_))));
         (step.map_or(Step::Rest(None), |it| it.1), plan.step.filter(|_| !is_surplus))

@@ -71,7 +71,7 @@ impl Walk<'_> {
         });
         let (workloads, pods) =
             (view.workloads.iter().map(Arc::as_ref), view.queued.iter().map(|it| &*it.pod));
-        let found = clearances(view.site(), &unplaced, &waiting, workloads, pods);
+        let found = clearances(view.snapshot(), &unplaced, &waiting, workloads, pods);
         found.into_iter().find(|it| it.victims.contains(&own.uid)).map(|it| it.gain)
     }
 }

@@ -183,7 +183,7 @@ impl<'a> Walk<'a> {
         stay: impl Fn(&Pod) -> bool,
     ) -> Tally<'a> {
         let (view, judge) = (self.view, Judge::new(self.inquiry.images));
-        let is_filtered = view.site().means_for(self.pod) == Means::Extender;
+        let is_filtered = view.snapshot().means_for(self.pod) == Means::Extender;
         let template = &view.cluster.without_dra(template);
         let mut tally = Tally { open: vec![], closed: BTreeMap::new() };
         for node in view.cluster.nodes.values() {

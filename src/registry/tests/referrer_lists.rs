@@ -105,17 +105,17 @@ async fn where_the_api_has_listed_an_artifact_the_same_answers_are_failures() {
 
 #[tokio::test]
 async fn a_303_to_a_host_that_is_paused_or_not_allowed_leads_to_the_fallback_tag() {
-    let ((registry, expected), site) = (with_fallback_tag().await, Mock::start().await);
-    let target = format!("http://{}/packages", site.address);
+    let ((registry, expected), snapshot) = (with_fallback_tag().await, Mock::start().await);
+    let target = format!("http://{}/packages", snapshot.address);
     registry.intercept(move |it| is_for_referrers(it).then(|| Redirect::to(&target)));
-    site.intercept(|_| Some((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "50")])));
-    for (listed, requests) in [(&[&registry][..], 0), (&[&registry, &site], 1)] {
+    snapshot.intercept(|_| Some((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "50")])));
+    for (listed, requests) in [(&[&registry][..], 0), (&[&registry, &snapshot], 1)] {
         let client = Client::new(settings_for(listed)).unwrap();
         for _ in 0..3 {
             let found = client.inspect(&registry.image(), &Keyring::default()).await;
             assert_eq!(artifacts(found), expected);
         }
-        assert_eq!(site.count(""), requests);
+        assert_eq!(snapshot.count(""), requests);
     }
 }
 

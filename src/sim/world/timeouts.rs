@@ -87,7 +87,7 @@ impl World {
         let [overdue, waiting] =
             [&overdue, &waiting].map(|it| Vec::from_iter(it.iter().map(Seen::claimant)));
         let held = self.holdings();
-        clearances(self.intake.site(), &overdue, &waiting, held.iter(), [].into_iter())
+        clearances(self.intake.snapshot(), &overdue, &waiting, held.iter(), [].into_iter())
             .into_iter()
             .next()
     }
@@ -206,11 +206,12 @@ impl World {
     pub(super) fn sequel(&mut self, pod: usize, gain: Option<&Gain>) -> (Time, Option<usize>) {
         let mut released = self.as_released(pod);
         released.resubmission.count = self.pods[pod].retries;
-        let (site, timeout) = (self.intake.site(), self.intake.setup.settings.placement_timeout);
+        let (snapshot, timeout) =
+            (self.intake.snapshot(), self.intake.setup.settings.placement_timeout);
         let flavors: Vec<_> =
-            released.released_towards.iter().flat_map(|it| site.cluster.flavor(it)).collect();
+            released.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
         let timeout = SignedDuration::from_millis(timeout.unwrap_or_default() as i64);
-        let sequel = Sequel::of(&released, site, &flavors, &Workload::default());
+        let sequel = Sequel::of(&released, snapshot, &flavors, &Workload::default());
         let sequel = match gain {
             Some(gain) => sequel.after_timeout(&released, gain, timeout, self.timestamp()),
             None => sequel.backing_off(&released, SignedDuration::ZERO, self.timestamp()),

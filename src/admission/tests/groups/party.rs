@@ -48,7 +48,7 @@ impl Party {
             ..Group::default()
         };
         let rules = Rules { free_quota: FreeQuota::OnStop, ..Rules::default() };
-        plan(&group, Site::of(&self.cluster), &rules, at(60))
+        plan(&group, ClusterSnapshot::of(&self.cluster), &rules, at(60))
     }
 
     /// Follows plans until they change nothing more.

@@ -87,7 +87,7 @@ impl World {
 
     fn plan(&self, group: &Group) -> Plan {
         let rules = Rules { on_bypass: Response::Delete, ..Rules::default() };
-        plan(group, Site::of(&self.cluster), &rules, at(5))
+        plan(group, ClusterSnapshot::of(&self.cluster), &rules, at(5))
     }
 
     /// A member's write that fails or is late does not hold back the group's, but a revocation does.
