@@ -10,7 +10,8 @@ use crate::{
         Workload,
     },
     placement::{
-        ClusterSnapshot, Demand, Obstacle, Passage, Survey, fits_empty_nodes, would_preempt_in_vain,
+        ClusterSnapshot, Demand, NodeEvaluator, Obstacle, Placement, fits_empty_nodes,
+        would_preempt_in_vain,
     },
 };
 
@@ -45,29 +46,29 @@ impl<'a> History<'a> {
         Self { pod, snapshot, images, pod_set, workload, parking, predates_evidence }
     }
 
-    /// Like [`Survey::passage`], but what was closed is opened only on good grounds.
-    pub fn passage(
+    /// Like [`NodeEvaluator::placement`], but what was closed is opened only on good grounds.
+    pub fn placement(
         &self,
-        survey: &Survey<'_>,
+        evaluator: &NodeEvaluator<'_>,
         flavors: &[&Flavor],
         extra: &[Toleration],
-    ) -> Result<Passage, Obstacle> {
-        let mut passage = survey.passage(flavors, extra)?;
-        if self.stays_closed(flavors, &passage) {
-            let doubt = passage.doubt.unwrap_or_default();
+    ) -> Result<Placement, Obstacle> {
+        let mut placement = evaluator.placement(flavors, extra)?;
+        if self.stays_closed(flavors, &placement) {
+            let doubt = placement.doubt.unwrap_or_default();
             let why = format!("it was ruled out earlier, and cannot be judged now: {doubt}");
             return Err(Obstacle::Incompatible(why));
         }
         if flavors.iter().any(|it| it.is_fixed_pool) {
-            self.check_room(flavors, &passage)?;
+            self.check_room(flavors, &placement)?;
         }
-        passage.out_of_reach |= flavors.iter().any(|it| self.has_failed_to_place(it));
-        Ok(passage)
+        placement.out_of_reach |= flavors.iter().any(|it| self.has_failed_to_place(it));
+        Ok(placement)
     }
 
     /// Whether an earlier verdict closed these flavors, and only a lack of knowledge would open them.
-    pub fn stays_closed(&self, flavors: &[&Flavor], passage: &Passage) -> bool {
-        passage.doubt.is_some()
+    pub fn stays_closed(&self, flavors: &[&Flavor], placement: &Placement) -> bool {
+        placement.doubt.is_some()
             && self.may_have_lost_knowledge(flavors)
             && (self.is_held_for_images() || flavors.iter().any(|it| self.excludes(it)))
     }
@@ -99,8 +100,8 @@ impl<'a> History<'a> {
 
     /// A full pool stays open while Kueue could make room in it by preempting. Once that has
     /// failed, the Workload waits for its turn at room that appears by itself.
-    fn check_room(&self, flavors: &[&Flavor], passage: &Passage) -> Result<(), Obstacle> {
-        let demand = self.demand(flavors, passage);
+    fn check_room(&self, flavors: &[&Flavor], placement: &Placement) -> Result<(), Obstacle> {
+        let demand = self.demand(flavors, placement);
         let turn = self.workload.map(|it| Turn::Of(it.uid.clone()));
         let turns = &self.snapshot.cluster.occupancy.turns;
         let has_turn =
@@ -143,16 +144,18 @@ impl<'a> History<'a> {
             )
     }
 
-    /// What the pod's set would ask of the nodes, once released by way of `passage`.
-    pub fn demand(&self, flavors: &[&Flavor], passage: &Passage) -> Demand {
+    /// What the pod's set would ask of the nodes, once released by way of `placement`.
+    pub fn demand(&self, flavors: &[&Flavor], placement: &Placement) -> Demand {
         let own = &self.pod.template;
-        let mut released =
-            Template { terms: own.terms_and(&passage.fence.term(&self.pod.id.uid)), ..own.clone() };
-        released.tolerations.extend(passage.tolerations.iter().cloned());
+        let mut released = Template {
+            terms: own.terms_and(&placement.node_affinity.term(&self.pod.id.uid)),
+            ..own.clone()
+        };
+        released.tolerations.extend(placement.tolerations.iter().cloned());
         if self.pod.is_gated() {
             released.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         }
-        Demand::new(self.snapshot, &released, self.snapshot.means_for(self.pod), self.images)
+        Demand::new(self.snapshot, &released, self.snapshot.enforcement_for(self.pod), self.images)
             .within(flavors.iter().map(|it| &it.name))
             .times(self.pod_set.map_or(1, PodSet::remaining))
     }

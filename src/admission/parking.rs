@@ -35,12 +35,12 @@ impl Parking {
         applicants: impl Iterator<Item = &'a Applicant<'a>>,
     ) -> Self {
         let mut parking = Self::new(workload, notice);
-        for Applicant { choice, survey, history, .. } in applicants {
+        for Applicant { choice, evaluator, history, .. } in applicants {
             let Ok(choice) = choice else { continue };
             for pool in choice.all.iter().filter(|it| it.is_fixed_pool) {
                 let is_vain = || {
                     choice
-                        .demands_in(survey, pool)
+                        .demands_in(evaluator, pool)
                         .iter()
                         .any(|it| history.would_preempt_in_vain(it))
                 };
@@ -87,7 +87,7 @@ pub fn shortage_of_room(
         if is_held_back && can_park(pod, workload, snapshot) && release.flavors.iter().any(is_fixed)
         {
             let template = release.applied_to(&pod.template);
-            let demand = Demand::new(snapshot, &template, snapshot.means_for(pod), images)
+            let demand = Demand::new(snapshot, &template, snapshot.enforcement_for(pod), images)
                 .within(&release.flavors);
             match demands.last_mut().filter(|(last, _)| *last == demand) {
                 Some((_, count)) => *count += 1,
@@ -154,7 +154,7 @@ pub fn could_use_turn(
             Applicant::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
         let choice =
             applicant.choice.as_ref().ok().filter(|_| applicant.history.waits_for_room_in(pool))?;
-        let demands = choice.demands_in(&applicant.survey, pool);
+        let demands = choice.demands_in(&applicant.evaluator, pool);
         (!demands.is_empty())
             .then(|| demands.into_iter().any(|it| room(snapshot, &[it]) == Room::Enough))
     };

@@ -8,7 +8,7 @@ use crate::{
         Toleration, Workload,
     },
     placement::{
-        ClusterSnapshot, Means, Passage, Survey, admission_tolerations, belongs,
+        ClusterSnapshot, Enforcement, NodeEvaluator, Placement, admission_tolerations, belongs,
         flavor_tolerations, select_also,
     },
 };
@@ -47,7 +47,7 @@ pub fn further_classes(
     snapshot: ClusterSnapshot<'_>,
     images: &[Image],
 ) -> Vec<Toleration> {
-    if pod.narrowing.is_some() || snapshot.means_for(pod) != Means::Tolerations {
+    if pod.narrowing.is_some() || snapshot.enforcement_for(pod) != Enforcement::Tolerations {
         return vec![];
     }
     let key = &snapshot.policy.admission_taint_key;
@@ -56,8 +56,8 @@ pub fn further_classes(
     // Each class is judged on its own, as if none had been opened yet.
     let mut unreleased = pod.template.clone();
     unreleased.tolerations.retain(|it| it.key != *key);
-    match Survey::new(snapshot, &unreleased, images).passage(&flavors, &[]) {
-        Ok(Passage { tolerations, doubt: None, .. }) if !flavors.is_empty() => {
+    match NodeEvaluator::new(snapshot, &unreleased, images).placement(&flavors, &[]) {
+        Ok(Placement { tolerations, doubt: None, .. }) if !flavors.is_empty() => {
             let mut further = pod.template.lacking(&tolerations);
             further.retain(|it| it.key == *key && !it.takes_any_value());
             further
@@ -94,20 +94,20 @@ impl<'a> Applicant<'a> {
         let extra: Vec<_> = workload.pod_updates().flat_map(|it| it.tolerations.clone()).collect();
         let domain = admission.assignments.first().and_then(|it| it.domain_of(0));
         let template = self.confined(workload, domain)?;
-        let survey = Survey::new(self.snapshot, &template, self.images)
-            .by(self.snapshot.means_for(self.pod));
-        let (flavors, passage) = self.passage(&survey, admission, extra)?;
+        let evaluator = NodeEvaluator::new(self.snapshot, &template, self.images)
+            .by(self.snapshot.enforcement_for(self.pod));
+        let (flavors, placement) = self.placement(&evaluator, admission, extra)?;
 
         let mut release = Release {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             labels: workload.pod_updates().flat_map(|it| it.labels.clone()).collect(),
             annotations: workload.pod_updates().flat_map(|it| it.annotations.clone()).collect(),
             unchecked: self.images.is_empty(),
-            tolerations: template.lacking(&passage.tolerations),
+            tolerations: template.lacking(&placement.tolerations),
             ungating: self
                 .pod
                 .is_gated()
-                .then(|| self.ungating(&template, &flavors, &passage, domain.is_some())),
+                .then(|| self.ungating(&template, &flavors, &placement, domain.is_some())),
             ..Release::default()
         };
 
@@ -131,16 +131,16 @@ impl<'a> Applicant<'a> {
                 "The pod has a group's total count but no group name, so it was admitted alone";
             release.warnings.push(Notice::new(reason::INVALID_GROUP, message));
         }
-        if let Some(leak) = passage.leak {
+        if let Some(leak) = placement.leak {
             let message =
                 format!("A node without a taint of its own is open to the pod, and {leak}");
             release.shared_warnings.push(Notice::new(reason::UNTAINTED_NODE, message));
         }
-        if let (Some(doubt), None) = (&passage.doubt, &self.pod.node) {
+        if let (Some(doubt), None) = (&placement.doubt, &self.pod.node) {
             let message = format!("Released without knowing that the images can run: {doubt}");
             release.shared_warnings.push(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
         }
-        Ok(Release { doubt: passage.doubt, ..release })
+        Ok(Release { doubt: placement.doubt, ..release })
     }
 
     /// The pod's template. If it is gated, also with the selectors of admission checks and topology.
@@ -160,22 +160,22 @@ impl<'a> Applicant<'a> {
         &self,
         confined: &Template,
         flavors: &[&Flavor],
-        passage: &Passage,
+        placement: &Placement,
         by_topology: bool,
     ) -> Ungating {
         let (pod, mut node_selector) = (self.pod, confined.node_selector.clone());
         node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
-        let fence = passage.fence.term(&pod.id.uid);
+        let node_affinity = placement.node_affinity.term(&pod.id.uid);
         let new_keys =
             node_selector.keys().filter(|it| !pod.template.node_selector.contains_key(*it));
         let added = Narrowing {
             node_selector: new_keys.cloned().collect(),
-            match_expressions: fence.match_expressions.len(),
-            match_fields: fence.match_fields.len(),
+            match_expressions: node_affinity.match_expressions.len(),
+            match_fields: node_affinity.match_fields.len(),
             // Without a mark, Kueue would count the pod against its node a second time.
             topology: by_topology && pod.topology.is_none(),
         };
-        Ungating { node_selector, terms: confined.terms_and(&fence), added }
+        Ungating { node_selector, terms: confined.terms_and(&node_affinity), added }
     }
 
     /// Just after an upgrade, a pod without a record may have been meant for only some nodes.
@@ -189,12 +189,12 @@ impl<'a> Applicant<'a> {
             && architectures.next().is_some_and(|first| architectures.any(|it| it != first))
     }
 
-    fn passage(
+    fn placement(
         &self,
-        survey: &Survey<'_>,
+        evaluator: &NodeEvaluator<'_>,
         admission: &Admission,
         extra: Vec<Toleration>,
-    ) -> Result<(Vec<&'a Flavor>, Passage), Notice> {
+    ) -> Result<(Vec<&'a Flavor>, Placement), Notice> {
         let not_ready = |missing: &String| Notice::new(reason::QUEUE_NOT_READY, missing);
         let assigned = admission.usage.keys().map(|name| self.snapshot.cluster.flavor(name));
         let flavors = assigned.collect::<Result<Vec<_>, _>>().map_err(|it| not_ready(&it))?;
@@ -208,10 +208,10 @@ impl<'a> Applicant<'a> {
             .concat()
             .into();
             let doubt = Some("the pod had a node before it was admitted".into());
-            return Ok((flavors, Passage { tolerations, doubt, ..Passage::default() }));
+            return Ok((flavors, Placement { tolerations, doubt, ..Placement::default() }));
         }
         if flavors.is_empty() {
-            return self.choice.as_ref().map_err(not_ready)?.without_assignment(survey, &extra);
+            return self.choice.as_ref().map_err(not_ready)?.without_assignment(evaluator, &extra);
         }
         if let Some(flavor) = flavors.iter().find(|it| it.topology_aware && !self.pod.is_gated()) {
             let message = format!(
@@ -224,8 +224,8 @@ impl<'a> Applicant<'a> {
             let message = "Waiting for the registry, as the flavor's nodes differ in architecture";
             return Err(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
         }
-        match survey.passage(&flavors, &extra) {
-            Ok(passage) => Ok((flavors, passage)),
+        match evaluator.placement(&flavors, &extra) {
+            Ok(placement) => Ok((flavors, placement)),
             Err(obstacle) => Err(notice::blocked([(&flavors[..], &obstacle)])),
         }
     }

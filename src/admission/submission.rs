@@ -7,7 +7,7 @@ use crate::{
         Flavor, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Seating, Template, Topology,
         Workload, condition, is_object_name,
     },
-    placement::{ClusterSnapshot, Survey},
+    placement::{ClusterSnapshot, NodeEvaluator},
 };
 
 /// The controller of Kueue's own admission check, which asks an autoscaler for nodes.
@@ -47,7 +47,7 @@ pub struct Applicant<'a> {
     pub pod: &'a Pod,
     pub queue: &'a str,
     pub snapshot: ClusterSnapshot<'a>,
-    pub survey: Survey<'a>,
+    pub evaluator: NodeEvaluator<'a>,
     /// The error names the missing queue or flavor.
     pub choice: Result<Choice<'a>, String>,
     pub images: &'a [Image],
@@ -68,8 +68,9 @@ impl<'a> Applicant<'a> {
             .cluster
             .route(&pod.id.namespace, queue)
             .and_then(|(_, cluster_queue)| Choice::new(pod, cluster_queue, snapshot, history));
-        let survey = Survey::new(snapshot, &pod.template, images).by(snapshot.means_for(pod));
-        Self { pod, queue, snapshot, survey, choice, images, history }
+        let evaluator =
+            NodeEvaluator::new(snapshot, &pod.template, images).by(snapshot.enforcement_for(pod));
+        Self { pod, queue, snapshot, evaluator, choice, images, history }
     }
 
     pub fn submission(&self) -> Result<Submission, Notice> {
@@ -122,8 +123,8 @@ impl<'a> Applicant<'a> {
 
     fn is_in_doubt(&self) -> bool {
         let is_doubted = |flavor: &&Flavor| {
-            let passage = self.survey.passage(&[flavor], &[]);
-            passage.is_ok_and(|it| self.history.stays_closed(&[flavor], &it))
+            let placement = self.evaluator.placement(&[flavor], &[]);
+            placement.is_ok_and(|it| self.history.stays_closed(&[flavor], &it))
         };
         self.choice.as_ref().is_ok_and(|it| it.all.iter().any(is_doubted))
     }
@@ -189,11 +190,11 @@ impl<'a> Applicant<'a> {
     fn template(&self) -> Result<Template, Notice> {
         let node = self.pod.node.as_ref().map(|name| self.snapshot.cluster.nodes.get(name));
         match (&self.choice, node) {
-            (Ok(choice), None) => choice.steer_by_images(&self.survey),
+            (Ok(choice), None) => choice.steer_by_images(&self.evaluator),
             (Ok(choice), Some(Some(node))) => Ok(choice.steer_to_node(&node.labels)),
             // Kueue would admit, and preempt, as soon as the queue appeared: before we could steer.
             (Err(missing), None)
-                if !self.survey.is_safe_anywhere()
+                if !self.evaluator.is_safe_anywhere()
                     || (self.pod.is_gated() && self.pod.topology.is_some()) =>
             {
                 Err(Notice::new(reason::QUEUE_NOT_READY, missing))

@@ -122,14 +122,14 @@ mod tests {
     use crate::{
         compat::Image,
         model::fixtures::*,
-        placement::{ClusterSnapshot, Survey},
+        placement::{ClusterSnapshot, NodeEvaluator},
     };
 
     fn answer(verb: Verb, mut arguments: Value) -> Decoded<Value> {
         let cluster = cluster().node("x86", "amd64", "", "").node("arm", "arm64", "", "");
         let images = [Image::built_for("amd64")];
         let shortlist =
-            Survey::new(ClusterSnapshot::of(&cluster), &template(""), &images).shortlist();
+            NodeEvaluator::new(ClusterSnapshot::of(&cluster), &template(""), &images).shortlist();
         arguments["Pod"] = json!({"metadata": {"name": "a"}});
         let body = arguments.to_string();
         serde_json::from_slice(&Call::read(verb, body.as_bytes())?.answer(Some(&shortlist))?)

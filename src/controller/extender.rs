@@ -23,7 +23,7 @@ use crate::{
         pod_writes,
     },
     model::{Notice, Pod, PodId},
-    placement::{Shortlist, Survey},
+    placement::{NodeEvaluator, Shortlist},
 };
 
 /// Room for the largest pod and the longest names of 5,000 nodes, twice over.
@@ -140,10 +140,12 @@ impl Extender {
     /// Never waits for a registry, as the scheduler places one pod at a time.
     fn shortlist(&self, pod: &Pod, cache: &Cache) -> Arc<Shortlist> {
         match images::of(pod, cache, &self.context) {
-            Some(images) => {
-                Survey::new(cache.snapshot(&self.context.settings.policy), &pod.template, &images)
-                    .shortlist()
-            }
+            Some(images) => NodeEvaluator::new(
+                cache.snapshot(&self.context.settings.policy),
+                &pod.template,
+                &images,
+            )
+            .shortlist(),
             None => Shortlist::refusing_all(LOOKING_UP),
         }
     }

@@ -194,7 +194,7 @@ impl View {
 
     /// The value of the node's admission taint, if it has that.
     pub fn class_of<'a>(&self, node: &'a Node) -> Option<&'a str> {
-        node.fences()
+        node.permanent_taints()
             .find(|it| it.key == self.policy.admission_taint_key)
             .map(|it| it.value.as_str())
     }

@@ -8,7 +8,7 @@ use crate::{
     api::extender::{Call, Verb},
     compat::{Build, FeatureIndex, Features, Image, Inspection, NamedSpec, Platform, Spec},
     model::{Cluster, Flavor, Labels, Node, Taint, Template},
-    placement::{ClusterSnapshot, Memo, OnUnknown, Policy, Survey},
+    placement::{ClusterSnapshot, Memo, NodeEvaluator, OnUnknown, Policy},
 };
 
 const ADMISSION: &str = "kueue.x-k8s.io/kueue-admission";
@@ -102,15 +102,15 @@ impl Fleet {
     pub fn filter(&self, body: &[u8]) -> anyhow::Result<Vec<u8>> {
         let call = Call::read(Verb::Filter, body)?;
         let images = std::slice::from_ref(&self.image);
-        let shortlist = Survey::new(self.snapshot(), &call.pod.template, images).shortlist();
+        let shortlist = NodeEvaluator::new(self.snapshot(), &call.pod.template, images).shortlist();
         Ok(call.answer(Some(&shortlist))?)
     }
 
     /// The number of node classes that the pod would be released to.
     pub fn open_classes(&self) -> usize {
-        let passage =
-            Survey::new(self.snapshot(), &self.template, std::slice::from_ref(&self.image))
-                .passage(&[&self.flavor], &[]);
-        passage.map_or(0, |it| it.tolerations.iter().filter(|it| it.key == ADMISSION).count())
+        let placement =
+            NodeEvaluator::new(self.snapshot(), &self.template, std::slice::from_ref(&self.image))
+                .placement(&[&self.flavor], &[]);
+        placement.map_or(0, |it| it.tolerations.iter().filter(|it| it.key == ADMISSION).count())
     }
 }

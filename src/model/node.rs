@@ -18,7 +18,7 @@ pub struct Node {
 impl Node {
     /// The taints that keep pods away for good. Those for node conditions (not ready, under
     /// pressure, starting) come and go, and a pod released now may land once they have gone.
-    pub fn fences(&self) -> impl Iterator<Item = &Taint> {
+    pub fn permanent_taints(&self) -> impl Iterator<Item = &Taint> {
         self.taints.iter().filter(|taint| {
             taint.blocks_scheduling()
                 && !taint.key.starts_with("node.kubernetes.io/")
@@ -27,6 +27,6 @@ impl Node {
     }
 
     pub fn has_taint(&self, key: &str) -> bool {
-        self.fences().any(|it| it.key == key)
+        self.permanent_taints().any(|it| it.key == key)
     }
 }

@@ -6,8 +6,10 @@ use std::{
 };
 
 use super::{
-    Fence, Means, Obstacle, OnUnknown, Passage, Survey, admission_tolerations, flavor_tolerations,
-    survey::{Indexed, belongs},
+    Enforcement, NodeAffinity, NodeEvaluator, Obstacle, OnUnknown, Placement,
+    admission_tolerations,
+    evaluator::{Indexed, belongs},
+    flavor_tolerations,
 };
 use crate::{
     compat::Verdict,
@@ -71,14 +73,14 @@ pub fn select_also(selector: &mut Labels, more: &Labels) -> Result<(), String> {
     Ok(())
 }
 
-impl<'a> Survey<'a> {
+impl<'a> NodeEvaluator<'a> {
     pub(super) fn survey_exactly(
         &self,
         flavors: &[&Flavor],
         extra: &[Toleration],
-    ) -> Result<Passage, Obstacle> {
+    ) -> Result<Placement, Obstacle> {
         let (key, is_gated) =
-            (&self.snapshot.policy.admission_taint_key, self.means == Means::Gate);
+            (&self.snapshot.policy.admission_taint_key, self.enforcement == Enforcement::Gate);
         let admission = admission_tolerations(flavors, key, None);
         let tolerations = [&flavor_tolerations(flavors, key), extra, &admission].concat();
         if is_gated {
@@ -99,10 +101,10 @@ impl<'a> Survey<'a> {
         let mut open = selected.clone();
         open.retain(|(_, it)| self.reach.reachable(it, &tolerations));
 
-        let mut passage = Passage {
+        let mut placement = Placement {
             tolerations: tolerations.into(),
             out_of_reach: open.is_empty() && self.nodes().any(|(_, it)| in_flavors(it)),
-            ..Passage::default()
+            ..Placement::default()
         };
         let is_telling = |nodes: &[Indexed<'_>]| nodes.iter().any(|it| !self.is_awaited(it.1));
         if !is_telling(&selected) {
@@ -110,7 +112,7 @@ impl<'a> Survey<'a> {
         }
         let judged = if is_telling(&open) { &open } else { &selected };
         if judged.is_empty() {
-            passage.doubt = self.judge_by_labels(flavors)?;
+            placement.doubt = self.judge_by_labels(flavors)?;
         } else {
             let bar = self.bar(judged);
             if !judged.iter().any(|&it| self.clears(it, &bar)) {
@@ -129,16 +131,16 @@ impl<'a> Survey<'a> {
                         .collect()
                 };
                 let (good, bad) = (side(true), side(false));
-                passage.fence = Fence::between(&good, &bad);
+                placement.node_affinity = NodeAffinity::between(&good, &bad);
                 // The names of nodes that have left say nothing about the nodes that replace them.
                 let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
-                if good.iter().all(has_left) && passage.fence.names_nodes() {
+                if good.iter().all(has_left) && placement.node_affinity.names_nodes() {
                     return Err(Obstacle::Incompatible(self.failure(bad[0])));
                 }
             }
-            passage.doubt = bar.doubt;
+            placement.doubt = bar.doubt;
         }
-        self.unless_held(passage)
+        self.unless_held(placement)
     }
 
     /// The pod's own rules are the scheduler's to apply. Here they only set the bar.
@@ -211,6 +213,6 @@ impl<'a> Survey<'a> {
 
     fn class_of(&self, node: &'a Node) -> &'a str {
         let key = &self.snapshot.policy.admission_taint_key;
-        node.fences().find(|it| it.key == *key).map_or("", |it| &it.value)
+        node.permanent_taints().find(|it| it.key == *key).map_or("", |it| &it.value)
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Demand, Means, Obstacle, Passage, Shortlist, reach::Reach, room::Load};
+use super::{Demand, Enforcement, Obstacle, Placement, Shortlist, reach::Reach, room::Load};
 use crate::{
     compat::Image,
     model::{Amounts, Toleration},
@@ -13,7 +13,7 @@ use crate::{
 /// Everything about a pod that a survey depends on.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Question {
-    pub means: Means,
+    pub enforcement: Enforcement,
     pub reach: Reach,
     pub images: Vec<Image>,
     pub flavors: Vec<String>,
@@ -23,10 +23,10 @@ pub struct Question {
 /// Valid for one [`super::ClusterSnapshot`]: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
 pub struct Memo {
-    pub(super) passages: Answers<Question, Result<Passage, Obstacle>>,
+    pub(super) placements: Answers<Question, Result<Placement, Obstacle>>,
     /// By [`Image::anonymous`], so that a tag for each pod does not make a survey for each pod.
     /// `None` where the answer has words, as those name the image.
-    pub(super) plain_passages: Answers<Question, Option<Passage>>,
+    pub(super) plain_passages: Answers<Question, Option<Placement>>,
     pub(super) safe_anywhere: Answers<Vec<Image>, bool>,
     pub(super) objections: Answers<(Reach, Amounts, Vec<String>), Vec<String>>,
     pub(super) untainted_nodes: Answers<Reach, Option<String>>,
@@ -45,11 +45,11 @@ impl<Q, A, const MOST: usize> Default for Answers<Q, A, MOST> {
 }
 
 impl<Q: Eq + Hash, A: Clone, const MOST: usize> Answers<Q, A, MOST> {
-    pub fn answer(&self, question: Q, survey: impl FnOnce() -> A) -> A {
+    pub fn answer(&self, question: Q, evaluator: impl FnOnce() -> A) -> A {
         let mut answers = self.0.lock();
         if answers.len() >= MOST && !answers.contains_key(&question) {
             answers.clear();
         }
-        answers.entry(question).or_insert_with(survey).clone()
+        answers.entry(question).or_insert_with(evaluator).clone()
     }
 }

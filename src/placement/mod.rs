@@ -1,23 +1,23 @@
 //! Where a released pod could land, and whether its images run there. No I/O.
 
+mod evaluator;
 mod exact;
-mod fence;
 mod fit;
 mod memo;
+mod node_affinity;
 mod openings;
 mod reach;
 mod room;
-mod survey;
 mod tolerations;
 
+pub use evaluator::{NodeEvaluator, Obstacle, Placement, belongs, unused_class};
 pub use exact::{Shortlist, select_also};
-pub use fence::Fence;
 pub use fit::{Check, Objection, footprint, is_open, node_objections};
 pub use memo::Memo;
+pub use node_affinity::NodeAffinity;
 pub use openings::{is_open_to, node_by_node, untainted_node};
 pub use reach::Reach;
 pub use room::{Demand, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
-pub use survey::{Obstacle, Passage, Survey, belongs, unused_class};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 
 use crate::{
@@ -44,7 +44,7 @@ pub struct Policy {
 
 /// What keeps a released pod off the nodes that cannot run it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Means {
+pub enum Enforcement {
     /// They tell only whole classes of nodes apart.
     Tolerations,
     /// Node affinity, added as our scheduling gate is removed.
@@ -63,14 +63,14 @@ pub struct ClusterSnapshot<'a> {
 }
 
 impl ClusterSnapshot<'_> {
-    pub fn means_for(&self, pod: &Pod) -> Means {
+    pub fn enforcement_for(&self, pod: &Pod) -> Enforcement {
         let mut ours = self.policy.scheduler.iter().chain(self.cluster.schedulers.values());
         if pod.is_gated() {
-            Means::Gate
+            Enforcement::Gate
         } else if ours.any(|it| *it == pod.scheduler) {
-            Means::Extender
+            Enforcement::Extender
         } else {
-            Means::Tolerations
+            Enforcement::Tolerations
         }
     }
 }

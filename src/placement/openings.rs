@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    ClusterSnapshot, admission_tolerations, flavor_tolerations, reach::Reach, survey::belongs,
+    ClusterSnapshot, admission_tolerations, evaluator::belongs, flavor_tolerations, reach::Reach,
 };
 use crate::model::{Amounts, Flavor, Node, Template, tolerated};
 
@@ -26,7 +26,7 @@ pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
         admission_tolerations(&[flavor], admission_key, None),
     ]
     .concat();
-    node.fences().all(|it| tolerated(it, &added))
+    node.permanent_taints().all(|it| tolerated(it, &added))
 }
 
 /// Why each node of `flavors` has not taken the pod, with like nodes together, most of them first.

@@ -39,7 +39,7 @@ impl Reach {
     /// Free room is not considered, as it changes while the pod waits.
     pub fn reachable(&self, node: &Node, added: &[Toleration]) -> bool {
         !node.cordoned
-            && node.fences().all(|it| tolerated(it, added) || self.tolerates(it))
+            && node.permanent_taints().all(|it| tolerated(it, added) || self.tolerates(it))
             && self.selects(node)
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{ClusterSnapshot, Means, Reach, Survey, belongs, footprint, is_open};
+use super::{ClusterSnapshot, Enforcement, NodeEvaluator, Reach, belongs, footprint, is_open};
 use crate::{
     compat::Image,
     model::{Amounts, Flavor, Node, Quantity, Resident, Template, add_to},
@@ -58,12 +58,12 @@ impl Demand {
     pub fn new(
         snapshot: ClusterSnapshot<'_>,
         released: &Template,
-        means: Means,
+        enforcement: Enforcement,
         images: &[Image],
     ) -> Self {
         let mut takes = footprint(released);
         takes.retain(|_, amount| *amount > Quantity::ZERO);
-        let images = if means == Means::Extender { images.to_vec() } else { vec![] };
+        let images = if enforcement == Enforcement::Extender { images.to_vec() } else { vec![] };
         let reach = Reach::within(snapshot.cluster, released);
         Self { takes, count: 1, reach, flavors: vec![], images }
     }
@@ -83,8 +83,9 @@ impl Demand {
     ) -> impl Iterator<Item = &'a Node> {
         let flavors: Vec<&Flavor> =
             self.flavors.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
-        let shortlist = (!self.images.is_empty())
-            .then(|| Survey::of_reach(snapshot, self.reach.clone(), &self.images).shortlist());
+        let shortlist = (!self.images.is_empty()).then(|| {
+            NodeEvaluator::of_reach(snapshot, self.reach.clone(), &self.images).shortlist()
+        });
         snapshot.cluster.nodes.values().filter(move |node| {
             belongs(node, &flavors)
                 && is_open(&self.reach, node)

@@ -11,16 +11,16 @@ fn spot() -> Cluster {
     cluster().group("cpu=1", &[("spot", "tier=spot")])
 }
 
-fn survey(
+fn evaluator(
     snapshot: ClusterSnapshot<'_>,
     pod: &Template,
     image: Image,
-) -> Result<Passage, Obstacle> {
-    Survey::new(snapshot, pod, &[image]).passage(&[&snapshot.cluster.flavors["spot"]], &[])
+) -> Result<Placement, Obstacle> {
+    NodeEvaluator::new(snapshot, pod, &[image]).placement(&[&snapshot.cluster.flavors["spot"]], &[])
 }
 
-fn passage(cluster: &Cluster, architectures: &str) -> Result<Passage, Obstacle> {
-    survey(ClusterSnapshot::of(cluster), &template("cpu=1"), Image::built_for(architectures))
+fn placement(cluster: &Cluster, architectures: &str) -> Result<Placement, Obstacle> {
+    evaluator(ClusterSnapshot::of(cluster), &template("cpu=1"), Image::built_for(architectures))
 }
 
 #[test]
@@ -41,10 +41,10 @@ fn a_flavor_is_opened_by_its_labels_taints_and_tolerations() {
 fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
     let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
     let expected =
-        Passage { tolerations: tolerations("tier=spot gate").into(), ..Passage::default() };
-    assert_eq!(passage(&cluster, "amd64"), Ok(expected));
+        Placement { tolerations: tolerations("tier=spot gate").into(), ..Placement::default() };
+    assert_eq!(placement(&cluster, "amd64"), Ok(expected));
     let why = "on node a, image \"app\" is built for linux/arm64, not linux/amd64";
-    assert_eq!(passage(&cluster, "arm64"), Err(Obstacle::Incompatible(why.into())));
+    assert_eq!(placement(&cluster, "arm64"), Err(Obstacle::Incompatible(why.into())));
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn images_that_differ_only_in_name_share_a_survey_but_never_its_words() {
     let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
     let (snapshot, pod) = (ClusterSnapshot::of(&cluster), template("cpu=1"));
     let ask = |name: &str, architecture| {
-        survey(snapshot, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
+        evaluator(snapshot, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
     };
     let [first, second] = ["app:1", "app:2"].map(|it| ask(it, "amd64").unwrap().tolerations);
     assert!(std::sync::Arc::ptr_eq(&first, &second));
@@ -77,7 +77,7 @@ fn only_the_classes_that_can_run_the_images_are_opened() {
         ("", "tier=spot gate"),
     ] {
         assert_eq!(
-            passage(&cluster, architectures).unwrap().tolerations,
+            placement(&cluster, architectures).unwrap().tolerations,
             tolerations(expected).into()
         );
     }
@@ -91,13 +91,15 @@ fn a_mixed_class_comes_with_the_command_that_splits_it() {
         "tier=spot",
         "gate tier=spot node.kubernetes.io/not-ready",
     );
-    let Err(Obstacle::MixedClass(why)) = passage(&cluster, "amd64") else { panic!("not mixed") };
+    let Err(Obstacle::MixedClass(why)) = placement(&cluster, "amd64") else { panic!("not mixed") };
     assert!(why.contains("kubectl taint nodes b gate=class-2:NoSchedule --overwrite"), "{why}");
 
     let selective = Template { node_selector: labels("kubernetes.io/arch=amd64"), ..template("") };
-    assert!(survey(ClusterSnapshot::of(&cluster), &selective, Image::built_for("amd64")).is_ok());
+    assert!(
+        evaluator(ClusterSnapshot::of(&cluster), &selective, Image::built_for("amd64")).is_ok()
+    );
     cluster.nodes.get_mut("b").unwrap().cordoned = true;
-    assert!(passage(&cluster, "amd64").is_ok());
+    assert!(placement(&cluster, "amd64").is_ok());
 }
 
 #[test]
@@ -108,8 +110,8 @@ fn a_node_that_lacks_its_own_taint_is_reported_and_holds_nothing() {
         "tier=regular",
         "gate",
     );
-    assert!(passage(&cluster, "amd64").unwrap().leak.unwrap().starts_with("on node b,"));
-    assert!(matches!(passage(&cluster, "arm64"), Err(Obstacle::Incompatible(_))));
+    assert!(placement(&cluster, "amd64").unwrap().leak.unwrap().starts_with("on node b,"));
+    assert!(matches!(placement(&cluster, "arm64"), Err(Obstacle::Incompatible(_))));
 }
 
 #[test]
@@ -121,7 +123,7 @@ fn a_node_that_the_pods_own_tolerations_open_counts() {
         "gate tier=regular",
     );
     let pod = Template { tolerations: tolerations("tier"), ..template("") };
-    let found = survey(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
+    let found = evaluator(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
     assert!(matches!(found, Err(Obstacle::MixedClass(_))), "{found:?}");
 }
 
@@ -134,7 +136,7 @@ fn a_node_without_a_requested_device_does_not_count() {
         "gate tier=spot",
     );
     cluster.nodes.get_mut("a").unwrap().allocatable = amounts("example.com/gpu=1");
-    let found = survey(
+    let found = evaluator(
         ClusterSnapshot::of(&cluster),
         &template("example.com/gpu=1"),
         Image::built_for("amd64"),
@@ -145,18 +147,18 @@ fn a_node_without_a_requested_device_does_not_count() {
 #[test]
 fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
     let mut cluster = spot();
-    assert!(passage(&cluster, "arm64").unwrap().doubt.is_some());
+    assert!(placement(&cluster, "arm64").unwrap().doubt.is_some());
 
     let policy =
         Policy { on_unknown: OnUnknown::Hold, admission_taint_key: GATE.into(), scheduler: None };
     let strict = ClusterSnapshot { policy: &policy, ..ClusterSnapshot::of(&cluster) };
     assert!(matches!(
-        survey(strict, &template(""), Image::built_for("arm64")),
+        evaluator(strict, &template(""), Image::built_for("arm64")),
         Err(Obstacle::Unknown(_))
     ));
 
     cluster.flavor_mut("spot").node_labels.extend(labels("kubernetes.io/arch=amd64"));
-    assert!(matches!(passage(&cluster, "arm64"), Err(Obstacle::Incompatible(_))));
+    assert!(matches!(placement(&cluster, "arm64"), Err(Obstacle::Incompatible(_))));
 }
 
 #[test]
@@ -174,7 +176,7 @@ fn a_node_without_features_takes_its_classs_verdict() {
         let spec =
             format!("compatibilities: [{{rules: [{{matchFeatures: [{{feature: {feature}}}]}}]}}]");
         let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
-        survey(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
+        evaluator(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
     };
     assert_eq!(needing("has").unwrap().doubt, None);
     assert!(matches!(needing("lacks"), Err(Obstacle::Incompatible(_))));
@@ -191,7 +193,7 @@ fn a_node_on_which_a_rule_cannot_be_evaluated_makes_its_class_unknown() {
     let term = "{feature: kernel.version, matchExpressions: {full: {op: Ge, value: [5.15], type: version}}}";
     let spec = format!("compatibilities: [{{rules: [{{matchFeatures: [{term}]}}]}}]");
     let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
-    let found = survey(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec));
+    let found = evaluator(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec));
     assert!(found.unwrap().doubt.unwrap().contains("is not a version"));
 }
 
@@ -258,9 +260,9 @@ proptest! {
         let pod = Template { tolerations: tolerations(own), ..template("") };
         let runs =
             |node: &crate::model::Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
-        match survey(ClusterSnapshot::of(&cluster), &pod, Image::built_for(architectures)) {
-            Ok(passage) => {
-                let all = [&pod.tolerations[..], &passage.tolerations].concat();
+        match evaluator(ClusterSnapshot::of(&cluster), &pod, Image::built_for(architectures)) {
+            Ok(placement) => {
+                let all = [&pod.tolerations[..], &placement.tolerations].concat();
                 let mut opened = cluster
                     .nodes
                     .values()

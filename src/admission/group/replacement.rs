@@ -80,8 +80,8 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
     if let Some(objection) = flavors.iter().find_map(|it| choice.objection(it)) {
         return Err(Some(unfit(group, &objection)));
     }
-    let passage = applicant.survey.passage(&flavors, &[]);
-    if passage.is_ok_and(|it| applicant.history.stays_closed(&flavors, &it)) {
+    let placement = applicant.evaluator.placement(&flavors, &[]);
+    if placement.is_ok_and(|it| applicant.history.stays_closed(&flavors, &it)) {
         return Err(None);
     }
     let release = seated.release(place).ok_or(None)??;
@@ -97,7 +97,7 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
     let demand = Demand::new(
         snapshot,
         &release.applied_to(&pod.template),
-        snapshot.means_for(pod),
+        snapshot.enforcement_for(pod),
         applicant.images,
     );
     if flavors.iter().any(|it| it.is_fixed_pool)

@@ -109,8 +109,8 @@ fn shape(setting: Setting<'_>, pod: &Pod) -> impl PartialEq + use<> {
         let Template { node_selector, terms, tolerations, .. } = &mut template;
         (*node_selector, *terms, *tolerations) = Default::default();
     }
-    let means = setting.snapshot.means_for(pod);
-    (template, means, pod.topology.clone(), pod.released_towards.clone(), pod.node.is_some())
+    let enforcement = setting.snapshot.enforcement_for(pod);
+    (template, enforcement, pod.topology.clone(), pod.released_towards.clone(), pod.node.is_some())
 }
 
 /// Steered towards the flavors that run the images of all of them.

@@ -9,7 +9,7 @@ use crate::{
         ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, Template, Toleration,
         Topology,
     },
-    placement::{ClusterSnapshot, Demand, Obstacle, Passage, Survey},
+    placement::{ClusterSnapshot, Demand, NodeEvaluator, Obstacle, Placement},
 };
 
 /// Kueue picks a flavor in each resource group, and every such combination has to be judged.
@@ -62,10 +62,10 @@ impl<'a> Choice<'a> {
     }
 
     /// The Workload template for a pod that has no node yet, or why it is held.
-    pub fn steer_by_images(&self, survey: &Survey<'_>) -> Result<Template, Notice> {
+    pub fn steer_by_images(&self, evaluator: &NodeEvaluator<'_>) -> Result<Template, Notice> {
         if self.groups.is_empty() {
-            self.without_assignment(survey, &[])?;
-            return self.also_in_other_groups(survey, &[], &[], self.pod.template.clone());
+            self.without_assignment(evaluator, &[])?;
+            return self.also_in_other_groups(evaluator, &[], &[], self.pod.template.clone());
         }
         let usable = self.groups.iter().map(|it| self.usable(it)).collect::<Result<Vec<_>, _>>()?;
         let combinations = combinations(&usable);
@@ -76,20 +76,23 @@ impl<'a> Choice<'a> {
         }
         let ways: Vec<Way<'_>> = combinations
             .into_iter()
-            .map(|flavors| Way { outcome: self.history.passage(survey, &flavors, &[]), flavors })
+            .map(|flavors| Way {
+                outcome: self.history.placement(evaluator, &flavors, &[]),
+                flavors,
+            })
             .collect();
 
         // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
         // it, as an autoscaler may yet add a node, but only if there is no other way.
-        let within_reach = widest_choice(&usable, &ways, |passage| !passage.out_of_reach);
+        let within_reach = widest_choice(&usable, &ways, |placement| !placement.out_of_reach);
         if let Some(allowed) = within_reach
             && let Ok(template) = self.template_for(&allowed, &ways, &self.drawn_on())
         {
-            return self.also_in_other_groups(survey, &allowed, &ways, template);
+            return self.also_in_other_groups(evaluator, &allowed, &ways, template);
         }
         let allowed = widest_choice(&usable, &ways, |_| true).ok_or_else(|| blocked(&ways))?;
         match self.template_for(&allowed, &ways, &self.drawn_on()) {
-            Ok(template) => self.also_in_other_groups(survey, &allowed, &ways, template),
+            Ok(template) => self.also_in_other_groups(evaluator, &allowed, &ways, template),
             Err(flavor) => Err(self.cannot_exclude(flavor, &ways)),
         }
     }
@@ -99,7 +102,7 @@ impl<'a> Choice<'a> {
     /// cannot say that, `plain` has to do until Kueue is seen to choose such a flavor.
     fn also_in_other_groups(
         &self,
-        survey: &Survey<'_>,
+        evaluator: &NodeEvaluator<'_>,
         allowed: &[&'a Flavor],
         ways: &[Way<'a>],
         plain: Template,
@@ -118,7 +121,7 @@ impl<'a> Choice<'a> {
         for &flavor in others.iter().filter(|it| self.objection(it).is_none()) {
             let way = |base: &&[&'a Flavor]| {
                 let flavors = [base, &[flavor][..]].concat();
-                Way { outcome: self.history.passage(survey, &flavors, &[]), flavors }
+                Way { outcome: self.history.placement(evaluator, &flavors, &[]), flavors }
             };
             let own: Vec<_> = bases.iter().map(way).collect();
             // Affinity for the sake of a flavor that the pod could never be on would be wasted.
@@ -174,12 +177,12 @@ impl<'a> Choice<'a> {
     /// the queue's flavors as can run it.
     pub fn without_assignment(
         &self,
-        survey: &Survey<'_>,
+        evaluator: &NodeEvaluator<'_>,
         extra: &[Toleration],
-    ) -> Result<(Vec<&'a Flavor>, Passage), Notice> {
-        let (mut chosen, mut refused) = (None::<(Vec<_>, Passage)>, Vec::new());
+    ) -> Result<(Vec<&'a Flavor>, Placement), Notice> {
+        let (mut chosen, mut refused) = (None::<(Vec<_>, Placement)>, Vec::new());
         for flavor in self.usable(&self.all)? {
-            let outcome = self.history.passage(survey, &[flavor], extra);
+            let outcome = self.history.placement(evaluator, &[flavor], extra);
             let alone = Way { outcome, flavors: vec![flavor] };
             if alone.outcome.is_err() {
                 refused.push(alone);
@@ -191,7 +194,7 @@ impl<'a> Choice<'a> {
             }
             let mut flavors = chosen.as_ref().map(|it| it.0.clone()).unwrap_or_default();
             flavors.push(flavor);
-            chosen = survey.passage(&flavors, extra).ok().map(|it| (flavors, it)).or(chosen);
+            chosen = evaluator.placement(&flavors, extra).ok().map(|it| (flavors, it)).or(chosen);
         }
         chosen.ok_or_else(|| blocked(&refused))
     }
@@ -224,7 +227,7 @@ impl<'a> Choice<'a> {
     /// pod could be released to.
     pub fn open_ways(
         &self,
-        survey: &Survey<'_>,
+        evaluator: &NodeEvaluator<'_>,
         template: &Template,
     ) -> Vec<(Vec<&'a Flavor>, Demand)> {
         let mut groups = self.groups.clone();
@@ -232,14 +235,14 @@ impl<'a> Choice<'a> {
             group.retain(|it| it.objection_to(template).is_none() && !self.is_passed_over(it));
         });
         let open = |flavors: Vec<&'a Flavor>| {
-            let demand = self.history.demand(&flavors, &survey.passage(&flavors, &[]).ok()?);
+            let demand = self.history.demand(&flavors, &evaluator.placement(&flavors, &[]).ok()?);
             Some((flavors, demand))
         };
         combinations(&groups).into_iter().filter_map(open).collect()
     }
 
     /// What the pod would ask of the nodes in each way that leads to a fixed pool.
-    pub fn demands_in(&self, survey: &Survey<'_>, pool: &'a Flavor) -> Vec<Demand> {
+    pub fn demands_in(&self, evaluator: &NodeEvaluator<'_>, pool: &'a Flavor) -> Vec<Demand> {
         let mut groups: Vec<_> =
             self.groups.iter().filter(|it| !it.contains(&pool)).cloned().collect();
         groups.push(vec![pool]);
@@ -247,7 +250,7 @@ impl<'a> Choice<'a> {
             .iter_mut()
             .for_each(|it| it.retain(|it| self.offers(&it.name) && self.objection(it).is_none()));
         let demand = |flavors: &Vec<_>| {
-            Some(self.history.demand(flavors, &survey.passage(flavors, &[]).ok()?))
+            Some(self.history.demand(flavors, &evaluator.placement(flavors, &[]).ok()?))
         };
         combinations(&groups).iter().filter_map(demand).collect()
     }
@@ -299,7 +302,7 @@ impl<'a> Choice<'a> {
 #[derive(Clone)]
 struct Way<'a> {
     flavors: Vec<&'a Flavor>,
-    outcome: Result<Passage, Obstacle>,
+    outcome: Result<Placement, Obstacle>,
 }
 
 fn blocked(ways: &[Way<'_>]) -> Notice {
@@ -326,7 +329,7 @@ pub fn combinations<'a>(groups: &[Vec<&'a Flavor>]) -> Vec<Vec<&'a Flavor>> {
 fn widest_choice<'a>(
     groups: &[Vec<&'a Flavor>],
     ways: &[Way<'a>],
-    acceptable: impl Fn(&Passage) -> bool,
+    acceptable: impl Fn(&Placement) -> bool,
 ) -> Option<Vec<&'a Flavor>> {
     let (good, bad): (Vec<_>, Vec<_>) =
         ways.iter().partition(|way| way.outcome.as_ref().is_ok_and(&acceptable));

@@ -46,21 +46,25 @@ impl<'a> Choice<'a> {
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
         // So does the autoscaler behind a ProvisioningRequest.
         let picks_nodes = |flavor: &Flavor| flavor.topology_aware || self.has_checks;
-        let mut fences = vec![Term::default(); allowed.len()];
-        for (flavor, fence) in allowed.iter().zip(&mut fences).filter(|it| picks_nodes(it.0)) {
+        let mut permanent_taints = vec![Term::default(); allowed.len()];
+        for (flavor, node_affinity) in
+            allowed.iter().zip(&mut permanent_taints).filter(|it| picks_nodes(it.0))
+        {
             let mut ways = ways.iter().filter(|way| way.flavors.contains(flavor));
-            if let Some(passage) = ways.find_map(|way| way.outcome.as_ref().ok()) {
-                template.tolerations.extend(template.lacking(&passage.tolerations));
-                *fence = passage.fence.term(&self.pod.id.uid);
+            if let Some(placement) = ways.find_map(|way| way.outcome.as_ref().ok()) {
+                template.tolerations.extend(template.lacking(&placement.tolerations));
+                *node_affinity = placement.node_affinity.term(&self.pod.id.uid);
             }
         }
         let steered = |others: &[&Flavor]| {
-            let rules =
-                allowed.iter().zip(&fences).map(|(it, fence)| signature(it, others).and(fence));
+            let rules = allowed
+                .iter()
+                .zip(&permanent_taints)
+                .map(|(it, node_affinity)| signature(it, others).and(node_affinity));
             let terms = rules.flat_map(|it| template.terms_and(&it));
             Template { terms: terms.collect(), ..template.clone() }
         };
-        let is_fenced = fences.iter().any(|it| *it != Term::default());
+        let is_fenced = permanent_taints.iter().any(|it| *it != Term::default());
         let loose = if is_fenced { steered(&[]) } else { template.clone() };
         let chosen = if intruder(&loose).is_some() { steered(&self.all) } else { loose };
         intruder(&chosen).map_or(Ok(chosen), Err)

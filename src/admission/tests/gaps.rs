@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     compat::{Evidence, FeatureIndex},
     model::ADMISSION_GATE,
-    placement::{Means, Obstacle, Survey},
+    placement::{Enforcement, NodeEvaluator, Obstacle},
 };
 
 const NEEDS_VFIO: &str = "version: v1alpha1
@@ -116,10 +116,11 @@ fn a_node_of_a_new_class_opens_nothing_until_it_has_had_time_to_publish_features
     let images = [Image::built_for("amd64").with_spec(NEEDS_VFIO)];
     for is_young in [false, true] {
         cluster.gaps.joined.extend(is_young.then(|| "new".into()));
-        for means in [Means::Tolerations, Means::Gate, Means::Extender] {
+        for enforcement in [Enforcement::Tolerations, Enforcement::Gate, Enforcement::Extender] {
             let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
-            let survey = Survey::new(snapshot, &template("cpu=1"), &images).by(means);
-            let outcome = survey.passage(&[&cluster.flavors["spot"]], &[]);
+            let evaluator =
+                NodeEvaluator::new(snapshot, &template("cpu=1"), &images).by(enforcement);
+            let outcome = evaluator.placement(&[&cluster.flavors["spot"]], &[]);
             assert_eq!(matches!(outcome, Err(Obstacle::Incompatible(_))), is_young, "{outcome:?}");
         }
     }

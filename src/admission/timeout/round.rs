@@ -12,7 +12,7 @@ use crate::{
         Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
         StopPolicy, Workload, add_to, condition,
     },
-    placement::{ClusterSnapshot, Demand, Means, fits_now},
+    placement::{ClusterSnapshot, Demand, Enforcement, fits_now},
     quota::{Ledger, is_overdrawn},
 };
 
@@ -111,7 +111,7 @@ impl<'a> Round<'a> {
         // Whatever else refuses the pod here may well refuse it there.
         if fits_now(
             snapshot,
-            &[Demand::new(snapshot, &pod.template, snapshot.means_for(pod), images)],
+            &[Demand::new(snapshot, &pod.template, snapshot.enforcement_for(pod), images)],
         ) {
             return None;
         }
@@ -123,7 +123,7 @@ impl<'a> Round<'a> {
         copy.created = Timestamp::MAX;
         let applicant = Applicant::new(&copy, &workload.queue, snapshot, images, None);
         let set = PodSet { count, ..applicant.submission().ok()?.pod_sets.pop()? };
-        let ways = applicant.choice.as_ref().ok()?.open_ways(&applicant.survey, &set.template);
+        let ways = applicant.choice.as_ref().ok()?.open_ways(&applicant.evaluator, &set.template);
         if ways.iter().any(|(flavors, _)| flavors.iter().all(|it| own.contains(it))) {
             return None;
         }
@@ -168,8 +168,10 @@ impl<'a> Round<'a> {
         };
         let applicant =
             Applicant::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
-        let ways =
-            applicant.choice.iter().flat_map(|it| it.open_ways(&applicant.survey, &set.template));
+        let ways = applicant
+            .choice
+            .iter()
+            .flat_map(|it| it.open_ways(&applicant.evaluator, &set.template));
         let lasting = |flavor: &&Flavor| snapshot.cluster.flavors.get(&flavor.name);
         ways.map(|(flavors, demand)| (flavors.iter().filter_map(lasting).collect(), demand))
             .collect()
@@ -183,8 +185,14 @@ impl<'a> Round<'a> {
             if pod.unschedulable.is_none() {
                 return would_go_unseen(waiter, pod);
             }
-            let demand =
-                || Demand::new(self.snapshot, &pod.template, self.snapshot.means_for(pod), images);
+            let demand = || {
+                Demand::new(
+                    self.snapshot,
+                    &pod.template,
+                    self.snapshot.enforcement_for(pod),
+                    images,
+                )
+            };
             pod.other_constraints.is_some()
                 && waiter.pods.iter().any(|it| it.0.other_constraints == pod.other_constraints)
                 && fits_now(self.snapshot, &[demand()])
@@ -289,7 +297,10 @@ fn ways_of_a_job<'a>(
         let mut started = set.template.clone();
         started.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         started.tolerations.extend(flavors.iter().flat_map(|it| it.tolerations.clone()));
-        (flavors, Demand::new(snapshot, &started, Means::Tolerations, &[]).times(set.remaining()))
+        (
+            flavors,
+            Demand::new(snapshot, &started, Enforcement::Tolerations, &[]).times(set.remaining()),
+        )
     };
     combinations(&Vec::from_iter(drawn_on.map(open))).into_iter().map(way).collect()
 }

@@ -52,7 +52,7 @@ pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
     // Tolerations tell nodes apart only by their taints.
     let mut classes = BTreeMap::<Vec<_>, Vec<&Node>>::new();
     for node in job_nodes(view).into_iter().filter(|it| view.class_of(it).is_some()) {
-        let mut taints: Vec<_> = node.fences().map(ToString::to_string).collect();
+        let mut taints: Vec<_> = node.permanent_taints().map(ToString::to_string).collect();
         taints.sort();
         classes.entry(taints).or_default().push(node);
     }

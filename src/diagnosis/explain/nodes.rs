@@ -12,7 +12,7 @@ use crate::{
         words::{count, some},
     },
     model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Pod, Template},
-    placement::{Check, Means, Objection, belongs, node_objections},
+    placement::{Check, Enforcement, Objection, belongs, node_objections},
 };
 
 /// The default scheduler is taken to be busy, and not missing, for this long.
@@ -183,7 +183,7 @@ impl<'a> Walk<'a> {
         stay: impl Fn(&Pod) -> bool,
     ) -> Tally<'a> {
         let (view, judge) = (self.view, Judge::new(self.inquiry.images));
-        let is_filtered = view.snapshot().means_for(self.pod) == Means::Extender;
+        let is_filtered = view.snapshot().enforcement_for(self.pod) == Enforcement::Extender;
         let template = &view.cluster.without_dra(template);
         let mut tally = Tally { open: vec![], closed: BTreeMap::new() };
         for node in view.cluster.nodes.values() {

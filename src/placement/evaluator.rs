@@ -11,8 +11,8 @@ use std::{
 };
 
 use super::{
-    ClusterSnapshot, Fence, Means, OnUnknown, admission_tolerations, flavor_tolerations,
-    memo::Question, reach::Reach,
+    ClusterSnapshot, Enforcement, NodeAffinity, OnUnknown, admission_tolerations,
+    flavor_tolerations, memo::Question, reach::Reach,
 };
 use crate::{
     compat::{Image, Judge, Verdict},
@@ -26,11 +26,11 @@ pub(super) type Indexed<'a> = (usize, &'a Node);
 
 /// A safe way to release a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Passage {
+pub struct Placement {
     /// Shared by all the pods that get this answer.
     pub tolerations: Arc<[Toleration]>,
     /// For a gated pod: what keeps it off the flavors' other nodes.
-    pub fence: Fence,
+    pub node_affinity: NodeAffinity,
     /// Why the images are not known to run there, if they are not.
     pub doubt: Option<String>,
     /// A failing node that is open to the pod only because it lacks a taint of its own.
@@ -39,7 +39,7 @@ pub struct Passage {
     pub out_of_reach: bool,
 }
 
-/// Why there is no [`Passage`].
+/// Why there is no [`Placement`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     Incompatible(String),
@@ -63,11 +63,11 @@ impl Obstacle {
 }
 
 /// One pod's view of the nodes. Each node is judged at most once.
-pub struct Survey<'a> {
+pub struct NodeEvaluator<'a> {
     pub(super) snapshot: ClusterSnapshot<'a>,
     pub(super) images: &'a [Image],
     pub(super) reach: Reach,
-    pub(super) means: Means,
+    pub(super) enforcement: Enforcement,
     pub(super) judge: Judge<'a>,
     verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
 }
@@ -88,7 +88,7 @@ impl Candidate<'_> {
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> NodeEvaluator<'a> {
     pub fn new(snapshot: ClusterSnapshot<'a>, template: &Template, images: &'a [Image]) -> Self {
         Self::of_reach(snapshot, Reach::within(snapshot.cluster, template), images)
     }
@@ -102,14 +102,14 @@ impl<'a> Survey<'a> {
             snapshot,
             images,
             reach,
-            means: Means::Tolerations,
+            enforcement: Enforcement::Tolerations,
             judge: Judge::new(images),
             verdicts: OnceCell::new(),
         }
     }
 
-    pub fn by(self, means: Means) -> Self {
-        Self { means, ..self }
+    pub fn by(self, enforcement: Enforcement) -> Self {
+        Self { enforcement, ..self }
     }
 
     /// Whether no node at all could turn out to be a reason to hold or steer the pod.
@@ -126,19 +126,25 @@ impl<'a> Survey<'a> {
     }
 
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
-    pub fn passage(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
+    pub fn placement(
+        &self,
+        flavors: &[&Flavor],
+        extra: &[Toleration],
+    ) -> Result<Placement, Obstacle> {
         let question = |images| Question {
-            means: self.means,
+            enforcement: self.enforcement,
             reach: self.reach.clone(),
             images,
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             extra: extra.to_vec(),
         };
         let by_name = || {
-            self.snapshot.memo.passages.answer(question(self.images.to_vec()), || {
-                match self.means {
-                    Means::Tolerations => self.survey(flavors, extra),
-                    Means::Gate | Means::Extender => self.survey_exactly(flavors, extra),
+            self.snapshot.memo.placements.answer(question(self.images.to_vec()), || {
+                match self.enforcement {
+                    Enforcement::Tolerations => self.evaluator(flavors, extra),
+                    Enforcement::Gate | Enforcement::Extender => {
+                        self.survey_exactly(flavors, extra)
+                    }
                 }
             })
         };
@@ -152,15 +158,15 @@ impl<'a> Survey<'a> {
         self.images.iter().map(Image::anonymous).collect()
     }
 
-    fn survey(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Passage, Obstacle> {
+    fn evaluator(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Placement, Obstacle> {
         let key = &self.snapshot.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
         let open = self.nodes().filter(|(_, it)| self.reach.reachable(it, &widest));
         let (mut candidates, leak) = self.candidates(flavors, &tolerations, open);
-        let mut passage = Passage { leak, ..Passage::default() };
+        let mut placement = Placement { leak, ..Placement::default() };
 
-        passage.out_of_reach = !candidates.iter().any(|it| it.in_flavor)
+        placement.out_of_reach = !candidates.iter().any(|it| it.in_flavor)
             && self.nodes().any(|(_, it)| belongs(it, flavors));
 
         // A pool still shows what it will be while it is cordoned or tainted for maintenance, and
@@ -175,11 +181,11 @@ impl<'a> Survey<'a> {
         }
         let mut classes = Vec::new();
         if candidates.iter().any(|it| it.in_flavor) {
-            (classes, passage.doubt) = self.choose_classes(&candidates)?;
+            (classes, placement.doubt) = self.choose_classes(&candidates)?;
         } else if let Some(failing) = candidates.iter().find(|it| it.fails()) {
             return Err(Obstacle::Incompatible(self.failure(failing.node)));
         } else {
-            passage.doubt = self.judge_by_labels(flavors)?;
+            placement.doubt = self.judge_by_labels(flavors)?;
         }
 
         let by_class = !classes.is_empty()
@@ -189,13 +195,13 @@ impl<'a> Survey<'a> {
         let admission =
             opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
         let tolerations = tolerations.into_iter().chain(admission).collect();
-        self.unless_held(Passage { tolerations, ..passage })
+        self.unless_held(Placement { tolerations, ..placement })
     }
 
-    pub(super) fn unless_held(&self, passage: Passage) -> Result<Passage, Obstacle> {
-        match (&passage.doubt, self.snapshot.policy.on_unknown) {
+    pub(super) fn unless_held(&self, placement: Placement) -> Result<Placement, Obstacle> {
+        match (&placement.doubt, self.snapshot.policy.on_unknown) {
             (Some(doubt), OnUnknown::Hold) => Err(Obstacle::Unknown(doubt.clone())),
-            _ => Ok(passage),
+            _ => Ok(placement),
         }
     }
 
@@ -243,16 +249,16 @@ impl<'a> Survey<'a> {
         let (mut candidates, mut leak) = (Vec::new(), None);
         for (index, node) in considered {
             let class = node
-                .fences()
+                .permanent_taints()
                 .find(|it| it.key == *key && !self.reach.tolerates(it) && !tolerated(it, added));
             let candidate = Candidate {
                 node,
                 verdict: self.verdict(index, node),
                 class: class.map(|it| it.value.as_str()),
-                in_flavor: node.fences().next().is_some() && belongs(node, flavors),
+                in_flavor: node.permanent_taints().next().is_some() && belongs(node, flavors),
             };
             if candidate.in_flavor
-                || node.fences().any(|it| node.labels.get(&it.key) == Some(&it.value))
+                || node.permanent_taints().any(|it| node.labels.get(&it.key) == Some(&it.value))
             {
                 candidates.push(candidate);
             } else if leak.is_none() && candidate.fails() {
@@ -341,7 +347,8 @@ impl<'a> Survey<'a> {
             return Err(Obstacle::Incompatible(self.judge.why(&labels, None)));
         }
         let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
-        let node = if self.means == Means::Tolerations { "tainted node" } else { "node" };
+        let node =
+            if self.enforcement == Enforcement::Tolerations { "tainted node" } else { "node" };
         Ok(Some(format!(
             "flavor {} has no {node} yet with the labels and devices that the pod asks for",
             names.join(" or ")
@@ -350,7 +357,7 @@ impl<'a> Survey<'a> {
 }
 
 fn class_names(snapshot: ClusterSnapshot<'_>) -> impl Iterator<Item = &str> {
-    let taints = snapshot.cluster.nodes.values().flat_map(Node::fences);
+    let taints = snapshot.cluster.nodes.values().flat_map(Node::permanent_taints);
     taints
         .filter(move |it| it.key == snapshot.policy.admission_taint_key)
         .map(|it| it.value.as_str())

@@ -18,7 +18,7 @@ const MOST_VALUES_PER_RULE: usize = 32;
 const MOST_NODES_NAMED: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Fence {
+pub enum NodeAffinity {
     #[default]
     None,
     Whole(Arc<Term>),
@@ -28,7 +28,7 @@ pub enum Fence {
     Names(Arc<[String]>),
 }
 
-impl Fence {
+impl NodeAffinity {
     /// Labels are preferred to names, since they also let in the nodes that a pool gains later.
     pub fn between(good: &[&Node], bad: &[&Node]) -> Self {
         if good.is_empty() || bad.is_empty() {
@@ -140,11 +140,11 @@ mod tests {
         Node { name, labels: labels.into(), ..Node::default() }
     }
 
-    fn fence(nodes: &[Node], is_good: impl Fn(usize) -> bool) -> Fence {
+    fn node_affinity(nodes: &[Node], is_good: impl Fn(usize) -> bool) -> NodeAffinity {
         let side = |wanted| -> Vec<_> {
             nodes.iter().enumerate().filter(|it| is_good(it.0) == wanted).map(|it| it.1).collect()
         };
-        Fence::between(&side(true), &side(false))
+        NodeAffinity::between(&side(true), &side(false))
     }
 
     fn let_in(term: &Term, nodes: &[Node]) -> Vec<usize> {
@@ -157,7 +157,7 @@ mod tests {
     fn five_thousand_nodes_in_pools_take_one_rule() {
         let pooled = |it| node(it, &format!("pool=p{} zone=z{}", it % 50, it % 3), true);
         let nodes: Vec<_> = (0..5000).map(pooled).collect();
-        let term = fence(&nodes, |it| it % 50 < 2).term("");
+        let term = node_affinity(&nodes, |it| it % 50 < 2).term("");
         assert_eq!(term.match_expressions, [requirement("pool", Operator::In, "p0 p1")]);
         assert_eq!(let_in(&term, &nodes).len(), 200);
     }
@@ -173,7 +173,7 @@ mod tests {
         ] {
             let nodes: Vec<_> = (0..5000).map(|it| node(it, "pool=p", has_hostname)).collect();
             let is_good = |it| (it % every == 0) == good_is_rare;
-            let term = fence(&nodes, is_good).term("seed");
+            let term = node_affinity(&nodes, is_good).term("seed");
             let open = let_in(&term, &nodes);
             assert!(open.iter().all(|&it| is_good(it)));
             assert_eq!(open.len(), expected);
@@ -184,8 +184,8 @@ mod tests {
     #[test]
     fn pods_that_get_only_some_of_the_nodes_get_different_ones() {
         let nodes: Vec<_> = (0..1000).map(|it| node(it, "", true)).collect();
-        let fence = fence(&nodes, |it| it % 2 == 0);
-        let open = (0..100).flat_map(|seed| let_in(&fence.term(&seed.to_string()), &nodes));
+        let node_affinity = node_affinity(&nodes, |it| it % 2 == 0);
+        let open = (0..100).flat_map(|seed| let_in(&node_affinity.term(&seed.to_string()), &nodes));
         assert_eq!(open.collect::<BTreeSet<_>>().len(), 500);
     }
 
@@ -200,7 +200,7 @@ mod tests {
                 kinds.iter().enumerate().map(|(index, it)| node(index, &it.0, it.1[0])).collect();
             let good: Vec<_> = (0..nodes.len()).filter(|&it| kinds[it].1[1]).collect();
             if (1..nodes.len()).contains(&good.len()) {
-                prop_assert_eq!(let_in(&fence(&nodes, |it| good.contains(&it)).term(""), &nodes), good);
+                prop_assert_eq!(let_in(&node_affinity(&nodes, |it| good.contains(&it)).term(""), &nodes), good);
             }
         }
     }
