@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Eviction, Response, Step, reason, step::Case, waiting::QUIET_START};
+use super::{Eviction, Response, Step, reason, step::ReconcileInput, waiting::QUIET_START};
 use crate::{
     model::{Notice, Phase, Pod, Taint, Toleration, Workload, condition},
     placement::untainted_node,
@@ -12,18 +12,18 @@ use crate::{
 const SECOND_CHANCE: SignedDuration = SignedDuration::from_secs(60);
 
 /// Reports and acts on a live pod's bypass. Otherwise the pod takes its `own` step.
-pub fn police(case: &Case<'_>, own: Step) -> Step {
-    let Case { pod, now, .. } = *case;
+pub fn police(input: &ReconcileInput<'_>, own: Step) -> Step {
+    let ReconcileInput { pod, now, .. } = *input;
     if matches!(own, Step::Evict(_)) {
-        return sheltered_without_quota(case).unwrap_or(own);
+        return sheltered_without_quota(input).unwrap_or(own);
     }
     if (pod.queue.is_none() && pod.released_by.is_none())
-        || case.rules.on_bypass == Response::Overlook
+        || input.rules.on_bypass == Response::Overlook
     {
         return own;
     }
-    let Some(found) = find(case) else {
-        return if pod.bypass.is_some() && matches!(own, Step::Rest(_)) {
+    let Some(found) = find(input) else {
+        return if pod.bypass.is_some() && matches!(own, Step::Wait(_)) {
             Step::Flag(None)
         } else {
             own
@@ -35,7 +35,7 @@ pub fn police(case: &Case<'_>, own: Step) -> Step {
         let is_early = found.reason == reason::UNTAINTED_NODE_IN_REACH && now < quiet_until;
         return if is_early { own.until(quiet_until) } else { Step::Flag(Some(found)) };
     };
-    match deletion_time(case, &found.reason, reported.since, &own) {
+    match deletion_time(input, &found.reason, reported.since, &own) {
         Some(time) if time <= now => Step::Evict(Eviction {
             notice: Notice::new(reason::BYPASSED, found.message),
             sequel: None,
@@ -52,23 +52,23 @@ pub fn stopping_without_quota(pod: &Pod) -> Step {
         let message = "The pod's Workload was deleted, and its quota freed, before the pod stopped";
         return Step::Flag(Some(Notice::new(reason::QUOTA_FREED_EARLY, message)));
     }
-    Step::Rest(None)
+    Step::Wait(None)
 }
 
 /// Kueue frees a deactivated Workload's quota at once, whether or not the pod can be evicted.
-fn sheltered_without_quota(case: &Case<'_>) -> Option<Step> {
-    let is_blocked = case.pod.waiting.as_ref()?.reason == reason::EVICTION_BLOCKED;
-    let is_charged = case.workload.is_some_and(|it| it.active && it.holds_quota());
+fn sheltered_without_quota(input: &ReconcileInput<'_>) -> Option<Step> {
+    let is_blocked = input.pod.waiting.as_ref()?.reason == reason::EVICTION_BLOCKED;
+    let is_charged = input.workload.is_some_and(|it| it.active && it.holds_quota());
     let message = "The pod's Workload no longer holds quota, and the pod cannot be evicted";
-    (is_blocked && !is_charged && case.pod.bypass.is_none())
+    (is_blocked && !is_charged && input.pod.bypass.is_none())
         .then(|| Step::Flag(Some(Notice::new(reason::QUOTA_FREED_EARLY, message))))
 }
 
-fn find(case: &Case<'_>) -> Option<Notice> {
-    let Case { pod, snapshot, .. } = *case;
+fn find(input: &ReconcileInput<'_>) -> Option<Notice> {
+    let ReconcileInput { pod, snapshot, .. } = *input;
     let found = |reason, message: String| Some(Notice::new(reason, message));
     if let Some(admitted) =
-        case.workload.filter(|it| it.holds_quota() && it.is(condition::ADMITTED))
+        input.workload.filter(|it| it.holds_quota() && it.is(condition::ADMITTED))
     {
         return growth(pod, admitted).filter(|_| pod.is_released_by(admitted));
     }
@@ -122,8 +122,13 @@ fn growth(pod: &Pod, workload: &Workload) -> Option<Notice> {
 }
 
 /// `None` if the pod is not to be deleted, at least as things stand.
-fn deletion_time(case: &Case<'_>, cause: &str, since: Timestamp, own: &Step) -> Option<Timestamp> {
-    let Case { pod, snapshot, rules, .. } = *case;
+fn deletion_time(
+    input: &ReconcileInput<'_>,
+    cause: &str,
+    since: Timestamp,
+    own: &Step,
+) -> Option<Timestamp> {
+    let ReconcileInput { pod, snapshot, rules, .. } = *input;
     if cause == reason::RESIZED {
         return (rules.on_resize == Response::Delete).then_some(since);
     }
@@ -144,8 +149,8 @@ fn deletion_time(case: &Case<'_>, cause: &str, since: Timestamp, own: &Step) -> 
     match cause {
         reason::NODE_NAME | reason::OWN_TOLERATION | reason::WILDCARD_TOLERATION => Some(since),
         // Time that Tollgate took to submit the new Workload is not held against the pod.
-        reason::ADMISSION_LOST if matches!(own, Step::Rest(_)) && case.images.is_some() => {
-            Some(case.workload.map_or(since, |it| since.max(it.created)) + SECOND_CHANCE)
+        reason::ADMISSION_LOST if matches!(own, Step::Wait(_)) && input.images.is_some() => {
+            Some(input.workload.map_or(since, |it| since.max(it.created)) + SECOND_CHANCE)
         }
         _ => None,
     }

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Sequel, Step, reason, step::Case, timeout::Gain};
+use super::{Sequel, Step, reason, step::ReconcileInput, timeout::Gain};
 use crate::model::{Notice, Phase, Workload, eviction::PREEMPTED};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,48 +19,56 @@ impl Eviction {
     }
 }
 
-fn sequel(case: &Case<'_>, workload: &Workload) -> Option<Sequel> {
-    case.pod.would_return().then(|| Sequel::of(case.pod, case.snapshot, &case.flavors(), workload))
+fn sequel(input: &ReconcileInput<'_>, workload: &Workload) -> Option<Sequel> {
+    input
+        .pod
+        .would_return()
+        .then(|| Sequel::of(input.pod, input.snapshot, &input.flavors(), workload))
 }
 
 /// For a Workload that no longer permits its pod to run.
-pub fn ordered(case: &Case<'_>, workload: &Workload) -> Eviction {
+pub fn ordered(input: &ReconcileInput<'_>, workload: &Workload) -> Eviction {
     let message = match workload.eviction() {
         Some(it) if it.reason == PREEMPTED => {
-            let by = case.subject.preemptor.as_ref().map(|it| it.description());
+            let by = input.state.preemptor.as_ref().map(|it| it.description());
             let by = by.map(|it| format!("Displaced by {it}. ")).unwrap_or_default();
             let notice = Notice::new(reason::PREEMPTED, by + &it.message);
-            return Eviction { notice, sequel: sequel(case, workload) };
+            return Eviction { notice, sequel: sequel(input, workload) };
         }
         Some(it) => format!("{}: {}", it.reason, it.message),
         None if !workload.active => "Deactivated: The workload is deactivated".into(),
         None => "The workload is no longer admitted".into(),
     };
     // A new pod would get a new Workload, and so undo the deactivation.
-    let sequel = sequel(case, workload).filter(|_| workload.active && !workload.was_deactivated());
+    let sequel = sequel(input, workload).filter(|_| workload.active && !workload.was_deactivated());
     Eviction {
         notice: Notice::new(reason::EVICTED, message),
-        sequel: sequel.map(|it| it.backing_off(case.pod, SignedDuration::ZERO, case.now)),
+        sequel: sequel.map(|it| it.backing_off(input.pod, SignedDuration::ZERO, input.now)),
     }
 }
 
 /// For a pod that has had no node for too long. `why` says what keeps it off the nodes.
-pub fn timed_out(case: &Case<'_>, workload: &Workload, gain: &Gain, why: &str) -> Eviction {
-    let timeout = case.rules.placement_timeout.unwrap_or_default();
+pub fn timed_out(
+    input: &ReconcileInput<'_>,
+    workload: &Workload,
+    gain: &Gain,
+    why: &str,
+) -> Eviction {
+    let timeout = input.rules.placement_timeout.unwrap_or_default();
     let purpose = match gain {
         Gain::Work { description, .. } => format!("its quota is freed for {description}"),
         Gain::Flavor(other) => format!("it moves to flavor {other}"),
     };
     let sequel =
-        sequel(case, workload).map(|it| it.after_timeout(case.pod, gain, timeout, case.now));
+        sequel(input, workload).map(|it| it.after_timeout(input.pod, gain, timeout, input.now));
     let message = format!("On no node for too long, so {purpose}. {why}");
     Eviction { notice: Notice::new(reason::PLACEMENT_TIMEOUT, message), sequel }
 }
 
 /// Whether a pod whose copy was saved is not going to be deleted after all, or wants no sequel.
-pub fn is_called_off(case: &Case<'_>, step: &Step) -> bool {
-    let pod = case.pod;
-    let runs_on = case
+pub fn is_called_off(input: &ReconcileInput<'_>, step: &Step) -> bool {
+    let pod = input.pod;
+    let runs_on = input
         .workload
         .is_some_and(|it| it.permits_running() && (pod.node.is_some() || pod.is_released_by(it)));
     let stays =

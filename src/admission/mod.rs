@@ -8,6 +8,7 @@ pub mod group;
 mod history;
 mod notice;
 mod parking;
+pub mod pod_state;
 mod readiness;
 pub mod reason;
 mod release;
@@ -15,7 +16,6 @@ mod released;
 mod requeue;
 mod resubmission;
 mod rules;
-pub mod standing;
 mod steering;
 mod step;
 mod submission;
@@ -31,7 +31,7 @@ pub use requeue::{backdated_condition, reinstated_condition, requeued_conditions
 pub use resubmission::Sequel;
 pub use rules::{FreeQuota, Response, Rules};
 pub use steering::can_exclude;
-pub use step::{Step, Subject, next_step};
+pub use step::{PodState, Step, next_step};
 pub use submission::Submission;
 pub use timeout::Timeout;
 

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, reason, step::is_let_in, submission::Applicant, timeout::Claimant};
+use super::{Release, reason, step::is_let_in, submission::PendingPod, timeout::Claimant};
 use crate::{
     model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
     placement::{ClusterSnapshot, Demand, Room, room},
@@ -32,10 +32,10 @@ impl Parking {
     pub fn for_room<'a>(
         workload: &Workload,
         notice: Notice,
-        applicants: impl Iterator<Item = &'a Applicant<'a>>,
+        pending_pods: impl Iterator<Item = &'a PendingPod<'a>>,
     ) -> Self {
         let mut parking = Self::new(workload, notice);
-        for Applicant { choice, evaluator, history, .. } in applicants {
+        for PendingPod { choice, evaluator, history, .. } in pending_pods {
             let Ok(choice) = choice else { continue };
             for pool in choice.all.iter().filter(|it| it.is_fixed_pool) {
                 let is_vain = || {
@@ -76,13 +76,13 @@ pub enum Shortage {
 /// In a pool that does not grow, nothing is gained by releasing a pod that no node can take.
 pub fn shortage_of_room(
     workload: &Workload,
-    releases: &[(&Applicant<'_>, &Release)],
+    releases: &[(&PendingPod<'_>, &Release)],
     now: Timestamp,
 ) -> Option<Shortage> {
     let snapshot = releases.first()?.0.snapshot;
     let is_fixed = |name: &String| snapshot.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
     let mut demands: Vec<(Demand, i32)> = Vec::new();
-    for (Applicant { pod, images, .. }, release) in releases {
+    for (PendingPod { pod, images, .. }, release) in releases {
         let is_held_back = pod.node.is_none() && pod.released_by.is_none();
         if is_held_back && can_park(pod, workload, snapshot) && release.flavors.iter().any(is_fixed)
         {
@@ -150,11 +150,14 @@ pub fn could_use_turn(
     let has_room = |set| {
         let (pod, images) =
             pods.iter().find(|(pod, _)| workload.pod_set_of(&pod.id) == Some(set))?;
-        let applicant =
-            Applicant::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
-        let choice =
-            applicant.choice.as_ref().ok().filter(|_| applicant.history.waits_for_room_in(pool))?;
-        let demands = choice.demands_in(&applicant.evaluator, pool);
+        let pending_pod =
+            PendingPod::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
+        let choice = pending_pod
+            .choice
+            .as_ref()
+            .ok()
+            .filter(|_| pending_pod.history.waits_for_room_in(pool))?;
+        let demands = choice.demands_in(&pending_pod.evaluator, pool);
         (!demands.is_empty())
             .then(|| demands.into_iter().any(|it| room(snapshot, &[it]) == Room::Enough))
     };

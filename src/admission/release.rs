@@ -1,6 +1,6 @@
 //! What to add to a pod whose Workload has been admitted.
 
-use super::{notice, reason, submission::Applicant};
+use super::{notice, reason, submission::PendingPod};
 use crate::{
     compat::Image,
     model::{
@@ -86,7 +86,7 @@ impl Release {
     }
 }
 
-impl<'a> Applicant<'a> {
+impl<'a> PendingPod<'a> {
     /// Judges the assigned flavors afresh: nodes and flavors may have changed since submission.
     pub fn release(&self, workload: &Workload, admission: &Admission) -> Result<Release, Notice> {
         self.check()?;

@@ -10,7 +10,7 @@ use super::{
     Eviction, Release, Rules, Submission, Timeout, bypass, ending, eviction,
     readiness::{self, Reprieve},
     reason, released,
-    submission::Applicant,
+    submission::PendingPod,
     waiting,
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
 
 /// A pod, if it still exists, and the Workloads that name it.
 #[derive(Clone, Debug, Default)]
-pub struct Subject {
+pub struct PodState {
     pub pod: Option<Arc<Pod>>,
     pub workloads: Vec<Arc<Workload>>,
     /// The Workload that displaced one of these.
@@ -41,7 +41,7 @@ pub struct Subject {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Nothing to do until something changes or, if given, the time comes.
-    Rest(Option<Timestamp>),
+    Wait(Option<Timestamp>),
     /// Tell the pod's owner why it waits, or that it no longer does.
     Notify(Notice),
     /// Tell the pod's owner something in an Event alone.
@@ -54,7 +54,7 @@ pub enum Step {
     /// Change the flavors that a pending Workload may get.
     Resteer(Arc<Workload>, Vec<PodSet>),
     /// Delete a Workload, for the given reason.
-    Withdraw(Arc<Workload>, &'static str),
+    DeleteWorkload(Arc<Workload>, &'static str),
     /// Give back the quota of a Workload whose pod has not been released.
     Requeue(Arc<Workload>),
     /// Make such a Workload inactive, as the pod could not use its quota.
@@ -73,7 +73,7 @@ pub enum Step {
     /// Append tolerations for more node classes to a released pod that has no node yet.
     Widen(Vec<Toleration>),
     /// Set PodsReady or Finished.
-    Mirror(Arc<Workload>, Condition),
+    SetCondition(Arc<Workload>, Condition),
     /// Set Finished although the pod has not been seen to stop.
     Abandon(Arc<Workload>, Condition),
     /// Delete the pod.
@@ -90,7 +90,7 @@ impl Step {
     pub fn needs_confirmation(&self) -> bool {
         matches!(
             self,
-            Self::Withdraw(..)
+            Self::DeleteWorkload(..)
                 | Self::Requeue(_)
                 | Self::Park(..)
                 | Self::Evict(_)
@@ -103,15 +103,15 @@ impl Step {
     /// The same step, but a rest ends at `time` at the latest.
     pub(super) fn until(self, time: Timestamp) -> Self {
         match self {
-            Self::Rest(other) => Self::Rest(Some(other.map_or(time, |it| it.min(time)))),
+            Self::Wait(other) => Self::Wait(Some(other.map_or(time, |it| it.min(time)))),
             step => step,
         }
     }
 }
 
 /// A pod that exists, with all that its next step depends on.
-pub(super) struct Case<'a> {
-    pub subject: &'a Subject,
+pub(super) struct ReconcileInput<'a> {
+    pub state: &'a PodState,
     pub pod: &'a Pod,
     pub workload: Option<&'a Arc<Workload>>,
     pub snapshot: ClusterSnapshot<'a>,
@@ -120,7 +120,7 @@ pub(super) struct Case<'a> {
     pub now: Timestamp,
 }
 
-impl<'a> Case<'a> {
+impl<'a> ReconcileInput<'a> {
     /// The flavors of a released pod. Its Workload names none if it requests nothing, and its
     /// owner can remove our record, so both count.
     pub fn flavors(&self) -> Vec<&'a Flavor> {
@@ -133,16 +133,16 @@ impl<'a> Case<'a> {
 
 /// `images` is `None` while look-ups are under way. Only a pod that seeks a node needs any.
 pub fn next_step(
-    subject: &Subject,
+    state: &PodState,
     snapshot: ClusterSnapshot<'_>,
     rules: &Rules,
     images: Option<&[Image]>,
     now: Timestamp,
 ) -> Step {
-    let Some(pod) = subject.pod.as_deref() else { return ending::after_pod(subject) };
+    let Some(pod) = state.pod.as_deref() else { return ending::after_pod(state) };
 
     let mut workloads: Vec<_> =
-        subject.workloads.iter().filter(|it| it.marked || pod.queue.is_some()).collect();
+        state.workloads.iter().filter(|it| it.marked || pod.queue.is_some()).collect();
     workloads.sort_by_key(|it| {
         (Reverse((pod.is_released_by(it), it.holds_quota())), it.created, &it.name)
     });
@@ -150,83 +150,86 @@ pub fn next_step(
         return Step::Adopt(unmarked.clone());
     }
     if let Some(&surplus) = workloads.iter().skip(1).find(|it| !it.deleting) {
-        return Step::Withdraw(surplus.clone(), "the pod has another Workload");
+        return Step::DeleteWorkload(surplus.clone(), "the pod has another Workload");
     }
     let workload = workloads.first().copied();
-    if (subject.seated || pod.group_id().is_some()) && !runs_alone(subject, pod, workload, snapshot)
-    {
+    if (state.seated || pod.group_id().is_some()) && !runs_alone(state, pod, workload, snapshot) {
         return match workload.filter(|it| !it.deleting) {
-            Some(own) => Step::Withdraw(own.clone(), "the pod has joined a group"),
-            None => Step::Rest(None),
+            Some(own) => Step::DeleteWorkload(own.clone(), "the pod has joined a group"),
+            None => Step::Wait(None),
         };
     }
-    checked(&Case { subject, pod, workload, snapshot, rules, images, now }, live)
+    checked(&ReconcileInput { state, pod, workload, snapshot, rules, images, now }, live)
 }
 
 /// A pod that was released on a Workload of its own stays on it, whatever group it names.
 fn runs_alone(
-    subject: &Subject,
+    state: &PodState,
     pod: &Pod,
     own: Option<&Arc<Workload>>,
     snapshot: ClusterSnapshot<'_>,
 ) -> bool {
-    own.is_some_and(|it| {
-        pod.is_released_by(it) || (!subject.seated && is_let_in(pod, it, snapshot))
-    })
+    own.is_some_and(|it| pod.is_released_by(it) || (!state.seated && is_let_in(pod, it, snapshot)))
 }
 
 /// What `own` says for a live pod, unless something that concerns every pod comes first.
-pub(super) fn checked(case: &Case<'_>, own: impl FnOnce(&Case<'_>) -> Step) -> Step {
-    let step = if case.pod.is_live() {
-        bypass::police(case, own(case))
+pub(super) fn checked(
+    input: &ReconcileInput<'_>,
+    own: impl FnOnce(&ReconcileInput<'_>) -> Step,
+) -> Step {
+    let step = if input.pod.is_live() {
+        bypass::police(input, own(input))
     } else {
-        ending::winding_down(case)
+        ending::winding_down(input)
     };
-    if case.subject.saved && eviction::is_called_off(case, &step) { Step::Discard } else { step }
+    if input.state.saved && eviction::is_called_off(input, &step) { Step::Discard } else { step }
 }
 
-pub(super) fn live(case: &Case<'_>) -> Step {
-    let Case { pod, workload, .. } = *case;
+pub(super) fn live(input: &ReconcileInput<'_>) -> Step {
+    let ReconcileInput { pod, workload, .. } = *input;
     if let Some(workload) = workload {
         let is_finished = workload.is(condition::FINISHED);
         if workload.deleting && (is_finished || workload.eviction().is_none()) {
-            return Step::Rest(None);
+            return Step::Wait(None);
         }
         if is_finished {
-            return Step::Withdraw(workload.clone(), "it is finished and its pod is not");
+            return Step::DeleteWorkload(workload.clone(), "it is finished and its pod is not");
         }
-        if is_let_in(pod, workload, case.snapshot) && !workload.permits_running() {
-            return match readiness::reprieve(workload, &[pod], case.snapshot, case.now) {
-                None => Step::Evict(eviction::ordered(case, workload)),
-                Some(Reprieve::Wait(None)) => released::step(case, workload),
-                Some(Reprieve::Wait(Some(end))) => released::step(case, workload).until(end),
+        if is_let_in(pod, workload, input.snapshot) && !workload.permits_running() {
+            return match readiness::reprieve(workload, &[pod], input.snapshot, input.now) {
+                None => Step::Evict(eviction::ordered(input, workload)),
+                Some(Reprieve::Wait(None)) => released::step(input, workload),
+                Some(Reprieve::Wait(Some(end))) => released::step(input, workload).until(end),
                 Some(Reprieve::Reinstate) if workload.is(condition::PODS_READY) => {
                     Step::Reinstate(workload.clone())
                 }
-                Some(Reprieve::Reinstate) => released::step(case, workload),
-                Some(Reprieve::Recharge) => Step::Withdraw(workload.clone(), readiness::RECHARGE),
+                Some(Reprieve::Reinstate) => released::step(input, workload),
+                Some(Reprieve::Recharge) => {
+                    Step::DeleteWorkload(workload.clone(), readiness::RECHARGE)
+                }
             };
         }
         if pod.is_released_by(workload) {
-            return released::step(case, workload);
+            return released::step(input, workload);
         }
-        if workload.holds_quota() && (workload.eviction().is_some() || case.subject.overbooked) {
+        if workload.holds_quota() && (workload.eviction().is_some() || input.state.overbooked) {
             return Step::Requeue(workload.clone());
         }
     }
-    match (&pod.queue, case.images, workload) {
-        (None, _, Some(workload)) => waiting::farewell(pod)
-            .unwrap_or_else(|| Step::Withdraw(workload.clone(), "the pod has left the queue")),
+    match (&pod.queue, input.images, workload) {
+        (None, _, Some(workload)) => waiting::farewell(pod).unwrap_or_else(|| {
+            Step::DeleteWorkload(workload.clone(), "the pod has left the queue")
+        }),
         // A policy can add our gate before Kueue's webhook has claimed the pod.
         (None, _, None) if pod.left_alone && pod.is_gated() => Step::Ungate,
         (None, _, None) if pod.remark.is_some() => Step::Notify(Notice::new(
             reason::RUNNING_WITHOUT_QUOTA,
             "The pod has lost both its queue label and its Workload",
         )),
-        (None, _, None) | (_, None, _) => Step::Rest(None),
+        (None, _, None) | (_, None, _) => Step::Wait(None),
         (Some(queue), Some(images), _) => {
             let queued = workload.and_then(|it| Some((&**it, it.pod_sets.first()?)));
-            waiting::step(case, &Applicant::new(pod, queue, case.snapshot, images, queued))
+            waiting::step(input, &PendingPod::new(pod, queue, input.snapshot, images, queued))
         }
     }
 }

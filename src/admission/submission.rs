@@ -43,7 +43,7 @@ impl Submission {
 }
 
 /// A queued pod that has not been released, with all that is known about it.
-pub struct Applicant<'a> {
+pub struct PendingPod<'a> {
     pub pod: &'a Pod,
     pub queue: &'a str,
     pub snapshot: ClusterSnapshot<'a>,
@@ -54,7 +54,7 @@ pub struct Applicant<'a> {
     pub history: History<'a>,
 }
 
-impl<'a> Applicant<'a> {
+impl<'a> PendingPod<'a> {
     /// `queued` is the pod's Workload, if it has one, and its pod set in that.
     pub fn new(
         pod: &'a Pod,

@@ -15,7 +15,7 @@ use super::{
     unplaced::Unplaced,
 };
 use crate::{
-    admission::Subject,
+    admission::PodState,
     api::{group::workload_name, queue_status::Observed},
     compat::{FeatureIndex, SpecBinding},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
@@ -154,10 +154,10 @@ impl Cache {
         self.workloads.values().map(Arc::as_ref)
     }
 
-    pub fn subject(&self, id: &PodId) -> Subject {
+    pub fn pod_state(&self, id: &PodId) -> PodState {
         let keys = self.workloads_of.get(id);
         let workloads: Vec<_> = keys.filter_map(|it| self.workloads.get(it)).cloned().collect();
-        Subject {
+        PodState {
             pod: self.pod(id).cloned(),
             // Finding it takes a scan, and an eviction is decided again from fresh reads anyway.
             preemptor: None,
@@ -405,7 +405,7 @@ mod tests {
         cache.take_swept();
         cache.set_pod(0, "ns/pod", Some(new.clone()));
         assert_eq!(cache.take_woken(), [old.id.clone(), new.id].map(Key::Pod));
-        assert!(cache.subject(&old.id).pod.is_none());
+        assert!(cache.pod_state(&old.id).pod.is_none());
     }
 
     #[test]
@@ -432,7 +432,7 @@ mod tests {
             (Some(rival().with("Finished", true, "")), false),
         ] {
             cache.set_workload("ns/rival", rival);
-            assert_eq!(cache.subject(&pod("").id).overbooked, expected);
+            assert_eq!(cache.pod_state(&pod("").id).overbooked, expected);
         }
     }
 

@@ -219,7 +219,7 @@ impl Turn<'_> {
                 let apply = guarded(writes::reclaimed(kueue, workload, &counts));
                 writer.apply_status(workload, apply, "gave back the quota of finished pods").await
             }
-            GroupStep::Mirror(condition) => {
+            GroupStep::SetCondition(condition) => {
                 let apply = guarded(writes::own_condition(kueue, workload, &condition));
                 let what = format!("set {}={}", condition.kind, condition.status);
                 writer.apply_status(workload, apply, &what).await
@@ -229,7 +229,7 @@ impl Turn<'_> {
             GroupStep::Resume(sets) => writer.resume(workload, &sets).await,
             GroupStep::Backdate(since) => writer.backdate(workload, since).await,
             GroupStep::Reinstate => writer.reinstate(workload).await,
-            GroupStep::Withdraw(why) => writer.delete(workload, why).await,
+            GroupStep::DeleteWorkload(why) => writer.delete(workload, why).await,
         }
     }
 }

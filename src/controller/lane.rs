@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::{
     admission::{
-        Step, Subject,
+        PodState, Step,
         group::{GroupStep, Plan},
     },
     model::{Pod, Workload},
@@ -41,8 +41,8 @@ impl Lane {
         other.workers() >= self.workers()
     }
 
-    pub fn of_pod(subject: &Subject, step: &Step) -> Self {
-        Self::of_step(step, subject.pod.as_deref(), subject.workloads.first().map(AsRef::as_ref))
+    pub fn of_pod(state: &PodState, step: &Step) -> Self {
+        Self::of_step(step, state.pod.as_deref(), state.workloads.first().map(AsRef::as_ref))
     }
 
     /// That of the plan's most urgent step. `member` is any pod of the group.
@@ -51,14 +51,14 @@ impl Lane {
             GroupStep::Submit(it, _) => Self::Waiting(Reverse(it.priority.value)),
             _ => Self::write(member, workload),
         });
-        let writes = plan.members.iter().filter(|(_, step)| !matches!(step, Step::Rest(_)));
+        let writes = plan.members.iter().filter(|(_, step)| !matches!(step, Step::Wait(_)));
         let members = writes.map(|(pod, step)| Self::of_step(step, Some(pod), workload));
         members.chain(own).min().unwrap_or(Self::Changed)
     }
 
     fn of_step(step: &Step, pod: Option<&Pod>, workload: Option<&Workload>) -> Self {
         match (step, Self::write(pod, workload)) {
-            (Step::Rest(_) | Step::Evict(_) | Step::Requeue(_), _) => Self::Changed,
+            (Step::Wait(_) | Step::Evict(_) | Step::Requeue(_), _) => Self::Changed,
             (Step::Notify(_) | Step::Announce(_), Self::Waiting(_)) => Self::Notice,
             (Step::Submit(it), Self::Waiting(_)) => Self::Waiting(Reverse(it.priority.value)),
             (_, lane) => lane,
@@ -98,7 +98,7 @@ mod tests {
         };
         let notify = || Step::Notify(Notice::new("", ""));
         let lanes = [
-            (Some(&victim), Step::Withdraw(victim.clone(), "")),
+            (Some(&victim), Step::DeleteWorkload(victim.clone(), "")),
             (Some(&admitted), Step::Release(admitted.clone(), Release::default())),
             (None, submit(1000)),
             (None, submit(0)),

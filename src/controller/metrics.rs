@@ -22,8 +22,9 @@ use tokio::time::Instant;
 use super::shared_cache::SharedCache;
 use crate::{
     admission::{
-        Release, reason,
-        standing::{is_ours, known, standing},
+        Release,
+        pod_state::{is_ours, known, pod_state},
+        reason,
     },
     api::kinds::Kind,
     model::{Phase, Pod},
@@ -139,7 +140,7 @@ impl Metrics {
         for pod in
             cache.pods().chain(cache.strays()).filter(|it| self.leader.get() == 1 && is_ours(it))
         {
-            let (state, reason) = standing(pod);
+            let (state, reason) = pod_state(pod);
             pods.get_or_create(&[("state", state), ("reason", reason)]).inc();
             if let Some(bypass) = pod.bypass.as_ref().filter(|_| pod.phase == Phase::Live) {
                 bypassing

@@ -35,14 +35,14 @@ pub struct Performer<'a> {
 impl Performer<'_> {
     pub async fn perform(&self, step: &Step) -> Result<(), Error> {
         match (step, self.pod) {
-            (Step::Withdraw(workload, why), _) => {
+            (Step::DeleteWorkload(workload, why), _) => {
                 self.revoke(workload).await?;
                 self.keep_evidence().await?;
                 self.writer(&workload.name).delete(workload, why).await
             }
             (Step::Resubmit, _) => self.resubmit().await,
             (Step::Discard, _) => self.discard().await,
-            (Step::Rest(_), _) | (_, None) => Ok(()),
+            (Step::Wait(_), _) | (_, None) => Ok(()),
             (Step::Submit(submission), _) => self.submit(submission).await,
             (Step::Adopt(workload), _) => {
                 let body = writes::adoption(workload, self.id);
@@ -67,7 +67,7 @@ impl Performer<'_> {
                 self.writer(&workload.name).backdate(workload, *since).await
             }
             (Step::Reinstate(workload), _) => self.writer(&workload.name).reinstate(workload).await,
-            (Step::Mirror(workload, condition), _) => self.mirror(workload, condition).await,
+            (Step::SetCondition(workload, condition), _) => self.mirror(workload, condition).await,
             (Step::Abandon(workload, finished), _) => {
                 self.mirror(workload, finished).await?;
                 self.emit(&Notice::new(reason::STUCK_TERMINATING, &finished.message)).await;

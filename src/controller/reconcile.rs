@@ -21,7 +21,7 @@ use super::{
     work_queue::{Job, Outcome, WorkQueue},
 };
 use crate::{
-    admission::{Step, Subject, next_step, reason},
+    admission::{PodState, Step, next_step, reason},
     api::{self, kinds::Kind, workload_writes},
     model::{Notice, Parking, Phase, Pod, PodId, Workload, condition},
 };
@@ -94,54 +94,54 @@ async fn reconcile(context: &Context, job: &Job) -> Outcome {
 }
 
 async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Error> {
-    let (mut subject, was_stray, disrupted) = {
+    let (mut state, was_stray, disrupted) = {
         let cache = context.cache.read();
-        (cache.subject(id), cache.is_stray(id), cache.disrupted.get(id).cloned())
+        (cache.pod_state(id), cache.is_stray(id), cache.disrupted.get(id).cloned())
     };
     if let Some(object) = disrupted {
         let performer = Performer { context, id, pod: None, failures: job.failures };
         Box::pin(performer.save_disrupted(&object)).await?;
         return Ok(Outcome::AgainIn(Duration::ZERO));
     }
-    let watched = subject.pod.is_some();
-    let mut step = paced(context, job, || decide(context, &subject));
-    let lane = Lane::of_pod(&subject, &step);
+    let watched = state.pod.is_some();
+    let mut step = paced(context, job, || decide(context, &state));
+    let lane = Lane::of_pod(&state, &step);
     if !job.lane.covers(lane) {
         return Ok(Outcome::Deferred(lane));
     }
     let mut turn = None;
     if context.takes_fixed_room(&step) {
         turn = Some(context.room.lock().await);
-        subject = context.cache.read().subject(id);
-        step = decide(context, &subject);
+        state = context.cache.read().pod_state(id);
+        step = decide(context, &state);
     }
     if step.needs_confirmation() || (was_stray && !watched) {
-        subject = Box::pin(read_afresh(context, id, subject)).await?;
-        step = decide(context, &subject);
+        state = Box::pin(read_afresh(context, id, state)).await?;
+        step = decide(context, &state);
         // Only the cache can tell whether the quota is overbooked, and it is about to catch up.
         if matches!(step, Step::Release(..)) {
             return Ok(Outcome::Done);
         }
     }
-    let stray = subject.pod.clone().filter(|_| !watched && needs_following(&subject, &step));
+    let stray = state.pod.clone().filter(|_| !watched && needs_following(&state, &step));
     let is_stray = stray.is_some();
     if is_stray || was_stray {
         context.cache.update(|cache| cache.set_stray(id, stray));
     }
-    let performer = Performer { context, id, pod: subject.pod.as_deref(), failures: job.failures };
+    let performer = Performer { context, id, pod: state.pod.as_deref(), failures: job.failures };
     let outcome = act(&performer, &step, job.lane).await;
     drop(turn);
     if let (Err(error), Step::Release(workload, _)) = (&outcome, &step)
         && let Some(parking) = parking_after(error, job.failures, workload)
     {
         // A release whose answer was lost may have gone through earlier.
-        let fresh = Box::pin(read_afresh(context, id, subject.clone())).await?;
+        let fresh = Box::pin(read_afresh(context, id, state.clone())).await?;
         if fresh.pod.is_some_and(|it| context.can_park(&it, workload)) {
             Box::pin(performer.perform(&Step::Park(workload.clone(), parking))).await?;
         }
     }
     Ok(match (outcome?, step) {
-        (_, Step::Rest(_)) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
+        (_, Step::Wait(_)) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
         (Some(wait), _) => Outcome::AgainIn(wait),
         (None, _) if is_stray => Outcome::AgainIn(Duration::ZERO),
         (None, _) => Outcome::Done,
@@ -165,7 +165,7 @@ pub async fn act(
         performer.context.metrics.deferred_deletions.inc();
         return Ok(Some(wait));
     }
-    if let Step::Rest(until) = step {
+    if let Step::Wait(until) = step {
         // A registry's new answer wakes the pod itself, so a sweep need not look for one.
         if lane != Lane::Swept {
             Box::pin(performer.correct_evidence()).await?;
@@ -205,14 +205,14 @@ pub fn parking_after(error: &Error, failures: u32, workload: &Workload) -> Optio
 }
 
 /// Whether a pod that no watch shows still holds quota, runs without any, or has a step to take.
-fn needs_following(subject: &Subject, step: &Step) -> bool {
+fn needs_following(state: &PodState, step: &Step) -> bool {
     let runs_free =
         |it: &Arc<Pod>| it.released_by.is_some() && it.bypass.is_some() && it.phase == Phase::Live;
-    subject.saved
-        || (subject.seated && subject.pod.iter().any(|it| it.phase == Phase::Live))
-        || !matches!(step, Step::Rest(_))
-        || subject.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED))
-        || subject.pod.iter().any(runs_free)
+    state.saved
+        || (state.seated && state.pod.iter().any(|it| it.phase == Phase::Live))
+        || !matches!(step, Step::Wait(_))
+        || state.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED))
+        || state.pod.iter().any(runs_free)
 }
 
 /// What the pod's owner should know of a failed step, if anything.
@@ -235,15 +235,15 @@ fn explain(step: &Step, error: &Error, failures: u32) -> Option<Notice> {
     }
 }
 
-fn decide(context: &Context, subject: &Subject) -> Step {
+fn decide(context: &Context, state: &PodState) -> Step {
     let cache = context.cache.read();
-    let images = subject.pod.as_ref().and_then(|pod| images::if_needed(pod, &cache, context));
+    let images = state.pod.as_ref().and_then(|pod| images::if_needed(pod, &cache, context));
     let snapshot = cache.snapshot(&context.settings.policy);
-    next_step(subject, snapshot, &context.settings.rules, images.as_deref(), Timestamp::now())
+    next_step(state, snapshot, &context.settings.rules, images.as_deref(), Timestamp::now())
 }
 
 /// The pod is read first, so that a release is never judged by a Workload from before it.
-async fn read_afresh(context: &Context, id: &PodId, cached: Subject) -> Result<Subject, Error> {
+async fn read_afresh(context: &Context, id: &PodId, cached: PodState) -> Result<PodState, Error> {
     let object = |kind, name| context.kubernetes.object(kind, &id.namespace, name);
     let pod = object(Kind::Pod, &id.name).read(api::pod::decode).await?.filter(|it| it.id == *id);
 
@@ -256,5 +256,5 @@ async fn read_afresh(context: &Context, id: &PodId, cached: Subject) -> Result<S
         workloads.extend(fresh.filter(|it| it.pod.as_ref() == Some(id)).map(Arc::new));
     }
     let preemptor = context.cache.read().preemptor_of(&workloads);
-    Ok(Subject { pod: pod.map(Arc::new), workloads, preemptor, ..cached })
+    Ok(PodState { pod: pod.map(Arc::new), workloads, preemptor, ..cached })
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Source, Unseen, View};
 use crate::{
-    admission::standing::standing,
+    admission::pod_state::pod_state,
     model::{ClusterQueue, Pod, Quantity, StopPolicy, Usage, namespaced},
 };
 
@@ -77,7 +77,7 @@ pub struct LocalQueueStatus {
 }
 
 fn is_running(pod: &Pod) -> bool {
-    match standing(pod).0 {
+    match pod_state(pod).0 {
         "terminating" => pod.released_by.is_some() && pod.node.is_some(),
         state => ["released", "placed"].contains(&state),
     }
@@ -88,7 +88,7 @@ impl Pods {
         let mut counts =
             Self { running: pods.iter().filter(|it| is_running(it)).count(), ..Self::default() };
         for pod in pods {
-            match standing(pod) {
+            match pod_state(pod) {
                 ("waiting", _) => counts.waiting += 1,
                 ("held", reason) => {
                     counts.held += 1;
@@ -111,7 +111,7 @@ pub fn status(view: &View, pods: &[Pod], namespace: Option<&str>) -> Status {
         .values()
         .map(|it| ((it.namespace.as_str(), it.name.as_str()), vec![]))
         .collect();
-    for pod in pods.iter().filter(|it| standing(it).0 != "finished") {
+    for pod in pods.iter().filter(|it| pod_state(it).0 != "finished") {
         if let Some(queue) = &pod.queue {
             by_queue.entry((&pod.id.namespace, queue)).or_default().push(pod);
         }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::input::{Prototype, Setup};
 use crate::{
     admission::{
-        Response, Rules, Sequel, Step, Subject,
+        PodState, Response, Rules, Sequel, Step,
         group::{self, Group, GroupStep, Member},
         next_step, reason,
     },
@@ -198,10 +198,10 @@ impl Intake {
         let rules = &Rules { on_bypass: Response::Overlook, ..Rules::default() };
         let (snapshot, first, workload) = (self.snapshot(), &members[0].1, workload.map(Arc::new));
         let Some(id) = first.pod.group_id() else {
-            let subject = Subject {
+            let subject = PodState {
                 pod: Some(first.pod.clone()),
                 workloads: Vec::from_iter(workload),
-                ..Subject::default()
+                ..PodState::default()
             };
             return (
                 vec![next_step(&subject, snapshot, rules, first.images.as_deref(), LATER)],
@@ -220,7 +220,7 @@ impl Intake {
         (
             members
                 .iter()
-                .map(|it| steps.remove(&it.1.pod.id).unwrap_or(Step::Rest(None)))
+                .map(|it| steps.remove(&it.1.pod.id).unwrap_or(Step::Wait(None)))
                 .collect(),
             plan.step,
         )

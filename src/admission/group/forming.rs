@@ -32,7 +32,8 @@ pub fn plan(setting: Setting<'_>) -> Plan {
     plan.members.extend(latecomers.iter().map(|it| setting.tell(it, None, None)));
 
     let earlier_run = group.workload.as_ref();
-    let make_way = |why| earlier_run.filter(|it| !it.deleting).map(|_| GroupStep::Withdraw(why));
+    let make_way =
+        |why| earlier_run.filter(|it| !it.deleting).map(|_| GroupStep::DeleteWorkload(why));
     let Some(first) = candidates.first() else {
         return Plan {
             step: make_way("its pods are gone").filter(|_| group.members.is_empty()),

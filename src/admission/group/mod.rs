@@ -18,9 +18,9 @@ use jiff::Timestamp;
 use self::seats::Seated;
 pub use self::terms::Terms;
 use super::{
-    Rules, Step, Subject, Submission, Timeout,
-    step::{self, Case},
-    submission::Applicant,
+    PodState, Rules, Step, Submission, Timeout,
+    step::{self, ReconcileInput},
+    submission::PendingPod,
     waiting,
 };
 use crate::{
@@ -37,7 +37,7 @@ pub struct Member {
     pub images: Option<Vec<Image>>,
     /// Whether it has a Workload of its own, or a seat in another group.
     pub engaged: bool,
-    /// As in [`Subject`].
+    /// As in [`PodState`].
     pub saved: bool,
 }
 
@@ -47,7 +47,7 @@ pub struct Group {
     /// A holder of a seat that is not among these is gone.
     pub members: Vec<Member>,
     pub workload: Option<Arc<Workload>>,
-    /// These three are as in [`Subject`].
+    /// These three are as in [`PodState`].
     pub preemptor: Option<Arc<Workload>>,
     pub overbooked: bool,
     pub timeout: Option<Timeout>,
@@ -63,14 +63,14 @@ pub enum GroupStep {
     /// Give back the quota of this many pods of each set.
     Reclaim(Vec<i32>),
     /// Set PodsReady or Finished.
-    Mirror(Condition),
+    SetCondition(Condition),
     Requeue,
     /// These four are as in [`Step`].
     Park(Parking),
     Resume(Vec<PodSet>),
     Backdate(Timestamp),
     Reinstate,
-    Withdraw(&'static str),
+    DeleteWorkload(&'static str),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,8 +84,10 @@ pub struct Plan {
 impl Plan {
     /// As for a [`Step`].
     pub fn needs_confirmation(&self) -> bool {
-        matches!(self.step, Some(GroupStep::Requeue | GroupStep::Park(_) | GroupStep::Withdraw(_)))
-            || self.members.iter().any(|(_, step)| step.needs_confirmation())
+        matches!(
+            self.step,
+            Some(GroupStep::Requeue | GroupStep::Park(_) | GroupStep::DeleteWorkload(_))
+        ) || self.members.iter().any(|(_, step)| step.needs_confirmation())
     }
 }
 
@@ -121,17 +123,22 @@ impl<'a> Setting<'a> {
     }
 
     /// `None` while its images are being looked up.
-    fn applicant(&self, member: &'a Member, queue: &'a str) -> Option<Applicant<'a>> {
-        Some(self.applicant_with(&member.pod, queue, member.images.as_deref()?))
+    fn pending_pod(&self, member: &'a Member, queue: &'a str) -> Option<PendingPod<'a>> {
+        Some(self.pending_pod_with(&member.pod, queue, member.images.as_deref()?))
     }
 
-    fn applicant_with<'b>(&self, pod: &'b Pod, queue: &'b str, images: &'b [Image]) -> Applicant<'b>
+    fn pending_pod_with<'b>(
+        &self,
+        pod: &'b Pod,
+        queue: &'b str,
+        images: &'b [Image],
+    ) -> PendingPod<'b>
     where
         'a: 'b,
     {
         let workload = self.group.workload.as_deref().filter(|it| it.seating().is_some());
         let queued = workload.and_then(|it| Some((it, it.pod_set_of(&pod.id)?)));
-        Applicant::new(pod, queue, self.snapshot, images, queued)
+        PendingPod::new(pod, queue, self.snapshot, images, queued)
     }
 
     /// A member's step, given its seat if it has one.
@@ -139,14 +146,14 @@ impl<'a> Setting<'a> {
         &self,
         member: &Member,
         workload: Option<&Arc<Workload>>,
-        own: impl FnOnce(&Case<'_>) -> Step,
+        own: impl FnOnce(&ReconcileInput<'_>) -> Step,
     ) -> (Arc<Pod>, Step) {
         let (Self { snapshot, rules, now, .. }, preemptor) = (*self, self.group.preemptor.clone());
         let timeout = self.group.timeout.clone();
-        let subject = &Subject { preemptor, saved: member.saved, timeout, ..Subject::default() };
+        let state = &PodState { preemptor, saved: member.saved, timeout, ..PodState::default() };
         let (pod, images) = (&member.pod, member.images.as_deref());
-        let case = Case { subject, pod, workload, snapshot, rules, images, now };
-        (pod.clone(), step::checked(&case, own))
+        let input = ReconcileInput { state, pod, workload, snapshot, rules, images, now };
+        (pod.clone(), step::checked(&input, own))
     }
 
     /// The step of a member that waits, for the given reason if one is known yet.
@@ -157,7 +164,7 @@ impl<'a> Setting<'a> {
         why: Option<Notice>,
     ) -> (Arc<Pod>, Step) {
         let tell = |notice| waiting::tell(&member.pod, notice, self.now);
-        self.step(member, seat, |_| why.map_or(Step::Rest(None), tell))
+        self.step(member, seat, |_| why.map_or(Step::Wait(None), tell))
     }
 
     /// The steps of the members that are past their life, and that this Workload never released.

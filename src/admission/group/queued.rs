@@ -14,7 +14,7 @@ use crate::{
         Step, Submission,
         parking::{Shortage, shortage_of_room},
         reason, resubmission,
-        submission::Applicant,
+        submission::PendingPod,
         waiting,
     },
     model::{Parking, Seat},
@@ -57,9 +57,9 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
             plan.members.extend(steps.map(|(pod, step)| (pod, step.until(time))));
         }
         Next::Wait => plan.members.extend(live().map(|place| {
-            let applicant = setting.applicant(place.member, &workload.queue);
-            let report = applicant.map(|it| waiting::report(&it, workload, setting.now));
-            setting.step(place.member, Some(&place.view), |_| report.unwrap_or(Step::Rest(None)))
+            let pending_pod = setting.pending_pod(place.member, &workload.queue);
+            let report = pending_pod.map(|it| waiting::report(&it, workload, setting.now));
+            setting.step(place.member, Some(&place.view), |_| report.unwrap_or(Step::Wait(None)))
         })),
     }
     plan
@@ -85,7 +85,7 @@ fn next(seated: &Seated<'_>) -> Next {
     {
         return withdraw("the group has changed");
     }
-    if applicants(seated).take(1).any(|it| it.cannot_be_provisioned(workload)) {
+    if pending_pods(seated).take(1).any(|it| it.cannot_be_provisioned(workload)) {
         return withdraw("its admission check needs the pods' images");
     }
     match (&workload.parking, &workload.admission) {
@@ -126,8 +126,8 @@ fn pending(seated: &Seated<'_>, wanted: Result<Submission, Hold>) -> Next {
             return match hold.cause() {
                 None => Next::Hold(hold),
                 Some(notice) if notice.reason == reason::NO_ROOM && !workload.is_always_active => {
-                    let applicants = Vec::from_iter(applicants(seated));
-                    park(seated, Parking::for_room(workload, notice.clone(), applicants.iter()))
+                    let pending_pods = Vec::from_iter(pending_pods(seated));
+                    park(seated, Parking::for_room(workload, notice.clone(), pending_pods.iter()))
                 }
                 Some(_) => withdraw("the group is held"),
             };
@@ -139,15 +139,15 @@ fn pending(seated: &Seated<'_>, wanted: Result<Submission, Hold>) -> Next {
 }
 
 /// Of the members whose images have been looked up.
-fn applicants<'a>(seated: &Seated<'a>) -> impl Iterator<Item = Applicant<'a>> {
+fn pending_pods<'a>(seated: &Seated<'a>) -> impl Iterator<Item = PendingPod<'a>> {
     seated
         .places
         .iter()
-        .filter_map(|it| seated.setting.applicant(it.member, &seated.workload.queue))
+        .filter_map(|it| seated.setting.pending_pod(it.member, &seated.workload.queue))
 }
 
 fn has_lost_a_spec(seated: &Seated<'_>) -> bool {
-    applicants(seated).any(|it| it.lost_spec().is_some())
+    pending_pods(seated).any(|it| it.lost_spec().is_some())
 }
 
 fn park(seated: &Seated<'_>, parking: Parking) -> Next {
@@ -180,8 +180,8 @@ fn admitted(seated: &Seated<'_>) -> Next {
             Next::Change(seated.reseat(seated.seating.seats.clone()))
         }
         None => {
-            let applicants = Vec::from_iter(applicants(seated));
-            let releases = Vec::from_iter(applicants.iter().zip(outcomes.iter().flatten()));
+            let pending_pods = Vec::from_iter(pending_pods(seated));
+            let releases = Vec::from_iter(pending_pods.iter().zip(outcomes.iter().flatten()));
             match shortage_of_room(workload, &releases, now) {
                 Some(Shortage::WaitUntil(time)) => Next::HoldUntil(Hold::default(), time),
                 Some(Shortage::Park(parking)) => park(seated, parking),
@@ -197,7 +197,7 @@ fn admitted(seated: &Seated<'_>) -> Next {
 }
 
 fn withdraw(why: &'static str) -> Next {
-    Next::GiveUp(GroupStep::Withdraw(why))
+    Next::GiveUp(GroupStep::DeleteWorkload(why))
 }
 
 fn wanted(seated: &Seated<'_>) -> Result<(Submission, Vec<Vec<Seat>>), Hold> {
@@ -208,8 +208,8 @@ fn wanted(seated: &Seated<'_>) -> Result<(Submission, Vec<Vec<Seat>>), Hold> {
 /// For a `wanted` that has the same seats as the Workload.
 fn steers_like(seated: &Seated<'_>, wanted: &Submission) -> bool {
     let is_alike = |place: &Place<'_>| {
-        let applicant = seated.setting.applicant(place.member, &seated.workload.queue);
-        applicant.is_some_and(|it| {
+        let pending_pod = seated.setting.pending_pod(place.member, &seated.workload.queue);
+        pending_pod.is_some_and(|it| {
             it.steers_like(&place.view.pod_sets, from_ref(&wanted.pod_sets[place.set]))
                 && it.is_still_offered(&place.view)
         })

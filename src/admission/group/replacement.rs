@@ -72,21 +72,21 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
     if place.member.pod.node.is_some() {
         return Err(Some(unfit(group, "it already has a node")));
     }
-    let applicant = setting.applicant(place.member, &seated.workload.queue).ok_or(None)?;
+    let pending_pod = setting.pending_pod(place.member, &seated.workload.queue).ok_or(None)?;
     let choice =
-        applicant.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
+        pending_pod.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
     let assigned = place.view.admission.iter().flat_map(|it| it.usage.keys());
     let flavors: Vec<_> = assigned.flat_map(|it| setting.snapshot.cluster.flavor(it)).collect();
     if let Some(objection) = flavors.iter().find_map(|it| choice.objection(it)) {
         return Err(Some(unfit(group, &objection)));
     }
-    let placement = applicant.evaluator.placement(&flavors, &[]);
-    if placement.is_ok_and(|it| applicant.history.stays_closed(&flavors, &it)) {
+    let placement = pending_pod.evaluator.placement(&flavors, &[]);
+    if placement.is_ok_and(|it| pending_pod.history.stays_closed(&flavors, &it)) {
         return Err(None);
     }
     let release = seated.release(place).ok_or(None)??;
     // A group moves to other flavors only as a whole, once none of its seats is taken.
-    let alone = applicant.submission()?.pod_sets.remove(0).template;
+    let alone = pending_pod.submission()?.pod_sets.remove(0).template;
     if let Some(flavor) = flavors.iter().find(|it| it.objection_to(&alone).is_some()) {
         return Err(Some(unfit(
             group,
@@ -98,7 +98,7 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
         snapshot,
         &release.applied_to(&pod.template),
         snapshot.enforcement_for(pod),
-        applicant.images,
+        pending_pod.images,
     );
     if flavors.iter().any(|it| it.is_fixed_pool)
         && room(snapshot, &[demand.within(&release.flavors)]) != Room::Enough

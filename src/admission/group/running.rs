@@ -9,7 +9,7 @@ use crate::{
         Step, eviction,
         readiness::{self, Reprieve, pods_ready},
         reason, released,
-        step::{Case, live},
+        step::{ReconcileInput, live},
         waiting,
     },
     model::{Condition, Notice, Seat, condition},
@@ -19,7 +19,7 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
     let mut plan = Plan { members: seated.setting.leftovers(), ..Plan::default() };
     let reprieve = reprieve(seated);
     if reprieve == Some(Reprieve::Recharge) {
-        return Plan { step: Some(GroupStep::Withdraw(readiness::RECHARGE)), ..plan };
+        return Plan { step: Some(GroupStep::DeleteWorkload(readiness::RECHARGE)), ..plan };
     }
     let mut seats = seated.seating.seats.clone();
     // Only the seats of pods that exist are filled in again.
@@ -73,28 +73,28 @@ fn advance(
     } else {
         match (may_run && (is_let_in || seated.suits(place))).then(|| seated.release(place)) {
             Some(Some(Ok(release))) => Some(Step::Release(view.clone(), release)),
-            Some(None) => Some(Step::Rest(None)),
-            _ if is_let_in => Some(Step::Rest(None)),
+            Some(None) => Some(Step::Wait(None)),
+            _ if is_let_in => Some(Step::Wait(None)),
             _ => return (Seat::Vacant, waiting::farewell(pod)),
         }
     };
     // Only the whole group can be spared an eviction.
-    let shared = |case: &Case<'_>| match reprieve {
-        Some(Reprieve::Wait(Some(end))) => released::step(case, view).until(end),
-        Some(_) => released::step(case, view),
+    let shared = |input: &ReconcileInput<'_>| match reprieve {
+        Some(Reprieve::Wait(Some(end))) => released::step(input, view).until(end),
+        Some(_) => released::step(input, view),
         None if is_let_in && !may_run && (!view.deleting || view.eviction().is_some()) => {
-            Step::Evict(eviction::ordered(case, view))
+            Step::Evict(eviction::ordered(input, view))
         }
-        None => live(case),
+        None => live(input),
     };
     match seated
         .setting
-        .step(place.member, Some(view), |case| own.unwrap_or_else(|| shared(case)))
+        .step(place.member, Some(view), |input| own.unwrap_or_else(|| shared(input)))
         .1
     {
         // The view leaves only Finished to be mirrored.
-        Step::Mirror(..) if pod.has_done_its_work() => (Seat::Done, None),
-        Step::Mirror(..) => (Seat::Vacant, None),
+        Step::SetCondition(..) if pod.has_done_its_work() => (Seat::Done, None),
+        Step::SetCondition(..) => (Seat::Vacant, None),
         Step::Abandon(..) => {
             let message =
                 "The pod has outlasted its grace period, so its place in the group is freed";
@@ -110,7 +110,7 @@ fn finish(seated: &Seated<'_>, seats: &[Vec<Seat>]) -> GroupStep {
     let (done, total) = (all.clone().filter(|it| **it == Seat::Done).count(), all.count());
     let reason = if done == total { "Succeeded" } else { "Failed" };
     let message = format!("{done} of the group's {total} pods succeeded");
-    GroupStep::Mirror(Condition::new(
+    GroupStep::SetCondition(Condition::new(
         condition::FINISHED,
         true,
         reason,
@@ -133,5 +133,6 @@ fn reclaim(seated: &Seated<'_>) -> Option<GroupStep> {
 fn report_readiness(seated: &Seated<'_>) -> Option<GroupStep> {
     let is_ready = !seated.seating.seats.iter().flatten().any(|it| *it == Seat::Vacant)
         && seated.places.iter().all(|it| it.member.pod.ready);
-    pods_ready(seated.workload, is_ready, "The group", seated.setting.now).map(GroupStep::Mirror)
+    pods_ready(seated.workload, is_ready, "The group", seated.setting.now)
+        .map(GroupStep::SetCondition)
 }

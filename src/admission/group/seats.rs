@@ -78,8 +78,8 @@ impl<'a> Seated<'a> {
 
     /// `None` without an admission, and while look-ups are under way.
     pub fn release(&self, place: &Place<'a>) -> Option<Result<Release, Notice>> {
-        let applicant = self.setting.applicant(place.member, &self.workload.queue)?;
-        Some(applicant.release(&place.view, place.view.admission.as_ref()?))
+        let pending_pod = self.setting.pending_pod(place.member, &self.workload.queue)?;
+        Some(pending_pod.release(&place.view, place.view.admission.as_ref()?))
     }
 
     /// The candidates that have no seat.

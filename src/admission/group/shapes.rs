@@ -55,7 +55,7 @@ pub fn arrange<'a>(
 ) -> Result<(Submission, Vec<Vec<Seat>>), Hold> {
     let mut members = members.to_vec();
     members.sort_by_key(|it| (it.pod.created, &it.pod.id));
-    let alone = |member: &&'a Member| Some(setting.applicant(member, queue)?.submission());
+    let alone = |member: &&'a Member| Some(setting.pending_pod(member, queue)?.submission());
     let alone: Vec<_> =
         members.iter().map(alone).collect::<Option<_>>().ok_or_else(Hold::default)?;
     let faults = members.iter().zip(&alone);
@@ -121,7 +121,7 @@ fn pod_set(setting: Setting<'_>, members: &[&Member], queue: &str) -> Result<Pod
             images.push(image.clone());
         }
     }
-    let mut wanted = setting.applicant_with(&members[0].pod, queue, &images).submission()?;
+    let mut wanted = setting.pending_pod_with(&members[0].pod, queue, &images).submission()?;
     Ok(PodSet { count: members.len() as i32, ..wanted.pod_sets.remove(0) })
 }
 

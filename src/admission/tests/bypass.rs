@@ -56,9 +56,9 @@ fn an_untainted_node_in_reach_is_reported_only_for_a_pod_that_has_to_wait() {
     scene.cluster = scene.cluster.node("open", "amd64", "", "");
     scene.submission();
     scene = scene.workload(pending());
-    assert_eq!(scene.step(), Step::Rest(Some(at(2))));
+    assert_eq!(scene.step(), Step::Wait(Some(at(2))));
     scene = Scene { second: 2, ..scene }.flagged(UNTAINTED_NODE_IN_REACH);
-    assert_eq!(scene.step(), Step::Rest(Some(at(5))));
+    assert_eq!(scene.step(), Step::Wait(Some(at(5))));
     scene.cluster = two_tiers();
     assert_eq!(scene.step(), Step::Flag(None));
 }
@@ -80,7 +80,7 @@ fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
     let mut scene = lost.workload(again);
     let told = scene.notice();
     scene = scene.pod(|pod| pod.waiting = Some(told));
-    assert_eq!(scene.step(), Step::Rest(Some(at(550))));
+    assert_eq!(scene.step(), Step::Wait(Some(at(550))));
     assert_eq!(Scene { second: 550, ..scene }.eviction().notice.reason, BYPASSED);
 }
 
@@ -88,12 +88,12 @@ fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
 fn only_growth_beyond_the_charge_counts_as_a_resize() {
     let sized =
         |requests| released().pod(|pod| pod.template = template(requests)).workload(admitted());
-    assert_eq!(sized("cpu=500m").step(), Step::Rest(None));
+    assert_eq!(sized("cpu=500m").step(), Step::Wait(None));
     for grown in ["cpu=2", "cpu=1 memory=1Gi"] {
         let reported = sized(grown).flagged(RESIZED);
         let only_bypass = Rules { on_resize: Response::Report, ..DELETING };
         let reported = Scene { rules: only_bypass, ..reported };
-        assert_eq!(reported.step(), Step::Rest(None));
+        assert_eq!(reported.step(), Step::Wait(None));
         Scene { rules: DELETING, ..reported }.eviction();
     }
 }
@@ -101,20 +101,20 @@ fn only_growth_beyond_the_charge_counts_as_a_resize() {
 #[test]
 fn a_pod_that_outlives_its_workload_while_stopping_is_reported_once() {
     let stopping = || released().pod(|pod| pod.deletion_due = Some(at(90)));
-    assert_eq!(stopping().flagged(QUOTA_FREED_EARLY).step(), Step::Rest(None));
+    assert_eq!(stopping().flagged(QUOTA_FREED_EARLY).step(), Step::Wait(None));
     let finished = admitted().with(condition::FINISHED, true, "");
-    assert_eq!(stopping().workload(finished).step(), Step::Rest(None));
+    assert_eq!(stopping().workload(finished).step(), Step::Wait(None));
 }
 
 #[test]
 fn a_pod_that_is_not_ours_is_never_deleted() {
     let unlabelled = |scene: Scene| Scene { rules: DELETING, ..scene.pod(|pod| pod.queue = None) };
-    assert_eq!(unlabelled(intruder(":", "s")).step(), Step::Rest(None));
+    assert_eq!(unlabelled(intruder(":", "s")).step(), Step::Wait(None));
     let lost = unlabelled(released()).flagged(ADMISSION_LOST);
     let misinformed = Scene { pod: lost.pod.clone(), ..Scene::new() }
         .pod(|pod| pod.remark = Some(Notice::new(QUEUE_LABEL_IGNORED, "")));
     assert_eq!(misinformed.notice().reason, RUNNING_WITHOUT_QUOTA);
-    assert_eq!(Scene { second: 9999, ..lost }.step(), Step::Rest(None));
+    assert_eq!(Scene { second: 9999, ..lost }.step(), Step::Wait(None));
 }
 
 #[test]

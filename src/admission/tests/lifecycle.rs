@@ -6,13 +6,15 @@ use crate::model::{Check, Phase, Priority, PriorityClass, condition::*};
 /// The type, status and reason of the condition that the step sets.
 #[track_caller]
 fn mirrored(scene: &Scene) -> String {
-    let Step::Mirror(_, it) = scene.step() else { panic!("nothing mirrored: {:?}", scene.step()) };
+    let Step::SetCondition(_, it) = scene.step() else {
+        panic!("nothing mirrored: {:?}", scene.step())
+    };
     format!("{}={} {}", it.kind, it.status, it.reason)
 }
 
 #[test]
 fn nothing_is_submitted_before_the_images_are_inspected() {
-    assert_eq!(Scene { image: None, ..Scene::new() }.step(), Step::Rest(None));
+    assert_eq!(Scene { image: None, ..Scene::new() }.step(), Step::Wait(None));
 }
 
 #[test]
@@ -62,12 +64,12 @@ fn a_reason_is_told_once_and_not_during_a_short_wait() {
     let notice = scene.notice();
     assert_eq!(notice, Notice::new(reason::PENDING, "Waiting in queue lq: as Kueue put it"));
     let young = Scene { second: 1, ..scene };
-    assert_eq!(young.step(), Step::Rest(Some(at(2))));
-    assert_eq!(young.pod(|pod| pod.waiting = Some(notice)).step(), Step::Rest(None));
+    assert_eq!(young.step(), Step::Wait(Some(at(2))));
+    assert_eq!(young.pod(|pod| pod.waiting = Some(notice)).step(), Step::Wait(None));
 
     let silent = Scene::new().workload(pending());
     assert_eq!(silent.notice().message, "Waiting in queue lq");
-    assert_eq!(Scene { second: 3, ..silent }.step(), Step::Rest(Some(at(5))));
+    assert_eq!(Scene { second: 3, ..silent }.step(), Step::Wait(Some(at(5))));
 }
 
 #[test]
@@ -89,7 +91,7 @@ fn a_pod_that_leaves_the_queue_is_told_so_before_its_workload_goes() {
             .workload(pending())
     };
     assert_eq!(left(reason::PENDING).notice().reason, reason::NOT_QUEUED);
-    assert!(matches!(left(reason::NOT_QUEUED).step(), Step::Withdraw(..)));
+    assert!(matches!(left(reason::NOT_QUEUED).step(), Step::DeleteWorkload(..)));
 }
 
 #[test]
@@ -99,15 +101,15 @@ fn a_class_that_can_run_a_released_pod_is_opened_while_it_has_no_node() {
         pod.template.tolerations = tolerations("tier=spot gate=");
     });
     scene.cluster = scene.cluster.node("arm", "arm64", "tier=spot", "tier=spot gate=arm");
-    assert!(matches!(scene.step(), Step::Rest(_)));
+    assert!(matches!(scene.step(), Step::Wait(_)));
     scene.cluster = scene.cluster.node("new", "amd64", "tier=spot", "tier=spot gate=new");
     assert_eq!(scene.step(), Step::Widen(tolerations("gate=new")));
-    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).step(), Step::Rest(None));
+    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).step(), Step::Wait(None));
 }
 
 #[test]
 fn a_running_pod_is_not_touched_when_its_node_stops_matching() {
-    assert_eq!(released().image("s390x").workload(admitted()).step(), Step::Rest(None));
+    assert_eq!(released().image("s390x").workload(admitted()).step(), Step::Wait(None));
 }
 
 #[test]
@@ -196,9 +198,9 @@ fn a_requeued_workload_is_parked_only_if_kueue_will_resume_it() {
 #[test]
 fn readiness_and_the_outcome_are_mirrored() {
     let ready = || released().pod(|pod| pod.ready = true);
-    assert_eq!(released().workload(admitted()).step(), Step::Rest(None));
+    assert_eq!(released().workload(admitted()).step(), Step::Wait(None));
     assert_eq!(mirrored(&ready().workload(admitted())), "PodsReady=True Started");
-    assert_eq!(ready().workload(admitted().with(PODS_READY, true, "")).step(), Step::Rest(None));
+    assert_eq!(ready().workload(admitted().with(PODS_READY, true, "")).step(), Step::Wait(None));
     assert_eq!(
         mirrored(&released().workload(admitted().with(PODS_READY, true, ""))),
         "PodsReady=False WaitForRecovery"
@@ -213,9 +215,9 @@ fn readiness_and_the_outcome_are_mirrored() {
 #[test]
 fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_over() {
     let terminating = released().pod(|pod| pod.deletion_due = Some(at(55))).workload(admitted());
-    assert_eq!(terminating.step(), Step::Rest(Some(at(65))));
+    assert_eq!(terminating.step(), Step::Wait(Some(at(65))));
     let stale = Scene { pod: terminating.pod.clone(), ..Scene::new() }.workload(pending());
-    assert_eq!(stale.step(), Step::Rest(Some(at(65))));
+    assert_eq!(stale.step(), Step::Wait(Some(at(65))));
     let overdue = Scene { second: 65, ..terminating };
     assert!(matches!(overdue.step(), Step::Abandon(..)));
     let never_started = Scene { second: 0, ..overdue }.pod(|pod| pod.node = None);
@@ -225,7 +227,10 @@ fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_ove
 #[test]
 fn only_our_own_workloads_are_swept() {
     let sweeps = |workload| {
-        matches!(Scene { pod: None, ..Scene::new() }.workload(workload).step(), Step::Withdraw(..))
+        matches!(
+            Scene { pod: None, ..Scene::new() }.workload(workload).step(),
+            Step::DeleteWorkload(..)
+        )
     };
     let finished = || admitted().with(FINISHED, true, "");
     assert!(sweeps(admitted()));
@@ -238,13 +243,13 @@ fn only_our_own_workloads_are_swept() {
 fn an_unmarked_workload_is_adopted_unless_the_pod_is_kueues() {
     let scene = Scene::new().workload(Workload { marked: false, ..admitted() });
     assert!(matches!(scene.step(), Step::Adopt(_)));
-    assert_eq!(scene.pod(|pod| pod.queue = None).step(), Step::Rest(None));
+    assert_eq!(scene.pod(|pod| pod.queue = None).step(), Step::Wait(None));
 }
 
 #[test]
 fn of_two_workloads_the_one_without_quota_goes() {
     let step = Scene::new().workload(workload("a", "cpu=1")).workload(admitted()).step();
-    assert!(matches!(step, Step::Withdraw(it, _) if it.name == "a"));
+    assert!(matches!(step, Step::DeleteWorkload(it, _) if it.name == "a"));
 }
 
 #[test]
@@ -255,7 +260,7 @@ fn a_workload_that_does_not_stand_for_the_pod_is_replaced_unless_deactivated() {
         Workload { queue: "old".into(), ..admitted() },
         Workload { owned: false, ..admitted() },
     ] {
-        assert!(matches!(Scene::new().workload(stale).step(), Step::Withdraw(..)));
+        assert!(matches!(Scene::new().workload(stale).step(), Step::DeleteWorkload(..)));
     }
     assert_eq!(
         Scene::new().workload(Workload { active: false, ..too_small() }).notice().reason,
@@ -282,7 +287,7 @@ fn a_forged_workload_cannot_hide_a_sidecar_or_overhead_where_the_crd_would_keep_
             .pod(|pod| pod.template.overhead = amounts("cpu=50"))
             .workload(Workload { keeps_templates_whole, ..admitted() })
     };
-    assert!(matches!(scene(true).step(), Step::Withdraw(..)));
+    assert!(matches!(scene(true).step(), Step::DeleteWorkload(..)));
     scene(false).release();
 }
 
@@ -293,7 +298,7 @@ fn a_revoked_admission_releases_nothing_and_a_later_one_does() {
             .pod(|pod| pod.revocation = Some(label.into()))
             .workload(Workload { version: 7, ..admitted() })
     };
-    assert!(matches!(scene("pod-uid.7").step(), Step::Withdraw(..)));
+    assert!(matches!(scene("pod-uid.7").step(), Step::DeleteWorkload(..)));
     for harmless in ["pod-uid.6", "copied-from-elsewhere.9", "pod-uid.x", ""] {
         scene(harmless).release();
     }

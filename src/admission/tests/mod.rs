@@ -55,7 +55,7 @@ struct Scene {
     second: i64,
     rules: Rules,
     /// Everything of the subject but the pod and its Workloads.
-    extras: Subject,
+    extras: PodState,
 }
 
 impl Scene {
@@ -68,7 +68,7 @@ impl Scene {
             image,
             second: 60,
             rules: Rules::default(),
-            extras: Subject::default(),
+            extras: PodState::default(),
         }
     }
 
@@ -87,19 +87,13 @@ impl Scene {
     }
 
     fn step(&self) -> Step {
-        let subject = Subject {
+        let state = PodState {
             pod: self.pod.clone().map(Arc::new),
             workloads: self.workloads.iter().cloned().map(Arc::new).collect(),
             ..self.extras.clone()
         };
         let images = self.image.as_ref().map(std::slice::from_ref);
-        next_step(
-            &subject,
-            ClusterSnapshot::of(&self.cluster),
-            &self.rules,
-            images,
-            at(self.second),
-        )
+        next_step(&state, ClusterSnapshot::of(&self.cluster), &self.rules, images, at(self.second))
     }
 
     #[track_caller]

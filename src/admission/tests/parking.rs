@@ -56,7 +56,7 @@ impl Scene {
 #[test]
 fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
     fixed(["cpu=1", ""]).admitted_at(0).release();
-    assert_eq!(fixed(["cpu=1", "cpu=1"]).admitted_at(59).step(), Step::Rest(Some(at(62))));
+    assert_eq!(fixed(["cpu=1", "cpu=1"]).admitted_at(59).step(), Step::Wait(Some(at(62))));
 
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked().offered_a_turn();
     assert_eq!(scene.notice().reason, reason::NO_ROOM);
@@ -100,7 +100,7 @@ fn nothing_is_parked_on_a_guess_or_under_a_pod_that_may_be_running() {
     let full = || fixed(["cpu=1", "cpu=1"]).admitted_at(0);
     let mut unlisted = full();
     unlisted.cluster.occupancy.forget();
-    assert!(matches!(unlisted.step(), Step::Rest(Some(_))));
+    assert!(matches!(unlisted.step(), Step::Wait(Some(_))));
     full().pod(|pod| pod.template.tolerations = tolerations("gate")).release();
     full().change_workload(|it| Workload { is_always_active: true, ..it }).release();
 }
@@ -145,7 +145,7 @@ fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
         priority: None,
     };
     scene.cluster.occupancy.set_resident("a", Some(victim));
-    assert_eq!(scene.step(), Step::Rest(Some(at(315))));
+    assert_eq!(scene.step(), Step::Wait(Some(at(315))));
 }
 
 #[test]
@@ -231,6 +231,6 @@ fn a_queue_with_a_check_gets_images_and_tolerations_and_any_other_a_slim_workloa
     assert_eq!(checked("other", old()).notice().reason, reason::PENDING);
     assert!(matches!(
         checked("kueue.x-k8s.io/provisioning-request", old()).step(),
-        Step::Withdraw(..)
+        Step::DeleteWorkload(..)
     ));
 }

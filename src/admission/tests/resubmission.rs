@@ -70,7 +70,7 @@ fn a_new_pod_queues_after_its_back_off_and_avoids_a_flavor_until_that_grows() {
     let notice = scene.notice();
     assert!(notice.message.contains("backing off until 1970-01-01T00:01:20Z"), "{notice:?}");
     scene = scene.pod(|pod| pod.waiting = Some(notice));
-    assert_eq!(scene.step(), Step::Rest(Some(at(80))));
+    assert_eq!(scene.step(), Step::Wait(Some(at(80))));
     scene.second = 80;
     assert_eq!(scene.open_flavors(&scene.submitted()), "regular");
     scene.cluster.nodes.get_mut("s").unwrap().created = at(70);
@@ -104,7 +104,7 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
 fn the_copy_of_a_pod_that_kubernetes_has_failed_is_kept_until_the_pod_is_deleted() {
     let mut scene = returning().pod(|pod| (pod.phase, pod.is_disrupted) = (Phase::Failed, true));
     scene.extras.saved = true;
-    assert_eq!(scene.step(), Step::Rest(None));
+    assert_eq!(scene.step(), Step::Wait(None));
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_saved_copy_waits_for_its_pod_to_go_and_is_dropped_if_that_stays() {
         scene.workload(workload)
     };
     let stopping = saved(|pod| pod.deletion_due = Some(at(90)), preempted());
-    assert!(matches!(stopping.step(), Step::Rest(_)));
+    assert!(matches!(stopping.step(), Step::Wait(_)));
     assert_eq!(stopping.pod(|pod| pod.asks_to_return = false).step(), Step::Discard);
     assert_eq!(saved(|pod| pod.phase = Phase::Succeeded, preempted()).step(), Step::Discard);
     assert_eq!(saved(|_| {}, admitted()).step(), Step::Discard);

@@ -155,10 +155,13 @@ fn a_pod_without_requests_goes_to_every_flavor_that_can_run_it_with_a_warning() 
 fn a_change_of_verdict_resteers_a_pending_workload_and_withdraws_an_admitted_one() {
     let unsteered = || workload("w", "cpu=1");
     assert!(matches!(Scene::new().image("arm64").workload(unsteered()).step(), Step::Resteer(..)));
-    assert!(matches!(Scene::new().image("s390x").workload(unsteered()).step(), Step::Withdraw(..)));
+    assert!(matches!(
+        Scene::new().image("s390x").workload(unsteered()).step(),
+        Step::DeleteWorkload(..)
+    ));
     assert!(matches!(
         Scene::new().image("arm64").workload(unsteered().admitted_to("spot")).step(),
-        Step::Withdraw(..)
+        Step::DeleteWorkload(..)
     ));
 }
 

@@ -39,7 +39,7 @@ enum Request {
 #[derive(Debug)]
 pub struct Task {
     id: PodId,
-    seen: Subject,
+    seen: PodState,
     requests: VecDeque<Request>,
 }
 
@@ -137,7 +137,7 @@ impl World {
         let pod = as_of(&self.pod_history, pod_lag).get(&id.name).filter(|it| it.id == id);
         let all = as_of(&self.workload_history, workload_lag);
         let workload = all.get(&id.uid);
-        let seen = Subject {
+        let seen = PodState {
             timeout: None,
             seated: groups::seating(all, &id).is_some(),
             pod: pod.cloned(),
@@ -168,7 +168,7 @@ impl World {
         let cluster = self.cluster.clone();
         for (workload, decision) in quota::decide(&cluster, &seen) {
             let requests = [Request::Decide(Arc::new(workload.clone()), decision)].into();
-            self.start(Task { id: PodId::default(), seen: Subject::default(), requests });
+            self.start(Task { id: PodId::default(), seen: PodState::default(), requests });
         }
     }
 
@@ -189,10 +189,10 @@ impl World {
         self.tasks.extend(Some(task).filter(|it| !it.requests.is_empty()));
     }
 
-    fn decide(&self, id: &PodId, subject: &Subject) -> Step {
+    fn decide(&self, id: &PodId, state: &PodState) -> Step {
         let image = Image::built_for(architectures(id));
         let rules = Rules { on_bypass: Response::Delete, ..Rules::default() };
-        next_step(subject, ClusterSnapshot::of(&self.cluster), &rules, Some(&[image]), at(5))
+        next_step(state, ClusterSnapshot::of(&self.cluster), &rules, Some(&[image]), at(5))
     }
 
     /// `None` if the API server refuses.
@@ -244,14 +244,14 @@ impl World {
                 };
                 self.put_workload(&id.uid, Some(new));
             }
-            Step::Withdraw(workload, _) => {
+            Step::DeleteWorkload(workload, _) => {
                 (self.workloads.get(&workload.name) == Some(&workload)).then_some(())?;
                 self.put_workload(&workload.name, None);
             }
             Step::Requeue(workload) => {
                 self.set_status(&workload, None, requeued_conditions(&workload, at(0)))?;
             }
-            Step::Mirror(workload, condition) => {
+            Step::SetCondition(workload, condition) => {
                 let now =
                     self.workloads.get(&workload.name).filter(|it| it.uid == workload.uid)?.clone();
                 self.set_status(&now, now.admission.clone(), vec![condition])?;
@@ -315,10 +315,10 @@ impl World {
     }
 }
 
-fn requests_for(step: Step, seen: &Subject) -> VecDeque<Request> {
+fn requests_for(step: Step, seen: &PodState) -> VecDeque<Request> {
     let first = match &step {
-        Step::Rest(_) => return VecDeque::new(),
-        Step::Withdraw(workload, _) | Step::Requeue(workload) => {
+        Step::Wait(_) => return VecDeque::new(),
+        Step::DeleteWorkload(workload, _) | Step::Requeue(workload) => {
             seen.pod.as_ref().and_then(|it| it.revocation_of(workload)).map(Request::Revoke)
         }
         Step::Evict(eviction) => eviction.sequel.clone().map(Request::Save),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Claimant, Clearance, Gain};
 use crate::{
-    admission::{Sequel, readiness, steering::combinations, submission::Applicant},
+    admission::{Sequel, readiness, steering::combinations, submission::PendingPod},
     compat::Image,
     model::{
         Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
@@ -121,9 +121,10 @@ impl<'a> Round<'a> {
         copy.resubmission.unplaced_in.clone_from(&pod.released_towards);
         // Nodes that have joined its flavor so far have not helped.
         copy.created = Timestamp::MAX;
-        let applicant = Applicant::new(&copy, &workload.queue, snapshot, images, None);
-        let set = PodSet { count, ..applicant.submission().ok()?.pod_sets.pop()? };
-        let ways = applicant.choice.as_ref().ok()?.open_ways(&applicant.evaluator, &set.template);
+        let pending_pod = PendingPod::new(&copy, &workload.queue, snapshot, images, None);
+        let set = PodSet { count, ..pending_pod.submission().ok()?.pod_sets.pop()? };
+        let ways =
+            pending_pod.choice.as_ref().ok()?.open_ways(&pending_pod.evaluator, &set.template);
         if ways.iter().any(|(flavors, _)| flavors.iter().all(|it| own.contains(it))) {
             return None;
         }
@@ -166,12 +167,12 @@ impl<'a> Round<'a> {
         let Some((pod, images)) = pods.iter().find(|it| is_of_set(it.0)) else {
             return ways_of_a_job(snapshot, queue, set);
         };
-        let applicant =
-            Applicant::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
-        let ways = applicant
+        let pending_pod =
+            PendingPod::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
+        let ways = pending_pod
             .choice
             .iter()
-            .flat_map(|it| it.open_ways(&applicant.evaluator, &set.template));
+            .flat_map(|it| it.open_ways(&pending_pod.evaluator, &set.template));
         let lasting = |flavor: &&Flavor| snapshot.cluster.flavors.get(&flavor.name);
         ways.map(|(flavors, demand)| (flavors.iter().filter_map(lasting).collect(), demand))
             .collect()

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use super::Walk;
 use crate::{
     admission::{
-        Release, Rules, Step, Subject, Submission,
+        PodState, Release, Rules, Step, Submission,
         group::{self, Group, GroupStep, Member},
         next_step, reason,
     },
@@ -92,7 +92,7 @@ impl Walk<'_> {
         let seated_in = workload.and_then(|it| it.group.as_ref()).map(|it| it.group.clone());
         let Some(id) = seated_in.or(pod.group_id()).filter(|_| !runs_alone) else {
             let workloads = workload.into_iter().cloned().collect();
-            let subject = Subject { pod: Some(pod), workloads, ..Subject::default() };
+            let subject = PodState { pod: Some(pod), workloads, ..PodState::default() };
             return (next_step(&subject, snapshot, rules, Some(self.inquiry.images), later), None);
         };
         let is_the_groups = |it: &&Arc<Workload>| it.group.iter().any(|it| it.group == id);
@@ -108,6 +108,6 @@ impl Walk<'_> {
         );
         let step = plan.members.into_iter().find(|it| it.0.id == self.pod.id);
         let is_surplus = matches!(&step, Some((_, Step::Notify(_))));
-        (step.map_or(Step::Rest(None), |it| it.1), plan.step.filter(|_| !is_surplus))
+        (step.map_or(Step::Wait(None), |it| it.1), plan.step.filter(|_| !is_surplus))
     }
 }

@@ -242,8 +242,8 @@ fn the_group_is_ready_while_every_member_that_has_not_succeeded_is() {
 #[test]
 fn a_member_has_no_workload_of_its_own_unless_it_already_runs_on_one() {
     let join = |pod: &mut Pod| pod.group = member("", 2).pod.group.clone();
-    assert_eq!(Scene::new().pod(join).step(), Step::Rest(None));
-    assert!(matches!(Scene::new().pod(join).workload(admitted()).step(), Step::Withdraw(..)));
+    assert_eq!(Scene::new().pod(join).step(), Step::Wait(None));
+    assert!(matches!(Scene::new().pod(join).workload(admitted()).step(), Step::DeleteWorkload(..)));
     let evicted = admitted().with("Evicted", true, "Preempted");
     assert_eq!(released().pod(join).workload(evicted).eviction().notice.reason, reason::PREEMPTED);
 }

@@ -55,7 +55,7 @@ impl Party {
     pub fn settled(mut self) -> Self {
         for _ in 0..20 {
             let plan = self.plan();
-            if plan.step.is_none() && plan.members.iter().all(|it| matches!(it.1, Step::Rest(_))) {
+            if plan.step.is_none() && plan.members.iter().all(|it| matches!(it.1, Step::Wait(_))) {
                 return self;
             }
             self.follow(plan);
@@ -81,7 +81,7 @@ impl Party {
                 group: Some(Arc::new(seating)),
                 ..workload(&uid, "")
             },
-            (GroupStep::Withdraw(_), Some(_)) => return,
+            (GroupStep::DeleteWorkload(_), Some(_)) => return,
             (GroupStep::Reseat(seating, _), Some(it)) => {
                 Workload { group: Some(Arc::new(seating)), ..it }
             }
@@ -97,7 +97,9 @@ impl Party {
                 Workload { pod_sets, parking: None, active: true, ..it }
             }
             (GroupStep::Reinstate, Some(it)) => it.with("Evicted", false, ""),
-            (GroupStep::Mirror(new), Some(it)) => it.with(&new.kind, new.holds(), &new.reason),
+            (GroupStep::SetCondition(new), Some(it)) => {
+                it.with(&new.kind, new.holds(), &new.reason)
+            }
             (GroupStep::Reclaim(counts), Some(mut it)) => {
                 it.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
                 it
@@ -177,7 +179,7 @@ impl Party {
 
 fn take(pod: &mut Pod, step: Step) {
     match step {
-        Step::Rest(_) | Step::Announce(_) => {}
+        Step::Wait(_) | Step::Announce(_) => {}
         Step::Notify(notice) if notice.is_remark() => {
             (pod.remark, pod.waiting) = (Some(notice), None)
         }

@@ -100,14 +100,14 @@ impl World {
             self.start_for_group(plan.revocations.into_iter().filter_map(revoke).chain([write]));
         }
         for (pod, step) in plan.members {
-            let (id, seen) = (pod.id.clone(), Subject { pod: Some(pod), ..Subject::default() });
+            let (id, seen) = (pod.id.clone(), PodState { pod: Some(pod), ..PodState::default() });
             self.start(Task { id, requests: requests_for(step, &seen), seen });
         }
     }
 
     fn start_for_group(&mut self, requests: impl IntoIterator<Item = Request>) {
         let requests = requests.into_iter().map(AnyRequest::Group).collect();
-        self.start(Task { id: PodId::default(), seen: Subject::default(), requests });
+        self.start(Task { id: PodId::default(), seen: PodState::default(), requests });
     }
 
     pub(super) fn serve_group(&mut self, task: &mut Task, request: Request) -> Option<()> {
@@ -148,14 +148,14 @@ impl World {
         let mut new = Workload::clone(self.workloads.get(&seen.name)?);
         (new.version == seen.version).then_some(())?;
         match step {
-            GroupStep::Withdraw(_) => {
+            GroupStep::DeleteWorkload(_) => {
                 self.put_workload(&seen.name, None);
                 return Some(());
             }
             GroupStep::Requeue => {
                 return self.set_status(seen, None, requeued_conditions(seen, at(0)));
             }
-            GroupStep::Mirror(condition) => {
+            GroupStep::SetCondition(condition) => {
                 return self.set_status(seen, new.admission, vec![condition]);
             }
             GroupStep::Reseat(seating, _) => new.group = Some(Arc::new(seating)),

@@ -13,7 +13,7 @@ pub fn is_ours(pod: &Pod) -> bool {
 }
 
 /// A pod's state and reason.
-pub fn standing(pod: &Pod) -> (&'static str, &'static str) {
+pub fn pod_state(pod: &Pod) -> (&'static str, &'static str) {
     let among =
         |notice: &Option<Notice>, values| notice.as_ref().map(|it| known(&it.reason, values));
     let remark = among(&pod.remark, reason::ADMITTED_ALL_THE_SAME).unwrap_or(reason::ADMITTED);
