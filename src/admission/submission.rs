@@ -4,8 +4,8 @@ use super::{history::History, reason, steering::Choice};
 use crate::{
     compat::Image,
     model::{
-        Flavor, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Seating, Template, Topology,
-        Workload, condition, is_object_name,
+        Flavor, GroupMembers, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Template,
+        Topology, Workload, condition, is_object_name,
     },
     placement::{ClusterSnapshot, NodeEvaluator},
 };
@@ -22,8 +22,8 @@ pub struct Submission {
 
 impl Submission {
     /// As it would read back once created, but for its name, UID and times.
-    pub fn into_workload(self, pod: &PodId, seating: Option<Seating>) -> Workload {
-        let group = seating.as_ref().map(|it| ("Pod group".into(), it.group.name.clone()));
+    pub fn into_workload(self, pod: &PodId, group_members: Option<GroupMembers>) -> Workload {
+        let group = group_members.as_ref().map(|it| ("Pod group".into(), it.group.name.clone()));
         let is_alone = group.is_none();
         Workload {
             namespace: pod.namespace.clone(),
@@ -31,7 +31,7 @@ impl Submission {
             owned: is_alone,
             marked: is_alone,
             owner: group.or(Some(("Pod".into(), pod.name.clone()))),
-            group: seating.map(Into::into),
+            group: group_members.map(Into::into),
             queue: self.queue,
             priority: self.priority,
             pod_sets: self.pod_sets,

@@ -13,7 +13,7 @@ pub const FIXED_POOL_ANNOTATION: &str = "tollgate.dev/fixed-pool";
 /// On the Workload of a pod group. Its value is the group's name.
 pub const GROUP_LABEL: &str = "tollgate.dev/pod-group";
 /// On the same. It says which pod has which place.
-pub const SEATS_ANNOTATION: &str = "tollgate.dev/seats";
+pub const MEMBERS_ANNOTATION: &str = "tollgate.dev/seats";
 /// On a member that succeeded in a run of its group that failed.
 pub const CARRIED_OVER_ANNOTATION: &str = "tollgate.dev/carried-over";
 /// On the Lease: the leader's flags that its verdicts depend on.

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     admission::Submission,
     model::{
-        self, Admission, Condition, Parking, PodId, PodSet, PriorityClass, Seating, Template,
+        self, Admission, Condition, GroupMembers, Parking, PodId, PodSet, PriorityClass, Template,
         Workload, condition,
     },
 };
@@ -68,10 +68,15 @@ pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value
     with_spec(version, metadata, submission)
 }
 
-pub fn new_for_group(version: KueueVersion, seating: &Seating, submission: &Submission) -> Value {
-    let mut metadata = group::metadata(seating, &Vec::from_iter(seating.holders().cloned()));
-    metadata["name"] = json!(group::workload_name(&seating.group));
-    metadata["namespace"] = json!(seating.group.namespace);
+pub fn new_for_group(
+    version: KueueVersion,
+    group_members: &GroupMembers,
+    submission: &Submission,
+) -> Value {
+    let mut metadata =
+        group::metadata(group_members, &Vec::from_iter(group_members.holders().cloned()));
+    metadata["name"] = json!(group::workload_name(&group_members.group));
+    metadata["namespace"] = json!(group_members.group.namespace);
     with_spec(version, metadata, submission)
 }
 
@@ -147,8 +152,8 @@ pub fn resumption(workload: &Workload, sets: &[PodSet]) -> Value {
 }
 
 /// A merge patch.
-pub fn seating(workload: &Workload, seating: &Seating, owners: &[PodId]) -> Value {
-    unless_changed(workload, json!({"metadata": group::metadata(seating, owners)}))
+pub fn group_members(workload: &Workload, group_members: &GroupMembers, owners: &[PodId]) -> Value {
+    unless_changed(workload, json!({"metadata": group::metadata(group_members, owners)}))
 }
 
 /// Makes a write fail if the Workload is no longer at the version that it was decided on.

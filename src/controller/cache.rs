@@ -11,7 +11,7 @@ use kube::api::DynamicObject;
 
 use super::{
     gaps::GapTimers,
-    roster::{Index, Roster},
+    group_index::{GroupIndex, Index},
     unplaced::Unplaced,
 };
 use crate::{
@@ -54,7 +54,7 @@ pub struct Cache {
     pods: [HashMap<String, Arc<Pod>>; 2],
     workloads: HashMap<String, Arc<Workload>>,
     workloads_of: Index<PodId, String>,
-    pub roster: Roster,
+    pub group_index: GroupIndex,
     /// What each ClusterQueue's Workloads hold. Kept only for the embedded admitter.
     ledgers: Option<HashMap<String, Ledger>>,
     /// The pods of which a copy is stored, by that copy's key.
@@ -163,7 +163,7 @@ impl Cache {
             preemptor: None,
             overbooked: workloads.iter().any(|it| self.is_overbooked(it)),
             saved: self.is_saved(id),
-            seated: self.roster.seats_of(id).next().is_some(),
+            seated: self.group_index.slots_of(id).next().is_some(),
             timeout: workloads.iter().find_map(|it| self.unplaced.timeout_of(it)),
             workloads,
         }
@@ -172,14 +172,14 @@ impl Cache {
     /// The pod's own, or that of the group in which it has a seat.
     pub fn workload_of(&self, pod: &PodId) -> Option<&Arc<Workload>> {
         let own = self.workloads_of.get(pod).find_map(|key| self.workloads.get(key));
-        let group = || self.roster.seats_of(pod).next().map(workload_name);
+        let group = || self.group_index.slots_of(pod).next().map(workload_name);
         own.or_else(|| self.workload(&pod.namespace, &group()?))
     }
 
     /// Whether the pod has a Workload of its own, or a seat in another group than this.
     pub fn is_engaged(&self, pod: &PodId, group: &GroupId) -> bool {
         self.workloads_of.get(pod).next().is_some()
-            || self.roster.seats_of(pod).any(|it| it != group)
+            || self.group_index.slots_of(pod).any(|it| it != group)
     }
 
     pub fn preemptor_of(&self, victims: &[Arc<Workload>]) -> Option<Arc<Workload>> {
@@ -233,13 +233,13 @@ impl Cache {
             if pod.is_none() && ran_on && self.changed.is_some() {
                 self.set_stray(&old.id, Some(old.clone()));
             }
-            self.roster.set_pod(label, old, false);
+            self.group_index.set_pod(label, old, false);
             self.wake([old.id.clone()]);
             self.wake_groups(old.group_id());
         }
         if let Some(pod) = &pod {
             self.wake([pod.id.clone()]);
-            self.roster.set_pod(label, pod, true);
+            self.group_index.set_pod(label, pod, true);
             self.pods[label].insert(key.into(), pod.clone());
         }
         if let Some(old) = &old {
@@ -270,8 +270,9 @@ impl Cache {
         let old = self.workloads.remove(key);
         self.post(old.as_deref(), Ledger::refund);
         self.post(workload.as_ref(), Ledger::charge);
-        let seatings = [old.as_deref(), workload.as_ref()].map(|it| it.and_then(Workload::seating));
-        let moved = self.roster.reseat(seatings[0], seatings[1]);
+        let seatings =
+            [old.as_deref(), workload.as_ref()].map(|it| it.and_then(Workload::group_members));
+        let moved = self.group_index.set_members(seatings[0], seatings[1]);
         self.wake(moved);
         for (workload, is_present) in [(old.as_deref(), false), (workload.as_ref(), true)] {
             self.wake_groups(workload.and_then(group_of));
@@ -373,7 +374,7 @@ impl Cache {
         let Key::Pod(id) = &key else { return vec![key] };
         let named = self.pod(id).and_then(|it| it.group_id());
         let mut keys: Vec<_> =
-            self.roster.seats_of(id).cloned().chain(named).map(Key::Group).collect();
+            self.group_index.slots_of(id).cloned().chain(named).map(Key::Group).collect();
         keys.push(key);
         keys
     }

@@ -20,7 +20,7 @@ use crate::{
         group::{Group, GroupStep, Member, Plan, plan},
     },
     api::{self, group::workload_name, kinds::Kind, names, workload_writes as writes},
-    model::{GroupId, Pod, PodId, Seating, Workload},
+    model::{GroupId, GroupMembers, Pod, PodId, Workload},
 };
 
 const CONCURRENT_CALLS: usize = 8;
@@ -43,7 +43,7 @@ pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outco
         let cache = context.cache.read();
         turn.workload =
             cache.workload(&id.namespace, &turn.name).filter(|it| it.group.is_some()).cloned();
-        let members = cache.roster.labelled(id).chain(turn.holders());
+        let members = cache.group_index.labelled(id).chain(turn.holders());
         members.filter_map(|it| Some((it.clone(), cache.pod(it)?.clone()))).collect()
     };
     let unwatched = turn.read_other_holders(&mut pods).await?;
@@ -85,7 +85,7 @@ pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outco
 
 impl Turn<'_> {
     fn holders(&self) -> impl Iterator<Item = &PodId> {
-        self.workload.iter().filter_map(|it| it.seating()).flat_map(Seating::holders)
+        self.workload.iter().filter_map(|it| it.group_members()).flat_map(GroupMembers::holders)
     }
 
     /// A seat is never freed on a cache's word that its pod is gone. Says whether any was not.
@@ -151,10 +151,10 @@ impl Turn<'_> {
 
     async fn act(&self, pod: Arc<Pod>, step: Step) -> Result<Option<Duration>, Error> {
         // Releasing a large group takes long enough for it to be evicted meanwhile.
-        if let Step::Release(seat, _) = &step {
+        if let Step::Release(slot, _) = &step {
             let cache = self.context.cache.read();
             let latest = cache.workload(&self.id.namespace, &self.name);
-            if !latest.is_some_and(|it| it.uid == seat.uid && it.permits_running()) {
+            if !latest.is_some_and(|it| it.uid == slot.uid && it.permits_running()) {
                 return Ok(None);
             }
         }
@@ -191,10 +191,10 @@ impl Turn<'_> {
         let (context, kueue) = (self.context, self.context.kubernetes.kueue);
         let writer =
             WorkloadWriter { context, namespace: &self.id.namespace, name: &self.name, pod: None };
-        if let GroupStep::Submit(submission, seating) = &step {
-            let body = writes::new_for_group(kueue, seating, submission);
+        if let GroupStep::Submit(submission, group_members) = &step {
+            let body = writes::new_for_group(kueue, group_members, submission);
             let members: Vec<_> =
-                seating.holders().filter_map(|it| Some(&**pods.get(it)?)).collect();
+                group_members.holders().filter_map(|it| Some(&**pods.get(it)?)).collect();
             let Err(error) = writer.create(body, &submission.queue, &members).await else {
                 return Ok(());
             };
@@ -210,8 +210,8 @@ impl Turn<'_> {
         let guarded = |(manager, body)| (manager, writes::unless_changed(workload, body));
         match step {
             GroupStep::Submit(..) => Ok(()),
-            GroupStep::Reseat(seating, owners) => {
-                let body = writes::seating(workload, &seating, &owners);
+            GroupStep::SetMembers(group_members, owners) => {
+                let body = writes::group_members(workload, &group_members, &owners);
                 writer.merge(workload, body, "recorded the group's members").await
             }
             GroupStep::Resteer(sets) => writer.resteer(workload, &sets).await,

@@ -170,7 +170,7 @@ impl View {
     pub fn workload_of(&self, pod: &Pod) -> Option<&Arc<Workload>> {
         let names_it = |it: &&Arc<Workload>| {
             it.pod.as_ref() == Some(&pod.id)
-                || it.seating().is_some_and(|it| it.holders().any(|it| *it == pod.id))
+                || it.group_members().is_some_and(|it| it.holders().any(|it| *it == pod.id))
         };
         self.workloads
             .iter()

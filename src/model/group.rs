@@ -27,7 +27,7 @@ pub struct Membership {
 
 /// The quota for one pod of a pod set.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Seat {
+pub enum MemberSlot {
     /// Its pod has failed or gone, and another may take its place.
     Vacant,
     Taken(PodId),
@@ -40,21 +40,21 @@ pub enum Seat {
 /// Anyone can put a group's label on a pod, and without finalizers a member can vanish at any time.
 /// So the Workload keeps the record, and only the pods that it names are ever released.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seating {
+pub struct GroupMembers {
     pub group: GroupId,
     /// What the members gave as the group's size.
     pub total: usize,
     /// Raised by each change, and to outdate revocations. See [`super::Pod::revokes`].
     pub revision: u64,
     /// For each pod set.
-    pub seats: Vec<Vec<Seat>>,
+    pub slots: Vec<Vec<MemberSlot>>,
 }
 
-impl Seating {
+impl GroupMembers {
     pub fn holders(&self) -> impl Iterator<Item = &PodId> {
-        self.seats.iter().flatten().filter_map(|seat| match seat {
-            Seat::Taken(pod) => Some(pod),
-            Seat::Vacant | Seat::Done => None,
+        self.slots.iter().flatten().filter_map(|slot| match slot {
+            MemberSlot::Taken(pod) => Some(pod),
+            MemberSlot::Vacant | MemberSlot::Done => None,
         })
     }
 }

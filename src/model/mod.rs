@@ -20,7 +20,7 @@ pub mod fixtures;
 
 pub use admission::{Admission, Assignment, CohortRecord, Usage};
 pub use cluster::Cluster;
-pub use group::{GroupId, Membership, Seat, Seating};
+pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
 pub use line::Line;
 pub use node::Node;
 pub use node_labels::NodeLabels;

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Admission, Amounts, CohortRecord, Labels, PodId, Seat, Seating, Template, Toleration, add_to,
+    Admission, Amounts, CohortRecord, GroupMembers, Labels, MemberSlot, PodId, Template,
+    Toleration, add_to,
 };
 
 /// Kueue's condition types.
@@ -180,7 +181,7 @@ pub struct Workload {
     /// Whether it carries our marker for `pod`.
     pub marked: bool,
     /// Set if it is the Workload of a pod group.
-    pub group: Option<Arc<Seating>>,
+    pub group: Option<Arc<GroupMembers>>,
     /// As on a pod. `None` if it was made by a version that kept no such record.
     pub evidence: Option<String>,
     pub queue: String,
@@ -223,21 +224,21 @@ impl Workload {
     }
 
     /// A finished Workload seats nobody.
-    pub fn seating(&self) -> Option<&Seating> {
+    pub fn group_members(&self) -> Option<&GroupMembers> {
         self.group.as_deref().filter(|_| !self.is(condition::FINISHED))
     }
 
     /// The pods of ours that it stands for.
     pub fn pods(&self) -> impl Iterator<Item = &PodId> {
         let own = self.pod.iter().filter(|_| self.marked);
-        own.chain(self.seating().into_iter().flat_map(Seating::holders))
+        own.chain(self.group_members().into_iter().flat_map(GroupMembers::holders))
     }
 
     /// The pod set that stands for a pod of this Workload.
     pub fn pod_set_of(&self, pod: &PodId) -> Option<&PodSet> {
         let Some(group) = &self.group else { return self.pod_sets.first() };
-        let is_own = |seat: &Seat| matches!(seat, Seat::Taken(holder) if holder == pod);
-        self.pod_sets.get(group.seats.iter().position(|set| set.iter().any(is_own))?)
+        let is_own = |slot: &MemberSlot| matches!(slot, MemberSlot::Taken(holder) if holder == pod);
+        self.pod_sets.get(group.slots.iter().position(|set| set.iter().any(is_own))?)
     }
 
     /// Stays set after a requeue, until the next admission.

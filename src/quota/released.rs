@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::{
     admission::{FreeQuota, TERMINATION_MARGIN},
-    model::{Phase, Pod, PodId, Seating, Taint, Toleration, Workload},
+    model::{GroupMembers, Phase, Pod, PodId, Taint, Toleration, Workload},
 };
 
 /// A pod that runs, or is about to, and has lost its Workload.
@@ -58,7 +58,7 @@ impl<'a> Released<'a> {
 
 /// The pods that a Workload stands for.
 pub fn pods_of(workload: &Workload) -> impl Iterator<Item = &PodId> {
-    workload.pod.iter().chain(workload.seating().into_iter().flat_map(Seating::holders))
+    workload.pod.iter().chain(workload.group_members().into_iter().flat_map(GroupMembers::holders))
 }
 
 /// A pod's owner can write our record, but that alone lets the pod onto no node.

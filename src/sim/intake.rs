@@ -15,7 +15,7 @@ use crate::{
     compat::Image,
     controller::images::by_specs_alone,
     model::{
-        Admission, GroupId, Membership, Narrowing, Notice, Pod, PodId, Seat, Template, Usage,
+        Admission, GroupId, MemberSlot, Membership, Narrowing, Notice, Pod, PodId, Template, Usage,
         Workload,
     },
     placement::{ClusterSnapshot, Memo, untainted_node},
@@ -52,7 +52,7 @@ pub struct Bid {
 }
 
 /// A pod or a group that is to be queued.
-pub struct Party {
+pub struct PodGroup {
     pub shapes: Vec<usize>,
     /// For a group: its name, its members' names, and its size if that differs from what they say.
     pub group: Option<(GroupId, Vec<String>, Option<usize>)>,
@@ -151,7 +151,7 @@ impl Intake {
     }
 
     /// The number of the party's Workload, or why it gets none.
-    pub fn bid(&mut self, party: &Party, admitter: &mut Admitter) -> Result<usize, Held> {
+    pub fn bid(&mut self, party: &PodGroup, admitter: &mut Admitter) -> Result<usize, Held> {
         // What holds a group back is told with its own names.
         let is_shared = |it: &Result<_, _>| it.is_ok() || party.group.is_none();
         if let Some(known) = self.bid_numbers.get(&party.shapes).filter(|it| is_shared(it)) {
@@ -172,7 +172,7 @@ impl Intake {
         self.bids[bid].ask
     }
 
-    fn members(&self, party: &Party) -> Vec<(usize, Member)> {
+    fn members(&self, party: &PodGroup) -> Vec<(usize, Member)> {
         let member = |(index, &number): (usize, &usize)| {
             let Shape { pod, images, .. } = &self.shapes[number];
             let mut pod = Pod { created: Timestamp::constant(index as i64, 0), ..Pod::clone(pod) };
@@ -226,12 +226,12 @@ impl Intake {
         )
     }
 
-    fn submit(&self, party: &Party, admitter: &mut Admitter) -> Result<Bid, Held> {
+    fn submit(&self, party: &PodGroup, admitter: &mut Admitter) -> Result<Bid, Held> {
         let members = self.members(party);
         let (id, (mut steps, together)) = (&members[0].1.pod.id, self.consult(&members, None));
         let workload = match (steps.swap_remove(0), together) {
-            (_, Some(GroupStep::Submit(submission, seating))) => {
-                submission.into_workload(id, Some(seating))
+            (_, Some(GroupStep::Submit(submission, group_members))) => {
+                submission.into_workload(id, Some(group_members))
             }
             (Step::Submit(submission), _) => submission.into_workload(id, None),
             (step, _) => return Err(held(step)),
@@ -261,12 +261,12 @@ impl Intake {
         let (steps, _) = self.consult(&bid.members, Some(workload));
         let route = |((shape, member), step): (&(usize, Member), Step)| {
             let Step::Release(_, release) = step else { return Err(held(step)) };
-            let seat = Seat::Taken(member.pod.id.clone());
+            let slot = MemberSlot::Taken(member.pod.id.clone());
             let set = bid
                 .workload
                 .group
                 .as_ref()
-                .and_then(|it| it.seats.iter().position(|it| it.contains(&seat)));
+                .and_then(|it| it.slots.iter().position(|it| it.contains(&slot)));
             let assignment = &admission.assignments[set.unwrap_or_default()];
             let mut usage = assignment.usage.clone();
             usage

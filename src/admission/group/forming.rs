@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     admission::{Step, reason, resubmission},
-    model::{Notice, Phase, Pod, Seating, condition},
+    model::{GroupMembers, Notice, Phase, Pod, condition},
 };
 
 /// In a larger group, a running count would rewrite every member for each one that arrives.
@@ -67,12 +67,12 @@ pub fn plan(setting: Setting<'_>) -> Plan {
         return plan;
     }
     let hold = match shapes::arrange(setting, chosen, terms.queue) {
-        Ok((submission, seats)) if chosen.len() == needed => {
-            let seating =
-                Seating { group: group.id.clone(), total: terms.total, revision: 0, seats };
+        Ok((submission, slots)) if chosen.len() == needed => {
+            let group_members =
+                GroupMembers { group: group.id.clone(), total: terms.total, revision: 0, slots };
             plan.step = match earlier_run {
                 Some(_) => make_way("it is finished, and the group has formed again"),
-                None => Some(GroupStep::Submit(submission, seating)),
+                None => Some(GroupStep::Submit(submission, group_members)),
             };
             Hold::default()
         }

@@ -7,15 +7,15 @@ mod forming;
 mod queued;
 mod replacement;
 mod running;
-mod seats;
 mod shapes;
+mod slots;
 mod terms;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use self::seats::Seated;
+use self::slots::Seated;
 pub use self::terms::Terms;
 use super::{
     PodState, Rules, Step, Submission, Timeout,
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     compat::Image,
-    model::{Condition, GroupId, Notice, Parking, Pod, PodId, PodSet, Seating, Workload},
+    model::{Condition, GroupId, GroupMembers, Notice, Parking, Pod, PodId, PodSet, Workload},
     placement::ClusterSnapshot,
 };
 
@@ -56,9 +56,9 @@ pub struct Group {
 /// A write to the group's Workload. Each fails if the Workload has changed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GroupStep {
-    Submit(Submission, Seating),
+    Submit(Submission, GroupMembers),
     /// Record the seats, and the pods that own the Workload.
-    Reseat(Seating, Vec<PodId>),
+    SetMembers(GroupMembers, Vec<PodId>),
     Resteer(Vec<PodSet>),
     /// Give back the quota of this many pods of each set.
     Reclaim(Vec<i32>),
@@ -136,7 +136,7 @@ impl<'a> Setting<'a> {
     where
         'a: 'b,
     {
-        let workload = self.group.workload.as_deref().filter(|it| it.seating().is_some());
+        let workload = self.group.workload.as_deref().filter(|it| it.group_members().is_some());
         let queued = workload.and_then(|it| Some((it, it.pod_set_of(&pod.id)?)));
         PendingPod::new(pod, queue, self.snapshot, images, queued)
     }
@@ -160,11 +160,11 @@ impl<'a> Setting<'a> {
     fn tell(
         &self,
         member: &Member,
-        seat: Option<&Arc<Workload>>,
+        slot: Option<&Arc<Workload>>,
         why: Option<Notice>,
     ) -> (Arc<Pod>, Step) {
         let tell = |notice| waiting::tell(&member.pod, notice, self.now);
-        self.step(member, seat, |_| why.map_or(Step::Wait(None), tell))
+        self.step(member, slot, |_| why.map_or(Step::Wait(None), tell))
     }
 
     /// The steps of the members that are past their life, and that this Workload never released.

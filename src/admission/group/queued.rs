@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{
     GroupStep, Plan, replacement,
-    seats::{Place, Seated},
     shapes::{self, Hold},
+    slots::{Place, Seated},
 };
 use crate::{
     admission::{
@@ -17,7 +17,7 @@ use crate::{
         submission::PendingPod,
         waiting,
     },
-    model::{Parking, Seat},
+    model::{MemberSlot, Parking},
 };
 
 enum Next {
@@ -35,7 +35,7 @@ enum Next {
 pub fn plan(seated: &Seated<'_>) -> Plan {
     let Seated { setting, places, workload, .. } = seated;
     let mut plan = Plan { members: setting.leftovers(), ..Plan::default() };
-    plan.members.extend(replacement::fill(seated, &mut seated.seating.seats.clone()));
+    plan.members.extend(replacement::fill(seated, &mut seated.group_members.slots.clone()));
     let live = || places.iter().filter(|it| it.member.pod.is_live());
     let tell = |place: &Place<'_>, hold: &Hold| {
         setting.tell(place.member, Some(&place.view), hold.reason_for(&place.member.pod))
@@ -81,7 +81,8 @@ fn next(seated: &Seated<'_>) -> Next {
     if !workload.active && workload.parking.is_none() {
         return Next::Wait;
     }
-    if places.len() < seated.seating.holders().count() || !places.iter().all(|it| seated.suits(it))
+    if places.len() < seated.group_members.holders().count()
+        || !places.iter().all(|it| seated.suits(it))
     {
         return withdraw("the group has changed");
     }
@@ -96,8 +97,8 @@ fn next(seated: &Seated<'_>) -> Next {
         (_, None) => {}
     }
     match (wanted(seated), &workload.parking) {
-        (Ok((wanted, seats)), _)
-            if seats != seated.seating.seats
+        (Ok((wanted, slots)), _)
+            if slots != seated.group_members.slots
                 || wanted.priority.workload_class() != workload.priority.workload_class() =>
         {
             withdraw("the group has changed")
@@ -177,7 +178,7 @@ fn admitted(seated: &Seated<'_>) -> Next {
         Some(_) => withdraw("the assigned flavors cannot run every member"),
         None if !workload.permits_running() => Next::Wait,
         None if places.iter().any(|it| it.member.pod.revokes(workload)) => {
-            Next::Change(seated.reseat(seated.seating.seats.clone()))
+            Next::Change(seated.set_members(seated.group_members.slots.clone()))
         }
         None => {
             let pending_pods = Vec::from_iter(pending_pods(seated));
@@ -200,7 +201,7 @@ fn withdraw(why: &'static str) -> Next {
     Next::GiveUp(GroupStep::DeleteWorkload(why))
 }
 
-fn wanted(seated: &Seated<'_>) -> Result<(Submission, Vec<Vec<Seat>>), Hold> {
+fn wanted(seated: &Seated<'_>) -> Result<(Submission, Vec<Vec<MemberSlot>>), Hold> {
     let members: Vec<_> = seated.places.iter().map(|it| it.member).collect();
     shapes::arrange(seated.setting, &members, &seated.workload.queue)
 }
@@ -218,6 +219,7 @@ fn steers_like(seated: &Seated<'_>, wanted: &Submission) -> bool {
 }
 
 fn would_recur(seated: &Seated<'_>) -> bool {
-    wanted(seated)
-        .is_ok_and(|(wanted, seats)| seats == seated.seating.seats && steers_like(seated, &wanted))
+    wanted(seated).is_ok_and(|(wanted, slots)| {
+        slots == seated.group_members.slots && steers_like(seated, &wanted)
+    })
 }

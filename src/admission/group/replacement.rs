@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::{
     Member,
-    seats::{Place, Seated},
+    slots::{Place, Seated},
 };
 use crate::{
     admission::{Step, reason, resubmission},
-    model::{Notice, Pod, Seat},
+    model::{MemberSlot, Notice, Pod},
     placement::{Demand, Room, room},
 };
 
@@ -16,7 +16,7 @@ use crate::{
 type Refusal = Option<Notice>;
 
 /// Gives vacant seats to those that can have them. Returns the steps of the others.
-pub fn fill(seated: &Seated<'_>, seats: &mut [Vec<Seat>]) -> Vec<(Arc<Pod>, Step)> {
+pub fn fill(seated: &Seated<'_>, slots: &mut [Vec<MemberSlot>]) -> Vec<(Arc<Pod>, Step)> {
     let mut steps = Vec::new();
     for member in seated.outsiders() {
         if let Some((notice, end)) = resubmission::back_off(&member.pod, seated.setting.now) {
@@ -24,8 +24,8 @@ pub fn fill(seated: &Seated<'_>, seats: &mut [Vec<Seat>]) -> Vec<(Arc<Pod>, Step
             steps.push((pod, step.until(end)));
             continue;
         }
-        match find_seat(seated, seats, member) {
-            Ok(place) => seats[place.set][place.index] = Seat::Taken(member.pod.id.clone()),
+        match find_seat(seated, slots, member) {
+            Ok(place) => slots[place.set][place.index] = MemberSlot::Taken(member.pod.id.clone()),
             Err(why) => steps.push(seated.setting.tell(member, None, why)),
         }
     }
@@ -34,10 +34,10 @@ pub fn fill(seated: &Seated<'_>, seats: &mut [Vec<Seat>]) -> Vec<(Arc<Pod>, Step
 
 fn find_seat<'a>(
     seated: &Seated<'a>,
-    seats: &[Vec<Seat>],
+    slots: &[Vec<MemberSlot>],
     member: &'a Member,
 ) -> Result<Place<'a>, Refusal> {
-    let (terms, group) = (seated.terms(), &seated.seating.group.name);
+    let (terms, group) = (seated.terms(), &seated.group_members.group.name);
     terms.accepted_by(&member.pod, "its Workload")?;
     if seated.has_started() && !seated.workload.permits_running() {
         let message = format!("Waiting for the evicted pods of group {group} to stop");
@@ -45,8 +45,8 @@ fn find_seat<'a>(
     }
     let mut refusal = Some(terms.surplus(group));
     let mut is_about_size = true;
-    for (set, seats) in seats.iter().enumerate() {
-        let Some(index) = seats.iter().position(|it| *it == Seat::Vacant) else { continue };
+    for (set, slots) in slots.iter().enumerate() {
+        let Some(index) = slots.iter().position(|it| *it == MemberSlot::Vacant) else { continue };
         let place = seated.place(set, index, member);
         if is_of_the_size(seated, &place) {
             match accept(seated, &place) {
@@ -68,7 +68,7 @@ fn is_of_the_size(seated: &Seated<'_>, place: &Place<'_>) -> bool {
 
 /// Kueue chose the seat's flavors for another pod, so this one has to pass what Kueue would ask.
 fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
-    let (setting, group) = (seated.setting, &seated.seating.group.name);
+    let (setting, group) = (seated.setting, &seated.group_members.group.name);
     if place.member.pod.node.is_some() {
         return Err(Some(unfit(group, "it already has a node")));
     }

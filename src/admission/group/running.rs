@@ -2,7 +2,7 @@
 
 use super::{
     GroupStep, Plan, replacement,
-    seats::{Place, Seated},
+    slots::{Place, Seated},
 };
 use crate::{
     admission::{
@@ -12,7 +12,7 @@ use crate::{
         step::{ReconcileInput, live},
         waiting,
     },
-    model::{Condition, Notice, Seat, condition},
+    model::{Condition, MemberSlot, Notice, condition},
 };
 
 pub fn plan(seated: &Seated<'_>) -> Plan {
@@ -21,28 +21,32 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
     if reprieve == Some(Reprieve::Recharge) {
         return Plan { step: Some(GroupStep::DeleteWorkload(readiness::RECHARGE)), ..plan };
     }
-    let mut seats = seated.seating.seats.clone();
+    let mut slots = seated.group_members.slots.clone();
     // Only the seats of pods that exist are filled in again.
-    seats.iter_mut().flatten().filter(|it| **it != Seat::Done).for_each(|it| *it = Seat::Vacant);
+    slots
+        .iter_mut()
+        .flatten()
+        .filter(|it| **it != MemberSlot::Done)
+        .for_each(|it| *it = MemberSlot::Vacant);
     let mut is_revoked = false;
     for place in &seated.places {
         let pod = &place.member.pod;
-        let (seat, step) = advance(seated, place, reprieve);
-        if seat == Seat::Vacant && pod.is_live() {
+        let (slot, step) = advance(seated, place, reprieve);
+        if slot == MemberSlot::Vacant && pod.is_live() {
             plan.revocations.push(pod.clone());
         }
-        seats[place.set][place.index] = seat;
+        slots[place.set][place.index] = slot;
         match step {
             Some(Step::Release(..)) if pod.revokes(seated.workload) => is_revoked = true,
             step => plan.members.extend(step.map(|it| (pod.clone(), it))),
         }
     }
-    plan.members.extend(replacement::fill(seated, &mut seats));
+    plan.members.extend(replacement::fill(seated, &mut slots));
 
-    plan.step = if !seats.iter().flatten().any(|it| matches!(it, Seat::Taken(_))) {
-        Some(finish(seated, &seats))
-    } else if is_revoked || seats != seated.seating.seats {
-        Some(seated.reseat(seats))
+    plan.step = if !slots.iter().flatten().any(|it| matches!(it, MemberSlot::Taken(_))) {
+        Some(finish(seated, &slots))
+    } else if is_revoked || slots != seated.group_members.slots {
+        Some(seated.set_members(slots))
     } else {
         let reinstate = (reprieve == Some(Reprieve::Reinstate)).then_some(GroupStep::Reinstate);
         reclaim(seated).or_else(|| report_readiness(seated)).or(reinstate)
@@ -52,10 +56,10 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
 
 /// A group that lacks a member is not ready, whatever the others are.
 fn reprieve(seated: &Seated<'_>) -> Option<Reprieve> {
-    let seats = seated.seating.seats.iter().flatten().filter(|it| **it != Seat::Done);
+    let slots = seated.group_members.slots.iter().flatten().filter(|it| **it != MemberSlot::Done);
     let pods = seated.places.iter().map(|it| &*it.member.pod);
     let working: Vec<_> = pods.filter(|it| !it.has_done_its_work()).collect();
-    let is_whole = seats.count() == seated.places.len() && !working.is_empty();
+    let is_whole = slots.count() == seated.places.len() && !working.is_empty();
     readiness::reprieve(seated.workload, &working, seated.setting.snapshot, seated.setting.now)
         .filter(|_| is_whole)
 }
@@ -65,7 +69,7 @@ fn advance(
     seated: &Seated<'_>,
     place: &Place<'_>,
     reprieve: Option<Reprieve>,
-) -> (Seat, Option<Step>) {
+) -> (MemberSlot, Option<Step>) {
     let (pod, view) = (&place.member.pod, &place.view);
     let (is_let_in, may_run) = (seated.is_let_in(place), view.permits_running());
     let own = if !pod.is_live() || pod.is_released_by(view) || (is_let_in && !may_run) {
@@ -75,7 +79,7 @@ fn advance(
             Some(Some(Ok(release))) => Some(Step::Release(view.clone(), release)),
             Some(None) => Some(Step::Wait(None)),
             _ if is_let_in => Some(Step::Wait(None)),
-            _ => return (Seat::Vacant, waiting::farewell(pod)),
+            _ => return (MemberSlot::Vacant, waiting::farewell(pod)),
         }
     };
     // Only the whole group can be spared an eviction.
@@ -93,21 +97,24 @@ fn advance(
         .1
     {
         // The view leaves only Finished to be mirrored.
-        Step::SetCondition(..) if pod.has_done_its_work() => (Seat::Done, None),
-        Step::SetCondition(..) => (Seat::Vacant, None),
+        Step::SetCondition(..) if pod.has_done_its_work() => (MemberSlot::Done, None),
+        Step::SetCondition(..) => (MemberSlot::Vacant, None),
         Step::Abandon(..) => {
             let message =
                 "The pod has outlasted its grace period, so its place in the group is freed";
-            (Seat::Vacant, Some(Step::Announce(Notice::new(reason::STUCK_TERMINATING, message))))
+            (
+                MemberSlot::Vacant,
+                Some(Step::Announce(Notice::new(reason::STUCK_TERMINATING, message))),
+            )
         }
-        step => (Seat::Taken(pod.id.clone()), Some(step)),
+        step => (MemberSlot::Taken(pod.id.clone()), Some(step)),
     }
 }
 
 /// A vacant seat keeps its quota only while another member runs.
-fn finish(seated: &Seated<'_>, seats: &[Vec<Seat>]) -> GroupStep {
-    let all = seats.iter().flatten();
-    let (done, total) = (all.clone().filter(|it| **it == Seat::Done).count(), all.count());
+fn finish(seated: &Seated<'_>, slots: &[Vec<MemberSlot>]) -> GroupStep {
+    let all = slots.iter().flatten();
+    let (done, total) = (all.clone().filter(|it| **it == MemberSlot::Done).count(), all.count());
     let reason = if done == total { "Succeeded" } else { "Failed" };
     let message = format!("{done} of the group's {total} pods succeeded");
     GroupStep::SetCondition(Condition::new(
@@ -121,8 +128,11 @@ fn finish(seated: &Seated<'_>, seats: &[Vec<Seat>]) -> GroupStep {
 
 fn reclaim(seated: &Seated<'_>) -> Option<GroupStep> {
     let sets = &seated.workload.pod_sets;
-    let done =
-        seated.seating.seats.iter().map(|it| it.iter().filter(|it| **it == Seat::Done).count());
+    let done = seated
+        .group_members
+        .slots
+        .iter()
+        .map(|it| it.iter().filter(|it| **it == MemberSlot::Done).count());
     // Kueue never lets a count fall.
     let counts: Vec<_> =
         sets.iter().zip(done).map(|(set, done)| set.reclaimed.max(done as i32)).collect();
@@ -131,7 +141,7 @@ fn reclaim(seated: &Seated<'_>) -> Option<GroupStep> {
 }
 
 fn report_readiness(seated: &Seated<'_>) -> Option<GroupStep> {
-    let is_ready = !seated.seating.seats.iter().flatten().any(|it| *it == Seat::Vacant)
+    let is_ready = !seated.group_members.slots.iter().flatten().any(|it| *it == MemberSlot::Vacant)
         && seated.places.iter().all(|it| it.member.pod.ready);
     pods_ready(seated.workload, is_ready, "The group", seated.setting.now)
         .map(GroupStep::SetCondition)

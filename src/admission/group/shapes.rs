@@ -6,7 +6,7 @@ use super::{Member, Setting, terms::invalid};
 use crate::{
     admission::{Submission, reason},
     compat::Image,
-    model::{Notice, Pod, PodId, PodSet, Seat, Template},
+    model::{MemberSlot, Notice, Pod, PodId, PodSet, Template},
 };
 
 /// The most that every version of Kueue takes.
@@ -52,7 +52,7 @@ pub fn arrange<'a>(
     setting: Setting<'a>,
     members: &[&'a Member],
     queue: &'a str,
-) -> Result<(Submission, Vec<Vec<Seat>>), Hold> {
+) -> Result<(Submission, Vec<Vec<MemberSlot>>), Hold> {
     let mut members = members.to_vec();
     members.sort_by_key(|it| (it.pod.created, &it.pod.id));
     let alone = |member: &&'a Member| Some(setting.pending_pod(member, queue)?.submission());
@@ -84,16 +84,17 @@ pub fn arrange<'a>(
             "The group's pods have over {MOST_POD_SETS} shapes, the most that a Workload can hold. Pods of one shape have the same resources and placement rules"
         ))));
     }
-    let seats =
-        |members: Vec<&Member>| members.iter().map(|it| Seat::Taken(it.pod.id.clone())).collect();
-    let (pod_sets, seats) = sets
+    let slots = |members: Vec<&Member>| {
+        members.iter().map(|it| MemberSlot::Taken(it.pod.id.clone())).collect()
+    };
+    let (pod_sets, slots) = sets
         .into_iter()
         .zip(1..)
         .map(|((set, members), number)| {
-            (PodSet { name: format!("shape-{number}"), ..set }, seats(members))
+            (PodSet { name: format!("shape-{number}"), ..set }, slots(members))
         })
         .unzip();
-    Ok((Submission { queue: queue.into(), priority, pod_sets }, seats))
+    Ok((Submission { queue: queue.into(), priority, pod_sets }, slots))
 }
 
 /// All that decides which quota a pod can use, except its images.

@@ -82,7 +82,7 @@ impl World {
     /// A lone pod's Workload is named by its UID.
     pub fn workload_of(&self, pod: &Pod) -> Option<&Workload> {
         let own = self.workloads.get(&pod.id.uid);
-        own.or_else(|| groups::seating(&self.workloads, &pod.id)).map(Arc::as_ref)
+        own.or_else(|| groups::group_members(&self.workloads, &pod.id)).map(Arc::as_ref)
     }
 
     pub fn put_pod(&mut self, name: &str, pod: Option<Pod>) {
@@ -139,7 +139,7 @@ impl World {
         let workload = all.get(&id.uid);
         let seen = PodState {
             timeout: None,
-            seated: groups::seating(all, &id).is_some(),
+            seated: groups::group_members(all, &id).is_some(),
             pod: pod.cloned(),
             workloads: Vec::from_iter(workload.cloned()),
             preemptor: None,

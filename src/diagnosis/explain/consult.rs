@@ -13,7 +13,7 @@ use crate::{
     },
     compat::Image,
     diagnosis::Source,
-    model::{Bypass, Notice, Pod, Seating, Workload},
+    model::{Bypass, GroupMembers, Notice, Pod, Workload},
 };
 
 /// Long enough for every wait that the controller keeps quiet about to have ended.
@@ -33,7 +33,7 @@ const EVIDENCE: [Source; 8] = [
 
 pub enum Next {
     Waits(Notice),
-    Submit(Submission, Option<Seating>),
+    Submit(Submission, Option<GroupMembers>),
     Release(Box<Release>),
     Other,
 }
@@ -60,8 +60,8 @@ impl Walk<'_> {
         let bypass =
             self.bypass(workload).map(|it| Bypass { reason: it.reason, since: self.view.now });
         match self.consult(workload, bypass) {
-            (_, Some(GroupStep::Submit(submission, seating))) => {
-                Next::Submit(submission, Some(seating))
+            (_, Some(GroupStep::Submit(submission, group_members))) => {
+                Next::Submit(submission, Some(group_members))
             }
             (Step::Submit(submission), _) => Next::Submit(submission, None),
             (Step::Notify(notice), _) => Next::Waits(notice),

@@ -11,7 +11,7 @@ use crate::{
         Fix, Leader, Source, View,
         words::{count, some},
     },
-    model::{ClusterQueue, DEFAULT_SCHEDULER, Flavor, PodId, Seating, Template, Workload},
+    model::{ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, PodId, Template, Workload},
     quota::{self, Offer},
 };
 
@@ -50,10 +50,10 @@ impl<'a> Walk<'a> {
             .fix(fix));
         }
         let (queue, workload) = match self.up_to_quota(None)? {
-            (Some(queue), Next::Submit(submission, seating))
+            (Some(queue), Next::Submit(submission, group_members))
                 if view.sees(&[Source::OtherWorkloads]) =>
             {
-                (queue, &submitted.insert(self.workload_for(submission, seating)).clone())
+                (queue, &submitted.insert(self.workload_for(submission, group_members)).clone())
             }
             (_, Next::Waits(notice)) => return Err(self.held(&notice, None)),
             (_, Next::Other) if self.has_evidence() => {
@@ -118,14 +118,18 @@ impl<'a> Walk<'a> {
         self.foresee_nodes(&release.applied_to(&pod.template), &flavors, &offer.victims)
     }
 
-    fn workload_for(&self, submission: Submission, seating: Option<Seating>) -> Workload {
+    fn workload_for(
+        &self,
+        submission: Submission,
+        group_members: Option<GroupMembers>,
+    ) -> Workload {
         let id = &self.pod.id;
         Workload {
             uid: format!("draft-{}", id.uid),
             // It joins the line behind every Workload that exists.
             version: u64::MAX,
             created: self.view.now,
-            ..submission.into_workload(id, seating)
+            ..submission.into_workload(id, group_members)
         }
     }
 

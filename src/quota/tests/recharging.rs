@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::*;
 use crate::{
     admission::FreeQuota,
-    model::{Phase, Pod, Seat, Seating},
+    model::{GroupMembers, MemberSlot, Phase, Pod},
 };
 
 const JUST_NOW: Duration = Duration::ZERO;
@@ -58,9 +58,10 @@ fn running_pods_get_their_quota_back_first_in_whatever_order_their_workloads_go_
 #[test]
 fn a_group_is_charged_once_for_all_its_members() {
     let (cluster, pods) = (with_node("cpu=3"), ["a", "b"].map(|it| running(it, "cpu=1")));
-    let seats = vec![pods.iter().map(|it| Seat::Taken(it.id.clone())).collect()];
-    let seating = Some(Arc::new(Seating { seats, ..Seating::default() }));
-    let mut group = Workload { pod: None, group: seating, ..waiting("group", "cpu=1", 0, 50) };
+    let slots = vec![pods.iter().map(|it| MemberSlot::Taken(it.id.clone())).collect()];
+    let group_members = Some(Arc::new(GroupMembers { slots, ..GroupMembers::default() }));
+    let mut group =
+        Workload { pod: None, group: group_members, ..waiting("group", "cpu=1", 0, 50) };
     group.pod_sets[0].count = 2;
     for (group, expected) in
         [(group.clone(), "group>spot x>spot"), (group.admitted_to("spot"), "x>spot")]

@@ -13,7 +13,7 @@ use crate::{
     admission::{FreeQuota, reason},
     model::{Admission, GroupId, Notice, Workload, add_to},
     quota::{self, Grant, Holding, Ruling},
-    sim::{Outcome, intake::Party},
+    sim::{Outcome, intake::PodGroup},
 };
 
 /// How often a job goes back in line for being preempted in the instant of its admission.
@@ -45,8 +45,8 @@ impl World {
         Timestamp::from_millisecond(self.now as i64).unwrap_or(Timestamp::MAX)
     }
 
-    fn party(&self, members: &[usize], group: Option<(&GroupId, Option<usize>)>) -> Party {
-        Party {
+    fn party(&self, members: &[usize], group: Option<(&GroupId, Option<usize>)>) -> PodGroup {
+        PodGroup {
             shapes: members.iter().map(|&it| self.shape(it)).collect(),
             group: group.map(|(id, size)| {
                 (id.clone(), members.iter().map(|&it| self.name(it)).collect(), size)

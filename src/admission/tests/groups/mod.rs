@@ -3,7 +3,7 @@ mod party;
 
 use proptest::{collection::vec, prelude::*};
 
-use self::party::{Party, member};
+use self::party::{PodGroup, member};
 use super::*;
 use crate::{
     admission::group::{Group, GroupStep, Member, Plan, plan},
@@ -16,7 +16,7 @@ fn sized(name: &str, total: usize, requests: &str) -> Member {
 
 #[test]
 fn nothing_is_submitted_until_all_are_there_nor_released_until_admitted() {
-    let party = Party::of([member("a", 3), member("b", 3)]);
+    let party = PodGroup::of([member("a", 3), member("b", 3)]);
     assert_eq!((&*party.states(), &party.workload), ("GroupIncomplete GroupIncomplete", &None));
     assert!(party.last_message().ends_with("2 of 3 pods are here"));
     let party = party.joined_by(sized("c", 3, "cpu=2"));
@@ -27,8 +27,10 @@ fn nothing_is_submitted_until_all_are_there_nor_released_until_admitted() {
 #[test]
 fn like_pods_share_a_pod_set_that_runs_all_their_images_if_a_flavor_can() {
     let open_flavors = |images: [&str; 2]| {
-        let party =
-            Party::of([member("a", 2).built_for(images[0]), member("b", 2).built_for(images[1])]);
+        let party = PodGroup::of([
+            member("a", 2).built_for(images[0]),
+            member("b", 2).built_for(images[1]),
+        ]);
         let open = |set: &PodSet| {
             let flavors = party.cluster.flavors.values();
             flavors
@@ -44,16 +46,16 @@ fn like_pods_share_a_pod_set_that_runs_all_their_images_if_a_flavor_can() {
 
 #[test]
 fn one_members_image_holds_them_all_before_and_after_admission() {
-    let party = Party::of([member("a", 2).built_for("s390x"), member("b", 2)]);
+    let party = PodGroup::of([member("a", 2).built_for("s390x"), member("b", 2)]);
     assert_eq!((&*party.states(), &party.workload), ("IncompatibleImage GroupMemberHeld", &None));
     assert!(party.last_message().starts_with("Pod a holds up the group"));
 
-    let mut party = Party::of([member("a", 2), member("b", 2)]);
+    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
     party.admit();
     party.members[1].images = None;
     assert_eq!(party.settled().states(), "Pending Pending");
 
-    let mut party = Party::of([member("a", 2), member("b", 2)]);
+    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
     party.admit();
     party.members[1] = member("b", 2).built_for("arm64");
     let party = party.settled();
@@ -76,12 +78,12 @@ fn mistakes_in_a_group_are_named() {
             "pod a has lq, and pod b has other",
         ),
     ] {
-        let party = Party::of([member("a", 2), second]);
+        let party = PodGroup::of([member("a", 2), second]);
         assert_eq!((&*party.states(), &party.workload), ("InvalidPodGroup InvalidPodGroup", &None));
         assert!(party.last_message().contains(cause), "{}", party.last_message());
     }
-    assert_eq!(Party::of([member("a", 2), total(Some(" 2\n"))]).counts(), [2]);
-    let nine = Party::of((1..=9).map(|it| sized(&format!("p{it}"), 9, &format!("cpu={it}m"))));
+    assert_eq!(PodGroup::of([member("a", 2), total(Some(" 2\n"))]).counts(), [2]);
+    let nine = PodGroup::of((1..=9).map(|it| sized(&format!("p{it}"), 9, &format!("cpu={it}m"))));
     assert!(nine.last_message().contains("over 8 shapes"));
 }
 
@@ -90,10 +92,10 @@ fn a_latecomer_gains_nothing_and_harms_nobody() {
     for (late, state) in
         [(member("d", 3), "SurplusGroupMember"), (member("d", 4), "InvalidPodGroup")]
     {
-        let party = Party::running().joined_by(late);
+        let party = PodGroup::running().joined_by(late);
         assert_eq!(party.states(), format!("released released released {state}"));
     }
-    let party = Party::running();
+    let party = PodGroup::running();
     let uid = party.workload().uid.clone();
     let party = party.joined_by(member("d", 3).with(|pod| pod.released_by = Some(uid)));
     assert_eq!(party.pods().last().unwrap().template.tolerations, []);
@@ -101,7 +103,7 @@ fn a_latecomer_gains_nothing_and_harms_nobody() {
 
 #[test]
 fn a_success_gives_its_quota_back_and_a_failure_keeps_it_for_a_like_replacement() {
-    let party = || Party::running().after("a", Phase::Succeeded).after("b", Phase::Failed);
+    let party = || PodGroup::running().after("a", Phase::Succeeded).after("b", Phase::Failed);
     assert_eq!(party().counts(), [2]);
     assert_eq!(party().without("a").counts(), [2]);
     let elsewhere = member("d", 3).with(|pod| pod.template.node_selector = labels("tier=regular"));
@@ -122,7 +124,7 @@ fn a_success_gives_its_quota_back_and_a_failure_keeps_it_for_a_like_replacement(
 #[test]
 fn a_group_runs_again_whole_after_a_success_and_only_in_part_after_a_failure() {
     let ended = |last| {
-        let party = Party::running().after("a", Phase::Succeeded).after("b", Phase::Succeeded);
+        let party = PodGroup::running().after("a", Phase::Succeeded).after("b", Phase::Succeeded);
         party.after("c", last)
     };
     assert!(!ended(Phase::Failed).workload().holds_quota());
@@ -134,8 +136,8 @@ fn a_group_runs_again_whole_after_a_success_and_only_in_part_after_a_failure() {
 
 #[test]
 fn the_successes_of_a_whole_run_never_shrink_a_later_one() {
-    let succeed = |party: Party, name| party.after(name, Phase::Succeeded);
-    let party = ["a", "b"].into_iter().fold(Party::running(), succeed).after("c", Phase::Failed);
+    let succeed = |party: PodGroup, name| party.after(name, Phase::Succeeded);
+    let party = ["a", "b"].into_iter().fold(PodGroup::running(), succeed).after("c", Phase::Failed);
     let party = succeed(party.joined_by(member("d", 3)).admitted(), "d").without("a");
     let party = ["e", "f", "g"].into_iter().fold(party, |it, name| it.joined_by(member(name, 3)));
     assert_eq!(party.counts(), [3]);
@@ -144,15 +146,15 @@ fn the_successes_of_a_whole_run_never_shrink_a_later_one() {
 
 #[test]
 fn a_member_that_exits_cleanly_when_told_to_stop_has_not_succeeded() {
-    let stopped = |mut party: Party, name| {
+    let stopped = |mut party: PodGroup, name| {
         party.change(name, |pod| pod.interrupted = true);
         party.after(name, Phase::Succeeded)
     };
     assert!(
-        stopped(Party::running(), "a").joined_by(member("d", 3)).states().ends_with(" released")
+        stopped(PodGroup::running(), "a").joined_by(member("d", 3)).states().ends_with(" released")
     );
 
-    let mut party = Party::running().after("a", Phase::Succeeded);
+    let mut party = PodGroup::running().after("a", Phase::Succeeded);
     party.evict();
     let party = stopped(stopped(party.settled(), "b"), "c").joined_by(member("d", 3));
     assert!(party.last_message().ends_with("1 of 2 pods are here"));
@@ -168,7 +170,7 @@ fn a_count_without_a_name_gets_a_warning() {
 
 #[test]
 fn an_eviction_takes_every_member_and_frees_the_quota_when_the_last_has_stopped() {
-    let mut party = Party::running();
+    let mut party = PodGroup::running();
     party.evict();
     let party = party.settled().without("a").joined_by(member("d", 3)).without("b");
     assert_eq!(
@@ -180,7 +182,7 @@ fn an_eviction_takes_every_member_and_frees_the_quota_when_the_last_has_stopped(
 
 #[test]
 fn a_group_that_was_never_released_is_requeued_whole() {
-    let mut party = Party::of([member("a", 2), member("b", 2)]);
+    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
     party.admit();
     party.evict();
     let plan = party.plan();
@@ -191,7 +193,7 @@ fn a_group_that_was_never_released_is_requeued_whole() {
 #[test]
 fn a_release_that_was_cut_short_is_completed_or_undone() {
     let halfway = || {
-        let mut party = Party::of([member("a", 2), member("b", 2)]);
+        let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
         party.admit();
         let mut plan = party.plan();
         plan.members.truncate(1);
@@ -207,19 +209,19 @@ fn a_release_that_was_cut_short_is_completed_or_undone() {
 
 #[test]
 fn a_revoked_admission_releases_nobody_until_the_workload_has_moved_on() {
-    let mut party = Party::of([member("a", 2), member("b", 2)]);
+    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
     party.admit();
     let label = party.members[1].pod.revocation_of(party.workload());
     party.change("b", |pod| pod.revocation = label);
     assert!(
-        matches!(party.plan(), Plan { members, step: Some(GroupStep::Reseat(..)), .. } if members.is_empty())
+        matches!(party.plan(), Plan { members, step: Some(GroupStep::SetMembers(..)), .. } if members.is_empty())
     );
     assert_eq!(party.settled().states(), "released released");
 }
 
 #[test]
 fn members_that_run_are_charged_again_if_the_workload_is_deleted() {
-    let party = Party::running().without("a").joined_by(member("d", 3).built_for("s390x"));
+    let party = PodGroup::running().without("a").joined_by(member("d", 3).built_for("s390x"));
     let mut party = party.joined_by(member("e", 4));
     party.workload = None;
     let party = party.settled().without("d");
@@ -231,7 +233,7 @@ fn members_that_run_are_charged_again_if_the_workload_is_deleted() {
 
 #[test]
 fn the_group_is_ready_while_every_member_that_has_not_succeeded_is() {
-    let mut party = Party::running().after("a", Phase::Succeeded);
+    let mut party = PodGroup::running().after("a", Phase::Succeeded);
     for (name, ready, expected) in [("b", true, false), ("c", true, true), ("b", false, false)] {
         party.change(name, |pod| pod.ready = ready);
         party = party.settled();
@@ -254,7 +256,7 @@ proptest! {
     /// Anything may happen between two writes, and a plan may be cut short at any of them.
     #[test]
     fn no_more_members_run_than_are_charged(events in vec((0..12, 0..8_usize), 0..60)) {
-        let mut party = Party::of([member("a", 2), member("b", 2)]);
+        let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
         for (turn, (event, which)) in events.into_iter().enumerate() {
             let name = party.members.get(which % party.members.len().max(1)).map(|it| it.pod.id.name.clone());
             let unfinished = party.workload.as_ref().filter(|it| !it.is("Finished"));

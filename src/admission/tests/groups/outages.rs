@@ -8,7 +8,7 @@ fn a_group_that_kueue_has_timed_out_runs_on_only_if_all_are_ready() {
     for (ready, expected) in
         [("a b c", "released released released"), ("a b", "deleted deleted deleted")]
     {
-        let mut party = Party::running();
+        let mut party = PodGroup::running();
         ready.split(' ').for_each(|name| party.change(name, |pod| pod.ready = true));
         party.store(party.workload().clone().with("Evicted", true, "PodsReadyTimeout"));
         let party = party.settled();
@@ -19,7 +19,7 @@ fn a_group_that_kueue_has_timed_out_runs_on_only_if_all_are_ready() {
 
 #[test]
 fn in_a_fixed_pool_no_member_is_released_until_all_have_room() {
-    let mut party = Party::of([member("a", 2), member("b", 2)].map(|it| it.built_for("amd64")));
+    let mut party = PodGroup::of([member("a", 2), member("b", 2)].map(|it| it.built_for("amd64")));
     party.cluster.flavor_mut("spot").is_fixed_pool = true;
     party.cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=2 pods=110");
     let other = Resident { node: "s".into(), takes: amounts("cpu=1"), ..Resident::default() };
@@ -35,14 +35,14 @@ fn in_a_fixed_pool_no_member_is_released_until_all_have_room() {
 #[test]
 fn a_group_forms_only_when_its_members_have_backed_off() {
     let late = member("b", 2).with(|pod| pod.resubmission.back_off_seconds = 80);
-    let party = Party::of([member("a", 2), late]);
+    let party = PodGroup::of([member("a", 2), late]);
     assert_eq!((&*party.states(), &party.workload), ("Pending Pending", &None));
     assert!(party.plan().members.iter().all(|it| it.1 == Step::Wait(Some(at(80)))));
 }
 
 #[test]
 fn a_group_that_is_half_placed_is_not_spared() {
-    let mut party = Party::running();
+    let mut party = PodGroup::running();
     party.change("a", |pod| pod.node = None);
     party.store(party.workload().clone().with("Evicted", true, "PodsReadyTimeout"));
     assert_eq!(party.settled().states(), "deleted deleted deleted");
@@ -50,7 +50,7 @@ fn a_group_that_is_half_placed_is_not_spared() {
 
 #[test]
 fn members_that_are_drained_one_by_one_form_again_on_another_flavor() {
-    let mut party = Party::of([member("a", 2), member("b", 2)]).admitted();
+    let mut party = PodGroup::of([member("a", 2), member("b", 2)]).admitted();
     party.cluster.nodes.get_mut("s").unwrap().cordoned = true;
     party = party.without("a").joined_by(member("a2", 2));
     assert_eq!(party.states(), "released SurplusGroupMember");

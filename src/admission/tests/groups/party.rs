@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub struct Party {
+pub struct PodGroup {
     pub cluster: Cluster,
     pub members: Vec<Member>,
     pub workload: Option<Workload>,
@@ -29,7 +29,7 @@ impl Member {
     }
 }
 
-impl Party {
+impl PodGroup {
     pub fn of(members: impl IntoIterator<Item = Member>) -> Self {
         let members = members.into_iter().collect();
         Self { cluster: two_tiers(), members, workload: None, clock: 0 }.settled()
@@ -74,16 +74,16 @@ impl Party {
         let Some(step) = plan.step else { return };
         let (old, uid) = (self.workload.take(), format!("w{}", self.clock));
         let new = match (step, old) {
-            (GroupStep::Submit(wanted, seating), None) => Workload {
+            (GroupStep::Submit(wanted, group_members), None) => Workload {
                 pod: None,
                 pod_sets: wanted.pod_sets,
                 priority: wanted.priority,
-                group: Some(Arc::new(seating)),
+                group: Some(Arc::new(group_members)),
                 ..workload(&uid, "")
             },
             (GroupStep::DeleteWorkload(_), Some(_)) => return,
-            (GroupStep::Reseat(seating, _), Some(it)) => {
-                Workload { group: Some(Arc::new(seating)), ..it }
+            (GroupStep::SetMembers(group_members, _), Some(it)) => {
+                Workload { group: Some(Arc::new(group_members)), ..it }
             }
             (GroupStep::Resteer(pod_sets), Some(it)) => Workload { pod_sets, ..it },
             (GroupStep::Requeue, Some(it)) => {

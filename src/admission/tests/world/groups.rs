@@ -21,8 +21,11 @@ pub(super) enum Request {
 }
 
 /// The Workload in which the pod has a seat.
-pub(super) fn seating<'a>(all: &'a Table<Workload>, pod: &PodId) -> Option<&'a Arc<Workload>> {
-    all.values().find(|it| it.seating().is_some_and(|it| it.holders().any(|it| it == pod)))
+pub(super) fn group_members<'a>(
+    all: &'a Table<Workload>,
+    pod: &PodId,
+) -> Option<&'a Arc<Workload>> {
+    all.values().find(|it| it.group_members().is_some_and(|it| it.holders().any(|it| it == pod)))
 }
 
 impl World {
@@ -72,7 +75,9 @@ impl World {
             .filter(|it| it.group_id().as_ref() == Some(&group.id))
             .map(|it| (&it.id, it))
             .collect();
-        for id in group.workload.iter().flat_map(|it| it.seating()).flat_map(|it| it.holders()) {
+        for id in
+            group.workload.iter().flat_map(|it| it.group_members()).flat_map(|it| it.holders())
+        {
             if let Some(fresh) = self.pods.get(&id.name).filter(|it| it.id == *id) {
                 pods.entry(id).or_insert(fresh);
             }
@@ -130,16 +135,16 @@ impl World {
     }
 
     fn write_group(&mut self, seen: Option<&Workload>, step: GroupStep) -> Option<()> {
-        if let GroupStep::Submit(submission, seating) = step {
-            let name = seating.group.name.clone();
-            let can_run = seating.holders().all(|it| architectures(it) != "s390x");
+        if let GroupStep::Submit(submission, group_members) = step {
+            let name = group_members.group.name.clone();
+            let can_run = group_members.holders().all(|it| architectures(it) != "s390x");
             assert!(can_run, "a Workload for a pod that is known not to run");
             (!self.workloads.contains_key(&name)).then_some(())?;
-            let first = seating.holders().next()?.clone();
+            let first = group_members.holders().next()?.clone();
             let new = Workload {
                 name: name.clone(),
                 uid: format!("workload-{}", self.version),
-                ..submission.into_workload(&first, Some(seating))
+                ..submission.into_workload(&first, Some(group_members))
             };
             self.put_workload(&name, Some(new));
             return Some(());
@@ -158,7 +163,7 @@ impl World {
             GroupStep::SetCondition(condition) => {
                 return self.set_status(seen, new.admission, vec![condition]);
             }
-            GroupStep::Reseat(seating, _) => new.group = Some(Arc::new(seating)),
+            GroupStep::SetMembers(group_members, _) => new.group = Some(Arc::new(group_members)),
             GroupStep::Resteer(sets) => new.pod_sets = sets,
             GroupStep::Reclaim(counts) => {
                 new.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);

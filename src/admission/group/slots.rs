@@ -9,7 +9,8 @@ use super::{GroupStep, Member, Setting, terms::Terms};
 use crate::{
     admission::{Release, step::is_let_in},
     model::{
-        Admission, Assignment, Condition, Notice, Pod, PodSet, Seat, Seating, Workload, condition,
+        Admission, Assignment, Condition, GroupMembers, MemberSlot, Notice, Pod, PodSet, Workload,
+        condition,
     },
 };
 
@@ -17,7 +18,7 @@ use crate::{
 pub struct Seated<'a> {
     pub setting: Setting<'a>,
     pub workload: &'a Workload,
-    pub seating: &'a Seating,
+    pub group_members: &'a GroupMembers,
     /// The seats whose pods exist.
     pub places: Vec<Place<'a>>,
 }
@@ -34,12 +35,13 @@ pub struct Place<'a> {
 impl<'a> Seated<'a> {
     pub fn new(setting: Setting<'a>) -> Option<Self> {
         let workload = setting.group.workload.as_deref()?;
-        let mut seated = Self { setting, workload, seating: workload.seating()?, places: vec![] };
+        let mut seated =
+            Self { setting, workload, group_members: workload.group_members()?, places: vec![] };
         let mut members: HashMap<_, _> =
             setting.group.members.iter().map(|it| (&it.pod.id, it)).collect();
-        for (set, seats) in seated.seating.seats.iter().enumerate() {
-            for (index, seat) in seats.iter().enumerate() {
-                if let Seat::Taken(pod) = seat
+        for (set, slots) in seated.group_members.slots.iter().enumerate() {
+            for (index, slot) in slots.iter().enumerate() {
+                if let MemberSlot::Taken(pod) = slot
                     && let Some(member) = members.remove(pod)
                 {
                     seated.places.push(seated.place(set, index, member));
@@ -55,12 +57,12 @@ impl<'a> Seated<'a> {
     }
 
     pub fn terms(&self) -> Terms<'a> {
-        Terms { queue: &self.workload.queue, total: self.seating.total }
+        Terms { queue: &self.workload.queue, total: self.group_members.total }
     }
 
     /// Whether any member has been let in. From then on, the group is no longer judged as a whole.
     pub fn has_started(&self) -> bool {
-        self.seating.seats.iter().flatten().any(|it| !matches!(it, Seat::Taken(_)))
+        self.group_members.slots.iter().flatten().any(|it| !matches!(it, MemberSlot::Taken(_)))
             || self.places.iter().any(|it| self.is_let_in(it))
     }
 
@@ -84,22 +86,23 @@ impl<'a> Seated<'a> {
 
     /// The candidates that have no seat.
     pub fn outsiders(&self) -> Vec<&'a Member> {
-        let holders: HashSet<_> = self.seating.holders().collect();
+        let holders: HashSet<_> = self.group_members.holders().collect();
         let mut candidates = self.setting.candidates();
         candidates.retain(|it| !holders.contains(&it.pod.id));
         candidates
     }
 
     /// Members that have succeeded stay owners, so that the record of their run lasts as they do.
-    pub fn reseat(&self, seats: Vec<Vec<Seat>>) -> GroupStep {
-        let revision = self.seating.revision.wrapping_add(1);
-        let seating = Seating { seats, revision, ..self.seating.clone() };
+    pub fn set_members(&self, slots: Vec<Vec<MemberSlot>>) -> GroupStep {
+        let revision = self.group_members.revision.wrapping_add(1);
+        let group_members = GroupMembers { slots, revision, ..self.group_members.clone() };
         let pods = self.setting.group.members.iter().map(|it| &it.pod);
         let done = pods.filter(|it| it.has_done_its_work() && it.is_released_by(self.workload));
-        let mut owners: Vec<_> = done.map(|it| &it.id).chain(seating.holders()).cloned().collect();
+        let mut owners: Vec<_> =
+            done.map(|it| &it.id).chain(group_members.holders()).cloned().collect();
         owners.sort();
         owners.dedup();
-        GroupStep::Reseat(seating, owners)
+        GroupStep::SetMembers(group_members, owners)
     }
 }
 

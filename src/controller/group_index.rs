@@ -5,7 +5,7 @@ use std::{
     hash::Hash,
 };
 
-use crate::model::{GroupId, Pod, PodId, Seating};
+use crate::model::{GroupId, GroupMembers, Pod, PodId};
 
 /// A map to sets, without the empty ones.
 pub struct Index<K, V>(HashMap<K, BTreeSet<V>>);
@@ -39,19 +39,19 @@ impl<K: Clone + Eq + Hash, V: Ord> Index<K, V> {
 }
 
 #[derive(Default)]
-pub struct Roster {
+pub struct GroupIndex {
     /// The pods that name each group, with the watch that shows each.
     labelled: Index<GroupId, (PodId, usize)>,
-    seats: Index<PodId, GroupId>,
+    slots: Index<PodId, GroupId>,
 }
 
-impl Roster {
+impl GroupIndex {
     pub fn labelled(&self, group: &GroupId) -> impl Iterator<Item = &PodId> {
         self.labelled.get(group).map(|it| &it.0)
     }
 
-    pub fn seats_of(&self, pod: &PodId) -> impl Iterator<Item = &GroupId> {
-        self.seats.get(pod)
+    pub fn slots_of(&self, pod: &PodId) -> impl Iterator<Item = &GroupId> {
+        self.slots.get(pod)
     }
 
     pub fn set_pod(&mut self, watch: usize, pod: &Pod, is_present: bool) {
@@ -61,12 +61,18 @@ impl Roster {
     }
 
     /// Returns the pods that have gained or lost a seat.
-    pub fn reseat(&mut self, old: Option<&Seating>, new: Option<&Seating>) -> Vec<PodId> {
-        let Some(seating) = old.or(new) else { return vec![] };
-        let [old, new] =
-            [old, new].map(|it| it.into_iter().flat_map(Seating::holders).collect::<HashSet<_>>());
+    pub fn set_members(
+        &mut self,
+        old: Option<&GroupMembers>,
+        new: Option<&GroupMembers>,
+    ) -> Vec<PodId> {
+        let Some(group_members) = old.or(new) else { return vec![] };
+        let [old, new] = [old, new]
+            .map(|it| it.into_iter().flat_map(GroupMembers::holders).collect::<HashSet<_>>());
         let changed: Vec<_> = old.symmetric_difference(&new).copied().cloned().collect();
-        changed.iter().for_each(|it| self.seats.set(it, seating.group.clone(), new.contains(it)));
+        changed
+            .iter()
+            .for_each(|it| self.slots.set(it, group_members.group.clone(), new.contains(it)));
         changed
     }
 }
