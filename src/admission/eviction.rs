@@ -2,14 +2,14 @@
 
 use jiff::SignedDuration;
 
-use super::{Sequel, Step, reason, step::ReconcileInput, timeout::Gain};
+use super::{Resubmission, Step, reason, step::ReconcileInput, timeout::Gain};
 use crate::model::{Notice, Phase, Workload, eviction::PREEMPTED};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Eviction {
     pub notice: Notice,
     /// Set if the pod is to be created again once it is gone.
-    pub sequel: Option<Sequel>,
+    pub sequel: Option<Resubmission>,
 }
 
 impl Eviction {
@@ -19,11 +19,11 @@ impl Eviction {
     }
 }
 
-fn sequel(input: &ReconcileInput<'_>, workload: &Workload) -> Option<Sequel> {
+fn sequel(input: &ReconcileInput<'_>, workload: &Workload) -> Option<Resubmission> {
     input
         .pod
         .would_return()
-        .then(|| Sequel::of(input.pod, input.snapshot, &input.flavors(), workload))
+        .then(|| Resubmission::of(input.pod, input.snapshot, &input.flavors(), workload))
 }
 
 /// For a Workload that no longer permits its pod to run.
@@ -73,5 +73,5 @@ pub fn is_called_off(input: &ReconcileInput<'_>, step: &Step) -> bool {
         .is_some_and(|it| it.permits_running() && (pod.node.is_some() || pod.is_released_by(it)));
     let stays =
         pod.deletion_due.is_none() && !pod.is_disrupted && (pod.phase != Phase::Live || runs_on);
-    (stays || !pod.asks_to_return) && !matches!(step, Step::Evict(_))
+    (stays || !pod.resubmit) && !matches!(step, Step::Evict(_))
 }

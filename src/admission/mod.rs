@@ -28,7 +28,7 @@ pub use history::predates_evidence;
 pub use parking::{can_park, could_use_turn, may_want_turn};
 pub use release::{Release, Ungating};
 pub use requeue::{backdated_condition, reinstated_condition, requeued_conditions};
-pub use resubmission::Sequel;
+pub use resubmission::Resubmission;
 pub use rules::{FreeQuota, Response, Rules};
 pub use steering::can_exclude;
 pub use step::{PodState, Step, next_step};

@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{reason, timeout::Gain};
 use crate::{
     model::{
-        ADMISSION_GATE, Flavor, Narrowing, Notice, Pod, Resubmission, Term, Toleration, Workload,
-        condition, eviction,
+        ADMISSION_GATE, Flavor, Narrowing, Notice, Pod, ResubmissionHistory, Term, Toleration,
+        Workload, condition, eviction,
     },
     placement::{ClusterSnapshot, flavor_tolerations},
 };
@@ -18,20 +18,20 @@ const LONG_RUN: SignedDuration = SignedDuration::from_mins(10);
 
 /// How to undo a release, so that the new pod has to queue like any other.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sequel {
+pub struct Resubmission {
     pub tolerations: Vec<Toleration>,
     /// The keys of the labels and annotations that admission checks added.
     pub forgotten_keys: Vec<String>,
     /// Set if the pod came with our gate.
     pub narrowing: Option<Narrowing>,
-    pub resubmission: Resubmission,
+    pub resubmission: ResubmissionHistory,
     /// Set if the pod never ran.
     pub queued_since: Option<Timestamp>,
     /// The record of what registries have said about its images.
     pub evidence: Option<String>,
 }
 
-impl Sequel {
+impl Resubmission {
     /// `flavors` are those that `workload` has released the pod towards.
     pub fn of(
         pod: &Pod,
@@ -62,7 +62,7 @@ impl Sequel {
             tolerations,
             forgotten_keys: keys.cloned().collect(),
             narrowing: pod.narrowing.clone(),
-            resubmission: Resubmission { back_off_seconds: 0, ..pod.resubmission.clone() },
+            resubmission: ResubmissionHistory { back_off_seconds: 0, ..pod.resubmission.clone() },
             // The pod's owner can write the record of a release, and not the Workload's time.
             queued_since: (!pod.has_started && pod.is_released_by(workload))
                 .then(|| pod.queued_since.unwrap_or(workload.created)),

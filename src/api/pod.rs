@@ -135,7 +135,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             since: it.last_transition_time.unwrap_or_default(),
         }),
         marked_for_eviction: announced.map(|it| it.reason.clone()),
-        asks_to_return: is_true(annotation(names::RESUBMIT_ANNOTATION)),
+        resubmit: is_true(annotation(names::RESUBMIT_ANNOTATION)),
         resubmission: serde_json::from_str(annotation(names::RESUBMISSION_ANNOTATION))
             .unwrap_or_default(),
         queued_since: condition(names::PLACE_CONDITION, "True")

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Decoded, names};
 use crate::{
-    admission::Sequel,
+    admission::Resubmission,
     model::{ADMISSION_GATE, Narrowing, PodId, REQUIRED_AFFINITY},
 };
 
@@ -34,7 +34,7 @@ pub fn name_for(pod: &PodId) -> String {
 }
 
 /// The PodTemplate for `pod`, which is as the API server gave it.
-pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Sequel) -> Value {
+pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Resubmission) -> Value {
     let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
     labels.retain(|key, _| !is_a_controllers(pod, "f:labels", key));
     annotations.retain(|key, _| !is_a_controllers(pod, "f:annotations", key));
@@ -97,7 +97,7 @@ pub fn queued_since(saved: &DynamicObject) -> Option<Timestamp> {
     saved.annotations().get(names::QUEUED_SINCE_ANNOTATION)?.parse().ok()
 }
 
-fn undo_release(spec: &mut Value, sequel: &Sequel) {
+fn undo_release(spec: &mut Value, sequel: &Resubmission) {
     spec["tolerations"] = json!(sequel.tolerations);
     sequel.narrowing.iter().for_each(|it| gate_again(spec, it));
 }

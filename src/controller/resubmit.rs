@@ -9,14 +9,14 @@ use super::{
     perform::Performer,
 };
 use crate::{
-    admission::{Sequel, reason},
+    admission::{Resubmission, reason},
     api::{self, kinds::Kind, names, pod_writes, saved_pod},
     model::{Notice, PodId},
 };
 
 impl Performer<'_> {
     /// Stores a copy of the pod. That must happen before the pod is deleted.
-    pub(super) async fn save(&self, sequel: &Sequel) -> Result<(), Error> {
+    pub(super) async fn save(&self, sequel: &Resubmission) -> Result<(), Error> {
         match self.namesake().await?.filter(|it| it.uid() == Some(self.id.uid.clone())) {
             Some(pod) => self.store(&pod, sequel).await,
             None => Ok(()),
@@ -30,7 +30,12 @@ impl Performer<'_> {
                 let cache = self.context.cache.read();
                 let (snapshot, workload) =
                     (cache.snapshot(&self.context.settings.policy), cache.workload_of(self.id));
-                Sequel::of_disrupted(&pod, snapshot, workload.map(AsRef::as_ref), Timestamp::now())
+                Resubmission::of_disrupted(
+                    &pod,
+                    snapshot,
+                    workload.map(AsRef::as_ref),
+                    Timestamp::now(),
+                )
             };
             self.store(object, &sequel).await?;
         }
@@ -38,7 +43,7 @@ impl Performer<'_> {
         Ok(())
     }
 
-    async fn store(&self, pod: &DynamicObject, sequel: &Sequel) -> Result<(), Error> {
+    async fn store(&self, pod: &DynamicObject, sequel: &Resubmission) -> Result<(), Error> {
         let name = saved_pod::name_for(self.id);
         match self.copy(&name).create(saved_pod::new(self.id, pod, sequel)).await {
             Err(error) if error.is_duplicate() => Ok(()),

@@ -27,7 +27,7 @@ pub use node_labels::NodeLabels;
 pub use occupancy::{Incoming, Occupancy, Resident, Turn};
 pub use pod::{
     ADMISSION_GATE, Bypass, DEFAULT_SCHEDULER, Exemption, Narrowing, Notice, Phase, Pod, PodId,
-    Resubmission,
+    ResubmissionHistory,
 };
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{

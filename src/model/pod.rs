@@ -75,7 +75,7 @@ pub struct Narrowing {
 /// What a pod that has been created again knows of those before it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Resubmission {
+pub struct ResubmissionHistory {
     /// How many of them in a row were deleted for anything but a preemption.
     pub count: u32,
     /// How long it waits, from its creation, before it queues.
@@ -153,8 +153,8 @@ pub struct Pod {
     /// The reason with which Tollgate has announced the pod's eviction.
     pub marked_for_eviction: Option<String>,
     /// Whether it asks to be created again after a deletion that is not its own doing.
-    pub asks_to_return: bool,
-    pub resubmission: Resubmission,
+    pub resubmit: bool,
+    pub resubmission: ResubmissionHistory,
     /// When the first of the pods before it was created, if none of them ran.
     pub queued_since: Option<Timestamp>,
     /// A JSON patch must create the map before it can add to it.
@@ -174,7 +174,7 @@ impl Pod {
 
     /// An owner would make a replacement too, and without a queue the new pod would never run.
     pub fn would_return(&self) -> bool {
-        self.asks_to_return && self.owner.is_none() && self.queue.is_some()
+        self.resubmit && self.owner.is_none() && self.queue.is_some()
     }
 
     /// When a pod that was created again may queue.

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::input::{Prototype, Setup};
 use crate::{
     admission::{
-        PodState, Response, Rules, Sequel, Step,
+        PodState, Response, Resubmission, Rules, Step,
         group::{self, Group, GroupStep, Member},
         next_step, reason,
     },
@@ -112,12 +112,12 @@ impl Intake {
 
     /// A pod that a snapshot shows as released, as it would be created again.
     fn sequel(&self, pod: &Pod) -> Option<Pod> {
-        if pod.released_towards.is_empty() || !pod.asks_to_return {
+        if pod.released_towards.is_empty() || !pod.resubmit {
             return None;
         }
         let flavors: Vec<_> =
             pod.released_towards.iter().flat_map(|it| self.setup.cluster.flavor(it)).collect();
-        Some(Sequel::of(pod, self.snapshot(), &flavors, &Workload::default()).applied_to(pod))
+        Some(Resubmission::of(pod, self.snapshot(), &flavors, &Workload::default()).applied_to(pod))
     }
 
     pub fn shape_of(&mut self, pod: &Pod, prototype: &Arc<Prototype>) -> usize {

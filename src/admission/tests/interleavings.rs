@@ -16,7 +16,7 @@ enum Move {
     Create {
         name: usize,
         priority: i32,
-        asks_to_return: bool,
+        resubmit: bool,
     },
     Reconcile {
         pod: usize,
@@ -37,9 +37,8 @@ enum Move {
 
 fn any_move() -> impl Strategy<Value = Move> {
     let (index, lag) = (0..60usize, prop::sample::select(&[0, 0, 0, 1, 2, 5][..]));
-    let create = (0..ARCHITECTURES.len(), 0..4, any::<bool>()).prop_map(
-        |(name, priority, asks_to_return)| Move::Create { name, priority, asks_to_return },
-    );
+    let create = (0..ARCHITECTURES.len(), 0..4, any::<bool>())
+        .prop_map(|(name, priority, resubmit)| Move::Create { name, priority, resubmit });
     let reconcile = (index.clone(), lag.clone(), lag.clone())
         .prop_map(|(pod, pod_lag, workload_lag)| Move::Reconcile { pod, pod_lag, workload_lag });
     prop_oneof![
@@ -63,10 +62,10 @@ fn play(world: &mut World, chosen: Move) -> Option<()> {
     let task =
         |index: usize| last.map(|last| if index == usize::MAX { last } else { index % (last + 1) });
     match chosen {
-        Move::Create { name, priority, asks_to_return } => {
+        Move::Create { name, priority, resubmit } => {
             world.create(
                 &name.to_string(),
-                Pod { priority, asks_to_return, ..crate::model::fixtures::pod("cpu=1") },
+                Pod { priority, resubmit, ..crate::model::fixtures::pod("cpu=1") },
             );
         }
         Move::Reconcile { pod, pod_lag, workload_lag } => {
@@ -183,7 +182,7 @@ proptest! {
         prop_assert_eq!(world.workloads.values().find(|it| it.holds_quota()), None);
         prop_assert!(world.saved.is_empty());
         let unfinished = world.evicted.iter().filter(|it| it.phase == Phase::Live);
-        for victim in unfinished.filter(|it| it.asks_to_return && it.queue.is_some()) {
+        for victim in unfinished.filter(|it| it.resubmit && it.queue.is_some()) {
             prop_assert!(world.resubmitted.contains(&victim.id), "lost {:?}", victim.id);
         }
     }

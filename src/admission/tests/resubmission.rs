@@ -7,7 +7,7 @@ use crate::{
 };
 
 fn returning() -> Scene {
-    released().pod(|pod| pod.asks_to_return = true)
+    released().pod(|pod| pod.resubmit = true)
 }
 
 fn drained() -> Workload {
@@ -27,7 +27,7 @@ fn an_ownerless_pod_that_asks_comes_back_from_all_but_a_deactivation() {
         (false, None, "Preempted", None),
         (true, Some("o".into()), "Preempted", None),
     ] {
-        let scene = released().pod(|pod| (pod.asks_to_return, pod.owner) = (asks, owner));
+        let scene = released().pod(|pod| (pod.resubmit, pod.owner) = (asks, owner));
         let sequel = scene.workload(admitted().with(EVICTED, true, cause)).eviction().sequel;
         assert_eq!(sequel.map(|it| it.resubmission.back_off_seconds), back_off, "{asks} {cause}");
     }
@@ -88,8 +88,12 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
         assert_eq!(scene.eviction().sequel.unwrap().queued_since, expected);
     }
     let forged = Pod { released_by: Some("made-up".into()), ..pod("") };
-    let sequel =
-        Sequel::of_disrupted(&forged, ClusterSnapshot::of(&two_tiers()), Some(&pending()), at(60));
+    let sequel = Resubmission::of_disrupted(
+        &forged,
+        ClusterSnapshot::of(&two_tiers()),
+        Some(&pending()),
+        at(60),
+    );
     assert_eq!(sequel.queued_since, None);
 
     let scene = Scene::new().pod(|pod| pod.queued_since = Some(at(3))).queued();
@@ -110,7 +114,7 @@ fn the_copy_of_a_pod_that_kubernetes_has_failed_is_kept_until_the_pod_is_deleted
 #[test]
 fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
     let mut scene = released().workload(preempted()).pod(|pod| {
-        pod.asks_to_return = true;
+        pod.resubmit = true;
         pod.template.tolerations = tolerations("mine gpu=yes tier=spot extra gate");
     });
     let spot = scene.cluster.flavor_mut("spot");
@@ -121,13 +125,13 @@ fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
 #[test]
 fn a_saved_copy_waits_for_its_pod_to_go_and_is_dropped_if_that_stays() {
     let saved = |change: fn(&mut Pod), workload| {
-        let mut scene = released().pod(|pod| pod.asks_to_return = true).pod(change);
+        let mut scene = released().pod(|pod| pod.resubmit = true).pod(change);
         scene.extras.saved = true;
         scene.workload(workload)
     };
     let stopping = saved(|pod| pod.deletion_due = Some(at(90)), preempted());
     assert!(matches!(stopping.step(), Step::Wait(_)));
-    assert_eq!(stopping.pod(|pod| pod.asks_to_return = false).step(), Step::Discard);
+    assert_eq!(stopping.pod(|pod| pod.resubmit = false).step(), Step::Discard);
     assert_eq!(saved(|pod| pod.phase = Phase::Succeeded, preempted()).step(), Step::Discard);
     assert_eq!(saved(|_| {}, admitted()).step(), Step::Discard);
     let gone = Scene { pod: None, workloads: vec![], ..saved(|_| {}, admitted()) };

@@ -230,8 +230,7 @@ fn in_a_stock_out_a_pod_that_would_come_back_moves_to_a_flavor_with_room_and_quo
         (true, "arm64", "cpu=8", ""),
         (true, "amd64", "cpu=7", ""),
     ] {
-        let mut line =
-            blocked().pod(|it| it.asks_to_return = returns).cluster(|it| it.nodes.clear());
+        let mut line = blocked().pod(|it| it.resubmit = returns).cluster(|it| it.nodes.clear());
         line.cluster = line.cluster.group(quota, &[("regular", "tier=regular")]);
         line.cluster = line.cluster.node("r", architecture, "tier=regular", "gate tier=regular");
         line.cluster.nodes.get_mut("r").unwrap().allocatable = amounts("cpu=8 pods=110");

@@ -29,7 +29,7 @@ enum Request {
     ReadPod,
     ReadWorkload,
     Revoke(String),
-    Save(Sequel),
+    Save(Resubmission),
     Perform(Box<Step>),
     Decide(Arc<Workload>, quota::Decision),
     Group(groups::Request),
@@ -214,8 +214,7 @@ impl World {
             Request::Save(sequel) => {
                 let Pod { queue, priority, mut template, .. } = (*pod?).clone();
                 template.tolerations = sequel.tolerations;
-                let copy =
-                    Pod { queue, priority, template, asks_to_return: true, ..Pod::default() };
+                let copy = Pod { queue, priority, template, resubmit: true, ..Pod::default() };
                 self.saved.entry(task.id.clone()).or_insert(copy);
             }
             Request::Decide(workload, decision) => {

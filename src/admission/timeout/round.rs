@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Claimant, Clearance, Gain};
 use crate::{
-    admission::{Sequel, readiness, steering::combinations, submission::PendingPod},
+    admission::{Resubmission, readiness, steering::combinations, submission::PendingPod},
     compat::Image,
     model::{
         Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
@@ -117,7 +117,7 @@ impl<'a> Round<'a> {
         }
         let own: Vec<_> =
             pod.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
-        let mut copy = Sequel::of(pod, snapshot, &own, workload).applied_to(pod);
+        let mut copy = Resubmission::of(pod, snapshot, &own, workload).applied_to(pod);
         copy.resubmission.unplaced_in.clone_from(&pod.released_towards);
         // Nodes that have joined its flavor so far have not helped.
         copy.created = Timestamp::MAX;

@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 use super::{Timer, World};
 use crate::{
     admission::{
-        Sequel,
+        Resubmission,
         group::Member,
         timeout::{Claimant, Clearance, Gain, clearances},
     },
@@ -127,7 +127,7 @@ impl World {
             scheduling_gates: gates,
             refused_since_release: true,
             other_constraints: is_constrained.then_some(route.shape as u64),
-            asks_to_return: prototype.pod.asks_to_return,
+            resubmit: prototype.pod.resubmit,
             owner: prototype.pod.owner.clone(),
             ..Pod::clone(own)
         }
@@ -211,7 +211,7 @@ impl World {
         let flavors: Vec<_> =
             released.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
         let timeout = SignedDuration::from_millis(timeout.unwrap_or_default() as i64);
-        let sequel = Sequel::of(&released, snapshot, &flavors, &Workload::default());
+        let sequel = Resubmission::of(&released, snapshot, &flavors, &Workload::default());
         let sequel = match gain {
             Some(gain) => sequel.after_timeout(&released, gain, timeout, self.timestamp()),
             None => sequel.backing_off(&released, SignedDuration::ZERO, self.timestamp()),
