@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::{
     Context, images,
     kubernetes::{Error, Selector},
-    lane::Lane,
     perform::Performer,
+    priority::WorkPriority,
     reconcile::{UNWATCHED_POLL, act, paced, parking_after, refusal, tell_once},
     work_queue::{Job, Outcome},
     workloads::WorkloadWriter,
@@ -33,12 +33,13 @@ struct Turn<'a> {
     name: String,
     workload: Option<Arc<Workload>>,
     failures: u32,
-    lane: Lane,
+    priority: WorkPriority,
 }
 
 pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outcome, Error> {
-    let Job { failures, lane, .. } = *job;
-    let mut turn = Turn { context, id, name: workload_name(id), workload: None, failures, lane };
+    let Job { failures, priority, .. } = *job;
+    let mut turn =
+        Turn { context, id, name: workload_name(id), workload: None, failures, priority };
     let mut pods: Pods = {
         let cache = context.cache.read();
         turn.workload =
@@ -49,9 +50,9 @@ pub async fn advance(context: &Context, id: &GroupId, job: &Job) -> Result<Outco
     let unwatched = turn.read_other_holders(&mut pods).await?;
     let mut plan = paced(context, job, || turn.decide(&pods));
     let member = pods.values().next().map(AsRef::as_ref);
-    let lane = Lane::of_group(&plan, member, turn.workload.as_deref());
-    if !job.lane.covers(lane) {
-        return Ok(Outcome::Deferred(lane));
+    let priority = WorkPriority::of_group(&plan, member, turn.workload.as_deref());
+    if !job.priority.covers(priority) {
+        return Ok(Outcome::Deferred(priority));
     }
     let mut _room = None;
     if plan.members.iter().any(|(_, step)| context.takes_fixed_room(step)) {
@@ -158,7 +159,7 @@ impl Turn<'_> {
                 return Ok(None);
             }
         }
-        act(&self.performer(&pod), &step, self.lane).await
+        act(&self.performer(&pod), &step, self.priority).await
     }
 
     /// A group of which no member can be released must not keep the quota from others.

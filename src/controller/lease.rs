@@ -39,14 +39,14 @@ pub struct Lease {
     api: Api<Record>,
     identity: String,
     settings: String,
-    pub mandate: Mandate,
+    pub lease_guard: LeaseGuard,
 }
 
 /// Until when this process may write. Without leader election there is no limit.
 #[derive(Clone, Default)]
-pub struct Mandate(Option<Arc<Mutex<Instant>>>);
+pub struct LeaseGuard(Option<Arc<Mutex<Instant>>>);
 
-impl Mandate {
+impl LeaseGuard {
     fn expired() -> Self {
         Self(Some(Arc::new(Mutex::new(Instant::now()))))
     }
@@ -80,7 +80,7 @@ impl Lease {
             api: Api::namespaced(client, namespace),
             identity,
             settings: json!(settings).to_string(),
-            mandate: Mandate::expired(),
+            lease_guard: LeaseGuard::expired(),
         }
     }
 
@@ -104,7 +104,10 @@ impl Lease {
             match timeout(REQUEST_DEADLINE, attempt).await {
                 Ok(Ok(true)) => {
                     tracing::info!("leading");
-                    return Held { lease: self.clone(), deadline: self.mandate.extend(started) };
+                    return Held {
+                        lease: self.clone(),
+                        deadline: self.lease_guard.extend(started),
+                    };
                 }
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
                 Ok(Err(error)) => {
@@ -189,7 +192,7 @@ impl Held {
             sleep(RENEW_PERIOD).await;
             let (started, deadline) = (Instant::now(), self.deadline);
             match timeout_at(deadline.min(started + REQUEST_DEADLINE), self.lease.renew()).await {
-                Ok(Ok(true)) => self.deadline = self.lease.mandate.extend(started),
+                Ok(Ok(true)) => self.deadline = self.lease.lease_guard.extend(started),
                 Ok(Ok(false)) => bail!("another replica has taken the Lease"),
                 _ if Instant::now() + RENEW_PERIOD >= deadline => {
                     bail!("could not renew the Lease in time")
@@ -212,12 +215,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_mandate_ends_well_before_the_lease_even_if_nobody_looks() {
-        let mandate = Mandate::expired();
-        assert!(!mandate.holds());
-        mandate.extend(Instant::now());
+        let lease_guard = LeaseGuard::expired();
+        assert!(!lease_guard.holds());
+        lease_guard.extend(Instant::now());
         sleep(Duration::from_secs(9)).await;
-        assert!(mandate.holds());
+        assert!(lease_guard.holds());
         sleep(DURATION - Duration::from_secs(9 + 5)).await;
-        assert!(!mandate.holds() && Mandate::default().holds());
+        assert!(!lease_guard.holds() && LeaseGuard::default().holds());
     }
 }

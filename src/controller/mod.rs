@@ -13,11 +13,11 @@ mod group;
 mod group_index;
 pub mod images;
 pub mod kubernetes;
-mod lane;
 mod lease;
 mod metrics;
 mod pace;
 mod perform;
+mod priority;
 mod queue_reports;
 mod reconcile;
 mod residents;
@@ -196,8 +196,8 @@ async fn operate(
         tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
         tasks.spawn(discovery::guard(client.clone(), settings.admitter, kueue));
     }
-    let mandate = lease.map(|it| it.mandate.clone()).unwrap_or_default();
-    let kubernetes = Kubernetes { client, kueue, mandate };
+    let lease_guard = lease.map(|it| it.lease_guard.clone()).unwrap_or_default();
+    let kubernetes = Kubernetes { client, kueue, lease_guard };
     let (images, image_changes) =
         images::cache(registries, kubernetes.clone(), settings.image_recheck);
     let context = Arc::new(Context {

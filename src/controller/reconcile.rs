@@ -15,9 +15,9 @@ use super::{
     cache::{Cache, Key},
     group, images,
     kubernetes::Error,
-    lane::Lane,
     metrics::source,
     perform::{Performer, is_hopeless},
+    priority::WorkPriority,
     work_queue::{Job, Outcome, WorkQueue},
 };
 use crate::{
@@ -43,11 +43,12 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
     let (mut leftovers, mut turn) = (interval(LEFTOVERS_PERIOD), Instant::now());
     loop {
         if cache.read().needs_sweep() && context.sweeps.is_due() {
-            let sweep =
-                || cache.take_swept().into_iter().for_each(|it| queue.push(it, Lane::Swept));
+            let sweep = || {
+                cache.take_swept().into_iter().for_each(|it| queue.push(it, WorkPriority::Swept))
+            };
             context.sweeps.timing(sweep);
         }
-        cache.take_woken().into_iter().for_each(|key| queue.push(key, Lane::Changed));
+        cache.take_woken().into_iter().for_each(|key| queue.push(key, WorkPriority::Changed));
         workers.extend(iter::from_fn(|| queue.pop(Instant::now())).map(|it| work(&context, it)));
         context.metrics.backlog.set(queue.backlog().try_into().unwrap_or(i64::MAX));
 
@@ -105,9 +106,9 @@ async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Er
     }
     let watched = state.pod.is_some();
     let mut step = paced(context, job, || decide(context, &state));
-    let lane = Lane::of_pod(&state, &step);
-    if !job.lane.covers(lane) {
-        return Ok(Outcome::Deferred(lane));
+    let priority = WorkPriority::of_pod(&state, &step);
+    if !job.priority.covers(priority) {
+        return Ok(Outcome::Deferred(priority));
     }
     let mut turn = None;
     if context.takes_fixed_room(&step) {
@@ -129,7 +130,7 @@ async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Er
         context.cache.update(|cache| cache.set_stray(id, stray));
     }
     let performer = Performer { context, id, pod: state.pod.as_deref(), failures: job.failures };
-    let outcome = act(&performer, &step, job.lane).await;
+    let outcome = act(&performer, &step, job.priority).await;
     drop(turn);
     if let (Err(error), Step::Release(workload, _)) = (&outcome, &step)
         && let Some(parking) = parking_after(error, job.failures, workload)
@@ -150,14 +151,14 @@ async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Er
 
 /// A sweep's decisions put off the next sweep.
 pub fn paced<T>(context: &Context, job: &Job, decide: impl FnOnce() -> T) -> T {
-    if job.lane == Lane::Swept { context.sweeps.timing(decide) } else { decide() }
+    if job.priority == WorkPriority::Swept { context.sweeps.timing(decide) } else { decide() }
 }
 
 /// Takes a step, and says when to look again if no change comes first.
 pub async fn act(
     performer: &Performer<'_>,
     step: &Step,
-    lane: Lane,
+    priority: WorkPriority,
 ) -> Result<Option<Duration>, Error> {
     if let (Step::Evict(eviction), Some(pod)) = (step, performer.pod)
         && let Some(wait) = performer.context.deletion_limit.wait_for(pod, eviction)
@@ -167,7 +168,7 @@ pub async fn act(
     }
     if let Step::Wait(until) = step {
         // A registry's new answer wakes the pod itself, so a sweep need not look for one.
-        if lane != Lane::Swept {
+        if priority != WorkPriority::Swept {
             Box::pin(performer.correct_evidence()).await?;
         }
         return Ok(

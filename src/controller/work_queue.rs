@@ -1,7 +1,7 @@
 //! Which key to work on next, and never one twice at once.
 //!
 //! Namespaces take turns, and none can have all the workers. Within one, a key waits in the
-//! [`Lane`] of its next step, in order of arrival.
+//! [`WorkPriority`] of its next step, in order of arrival.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{cache::Key, lane::Lane};
+use super::{cache::Key, priority::WorkPriority};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);
@@ -24,14 +24,14 @@ pub enum Outcome {
     Done,
     AgainIn(Duration),
     /// Nothing was done, as the next step has to wait in this lane.
-    Deferred(Lane),
+    Deferred(WorkPriority),
     Failed,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Job {
     pub key: Key,
-    pub lane: Lane,
+    pub priority: WorkPriority,
     /// How many times in a row its work has failed.
     pub failures: u32,
 }
@@ -39,7 +39,7 @@ pub struct Job {
 #[derive(Default)]
 struct Entry {
     /// Where it waits or, if it is running, is to wait afterwards.
-    lane: Option<Lane>,
+    priority: Option<WorkPriority>,
     /// Its place within any lane, kept until its step has been tried.
     arrival: Option<u64>,
     running: bool,
@@ -49,7 +49,7 @@ struct Entry {
 
 #[derive(Default)]
 struct Namespace {
-    waiting: BTreeMap<(Lane, u64), Key>,
+    waiting: BTreeMap<(WorkPriority, u64), Key>,
     running: usize,
 }
 
@@ -68,13 +68,14 @@ pub struct WorkQueue {
 
 impl WorkQueue {
     /// A key that is waiting already can only move to a more urgent lane.
-    pub fn push(&mut self, key: Key, lane: Lane) {
+    pub fn push(&mut self, key: Key, priority: WorkPriority) {
         let entry = self.entries.entry(key.clone()).or_default();
         if let Some(due) = entry.due.take() {
             self.timers.remove(&(due, key.clone()));
         }
-        let (old, lane) = (entry.lane, entry.lane.map_or(lane, |it| it.min(lane)));
-        entry.lane = Some(lane);
+        let (old, priority) =
+            (entry.priority, entry.priority.map_or(priority, |it| it.min(priority)));
+        entry.priority = Some(priority);
         if entry.running {
             return;
         }
@@ -88,18 +89,18 @@ impl WorkQueue {
             Some(old) => drop(namespace.waiting.remove(&(old, arrival))),
             None => self.waiting += 1,
         }
-        namespace.waiting.insert((lane, arrival), key);
+        namespace.waiting.insert((priority, arrival), key);
     }
 
     /// `None` if nothing waits, or no worker is free for it.
     pub fn pop(&mut self, now: Instant) -> Option<Job> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now) {
-            self.push(key.clone(), Lane::Changed);
+            self.push(key.clone(), WorkPriority::Changed);
         }
         let can_start = |name: &String| {
             let Namespace { waiting, running } = &self.namespaces[name];
-            waiting.keys().next().is_some_and(|(lane, _)| {
-                (*running < lane.workers() && self.running < lane.workers() + SPARE_WORKERS)
+            waiting.keys().next().is_some_and(|(priority, _)| {
+                (*running < priority.workers() && self.running < priority.workers() + SPARE_WORKERS)
                     || (*running == 0 && self.running < ROOM_FOR_A_FIRST)
             })
         };
@@ -107,33 +108,33 @@ impl WorkQueue {
         let namespace = self.namespaces.get_mut(&name)?;
         self.turns.push_back(name);
 
-        let ((lane, _), key) = namespace.waiting.pop_first()?;
+        let ((priority, _), key) = namespace.waiting.pop_first()?;
         let entry = self.entries.get_mut(&key)?;
-        (entry.lane, entry.running) = (None, true);
+        (entry.priority, entry.running) = (None, true);
         namespace.running += 1;
         (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
-        Some(Job { key, lane, failures: entry.failures })
+        Some(Job { key, priority, failures: entry.failures })
     }
 
     pub fn finish(&mut self, key: Key, outcome: Outcome, now: Instant) {
         let Some(old) = self.entries.remove(&key) else { return };
         self.free_worker(key.namespace());
-        let (mut entry, mut lane, mut delay) = (Entry::default(), old.lane, None);
+        let (mut entry, mut priority, mut delay) = (Entry::default(), old.priority, None);
         match outcome {
             Outcome::Done => {}
             Outcome::AgainIn(wait) => delay = Some(wait),
             Outcome::Deferred(to) => {
                 (entry.arrival, entry.failures) = (old.arrival, old.failures);
-                lane = lane.or(Some(to));
+                priority = priority.or(Some(to));
             }
             Outcome::Failed => {
                 entry.failures = old.failures + 1;
                 delay = Some(SLOWEST_RETRY.min(FIRST_RETRY * (1 << old.failures.min(10))));
             }
         }
-        if let Some(lane) = lane {
+        if let Some(priority) = priority {
             self.entries.insert(key.clone(), entry);
-            self.push(key, lane);
+            self.push(key, priority);
         } else if let Some(due) = delay.map(|it| now + it) {
             self.entries.insert(key.clone(), Entry { due: Some(due), ..entry });
             self.timers.insert((due, key));
@@ -166,7 +167,7 @@ mod tests {
     use super::*;
     use crate::model::PodId;
 
-    const SUBMIT: Lane = Lane::Waiting(Reverse(0));
+    const SUBMIT: WorkPriority = WorkPriority::Waiting(Reverse(0));
 
     fn key(text: &str) -> Key {
         let (namespace, name) = text.split_once('/').unwrap();
@@ -185,9 +186,9 @@ mod tests {
     #[test]
     fn a_key_pushed_while_running_runs_once_more_afterwards() {
         let (mut queue, now) = (WorkQueue::default(), Instant::now());
-        ["n/a", "n/b", "n/a"].into_iter().for_each(|it| queue.push(key(it), Lane::Changed));
+        ["n/a", "n/b", "n/a"].into_iter().for_each(|it| queue.push(key(it), WorkPriority::Changed));
         assert_eq!((queue.backlog(), start(&mut queue)), (2, vec!["n/a".into(), "n/b".into()]));
-        ["n/a", "n/a"].into_iter().for_each(|it| queue.push(key(it), Lane::Changed));
+        ["n/a", "n/a"].into_iter().for_each(|it| queue.push(key(it), WorkPriority::Changed));
         assert!(start(&mut queue).is_empty());
         queue.finish(key("n/a"), Outcome::Done, now);
         assert_eq!(start(&mut queue), ["n/a"]);
@@ -199,19 +200,19 @@ mod tests {
     #[test]
     fn failures_back_off_up_to_a_limit_and_a_push_cuts_the_wait_short() {
         let (mut queue, mut now, key) = (WorkQueue::default(), Instant::now(), key("n/a"));
-        queue.push(key.clone(), Lane::Changed);
+        queue.push(key.clone(), WorkPriority::Changed);
         let mut waits = Vec::new();
         for failures in 0..40 {
             queue.pop(now);
             queue.finish(key.clone(), Outcome::Deferred(SUBMIT), now);
-            assert_eq!(queue.pop(now), Some(Job { key: key.clone(), lane: SUBMIT, failures }));
+            assert_eq!(queue.pop(now), Some(Job { key: key.clone(), priority: SUBMIT, failures }));
             queue.finish(key.clone(), Outcome::Failed, now);
             assert_eq!(queue.pop(now), None);
             waits.push(queue.next_due().unwrap() - now);
             now = queue.next_due().unwrap();
         }
         assert_eq!([waits[0], waits[1], waits[39]], [FIRST_RETRY, FIRST_RETRY * 2, SLOWEST_RETRY]);
-        queue.push(key, Lane::Changed);
+        queue.push(key, WorkPriority::Changed);
         assert_eq!(queue.next_due(), None);
         assert_eq!(queue.pop(now - SLOWEST_RETRY).map(|it| it.failures), Some(40));
     }
@@ -221,10 +222,10 @@ mod tests {
         let mut queue = WorkQueue::default();
         flood(&mut queue, "a");
         assert_eq!(start(&mut queue).len(), SUBMIT.workers());
-        queue.push(key("a/told"), Lane::Notice);
-        queue.push(key("b/told"), Lane::Notice);
+        queue.push(key("a/told"), WorkPriority::Notice);
+        queue.push(key("b/told"), WorkPriority::Notice);
         queue.push(key("c/new"), SUBMIT);
-        queue.push(key("a/victim"), Lane::Changed);
+        queue.push(key("a/victim"), WorkPriority::Changed);
         assert_eq!(start(&mut queue), ["a/victim", "b/told", "c/new"]);
     }
 
@@ -235,9 +236,9 @@ mod tests {
         let started = start(&mut queue);
         assert_eq!(started[..4], ["a/0", "b/0", "c/0", "a/1"]);
         assert_eq!(started.len(), SUBMIT.workers() + SPARE_WORKERS);
-        (0..10).for_each(|it| queue.push(key(&format!("quiet-{it}/told")), Lane::Notice));
+        (0..10).for_each(|it| queue.push(key(&format!("quiet-{it}/told")), WorkPriority::Notice));
         assert_eq!(start(&mut queue).len(), ROOM_FOR_A_FIRST - started.len());
-        queue.push(key("a/victim"), Lane::Changed);
+        queue.push(key("a/victim"), WorkPriority::Changed);
         assert_eq!(start(&mut queue), ["a/victim"]);
     }
 
@@ -245,7 +246,7 @@ mod tests {
     fn a_key_that_changes_while_it_waits_keeps_its_place() {
         let (mut queue, now) = (WorkQueue::default(), Instant::now());
         flood(&mut queue, "a");
-        queue.push(key("a/1"), Lane::Changed);
+        queue.push(key("a/1"), WorkPriority::Changed);
         assert_eq!(queue.pop(now).map(|it| it.key), Some(key("a/1")));
         queue.finish(key("a/1"), Outcome::Deferred(SUBMIT), now);
         assert_eq!(start(&mut queue)[..3], ["a/0", "a/1", "a/2"]);

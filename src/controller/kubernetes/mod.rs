@@ -20,7 +20,7 @@ pub use self::{
     lists::{Freshness, Selector},
     overload::client,
 };
-use super::lease::Mandate;
+use super::lease::LeaseGuard;
 use crate::api::{
     Decoded,
     kinds::{Kind, KueueVersion},
@@ -42,12 +42,12 @@ const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 pub struct Kubernetes {
     pub client: Client,
     pub kueue: KueueVersion,
-    pub mandate: Mandate,
+    pub lease_guard: LeaseGuard,
 }
 
 impl Kubernetes {
     pub fn new(client: Client, kueue: KueueVersion) -> Self {
-        Self { client, kueue, mandate: Mandate::default() }
+        Self { client, kueue, lease_guard: LeaseGuard::default() }
     }
 
     /// An empty namespace means all of them, or a kind that has none.
@@ -66,7 +66,7 @@ impl Kubernetes {
             kind,
             namespace,
             name,
-            mandate: self.mandate.clone(),
+            lease_guard: self.lease_guard.clone(),
         }
     }
 }
@@ -77,7 +77,7 @@ pub struct Object<'a> {
     kind: Kind,
     namespace: &'a str,
     name: &'a str,
-    mandate: Mandate,
+    lease_guard: LeaseGuard,
 }
 
 impl Object<'_> {
@@ -202,7 +202,7 @@ impl Object<'_> {
         request: impl Future<Output = Result<T, Cause>>,
     ) -> Result<T, Error> {
         self.call(verb, async {
-            if self.mandate.holds() { request.await } else { Err(Cause::NotLeading) }
+            if self.lease_guard.holds() { request.await } else { Err(Cause::NotLeading) }
         })
         .await
     }

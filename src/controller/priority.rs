@@ -12,7 +12,7 @@ use crate::{
 
 /// The most urgent comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum WorkPriority {
     /// The pod or its Workload has changed. Evictions are carried out from here.
     Changed,
     /// Something around it has, as it has for every other waiting pod.
@@ -25,7 +25,7 @@ pub enum Lane {
     Notice,
 }
 
-impl Lane {
+impl WorkPriority {
     /// Its work starts only while its namespace has fewer workers than this.
     pub fn workers(self) -> usize {
         match self {
@@ -61,7 +61,7 @@ impl Lane {
             (Step::Wait(_) | Step::Evict(_) | Step::Requeue(_), _) => Self::Changed,
             (Step::Notify(_) | Step::Announce(_), Self::Waiting(_)) => Self::Notice,
             (Step::Submit(it), Self::Waiting(_)) => Self::Waiting(Reverse(it.priority.value)),
-            (_, lane) => lane,
+            (_, priority) => priority,
         }
     }
 
@@ -104,9 +104,12 @@ mod tests {
             (None, submit(0)),
             (None, notify()),
         ]
-        .map(|(workload, step)| Lane::of_step(&step, None, workload.map(AsRef::as_ref)));
+        .map(|(workload, step)| WorkPriority::of_step(&step, None, workload.map(AsRef::as_ref)));
         assert!(lanes.is_sorted_by(|a, b| a < b), "{lanes:?}");
-        assert_eq!(lanes.map(|it| Lane::Swept.covers(it)), [true, false, false, false, false]);
+        assert_eq!(
+            lanes.map(|it| WorkPriority::Swept.covers(it)),
+            [true, false, false, false, false]
+        );
         assert_eq!(lanes.map(|it| lanes[1].covers(it)), [true, true, true, true, false]);
     }
 
@@ -115,7 +118,10 @@ mod tests {
         let notify = Step::Notify(Notice::new("", ""));
         let admitted = workload("w", "cpu=1").admitted_to("spot");
         let bypass = Some(Bypass { reason: "NodeName".into(), since: at(0) });
-        assert_eq!(Lane::of_step(&notify, None, Some(&admitted)), Lane::Running);
-        assert_eq!(Lane::of_step(&notify, Some(&Pod { bypass, ..pod("") }), None), Lane::Running);
+        assert_eq!(WorkPriority::of_step(&notify, None, Some(&admitted)), WorkPriority::Running);
+        assert_eq!(
+            WorkPriority::of_step(&notify, Some(&Pod { bypass, ..pod("") }), None),
+            WorkPriority::Running
+        );
     }
 }
