@@ -3,10 +3,10 @@
 mod admission;
 mod cluster;
 mod group;
-mod line;
 mod node;
 mod node_labels;
 mod occupancy;
+mod pending_queue;
 mod pod;
 mod quantity;
 mod queue;
@@ -21,10 +21,10 @@ pub mod fixtures;
 pub use admission::{Admission, Assignment, CohortRecord, Usage};
 pub use cluster::Cluster;
 pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
-pub use line::Line;
 pub use node::Node;
 pub use node_labels::NodeLabels;
 pub use occupancy::{Incoming, Occupancy, Resident, Turn};
+pub use pending_queue::PendingQueue;
 pub use pod::{
     ADMISSION_GATE, Bypass, DEFAULT_SCHEDULER, Exemption, Narrowing, Notice, Phase, Pod, PodId,
     ResubmissionHistory,

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    ask::{Ask, Grant},
+    ask::{Grant, WorkloadRequest},
     cohort::{Cohort, Ticket, Turn},
     preemption::{ById, Holder, Rank},
     readiness,
@@ -42,8 +42,8 @@ pub struct Admitter {
     cohorts: Vec<Cohort>,
     /// The cohort and member number of each ClusterQueue.
     places: HashMap<String, (usize, usize)>,
-    asks: Vec<Ask>,
-    numbers: HashMap<Ask, usize>,
+    asks: Vec<WorkloadRequest>,
+    numbers: HashMap<WorkloadRequest, usize>,
     waiting: ById<Ticket>,
     /// The cohort of each holder.
     holding: ById<usize>,
@@ -80,7 +80,14 @@ impl Admitter {
         sets: &[PodSet],
     ) -> usize {
         let place = self.places[&queue.name];
-        let ask = Ask::new(place, priority, sets, queue, cluster, &self.cohorts[place.0].pool);
+        let ask = WorkloadRequest::new(
+            place,
+            priority,
+            sets,
+            queue,
+            cluster,
+            &self.cohorts[place.0].pool,
+        );
         *self.numbers.entry(ask).or_insert_with_key(|ask| {
             self.asks.push(ask.clone());
             self.asks.len() - 1
@@ -88,7 +95,7 @@ impl Admitter {
     }
 
     pub fn enqueue(&mut self, id: usize, ask: usize, created: Timestamp) {
-        let Ask { cohort, member, priority, .. } = self.asks[ask];
+        let WorkloadRequest { cohort, member, priority, .. } = self.asks[ask];
         let turn = Turn { priority: Reverse(priority), created, id };
         self.cohorts[cohort].members[member].line.join(ask, turn);
         self.waiting.insert(id, (turn, ask));
@@ -98,7 +105,7 @@ impl Admitter {
     /// Takes a waiting Workload out of line, unless others are being preempted for it.
     pub fn dequeue(&mut self, id: usize) -> bool {
         let Some(&(turn, ask)) = self.waiting.get(&id) else { return false };
-        let Ask { cohort, member, .. } = self.asks[ask];
+        let WorkloadRequest { cohort, member, .. } = self.asks[ask];
         let own = &mut self.cohorts[cohort].members[member];
         if own.preemptor == Some((turn, ask)) {
             return false;
@@ -116,7 +123,7 @@ impl Admitter {
     /// Tells a new admitter of a waiting Workload that has had others preempted.
     pub fn favour(&mut self, id: usize) {
         let Some(&ticket) = self.waiting.get(&id) else { return };
-        let Ask { cohort, member, .. } = self.asks[ticket.1];
+        let WorkloadRequest { cohort, member, .. } = self.asks[ticket.1];
         let own = &mut self.cohorts[cohort].members[member];
         own.preemptor = Some(own.preemptor.map_or(ticket, |it| it.min(ticket)));
         own.line.wake(ticket.1);
@@ -178,7 +185,7 @@ impl Admitter {
         ask: usize,
         created: Timestamp,
     ) -> Option<Ruling> {
-        let Ask { cohort: number, member, priority, ref needs, .. } = self.asks[ask];
+        let WorkloadRequest { cohort: number, member, priority, ref needs, .. } = self.asks[ask];
         let (cohort, turn) =
             (&mut self.cohorts[number], Turn { priority: Reverse(priority), created, id });
         let plan = cohort.search(member, turn).plan(needs.as_ref().ok()?)?;
@@ -236,7 +243,7 @@ impl Admitter {
     /// What a waiting Workload will get once these victims have stopped.
     pub fn promise(&self, id: usize) -> Option<(Admission, &[usize])> {
         let &(turn, ask) = self.waiting.get(&id)?;
-        let Ask { cohort, member, .. } = self.asks[ask];
+        let WorkloadRequest { cohort, member, .. } = self.asks[ask];
         let (_, plan) =
             self.cohorts[cohort].members[member].promise.as_ref().filter(|it| it.0.0 == turn)?;
         Some((self.admission(&Grant { ask, choices: plan.choices.clone() }), &plan.victims))

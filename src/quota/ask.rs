@@ -4,7 +4,7 @@ use super::pool::{Pool, Share};
 use crate::model::{Admission, Assignment, Cluster, ClusterQueue, PodSet, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Ask {
+pub struct WorkloadRequest {
     pub cohort: usize,
     pub member: usize,
     pub priority: i32,
@@ -30,7 +30,7 @@ pub struct Grant {
     pub(super) choices: Vec<usize>,
 }
 
-impl Ask {
+impl WorkloadRequest {
     pub fn new(
         (cohort, member): (usize, usize),
         priority: i32,

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 
 use super::{
     Ruling,
-    ask::{Ask, Grant},
+    ask::{Grant, WorkloadRequest},
     flavors::{Plan, Search},
     pool::{Pool, Share},
     preemption::{Holder, Holders, Preemptor, Rank},
 };
-use crate::model::{ClusterQueue, Line, Quantity, QueueingStrategy, ReclaimPolicy};
+use crate::model::{ClusterQueue, PendingQueue, Quantity, QueueingStrategy, ReclaimPolicy};
 
 /// Searches that resume can go round for ever.
 const MOST_RESUMPTIONS: u8 = 8;
@@ -24,12 +24,12 @@ pub struct Turn {
     pub id: usize,
 }
 
-/// A turn, and the number of its [`Ask`].
+/// A turn, and the number of its [`WorkloadRequest`].
 pub type Ticket = (Turn, usize);
 
 pub struct Member {
     pub queue: ClusterQueue,
-    pub line: Line<Turn>,
+    pub line: PendingQueue<Turn>,
     /// It stays at the head of a BestEffortFIFO line until it is admitted.
     pub preemptor: Option<Ticket>,
     /// The head and its plan, if in the last cycle it was waiting for victims.
@@ -79,7 +79,7 @@ impl Cohort {
     pub fn new(queues: &[&ClusterQueue], is_active: impl Fn(&ClusterQueue) -> bool) -> Self {
         let member = |&queue: &&ClusterQueue| Member {
             queue: queue.clone(),
-            line: Line::default(),
+            line: PendingQueue::default(),
             preemptor: None,
             promise: None,
             promised_in: None,
@@ -110,7 +110,7 @@ impl Cohort {
         Some(holder)
     }
 
-    pub fn settle(&mut self, asks: &[Ask], now: Timestamp, rulings: &mut Vec<Ruling>) {
+    pub fn settle(&mut self, asks: &[WorkloadRequest], now: Timestamp, rulings: &mut Vec<Ruling>) {
         self.members.iter_mut().for_each(|it| it.overlooked.clear());
         if std::mem::take(&mut self.is_relieved) {
             // Kueue wakes those that it has parked a second after quota is freed, so StrictFIFO
@@ -136,7 +136,7 @@ impl Cohort {
         Search { preemptor, pool: &mut self.pool, bookmarks: vec![], objections: None }
     }
 
-    fn nominate(&mut self, member: usize, asks: &[Ask]) -> Option<Nominee> {
+    fn nominate(&mut self, member: usize, asks: &[WorkloadRequest]) -> Option<Nominee> {
         let own = &mut self.members[member];
         let (promise, ticket) = (own.promise.take(), own.head()?);
         // A preemptor is put forward in every cycle for as long as its victims take to stop.
@@ -165,7 +165,12 @@ impl Cohort {
     }
 
     /// Returns whether another cycle could do more.
-    fn cycle(&mut self, asks: &[Ask], now: Timestamp, rulings: &mut Vec<Ruling>) -> bool {
+    fn cycle(
+        &mut self,
+        asks: &[WorkloadRequest],
+        now: Timestamp,
+        rulings: &mut Vec<Ruling>,
+    ) -> bool {
         let mut nominees: Vec<_> =
             (0..self.members.len()).filter_map(|it| self.nominate(it, asks)).collect();
         nominees.sort_by_key(|it| (it.plan.as_ref().is_some_and(|it| it.borrows), it.ticket));

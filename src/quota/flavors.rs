@@ -2,7 +2,7 @@
 
 use super::{
     ask::Need,
-    pool::{Pool, Share, Slot},
+    pool::{FlavorResource, Pool, Share},
     preemption::Preemptor,
 };
 use crate::model::{Fungibility, Quantity};
@@ -23,7 +23,7 @@ pub struct Plan {
     pub choices: Vec<usize>,
     pub total: Share,
     /// Where there is too little now.
-    pub short: Vec<Slot>,
+    pub short: Vec<FlavorResource>,
     pub borrows: bool,
     pub victims: Vec<usize>,
 }
@@ -37,7 +37,7 @@ impl Plan {
         self.fits_now() || !self.victims.is_empty()
     }
 
-    fn amount(&self, slot: Slot) -> Quantity {
+    fn amount(&self, slot: FlavorResource) -> Quantity {
         self.total.iter().find(|it| it.0 == slot).map_or(Quantity::ZERO, |it| it.1)
     }
 
@@ -59,7 +59,7 @@ impl Plan {
 struct Prospect {
     /// For the resource that fares worst: its way, and whether it borrows.
     worst: (Way, bool),
-    short: Vec<Slot>,
+    short: Vec<FlavorResource>,
     borrows: bool,
     /// For the last resource that is short, taken alone.
     victims: Vec<usize>,
@@ -182,7 +182,12 @@ impl Search<'_> {
         Some(prospect)
     }
 
-    fn by_preemption(&mut self, slot: Slot, amount: Quantity, victims: &[usize]) -> (Way, bool) {
+    fn by_preemption(
+        &mut self,
+        slot: FlavorResource,
+        amount: Quantity,
+        victims: &[usize],
+    ) -> (Way, bool) {
         let Preemptor { member, holders, .. } = self.preemptor;
         holders.refund(victims, self.pool);
         let borrows = self.pool.would_borrow(member, slot, amount);

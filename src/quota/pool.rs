@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::model::{ClusterQueue, Quantity, Usage};
 
 /// One resource in one flavor.
-pub type Slot = usize;
-pub type Share = Vec<(Slot, Quantity)>;
+pub type FlavorResource = usize;
+pub type Share = Vec<(FlavorResource, Quantity)>;
 
 /// One queue's part in one slot.
 #[derive(Clone, Copy, Default)]
@@ -71,7 +71,7 @@ impl Pool {
     }
 
     /// The flavor and the resource.
-    pub fn name(&self, slot: Slot) -> &(String, String) {
+    pub fn name(&self, slot: FlavorResource) -> &(String, String) {
         &self.names[slot]
     }
 
@@ -84,38 +84,38 @@ impl Pool {
             .collect()
     }
 
-    pub fn account(&self, member: usize, slot: Slot) -> &Account {
+    pub fn account(&self, member: usize, slot: FlavorResource) -> &Account {
         &self.accounts[member * self.slots() + slot]
     }
 
     /// What the member could take now. Negative if quota has been taken away from under it.
-    pub fn available(&self, member: usize, slot: Slot) -> Quantity {
+    pub fn available(&self, member: usize, slot: FlavorResource) -> Quantity {
         let account = self.account(member, slot);
         let free = (account.kept - account.used).max(Quantity::ZERO) + self.common[slot].1;
         account.ceiling.map_or(free, |it| free.min(it - account.used))
     }
 
     /// What it could take if nothing were in use.
-    pub fn most(&self, member: usize, slot: Slot) -> Quantity {
+    pub fn most(&self, member: usize, slot: FlavorResource) -> Quantity {
         let account = self.account(member, slot);
         let all = account.kept + self.common[slot].0;
         account.ceiling.map_or(all, |it| all.min(it))
     }
 
-    pub fn would_borrow(&self, member: usize, slot: Slot, more: Quantity) -> bool {
+    pub fn would_borrow(&self, member: usize, slot: FlavorResource, more: Quantity) -> bool {
         let account = self.account(member, slot);
         self.is_cohort && account.used + more > account.nominal
     }
 
-    pub fn has_room(&self, member: usize, share: &[(Slot, Quantity)]) -> bool {
+    pub fn has_room(&self, member: usize, share: &[(FlavorResource, Quantity)]) -> bool {
         share.iter().all(|&(slot, amount)| amount <= self.available(member, slot))
     }
 
-    pub fn charge(&mut self, member: usize, share: &[(Slot, Quantity)]) {
+    pub fn charge(&mut self, member: usize, share: &[(FlavorResource, Quantity)]) {
         share.iter().for_each(|&(slot, amount)| self.post(member, slot, amount));
     }
 
-    pub fn refund(&mut self, member: usize, share: &[(Slot, Quantity)]) {
+    pub fn refund(&mut self, member: usize, share: &[(FlavorResource, Quantity)]) {
         share.iter().for_each(|&(slot, amount)| self.post(member, slot, Quantity::ZERO - amount));
     }
 
@@ -126,7 +126,7 @@ impl Pool {
         }
     }
 
-    fn post(&mut self, member: usize, slot: Slot, amount: Quantity) {
+    fn post(&mut self, member: usize, slot: FlavorResource, amount: Quantity) {
         let account = &mut self.accounts[member * self.names.len() + slot];
         let (before, left) = (account.drawn(), &mut self.common[slot].1);
         account.used = account.used + amount;

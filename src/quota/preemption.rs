@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::pool::{Pool, Share, Slot};
+use super::pool::{FlavorResource, Pool, Share};
 use crate::model::{ClusterQueue, PreemptionPolicy, Quantity, ReclaimPolicy};
 
 /// No tenant chooses these numbers, so a quick hash will do.
@@ -85,8 +85,8 @@ pub struct Preemptor<'a> {
 /// What is wanted, and the slots in which there is too little for it.
 #[derive(Clone, Copy)]
 struct Shortage<'a> {
-    wanted: &'a [(Slot, Quantity)],
-    slots: &'a [Slot],
+    wanted: &'a [(FlavorResource, Quantity)],
+    slots: &'a [FlavorResource],
 }
 
 impl<'a> Preemptor<'a> {
@@ -94,8 +94,8 @@ impl<'a> Preemptor<'a> {
     pub fn victims(
         self,
         pool: &mut Pool,
-        wanted: &[(Slot, Quantity)],
-        slots: &[Slot],
+        wanted: &[(FlavorResource, Quantity)],
+        slots: &[FlavorResource],
     ) -> Vec<usize> {
         let shortage = Shortage { wanted, slots };
         let has_rivals = self.rivals(pool, slots).any(|it| self.could_take(it, slots));
@@ -115,18 +115,18 @@ impl<'a> Preemptor<'a> {
     }
 
     /// Whether it outranks any holder of `member` in these slots.
-    fn could_take(self, member: usize, slots: &[Slot]) -> bool {
+    fn could_take(self, member: usize, slots: &[FlavorResource]) -> bool {
         let ranks = slots.iter().flat_map(|&it| &self.holders.ranks[member][it]);
         ranks.filter_map(BTreeSet::first).any(|it| self.outranks(member, it))
     }
 
     /// Whether all that it wants is within its own queue's quota.
-    fn is_owed(self, pool: &Pool, wanted: &[(Slot, Quantity)]) -> bool {
+    fn is_owed(self, pool: &Pool, wanted: &[(FlavorResource, Quantity)]) -> bool {
         wanted.iter().all(|&(slot, amount)| !pool.would_borrow(self.member, slot, amount))
     }
 
     /// The other queues that it may take quota back from.
-    fn rivals(self, pool: &Pool, slots: &[Slot]) -> impl Iterator<Item = usize> {
+    fn rivals(self, pool: &Pool, slots: &[FlavorResource]) -> impl Iterator<Item = usize> {
         let members =
             if self.queue.reclaim == ReclaimPolicy::Never { 0 } else { self.active.len() };
         (0..members)
@@ -212,7 +212,7 @@ impl<'a> Preemptor<'a> {
     }
 }
 
-fn borrows(pool: &Pool, member: usize, slots: &[Slot]) -> bool {
+fn borrows(pool: &Pool, member: usize, slots: &[FlavorResource]) -> bool {
     slots.iter().any(|&it| pool.would_borrow(member, it, Quantity::ZERO))
 }
 
@@ -223,7 +223,7 @@ impl<'a> Candidates<'a> {
     fn new(
         holders: &'a Holders,
         members: impl Iterator<Item = usize>,
-        slots: &[Slot],
+        slots: &[FlavorResource],
         is_leaving: bool,
         may_take: impl Fn(usize, &Rank) -> bool,
     ) -> Self {

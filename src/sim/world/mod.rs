@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     admission::timeout::Gain,
-    model::{GroupId, Line},
+    model::{GroupId, PendingQueue},
     quota::Admitter,
 };
 
@@ -73,7 +73,7 @@ pub struct World {
     job_count: usize,
     gatherings: BTreeMap<GroupId, Gathering>,
     /// The pods that may have a node and have none, by priority and then arrival.
-    unplaced: Line<(Reverse<i32>, usize)>,
+    unplaced: PendingQueue<(Reverse<i32>, usize)>,
     /// The class in that line of each.
     unplaced_as: HashMap<usize, usize>,
     has_new_room: bool,
@@ -103,7 +103,7 @@ impl World {
             jobs: HashMap::new(),
             job_count: 0,
             gatherings: BTreeMap::new(),
-            unplaced: Line::default(),
+            unplaced: PendingQueue::default(),
             unplaced_as: HashMap::new(),
             has_new_room: false,
             obstacles: HashMap::new(),

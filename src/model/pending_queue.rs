@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// `T` is a turn, and the lowest is served first. A class is either awake or parked.
 #[derive(Debug)]
-pub struct Line<T> {
+pub struct PendingQueue<T> {
     classes: BTreeMap<usize, BTreeSet<T>>,
     /// The first turn of each class that is awake.
     awake: BTreeSet<(T, usize)>,
@@ -12,13 +12,13 @@ pub struct Line<T> {
     fresh: Vec<usize>,
 }
 
-impl<T> Default for Line<T> {
+impl<T> Default for PendingQueue<T> {
     fn default() -> Self {
         Self { classes: BTreeMap::new(), awake: BTreeSet::new(), fresh: vec![] }
     }
 }
 
-impl<T: Ord + Copy> Line<T> {
+impl<T: Ord + Copy> PendingQueue<T> {
     /// A new class is parked until it is woken.
     pub fn join(&mut self, class: usize, turn: T) {
         if !self.classes.contains_key(&class) {
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_parked_class_stays_parked_whoever_joins_it() {
-        let mut line = Line::default();
+        let mut line = PendingQueue::default();
         [(7, 'b'), (8, 'c'), (7, 'd')].into_iter().for_each(|(class, turn)| line.join(class, turn));
         line.wake_fresh();
         line.park(7);
