@@ -8,6 +8,7 @@
 mod admission;
 mod api;
 mod cli;
+mod client;
 mod compat;
 mod controller;
 mod diagnosis;

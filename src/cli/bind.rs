@@ -23,11 +23,9 @@ use crate::{
         kinds::{Kind, KueueVersion},
         names, pod_writes,
     },
+    client::{Kubernetes, Selector},
     compat::ImagePatterns,
-    controller::{
-        discovery, images,
-        kubernetes::{Kubernetes, Selector},
-    },
+    controller::{discovery, images},
     model::{Cluster, Flavor, Node, Notice, Pod, Workload, is_object_name},
     placement::{Objection, OnUnknown},
     registry,

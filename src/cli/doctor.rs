@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{self, kinds::Kind, kueue_config, manifests, names},
-    controller::kubernetes::{Error, Selector},
+    client::{Error, Selector},
     diagnosis::{
         Source,
         doctor::{Diagnosis, Permission, Probes, Severity, examine, needed_permissions},

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 use crate::{
-    controller::kubernetes::{self, without_secrets},
+    client::{self, without_secrets},
     model::is_object_name,
     placement::OnUnknown,
     registry::{self, Access, HostPattern, Mirror},
@@ -143,7 +143,7 @@ impl ClusterFlags {
                 url.host().unwrap_or_default(),
                 url.port().map(|it| format!(":{it}")).unwrap_or_default()
             );
-            anyhow::Ok((kubernetes::client(config)?, server))
+            anyhow::Ok((client::connect(config)?, server))
         };
         client
             .await

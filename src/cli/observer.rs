@@ -18,11 +18,11 @@ use crate::{
         lease::{Published, Tenure},
         names, queue_status,
     },
+    client::{Error, Kubernetes, Selector},
     compat::{Image, ImagePatterns},
     controller::{
         discovery,
         images::{self, Request},
-        kubernetes::{Error, Kubernetes, Selector},
     },
     diagnosis::{Leader, Source, View, age},
     model::{Pod, Resident, namespaced},

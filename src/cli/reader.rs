@@ -8,8 +8,8 @@ use kube::{ResourceExt, api::DynamicObject};
 use super::output::tell;
 use crate::{
     api::{self, Decoded, kinds::Kind, names},
+    client::{Error, Kubernetes, Selector},
     compat::{FeatureIndex, SpecBinding},
-    controller::kubernetes::{Error, Kubernetes, Selector},
 };
 
 #[derive(Clone, Copy)]

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{self, kinds::Kind, names, snapshot},
-    controller::kubernetes::Selector,
+    client::Selector,
     diagnosis::Source,
 };
 

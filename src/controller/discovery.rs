@@ -6,14 +6,13 @@ use anyhow::{Result, bail};
 use kube::{Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
-use super::{
-    Admitter,
-    kubernetes::{Kubernetes, without_secrets},
-    server::Health,
-};
-use crate::api::{
-    kinds::{KUEUE_GROUP, Kind, KueueVersion},
-    names,
+use super::{Admitter, server::Health};
+use crate::{
+    api::{
+        kinds::{KUEUE_GROUP, Kind, KueueVersion},
+        names,
+    },
+    client::{Kubernetes, without_secrets},
 };
 
 const RETRY: Duration = Duration::from_secs(1);

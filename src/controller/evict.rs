@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{EvictWith, kubernetes::Error, perform::Performer};
+use super::{EvictWith, perform::Performer};
 use crate::{
     admission::{Eviction, reason},
     api::{kinds::Kind, pod_writes},
+    client::Error,
     model::Pod,
 };
 

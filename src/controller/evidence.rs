@@ -7,10 +7,11 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Context, images, kubernetes::Error, perform::Performer};
+use super::{Context, images, perform::Performer};
 use crate::{
     admission::predates_evidence,
     api::{kinds::Kind, pod_writes},
+    client::Error,
     compat::Evidence,
     model::Pod,
 };

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, cache::Cache, images, kubernetes::Kubernetes, metrics::source};
+use super::{Context, cache::Cache, images, metrics::source};
 use crate::{
     admission::reason,
     api::{
@@ -22,6 +22,7 @@ use crate::{
         kinds::Kind,
         pod_writes,
     },
+    client::Kubernetes,
     model::{Notice, Pod, PodId},
     placement::{NodeEvaluator, Shortlist},
 };

@@ -9,9 +9,10 @@ use std::{
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::{Context, cache::Cache, images, kubernetes::Error, metrics::source};
+use super::{Context, cache::Cache, images, metrics::source};
 use crate::{
     api::{feature_group::FeatureGroup, kinds::Kind},
+    client::Error,
     compat::NamedSpec,
     model::Notice,
 };

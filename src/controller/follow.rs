@@ -18,11 +18,11 @@ use tokio::{
 use super::{
     Context,
     cache::Cache,
-    kubernetes::{self, Freshness, Selector, without_secrets},
     metrics::{Pulse, source},
 };
 use crate::{
     api::{self, Decoded, kinds::Kind, slim::Slim},
+    client::{self, Freshness, Selector, without_secrets},
     model::namespaced,
 };
 
@@ -66,8 +66,8 @@ struct Failure {
     pause: Option<Duration>,
 }
 
-impl From<kubernetes::Error> for Failure {
-    fn from(error: kubernetes::Error) -> Self {
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
         Self { code: error.code(), message: error.to_string(), pause: None }
     }
 }
@@ -77,7 +77,7 @@ impl From<kube::Error> for Failure {
         match error {
             kube::Error::Api(status) => Self {
                 code: Some(status.code),
-                pause: kubernetes::pause(&status),
+                pause: client::pause(&status),
                 message: status.message,
             },
             other => Self { code: None, message: without_secrets(&other), pause: None },

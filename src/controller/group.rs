@@ -7,7 +7,6 @@ use jiff::Timestamp;
 
 use super::{
     Context, images,
-    kubernetes::{Error, Selector},
     perform::Performer,
     priority::WorkPriority,
     reconcile::{UNWATCHED_POLL, act, paced, parking_after, refusal, tell_once},
@@ -20,6 +19,7 @@ use crate::{
         group::{Group, GroupStep, Member, Plan, plan},
     },
     api::{self, group::workload_name, kinds::Kind, names, workload_writes as writes},
+    client::{Error, Selector},
     model::{GroupId, GroupMembers, Pod, PodId, Workload},
 };
 

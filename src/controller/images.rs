@@ -10,9 +10,10 @@ use std::{
 use anyhow::Result;
 use tokio::sync::mpsc;
 
-use super::{Context, Settings, cache::Cache, kubernetes::Kubernetes};
+use super::{Context, Settings, cache::Cache};
 use crate::{
     api::{self, kinds::Kind},
+    client::Kubernetes,
     compat::{Evidence, Image, ImagePatterns, Inspected, SpecBinding},
     model::{Pod, Workload},
     registry::{self, Client, ImageCache, Keyring},

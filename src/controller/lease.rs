@@ -2,7 +2,6 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::Arc,
     time::Duration,
 };
 
@@ -16,14 +15,15 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::kubernetes::without_secrets;
-use crate::api::{
-    lease::Published,
-    names::{LEASE as NAME, SETTINGS_ANNOTATION},
+use crate::{
+    api::{
+        lease::Published,
+        names::{LEASE as NAME, SETTINGS_ANNOTATION},
+    },
+    client::{LeaseGuard, without_secrets},
 };
 
 const DURATION: Duration = Duration::from_secs(15);
@@ -42,24 +42,10 @@ pub struct Lease {
     pub lease_guard: LeaseGuard,
 }
 
-/// Until when this process may write. Without leader election there is no limit.
-#[derive(Clone, Default)]
-pub struct LeaseGuard(Option<Arc<Mutex<Instant>>>);
-
-impl LeaseGuard {
-    fn expired() -> Self {
-        Self(Some(Arc::new(Mutex::new(Instant::now()))))
-    }
-
-    pub fn holds(&self) -> bool {
-        self.0.as_ref().is_none_or(|end| Instant::now() < *end.lock())
-    }
-
-    /// Counts from when the renewal was sent, since a rival's clock can start no sooner.
-    fn extend(&self, sent: Instant) -> Instant {
-        self.0.iter().for_each(|end| *end.lock() = sent + RENEW_DEADLINE);
-        sent + RENEW_DEADLINE
-    }
+/// Counts from when the renewal was sent, since a rival's clock can start no sooner.
+fn extend(guard: &LeaseGuard, sent: Instant) -> Instant {
+    guard.extend_to(sent + RENEW_DEADLINE);
+    sent + RENEW_DEADLINE
 }
 
 /// A Lease that this process holds.
@@ -106,7 +92,7 @@ impl Lease {
                     tracing::info!("leading");
                     return Held {
                         lease: self.clone(),
-                        deadline: self.lease_guard.extend(started),
+                        deadline: extend(&self.lease_guard, started),
                     };
                 }
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
@@ -192,7 +178,7 @@ impl Held {
             sleep(RENEW_PERIOD).await;
             let (started, deadline) = (Instant::now(), self.deadline);
             match timeout_at(deadline.min(started + REQUEST_DEADLINE), self.lease.renew()).await {
-                Ok(Ok(true)) => self.deadline = self.lease.lease_guard.extend(started),
+                Ok(Ok(true)) => self.deadline = extend(&self.lease.lease_guard, started),
                 Ok(Ok(false)) => bail!("another replica has taken the Lease"),
                 _ if Instant::now() + RENEW_PERIOD >= deadline => {
                     bail!("could not renew the Lease in time")
@@ -214,10 +200,10 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_mandate_ends_well_before_the_lease_even_if_nobody_looks() {
+    async fn the_right_to_write_ends_well_before_the_lease_even_if_nobody_looks() {
         let lease_guard = LeaseGuard::expired();
         assert!(!lease_guard.holds());
-        lease_guard.extend(Instant::now());
+        extend(&lease_guard, Instant::now());
         sleep(Duration::from_secs(9)).await;
         assert!(lease_guard.holds());
         sleep(DURATION - Duration::from_secs(9 + 5)).await;

@@ -12,7 +12,6 @@ mod gaps;
 mod group;
 mod group_index;
 pub mod images;
-pub mod kubernetes;
 mod lease;
 mod metrics;
 mod pace;
@@ -40,12 +39,13 @@ use tokio::{
 };
 
 use self::{
-    cache::Cache, evict::DeletionLimit, extender::Extender, kubernetes::Kubernetes, lease::Lease,
-    metrics::Metrics, pace::Pace, server::Health, shared_cache::SharedCache,
+    cache::Cache, evict::DeletionLimit, extender::Extender, lease::Lease, metrics::Metrics,
+    pace::Pace, server::Health, shared_cache::SharedCache,
 };
 use crate::{
     admission::{Rules, Step, can_park},
     api::{kinds::KueueVersion, lease::Published},
+    client::Kubernetes,
     compat::ImagePatterns,
     model::{Notice, Pod, Workload},
     placement::{OnUnknown, Policy},

@@ -3,15 +3,11 @@
 use jiff::Timestamp;
 use tracing::info;
 
-use super::{
-    Context,
-    kubernetes::{Error, Object},
-    metrics::source,
-    workloads::WorkloadWriter,
-};
+use super::{Context, metrics::source, workloads::WorkloadWriter};
 use crate::{
     admission::{Release, Step, Submission, reason},
     api::{kinds::Kind, pod_writes, workload_writes as writes},
+    client::{Error, Object},
     model::{Condition, Notice, Pod, PodId, Toleration, Workload},
 };
 

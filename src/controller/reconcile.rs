@@ -14,7 +14,6 @@ use super::{
     Context,
     cache::{Cache, Key},
     group, images,
-    kubernetes::Error,
     metrics::source,
     perform::{Performer, is_hopeless},
     priority::WorkPriority,
@@ -23,6 +22,7 @@ use super::{
 use crate::{
     admission::{PodState, Step, next_step, reason},
     api::{self, kinds::Kind, workload_writes},
+    client::Error,
     model::{Notice, Parking, Phase, Pod, PodId, Workload, condition},
 };
 

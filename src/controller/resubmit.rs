@@ -4,13 +4,11 @@ use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use tracing::info;
 
-use super::{
-    kubernetes::{Error, Object},
-    perform::Performer,
-};
+use super::perform::Performer;
 use crate::{
     admission::{Resubmission, reason},
     api::{self, kinds::Kind, names, pod_writes, saved_pod},
+    client::{Error, Object},
     model::{Notice, PodId},
 };
 

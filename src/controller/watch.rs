@@ -10,11 +10,11 @@ use super::{
     Admitter, Context, Settings,
     cache::{Cache, put},
     follow::{Follower, Source},
-    kubernetes::Selector,
 };
 use crate::{
     admission::timeout::is_in_line,
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
+    client::Selector,
     model::{Pod, Workload},
 };
 

@@ -4,15 +4,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tracing::info;
 
-use super::{
-    Context,
-    cache::Cache,
-    evidence,
-    kubernetes::{Error, Object},
-};
+use super::{Context, cache::Cache, evidence};
 use crate::{
     admission::{backdated_condition, reinstated_condition, requeued_conditions},
     api::{kinds::Kind, names, workload_writes as writes},
+    client::{Error, Object},
     model::{Parking, Pod, PodId, PodSet, Workload, eviction},
 };
 

@@ -23,8 +23,8 @@ use crate::{
         files::{self, Nodes},
         kinds::{Kind, KueueVersion},
     },
+    client::{Kubernetes, Selector},
     compat::{Image, NamedSpec, Spec, Verdict},
-    controller::kubernetes::{Kubernetes, Selector},
     registry::{self, Keyring},
 };
 

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     admission::group::Member,
     api::{self, Decoded, kinds::Kind, names},
-    controller::kubernetes::Selector,
+    client::Selector,
     diagnosis::{
         Source,
         explain::{self, Explanation, Inquiry, Outlook, Record},

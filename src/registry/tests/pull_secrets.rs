@@ -5,11 +5,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::*;
 use crate::{
     api::kinds::KueueVersion,
+    client::{self, Kubernetes},
     compat::{ImagePatterns, Inspected},
-    controller::{
-        images,
-        kubernetes::{self, Kubernetes},
-    },
+    controller::images,
     model::fixtures::pod,
 };
 
@@ -30,7 +28,7 @@ async fn despite(status: StatusCode, client: fn(Settings) -> anyhow::Result<Clie
 
     let client = client(settings_for(&[&registry])).unwrap();
     let config = kube::Config::new(format!("http://{}", api_server.address).parse().unwrap());
-    let kubernetes = Kubernetes::new(kubernetes::client(config).unwrap(), KueueVersion::V1beta2);
+    let kubernetes = Kubernetes::new(client::connect(config).unwrap(), KueueVersion::V1beta2);
     let mut pod = pod("");
     pod.pull_secrets = vec!["login".into()];
     pod.template.containers[0].image = registry.image();

@@ -14,7 +14,7 @@ use serde_json::json;
 use tower::util::MapResponseLayer;
 
 /// A client for which every 429 is a Status that says how long to wait.
-pub fn client(config: Config) -> kube::Result<Client> {
+pub fn connect(config: Config) -> kube::Result<Client> {
     Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(with_status)).build())
 }
 
@@ -66,7 +66,7 @@ mod tests {
         tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
         let mut config = Config::new(url.parse().unwrap());
         config.default_retry = false;
-        Kubernetes::new(client(config).unwrap(), KueueVersion::V1beta2)
+        Kubernetes::new(connect(config).unwrap(), KueueVersion::V1beta2)
     }
 
     async fn overloaded(times: usize, seconds: &'static str) -> Kubernetes {

@@ -1,6 +1,7 @@
 //! Calls to the API server, each with a deadline and an error that names it.
 
 mod error;
+mod lease_guard;
 mod lists;
 mod overload;
 
@@ -17,10 +18,10 @@ use serde_json::{Value, json};
 use self::error::Cause;
 pub use self::{
     error::{Error, pause, without_secrets},
+    lease_guard::LeaseGuard,
     lists::{Freshness, Selector},
-    overload::client,
+    overload::connect,
 };
-use super::lease::LeaseGuard;
 use crate::api::{
     Decoded,
     kinds::{Kind, KueueVersion},
