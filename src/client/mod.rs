@@ -1,5 +1,6 @@
 //! Calls to the API server, each with a deadline and an error that names it.
 
+pub mod discovery;
 mod error;
 mod lease_guard;
 mod lists;

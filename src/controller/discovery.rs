@@ -1,10 +1,10 @@
-//! Finds out which version of Kueue's API the cluster serves, and whose CRDs those are.
+//! Waits for Kueue's API, checks whose CRDs serve it, and ends the process if either changes.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kube::{Client, ResourceExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Admitter, server::Health};
 use crate::{
@@ -12,12 +12,11 @@ use crate::{
         kinds::{KUEUE_GROUP, Kind, KueueVersion},
         names,
     },
-    client::{Kubernetes, without_secrets},
+    client::{Kubernetes, discovery::kueue_api, without_secrets},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
 const RECHECK: Duration = Duration::from_secs(15);
-const DEADLINE: Duration = Duration::from_secs(10);
 
 const BESIDE_KUEUE: &str = "Kueue's own CRDs are installed, and two admitters would hand out the same quota twice; \
     run without --admitter=embedded, or uninstall Kueue and apply config/embedded/crds";
@@ -30,14 +29,10 @@ enum Finding {
 }
 
 /// Waits for the API, since Kueue may well be installed after Tollgate.
-pub(super) async fn wait(
-    client: &Client,
-    admitter: Admitter,
-    health: &Health,
-) -> Result<KueueVersion> {
+pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Result<KueueVersion> {
     let mut reported = String::new();
     loop {
-        let obstacle = match (look(client, admitter).await, admitter) {
+        let obstacle = match (discover(client, admitter).await, admitter) {
             (Ok(Finding::Usable(version)), _) => return Ok(version),
             (Ok(Finding::RealKueue), _) => bail!(BESIDE_KUEUE),
 
@@ -63,7 +58,7 @@ pub async fn guard(client: Client, admitter: Admitter, in_use: KueueVersion) -> 
     let mut doubted = false;
     loop {
         sleep(RECHECK).await;
-        let change = match look(&client, admitter).await {
+        let change = match discover(&client, admitter).await {
             Ok(Finding::RealKueue) => bail!(BESIDE_KUEUE),
             Ok(Finding::Usable(found)) if found != in_use => {
                 Some(format!("Kueue now serves {}; restarting to use it", found.name()))
@@ -82,47 +77,17 @@ pub async fn guard(client: Client, admitter: Admitter, in_use: KueueVersion) -> 
     }
 }
 
-/// `None` if the cluster serves no version of the API.
-pub async fn served(client: &Client) -> Result<Option<KueueVersion>> {
-    Ok(match look(client, Admitter::Kueue).await? {
-        Finding::Usable(version) => Some(version),
-        Finding::Absent | Finding::RealKueue => None,
-    })
-}
-
-async fn look(client: &Client, admitter: Admitter) -> Result<Finding> {
-    for kueue in KueueVersion::BY_PREFERENCE {
-        let served =
-            match timeout(DEADLINE, client.list_api_group_resources(&kueue.api_version())).await? {
-                Ok(list) => list.resources,
-                Err(kube::Error::Api(status)) if status.code == 404 => continue,
-                Err(error) => return Err(error.into()),
-            };
-        let ours = Kind::OF_KUEUE.map(|it| (it, it.resource(kueue).kind));
-        if !ours
-            .iter()
-            .all(|(kind, name)| kind.may_be_absent() || served.iter().any(|it| it.kind == *name))
-        {
-            continue;
+async fn discover(client: &Client, admitter: Admitter) -> Result<Finding> {
+    let Some(api) = kueue_api(client).await? else { return Ok(Finding::Absent) };
+    if admitter == Admitter::Embedded {
+        let (kubernetes, name) =
+            (Kubernetes::new(client.clone(), api.version), format!("workloads.{KUEUE_GROUP}"));
+        let crd = kubernetes.object(Kind::CustomResourceDefinition, "", &name);
+        let is_ours = crd.read(|it| Ok(it.labels().contains_key(names::EMBEDDED_CRD_LABEL)));
+        // Either sign alone would miss one set of CRDs applied over the other.
+        if api.has_more_kinds || is_ours.await? == Some(false) {
+            return Ok(Finding::RealKueue);
         }
-        if admitter == Admitter::Embedded {
-            // Either sign alone would miss one set of CRDs applied over the other.
-            let has_more_kinds =
-                served.iter().any(|it| ours.iter().all(|(_, name)| it.kind != *name));
-            let name = format!("workloads.{KUEUE_GROUP}");
-            let crd = Kubernetes::new(client.clone(), kueue).object(
-                Kind::CustomResourceDefinition,
-                "",
-                &name,
-            );
-            if has_more_kinds
-                || crd.read(|it| Ok(it.labels().contains_key(names::EMBEDDED_CRD_LABEL))).await?
-                    == Some(false)
-            {
-                return Ok(Finding::RealKueue);
-            }
-        }
-        return Ok(Finding::Usable(kueue));
     }
-    Ok(Finding::Absent)
+    Ok(Finding::Usable(api.version))
 }

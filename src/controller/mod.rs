@@ -2,7 +2,7 @@
 
 mod admitter;
 mod cache;
-pub mod discovery;
+mod discovery;
 mod evict;
 mod evidence;
 mod extender;
