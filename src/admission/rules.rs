@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Response {
     /// Set a condition, emit an Event and count it
     #[default]
@@ -10,11 +10,10 @@ pub enum Response {
     /// Also delete the pod
     Delete,
     /// For the simulator, in which no pod takes a way round.
-    #[value(skip)]
     Overlook,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FreeQuota {
     /// As soon as Tollgate has deleted the pod, while it is still stopping
     OnDelete,
@@ -23,6 +22,19 @@ pub enum FreeQuota {
     AfterGrace,
     /// Only when the pod has stopped, however long that takes
     OnStop,
+}
+
+impl FreeQuota {
+    pub const ALL: [Self; 3] = [Self::OnDelete, Self::AfterGrace, Self::OnStop];
+
+    /// As flags, the Lease and scenario files spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OnDelete => "on-delete",
+            Self::AfterGrace => "after-grace",
+            Self::OnStop => "on-stop",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -2,6 +2,7 @@
 
 mod bind;
 mod check;
+mod choices;
 mod completion;
 mod crds;
 mod doctor;

@@ -5,12 +5,12 @@ use std::{
     time::Duration,
 };
 
-use clap::{ArgAction, Args};
+use clap::{ArgAction, Args, ValueEnum, builder::PossibleValue};
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::Answer;
 use super::flags::{ADMISSION_TAINT_KEY, ClusterFlags, Output, RegistryFlags, duration, taint_key};
+use super::{Answer, choices::choices};
 use crate::{
     admission::{FreeQuota, Response, Rules},
     compat::ImagePatterns,
@@ -18,6 +18,18 @@ use crate::{
     model::is_object_name,
     placement::{OnUnknown, Policy},
 };
+
+choices!(Admitter {
+    Kueue = "kueue" => "Kueue, installed in the cluster",
+    Embedded = "embedded" => "Tollgate itself, for clusters with no Kueue",
+    None = "none" => "Nobody: queue no pods, and only serve --extender-addr",
+});
+
+choices!(EvictWith {
+    Delete = "delete" => "Delete it, whatever its disruption budgets say",
+    EvictionApi = "eviction-api"
+        => "Use the Eviction API, and wait while a disruption budget forbids it",
+});
 
 #[derive(Args)]
 pub struct Arguments {

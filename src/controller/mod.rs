@@ -53,7 +53,7 @@ use crate::{
 };
 
 /// Who decides which Workloads get quota.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admitter {
     /// Kueue, installed in the cluster
     Kueue,
@@ -64,7 +64,7 @@ pub enum Admitter {
 }
 
 /// How a pod is removed when its Workload is evicted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EvictWith {
     /// Delete it, whatever its disruption budgets say
     Delete,
@@ -106,9 +106,7 @@ impl Settings {
             extender_scheduler_name: self.policy.scheduler.clone(),
             nfd_namespace: self.nfd_namespace.clone(),
             placement_timeout: format!("{:#}", self.rules.placement_timeout.unwrap_or_default()),
-            free_quota: clap::ValueEnum::to_possible_value(&self.rules.free_quota)
-                .map(|it| it.get_name().into())
-                .unwrap_or_default(),
+            free_quota: self.rules.free_quota.name().into(),
             node_data_grace: format!("{}s", self.node_data_grace.as_secs()),
             allowed_registries: self.registries.access.allowed.clone(),
             insecure_registries: self.registries.access.insecure.clone(),

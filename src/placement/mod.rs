@@ -26,12 +26,24 @@ use crate::{
 };
 
 /// What to do with a pod whose images are not known to run, nor known not to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnUnknown {
     /// Queue and release it, with a warning
     Admit,
     /// Hold it until its images can be judged
     Hold,
+}
+
+impl OnUnknown {
+    pub const ALL: [Self; 2] = [Self::Admit, Self::Hold];
+
+    /// As flags and scenario files spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admit => "admit",
+            Self::Hold => "hold",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,5 @@
 //! The object of kind Simulation: the controller's flags, and the scheduler's weights.
 
-use clap::ValueEnum;
 use serde::Deserialize;
 
 use super::{Fault, Spread, document::Object, duration};
@@ -63,10 +62,14 @@ struct Spec {
     skip_image_check: Option<Vec<String>>,
 }
 
-fn choice<T: ValueEnum>(path: &str, word: &str) -> Result<T, Fault> {
-    T::from_str(word, true).map_err(|_| {
-        let known = T::value_variants().iter().flat_map(T::to_possible_value);
-        let known: Vec<_> = known.map(|it| it.get_name().to_owned()).collect();
+fn choice<T: Copy>(
+    path: &str,
+    word: &str,
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, Fault> {
+    all.iter().copied().find(|it| name(*it).eq_ignore_ascii_case(word)).ok_or_else(|| {
+        let known: Vec<_> = all.iter().copied().map(name).collect();
         Fault::at(path, format!("{word:?} is none of {}", known.join(", ")))
     })
 }
@@ -96,10 +99,11 @@ impl Settings {
             self.placement_timeout = Some(timeout).filter(|it| *it > 0);
         }
         if let Some(word) = spec.free_quota {
-            self.free_quota = choice("spec.freeQuota", &word)?;
+            self.free_quota = choice("spec.freeQuota", &word, &FreeQuota::ALL, FreeQuota::name)?;
         }
         if let Some(word) = spec.on_unknown {
-            self.policy.on_unknown = choice("spec.onUnknown", &word)?;
+            self.policy.on_unknown =
+                choice("spec.onUnknown", &word, &OnUnknown::ALL, OnUnknown::name)?;
         }
         if let Some(key) = spec.admission_taint_key {
             self.policy.admission_taint_key = key;
