@@ -7,7 +7,10 @@ import os
 import re
 import signal
 import subprocess
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 
 from sandbox import (
@@ -27,13 +30,83 @@ from sandbox.kubectl import Kubectl
 from sandbox.kueue import Kueue
 from sandbox.processes import Servers, run_script
 
-# These start and stop Tollgate themselves, so they run one by one after the others.
-ALONE = "process::"
-# These share a flavor, and their pods could land on any other test's untainted node.
-FIRST = "examples::"
-CONFORMANCE = "conformance::"
-# This leaves no Tollgate for any other test.
-UNINSTALL = "uninstall::"
+# The entry of tests/e2e/needs.rs that checks every declared need against the cluster.
+NEEDS_REPORT = "needs::report"
+THREADS = 6
+
+
+class Phase(Enum):
+    """When a test runs. tests/e2e/needs.rs says which needs select a phase, and why."""
+
+    FIRST = "first"
+    TOGETHER = "together"
+    ALONE = "alone"
+    LAST = "last"
+    CRDS = "crds"
+
+
+@dataclass
+class Need:
+    # The test that declares it, or the module that declares it for all its tests.
+    scope: str
+    what: str
+    met: bool
+    phase: str | None
+
+    def applies_to(self, test: str) -> bool:
+        return f"{test}::".startswith(f"{self.scope}::")
+
+
+@dataclass
+class Plan:
+    """Which tests run on one cluster, and which are skipped."""
+
+    phases: dict[Phase, list[str]]
+    # How many tests each scope and unmet need keeps from running.
+    skipped: Counter[tuple[str, str]]
+
+    @staticmethod
+    def of(tests: list[str], needs: list[Need], phases: Collection[Phase]) -> "Plan":
+        plan = Plan({phase: [] for phase in Phase}, Counter())
+        # A module sorts before its tests, so the widest reason for skipping is the one reported.
+        needs = sorted(needs, key=lambda it: it.scope)
+        for test in tests:
+            own = [it for it in needs if it.applies_to(test)]
+            phase, *others = {Phase(it.phase) for it in own if it.phase} or {Phase.TOGETHER}
+            if others:
+                raise SandboxError(f"the needs of {test} put it in more than one phase")
+            if phase not in phases:
+                continue
+            if unmet := next((it for it in own if not it.met), None):
+                plan.skipped[unmet.scope, unmet.what] += 1
+            else:
+                plan.phases[phase].append(test)
+        return plan
+
+    def skip_report(self) -> list[str]:
+        return [
+            f"    skipped {scope} ({count}): needs {what}"
+            for (scope, what), count in self.skipped.items()
+        ]
+
+
+@dataclass
+class Target:
+    """A cluster to test, and the `E2E_` variables that say what else the run provides."""
+
+    title: str
+    servers: Servers
+    kubectl: Kubectl
+    variables: dict[str, str]
+
+    def environment(self) -> dict[str, str]:
+        # An inherited variable would claim something that this run does not provide.
+        inherited = {name: it for name, it in os.environ.items() if not name.startswith("E2E_")}
+        access = {
+            "KUBECONFIG": str(self.kubectl.kubeconfig),
+            "E2E_KUBECTL": str(self.kubectl.program),
+        }
+        return inherited | access | self.variables
 
 
 @dataclass
@@ -44,31 +117,35 @@ class Suite:
     failed: bool = False
     ran: int = 0
 
-    def names(self) -> list[str]:
-        listed = subprocess.run(
-            [self.executable, "--list", self.only], check=True, capture_output=True, text=True
-        )
-        return re.findall(r"^(\S+): test$", listed.stdout, re.MULTILINE)
+    def plan(self, target: Target, phases: Collection[Phase] = tuple(Phase)) -> Plan:
+        """For the tests of these phases that `--only` selects."""
+        listed = subprocess.check_output([self.executable, "--list"], text=True)
+        tests = re.findall(r"^(\S+): test$", listed, re.MULTILINE)
+        tests.remove(NEEDS_REPORT)
 
-    def run(
-        self, names: list[str], kubectl: Kubectl, environment: dict[str, str], threads: int
-    ) -> bool:
-        if not names:
-            return True
-        self.ran += len(names)
-        access = {"KUBECONFIG": str(kubectl.kubeconfig), "E2E_KUBECTL": str(kubectl.program)}
-        command: list[str | Path] = [
-            self.executable,
-            f"--test-threads={threads}",
-            "--exact",
-            *names,
-        ]
-        return (
-            subprocess.run(
-                command, env=os.environ | access | environment, cwd=ROOT, check=False
-            ).returncode
-            == 0
+        file = target.servers.state / "needs.json"
+        checked = subprocess.run(
+            [self.executable, "--ignored", "--exact", NEEDS_REPORT],
+            env=target.environment() | {"E2E_NEEDS_FILE": str(file)},
+            stdout=subprocess.PIPE,
+            text=True,
+            check=False,
         )
+        if checked.returncode != 0:
+            raise SandboxError(f"cannot tell which tests this cluster can run:\n{checked.stdout}")
+        needs = [Need(**it) for it in json.loads(file.read_text())]
+        for need in needs:
+            if not any(map(need.applies_to, tests)):
+                raise SandboxError(f"{need.scope} has needs!, but is no test or module of tests")
+        return Plan.of([it for it in tests if self.only in it], needs, phases)
+
+    def run(self, target: Target, tests: list[str], threads: int = 1) -> bool:
+        if not tests:
+            return True
+        self.ran += len(tests)
+        command = [str(self.executable), f"--test-threads={threads}", "--exact", *tests]
+        done = subprocess.run(command, env=target.environment(), cwd=ROOT, check=False)
+        return done.returncode == 0
 
     def record(self, title: str, count: int, passed: bool, logs: Path) -> None:
         self.report.append(
@@ -77,121 +154,21 @@ class Suite:
         )
         self.failed |= not passed
 
-    def run_on(
-        self,
-        title: str,
-        servers: Servers,
-        kubectl: Kubectl,
-        local: Controller | None,
-        environment: dict[str, str],
-        examples: bool,
-    ) -> None:
-        print(f"\n=== {title}", flush=True)
-        names = [it for it in self.names() if not it.startswith((CONFORMANCE, UNINSTALL))]
-        skipped = []
-        for group, why in unmet_needs(kubectl, environment, examples).items():
-            if members := [it for it in names if it.startswith(group)]:
-                skipped.append(f"    skipped {group} ({len(members)}): {why}")
-                names = [it for it in names if it not in members]
-
-        passed = self.run([it for it in names if it.startswith(FIRST)], kubectl, environment, 1)
-        together = [it for it in names if not it.startswith((FIRST, ALONE))]
-        passed &= self.run(together, kubectl, environment, 6)
-        if local:
-            servers.check()
-            servers.stop("tollgate", signal.SIGTERM)
-            passed &= self.run(
-                [it for it in names if it.startswith(ALONE)], kubectl, environment, 1
-            )
-        if "E2E_AUDIT_LOG" in environment:
-            passed &= was_never_forbidden(Path(environment["E2E_AUDIT_LOG"]))
-        self.record(title, len(names), passed, servers.state)
-        self.report += skipped
-
-
-def unmet_needs(kubectl: Kubectl, environment: dict[str, str], examples: bool) -> dict[str, str]:
-    """The groups of tests that this cluster cannot run, and why."""
-    minor = int(kubectl.json("version")["serverVersion"]["minor"].rstrip("+"))
-    crd = kubectl.json("get", "crd", "workloads.kueue.x-k8s.io")
-    embedded = "tollgate.dev/embedded" in crd["metadata"].get("labels", {})
-    recent = any(it["name"] == "v1beta2" for it in crd["spec"]["versions"])
-    probe = (
-        "run",
-        "probe",
-        "-n",
-        "default",
-        "--image=none",
-        "--labels=kueue.x-k8s.io/queue-name=probe",
-        "--dry-run=server",
-    )
-    claims_pods = "kueue.x-k8s.io/managed" in kubectl.json(*probe)["metadata"]["labels"]
-    has_nfd = kubectl.succeeds(
-        "get", "namespace/node-feature-discovery", "crd/nodefeatures.nfd.k8s-sigs.io"
-    )
-    is_local = "E2E_AUDIT_LOG" in environment
-    needs = [
-        (ALONE, "E2E_CONTROLLER" in environment, "needs Tollgate as a local process"),
-        ("images::", "E2E_REGISTRY" in environment, "needs a registry that Tollgate can reach"),
-        ("images::specs::", has_nfd, "needs NFD's CRD and namespace"),
-        ("process::registries::", has_nfd, "needs NFD's CRD and namespace"),
-        (
-            "process::nfd::",
-            "E2E_AUDIT_LOG" in environment,
-            "removes NFD's CRD: local clusters only",
-        ),
-        ("examples::image_", "E2E_AUDIT_LOG" in environment, "needs the local cluster's features"),
-        ("writes::", "E2E_AUDIT_LOG" in environment, "needs the API server's audit log"),
-        ("examples::", examples, "needs the nodes of hack/kind-cluster.yaml (--examples)"),
-        ("awkward::since_1_29::", minor >= 29, "needs Kubernetes 1.29"),
-        ("awkward::since_1_34::", minor >= 34 and recent, "needs Kubernetes 1.34 and v1beta2"),
-        ("resubmit::since_1_26::", minor >= 26, "needs Kubernetes 1.26"),
-        ("images::since_1_34::", minor >= 34 and is_local, "needs a feature gate of 1.34"),
-        ("tuned_kueue::", minor >= 34 and recent and not embedded, "needs Kueue 0.19"),
-        ("tuned_kueue::", is_local, "needs Kueue's settings: local clusters only"),
-        ("resubmit::since_1_31::", minor >= 31, "needs Kubernetes 1.31"),
-        ("changes::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
-        ("process::settings::since_1_33::", minor >= 33, "needs Kubernetes 1.33"),
-        ("placement::since_1_27::", minor >= 27, "needs Kubernetes 1.27"),
-        ("scheduler::", "E2E_EXTENDER" in environment, "starts a scheduler: local clusters only"),
-        ("process::extender::", has_nfd, "needs NFD's CRD and namespace"),
-        ("gates::", minor >= 27, "needs Kubernetes 1.27"),
-        ("gates::", has_nfd and "E2E_REGISTRY" in environment, "needs NFD's CRD and a registry"),
-        ("bind::", has_nfd and "E2E_CONTROLLER" in environment, "needs NFD and a local build"),
-        ("bind::since_1_27::", minor >= 27, "needs Kubernetes 1.27"),
-        ("explain::", has_nfd and "E2E_CONTROLLER" in environment, "needs NFD and a local build"),
-        ("explain::since_1_27::", minor >= 27, "needs Kubernetes 1.27"),
-        ("explain::kueue::", not embedded, "needs real Kueue"),
-        ("explain::kueue::pod_integration::", claims_pods, "needs Kueue's pod integration on"),
-        ("status::", "E2E_CONTROLLER" in environment, "needs a local build"),
-        ("process::snapshot::", "E2E_AUDIT_LOG" in environment, "local clusters only"),
-        ("process::doctor::", "E2E_AUDIT_LOG" in environment, "local clusters only"),
-        ("process::doctor::since_1_30::", minor >= 30, "needs Kubernetes 1.30"),
-        ("process::doctor::embedded::", embedded, "needs the embedded admitter"),
-        ("process::doctor::unclaimed::", minor >= 27, "needs Kubernetes 1.27"),
-        ("process::doctor::unclaimed::", not claims_pods, "needs Kueue's pod integration off"),
-        ("process::doctor::pod_integration::", claims_pods, "needs Kueue's pod integration on"),
-        ("process::feature_groups::", "E2E_AUDIT_LOG" in environment, "local clusters only"),
-        ("groups::images::", "E2E_REGISTRY" in environment, "needs a registry"),
-        ("kueue::gates::", minor >= 27, "needs Kubernetes 1.27"),
-        ("topology::", minor >= 27 and recent and not embedded, "needs Kueue 0.15"),
-        ("topology::", "E2E_REGISTRY" in environment, "needs a registry that Tollgate can reach"),
-        ("process::gate_policy::", minor >= 34, "needs Kubernetes 1.34"),
-        ("process::gate_policy::", "E2E_AUDIT_LOG" in environment, "local clusters only"),
-        ("process::policy::", minor >= 30, "needs Kubernetes 1.30"),
-        ("process::policy::", "E2E_AUDIT_LOG" in environment, "refuses pods: local clusters only"),
-        ("process::policy::kueue::", not embedded, "needs real Kueue"),
-        ("changes::embedded::", embedded, "needs the embedded admitter"),
-        ("embedded::", embedded, "needs the embedded admitter"),
-        ("process::embedded::", embedded, "needs the embedded admitter"),
-        ("kueue::", not embedded, "needs real Kueue"),
-        ("process::beside_kueue::", not embedded, "needs real Kueue"),
-        ("examples::image_", recent, "is written for v1beta2"),
-        ("kueue::since_v1beta2::", recent, "needs Kueue 0.15"),
-        ("kueue::pod_integration::", claims_pods, "needs Kueue's pod integration on"),
-        ("groups::a_member_that_sheds", not claims_pods, "Kueue's pod webhook forbids that"),
-        ("lifecycle::unclaimed::", not claims_pods, "needs Kueue's pod integration off"),
-    ]
-    return {group: why for group, met, why in needs if not met}
+    def run_on(self, target: Target) -> list[str]:
+        """Returns the tests of the last phase, which the caller has to prepare for and run."""
+        print(f"\n=== {target.title}", flush=True)
+        plan, ran_before = self.plan(target), self.ran
+        passed = self.run(target, plan.phases[Phase.FIRST])
+        passed &= self.run(target, plan.phases[Phase.TOGETHER], THREADS)
+        if "E2E_CONTROLLER" in target.variables:
+            target.servers.check()
+            target.servers.stop("tollgate", signal.SIGTERM)
+        passed &= self.run(target, plan.phases[Phase.ALONE])
+        if audit_log := target.variables.get("E2E_AUDIT_LOG"):
+            passed &= was_never_forbidden(Path(audit_log))
+        self.record(target.title, self.ran - ran_before, passed, target.servers.state)
+        self.report += plan.skip_report()
+        return plan.phases[Phase.LAST]
 
 
 def was_never_forbidden(audit_log: Path) -> bool:
@@ -221,23 +198,25 @@ def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) ->
     servers = Servers(CACHE / f"e2e-{version}")
     try:
         started = cluster.start(servers, binary, version, kueue.start if kueue else None)
-        environment = local_parts(started.controller, started.registry)
-        environment["E2E_AUDIT_LOG"] = str(servers.state / control_plane.AUDIT_LOG)
-        environment["E2E_EXTENDER"] = scheduler.start(
-            servers, started.kubectl, binary, started.registry
-        )
+        variables = local_parts(started.controller, started.registry) | {
+            "E2E_AUDIT_LOG": str(servers.state / control_plane.AUDIT_LOG),
+            "E2E_EXTENDER": scheduler.start(servers, started.kubectl, binary, started.registry),
+            "E2E_FEATURE_GATES": ",".join(control_plane.feature_gates(version)),
+            "E2E_EXAMPLE_NODES": "1",
+            "E2E_EXAMPLE_FEATURES": "1",
+            "E2E_WHOLE_CLUSTER": "1",
+            "E2E_UNINSTALL": "1",
+        }
+        if kueue and kueue.has_test_settings():
+            variables["E2E_KUEUE_SETTINGS"] = "1"
         title = f"Kubernetes {version}, {kueue or 'embedded admitter'}"
-        suite.run_on(
-            title, servers, started.kubectl, started.controller, environment, examples=True
-        )
+        target = Target(title, servers, started.kubectl, variables)
+        last = suite.run_on(target)
         scheduler.stop(servers, started.kubectl)
-        last = [it for it in suite.names() if it.startswith(UNINSTALL)]
-        if last and kueue:
-            environment["E2E_HELM"] = str(tools.program("helm"))
-            passed = suite.run(last, started.kubectl, environment, 1)
+        if last:
+            target.variables["E2E_HELM"] = str(tools.program("helm"))
+            passed = suite.run(target, last)
             suite.record(f"{title}, uninstalling", len(last), passed, servers.state)
-        elif last:
-            suite.report.append(f"    skipped {UNINSTALL} ({len(last)}): needs real Kueue")
     finally:
         servers.stop_all()
 
@@ -253,8 +232,9 @@ def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
         subprocess.check_output([program, "config", "view", "--minify", "--flatten"])
     )
     title = f"Context {kubectl('config', 'current-context').strip()}"
+    variables = {"E2E_EXAMPLE_NODES": "1"} if examples else {}
     if kubectl("get", "deployment/tollgate", "-n", controller.NAMESPACE, "--ignore-not-found"):
-        suite.run_on(f"{title}, its own Tollgate", servers, kubectl, None, {}, examples)
+        suite.run_on(Target(f"{title}, its own Tollgate", servers, kubectl, variables))
         return
     labels = kubectl("get", "crd/workloads.kueue.x-k8s.io", "--ignore-not-found", "--show-labels")
     kustomization = (
@@ -264,14 +244,8 @@ def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
         address = registry.start(servers)
         local = Controller.install(servers, kubectl, binary, kustomization, address)
         local.start()
-        suite.run_on(
-            f"{title}, a local Tollgate",
-            servers,
-            kubectl,
-            local,
-            local_parts(local, address),
-            examples,
-        )
+        variables |= local_parts(local, address)
+        suite.run_on(Target(f"{title}, a local Tollgate", servers, kubectl, variables))
         suite.report.append(f"    left installed: {kustomization}, except its Deployment")
     finally:
         servers.stop_all()
@@ -285,11 +259,14 @@ def against_crds(suite: Suite, binary: Path, crds: Path) -> None:
 
     print(f"\n=== {crds.name}", flush=True)
     servers = Servers(CACHE / f"e2e-{crds.stem}")
-    names = [it for it in suite.names() if it.startswith(CONFORMANCE)]
     try:
         started = cluster.start(servers, binary, install_kueue=install)
-        passed = suite.run(names, started.kubectl, {"E2E_REGISTRY": started.registry}, 6)
-        suite.record(f"CRDs of {crds.name}", len(names), passed, servers.state)
+        variables = {"E2E_REGISTRY": started.registry, "E2E_NO_ADMITTER": "1"}
+        target = Target(f"CRDs of {crds.name}", servers, started.kubectl, variables)
+        plan = suite.plan(target, {Phase.CRDS})
+        tests = plan.phases[Phase.CRDS]
+        suite.record(target.title, len(tests), suite.run(target, tests, THREADS), servers.state)
+        suite.report += plan.skip_report()
     finally:
         servers.stop_all()
 
@@ -327,8 +304,6 @@ def main() -> int:
             on_sandbox(suite, binary, version, kueue)
         if not kueue:
             suite.report.append("Not run against real Kueue: set KUEUE_BINARY and KUEUE_SOURCE.")
-    if not options.crds:
-        suite.report.append(f"Not run: {CONFORMANCE}, which needs files of Kueue's CRDs (--crds).")
     print("\n=== End-to-end summary", *suite.report, sep="\n")
     if not suite.ran:
         raise SandboxError("no test ran")

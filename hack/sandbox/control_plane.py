@@ -21,6 +21,12 @@ AUDIT_POLICY = {
 KUEUE_USER = "system:serviceaccount:kueue-system:kueue-controller-manager"
 
 
+def feature_gates(version: str) -> list[str]:
+    """Those that the API server of this version is started with."""
+    recent = int(version.split(".")[1]) >= 34
+    return ["MutatingAdmissionPolicy", "DRAExtendedResource"] if recent else []
+
+
 def start_api(servers: Servers, version: str) -> Kubectl:
     return start_apis(servers, version, ["kube-apiserver"])[0]
 
@@ -66,9 +72,9 @@ def start_apis(servers: Servers, version: str, names: list[str]) -> list[Kubectl
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",
     ]
-    if int(version.split(".")[1]) >= 34:
+    if gates := feature_gates(version):
         common += [
-            "--feature-gates=MutatingAdmissionPolicy=true,DRAExtendedResource=true",
+            "--feature-gates=" + ",".join(f"{gate}=true" for gate in gates),
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         ]
     audit = [

@@ -59,6 +59,10 @@ class Kueue:
     def api_version(self) -> str:
         return str(re.findall(r"config\.kueue\.x-k8s\.io/(\w+)", self._shipped_config())[0])
 
+    def has_test_settings(self) -> bool:
+        """Whether it runs with RESOURCES and the stand-in autoscaler's CRD."""
+        return not self.shipped_pace and self.api_version() == "v1beta2"
+
     def start(self, servers: Servers, kubectl: Kubectl) -> None:
         etc, port = servers.state / "etc", free_port()
         certs = etc / "kueue/metrics/certs"
@@ -88,7 +92,7 @@ class Kueue:
         if self.shipped_pace:
             workers = re.findall(r"^    ([A-Z][\w.-]*): (\d+)$", shipped, re.MULTILINE)
             config["controller"] = {"groupKindConcurrency": {it: int(n) for it, n in workers}}
-        elif version == "v1beta2":
+        if self.has_test_settings():
             config["resources"] = RESOURCES
             kubectl("apply", "-f", Path(__file__).with_name("stand_in_autoscaler.yaml"))
             kubectl.wait_for_crds()

@@ -148,25 +148,18 @@ fn charged_cpu(pod: &Pod<'_>) -> Value {
     pod.workload()["status"]["admission"]["podSetAssignments"][0]["resourceUsage"]["cpu"].take()
 }
 
-mod since_1_29 {
-    use super::*;
-
-    #[test]
-    fn a_sidecar_is_charged_beside_the_main_container() {
-        let lab = Lab::spot();
-        let pod =
-            lab.pod("a").cpu("300m").init_container(json!({"restartPolicy": "Always"})).placed();
-        assert_eq!(charged_cpu(&pod), "600m");
-    }
+#[test]
+fn a_sidecar_is_charged_beside_the_main_container() {
+    needs!(Kubernetes(1, 29));
+    let lab = Lab::spot();
+    let pod = lab.pod("a").cpu("300m").init_container(json!({"restartPolicy": "Always"})).placed();
+    assert_eq!(charged_cpu(&pod), "600m");
 }
 
-mod since_1_34 {
-    use super::*;
-
-    #[test]
-    fn pod_level_resources_are_charged() {
-        let lab = Lab::spot();
-        let resources = json!({"resources": {"requests": {"cpu": "800m"}}});
-        assert_eq!(charged_cpu(&lab.pod("a").cpu("100m").spec(resources).placed()), "800m");
-    }
+#[test]
+fn pod_level_resources_are_charged() {
+    needs!(Kubernetes(1, 34), V1beta2);
+    let lab = Lab::spot();
+    let resources = json!({"resources": {"requests": {"cpu": "800m"}}});
+    assert_eq!(charged_cpu(&lab.pod("a").cpu("100m").spec(resources).placed()), "800m");
 }

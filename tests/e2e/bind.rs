@@ -2,6 +2,8 @@
 
 use crate::lab::{controller::command, registry::push_needing, *};
 
+needs!(Cli, Nfd);
+
 fn stranded<'a>(lab: &'a Lab, name: &str) -> Draft<'a> {
     lab.pod(name).scheduled_by("absent")
 }
@@ -40,6 +42,7 @@ fn an_admitted_pod_is_bound_to_a_node_of_its_flavor_and_a_dry_run_only_reports()
 
 #[test]
 fn every_objection_is_listed_and_forcing_records_them() {
+    needs!(Registry);
     let lab = Lab::spot();
     lab.publish("spot", "nvme");
     lab.pod("resident")
@@ -81,6 +84,7 @@ fn a_copied_record_of_a_release_is_no_admission_and_a_seat_in_a_group_is() {
 
 #[test]
 fn an_unqueued_pod_needs_no_admission_and_an_unknown_image_only_warns() {
+    needs!(Registry);
     let lab = Lab::new();
     lab.untainted_node("plain");
     let absent = format!("{}/{}:absent", registry::address(), lab.name);
@@ -94,14 +98,11 @@ fn an_unqueued_pod_needs_no_admission_and_an_unknown_image_only_warns() {
     assert!(code == 0 && output.contains("Warning"), "{output}");
 }
 
-mod since_1_27 {
-    use super::*;
-
-    #[test]
-    fn a_gate_cannot_be_forced() {
-        let lab = Lab::spot();
-        let pod = stranded(&lab, "a").gated().cpu("9").queued();
-        let (code, output) = bind(&lab, "a", "spot", &["--force"]);
-        assert!(code == 1 && output.contains(GATE) && !has_node(&pod), "{output}");
-    }
+#[test]
+fn a_gate_cannot_be_forced() {
+    needs!(Kubernetes(1, 27));
+    let lab = Lab::spot();
+    let pod = stranded(&lab, "a").gated().cpu("9").queued();
+    let (code, output) = bind(&lab, "a", "spot", &["--force"]);
+    assert!(code == 1 && output.contains(GATE) && !has_node(&pod), "{output}");
 }

@@ -197,36 +197,30 @@ fn a_pod_that_a_finalizer_keeps_terminating_loses_its_quota_and_is_reported() {
     stuck.change(json!({"metadata": {"finalizers": null}}));
 }
 
-mod since_1_33 {
-    use super::*;
+#[test]
+fn a_resize_rewrites_a_waiting_pods_workload_and_flags_a_running_pod_until_it_shrinks() {
+    needs!(Kubernetes(1, 33));
+    let lab = Lab::spot();
+    let running = lab.pod("running").cpu("500m").placed();
+    running.resize("4");
+    assert!(running.is_flagged("Resized").contains("requests 4 cpu, and is charged for 500m"));
+    running.resize("250m");
+    until("the flag to go", || !is(&running.get(), "tollgate.dev/Bypass"));
+    assert!(running.is_untouched());
 
-    #[test]
-    fn a_resize_rewrites_a_waiting_pods_workload_and_flags_a_running_pod_until_it_shrinks() {
-        let lab = Lab::spot();
-        let running = lab.pod("running").cpu("500m").placed();
-        running.resize("4");
-        assert!(running.is_flagged("Resized").contains("requests 4 cpu, and is charged for 500m"));
-        running.resize("250m");
-        until("the flag to go", || !is(&running.get(), "tollgate.dev/Bypass"));
-        assert!(running.is_untouched());
-
-        let waiting = lab.pod("waiting").queued();
-        waiting.resize("500m");
-        assert_eq!(waiting.node(), "spot");
-    }
+    let waiting = lab.pod("waiting").queued();
+    waiting.resize("500m");
+    assert_eq!(waiting.node(), "spot");
 }
 
-mod embedded {
-    use super::*;
-
-    /// Kueue's webhook would refuse the edit.
-    #[test]
-    fn enlarging_an_admitted_workload_evicts_it() {
-        let lab = Lab::spot();
-        let pod = lab.pod("a").placed();
-        let mut sets = pod.workload()["spec"]["podSets"].take();
-        sets[0]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!(9);
-        pod.change_workload(json!({"podSets": sets}));
-        pod.event("Warning Evicted: Outgrown");
-    }
+/// Kueue's webhook would refuse the edit.
+#[test]
+fn enlarging_an_admitted_workload_evicts_it() {
+    needs!(EmbeddedAdmitter);
+    let lab = Lab::spot();
+    let pod = lab.pod("a").placed();
+    let mut sets = pod.workload()["spec"]["podSets"].take();
+    sets[0]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!(9);
+    pod.change_workload(json!({"podSets": sets}));
+    pod.event("Warning Evicted: Outgrown");
 }

@@ -2,6 +2,8 @@
 
 use crate::lab::*;
 
+needs!(NoAdmitter);
+
 fn set_status(lab: &Lab, pod: &Pod<'_>, conditions: &[(&str, &str)]) {
     let now = jiff::Timestamp::now();
     let holding = |(kind, reason): &(&str, &str)| {

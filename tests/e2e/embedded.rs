@@ -2,6 +2,8 @@
 
 use crate::lab::*;
 
+needs!(EmbeddedAdmitter);
+
 #[test]
 fn a_feature_that_it_lacks_is_refused_by_name_on_the_queue_and_the_pod() {
     let lab = Lab::two_tiers(json!({"fairSharing": {"weight": 2}}));

@@ -2,6 +2,8 @@
 
 use crate::lab::*;
 
+needs!(ExampleNodes);
+
 /// Created, never applied, so that it cannot change or remove anything that was there before.
 struct Example(&'static str);
 
@@ -53,6 +55,7 @@ fn the_sample_pod_runs_on_a_spot_node_until_the_high_priority_pod_preempts_it() 
 
 #[test]
 fn image_compatibility_applied_as_a_folder_sends_its_pod_to_the_regular_node() {
+    needs!(V1beta2, ExampleFeatures);
     let _created = Example::create("image-compatibility");
     let node = eventually("a node", || {
         Objects::new("Pod", "default", "").get("ata-tools")?["spec"]["nodeName"]

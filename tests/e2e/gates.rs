@@ -5,6 +5,8 @@ use crate::lab::{
     *,
 };
 
+needs!(Kubernetes(1, 27), Nfd, Registry);
+
 /// A spot flavor whose nodes have no taints at all, and a node outside it. The label is not
 /// `tier`, by which the example pods would come here.
 pub fn untainted(nodes: &[(&str, &str)]) -> Lab {

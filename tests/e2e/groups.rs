@@ -159,6 +159,8 @@ fn naming_another_workload_as_a_group_gains_nothing() {
 
 #[test]
 fn a_member_that_sheds_its_labels_stays_charged_and_is_evicted_with_the_rest() {
+    // Kueue's pod webhook would refuse the edit.
+    needs!(NoPodIntegration);
     let lab = Lab::spot();
     let [a, b] = running(&lab, ["a", "b"]);
     let count = json!({"kueue.x-k8s.io/pod-group-total-count": null});
@@ -180,20 +182,17 @@ fn a_running_group_whose_workload_is_deleted_is_charged_again() {
     assert!(a.is_untouched() && b.is_untouched());
 }
 
-mod images {
-    use super::*;
+#[test]
+fn every_members_images_count() {
+    needs!(Registry);
+    let lab = Lab::two_tiers(json!({}));
+    let a = member(&lab, "a", 2).create();
+    let odd = member(&lab, "odd", 2).image(&push(&lab.own("odd"), &["s390x"])).create();
+    odd.waits("IncompatibleImage", "s390x");
+    a.waits("GroupMemberHeld", "Pod odd holds up the group");
+    assert!(lab.all("Workload").list().is_empty());
 
-    #[test]
-    fn every_members_images_count() {
-        let lab = Lab::two_tiers(json!({}));
-        let a = member(&lab, "a", 2).create();
-        let odd = member(&lab, "odd", 2).image(&push(&lab.own("odd"), &["s390x"])).create();
-        odd.waits("IncompatibleImage", "s390x");
-        a.waits("GroupMemberHeld", "Pod odd holds up the group");
-        assert!(lab.all("Workload").list().is_empty());
-
-        odd.remove();
-        let b = member(&lab, "b", 2).image(&push(&lab.name, &["arm64"])).create();
-        assert_eq!([a.node(), b.node()], ["regular"; 2]);
-    }
+    odd.remove();
+    let b = member(&lab, "b", 2).image(&push(&lab.name, &["arm64"])).create();
+    assert_eq!([a.node(), b.node()], ["regular"; 2]);
 }

@@ -4,6 +4,8 @@ use kube::api::Patch;
 
 use crate::lab::*;
 
+needs!(RealKueue);
+
 /// A spot queue with one admission check, which the test answers.
 pub fn checked() -> Lab {
     let lab = Lab::new();
@@ -166,68 +168,59 @@ fn a_job_that_displaces_a_pod_is_named() {
     lab.all("Job").delete("train", kube::api::DeleteParams::background());
 }
 
-mod since_v1beta2 {
-    use super::*;
-
-    #[test]
-    fn a_pod_past_its_maximum_execution_time_is_deleted() {
-        let lab = Lab::spot();
-        let (first, pod) = (lab.pod("first").placed(), lab.pod("timed").create());
-        pod.change_workload(json!({"maximumExecutionTimeSeconds": 5}));
-        first.remove();
-        pod.node();
-        pod.terminating();
-        pod.event("Warning Evicted: Deactivated");
-    }
-
-    #[test]
-    fn a_check_that_asks_for_a_delay_gets_its_retry() {
-        let lab = checked();
-        let pod = lab.pod("a").create();
-        reserved(&pod);
-        let now = jiff::Timestamp::now();
-        answer(
-            &lab,
-            &pod,
-            json!({"state": "Retry", "requeueAfterSeconds": 4, "lastTransitionTime": now}),
-        );
-        pod.workload_that("is back in line", |it| is(it, "Requeued"));
-        reserved(&pod);
-    }
+#[test]
+fn a_pod_past_its_maximum_execution_time_is_deleted() {
+    needs!(V1beta2);
+    let lab = Lab::spot();
+    let (first, pod) = (lab.pod("first").placed(), lab.pod("timed").create());
+    pod.change_workload(json!({"maximumExecutionTimeSeconds": 5}));
+    first.remove();
+    pod.node();
+    pod.terminating();
+    pod.event("Warning Evicted: Deactivated");
 }
 
-mod pod_integration {
-    use super::*;
-
-    #[test]
-    fn a_pod_that_kueue_claims_is_left_alone_and_shares_the_quota() {
-        let lab = Lab::spot();
-        let claimed =
-            lab.pod("claimed").labels(json!({"kueue.x-k8s.io/queue-name": "queue"})).create();
-        let theirs = claimed.workload_that("is admitted", |it| is(it, "Admitted"));
-        let ours = lab.pod("ours").queued();
-        assert_eq!(claimed.workload()["metadata"]["uid"], theirs["metadata"]["uid"]);
-        assert_eq!(claimed.workload()["metadata"]["labels"]["tollgate.dev/pod-uid"], Value::Null);
-        assert!(!claimed.is_released() && claimed.events().is_empty());
-        claimed.remove();
-        assert_eq!(ours.node(), "spot");
-    }
+#[test]
+fn a_check_that_asks_for_a_delay_gets_its_retry() {
+    needs!(V1beta2);
+    let lab = checked();
+    let pod = lab.pod("a").create();
+    reserved(&pod);
+    let now = jiff::Timestamp::now();
+    answer(
+        &lab,
+        &pod,
+        json!({"state": "Retry", "requeueAfterSeconds": 4, "lastTransitionTime": now}),
+    );
+    pod.workload_that("is back in line", |it| is(it, "Requeued"));
+    reserved(&pod);
 }
 
-mod gates {
-    use super::*;
+#[test]
+fn a_pod_that_kueue_claims_is_left_alone_and_shares_the_quota() {
+    needs!(PodIntegration);
+    let lab = Lab::spot();
+    let claimed = lab.pod("claimed").labels(json!({"kueue.x-k8s.io/queue-name": "queue"})).create();
+    let theirs = claimed.workload_that("is admitted", |it| is(it, "Admitted"));
+    let ours = lab.pod("ours").queued();
+    assert_eq!(claimed.workload()["metadata"]["uid"], theirs["metadata"]["uid"]);
+    assert_eq!(claimed.workload()["metadata"]["labels"]["tollgate.dev/pod-uid"], Value::Null);
+    assert!(!claimed.is_released() && claimed.events().is_empty());
+    claimed.remove();
+    assert_eq!(ours.node(), "spot");
+}
 
-    #[test]
-    fn an_admission_checks_selector_chooses_the_node() {
-        let lab = checked();
-        lab.node("provisioned", "amd64", "", &[("tier", "spot")]);
-        let labels = json!({"example.com/request": "7"});
-        lab.all("Node").merge(&lab.own("provisioned"), json!({"metadata": {"labels": labels}}));
-        let pod = lab.pod("a").gated().create();
-        reserved(&pod);
-        let update = json!({"name": "main", "nodeSelector": labels});
-        answer(&lab, &pod, json!({"state": "Ready", "podSetUpdates": [update]}));
-        assert_eq!(pod.node(), "provisioned");
-        assert_eq!(pod.get()["spec"]["nodeSelector"]["example.com/request"], "7");
-    }
+#[test]
+fn an_admission_checks_selector_chooses_the_node() {
+    needs!(Kubernetes(1, 27));
+    let lab = checked();
+    lab.node("provisioned", "amd64", "", &[("tier", "spot")]);
+    let labels = json!({"example.com/request": "7"});
+    lab.all("Node").merge(&lab.own("provisioned"), json!({"metadata": {"labels": labels}}));
+    let pod = lab.pod("a").gated().create();
+    reserved(&pod);
+    let update = json!({"name": "main", "nodeSelector": labels});
+    answer(&lab, &pod, json!({"state": "Ready", "podSetUpdates": [update]}));
+    assert_eq!(pod.node(), "provisioned");
+    assert_eq!(pod.get()["spec"]["nodeSelector"]["example.com/request"], "7");
 }

@@ -82,21 +82,17 @@ fn priority_comes_from_a_workload_priority_class_before_the_pods_own() {
     );
 }
 
-/// Where Kueue's own pod integration does not claim its label.
-mod unclaimed {
-    use super::*;
-
-    #[test]
-    fn kueues_queue_label_works_too_unless_kueue_has_marked_the_pod() {
-        let lab = Lab::spot();
-        let label = "kueue.x-k8s.io/queue-name";
-        let marked = lab
-            .pod("marked")
-            .labels(json!({label: "queue", "kueue.x-k8s.io/managed": "true"}))
-            .create();
-        assert_eq!(lab.pod("plain").labels(json!({label: "queue"})).create().node(), "spot");
-        throughout("the marked pod is left alone", || {
-            marked.workloads().is_empty() && marked.events().is_empty()
-        });
-    }
+#[test]
+fn kueues_queue_label_works_too_unless_kueue_has_marked_the_pod() {
+    needs!(NoPodIntegration);
+    let lab = Lab::spot();
+    let label = "kueue.x-k8s.io/queue-name";
+    let marked = lab
+        .pod("marked")
+        .labels(json!({label: "queue", "kueue.x-k8s.io/managed": "true"}))
+        .create();
+    assert_eq!(lab.pod("plain").labels(json!({label: "queue"})).create().node(), "spot");
+    throughout("the marked pod is left alone", || {
+        marked.workloads().is_empty() && marked.events().is_empty()
+    });
 }

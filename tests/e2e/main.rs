@@ -1,9 +1,12 @@
 //! Black-box tests of a running Tollgate, through the Kubernetes API alone.
 //!
-//! hack/e2e.py provides the cluster and picks, by module, the tests that it can run. Each test has
-//! its own namespace, queues and stand-in nodes, and plays the kubelet for those nodes.
+//! hack/e2e.py provides the cluster and runs the tests whose `needs!` it meets. Each test has its
+//! own namespace, queues and stand-in nodes, and plays the kubelet for those nodes.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test helper fails")]
+
+#[macro_use]
+mod needs;
 
 mod adoption;
 mod awkward;

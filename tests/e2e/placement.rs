@@ -22,17 +22,14 @@ fn a_pod_that_no_node_takes_is_told_why_node_by_node_until_one_does() {
     });
 }
 
-mod since_1_27 {
-    use super::*;
-
-    #[test]
-    fn another_controllers_scheduling_gate_is_named_and_left_in_place() {
-        let lab = Lab::spot();
-        let gates = json!([{"name": "example.com/hold"}]);
-        let pod = lab.pod("a").spec(json!({"schedulingGates": gates})).create();
-        assert!(pod.event("Warning NotPlaced").ends_with("scheduling gate example.com/hold"));
-        assert_eq!(pod.get()["spec"]["schedulingGates"], gates);
-        pod.change(json!({"spec": {"schedulingGates": null}}));
-        assert_eq!(pod.node(), "spot");
-    }
+#[test]
+fn another_controllers_scheduling_gate_is_named_and_left_in_place() {
+    needs!(Kubernetes(1, 27));
+    let lab = Lab::spot();
+    let gates = json!([{"name": "example.com/hold"}]);
+    let pod = lab.pod("a").spec(json!({"schedulingGates": gates})).create();
+    assert!(pod.event("Warning NotPlaced").ends_with("scheduling gate example.com/hold"));
+    assert_eq!(pod.get()["spec"]["schedulingGates"], gates);
+    pod.change(json!({"spec": {"schedulingGates": null}}));
+    assert_eq!(pod.node(), "spot");
 }

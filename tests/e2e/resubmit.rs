@@ -113,56 +113,50 @@ fn after_a_drain_a_pod_that_never_ran_is_still_first_in_line() {
     assert!(!second.is_released());
 }
 
-mod since_1_26 {
-    use super::*;
-
-    #[test]
-    fn a_pod_comes_back_from_a_nodes_drain_even_if_it_is_gone_at_once() {
-        let lab = Lab::spot();
-        let pod =
-            lab.pod("a").returning().spec(json!({"terminationGracePeriodSeconds": 0})).placed();
-        pod.report("Running", true);
-        lab.all("Pod").evict("a");
-        assert_eq!(pod.successor().node(), "spot");
-    }
-
-    #[test]
-    fn a_pod_comes_back_when_its_node_is_gone() {
-        let lab = Lab::spot();
-        let pod = lab.pod("a").returning().placed();
-        pod.report("Running", true);
-        lab.node("new", "amd64", "", &[("tier", "spot")]);
-        lab.all("Node").delete(&lab.own("spot"), Default::default());
-        // Kubernetes collects a lost node's pods after 40 to 80 s.
-        std::thread::sleep(std::time::Duration::from_secs(40));
-        assert_eq!(pod.successor().node(), "new");
-    }
+#[test]
+fn a_pod_comes_back_from_a_nodes_drain_even_if_it_is_gone_at_once() {
+    needs!(Kubernetes(1, 26));
+    let lab = Lab::spot();
+    let pod = lab.pod("a").returning().spec(json!({"terminationGracePeriodSeconds": 0})).placed();
+    pod.report("Running", true);
+    lab.all("Pod").evict("a");
+    assert_eq!(pod.successor().node(), "spot");
 }
 
-mod since_1_31 {
-    use super::*;
+#[test]
+fn a_pod_comes_back_when_its_node_is_gone() {
+    needs!(Kubernetes(1, 26));
+    let lab = Lab::spot();
+    let pod = lab.pod("a").returning().placed();
+    pod.report("Running", true);
+    lab.node("new", "amd64", "", &[("tier", "spot")]);
+    lab.all("Node").delete(&lab.own("spot"), Default::default());
+    // Kubernetes collects a lost node's pods after 40 to 80 s.
+    std::thread::sleep(std::time::Duration::from_secs(40));
+    assert_eq!(pod.successor().node(), "new");
+}
 
-    #[test]
-    fn selectors_that_the_api_server_filled_in_from_label_keys_are_not_filled_in_twice() {
-        let lab = Lab::spot();
-        let term = |keys: &str| json!({"topologyKey": "lab", "labelSelector": {"matchLabels": {"x": "y"}}, keys: [QUEUE_LABEL]});
-        let spread = json!({"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"});
-        let spec = json!({
-            "topologySpreadConstraints": [merged(term("matchLabelKeys"), spread)],
-            "affinity": {"podAntiAffinity": {
-                "requiredDuringSchedulingIgnoredDuringExecution": [term("matchLabelKeys")],
-                "preferredDuringSchedulingIgnoredDuringExecution": [
-                    {"weight": 1, "podAffinityTerm": term("mismatchLabelKeys")},
-                ],
-            }},
-        });
-        let low = lab.pod("low").returning().spec(spec).placed();
-        lab.pod("high").priority(100).create();
-        let before = low.terminating();
-        low.remove();
-        let after = low.successor().get();
-        for field in ["affinity", "topologySpreadConstraints"] {
-            assert_eq!(after["spec"][field], before["spec"][field]);
-        }
+#[test]
+fn selectors_that_the_api_server_filled_in_from_label_keys_are_not_filled_in_twice() {
+    needs!(Kubernetes(1, 31));
+    let lab = Lab::spot();
+    let term = |keys: &str| json!({"topologyKey": "lab", "labelSelector": {"matchLabels": {"x": "y"}}, keys: [QUEUE_LABEL]});
+    let spread = json!({"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"});
+    let spec = json!({
+        "topologySpreadConstraints": [merged(term("matchLabelKeys"), spread)],
+        "affinity": {"podAntiAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": [term("matchLabelKeys")],
+            "preferredDuringSchedulingIgnoredDuringExecution": [
+                {"weight": 1, "podAffinityTerm": term("mismatchLabelKeys")},
+            ],
+        }},
+    });
+    let low = lab.pod("low").returning().spec(spec).placed();
+    lab.pod("high").priority(100).create();
+    let before = low.terminating();
+    low.remove();
+    let after = low.successor().get();
+    for field in ["affinity", "topologySpreadConstraints"] {
+        assert_eq!(after["spec"][field], before["spec"][field]);
     }
 }

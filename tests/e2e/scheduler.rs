@@ -5,6 +5,8 @@ use crate::lab::{
     *,
 };
 
+needs!(SecondScheduler, Registry, Nfd);
+
 const SCHEDULER: &str = "custom-scheduler";
 
 /// Untainted nodes, each with the kernel module that it is named after.

@@ -4,6 +4,8 @@ use std::process::{Command, Stdio};
 
 use crate::lab::{controller::*, registry::push, *};
 
+needs!(Cli);
+
 fn cluster_queue<'a>(lab: &Lab, status: &'a Value) -> &'a Value {
     let mut all = items(&status["clusterQueues"]).iter();
     all.find(|it| it["name"] == lab.own("queue")).unwrap_or(&Value::Null)
@@ -11,6 +13,7 @@ fn cluster_queue<'a>(lab: &Lab, status: &'a Value) -> &'a Value {
 
 #[test]
 fn quota_and_pods_are_counted_by_queue_and_flavor() {
+    needs!(Registry);
     let lab = Lab::two_tiers(json!({}));
     lab.pod("running").cpu("500m").placed();
     let oldest = lab.pod("waiting").cpu("2").queued();

@@ -2,6 +2,8 @@
 
 use crate::lab::{registry::push, *};
 
+needs!(Kubernetes(1, 27), RealKueue, V1beta2, Registry);
+
 const REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
 
 /// One topology-aware flavor. Each node has a name, an architecture and a rack.

@@ -4,6 +4,8 @@ use kube::api::Patch;
 
 use crate::lab::{registry::push, *};
 
+needs!(Kubernetes(1, 34), RealKueue, V1beta2, KueueSettings);
+
 #[test]
 fn a_pod_passes_a_provisioning_request_that_describes_it_as_it_will_be_released() {
     let lab = Lab::new();

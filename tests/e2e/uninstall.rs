@@ -4,6 +4,8 @@ use std::{path::Path, process::Command};
 
 use crate::lab::{controller::*, *};
 
+needs!(RealKueue, Uninstall);
+
 const SYSTEM: &str = "tollgate-system";
 const KUSTOMIZE: &str = "kubectl delete -k";
 const HELM: &str = "helm uninstall";

@@ -2,6 +2,8 @@
 
 use crate::lab::*;
 
+needs!(AuditLog);
+
 /// Tollgate's writes in the lab's namespace, failed ones too, without the embedded admitter's.
 fn writes(lab: &Lab) -> Vec<String> {
     let log = std::fs::read_to_string(setting("AUDIT_LOG")).unwrap();

@@ -17,6 +17,7 @@ fn foreseen<'a>(lab: &'a Lab, drafts: &[&Draft<'_>], cause: Option<&str>) -> Ans
 
 #[test]
 fn the_flavor_and_nodes_are_foreseen_and_nothing_is_written() {
+    needs!(Registry);
     let lab = Lab::two_tiers(json!({}));
     let draft = lab.pod("a").image(&push(&lab.name, &["arm64"]));
     let answer = foreseen(&lab, &[&draft], None);

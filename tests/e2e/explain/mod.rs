@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 
 use crate::lab::{answer::Answer, controller::*, registry::*, *};
 
+needs!(Cli, Nfd);
+
 #[track_caller]
 fn explained<'a>(lab: &'a Lab, words: &[&str], cause: Option<&str>) -> Answer<'a> {
     let answer = lab.ask(&[&["explain"], words].concat(), |it| it["cause"].as_str() == cause);
@@ -102,6 +104,7 @@ fn quota_used_asked_by_whom_and_the_place_in_line() {
 
 #[test]
 fn an_image_by_flavor_and_node_class() {
+    needs!(Registry);
     let lab = Lab::two_tiers(json!({}));
     lab.node("old", "amd64", "legacy", &[("tier", "spot")]);
     lab.publish("spot", "nvme");
@@ -119,6 +122,7 @@ fn an_image_by_flavor_and_node_class() {
 
 #[test]
 fn a_mixed_class() {
+    needs!(Registry);
     let lab = Lab::spot();
     lab.node("arm", "arm64", "", &[("tier", "spot")]);
     let pod = lab.pod("a").image(&push(&lab.name, &["arm64"])).create();
@@ -204,6 +208,7 @@ fn preempted_and_gone() {
 
 #[test]
 fn a_tenant_gets_the_same_causes_and_is_told_what_was_not_seen() {
+    needs!(Registry);
     let lab = Lab::spot();
     let tenant = lab.as_tenant();
     lab.pod("holder").placed();
@@ -224,6 +229,7 @@ fn a_tenant_gets_the_same_causes_and_is_told_what_was_not_seen() {
 
 #[test]
 fn text_from_the_cluster_reaches_neither_the_terminal_nor_the_shell() {
+    needs!(Registry);
     let lab = Lab::spot();
     let event = json!({
         "involvedObject": {"kind": "Pod", "namespace": lab.name, "name": "gone", "uid": "1"},
@@ -248,6 +254,7 @@ fn text_from_the_cluster_reaches_neither_the_terminal_nor_the_shell() {
 
 #[test]
 fn the_registries_that_may_be_contacted_are_those_of_the_leader() {
+    needs!(Registry);
     let lab = Lab::spot();
     let draft = lab.pod("a").image(&push(&lab.name, &["s390x"]));
     let file = drafts::file(&lab, &[draft.manifest()]);
@@ -257,37 +264,28 @@ fn the_registries_that_may_be_contacted_are_those_of_the_leader() {
     assert_eq!(answer["cause"], "IncompatibleImage", "{answer}");
 }
 
-mod since_1_27 {
-    use super::*;
-
-    #[test]
-    fn a_foreign_gate() {
-        let lab = Lab::spot();
-        let gates = json!([{"name": GATE}, {"name": "example.com/approval"}]);
-        let pod = lab.pod("a").spec(json!({"schedulingGates": gates})).create();
-        blocked(&lab, "a", "ForeignGate").says(&["example.com/approval"]).fix();
-        assert_eq!(pod.node(), "spot");
-    }
+#[test]
+fn a_foreign_gate() {
+    needs!(Kubernetes(1, 27));
+    let lab = Lab::spot();
+    let gates = json!([{"name": GATE}, {"name": "example.com/approval"}]);
+    let pod = lab.pod("a").spec(json!({"schedulingGates": gates})).create();
+    blocked(&lab, "a", "ForeignGate").says(&["example.com/approval"]).fix();
+    assert_eq!(pod.node(), "spot");
 }
 
-mod kueue {
-    use super::*;
+#[test]
+fn an_admission_check() {
+    needs!(RealKueue);
+    let lab = crate::kueue::checked();
+    lab.pod("a").create();
+    blocked(&lab, "a", "AdmissionChecksPending").says(&["check is Pending"]).fix();
+}
 
-    #[test]
-    fn an_admission_check() {
-        let lab = crate::kueue::checked();
-        lab.pod("a").create();
-        blocked(&lab, "a", "AdmissionChecksPending").says(&["check is Pending"]).fix();
-    }
-
-    mod pod_integration {
-        use super::*;
-
-        #[test]
-        fn claimed_by_kueue() {
-            let lab = Lab::spot();
-            lab.pod("a").labels(json!({"kueue.x-k8s.io/queue-name": "queue"})).create();
-            blocked(&lab, "a", "ClaimedByKueue").says(&["tollgate.dev/queue: queue"]);
-        }
-    }
+#[test]
+fn claimed_by_kueue() {
+    needs!(RealKueue, PodIntegration);
+    let lab = Lab::spot();
+    lab.pod("a").labels(json!({"kueue.x-k8s.io/queue-name": "queue"})).create();
+    blocked(&lab, "a", "ClaimedByKueue").says(&["tollgate.dev/queue: queue"]);
 }

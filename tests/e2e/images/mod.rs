@@ -4,6 +4,8 @@ mod specs;
 
 use crate::lab::{registry::push, *};
 
+needs!(Registry);
+
 #[test]
 fn an_image_is_steered_past_the_flavor_that_cannot_run_it() {
     let lab = Lab::two_tiers(json!({}));
@@ -185,18 +187,15 @@ fn one_container_that_pulls_an_image_is_enough_to_have_it_checked() {
     pod.container(json!({"imagePullPolicy": "Never"})).create().waits("IncompatibleImage", "arm64");
 }
 
-mod since_1_34 {
-    use super::*;
-
-    #[test]
-    fn an_extended_resource_that_dra_provides_is_no_way_round_the_check() {
-        let lab = Lab::spot();
-        let resource = format!("example.com/{}", lab.name);
-        let class =
-            lab.create("DeviceClass", "gpu", json!({"spec": {"extendedResourceName": resource}}));
-        assert_eq!(class["spec"]["extendedResourceName"], resource);
-        let pod = lab.pod("a").image(&registry::push(&lab.name, &["s390x"]));
-        let pod = pod.container(json!({"resources": {"limits": {resource: 1}}})).create();
-        pod.waits("IncompatibleImage", "s390x");
-    }
+#[test]
+fn an_extended_resource_that_dra_provides_is_no_way_round_the_check() {
+    needs!(Kubernetes(1, 34), FeatureGate("DRAExtendedResource"));
+    let lab = Lab::spot();
+    let resource = format!("example.com/{}", lab.name);
+    let class =
+        lab.create("DeviceClass", "gpu", json!({"spec": {"extendedResourceName": resource}}));
+    assert_eq!(class["spec"]["extendedResourceName"], resource);
+    let pod = lab.pod("a").image(&registry::push(&lab.name, &["s390x"]));
+    let pod = pod.container(json!({"resources": {"limits": {resource: 1}}})).create();
+    pod.waits("IncompatibleImage", "s390x");
 }

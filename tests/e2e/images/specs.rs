@@ -6,6 +6,8 @@ use crate::lab::{
     *,
 };
 
+needs!(Nfd);
+
 fn config_map(lab: &Lab, spec: &str) -> Value {
     json!({
         "metadata": {"labels": {"tollgate.dev/compatibility-spec": "true"}},
@@ -59,6 +61,7 @@ fn a_misspelt_spec_holds_its_pods_and_names_the_place_until_it_is_fixed() {
 
 #[test]
 fn the_newest_attached_artifact_steers_the_pod_and_check_agrees() {
+    needs!(Cli);
     let lab = with_modules();
     let image = push(&lab.name, &["amd64", "arm64"]);
     for (module, year) in [("nvme", 2020), ("vfio_pci", 2024), ("nvme", 2022)] {

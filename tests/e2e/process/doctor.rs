@@ -3,6 +3,8 @@
 use super::*;
 use crate::lab::answer::{Answer, apply};
 
+needs!(WholeCluster);
+
 fn finding<'a>(diagnosis: &'a Value, check: &str, severity: &str) -> Option<&'a Value> {
     let mut all = items(&diagnosis["findings"]).iter();
     all.find(|it| it["check"] == check && it["severity"] == severity)
@@ -106,84 +108,56 @@ fn an_absent_nfd_is_advice_until_a_spec_needs_it() {
     kubectl("wait --for=condition=Established crd/nodefeatures.nfd.k8s-sigs.io").unwrap();
 }
 
-mod since_1_30 {
-    use super::*;
-
-    #[test]
-    fn the_printed_command_installs_the_bypass_policy() {
-        let lab = Lab::spot();
-        apply(&finds(&lab, "BypassPolicy", "Advice", &["can get round the queue"]));
-        let _policy = super::super::policy::Policy;
-        finds(&lab, "BypassPolicy", "Ok", &[]);
-    }
+#[test]
+fn the_printed_command_installs_the_bypass_policy() {
+    needs!(Kubernetes(1, 30));
+    let lab = Lab::spot();
+    apply(&finds(&lab, "BypassPolicy", "Advice", &["can get round the queue"]));
+    let _policy = super::policy::Policy;
+    finds(&lab, "BypassPolicy", "Ok", &[]);
 }
 
-mod embedded {
-    use super::*;
-
-    #[test]
-    fn kueue_missing() {
-        let lab = Lab::new();
-        let crds = "config/embedded/crds/crds.yaml";
-        let release = r#"--type=merge -p {"metadata":{"finalizers":null}}"#;
-        for it in Objects::new("Workload", "", &KUEUE).list() {
-            let [namespace, name] = ["namespace", "name"].map(|key| text(&it["metadata"][key]));
-            kubectl(&format!("patch workload {name} -n {namespace} {release}"));
-        }
-        kubectl(&format!("delete -f {crds}")).unwrap();
-        finds(
-            &lab,
-            "Kueue",
-            "Fault",
-            &["Kueue is not installed", "kubectl apply -k config/embedded"],
-        );
-        assert_eq!(command("status", &[]).0, 2);
-        kubectl(&format!("apply --server-side -f {crds}")).unwrap();
-        kubectl(&format!("wait --for=condition=Established -f {crds}")).unwrap();
-        finds(&lab, "Kueue", "Ok", &[]);
+#[test]
+fn kueue_missing() {
+    needs!(EmbeddedAdmitter);
+    let lab = Lab::new();
+    let crds = "config/embedded/crds/crds.yaml";
+    let release = r#"--type=merge -p {"metadata":{"finalizers":null}}"#;
+    for it in Objects::new("Workload", "", &KUEUE).list() {
+        let [namespace, name] = ["namespace", "name"].map(|key| text(&it["metadata"][key]));
+        kubectl(&format!("patch workload {name} -n {namespace} {release}"));
     }
+    kubectl(&format!("delete -f {crds}")).unwrap();
+    finds(&lab, "Kueue", "Fault", &["Kueue is not installed", "kubectl apply -k config/embedded"]);
+    assert_eq!(command("status", &[]).0, 2);
+    kubectl(&format!("apply --server-side -f {crds}")).unwrap();
+    kubectl(&format!("wait --for=condition=Established -f {crds}")).unwrap();
+    finds(&lab, "Kueue", "Ok", &[]);
 }
 
-mod unclaimed {
-    use super::*;
-
-    /// The pod is as Kueue's webhook leaves it, and no pod controller of Kueue's is running.
-    #[test]
-    fn a_half_disabled_pod_integration() {
-        let lab = Lab::spot();
-        let labels =
-            json!({"kueue.x-k8s.io/queue-name": "queue", "kueue.x-k8s.io/managed": "true"});
-        let gates = json!({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]});
-        lab.pod("a").labels(labels).spec(gates).create();
-        finds(
-            &lab,
-            "PodIntegration",
-            "Fault",
-            &["half disabled", "its gate and no Workload: ns/a"],
-        );
-        crate::explain::blocked(&lab, "a", "ClaimedByKueue").says(&["half disabled"]);
-    }
+/// The pod is as Kueue's webhook leaves it, and no pod controller of Kueue's is running.
+#[test]
+fn a_half_disabled_pod_integration() {
+    needs!(Kubernetes(1, 27), NoPodIntegration);
+    let lab = Lab::spot();
+    let labels = json!({"kueue.x-k8s.io/queue-name": "queue", "kueue.x-k8s.io/managed": "true"});
+    let gates = json!({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]});
+    lab.pod("a").labels(labels).spec(gates).create();
+    finds(&lab, "PodIntegration", "Fault", &["half disabled", "its gate and no Workload: ns/a"]);
+    crate::explain::blocked(&lab, "a", "ClaimedByKueue").says(&["half disabled"]);
 }
 
-mod pod_integration {
-    use super::*;
-
-    #[test]
-    fn it_is_advice_until_it_takes_tollgates_pods() {
-        let lab = Lab::spot();
-        finds(
-            &lab,
-            "PodIntegration",
-            "Advice",
-            &["takes the pods labelled kueue.x-k8s.io/queue-name"],
-        );
-        lab.create("LocalQueue", "default", json!({"spec": {"clusterQueue": lab.own("queue")}}));
-        apply(&finds(
-            &lab,
-            "PodIntegration",
-            "Fault",
-            &["also takes the pods labelled tollgate.dev/queue"],
-        ));
-        lab.ask(&["doctor"], |it| finding(it, "PodIntegration", "Fault").is_none());
-    }
+#[test]
+fn kueues_pod_integration_is_advice_until_it_takes_tollgates_pods() {
+    needs!(PodIntegration);
+    let lab = Lab::spot();
+    finds(&lab, "PodIntegration", "Advice", &["takes the pods labelled kueue.x-k8s.io/queue-name"]);
+    lab.create("LocalQueue", "default", json!({"spec": {"clusterQueue": lab.own("queue")}}));
+    apply(&finds(
+        &lab,
+        "PodIntegration",
+        "Fault",
+        &["also takes the pods labelled tollgate.dev/queue"],
+    ));
+    lab.ask(&["doctor"], |it| finding(it, "PodIntegration", "Fault").is_none());
 }

@@ -2,6 +2,8 @@
 
 use super::*;
 
+needs!(EmbeddedAdmitter);
+
 #[test]
 fn what_a_deleted_cluster_queue_has_borrowed_stays_counted() {
     let controller = Controller::start(&[NO_LEASE]);

@@ -5,6 +5,8 @@ use std::net::TcpListener;
 use super::*;
 use crate::lab::registry::{http, push, push_needing};
 
+needs!(Nfd);
+
 const FLAGS: [&str; 3] = [NO_LEASE, "--extender-addr=127.0.0.1:0", "--extender-scheduler-name=own"];
 
 /// The lab's spot node if it passes, or else why it is refused.

@@ -3,6 +3,8 @@
 use super::*;
 use crate::lab::registry::{needing, push, push_needing};
 
+needs!(WholeCluster);
+
 #[test]
 fn a_spec_has_a_group_for_as_long_as_a_pod_uses_it() {
     kubectl("apply -f config/components/feature-groups/rbac.yaml").unwrap();

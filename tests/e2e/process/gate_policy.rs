@@ -2,6 +2,8 @@
 
 use super::*;
 
+needs!(Kubernetes(1, 34), FeatureGate("MutatingAdmissionPolicy"), WholeCluster);
+
 const COMPONENT: &str = "config/components/gate-policy";
 
 /// In force until dropped.

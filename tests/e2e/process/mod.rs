@@ -23,6 +23,8 @@ use crate::{
     lab::{controller::*, *},
 };
 
+needs!(OwnController);
+
 #[test]
 fn a_restart_changes_nothing_and_catches_up_on_what_happened_meanwhile() {
     let lab = Lab::two_tiers(json!({}));
@@ -113,13 +115,10 @@ fn on_unknown_hold_keeps_a_pod_back_until_its_image_can_be_read() {
     assert_eq!(pod.node(), "spot");
 }
 
-mod beside_kueue {
-    use super::*;
-
-    #[test]
-    fn the_embedded_admitter_refuses_to_start() {
-        let mut controller = Controller::spawn(&["--admitter=embedded"]);
-        assert_eq!(controller.exit_code(), Some(2));
-        until("the reason", || controller.log.lock().contains("Kueue's own CRDs are installed"));
-    }
+#[test]
+fn the_embedded_admitter_refuses_to_start_beside_kueue() {
+    needs!(RealKueue);
+    let mut controller = Controller::spawn(&["--admitter=embedded"]);
+    assert_eq!(controller.exit_code(), Some(2));
+    until("the reason", || controller.log.lock().contains("Kueue's own CRDs are installed"));
 }

@@ -6,6 +6,8 @@ use crate::lab::{
     *,
 };
 
+needs!(WholeCluster);
+
 #[test]
 fn platforms_are_checked_without_nfd_and_specs_as_soon_as_it_is_installed() {
     let lab = Lab::spot();

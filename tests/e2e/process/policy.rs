@@ -2,6 +2,8 @@
 
 use super::*;
 
+needs!(Kubernetes(1, 30), WholeCluster);
+
 const COMPONENT: &str = "config/components/bypass-policy";
 
 /// In force until dropped.
@@ -129,24 +131,21 @@ fn only_tollgate_takes_the_gate_off_a_queued_pod() {
     assert_eq!(pod.node(), "spot");
 }
 
-mod kueue {
-    use super::*;
-
-    #[test]
-    fn a_job_that_kueue_admits_gets_its_flavors_tolerations_and_runs() {
-        let lab = Lab::spot();
-        let tolerations = [ADMISSION, "tier"].map(|key| json!({"key": key, "operator": "Exists"}));
-        lab.all("ResourceFlavor")
-            .merge(&lab.own("spot"), json!({"spec": {"tolerations": tolerations}}));
-        let _policy = Policy::apply(&lab);
-        let labels = json!({"kueue.x-k8s.io/queue-name": "queue"});
-        let template = lab.pod("job").labels(json!({})).object;
-        lab.create(
-            "Job",
-            "job",
-            json!({"metadata": {"labels": labels}, "spec": {"template": template}}),
-        );
-        assert_eq!(eventually("the Job's pod", || lab.pods().pop()).node(), "spot");
-        lab.all("Job").delete("job", DeleteParams::background());
-    }
+#[test]
+fn a_job_that_kueue_admits_gets_its_flavors_tolerations_and_runs() {
+    needs!(RealKueue);
+    let lab = Lab::spot();
+    let tolerations = [ADMISSION, "tier"].map(|key| json!({"key": key, "operator": "Exists"}));
+    lab.all("ResourceFlavor")
+        .merge(&lab.own("spot"), json!({"spec": {"tolerations": tolerations}}));
+    let _policy = Policy::apply(&lab);
+    let labels = json!({"kueue.x-k8s.io/queue-name": "queue"});
+    let template = lab.pod("job").labels(json!({})).object;
+    lab.create(
+        "Job",
+        "job",
+        json!({"metadata": {"labels": labels}, "spec": {"template": template}}),
+    );
+    assert_eq!(eventually("the Job's pod", || lab.pods().pop()).node(), "spot");
+    lab.all("Job").delete("job", DeleteParams::background());
 }

@@ -13,6 +13,8 @@ use crate::lab::{
     *,
 };
 
+needs!(Nfd, PrivateRegistry);
+
 const PULL_SECRETS: &str = "-k config/components/pull-secrets";
 
 /// Trusts and allows the two private fronts of the registry.

@@ -93,16 +93,13 @@ fn a_resubmission_survives_a_crash_but_never_replaces_a_namesake() {
     assert!(namesake.is_untouched());
 }
 
-mod since_1_33 {
-    use super::*;
-
-    #[test]
-    fn on_resize_delete_deletes_a_pod_that_outgrows_its_charge() {
-        let lab = Lab::spot();
-        let _controller = Controller::start(&[NO_LEASE, "--on-resize=delete"]);
-        let pod = lab.pod("a").placed();
-        pod.resize("2");
-        pod.terminating();
-        pod.event("Warning Bypassed: The pod requests 2 cpu");
-    }
+#[test]
+fn on_resize_delete_deletes_a_pod_that_outgrows_its_charge() {
+    needs!(Kubernetes(1, 33));
+    let lab = Lab::spot();
+    let _controller = Controller::start(&[NO_LEASE, "--on-resize=delete"]);
+    let pod = lab.pod("a").placed();
+    pod.resize("2");
+    pod.terminating();
+    pod.event("Warning Bypassed: The pod requests 2 cpu");
 }

@@ -2,6 +2,8 @@
 
 use super::*;
 
+needs!(WholeCluster);
+
 #[test]
 fn a_snapshot_has_no_secret_and_the_simulator_goes_on_from_it_as_the_cluster_does() {
     let _controller = Controller::start(&[]);
