@@ -3,12 +3,18 @@ IMAGE ?= controller
 SCHEDULER_REPOSITORY ?= registry.k8s.io/kube-scheduler
 SEED ?= 1
 PREFIX ?= $(HOME)/.local
+# A Cargo profile for the benchmarks and the fault suite, as in `make bench PROFILE=quick`.
+PROFILE :=
+WITH_PROFILE := $(PROFILE:%=--profile=%)
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
+.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
+
+quick: ## Build target/quick/tollgate: optimised, and quick to rebuild
+	cargo build --locked --profile=quick
 
 demo: ## Show the main job on a throw-away local cluster
 	@$(PYTHON) hack/demo.py
@@ -26,11 +32,11 @@ test-unit: ## Unit, property and command-line tests
 	cargo test --locked
 
 test-faults: ## Churn under kills, restarts and bad replies (SEED picks the run), then outages
-	$(PYTHON) hack/faults.py --seed=$(SEED)
-	$(PYTHON) hack/outages.py
+	$(PYTHON) hack/faults.py --seed=$(SEED) $(WITH_PROFILE)
+	$(PYTHON) hack/outages.py $(WITH_PROFILE)
 
 test-faults-long: ## That churn with 200 kills
-	$(PYTHON) hack/faults.py --seed=$(SEED) --kills=200
+	$(PYTHON) hack/faults.py --seed=$(SEED) --kills=200 $(WITH_PROFILE)
 
 test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 	$(PYTHON) hack/e2e.py --existing
@@ -39,23 +45,23 @@ test-e2e: ## The end-to-end suite on kind, with a released Kueue (needs Docker)
 	hack/kind-e2e.sh
 
 bench: ## Throughput, cost and latency on local clusters; beside Kueue's, given KUEUE_BINARY
-	$(PYTHON) hack/bench.py burst
-	$(PYTHON) hack/bench.py lone
+	$(PYTHON) hack/bench.py burst $(WITH_PROFILE)
+	$(PYTHON) hack/bench.py lone $(WITH_PROFILE)
 
 bench-scale: ## The same controller with 10,000 waiting pods and 5,000 nodes
-	$(PYTHON) hack/bench.py scale
+	$(PYTHON) hack/bench.py scale $(WITH_PROFILE)
 
 bench-verdicts: ## Time and size the image check on 5,000 nodes
-	cargo bench --locked --features internals --bench verdicts
+	cargo bench --locked --features internals --bench verdicts $(WITH_PROFILE)
 
 bench-simulation: ## Time and size the simulator, up to a million pods
-	cargo bench --locked --bench simulation
+	cargo bench --locked --bench simulation $(WITH_PROFILE)
 
 bench-handover: ## Time a change of leader
-	$(PYTHON) hack/handover.py
+	$(PYTHON) hack/handover.py $(WITH_PROFILE)
 
 bench-retry: ## Time the second scheduler from a new node feature to a Binding
-	$(PYTHON) hack/retry.py
+	$(PYTHON) hack/retry.py $(WITH_PROFILE)
 
 fuzz: ## Fuzz each hand-written parser (needs cargo-fuzz)
 	hack/fuzz.sh

@@ -8,11 +8,10 @@ with that Kueue.
 import argparse
 import fcntl
 import os
-from pathlib import Path
 
 from benchmark import burst, lone, scale
-from benchmark.stage import CONTENDERS, Programs
-from sandbox import CACHE, SandboxError, controller
+from benchmark.stage import CONTENDERS, Programs, with_baselines
+from sandbox import CACHE, SandboxError, builds
 from sandbox.kueue import Kueue
 from sandbox.processes import run_script
 
@@ -43,7 +42,12 @@ def main() -> int:
     parser.add_argument("--nodes", type=count, default=5000, help="of scale; by default 5000")
     keys = [it.key for it in CONTENDERS]
     parser.add_argument("--only", nargs="+", choices=keys, help="measure these alone")
-    parser.add_argument("--binary", type=Path, help="a build of Tollgate; by default a new one")
+    builds.add_options(parser, profile="release")
+    parser.add_argument(
+        "--baseline",
+        type=builds.executable,
+        help="also measure this build of Tollgate, in columns of its own",
+    )
     arguments, kueue = parser.parse_args(), Kueue.from_environment()
 
     contenders = [it for it in CONTENDERS if it.key in (arguments.only or keys)]
@@ -51,9 +55,6 @@ def main() -> int:
         raise SandboxError("that choice needs KUEUE_BINARY and KUEUE_SOURCE")
     if kueue and kueue.api_version() != "v1beta2":
         raise SandboxError("the benchmarks need Kueue 0.15 or later")
-    given = arguments.binary
-    if given and not (given.is_file() and os.access(given, os.X_OK)):
-        raise SandboxError(f"--binary: {given} is not an executable file")
     contenders = [it for it in contenders if kueue or it.admitter != "kueue"]
     with_tollgate = [it for it in contenders if it.hold]
     if arguments.benchmark != "burst" and not with_tollgate:
@@ -62,14 +63,14 @@ def main() -> int:
         raise SandboxError("scale takes one choice of --only")
 
     claim_the_machine()
-    binary = given or controller.build("build", "--release")
-    programs, pods = Programs(binary.resolve(), kueue), arguments.pods or PODS[arguments.benchmark]
+    programs = Programs(builds.chosen(arguments), kueue)
+    pods, baseline = arguments.pods or PODS[arguments.benchmark], arguments.baseline
     if arguments.benchmark == "burst":
-        burst.compare(contenders, programs, pods, arguments.rounds)
+        burst.compare(with_baselines(contenders, baseline), programs, pods, arguments.rounds)
     elif arguments.benchmark == "lone":
-        lone.compare(with_tollgate, programs, pods)
+        lone.compare(with_baselines(with_tollgate, baseline), programs, pods)
     else:
-        scale.run(with_tollgate[0], programs, pods, arguments.nodes)
+        scale.compare(with_baselines(with_tollgate[:1], baseline), programs, pods, arguments.nodes)
     return 0
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from chaos import churn, proxy
 from chaos.client import Client
 from chaos.referee import Change, Referee, condition, holds_quota
-from sandbox import CACHE, SandboxError, cluster, control_plane, controller, registry
+from sandbox import CACHE, SandboxError, builds, cluster, control_plane, registry
 from sandbox.controller import Controller
 from sandbox.kubectl import Kubectl, Object, write_kubeconfig
 from sandbox.kueue import Kueue
@@ -265,9 +265,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="seeds every choice, but not timing")
     parser.add_argument("--kills", type=int, default=24, help="how often to kill Tollgate")
-    parser.add_argument("--binary", type=Path, help="judge this build instead of making one")
+    builds.add_options(parser)
     options = parser.parse_args()
-    binary = options.binary.resolve() if options.binary else controller.build("build")
+    binary = builds.chosen(options)
     servers = Servers(CACHE / "faults")
     servers.reset()
     try:

@@ -1,19 +1,22 @@
 #!/usr/bin/env python3
 """Times how long a standby takes to lead, after SIGTERM and after SIGKILL."""
 
+import argparse
 import random
 import signal
 import statistics
 import time
 
-from sandbox import CACHE, SandboxError, cluster, controller
+from sandbox import CACHE, SandboxError, builds, cluster
 from sandbox.processes import Servers, run_script
 
 ROUNDS = 10
 
 
 def main() -> int:
-    binary, servers = controller.build("build"), Servers(CACHE / "handover")
+    parser = argparse.ArgumentParser(description=__doc__)
+    builds.add_options(parser)
+    binary, servers = builds.chosen(parser.parse_args()), Servers(CACHE / "handover")
     try:
         local = cluster.start(servers, binary).controller
         leader, times = "tollgate", []

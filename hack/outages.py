@@ -9,7 +9,7 @@ from pathlib import Path
 from chaos.outages.rounds import Play, Round, name_of, play
 from chaos.outages.scenarios import ROUNDS
 from chaos.outages.stage import TOLLGATE, Stage
-from sandbox import CACHE, control_plane, controller
+from sandbox import CACHE, builds, control_plane
 from sandbox.kueue import Kueue
 from sandbox.processes import Servers, run_script
 
@@ -55,16 +55,14 @@ def main() -> int:
     parser.add_argument(
         "--only", nargs="+", choices=names, default=names, metavar="NAME", help="play only these"
     )
-    parser.add_argument("--binary", type=Path, help="judge this build instead of making one")
+    builds.add_options(parser)
     options = parser.parse_args()
-    if options.binary and not options.binary.is_file():
-        parser.error(f"{options.binary} is not a file")
     rounds = [
         replace(round_, scenarios=chosen)
         for round_ in ROUNDS
         if (chosen := [it for it in round_.scenarios if name_of(it) in options.only])
     ]
-    binary = options.binary.resolve() if options.binary else controller.build("build")
+    binary = builds.chosen(options)
     servers = Servers(CACHE / "outages")
     servers.reset()
     try:

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times the second scheduler from a node gaining a feature to a refused pod's Binding."""
 
+import argparse
 import json
 import random
 import statistics
@@ -10,7 +11,7 @@ from functools import partial
 
 from chaos.churn import PODS
 from chaos.client import Client
-from sandbox import CACHE, SandboxError, cluster, controller, registry, scheduler
+from sandbox import CACHE, SandboxError, builds, cluster, controller, registry, scheduler
 from sandbox.kubectl import Object
 from sandbox.processes import Servers, run_script
 
@@ -75,7 +76,9 @@ def measure(client: Client, image: str) -> tuple[list[float], list[float]]:
 
 
 def main() -> int:
-    binary, servers = controller.build("build"), Servers(CACHE / "retry")
+    parser = argparse.ArgumentParser(description=__doc__)
+    builds.add_options(parser)
+    binary, servers = builds.chosen(parser.parse_args()), Servers(CACHE / "retry")
     try:
         local = cluster.start(servers, binary)
         scheduler.start(servers, local.kubectl, binary, local.registry)

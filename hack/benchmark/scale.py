@@ -18,7 +18,7 @@ from .stage import Contender, Programs, Stage, staged
 IDLE_SECONDS = 60
 HEARTBEATS = 1000
 CHANGES = 5
-# Longer than Tollgate puts off a look at every waiting pod.
+# Longer than Tollgate waits before it reconciles every waiting pod.
 AFTERMATH_SECONDS = 6
 START_SECONDS = 900
 FLAVOR = f"/apis/{objects.KUEUE}/resourceflavors/spot"
@@ -69,22 +69,22 @@ class Scale:
 
         in_parallel(create, range(self.waiting, count))
 
-    def wait_until_told(self) -> None:
-        """Until every waiting pod has its Workload and has been told why it waits."""
-        audit, told = meters.Audit(self.stage.servers), set[str]()
+    def wait_until_reported(self) -> None:
+        """Until every waiting pod has its Workload and a condition that says why it waits."""
+        audit, reported = meters.Audit(self.stage.servers), set[str]()
 
-        def are_all_told() -> bool:
+        def are_all_reported() -> bool:
             time.sleep(1)
             patched = (it.name for it in audit.news() if it.is_write and it.resource == "pods")
-            told.update(it for it in patched if it.startswith("waiting-"))
-            return len(told) >= self.waiting
+            reported.update(it for it in patched if it.startswith("waiting-"))
+            return len(reported) >= self.waiting
 
-        self.stage.servers.wait_for("every pod to be told why it waits", are_all_told, 3600)
+        self.stage.servers.wait_for("every pod's condition", are_all_reported, 3600)
         self.stage.wait_until_quiet()
 
     def growth(self, count: int) -> Iterator[Row]:
         quiet, first = self.probes.take_all(), max(1, count // 10)
-        small = self.cost_of(lambda: self.create_up_to(first), self.wait_until_told)
+        small = self.cost_of(lambda: self.create_up_to(first), self.wait_until_reported)
         yield f"CPU for each of the first {first:,} pods", f"{1000 * small.cpu / first:.2f} ms"
         yield from self.changes()
 
@@ -98,7 +98,7 @@ class Scale:
                 busy["backlog"] = self.replica.metric("backlog")
                 busy.update(self.probes.take_all())
                 creating.result()
-            self.wait_until_told()
+            self.wait_until_reported()
 
         each = self.cost_of(flood).cpu / (count - first)
         ratio = each * first / max(small.cpu, 0.01)
@@ -199,17 +199,23 @@ class Scale:
         yield self.memory("after a start and a relist")
 
 
-def run(contender: Contender, programs: Programs, count: int, nodes: int) -> None:
+def measure(stage: Stage, count: int, nodes: int) -> list[Row]:
+    print(f"{stage.contender.title}: creating {nodes:,} nodes and their features", file=sys.stderr)
+    stage.add_nodes(nodes)
+    scale, rows = Scale(stage, nodes), [("", stage.contender.title)]
+    for part in (scale.growth(count), scale.rest(), scale.restart(), scale.relist()):
+        for row in part:
+            print(": ".join(row), file=sys.stderr)
+            rows.append(row)
+    return rows
+
+
+def compare(contenders: list[Contender], programs: Programs, count: int, nodes: int) -> None:
     if count < 100:
         raise SandboxError("scale needs at least 100 pods")
-    with staged(contender, programs) as stage:
-        print(f"Creating {nodes:,} nodes and their features", file=sys.stderr)
-        stage.add_nodes(nodes)
-        scale, rows = Scale(stage, nodes), [("Tollgate", "Measured")]
-        for part in (scale.growth(count), scale.rest(), scale.restart(), scale.relist()):
-            for row in part:
-                print(": ".join(row), file=sys.stderr)
-                rows.append(row)
-    kind = "tainted" if contender.hold == "taint" else "untainted"
-    title = f"{count:,} waiting pods on {nodes:,} {kind} nodes; admitter: {contender.admitter}"
-    table.show(title, rows)
+    results: dict[str, list[str]] = {}
+    for contender in contenders:
+        with staged(contender, programs) as stage:
+            for name, result in measure(stage, count, nodes):
+                results.setdefault(name, [name]).append(result)
+    table.show(f"{count:,} waiting pods on {nodes:,} nodes", list(results.values()))

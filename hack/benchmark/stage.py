@@ -29,6 +29,8 @@ class Contender:
     admitter: Literal["kueue", "embedded", None]
     # What holds a pod back for Tollgate. Without it, Tollgate does not run.
     hold: Literal["taint", "gate", None]
+    # A build of Tollgate to run in place of the one in `Programs`.
+    baseline: Path | None = None
 
 
 PLAIN = Contender("plain", "No queue", None, None)
@@ -38,6 +40,17 @@ GATE = Contender("gate", "Kueue, by gate", "kueue", "gate")
 EMBEDDED_TAINT = Contender("embedded-taint", "Embedded, by taint", "embedded", "taint")
 EMBEDDED_GATE = Contender("embedded-gate", "Embedded, by gate", "embedded", "gate")
 CONTENDERS = [PLAIN, KUEUES_OWN, TAINT, GATE, EMBEDDED_TAINT, EMBEDDED_GATE]
+
+
+def with_baselines(contenders: list[Contender], baseline: Path | None) -> list[Contender]:
+    """Follows each contender that runs Tollgate with a copy that runs the baseline build."""
+    columns = []
+    for contender in contenders:
+        columns.append(contender)
+        if baseline and contender.hold:
+            title = f"{contender.title}, baseline"
+            columns.append(replace(contender, title=title, baseline=baseline))
+    return columns
 
 
 @dataclass
@@ -105,7 +118,8 @@ def staged(contender: Contender, programs: Programs) -> Iterator[Stage]:
             kueue.start(servers, kubectl)
         if contender.hold:
             config = "config" if contender.admitter == "kueue" else "config/embedded"
-            controller = Controller.install(servers, kubectl, programs.tollgate, config, address)
+            binary = contender.baseline or programs.tollgate
+            controller = Controller.install(servers, kubectl, binary, config, address)
             # A pod whose images were not really judged then stops the run.
             controller.command.append("--on-unknown=hold")
             kubectl("apply", "-f", "examples/image-compatibility/1-spec.yaml")
