@@ -14,9 +14,9 @@ use super::{Context, Settings, cache::Cache};
 use crate::{
     api::{self, kinds::Kind},
     client::Kubernetes,
-    compat::{Evidence, Image, ImagePatterns, Inspected, SpecBinding},
+    compat::{self, Evidence, Image, ImagePatterns, Inspected, SpecBinding},
     model::{Pod, Workload},
-    registry::{self, Client, ImageCache, Keyring},
+    registry::{Client, ImageCache, Keyring},
 };
 
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
@@ -93,7 +93,7 @@ fn checked<'a>(pod: &'a Pod, unchecked: &ImagePatterns) -> BTreeMap<&'a String, 
     let own = Some(&pod.unchecked_images).filter(|it| it.len() <= MOST_PATTERN_BYTES);
     let own = own.map(|it| ImagePatterns::new(it)).unwrap_or_default();
     let is_skipped = |image| {
-        [&own, unchecked].iter().any(|it| !it.is_empty() && it.cover(&registry::spellings(image)))
+        [&own, unchecked].iter().any(|it| !it.is_empty() && it.cover(&compat::spellings(image)))
     };
     let containers = pod.template.all_containers().filter(|it| !is_skipped(&it.image));
     let mut images = BTreeMap::new();
@@ -219,7 +219,7 @@ fn with_specs<'a>(
     inspected: Option<Inspected>,
     all: impl Iterator<Item = &'a SpecBinding>,
 ) -> Image {
-    let spellings = LazyCell::new(|| registry::spellings(name));
+    let spellings = LazyCell::new(|| compat::spellings(name));
     let specs = all.filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
     Image { name: name.into(), inspected, specs: specs.collect(), spec_is_lost: false }
 }

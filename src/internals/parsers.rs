@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use crate::{
     api::files::{self, Nodes},
-    compat::{Image, ImagePatterns, Judge, NamedSpec, Spec, lint::lint},
+    compat::{self, Image, ImagePatterns, Judge, NamedSpec, Spec, lint::lint},
     model::Quantity,
-    registry::{self, HostPattern, Keyring, Mirror, manifest, mirror, referrers, throttle, token},
+    registry::{HostPattern, Keyring, Mirror, manifest, mirror, referrers, throttle, token},
 };
 
 static NODES: LazyLock<Nodes> = LazyLock::new(|| {
@@ -82,7 +82,7 @@ pub fn parse(parser: &str, text: &str) {
             }
         }
         "names" => {
-            ImagePatterns::new(text).cover(&registry::spellings(text));
+            ImagePatterns::new(text).cover(&compat::spellings(text));
             drop((text.parse::<HostPattern>(), text.parse::<Mirror>()));
         }
         "docker-config" => {

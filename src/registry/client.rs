@@ -8,7 +8,7 @@ use moka::sync::Cache;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    Access, Error, Keyring, Mirror, Reference, Requests,
+    Access, Error, Keyring, Mirror, Requests,
     credentials::Credential,
     hosts::{Account, Limits, recently_used},
     manifest,
@@ -17,7 +17,7 @@ use super::{
     repository::{Repository, Shared},
     transport::Transport,
 };
-use crate::compat::{Build, Inspection, Platform};
+use crate::compat::{Build, Inspection, Platform, Reference};
 
 const LOOKUPS_PER_ACCOUNT: usize = 16;
 const REQUESTS_PER_LOOKUP: usize = 4;

@@ -137,7 +137,7 @@ mod tests {
         let mut keyring = Keyring::default();
         keyring.add(config.as_bytes()).unwrap();
         let location = &crate::registry::mirror::locations(
-            &crate::registry::Reference::parse(image).unwrap(),
+            &crate::compat::Reference::parse(image).unwrap(),
             &[],
         )[0];
         keyring

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::Reference;
+use crate::compat::Reference;
 
 use super::HostPattern;
 

@@ -9,7 +9,6 @@ mod hosts;
 pub mod manifest;
 pub mod mirror;
 mod outage;
-mod reference;
 pub mod referrers;
 mod repository;
 pub mod throttle;
@@ -25,7 +24,6 @@ pub use client::{Client, Settings};
 pub use credentials::Keyring;
 pub use exchange::Requests;
 pub use mirror::Mirror;
-use reference::Reference;
 use reqwest::StatusCode;
 
 /// Why a look-up gave no answer. The text ends up on pods, so it never holds a registry's own words.
@@ -68,23 +66,4 @@ impl Error {
     fn has_status(&self, codes: &[u16]) -> bool {
         matches!(self, Self::Status { status, .. } if codes.contains(&status.as_u16()))
     }
-}
-
-/// The names under which an administrator might refer to an image: as the pod has it, and in full
-/// and short form, each with and without its tag.
-pub fn spellings(image: &str) -> Vec<String> {
-    let mut all = vec![image.to_owned()];
-    if let Some(Reference { registry, repository, tag, digest }) = Reference::parse(image) {
-        let mut names = vec![format!("{registry}/{repository}")];
-        if registry == "docker.io" {
-            let short = repository.trim_start_matches("library/");
-            names.extend([repository.clone(), short.into(), format!("docker.io/{short}")]);
-        }
-        for name in names {
-            all.push(name.clone());
-            all.extend(tag.map(|tag| format!("{name}:{tag}")));
-            all.extend(digest.map(|digest| format!("{name}@{digest}")));
-        }
-    }
-    all
 }

@@ -24,7 +24,7 @@ use crate::{
         kinds::{Kind, KueueVersion},
     },
     client::{Kubernetes, Selector},
-    compat::{Image, NamedSpec, Spec, Verdict},
+    compat::{self, Image, NamedSpec, Spec, Verdict},
     registry::{self, Keyring},
 };
 
@@ -119,7 +119,7 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
         None => tell("note", "Node Feature Discovery is not installed"),
     }
     if !image.name.is_empty() {
-        let spellings = registry::spellings(&image.name);
+        let spellings = compat::spellings(&image.name);
         let specs = reader
             .specs(&flags.system_namespace)
             .await?

@@ -2,23 +2,6 @@
 
 use super::*;
 
-#[test]
-fn a_short_name_and_its_full_form_have_the_same_spellings() {
-    let expected = [
-        "docker.io/library/busybox",
-        "docker.io/library/busybox:latest",
-        "library/busybox",
-        "library/busybox:latest",
-        "busybox",
-        "busybox:latest",
-        "docker.io/busybox",
-        "docker.io/busybox:latest",
-    ];
-    for image in ["busybox", "docker.io/library/busybox:latest"] {
-        assert_eq!(spellings(image)[1..], expected);
-    }
-}
-
 #[tokio::test]
 async fn attestations_are_skipped_nested_indexes_followed_and_a_digest_beats_a_tag() {
     let (mock, inner) = Mock::with_image().await;

@@ -52,6 +52,25 @@ impl<'a> Reference<'a> {
     }
 }
 
+/// The names under which an administrator might refer to an image: as the pod has it, and in full
+/// and short form, each with and without its tag.
+pub fn spellings(image: &str) -> Vec<String> {
+    let mut all = vec![image.to_owned()];
+    if let Some(Reference { registry, repository, tag, digest }) = Reference::parse(image) {
+        let mut names = vec![format!("{registry}/{repository}")];
+        if registry == "docker.io" {
+            let short = repository.trim_start_matches("library/");
+            names.extend([repository.clone(), short.into(), format!("docker.io/{short}")]);
+        }
+        for name in names {
+            all.push(name.clone());
+            all.extend(tag.map(|tag| format!("{name}:{tag}")));
+            all.extend(digest.map(|digest| format!("{name}@{digest}")));
+        }
+    }
+    all
+}
+
 fn has_all_its_digits(digest: &str) -> bool {
     let parts = digest.trim_start_matches("sha").split_once(':');
     parts.is_some_and(|(bits, digits)| bits.parse() == Ok(digits.len() * 4))
@@ -63,6 +82,23 @@ mod tests {
 
     use super::*;
     use crate::model::fixtures::seeded;
+
+    #[test]
+    fn a_short_name_and_its_full_form_have_the_same_spellings() {
+        let expected = [
+            "docker.io/library/busybox",
+            "docker.io/library/busybox:latest",
+            "library/busybox",
+            "library/busybox:latest",
+            "busybox",
+            "busybox:latest",
+            "docker.io/busybox",
+            "docker.io/busybox:latest",
+        ];
+        for image in ["busybox", "docker.io/library/busybox:latest"] {
+            assert_eq!(spellings(image)[1..], expected);
+        }
+    }
 
     #[test]
     fn a_tag_is_ascii_and_lengths_are_limited() {
