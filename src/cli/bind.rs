@@ -24,11 +24,10 @@ use crate::{
         names, pod_writes,
     },
     client::{Kubernetes, Selector, discovery},
-    compat::ImagePatterns,
-    controller::images,
+    compat::{ImagePatterns, pod_images},
     model::{Cluster, Flavor, Node, Notice, Pod, Workload, is_object_name},
     placement::{Objection, OnUnknown},
-    registry,
+    registry::{self, lookup},
 };
 
 #[derive(Args)]
@@ -117,7 +116,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         .with_context(|| format!("the cluster has no node {node}"))?;
     let unchecked = ImagePatterns::new(&arguments.skip_image_check.join(","));
     let registries = registry::Client::for_command(arguments.registries.into())?;
-    let mut images = images::look_up(
+    let mut images = lookup::images_of(
         &pod,
         &unchecked,
         &reader.specs(&flags.system_namespace).await?,
@@ -125,7 +124,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         &kubernetes,
     )
     .await;
-    images::restore(&mut images, &pod, None);
+    pod_images::restore(&mut images, &pod, None);
     let mut cluster = Cluster::default();
     if pod.template.requests().keys().any(|it| !node.allocatable.contains_key(it)) {
         cluster.device_classes = reader.device_classes().await.unwrap_or_default();

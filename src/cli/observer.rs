@@ -19,12 +19,14 @@ use crate::{
         names, queue_status,
     },
     client::{Error, Kubernetes, Selector, discovery},
-    compat::{Image, ImagePatterns},
-    controller::images::{self, Request},
+    compat::{Image, ImagePatterns, pod_images},
     diagnosis::{Leader, Source, View, age},
     model::{Pod, Resident, namespaced},
     placement::{OnUnknown, Policy, footprint},
-    registry,
+    registry::{
+        self,
+        lookup::{self, ImageRequest},
+    },
 };
 
 /// A leader renews every 2 s, and gives up after 10.
@@ -40,7 +42,7 @@ pub struct Observer<'a> {
     pub namespace: String,
     flags: &'a ClusterFlags,
     settings: Published,
-    images: HashMap<Vec<(Request, bool)>, Vec<Image>>,
+    images: HashMap<Vec<(ImageRequest, bool)>, Vec<Image>>,
 }
 
 impl<'a> Observer<'a> {
@@ -247,7 +249,7 @@ impl<'a> Observer<'a> {
         self.view.cluster.namespaces.extend(namespaces);
         let unchecked = ImagePatterns::new(&self.settings.skip_image_check.join(","));
         for pod in self.labelled_pods().await {
-            let images = Some(images::as_recorded(&pod, &unchecked, &self.view.specs));
+            let images = Some(pod_images::as_recorded(&pod, &unchecked, &self.view.specs));
             self.view.queued.push(Member { pod: Arc::new(pod), images, ..Member::default() });
         }
         let mut images = self.view.queued.iter().flat_map(|it| it.images.iter().flatten());
@@ -324,15 +326,15 @@ impl<'a> Observer<'a> {
 
     pub async fn images_of(&mut self, pod: &Pod, client: &registry::Client) -> Vec<Image> {
         let unchecked = ImagePatterns::new(&self.settings.skip_image_check.join(","));
-        let key = images::look_up_key(pod, &unchecked);
+        let key = lookup::key(pod, &unchecked);
         let mut images = match self.images.get(&key) {
             Some(known) => known.clone(),
             None => {
-                images::look_up(pod, &unchecked, &self.view.specs, client, &self.kubernetes).await
+                lookup::images_of(pod, &unchecked, &self.view.specs, client, &self.kubernetes).await
             }
         };
         self.images.insert(key, images.clone());
-        images::restore(&mut images, pod, self.view.workload_of(pod).map(AsRef::as_ref));
+        pod_images::restore(&mut images, pod, self.view.workload_of(pod).map(AsRef::as_ref));
         images
     }
 }

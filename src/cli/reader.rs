@@ -9,7 +9,7 @@ use super::output::tell;
 use crate::{
     api::{self, Decoded, kinds::Kind, names},
     client::{Error, Kubernetes, Selector},
-    compat::{FeatureIndex, SpecBinding},
+    compat::{FeatureIndex, SpecIndex},
 };
 
 #[derive(Clone, Copy)]
@@ -49,9 +49,16 @@ impl Reader<'_> {
         }
     }
 
-    pub async fn specs(self, namespace: &str) -> Result<Vec<SpecBinding>, Error> {
+    pub async fn specs(self, namespace: &str) -> Result<SpecIndex, Error> {
         let selector = Selector::labels(names::SPEC_LABEL);
-        self.list(Kind::ConfigMap, namespace, &selector, api::compatibility::decode_spec).await
+        let mut index = SpecIndex::default();
+        for binding in self
+            .list(Kind::ConfigMap, namespace, &selector, api::compatibility::decode_spec)
+            .await?
+        {
+            index.set(&binding.spec.origin.clone(), Some(binding));
+        }
+        Ok(index)
     }
 
     /// By name, the extended resource that each provides. A cluster without DRA has none.

@@ -1,10 +1,10 @@
 //! What is known about an image, from its registry and from administrators.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use wildmatch::WildMatch;
 
-use super::{Platform, Spec, platform::Host};
+use super::{Platform, Spec, platform::Host, spellings};
 
 /// Longer than any valid image reference.
 const LONGEST_NAME: usize = 600;
@@ -145,6 +145,32 @@ impl ImagePatterns {
 pub struct SpecBinding {
     pub images: ImagePatterns,
     pub spec: Arc<NamedSpec>,
+}
+
+/// The administrators' specs, by the key of the ConfigMap that holds each.
+#[derive(Debug, Default)]
+pub struct SpecIndex(BTreeMap<String, SpecBinding>);
+
+impl SpecIndex {
+    pub fn set(&mut self, key: &str, binding: Option<SpecBinding>) {
+        self.0.remove(key);
+        self.0.extend(binding.map(|it| (key.into(), it)));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &SpecBinding> {
+        self.0.values()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The image of this name, with the specs that apply to it.
+    pub fn image(&self, name: &str, inspected: Option<Inspected>) -> Image {
+        let spellings = LazyCell::new(|| spellings(name));
+        let specs = self.iter().filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
+        Image { name: name.into(), inspected, specs: specs.collect(), spec_is_lost: false }
+    }
 }
 
 #[cfg(test)]

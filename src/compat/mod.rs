@@ -8,6 +8,7 @@ mod group_rules;
 mod image;
 pub mod lint;
 mod platform;
+pub mod pod_images;
 mod reference;
 mod rule;
 mod spec;
@@ -17,7 +18,9 @@ mod verdict;
 
 pub use evidence::Evidence;
 pub use features::{FeatureIndex, Features};
-pub use image::{Build, Image, ImagePatterns, Inspected, Inspection, NamedSpec, SpecBinding};
+pub use image::{
+    Build, Image, ImagePatterns, Inspected, Inspection, NamedSpec, SpecBinding, SpecIndex,
+};
 pub use platform::Platform;
 pub use reference::{Reference, spellings};
 pub use rule::RuleReport;

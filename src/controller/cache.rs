@@ -17,7 +17,7 @@ use super::{
 use crate::{
     admission::PodState,
     api::{group::workload_name, queue_status::Observed},
-    compat::{FeatureIndex, SpecBinding},
+    compat::{FeatureIndex, SpecIndex},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
     placement::{ClusterSnapshot, Memo, Policy},
     quota::{Ledger, is_overdrawn},
@@ -28,7 +28,7 @@ use crate::{
 pub struct Cache {
     pub cluster: Cluster,
     pub features: FeatureIndex,
-    pub specs: BTreeMap<String, SpecBinding>,
+    pub specs: SpecIndex,
     pub memo: Memo,
     pub gap_timers: GapTimers,
     pub unplaced: Unplaced,

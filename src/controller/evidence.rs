@@ -12,7 +12,7 @@ use crate::{
     admission::predates_evidence,
     api::{kinds::Kind, pod_writes},
     client::Error,
-    compat::Evidence,
+    compat::{Evidence, pod_images::recorded},
     model::Pod,
 };
 
@@ -69,7 +69,7 @@ impl Performer<'_> {
         if pod.evidence.is_none() && workload.iter().all(|it| it.evidence.is_none()) {
             return Ok(());
         }
-        let is_news = |it: &Evidence| !images::recorded(pod, workload.as_deref()).includes(it);
+        let is_news = |it: &Evidence| !recorded(pod, workload.as_deref()).includes(it);
         self.record(self.unrecorded_evidence().filter(is_news)).await
     }
 

@@ -11,7 +11,7 @@ mod follow;
 mod gaps;
 mod group;
 mod group_index;
-pub mod images;
+mod images;
 mod lease;
 mod metrics;
 mod pace;
@@ -49,7 +49,7 @@ use crate::{
     compat::ImagePatterns,
     model::{Notice, Pod, Workload},
     placement::{OnUnknown, Policy},
-    registry::{self, ImageCache},
+    registry::{self, ImageCache, lookup::ImageRequest},
 };
 
 /// Who decides which Workloads get quota.
@@ -119,7 +119,7 @@ struct Context {
     settings: Settings,
     kubernetes: Kubernetes,
     cache: Arc<SharedCache>,
-    images: Arc<ImageCache<images::Request>>,
+    images: Arc<ImageCache<ImageRequest>>,
     metrics: Arc<Metrics>,
     deletion_limit: DeletionLimit,
     /// Held from counting a fixed pool's room until the release shows, so that none is given twice.

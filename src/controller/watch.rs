@@ -98,15 +98,14 @@ fn compatibility(watches: &mut Watches<'_>, settings: &Settings) {
     );
     let specs = labelled(Kind::ConfigMap, &settings.system_namespace, names::SPEC_LABEL);
     watches.surrounding(specs, api::compatibility::decode_spec, |cache, key, binding| {
-        cache.specs.remove(key);
-        if let Some(binding) = binding {
+        if let Some(binding) = &binding {
             let problems =
                 binding.spec.spec.as_ref().map_or_else(|it| vec![it.clone()], |it| it.defects());
             for error in problems {
                 tracing::warn!(spec = key, error, "a compatibility spec has a mistake");
             }
-            cache.specs.insert(key.into(), binding);
         }
+        cache.specs.set(key, binding);
         true
     });
 }

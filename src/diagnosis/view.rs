@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     admission::group::Member,
-    compat::{FeatureIndex, SpecBinding},
+    compat::{FeatureIndex, SpecIndex},
     model::{Cluster, Exemption, Node, Pod, Usage, Workload},
     placement::{ClusterSnapshot, Memo, Policy},
 };
@@ -97,7 +97,7 @@ pub struct QueueReport {
 pub struct View {
     pub cluster: Cluster,
     pub features: FeatureIndex,
-    pub specs: Vec<SpecBinding>,
+    pub specs: SpecIndex,
     pub policy: Policy,
     pub workloads: Vec<Arc<Workload>>,
     /// By the keys that the queues have in `cluster`.
@@ -126,7 +126,7 @@ impl View {
         Self {
             cluster: Cluster::default(),
             features: FeatureIndex::default(),
-            specs: vec![],
+            specs: SpecIndex::default(),
             policy,
             workloads: vec![],
             reports: BTreeMap::new(),

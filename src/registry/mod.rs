@@ -6,6 +6,7 @@ mod client;
 mod credentials;
 mod exchange;
 mod hosts;
+pub mod lookup;
 pub mod manifest;
 pub mod mirror;
 mod outage;

@@ -12,8 +12,7 @@ use crate::{
         group::{self, Group, GroupStep, Member},
         next_step, reason,
     },
-    compat::Image,
-    controller::images::by_specs_alone,
+    compat::{Image, pod_images::by_specs_alone},
     model::{
         Admission, GroupId, MemberSlot, Membership, Narrowing, Notice, Pod, PodId, Template, Usage,
         Workload,

@@ -24,7 +24,7 @@ use crate::{
         kinds::{Kind, KueueVersion},
     },
     client::{Kubernetes, Selector},
-    compat::{self, Image, NamedSpec, Spec, Verdict},
+    compat::{Image, NamedSpec, Spec, Verdict},
     registry::{self, Keyring},
 };
 
@@ -119,13 +119,8 @@ async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> 
         None => tell("note", "Node Feature Discovery is not installed"),
     }
     if !image.name.is_empty() {
-        let spellings = compat::spellings(&image.name);
-        let specs = reader
-            .specs(&flags.system_namespace)
-            .await?
-            .into_iter()
-            .filter(|it| it.images.cover(&spellings));
-        image.specs.extend(specs.map(|it| it.spec));
+        let specs = reader.specs(&flags.system_namespace).await?;
+        image.specs.extend(specs.image(&image.name, None).specs);
     }
     Ok(nodes)
 }

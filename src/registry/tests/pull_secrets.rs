@@ -6,8 +6,7 @@ use super::*;
 use crate::{
     api::kinds::KueueVersion,
     client::{self, Kubernetes},
-    compat::{ImagePatterns, Inspected},
-    controller::images,
+    compat::{ImagePatterns, Inspected, SpecIndex},
     model::fixtures::pod,
 };
 
@@ -32,7 +31,8 @@ async fn despite(status: StatusCode, client: fn(Settings) -> anyhow::Result<Clie
     let mut pod = pod("");
     pod.pull_secrets = vec!["login".into()];
     pod.template.containers[0].image = registry.image();
-    let found = images::look_up(&pod, &ImagePatterns::default(), &[], &client, &kubernetes).await;
+    let (unchecked, specs) = (ImagePatterns::default(), SpecIndex::default());
+    let found = lookup::images_of(&pod, &unchecked, &specs, &client, &kubernetes).await;
     found[0].inspected.clone().unwrap()
 }
 

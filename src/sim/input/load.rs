@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{self, files, names},
-    compat::{FeatureIndex, SpecBinding},
+    compat::{FeatureIndex, SpecIndex},
     model::{Cluster, Flavor, Pod, namespaced},
     quota,
 };
@@ -35,7 +35,7 @@ pub struct Setup {
     pub cluster: Cluster,
     pub machines: Vec<Machine>,
     pub features: FeatureIndex,
-    pub specs: Vec<SpecBinding>,
+    pub specs: SpecIndex,
     pub settings: Settings,
 }
 
@@ -328,7 +328,7 @@ impl Loader {
                 if let Err(why) = &binding.spec.spec {
                     return Err(Fault::at("data.spec.yaml", why));
                 }
-                self.setup.specs.push(binding);
+                self.setup.specs.set(&binding.spec.origin.clone(), Some(binding));
             }
             "ConfigMap" if body.labels().contains_key(names::SCHEDULER_LABEL) => {
                 cluster.schedulers.insert(name, body.labels()[names::SCHEDULER_LABEL].clone());
