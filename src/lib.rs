@@ -12,6 +12,7 @@ mod client;
 mod compat;
 mod controller;
 mod diagnosis;
+mod disk;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use kube::api::DynamicObject;
 
 use super::{Decoded, created, section};
-use crate::diagnosis::explain::Record;
+use crate::model::PodEvent;
 
-pub fn decode(object: &DynamicObject) -> Decoded<Record> {
+pub fn decode(object: &DynamicObject) -> Decoded<PodEvent> {
     let last: Option<Timestamp> = section(object, "lastTimestamp")?;
-    Ok(Record {
+    Ok(PodEvent {
         pod_uid: object.data["involvedObject"]["uid"].as_str().unwrap_or_default().into(),
         reason: section(object, "reason")?,
         message: section(object, "message")?,

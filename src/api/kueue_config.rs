@@ -4,7 +4,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, de::Error};
 
 use super::Decoded;
-use crate::diagnosis::doctor::KueueConfiguration;
+use crate::model::KueueConfiguration;
 
 pub const CONFIG_MAP: &str = "kueue-manager-config";
 

@@ -5,7 +5,6 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 
 use super::{Decoded, names, section};
-use crate::registry::HostPattern;
 
 /// The leader's flags that its verdicts depend on, so that a command can come to the same ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,8 +20,8 @@ pub struct Published {
     pub placement_timeout: String,
     pub free_quota: String,
     pub node_data_grace: String,
-    pub allowed_registries: Vec<HostPattern>,
-    pub insecure_registries: Vec<HostPattern>,
+    pub allowed_registries: Vec<String>,
+    pub insecure_registries: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]

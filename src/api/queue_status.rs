@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{crds::conditions_schema, created, section};
 use crate::{
-    diagnosis::QueueReport,
-    model::{Condition, Quantity, condition},
+    model::{Condition, Quantity, QueueReport, condition},
     quota::QueueStatus,
 };
 

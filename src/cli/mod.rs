@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime;
 
-use crate::api::files;
+use crate::disk;
 
 /// Queues bare pods through Kueue, and lets them run only where their images can
 #[derive(Parser)]
@@ -130,11 +130,11 @@ fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
 
 /// `-` is standard input.
 fn read(path: &Path) -> Result<String> {
-    read_at_most(path, files::MOST_BYTES)
+    read_at_most(path, disk::MOST_BYTES)
 }
 
 fn read_at_most(path: &Path, most: u64) -> Result<String> {
-    files::read(path, most).with_context(|| format!("cannot read {}", path.display()))
+    disk::read(path, most).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// With a thread on the side, so that a command that is busy still notices Ctrl-C.

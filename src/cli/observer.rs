@@ -310,12 +310,7 @@ impl<'a> Observer<'a> {
     /// It contacts only the registries that the controller may, unless the user names others.
     pub fn registries(&mut self, mut own: registry::Settings) -> Result<registry::Client> {
         let (access, published) = (&mut own.access, &self.settings);
-        if access.allowed.is_empty() && access.insecure.is_empty() {
-            access.insecure.clone_from(&published.insecure_registries);
-        }
-        if access.allowed.is_empty() {
-            access.allowed.clone_from(&published.allowed_registries);
-        }
+        access.inherit(&published.allowed_registries, &published.insecure_registries);
         let flags = [("allowed", &access.allowed), ("insecure", &access.insecure)].into_iter();
         let spelt = flags.flat_map(|(name, hosts)| {
             hosts.iter().map(move |it| format!("--{name}-registry={it}"))

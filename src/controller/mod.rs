@@ -49,7 +49,7 @@ use crate::{
     compat::ImagePatterns,
     model::{Notice, Pod, Workload},
     placement::{OnUnknown, Policy},
-    registry::{self, ImageCache, lookup::ImageRequest},
+    registry::{self, HostPattern, ImageCache, lookup::ImageRequest},
 };
 
 /// Who decides which Workloads get quota.
@@ -98,6 +98,7 @@ pub struct Settings {
 
 impl Settings {
     fn published(&self) -> Published {
+        let hosts = |patterns: &[HostPattern]| patterns.iter().map(ToString::to_string).collect();
         Published {
             embedded: self.admitter == Admitter::Embedded,
             admission_taint_key: self.policy.admission_taint_key.clone(),
@@ -108,8 +109,8 @@ impl Settings {
             placement_timeout: format!("{:#}", self.rules.placement_timeout.unwrap_or_default()),
             free_quota: self.rules.free_quota.name().into(),
             node_data_grace: format!("{}s", self.node_data_grace.as_secs()),
-            allowed_registries: self.registries.access.allowed.clone(),
-            insecure_registries: self.registries.access.insecure.clone(),
+            allowed_registries: hosts(&self.registries.access.allowed),
+            insecure_registries: hosts(&self.registries.access.insecure),
         }
     }
 }

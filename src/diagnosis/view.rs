@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     admission::group::Member,
     compat::{FeatureIndex, SpecIndex},
-    model::{Cluster, Exemption, Node, Pod, Usage, Workload},
+    model::{Cluster, Exemption, Node, Pod, QueueReport, Workload},
     placement::{ClusterSnapshot, Memo, Policy},
 };
 
@@ -81,17 +81,6 @@ pub enum Leader {
     Present,
     /// With what shows that.
     Absent(String),
-}
-
-/// What the admitter has written on a queue.
-#[derive(Clone, Debug, Default)]
-pub struct QueueReport {
-    /// Set if its Active condition is False.
-    pub inactive: Option<String>,
-    /// Whether it has an Active condition at all.
-    pub is_heeded: bool,
-    pub usage: Usage,
-    pub created: Timestamp,
 }
 
 pub struct View {

@@ -10,6 +10,7 @@ mod pending_queue;
 mod pod;
 mod quantity;
 mod queue;
+mod reports;
 mod selector;
 mod taint;
 mod template;
@@ -34,6 +35,7 @@ pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, PreemptionPolicy, QueueingStrategy,
     ReclaimPolicy, ResourceGroup, StopPolicy,
 };
+pub use reports::{KueueConfiguration, PodEvent, QueueReport};
 pub use selector::{LabelSelector, Labels, Operator, Requirement, Term};
 pub use taint::{Taint, Toleration, tolerated};
 pub use template::{REQUIRED_AFFINITY, Template};

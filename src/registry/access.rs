@@ -7,7 +7,7 @@ use url::{Host, Url};
 use super::Error;
 
 /// `HOST`, `HOST:PORT`, or `*.DOMAIN` for any host below a domain.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HostPattern(String);
 
 impl FromStr for HostPattern {
@@ -69,6 +69,17 @@ pub enum Trust {
 }
 
 impl Access {
+    /// Takes the leader's lists where the user has given none. The leader has validated them.
+    pub fn inherit(&mut self, allowed: &[String], insecure: &[String]) {
+        let patterns = |hosts: &[String]| hosts.iter().cloned().map(HostPattern).collect();
+        if self.allowed.is_empty() {
+            self.allowed = patterns(allowed);
+            if self.insecure.is_empty() {
+                self.insecure = patterns(insecure);
+            }
+        }
+    }
+
     pub fn origin(&self, registry: &str) -> Result<Url, Error> {
         let url = |scheme| {
             Url::parse(&format!("{scheme}://{registry}")).map_err(|_| Error::InvalidReference)

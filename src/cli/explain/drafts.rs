@@ -14,6 +14,7 @@ use crate::{
         Source,
         explain::{self, Explanation},
     },
+    disk,
     model::{PodId, is_object_name},
     registry,
 };
@@ -23,9 +24,8 @@ const MOST_FILE_BYTES: u64 = 8 << 20;
 /// `namespace` is that of the command line, which as in kubectl a manifest must not contradict.
 pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
     let mut all = Vec::new();
-    let expand = |it: &PathBuf| {
-        api::files::expand(it).with_context(|| format!("cannot read {}", it.display()))
-    };
+    let expand =
+        |it: &PathBuf| disk::expand(it).with_context(|| format!("cannot read {}", it.display()));
     for path in &paths.iter().map(expand).collect::<Result<Vec<_>>>()?.concat() {
         let file = path.display();
         let (pods, others) = manifests::pods(&read_at_most(path, MOST_FILE_BYTES)?)

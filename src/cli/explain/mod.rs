@@ -21,10 +21,10 @@ use crate::{
     client::Selector,
     diagnosis::{
         Source,
-        explain::{self, Explanation, Inquiry, Outlook, Record},
+        explain::{self, Explanation, Inquiry, Outlook},
         nearest,
     },
-    model::{Labels, Pod, PodId},
+    model::{Labels, Pod, PodEvent, PodId},
     registry,
 };
 
@@ -73,7 +73,7 @@ impl Subject {
         &'a self,
         mates: &'a [Member],
         residents: &'a Residents,
-        events: &'a [Record],
+        events: &'a [PodEvent],
     ) -> Inquiry<'a> {
         let images = self.member.images.as_deref().unwrap_or_default();
         Inquiry { pod: &self.member.pod, labels: &self.labels, images, mates, residents, events }

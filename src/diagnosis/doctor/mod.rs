@@ -11,7 +11,7 @@ use serde::Serialize;
 
 pub use self::permissions::{Permission, needed_permissions};
 use super::{Fix, Source, Unseen, View};
-use crate::model::Pod;
+use crate::model::{KueueConfiguration, Pod};
 
 /// What only the doctor asks the cluster.
 #[derive(Debug, Default)]
@@ -33,13 +33,6 @@ pub struct Probes {
     /// `None` if the cluster has no such kind of policy.
     pub has_bypass_policy: Option<bool>,
     pub has_gate_policy: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct KueueConfiguration {
-    pub namespace: String,
-    pub name: String,
-    pub frameworks: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

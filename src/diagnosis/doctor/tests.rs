@@ -1,7 +1,7 @@
 //! What is hard to set up on a cluster. tests/e2e/process/doctor.rs has each fault.
 
 use super::*;
-use crate::{diagnosis::QueueReport, model::fixtures::*};
+use crate::model::{QueueReport, fixtures::*};
 
 fn with_taints(taints: &str) -> View {
     View::of(cluster().group("cpu=1", &[("spot", "tier=spot")]).node(

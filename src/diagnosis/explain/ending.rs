@@ -1,25 +1,14 @@
 //! A pod that has finished, is being deleted or is gone.
 
-use jiff::Timestamp;
-
 use super::{Explanation, Flow, Stage, Stop, Walk, cause};
 use crate::{
     admission::reason,
     diagnosis::{Fix, View, age},
-    model::{Phase, PodId},
+    model::{Phase, PodEvent, PodId},
 };
 
-/// An Event about a pod of some name.
-#[derive(Clone, Debug, Default)]
-pub struct Record {
-    pub pod_uid: String,
-    pub reason: String,
-    pub message: String,
-    pub time: Timestamp,
-}
-
 /// `None` if no Event says what became of the pod.
-pub fn gone(view: &View, pod: &PodId, events: &[Record]) -> Option<Explanation> {
+pub fn gone(view: &View, pod: &PodId, events: &[PodEvent]) -> Option<Explanation> {
     // An earlier pod of the name says nothing about the last.
     let last = &events.iter().max_by_key(|it| it.time)?.pod_uid;
     let stop = deletion(view, events.iter().filter(|it| it.pod_uid == *last), "and is gone")?;
@@ -29,7 +18,7 @@ pub fn gone(view: &View, pod: &PodId, events: &[Record]) -> Option<Explanation> 
 /// kube-scheduler gives the reason `Preempted` too.
 fn deletion<'a>(
     view: &View,
-    events: impl Iterator<Item = &'a Record>,
+    events: impl Iterator<Item = &'a PodEvent>,
     now: &str,
 ) -> Option<Box<Stop>> {
     let event = events

@@ -16,7 +16,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use self::{
     answer::{Explanation, Outlook, State},
-    ending::{Record, gone},
+    ending::gone,
     forecast::{forecast, refused},
 };
 use self::{
@@ -27,7 +27,7 @@ use super::{Fix, Leader, Source, View};
 use crate::{
     admission::group::Member,
     compat::Image,
-    model::{ClusterQueue, Labels, Pod, Workload},
+    model::{ClusterQueue, Labels, Pod, PodEvent, Workload},
 };
 
 /// A pod, and what has been read for its sake.
@@ -40,7 +40,7 @@ pub struct Inquiry<'a> {
     pub mates: &'a [Member],
     /// The pods on each node. They are needed only for a pod that awaits a scheduler.
     pub residents: &'a BTreeMap<String, Vec<Pod>>,
-    pub events: &'a [Record],
+    pub events: &'a [PodEvent],
 }
 
 /// The way so far. Each step of it either passes, or ends the walk with a [`Stop`].

@@ -51,13 +51,13 @@ fn a_forged_record_of_a_release_is_no_admission() {
 #[test]
 fn only_the_last_pod_of_a_name_counts_for_what_became_of_it() {
     let view = View::of(cluster());
-    let event = |uid: &str, reason: &str, second| Record {
+    let event = |uid: &str, reason: &str, second| PodEvent {
         pod_uid: uid.into(),
         reason: reason.into(),
         time: at(second),
-        ..Record::default()
+        ..PodEvent::default()
     };
-    let summary = |events: &[Record]| gone(&view, &pod("").id, events).map(|it| it.summary);
+    let summary = |events: &[PodEvent]| gone(&view, &pod("").id, events).map(|it| it.summary);
     let preempted = event("first", "Preempted", 10);
     assert_eq!(
         summary(&[preempted.clone(), event("first", "Killing", 11)]).unwrap(),

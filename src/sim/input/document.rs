@@ -10,6 +10,7 @@ use serde_saphyr::Spanned;
 use super::Error;
 use crate::{
     api::{files, names},
+    disk,
     model::Labels,
 };
 
@@ -113,7 +114,7 @@ pub fn unknown_fields<Spec: de::DeserializeOwned>(object: &DynamicObject) -> Vec
 
 impl Source {
     pub fn read(path: &Path) -> Result<Arc<Self>, Error> {
-        let text = files::read(path, files::MOST_BYTES).map_err(|it| Error::in_file(path, it))?;
+        let text = disk::read(path, disk::MOST_BYTES).map_err(|it| Error::in_file(path, it))?;
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         Ok(Arc::new(Self { name, text }))
     }

@@ -17,7 +17,7 @@ pub use self::{
     settings::{Settings, Weights},
     spread::{LONGEST, Spread, duration},
 };
-use crate::api::files;
+use crate::disk;
 
 /// Manifests and a seed. An object replaces any earlier one of its kind and name.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ impl Scenario {
     /// Adds a file, the manifests in and below a folder, or with `-` standard input.
     pub fn with_path(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        for file in files::expand(path).map_err(|it| Error::in_file(path, it))? {
+        for file in disk::expand(path).map_err(|it| Error::in_file(path, it))? {
             self.sources.push(Source::read(&file)?);
         }
         Ok(self)

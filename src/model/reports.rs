@@ -1,0 +1,33 @@
+//! What other components have written in the cluster, for the commands that diagnose it.
+
+use jiff::Timestamp;
+
+use super::Usage;
+
+/// What the admitter has written on a queue.
+#[derive(Clone, Debug, Default)]
+pub struct QueueReport {
+    /// Set if its Active condition is False.
+    pub inactive: Option<String>,
+    /// Whether it has an Active condition at all.
+    pub is_heeded: bool,
+    pub usage: Usage,
+    pub created: Timestamp,
+}
+
+/// An Event about a pod of some name.
+#[derive(Clone, Debug, Default)]
+pub struct PodEvent {
+    pub pod_uid: String,
+    pub reason: String,
+    pub message: String,
+    pub time: Timestamp,
+}
+
+/// Kueue's ConfigMap, and the integrations that it enables.
+#[derive(Debug, Default)]
+pub struct KueueConfiguration {
+    pub namespace: String,
+    pub name: String,
+    pub frameworks: Vec<String>,
+}
