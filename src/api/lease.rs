@@ -9,7 +9,7 @@ use super::{Decoded, names, section};
 /// The leader's flags that its verdicts depend on, so that a command can come to the same ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Published {
+pub struct LeaderSettings {
     pub embedded: bool,
     pub admission_taint_key: String,
     pub holds_unknown: bool,
@@ -31,7 +31,7 @@ pub struct Tenure {
     pub renew_time: Timestamp,
     /// `None` if the leader is a version that publishes none.
     #[serde(skip)]
-    pub settings: Option<Published>,
+    pub settings: Option<LeaderSettings>,
 }
 
 pub fn decode(object: &DynamicObject) -> Decoded<Tenure> {

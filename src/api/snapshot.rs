@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     compatibility::{IMAGES_KEY, SPEC_KEY},
     kinds::{Kind, KueueVersion},
-    lease::Published,
+    lease::LeaderSettings,
     names,
 };
 use crate::model::REQUIRED_AFFINITY;
@@ -114,7 +114,7 @@ fn pod_spec(spec: &Value) -> Value {
 }
 
 /// The leader's settings, and the version of the format.
-pub fn settings(published: &Published) -> Value {
+pub fn settings(published: &LeaderSettings) -> Value {
     let mut spec = json!({"onUnknown": if published.holds_unknown { "hold" } else { "admit" }});
     put(&mut spec, "admissionTaintKey", json!(published.admission_taint_key));
     put(&mut spec, "placementTimeout", json!(published.placement_timeout));

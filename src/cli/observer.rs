@@ -15,7 +15,7 @@ use crate::{
     api::{
         self, Decoded,
         kinds::{Kind, KueueVersion},
-        lease::{Published, Tenure},
+        lease::{LeaderSettings, Tenure},
         names, queue_status,
     },
     client::{Error, Kubernetes, Selector, discovery},
@@ -41,7 +41,7 @@ pub struct Observer<'a> {
     /// The one to fall back on, where the user may not list across namespaces.
     pub namespace: String,
     flags: &'a ClusterFlags,
-    settings: Published,
+    settings: LeaderSettings,
     images: HashMap<Vec<(ImageRequest, bool)>, Vec<Image>>,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Observer<'a> {
             kubernetes: Kubernetes::new(client, served.unwrap_or(KueueVersion::V1beta2)),
             view,
             flags,
-            settings: Published::default(),
+            settings: LeaderSettings::default(),
             images: HashMap::new(),
         })
     }
@@ -275,9 +275,9 @@ impl<'a> Observer<'a> {
     }
 
     /// The leader's, with what the flags override.
-    pub fn settings(&self) -> Published {
+    pub fn settings(&self) -> LeaderSettings {
         let Policy { admission_taint_key, on_unknown, .. } = self.view.policy.clone();
-        Published {
+        LeaderSettings {
             admission_taint_key,
             holds_unknown: on_unknown == OnUnknown::Hold,
             ..self.settings.clone()

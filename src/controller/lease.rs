@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{
     api::{
-        lease::Published,
+        lease::LeaderSettings,
         names::{LEASE as NAME, SETTINGS_ANNOTATION},
     },
     client::{LeaseGuard, without_secrets},
@@ -59,7 +59,7 @@ fn holder(record: &Record) -> &str {
 }
 
 impl Lease {
-    pub fn new(client: Client, namespace: &str, settings: &Published) -> Self {
+    pub fn new(client: Client, namespace: &str, settings: &LeaderSettings) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
         let identity = format!("{host}_{:016x}", RandomState::new().hash_one(()));
         Self {

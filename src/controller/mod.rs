@@ -44,7 +44,7 @@ use self::{
 };
 use crate::{
     admission::{Rules, Step, can_park},
-    api::{kinds::KueueVersion, lease::Published},
+    api::{kinds::KueueVersion, lease::LeaderSettings},
     client::Kubernetes,
     compat::ImagePatterns,
     model::{Notice, Pod, Workload},
@@ -97,9 +97,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    fn published(&self) -> Published {
+    fn published(&self) -> LeaderSettings {
         let hosts = |patterns: &[HostPattern]| patterns.iter().map(ToString::to_string).collect();
-        Published {
+        LeaderSettings {
             embedded: self.admitter == Admitter::Embedded,
             admission_taint_key: self.policy.admission_taint_key.clone(),
             holds_unknown: self.policy.on_unknown == OnUnknown::Hold,
