@@ -38,7 +38,7 @@ pub fn police(input: &ReconcileInput<'_>, own: Step) -> Step {
     match deletion_time(input, &found.reason, reported.since, &own) {
         Some(time) if time <= now => Step::Evict(Eviction {
             notice: Notice::new(reason::BYPASSED, found.message),
-            sequel: None,
+            resubmission: None,
         }),
         Some(time) => own.until(time),
         None => own,

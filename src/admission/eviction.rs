@@ -9,7 +9,7 @@ use crate::model::{Notice, Phase, Workload, eviction::PREEMPTED};
 pub struct Eviction {
     pub notice: Notice,
     /// Set if the pod is to be created again once it is gone.
-    pub sequel: Option<Resubmission>,
+    pub resubmission: Option<Resubmission>,
 }
 
 impl Eviction {
@@ -19,7 +19,7 @@ impl Eviction {
     }
 }
 
-fn sequel(input: &ReconcileInput<'_>, workload: &Workload) -> Option<Resubmission> {
+fn resubmission(input: &ReconcileInput<'_>, workload: &Workload) -> Option<Resubmission> {
     input
         .pod
         .would_return()
@@ -33,17 +33,19 @@ pub fn ordered(input: &ReconcileInput<'_>, workload: &Workload) -> Eviction {
             let by = input.state.preemptor.as_ref().map(|it| it.description());
             let by = by.map(|it| format!("Displaced by {it}. ")).unwrap_or_default();
             let notice = Notice::new(reason::PREEMPTED, by + &it.message);
-            return Eviction { notice, sequel: sequel(input, workload) };
+            return Eviction { notice, resubmission: resubmission(input, workload) };
         }
         Some(it) => format!("{}: {}", it.reason, it.message),
         None if !workload.active => "Deactivated: The workload is deactivated".into(),
         None => "The workload is no longer admitted".into(),
     };
     // A new pod would get a new Workload, and so undo the deactivation.
-    let sequel = sequel(input, workload).filter(|_| workload.active && !workload.was_deactivated());
+    let resubmission =
+        resubmission(input, workload).filter(|_| workload.active && !workload.was_deactivated());
     Eviction {
         notice: Notice::new(reason::EVICTED, message),
-        sequel: sequel.map(|it| it.backing_off(input.pod, SignedDuration::ZERO, input.now)),
+        resubmission: resubmission
+            .map(|it| it.backing_off(input.pod, SignedDuration::ZERO, input.now)),
     }
 }
 
@@ -59,10 +61,10 @@ pub fn timed_out(
         Gain::Work { description, .. } => format!("its quota is freed for {description}"),
         Gain::Flavor(other) => format!("it moves to flavor {other}"),
     };
-    let sequel =
-        sequel(input, workload).map(|it| it.after_timeout(input.pod, gain, timeout, input.now));
+    let resubmission = resubmission(input, workload)
+        .map(|it| it.after_timeout(input.pod, gain, timeout, input.now));
     let message = format!("On no node for too long, so {purpose}. {why}");
-    Eviction { notice: Notice::new(reason::PLACEMENT_TIMEOUT, message), sequel }
+    Eviction { notice: Notice::new(reason::PLACEMENT_TIMEOUT, message), resubmission }
 }
 
 /// Whether a pod whose copy was saved is not going to be deleted after all, or wants no sequel.

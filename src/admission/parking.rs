@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, reason, step::is_let_in, submission::PendingPod, timeout::Claimant};
+use super::{Release, reason, step::may_run_on, submission::PendingPod, timeout::Claimant};
 use crate::{
     model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
     placement::{ClusterSnapshot, Demand, Room, room},
@@ -64,7 +64,7 @@ impl Parking {
 
 /// A pod that may be running on the quota would be deleted for the deactivation.
 pub fn can_park(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
-    !workload.is_always_active && !is_let_in(pod, workload, snapshot)
+    !workload.is_always_active && !may_run_on(pod, workload, snapshot)
 }
 
 /// Why pods that could be released are not.

@@ -24,7 +24,7 @@ pub struct Resubmission {
     pub forgotten_keys: Vec<String>,
     /// Set if the pod came with our gate.
     pub narrowing: Option<Narrowing>,
-    pub resubmission: ResubmissionHistory,
+    pub history: ResubmissionHistory,
     /// Set if the pod never ran.
     pub queued_since: Option<Timestamp>,
     /// The record of what registries have said about its images.
@@ -62,7 +62,7 @@ impl Resubmission {
             tolerations,
             forgotten_keys: keys.cloned().collect(),
             narrowing: pod.narrowing.clone(),
-            resubmission: ResubmissionHistory { back_off_seconds: 0, ..pod.resubmission.clone() },
+            history: ResubmissionHistory { back_off_seconds: 0, ..pod.resubmission.clone() },
             // The pod's owner can write the record of a release, and not the Workload's time.
             queued_since: (!pod.has_started && pod.is_released_by(workload))
                 .then(|| pod.queued_since.unwrap_or(workload.created)),
@@ -93,8 +93,8 @@ impl Resubmission {
         let earlier = if ran_long { 0 } else { pod.resubmission.count };
         let doubled = FIRST_BACK_OFF.max(least).saturating_mul(1 << earlier.min(10));
         let wait = doubled.min(LONGEST_BACK_OFF).max(least);
-        self.resubmission.count = earlier.saturating_add(1);
-        self.resubmission.back_off_seconds = wait.as_secs().try_into().unwrap_or(u32::MAX);
+        self.history.count = earlier.saturating_add(1);
+        self.history.back_off_seconds = wait.as_secs().try_into().unwrap_or(u32::MAX);
         self
     }
 
@@ -111,7 +111,7 @@ impl Resubmission {
             Gain::Work { .. } => (vec![], timeout),
             Gain::Flavor(_) => (pod.released_towards.clone(), SignedDuration::ZERO),
         };
-        self.resubmission.unplaced_in = unplaced_in;
+        self.history.unplaced_in = unplaced_in;
         self.backing_off(pod, least_wait, now)
     }
 
@@ -122,7 +122,7 @@ impl Resubmission {
             released_by: None,
             released_towards: vec![],
             narrowing: None,
-            resubmission: self.resubmission.clone(),
+            resubmission: self.history.clone(),
             ..pod.clone()
         };
         new.template.tolerations.clone_from(&self.tolerations);

@@ -169,7 +169,7 @@ fn runs_alone(
     own: Option<&Arc<Workload>>,
     snapshot: ClusterSnapshot<'_>,
 ) -> bool {
-    own.is_some_and(|it| pod.is_released_by(it) || (!state.seated && is_let_in(pod, it, snapshot)))
+    own.is_some_and(|it| pod.is_released_by(it) || (!state.seated && may_run_on(pod, it, snapshot)))
 }
 
 /// What `own` says for a live pod, unless something that concerns every pod comes first.
@@ -195,7 +195,7 @@ pub(super) fn live(input: &ReconcileInput<'_>) -> Step {
         if is_finished {
             return Step::DeleteWorkload(workload.clone(), "it is finished and its pod is not");
         }
-        if is_let_in(pod, workload, input.snapshot) && !workload.permits_running() {
+        if may_run_on(pod, workload, input.snapshot) && !workload.permits_running() {
             return match readiness::reprieve(workload, &[pod], input.snapshot, input.now) {
                 None => Step::Evict(eviction::ordered(input, workload)),
                 Some(Reprieve::Wait(None)) => released::step(input, workload),
@@ -235,13 +235,13 @@ pub(super) fn live(input: &ReconcileInput<'_>) -> Step {
 }
 
 /// Whether the pod may be running on the Workload's quota.
-pub(super) fn is_let_in(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
-    pod.is_released_by(workload) || let_in_unrecorded(pod, workload, snapshot)
+pub(super) fn may_run_on(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
+    pod.is_released_by(workload) || runs_without_record(pod, workload, snapshot)
 }
 
 /// The Go controller left no record of a release but the toleration, and a pod's owner can remove
 /// our record. Requeueing such a pod would hand out the quota that it runs on.
-fn let_in_unrecorded(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
+fn runs_without_record(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
     let key = &snapshot.policy.admission_taint_key;
     let opens = |it: &Toleration| {
         it.key == *key

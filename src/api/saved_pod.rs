@@ -34,29 +34,30 @@ pub fn name_for(pod: &PodId) -> String {
 }
 
 /// The PodTemplate for `pod`, which is as the API server gave it.
-pub fn new(id: &PodId, pod: &DynamicObject, sequel: &Resubmission) -> Value {
+pub fn new(id: &PodId, pod: &DynamicObject, resubmission: &Resubmission) -> Value {
     let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
     labels.retain(|key, _| !is_a_controllers(pod, "f:labels", key));
     annotations.retain(|key, _| !is_a_controllers(pod, "f:annotations", key));
     let ours =
         names::RELEASE_RECORD.into_iter().chain([names::REVOKED_LABEL, names::FORCED_ANNOTATION]);
-    for key in ours.chain(sequel.forgotten_keys.iter().map(String::as_str)) {
+    for key in ours.chain(resubmission.forgotten_keys.iter().map(String::as_str)) {
         labels.remove(key);
         annotations.remove(key);
     }
     annotations.insert(names::RESUBMITTED_ANNOTATION.into(), id.uid.clone());
     annotations
-        .insert(names::RESUBMISSION_ANNOTATION.into(), json!(sequel.resubmission).to_string());
-    annotations.extend(sequel.evidence.clone().map(|it| (names::EVIDENCE_ANNOTATION.into(), it)));
-    let place = sequel.queued_since.map(|it| json!({names::QUEUED_SINCE_ANNOTATION: it}));
+        .insert(names::RESUBMISSION_ANNOTATION.into(), json!(resubmission.history).to_string());
+    annotations
+        .extend(resubmission.evidence.clone().map(|it| (names::EVIDENCE_ANNOTATION.into(), it)));
+    let place = resubmission.queued_since.map(|it| json!({names::QUEUED_SINCE_ANNOTATION: it}));
 
     let mut spec = pod.data["spec"].as_object().cloned().unwrap_or_default();
     spec.retain(|field, _| !ASSIGNED_FIELDS.contains(&field.as_str()));
 
     spec.values_mut().for_each(unmerge_label_keys);
     let mut spec = Value::from(spec);
-    undo_release(&mut spec, sequel);
-    if sequel.narrowing.as_ref().is_some_and(|it| it.topology) {
+    undo_release(&mut spec, resubmission);
+    if resubmission.narrowing.as_ref().is_some_and(|it| it.topology) {
         annotations.remove(names::ANY_TOPOLOGY_ANNOTATION);
     }
     json!({
@@ -97,9 +98,9 @@ pub fn queued_since(saved: &DynamicObject) -> Option<Timestamp> {
     saved.annotations().get(names::QUEUED_SINCE_ANNOTATION)?.parse().ok()
 }
 
-fn undo_release(spec: &mut Value, sequel: &Resubmission) {
-    spec["tolerations"] = json!(sequel.tolerations);
-    sequel.narrowing.iter().for_each(|it| gate_again(spec, it));
+fn undo_release(spec: &mut Value, resubmission: &Resubmission) {
+    spec["tolerations"] = json!(resubmission.tolerations);
+    resubmission.narrowing.iter().for_each(|it| gate_again(spec, it));
 }
 
 /// Puts our gate back, and takes out what was added as it was removed.

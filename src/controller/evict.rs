@@ -33,8 +33,8 @@ impl Performer<'_> {
             version = object.merge_conditions(patch).await?;
         }
         self.emit_once(self.id, notice, 0).await;
-        if let Some(sequel) = &eviction.sequel {
-            self.save(sequel).await?;
+        if let Some(resubmission) = &eviction.resubmission {
+            self.save(resubmission).await?;
         }
         if asks_first {
             object.evict(&self.id.uid, false).await?;
@@ -83,7 +83,7 @@ mod tests {
         let limit = DeletionLimit::default();
         let wait = |owner: Option<&str>, reason| {
             let pod = Pod { owner: owner.map(String::from), ..pod("") };
-            limit.wait_for(&pod, &Eviction { notice: Notice::new(reason, ""), sequel: None })
+            limit.wait_for(&pod, &Eviction { notice: Notice::new(reason, ""), resubmission: None })
         };
         for _ in 0..2 {
             assert!((0..10).all(|_| wait(Some("a"), reason::BYPASSED).is_none()));

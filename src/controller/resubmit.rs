@@ -14,9 +14,9 @@ use crate::{
 
 impl Performer<'_> {
     /// Stores a copy of the pod. That must happen before the pod is deleted.
-    pub(super) async fn save(&self, sequel: &Resubmission) -> Result<(), Error> {
+    pub(super) async fn save(&self, resubmission: &Resubmission) -> Result<(), Error> {
         match self.namesake().await?.filter(|it| it.uid() == Some(self.id.uid.clone())) {
-            Some(pod) => self.store(&pod, sequel).await,
+            Some(pod) => self.store(&pod, resubmission).await,
             None => Ok(()),
         }
     }
@@ -24,7 +24,7 @@ impl Performer<'_> {
     /// The same for a pod that Kubernetes is removing, and that a watch has shown as `object`.
     pub(super) async fn save_disrupted(&self, object: &DynamicObject) -> Result<(), Error> {
         if let Ok(pod) = api::pod::decode(object) {
-            let sequel = {
+            let resubmission = {
                 let cache = self.context.cache.read();
                 let (snapshot, workload) =
                     (cache.snapshot(&self.context.settings.policy), cache.workload_of(self.id));
@@ -35,15 +35,15 @@ impl Performer<'_> {
                     Timestamp::now(),
                 )
             };
-            self.store(object, &sequel).await?;
+            self.store(object, &resubmission).await?;
         }
         self.context.cache.update(|cache| _ = cache.disrupted.remove(self.id));
         Ok(())
     }
 
-    async fn store(&self, pod: &DynamicObject, sequel: &Resubmission) -> Result<(), Error> {
+    async fn store(&self, pod: &DynamicObject, resubmission: &Resubmission) -> Result<(), Error> {
         let name = saved_pod::name_for(self.id);
-        match self.copy(&name).create(saved_pod::new(self.id, pod, sequel)).await {
+        match self.copy(&name).create(saved_pod::new(self.id, pod, resubmission)).await {
             Err(error) if error.is_duplicate() => Ok(()),
             // Asking to return must not make a pod impossible to preempt.
             Err(error) if self.is_hopeless(&error) => {

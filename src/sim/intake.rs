@@ -106,11 +106,11 @@ impl Intake {
     /// The shape of its first attempt, and that of any later one.
     pub fn shapes_of(&mut self, prototype: &Arc<Prototype>) -> [usize; 2] {
         let first = self.shape_of(&prototype.pod, prototype);
-        [first, self.sequel(&prototype.pod).map_or(first, |it| self.shape_of(&it, prototype))]
+        [first, self.resubmission(&prototype.pod).map_or(first, |it| self.shape_of(&it, prototype))]
     }
 
     /// A pod that a snapshot shows as released, as it would be created again.
-    fn sequel(&self, pod: &Pod) -> Option<Pod> {
+    fn resubmission(&self, pod: &Pod) -> Option<Pod> {
         if pod.released_towards.is_empty() || !pod.resubmit {
             return None;
         }

@@ -2,8 +2,8 @@
 
 use super::{
     Group, GroupStep, Member, Plan, Setting,
-    shapes::{self, Hold},
-    terms::Terms,
+    shapes::{self, WaitReasons},
+    spec::GroupSpec,
 };
 use crate::{
     admission::{Step, reason, resubmission},
@@ -42,11 +42,11 @@ pub fn plan(setting: Setting<'_>) -> Plan {
     };
 
     let source = format!("pod {}", first.pod.id.name);
-    let agreed = Terms::of(&first.pod).and_then(|terms| {
-        candidates.iter().try_for_each(|it| terms.accepted_by(&it.pod, &source)).map(|()| terms)
+    let agreed = GroupSpec::of(&first.pod).and_then(|spec| {
+        candidates.iter().try_for_each(|it| spec.accepted_by(&it.pod, &source)).map(|()| spec)
     });
-    let terms = match agreed {
-        Ok(terms) => terms,
+    let spec = match agreed {
+        Ok(spec) => spec,
         Err(notice) => {
             plan.members
                 .extend(candidates.iter().map(|it| setting.tell(it, None, Some(notice.clone()))));
@@ -54,10 +54,10 @@ pub fn plan(setting: Setting<'_>) -> Plan {
         }
     };
 
-    let needed = if is_running { candidates.len() } else { still_to_run(group, terms) };
+    let needed = if is_running { candidates.len() } else { still_to_run(group, spec) };
     let (chosen, surplus) = candidates.split_at(needed.min(candidates.len()));
     let is_surplus =
-        |member: &&Member| setting.tell(member, None, Some(terms.surplus(&group.id.name)));
+        |member: &&Member| setting.tell(member, None, Some(spec.surplus(&group.id.name)));
     plan.members.extend(surplus.iter().map(is_surplus));
 
     let back_offs = chosen.iter().filter_map(|it| resubmission::back_off(&it.pod, setting.now));
@@ -66,17 +66,17 @@ pub fn plan(setting: Setting<'_>) -> Plan {
         plan.members.extend(steps.map(|(pod, step)| (pod, step.until(end))));
         return plan;
     }
-    let hold = match shapes::arrange(setting, chosen, terms.queue) {
+    let hold = match shapes::arrange(setting, chosen, spec.queue) {
         Ok((submission, slots)) if chosen.len() == needed => {
             let group_members =
-                GroupMembers { group: group.id.clone(), total: terms.total, revision: 0, slots };
+                GroupMembers { group: group.id.clone(), total: spec.total, revision: 0, slots };
             plan.step = match earlier_run {
                 Some(_) => make_way("it is finished, and the group has formed again"),
                 None => Some(GroupStep::Submit(submission, group_members)),
             };
-            Hold::default()
+            WaitReasons::default()
         }
-        Ok(_) => Hold::for_all(incomplete(&group.id.name, chosen.len(), needed)),
+        Ok(_) => WaitReasons::for_all(incomplete(&group.id.name, chosen.len(), needed)),
         Err(hold) => hold,
     };
     plan.members.extend(chosen.iter().map(|it| setting.tell(it, None, hold.reason_for(&it.pod))));
@@ -92,11 +92,12 @@ fn counts_again(group: &Group, pod: &Pod) -> bool {
         && (pod.carried_over || (pod.has_done_its_work() && pod.is_released_by(earlier_run)))
 }
 
-fn still_to_run(group: &Group, terms: Terms<'_>) -> usize {
+fn still_to_run(group: &Group, spec: GroupSpec<'_>) -> usize {
     let pods = group.members.iter().map(|it| &it.pod);
-    let done = pods
-        .filter(|it| it.carried_over && it.phase == Phase::Succeeded && Terms::of(it) == Ok(terms));
-    terms.total.saturating_sub(done.count()).max(1)
+    let done = pods.filter(|it| {
+        it.carried_over && it.phase == Phase::Succeeded && GroupSpec::of(it) == Ok(spec)
+    });
+    spec.total.saturating_sub(done.count()).max(1)
 }
 
 fn incomplete(group: &str, present: usize, needed: usize) -> Notice {

@@ -9,14 +9,14 @@ mod replacement;
 mod running;
 mod shapes;
 mod slots;
-mod terms;
+mod spec;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use self::slots::Seated;
-pub use self::terms::Terms;
+pub use self::spec::GroupSpec;
 use super::{
     PodState, Rules, Step, Submission, Timeout,
     step::{self, ReconcileInput},

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     GroupStep, Plan, replacement,
-    shapes::{self, Hold},
+    shapes::{self, WaitReasons},
     slots::{Place, Seated},
 };
 use crate::{
@@ -26,9 +26,9 @@ enum Next {
     Change(GroupStep),
     /// One step for each place.
     Release(Vec<Step>),
-    Hold(Hold),
+    Hold(WaitReasons),
     /// The same, with another look at this time.
-    HoldUntil(Hold, Timestamp),
+    HoldUntil(WaitReasons, Timestamp),
     Wait,
 }
 
@@ -37,7 +37,7 @@ pub fn plan(seated: &Seated<'_>) -> Plan {
     let mut plan = Plan { members: setting.leftovers(), ..Plan::default() };
     plan.members.extend(replacement::fill(seated, &mut seated.group_members.slots.clone()));
     let live = || places.iter().filter(|it| it.member.pod.is_live());
-    let tell = |place: &Place<'_>, hold: &Hold| {
+    let tell = |place: &Place<'_>, hold: &WaitReasons| {
         setting.tell(place.member, Some(&place.view), hold.reason_for(&place.member.pod))
     };
     match next(seated) {
@@ -72,7 +72,7 @@ fn next(seated: &Seated<'_>) -> Next {
         return Next::GiveUp(GroupStep::Requeue);
     }
     if workload.deleting {
-        return Next::Hold(Hold::default());
+        return Next::Hold(WaitReasons::default());
     }
     if places.is_empty() {
         return withdraw("its pods are gone");
@@ -92,7 +92,7 @@ fn next(seated: &Seated<'_>) -> Next {
     match (&workload.parking, &workload.admission) {
         (Some(_), _) if workload.active => return Next::Change(GroupStep::Resume(vec![])),
         // Kueue has yet to evict it.
-        (Some(_), Some(_)) => return Next::Hold(Hold::default()),
+        (Some(_), Some(_)) => return Next::Hold(WaitReasons::default()),
         (None, Some(_)) => return admitted(seated),
         (_, None) => {}
     }
@@ -104,7 +104,7 @@ fn next(seated: &Seated<'_>) -> Next {
             withdraw("the group has changed")
         }
         (Ok((wanted, _)), Some(parking)) => match parking.backs_off_until(seated.setting.now) {
-            Some(end) => Next::HoldUntil(Hold::for_all(parking.notice()), end),
+            Some(end) => Next::HoldUntil(WaitReasons::for_all(parking.notice()), end),
             None => Next::Change(GroupStep::Resume(wanted.pod_sets)),
         },
         (Err(hold), Some(_)) => Next::Hold(hold),
@@ -112,7 +112,7 @@ fn next(seated: &Seated<'_>) -> Next {
     }
 }
 
-fn pending(seated: &Seated<'_>, wanted: Result<Submission, Hold>) -> Next {
+fn pending(seated: &Seated<'_>, wanted: Result<Submission, WaitReasons>) -> Next {
     let Seated { setting, workload, places, .. } = seated;
     if let Some(parking) =
         setting.group.timeout.as_ref().and_then(|it| it.parking(workload, setting.now))
@@ -153,7 +153,7 @@ fn has_lost_a_spec(seated: &Seated<'_>) -> bool {
 
 fn park(seated: &Seated<'_>, parking: Parking) -> Next {
     if seated.workload.is_always_active {
-        Next::Hold(Hold::for_all(parking.notice()))
+        Next::Hold(WaitReasons::for_all(parking.notice()))
     } else {
         Next::GiveUp(GroupStep::Park(parking))
     }
@@ -163,13 +163,13 @@ fn admitted(seated: &Seated<'_>) -> Next {
     let Seated { workload, places, .. } = seated;
     let Some(outcomes) = places.iter().map(|it| seated.release(it)).collect::<Option<Vec<_>>>()
     else {
-        return Next::Hold(Hold::default());
+        return Next::Hold(WaitReasons::default());
     };
     let faults = places.iter().zip(&outcomes);
     let faults =
         faults.filter_map(|(it, own)| Some((it.member.pod.id.clone(), own.clone().err()?)));
     let now = seated.setting.now;
-    match Hold::by(faults).and_then(|hold| hold.cause().cloned()) {
+    match WaitReasons::by(faults).and_then(|hold| hold.cause().cloned()) {
         Some(notice) if has_lost_a_spec(seated) => park(seated, Parking::new(workload, notice)),
         // Submitting the same Workload again would only get the same answer.
         Some(notice) if would_recur(seated) => {
@@ -184,7 +184,7 @@ fn admitted(seated: &Seated<'_>) -> Next {
             let pending_pods = Vec::from_iter(pending_pods(seated));
             let releases = Vec::from_iter(pending_pods.iter().zip(outcomes.iter().flatten()));
             match shortage_of_room(workload, &releases, now) {
-                Some(Shortage::WaitUntil(time)) => Next::HoldUntil(Hold::default(), time),
+                Some(Shortage::WaitUntil(time)) => Next::HoldUntil(WaitReasons::default(), time),
                 Some(Shortage::Park(parking)) => park(seated, parking),
                 None => {
                     let releases = places.iter().zip(outcomes.into_iter().flatten());
@@ -201,7 +201,7 @@ fn withdraw(why: &'static str) -> Next {
     Next::GiveUp(GroupStep::DeleteWorkload(why))
 }
 
-fn wanted(seated: &Seated<'_>) -> Result<(Submission, Vec<Vec<MemberSlot>>), Hold> {
+fn wanted(seated: &Seated<'_>) -> Result<(Submission, Vec<Vec<MemberSlot>>), WaitReasons> {
     let members: Vec<_> = seated.places.iter().map(|it| it.member).collect();
     shapes::arrange(seated.setting, &members, &seated.workload.queue)
 }

@@ -37,13 +37,13 @@ fn find_seat<'a>(
     slots: &[Vec<MemberSlot>],
     member: &'a Member,
 ) -> Result<Place<'a>, Refusal> {
-    let (terms, group) = (seated.terms(), &seated.group_members.group.name);
-    terms.accepted_by(&member.pod, "its Workload")?;
+    let (spec, group) = (seated.spec(), &seated.group_members.group.name);
+    spec.accepted_by(&member.pod, "its Workload")?;
     if seated.has_started() && !seated.workload.permits_running() {
         let message = format!("Waiting for the evicted pods of group {group} to stop");
         return Err(Some(Notice::new(reason::GROUP_INCOMPLETE, message)));
     }
-    let mut refusal = Some(terms.surplus(group));
+    let mut refusal = Some(spec.surplus(group));
     let mut is_about_size = true;
     for (set, slots) in slots.iter().enumerate() {
         let Some(index) = slots.iter().position(|it| *it == MemberSlot::Vacant) else { continue };

@@ -71,14 +71,14 @@ fn advance(
     reprieve: Option<Reprieve>,
 ) -> (MemberSlot, Option<Step>) {
     let (pod, view) = (&place.member.pod, &place.view);
-    let (is_let_in, may_run) = (seated.is_let_in(place), view.permits_running());
-    let own = if !pod.is_live() || pod.is_released_by(view) || (is_let_in && !may_run) {
+    let (may_run_on, may_run) = (seated.may_run_on(place), view.permits_running());
+    let own = if !pod.is_live() || pod.is_released_by(view) || (may_run_on && !may_run) {
         None
     } else {
-        match (may_run && (is_let_in || seated.suits(place))).then(|| seated.release(place)) {
+        match (may_run && (may_run_on || seated.suits(place))).then(|| seated.release(place)) {
             Some(Some(Ok(release))) => Some(Step::Release(view.clone(), release)),
             Some(None) => Some(Step::Wait(None)),
-            _ if is_let_in => Some(Step::Wait(None)),
+            _ if may_run_on => Some(Step::Wait(None)),
             _ => return (MemberSlot::Vacant, waiting::farewell(pod)),
         }
     };
@@ -86,7 +86,7 @@ fn advance(
     let shared = |input: &ReconcileInput<'_>| match reprieve {
         Some(Reprieve::Wait(Some(end))) => released::step(input, view).until(end),
         Some(_) => released::step(input, view),
-        None if is_let_in && !may_run && (!view.deleting || view.eviction().is_some()) => {
+        None if may_run_on && !may_run && (!view.deleting || view.eviction().is_some()) => {
             Step::Evict(eviction::ordered(input, view))
         }
         None => live(input),

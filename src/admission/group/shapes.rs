@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Member, Setting, terms::invalid};
+use super::{Member, Setting, spec::invalid};
 use crate::{
     admission::{Submission, reason},
     compat::Image,
@@ -14,12 +14,12 @@ const MOST_POD_SETS: usize = 8;
 
 /// Why a group cannot go on. By default, only because a look-up is under way.
 #[derive(Default)]
-pub struct Hold {
+pub struct WaitReasons {
     own: BTreeMap<PodId, Notice>,
     others: Option<Notice>,
 }
 
-impl Hold {
+impl WaitReasons {
     pub fn for_all(notice: Notice) -> Self {
         Self { own: BTreeMap::new(), others: Some(notice) }
     }
@@ -52,16 +52,16 @@ pub fn arrange<'a>(
     setting: Setting<'a>,
     members: &[&'a Member],
     queue: &'a str,
-) -> Result<(Submission, Vec<Vec<MemberSlot>>), Hold> {
+) -> Result<(Submission, Vec<Vec<MemberSlot>>), WaitReasons> {
     let mut members = members.to_vec();
     members.sort_by_key(|it| (it.pod.created, &it.pod.id));
     let alone = |member: &&'a Member| Some(setting.pending_pod(member, queue)?.submission());
     let alone: Vec<_> =
-        members.iter().map(alone).collect::<Option<_>>().ok_or_else(Hold::default)?;
+        members.iter().map(alone).collect::<Option<_>>().ok_or_else(WaitReasons::default)?;
     let faults = members.iter().zip(&alone);
-    if let Some(hold) =
-        Hold::by(faults.filter_map(|(it, own)| Some((it.pod.id.clone(), own.clone().err()?))))
-    {
+    if let Some(hold) = WaitReasons::by(
+        faults.filter_map(|(it, own)| Some((it.pod.id.clone(), own.clone().err()?))),
+    ) {
         return Err(hold);
     }
     let priorities = alone.into_iter().flatten().map(|it| it.priority);
@@ -74,13 +74,16 @@ pub fn arrange<'a>(
             // No one flavor runs all their images, but each of them has a flavor.
             Err(_) => {
                 for same in partition(&like, |it| &it.images) {
-                    sets.push((pod_set(setting, &same, queue).map_err(Hold::for_all)?, same));
+                    sets.push((
+                        pod_set(setting, &same, queue).map_err(WaitReasons::for_all)?,
+                        same,
+                    ));
                 }
             }
         }
     }
     if sets.len() > MOST_POD_SETS {
-        return Err(Hold::for_all(invalid(format!(
+        return Err(WaitReasons::for_all(invalid(format!(
             "The group's pods have over {MOST_POD_SETS} shapes, the most that a Workload can hold. Pods of one shape have the same resources and placement rules"
         ))));
     }

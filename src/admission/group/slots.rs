@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{GroupStep, Member, Setting, terms::Terms};
+use super::{GroupStep, Member, Setting, spec::GroupSpec};
 use crate::{
-    admission::{Release, step::is_let_in},
+    admission::{Release, step::may_run_on},
     model::{
         Admission, Assignment, Condition, GroupMembers, MemberSlot, Notice, Pod, PodSet, Workload,
         condition,
@@ -56,25 +56,25 @@ impl<'a> Seated<'a> {
         Place { set, index, member, view: Arc::new(view) }
     }
 
-    pub fn terms(&self) -> Terms<'a> {
-        Terms { queue: &self.workload.queue, total: self.group_members.total }
+    pub fn spec(&self) -> GroupSpec<'a> {
+        GroupSpec { queue: &self.workload.queue, total: self.group_members.total }
     }
 
     /// Whether any member has been let in. From then on, the group is no longer judged as a whole.
     pub fn has_started(&self) -> bool {
         self.group_members.slots.iter().flatten().any(|it| !matches!(it, MemberSlot::Taken(_)))
-            || self.places.iter().any(|it| self.is_let_in(it))
+            || self.places.iter().any(|it| self.may_run_on(it))
     }
 
-    pub fn is_let_in(&self, place: &Place<'_>) -> bool {
-        is_let_in(&place.member.pod, &place.view, self.setting.snapshot)
+    pub fn may_run_on(&self, place: &Place<'_>) -> bool {
+        may_run_on(&place.member.pod, &place.view, self.setting.snapshot)
     }
 
     /// Whether the pod is still what its seat was reserved for.
     pub fn suits(&self, place: &Place<'_>) -> bool {
         let pod = &place.member.pod;
         self.setting.wants(place.member)
-            && Terms::of(pod) == Ok(self.terms())
+            && GroupSpec::of(pod) == Ok(self.spec())
             && place.view.is_sized_for(&pod.template)
     }
 

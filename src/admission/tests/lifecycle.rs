@@ -163,7 +163,7 @@ fn eviction_deletes_a_released_pod_and_requeues_a_waiting_one() {
     let evicted = || admitted().with(EVICTED, true, "Preempted");
     let preempted = Step::Evict(Eviction {
         notice: Notice::new(reason::PREEMPTED, "as Kueue put it"),
-        sequel: None,
+        resubmission: None,
     });
     assert_eq!(released().workload(evicted()).step(), preempted);
     assert!(matches!(Scene::new().workload(evicted()).step(), Step::Requeue(_)));

@@ -28,11 +28,12 @@ fn an_ownerless_pod_that_asks_comes_back_from_all_but_a_deactivation() {
         (true, Some("o".into()), "Preempted", None),
     ] {
         let scene = released().pod(|pod| (pod.resubmit, pod.owner) = (asks, owner));
-        let sequel = scene.workload(admitted().with(EVICTED, true, cause)).eviction().sequel;
-        assert_eq!(sequel.map(|it| it.resubmission.back_off_seconds), back_off, "{asks} {cause}");
+        let resubmission =
+            scene.workload(admitted().with(EVICTED, true, cause)).eviction().resubmission;
+        assert_eq!(resubmission.map(|it| it.history.back_off_seconds), back_off, "{asks} {cause}");
     }
     let unqueued = returning().pod(|pod| pod.queue = None);
-    assert_eq!(unqueued.workload(preempted()).eviction().sequel, None);
+    assert_eq!(unqueued.workload(preempted()).eviction().resubmission, None);
 }
 
 #[test]
@@ -42,8 +43,8 @@ fn the_back_off_doubles_up_to_an_hour_and_a_long_run_resets_it() {
             (pod.resubmission.count, pod.has_started, pod.scheduled_at) =
                 (count, true, Some(at(59)));
         });
-        let sequel = Scene { second, ..scene }.eviction().sequel.unwrap();
-        assert_eq!(sequel.resubmission.back_off_seconds, expected, "{count} {second}");
+        let resubmission = Scene { second, ..scene }.eviction().resubmission.unwrap();
+        assert_eq!(resubmission.history.back_off_seconds, expected, "{count} {second}");
     }
 }
 
@@ -56,7 +57,7 @@ fn a_pod_that_has_made_way_stays_out_for_a_timeout_and_one_that_moves_does_not()
             .pod(|pod| (pod.node, pod.released_towards) = (None, vec!["spot".into()]));
         scene.rules.placement_timeout = Some(SignedDuration::from_mins(15));
         scene.extras.timeout = Some(Timeout::Delete(gain));
-        let next = scene.eviction().sequel.unwrap().resubmission;
+        let next = scene.eviction().resubmission.unwrap().history;
         assert_eq!((next.back_off_seconds, &*next.unplaced_in.concat()), expected);
     }
 }
@@ -85,16 +86,16 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
         let scene = returning().workload(Workload { created: at(7), ..drained() }).pod(|pod| {
             (pod.has_started, pod.queued_since) = (has_started, inherited);
         });
-        assert_eq!(scene.eviction().sequel.unwrap().queued_since, expected);
+        assert_eq!(scene.eviction().resubmission.unwrap().queued_since, expected);
     }
     let forged = Pod { released_by: Some("made-up".into()), ..pod("") };
-    let sequel = Resubmission::of_disrupted(
+    let resubmission = Resubmission::of_disrupted(
         &forged,
         ClusterSnapshot::of(&two_tiers()),
         Some(&pending()),
         at(60),
     );
-    assert_eq!(sequel.queued_since, None);
+    assert_eq!(resubmission.queued_since, None);
 
     let scene = Scene::new().pod(|pod| pod.queued_since = Some(at(3))).queued();
     let Step::Backdate(workload, since) = scene.step() else { panic!("{:?}", scene.step()) };
@@ -119,7 +120,7 @@ fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
     });
     let spot = scene.cluster.flavor_mut("spot");
     (spot.node_taints, spot.tolerations) = (taints("gpu=yes tier=spot"), tolerations("extra"));
-    assert_eq!(scene.eviction().sequel.unwrap().tolerations, tolerations("mine gpu=yes"));
+    assert_eq!(scene.eviction().resubmission.unwrap().tolerations, tolerations("mine gpu=yes"));
 }
 
 #[test]

@@ -211,9 +211,9 @@ impl World {
                 let unchanged = pod.filter(|it| task.seen.pod.as_ref() == Some(it))?;
                 self.change(&unchanged, |it| it.revocation = Some(label));
             }
-            Request::Save(sequel) => {
+            Request::Save(resubmission) => {
                 let Pod { queue, priority, mut template, .. } = (*pod?).clone();
-                template.tolerations = sequel.tolerations;
+                template.tolerations = resubmission.tolerations;
                 let copy = Pod { queue, priority, template, resubmit: true, ..Pod::default() };
                 self.saved.entry(task.id.clone()).or_insert(copy);
             }
@@ -320,7 +320,7 @@ fn requests_for(step: Step, seen: &PodState) -> VecDeque<Request> {
         Step::DeleteWorkload(workload, _) | Step::Requeue(workload) => {
             seen.pod.as_ref().and_then(|it| it.revocation_of(workload)).map(Request::Revoke)
         }
-        Step::Evict(eviction) => eviction.sequel.clone().map(Request::Save),
+        Step::Evict(eviction) => eviction.resubmission.clone().map(Request::Save),
         _ => None,
     };
     first.into_iter().chain([Request::Perform(Box::new(step))]).collect()

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fault, LONGEST, Spread, document::unknown_fields, duration, nodes::copies};
 use crate::{
-    admission::group::Terms,
+    admission::group::GroupSpec,
     api::{self, files, names},
     model::{ADMISSION_GATE, Amounts, GroupId, Labels, Pod},
     sim::Time,
@@ -120,7 +120,8 @@ impl Prototype {
         let length = |all: &Vec<Phase>| {
             Spread::Fixed(all.iter().map(|it| Time::from(it.seconds) * 1000).sum())
         };
-        let group = pod.group_id().map(|_| Terms::of(&pod).map(|it| it.total as u32)).transpose();
+        let group =
+            pod.group_id().map(|_| GroupSpec::of(&pod).map(|it| it.total as u32)).transpose();
         let prototype = Self {
             labels: object.labels().clone(),
             annotations: object.annotations().clone(),

@@ -181,7 +181,7 @@ impl World {
             return;
         }
         let (back_off, shape) =
-            if outcome == Outcome::Preempted { (0, None) } else { self.sequel(pod, gain) };
+            if outcome == Outcome::Preempted { (0, None) } else { self.resubmission(pod, gain) };
         let (new, submitted) = (self.pods.len(), self.now);
         let queued_since = queued_since.filter(|_| started.is_none());
         if queued_since.is_some() || shape.is_some() {

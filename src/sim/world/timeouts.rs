@@ -203,7 +203,11 @@ impl World {
     }
 
     /// The back-off of the pod that follows this one and, if that avoids a flavor, its shape.
-    pub(super) fn sequel(&mut self, pod: usize, gain: Option<&Gain>) -> (Time, Option<usize>) {
+    pub(super) fn resubmission(
+        &mut self,
+        pod: usize,
+        gain: Option<&Gain>,
+    ) -> (Time, Option<usize>) {
         let mut released = self.as_released(pod);
         released.resubmission.count = self.pods[pod].retries;
         let (snapshot, timeout) =
@@ -211,14 +215,14 @@ impl World {
         let flavors: Vec<_> =
             released.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
         let timeout = SignedDuration::from_millis(timeout.unwrap_or_default() as i64);
-        let sequel = Resubmission::of(&released, snapshot, &flavors, &Workload::default());
-        let sequel = match gain {
-            Some(gain) => sequel.after_timeout(&released, gain, timeout, self.timestamp()),
-            None => sequel.backing_off(&released, SignedDuration::ZERO, self.timestamp()),
+        let resubmission = Resubmission::of(&released, snapshot, &flavors, &Workload::default());
+        let resubmission = match gain {
+            Some(gain) => resubmission.after_timeout(&released, gain, timeout, self.timestamp()),
+            None => resubmission.backing_off(&released, SignedDuration::ZERO, self.timestamp()),
         };
         let prototype = self.streams[self.pods[pod].prototype].prototype.clone();
         let moved = matches!(gain, Some(Gain::Flavor(_)))
-            .then(|| self.intake.shape_of(&sequel.applied_to(&released), &prototype));
-        (Time::from(sequel.resubmission.back_off_seconds) * 1000, moved)
+            .then(|| self.intake.shape_of(&resubmission.applied_to(&released), &prototype));
+        (Time::from(resubmission.history.back_off_seconds) * 1000, moved)
     }
 }

@@ -11,12 +11,12 @@ const TOTAL: &str = "kueue.x-k8s.io/pod-group-total-count";
 const MOST_CHARACTERS_QUOTED: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Terms<'a> {
+pub struct GroupSpec<'a> {
     pub queue: &'a str,
     pub total: usize,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> GroupSpec<'a> {
     pub fn of(pod: &'a Pod) -> Result<Self, Notice> {
         let name = &pod.id.name;
         let Some(text) = pod.group.as_ref().and_then(|it| it.total.as_ref()) else {
@@ -35,7 +35,7 @@ impl<'a> Terms<'a> {
 
     /// `source` says whose terms these are.
     pub fn accepted_by(&self, pod: &Pod, source: &str) -> Result<(), Notice> {
-        let (own, name) = (Terms::of(pod)?, &pod.id.name);
+        let (own, name) = (GroupSpec::of(pod)?, &pod.id.name);
         if own.total != self.total {
             Err(invalid(format!(
                 "The group disagrees on {TOTAL}: {source} has {}, and pod {name} has {}",
