@@ -12,7 +12,7 @@ use std::{
 
 use super::{
     ClusterSnapshot, Enforcement, NodeAffinity, OnUnknown, admission_tolerations,
-    flavor_tolerations, memo::Question, reach::Reach,
+    constraints::PodConstraints, flavor_tolerations, memo::Question,
 };
 use crate::{
     compat::{Image, Judge, Verdict},
@@ -66,7 +66,7 @@ impl Obstacle {
 pub struct NodeEvaluator<'a> {
     pub(super) snapshot: ClusterSnapshot<'a>,
     pub(super) images: &'a [Image],
-    pub(super) reach: Reach,
+    pub(super) constraints: PodConstraints,
     pub(super) enforcement: Enforcement,
     pub(super) judge: Judge<'a>,
     verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
@@ -90,18 +90,18 @@ impl Candidate<'_> {
 
 impl<'a> NodeEvaluator<'a> {
     pub fn new(snapshot: ClusterSnapshot<'a>, template: &Template, images: &'a [Image]) -> Self {
-        Self::of_reach(snapshot, Reach::within(snapshot.cluster, template), images)
+        Self::with_constraints(snapshot, PodConstraints::within(snapshot.cluster, template), images)
     }
 
-    pub(super) fn of_reach(
+    pub(super) fn with_constraints(
         snapshot: ClusterSnapshot<'a>,
-        reach: Reach,
+        constraints: PodConstraints,
         images: &'a [Image],
     ) -> Self {
         Self {
             snapshot,
             images,
-            reach,
+            constraints,
             enforcement: Enforcement::Tolerations,
             judge: Judge::new(images),
             verdicts: OnceCell::new(),
@@ -133,7 +133,7 @@ impl<'a> NodeEvaluator<'a> {
     ) -> Result<Placement, Obstacle> {
         let question = |images| Question {
             enforcement: self.enforcement,
-            reach: self.reach.clone(),
+            constraints: self.constraints.clone(),
             images,
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             extra: extra.to_vec(),
@@ -162,7 +162,7 @@ impl<'a> NodeEvaluator<'a> {
         let key = &self.snapshot.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
-        let open = self.nodes().filter(|(_, it)| self.reach.reachable(it, &widest));
+        let open = self.nodes().filter(|(_, it)| self.constraints.can_reach(it, &widest));
         let (mut candidates, leak) = self.candidates(flavors, &tolerations, open);
         let mut placement = Placement { leak, ..Placement::default() };
 
@@ -171,11 +171,11 @@ impl<'a> NodeEvaluator<'a> {
 
         // A pool still shows what it will be while it is cordoned or tainted for maintenance, and
         // while its nodes are being replaced.
-        let closed = self.nodes().filter(|(_, it)| !self.reach.reachable(it, &widest));
+        let closed = self.nodes().filter(|(_, it)| !self.constraints.can_reach(it, &widest));
         for stand_ins in [&mut { closed } as &mut dyn Iterator<Item = _>, &mut self.departed()] {
             if !candidates.iter().any(|it| it.in_flavor && !self.is_awaited(it.node)) {
-                let own =
-                    stand_ins.filter(|(_, it)| belongs(it, flavors) && self.reach.selects(it));
+                let own = stand_ins
+                    .filter(|(_, it)| belongs(it, flavors) && self.constraints.selects(it));
                 candidates.extend(self.candidates(flavors, &tolerations, own).0);
             }
         }
@@ -248,9 +248,9 @@ impl<'a> NodeEvaluator<'a> {
         let key = &self.snapshot.policy.admission_taint_key;
         let (mut candidates, mut leak) = (Vec::new(), None);
         for (index, node) in considered {
-            let class = node
-                .permanent_taints()
-                .find(|it| it.key == *key && !self.reach.tolerates(it) && !tolerated(it, added));
+            let class = node.permanent_taints().find(|it| {
+                it.key == *key && !self.constraints.tolerates(it) && !tolerated(it, added)
+            });
             let candidate = Candidate {
                 node,
                 verdict: self.verdict(index, node),
@@ -340,7 +340,7 @@ impl<'a> NodeEvaluator<'a> {
         if self.images.is_empty() {
             return Ok(None);
         }
-        let mut labels = self.reach.node_selector.clone();
+        let mut labels = self.constraints.node_selector.clone();
         labels.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         let labels = labels.into();
         if self.judge.verdict(&labels, None) == Verdict::Incompatible {

@@ -84,7 +84,7 @@ impl<'a> NodeEvaluator<'a> {
         let admission = admission_tolerations(flavors, key, None);
         let tolerations = [&flavor_tolerations(flavors, key), extra, &admission].concat();
         if is_gated {
-            let mut selector = self.reach.node_selector.clone();
+            let mut selector = self.constraints.node_selector.clone();
             let mut select = |it: &&Flavor| select_also(&mut selector, &it.node_labels);
             flavors.iter().try_for_each(&mut select).map_err(Obstacle::Contradiction)?;
         }
@@ -96,10 +96,11 @@ impl<'a> NodeEvaluator<'a> {
             }
         };
         // Cordoned and tainted nodes are fenced out too, as they may open while the pod waits.
-        let is_selected = |(_, node): &Indexed<'_>| in_flavors(node) && self.reach.selects(node);
+        let is_selected =
+            |(_, node): &Indexed<'_>| in_flavors(node) && self.constraints.selects(node);
         let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();
         let mut open = selected.clone();
-        open.retain(|(_, it)| self.reach.reachable(it, &tolerations));
+        open.retain(|(_, it)| self.constraints.can_reach(it, &tolerations));
 
         let mut placement = Placement {
             tolerations: tolerations.into(),
@@ -148,13 +149,13 @@ impl<'a> NodeEvaluator<'a> {
         if let Some(why) = self.images.iter().find_map(|it| it.invalid_spec().or(it.lost_spec())) {
             return Shortlist::refusing_all(&why);
         }
-        let question = (self.reach.clone(), self.images.to_vec());
+        let question = (self.constraints.clone(), self.images.to_vec());
         self.snapshot.memo.shortlists.answer(question, || Arc::new(self.rate_all()))
     }
 
     fn rate_all(&self) -> Shortlist {
         let (open, closed): (Vec<_>, Vec<_>) =
-            self.nodes().partition(|(_, it)| self.reach.reachable(it, &[]));
+            self.nodes().partition(|(_, it)| self.constraints.can_reach(it, &[]));
         let bar = self.bar(&open);
         let is_held = bar.doubt.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);

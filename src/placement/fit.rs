@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::reach::Reach;
+use super::constraints::PodConstraints;
 use crate::model::{Amounts, Node, Phase, Pod, Quantity, Taint, Template, add_to};
 
 /// What an objection is about. These are public interface, in `tollgate bind -o json`.
@@ -45,15 +45,15 @@ pub fn node_objections<'a>(
     node: &Node,
     residents: impl IntoIterator<Item = &'a Pod>,
 ) -> Vec<Objection> {
-    let mut found = taints(&Reach::of(pod), node);
+    let mut found = taints(&PodConstraints::of(pod), node);
     found.extend(selectors(pod, node));
     found.extend(room(pod, node, residents));
     found
 }
 
 /// Whether neither taints nor selectors object.
-pub fn is_open(reach: &Reach, node: &Node) -> bool {
-    reach.matches(node) && taints(reach, node).is_empty()
+pub fn is_open(constraints: &PodConstraints, node: &Node) -> bool {
+    constraints.matches(node) && taints(constraints, node).is_empty()
 }
 
 /// What a pod takes of a node.
@@ -63,13 +63,13 @@ pub fn footprint(template: &Template) -> Amounts {
     amounts
 }
 
-fn taints(reach: &Reach, node: &Node) -> Vec<Objection> {
+fn taints(constraints: &PodConstraints, node: &Node) -> Vec<Objection> {
     // A controller adds this taint for a cordon, but only some time later.
     let cordon = Taint::no_schedule("node.kubernetes.io/unschedulable", "");
-    let is_cordoned = node.cordoned && !reach.tolerates(&cordon);
+    let is_cordoned = node.cordoned && !constraints.tolerates(&cordon);
     let others = node.taints.iter().filter(|it| it.blocks_scheduling() && it.key != cordon.key);
     let messages = others
-        .filter(|it| !reach.tolerates(it))
+        .filter(|it| !constraints.tolerates(it))
         .map(|it| format!("the pod does not tolerate {it}"))
         .chain(is_cordoned.then(|| "the node is cordoned".into()));
     messages.map(|it| Check::Taints.objects(it)).collect()

@@ -4,7 +4,9 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Demand, Enforcement, Obstacle, Placement, Shortlist, reach::Reach, room::Load};
+use super::{
+    Demand, Enforcement, Obstacle, Placement, Shortlist, constraints::PodConstraints, room::Load,
+};
 use crate::{
     compat::Image,
     model::{Amounts, Toleration},
@@ -14,7 +16,7 @@ use crate::{
 #[derive(PartialEq, Eq, Hash)]
 pub struct Question {
     pub enforcement: Enforcement,
-    pub reach: Reach,
+    pub constraints: PodConstraints,
     pub images: Vec<Image>,
     pub flavors: Vec<String>,
     pub extra: Vec<Toleration>,
@@ -28,12 +30,12 @@ pub struct Memo {
     /// `None` where the answer has words, as those name the image.
     pub(super) plain_passages: Answers<Question, Option<Placement>>,
     pub(super) safe_anywhere: Answers<Vec<Image>, bool>,
-    pub(super) objections: Answers<(Reach, Amounts, Vec<String>), Vec<String>>,
-    pub(super) untainted_nodes: Answers<Reach, Option<String>>,
+    pub(super) objections: Answers<(PodConstraints, Amounts, Vec<String>), Vec<String>>,
+    pub(super) untainted_nodes: Answers<PodConstraints, Option<String>>,
     /// The number is the generation of the occupancy.
     pub(super) fits: Answers<(Vec<Demand>, Load, u64), bool, 256>,
     /// Few, as each has an entry for every node.
-    pub(super) shortlists: Answers<(Reach, Vec<Image>), Arc<Shortlist>, 64>,
+    pub(super) shortlists: Answers<(PodConstraints, Vec<Image>), Arc<Shortlist>, 64>,
 }
 
 pub(super) struct Answers<Q, A, const MOST: usize = 4096>(Mutex<HashMap<Q, A>>);

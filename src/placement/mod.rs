@@ -1,22 +1,22 @@
 //! Where a released pod could land, and whether its images run there. No I/O.
 
+mod constraints;
 mod evaluator;
 mod exact;
 mod fit;
 mod memo;
 mod node_affinity;
 mod openings;
-mod reach;
 mod room;
 mod tolerations;
 
+pub use constraints::PodConstraints;
 pub use evaluator::{NodeEvaluator, Obstacle, Placement, belongs, unused_class};
 pub use exact::{Shortlist, select_also};
 pub use fit::{Check, Objection, footprint, is_open, node_objections};
 pub use memo::Memo;
 pub use node_affinity::NodeAffinity;
 pub use openings::{is_open_to, node_by_node, untainted_node};
-pub use reach::Reach;
 pub use room::{Demand, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
 pub use tolerations::{admission_tolerations, flavor_tolerations};
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    ClusterSnapshot, admission_tolerations, evaluator::belongs, flavor_tolerations, reach::Reach,
+    ClusterSnapshot, admission_tolerations, constraints::PodConstraints, evaluator::belongs,
+    flavor_tolerations,
 };
 use crate::model::{Amounts, Flavor, Node, Template, tolerated};
 
@@ -11,11 +12,13 @@ const MOST_NAMES_PER_REASON: usize = 3;
 
 /// A node that lacks the admission taint and would take the pod without any admission.
 pub fn untainted_node(snapshot: ClusterSnapshot<'_>, template: &Template) -> Option<String> {
-    let (reach, key) =
-        (Reach::within(snapshot.cluster, template), &snapshot.policy.admission_taint_key);
-    snapshot.memo.untainted_nodes.answer(reach.clone(), || {
+    let (constraints, key) =
+        (PodConstraints::within(snapshot.cluster, template), &snapshot.policy.admission_taint_key);
+    snapshot.memo.untainted_nodes.answer(constraints.clone(), || {
         let mut nodes = snapshot.cluster.nodes.values();
-        nodes.find(|it| !it.has_taint(key) && reach.reachable(it, &[])).map(|it| it.name.clone())
+        nodes
+            .find(|it| !it.has_taint(key) && constraints.can_reach(it, &[]))
+            .map(|it| it.name.clone())
     })
 }
 
@@ -35,22 +38,25 @@ pub fn node_by_node(
     template: &Template,
     flavors: &[&Flavor],
 ) -> Vec<String> {
-    let (reach, requests) =
-        (Reach::of(template), snapshot.cluster.without_dra(template).requests());
+    let (constraints, requests) =
+        (PodConstraints::of(template), snapshot.cluster.without_dra(template).requests());
     let names = flavors.iter().map(|it| it.name.clone()).collect();
-    let question = (reach.clone(), requests.clone(), names);
-    snapshot.memo.objections.answer(question, || objections(snapshot, &reach, &requests, flavors))
+    let question = (constraints.clone(), requests.clone(), names);
+    snapshot
+        .memo
+        .objections
+        .answer(question, || objections(snapshot, &constraints, &requests, flavors))
 }
 
 fn objections(
     snapshot: ClusterSnapshot<'_>,
-    reach: &Reach,
+    constraints: &PodConstraints,
     requests: &Amounts,
     flavors: &[&Flavor],
 ) -> Vec<String> {
     let mut by_reason = BTreeMap::<String, Vec<&str>>::new();
     for node in snapshot.cluster.nodes.values().filter(|it| belongs(it, flavors)) {
-        by_reason.entry(objection(node, reach, requests)).or_default().push(&node.name);
+        by_reason.entry(objection(node, constraints, requests)).or_default().push(&node.name);
     }
     let mut groups: Vec<_> = by_reason.into_iter().collect();
     groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
@@ -63,14 +69,14 @@ fn objections(
     groups.into_iter().map(describe).collect()
 }
 
-fn objection(node: &Node, reach: &Reach, requests: &Amounts) -> String {
+fn objection(node: &Node, constraints: &PodConstraints, requests: &Amounts) -> String {
     let has = |resource| node.allocatable.get(resource).copied().unwrap_or_default();
     if node.cordoned {
         "cordoned".into()
-    } else if !reach.matches(node) {
+    } else if !constraints.matches(node) {
         "outside the pod's node selector or affinity".into()
     } else if let Some(taint) =
-        node.taints.iter().find(|it| it.blocks_scheduling() && !reach.tolerates(it))
+        node.taints.iter().find(|it| it.blocks_scheduling() && !constraints.tolerates(it))
     {
         format!("untolerated taint {taint}")
     } else if let Some((resource, wanted)) = requests.iter().find(|&(it, &wanted)| wanted > has(it))

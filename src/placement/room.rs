@@ -7,7 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{ClusterSnapshot, Enforcement, NodeEvaluator, Reach, belongs, footprint, is_open};
+use super::{
+    ClusterSnapshot, Enforcement, NodeEvaluator, PodConstraints, belongs, footprint, is_open,
+};
 use crate::{
     compat::Image,
     model::{Amounts, Flavor, Node, Quantity, Resident, Template, add_to},
@@ -18,7 +20,7 @@ use crate::{
 pub struct Demand {
     takes: Amounts,
     count: i32,
-    reach: Reach,
+    constraints: PodConstraints,
     /// Only their nodes count. With none, all nodes do.
     flavors: Vec<String>,
     /// Set if the second scheduler judges each node by them.
@@ -64,8 +66,8 @@ impl Demand {
         let mut takes = footprint(released);
         takes.retain(|_, amount| *amount > Quantity::ZERO);
         let images = if enforcement == Enforcement::Extender { images.to_vec() } else { vec![] };
-        let reach = Reach::within(snapshot.cluster, released);
-        Self { takes, count: 1, reach, flavors: vec![], images }
+        let constraints = PodConstraints::within(snapshot.cluster, released);
+        Self { takes, count: 1, constraints, flavors: vec![], images }
     }
 
     pub fn within(self, flavors: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -84,11 +86,12 @@ impl Demand {
         let flavors: Vec<&Flavor> =
             self.flavors.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
         let shortlist = (!self.images.is_empty()).then(|| {
-            NodeEvaluator::of_reach(snapshot, self.reach.clone(), &self.images).shortlist()
+            NodeEvaluator::with_constraints(snapshot, self.constraints.clone(), &self.images)
+                .shortlist()
         });
         snapshot.cluster.nodes.values().filter(move |node| {
             belongs(node, &flavors)
-                && is_open(&self.reach, node)
+                && is_open(&self.constraints, node)
                 && shortlist.iter().all(|it| it.rating(&node.name).is_ok())
         })
     }

@@ -20,7 +20,7 @@ use crate::{
     admission::reason,
     compat::{Image, Judge, Verdict},
     model::{ADMISSION_GATE, Amounts, Notice},
-    placement::{Check, Reach, footprint, is_open, node_objections},
+    placement::{Check, PodConstraints, footprint, is_open, node_objections},
 };
 
 /// Each takes 16 bytes a node.
@@ -40,7 +40,7 @@ struct Class {
 }
 
 /// The key of a [`Field`].
-type Rules = (Reach, Vec<Image>);
+type Rules = (PodConstraints, Vec<Image>);
 
 pub struct Scheduler {
     /// Shuffled by the seed, as ties go to the first.
@@ -115,10 +115,10 @@ impl Scheduler {
     }
 
     fn field(&mut self, rules: &Rules, intake: &Intake) -> Arc<Field> {
-        let field = self.fields.entry(rules.clone()).or_insert_with_key(|(reach, images)| {
+        let field = self.fields.entry(rules.clone()).or_insert_with_key(|(constraints, images)| {
             let judge = Judge::new(images);
             let allows = |node| {
-                is_open(reach, node)
+                is_open(constraints, node)
                     && judge.verdict(&node.labels, intake.setup.features.of(&node.name))
                         != Verdict::Incompatible
             };
@@ -138,7 +138,7 @@ impl Scheduler {
         }
         let (template, shape) =
             (&intake.routes[route].template, &intake.shapes[intake.routes[route].shape]);
-        let rules = (Reach::of(template), shape.images.clone());
+        let rules = (PodConstraints::of(template), shape.images.clone());
         let field = self.field(&rules, intake);
         let key = (rules, footprint(template), shape.prototype.ports.clone());
         let class = *self.class_numbers.entry(key).or_insert_with(|| {

@@ -4,7 +4,7 @@ use crate::model::{Cluster, Labels, Node, Quantity, Taint, Template, Term, Toler
 
 /// A pod's placement rules. Pods that differ only in size have the same.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Reach {
+pub struct PodConstraints {
     pub node_selector: Labels,
     terms: Vec<Term>,
     tolerations: Vec<Toleration>,
@@ -12,7 +12,7 @@ pub struct Reach {
     extended_resources: Vec<String>,
 }
 
-impl Reach {
+impl PodConstraints {
     pub fn of(template: &Template) -> Self {
         let extended_resources = template
             .requests()
@@ -30,14 +30,14 @@ impl Reach {
 
     /// The same, where any node may have the extended resources that DRA provides.
     pub fn within(cluster: &Cluster, template: &Template) -> Self {
-        let mut reach = Self::of(template);
-        reach.extended_resources.retain(|it| !cluster.is_dra_backed(it));
-        reach
+        let mut constraints = Self::of(template);
+        constraints.extended_resources.retain(|it| !cluster.is_dra_backed(it));
+        constraints
     }
 
     /// Whether the pod could land on `node` once `added` is appended to its tolerations.
     /// Free room is not considered, as it changes while the pod waits.
-    pub fn reachable(&self, node: &Node, added: &[Toleration]) -> bool {
+    pub fn can_reach(&self, node: &Node, added: &[Toleration]) -> bool {
         !node.cordoned
             && node.permanent_taints().all(|it| tolerated(it, added) || self.tolerates(it))
             && self.selects(node)
