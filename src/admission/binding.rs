@@ -1,10 +1,31 @@
 //! What speaks against putting a pod on a node by hand.
 
+use serde::Serialize;
+
 use crate::{
     compat::{Features, Image, Judge, Verdict},
     model::{ADMISSION_GATE, Flavor, Node, Pod, Workload},
-    placement::{Check, Objection, OnUnknown, node_objections},
+    placement::{FilterKind, NodeFilter, OnUnknown, PodConstraints, footprint, requested_by},
 };
+
+/// What an objection is about. The names are public interface, in `tollgate bind -o json`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum BindCheck {
+    /// The API server would refuse the Binding, so it cannot be forced.
+    Pod,
+    Admission,
+    Taints,
+    Selectors,
+    Room,
+    Images,
+}
+
+/// One entry of `objections` in `tollgate bind -o json`.
+#[derive(Debug, Serialize)]
+pub struct Objection {
+    pub check: BindCheck,
+    pub message: String,
+}
 
 pub struct Proposal<'a> {
     pub pod: &'a Pod,
@@ -28,16 +49,31 @@ pub struct Assessment {
 
 impl Assessment {
     pub fn can_be_forced(&self) -> bool {
-        self.objections.iter().all(|it| it.check != Check::Pod)
+        self.objections.iter().all(|it| it.check != BindCheck::Pod)
     }
 }
 
 impl Proposal<'_> {
     pub fn assess(&self) -> Assessment {
-        let mut objections: Vec<_> =
-            self.state().into_iter().map(|it| Check::Pod.objects(it)).collect();
-        objections.extend(self.admission().into_iter().map(|it| Check::Admission.objects(it)));
-        objections.extend(node_objections(&self.pod.template, self.node, self.residents));
+        let mut objections = Vec::new();
+        let mut object = |check, message| objections.push(Objection { check, message });
+        self.state().into_iter().for_each(|it| object(BindCheck::Pod, it));
+        self.admission().into_iter().for_each(|it| object(BindCheck::Admission, it));
+
+        let template = &self.pod.template;
+        let (constraints, requests) = (PodConstraints::of(template), footprint(template));
+        let filter = NodeFilter::new(&constraints).with_requests(&requests, None);
+        for rejection in filter.rejections(self.node, &requested_by(self.residents)) {
+            let check = match rejection.kind() {
+                FilterKind::Selectors => BindCheck::Selectors,
+                FilterKind::Taints | FilterKind::Cordon => BindCheck::Taints,
+                FilterKind::Resources => BindCheck::Room,
+                FilterKind::Images => BindCheck::Images,
+            };
+            object(check, rejection.message());
+        }
+
+        // Each image is reported on its own, and one that cannot be judged may be only a warning.
         let mut warnings = Vec::new();
         for image in self.images {
             let (judge, labels) = (Judge::new(std::slice::from_ref(image)), &self.node.labels);
@@ -47,9 +83,10 @@ impl Proposal<'_> {
             match judge.verdict(labels, self.features) {
                 Verdict::Compatible => {}
                 Verdict::Unknown if may_be_doubted => warnings.push(why),
-                _ => objections.push(Check::Images.objects(why)),
+                _ => object(BindCheck::Images, why),
             }
         }
+        objections.sort_by_key(|it| it.check);
         Assessment { objections, warnings }
     }
 

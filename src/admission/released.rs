@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{Notice, Workload, condition},
-    placement::node_by_node,
+    placement::unschedulable_reasons,
 };
 
 /// How long kube-scheduler gets before a pod is reported as not placed.
@@ -76,7 +76,7 @@ fn why_unplaced(input: &ReconcileInput<'_>) -> String {
     if !pod.scheduling_gates.is_empty() {
         return format!("It has the scheduling gate {}", pod.scheduling_gates.join(" and "));
     }
-    let nodes = node_by_node(snapshot, &pod.template, &input.flavors());
+    let nodes = unschedulable_reasons(snapshot, pod, input.images, &input.flavors());
     let nodes = if nodes.is_empty() { "Its flavor has no nodes".into() } else { nodes.join("; ") };
     match &pod.unschedulable {
         Some(message) => format!("{nodes}. The scheduler says: {message}"),

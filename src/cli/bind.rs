@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     admission::{
-        binding::{Assessment, Proposal},
+        binding::{Assessment, Objection, Proposal},
         reason,
     },
     api::{
@@ -26,7 +26,7 @@ use crate::{
     client::{Kubernetes, Selector, discovery},
     compat::{ImagePatterns, pod_images},
     model::{Cluster, Flavor, Node, Notice, Pod, Workload, is_object_name},
-    placement::{Objection, OnUnknown},
+    placement::OnUnknown,
     registry::{self, lookup},
 };
 

@@ -16,14 +16,8 @@ pub struct Node {
 }
 
 impl Node {
-    /// The taints that keep pods away for good. Those for node conditions (not ready, under
-    /// pressure, starting) come and go, and a pod released now may land once they have gone.
     pub fn permanent_taints(&self) -> impl Iterator<Item = &Taint> {
-        self.taints.iter().filter(|taint| {
-            taint.blocks_scheduling()
-                && !taint.key.starts_with("node.kubernetes.io/")
-                && taint.key != "node.cloudprovider.kubernetes.io/uninitialized"
-        })
+        self.taints.iter().filter(|taint| taint.is_permanent())
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

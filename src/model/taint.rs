@@ -24,6 +24,14 @@ impl Taint {
     pub fn blocks_scheduling(&self) -> bool {
         self.effect != "PreferNoSchedule"
     }
+
+    /// Whether it keeps pods away for good. The taints for node conditions (not ready, under
+    /// pressure, starting) come and go, and a pod released now may land once they have gone.
+    pub fn is_permanent(&self) -> bool {
+        self.blocks_scheduling()
+            && !self.key.starts_with("node.kubernetes.io/")
+            && self.key != "node.cloudprovider.kubernetes.io/uninitialized"
+    }
 }
 
 /// The form that `kubectl taint` takes.

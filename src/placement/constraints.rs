@@ -1,15 +1,19 @@
-//! The nodes that kube-scheduler could choose for a pod.
+//! The parts of a pod's spec that limit which nodes it can have.
 
-use crate::model::{Cluster, Labels, Node, Quantity, Taint, Template, Term, Toleration, tolerated};
+use super::NodeFilter;
+use crate::model::{
+    Amounts, Cluster, Labels, Node, Phase, Pod, Quantity, Taint, Template, Term, Toleration,
+    add_to, tolerated,
+};
 
-/// A pod's placement rules. Pods that differ only in size have the same.
+/// Pods that differ only in size have equal constraints, and so share the results of filtering.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodConstraints {
-    pub node_selector: Labels,
-    terms: Vec<Term>,
+    pub(super) node_selector: Labels,
+    pub(super) terms: Vec<Term>,
     tolerations: Vec<Toleration>,
     /// A node without one of these never takes the pod, however empty it is.
-    extended_resources: Vec<String>,
+    pub(super) extended_resources: Vec<String>,
 }
 
 impl PodConstraints {
@@ -28,35 +32,41 @@ impl PodConstraints {
         }
     }
 
-    /// The same, where any node may have the extended resources that DRA provides.
+    /// Like [`Self::of`], but a node need not advertise the extended resources that DRA provides.
     pub fn within(cluster: &Cluster, template: &Template) -> Self {
         let mut constraints = Self::of(template);
         constraints.extended_resources.retain(|it| !cluster.is_dra_backed(it));
         constraints
     }
 
-    /// Whether the pod could land on `node` once `added` is appended to its tolerations.
-    /// Free room is not considered, as it changes while the pod waits.
-    pub fn can_reach(&self, node: &Node, added: &[Toleration]) -> bool {
-        !node.cordoned
-            && node.permanent_taints().all(|it| tolerated(it, added) || self.tolerates(it))
-            && self.selects(node)
+    /// Whether the pod could land on `node` at some time after a release adds these tolerations.
+    pub(super) fn can_reach(&self, node: &Node, added: &[Toleration]) -> bool {
+        NodeFilter::after_release(self, added).accepts(node)
     }
 
-    /// Whether the pod could land on `node` if that were neither cordoned nor tainted.
-    pub fn selects(&self, node: &Node) -> bool {
-        self.matches(node)
-            && self.extended_resources.iter().all(|it| node.allocatable.contains_key(it))
+    /// Like [`Self::can_reach`], if the node were neither cordoned nor tainted.
+    pub(super) fn selects(&self, node: &Node) -> bool {
+        let filter = NodeFilter::after_release(self, &[]);
+        filter.selects(node) && filter.missing_resources(node).next().is_none()
     }
 
-    /// By node selector and affinity alone.
-    pub fn matches(&self, node: &Node) -> bool {
-        self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-            && (self.terms.is_empty()
-                || self.terms.iter().any(|it| it.matches_node(&node.name, &node.labels)))
-    }
-
-    pub fn tolerates(&self, taint: &Taint) -> bool {
+    pub(super) fn tolerates(&self, taint: &Taint) -> bool {
         tolerated(taint, &self.tolerations)
     }
+}
+
+/// What a pod takes of a node: its requests, and one of the node's `pods`.
+pub fn footprint(template: &Template) -> Amounts {
+    let mut amounts = template.requests();
+    amounts.insert("pods".into(), Quantity::units(1));
+    amounts
+}
+
+/// What these pods take of their node. Those that have finished take nothing.
+pub fn requested_by<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Amounts {
+    let mut total = Amounts::new();
+    for pod in pods.into_iter().filter(|it| it.phase == Phase::Live) {
+        add_to(&mut total, &footprint(&pod.template));
+    }
+    total
 }

@@ -22,6 +22,9 @@ pub struct Question {
     pub extra: Vec<Toleration>,
 }
 
+/// A pod's constraints, its requests, its images if the extender checks them, and its flavors.
+type ReasonsKey = (PodConstraints, Amounts, Option<Vec<Image>>, Vec<String>);
+
 /// Valid for one [`super::ClusterSnapshot`]: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
 pub struct Memo {
@@ -30,7 +33,7 @@ pub struct Memo {
     /// `None` where the answer has words, as those name the image.
     pub(super) plain_passages: Answers<Question, Option<Placement>>,
     pub(super) safe_anywhere: Answers<Vec<Image>, bool>,
-    pub(super) objections: Answers<(PodConstraints, Amounts, Vec<String>), Vec<String>>,
+    pub(super) unschedulable_reasons: Answers<ReasonsKey, Vec<String>>,
     pub(super) untainted_nodes: Answers<PodConstraints, Option<String>>,
     /// The number is the generation of the occupancy.
     pub(super) fits: Answers<(Vec<Demand>, Load, u64), bool, 256>,

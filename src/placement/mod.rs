@@ -3,22 +3,22 @@
 mod constraints;
 mod evaluator;
 mod exact;
-mod fit;
+mod filter;
 mod memo;
 mod node_affinity;
-mod openings;
+mod rejection;
 mod room;
 mod tolerations;
 
-pub use constraints::PodConstraints;
+pub use constraints::{PodConstraints, footprint, requested_by};
 pub use evaluator::{NodeEvaluator, Obstacle, Placement, belongs, unused_class};
 pub use exact::{Shortlist, select_also};
-pub use fit::{Check, Objection, footprint, is_open, node_objections};
+pub use filter::{ImageFilter, NodeFilter};
 pub use memo::Memo;
 pub use node_affinity::NodeAffinity;
-pub use openings::{is_open_to, node_by_node, untainted_node};
+pub use rejection::{FilterKind, FilterResults, Rejection, unschedulable_reasons};
 pub use room::{Demand, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
-pub use tolerations::{admission_tolerations, flavor_tolerations};
+pub use tolerations::{admission_tolerations, flavor_tolerations, is_open_to, untainted_node};
 
 use crate::{
     compat::FeatureIndex,
@@ -76,14 +76,19 @@ pub struct ClusterSnapshot<'a> {
 
 impl ClusterSnapshot<'_> {
     pub fn enforcement_for(&self, pod: &Pod) -> Enforcement {
-        let mut ours = self.policy.scheduler.iter().chain(self.cluster.schedulers.values());
         if pod.is_gated() {
             Enforcement::Gate
-        } else if ours.any(|it| *it == pod.scheduler) {
+        } else if self.uses_extender(pod) {
             Enforcement::Extender
         } else {
             Enforcement::Tolerations
         }
+    }
+
+    /// Whether the pod names a scheduler that calls our extender.
+    pub fn uses_extender(&self, pod: &Pod) -> bool {
+        let mut ours = self.policy.scheduler.iter().chain(self.cluster.schedulers.values());
+        ours.any(|it| *it == pod.scheduler)
     }
 }
 

@@ -8,7 +8,8 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    ClusterSnapshot, Enforcement, NodeEvaluator, PodConstraints, belongs, footprint, is_open,
+    ClusterSnapshot, Enforcement, ImageFilter, NodeFilter, PodConstraints, belongs,
+    filter::shortages, footprint,
 };
 use crate::{
     compat::Image,
@@ -85,23 +86,16 @@ impl Demand {
     ) -> impl Iterator<Item = &'a Node> {
         let flavors: Vec<&Flavor> =
             self.flavors.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
-        let shortlist = (!self.images.is_empty()).then(|| {
-            NodeEvaluator::with_constraints(snapshot, self.constraints.clone(), &self.images)
-                .shortlist()
-        });
+        let images = (!self.images.is_empty())
+            .then(|| ImageFilter::extender(snapshot, &self.constraints, &self.images));
         snapshot.cluster.nodes.values().filter(move |node| {
-            belongs(node, &flavors)
-                && is_open(&self.constraints, node)
-                && shortlist.iter().all(|it| it.rating(&node.name).is_ok())
+            let filter = NodeFilter::new(&self.constraints).with_images(images.as_ref());
+            belongs(node, &flavors) && filter.accepts(node)
         })
     }
 
-    /// DRA's devices are the scheduler's to count.
     fn fits_beside(&self, snapshot: ClusterSnapshot<'_>, node: &Node, used: &Amounts) -> bool {
-        self.takes.iter().all(|(resource, &wanted)| match node.allocatable.get(resource) {
-            Some(&total) => used.get(resource).copied().unwrap_or_default() + wanted <= total,
-            None => snapshot.cluster.is_dra_backed(resource),
-        })
+        shortages(&self.takes, node, used, Some(snapshot.cluster)).next().is_none()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The tolerations that open a flavor's nodes to a pod.
 
-use crate::model::{Flavor, Taint, Toleration};
+use super::{ClusterSnapshot, PodConstraints};
+use crate::model::{Flavor, Node, Taint, Template, Toleration, tolerated};
 
 /// `key=value` with each effect that the flavors declare for the key, or else NoSchedule.
 /// The effect is always written out, as an empty one would tolerate NoExecute too.
@@ -32,4 +33,22 @@ pub fn admission_tolerations(
 ) -> Vec<Toleration> {
     let tolerate = if class.is_some() { Toleration::equal } else { Toleration::exists };
     taints_for(flavors, key, class.unwrap_or_default()).iter().map(tolerate).collect()
+}
+
+/// Whether the tolerations that a release towards `flavor` adds are enough for `node`.
+pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
+    let mut added = flavor_tolerations(&[flavor], admission_key);
+    added.extend(admission_tolerations(&[flavor], admission_key, None));
+    node.permanent_taints().all(|it| tolerated(it, &added))
+}
+
+/// A node that lacks the admission taint, and so would take the pod without any admission.
+pub fn untainted_node(snapshot: ClusterSnapshot<'_>, template: &Template) -> Option<String> {
+    let constraints = PodConstraints::within(snapshot.cluster, template);
+    let key = &snapshot.policy.admission_taint_key;
+    snapshot.memo.untainted_nodes.answer(constraints.clone(), || {
+        let mut nodes = snapshot.cluster.nodes.values();
+        let node = nodes.find(|node| !node.has_taint(key) && constraints.can_reach(node, &[]))?;
+        Some(node.name.clone())
+    })
 }

@@ -12,7 +12,7 @@ fn a_pod_that_no_node_takes_is_told_why_node_by_node_until_one_does() {
 
     let pod = lab.pod("a").create();
     let report = pod.event("Warning NotPlaced");
-    for part in ["spot: cordoned", "full: open to the pod", "1 Insufficient cpu"] {
+    for part in ["spot: the node is cordoned", "full: open to the pod", "1 Insufficient cpu"] {
         assert!(report.contains(part), "{report}");
     }
     filler.remove();

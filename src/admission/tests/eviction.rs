@@ -55,7 +55,7 @@ fn a_pod_without_a_node_is_reported_and_is_not_deleted_for_time_alone() {
     assert_eq!(scene.step(), Step::Wait(Some(at(69))));
 
     scene.second = 69;
-    let why = "s: cordoned. The scheduler says: 0/2 nodes are available";
+    let why = "s: the node is cordoned. The scheduler says: 0/2 nodes are available";
     let report = Notice::new(reason::NOT_PLACED, format!("Admitted, but on no node. {why}"));
     assert_eq!(scene.notice(), report);
     scene = scene.pod(|pod| pod.remark = Some(report));

@@ -186,12 +186,6 @@ impl<'a> Walk<'a> {
     ) -> Flow<String> {
         let (pod, view) = (self.pod, self.view);
         self.gates()?;
-        let is_ours = view
-            .policy
-            .scheduler
-            .iter()
-            .chain(view.cluster.schedulers.values())
-            .any(|it| *it == pod.scheduler);
 
         if !view.sees(&[Source::Nodes]) {
             return Err(unseen(
@@ -199,9 +193,10 @@ impl<'a> Walk<'a> {
                 "Whether a node has room depends on what you cannot see",
             ));
         }
-        let tally = self
-            .tally(template, flavors, |it| !victims.iter().any(|victim| it.is_released_by(victim)));
-        let mut names: Vec<_> = tally.open.iter().map(|it| it.name.clone()).collect();
+        let results = self.filter_nodes(template, flavors, |it| {
+            !victims.iter().any(|victim| it.is_released_by(victim))
+        });
+        let mut names: Vec<_> = results.feasible.iter().map(|it| it.name.clone()).collect();
         names.retain(|it| pod.node.as_ref().is_none_or(|node| node == it));
         if names.is_empty() {
             let outcome = if flavors.iter().any(|it| it.is_fixed_pool) {
@@ -210,7 +205,7 @@ impl<'a> Walk<'a> {
                 "It would hold its quota, and be deleted after the placement timeout if other work needed that"
             };
             let outcome = pod.queue.as_ref().map(|_| outcome.into());
-            return Err(self.no_node_fits("would fit no node", &tally).details(outcome));
+            return Err(self.no_node_fits("would fit no node", &results).details(outcome));
         }
         self.pass(
             Stage::Nodes,
@@ -220,7 +215,7 @@ impl<'a> Walk<'a> {
             it.nodes.clone_from(&names);
             it.waits &= pod.queue.is_some();
         });
-        if pod.scheduler != DEFAULT_SCHEDULER && !is_ours {
+        if pod.scheduler != DEFAULT_SCHEDULER && !view.snapshot().uses_extender(pod) {
             let summary =
                 format!("Whether a scheduler called {} is running cannot be seen", pod.scheduler);
             return Err(unseen(Stage::Scheduler, &summary));

@@ -118,8 +118,7 @@ impl<'a> Walk<'a> {
         let mut classes = Vec::new();
         for flavor in flavors {
             let mut by_name = BTreeMap::<_, Vec<_>>::new();
-            let selects = |node: &&Node| flavor.includes(&node.labels) && self.selects(node);
-            for node in view.cluster.nodes.values().filter(selects) {
+            for node in self.selected_nodes().filter(|it| flavor.includes(&it.labels)) {
                 let verdict = judge.verdict(&node.labels, view.features.of(&node.name));
                 by_name
                     .entry(view.class_of(node).unwrap_or_default())

@@ -1,43 +1,30 @@
 //! From a pod that needs no more admission to a node.
 
-use std::{cmp::Reverse, collections::BTreeMap};
-
 use jiff::SignedDuration;
 
 use super::{Flow, Stage, Stop, Walk, cause};
 use crate::{
-    compat::{Judge, Verdict},
     diagnosis::{
         Fix, Source, age,
         words::{count, some},
     },
     model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Pod, Template},
-    placement::{Check, Enforcement, Objection, belongs, node_objections},
+    placement::{
+        FilterKind, FilterResults, ImageFilter, NodeFilter, PodConstraints, belongs, footprint,
+        requested_by,
+    },
 };
 
 /// The default scheduler is taken to be busy, and not missing, for this long.
 const SCHEDULERS_TURN: SignedDuration = SignedDuration::from_secs(10);
 
-/// The nodes that a pod could have, and those that it could not by their first reason.
-pub struct Tally<'a> {
-    pub open: Vec<&'a Node>,
-    closed: BTreeMap<String, (Check, Vec<&'a Node>)>,
-}
-
-impl Tally<'_> {
-    /// The commonest first.
-    pub fn reasons(&self) -> Vec<String> {
-        let mut all: Vec<_> = self.closed.iter().map(|(gist, (_, nodes))| (gist, nodes)).collect();
-        all.sort_by_key(|it| Reverse(it.1.len()));
-        let describe = |(gist, nodes): (&String, &Vec<&Node>)| {
-            format!(
-                "{}: {gist} ({})",
-                count(nodes.len(), "node"),
-                some(nodes.iter().map(|it| &it.name))
-            )
-        };
-        all.into_iter().map(describe).collect()
-    }
+/// One line for each reason, the commonest first.
+fn reasons(results: &FilterResults<'_>) -> Vec<String> {
+    let describe = |(reason, nodes): (&str, &[&Node])| {
+        let names = some(nodes.iter().map(|node| &node.name));
+        format!("{}: {reason} ({names})", count(nodes.len(), "node"))
+    };
+    results.by_reason(None).into_iter().map(describe).collect()
 }
 
 impl<'a> Walk<'a> {
@@ -82,9 +69,9 @@ impl<'a> Walk<'a> {
         }
         let flavors: Vec<_> =
             pod.released_towards.iter().flat_map(|it| view.cluster.flavor(it)).collect();
-        let tally = self.tally(&pod.template, &flavors, |_| true);
-        if tally.open.is_empty() && view.sees(&[Source::Nodes]) {
-            return Err(self.no_node_fits(headline, &tally));
+        let results = self.filter_nodes(&pod.template, &flavors, |_| true);
+        if results.feasible.is_empty() && view.sees(&[Source::Nodes]) {
+            return Err(self.no_node_fits(headline, &results));
         }
         if pod.unschedulable.is_none() {
             return Err(Stop::at(
@@ -96,10 +83,10 @@ impl<'a> Walk<'a> {
         }
         let summary = format!(
             "By taints, selectors and the pods that you can see, it fits {}. Volumes, ports and pod affinity may not",
-            some(tally.open.iter().map(|it| &it.name))
+            some(results.feasible.iter().map(|it| &it.name))
         );
         Err(Stop::at(Stage::Nodes, cause::NO_NODE_FITS, headline, summary)
-            .details(tally.reasons())
+            .details(reasons(&results))
             .details(said))
     }
 
@@ -136,8 +123,8 @@ impl<'a> Walk<'a> {
 
     fn scheduler_fixes(&self) -> Vec<Fix> {
         let (pod, view) = (self.pod, self.view);
-        let tally = self.tally(&pod.template, &[], |_| true);
-        let node = tally.open.first().map_or("NODE", |it| &it.name);
+        let results = self.filter_nodes(&pod.template, &[], |_| true);
+        let node = results.feasible.first().map_or("NODE", |it| &it.name);
         let mut fixes = Vec::new();
         if pod.scheduler == "custom-scheduler" {
             fixes.push(
@@ -155,73 +142,70 @@ impl<'a> Walk<'a> {
         fixes
     }
 
-    pub(super) fn no_node_fits(&self, headline: &str, tally: &Tally<'_>) -> Box<Stop> {
-        let of =
-            |wanted| tally.closed.values().filter(move |it| it.0 == wanted).flat_map(|it| &it.1);
-        let cordoned = of(Check::Taints).find(|it| it.cordoned);
-        let uncordon = cordoned.map(|it| {
-            Fix::new("Open a cordoned node").running(self.view.kubectl(&["uncordon", &it.name]))
+    pub(super) fn no_node_fits(&self, headline: &str, results: &FilterResults<'_>) -> Box<Stop> {
+        let uncordon = results.first_rejected_by(FilterKind::Cordon).map(|node| {
+            Fix::new("Open a cordoned node").running(self.view.kubectl(&["uncordon", &node.name]))
         });
-        let full = of(Check::Room).next().map(|it| {
+        let full = results.first_rejected_by(FilterKind::Resources).map(|node| {
             Fix::new("Add a node, or make room. This shows what fills one")
-                .running(self.view.kubectl(&["describe", "node", &it.name]))
+                .running(self.view.kubectl(&["describe", "node", &node.name]))
         });
         let rules =
             Fix::new("Add a node that suits the pod, or change its selectors and tolerations");
         let all = count(self.view.cluster.nodes.len(), "node");
         let fixes: Vec<_> = uncordon.into_iter().chain(full).collect();
         Stop::at(Stage::Nodes, cause::NO_NODE_FITS, headline, format!("0 of {all} can take it"))
-            .details(tally.reasons())
+            .details(reasons(results))
             .fixes(if fixes.is_empty() { vec![rules] } else { fixes })
     }
 
     /// Only the residents that `stay` take room.
-    pub(super) fn tally(
+    pub(super) fn filter_nodes(
         &self,
         template: &Template,
         flavors: &[&Flavor],
         stay: impl Fn(&Pod) -> bool,
-    ) -> Tally<'a> {
-        let (view, judge) = (self.view, Judge::new(self.inquiry.images));
-        let is_filtered = view.snapshot().enforcement_for(self.pod) == Enforcement::Extender;
-        let template = &view.cluster.without_dra(template);
-        let mut tally = Tally { open: vec![], closed: BTreeMap::new() };
-        for node in view.cluster.nodes.values() {
-            let residents =
-                self.inquiry.residents.get(&node.name).into_iter().flatten().filter(|it| stay(it));
-            let mut objections = node_objections(template, node, residents);
-            if is_filtered
-                && judge.verdict(&node.labels, view.features.of(&node.name))
-                    == Verdict::Incompatible
-            {
-                objections.push(Check::Images.objects("cannot run the pod's images"));
+    ) -> FilterResults<'a> {
+        let (view, snapshot, images) = (self.view, self.view.snapshot(), self.inquiry.images);
+        let constraints = PodConstraints::within(&view.cluster, template);
+        let requests = footprint(template);
+        let images = snapshot.uses_extender(self.pod).then(|| {
+            // The extender may well be able to judge a node that this command cannot.
+            let knows_as_much = view.sees(&[Source::NodeFeatures, Source::Specs])
+                && images.iter().all(|image| image.failure().is_none());
+            if knows_as_much {
+                ImageFilter::extender(snapshot, &constraints, images)
+            } else {
+                ImageFilter::incompatible(images, snapshot.features)
             }
-            // What keeps the pod from a node that was never meant for it is of no interest.
-            objections.sort_by_key(|it| it.check != Check::Selectors);
-            let first = match objections.into_iter().next() {
+        });
+        let filter = NodeFilter::new(&constraints)
+            .with_requests(&requests, Some(&view.cluster))
+            .with_images(images.as_ref());
+        let mut results = FilterResults::default();
+        for node in view.cluster.nodes.values() {
+            let residents = self.inquiry.residents.get(&node.name).into_iter().flatten();
+            let used = requested_by(residents.filter(|it| stay(it)));
+            match filter.rejections(node, &used).next() {
+                // What keeps the pod from a node that was never meant for it is of no interest.
                 Some(_) if !belongs(node, flavors) => {
-                    Some(Check::Selectors.objects("not of the pod's flavor"))
+                    results.reject(node, "not of the pod's flavor")
                 }
-                first => first,
-            };
-            match first {
-                Some(Objection { check, gist, .. }) => {
-                    tally.closed.entry(gist).or_insert((check, vec![])).1.push(node)
-                }
-                None => tally.open.push(node),
+                rejection => results.add(node, rejection),
             }
         }
-        tally
+        results
     }
 
-    pub(super) fn selects(&self, node: &Node) -> bool {
-        node_objections(&self.pod.template, node, []).iter().all(|it| it.check != Check::Selectors)
+    /// The nodes that match the pod's node selector and required node affinity.
+    pub(super) fn selected_nodes(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let constraints = PodConstraints::of(&self.pod.template);
+        self.view.cluster.nodes.values().filter(move |it| NodeFilter::new(&constraints).selects(it))
     }
 
     /// Whether the pod has no node, but selects one that has the admission taint.
     pub(super) fn is_kept_out_by_admission(&self) -> bool {
-        let mut nodes = self.view.cluster.nodes.values();
-        self.tally(&self.pod.template, &[], |_| true).open.is_empty()
-            && nodes.any(|it| self.view.class_of(it).is_some() && self.selects(it))
+        self.filter_nodes(&self.pod.template, &[], |_| true).feasible.is_empty()
+            && self.selected_nodes().any(|it| self.view.class_of(it).is_some())
     }
 }

@@ -52,13 +52,17 @@ impl Host {
         }
     }
 
-    /// The first resource of which too little is free.
-    pub fn shortage(&self, claim: &Claim) -> Option<usize> {
-        claim.amounts.iter().find(|it| it.1 > self.free[it.0]).map(|it| it.0)
+    /// What the pods on it request.
+    pub fn requested(&self, resources: &[String]) -> Amounts {
+        let taken = |(resource, &free): (&String, &Quantity)| {
+            Some((resource.clone(), *self.node.allocatable.get(resource)? - free))
+        };
+        resources.iter().zip(&self.free).filter_map(taken).collect()
     }
 
+    /// Every bind changes this, so it goes by numbered resources and not through the node filters.
     pub fn has_room(&self, claim: &Claim) -> bool {
-        self.shortage(claim).is_none()
+        claim.amounts.iter().all(|&(index, amount)| amount <= self.free[index])
             && !claim.ports.iter().any(|port| self.ports.iter().any(|it| it.clashes_with(port)))
     }
 

@@ -5,7 +5,7 @@ mod ranking;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -18,9 +18,9 @@ use super::{
 };
 use crate::{
     admission::reason,
-    compat::{Image, Judge, Verdict},
+    compat::Image,
     model::{ADMISSION_GATE, Amounts, Notice},
-    placement::{Check, PodConstraints, footprint, is_open, node_objections},
+    placement::{FilterResults, ImageFilter, NodeFilter, PodConstraints, Rejection, footprint},
 };
 
 /// Each takes 16 bytes a node.
@@ -97,13 +97,7 @@ impl Scheduler {
 
     /// What is taken of each node.
     pub fn loads(&self) -> impl Iterator<Item = (&str, Amounts)> {
-        self.hosts.iter().map(|host| {
-            let free = self.resources.iter().zip(&host.free);
-            let taken = free.filter_map(|(it, &free)| {
-                Some((it.clone(), *host.node.allocatable.get(it)? - free))
-            });
-            (host.node.name.as_str(), taken.collect())
-        })
+        self.hosts.iter().map(|host| (host.node.name.as_str(), host.requested(&self.resources)))
     }
 
     fn learn_routes(&mut self, intake: &Intake) {
@@ -116,14 +110,10 @@ impl Scheduler {
 
     fn field(&mut self, rules: &Rules, intake: &Intake) -> Arc<Field> {
         let field = self.fields.entry(rules.clone()).or_insert_with_key(|(constraints, images)| {
-            let judge = Judge::new(images);
-            let allows = |node| {
-                is_open(constraints, node)
-                    && judge.verdict(&node.labels, intake.setup.features.of(&node.name))
-                        != Verdict::Incompatible
-            };
+            let images = ImageFilter::incompatible(images, &intake.setup.features);
+            let filter = NodeFilter::new(constraints).with_images(Some(&images));
             let hosts: Vec<_> =
-                (0..self.hosts.len()).filter(|&it| allows(&self.hosts[it].node)).collect();
+                (0..self.hosts.len()).filter(|&it| filter.accepts(&self.hosts[it].node)).collect();
             let mut positions = vec![None; self.hosts.len()];
             hosts.iter().zip(0..).for_each(|(&host, position)| positions[host] = Some(position));
             Arc::new(Field { hosts, positions })
@@ -230,31 +220,33 @@ impl Scheduler {
         }
         self.learn_routes(intake);
         let (route, claim) = (&intake.routes[number], &self.routes[number].0);
-        let judge = Judge::new(&intake.shapes[route.shape].images);
-        let mut counts = BTreeMap::<String, usize>::new();
+        let (constraints, requests) =
+            (PodConstraints::of(&route.template), footprint(&route.template));
+        let images =
+            ImageFilter::incompatible(&intake.shapes[route.shape].images, &intake.setup.features);
+        let filter =
+            NodeFilter::new(&constraints).with_requests(&requests, None).with_images(Some(&images));
+        let mut results = FilterResults::default();
         for host in &self.hosts {
-            let (node, mut objections) =
-                (&host.node, node_objections(&route.template, &host.node, []));
-            objections.sort_by_key(|it| it.check != Check::Selectors);
-            let features = intake.setup.features.of(&node.name);
-            let why = if let Some(first) = objections.into_iter().next() {
-                first.gist
-            } else if judge.verdict(&node.labels, features) == Verdict::Incompatible {
-                judge.why(&node.labels, features)
-            } else if let Some(resource) = claim.as_ref().and_then(|it| host.shortage(it)) {
-                format!("too little {} free", self.resources[resource])
-            } else if claim.as_ref().is_some_and(|it| !host.has_room(it)) {
-                "a host port is taken".into()
-            } else {
-                let node = &NodeInfo { host, resources: &self.resources };
-                let refusal = self.filters.iter_mut().find_map(|it| it.filter(pod, node).err());
-                refusal.unwrap_or("open to it by now".into())
-            };
-            *counts.entry(why).or_default() += 1;
+            let (node, used) = (&host.node, host.requested(&self.resources));
+            match filter.rejections(node, &used).next() {
+                Some(images @ Rejection::Images(..)) => results.reject(node, images.message()),
+                Some(rejection) => results.add(node, Some(rejection)),
+                None if claim.as_ref().is_some_and(|it| !host.has_room(it)) => {
+                    results.reject(node, "a host port is taken")
+                }
+                None => {
+                    let info = &NodeInfo { host, resources: &self.resources };
+                    match self.filters.iter_mut().try_for_each(|it| it.filter(pod, info)) {
+                        Ok(()) => results.add(node, None),
+                        Err(why) => results.reject(node, why),
+                    }
+                }
+            }
         }
-        let mut counts = Vec::from_iter(counts);
-        counts.sort_by_key(|it| Reverse(it.1));
-        let parts: Vec<_> = counts.iter().map(|(why, count)| format!(". {count}: {why}")).collect();
+        let groups = results.by_reason(Some("open to it by now")).into_iter();
+        let parts: Vec<_> =
+            groups.map(|(why, nodes)| format!(". {}: {why}", nodes.len())).collect();
         Notice::new(
             reason::NOT_PLACED,
             format!("0 of {} nodes can take it{}", self.hosts.len(), parts.concat()),

@@ -1,3 +1,5 @@
+mod filters;
+
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -195,38 +197,6 @@ fn a_node_on_which_a_rule_cannot_be_evaluated_makes_its_class_unknown() {
     let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
     let found = evaluator(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec));
     assert!(found.unwrap().doubt.unwrap().contains("is not a version"));
-}
-
-#[test]
-fn nodes_that_refuse_a_pod_for_one_reason_are_named_together() {
-    let mut cluster = spot().node("elsewhere", "amd64", "tier=regular", "");
-    for (names, marks, own_taints) in [
-        ("a b c d e", "disk=ssd", "gate repair"),
-        ("cordoned small open", "disk=ssd", "gate"),
-        ("plain", "", "gate"),
-    ] {
-        for name in names.split(' ') {
-            cluster = cluster.node(name, "amd64", &format!("tier=spot {marks}"), own_taints);
-        }
-    }
-    cluster.nodes.get_mut("cordoned").unwrap().cordoned = true;
-    cluster.nodes.get_mut("small").unwrap().allocatable = amounts("cpu=1");
-    cluster.nodes.get_mut("open").unwrap().allocatable = amounts("cpu=2");
-    let pod = Template {
-        node_selector: labels("disk=ssd"),
-        tolerations: tolerations("gate"),
-        ..template("cpu=2")
-    };
-    assert_eq!(
-        node_by_node(ClusterSnapshot::of(&cluster), &pod, &[&cluster.flavors["spot"]]),
-        [
-            "a, b, c and 2 more: untolerated taint repair:NoSchedule",
-            "cordoned: cordoned",
-            "small: only 1 cpu in all, for a request of 2",
-            "open: open to the pod",
-            "plain: outside the pod's node selector or affinity",
-        ]
-    );
 }
 
 fn one_of(options: &'static [&'static str]) -> impl Strategy<Value = &'static str> {
