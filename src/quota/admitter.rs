@@ -15,8 +15,6 @@ use super::{
 };
 use crate::model::{Admission, Cluster, ClusterQueue, PodSet, Usage};
 
-pub const AWAITS_VICTIMS: &str = "waiting for preempted workloads to stop";
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ruling {
     Admit(usize, Grant),
@@ -253,7 +251,7 @@ impl Admitter {
     pub fn why(&mut self, id: usize) -> Option<String> {
         let ticket = *self.waiting.get(&id)?;
         if self.promise(id).is_some() {
-            return Some(AWAITS_VICTIMS.into());
+            return Some("waiting for preempted workloads to stop".into());
         }
         let ask = &self.asks[ticket.1];
         let cohort = &mut self.cohorts[ask.cohort];

@@ -6,15 +6,16 @@ use jiff::Timestamp;
 
 use super::{
     Admitter, Holding, Released, Ruling,
-    admitter::AWAITS_VICTIMS,
     departed::debts,
-    order::{is_waiting, queue_order_timestamp, turn},
+    order::{
+        WAITING_FOR_PREEMPTED, is_waiting, is_waiting_for_preempted, queue_order_timestamp, turn,
+    },
     readiness,
     recharge::{Recharged, recharge},
 };
 use crate::model::{
-    Admission, Cluster, ClusterQueue, Condition, PreemptionPolicy, Quantity, StopPolicy, Workload,
-    condition, eviction, namespaced,
+    Admission, Cluster, ClusterQueue, Condition, Notice, PreemptionPolicy, Quantity, StopPolicy,
+    Workload, condition, eviction, namespaced,
 };
 
 const AWAITS_RECHARGE: &str = "insufficient unused quota to charge its released pods again";
@@ -29,8 +30,8 @@ pub enum Decision {
         /// Set for a preemption, to Kueue's word for its kind.
         preemption: Option<&'static str>,
     },
-    /// Say why the Workload is pending.
-    Explain(String),
+    /// Say why the Workload is pending, in its QuotaReserved condition.
+    Explain(Notice),
 }
 
 impl Decision {
@@ -69,7 +70,7 @@ impl Decision {
                 (workload.admission.as_ref(), conditions)
             }
             Self::Explain(why) => {
-                (None, vec![set(condition::QUOTA_RESERVED, false, "Pending", why)])
+                (None, vec![set(condition::QUOTA_RESERVED, false, &why.reason, &why.message)])
             }
         }
     }
@@ -111,7 +112,10 @@ pub fn decide_with<'a>(
             drain(cluster, workload)
         } else if is_waiting(workload) && !admitted.contains(&id) {
             let why = admitter.why(id).or_else(|| line_for(cluster, workload).err());
-            Some(Decision::Explain(why.unwrap_or_else(|| AWAITS_RECHARGE.into())))
+            let reason =
+                if admitter.promise(id).is_some() { WAITING_FOR_PREEMPTED } else { "Pending" };
+            let message = why.unwrap_or_else(|| AWAITS_RECHARGE.into());
+            Some(Decision::Explain(Notice { reason: reason.into(), message }))
         } else {
             None
         };
@@ -178,10 +182,7 @@ pub(super) fn settled(
         {
             let ask = admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
             admitter.enqueue(id, ask, queue_order_timestamp(workload));
-            let reservation = workload.condition(condition::QUOTA_RESERVED);
-            if preemptors.contains(&*workload.uid)
-                || reservation.is_some_and(|it| it.message == AWAITS_VICTIMS)
-            {
+            if preemptors.contains(&*workload.uid) || is_waiting_for_preempted(workload) {
                 admitter.favour(id);
             }
         }
@@ -267,8 +268,9 @@ fn is_in_effect(workload: &Workload, decision: &Decision) -> bool {
     match decision {
         Decision::Admit(_) => false,
         Decision::Evict { .. } => workload.eviction().is_some(),
-        Decision::Explain(why) => {
-            workload.condition(condition::QUOTA_RESERVED).is_some_and(|it| it.message == *why)
-        }
+        // The message implies the reason, and older releases always wrote the reason Pending.
+        Decision::Explain(why) => workload
+            .condition(condition::QUOTA_RESERVED)
+            .is_some_and(|it| it.message == why.message),
     }
 }

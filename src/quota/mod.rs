@@ -28,6 +28,7 @@ pub use decision::{Decision, by_urgency, decide_with, drain, line_for};
 pub use departed::{cohort_record, outdated_records};
 pub use forecast::{Offer, forecast, holders, line};
 pub use ledger::{Ledger, is_overdrawn};
+pub use order::is_waiting_for_preempted;
 pub use readiness::malformation;
 pub use released::{Released, pods_of};
 pub use status::{Census, QueueStatus};

@@ -6,6 +6,14 @@ use jiff::Timestamp;
 
 use crate::model::{Workload, condition, eviction};
 
+/// Kueue's reason for QuotaReserved=False on a Workload whose victims have yet to stop.
+pub const WAITING_FOR_PREEMPTED: &str = "WaitingForPreemptedWorkloads";
+
+pub fn is_waiting_for_preempted(workload: &Workload) -> bool {
+    let reservation = workload.condition(condition::QUOTA_RESERVED);
+    reservation.is_some_and(|it| it.reason == WAITING_FOR_PREEMPTED)
+}
+
 pub fn is_waiting(workload: &Workload) -> bool {
     workload.admission.is_none()
         && workload.active

@@ -1,11 +1,11 @@
 //! The pod's images, by flavor and node class.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{Stage, State, Stop, Walk, holds::gate_it};
 use crate::{
     admission::reason,
-    compat::{Judge, Verdict},
+    compat::{Image, Judge, Verdict},
     diagnosis::{
         Fix, Source,
         words::{count, some},
@@ -72,9 +72,10 @@ impl<'a> Walk<'a> {
     ) -> Box<Stop> {
         let (view, classes) = (self.view, self.classes(queue));
         let has_failure = classes.iter().any(|it| !it.with(Verdict::Incompatible).is_empty());
-        // The details then say the same, and more.
-        let summary = match notice.message.split_once(". Flavor ") {
-            Some((first_sentence, _)) if has_failure => first_sentence,
+        // The details then say all that the message does, and more.
+        let summary = match notice.reason.as_str() {
+            reason::INCOMPATIBLE_IMAGE if has_failure => "No flavor can run the images",
+            reason::MIXED_NODE_CLASS if has_failure => "Only some nodes can run the images",
             _ => &notice.message,
         };
         let mut fixes = Vec::new();
@@ -87,14 +88,9 @@ impl<'a> Walk<'a> {
             fixes.extend((!failing.is_empty()).then(|| view.split_class(&failing)));
             fixes.push(gate_it("Create the pod with the gate, which chooses node by node"));
         } else {
-            let images =
-                self.inquiry.images.iter().filter(|it| {
-                    self.inquiry.images.len() == 1 || notice.message.contains(&it.name)
-                });
-            let check = |name: &str| view.tollgate(&["check", name]);
-            fixes.extend(images.take(1).map(|it| {
+            fixes.extend(self.worst_image(queue, &classes).map(|image| {
                 Fix::new("Use an image that suits the nodes. This compares them rule by rule")
-                    .running(check(&it.name))
+                    .running(view.tollgate(&["check", &image.name]))
             }));
             let exempt = Fix::new("If the images do run there, exempt the pod with an annotation");
             fixes.push(self.set_metadata(
@@ -107,6 +103,29 @@ impl<'a> Walk<'a> {
         Stop::at(Stage::Images, &notice.reason, "is held for its images", summary)
             .details(classes.iter().filter(|_| has_failure).map(|it| self.describe(it)))
             .fixes(fixes)
+    }
+
+    /// The image that is most to blame for a hold.
+    fn worst_image(
+        &self,
+        queue: Option<&ClusterQueue>,
+        classes: &[Class<'_>],
+    ) -> Option<&'a Image> {
+        let view = self.view;
+        // A flavor that has no nodes is judged by its labels.
+        let flavors = queue.and_then(|it| view.cluster.flavors_of(it).ok()).unwrap_or_default();
+        let blame = |image: &&Image| {
+            let judge = Judge::new(std::slice::from_ref(*image));
+            let nodes = classes.iter().flat_map(|class| &class.nodes);
+            let verdicts: Vec<_> = nodes
+                .map(|(_, node)| judge.verdict(&node.labels, view.features.of(&node.name)))
+                .chain(flavors.iter().map(|it| judge.verdict(&it.node_labels.clone().into(), None)))
+                .collect();
+            let counts = [Verdict::Incompatible, Verdict::Unknown]
+                .map(|wanted| verdicts.iter().filter(|it| **it == wanted).count());
+            Reverse((image.invalid_spec().or(image.lost_spec()).is_some(), counts))
+        };
+        self.inquiry.images.iter().min_by_key(blame)
     }
 
     fn classes<'q>(&self, queue: Option<&'q ClusterQueue>) -> Vec<Class<'q>>
@@ -142,7 +161,7 @@ impl<'a> Walk<'a> {
             .nodes
             .iter()
             .filter(|it| it.0 != Verdict::Compatible)
-            .min_by_key(|it| std::cmp::Reverse(it.0));
+            .min_by_key(|it| Reverse(it.0));
         let why = worst.map(|(_, node)| format!(". {}", self.why(node)));
         format!(
             "Flavor {}{name}: known to run on {good} of {all}{}",

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{QuotaUse, Stage, Stop, Walk, cause};
 use crate::{
     diagnosis::{Fix, Source, age, words::some},
-    model::{Amounts, ClusterQueue, PreemptionPolicy, Workload, add_to, condition},
+    model::{Amounts, ClusterQueue, PreemptionPolicy, Workload, add_to, condition, eviction},
     quota::{self, Ledger},
 };
 
@@ -62,8 +62,17 @@ impl Walk<'_> {
             self.place_in_line(queue, workload),
         )
         .details(short.iter().map(|it| self.shortage(queue, it)).chain(cohort))
-        .details(said.filter(|it| short.is_empty() || it.contains("preempt")))
+        .details(said.filter(|_| short.is_empty() || self.involves_preemption(workload)))
         .fixes(raise.into_iter().chain(outrank))
+    }
+
+    /// Whether it has preempted others or has been preempted, which the figures do not show.
+    fn involves_preemption(&self, workload: &Workload) -> bool {
+        let is_its_victim =
+            |other: &&Workload| other.holds_quota() && other.preemptor_uid() == Some(&workload.uid);
+        quota::is_waiting_for_preempted(workload)
+            || workload.eviction().is_some_and(|it| it.reason == eviction::PREEMPTED)
+            || self.view.all_workloads().iter().any(is_its_victim)
     }
 
     /// What the Workload asks of each flavor that it may get.

@@ -106,6 +106,15 @@ fn a_forecast_promises_nothing_that_rests_on_others() {
     }
 }
 
+#[test]
+fn the_image_to_check_is_the_one_that_fails_even_if_its_name_contains_anothers() {
+    let view = View::of(spot("cpu=1"));
+    let images = [("app", "amd64"), ("app-arm", "arm64")]
+        .map(|(name, architecture)| Image { name: name.into(), ..Image::built_for(architecture) });
+    let answer = asking(pod("cpu=1"), |it| explain(&view, Inquiry { images: &images, ..it }));
+    assert!(answer.fixes[0].command.as_ref().unwrap().contains("check app-arm"));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

@@ -7,8 +7,8 @@ use proptest::prelude::*;
 
 use super::{ledger::Ledger, *};
 use crate::model::{
-    Cluster, LabelSelector, PreemptionPolicy, QueueingStrategy, StopPolicy, Workload, condition::*,
-    fixtures::*,
+    Cluster, LabelSelector, Notice, PreemptionPolicy, QueueingStrategy, StopPolicy, Workload,
+    condition::*, fixtures::*,
 };
 
 /// One flavor, `spot`, with preemption of lower priorities.
@@ -79,7 +79,7 @@ fn in_short(decisions: Vec<(String, Decision)>) -> String {
 #[track_caller]
 fn explanation(cluster: &Cluster, workload: Workload) -> String {
     match &decisions(cluster, &[workload])[..] {
-        [(_, Decision::Explain(why))] => why.clone(),
+        [(_, Decision::Explain(why))] => why.message.clone(),
         other => panic!("not pending: {other:?}"),
     }
 }
@@ -192,6 +192,30 @@ fn a_preemptor_waits_for_its_victim_and_nobody_takes_its_room() {
 }
 
 #[test]
+fn a_preemptor_whose_victim_has_gone_is_known_by_its_reason_whatever_the_message() {
+    for (reason, admitted) in [("WaitingForPreemptedWorkloads", "w>spot"), ("Pending", "old>spot")]
+    {
+        let preemptor = waiting("w", "cpu=1", 9, 2).with(QUOTA_RESERVED, false, reason);
+        assert_eq!(outcome(&spot("cpu=1"), &[preemptor, waiting("old", "cpu=1", 9, 1)]), admitted);
+    }
+}
+
+#[test]
+fn a_preemptor_is_written_to_once_and_not_again_after_an_upgrade() {
+    let cluster = spot("cpu=1");
+    let mut all = [waiting("w", "cpu=1", 9, 1), holding("h", "cpu=1", 0, 0)];
+    assert_eq!(run_to_rest(&cluster, &mut all, 2).len(), 2);
+    assert_eq!(all[1].preemptor_uid(), Some(&*all[0].uid));
+    let stored = &mut all[0].conditions[0];
+    assert_eq!(stored.reason, "WaitingForPreemptedWorkloads");
+
+    // As an older release stored it.
+    stored.reason = "Pending".into();
+    stored.message = "waiting for preempted workloads to stop".into();
+    assert_eq!(decisions(&cluster, &all), []);
+}
+
+#[test]
 fn a_queue_has_one_preemptor_at_a_time() {
     let all = [
         holding("a", "cpu=1", 0, 1),
@@ -281,7 +305,7 @@ fn a_long_line_of_admissions_delays_neither_an_eviction_nor_another_queue() {
         })
     };
     let evict = Decision::Evict { reason: "", message: String::new(), preemption: None };
-    let explain = Decision::Explain(String::new());
+    let explain = Decision::Explain(Notice::new("", ""));
     let decisions = [explain, admit("long"), admit("long"), admit("long"), admit("short"), evict];
     let workloads = ["told", "a", "b", "c", "other", "victim"].map(|it| workload(it, ""));
     let ordered = by_urgency(workloads.iter().zip(decisions).collect());
