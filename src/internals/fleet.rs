@@ -84,7 +84,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Drops earlier surveys, as any change to a node does.
+    /// Drops the memoised evaluations, as any change to a node does.
     pub fn forget(&mut self) {
         self.memo = Memo::default();
     }

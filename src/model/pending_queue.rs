@@ -1,12 +1,14 @@
-//! A line in which like things wait together: once one has failed, the others need not be tried.
+//! A queue in which identical entries form a class. Once one has failed, its class need not be
+//! tried.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// `T` is a turn, and the lowest is served first. A class is either awake or parked.
+/// `T` is an entry's order, and the lowest is served first. A class is either awake or parked, like
+/// kube-scheduler's active and unschedulable pods.
 #[derive(Debug)]
 pub struct PendingQueue<T> {
     classes: BTreeMap<usize, BTreeSet<T>>,
-    /// The first turn of each class that is awake.
+    /// The first entry of each class that is awake.
     awake: BTreeSet<(T, usize)>,
     /// The classes that have never been tried.
     fresh: Vec<usize>,
@@ -41,7 +43,7 @@ impl<T: Ord + Copy> PendingQueue<T> {
         }
     }
 
-    /// The first turn that is awake, and its class.
+    /// The first entry that is awake, and its class.
     pub fn head(&self) -> Option<(T, usize)> {
         self.awake.first().copied()
     }

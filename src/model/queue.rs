@@ -107,12 +107,12 @@ pub enum ReclaimPolicy {
     Any,
 }
 
-/// Whether a flavor that takes borrowing or preemption ends the search for one.
+/// A ClusterQueue's `flavorFungibility`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fungibility {
     pub looks_on_before_borrowing: bool,
     pub preempts_without_looking_on: bool,
-    /// If no flavor ends the search.
+    /// Whether `preference` is PreemptionOverBorrowing. It applies if no flavor stops the search.
     pub prefers_preemption: bool,
 }
 
@@ -143,7 +143,8 @@ pub struct ClusterQueue {
     pub preemption: PreemptionPolicy,
     pub cohort: Option<String>,
     pub reclaim: ReclaimPolicy,
-    /// The highest priority that it may preempt in other queues in order to borrow, if any.
+    /// `borrowWithinCohort`: the highest priority that it may preempt in other queues while
+    /// borrowing.
     pub preempts_to_borrow: Option<i32>,
     pub fungibility: Fungibility,
     /// The names of its AdmissionChecks, whichever flavors they are for.

@@ -21,19 +21,20 @@ use crate::{
 
 const MOST_NODES_NAMED: usize = 10;
 
-/// A node, and its place in the cluster's order.
+/// A node and its index in the cache of verdicts.
 pub(super) type Indexed<'a> = (usize, &'a Node);
 
 /// A safe way to release a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Placement {
-    /// Shared by all the pods that get this answer.
+    /// Shared by all the pods that get this placement.
     pub tolerations: Arc<[Toleration]>,
     /// For a gated pod: what keeps it off the flavors' other nodes.
     pub node_affinity: NodeAffinity,
     /// Why the images are not known to run there, if they are not.
     pub doubt: Option<String>,
-    /// A failing node that is open to the pod only because it lacks a taint of its own.
+    /// Describes a node that cannot run the images, and that the pod can reach only because the
+    /// node lacks its flavor's taint.
     pub leak: Option<String>,
     /// The flavors have nodes, but none that could take the pod as things stand.
     pub out_of_reach: bool,
@@ -62,7 +63,7 @@ impl Obstacle {
     }
 }
 
-/// One pod's view of the nodes. Each node is judged at most once.
+/// Evaluates the nodes for one pod. Its images are judged against each node at most once.
 pub struct NodeEvaluator<'a> {
     pub(super) snapshot: ClusterSnapshot<'a>,
     pub(super) images: &'a [Image],
@@ -112,7 +113,7 @@ impl<'a> NodeEvaluator<'a> {
         Self { enforcement, ..self }
     }
 
-    /// Whether no node at all could turn out to be a reason to hold or steer the pod.
+    /// Whether the images are acceptable on every node, so that no flavor has to be ruled out.
     pub fn is_safe_anywhere(&self) -> bool {
         let is_safe = |(index, node)| match self.verdict(index, node) {
             Verdict::Compatible => true,
@@ -158,6 +159,7 @@ impl<'a> NodeEvaluator<'a> {
         self.images.iter().map(Image::anonymous).collect()
     }
 
+    /// For a pod that only tolerations keep off nodes. It opens the classes in which no node fails.
     fn evaluator(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Placement, Obstacle> {
         let key = &self.snapshot.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
@@ -169,8 +171,8 @@ impl<'a> NodeEvaluator<'a> {
         placement.out_of_reach = !candidates.iter().any(|it| it.in_flavor)
             && self.nodes().any(|(_, it)| belongs(it, flavors));
 
-        // A pool still shows what it will be while it is cordoned or tainted for maintenance, and
-        // while its nodes are being replaced.
+        // If the pod can reach no node of the flavors, judge by those that are cordoned or tainted
+        // for maintenance, or else by those that have just left.
         let closed = self.nodes().filter(|(_, it)| !self.constraints.can_reach(it, &widest));
         for stand_ins in [&mut { closed } as &mut dyn Iterator<Item = _>, &mut self.departed()] {
             if !candidates.iter().any(|it| it.in_flavor && !self.is_awaited(it.node)) {
@@ -198,6 +200,7 @@ impl<'a> NodeEvaluator<'a> {
         self.unless_held(Placement { tolerations, ..placement })
     }
 
+    /// Applies `--on-unknown=hold`.
     pub(super) fn unless_held(&self, placement: Placement) -> Result<Placement, Obstacle> {
         match (&placement.doubt, self.snapshot.policy.on_unknown) {
             (Some(doubt), OnUnknown::Hold) => Err(Obstacle::Unknown(doubt.clone())),
@@ -209,6 +212,7 @@ impl<'a> NodeEvaluator<'a> {
         self.snapshot.cluster.nodes.values().enumerate()
     }
 
+    /// The nodes that have just left the cluster.
     pub(super) fn departed(&self) -> impl Iterator<Item = Indexed<'a>> + use<'a> {
         (self.snapshot.cluster.nodes.len()..).zip(self.snapshot.cluster.gaps.departed.values())
     }
@@ -220,11 +224,12 @@ impl<'a> NodeEvaluator<'a> {
             .get_or_init(|| self.judge.verdict(&node.labels, self.snapshot.features.of(&node.name)))
     }
 
+    /// Whether the node has published its features, or the images need none.
     pub(super) fn is_judged(&self, node: &Node) -> bool {
         self.snapshot.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
     }
 
-    /// Whether it has just joined, and cannot be judged until it has published its features.
+    /// Whether the node has just joined, and cannot be judged until it publishes its features.
     pub(super) fn is_awaited(&self, node: &Node) -> bool {
         self.snapshot.cluster.gaps.joined.contains(&node.name) && !self.is_judged(node)
     }
@@ -237,8 +242,9 @@ impl<'a> NodeEvaluator<'a> {
         format!("on node {}, {}", node.name, self.why(node))
     }
 
-    /// Of the `considered` nodes, those that count, and the first failure among those that do not:
-    /// one node that an administrator forgot to taint must not stop a cluster.
+    /// Returns those of the `considered` nodes that count, and the first failure among the others.
+    /// A node without its flavor's taint does not count, because one node that an administrator
+    /// forgot to taint must not stop a cluster.
     fn candidates(
         &self,
         flavors: &[&Flavor],
@@ -268,7 +274,8 @@ impl<'a> NodeEvaluator<'a> {
         (candidates, leak)
     }
 
-    /// The classes known to run the images or, failing that, those not known not to, with the doubt.
+    /// Returns the classes that are known to run the images. If there are none, it returns those
+    /// that may run them, and why that is not known.
     fn choose_classes(
         &self,
         candidates: &[Candidate<'a>],
@@ -295,7 +302,8 @@ impl<'a> NodeEvaluator<'a> {
                 Some(worst) => unknown.push((name, worst.node)),
             }
         }
-        // A new class is no reason to let in a pod that the others refuse, until it can be judged.
+        // If other classes fail, a class of new nodes has to publish its features before it is
+        // opened.
         if !failing.is_empty() {
             unknown.retain(|(_, node)| !self.is_awaited(node));
         }
@@ -369,8 +377,8 @@ pub fn unused_class(snapshot: ClusterSnapshot<'_>) -> String {
     (2..).map(|n| format!("class-{n}")).find(|it| !taken.contains(it.as_str())).unwrap_or_default()
 }
 
-/// Flavors of different resource groups may name separate pools, so any one of them is enough.
-/// One without labels says nothing about nodes, unless none of the others does either.
+/// Whether the node is of any of these flavors. Flavors of different resource groups may name
+/// separate pools, so one match is enough. Flavors without labels are ignored, unless none has any.
 pub fn belongs(node: &Node, flavors: &[&Flavor]) -> bool {
     let mut labelled = flavors.iter().filter(|it| !it.node_labels.is_empty()).peekable();
     labelled.peek().is_none() || labelled.any(|it| it.includes(&node.labels))

@@ -16,25 +16,25 @@ use crate::{
     model::{Flavor, Labels, Node, Toleration},
 };
 
-/// Words cost far more than verdicts, and the scheduler's Event has room for only a few.
+/// A message costs far more than a verdict, and the scheduler's Event has room for only a few.
 const MOST_NODES_EXPLAINED: usize = 50;
 
-/// Which nodes are good enough, given the best that the pod could get.
+/// Decides whether a node with an Unknown verdict passes. None does if some node is Compatible.
 struct Bar<'a> {
-    /// Why the nodes that clear it are not known to run the images, if they are not.
+    /// Set if Unknown nodes pass: why the images are not known to run on them.
     doubt: Option<String>,
-    /// A node that has published no features yet is taken to be like the others of its class.
+    /// A node that has published no features yet fails if its class is among these.
     failing_classes: BTreeSet<&'a str>,
     /// If any node fails, one that has just joined has to publish its features first.
     has_failures: bool,
 }
 
-/// Every node of the cluster, as the second scheduler is to see it for one pod.
+/// The extender's answer about every node of the cluster, for one pod.
 #[derive(Debug, PartialEq)]
 pub struct Shortlist {
     /// By node name: the weight that the specs give it, or why it is refused.
     ratings: HashMap<String, Result<i64, Arc<str>>>,
-    /// Why any other node is refused.
+    /// Why a node that is not listed is refused.
     otherwise: String,
     /// Why the nodes that pass are not known to run the images, if they are not.
     pub doubt: Option<String>,
@@ -52,8 +52,8 @@ impl Shortlist {
         }
     }
 
-    /// Whether the scheduler should try again: a node passes that did not in `earlier`, or what
-    /// stood against them all has changed.
+    /// Whether the scheduler should try again: a node passes that did not in `earlier`, or the
+    /// reason for refusing all nodes has changed.
     pub fn improves_on(&self, earlier: &Self) -> bool {
         let is_new = |(node, rating): (&String, &Result<_, _>)| {
             rating.is_ok() && earlier.rating(node).is_err()
@@ -95,7 +95,8 @@ impl<'a> NodeEvaluator<'a> {
                 belongs(node, flavors)
             }
         };
-        // Cordoned and tainted nodes are fenced out too, as they may open while the pod waits.
+        // The node affinity covers cordoned and tainted nodes too, as they may open while the pod
+        // waits.
         let is_selected =
             |(_, node): &Indexed<'_>| in_flavors(node) && self.constraints.selects(node);
         let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();
@@ -144,7 +145,8 @@ impl<'a> NodeEvaluator<'a> {
         self.unless_held(placement)
     }
 
-    /// The pod's own rules are the scheduler's to apply. Here they only set the bar.
+    /// Judges every node by the images alone, since the scheduler applies the pod's other
+    /// constraints. Those only decide which nodes set the threshold.
     pub fn shortlist(&self) -> Arc<Shortlist> {
         if let Some(why) = self.images.iter().find_map(|it| it.invalid_spec().or(it.lost_spec())) {
             return Shortlist::refusing_all(&why);

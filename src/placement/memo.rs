@@ -1,4 +1,4 @@
-//! Lets like pods share one survey of the nodes.
+//! Lets identical pods share one evaluation of the nodes.
 
 use std::{collections::HashMap, hash::Hash, sync::Arc};
 
@@ -12,7 +12,7 @@ use crate::{
     model::{Amounts, Toleration},
 };
 
-/// Everything about a pod that a survey depends on.
+/// Everything about a pod that its [`Placement`] depends on.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Question {
     pub enforcement: Enforcement,
@@ -29,18 +29,19 @@ type ReasonsKey = (PodConstraints, Amounts, Option<Vec<Image>>, Vec<String>);
 #[derive(Default)]
 pub struct Memo {
     pub(super) placements: Answers<Question, Result<Placement, Obstacle>>,
-    /// By [`Image::anonymous`], so that a tag for each pod does not make a survey for each pod.
-    /// `None` where the answer has words, as those name the image.
+    /// Keyed by [`Image::anonymous`], so that pods whose images differ only by tag share an entry.
+    /// `None` where the result has a message, because messages name the image.
     pub(super) plain_passages: Answers<Question, Option<Placement>>,
     pub(super) safe_anywhere: Answers<Vec<Image>, bool>,
     pub(super) unschedulable_reasons: Answers<ReasonsKey, Vec<String>>,
     pub(super) untainted_nodes: Answers<PodConstraints, Option<String>>,
-    /// The number is the generation of the occupancy.
+    /// The `u64` is the generation of the cluster's occupancy.
     pub(super) fits: Answers<(Vec<Demand>, Load, u64), bool, 256>,
-    /// Few, as each has an entry for every node.
+    /// Kept small, because each value has an entry for every node.
     pub(super) shortlists: Answers<(PodConstraints, Vec<Image>), Arc<Shortlist>, 64>,
 }
 
+/// A table of results that is emptied when it reaches `MOST` entries.
 pub(super) struct Answers<Q, A, const MOST: usize = 4096>(Mutex<HashMap<Q, A>>);
 
 impl<Q, A, const MOST: usize> Default for Answers<Q, A, MOST> {

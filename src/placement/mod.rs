@@ -57,15 +57,15 @@ pub struct Policy {
 /// What keeps a released pod off the nodes that cannot run it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Enforcement {
-    /// They tell only whole classes of nodes apart.
+    /// Tolerations alone, which can only tell whole classes of nodes apart.
     Tolerations,
     /// Node affinity, added as our scheduling gate is removed.
     Gate,
-    /// The second scheduler asks about each node.
+    /// The second scheduler, which asks our extender about each node.
     Extender,
 }
 
-/// Everything around a pod that a decision about it looks at.
+/// The state of the cluster that a decision about a pod reads.
 #[derive(Clone, Copy)]
 pub struct ClusterSnapshot<'a> {
     pub cluster: &'a Cluster,

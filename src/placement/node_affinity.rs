@@ -1,6 +1,7 @@
-//! Node affinity that lets some nodes in and keeps others out, in few words.
+//! A short node affinity that lets some nodes in and keeps others out.
 //!
-//! The API server lets a gated pod's terms grow but not multiply, so a fence is a single term.
+//! The API server allows adding requirements to a gated pod's terms, but not adding terms, so the
+//! result is always a single term.
 
 use std::{
     cmp::Reverse,
@@ -22,9 +23,9 @@ pub enum NodeAffinity {
     #[default]
     None,
     Whole(Arc<Term>),
-    /// The hostname labels of the nodes to let in. If they are too many, each pod gets some.
+    /// The hostname labels of the nodes to let in. If there are too many, each pod gets a subset.
     Hosts(Arc<[String]>),
-    /// Their names, if they have no such label. A term can ask for only one name.
+    /// The names of those nodes, if they lack that label. A term can ask for only one name.
     Names(Arc<[String]>),
 }
 
@@ -68,7 +69,7 @@ impl NodeAffinity {
         }
     }
 
-    /// Where a choice has to be made, `seed` makes it, so that pods spread over all the nodes.
+    /// `seed` picks the subset of hosts or names, so that pods spread over all the nodes.
     pub fn term(&self, seed: &str) -> Term {
         let start = BuildHasherDefault::<DefaultHasher>::new().hash_one(seed) as usize;
         let some = |key, all: &[String], most: usize| {
@@ -89,7 +90,7 @@ impl NodeAffinity {
     }
 }
 
-/// By label key and value, how many nodes have it.
+/// How many nodes have each label, by key and value.
 type Census<'a> = BTreeMap<&'a str, BTreeMap<&'a str, usize>>;
 
 fn values_by_key<'a>(nodes: &[&'a Node]) -> Census<'a> {

@@ -1,4 +1,4 @@
-//! Whether nodes have room for pods, as far as requests tell.
+//! Whether nodes have room for pods, going by their requests.
 
 use std::{
     cmp::Reverse,
@@ -16,39 +16,40 @@ use crate::{
     model::{Amounts, Flavor, Node, Quantity, Resident, Template, add_to},
 };
 
-/// Identical pods that want nodes.
+/// A number of identical pods that need nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Demand {
     takes: Amounts,
     count: i32,
     constraints: PodConstraints,
-    /// Only their nodes count. With none, all nodes do.
+    /// Only the nodes of these flavors count. If it is empty, all nodes do.
     flavors: Vec<String>,
-    /// Set if the second scheduler judges each node by them.
+    /// Empty unless the extender filters nodes by the pods' images.
     images: Vec<Image>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Room {
     Enough,
-    /// The pods on the nodes have yet to be listed.
+    /// The pods on the nodes have not been listed yet.
     Unknown,
     /// It depends on where the pods that were released earlier will land.
     Undecided,
-    /// There will be once terminating pods have stopped, which the last must have by this time.
+    /// There will be room once terminating pods have stopped. The last is due to stop at this time.
     After(Timestamp),
     Lacking,
 }
 
-/// What the nodes are taken to hold.
+/// Which pods are assumed to be on the nodes. A resident is a pod that is bound to a node, and an
+/// incoming pod is one that has been released and is not bound yet.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Load {
     Nothing,
     Residents,
     ResidentsThatStay,
-    /// Without those that a pod of this priority could have preempted.
+    /// The residents that a pod of this priority could not preempt.
     ResidentsFrom(i32),
-    /// The same, as if the nodes were a single large one.
+    /// The same pods, with all the nodes added up into one.
     PooledFrom(i32),
     /// Besides its residents, each node gets every incoming pod.
     IncomingTogether,
@@ -104,13 +105,13 @@ pub fn fits_empty_nodes(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bo
     fits(snapshot, demands, Load::Nothing)
 }
 
-/// Whether the open nodes could take the pods beside those that they have now.
+/// Whether the open nodes could take the pods in addition to those that they have now.
 pub fn fits_now(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bool {
     fits(snapshot, demands, Load::Residents)
 }
 
-/// Whether preempting would free enough in all for a pod of this priority, and still leave no
-/// node that could take it. Kueue counts only the sum.
+/// Whether preemption would free enough in total for a pod of this priority, but not enough on any
+/// one node. Kueue counts only the total.
 pub fn would_preempt_in_vain(
     snapshot: ClusterSnapshot<'_>,
     demands: &[Demand],
@@ -150,7 +151,7 @@ fn fits(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
         .answer((demands.to_vec(), load, generation), || pack(snapshot, demands, load))
 }
 
-/// The largest pods go first, each on the first node that has room.
+/// First-fit packing: the largest pods go first, each on the first node that has room.
 fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
     let occupancy = &snapshot.cluster.occupancy;
     let is_wanted = |flavor| demands.iter().any(|it| it.flavors.contains(flavor));
@@ -201,7 +202,7 @@ fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
     })
 }
 
-/// What the residents that `load` leaves out take, as negative amounts.
+/// By node, the requests of the residents that `load` leaves out, as negative amounts.
 fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: Load) -> HashMap<&String, Amounts> {
     let cluster = snapshot.cluster;
     let leaving: Vec<&Resident> = match load {

@@ -11,8 +11,9 @@ fn taints_for(flavors: &[&Flavor], key: &str, value: &str) -> Vec<Taint> {
     if taints.is_empty() { vec![Taint::no_schedule(key, value)] } else { taints }
 }
 
-/// For the flavors' labels, taints and own tolerations. The admission taint is left out even if a
-/// flavor lists it, because which of its values to tolerate depends on the pod's images.
+/// Tolerations for the flavors' labels and taints, and the flavors' own tolerations. The admission
+/// taint is left out even if a flavor lists it, because which of its values to tolerate depends on
+/// the pod's images.
 pub fn flavor_tolerations(flavors: &[&Flavor], admission_key: &str) -> Vec<Toleration> {
     let mut all = Vec::new();
     for &flavor in flavors {
@@ -25,7 +26,7 @@ pub fn flavor_tolerations(flavors: &[&Flavor], admission_key: &str) -> Vec<Toler
     all
 }
 
-/// For one class of nodes, or for all.
+/// Tolerations for the admission taint of one class of nodes, or of all classes.
 pub fn admission_tolerations(
     flavors: &[&Flavor],
     key: &str,

@@ -1,4 +1,4 @@
-//! Every queue's line and holders. The caller numbers the Workloads, in order of arrival.
+//! The pending and admitted Workloads of every queue. The caller numbers them in order of arrival.
 
 use std::{
     cmp::Reverse,
@@ -22,7 +22,7 @@ pub enum Ruling {
     Preempt {
         victim: usize,
         by: usize,
-        /// Whether the two are of different queues.
+        /// Whether the victim is in another ClusterQueue than the preemptor.
         reclaims: bool,
     },
 }
@@ -38,13 +38,15 @@ pub struct Holding<'a> {
 
 pub struct Admitter {
     cohorts: Vec<Cohort>,
-    /// The cohort and member number of each ClusterQueue.
+    /// For each ClusterQueue, the index of its cohort and its index within that.
     places: HashMap<String, (usize, usize)>,
+    /// Each distinct request once. Identical Workloads share an index into this.
     asks: Vec<WorkloadRequest>,
     numbers: HashMap<WorkloadRequest, usize>,
     waiting: ById<Ticket>,
     /// The cohort of each holder.
     holding: ById<usize>,
+    /// The cohorts that have changed since they were last scheduled.
     unsettled: BTreeSet<usize>,
 }
 
@@ -69,7 +71,7 @@ impl Admitter {
         }
     }
 
-    /// The number for what a Workload asks of `queue`, which must be one of the cluster's.
+    /// The index of what a Workload requests of `queue`, which must be one of the cluster's.
     pub fn ask(
         &mut self,
         cluster: &Cluster,
@@ -100,7 +102,8 @@ impl Admitter {
         self.unsettled.insert(cohort);
     }
 
-    /// Takes a waiting Workload out of line, unless others are being preempted for it.
+    /// Removes a pending Workload, unless others are being preempted for it. Returns whether it
+    /// did.
     pub fn dequeue(&mut self, id: usize) -> bool {
         let Some(&(turn, ask)) = self.waiting.get(&id) else { return false };
         let WorkloadRequest { cohort, member, .. } = self.asks[ask];
@@ -118,7 +121,7 @@ impl Admitter {
         self.waiting.contains_key(&id)
     }
 
-    /// Tells a new admitter of a waiting Workload that has had others preempted.
+    /// Records that this pending Workload has had others preempted, which keeps it at the head.
     pub fn favour(&mut self, id: usize) {
         let Some(&ticket) = self.waiting.get(&id) else { return };
         let WorkloadRequest { cohort, member, .. } = self.asks[ticket.1];
@@ -127,12 +130,12 @@ impl Admitter {
         own.line.wake(ticket.1);
     }
 
-    /// Tells a new admitter that quota may just have been given back.
+    /// Records that quota may just have been freed in every cohort.
     pub fn relieve(&mut self) {
         self.cohorts.iter_mut().for_each(|it| it.is_relieved = true);
     }
 
-    /// Has the next settlement try again those that the last one parked without trying every flavor.
+    /// Requeues the Workloads that were found inadmissible by a search that skipped some flavors.
     pub fn reconsider(&mut self) {
         for (number, cohort) in self.cohorts.iter_mut().enumerate() {
             for member in cohort.members.iter_mut().filter(|it| !it.overlooked.is_empty()) {
@@ -142,6 +145,7 @@ impl Admitter {
         }
     }
 
+    /// Charges a Workload that already has quota.
     pub fn hold(&mut self, id: usize, holding: Holding<'_>) {
         let Holding { admission, priority, created, reserved, is_evicted } = holding;
         let Some(&(number, member)) = self.places.get(&admission.cluster_queue) else { return };
@@ -157,7 +161,7 @@ impl Admitter {
         self.holding.insert(id, number);
     }
 
-    /// Tells a new admitter of quota that is still borrowed by a queue that has left `cohort`.
+    /// Records quota that is still borrowed by a queue that has left `cohort`.
     pub(super) fn withhold(&mut self, cohort: &str, debt: &Usage) {
         let is_named = |it: &&mut Cohort| it.members[0].queue.cohort.as_deref() == Some(cohort);
         self.cohorts.iter_mut().filter(is_named).for_each(|it| it.pool.withhold(debt));
@@ -169,14 +173,14 @@ impl Admitter {
         pool.has_room(member, &pool.share(usage))
     }
 
-    /// Tells a new admitter of quota that is in use with no Workload, and so cannot be preempted.
+    /// Records quota that is in use without a Workload, and so cannot be preempted.
     pub(super) fn reserve(&mut self, queue: &ClusterQueue, usage: &Usage) {
         let (cohort, member) = self.places[&queue.name];
         let pool = &mut self.cohorts[cohort].pool;
         pool.charge(member, &pool.share(usage));
     }
 
-    /// Admits a Workload that is not in line, if it fits as things are.
+    /// Admits a Workload ahead of the pending ones, if it fits without preemption.
     pub(super) fn admit_out_of_turn(
         &mut self,
         id: usize,
@@ -193,13 +197,13 @@ impl Admitter {
         })
     }
 
-    /// Gives back all of a holder's quota.
+    /// Frees all of a Workload's quota.
     pub fn release(&mut self, id: usize) {
         self.take(id);
         self.holding.remove(&id);
     }
 
-    /// Gives back the part of one of its pods.
+    /// Frees the quota of one of a Workload's pods.
     pub fn reclaim(&mut self, id: usize, part: &Usage) {
         let Some((cohort, mut holder)) = self.take(id) else { return };
         for (slot, amount) in cohort.pool.share(part) {
@@ -238,7 +242,7 @@ impl Admitter {
         ask.admission(&grant.choices, &cohort.members[ask.member].queue, &cohort.pool)
     }
 
-    /// What a waiting Workload will get once these victims have stopped.
+    /// For a preemptor: the admission that it will get, and the victims that must stop first.
     pub fn promise(&self, id: usize) -> Option<(Admission, &[usize])> {
         let &(turn, ask) = self.waiting.get(&id)?;
         let WorkloadRequest { cohort, member, .. } = self.asks[ask];

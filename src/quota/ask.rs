@@ -1,4 +1,4 @@
-//! What a Workload asks of its queue, in a form that like Workloads share.
+//! What a Workload requests of its queue, in a form that identical Workloads share.
 
 use super::pool::{Pool, Share};
 use crate::model::{Admission, Assignment, Cluster, ClusterQueue, PodSet, Usage};
@@ -18,15 +18,16 @@ pub struct WorkloadRequest {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Need {
     pub set: usize,
-    /// For each of the group's flavors: what it would take there, or why it cannot go there.
+    /// For each flavor of the group: the quota that it would use, or why it cannot have that
+    /// flavor.
     pub options: Vec<Result<Share, String>>,
 }
 
-/// The flavors that a Workload is given.
+/// The flavors that are assigned to a Workload.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grant {
     pub(super) ask: usize,
-    /// The chosen option of each need.
+    /// For each [`Need`], the index of the chosen flavor.
     pub(super) choices: Vec<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! The queues of one cohort take turns. In each cycle, every queue puts its first Workload forward.
+//! Kueue's scheduling cycle for one cohort. Each cycle considers the head of every ClusterQueue.
 
 use std::cmp::Reverse;
 
@@ -13,10 +13,11 @@ use super::{
 };
 use crate::model::{ClusterQueue, PendingQueue, Quantity, QueueingStrategy, ReclaimPolicy};
 
-/// Searches that resume can go round for ever.
+/// A search for flavors resumes where the last one stopped, and without a limit could do so for
+/// ever.
 const MOST_RESUMPTIONS: u8 = 8;
 
-/// The lowest is served first.
+/// A pending Workload's place in its queue. The lowest is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
     pub priority: Reverse<i32>,
@@ -24,21 +25,22 @@ pub struct Turn {
     pub id: usize,
 }
 
-/// A turn, and the number of its [`WorkloadRequest`].
+/// A pending Workload: its place in the queue, and the index of its [`WorkloadRequest`].
 pub type Ticket = (Turn, usize);
 
+/// One ClusterQueue of a cohort, with its pending Workloads.
 pub struct Member {
     pub queue: ClusterQueue,
     pub line: PendingQueue<Turn>,
-    /// It stays at the head of a BestEffortFIFO line until it is admitted.
+    /// A Workload that has preempted others. It heads a BestEffortFIFO queue until it is admitted.
     pub preemptor: Option<Ticket>,
-    /// The head and its plan, if in the last cycle it was waiting for victims.
+    /// The head and its plan, if it was waiting for its victims in the last cycle.
     pub promise: Option<(Ticket, Plan)>,
-    /// The cohort's version for which a new search would come to that same plan.
+    /// That plan can be reused for as long as the cohort has this version.
     promised_in: Option<u64>,
-    /// The head, where its search goes on, and how often it has.
+    /// The head, the flavors at which its search resumes, and how often it has resumed.
     resumption: Option<(Ticket, Vec<usize>, u8)>,
-    /// The classes that were parked after a search that had left out their first flavors.
+    /// The requests that were found inadmissible by a search that skipped their first flavors.
     pub overlooked: Vec<usize>,
 }
 
@@ -59,19 +61,20 @@ pub struct Cohort {
     pub members: Vec<Member>,
     holders: Holders,
     active: Vec<bool>,
-    /// Whether quota has been given back since it last settled.
+    /// Whether quota has been freed since the cohort was last scheduled.
     pub is_relieved: bool,
-    /// Raised by each change of its holders.
+    /// Incremented whenever a Workload gets or loses quota.
     version: u64,
 }
 
+/// The head of one queue in a cycle, and the flavors that were found for it.
 struct Nominee {
     member: usize,
     ticket: Ticket,
     plan: Option<Plan>,
     /// Whether another search would try other flavors.
     resumes: bool,
-    /// Whether this one left out some.
+    /// Whether this search skipped some flavors.
     is_partial: bool,
 }
 
@@ -113,8 +116,8 @@ impl Cohort {
     pub fn settle(&mut self, asks: &[WorkloadRequest], now: Timestamp, rulings: &mut Vec<Ruling>) {
         self.members.iter_mut().for_each(|it| it.overlooked.clear());
         if std::mem::take(&mut self.is_relieved) {
-            // Kueue wakes those that it has parked a second after quota is freed, so StrictFIFO
-            // queues and preemptors, which it never parks, have first pick.
+            // Kueue requeues inadmissible Workloads a second after quota is freed. It never sets
+            // aside preemptors or the heads of StrictFIFO queues, so those go first.
             self.members.iter_mut().filter(|it| it.is_strict()).for_each(|it| it.line.wake_fresh());
             while self.cycle(asks, now, rulings) {}
             self.members.iter_mut().for_each(|it| (it.resumption, _) = (None, it.line.wake_all()));
@@ -139,7 +142,7 @@ impl Cohort {
     fn nominate(&mut self, member: usize, asks: &[WorkloadRequest]) -> Option<Nominee> {
         let own = &mut self.members[member];
         let (promise, ticket) = (own.promise.take(), own.head()?);
-        // A preemptor is put forward in every cycle for as long as its victims take to stop.
+        // A preemptor is nominated in every cycle until its victims stop, so its plan is reused.
         if let Some((_, plan)) =
             promise.filter(|it| it.0 == ticket && own.promised_in == Some(self.version))
         {
@@ -176,7 +179,8 @@ impl Cohort {
         nominees.sort_by_key(|it| (it.plan.as_ref().is_some_and(|it| it.borrows), it.ticket));
         let is_contested =
             nominees.len() > 1 && nominees.iter().flat_map(|it| &it.plan).any(Plan::is_viable);
-        // As it will be once this cycle's victims have stopped, and its preemptors are in.
+        // The quota as it will be once this cycle's victims have stopped and its preemptors are
+        // admitted.
         let mut projected = is_contested.then(|| self.pool.clone());
         let (mut doomed, mut goes_on, ruled) = (Vec::new(), false, rulings.len());
         for Nominee { member, ticket, plan, resumes, is_partial } in nominees {
@@ -209,9 +213,10 @@ impl Cohort {
         goes_on || rulings.len() > ruled
     }
 
-    /// Whether the plan still works after those before it in this cycle.
+    /// Charges the plan to `projected` if it still works after the earlier ones of this cycle.
+    /// Returns whether it does.
     fn book(&self, projected: &mut Pool, member: usize, plan: &Plan, doomed: &[usize]) -> bool {
-        // Kueue would also give out what the victims have yet to give back.
+        // Unlike Kueue, we do not hand out quota that victims have yet to free.
         let overdraws = plan.fits_now() && !self.pool.has_room(member, &plan.total);
         if overdraws || plan.victims.iter().any(|it| doomed.contains(it)) {
             return false;
@@ -226,7 +231,8 @@ impl Cohort {
         has_room
     }
 
-    /// What a Workload that must wait keeps from those after it, as it could not take that back.
+    /// The quota to keep from later Workloads in this cycle for one that has to wait, because it
+    /// could not reclaim that quota from them.
     fn claim(&self, member: usize, plan: &Plan) -> Share {
         let claim = |&(slot, amount): &(usize, Quantity)| {
             let account = self.pool.account(member, slot);

@@ -23,11 +23,11 @@ const AWAITS_RECHARGE: &str = "insufficient unused quota to charge its released 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Admit(Admission),
-    /// The holder keeps its quota until its owner has stopped it.
+    /// The Workload keeps its quota until its owner has stopped it.
     Evict {
         reason: &'static str,
         message: String,
-        /// Set for a preemption, to Kueue's word for its kind.
+        /// For a preemption, the reason of Kueue's Preempted condition.
         preemption: Option<&'static str>,
     },
     /// Say why the Workload is pending, in its QuotaReserved condition.
@@ -92,7 +92,7 @@ pub fn decide_with<'a>(
                 admitted.insert(id);
                 decisions.push((workloads[id], Decision::Admit(admitter.admission(&grant))));
             }
-            // One that is only now being admitted is left to the next pass.
+            // A victim that this same pass admits is left for the next pass to evict.
             Ruling::Preempt { victim, by, reclaims } if workloads[victim].holds_quota() => {
                 let message =
                     format!("Preempted to make room for a workload (UID: {})", workloads[by].uid);
@@ -125,14 +125,14 @@ pub fn decide_with<'a>(
     decisions
 }
 
-/// The same where no pod has lost its Workload.
+/// [`decide_with`] for a cluster in which no pod has lost its Workload.
 #[cfg(test)]
 pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Workload, Decision)> {
     decide_with(cluster, workloads, &Released::default())
 }
 
-/// Orders the changes so that a long line delays nobody outside it: evictions, then admissions,
-/// then explanations. ClusterQueues take turns at admissions, and namespaces at the rest.
+/// Orders the changes so that one long queue delays no other: evictions, then admissions, then
+/// explanations. Admissions alternate between ClusterQueues, and the rest between namespaces.
 pub fn by_urgency<'a>(decisions: Vec<(&'a Workload, Decision)>) -> Vec<(&'a Workload, Decision)> {
     let mut counts = HashMap::<_, usize>::new();
     let rank = |it: (&'a Workload, Decision)| {
@@ -157,7 +157,8 @@ pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workloa
     ordered
 }
 
-/// An admitter that has done all it can for `workloads`, which it numbers by position.
+/// Builds an admitter from `workloads`, numbered by position, and lets it admit and preempt all it
+/// can.
 pub(super) fn settled(
     cluster: &Cluster,
     workloads: &[&Workload],
@@ -189,7 +190,8 @@ pub(super) fn settled(
     }
     admitter.relieve();
     rulings.extend(admitter.settle(Timestamp::MAX));
-    // Every pass starts afresh, so one that overlooked a Workload would always do so.
+    // Every pass starts afresh, so a Workload whose search skipped a flavor would never get to try
+    // it.
     admitter.reconsider();
     rulings.extend(admitter.settle(Timestamp::MAX));
     (admitter, rulings)
@@ -202,7 +204,7 @@ fn holding<'a>(
 ) -> Option<Holding<'a>> {
     let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
     let mut created = queue_order_timestamp(workload);
-    // A pod that had to get a new Workload is no newer for that than those that wait behind it.
+    // A pod whose Workload was recreated must not look newer than those that wait behind it.
     let policy = cluster.cluster_queues.get(&admission.cluster_queue).map(|it| it.preemption);
     if policy == Some(PreemptionPolicy::LowerOrNewerEqualPriority) {
         created = released.oldest_pod_of(workload).map_or(created, |it| it.min(created));
@@ -217,7 +219,7 @@ fn holding<'a>(
     })
 }
 
-/// The eviction that a holder is due for reasons other than preemption, if any.
+/// The eviction that an admitted Workload is due, for any reason but preemption.
 pub fn drain(cluster: &Cluster, workload: &Workload) -> Option<Decision> {
     let admission = workload.admission.as_ref()?;
     let local = cluster.local_queues.get(&namespaced(&workload.namespace, &workload.queue));
@@ -244,7 +246,7 @@ fn has_outgrown(workload: &Workload, admission: &Admission) -> bool {
     })
 }
 
-/// The ClusterQueue in whose line the Workload stands, or why it stands in none.
+/// The ClusterQueue that may admit the Workload, or why there is none.
 pub fn line_for<'a>(cluster: &'a Cluster, workload: &Workload) -> Result<&'a ClusterQueue, String> {
     let namespace = &workload.namespace;
     let (local, queue) = cluster.route(namespace, &workload.queue)?;
@@ -264,6 +266,7 @@ pub fn line_for<'a>(cluster: &'a Cluster, workload: &Workload) -> Result<&'a Clu
     }
 }
 
+/// Whether the Workload's status already shows the decision, so that no write is needed.
 fn is_in_effect(workload: &Workload, decision: &Decision) -> bool {
     match decision {
         Decision::Admit(_) => false,

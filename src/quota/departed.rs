@@ -21,7 +21,7 @@ pub fn cohort_record(cluster: &Cluster, admission: &Admission) -> Option<CohortR
     Some(CohortRecord { name, nominal_quota })
 }
 
-/// The holders whose record is to be replaced. One that stands for a debt stays as it is.
+/// The admitted Workloads whose record must be replaced. A record that shows a debt is kept.
 pub fn outdated_records<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<&'a Workload> {
     let debts = debts(cluster, workloads);
     let is_outdated = |workload: &&Workload| {

@@ -1,4 +1,4 @@
-//! Choosing flavors for one Workload.
+//! Assigns flavors to one Workload, as Kueue's flavor assigner does.
 
 use super::{
     ask::Need,
@@ -10,19 +10,19 @@ use crate::model::{Fungibility, Quantity};
 /// What it takes to get a resource, from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Way {
-    /// There is too little, and nobody to preempt.
+    /// There is too little quota, and no Workload to preempt.
     Wait,
     PreemptOwn,
     Reclaim,
     Fit,
 }
 
-/// Flavors for a Workload, and what stands between it and them.
+/// Flavors for a Workload, and the preemptions that it needs to get them.
 #[derive(Default)]
 pub struct Plan {
     pub choices: Vec<usize>,
     pub total: Share,
-    /// Where there is too little now.
+    /// The resources whose unused quota is too small.
     pub short: Vec<FlavorResource>,
     pub borrows: bool,
     pub victims: Vec<usize>,
@@ -55,17 +55,17 @@ impl Plan {
     }
 }
 
-/// How a need would fare in one flavor.
+/// The result of trying one flavor for a [`Need`].
 struct Prospect {
-    /// For the resource that fares worst: its way, and whether it borrows.
+    /// The mode of the resource that fares worst, and whether it borrows.
     worst: (Way, bool),
     short: Vec<FlavorResource>,
     borrows: bool,
-    /// For the last resource that is short, taken alone.
+    /// The victims for the last resource in `short`, if it were the only one.
     victims: Vec<usize>,
 }
 
-/// Higher is better.
+/// Ranks a flavor when none has stopped the search. Higher is better.
 fn merit((way, borrows): (Way, bool), rules: Fungibility) -> impl Ord + use<> {
     (way != Way::Wait, rules.prefers_preemption && !borrows, way, !borrows)
 }
@@ -78,12 +78,12 @@ fn ends_the_search((way, borrows): (Way, bool), rules: Fungibility) -> bool {
 /// One search for flavors.
 pub struct Search<'a> {
     pub preemptor: Preemptor<'a>,
-    /// Changed on trial, and left as it was.
+    /// Changed while preemptions are simulated, and restored afterwards.
     pub pool: &'a mut Pool,
-    /// For each need, the flavor to start at. If a plan comes to nothing, Kueue's next search goes
-    /// on from where this one stopped, and this is left saying where that is.
+    /// For each [`Need`], the flavor to start at. Afterwards it holds where this search stopped,
+    /// because Kueue's next search resumes there if the plan is not carried out.
     pub bookmarks: Vec<usize>,
-    /// Why flavors were passed over. Words are costly, so they are kept only if this is set.
+    /// Why flavors were skipped. Messages are costly, so they are built only if this is `Some`.
     pub objections: Option<Vec<String>>,
 }
 
@@ -99,7 +99,7 @@ impl Search<'_> {
             }
         }
         if !plan.fits_now() {
-            // With one resource in all, that is the search that chose its flavor.
+            // With a single resource, choosing its flavor has already found the victims.
             if plan.total.len() > 1 {
                 plan.victims = self.preemptor.victims(self.pool, &plan.total, &plan.short);
             }
@@ -160,7 +160,8 @@ impl Search<'_> {
                 (Way::Fit, self.pool.would_borrow(member, slot, amount))
             } else {
                 if prospect.short.is_empty() {
-                    // No figure for current usage: it would rewrite every waiting pod at each change.
+                    // A figure for current usage would cause a write to every waiting pod at each
+                    // change.
                     self.object(|pool| {
                         let (flavor, resource) = pool.name(slot);
                         format!("insufficient unused quota for {resource} in flavor {flavor}")

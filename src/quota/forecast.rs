@@ -7,7 +7,7 @@ use super::{
 };
 use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
 
-/// Flavors for a Workload, and those that must leave before it can have them.
+/// The admission that a Workload would get, and the Workloads that it would preempt.
 pub struct Offer<'a> {
     pub admission: Admission,
     pub fits_now: bool,
@@ -21,7 +21,7 @@ pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a 
     workloads.iter().copied().filter(holds).collect()
 }
 
-/// In the order in which they are served.
+/// The queue's pending Workloads, in the order in which they are served.
 pub fn line<'a>(
     cluster: &Cluster,
     queue: &ClusterQueue,
@@ -36,7 +36,7 @@ pub fn line<'a>(
     line
 }
 
-/// The offer for `newcomer` once those ahead of it have had theirs, or why it would wait.
+/// What `newcomer` would get after the Workloads ahead of it, or why it would wait.
 pub fn forecast<'a>(
     cluster: &Cluster,
     workloads: &[&'a Workload],
@@ -64,7 +64,8 @@ pub fn forecast<'a>(
     }
 }
 
-/// Kueue admits to queues that we would refuse, and few users may read every namespace's labels.
+/// The cluster without unsupported fields and namespace selectors. Kueue admits to queues that we
+/// would refuse, and few users may read every namespace's labels.
 fn as_far_as_supported(cluster: &Cluster) -> Cluster {
     let mut plain = Cluster {
         flavors: cluster.flavors.clone(),

@@ -41,7 +41,7 @@ impl Ledger {
     }
 }
 
-/// Whether `admission`, which is in its queue's ledger, draws on anything that is over its quota.
+/// Whether `admission` uses a resource that is over its quota. Its queue's ledger must include it.
 pub fn is_overdrawn<'a>(
     cluster: &Cluster,
     admission: &Admission,

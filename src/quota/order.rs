@@ -1,4 +1,4 @@
-//! Which Workloads stand in line, and in what order.
+//! Which Workloads are pending, and in what order.
 
 use std::cmp::Reverse;
 
@@ -22,8 +22,8 @@ pub fn is_waiting(workload: &Workload) -> bool {
         && !is_parked(workload)
 }
 
-/// Kueue keeps a Workload out of line while Requeued is False. It turns that condition back only
-/// for reasons of its own, once their cause has ended. Any other is for its writer to turn back.
+/// Kueue does not queue a Workload while its Requeued condition is False. It resets the condition
+/// only if the reason is one of its own. For any other reason, whoever wrote it must reset it.
 fn is_parked(workload: &Workload) -> bool {
     const RESUMED_BY_KUEUE: [&str; 6] = [
         eviction::ADMISSION_CHECK,

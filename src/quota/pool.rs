@@ -4,22 +4,23 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::model::{ClusterQueue, Quantity, Usage};
 
-/// One resource in one flavor.
+/// One resource in one flavor, as an index into a [`Pool`].
 pub type FlavorResource = usize;
 pub type Share = Vec<(FlavorResource, Quantity)>;
 
-/// One queue's part in one slot.
+/// One queue's quota and usage of one [`FlavorResource`].
 #[derive(Clone, Copy, Default)]
 pub struct Account {
     pub nominal: Quantity,
     /// The part of `nominal` that it never lends.
     kept: Quantity,
-    /// `nominal` and its borrowing limit.
+    /// `nominal` plus the borrowing limit, if there is one.
     pub ceiling: Option<Quantity>,
     pub used: Quantity,
 }
 
 impl Account {
+    /// How much of what the cohort shares it uses.
     fn drawn(&self) -> Quantity {
         (self.used - self.kept).max(Quantity::ZERO)
     }
@@ -28,12 +29,12 @@ impl Account {
 /// The quota of a cohort, or of a queue that has none. Its queues are numbered as members.
 #[derive(Clone)]
 pub struct Pool {
-    /// The flavor and resource of each slot, in order.
+    /// The flavor and resource name of each [`FlavorResource`], sorted.
     names: Arc<[(String, String)]>,
     is_cohort: bool,
-    /// By member, and then by slot.
+    /// By member, and then by [`FlavorResource`].
     accounts: Vec<Account>,
-    /// By slot: all that the members lend, and what is left of that.
+    /// By [`FlavorResource`]: the total that the members lend, and how much of it is unused.
     common: Vec<(Quantity, Quantity)>,
 }
 
@@ -75,7 +76,7 @@ impl Pool {
         &self.names[slot]
     }
 
-    /// What no member has a quota for any more is left out.
+    /// Indexes `usage`, leaving out the resources for which no member has a quota.
     pub fn share(&self, usage: &Usage) -> Share {
         let each =
             usage.iter().flat_map(|(flavor, amounts)| amounts.iter().map(move |it| (flavor, it)));
@@ -88,14 +89,14 @@ impl Pool {
         &self.accounts[member * self.slots() + slot]
     }
 
-    /// What the member could take now. Negative if quota has been taken away from under it.
+    /// What the member could take now. Negative if its quota was lowered below its usage.
     pub fn available(&self, member: usize, slot: FlavorResource) -> Quantity {
         let account = self.account(member, slot);
         let free = (account.kept - account.used).max(Quantity::ZERO) + self.common[slot].1;
         account.ceiling.map_or(free, |it| free.min(it - account.used))
     }
 
-    /// What it could take if nothing were in use.
+    /// What the member could take if nothing were in use.
     pub fn most(&self, member: usize, slot: FlavorResource) -> Quantity {
         let account = self.account(member, slot);
         let all = account.kept + self.common[slot].0;
@@ -119,7 +120,7 @@ impl Pool {
         share.iter().for_each(|&(slot, amount)| self.post(member, slot, Quantity::ZERO - amount));
     }
 
-    /// Takes out of what the members lend something that no member is charged for.
+    /// Reduces the shared quota by usage that is charged to no member.
     pub fn withhold(&mut self, usage: &Usage) {
         for (slot, amount) in self.share(usage) {
             self.common[slot].1 = self.common[slot].1 - amount;

@@ -1,4 +1,4 @@
-//! Who holds a cohort's quota, and whom to preempt for a newcomer.
+//! The Workloads that hold a cohort's quota, and which of them to preempt for another.
 
 use std::{
     cmp::Reverse,
@@ -14,7 +14,7 @@ use crate::model::{ClusterQueue, PreemptionPolicy, Quantity, ReclaimPolicy};
 /// No tenant chooses these numbers, so a quick hash will do.
 pub type ById<T> = foldhash::HashMap<usize, T>;
 
-/// The lowest is the most expendable.
+/// The order of candidates for preemption. The lowest is preempted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub priority: i32,
@@ -23,6 +23,7 @@ pub struct Rank {
     pub id: Reverse<usize>,
 }
 
+/// A Workload that holds quota.
 pub struct Holder {
     pub member: usize,
     pub share: Share,
@@ -33,7 +34,7 @@ pub struct Holder {
 
 pub struct Holders {
     by_id: ById<Holder>,
-    /// By member and slot: those that stay, and those that are leaving.
+    /// By member and [`FlavorResource`]: those that have not been evicted, and those that have.
     ranks: Vec<Vec<[BTreeSet<Rank>; 2]>>,
 }
 
@@ -70,7 +71,7 @@ impl Holders {
     }
 }
 
-/// A Workload that may preempt, and those that it could.
+/// A Workload that may preempt, and the Workloads that it could choose from.
 #[derive(Clone, Copy)]
 pub struct Preemptor<'a> {
     pub member: usize,
@@ -78,11 +79,12 @@ pub struct Preemptor<'a> {
     pub priority: i32,
     pub created: Timestamp,
     pub holders: &'a Holders,
-    /// By member. Like Kueue, we leave a queue that cannot admit out of everything but lending.
+    /// Whether each member is active. As in Kueue, an inactive queue lends its quota and takes no
+    /// other part.
     pub active: &'a [bool],
 }
 
-/// What is wanted, and the slots in which there is too little for it.
+/// What a preemptor requests, and the resources whose unused quota is too small for that.
 #[derive(Clone, Copy)]
 struct Shortage<'a> {
     wanted: &'a [(FlavorResource, Quantity)],
@@ -90,7 +92,7 @@ struct Shortage<'a> {
 }
 
 impl<'a> Preemptor<'a> {
-    /// Empty if preemption would not help. `pool` is left as it was.
+    /// The Workloads to preempt, or none if preemption would not help. `pool` is left as it was.
     pub fn victims(
         self,
         pool: &mut Pool,
@@ -101,7 +103,8 @@ impl<'a> Preemptor<'a> {
         let has_rivals = self.rivals(pool, slots).any(|it| self.could_take(it, slots));
         let is_under_nominal =
             slots.iter().map(|&it| pool.account(self.member, it)).all(|it| it.used < it.nominal);
-        // Not borrowing gives it more candidates, and borrowing more room. The order is Kueue's.
+        // Whether each attempt may borrow, in Kueue's order. An attempt has more candidates if it
+        // may not, and more room if it may.
         let attempts: &[bool] = match self.queue.preempts_to_borrow {
             _ if !has_rivals => &[true],
             None if !is_under_nominal => &[true],
@@ -114,18 +117,18 @@ impl<'a> Preemptor<'a> {
             .unwrap_or_default()
     }
 
-    /// Whether it outranks any holder of `member` in these slots.
+    /// Whether it may preempt any Workload of `member` that uses one of these resources.
     fn could_take(self, member: usize, slots: &[FlavorResource]) -> bool {
         let ranks = slots.iter().flat_map(|&it| &self.holders.ranks[member][it]);
         ranks.filter_map(BTreeSet::first).any(|it| self.outranks(member, it))
     }
 
-    /// Whether all that it wants is within its own queue's quota.
+    /// Whether all that it requests is within its own queue's nominal quota.
     fn is_owed(self, pool: &Pool, wanted: &[(FlavorResource, Quantity)]) -> bool {
         wanted.iter().all(|&(slot, amount)| !pool.would_borrow(self.member, slot, amount))
     }
 
-    /// The other queues that it may take quota back from.
+    /// The other queues that are borrowing, and from which it may reclaim quota.
     fn rivals(self, pool: &Pool, slots: &[FlavorResource]) -> impl Iterator<Item = usize> {
         let members =
             if self.queue.reclaim == ReclaimPolicy::Never { 0 } else { self.active.len() };
@@ -145,7 +148,8 @@ impl<'a> Preemptor<'a> {
         }
     }
 
-    /// Takes candidates until there is room, and then spares each that it can, the most valued first.
+    /// Takes candidates until there is room. Then, as Kueue does, it adds back in reverse order
+    /// those that need not go.
     fn attempt(
         self,
         pool: &mut Pool,
@@ -166,7 +170,8 @@ impl<'a> Preemptor<'a> {
                     || !is_restrained
                     || self.queue.preempts_to_borrow.is_some_and(is_low))
         };
-        // Once only borrowing is in the way, any more from other queues would be spared again.
+        // Once there is room and only the ban on borrowing is in the way, more victims from other
+        // queues would just be added back.
         let is_worth_reclaiming = |pool: &Pool, member| {
             borrows(pool, member, slots) && !pool.has_room(self.member, wanted)
         };
@@ -216,7 +221,8 @@ fn borrows(pool: &Pool, member: usize, slots: &[FlavorResource]) -> bool {
     slots.iter().any(|&it| pool.would_borrow(member, it, Quantity::ZERO))
 }
 
-/// Holders of several queues and slots, merged as they are needed: there can be very many.
+/// The candidates of several queues and resources. They are merged lazily, as there can be very
+/// many.
 struct Candidates<'a>(Vec<(usize, Peekable<btree_set::Iter<'a, Rank>>)>);
 
 impl<'a> Candidates<'a> {
@@ -237,7 +243,8 @@ impl<'a> Candidates<'a> {
         Self(of_use.map(|(member, set)| (member, set.iter().peekable())).collect())
     }
 
-    /// Once `may_take` has refused a holder, it would refuse the rest of that queue too.
+    /// The next candidate. Once `may_take` refuses one, the rest of that queue is dropped, as it
+    /// would be refused too.
     fn next(&mut self, may_take: impl Fn(usize, &Rank) -> bool) -> Option<Rank> {
         self.0.retain_mut(|(member, ranks)| ranks.peek().is_some_and(|it| may_take(*member, it)));
         let lowest = *self.0.iter_mut().filter_map(|it| it.1.peek().copied()).min()?;

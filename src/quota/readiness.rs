@@ -15,7 +15,8 @@ fn inactive(reason: &'static str, message: String) -> Result<(), Inactive> {
     Err(Inactive { reason, message })
 }
 
-/// Ignoring a field would admit against an administrator's stated wish.
+/// Refuses an object that sets an unsupported field. Ignoring the field would admit against an
+/// administrator's stated wish.
 pub fn supported(kind: &str, name: &str, unsupported: &[String]) -> Result<(), Inactive> {
     if unsupported.is_empty() {
         return Ok(());

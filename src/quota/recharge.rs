@@ -1,4 +1,4 @@
-//! Pods that have lost their Workload get their quota back before anyone in line gets any.
+//! Pods that have lost their Workload get their quota back before any pending Workload gets some.
 //!
 //! A pod's owner can forge a release, so this gives out only quota that is free, and preempts nobody.
 //! Quota is kept without limit of time only for a pod that really runs on it.
@@ -16,13 +16,13 @@ use super::{
 };
 use crate::model::{Cluster, ClusterQueue, Usage, Workload};
 
-/// How long a pod is counted although it has no node, or does not fit.
+/// How long a pod's usage is counted even if it has no node, or exceeds the free quota.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Recharged {
     pub rulings: Vec<Ruling>,
-    /// The Workloads that stay out of line, as their pods are counted already.
+    /// The Workloads that must not be queued, because their pods' usage is counted already.
     pub counted: HashSet<usize>,
 }
 
@@ -37,7 +37,7 @@ struct Claim<'a> {
     workload: Option<usize>,
 }
 
-/// For an `admitter` that knows all the holders among `workloads`, which it numbers by position.
+/// `admitter` must already know those of `workloads` that hold quota, numbered by position.
 pub fn recharge(
     admitter: &mut Admitter,
     cluster: &Cluster,
@@ -75,7 +75,7 @@ pub fn recharge(
     outcome
 }
 
-/// Those that have a node come first, then the higher in priority, then the older.
+/// The usage of each pod: those on a node first, then by priority, then by age.
 fn claims<'a>(
     cluster: &'a Cluster,
     workloads: &[&Workload],

@@ -16,13 +16,13 @@ use crate::{
 /// A pod that runs, or is about to, and has lost its Workload.
 pub struct Uncharged<'a> {
     pub pod: &'a Pod,
-    /// How long it has been known to be so.
+    /// How long it has been known to be without one.
     pub age: Duration,
 }
 
 #[derive(Default)]
 pub struct Released<'a> {
-    /// By UID, those that may be running.
+    /// The released pods that may be running, by UID.
     pods: HashMap<&'a str, &'a Pod>,
     pub uncharged: Vec<Uncharged<'a>>,
 }
@@ -61,7 +61,8 @@ pub fn pods_of(workload: &Workload) -> impl Iterator<Item = &PodId> {
     workload.pod.iter().chain(workload.group_members().into_iter().flat_map(GroupMembers::holders))
 }
 
-/// A pod's owner can write our record, but that alone lets the pod onto no node.
+/// A pod's owner can forge our record of a release, so the pod must also tolerate the admission
+/// taint.
 fn is_released(pod: &Pod, admission_key: &str) -> bool {
     let opens = |it: &Toleration| {
         it.key == admission_key || it.tolerates(&Taint::no_schedule(admission_key, &it.value))

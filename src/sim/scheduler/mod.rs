@@ -1,4 +1,5 @@
-//! Filter, score and bind. Like pods share a ranking of the nodes, in which only changes are made good.
+//! Filter, score and bind. Identical pods share a ranking of the nodes, which is updated only for
+//! the nodes that have changed.
 
 mod host;
 mod ranking;
@@ -33,7 +34,7 @@ struct Field {
     positions: Vec<Option<u32>>,
 }
 
-/// The pods that have the same field and take the same of a node, whatever their queues.
+/// The pods that have the same feasible nodes and the same requests, whatever their queues.
 struct Class {
     field: Arc<Field>,
     ranking: Option<Ranking>,
@@ -50,7 +51,8 @@ pub struct Scheduler {
     weights: Weights,
     pub filters: Vec<Box<dyn Filter>>,
     pub scorers: Vec<(u32, Box<dyn Scorer>)>,
-    /// By route: its claim unless no node could ever have room, and its class once it has needed one.
+    /// By route: its requests, unless no node has one of the resources, and its class once that is
+    /// known.
     routes: Vec<(Option<Claim>, Option<usize>)>,
     classes: Vec<Class>,
     class_numbers: HashMap<(Rules, Amounts, Vec<Port>), usize>,
@@ -175,7 +177,7 @@ impl Scheduler {
         if self.filters.is_empty() && self.scorers.is_empty() {
             return ranking.best().map(|it| field.hosts[it]);
         }
-        // A plugin may go by anything, so it is asked afresh about every node.
+        // A plugin may depend on anything, so it is asked afresh about every node.
         let scored = ranking.all().filter_map(|(position, built_in)| {
             let node =
                 &NodeInfo { host: &self.hosts[field.hosts[position]], resources: &self.resources };

@@ -1,6 +1,7 @@
 //! The best of many nodes, kept up to date as a few of them change.
 
-/// A tournament. Each entry holds a score and a position, so that ties go to the first position.
+/// A tournament tree. Each entry packs a score and a position, so that ties go to the first
+/// position.
 pub struct Ranking {
     entries: Vec<u64>,
     /// How many of the scheduler's changes it has seen.
@@ -12,7 +13,7 @@ fn entry(position: usize, score: Option<u32>) -> u64 {
 }
 
 impl Ranking {
-    /// A node without a score is out of the running.
+    /// A node without a score is never chosen.
     pub fn new(scores: impl ExactSizeIterator<Item = Option<u32>>, seen: usize) -> Self {
         let count = scores.len();
         let mut entries = vec![0; count];
@@ -33,7 +34,7 @@ impl Ranking {
         self.entries.get(1).filter(|it| **it > 0).map(|&it| !(it as u32) as usize)
     }
 
-    /// The position and score of each node in the running.
+    /// The position and score of each node that has a score.
     pub fn all(&self) -> impl Iterator<Item = (usize, u32)> {
         let leaves = self.entries[self.entries.len() / 2..].iter().enumerate();
         leaves.filter(|it| *it.1 > 0).map(|(position, it)| (position, (it >> 32) as u32 - 1))
