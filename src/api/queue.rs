@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::{Decoded, OtherFields, is_true, names, section, unsupported};
 use crate::model::{
     self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue, PreemptionPolicy,
-    Quantity, QueueingStrategy, ReclaimPolicy, StopPolicy, Taint, Toleration,
+    Quantity, QueueingStrategy, ReclaimPolicy, StopPolicy, Taint, Toleration, WhenCanBorrow,
+    WhenCanPreempt,
 };
 
 /// A kind of node that quota is counted for.
@@ -120,15 +121,23 @@ impl Lacking {
     fn fungibility(&mut self, spec: &FlavorFungibility) -> Fungibility {
         self.0.extend(unsupported("spec.flavorFungibility", &spec.other));
         Fungibility {
-            looks_on_before_borrowing: self.choice(
+            when_can_borrow: self.choice(
                 "flavorFungibility.whenCanBorrow",
                 &spec.when_can_borrow,
-                &[("MayStopSearch", false), ("Borrow", false), ("TryNextFlavor", true)],
+                &[
+                    ("MayStopSearch", WhenCanBorrow::MayStopSearch),
+                    ("Borrow", WhenCanBorrow::MayStopSearch),
+                    ("TryNextFlavor", WhenCanBorrow::TryNextFlavor),
+                ],
             ),
-            preempts_without_looking_on: self.choice(
+            when_can_preempt: self.choice(
                 "flavorFungibility.whenCanPreempt",
                 &spec.when_can_preempt,
-                &[("MayStopSearch", true), ("Preempt", true), ("TryNextFlavor", false)],
+                &[
+                    ("MayStopSearch", WhenCanPreempt::MayStopSearch),
+                    ("Preempt", WhenCanPreempt::MayStopSearch),
+                    ("TryNextFlavor", WhenCanPreempt::TryNextFlavor),
+                ],
             ),
             prefers_preemption: self.choice(
                 "flavorFungibility.preference",
@@ -138,7 +147,7 @@ impl Lacking {
         }
     }
 
-    fn preempts_to_borrow(&mut self, spec: &BorrowWithinCohort) -> Option<i32> {
+    fn borrow_within_cohort(&mut self, spec: &BorrowWithinCohort) -> Option<i32> {
         self.0.extend(unsupported("spec.preemption.borrowWithinCohort", &spec.other));
         let known = [("Never", false), ("LowerPriority", true)];
         self.choice("preemption.borrowWithinCohort.policy", &spec.policy, &known)
@@ -196,8 +205,8 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
             ("Any", ReclaimPolicy::Any),
         ],
     );
-    let preempts_to_borrow =
-        lacking.preempts_to_borrow(&spec.preemption.borrow_within_cohort.unwrap_or_default());
+    let borrow_within_cohort =
+        lacking.borrow_within_cohort(&spec.preemption.borrow_within_cohort.unwrap_or_default());
     let fungibility = lacking.fungibility(&spec.flavor_fungibility);
     let Lacking(mut lacking) = lacking;
     lacking.sort();
@@ -227,7 +236,7 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         preemption: spec.preemption.within_cluster_queue,
         cohort: [spec.cohort_name, spec.cohort].into_iter().flatten().find(|it| !it.is_empty()),
         reclaim,
-        preempts_to_borrow,
+        borrow_within_cohort,
         fungibility,
         admission_checks: admission_checks(&object.data["spec"]),
         unsupported: lacking,
@@ -331,9 +340,10 @@ mod tests {
         let new = queue("cohortName", "MayStopSearch");
         assert_eq!(new, queue("cohort", "Preempt"));
         assert_eq!(
-            (new.cohort.as_deref(), new.reclaim, new.preempts_to_borrow),
+            (new.cohort.as_deref(), new.reclaim, new.borrow_within_cohort),
             (Some("all"), ReclaimPolicy::Any, Some(7))
         );
-        assert!(new.fungibility.preempts_without_looking_on && new.unsupported.is_empty());
+        assert_eq!(new.fungibility.when_can_preempt, WhenCanPreempt::MayStopSearch);
+        assert!(new.unsupported.is_empty());
     }
 }

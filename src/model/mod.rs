@@ -33,7 +33,7 @@ pub use pod::{
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, PreemptionPolicy, QueueingStrategy,
-    ReclaimPolicy, ResourceGroup, StopPolicy,
+    ReclaimPolicy, ResourceGroup, StopPolicy, WhenCanBorrow, WhenCanPreempt,
 };
 pub use reports::{KueueConfiguration, PodEvent, QueueReport};
 pub use selector::{LabelSelector, Labels, Operator, Requirement, Term};

@@ -107,11 +107,27 @@ pub enum ReclaimPolicy {
     Any,
 }
 
+/// What the search for a flavor does at one that fits only by borrowing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenCanBorrow {
+    #[default]
+    MayStopSearch,
+    TryNextFlavor,
+}
+
+/// What it does at one that fits only by preempting.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenCanPreempt {
+    MayStopSearch,
+    #[default]
+    TryNextFlavor,
+}
+
 /// A ClusterQueue's `flavorFungibility`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fungibility {
-    pub looks_on_before_borrowing: bool,
-    pub preempts_without_looking_on: bool,
+    pub when_can_borrow: WhenCanBorrow,
+    pub when_can_preempt: WhenCanPreempt,
     /// Whether `preference` is PreemptionOverBorrowing. It applies if no flavor stops the search.
     pub prefers_preemption: bool,
 }
@@ -145,7 +161,7 @@ pub struct ClusterQueue {
     pub reclaim: ReclaimPolicy,
     /// `borrowWithinCohort`: the highest priority that it may preempt in other queues while
     /// borrowing.
-    pub preempts_to_borrow: Option<i32>,
+    pub borrow_within_cohort: Option<i32>,
     pub fungibility: Fungibility,
     /// The names of its AdmissionChecks, whichever flavors they are for.
     pub admission_checks: Vec<String>,

@@ -5,7 +5,7 @@ use super::{
     pool::{FlavorResource, Pool, Share},
     preemption::Preemptor,
 };
-use crate::model::{Fungibility, Quantity};
+use crate::model::{Fungibility, Quantity, WhenCanBorrow, WhenCanPreempt};
 
 /// What it takes to get a resource, from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,8 +71,9 @@ fn merit((way, borrows): (Way, bool), rules: Fungibility) -> impl Ord + use<> {
 }
 
 fn ends_the_search((way, borrows): (Way, bool), rules: Fungibility) -> bool {
-    let will_do = way == Way::Fit || (way != Way::Wait && rules.preempts_without_looking_on);
-    will_do && !(borrows && rules.looks_on_before_borrowing)
+    let may_preempt = way != Way::Wait && rules.when_can_preempt == WhenCanPreempt::MayStopSearch;
+    (way == Way::Fit || may_preempt)
+        && (!borrows || rules.when_can_borrow == WhenCanBorrow::MayStopSearch)
 }
 
 /// One search for flavors.
@@ -168,7 +169,7 @@ impl Search<'_> {
                     });
                 }
                 if amount > self.pool.account(member, slot).nominal
-                    && queue.preempts_to_borrow.is_none()
+                    && queue.borrow_within_cohort.is_none()
                 {
                     return None;
                 }

@@ -105,7 +105,7 @@ impl<'a> Preemptor<'a> {
             slots.iter().map(|&it| pool.account(self.member, it)).all(|it| it.used < it.nominal);
         // Whether each attempt may borrow, in Kueue's order. An attempt has more candidates if it
         // may not, and more room if it may.
-        let attempts: &[bool] = match self.queue.preempts_to_borrow {
+        let attempts: &[bool] = match self.queue.borrow_within_cohort {
             _ if !has_rivals => &[true],
             None if !is_under_nominal => &[true],
             None if !self.is_owed(pool, wanted) => &[false, true],
@@ -168,7 +168,7 @@ impl<'a> Preemptor<'a> {
             self.outranks(member, holder)
                 && (member == self.member
                     || !is_restrained
-                    || self.queue.preempts_to_borrow.is_some_and(is_low))
+                    || self.queue.borrow_within_cohort.is_some_and(is_low))
         };
         // Once there is room and only the ban on borrowing is in the way, more victims from other
         // queues would just be added back.

@@ -62,7 +62,7 @@ pub fn local_queue(queue: &LocalQueue, cluster: &Cluster) -> Result<(), Inactive
 
 /// What Kueue's webhook would have refused.
 pub fn malformation(queue: &ClusterQueue) -> Option<String> {
-    if queue.preempts_to_borrow.is_some() && queue.reclaim == ReclaimPolicy::Never {
+    if queue.borrow_within_cohort.is_some() && queue.reclaim == ReclaimPolicy::Never {
         return Some("sets borrowWithinCohort without reclaimWithinCohort".into());
     }
     let (mut resources, mut flavors) = (BTreeSet::new(), BTreeSet::new());

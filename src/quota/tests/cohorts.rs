@@ -51,7 +51,7 @@ fn the_policies_decide_who_may_be_preempted_in_another_queue() {
         (ReclaimPolicy::Any, Some(5), "cpu=4", 9, ""),
     ] {
         let mut cluster = pair();
-        (cluster.queue_mut().reclaim, cluster.queue_mut().preempts_to_borrow) =
+        (cluster.queue_mut().reclaim, cluster.queue_mut().borrow_within_cohort) =
             (reclaim, to_borrow);
         let all = [&held[..], &[waiting("w", requests, priority, 2)]].concat();
         assert_eq!(
@@ -91,7 +91,7 @@ fn quota_that_two_admitters_have_both_lent_is_overdrawn() {
 fn what_kueues_webhook_would_refuse_makes_the_queue_inactive() {
     type Change = fn(&mut ClusterQueue);
     let cases: [(Change, &str); 3] = [
-        (|it| it.preempts_to_borrow = Some(0), "without reclaimWithinCohort"),
+        (|it| it.borrow_within_cohort = Some(0), "without reclaimWithinCohort"),
         (|it| it.groups[0].flavors[0].lending_limit = amounts("cpu=3"), "lendingLimit above"),
         (
             |it| (it.cohort, it.groups[0].flavors[0].borrowing_limit) = (None, amounts("cpu=1")),
