@@ -1,6 +1,6 @@
 //! What a scheduling plugin is, and what it is shown.
 
-use super::{input::Prototype, scheduler::Host};
+use super::{input::Prototype, scheduler::HostState};
 use crate::model::Amounts;
 
 /// Says which nodes a pod may go to. A pod that finds none is tried again when any pod leaves a node.
@@ -58,7 +58,7 @@ impl PodInfo<'_> {
 
 /// A node as it stands, without the pod in question. Amounts are as for [`PodInfo`].
 pub struct NodeInfo<'a> {
-    pub(super) host: &'a Host,
+    pub(super) host: &'a HostState,
     pub(super) resources: &'a [String],
 }
 

@@ -9,7 +9,7 @@ const SCORED: [&str; 2] = ["cpu", "memory"];
 /// What kube-scheduler's scorers assume of a pod that requests none, so that such pods spread.
 const ASSUMED: [f64; 2] = [0.1, 200.0 * 1024.0 * 1024.0];
 
-pub struct Host {
+pub struct HostState {
     pub node: Node,
     /// By the scheduler's numbering of resources.
     pub free: Vec<Quantity>,
@@ -19,14 +19,14 @@ pub struct Host {
 }
 
 /// What a pod takes of a node.
-pub struct Claim {
+pub struct Requests {
     /// By the scheduler's numbering of resources.
     amounts: Vec<(usize, Quantity)>,
     ports: Vec<Port>,
     load: [f64; 2],
 }
 
-impl Claim {
+impl Requests {
     /// `None` if it needs a resource that no node has.
     pub fn new(footprint: &Amounts, ports: &[Port], resources: &[String]) -> Option<Self> {
         let wanted = footprint.iter().filter(|it| *it.1 > Quantity::ZERO);
@@ -41,7 +41,7 @@ impl Claim {
     }
 }
 
-impl Host {
+impl HostState {
     pub fn new(node: Node, resources: &[String]) -> Self {
         let has = |resource: &str| node.allocatable.get(resource).copied().unwrap_or_default();
         Self {
@@ -61,40 +61,40 @@ impl Host {
     }
 
     /// Every bind changes this, so it goes by numbered resources and not through the node filters.
-    pub fn has_room(&self, claim: &Claim) -> bool {
-        claim.amounts.iter().all(|&(index, amount)| amount <= self.free[index])
-            && !claim.ports.iter().any(|port| self.ports.iter().any(|it| it.clashes_with(port)))
+    pub fn has_room(&self, requests: &Requests) -> bool {
+        requests.amounts.iter().all(|&(index, amount)| amount <= self.free[index])
+            && !requests.ports.iter().any(|port| self.ports.iter().any(|it| it.clashes_with(port)))
     }
 
-    pub fn add(&mut self, claim: &Claim) {
-        self.post(claim, 1);
-        self.ports.extend_from_slice(&claim.ports);
+    pub fn add(&mut self, requests: &Requests) {
+        self.post(requests, 1);
+        self.ports.extend_from_slice(&requests.ports);
     }
 
-    pub fn remove(&mut self, claim: &Claim) {
-        self.post(claim, -1);
-        self.ports.retain(|it| !claim.ports.contains(it));
+    pub fn remove(&mut self, requests: &Requests) {
+        self.post(requests, -1);
+        self.ports.retain(|it| !requests.ports.contains(it));
     }
 
-    fn post(&mut self, claim: &Claim, sign: i32) {
-        claim
+    fn post(&mut self, requests: &Requests, sign: i32) {
+        requests
             .amounts
             .iter()
             .for_each(|&(index, amount)| self.free[index] = self.free[index] - amount.times(sign));
         self.load
             .iter_mut()
-            .zip(claim.load)
+            .zip(requests.load)
             .for_each(|(own, more)| own.0 += f64::from(sign) * more);
     }
 
     /// The weighted sum of scores from 0 to 100, with the pod on the node. `None` if it has no room.
-    pub fn score(&self, claim: &Claim, weights: Weights) -> Option<u32> {
-        if !self.has_room(claim) {
+    pub fn score(&self, requests: &Requests, weights: Weights) -> Option<u32> {
+        if !self.has_room(requests) {
             return None;
         }
         let full = |it: usize| {
             let (taken, all) = self.load[it];
-            (all > 0.0).then(|| ((taken + claim.load[it]) / all).clamp(0.0, 1.0))
+            (all > 0.0).then(|| ((taken + requests.load[it]) / all).clamp(0.0, 1.0))
         };
         let (cpu, memory) =
             (full(0).or(full(1)).unwrap_or_default(), full(1).or(full(0)).unwrap_or_default());

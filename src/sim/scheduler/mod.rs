@@ -10,8 +10,8 @@ use std::{
     sync::Arc,
 };
 
-pub use self::host::Host;
-use self::{host::Claim, ranking::Ranking};
+pub use self::host::HostState;
+use self::{host::Requests, ranking::Ranking};
 use super::{
     Filter, NodeInfo, PodInfo, Scorer,
     input::{Port, Setup, Weights},
@@ -28,24 +28,24 @@ use crate::{
 const MOST_RANKINGS: usize = 512;
 
 /// The nodes that taints, selectors and images allow.
-struct Field {
+struct FeasibleNodes {
     hosts: Vec<usize>,
     /// The inverse of `hosts`.
     positions: Vec<Option<u32>>,
 }
 
 /// The pods that have the same feasible nodes and the same requests, whatever their queues.
-struct Class {
-    field: Arc<Field>,
+struct EquivalenceClass {
+    feasible: Arc<FeasibleNodes>,
     ranking: Option<Ranking>,
 }
 
-/// The key of a [`Field`].
-type Rules = (PodConstraints, Vec<Image>);
+/// The key of a [`FeasibleNodes`].
+type FilterKey = (PodConstraints, Vec<Image>);
 
 pub struct Scheduler {
     /// Shuffled by the seed, as ties go to the first.
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<HostState>,
     by_name: HashMap<String, usize>,
     resources: Vec<String>,
     weights: Weights,
@@ -53,10 +53,10 @@ pub struct Scheduler {
     pub scorers: Vec<(u32, Box<dyn Scorer>)>,
     /// By route: its requests, unless no node has one of the resources, and its class once that is
     /// known.
-    routes: Vec<(Option<Claim>, Option<usize>)>,
-    classes: Vec<Class>,
-    class_numbers: HashMap<(Rules, Amounts, Vec<Port>), usize>,
-    fields: HashMap<Rules, Arc<Field>>,
+    routes: Vec<(Option<Requests>, Option<usize>)>,
+    classes: Vec<EquivalenceClass>,
+    class_numbers: HashMap<(FilterKey, Amounts, Vec<Port>), usize>,
+    feasible_by_key: HashMap<FilterKey, Arc<FeasibleNodes>>,
     /// The classes that have a ranking, oldest first.
     ranked: VecDeque<usize>,
     /// The hosts of the latest changes, and how many changes there have been.
@@ -70,7 +70,7 @@ impl Scheduler {
         let resources = Vec::from_iter(BTreeSet::from_iter(
             nodes.clone().flat_map(|it| it.allocatable.keys().cloned()),
         ));
-        let mut hosts: Vec<_> = nodes.map(|it| Host::new(it.clone(), &resources)).collect();
+        let mut hosts: Vec<_> = nodes.map(|it| HostState::new(it.clone(), &resources)).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut hosts);
         Self {
             by_name: hosts
@@ -86,7 +86,7 @@ impl Scheduler {
             routes: vec![],
             classes: vec![],
             class_numbers: HashMap::new(),
-            fields: HashMap::new(),
+            feasible_by_key: HashMap::new(),
             ranked: VecDeque::new(),
             changes: VecDeque::new(),
             change_count: 0,
@@ -105,22 +105,28 @@ impl Scheduler {
     fn learn_routes(&mut self, intake: &Intake) {
         for route in &intake.routes[self.routes.len()..] {
             let ports = &intake.shapes[route.shape].prototype.ports;
-            let claim = Claim::new(&footprint(&route.template), ports, &self.resources);
-            self.routes.push((claim, None));
+            let requests = Requests::new(&footprint(&route.template), ports, &self.resources);
+            self.routes.push((requests, None));
         }
     }
 
-    fn field(&mut self, rules: &Rules, intake: &Intake) -> Arc<Field> {
-        let field = self.fields.entry(rules.clone()).or_insert_with_key(|(constraints, images)| {
-            let images = ImageFilter::incompatible(images, &intake.setup.features);
-            let filter = NodeFilter::new(constraints).with_images(Some(&images));
-            let hosts: Vec<_> =
-                (0..self.hosts.len()).filter(|&it| filter.accepts(&self.hosts[it].node)).collect();
-            let mut positions = vec![None; self.hosts.len()];
-            hosts.iter().zip(0..).for_each(|(&host, position)| positions[host] = Some(position));
-            Arc::new(Field { hosts, positions })
-        });
-        field.clone()
+    fn feasible(&mut self, filter_key: &FilterKey, intake: &Intake) -> Arc<FeasibleNodes> {
+        let feasible = self.feasible_by_key.entry(filter_key.clone()).or_insert_with_key(
+            |(constraints, images)| {
+                let images = ImageFilter::incompatible(images, &intake.setup.features);
+                let filter = NodeFilter::new(constraints).with_images(Some(&images));
+                let hosts: Vec<_> = (0..self.hosts.len())
+                    .filter(|&it| filter.accepts(&self.hosts[it].node))
+                    .collect();
+                let mut positions = vec![None; self.hosts.len()];
+                hosts
+                    .iter()
+                    .zip(0..)
+                    .for_each(|(&host, position)| positions[host] = Some(position));
+                Arc::new(FeasibleNodes { hosts, positions })
+            },
+        );
+        feasible.clone()
     }
 
     fn class_of(&mut self, route: usize, intake: &Intake) -> usize {
@@ -130,32 +136,35 @@ impl Scheduler {
         }
         let (template, shape) =
             (&intake.routes[route].template, &intake.shapes[intake.routes[route].shape]);
-        let rules = (PodConstraints::of(template), shape.images.clone());
-        let field = self.field(&rules, intake);
-        let key = (rules, footprint(template), shape.prototype.ports.clone());
+        let filter_key = (PodConstraints::of(template), shape.images.clone());
+        let feasible = self.feasible(&filter_key, intake);
+        let key = (filter_key, footprint(template), shape.prototype.ports.clone());
         let class = *self.class_numbers.entry(key).or_insert_with(|| {
-            self.classes.push(Class { field, ranking: None });
+            self.classes.push(EquivalenceClass { feasible, ranking: None });
             self.classes.len() - 1
         });
         *self.routes[route].1.insert(class)
     }
 
     fn update_ranking(&mut self, route: usize, class: usize) {
-        let (claim, Class { field, ranking }) = (&self.routes[route].0, &mut self.classes[class]);
-        let score = |host: usize| self.hosts[host].score(claim.as_ref()?, self.weights);
+        let (requests, EquivalenceClass { feasible, ranking }) =
+            (&self.routes[route].0, &mut self.classes[class]);
+        let score = |host: usize| self.hosts[host].score(requests.as_ref()?, self.weights);
         let is_new = ranking.is_none();
         match ranking.as_mut().map(|it| (self.change_count - it.seen, it)) {
-            Some((missed, ranking)) if missed <= self.changes.len().min(field.hosts.len()) => {
+            Some((missed, ranking)) if missed <= self.changes.len().min(feasible.hosts.len()) => {
                 for &host in self.changes.range(self.changes.len() - missed..) {
-                    field.positions[host]
+                    feasible.positions[host]
                         .into_iter()
                         .for_each(|it| ranking.set(it as usize, score(host)));
                 }
                 ranking.seen = self.change_count;
             }
             _ => {
-                *ranking =
-                    Some(Ranking::new(field.hosts.iter().map(|&it| score(it)), self.change_count))
+                *ranking = Some(Ranking::new(
+                    feasible.hosts.iter().map(|&it| score(it)),
+                    self.change_count,
+                ))
             }
         }
         self.ranked.extend(is_new.then_some(class));
@@ -173,19 +182,22 @@ impl Scheduler {
         }
         let class = self.class_of(route, intake);
         self.update_ranking(route, class);
-        let (field, ranking) = (&self.classes[class].field, self.classes[class].ranking.as_ref()?);
+        let (feasible, ranking) =
+            (&self.classes[class].feasible, self.classes[class].ranking.as_ref()?);
         if self.filters.is_empty() && self.scorers.is_empty() {
-            return ranking.best().map(|it| field.hosts[it]);
+            return ranking.best().map(|it| feasible.hosts[it]);
         }
         // A plugin may depend on anything, so it is asked afresh about every node.
         let scored = ranking.all().filter_map(|(position, built_in)| {
-            let node =
-                &NodeInfo { host: &self.hosts[field.hosts[position]], resources: &self.resources };
+            let node = &NodeInfo {
+                host: &self.hosts[feasible.hosts[position]],
+                resources: &self.resources,
+            };
             self.filters.iter_mut().try_for_each(|it| it.filter(pod, node)).ok()?;
             let scores = self.scorers.iter_mut().map(|(weight, it)| {
                 i128::from(*weight) * i128::from(it.score(pod, node).unwrap_or(0))
             });
-            Some((i128::from(built_in) + scores.sum::<i128>(), Reverse(field.hosts[position])))
+            Some((i128::from(built_in) + scores.sum::<i128>(), Reverse(feasible.hosts[position])))
         });
         scored.max().map(|it| it.1.0)
     }
@@ -193,8 +205,8 @@ impl Scheduler {
     /// False if the node has no room.
     pub fn bind(&mut self, route: usize, host: usize, intake: &Intake) -> bool {
         self.learn_routes(intake);
-        let claim = self.routes[route].0.as_ref().filter(|it| self.hosts[host].has_room(it));
-        let is_bound = claim.map(|it| self.hosts[host].add(it)).is_some();
+        let requests = self.routes[route].0.as_ref().filter(|it| self.hosts[host].has_room(it));
+        let is_bound = requests.map(|it| self.hosts[host].add(it)).is_some();
         self.changed(host);
         is_bound
     }
@@ -221,20 +233,20 @@ impl Scheduler {
             );
         }
         self.learn_routes(intake);
-        let (route, claim) = (&intake.routes[number], &self.routes[number].0);
-        let (constraints, requests) =
+        let (route, requests) = (&intake.routes[number], &self.routes[number].0);
+        let (constraints, amounts) =
             (PodConstraints::of(&route.template), footprint(&route.template));
         let images =
             ImageFilter::incompatible(&intake.shapes[route.shape].images, &intake.setup.features);
         let filter =
-            NodeFilter::new(&constraints).with_requests(&requests, None).with_images(Some(&images));
+            NodeFilter::new(&constraints).with_requests(&amounts, None).with_images(Some(&images));
         let mut results = FilterResults::default();
         for host in &self.hosts {
             let (node, used) = (&host.node, host.requested(&self.resources));
             match filter.rejections(node, &used).next() {
                 Some(images @ Rejection::Images(..)) => results.reject(node, images.message()),
                 Some(rejection) => results.add(node, Some(rejection)),
-                None if claim.as_ref().is_some_and(|it| !host.has_room(it)) => {
+                None if requests.as_ref().is_some_and(|it| !host.has_room(it)) => {
                     results.reject(node, "a host port is taken")
                 }
                 None => {
