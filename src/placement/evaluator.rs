@@ -12,7 +12,7 @@ use std::{
 
 use super::{
     ClusterSnapshot, Enforcement, NodeAffinity, OnUnknown, admission_tolerations,
-    constraints::PodConstraints, flavor_tolerations, memo::Question,
+    constraints::PodConstraints, flavor_tolerations, memo::PlacementKey,
 };
 use crate::{
     compat::{Image, Judge, Verdict},
@@ -22,7 +22,7 @@ use crate::{
 const MOST_NODES_NAMED: usize = 10;
 
 /// A node and its index in the cache of verdicts.
-pub(super) type Indexed<'a> = (usize, &'a Node);
+pub(super) type IndexedNode<'a> = (usize, &'a Node);
 
 /// A safe way to release a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -123,7 +123,7 @@ impl<'a> NodeEvaluator<'a> {
         self.snapshot
             .memo
             .safe_anywhere
-            .answer(self.anonymous_images(), || self.nodes().all(is_safe))
+            .get_or_compute(self.anonymous_images(), || self.nodes().all(is_safe))
     }
 
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
@@ -132,7 +132,7 @@ impl<'a> NodeEvaluator<'a> {
         flavors: &[&Flavor],
         extra: &[Toleration],
     ) -> Result<Placement, Obstacle> {
-        let question = |images| Question {
+        let memo_key = |images| PlacementKey {
             enforcement: self.enforcement,
             constraints: self.constraints.clone(),
             images,
@@ -140,18 +140,19 @@ impl<'a> NodeEvaluator<'a> {
             extra: extra.to_vec(),
         };
         let by_name = || {
-            self.snapshot.memo.placements.answer(question(self.images.to_vec()), || {
+            self.snapshot.memo.placements.get_or_compute(memo_key(self.images.to_vec()), || {
                 match self.enforcement {
-                    Enforcement::Tolerations => self.evaluator(flavors, extra),
-                    Enforcement::Gate | Enforcement::Extender => {
-                        self.survey_exactly(flavors, extra)
-                    }
+                    Enforcement::Tolerations => self.place_by_class(flavors, extra),
+                    Enforcement::Gate | Enforcement::Extender => self.place_by_node(flavors, extra),
                 }
             })
         };
         let plain = || by_name().ok().filter(|it| it.doubt.is_none() && it.leak.is_none());
-        let shared =
-            self.snapshot.memo.plain_passages.answer(question(self.anonymous_images()), plain);
+        let shared = self
+            .snapshot
+            .memo
+            .anonymous_placements
+            .get_or_compute(memo_key(self.anonymous_images()), plain);
         shared.map_or_else(by_name, Ok)
     }
 
@@ -160,7 +161,11 @@ impl<'a> NodeEvaluator<'a> {
     }
 
     /// For a pod that only tolerations keep off nodes. It opens the classes in which no node fails.
-    fn evaluator(&self, flavors: &[&Flavor], extra: &[Toleration]) -> Result<Placement, Obstacle> {
+    fn place_by_class(
+        &self,
+        flavors: &[&Flavor],
+        extra: &[Toleration],
+    ) -> Result<Placement, Obstacle> {
         let key = &self.snapshot.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
@@ -175,7 +180,7 @@ impl<'a> NodeEvaluator<'a> {
         // for maintenance, or else by those that have just left.
         let closed = self.nodes().filter(|(_, it)| !self.constraints.can_reach(it, &widest));
         for stand_ins in [&mut { closed } as &mut dyn Iterator<Item = _>, &mut self.departed()] {
-            if !candidates.iter().any(|it| it.in_flavor && !self.is_awaited(it.node)) {
+            if !candidates.iter().any(|it| it.in_flavor && !self.awaits_features(it.node)) {
                 let own = stand_ins
                     .filter(|(_, it)| belongs(it, flavors) && self.constraints.selects(it));
                 candidates.extend(self.candidates(flavors, &tolerations, own).0);
@@ -208,12 +213,12 @@ impl<'a> NodeEvaluator<'a> {
         }
     }
 
-    pub(super) fn nodes(&self) -> impl Iterator<Item = Indexed<'a>> + use<'a> {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = IndexedNode<'a>> + use<'a> {
         self.snapshot.cluster.nodes.values().enumerate()
     }
 
     /// The nodes that have just left the cluster.
-    pub(super) fn departed(&self) -> impl Iterator<Item = Indexed<'a>> + use<'a> {
+    pub(super) fn departed(&self) -> impl Iterator<Item = IndexedNode<'a>> + use<'a> {
         (self.snapshot.cluster.nodes.len()..).zip(self.snapshot.cluster.gaps.departed.values())
     }
 
@@ -230,7 +235,7 @@ impl<'a> NodeEvaluator<'a> {
     }
 
     /// Whether the node has just joined, and cannot be judged until it publishes its features.
-    pub(super) fn is_awaited(&self, node: &Node) -> bool {
+    pub(super) fn awaits_features(&self, node: &Node) -> bool {
         self.snapshot.cluster.gaps.joined.contains(&node.name) && !self.is_judged(node)
     }
 
@@ -249,7 +254,7 @@ impl<'a> NodeEvaluator<'a> {
         &self,
         flavors: &[&Flavor],
         added: &[Toleration],
-        considered: impl Iterator<Item = Indexed<'a>>,
+        considered: impl Iterator<Item = IndexedNode<'a>>,
     ) -> (Vec<Candidate<'a>>, Option<String>) {
         let key = &self.snapshot.policy.admission_taint_key;
         let (mut candidates, mut leak) = (Vec::new(), None);
@@ -305,7 +310,7 @@ impl<'a> NodeEvaluator<'a> {
         // If other classes fail, a class of new nodes has to publish its features before it is
         // opened.
         if !failing.is_empty() {
-            unknown.retain(|(_, node)| !self.is_awaited(node));
+            unknown.retain(|(_, node)| !self.awaits_features(node));
         }
         if let (true, Some((_, node))) = (compatible.is_empty(), unknown.first()) {
             return Ok((unknown.iter().map(|it| it.0).collect(), Some(self.why(node))));

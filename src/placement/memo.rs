@@ -5,7 +5,8 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    Demand, Enforcement, Obstacle, Placement, Shortlist, constraints::PodConstraints, room::Load,
+    Demand, Enforcement, Obstacle, Placement, Shortlist, constraints::PodConstraints,
+    room::AssumedLoad,
 };
 use crate::{
     compat::Image,
@@ -14,7 +15,7 @@ use crate::{
 
 /// Everything about a pod that its [`Placement`] depends on.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Question {
+pub struct PlacementKey {
     pub enforcement: Enforcement,
     pub constraints: PodConstraints,
     pub images: Vec<Image>,
@@ -28,34 +29,34 @@ type ReasonsKey = (PodConstraints, Amounts, Option<Vec<Image>>, Vec<String>);
 /// Valid for one [`super::ClusterSnapshot`]: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
 pub struct Memo {
-    pub(super) placements: Answers<Question, Result<Placement, Obstacle>>,
+    pub(super) placements: MemoTable<PlacementKey, Result<Placement, Obstacle>>,
     /// Keyed by [`Image::anonymous`], so that pods whose images differ only by tag share an entry.
     /// `None` where the result has a message, because messages name the image.
-    pub(super) plain_passages: Answers<Question, Option<Placement>>,
-    pub(super) safe_anywhere: Answers<Vec<Image>, bool>,
-    pub(super) unschedulable_reasons: Answers<ReasonsKey, Vec<String>>,
-    pub(super) untainted_nodes: Answers<PodConstraints, Option<String>>,
+    pub(super) anonymous_placements: MemoTable<PlacementKey, Option<Placement>>,
+    pub(super) safe_anywhere: MemoTable<Vec<Image>, bool>,
+    pub(super) unschedulable_reasons: MemoTable<ReasonsKey, Vec<String>>,
+    pub(super) untainted_nodes: MemoTable<PodConstraints, Option<String>>,
     /// The `u64` is the generation of the cluster's occupancy.
-    pub(super) fits: Answers<(Vec<Demand>, Load, u64), bool, 256>,
+    pub(super) fits: MemoTable<(Vec<Demand>, AssumedLoad, u64), bool, 256>,
     /// Kept small, because each value has an entry for every node.
-    pub(super) shortlists: Answers<(PodConstraints, Vec<Image>), Arc<Shortlist>, 64>,
+    pub(super) shortlists: MemoTable<(PodConstraints, Vec<Image>), Arc<Shortlist>, 64>,
 }
 
 /// A table of results that is emptied when it reaches `MOST` entries.
-pub(super) struct Answers<Q, A, const MOST: usize = 4096>(Mutex<HashMap<Q, A>>);
+pub(super) struct MemoTable<Q, A, const MOST: usize = 4096>(Mutex<HashMap<Q, A>>);
 
-impl<Q, A, const MOST: usize> Default for Answers<Q, A, MOST> {
+impl<Q, A, const MOST: usize> Default for MemoTable<Q, A, MOST> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<Q: Eq + Hash, A: Clone, const MOST: usize> Answers<Q, A, MOST> {
-    pub fn answer(&self, question: Q, evaluator: impl FnOnce() -> A) -> A {
-        let mut answers = self.0.lock();
-        if answers.len() >= MOST && !answers.contains_key(&question) {
-            answers.clear();
+impl<Q: Eq + Hash, A: Clone, const MOST: usize> MemoTable<Q, A, MOST> {
+    pub fn get_or_compute(&self, memo_key: Q, compute: impl FnOnce() -> A) -> A {
+        let mut table = self.0.lock();
+        if table.len() >= MOST && !table.contains_key(&memo_key) {
+            table.clear();
         }
-        answers.entry(question).or_insert_with(evaluator).clone()
+        table.entry(memo_key).or_insert_with(compute).clone()
     }
 }

@@ -91,18 +91,18 @@ impl NodeAffinity {
 }
 
 /// How many nodes have each label, by key and value.
-type Census<'a> = BTreeMap<&'a str, BTreeMap<&'a str, usize>>;
+type LabelCounts<'a> = BTreeMap<&'a str, BTreeMap<&'a str, usize>>;
 
-fn values_by_key<'a>(nodes: &[&'a Node]) -> Census<'a> {
-    let mut census = Census::new();
+fn values_by_key<'a>(nodes: &[&'a Node]) -> LabelCounts<'a> {
+    let mut counts = LabelCounts::new();
     for (key, value) in nodes.iter().flat_map(|it| it.labels.iter()).filter(|it| it.0 != HOSTNAME) {
-        *census.entry(key).or_default().entry(value).or_default() += 1;
+        *counts.entry(key).or_default().entry(value).or_default() += 1;
     }
-    census
+    counts
 }
 
 /// Of the rules that all `good_count` good nodes meet, the one that the most `bad` nodes fail.
-fn best_rule(good: &Census<'_>, good_count: usize, bad: &[&Node]) -> Option<Requirement> {
+fn best_rule(good: &LabelCounts<'_>, good_count: usize, bad: &[&Node]) -> Option<Requirement> {
     let (seen, none) = (values_by_key(bad), BTreeMap::new());
     let mut rules = Vec::new();
     for key in good.keys().chain(seen.keys()).collect::<BTreeSet<_>>() {

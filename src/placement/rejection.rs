@@ -138,7 +138,7 @@ pub fn unschedulable_reasons(
     let images = images.filter(|_| snapshot.uses_extender(pod));
     let names = flavors.iter().map(|it| it.name.clone()).collect();
     let key = (constraints.clone(), requests.clone(), images.map(<[_]>::to_vec), names);
-    snapshot.memo.unschedulable_reasons.answer(key, || {
+    snapshot.memo.unschedulable_reasons.get_or_compute(key, || {
         let images = images.map(|it| ImageFilter::extender(snapshot, &constraints, it));
         let filter = NodeFilter::new(&constraints)
             .with_requests(&requests, Some(cluster))

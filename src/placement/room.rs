@@ -43,7 +43,7 @@ pub enum Room {
 /// Which pods are assumed to be on the nodes. A resident is a pod that is bound to a node, and an
 /// incoming pod is one that has been released and is not bound yet.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Load {
+pub(super) enum AssumedLoad {
     Nothing,
     Residents,
     ResidentsThatStay,
@@ -102,12 +102,12 @@ impl Demand {
 
 /// Whether the open nodes could take the pods if nothing else ran on them.
 pub fn fits_empty_nodes(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bool {
-    fits(snapshot, demands, Load::Nothing)
+    fits(snapshot, demands, AssumedLoad::Nothing)
 }
 
 /// Whether the open nodes could take the pods in addition to those that they have now.
 pub fn fits_now(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bool {
-    fits(snapshot, demands, Load::Residents)
+    fits(snapshot, demands, AssumedLoad::Residents)
 }
 
 /// Whether preemption would free enough in total for a pod of this priority, but not enough on any
@@ -118,8 +118,8 @@ pub fn would_preempt_in_vain(
     priority: i32,
 ) -> bool {
     !fits_now(snapshot, demands)
-        && !fits(snapshot, demands, Load::ResidentsFrom(priority))
-        && fits(snapshot, demands, Load::PooledFrom(priority))
+        && !fits(snapshot, demands, AssumedLoad::ResidentsFrom(priority))
+        && fits(snapshot, demands, AssumedLoad::PooledFrom(priority))
 }
 
 pub fn room(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> Room {
@@ -132,10 +132,10 @@ pub fn room(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> Room {
             demands.iter().flat_map(|it| it.open_nodes(snapshot)).map(|it| &it.name).collect();
         let leaving = occupancy.terminating().filter(|it| open.contains(&it.node));
         let last = leaving.filter_map(|it| it.deletion_due).max();
-        last.filter(|_| fits(snapshot, demands, Load::ResidentsThatStay))
+        last.filter(|_| fits(snapshot, demands, AssumedLoad::ResidentsThatStay))
             .map_or(Room::Lacking, Room::After)
-    } else if fits(snapshot, demands, Load::IncomingTogether)
-        || (is_one_pod && fits(snapshot, demands, Load::IncomingApart))
+    } else if fits(snapshot, demands, AssumedLoad::IncomingTogether)
+        || (is_one_pod && fits(snapshot, demands, AssumedLoad::IncomingApart))
     {
         Room::Enough
     } else {
@@ -143,33 +143,34 @@ pub fn room(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> Room {
     }
 }
 
-fn fits(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
-    let generation = if load == Load::Nothing { 0 } else { snapshot.cluster.occupancy.generation };
+fn fits(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: AssumedLoad) -> bool {
+    let generation =
+        if load == AssumedLoad::Nothing { 0 } else { snapshot.cluster.occupancy.generation };
     snapshot
         .memo
         .fits
-        .answer((demands.to_vec(), load, generation), || pack(snapshot, demands, load))
+        .get_or_compute((demands.to_vec(), load, generation), || pack(snapshot, demands, load))
 }
 
 /// First-fit packing: the largest pods go first, each on the first node that has room.
-fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
+fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: AssumedLoad) -> bool {
     let occupancy = &snapshot.cluster.occupancy;
     let is_wanted = |flavor| demands.iter().any(|it| it.flavors.contains(flavor));
     let incoming = occupancy.incoming().filter(|it| it.flavors.iter().any(is_wanted));
-    let (mut extra, mut spoilt) = (Amounts::new(), 0);
+    let (mut extra, mut filled) = (Amounts::new(), 0);
     match load {
-        Load::IncomingTogether => incoming.for_each(|it| add_to(&mut extra, &it.takes)),
-        Load::IncomingApart => spoilt = incoming.count(),
+        AssumedLoad::IncomingTogether => incoming.for_each(|it| add_to(&mut extra, &it.takes)),
+        AssumedLoad::IncomingApart => filled = incoming.count(),
         _ => {}
     }
     let freed = freed_by_node(snapshot, load);
     let load_of = |node: &Node| {
         let mut used = extra.clone();
-        let residents = occupancy.used(&node.name).filter(|_| load != Load::Nothing);
+        let residents = occupancy.used(&node.name).filter(|_| load != AssumedLoad::Nothing);
         residents.into_iter().chain(freed.get(&node.name)).for_each(|it| add_to(&mut used, it));
         used
     };
-    if let (Load::PooledFrom(_), [demand]) = (load, demands) {
+    if let (AssumedLoad::PooledFrom(_), [demand]) = (load, demands) {
         let (mut whole, mut used, mut has_victims) = (Node::default(), Amounts::new(), false);
         for node in demand.open_nodes(snapshot) {
             add_to(&mut whole.allocatable, &node.allocatable);
@@ -186,8 +187,8 @@ fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
         let mut left = demand.count;
         for node in demand.open_nodes(snapshot) {
             let used = loads.entry(&node.name).or_insert_with(|| load_of(node));
-            if spoilt > 0 && demand.fits_beside(snapshot, node, used) {
-                spoilt -= 1;
+            if filled > 0 && demand.fits_beside(snapshot, node, used) {
+                filled -= 1;
                 continue;
             }
             while left > 0 && demand.fits_beside(snapshot, node, used) {
@@ -203,11 +204,11 @@ fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: Load) -> bool {
 }
 
 /// By node, the requests of the residents that `load` leaves out, as negative amounts.
-fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: Load) -> HashMap<&String, Amounts> {
+fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: AssumedLoad) -> HashMap<&String, Amounts> {
     let cluster = snapshot.cluster;
     let leaving: Vec<&Resident> = match load {
-        Load::ResidentsThatStay => cluster.occupancy.terminating().collect(),
-        Load::ResidentsFrom(priority) | Load::PooledFrom(priority) => {
+        AssumedLoad::ResidentsThatStay => cluster.occupancy.terminating().collect(),
+        AssumedLoad::ResidentsFrom(priority) | AssumedLoad::PooledFrom(priority) => {
             let is_lower = |(own, class): &(i32, Option<String>)| {
                 *class.as_ref().and_then(|it| cluster.priority_classes.get(it)).unwrap_or(own)
                     < priority

@@ -47,7 +47,7 @@ pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
 pub fn untainted_node(snapshot: ClusterSnapshot<'_>, template: &Template) -> Option<String> {
     let constraints = PodConstraints::within(snapshot.cluster, template);
     let key = &snapshot.policy.admission_taint_key;
-    snapshot.memo.untainted_nodes.answer(constraints.clone(), || {
+    snapshot.memo.untainted_nodes.get_or_compute(constraints.clone(), || {
         let mut nodes = snapshot.cluster.nodes.values();
         let node = nodes.find(|node| !node.has_taint(key) && constraints.can_reach(node, &[]))?;
         Some(node.name.clone())

@@ -13,7 +13,7 @@ fn spot() -> Cluster {
     cluster().group("cpu=1", &[("spot", "tier=spot")])
 }
 
-fn evaluator(
+fn place(
     snapshot: ClusterSnapshot<'_>,
     pod: &Template,
     image: Image,
@@ -22,7 +22,7 @@ fn evaluator(
 }
 
 fn placement(cluster: &Cluster, architectures: &str) -> Result<Placement, Obstacle> {
-    evaluator(ClusterSnapshot::of(cluster), &template("cpu=1"), Image::built_for(architectures))
+    place(ClusterSnapshot::of(cluster), &template("cpu=1"), Image::built_for(architectures))
 }
 
 #[test]
@@ -50,17 +50,17 @@ fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
 }
 
 #[test]
-fn images_that_differ_only_in_name_share_a_survey_but_never_its_words() {
+fn images_that_differ_only_in_name_share_a_placement_but_never_a_message() {
     let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
     let (snapshot, pod) = (ClusterSnapshot::of(&cluster), template("cpu=1"));
-    let ask = |name: &str, architecture| {
-        evaluator(snapshot, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
+    let evaluate = |name: &str, architecture| {
+        place(snapshot, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
     };
-    let [first, second] = ["app:1", "app:2"].map(|it| ask(it, "amd64").unwrap().tolerations);
+    let [first, second] = ["app:1", "app:2"].map(|it| evaluate(it, "amd64").unwrap().tolerations);
     assert!(std::sync::Arc::ptr_eq(&first, &second));
     for name in ["app:1", "app:2"] {
-        assert!(ask(name, "arm64").unwrap_err().why().contains(name));
-        assert!(ask(name, "").unwrap().doubt.unwrap().contains(name));
+        assert!(evaluate(name, "arm64").unwrap_err().why().contains(name));
+        assert!(evaluate(name, "").unwrap().doubt.unwrap().contains(name));
     }
 }
 
@@ -97,9 +97,7 @@ fn a_mixed_class_comes_with_the_command_that_splits_it() {
     assert!(why.contains("kubectl taint nodes b gate=class-2:NoSchedule --overwrite"), "{why}");
 
     let selective = Template { node_selector: labels("kubernetes.io/arch=amd64"), ..template("") };
-    assert!(
-        evaluator(ClusterSnapshot::of(&cluster), &selective, Image::built_for("amd64")).is_ok()
-    );
+    assert!(place(ClusterSnapshot::of(&cluster), &selective, Image::built_for("amd64")).is_ok());
     cluster.nodes.get_mut("b").unwrap().cordoned = true;
     assert!(placement(&cluster, "amd64").is_ok());
 }
@@ -125,7 +123,7 @@ fn a_node_that_the_pods_own_tolerations_open_counts() {
         "gate tier=regular",
     );
     let pod = Template { tolerations: tolerations("tier"), ..template("") };
-    let found = evaluator(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
+    let found = place(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
     assert!(matches!(found, Err(Obstacle::MixedClass(_))), "{found:?}");
 }
 
@@ -138,7 +136,7 @@ fn a_node_without_a_requested_device_does_not_count() {
         "gate tier=spot",
     );
     cluster.nodes.get_mut("a").unwrap().allocatable = amounts("example.com/gpu=1");
-    let found = evaluator(
+    let found = place(
         ClusterSnapshot::of(&cluster),
         &template("example.com/gpu=1"),
         Image::built_for("amd64"),
@@ -155,7 +153,7 @@ fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
         Policy { on_unknown: OnUnknown::Hold, admission_taint_key: GATE.into(), scheduler: None };
     let strict = ClusterSnapshot { policy: &policy, ..ClusterSnapshot::of(&cluster) };
     assert!(matches!(
-        evaluator(strict, &template(""), Image::built_for("arm64")),
+        place(strict, &template(""), Image::built_for("arm64")),
         Err(Obstacle::Unknown(_))
     ));
 
@@ -178,7 +176,7 @@ fn a_node_without_features_takes_its_classs_verdict() {
         let spec =
             format!("compatibilities: [{{rules: [{{matchFeatures: [{{feature: {feature}}}]}}]}}]");
         let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
-        evaluator(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
+        place(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
     };
     assert_eq!(needing("has").unwrap().doubt, None);
     assert!(matches!(needing("lacks"), Err(Obstacle::Incompatible(_))));
@@ -195,7 +193,7 @@ fn a_node_on_which_a_rule_cannot_be_evaluated_makes_its_class_unknown() {
     let term = "{feature: kernel.version, matchExpressions: {full: {op: Ge, value: [5.15], type: version}}}";
     let spec = format!("compatibilities: [{{rules: [{{matchFeatures: [{term}]}}]}}]");
     let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
-    let found = evaluator(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec));
+    let found = place(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec));
     assert!(found.unwrap().doubt.unwrap().contains("is not a version"));
 }
 
@@ -230,7 +228,7 @@ proptest! {
         let pod = Template { tolerations: tolerations(own), ..template("") };
         let runs =
             |node: &crate::model::Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
-        match evaluator(ClusterSnapshot::of(&cluster), &pod, Image::built_for(architectures)) {
+        match place(ClusterSnapshot::of(&cluster), &pod, Image::built_for(architectures)) {
             Ok(placement) => {
                 let all = [&pod.tolerations[..], &placement.tolerations].concat();
                 let mut opened = cluster

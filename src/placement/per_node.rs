@@ -8,7 +8,7 @@ use std::{
 use super::{
     Enforcement, NodeAffinity, NodeEvaluator, Obstacle, OnUnknown, Placement,
     admission_tolerations,
-    evaluator::{Indexed, belongs},
+    evaluator::{IndexedNode, belongs},
     flavor_tolerations,
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 const MOST_NODES_EXPLAINED: usize = 50;
 
 /// Decides whether a node with an Unknown verdict passes. None does if some node is Compatible.
-struct Bar<'a> {
+struct Threshold<'a> {
     /// Set if Unknown nodes pass: why the images are not known to run on them.
     doubt: Option<String>,
     /// A node that has published no features yet fails if its class is among these.
@@ -74,7 +74,7 @@ pub fn select_also(selector: &mut Labels, more: &Labels) -> Result<(), String> {
 }
 
 impl<'a> NodeEvaluator<'a> {
-    pub(super) fn survey_exactly(
+    pub(super) fn place_by_node(
         &self,
         flavors: &[&Flavor],
         extra: &[Toleration],
@@ -98,7 +98,7 @@ impl<'a> NodeEvaluator<'a> {
         // The node affinity covers cordoned and tainted nodes too, as they may open while the pod
         // waits.
         let is_selected =
-            |(_, node): &Indexed<'_>| in_flavors(node) && self.constraints.selects(node);
+            |(_, node): &IndexedNode<'_>| in_flavors(node) && self.constraints.selects(node);
         let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();
         let mut open = selected.clone();
         open.retain(|(_, it)| self.constraints.can_reach(it, &tolerations));
@@ -108,16 +108,17 @@ impl<'a> NodeEvaluator<'a> {
             out_of_reach: open.is_empty() && self.nodes().any(|(_, it)| in_flavors(it)),
             ..Placement::default()
         };
-        let is_telling = |nodes: &[Indexed<'_>]| nodes.iter().any(|it| !self.is_awaited(it.1));
-        if !is_telling(&selected) {
+        let can_be_judged =
+            |nodes: &[IndexedNode<'_>]| nodes.iter().any(|it| !self.awaits_features(it.1));
+        if !can_be_judged(&selected) {
             selected.extend(self.departed().filter(is_selected));
         }
-        let judged = if is_telling(&open) { &open } else { &selected };
+        let judged = if can_be_judged(&open) { &open } else { &selected };
         if judged.is_empty() {
             placement.doubt = self.judge_by_labels(flavors)?;
         } else {
-            let bar = self.bar(judged);
-            if !judged.iter().any(|&it| self.clears(it, &bar)) {
+            let threshold = self.threshold(judged);
+            if !judged.iter().any(|&it| self.passes(it, &threshold)) {
                 let failing =
                     judged.iter().find(|it| self.verdict(it.0, it.1) == Verdict::Incompatible);
                 return Err(Obstacle::Incompatible(
@@ -128,7 +129,7 @@ impl<'a> NodeEvaluator<'a> {
                 let side = |wanted| -> Vec<_> {
                     selected
                         .iter()
-                        .filter(|&&it| self.clears(it, &bar) == wanted)
+                        .filter(|&&it| self.passes(it, &threshold) == wanted)
                         .map(|it| it.1)
                         .collect()
                 };
@@ -140,7 +141,7 @@ impl<'a> NodeEvaluator<'a> {
                     return Err(Obstacle::Incompatible(self.failure(bad[0])));
                 }
             }
-            placement.doubt = bar.doubt;
+            placement.doubt = threshold.doubt;
         }
         self.unless_held(placement)
     }
@@ -151,18 +152,19 @@ impl<'a> NodeEvaluator<'a> {
         if let Some(why) = self.images.iter().find_map(|it| it.invalid_spec().or(it.lost_spec())) {
             return Shortlist::refusing_all(&why);
         }
-        let question = (self.constraints.clone(), self.images.to_vec());
-        self.snapshot.memo.shortlists.answer(question, || Arc::new(self.rate_all()))
+        let memo_key = (self.constraints.clone(), self.images.to_vec());
+        self.snapshot.memo.shortlists.get_or_compute(memo_key, || Arc::new(self.rate_all()))
     }
 
     fn rate_all(&self) -> Shortlist {
         let (open, closed): (Vec<_>, Vec<_>) =
             self.nodes().partition(|(_, it)| self.constraints.can_reach(it, &[]));
-        let bar = self.bar(&open);
-        let is_held = bar.doubt.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
+        let threshold = self.threshold(&open);
+        let is_held =
+            threshold.doubt.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
-        let rate = |(index, node): Indexed<'a>| {
-            let rating = if self.clears((index, node), &bar) && !is_held {
+        let rate = |(index, node): IndexedNode<'a>| {
+            let rating = if self.passes((index, node), &threshold) && !is_held {
                 Ok(self.judge.weight(&node.labels, self.snapshot.features.of(&node.name)))
             } else {
                 explained += 1;
@@ -178,40 +180,42 @@ impl<'a> NodeEvaluator<'a> {
         Shortlist {
             ratings,
             otherwise: "node(s) are not yet known to Tollgate".into(),
-            doubt: bar.doubt,
+            doubt: threshold.doubt,
         }
     }
 
-    fn bar(&self, nodes: &[Indexed<'a>]) -> Bar<'a> {
+    fn threshold(&self, nodes: &[IndexedNode<'a>]) -> Threshold<'a> {
         let with = |wanted| nodes.iter().filter(move |it| self.verdict(it.0, it.1) == wanted);
         let has_failures = with(Verdict::Incompatible).next().is_some();
-        let mut bar = Bar { doubt: None, failing_classes: BTreeSet::new(), has_failures };
+        let mut threshold =
+            Threshold { doubt: None, failing_classes: BTreeSet::new(), has_failures };
         if with(Verdict::Compatible).next().is_none() {
             // The wrong platform says nothing about a neighbour's features.
-            let lacks_features =
-                |it: &&Indexed<'a>| self.judge.verdict(&it.1.labels, None) != Verdict::Incompatible;
+            let lacks_features = |it: &&IndexedNode<'a>| {
+                self.judge.verdict(&it.1.labels, None) != Verdict::Incompatible
+            };
             let failing = with(Verdict::Incompatible).filter(lacks_features);
-            bar.failing_classes = failing.map(|it| self.class_of(it.1)).collect();
-            let mut hopeful = with(Verdict::Unknown).filter(|it| self.may_pass(it.1, &bar));
-            let doubt = hopeful.next().map(|it| self.why(it.1));
-            bar.doubt = doubt;
+            threshold.failing_classes = failing.map(|it| self.class_of(it.1)).collect();
+            let mut passing = with(Verdict::Unknown).filter(|it| self.may_pass(it.1, &threshold));
+            let doubt = passing.next().map(|it| self.why(it.1));
+            threshold.doubt = doubt;
         }
-        bar
+        threshold
     }
 
-    fn clears(&self, (index, node): Indexed<'a>, bar: &Bar<'_>) -> bool {
+    fn passes(&self, (index, node): IndexedNode<'a>, threshold: &Threshold<'_>) -> bool {
         match self.verdict(index, node) {
             Verdict::Compatible => true,
-            Verdict::Unknown => bar.doubt.is_some() && self.may_pass(node, bar),
+            Verdict::Unknown => threshold.doubt.is_some() && self.may_pass(node, threshold),
             Verdict::Incompatible => false,
         }
     }
 
-    fn may_pass(&self, node: &'a Node, bar: &Bar<'_>) -> bool {
-        if self.is_awaited(node) {
-            return !bar.has_failures;
+    fn may_pass(&self, node: &'a Node, threshold: &Threshold<'_>) -> bool {
+        if self.awaits_features(node) {
+            return !threshold.has_failures;
         }
-        self.is_judged(node) || !bar.failing_classes.contains(self.class_of(node))
+        self.is_judged(node) || !threshold.failing_classes.contains(self.class_of(node))
     }
 
     fn class_of(&self, node: &'a Node) -> &'a str {
