@@ -22,22 +22,22 @@ impl<T> Default for PendingQueue<T> {
 
 impl<T: Ord + Copy> PendingQueue<T> {
     /// A new class is parked until it is woken.
-    pub fn join(&mut self, class: usize, turn: T) {
+    pub fn join(&mut self, class: usize, order: T) {
         if !self.classes.contains_key(&class) {
             self.fresh.push(class);
         }
-        self.change(class, |turns| turns.insert(turn));
+        self.change(class, |entries| entries.insert(order));
     }
 
-    pub fn leave(&mut self, class: usize, turn: T) {
-        self.change(class, |turns| turns.remove(&turn));
+    pub fn leave(&mut self, class: usize, order: T) {
+        self.change(class, |entries| entries.remove(&order));
     }
 
     fn change(&mut self, class: usize, how: impl FnOnce(&mut BTreeSet<T>) -> bool) {
-        let turns = self.classes.entry(class).or_default();
-        let was_awake = turns.first().is_some_and(|&it| self.awake.remove(&(it, class)));
-        how(turns);
-        match turns.first() {
+        let entries = self.classes.entry(class).or_default();
+        let was_awake = entries.first().is_some_and(|&it| self.awake.remove(&(it, class)));
+        how(entries);
+        match entries.first() {
             Some(&first) => self.awake.extend(was_awake.then_some((first, class))),
             None => drop(self.classes.remove(&class)),
         }
@@ -83,15 +83,17 @@ mod tests {
 
     #[test]
     fn a_parked_class_stays_parked_whoever_joins_it() {
-        let mut line = PendingQueue::default();
-        [(7, 'b'), (8, 'c'), (7, 'd')].into_iter().for_each(|(class, turn)| line.join(class, turn));
-        line.wake_fresh();
-        line.park(7);
-        line.join(7, 'a');
-        line.wake_fresh();
-        assert_eq!(line.head(), Some(('c', 8)));
-        line.wake_all();
-        line.leave(7, 'a');
-        assert_eq!(line.head(), Some(('b', 7)));
+        let mut queue = PendingQueue::default();
+        [(7, 'b'), (8, 'c'), (7, 'd')]
+            .into_iter()
+            .for_each(|(class, order)| queue.join(class, order));
+        queue.wake_fresh();
+        queue.park(7);
+        queue.join(7, 'a');
+        queue.wake_fresh();
+        assert_eq!(queue.head(), Some(('c', 8)));
+        queue.wake_all();
+        queue.leave(7, 'a');
+        assert_eq!(queue.head(), Some(('b', 7)));
     }
 }

@@ -8,7 +8,8 @@ use super::{
     Admitter, Holding, Released, Ruling,
     departed::debts,
     order::{
-        WAITING_FOR_PREEMPTED, is_waiting, is_waiting_for_preempted, queue_order_timestamp, turn,
+        WAITING_FOR_PREEMPTED, is_waiting, is_waiting_for_preempted, queue_order,
+        queue_order_timestamp,
     },
     readiness,
     recharge::{Recharged, recharge},
@@ -84,7 +85,7 @@ pub fn decide_with<'a>(
     released: &Released<'_>,
 ) -> Vec<(&'a Workload, Decision)> {
     let workloads = &in_common_order(workloads);
-    let (mut admitter, rulings) = settled(cluster, workloads, released);
+    let (mut admitter, rulings) = scheduled(cluster, workloads, released);
     let (mut decisions, mut admitted) = (Vec::new(), HashSet::new());
     for ruling in rulings {
         match ruling {
@@ -106,14 +107,17 @@ pub fn decide_with<'a>(
         }
     }
     let mut others: Vec<_> = workloads.iter().copied().enumerate().collect();
-    others.sort_by_key(|(_, it)| turn(it));
+    others.sort_by_key(|(_, it)| queue_order(it));
     for (id, workload) in others {
         let decision = if workload.holds_quota() {
             drain(cluster, workload)
         } else if is_waiting(workload) && !admitted.contains(&id) {
             let why = admitter.why(id).or_else(|| line_for(cluster, workload).err());
-            let reason =
-                if admitter.promise(id).is_some() { WAITING_FOR_PREEMPTED } else { "Pending" };
+            let reason = if admitter.pending_preemption(id).is_some() {
+                WAITING_FOR_PREEMPTED
+            } else {
+                "Pending"
+            };
             let message = why.unwrap_or_else(|| AWAITS_RECHARGE.into());
             Some(Decision::Explain(Notice { reason: reason.into(), message }))
         } else {
@@ -136,12 +140,12 @@ pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Wor
 pub fn by_urgency<'a>(decisions: Vec<(&'a Workload, Decision)>) -> Vec<(&'a Workload, Decision)> {
     let mut counts = HashMap::<_, usize>::new();
     let rank = |it: (&'a Workload, Decision)| {
-        let (kind, line) = match &it {
+        let (kind, group) = match &it {
             (Workload { namespace, .. }, Decision::Evict { .. }) => (0, namespace),
             (_, Decision::Admit(admission)) => (1, &admission.cluster_queue),
             (Workload { namespace, .. }, Decision::Explain(_)) => (2, namespace),
         };
-        let place = *counts.entry((kind, line.clone())).and_modify(|it| *it += 1).or_default();
+        let place = *counts.entry((kind, group.clone())).and_modify(|it| *it += 1).or_default();
         ((kind, place), it)
     };
     let mut ranked: Vec<_> = decisions.into_iter().map(rank).collect();
@@ -159,7 +163,7 @@ pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workloa
 
 /// Builds an admitter from `workloads`, numbered by position, and lets it admit and preempt all it
 /// can.
-pub(super) fn settled(
+pub(super) fn scheduled(
     cluster: &Cluster,
     workloads: &[&Workload],
     released: &Released<'_>,
@@ -181,14 +185,14 @@ pub(super) fn settled(
             && !counted.contains(&id)
             && let Ok(queue) = line_for(cluster, workload)
         {
-            let ask = admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
-            admitter.enqueue(id, ask, queue_order_timestamp(workload));
+            let request = admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
+            admitter.enqueue(id, request, queue_order_timestamp(workload));
             if preemptors.contains(&*workload.uid) || is_waiting_for_preempted(workload) {
-                admitter.favour(id);
+                admitter.mark_preemptor(id);
             }
         }
     }
-    admitter.relieve();
+    admitter.note_freed_quota();
     rulings.extend(admitter.settle(Timestamp::MAX));
     // Every pass starts afresh, so a Workload whose search skipped a flavor would never get to try
     // it.

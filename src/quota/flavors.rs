@@ -1,34 +1,34 @@
 //! Assigns flavors to one Workload, as Kueue's flavor assigner does.
 
 use super::{
-    ask::Need,
-    pool::{FlavorResource, Pool, Share},
+    cohort_quota::{CohortQuota, FlavorResource, FlavorResourceQuantities},
     preemption::Preemptor,
+    request::Need,
 };
 use crate::model::{Fungibility, Quantity, WhenCanBorrow, WhenCanPreempt};
 
 /// What it takes to get a resource, from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Way {
+enum AssignmentMode {
     /// There is too little quota, and no Workload to preempt.
-    Wait,
-    PreemptOwn,
+    NoCandidates,
+    Preempt,
     Reclaim,
     Fit,
 }
 
 /// Flavors for a Workload, and the preemptions that it needs to get them.
 #[derive(Default)]
-pub struct Plan {
+pub struct AssignmentPlan {
     pub choices: Vec<usize>,
-    pub total: Share,
+    pub total: FlavorResourceQuantities,
     /// The resources whose unused quota is too small.
     pub short: Vec<FlavorResource>,
     pub borrows: bool,
     pub victims: Vec<usize>,
 }
 
-impl Plan {
+impl AssignmentPlan {
     pub fn fits_now(&self) -> bool {
         self.short.is_empty()
     }
@@ -37,15 +37,15 @@ impl Plan {
         self.fits_now() || !self.victims.is_empty()
     }
 
-    fn amount(&self, slot: FlavorResource) -> Quantity {
-        self.total.iter().find(|it| it.0 == slot).map_or(Quantity::ZERO, |it| it.1)
+    fn amount(&self, flavor_resource: FlavorResource) -> Quantity {
+        self.total.iter().find(|it| it.0 == flavor_resource).map_or(Quantity::ZERO, |it| it.1)
     }
 
-    fn add(&mut self, choice: usize, share: &Share, option: Prospect) {
-        for &(slot, amount) in share {
-            match self.total.iter_mut().find(|it| it.0 == slot) {
+    fn add(&mut self, choice: usize, quantities: &FlavorResourceQuantities, option: FlavorAttempt) {
+        for &(flavor_resource, amount) in quantities {
+            match self.total.iter_mut().find(|it| it.0 == flavor_resource) {
                 Some(earlier) => earlier.1 = earlier.1 + amount,
-                None => self.total.push((slot, amount)),
+                None => self.total.push((flavor_resource, amount)),
             }
         }
         self.choices.push(choice);
@@ -56,9 +56,9 @@ impl Plan {
 }
 
 /// The result of trying one flavor for a [`Need`].
-struct Prospect {
+struct FlavorAttempt {
     /// The mode of the resource that fares worst, and whether it borrows.
-    worst: (Way, bool),
+    worst: (AssignmentMode, bool),
     short: Vec<FlavorResource>,
     borrows: bool,
     /// The victims for the last resource in `short`, if it were the only one.
@@ -66,147 +66,171 @@ struct Prospect {
 }
 
 /// Ranks a flavor when none has stopped the search. Higher is better.
-fn merit((way, borrows): (Way, bool), rules: Fungibility) -> impl Ord + use<> {
-    (way != Way::Wait, rules.prefers_preemption && !borrows, way, !borrows)
+fn preference((mode, borrows): (AssignmentMode, bool), rules: Fungibility) -> impl Ord + use<> {
+    (mode != AssignmentMode::NoCandidates, rules.prefers_preemption && !borrows, mode, !borrows)
 }
 
-fn ends_the_search((way, borrows): (Way, bool), rules: Fungibility) -> bool {
-    let may_preempt = way != Way::Wait && rules.when_can_preempt == WhenCanPreempt::MayStopSearch;
-    (way == Way::Fit || may_preempt)
+fn stops_search((mode, borrows): (AssignmentMode, bool), rules: Fungibility) -> bool {
+    let may_preempt = mode != AssignmentMode::NoCandidates
+        && rules.when_can_preempt == WhenCanPreempt::MayStopSearch;
+    (mode == AssignmentMode::Fit || may_preempt)
         && (!borrows || rules.when_can_borrow == WhenCanBorrow::MayStopSearch)
 }
 
 /// One search for flavors.
-pub struct Search<'a> {
+pub struct FlavorAssigner<'a> {
     pub preemptor: Preemptor<'a>,
     /// Changed while preemptions are simulated, and restored afterwards.
-    pub pool: &'a mut Pool,
+    pub quota: &'a mut CohortQuota,
     /// For each [`Need`], the flavor to start at. Afterwards it holds where this search stopped,
     /// because Kueue's next search resumes there if the plan is not carried out.
-    pub bookmarks: Vec<usize>,
+    pub next_flavors: Vec<usize>,
     /// Why flavors were skipped. Messages are costly, so they are built only if this is `Some`.
-    pub objections: Option<Vec<String>>,
+    pub reasons: Option<Vec<String>>,
 }
 
-impl Search<'_> {
+impl FlavorAssigner<'_> {
     /// Like Kueue, this serves the pod sets in order and never goes back on a choice.
-    pub fn plan(&mut self, needs: &[Need]) -> Option<Plan> {
-        let (mut plan, starts) = (Plan::default(), std::mem::take(&mut self.bookmarks));
+    pub fn plan(&mut self, needs: &[Need]) -> Option<AssignmentPlan> {
+        let (mut plan, starts) =
+            (AssignmentPlan::default(), std::mem::take(&mut self.next_flavors));
         for (index, need) in needs.iter().enumerate() {
             let start = starts.get(index).copied().unwrap_or_default();
             if !self.choose(need, start, &mut plan) {
-                self.bookmarks.truncate(needs.partition_point(|it| it.set < need.set));
+                self.next_flavors.truncate(needs.partition_point(|it| it.set < need.set));
                 return None;
             }
         }
         if !plan.fits_now() {
             // With a single resource, choosing its flavor has already found the victims.
             if plan.total.len() > 1 {
-                plan.victims = self.preemptor.victims(self.pool, &plan.total, &plan.short);
+                plan.victims = self.preemptor.victims(self.quota, &plan.total, &plan.short);
             }
         }
         Some(plan)
     }
 
-    fn choose(&mut self, need: &Need, start: usize, plan: &mut Plan) -> bool {
+    fn choose(&mut self, need: &Need, start: usize, plan: &mut AssignmentPlan) -> bool {
         let rules = self.preemptor.queue.fungibility;
-        let said = self.objections.as_ref().map_or(0, Vec::len);
-        let (mut best, mut bookmark) = (None::<(usize, &Share, Prospect)>, 0);
+        let said = self.reasons.as_ref().map_or(0, Vec::len);
+        let (mut best, mut next_flavor) =
+            (None::<(usize, &FlavorResourceQuantities, FlavorAttempt)>, 0);
         for (index, option) in need.options.iter().enumerate().skip(start) {
-            let Ok(share) = option.as_ref().inspect_err(|it| self.object(|_| (*it).clone())) else {
+            let Ok(quantities) =
+                option.as_ref().inspect_err(|it| self.note_reason(|_| (*it).clone()))
+            else {
                 continue;
             };
-            let Some(prospect) = self.prospect(share, plan) else { continue };
-            let is_final = ends_the_search(prospect.worst, rules);
+            let Some(attempt) = self.try_flavor(quantities, plan) else { continue };
+            let is_final = stops_search(attempt.worst, rules);
             if is_final
-                || best
-                    .as_ref()
-                    .is_none_or(|it| merit(prospect.worst, rules) > merit(it.2.worst, rules))
+                || best.as_ref().is_none_or(|it| {
+                    preference(attempt.worst, rules) > preference(it.2.worst, rules)
+                })
             {
-                best = Some((index, share, prospect));
+                best = Some((index, quantities, attempt));
             }
             if is_final {
-                bookmark = (index + 1) % need.options.len();
+                next_flavor = (index + 1) % need.options.len();
                 break;
             }
         }
-        let Some((choice, share, prospect)) = best else { return false };
-        if prospect.short.is_empty() {
-            self.objections.iter_mut().for_each(|it| it.truncate(said));
+        let Some((choice, quantities, attempt)) = best else { return false };
+        if attempt.short.is_empty() {
+            self.reasons.iter_mut().for_each(|it| it.truncate(said));
         }
-        if bookmark > 0 {
-            self.bookmarks.resize(plan.choices.len(), 0);
-            self.bookmarks.push(bookmark);
+        if next_flavor > 0 {
+            self.next_flavors.resize(plan.choices.len(), 0);
+            self.next_flavors.push(next_flavor);
         }
-        plan.add(choice, share, prospect);
+        plan.add(choice, quantities, attempt);
         true
     }
 
     /// `None` if not even preemption is worth trying.
-    fn prospect(&mut self, share: &Share, earlier: &Plan) -> Option<Prospect> {
+    fn try_flavor(
+        &mut self,
+        quantities: &FlavorResourceQuantities,
+        earlier: &AssignmentPlan,
+    ) -> Option<FlavorAttempt> {
         let Preemptor { member, queue, .. } = self.preemptor;
-        let wanted = share.iter().map(|&(slot, amount)| (slot, amount + earlier.amount(slot)));
-        if let Some((slot, amount)) = wanted.clone().find(|it| it.1 > self.pool.most(member, it.0))
+        let wanted = quantities.iter().map(|&(flavor_resource, amount)| {
+            (flavor_resource, amount + earlier.amount(flavor_resource))
+        });
+        if let Some((flavor_resource, amount)) =
+            wanted.clone().find(|it| it.1 > self.quota.potential_available(member, it.0))
         {
-            self.object(|pool| {
-                let ((flavor, resource), most) = (pool.name(slot), pool.most(member, slot));
+            self.note_reason(|quota| {
+                let ((flavor, resource), most) = (
+                    quota.name(flavor_resource),
+                    quota.potential_available(member, flavor_resource),
+                );
                 format!("{amount} {resource} exceeds flavor {flavor}'s whole quota of {most}")
             });
             return None;
         }
-        let mut prospect =
-            Prospect { worst: (Way::Fit, false), short: vec![], borrows: false, victims: vec![] };
-        for (slot, amount) in wanted {
-            let outlook = if amount <= self.pool.available(member, slot) {
-                (Way::Fit, self.pool.would_borrow(member, slot, amount))
+        let mut attempt = FlavorAttempt {
+            worst: (AssignmentMode::Fit, false),
+            short: vec![],
+            borrows: false,
+            victims: vec![],
+        };
+        for (flavor_resource, amount) in wanted {
+            let result = if amount <= self.quota.available(member, flavor_resource) {
+                (AssignmentMode::Fit, self.quota.would_borrow(member, flavor_resource, amount))
             } else {
-                if prospect.short.is_empty() {
+                if attempt.short.is_empty() {
                     // A figure for current usage would cause a write to every waiting pod at each
                     // change.
-                    self.object(|pool| {
-                        let (flavor, resource) = pool.name(slot);
+                    self.note_reason(|quota| {
+                        let (flavor, resource) = quota.name(flavor_resource);
                         format!("insufficient unused quota for {resource} in flavor {flavor}")
                     });
                 }
-                if amount > self.pool.account(member, slot).nominal
+                if amount > self.quota.account(member, flavor_resource).nominal
                     && queue.borrow_within_cohort.is_none()
                 {
                     return None;
                 }
-                prospect.short.push(slot);
-                prospect.victims = self.preemptor.victims(self.pool, &[(slot, amount)], &[slot]);
-                self.by_preemption(slot, amount, &prospect.victims)
+                attempt.short.push(flavor_resource);
+                attempt.victims = self.preemptor.victims(
+                    self.quota,
+                    &[(flavor_resource, amount)],
+                    &[flavor_resource],
+                );
+                self.by_preemption(flavor_resource, amount, &attempt.victims)
             };
-            prospect.borrows |= outlook.1;
-            prospect.worst =
-                std::cmp::min_by_key(prospect.worst, outlook, |it| merit(*it, queue.fungibility));
+            attempt.borrows |= result.1;
+            attempt.worst = std::cmp::min_by_key(attempt.worst, result, |it| {
+                preference(*it, queue.fungibility)
+            });
         }
-        Some(prospect)
+        Some(attempt)
     }
 
     fn by_preemption(
         &mut self,
-        slot: FlavorResource,
+        flavor_resource: FlavorResource,
         amount: Quantity,
         victims: &[usize],
-    ) -> (Way, bool) {
+    ) -> (AssignmentMode, bool) {
         let Preemptor { member, holders, .. } = self.preemptor;
-        holders.refund(victims, self.pool);
-        let borrows = self.pool.would_borrow(member, slot, amount);
-        holders.charge(victims, self.pool);
-        let way = if victims.is_empty() {
-            Way::Wait
+        holders.refund(victims, self.quota);
+        let borrows = self.quota.would_borrow(member, flavor_resource, amount);
+        holders.charge(victims, self.quota);
+        let mode = if victims.is_empty() {
+            AssignmentMode::NoCandidates
         } else if victims.iter().any(|&it| holders.get(it).member == member) {
-            Way::PreemptOwn
+            AssignmentMode::Preempt
         } else {
-            Way::Reclaim
+            AssignmentMode::Reclaim
         };
-        (way, borrows)
+        (mode, borrows)
     }
 
-    fn object(&mut self, words: impl FnOnce(&Pool) -> String) {
-        if let Some(objections) = &mut self.objections {
-            objections.push(words(self.pool));
+    fn note_reason(&mut self, words: impl FnOnce(&CohortQuota) -> String) {
+        if let Some(reasons) = &mut self.reasons {
+            reasons.push(words(self.quota));
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{
     Released, Ruling,
-    decision::{in_common_order, line_for, settled},
-    order::{is_waiting, turn},
+    decision::{in_common_order, line_for, scheduled},
+    order::{is_waiting, queue_order},
 };
 use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
 
@@ -32,7 +32,7 @@ pub fn line<'a>(
             && cluster.route(&it.namespace, &it.queue).is_ok_and(|(_, it)| it.name == queue.name)
     };
     let mut line: Vec<_> = workloads.iter().copied().filter(waits).collect();
-    line.sort_by_key(|it| (turn(it), it.version));
+    line.sort_by_key(|it| (queue_order(it), it.version));
     line
 }
 
@@ -46,7 +46,7 @@ pub fn forecast<'a>(
     line_for(cluster, newcomer)?;
     let workloads = &in_common_order(workloads)[..];
     let (mut admitter, rulings) =
-        settled(cluster, &[workloads, &[newcomer]].concat(), &Released::default());
+        scheduled(cluster, &[workloads, &[newcomer]].concat(), &Released::default());
     let id = workloads.len();
     let granted = rulings.iter().find_map(|it| match it {
         Ruling::Admit(admitted, grant) if *admitted == id => {
@@ -54,7 +54,7 @@ pub fn forecast<'a>(
         }
         _ => None,
     });
-    match granted.or_else(|| admitter.promise(id)) {
+    match granted.or_else(|| admitter.pending_preemption(id)) {
         Some((admission, victims)) => Ok(Offer {
             admission,
             fits_now: victims.is_empty(),

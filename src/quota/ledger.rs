@@ -1,6 +1,6 @@
 //! Quota in use.
 
-use super::pool::Pool;
+use super::cohort_quota::CohortQuota;
 use crate::model::{Admission, Cluster, ClusterQueue, Quantity, Usage, Workload};
 
 /// Usage of one ClusterQueue, by flavor and resource.
@@ -51,13 +51,13 @@ pub fn is_overdrawn<'a>(
     let is_mate = |it: &&ClusterQueue| it.cohort == queue.cohort && it.name != queue.name;
     let mates = queue.cohort.iter().flat_map(|_| cluster.cluster_queues.values().filter(is_mate));
     let members: Vec<_> = [queue].into_iter().chain(mates).collect();
-    let mut pool = Pool::new(&members);
+    let mut quota = CohortQuota::new(&members);
     for (member, ledger) in
         members.iter().enumerate().filter_map(|(at, it)| Some((at, ledger_of(&it.name)?)))
     {
-        pool.charge(member, &pool.share(&ledger.0));
+        quota.charge(member, &quota.quantities(&ledger.0));
     }
-    let own = pool.share(&admission.usage);
-    pool.refund(0, &own);
-    !pool.has_room(0, &own)
+    let own = quota.quantities(&admission.usage);
+    quota.refund(0, &own);
+    !quota.has_room(0, &own)
 }

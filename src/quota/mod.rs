@@ -5,23 +5,22 @@
 //! one from the Workloads of a cluster.
 
 mod admitter;
-mod ask;
 mod cohort;
+mod cohort_quota;
 mod decision;
 mod departed;
 mod flavors;
 mod forecast;
 mod ledger;
 mod order;
-mod pool;
 mod preemption;
 mod readiness;
 mod recharge;
 mod released;
+mod request;
 mod status;
 
 pub use admitter::{Admitter, Holding, Ruling};
-pub use ask::Grant;
 #[cfg(test)]
 pub use decision::decide;
 pub use decision::{Decision, by_urgency, decide_with, drain, line_for};
@@ -31,6 +30,7 @@ pub use ledger::{Ledger, is_overdrawn};
 pub use order::is_waiting_for_preempted;
 pub use readiness::malformation;
 pub use released::{Released, pods_of};
+pub use request::Grant;
 pub use status::{Census, QueueStatus};
 
 #[cfg(test)]

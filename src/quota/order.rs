@@ -47,6 +47,6 @@ pub fn queue_order_timestamp(workload: &Workload) -> Timestamp {
 }
 
 /// Lower is served first.
-pub fn turn(workload: &Workload) -> impl Ord + use<> {
+pub fn queue_order(workload: &Workload) -> impl Ord + use<> {
     (Reverse(workload.priority.value), queue_order_timestamp(workload))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::pool::{FlavorResource, Pool, Share};
+use super::cohort_quota::{CohortQuota, FlavorResource, FlavorResourceQuantities};
 use crate::model::{ClusterQueue, PreemptionPolicy, Quantity, ReclaimPolicy};
 
 /// No tenant chooses these numbers, so a quick hash will do.
@@ -16,7 +16,7 @@ pub type ById<T> = foldhash::HashMap<usize, T>;
 
 /// The order of candidates for preemption. The lowest is preempted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
+pub struct CandidateOrder {
     pub priority: i32,
     pub reserved: Reverse<Timestamp>,
     pub created: Reverse<Timestamp>,
@@ -26,8 +26,8 @@ pub struct Rank {
 /// A Workload that holds quota.
 pub struct Holder {
     pub member: usize,
-    pub share: Share,
-    pub rank: Rank,
+    pub quantities: FlavorResourceQuantities,
+    pub order: CandidateOrder,
     /// Whether it has been evicted, and has yet to stop.
     pub is_leaving: bool,
 }
@@ -35,12 +35,15 @@ pub struct Holder {
 pub struct Holders {
     by_id: ById<Holder>,
     /// By member and [`FlavorResource`]: those that have not been evicted, and those that have.
-    ranks: Vec<Vec<[BTreeSet<Rank>; 2]>>,
+    candidates: Vec<Vec<[BTreeSet<CandidateOrder>; 2]>>,
 }
 
 impl Holders {
-    pub fn new(members: usize, slots: usize) -> Self {
-        Self { by_id: ById::default(), ranks: vec![vec![Default::default(); slots]; members] }
+    pub fn new(members: usize, flavor_resources: usize) -> Self {
+        Self {
+            by_id: ById::default(),
+            candidates: vec![vec![Default::default(); flavor_resources]; members],
+        }
     }
 
     pub fn get(&self, id: usize) -> &Holder {
@@ -48,26 +51,28 @@ impl Holders {
     }
 
     pub fn add(&mut self, holder: Holder) {
-        for &(slot, _) in &holder.share {
-            self.ranks[holder.member][slot][usize::from(holder.is_leaving)].insert(holder.rank);
+        for &(flavor_resource, _) in &holder.quantities {
+            self.candidates[holder.member][flavor_resource][usize::from(holder.is_leaving)]
+                .insert(holder.order);
         }
-        self.by_id.insert(holder.rank.id.0, holder);
+        self.by_id.insert(holder.order.id.0, holder);
     }
 
     pub fn remove(&mut self, id: usize) -> Option<Holder> {
         let holder = self.by_id.remove(&id)?;
-        for &(slot, _) in &holder.share {
-            self.ranks[holder.member][slot][usize::from(holder.is_leaving)].remove(&holder.rank);
+        for &(flavor_resource, _) in &holder.quantities {
+            self.candidates[holder.member][flavor_resource][usize::from(holder.is_leaving)]
+                .remove(&holder.order);
         }
         Some(holder)
     }
 
-    pub fn refund(&self, ids: &[usize], pool: &mut Pool) {
-        ids.iter().map(|&it| self.get(it)).for_each(|it| pool.refund(it.member, &it.share));
+    pub fn refund(&self, ids: &[usize], quota: &mut CohortQuota) {
+        ids.iter().map(|&it| self.get(it)).for_each(|it| quota.refund(it.member, &it.quantities));
     }
 
-    pub fn charge(&self, ids: &[usize], pool: &mut Pool) {
-        ids.iter().map(|&it| self.get(it)).for_each(|it| pool.charge(it.member, &it.share));
+    pub fn charge(&self, ids: &[usize], quota: &mut CohortQuota) {
+        ids.iter().map(|&it| self.get(it)).for_each(|it| quota.charge(it.member, &it.quantities));
     }
 }
 
@@ -86,58 +91,64 @@ pub struct Preemptor<'a> {
 
 /// What a preemptor requests, and the resources whose unused quota is too small for that.
 #[derive(Clone, Copy)]
-struct Shortage<'a> {
+struct PreemptionRequest<'a> {
     wanted: &'a [(FlavorResource, Quantity)],
-    slots: &'a [FlavorResource],
+    short: &'a [FlavorResource],
 }
 
 impl<'a> Preemptor<'a> {
-    /// The Workloads to preempt, or none if preemption would not help. `pool` is left as it was.
+    /// The Workloads to preempt, or none if preemption would not help. `quota` is left as it was.
     pub fn victims(
         self,
-        pool: &mut Pool,
+        quota: &mut CohortQuota,
         wanted: &[(FlavorResource, Quantity)],
-        slots: &[FlavorResource],
+        short: &[FlavorResource],
     ) -> Vec<usize> {
-        let shortage = Shortage { wanted, slots };
-        let has_rivals = self.rivals(pool, slots).any(|it| self.could_take(it, slots));
+        let request = PreemptionRequest { wanted, short };
+        let has_borrowers = self.borrowers(quota, short).any(|it| self.could_take(it, short));
         let is_under_nominal =
-            slots.iter().map(|&it| pool.account(self.member, it)).all(|it| it.used < it.nominal);
+            short.iter().map(|&it| quota.account(self.member, it)).all(|it| it.used < it.nominal);
         // Whether each attempt may borrow, in Kueue's order. An attempt has more candidates if it
         // may not, and more room if it may.
         let attempts: &[bool] = match self.queue.borrow_within_cohort {
-            _ if !has_rivals => &[true],
+            _ if !has_borrowers => &[true],
             None if !is_under_nominal => &[true],
-            None if !self.is_owed(pool, wanted) => &[false, true],
+            None if !self.is_within_nominal(quota, wanted) => &[false, true],
             _ => &[true, false],
         };
         attempts
             .iter()
-            .find_map(|&may_borrow| self.attempt(pool, shortage, may_borrow))
+            .find_map(|&may_borrow| self.attempt(quota, request, may_borrow))
             .unwrap_or_default()
     }
 
     /// Whether it may preempt any Workload of `member` that uses one of these resources.
-    fn could_take(self, member: usize, slots: &[FlavorResource]) -> bool {
-        let ranks = slots.iter().flat_map(|&it| &self.holders.ranks[member][it]);
-        ranks.filter_map(BTreeSet::first).any(|it| self.outranks(member, it))
+    fn could_take(self, member: usize, short: &[FlavorResource]) -> bool {
+        let candidates = short.iter().flat_map(|&it| &self.holders.candidates[member][it]);
+        candidates.filter_map(BTreeSet::first).any(|it| self.may_preempt(member, it))
     }
 
     /// Whether all that it requests is within its own queue's nominal quota.
-    fn is_owed(self, pool: &Pool, wanted: &[(FlavorResource, Quantity)]) -> bool {
-        wanted.iter().all(|&(slot, amount)| !pool.would_borrow(self.member, slot, amount))
+    fn is_within_nominal(self, quota: &CohortQuota, wanted: &[(FlavorResource, Quantity)]) -> bool {
+        wanted.iter().all(|&(flavor_resource, amount)| {
+            !quota.would_borrow(self.member, flavor_resource, amount)
+        })
     }
 
     /// The other queues that are borrowing, and from which it may reclaim quota.
-    fn rivals(self, pool: &Pool, slots: &[FlavorResource]) -> impl Iterator<Item = usize> {
+    fn borrowers(
+        self,
+        quota: &CohortQuota,
+        short: &[FlavorResource],
+    ) -> impl Iterator<Item = usize> {
         let members =
             if self.queue.reclaim == ReclaimPolicy::Never { 0 } else { self.active.len() };
         (0..members)
-            .filter(move |&it| it != self.member && self.active[it] && borrows(pool, it, slots))
+            .filter(move |&it| it != self.member && self.active[it] && borrows(quota, it, short))
     }
 
     /// Whether its queue's policies let it preempt this holder of `member`, going by priority alone.
-    fn outranks(self, member: usize, holder: &Rank) -> bool {
+    fn may_preempt(self, member: usize, holder: &CandidateOrder) -> bool {
         match (member == self.member, self.queue.preemption) {
             (false, _) => {
                 self.queue.reclaim == ReclaimPolicy::Any || holder.priority < self.priority
@@ -152,91 +163,94 @@ impl<'a> Preemptor<'a> {
     /// those that need not go.
     fn attempt(
         self,
-        pool: &mut Pool,
-        shortage: Shortage<'_>,
+        quota: &mut CohortQuota,
+        request: PreemptionRequest<'_>,
         may_borrow: bool,
     ) -> Option<Vec<usize>> {
-        let Shortage { wanted, slots } = shortage;
-        let has_room = |pool: &Pool| {
-            pool.has_room(self.member, wanted) && (may_borrow || self.is_owed(pool, wanted))
+        let PreemptionRequest { wanted, short } = request;
+        let has_room = |quota: &CohortQuota| {
+            quota.has_room(self.member, wanted)
+                && (may_borrow || self.is_within_nominal(quota, wanted))
         };
-        let is_owed = self.is_owed(pool, wanted);
+        let is_within_nominal = self.is_within_nominal(quota, wanted);
 
-        let is_restrained = may_borrow && !is_owed;
-        let may_take = |member: usize, holder: &Rank| {
+        let is_restrained = may_borrow && !is_within_nominal;
+        let may_take = |member: usize, holder: &CandidateOrder| {
             let is_low = |most| holder.priority < self.priority && holder.priority <= most;
-            self.outranks(member, holder)
+            self.may_preempt(member, holder)
                 && (member == self.member
                     || !is_restrained
                     || self.queue.borrow_within_cohort.is_some_and(is_low))
         };
         // Once there is room and only the ban on borrowing is in the way, more victims from other
         // queues would just be added back.
-        let is_worth_reclaiming = |pool: &Pool, member| {
-            borrows(pool, member, slots) && !pool.has_room(self.member, wanted)
+        let is_worth_reclaiming = |quota: &CohortQuota, member| {
+            borrows(quota, member, short) && !quota.has_room(self.member, wanted)
         };
         let mut taken = Vec::new();
         for (is_leaving, is_own) in [(true, false), (true, true), (false, false), (false, true)] {
-            let members =
-                self.rivals(pool, slots).filter(|_| !is_own).chain(is_own.then_some(self.member));
+            let members = self
+                .borrowers(quota, short)
+                .filter(|_| !is_own)
+                .chain(is_own.then_some(self.member));
             let mut candidates =
-                Candidates::new(self.holders, members, slots, is_leaving, may_take);
-            while let Some(rank) = candidates.next(|member, it| {
-                may_take(member, it) && (is_own || is_worth_reclaiming(pool, member))
+                Candidates::new(self.holders, members, short, is_leaving, may_take);
+            while let Some(order) = candidates.next(|member, it| {
+                may_take(member, it) && (is_own || is_worth_reclaiming(quota, member))
             }) {
-                if is_own && rank.priority == self.priority && rank.created.0 <= self.created {
+                if is_own && order.priority == self.priority && order.created.0 <= self.created {
                     continue;
                 }
-                self.holders.refund(&[rank.id.0], pool);
-                taken.push(rank.id.0);
-                if has_room(pool) {
-                    return Some(self.spare_most(pool, taken, has_room));
+                self.holders.refund(&[order.id.0], quota);
+                taken.push(order.id.0);
+                if has_room(quota) {
+                    return Some(self.fill_back(quota, taken, has_room));
                 }
             }
         }
-        self.holders.charge(&taken, pool);
+        self.holders.charge(&taken, quota);
         None
     }
 
-    fn spare_most(
+    fn fill_back(
         self,
-        pool: &mut Pool,
+        quota: &mut CohortQuota,
         mut taken: Vec<usize>,
-        has_room: impl Fn(&Pool) -> bool,
+        has_room: impl Fn(&CohortQuota) -> bool,
     ) -> Vec<usize> {
         let mut victims = Vec::from_iter(taken.pop());
         for id in taken.into_iter().rev() {
-            self.holders.charge(&[id], pool);
-            if !has_room(pool) {
-                self.holders.refund(&[id], pool);
+            self.holders.charge(&[id], quota);
+            if !has_room(quota) {
+                self.holders.refund(&[id], quota);
                 victims.push(id);
             }
         }
-        self.holders.charge(&victims, pool);
+        self.holders.charge(&victims, quota);
         victims
     }
 }
 
-fn borrows(pool: &Pool, member: usize, slots: &[FlavorResource]) -> bool {
-    slots.iter().any(|&it| pool.would_borrow(member, it, Quantity::ZERO))
+fn borrows(quota: &CohortQuota, member: usize, short: &[FlavorResource]) -> bool {
+    short.iter().any(|&it| quota.would_borrow(member, it, Quantity::ZERO))
 }
 
 /// The candidates of several queues and resources. They are merged lazily, as there can be very
 /// many.
-struct Candidates<'a>(Vec<(usize, Peekable<btree_set::Iter<'a, Rank>>)>);
+struct Candidates<'a>(Vec<(usize, Peekable<btree_set::Iter<'a, CandidateOrder>>)>);
 
 impl<'a> Candidates<'a> {
     fn new(
         holders: &'a Holders,
         members: impl Iterator<Item = usize>,
-        slots: &[FlavorResource],
+        short: &[FlavorResource],
         is_leaving: bool,
-        may_take: impl Fn(usize, &Rank) -> bool,
+        may_take: impl Fn(usize, &CandidateOrder) -> bool,
     ) -> Self {
         let sets = members.flat_map(|member| {
-            slots
+            short
                 .iter()
-                .map(move |&it| (member, &holders.ranks[member][it][usize::from(is_leaving)]))
+                .map(move |&it| (member, &holders.candidates[member][it][usize::from(is_leaving)]))
         });
         let of_use =
             sets.filter(|(member, set)| set.first().is_some_and(|it| may_take(*member, it)));
@@ -245,8 +259,13 @@ impl<'a> Candidates<'a> {
 
     /// The next candidate. Once `may_take` refuses one, the rest of that queue is dropped, as it
     /// would be refused too.
-    fn next(&mut self, may_take: impl Fn(usize, &Rank) -> bool) -> Option<Rank> {
-        self.0.retain_mut(|(member, ranks)| ranks.peek().is_some_and(|it| may_take(*member, it)));
+    fn next(
+        &mut self,
+        may_take: impl Fn(usize, &CandidateOrder) -> bool,
+    ) -> Option<CandidateOrder> {
+        self.0.retain_mut(|(member, candidates)| {
+            candidates.peek().is_some_and(|it| may_take(*member, it))
+        });
         let lowest = *self.0.iter_mut().filter_map(|it| it.1.peek().copied()).min()?;
         self.0.iter_mut().for_each(|it| _ = it.1.next_if_eq(&&lowest));
         Some(lowest)

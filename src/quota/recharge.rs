@@ -17,7 +17,7 @@ use super::{
 use crate::model::{Cluster, ClusterQueue, Usage, Workload};
 
 /// How long a pod's usage is counted even if it has no node, or exceeds the free quota.
-const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(60);
+const GRACE_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Recharged {
@@ -27,7 +27,7 @@ pub struct Recharged {
 }
 
 /// What one uncharged pod takes of its queue's quota.
-struct Claim<'a> {
+struct PodUsage<'a> {
     queue: &'a ClusterQueue,
     usage: Usage,
     /// Whether it is on a node of those flavors.
@@ -45,42 +45,42 @@ pub fn recharge(
     uncharged: &[Uncharged<'_>],
 ) -> Recharged {
     let (mut outcome, mut admitted, mut unfit) = (Recharged::default(), HashSet::new(), Vec::new());
-    for claim in claims(cluster, workloads, uncharged) {
-        if let Some(id) = claim.workload.filter(|it| !outcome.counted.contains(it))
+    for pod_usage in pod_usages(cluster, workloads, uncharged) {
+        if let Some(id) = pod_usage.workload.filter(|it| !outcome.counted.contains(it))
             && let Ok(queue) = line_for(cluster, workloads[id])
         {
             let Workload { priority, pod_sets, created, .. } = workloads[id];
-            let ask = admitter.ask(cluster, queue, priority.value, pod_sets);
-            if let Some(ruling) = admitter.admit_out_of_turn(id, ask, *created) {
+            let request = admitter.ask(cluster, queue, priority.value, pod_sets);
+            if let Some(ruling) = admitter.admit_out_of_turn(id, request, *created) {
                 outcome.rulings.push(ruling);
                 outcome.counted.insert(id);
                 admitted.insert(id);
             }
         }
-        if claim.workload.is_some_and(|it| admitted.contains(&it)) {
+        if pod_usage.workload.is_some_and(|it| admitted.contains(&it)) {
             continue;
         }
-        if !admitter.has_room(claim.queue, &claim.usage) {
-            unfit.push(claim);
-        } else if claim.is_placed || claim.is_recent {
-            admitter.reserve(claim.queue, &claim.usage);
-            outcome.counted.extend(claim.workload);
+        if !admitter.has_room(pod_usage.queue, &pod_usage.usage) {
+            unfit.push(pod_usage);
+        } else if pod_usage.is_placed || pod_usage.is_recent {
+            admitter.reserve(pod_usage.queue, &pod_usage.usage);
+            outcome.counted.extend(pod_usage.workload);
         }
     }
     // These come last, so that they keep no quota from a pod that could be charged for it.
-    for claim in unfit.iter().filter(|it| it.is_placed && it.is_recent) {
-        admitter.reserve(claim.queue, &claim.usage);
-        outcome.counted.extend(claim.workload);
+    for pod_usage in unfit.iter().filter(|it| it.is_placed && it.is_recent) {
+        admitter.reserve(pod_usage.queue, &pod_usage.usage);
+        outcome.counted.extend(pod_usage.workload);
     }
     outcome
 }
 
 /// The usage of each pod: those on a node first, then by priority, then by age.
-fn claims<'a>(
+fn pod_usages<'a>(
     cluster: &'a Cluster,
     workloads: &[&Workload],
     uncharged: &[Uncharged<'_>],
-) -> Vec<Claim<'a>> {
+) -> Vec<PodUsage<'a>> {
     if uncharged.is_empty() {
         return vec![];
     }
@@ -93,17 +93,17 @@ fn claims<'a>(
         let priority = class.and_then(|it| cluster.priority_classes.get(it));
         (pod.node.is_none(), Reverse(*priority.unwrap_or(&pod.priority)), pod.created, &pod.id)
     });
-    let claims =
-        pods.into_iter().map(|it| claim(cluster, it, workload_of.get(&it.pod.id).copied()));
-    claims.flatten().collect()
+    let pod_usages =
+        pods.into_iter().map(|it| pod_usage(cluster, it, workload_of.get(&it.pod.id).copied()));
+    pod_usages.flatten().collect()
 }
 
 /// In each resource group, the pod uses the flavor of its node, or else the one that it was given.
-fn claim<'a>(
+fn pod_usage<'a>(
     cluster: &'a Cluster,
     Uncharged { pod, age }: &Uncharged<'_>,
     workload: Option<usize>,
-) -> Option<Claim<'a>> {
+) -> Option<PodUsage<'a>> {
     let (_, queue) = cluster.route(&pod.id.namespace, pod.queue.as_ref()?).ok()?;
     let node = pod.node.as_ref().and_then(|it| cluster.nodes.get(it));
     let is_on = |flavor: &String| {
@@ -113,9 +113,11 @@ fn claim<'a>(
     for group in &queue.groups {
         let flavors = group.flavors.iter().map(|it| &it.flavor);
         let likeliest = flavors.min_by_key(|it| (!is_on(it), !pod.released_towards.contains(it)));
-        let share = group.share_of(&demand);
-        usage.extend(likeliest.filter(|_| !share.is_empty()).map(|it| (it.clone(), share)));
+        let quantities = group.share_of(&demand);
+        usage.extend(
+            likeliest.filter(|_| !quantities.is_empty()).map(|it| (it.clone(), quantities)),
+        );
     }
     let is_placed = usage.keys().all(is_on);
-    Some(Claim { queue, usage, is_placed, is_recent: *age < BENEFIT_OF_DOUBT, workload })
+    Some(PodUsage { queue, usage, is_placed, is_recent: *age < GRACE_PERIOD, workload })
 }

@@ -144,8 +144,9 @@ fn as_the_simulator_runs_it_the_admitter_answers_as_kueue_did() {
         move |cluster: &Cluster, number, step: &Step| {
             if let Some(workload) = step.submit.as_ref().map(|it| workload_of(number, it)) {
                 let queue = line_for(cluster, &workload).unwrap();
-                let ask = admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
-                admitter.enqueue(number, ask, workload.created);
+                let request =
+                    admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
+                admitter.enqueue(number, request, workload.created);
             }
             step.end.into_iter().for_each(|it| admitter.release(it));
             let mut answer = Answer::default();

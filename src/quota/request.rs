@@ -1,6 +1,6 @@
 //! What a Workload requests of its queue, in a form that identical Workloads share.
 
-use super::pool::{Pool, Share};
+use super::cohort_quota::{CohortQuota, FlavorResourceQuantities};
 use crate::model::{Admission, Assignment, Cluster, ClusterQueue, PodSet, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,13 +20,13 @@ pub struct Need {
     pub set: usize,
     /// For each flavor of the group: the quota that it would use, or why it cannot have that
     /// flavor.
-    pub options: Vec<Result<Share, String>>,
+    pub options: Vec<Result<FlavorResourceQuantities, String>>,
 }
 
 /// The flavors that are assigned to a Workload.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grant {
-    pub(super) ask: usize,
+    pub(super) request: usize,
     /// For each [`Need`], the index of the chosen flavor.
     pub(super) choices: Vec<usize>,
 }
@@ -38,13 +38,18 @@ impl WorkloadRequest {
         sets: &[PodSet],
         queue: &ClusterQueue,
         cluster: &Cluster,
-        pool: &Pool,
+        quota: &CohortQuota,
     ) -> Self {
         let names = sets.iter().map(|it| (it.name.clone(), it.remaining())).collect();
-        Self { cohort, member, priority, sets: names, needs: needs(sets, queue, cluster, pool) }
+        Self { cohort, member, priority, sets: names, needs: needs(sets, queue, cluster, quota) }
     }
 
-    pub fn admission(&self, choices: &[usize], queue: &ClusterQueue, pool: &Pool) -> Admission {
+    pub fn admission(
+        &self,
+        choices: &[usize],
+        queue: &ClusterQueue,
+        quota: &CohortQuota,
+    ) -> Admission {
         let empty = |(name, count): &(String, i32)| Assignment {
             pod_set: name.clone(),
             count: *count,
@@ -52,8 +57,8 @@ impl WorkloadRequest {
         };
         let mut assignments: Vec<_> = self.sets.iter().map(empty).collect();
         for (need, &choice) in self.needs.iter().flatten().zip(choices) {
-            for &(slot, amount) in need.options[choice].iter().flatten() {
-                let (flavor, resource) = pool.name(slot).clone();
+            for &(flavor_resource, amount) in need.options[choice].iter().flatten() {
+                let (flavor, resource) = quota.name(flavor_resource).clone();
                 assignments[need.set].usage.entry(flavor).or_default().insert(resource, amount);
             }
         }
@@ -65,7 +70,7 @@ fn needs(
     sets: &[PodSet],
     queue: &ClusterQueue,
     cluster: &Cluster,
-    pool: &Pool,
+    quota: &CohortQuota,
 ) -> Result<Vec<Need>, String> {
     let mut needs = Vec::new();
     for (index, set) in sets.iter().enumerate() {
@@ -78,7 +83,7 @@ fn needs(
             let option = |flavor: &String| match cluster.flavor(flavor)?.objection_to(&set.template)
             {
                 Some(objection) => Err(objection),
-                None => Ok(pool.share(&Usage::from([(flavor.clone(), amounts.clone())]))),
+                None => Ok(quota.quantities(&Usage::from([(flavor.clone(), amounts.clone())]))),
             };
             if !amounts.is_empty() {
                 needs.push(Need {
