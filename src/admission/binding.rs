@@ -110,9 +110,11 @@ impl Proposal<'_> {
         if pod.queue.is_none() && pod.released_by.is_none() {
             return vec![];
         }
-        let is_for_the_pod = |it: &&Workload| {
-            let is_seated = it.group.iter().flat_map(|it| it.holders()).any(|it| *it == pod.id);
-            pod.is_released_by(it) && (is_seated || (it.marked && it.pod.as_ref() == Some(&pod.id)))
+        let is_for_the_pod = |workload: &&Workload| {
+            let is_seated =
+                workload.group.iter().flat_map(|it| it.holders()).any(|it| *it == pod.id);
+            pod.is_released_by(workload)
+                && (is_seated || (workload.marked && workload.pod.as_ref() == Some(&pod.id)))
         };
         let workload = match self.workload.map(|it| it.filter(is_for_the_pod)) {
             Ok(Some(workload)) if workload.permits_running() => workload,
@@ -136,8 +138,8 @@ impl Proposal<'_> {
         let foreign =
             self.flavors.iter().filter(assigned).filter(|it| !it.includes(&self.node.labels));
         foreign
-            .map(|it| {
-                format!("the pod is charged to flavor {}, and the node is not of it", it.name)
+            .map(|flavor| {
+                format!("the pod is charged to flavor {}, and the node is not of it", flavor.name)
             })
             .collect()
     }

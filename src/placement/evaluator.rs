@@ -259,8 +259,8 @@ impl<'a> NodeEvaluator<'a> {
         let key = &self.snapshot.policy.admission_taint_key;
         let (mut candidates, mut leak) = (Vec::new(), None);
         for (index, node) in considered {
-            let class = node.permanent_taints().find(|it| {
-                it.key == *key && !self.constraints.tolerates(it) && !tolerated(it, added)
+            let class = node.permanent_taints().find(|taint| {
+                taint.key == *key && !self.constraints.tolerates(taint) && !tolerated(taint, added)
             });
             let candidate = Candidate {
                 node,

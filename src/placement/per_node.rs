@@ -191,8 +191,8 @@ impl<'a> NodeEvaluator<'a> {
             Threshold { doubt: None, failing_classes: BTreeSet::new(), has_failures };
         if with(Verdict::Compatible).next().is_none() {
             // The wrong platform says nothing about a neighbour's features.
-            let lacks_features = |it: &&IndexedNode<'a>| {
-                self.judge.verdict(&it.1.labels, None) != Verdict::Incompatible
+            let lacks_features = |indexed: &&IndexedNode<'a>| {
+                self.judge.verdict(&indexed.1.labels, None) != Verdict::Incompatible
             };
             let failing = with(Verdict::Incompatible).filter(lacks_features);
             threshold.failing_classes = failing.map(|it| self.class_of(it.1)).collect();

@@ -213,8 +213,8 @@ fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: AssumedLoad) -> HashMap<&S
                 *class.as_ref().and_then(|it| cluster.priority_classes.get(it)).unwrap_or(own)
                     < priority
             };
-            let may_go = |it: &&Resident| {
-                it.deletion_due.is_some() || it.priority.as_ref().is_some_and(is_lower)
+            let may_go = |resident: &&Resident| {
+                resident.deletion_due.is_some() || resident.priority.as_ref().is_some_and(is_lower)
             };
             cluster.occupancy.residents().filter(may_go).collect()
         }

@@ -186,7 +186,9 @@ impl Cohort {
     ) -> bool {
         let mut nominations: Vec<_> =
             (0..self.members.len()).filter_map(|it| self.nominate(it, requests)).collect();
-        nominations.sort_by_key(|it| (it.plan.as_ref().is_some_and(|it| it.borrows), it.entry));
+        nominations.sort_by_key(|nomination| {
+            (nomination.plan.as_ref().is_some_and(|it| it.borrows), nomination.entry)
+        });
         let is_contested = nominations.len() > 1
             && nominations.iter().flat_map(|it| &it.plan).any(AssignmentPlan::is_viable);
         // The quota as it will be once this cycle's victims have stopped and its preemptors are

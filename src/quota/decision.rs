@@ -139,14 +139,14 @@ pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Wor
 /// explanations. Admissions alternate between ClusterQueues, and the rest between namespaces.
 pub fn by_urgency<'a>(decisions: Vec<(&'a Workload, Decision)>) -> Vec<(&'a Workload, Decision)> {
     let mut counts = HashMap::<_, usize>::new();
-    let rank = |it: (&'a Workload, Decision)| {
-        let (kind, group) = match &it {
+    let rank = |decided: (&'a Workload, Decision)| {
+        let (kind, group) = match &decided {
             (Workload { namespace, .. }, Decision::Evict { .. }) => (0, namespace),
             (_, Decision::Admit(admission)) => (1, &admission.cluster_queue),
             (Workload { namespace, .. }, Decision::Explain(_)) => (2, namespace),
         };
         let place = *counts.entry((kind, group.clone())).and_modify(|it| *it += 1).or_default();
-        ((kind, place), it)
+        ((kind, place), decided)
     };
     let mut ranked: Vec<_> = decisions.into_iter().map(rank).collect();
     ranked.sort_by_key(|it| it.0);

@@ -124,8 +124,8 @@ impl FlavorAssigner<'_> {
             let Some(attempt) = self.try_flavor(quantities, plan) else { continue };
             let is_final = stops_search(attempt.worst, rules);
             if is_final
-                || best.as_ref().is_none_or(|it| {
-                    preference(attempt.worst, rules) > preference(it.2.worst, rules)
+                || best.as_ref().is_none_or(|best| {
+                    preference(attempt.worst, rules) > preference(best.2.worst, rules)
                 })
             {
                 best = Some((index, quantities, attempt));
@@ -201,8 +201,8 @@ impl FlavorAssigner<'_> {
                 self.by_preemption(flavor_resource, amount, &attempt.victims)
             };
             attempt.borrows |= result.1;
-            attempt.worst = std::cmp::min_by_key(attempt.worst, result, |it| {
-                preference(*it, queue.fungibility)
+            attempt.worst = std::cmp::min_by_key(attempt.worst, result, |outcome| {
+                preference(*outcome, queue.fungibility)
             });
         }
         Some(attempt)

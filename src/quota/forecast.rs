@@ -15,8 +15,8 @@ pub struct Offer<'a> {
 }
 
 pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a Workload> {
-    let holds = |it: &&Workload| {
-        it.holds_quota() && it.admission.iter().any(|it| it.cluster_queue == queue.name)
+    let holds = |workload: &&Workload| {
+        workload.holds_quota() && workload.admission.iter().any(|it| it.cluster_queue == queue.name)
     };
     workloads.iter().copied().filter(holds).collect()
 }
@@ -27,9 +27,11 @@ pub fn line<'a>(
     queue: &ClusterQueue,
     workloads: &[&'a Workload],
 ) -> Vec<&'a Workload> {
-    let waits = |it: &&Workload| {
-        is_waiting(it)
-            && cluster.route(&it.namespace, &it.queue).is_ok_and(|(_, it)| it.name == queue.name)
+    let waits = |workload: &&Workload| {
+        is_waiting(workload)
+            && cluster
+                .route(&workload.namespace, &workload.queue)
+                .is_ok_and(|(_, it)| it.name == queue.name)
     };
     let mut line: Vec<_> = workloads.iter().copied().filter(waits).collect();
     line.sort_by_key(|it| (queue_order(it), it.version));
@@ -48,7 +50,7 @@ pub fn forecast<'a>(
     let (mut admitter, rulings) =
         scheduled(cluster, &[workloads, &[newcomer]].concat(), &Released::default());
     let id = workloads.len();
-    let granted = rulings.iter().find_map(|it| match it {
+    let granted = rulings.iter().find_map(|ruling| match ruling {
         Ruling::Admit(admitted, grant) if *admitted == id => {
             Some((admitter.admission(grant), &[][..]))
         }

@@ -195,8 +195,8 @@ impl<'a> Preemptor<'a> {
                 .chain(is_own.then_some(self.member));
             let mut candidates =
                 Candidates::new(self.holders, members, short, is_leaving, may_take);
-            while let Some(order) = candidates.next(|member, it| {
-                may_take(member, it) && (is_own || is_worth_reclaiming(quota, member))
+            while let Some(order) = candidates.next(|member, candidate| {
+                may_take(member, candidate) && (is_own || is_worth_reclaiming(quota, member))
             }) {
                 if is_own && order.priority == self.priority && order.created.0 <= self.created {
                     continue;

@@ -64,8 +64,9 @@ pub fn pods_of(workload: &Workload) -> impl Iterator<Item = &PodId> {
 /// A pod's owner can forge our record of a release, so the pod must also tolerate the admission
 /// taint.
 fn is_released(pod: &Pod, admission_key: &str) -> bool {
-    let opens = |it: &Toleration| {
-        it.key == admission_key || it.tolerates(&Taint::no_schedule(admission_key, &it.value))
+    let opens = |toleration: &Toleration| {
+        toleration.key == admission_key
+            || toleration.tolerates(&Taint::no_schedule(admission_key, &toleration.value))
     };
     pod.released_by.is_some() && !pod.is_gated() && pod.template.tolerations.iter().any(opens)
 }

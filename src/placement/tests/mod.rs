@@ -234,7 +234,7 @@ proptest! {
                 let mut opened = cluster
                     .nodes
                     .values()
-                    .filter(|it| it.taints.iter().all(|it| tolerated(it, &all)));
+                    .filter(|node| node.taints.iter().all(|it| tolerated(it, &all)));
                 prop_assert!(opened.clone().all(runs));
                 let has_nodes = cluster.nodes.values().any(|it| it.labels["tier"] == "spot");
                 prop_assert_eq!(opened.any(|it| it.labels["tier"] == "spot"), has_nodes);

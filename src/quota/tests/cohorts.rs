@@ -142,7 +142,9 @@ fn a_cohort_record_follows_its_queue_unless_it_stands_for_a_debt() {
         (|it| other(it).cohort = None, "cpu=2", true),
         (|it| other(it).cohort = None, "cpu=3", false),
         (
-            |it| it.cluster_queues.values_mut().for_each(|it| it.cohort = Some("b".into())),
+            |cluster| {
+                cluster.cluster_queues.values_mut().for_each(|it| it.cohort = Some("b".into()))
+            },
             "cpu=3",
             true,
         ),

@@ -254,8 +254,8 @@ fn a_pending_workload_is_told_why() {
         (|it| it.queue_mut().unsupported.push("spec.fairSharing".into()), "sets spec.fairSharing"),
         (|it| it.queue_mut().namespace_selector = None, "has no namespaceSelector"),
         (
-            |it| {
-                it.queue_mut().namespace_selector = Some(LabelSelector {
+            |cluster| {
+                cluster.queue_mut().namespace_selector = Some(LabelSelector {
                     match_labels: labels("team=b"),
                     ..LabelSelector::default()
                 })

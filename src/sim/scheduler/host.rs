@@ -35,8 +35,9 @@ impl Requests {
         Some(Self {
             amounts: amounts.collect::<Option<_>>()?,
             ports: ports.to_vec(),
-            load: [0, 1]
-                .map(|it| footprint.get(SCORED[it]).map_or(ASSUMED[it], |it| it.approximately())),
+            load: [0, 1].map(|index| {
+                footprint.get(SCORED[index]).map_or(ASSUMED[index], |it| it.approximately())
+            }),
         })
     }
 }
@@ -92,9 +93,9 @@ impl HostState {
         if !self.has_room(requests) {
             return None;
         }
-        let full = |it: usize| {
-            let (taken, all) = self.load[it];
-            (all > 0.0).then(|| ((taken + requests.load[it]) / all).clamp(0.0, 1.0))
+        let full = |index: usize| {
+            let (taken, all) = self.load[index];
+            (all > 0.0).then(|| ((taken + requests.load[index]) / all).clamp(0.0, 1.0))
         };
         let (cpu, memory) =
             (full(0).or(full(1)).unwrap_or_default(), full(1).or(full(0)).unwrap_or_default());

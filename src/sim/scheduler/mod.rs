@@ -194,8 +194,8 @@ impl Scheduler {
                 resources: &self.resources,
             };
             self.filters.iter_mut().try_for_each(|it| it.filter(pod, node)).ok()?;
-            let scores = self.scorers.iter_mut().map(|(weight, it)| {
-                i128::from(*weight) * i128::from(it.score(pod, node).unwrap_or(0))
+            let scores = self.scorers.iter_mut().map(|(weight, scorer)| {
+                i128::from(*weight) * i128::from(scorer.score(pod, node).unwrap_or(0))
             });
             Some((i128::from(built_in) + scores.sum::<i128>(), Reverse(feasible.hosts[position])))
         });
