@@ -2,8 +2,9 @@
 //! them only to nodes that can run their images.
 //!
 //! Decisions are pure functions in `admission`, `compat`, `diagnosis`, `placement` and `quota`, over
-//! the types in `model`. The shells, `cli`, `controller` and `registry`, do the I/O, and `api`
-//! translates. The only public part besides [`main`] is the simulator, [`sim`].
+//! the types in `model`. The shells, `cli`, `client`, `controller`, `disk` and `registry`, do the
+//! I/O. `api` translates objects, and `snapshot` gathers them into a cluster. The only public part
+//! besides [`main`] is the simulator, [`sim`].
 
 mod admission;
 mod api;
@@ -21,5 +22,6 @@ mod placement;
 mod quota;
 mod registry;
 pub mod sim;
+mod snapshot;
 
 pub use cli::main;

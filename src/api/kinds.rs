@@ -94,6 +94,11 @@ impl Kind {
         }
     }
 
+    /// Whether its status says what the admitter makes of it.
+    pub fn is_queue(self) -> bool {
+        matches!(self, Self::ClusterQueue | Self::LocalQueue)
+    }
+
     /// How many to list at a time, for pages of about a megabyte.
     pub fn page_size(self) -> u32 {
         if self == Self::NodeFeature { 10 } else { 250 }

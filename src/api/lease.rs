@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Decoded, names, section};
 
 /// The leader's flags that its verdicts depend on, so that a command can come to the same ones.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LeaderSettings {
     pub embedded: bool,
@@ -22,6 +22,24 @@ pub struct LeaderSettings {
     pub node_data_grace: String,
     pub allowed_registries: Vec<String>,
     pub insecure_registries: Vec<String>,
+}
+
+impl Default for LeaderSettings {
+    fn default() -> Self {
+        Self {
+            embedded: false,
+            admission_taint_key: names::ADMISSION_TAINT_KEY.into(),
+            holds_unknown: false,
+            skip_image_check: vec![],
+            extender_scheduler_name: None,
+            nfd_namespace: names::NFD_NAMESPACE.into(),
+            placement_timeout: String::new(),
+            free_quota: String::new(),
+            node_data_grace: String::new(),
+            allowed_registries: vec![],
+            insecure_registries: vec![],
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]

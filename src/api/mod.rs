@@ -24,7 +24,6 @@ pub mod queue;
 pub mod queue_status;
 pub mod saved_pod;
 pub mod slim;
-pub mod snapshot;
 mod topology;
 pub mod workload;
 pub mod workload_writes;

@@ -92,6 +92,7 @@ pub const RUN_FOR_ANNOTATION: &str = "tollgate.dev/run-for";
 
 pub const LEASE: &str = "tollgate";
 pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";
+pub const NFD_NAMESPACE: &str = "node-feature-discovery";
 
 /// Selectors cannot say "or", so each queue label needs a list or a watch.
 pub fn queue_selectors() -> [String; 2] {

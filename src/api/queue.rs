@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Decoded, OtherFields, is_true, names, section, unsupported};
+use super::{Decoded, OtherFields, decode_at, is_true, names, section, unsupported};
 use crate::model::{
     self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue, PreemptionPolicy,
     Quantity, QueueingStrategy, ReclaimPolicy, StopPolicy, Taint, Toleration, WhenCanBorrow,
@@ -286,7 +286,7 @@ pub(super) struct PriorityClassBody {
 }
 
 pub fn decode_priority_class(object: &DynamicObject) -> Decoded<i32> {
-    Ok(PriorityClassBody::deserialize(&object.data)?.value)
+    Ok(decode_at::<PriorityClassBody>("", &object.data)?.value)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! `tollgate bind`
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -8,26 +8,20 @@ use serde::Serialize;
 
 use super::{
     Answer,
-    flags::{ClusterFlags, Output, RegistryFlags, name_of, namespace},
+    flags::{ClusterFlags, ControllerFlags, Output, RegistryFlags, name_of, namespace},
+    observer::Observer,
     output::{json, print, tell},
     page::{Page, Tone},
-    reader::Reader,
 };
 use crate::{
     admission::{
         binding::{Assessment, Objection, Proposal},
         reason,
     },
-    api::{
-        self,
-        kinds::{Kind, KueueVersion},
-        names, pod_writes,
-    },
-    client::{Kubernetes, Selector, discovery},
-    compat::{ImagePatterns, pod_images},
-    model::{Cluster, Flavor, Node, Notice, Pod, Workload, is_object_name},
+    api::{self, kinds::Kind, names, pod_writes},
+    client::{Kubernetes, Selector},
+    model::{Node, Notice, Pod, Workload, is_object_name},
     placement::OnUnknown,
-    registry::{self, lookup},
 };
 
 #[derive(Args)]
@@ -52,9 +46,9 @@ pub struct Arguments {
     #[arg(long)]
     dry_run: bool,
 
-    /// Whether an image that cannot be judged is a warning (admit) or an objection (hold)
-    #[arg(long, value_enum, default_value_t = OnUnknown::Admit, hide_possible_values = true)]
-    on_unknown: OnUnknown,
+    /// Whether an image that cannot be judged is a warning (admit) or an objection (hold) [default: as the controller has it]
+    #[arg(long, value_enum, hide_possible_values = true)]
+    on_unknown: Option<OnUnknown>,
 
     /// Do not check these images, as in registry.example.com/data/*
     #[arg(long, value_name = "PATTERN")]
@@ -93,14 +87,13 @@ struct Report {
 }
 
 pub async fn run(arguments: Arguments) -> Result<Answer> {
-    let Arguments { pod: name, node, force, dry_run, cluster: flags, .. } = arguments;
-    let client = flags.reach().await?;
-    let namespace = arguments.namespace.unwrap_or_else(|| client.default_namespace().into());
-    // The version of Kueue's API is found only for a pod that needs it.
-    let kubernetes = Kubernetes::new(client, KueueVersion::V1beta2);
-    let reader = Reader(&kubernetes);
+    let Arguments { pod: name, node, force, dry_run, on_unknown, skip_image_check, .. } = arguments;
+    let mut observer = Observer::without_kueue(&arguments.cluster, arguments.namespace).await?;
+    let given = ControllerFlags { on_unknown, skip_image_check, admission_taint_key: None };
+    observer.read_settings(&given).await;
 
-    let object = kubernetes.object(Kind::Pod, &namespace, &name);
+    let (kubernetes, namespace) = (observer.kubernetes.clone(), &observer.namespace);
+    let object = kubernetes.object(Kind::Pod, namespace, &name);
     let record = |it: &_| {
         let pod = api::pod::decode(it)?;
         Ok((pod, it.annotations().get(names::WORKLOAD_ANNOTATION).cloned()))
@@ -114,36 +107,28 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         .read(api::node::decode)
         .await?
         .with_context(|| format!("the cluster has no node {node}"))?;
-    let unchecked = ImagePatterns::new(&arguments.skip_image_check.join(","));
-    let registries = registry::Client::for_command(arguments.registries.into())?;
-    let mut images = lookup::images_of(
-        &pod,
-        &unchecked,
-        &reader.specs(&flags.system_namespace).await?,
-        &registries,
-        &kubernetes,
-    )
-    .await;
-    pod_images::restore(&mut images, &pod, None);
-    let mut cluster = Cluster::default();
+    let registries = observer.registries(arguments.registries.into())?;
+    observer.load(Kind::ConfigMap, "").await?;
+    let images = observer.images_of(&pod, &registries).await;
     if pod.template.requests().keys().any(|it| !node.allocatable.contains_key(it)) {
-        cluster.device_classes = reader.device_classes().await.unwrap_or_default();
+        observer.read(Kind::DeviceClass).await;
     }
     // An emergency may be that Kueue is down, and --force has to work then.
-    let admission = read_admission(&reader, &pod, workload).await.map_err(|it| format!("{it:#}"));
-    let of_node = Selector::labels(format!("{}={}", names::NFD_NODE_LABEL, node.name));
+    let workload =
+        load_admission(&mut observer, &pod, workload).await.map_err(|it| format!("{it:#}"));
+    let of_node = format!("{}={}", names::NFD_NODE_LABEL, node.name);
     // A label's value cannot hold a longer name.
-    let selector = if node.name.len() <= 63 { of_node } else { Selector::default() };
-    let features = reader.features(&flags.nfd_namespace, &selector).await?.unwrap_or_default();
+    observer.load(Kind::NodeFeature, if node.name.len() <= 63 { &of_node } else { "" }).await?;
+    let view = &observer.view;
     let assessment = Proposal {
-        pod: &Pod { template: cluster.without_dra(&pod.template), ..pod.clone() },
+        pod: &Pod { template: view.cluster.without_dra(&pod.template), ..pod.clone() },
         images: &images,
-        workload: admission.as_ref().map(|it| it.0.as_ref()).map_err(String::as_str),
-        flavors: admission.as_ref().map_or(&[], |it| &it.1),
+        workload: workload.as_ref().map(Option::as_ref).map_err(String::as_str),
+        flavors: &Vec::from_iter(view.cluster.flavors.values().cloned()),
         node: &node,
-        features: features.of(&node.name),
-        residents: &read_residents(&reader, &pod, &node).await?,
-        on_unknown: arguments.on_unknown,
+        features: view.features.of(&node.name),
+        residents: &load_residents(&observer, &pod, &node).await?,
+        on_unknown: view.policy.on_unknown,
     }
     .assess();
 
@@ -158,32 +143,25 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
     Ok(if report.outcome == Outcome::Refused { Answer::No } else { Answer::Yes })
 }
 
-async fn read_admission(
-    reader: &Reader<'_>,
+/// Returns the pod's Workload, and puts the flavors into the view.
+async fn load_admission(
+    observer: &mut Observer<'_>,
     pod: &Pod,
     workload: Option<String>,
-) -> Result<(Option<Workload>, Vec<Flavor>)> {
-    let Some(name) = workload.filter(|it| is_object_name(it)) else { return Ok((None, vec![])) };
-    let client = reader.0.client.clone();
-    let version =
-        discovery::served(&client).await?.context("the cluster does not serve Workloads")?;
-    let kubernetes = &Kubernetes::new(client, version);
-    let workload = kubernetes
-        .object(Kind::Workload, &pod.id.namespace, &name)
-        .read(api::workload::decode)
-        .await?;
-    let reader = Reader(kubernetes);
-    let flavors = reader
-        .list(Kind::ResourceFlavor, "", &Selector::default(), api::queue::decode_flavor)
-        .await?;
-    Ok((workload, flavors))
+) -> Result<Option<Workload>> {
+    let Some(name) = workload.filter(|it| is_object_name(it)) else { return Ok(None) };
+    observer.find_kueue().await?;
+    ensure!(observer.view.has_queueing_api, "the cluster does not serve Workloads");
+    let object = observer.kubernetes.object(Kind::Workload, &pod.id.namespace, &name);
+    let workload = object.read(api::workload::decode).await?;
+    observer.load(Kind::ResourceFlavor, "").await?;
+    Ok(workload)
 }
 
-async fn read_residents(reader: &Reader<'_>, pod: &Pod, node: &Node) -> Result<Vec<Pod>> {
+async fn load_residents(observer: &Observer<'_>, pod: &Pod, node: &Node) -> Result<Vec<Pod>> {
     let on_node = Selector::fields(format!("spec.nodeName={}", node.name));
-    let mut pods = reader.list(Kind::Pod, "", &on_node, api::pod::decode).await?;
-    pods.retain(|it| it.id != pod.id);
-    Ok(pods)
+    let pods = observer.load_list(Kind::Pod, "", &on_node, api::pod::decode).await?;
+    Ok(pods.into_iter().flatten().filter(|it| it.id != pod.id).collect())
 }
 
 async fn bind(kubernetes: &Kubernetes, pod: &Pod, report: &Report) -> Result<()> {

@@ -53,7 +53,7 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
     let mut observer = Observer::new(&arguments.cluster, arguments.namespace.clone()).await?;
     observer.read_controller(&arguments.controller).await;
     observer.read_surroundings().await;
-    observer.read_features().await;
+    observer.read(Kind::NodeFeature).await;
     let mut probes = Probes {
         pods: observer.labelled_pods().await,
         service_account: arguments.service_account.clone(),

@@ -7,14 +7,13 @@ use clap::{Args, ValueEnum};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 use crate::{
+    api::lease::LeaderSettings,
     client::{self, without_secrets},
     model::is_object_name,
     placement::OnUnknown,
     registry::{self, Access, HostPattern, Mirror},
 };
 
-pub use crate::api::names::ADMISSION_TAINT_KEY;
-pub const NFD_NAMESPACE: &str = "node-feature-discovery";
 const SYSTEM_NAMESPACE: &str = "tollgate-system";
 /// How long the API server has to show that it is there.
 const FIRST_ANSWER: Duration = Duration::from_secs(4);
@@ -52,14 +51,9 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "GROUP", requires = "impersonate")]
     as_group: Vec<String>,
 
-    /// Where Node Feature Discovery publishes NodeFeature objects
-    #[arg(
-        long,
-        value_name = "NAME",
-        default_value = NFD_NAMESPACE,
-        value_parser = namespace,
-    )]
-    pub nfd_namespace: String,
+    /// Where Node Feature Discovery publishes NodeFeature objects [default: as the controller has it]
+    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    pub nfd_namespace: Option<String>,
 
     /// Where Tollgate keeps its Lease and reads compatibility specs
     #[arg(
@@ -109,12 +103,9 @@ impl ClusterFlags {
 
     /// Those that one of our own commands needs besides.
     pub fn installation(&self) -> Vec<String> {
-        let flags = [
-            ("system", &self.system_namespace, SYSTEM_NAMESPACE),
-            ("nfd", &self.nfd_namespace, NFD_NAMESPACE),
-        ];
-        let unusual = flags.iter().filter(|(_, given, usual)| given != usual);
-        unusual.map(|(name, given, _)| format!("--{name}-namespace={given}")).collect()
+        let system = Some(&self.system_namespace).filter(|it| *it != SYSTEM_NAMESPACE);
+        let flags = [("system", system), ("nfd", self.nfd_namespace.as_ref())].into_iter();
+        flags.filter_map(|(name, given)| Some(format!("--{name}-namespace={}", given?))).collect()
     }
 
     /// Also returns the server's address.
@@ -170,7 +161,7 @@ fn first_line(text: &str) -> String {
     text.lines().next().unwrap_or_default().into()
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(
     next_help_heading = "Settings of the controller, which by default are read from its Lease"
 )]
@@ -186,6 +177,22 @@ pub struct ControllerFlags {
     /// Images that it does not check
     #[arg(long, value_name = "PATTERN")]
     pub skip_image_check: Vec<String>,
+}
+
+impl ControllerFlags {
+    /// Patterns of images add to the leader's. Every other flag replaces the leader's value.
+    pub fn apply(&self, cluster: &ClusterFlags, leader: LeaderSettings) -> LeaderSettings {
+        LeaderSettings {
+            admission_taint_key: self
+                .admission_taint_key
+                .clone()
+                .unwrap_or(leader.admission_taint_key),
+            holds_unknown: self.on_unknown.map_or(leader.holds_unknown, |it| it == OnUnknown::Hold),
+            skip_image_check: [leader.skip_image_check, self.skip_image_check.clone()].concat(),
+            nfd_namespace: cluster.nfd_namespace.clone().unwrap_or(leader.nfd_namespace),
+            ..leader
+        }
+    }
 }
 
 #[derive(Args)]

@@ -9,10 +9,11 @@ use clap::{ArgAction, Args, ValueEnum, builder::PossibleValue};
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::flags::{ADMISSION_TAINT_KEY, ClusterFlags, Output, RegistryFlags, duration, taint_key};
+use super::flags::{ClusterFlags, Output, RegistryFlags, duration, taint_key};
 use super::{Answer, choices::choices};
 use crate::{
     admission::{FreeQuota, Response, Rules},
+    api::names::{ADMISSION_TAINT_KEY, NFD_NAMESPACE},
     compat::ImagePatterns,
     controller::{self, Admitter, EvictWith, Settings},
     model::is_object_name,
@@ -32,6 +33,9 @@ choices!(EvictWith {
 });
 
 #[derive(Args)]
+#[command(mut_arg("nfd_namespace", |it| {
+    it.default_value(NFD_NAMESPACE).help("Where Node Feature Discovery publishes NodeFeature objects")
+}))]
 pub struct Arguments {
     /// Who decides which Workloads get quota
     #[arg(long, value_enum, default_value_t = Admitter::Kueue)]
@@ -185,7 +189,7 @@ pub fn run(arguments: Arguments) -> Answer {
         node_data_grace: arguments.node_data_grace,
         unchecked_images: ImagePatterns::new(&arguments.skip_image_check.join(",")),
         system_namespace: arguments.cluster.system_namespace.clone(),
-        nfd_namespace: arguments.cluster.nfd_namespace.clone(),
+        nfd_namespace: arguments.cluster.nfd_namespace.clone().unwrap_or_default(),
         leader_elect: arguments.leader_elect,
         health_addresses: arguments.health_addr,
         metrics_addresses: arguments.metrics_addr,

@@ -11,9 +11,10 @@ use super::{
     output::{print, tell},
 };
 use crate::{
-    api::{self, kinds::Kind, names, snapshot},
+    api::{self, kinds::Kind},
     client::Selector,
     diagnosis::Source,
+    snapshot::{KINDS, export},
 };
 
 #[derive(Args)]
@@ -28,35 +29,24 @@ pub struct Arguments {
 /// Prints nothing unless it can read everything: part of a cluster would mislead.
 pub async fn run(arguments: &Arguments) -> Result<Answer> {
     let mut observer = Observer::new(&arguments.cluster, None).await?;
-    observer.read_controller(&arguments.controller).await;
-    let (kubernetes, home) = (&observer.kubernetes, arguments.cluster.system_namespace.as_str());
-    let everything = |kind| (kind, "", Selector::default());
-    let lists = [
-        everything(Kind::Namespace),
-        everything(Kind::PriorityClass),
-        everything(Kind::WorkloadPriorityClass),
-        everything(Kind::ResourceFlavor),
-        everything(Kind::Cohort),
-        everything(Kind::ClusterQueue),
-        everything(Kind::LocalQueue),
-        (Kind::ConfigMap, home, Selector::labels(names::SPEC_LABEL)),
-        (Kind::ConfigMap, home, Selector::labels(names::SCHEDULER_LABEL)),
-        everything(Kind::Node),
-        (Kind::NodeFeature, observer.nfd_namespace(), Selector::default()),
-        (Kind::Pod, "", Selector::fields("status.phase!=Succeeded,status.phase!=Failed".into())),
-    ];
-    let mut text = document(&snapshot::settings(&observer.settings()))?;
-    for (kind, namespace, selector) in lists {
+    observer.read_settings(&arguments.controller).await;
+    let kubernetes = &observer.kubernetes;
+    let cluster = KINDS.iter().filter(|it| it.is_simulated);
+    let cluster =
+        cluster.map(|it| (it.kind, observer.namespace_of(it), Selector::labels(it.label)));
+    let unfinished = Selector::fields("status.phase!=Succeeded,status.phase!=Failed".into());
+    let mut text = document(&export::settings(&observer.settings))?;
+    for (kind, namespace, selector) in cluster.chain([(Kind::Pod, String::new(), unfinished)]) {
         let mut found = Vec::new();
         let keep = |it: DynamicObject| {
             // The simulator takes pods in the order of their file.
             let order = (kind == Kind::Pod)
                 .then(|| (it.metadata.creation_timestamp.clone(), api::version(&it.metadata)));
             if kind != Kind::Pod || it.metadata.deletion_timestamp.is_none() {
-                found.push((order, document(&snapshot::reduced(kind, kubernetes.kueue, &it))));
+                found.push((order, document(&export::reduced(kind, kubernetes.kueue, &it))));
             }
         };
-        match kubernetes.list(kind, namespace, &selector, keep).await {
+        match kubernetes.list(kind, &namespace, &selector, keep).await {
             Err(error) if error.code() == Some(404) => {}
             outcome => _ = outcome?,
         }
@@ -74,12 +64,6 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
             &format!(
                 "the quota of Workloads that are not Tollgate's is left out; there are {foreign}"
             ),
-        );
-    }
-    if !observer.view.sees(&[Source::Lease]) {
-        tell(
-            "note",
-            "Tollgate's Lease cannot be read, so its settings are taken to be the defaults",
         );
     }
     print(&text).map(|()| Answer::Yes)

@@ -14,9 +14,14 @@ use super::{
     output::{json, offer, tell},
     page::{Page, Tone},
 };
-use crate::diagnosis::{
-    Source, age,
-    status::{ClusterQueueStatus, LocalQueueStatus, Pods, QueueState, Resource, Status, status},
+use crate::{
+    api::kinds::Kind,
+    diagnosis::{
+        Source, age,
+        status::{
+            ClusterQueueStatus, LocalQueueStatus, Pods, QueueState, Resource, Status, status,
+        },
+    },
 };
 
 const PERIOD: Duration = Duration::from_secs(2);
@@ -81,7 +86,8 @@ async fn look(arguments: &Arguments) -> Result<(Status, Option<String>)> {
     if !observer.view.has_queueing_api {
         bail!("the cluster does not serve Kueue's API; `tollgate doctor` says what to do");
     }
-    observer.read_queues().await;
+    observer.read(Kind::ClusterQueue).await;
+    observer.read(Kind::LocalQueue).await;
     let pods = observer.labelled_pods().await;
     let Observer { view, namespace, .. } = observer;
     if [Source::ClusterQueues, Source::LocalQueues, Source::Pods]

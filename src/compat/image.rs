@@ -152,6 +152,10 @@ pub struct SpecBinding {
 pub struct SpecIndex(BTreeMap<String, SpecBinding>);
 
 impl SpecIndex {
+    pub fn get(&self, key: &str) -> Option<&SpecBinding> {
+        self.0.get(key)
+    }
+
     pub fn set(&mut self, key: &str, binding: Option<SpecBinding>) {
         self.0.remove(key);
         self.0.extend(binding.map(|it| (key.into(), it)));

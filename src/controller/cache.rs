@@ -16,11 +16,12 @@ use super::{
 };
 use crate::{
     admission::PodState,
-    api::{group::workload_name, queue_status::Observed},
+    api::{group::workload_name, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, SpecIndex},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
     placement::{ClusterSnapshot, Memo, Policy},
     quota::{Ledger, is_overdrawn},
+    snapshot::{KindEntry, Stores, Update, put},
 };
 
 /// Namespaced objects are keyed by [`namespaced`] name.
@@ -94,15 +95,6 @@ impl fmt::Display for Key {
             Self::Group(group) => write!(f, "group {group}"),
         }
     }
-}
-
-/// Records or removes a value, and says whether that changed anything.
-pub fn put<T: PartialEq>(map: &mut BTreeMap<String, T>, key: &str, value: Option<T>) -> bool {
-    let old = match value {
-        Some(value) => map.insert(key.into(), value),
-        None => map.remove(key),
-    };
-    old.as_ref() != map.get(key)
 }
 
 impl Cache {
@@ -222,6 +214,32 @@ impl Cache {
     /// Whether the cache shows this Workload at `version` or later, or shows it gone.
     pub fn has_reached(&self, workload: &Workload, version: u64) -> bool {
         self.workload(&workload.namespace, &workload.name).is_none_or(|it| it.version >= version)
+    }
+
+    /// Stores an object of the cluster or, with `None`, removes it, and wakes the pods concerned.
+    pub fn set_object(&mut self, entry: &KindEntry, key: &str, update: Option<Update>) {
+        if entry.kind == Kind::NodeFeature && self.defers_feature_removal(key, update.is_none()) {
+            return;
+        }
+        let old_node = self.cluster.nodes.get(key).filter(|_| entry.kind == Kind::Node).cloned();
+        let Self { cluster, features, specs, .. } = self;
+        let changed = entry.store(Stores { cluster, features, specs }, key, update);
+        if entry.kind == Kind::Node && changed {
+            self.note_node_change(key, old_node);
+        }
+        if entry.kind == Kind::Namespace {
+            // Only the embedded admitter reads their labels.
+            self.queueing_generation += 1;
+        } else {
+            self.wake_unsettled_if(changed);
+        }
+    }
+
+    /// Status is kept apart from the queue, so that a change of status alone wakes no pod.
+    pub fn set_queue_status(&mut self, key: &str, status: Option<Observed>) {
+        self.queueing_generation += 1;
+        self.queue_statuses.remove(key);
+        self.queue_statuses.extend(status.map(|it| (key.into(), it)));
     }
 
     pub fn set_pod(&mut self, label: usize, key: &str, pod: Option<Pod>) {
@@ -389,6 +407,15 @@ mod tests {
     use super::*;
     use crate::model::fixtures::*;
 
+    impl Cache {
+        /// Delivers a watch event. `null` is a deletion.
+        pub fn see(&mut self, kind: &str, key: &str, object: serde_json::Value) {
+            let entry = KindEntry::named(kind).next().unwrap();
+            let object: Option<DynamicObject> = serde_json::from_value(object).unwrap();
+            self.set_object(entry, key, object.map(|it| entry.decode(&it).unwrap()));
+        }
+    }
+
     #[test]
     fn a_new_leader_looks_at_workloads_whose_pod_is_gone() {
         let mut cache = Cache::default();
@@ -415,8 +442,7 @@ mod tests {
         cache.set_pod(0, "ns/pod", Some(pod("")));
         cache.take_swept();
         for expected in [1, 0] {
-            let changed = put(&mut cache.cluster.nodes, "n", Some(Default::default()));
-            cache.wake_unsettled_if(changed);
+            cache.see("Node", "n", serde_json::json!({"metadata": {}}));
             assert_eq!((cache.take_swept().len(), cache.take_woken().len()), (expected, 0));
         }
     }

@@ -6,11 +6,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::time::{Instant, interval};
 
-use super::{
-    Context,
-    cache::{Cache, put},
-};
-use crate::{compat::Features, model::Node};
+use super::{Context, cache::Cache};
+use crate::model::Node;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -38,10 +35,10 @@ impl GapTimers {
 }
 
 impl Cache {
-    /// Returns whether anything has changed.
-    pub fn set_node(&mut self, name: &str, node: Option<Node>) -> bool {
+    /// To be called once the node has been stored or removed.
+    pub fn note_node_change(&mut self, name: &str, old: Option<Node>) {
         let (gaps, timers) = (&mut self.cluster.gaps, &mut self.gap_timers);
-        let old = self.cluster.nodes.get(name);
+        let (old, node) = (old.as_ref(), self.cluster.nodes.get(name));
         // A device plugin that restarts takes its resource off the node for a moment.
         let is_diminished = |old: &Node| {
             let has = |resource| node.iter().any(|it| it.allocatable.contains_key(resource));
@@ -57,32 +54,26 @@ impl Cache {
             }
             None => {}
         }
-        if let Some(new) =
-            node.as_ref().filter(|it| old.is_none_or(|old| old.created != it.created))
-        {
+        if let Some(new) = node.filter(|it| old.is_none_or(|old| old.created != it.created)) {
             let age = Timestamp::now().duration_since(new.created).try_into().unwrap_or_default();
             if age < timers.grace {
                 gaps.joined.insert(name.into());
                 timers.start(Gap::Joined(name.into()), age);
             }
         }
-        let changed = put(&mut self.cluster.nodes, name, node);
-        if changed {
-            self.unplaced.note_room();
-            self.reopen_turns();
-        }
-        changed
+        self.unplaced.note_room();
+        self.reopen_turns();
     }
 
-    /// Returns whether anything has changed.
-    pub fn set_features(&mut self, key: &str, content: Option<(String, Features)>) -> bool {
+    /// A deleted NodeFeature stays for the grace period, and for good if it comes back by then.
+    pub fn defers_feature_removal(&mut self, key: &str, is_deleted: bool) -> bool {
         let gap = Gap::Features(key.into());
-        if content.is_none() {
+        if is_deleted {
             self.gap_timers.start(gap, Duration::ZERO);
-            return false;
+        } else {
+            self.gap_timers.ends.remove(&gap);
         }
-        self.gap_timers.ends.remove(&gap);
-        self.features.set(key, content)
+        is_deleted
     }
 
     /// To be called once the flavors have been listed.
@@ -117,8 +108,10 @@ pub(super) async fn expire(context: Arc<Context>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
-    use crate::model::fixtures::amounts;
+    use crate::api::names::NFD_NODE_LABEL;
 
     const GRACE: Duration = Duration::from_secs(600);
 
@@ -128,14 +121,20 @@ mod tests {
         cache
     }
 
+    fn features_of(node: &str) -> Value {
+        json!({"metadata": {"labels": {NFD_NODE_LABEL: node}}})
+    }
+
     #[test]
     fn nodes_and_features_that_vanish_are_remembered_for_the_grace_period() {
         let mut cache = cache();
-        cache.set_node("old", Some(Node::default()));
-        cache.set_node("new", Some(Node { created: Timestamp::now(), ..Node::default() }));
-        cache.set_features("nfd/old", Some(("old".into(), Features::default())));
-        cache.set_node("old", None);
-        assert!(!cache.set_features("nfd/old", None));
+        cache.see("Node", "old", json!({"metadata": {}}));
+        cache.see("Node", "new", json!({"metadata": {"creationTimestamp": Timestamp::now()}}));
+        cache.see("NodeFeature", "nfd/old", features_of("old"));
+        cache.see("Node", "old", Value::Null);
+        let before = cache.generation;
+        cache.see("NodeFeature", "nfd/old", Value::Null);
+        assert_eq!(cache.generation, before);
 
         cache.end_gaps(Instant::now() + GRACE / 2);
         let gaps = &cache.cluster.gaps;
@@ -149,12 +148,12 @@ mod tests {
     #[test]
     fn what_comes_back_in_time_stays() {
         let mut cache = cache();
-        let features = || Some(("n".into(), Features::default()));
-        for (resources, features, departed) in
-            [("cpu=1 gpu=1", features(), 0), ("cpu=1", None, 1), ("cpu=1 gpu=1", features(), 0)]
+        for (gpus, features, departed) in
+            [("1", features_of("n"), 0), ("0", Value::Null, 1), ("1", features_of("n"), 0)]
         {
-            cache.set_node("n", Some(Node { allocatable: amounts(resources), ..Node::default() }));
-            cache.set_features("nfd/n", features);
+            let status = json!({"allocatable": {"cpu": "1", "gpu": gpus}});
+            cache.see("Node", "n", json!({"metadata": {}, "status": status}));
+            cache.see("NodeFeature", "nfd/n", features);
             assert_eq!(cache.cluster.gaps.departed.len(), departed);
         }
         cache.end_gaps(Instant::now() + GRACE);

@@ -8,7 +8,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
     Admitter, Context, Settings,
-    cache::{Cache, put},
+    cache::Cache,
     follow::{Follower, Source},
 };
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
     client::Selector,
     model::{Pod, Workload},
+    snapshot::{KINDS, KindEntry, Watched, put},
 };
 
 /// Some watches, each of which holds a sender until its first list is in.
@@ -28,13 +29,8 @@ impl Filled {
 }
 
 pub fn features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
-    let (namespace, (unfilled, filled)) =
-        (context.settings.nfd_namespace.clone(), mpsc::channel(1));
-    Watches { context, tasks, unfilled }.surrounding(
-        Source { namespace, ..everywhere(Kind::NodeFeature) },
-        api::compatibility::decode_node_feature,
-        Cache::set_features,
-    );
+    let (unfilled, filled) = mpsc::channel(1);
+    Watches { context, tasks, unfilled }.add_kinds(Watched::Last);
     Filled(filled)
 }
 
@@ -53,9 +49,10 @@ pub fn residents(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Fil
 pub fn all_but_features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
     let (settings, (unfilled, filled)) = (&context.settings, mpsc::channel(1));
     let mut watches = Watches { context, tasks, unfilled };
-    compatibility(&mut watches, settings);
+    watches.add_kinds(Watched::Always);
     if settings.admitter != Admitter::None {
-        queueing(&mut watches, settings);
+        watches.add_kinds(Watched::WhenQueueing);
+        pods_and_workloads(&mut watches, settings);
     }
     if settings.mirrors_specs {
         let groups = labelled(Kind::NodeFeatureGroup, &settings.nfd_namespace, names::MIRROR_LABEL);
@@ -89,28 +86,7 @@ fn labelled(kind: Kind, namespace: &str, label: &str) -> Source {
     Source { kind, namespace: namespace.into(), selector: Selector::labels(label) }
 }
 
-fn compatibility(watches: &mut Watches<'_>, settings: &Settings) {
-    watches.surrounding(everywhere(Kind::Node), api::node::decode, Cache::set_node);
-    watches.surrounding(
-        everywhere(Kind::DeviceClass),
-        api::node::decode_device_class,
-        |cache, key, resource| put(&mut cache.cluster.device_classes, key, resource),
-    );
-    let specs = labelled(Kind::ConfigMap, &settings.system_namespace, names::SPEC_LABEL);
-    watches.surrounding(specs, api::compatibility::decode_spec, |cache, key, binding| {
-        if let Some(binding) = &binding {
-            let problems =
-                binding.spec.spec.as_ref().map_or_else(|it| vec![it.clone()], |it| it.defects());
-            for error in problems {
-                tracing::warn!(spec = key, error, "a compatibility spec has a mistake");
-            }
-        }
-        cache.specs.set(key, binding);
-        true
-    });
-}
-
-fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
+fn pods_and_workloads(watches: &mut Watches<'_>, settings: &Settings) {
     let embedded = settings.admitter == Admitter::Embedded;
     for (label, selector) in names::queue_selectors().into_iter().enumerate() {
         let source = labelled(Kind::Pod, "", &selector);
@@ -129,53 +105,6 @@ fn queueing(watches: &mut Watches<'_>, settings: &Settings) {
     });
     let saved_pods = labelled(Kind::PodTemplate, &settings.system_namespace, names::POD_UID_LABEL);
     watches.add(saved_pods, api::saved_pod::decode_id, Cache::set_saved);
-
-    watches.surrounding(
-        everywhere(Kind::ResourceFlavor),
-        api::queue::decode_flavor,
-        |cache, key, flavor| put(&mut cache.cluster.flavors, key, flavor),
-    );
-    watches.surrounding(
-        everywhere(Kind::AdmissionCheck),
-        api::queue::decode_admission_check,
-        |cache, key, controller| put(&mut cache.cluster.admission_checks, key, controller),
-    );
-    watches.surrounding(
-        everywhere(Kind::WorkloadPriorityClass),
-        api::queue::decode_priority_class,
-        |cache, key, value| put(&mut cache.cluster.priority_classes, key, value),
-    );
-    watches.surrounding(
-        everywhere(Kind::ClusterQueue),
-        observing(api::queue::decode_cluster_queue),
-        |cache, key, queue| {
-            let queue = note_status(cache, key, queue);
-            put(&mut cache.cluster.cluster_queues, key, queue)
-        },
-    );
-    watches.surrounding(
-        everywhere(Kind::LocalQueue),
-        observing(api::queue::decode_local_queue),
-        |cache, key, queue| {
-            let queue = note_status(cache, key, queue);
-            put(&mut cache.cluster.local_queues, key, queue)
-        },
-    );
-
-    watches.surrounding(
-        labelled(Kind::ConfigMap, &settings.system_namespace, names::SCHEDULER_LABEL),
-        |it| Ok(it.labels().get(names::SCHEDULER_LABEL).cloned().unwrap_or_default()),
-        |cache, key, name| put(&mut cache.cluster.schedulers, key, name),
-    );
-
-    watches.add(
-        everywhere(Kind::Namespace),
-        |it| Ok(it.labels().clone()),
-        |cache, key, labels| {
-            cache.queueing_generation += 1;
-            put(&mut cache.cluster.namespaces, key, labels);
-        },
-    );
 }
 
 fn with_object_if_disrupted(object: &DynamicObject) -> Decoded<(Pod, Option<Box<DynamicObject>>)> {
@@ -193,19 +122,11 @@ fn of_a_job(mut workload: Workload) -> Workload {
     Workload { checks: vec![], other_status: Default::default(), ..workload }
 }
 
-fn observing<T>(
-    decode: fn(&DynamicObject) -> Decoded<T>,
-) -> impl Fn(&DynamicObject) -> Decoded<(T, Observed)> {
-    move |object| Ok((decode(object)?, Observed::of(object)))
-}
-
-/// Status is kept apart from the queue, so that a change of status alone wakes no pod.
-fn note_status<T>(cache: &mut Cache, key: &str, seen: Option<(T, Observed)>) -> Option<T> {
-    cache.queueing_generation += 1;
-    cache.queue_statuses.remove(key);
-    let (queue, status) = seen?;
-    cache.queue_statuses.insert(key.into(), status);
-    Some(queue)
+fn warn_of_mistakes_in_spec(cache: &Cache, key: &str) {
+    let Some(binding) = cache.specs.get(key) else { return };
+    for error in binding.spec.spec.as_ref().map_or_else(|it| vec![it.clone()], |it| it.defects()) {
+        tracing::warn!(spec = key, error, "a compatibility spec has a mistake");
+    }
 }
 
 struct Watches<'a> {
@@ -215,17 +136,27 @@ struct Watches<'a> {
 }
 
 impl Watches<'_> {
-    /// For things around the pods. `store` says whether anything changed.
-    fn surrounding<T: Send + 'static>(
-        &mut self,
-        source: Source,
-        decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
-        store: fn(&mut Cache, &str, Option<T>) -> bool,
-    ) {
-        self.add(source, decode, move |cache, key, value| {
-            let changed = store(cache, key, value);
-            cache.wake_unsettled_if(changed);
-        });
+    fn add_kinds(&mut self, watched: Watched) {
+        KINDS.iter().filter(|it| it.watched == watched).for_each(|it| self.add_kind(it));
+    }
+
+    fn add_kind(&mut self, entry: &'static KindEntry) {
+        let Settings { system_namespace, nfd_namespace, .. } = &self.context.settings;
+        let namespace = entry.namespace(system_namespace, nfd_namespace);
+        let is_queue = entry.kind.is_queue();
+        self.add(
+            labelled(entry.kind, namespace, entry.label),
+            move |object| Ok((entry.decode(object)?, is_queue.then(|| Observed::of(object)))),
+            move |cache, key, seen| {
+                let (update, status) = seen.unzip();
+                cache.set_object(entry, key, update);
+                if is_queue {
+                    cache.set_queue_status(key, status.flatten());
+                } else if entry.label == names::SPEC_LABEL {
+                    warn_of_mistakes_in_spec(cache, key);
+                }
+            },
+        );
     }
 
     /// For things that no decision depends on, and so readiness does not wait for.

@@ -41,6 +41,16 @@ pub enum Source {
 }
 
 impl Source {
+    /// The same objects in other namespaces than the user's own.
+    pub fn elsewhere(self) -> Self {
+        match self {
+            Self::LocalQueues => Self::OtherLocalQueues,
+            Self::Workloads => Self::OtherWorkloads,
+            Self::Pods => Self::OtherPods,
+            other => other,
+        }
+    }
+
     pub fn description(self) -> &'static str {
         match self {
             Self::Nodes => "nodes",

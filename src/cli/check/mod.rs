@@ -9,22 +9,20 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args};
-use kube::ResourceExt;
 
 use self::report::Report;
 use super::{
     Answer,
-    flags::{ClusterFlags, Output, RegistryFlags},
+    flags::{ClusterFlags, ControllerFlags, Output, RegistryFlags},
+    observer::Observer,
     output::{json, print, printable, tell},
-    reader::Reader,
 };
 use crate::{
     api::{
         files::{self, Nodes},
-        kinds::{Kind, KueueVersion},
+        kinds::Kind,
     },
-    client::{Kubernetes, Selector},
-    compat::{Image, NamedSpec, Spec, Verdict},
+    compat::{Image, NamedSpec, Spec, Verdict, spellings},
     registry::{self, Keyring},
 };
 
@@ -66,13 +64,13 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
         }
     }
     super::block_on(async {
+        let mut registries = registry::Settings::from(registries);
         if features.is_empty() {
-            nodes = from_cluster(&cluster, &mut image).await?;
+            nodes = from_cluster(&cluster, &mut image, &mut registries).await?;
         }
         if let Some(name) = &name {
-            let found = registry::Client::for_command(registries.into())?
-                .inspect(name, &Keyring::default())
-                .await;
+            let client = registry::Client::for_command(registries)?;
+            let found = client.inspect(name, &Keyring::default()).await;
             image.inspected = Some(found.map(Arc::new).map_err(|it| it.to_string()));
         }
         Ok(())
@@ -100,27 +98,31 @@ fn read_spec(path: &Path) -> Result<Arc<NamedSpec>> {
     Ok(Arc::new(NamedSpec { origin, spec: Ok(spec) }))
 }
 
-/// Reads what the controller watches, and adds the ConfigMap specs for the image.
-async fn from_cluster(flags: &ClusterFlags, image: &mut Image) -> Result<Nodes> {
-    let client = flags.reach().await.context("give --features to check without a cluster")?;
-    // No Kueue object is read, so the version does not matter.
-    let kubernetes = Kubernetes::new(client, KueueVersion::V1beta2);
-    let mut nodes = Nodes::default();
-    kubernetes
-        .list(Kind::Node, "", &Selector::default(), |it| {
-            drop(nodes.labels.insert(it.name_any(), it.labels().clone().into()))
-        })
-        .await?;
-    ensure!(!nodes.labels.is_empty(), "the cluster has no nodes");
-
-    let reader = Reader(&kubernetes);
-    match reader.features(&flags.nfd_namespace, &Selector::default()).await? {
-        Some(features) => nodes.features = features,
-        None => tell("note", "Node Feature Discovery is not installed"),
+/// Reads the nodes as the leader does. Adds its specs to `image`, and its hosts to `registries`.
+async fn from_cluster(
+    flags: &ClusterFlags,
+    image: &mut Image,
+    registries: &mut registry::Settings,
+) -> Result<Nodes> {
+    let mut observer = Observer::without_kueue(flags, None)
+        .await
+        .context("give --features to check without a cluster")?;
+    observer.read_settings(&ControllerFlags::default()).await;
+    observer.inherit_registries(registries);
+    observer.load(Kind::Node, "").await?;
+    ensure!(!observer.view.cluster.nodes.is_empty(), "the cluster has no nodes");
+    observer.load(Kind::NodeFeature, "").await?;
+    if !observer.view.has_nfd {
+        tell("note", "Node Feature Discovery is not installed");
     }
     if !image.name.is_empty() {
-        let specs = reader.specs(&flags.system_namespace).await?;
-        image.specs.extend(specs.image(&image.name, None).specs);
+        observer.load(Kind::ConfigMap, "").await?;
+        image.specs.extend(observer.view.specs.image(&image.name, None).specs);
+        if observer.settings.unchecked_images().cover(&spellings(&image.name)) {
+            tell("note", "the controller's --skip-image-check lets this image go to any node");
+        }
     }
-    Ok(nodes)
+    let nodes = observer.view.cluster.nodes.into_iter();
+    let labels = nodes.map(|(name, node)| (name, node.labels)).collect();
+    Ok(Nodes { labels, features: observer.view.features })
 }

@@ -184,10 +184,10 @@ async fn look_up(
         member.images = Some(images);
     }
     if has_devices && observer.view.sees(&[Source::Nodes]) {
-        observer.read_device_classes().await;
+        observer.read(Kind::DeviceClass).await;
     }
     if has_specs {
-        observer.read_features().await;
+        observer.read(Kind::NodeFeature).await;
     }
 }
 
@@ -196,10 +196,7 @@ async fn residents(observer: &mut Observer<'_>) -> Residents {
     if observer.view.sees(&[Source::Nodes]) {
         let running =
             Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
-        for pod in observer
-            .list_widely([Source::Pods, Source::OtherPods], Kind::Pod, &running, api::pod::decode)
-            .await
-        {
+        for pod in observer.list_widely(Source::Pods, Kind::Pod, &running, api::pod::decode).await {
             by_node.entry(pod.node.clone().unwrap_or_default()).or_default().push(pod);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    mem,
     sync::Arc,
 };
 
@@ -14,10 +15,11 @@ use super::{
     pods::{MOST_PODS, doubts, form_groups},
 };
 use crate::{
-    api::{self, files, names},
+    api::{self, files, kinds::Kind, names},
     compat::{FeatureIndex, SpecIndex},
-    model::{Cluster, Flavor, Pod, namespaced},
+    model::{Cluster, Pod},
     quota,
+    snapshot::{KindEntry, Scope, Stores},
 };
 
 const ANNOTATIONS: [&str; 6] = [
@@ -237,8 +239,8 @@ impl Loader {
                         format!("ignoring the unknown field metadata.{field}"),
                     );
                 }
-                let is_namespaced =
-                    ["Pod", "LocalQueue", "ConfigMap"].contains(&object.kind.as_str());
+                let is_namespaced = object.kind == "Pod"
+                    || KindEntry::named(&object.kind).any(|it| it.scope != Scope::Cluster);
                 let namespace = object.body.namespace().filter(|_| is_namespaced);
                 let key = (object.kind.clone(), namespace, object.body.name_any());
                 let place = if object.kind == "Simulation" {
@@ -276,75 +278,69 @@ impl Loader {
     }
 
     fn add(&mut self, object: &Object) -> Result<(), Fault> {
-        let (body, cluster, name) = (&object.body, &mut self.setup.cluster, object.body.name_any());
-        match object.kind.as_str() {
-            "" => return Err(Fault("this document has no kind".into())),
-            "Simulation" => return self.setup.settings.apply(object),
-            "Node" => {
-                self.setup.machines.push(Machine::of_manifest(body)?);
-                let unknown = unknown_fields::<k8s_openapi::api::core::v1::NodeSpec>(body);
-                unknown.into_iter().for_each(|it| self.note(&object.origin, it));
+        let (body, kind) = (&object.body, object.kind.as_str());
+        let entries = || KindEntry::named(kind).filter(|it| it.is_simulated);
+        match (kind, entries().find(|it| it.selects(body)), entries().next()) {
+            ("", ..) => return Err(Fault("this document has no kind".into())),
+            ("Simulation", ..) => return self.setup.settings.apply(object),
+            (_, Some(entry), _) => self.store(entry, object)?,
+            (_, None, Some(KindEntry { label, .. })) => {
+                self.note(&object.origin, format!("ignoring it, as it lacks the label {label}"));
             }
-            "Namespace" => _ = cluster.namespaces.insert(name, body.labels().clone()),
-            "PriorityClass" => {
-                let value = api::decode_at("value", &body.data["value"])?;
-                self.catalog.priorities.insert(name, value);
-                if body.data["globalDefault"] == true {
-                    self.catalog.default_priority = value;
-                }
-            }
-            "WorkloadPriorityClass" => {
-                cluster
-                    .priority_classes
-                    .insert(name, api::decode_at("value", &body.data["value"])?);
-            }
-            "ResourceFlavor" => {
-                let flavor = api::queue::decode_flavor(body)?;
-                refuse_any(&flavor.unsupported)?;
-                let is_fixed = flavor.is_fixed_pool;
-                cluster.flavors.insert(name, Flavor { is_fixed_pool: false, ..flavor });
-                if is_fixed {
-                    let text = "its fixed pool is not simulated: here, a pod that finds no room keeps its quota";
-                    self.note(&object.origin, text.into());
-                }
-            }
-            "ClusterQueue" => {
-                let queue = api::queue::decode_cluster_queue(body)?;
-                refuse_any(&queue.unsupported)?;
-                if let Some(fault) = quota::malformation(&queue) {
-                    return Err(Fault::at("spec", format!("it {fault}")));
-                }
-                cluster.cluster_queues.insert(name, queue);
-            }
-            "LocalQueue" => {
-                let queue = api::queue::decode_local_queue(body)?;
-                refuse_any(&queue.unsupported)?;
-                cluster.local_queues.insert(namespaced(&queue.namespace, &name), queue);
-            }
-            // One without a spec is no more than the name that its queues give.
-            "Cohort" => refuse_any(&api::unsupported("spec", &api::section(body, "spec")?))?,
-            "ConfigMap" if body.labels().contains_key(names::SPEC_LABEL) => {
-                let binding = api::compatibility::decode_spec(body)?;
-                if let Err(why) = &binding.spec.spec {
-                    return Err(Fault::at("data.spec.yaml", why));
-                }
-                self.setup.specs.set(&binding.spec.origin.clone(), Some(binding));
-            }
-            "ConfigMap" if body.labels().contains_key(names::SCHEDULER_LABEL) => {
-                cluster.schedulers.insert(name, body.labels()[names::SCHEDULER_LABEL].clone());
-            }
-            "ConfigMap" => {
-                self.note(
-                    &object.origin,
-                    format!("ignoring it, as it lacks the label {}", names::SPEC_LABEL),
-                );
-            }
-            kind => {
+            (_, None, None) => {
                 self.note(&object.origin, format!("ignoring objects of kind {kind:?}"));
                 return Ok(());
             }
         }
         check_names(object)
+    }
+
+    /// Stores an object as the controller would, and refuses what cannot be simulated.
+    fn store(&mut self, entry: &KindEntry, object: &Object) -> Result<(), Fault> {
+        let (body, key) = (&object.body, entry.key(&object.body));
+        let Setup { cluster, features, specs, machines, .. } = &mut self.setup;
+        // A manifest may stand for many nodes, which `add_nodes` makes.
+        if entry.kind == Kind::Node {
+            machines.push(Machine::of_manifest(body)?);
+            let unknown = unknown_fields::<k8s_openapi::api::core::v1::NodeSpec>(body);
+            unknown.into_iter().for_each(|it| self.note(&object.origin, it));
+            return Ok(());
+        }
+        entry.store(Stores { cluster, features, specs }, &key, Some(entry.decode(body)?));
+        match entry.kind {
+            Kind::PriorityClass => {
+                let value = api::queue::decode_priority_class(body)?;
+                self.catalog.priorities.insert(key, value);
+                if body.data["globalDefault"] == true {
+                    self.catalog.default_priority = value;
+                }
+            }
+            Kind::ResourceFlavor => {
+                refuse_any(&cluster.flavors[&key].unsupported)?;
+                if cluster.flavors.get_mut(&key).is_some_and(|it| mem::take(&mut it.is_fixed_pool))
+                {
+                    let text = "its fixed pool is not simulated: here, a pod that finds no room keeps its quota";
+                    self.note(&object.origin, text.into());
+                }
+            }
+            Kind::ClusterQueue => {
+                let queue = &cluster.cluster_queues[&key];
+                refuse_any(&queue.unsupported)?;
+                if let Some(fault) = quota::malformation(queue) {
+                    return Err(Fault::at("spec", format!("it {fault}")));
+                }
+            }
+            Kind::LocalQueue => refuse_any(&cluster.local_queues[&key].unsupported)?,
+            // One without a spec is no more than the name that its queues give.
+            Kind::Cohort => refuse_any(&api::unsupported("spec", &api::section(body, "spec")?))?,
+            Kind::ConfigMap => {
+                if let Some(Err(why)) = specs.get(&key).map(|it| &it.spec.spec) {
+                    return Err(Fault::at("data.spec.yaml", why));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Copies have the features of the node that they are made from, and then their own.

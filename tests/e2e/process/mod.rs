@@ -8,6 +8,7 @@ mod feature_groups;
 mod fixed_pools;
 mod gate_policy;
 mod groups;
+mod leader_settings;
 mod nfd;
 mod observability;
 mod policy;

@@ -4,13 +4,15 @@
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::{
-    compatibility::{IMAGES_KEY, SPEC_KEY},
-    kinds::{Kind, KueueVersion},
-    lease::LeaderSettings,
-    names,
+use crate::{
+    api::{
+        compatibility::{IMAGES_KEY, SPEC_KEY},
+        kinds::{Kind, KueueVersion},
+        lease::LeaderSettings,
+        names,
+    },
+    model::REQUIRED_AFFINITY,
 };
-use crate::model::REQUIRED_AFFINITY;
 
 const POD_ANNOTATIONS: [&str; 12] = [
     names::NARROWING_ANNOTATION,
@@ -114,11 +116,11 @@ fn pod_spec(spec: &Value) -> Value {
 }
 
 /// The leader's settings, and the version of the format.
-pub fn settings(published: &LeaderSettings) -> Value {
-    let mut spec = json!({"onUnknown": if published.holds_unknown { "hold" } else { "admit" }});
-    put(&mut spec, "admissionTaintKey", json!(published.admission_taint_key));
-    put(&mut spec, "placementTimeout", json!(published.placement_timeout));
-    put(&mut spec, "freeQuota", json!(published.free_quota));
-    put(&mut spec, "skipImageCheck", json!(published.skip_image_check));
+pub fn settings(leader: &LeaderSettings) -> Value {
+    let mut spec = json!({"onUnknown": leader.policy().on_unknown.name()});
+    put(&mut spec, "admissionTaintKey", json!(leader.admission_taint_key));
+    put(&mut spec, "placementTimeout", json!(leader.placement_timeout));
+    put(&mut spec, "freeQuota", json!(leader.free_quota));
+    put(&mut spec, "skipImageCheck", json!(leader.skip_image_check));
     json!({"apiVersion": names::SIMULATION_VERSION, "kind": "Simulation", "spec": spec})
 }

@@ -1,0 +1,98 @@
+//! What a command learns from the leader's Lease: who leads, and with which settings.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::SignedDuration;
+
+use super::{flags::ControllerFlags, observer::Observer, output::tell};
+use crate::{
+    api::{self, kinds::Kind, lease::Tenure, names},
+    diagnosis::{Leader, Source, age},
+    registry,
+};
+
+/// A leader renews every 2 s, and gives up after 10.
+const STALE_LEASE: SignedDuration = SignedDuration::from_secs(10);
+const RENEWAL: Duration = Duration::from_millis(2500);
+
+impl Observer<'_> {
+    /// Takes the leader's settings, which `given` overrides. Prints a note if they cannot be read.
+    pub async fn read_settings(&mut self, given: &ControllerFlags) {
+        self.adopt_settings(given).await;
+        if !self.view.sees(&[Source::Lease]) {
+            note_defaults("Tollgate's Lease cannot be read");
+        }
+    }
+
+    /// Takes the leader's settings, and finds out whether it is alive. The caller's answer must
+    /// list the view's blind spots, as an unreadable Lease gets no note.
+    pub async fn read_controller(&mut self, given: &ControllerFlags) {
+        if let Some(tenure) = self.adopt_settings(given).await {
+            self.view.leader = self.judge(tenure.as_ref()).await;
+        }
+    }
+
+    /// Returns what [`Self::read_lease`] does.
+    async fn adopt_settings(&mut self, given: &ControllerFlags) -> Option<Option<Tenure>> {
+        let mut lease = self.read_lease().await;
+        let published = lease.iter_mut().flatten().find_map(|it| it.settings.take());
+        if lease.is_some() && published.is_none() {
+            let namespace = &self.flags.system_namespace;
+            note_defaults(&format!("Tollgate has published nothing in namespace {namespace}"));
+        }
+        self.view.is_embedded = published.as_ref().map(|it| it.embedded);
+        self.settings = given.apply(self.flags, published.unwrap_or_default());
+        self.view.placement_timeout = self.settings.placement_timeout.parse().ok();
+        self.view.policy = self.settings.policy();
+        lease
+    }
+
+    /// `None` if it cannot be read, and `Some(None)` if it does not exist.
+    async fn read_lease(&mut self) -> Option<Option<Tenure>> {
+        let lease = self.kubernetes.object(Kind::Lease, &self.flags.system_namespace, names::LEASE);
+        let outcome = lease.read(api::lease::decode).await;
+        self.seen(Source::Lease, outcome)
+    }
+
+    async fn judge(&mut self, tenure: Option<&Tenure>) -> Leader {
+        let lease = format!("the Lease {}/{}", self.flags.system_namespace, names::LEASE);
+        let Some(Tenure { holder_identity, renew_time, .. }) = tenure else {
+            return Leader::Absent(format!("{lease} does not exist"));
+        };
+        if holder_identity.is_empty() {
+            return Leader::Absent(format!("nobody holds {lease}"));
+        }
+        // Our clock may be the one that is wrong.
+        if self.view.now > *renew_time + STALE_LEASE {
+            tokio::time::sleep(RENEWAL).await;
+            if self.read_lease().await.flatten().is_none_or(|it| it.renew_time == *renew_time) {
+                return Leader::Absent(format!(
+                    "{lease} was last renewed {} ago",
+                    age(*renew_time, self.view.now)
+                ));
+            }
+        }
+        Leader::Present
+    }
+
+    /// A client that contacts only the registries that the controller may, unless the user names others.
+    pub fn registries(&mut self, mut own: registry::Settings) -> Result<registry::Client> {
+        self.inherit_registries(&mut own);
+        registry::Client::for_command(own)
+    }
+
+    pub fn inherit_registries(&mut self, own: &mut registry::Settings) {
+        let (access, published) = (&mut own.access, &self.settings);
+        access.inherit(&published.allowed_registries, &published.insecure_registries);
+        let flags = [("allowed", &access.allowed), ("insecure", &access.insecure)].into_iter();
+        let spelt = flags.flat_map(|(name, hosts)| {
+            hosts.iter().map(move |it| format!("--{name}-registry={it}"))
+        });
+        self.view.registry_flags = spelt.collect();
+    }
+}
+
+fn note_defaults(why: &str) {
+    tell("note", &format!("{why}, so its settings are taken to be the defaults"));
+}
