@@ -21,7 +21,7 @@ use crate::{
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
     placement::{ClusterSnapshot, Memo, Policy},
     quota::{Ledger, is_overdrawn},
-    snapshot::{KindEntry, Stores, Update, put},
+    snapshot::{DecodedObject, KindEntry, Stores, put},
 };
 
 /// Namespaced objects are keyed by [`namespaced`] name.
@@ -217,7 +217,7 @@ impl Cache {
     }
 
     /// Stores an object of the cluster or, with `None`, removes it, and wakes the pods concerned.
-    pub fn set_object(&mut self, entry: &KindEntry, key: &str, update: Option<Update>) {
+    pub fn set_object(&mut self, entry: &KindEntry, key: &str, update: Option<DecodedObject>) {
         if entry.kind == Kind::NodeFeature && self.defers_feature_removal(key, update.is_none()) {
             return;
         }

@@ -29,7 +29,7 @@ pub struct Stores<'a> {
 
 /// A decoded object, which stores itself under a key and returns whether that changed anything.
 /// Decoding is a step of its own so that it needs no lock, and a failed list stores nothing.
-pub type Update = Box<dyn FnOnce(Stores<'_>, &str) -> bool + Send + Sync>;
+pub type DecodedObject = Box<dyn FnOnce(Stores<'_>, &str) -> bool + Send + Sync>;
 
 /// One row of [`KINDS`].
 pub struct KindEntry {
@@ -46,7 +46,7 @@ pub struct KindEntry {
     remove: Remover,
 }
 
-type Decoder = Box<dyn Fn(&DynamicObject) -> Decoded<Update> + Send + Sync>;
+type Decoder = Box<dyn Fn(&DynamicObject) -> Decoded<DecodedObject> + Send + Sync>;
 type Remover = Box<dyn Fn(Stores<'_>, &str) -> bool + Send + Sync>;
 
 /// Where the objects of a kind are read.
@@ -134,12 +134,12 @@ impl KindEntry {
         }
     }
 
-    pub fn decode(&self, object: &DynamicObject) -> Decoded<Update> {
+    pub fn decode(&self, object: &DynamicObject) -> Decoded<DecodedObject> {
         (self.decode)(object)
     }
 
     /// Stores an object or, with `None`, removes it. Returns whether anything changed.
-    pub fn store(&self, stores: Stores<'_>, key: &str, update: Option<Update>) -> bool {
+    pub fn store(&self, stores: Stores<'_>, key: &str, update: Option<DecodedObject>) -> bool {
         match update {
             Some(update) => update(stores, key),
             None => (self.remove)(stores, key),
