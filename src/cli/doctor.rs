@@ -172,12 +172,9 @@ async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
 
 /// `None` if the cluster has no such kind, or it cannot be read.
 async fn binds(observer: &mut Observer<'_>, kind: Kind, policy: &str) -> Option<bool> {
-    let mut is_bound = false;
-    let look = |it: kube::api::DynamicObject| is_bound |= it.data["spec"]["policyName"] == policy;
-    match observer.kubernetes.list(kind, "", &Selector::default(), look).await {
-        Err(error) if error.code() == Some(404) => None,
-        outcome => observer.seen(Source::Policies, outcome).map(|_| is_bound),
-    }
+    let names_it = |it: &kube::api::DynamicObject| Ok(it.data["spec"]["policyName"] == policy);
+    let outcome = observer.load_list(kind, "", &Selector::default(), names_it).await;
+    Some(observer.seen(Source::Policies, outcome)??.contains(&true))
 }
 
 fn text(diagnosis: &Diagnosis) -> String {

@@ -30,26 +30,23 @@ pub struct Arguments {
 pub async fn run(arguments: &Arguments) -> Result<Answer> {
     let mut observer = Observer::new(&arguments.cluster, None).await?;
     observer.read_settings(&arguments.controller).await;
-    let kubernetes = &observer.kubernetes;
+    let kueue = observer.kubernetes.kueue;
     let cluster = KINDS.iter().filter(|it| it.is_simulated);
     let cluster =
         cluster.map(|it| (it.kind, observer.namespace_of(it), Selector::labels(it.label)));
     let unfinished = Selector::fields("status.phase!=Succeeded,status.phase!=Failed".into());
     let mut text = document(&export::settings(&observer.settings))?;
     for (kind, namespace, selector) in cluster.chain([(Kind::Pod, String::new(), unfinished)]) {
-        let mut found = Vec::new();
-        let keep = |it: DynamicObject| {
+        let reduce = |object: &DynamicObject| {
+            let (metadata, is_pod) = (&object.metadata, kind == Kind::Pod);
             // The simulator takes pods in the order of their file.
-            let order = (kind == Kind::Pod)
-                .then(|| (it.metadata.creation_timestamp.clone(), api::version(&it.metadata)));
-            if kind != Kind::Pod || it.metadata.deletion_timestamp.is_none() {
-                found.push((order, document(&export::reduced(kind, kubernetes.kueue, &it))));
-            }
+            let order =
+                is_pod.then(|| (metadata.creation_timestamp.clone(), api::version(metadata)));
+            let is_kept = !is_pod || metadata.deletion_timestamp.is_none();
+            Ok(is_kept.then(|| (order, document(&export::reduced(kind, kueue, object)))))
         };
-        match kubernetes.list(kind, &namespace, &selector, keep).await {
-            Err(error) if error.code() == Some(404) => {}
-            outcome => _ = outcome?,
-        }
+        let listed = observer.load_list(kind, &namespace, &selector, reduce).await?;
+        let mut found: Vec<_> = listed.into_iter().flatten().flatten().collect();
         found.sort_by(|a, b| a.0.cmp(&b.0));
         text += &found.into_iter().map(|it| it.1).collect::<Result<String>>()?;
     }
