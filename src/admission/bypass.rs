@@ -1,74 +1,58 @@
 //! Pods that use quota that they do not hold, or could.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::{Eviction, Response, Step, reason, step::ReconcileInput, waiting::QUIET_START};
+use super::{Response, assess::PodState, reason, status::is_ours};
 use crate::{
     model::{Notice, Phase, Pod, Taint, Toleration, Workload, condition},
     placement::untainted_node,
 };
 
-/// How long a pod that has lost its Workload has to be admitted again.
-const SECOND_CHANCE: SignedDuration = SignedDuration::from_secs(60);
-
-/// Reports and acts on a live pod's bypass. Otherwise the pod takes its `own` step.
-pub fn police(input: &ReconcileInput<'_>, own: Step) -> Step {
-    let ReconcileInput { pod, now, .. } = *input;
-    if matches!(own, Step::Evict(_)) {
-        return sheltered_without_quota(input).unwrap_or(own);
-    }
-    if (pod.queue.is_none() && pod.released_by.is_none())
-        || input.rules.on_bypass == Response::Overlook
-    {
-        return own;
-    }
-    let Some(found) = find(input) else {
-        return if pod.bypass.is_some() && matches!(own, Step::Wait(_)) {
-            Step::Flag(None)
-        } else {
-            own
-        };
-    };
-    let Some(reported) = pod.bypass.as_ref().filter(|it| it.reason == found.reason) else {
-        // Most pods are admitted before a mere possibility is worth a write.
-        let quiet_until = pod.created + QUIET_START;
-        let is_early = found.reason == reason::UNTAINTED_NODE_IN_REACH && now < quiet_until;
-        return if is_early { own.until(quiet_until) } else { Step::Flag(Some(found)) };
-    };
-    match deletion_time(input, &found.reason, reported.since, &own) {
-        Some(time) if time <= now => Step::Evict(Eviction {
-            notice: Notice::new(reason::BYPASSED, found.message),
-            resubmission: None,
-        }),
-        Some(time) => own.until(time),
-        None => own,
-    }
+#[derive(Clone, Debug, PartialEq)]
+pub struct BypassFinding {
+    pub notice: Notice,
+    /// `None` if the pod is not to be deleted, at least as things stand.
+    pub penalty: Option<Penalty>,
 }
 
-/// For a pod that is past its life and has no Workload, as after a foreground deletion.
-pub fn stopping_without_quota(pod: &Pod) -> Step {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Penalty {
+    Delete,
+    /// The pod has lost its Workload, and gets some time from when a new one was `submitted`.
+    DeleteUnlessAdmitted {
+        submitted: Option<Timestamp>,
+    },
+}
+
+pub fn find(state: &PodState<'_>, is_evicted: bool) -> Option<BypassFinding> {
+    if is_evicted || !state.pod.is_live() {
+        let notice = Notice::new(reason::QUOTA_FREED_EARLY, quota_freed_early(state)?);
+        return Some(BypassFinding { notice, penalty: None });
+    }
+    let notice = is_ours(state.pod).then(|| cause(state)).flatten()?;
+    Some(BypassFinding { penalty: penalty(state, &notice.reason), notice })
+}
+
+/// For a pod that is stopping, or is to be evicted.
+fn quota_freed_early(&PodState { pod, workload, .. }: &PodState<'_>) -> Option<&'static str> {
+    if pod.is_live() {
+        // Kueue frees a deactivated Workload's quota at once, even if the pod cannot be evicted.
+        let is_blocked = pod.waiting.as_ref()?.reason == reason::EVICTION_BLOCKED;
+        let is_charged = workload.is_some_and(|it| it.active && it.holds_quota());
+        return (is_blocked && !is_charged)
+            .then_some("The pod's Workload no longer holds quota, and the pod cannot be evicted");
+    }
+    // A foreground deletion removes the Workload first.
     let may_still_run = pod.phase == Phase::Live && pod.node.is_some();
-    if may_still_run && pod.released_by.is_some() && pod.bypass.is_none() {
-        let message = "The pod's Workload was deleted, and its quota freed, before the pod stopped";
-        return Step::Flag(Some(Notice::new(reason::QUOTA_FREED_EARLY, message)));
-    }
-    Step::Wait(None)
+    (may_still_run && pod.released_by.is_some() && workload.is_none())
+        .then_some("The pod's Workload was deleted, and its quota freed, before the pod stopped")
 }
 
-/// Kueue frees a deactivated Workload's quota at once, whether or not the pod can be evicted.
-fn sheltered_without_quota(input: &ReconcileInput<'_>) -> Option<Step> {
-    let is_blocked = input.pod.waiting.as_ref()?.reason == reason::EVICTION_BLOCKED;
-    let is_charged = input.workload.is_some_and(|it| it.active && it.holds_quota());
-    let message = "The pod's Workload no longer holds quota, and the pod cannot be evicted";
-    (is_blocked && !is_charged && input.pod.bypass.is_none())
-        .then(|| Step::Flag(Some(Notice::new(reason::QUOTA_FREED_EARLY, message))))
-}
-
-fn find(input: &ReconcileInput<'_>) -> Option<Notice> {
-    let ReconcileInput { pod, snapshot, .. } = *input;
+fn cause(state: &PodState<'_>) -> Option<Notice> {
+    let PodState { pod, snapshot, .. } = *state;
     let found = |reason, message: String| Some(Notice::new(reason, message));
     if let Some(admitted) =
-        input.workload.filter(|it| it.holds_quota() && it.is(condition::ADMITTED))
+        state.workload.filter(|it| it.holds_quota() && it.is(condition::ADMITTED))
     {
         return growth(pod, admitted).filter(|_| pod.is_released_by(admitted));
     }
@@ -121,16 +105,10 @@ fn growth(pod: &Pod, workload: &Workload) -> Option<Notice> {
     })
 }
 
-/// `None` if the pod is not to be deleted, at least as things stand.
-fn deletion_time(
-    input: &ReconcileInput<'_>,
-    cause: &str,
-    since: Timestamp,
-    own: &Step,
-) -> Option<Timestamp> {
-    let ReconcileInput { pod, snapshot, rules, .. } = *input;
+fn penalty(state: &PodState<'_>, cause: &str) -> Option<Penalty> {
+    let PodState { pod, snapshot, rules, .. } = *state;
     if cause == reason::RESIZED {
-        return (rules.on_resize == Response::Delete).then_some(since);
+        return (rules.on_resize == Response::Delete).then_some(Penalty::Delete);
     }
     // A node without the taint is its administrator's oversight, however the pod got there.
     let is_job_node = |name| {
@@ -147,10 +125,11 @@ fn deletion_time(
         return None;
     }
     match cause {
-        reason::NODE_NAME | reason::OWN_TOLERATION | reason::WILDCARD_TOLERATION => Some(since),
-        // Time that Tollgate took to submit the new Workload is not held against the pod.
-        reason::ADMISSION_LOST if matches!(own, Step::Wait(_)) && input.images.is_some() => {
-            Some(input.workload.map_or(since, |it| since.max(it.created)) + SECOND_CHANCE)
+        reason::NODE_NAME | reason::OWN_TOLERATION | reason::WILDCARD_TOLERATION => {
+            Some(Penalty::Delete)
+        }
+        reason::ADMISSION_LOST if state.member.images.is_some() => {
+            Some(Penalty::DeleteUnlessAdmitted { submitted: state.workload.map(|it| it.created) })
         }
         _ => None,
     }

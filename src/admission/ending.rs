@@ -1,34 +1,40 @@
 //! A pod that has stopped, is stopping or is gone.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{FreeQuota, PodState, Step, bypass, step::ReconcileInput};
-use crate::model::{Condition, Phase, condition};
+use super::{Assessment, FreeQuota, ReconcileInput, WorkloadAction, assess::PodState};
+use crate::model::{Condition, Phase, Workload, condition};
 
 /// How long past its grace period a terminating pod keeps its quota.
 pub const TERMINATION_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
-/// A finished Workload holds nothing, so it is left to the garbage collector if it has an owner.
-pub fn after_pod(state: &PodState) -> Step {
-    let mut ours = state.workloads.iter().filter(|it| it.marked && !it.deleting);
-    match ours.find(|it| !it.owned || !it.is(condition::FINISHED)) {
-        Some(left_over) => Step::DeleteWorkload(left_over.clone(), "its pod is gone"),
-        None if state.saved => Step::Resubmit,
-        None => Step::Wait(None),
-    }
+/// What becomes of the quota of a pod that has finished or is being deleted.
+pub enum Termination {
+    /// Nothing changes, at least until the time if there is one.
+    HoldsQuota(Option<Timestamp>),
+    /// The quota is freed. The condition is the Finished of a lone pod's Workload.
+    Stopped(Condition),
+    /// The same, although the pod has not been seen to stop.
+    Overdue(Condition),
 }
 
-pub fn winding_down(input: &ReconcileInput<'_>) -> Step {
-    let ReconcileInput { pod, now, .. } = *input;
-    let Some(workload) = input.workload else { return bypass::stopping_without_quota(pod) };
+/// A finished Workload holds nothing, so it is left to the garbage collector if it has an owner.
+pub fn after_pod(input: &ReconcileInput) -> Assessment {
+    let mut ours = input.workloads.iter().filter(|it| it.marked && !it.deleting);
+    let left_over = ours.find(|it| !it.owned || !it.is(condition::FINISHED));
+    let change = left_over.map(|it| WorkloadAction::Delete("its pod is gone").on(Some(it), []));
+    Assessment { resubmit: change.is_none() && input.has_left_a_copy, change, pods: vec![] }
+}
+
+pub fn termination(state: &PodState<'_>, workload: &Workload) -> Termination {
+    let PodState { pod, rules, now, .. } = *state;
     if workload.is(condition::FINISHED) {
-        return Step::Wait(None);
+        return Termination::HoldsQuota(None);
     }
     let finished =
         |reason, message| Condition::new(condition::FINISHED, true, reason, message, now);
     // A pod that its owner deleted is never let off early: the owner chooses the grace period.
-    let is_let_off =
-        input.rules.free_quota == FreeQuota::OnDelete && pod.marked_for_eviction.is_some();
+    let is_let_off = rules.free_quota == FreeQuota::OnDelete && pod.marked_for_eviction.is_some();
     // The pod's own record counts too, as our view of the Workload may be from before admission.
     let runs_on_quota =
         pod.node.is_some() && (workload.holds_quota() || pod.is_released_by(workload));
@@ -36,17 +42,17 @@ pub fn winding_down(input: &ReconcileInput<'_>) -> Step {
         (Phase::Succeeded, _) => finished("Succeeded", "The pod succeeded"),
         (Phase::Failed, _) => finished("Failed", "The pod failed"),
         (_, Some(due)) if runs_on_quota && !is_let_off => {
-            if input.rules.free_quota == FreeQuota::OnStop {
-                return Step::Wait(None);
+            if rules.free_quota == FreeQuota::OnStop {
+                return Termination::HoldsQuota(None);
             }
             let deadline = due.checked_add(TERMINATION_MARGIN).unwrap_or(due);
             if now < deadline {
-                return Step::Wait(Some(deadline));
+                return Termination::HoldsQuota(Some(deadline));
             }
             let message = "The pod has outlasted its grace period, so its quota is freed";
-            return Step::Abandon(workload.clone(), finished("Failed", message));
+            return Termination::Overdue(finished("Failed", message));
         }
         _ => finished("Failed", "The pod was deleted"),
     };
-    Step::SetCondition(workload.clone(), condition)
+    Termination::Stopped(condition)
 }

@@ -1,14 +1,19 @@
-//! The life of a pod: what to do next, given the pod, its Workloads and the cluster. No I/O.
+//! The life of a pod or a pod group: [`assess`] says what is true of it, and [`plan`] turns that
+//! into writes. No I/O.
 
+mod assess;
+mod assessment;
 pub mod binding;
 mod bypass;
 mod ending;
 mod eviction;
 pub mod group;
 mod history;
+mod lone;
 mod notice;
 mod parking;
-pub mod pod_state;
+mod plan;
+mod queued;
 mod readiness;
 pub mod reason;
 mod release;
@@ -16,22 +21,24 @@ mod released;
 mod requeue;
 mod resubmission;
 mod rules;
+pub mod status;
 mod steering;
-mod step;
 mod submission;
 pub mod timeout;
-mod waiting;
 
+pub use assess::{Member, ReconcileInput, assess};
+pub use assessment::{Assessment, PodAction, PodAssessment, WorkloadAction, WorkloadChange};
+pub use bypass::BypassFinding;
 pub use ending::TERMINATION_MARGIN;
 pub use eviction::Eviction;
 pub use history::predates_evidence;
 pub use parking::{can_park, could_use_turn, may_want_turn};
+pub use plan::{Plan, PodStep, plan};
 pub use release::{Release, Ungating};
 pub use requeue::{backdated_condition, reinstated_condition, requeued_conditions};
 pub use resubmission::Resubmission;
 pub use rules::{FreeQuota, Response, Rules};
 pub use steering::can_exclude;
-pub use step::{PodState, Step, next_step};
 pub use submission::Submission;
 pub use timeout::Timeout;
 

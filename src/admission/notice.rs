@@ -1,8 +1,10 @@
 //! What a pod's owner is told.
 
+use std::collections::BTreeMap;
+
 use super::reason;
 use crate::{
-    model::{Flavor, Notice, Workload, condition},
+    model::{Flavor, Notice, Pod, PodId, Workload, condition},
     placement::Obstacle,
 };
 
@@ -32,6 +34,41 @@ impl Notice {
     /// Whether it is about a pod that has been admitted.
     pub fn is_remark(&self) -> bool {
         reason::ADMITTED_ALL_THE_SAME.contains(&self.reason.as_str())
+    }
+}
+
+/// Why the pods of one Workload wait. The default gives no reason, as while look-ups are under way.
+#[derive(Default)]
+pub struct WaitReasons {
+    own: BTreeMap<PodId, Notice>,
+    others: Option<Notice>,
+}
+
+impl WaitReasons {
+    pub fn for_all(notice: Notice) -> Self {
+        Self { own: BTreeMap::new(), others: Some(notice) }
+    }
+
+    /// `None` if no member has a fault.
+    pub fn by(faults: impl Iterator<Item = (PodId, Notice)>) -> Option<Self> {
+        let own: BTreeMap<_, _> = faults.collect();
+        let (pod, fault) = own.first_key_value()?;
+        // To wait for room is no fault of one member's.
+        if own.values().all(|it| it.reason == reason::NO_ROOM) {
+            return Some(Self::for_all(fault.clone()));
+        }
+        let message =
+            format!("Pod {} holds up the group with {}: {}", pod.name, fault.reason, fault.message);
+        Some(Self { others: Some(Notice::new(reason::GROUP_MEMBER_HELD, message)), own })
+    }
+
+    /// The first member's fault, or else what holds them all. `None` while look-ups are under way.
+    pub fn cause(&self) -> Option<&Notice> {
+        self.own.values().next().or(self.others.as_ref())
+    }
+
+    pub fn reason_for(&self, pod: &Pod) -> Option<Notice> {
+        self.own.get(&pod.id).or(self.others.as_ref()).cloned()
     }
 }
 

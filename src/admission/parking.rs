@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, reason, step::may_run_on, submission::PendingPod, timeout::Claimant};
+use super::{Release, reason, released::may_run_on, submission::PendingPod, timeout::Claimant};
 use crate::{
     model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
     placement::{ClusterSnapshot, Demand, Room, room},

@@ -2,13 +2,12 @@
 
 use jiff::Timestamp;
 
+use super::WorkloadAction;
 use crate::{
     model::{Condition, Pod, Workload, condition, eviction},
     placement::ClusterSnapshot,
     quota,
 };
-
-pub const RECHARGE: &str = "it was deactivated as not ready, and its pods are ready";
 
 /// Why pods that Kueue has evicted as not ready are not deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,19 +67,28 @@ pub fn timed_out(workload: &Workload) -> Option<&Condition> {
     workload.eviction().filter(|it| it.reason == eviction::PODS_READY_TIMEOUT)
 }
 
-/// The PodsReady to write, if any. Absent already means "not started", so False only follows True.
-pub fn pods_ready(
+/// What the Workload needs, given whether its pods are `ready`. `who` names them in a message.
+pub fn action(
     workload: &Workload,
+    reprieve: Option<Reprieve>,
     ready: bool,
     who: &str,
     now: Timestamp,
-) -> Option<Condition> {
+) -> Option<WorkloadAction> {
+    if reprieve == Some(Reprieve::Recharge) {
+        let why = "it was deactivated as not ready, and its pods are ready";
+        return Some(WorkloadAction::Delete(why));
+    }
+    // An absent condition already means "not started", so False only ever follows True.
+    if ready == workload.is(condition::PODS_READY) {
+        return (reprieve == Some(Reprieve::Reinstate)).then_some(WorkloadAction::Reinstate);
+    }
     let (reason, state) = match (ready, workload.condition(condition::PODS_READY)) {
         (false, _) => ("WaitForRecovery", "no longer ready"),
         (true, Some(_)) => ("Recovered", "ready again"),
         (true, None) => ("Started", "ready"),
     };
-    let message = || format!("{who} is {state}");
-    (ready != workload.is(condition::PODS_READY))
-        .then(|| Condition::new(condition::PODS_READY, ready, reason, &message(), now))
+    let message = format!("{who} is {state}");
+    let pods_ready = Condition::new(condition::PODS_READY, ready, reason, &message, now);
+    Some(WorkloadAction::SetCondition(pods_ready))
 }

@@ -1,82 +1,99 @@
-//! A pod that has been released, and whose Workload permits it to run.
-
-use std::sync::Arc;
+//! A live pod that has been released.
 
 use jiff::SignedDuration;
 
 use super::{
-    Step, Timeout, eviction, readiness::pods_ready, reason, release::further_classes,
-    step::ReconcileInput,
+    PodAction, PodAssessment, Timeout, assess::PodState, eviction, readiness::Reprieve, reason,
+    release::further_classes,
 };
 use crate::{
-    model::{Notice, Workload, condition},
-    placement::unschedulable_reasons,
+    model::{Notice, Pod, Taint, Toleration, Workload, condition},
+    placement::{ClusterSnapshot, unschedulable_reasons},
 };
 
 /// How long kube-scheduler gets before a pod is reported as not placed.
 const SCHEDULERS_TURN: SignedDuration = SignedDuration::from_secs(10);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
-pub fn step(input: &ReconcileInput<'_>, workload: &Arc<Workload>) -> Step {
-    let pod = input.pod;
-    let images = input.images.filter(|_| pod.seeks_node());
-    let further = images.map(|it| further_classes(pod, input.snapshot, it)).unwrap_or_default();
+/// Whether the pod may be running on the Workload's quota.
+///
+/// The Go controller left no record of a release but the toleration, and a pod's owner can remove
+/// our record. Requeueing such a pod would hand out the quota that it runs on.
+pub fn may_run_on(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
+    let key = &snapshot.policy.admission_taint_key;
+    let opens = |it: &Toleration| {
+        it.key == *key
+            && (pod.node.is_some()
+                || (it.takes_any_value() && it.tolerates(&Taint::no_schedule(key, ""))))
+    };
+    pod.is_released_by(workload)
+        || (!pod.is_gated()
+            && workload.holds_quota()
+            && workload.is(condition::ADMITTED)
+            && pod.template.tolerations.iter().any(opens))
+}
+
+/// `reprieve` is that of the whole Workload, as a group is spared an eviction only as a whole.
+pub fn assess(
+    state: &PodState<'_>,
+    workload: &Workload,
+    reprieve: Option<Reprieve>,
+) -> PodAssessment {
+    match reprieve {
+        None if workload.deleting && workload.eviction().is_none() => state.idle(),
+        None if !workload.permits_running() => {
+            state.acting(PodAction::Evict(eviction::ordered(state, workload)))
+        }
+        Some(Reprieve::Wait(end)) => running(state, workload).until(end),
+        _ => running(state, workload),
+    }
+}
+
+fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
+    let PodState { pod, snapshot, rules, now, .. } = *state;
+    if pod.node.is_some() {
+        return admitted(state, workload);
+    }
+    let images = state.member.images.as_deref().filter(|_| pod.seeks_node());
+    let further = images.map(|it| further_classes(pod, snapshot, it)).unwrap_or_default();
     if !further.is_empty() {
-        return Step::Widen(further);
+        return state.acting(PodAction::AddTolerations(further));
     }
-    if pod.node.is_none() {
-        return unplaced(input, workload);
+    // Tolerations cannot be taken back, so the only safe way to free the quota is to delete the pod.
+    if let Some(Timeout::Delete(gain)) = &state.input.timeout {
+        let eviction = eviction::timed_out(state, workload, gain, &why_unplaced(state));
+        return state.acting(PodAction::Evict(eviction));
     }
-    match pods_ready(workload, pod.ready, "The pod", input.now) {
-        Some(ready) => Step::SetCondition(workload.clone(), ready),
-        None => confirm_admission(input, workload),
-    }
-}
 
-/// Says nothing to a pod that has never been told anything, unless its label misleads.
-fn confirm_admission(input: &ReconcileInput<'_>, workload: &Workload) -> Step {
-    let (pod, queue) = (input.pod, &workload.queue);
-    if pod.queue.as_ref() != Some(queue) {
-        let message = format!("The pod stays charged to queue {queue}, which admitted it");
-        return remark(input, Notice::new(reason::QUEUE_LABEL_IGNORED, message));
-    }
-    if pod.waiting.is_none() && pod.remark.is_none() {
-        return Step::Wait(None);
-    }
-    remark(input, Notice::new(reason::ADMITTED, format!("Admitted in queue {queue}")))
-}
-
-fn remark(input: &ReconcileInput<'_>, notice: Notice) -> Step {
-    if input.pod.remark.as_ref() == Some(&notice) { Step::Wait(None) } else { Step::Notify(notice) }
-}
-
-/// Tolerations cannot be taken back, so the only safe way to free the quota is to delete the pod.
-fn unplaced(input: &ReconcileInput<'_>, workload: &Workload) -> Step {
-    let ReconcileInput { pod, now, .. } = *input;
-    let admitted = workload.condition(condition::ADMITTED).map(|it| it.last_transition_time);
+    let admitted_at = workload.condition(condition::ADMITTED).map(|it| it.last_transition_time);
     // The pod's owner can write the annotation, so a time to come is not believed.
     let recorded = pod.released_at.filter(|it| *it <= now + CLOCK_SKEW);
-    let since = recorded.or(admitted).unwrap_or(pod.created);
-    let after = |wait| since.checked_add(wait).unwrap_or(since);
-    let timeout = input.rules.placement_timeout;
-
-    if let Some(Timeout::Delete(gain)) = &input.state.timeout {
-        return Step::Evict(eviction::timed_out(input, workload, gain, &why_unplaced(input)));
+    let since = recorded.or(admitted_at).unwrap_or(pod.created);
+    let wait = rules.placement_timeout.map_or(SCHEDULERS_TURN, |it| it.min(SCHEDULERS_TURN));
+    let late = since.checked_add(wait).unwrap_or(since);
+    if now < late {
+        return admitted(state, workload).until(Some(late));
     }
-    let report_at = after(timeout.map_or(SCHEDULERS_TURN, |it| it.min(SCHEDULERS_TURN)));
-    if now < report_at {
-        return confirm_admission(input, workload).until(report_at);
-    }
-    let why = why_unplaced(input);
-    remark(input, Notice::new(reason::NOT_PLACED, format!("Admitted, but on no node. {why}")))
+    let message = format!("Admitted, but on no node. {}", why_unplaced(state));
+    state.saying(Notice::new(reason::NOT_PLACED, message))
 }
 
-fn why_unplaced(input: &ReconcileInput<'_>) -> String {
-    let ReconcileInput { pod, snapshot, .. } = *input;
+fn admitted(state: &PodState<'_>, Workload { queue, .. }: &Workload) -> PodAssessment {
+    state.saying(if state.pod.queue.as_ref() == Some(queue) {
+        Notice::new(reason::ADMITTED, format!("Admitted in queue {queue}"))
+    } else {
+        let message = format!("The pod stays charged to queue {queue}, which admitted it");
+        Notice::new(reason::QUEUE_LABEL_IGNORED, message)
+    })
+}
+
+fn why_unplaced(state: &PodState<'_>) -> String {
+    let PodState { pod, snapshot, .. } = *state;
     if !pod.scheduling_gates.is_empty() {
         return format!("It has the scheduling gate {}", pod.scheduling_gates.join(" and "));
     }
-    let nodes = unschedulable_reasons(snapshot, pod, input.images, &input.flavors());
+    let nodes =
+        unschedulable_reasons(snapshot, pod, state.member.images.as_deref(), &state.flavors());
     let nodes = if nodes.is_empty() { "Its flavor has no nodes".into() } else { nodes.join("; ") };
     match &pod.unschedulable {
         Some(message) => format!("{nodes}. The scheduler says: {message}"),

@@ -9,8 +9,6 @@ pub enum Response {
     Report,
     /// Also delete the pod
     Delete,
-    /// For the simulator, in which no pod takes a way round.
-    Overlook,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

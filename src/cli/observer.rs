@@ -11,7 +11,7 @@ use kube::{ResourceExt, api::DynamicObject};
 
 use super::{flags::ClusterFlags, output::tell};
 use crate::{
-    admission::group::Member,
+    admission::Member,
     api::{
         self, Decoded,
         kinds::{Kind, KueueVersion},

@@ -15,7 +15,6 @@ use super::{
     unplaced::Unplaced,
 };
 use crate::{
-    admission::PodState,
     api::{group::workload_name, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, SpecIndex},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
@@ -146,32 +145,16 @@ impl Cache {
         self.workloads.values().map(Arc::as_ref)
     }
 
-    pub fn pod_state(&self, id: &PodId) -> PodState {
-        let keys = self.workloads_of.get(id);
-        let workloads: Vec<_> = keys.filter_map(|it| self.workloads.get(it)).cloned().collect();
-        PodState {
-            pod: self.pod(id).cloned(),
-            // Finding it takes a scan, and an eviction is decided again from fresh reads anyway.
-            preemptor: None,
-            overbooked: workloads.iter().any(|it| self.is_overbooked(it)),
-            saved: self.is_saved(id),
-            seated: self.group_index.slots_of(id).next().is_some(),
-            timeout: workloads.iter().find_map(|it| self.unplaced.timeout_of(it)),
-            workloads,
-        }
+    /// Those that name the pod as a lone one.
+    pub fn own_workloads(&self, pod: &PodId) -> impl Iterator<Item = &Arc<Workload>> + use<'_> {
+        self.workloads_of.get(pod).filter_map(|key| self.workloads.get(key))
     }
 
     /// The pod's own, or that of the group in which it has a seat.
     pub fn workload_of(&self, pod: &PodId) -> Option<&Arc<Workload>> {
-        let own = self.workloads_of.get(pod).find_map(|key| self.workloads.get(key));
+        let own = self.own_workloads(pod).next();
         let group = || self.group_index.slots_of(pod).next().map(workload_name);
         own.or_else(|| self.workload(&pod.namespace, &group()?))
-    }
-
-    /// Whether the pod has a Workload of its own, or a seat in another group than this.
-    pub fn is_engaged(&self, pod: &PodId, group: &GroupId) -> bool {
-        self.workloads_of.get(pod).next().is_some()
-            || self.group_index.slots_of(pod).any(|it| it != group)
     }
 
     pub fn preemptor_of(&self, victims: &[Arc<Workload>]) -> Option<Arc<Workload>> {
@@ -433,7 +416,7 @@ mod tests {
         cache.take_swept();
         cache.set_pod(0, "ns/pod", Some(new.clone()));
         assert_eq!(cache.take_woken(), [old.id.clone(), new.id].map(Key::Pod));
-        assert!(cache.pod_state(&old.id).pod.is_none());
+        assert!(cache.pod(&old.id).is_none());
     }
 
     #[test]
@@ -459,7 +442,10 @@ mod tests {
             (Some(rival().with("Finished", true, "")), false),
         ] {
             cache.set_workload("ns/rival", rival);
-            assert_eq!(cache.pod_state(&pod("").id).overbooked, expected);
+            assert_eq!(
+                cache.own_workloads(&pod("").id).any(|it| cache.is_overbooked(it)),
+                expected
+            );
         }
     }
 

@@ -22,9 +22,8 @@ use tokio::time::Instant;
 use super::shared_cache::SharedCache;
 use crate::{
     admission::{
-        Release,
-        pod_state::{is_ours, known, pod_state},
-        reason,
+        Release, reason,
+        status::{is_ours, known, pod_state},
     },
     api::kinds::Kind,
     model::{Phase, Pod},

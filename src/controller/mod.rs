@@ -9,11 +9,11 @@ mod extender;
 mod feature_groups;
 mod follow;
 mod gaps;
-mod group;
 mod group_index;
 mod images;
 mod lease;
 mod metrics;
+mod observe;
 mod pace;
 mod perform;
 mod priority;
@@ -28,6 +28,7 @@ mod turns;
 mod unplaced;
 mod watch;
 mod work_queue;
+mod workers;
 mod workloads;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -43,11 +44,11 @@ use self::{
     pace::Pace, server::Health, shared_cache::SharedCache,
 };
 use crate::{
-    admission::{Rules, Step, can_park},
+    admission::Rules,
     api::{kinds::KueueVersion, lease::LeaderSettings},
     client::Kubernetes,
     compat::ImagePatterns,
-    model::{Notice, Pod, Workload},
+    model::Notice,
     placement::{OnUnknown, Policy},
     registry::{self, HostPattern, ImageCache, lookup::ImageRequest},
 };
@@ -132,16 +133,6 @@ struct Context {
 }
 
 impl Context {
-    fn takes_fixed_room(&self, step: &Step) -> bool {
-        let Step::Release(_, release) = step else { return false };
-        let cache = self.cache.read();
-        release.flavors.iter().any(|it| cache.cluster.flavor(it).is_ok_and(|it| it.is_fixed_pool))
-    }
-
-    fn can_park(&self, pod: &Pod, workload: &Workload) -> bool {
-        can_park(pod, workload, self.cache.read().snapshot(&self.settings.policy))
-    }
-
     fn is_news(&self, warning: &Notice) -> bool {
         self.recent_warnings.entry_by_ref(&warning.message).or_default().is_fresh()
     }
@@ -228,7 +219,7 @@ async fn operate(
     }
     if queues_pods {
         context.metrics.leader.set(1);
-        tasks.spawn(reconcile::run(context.clone()));
+        tasks.spawn(workers::run(context.clone()));
         tasks.spawn(evidence::stand_in_after_a_while(context.clone()));
         tasks.spawn(residents::follow(context.clone()));
         tasks.spawn(turns::run(context.clone()));

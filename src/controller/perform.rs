@@ -1,14 +1,14 @@
-//! The writes behind each [`Step`]. Each returns once the cache shows it.
+//! The writes to a pod behind each [`PodStep`]. Each returns once the cache shows it.
 
 use jiff::Timestamp;
 use tracing::info;
 
-use super::{Context, metrics::source, workloads::WorkloadWriter};
+use super::{Context, metrics::source};
 use crate::{
-    admission::{Release, Step, Submission, reason},
-    api::{kinds::Kind, pod_writes, workload_writes as writes},
+    admission::{PodAction, PodStep, Release},
+    api::{kinds::Kind, pod_writes},
     client::{Error, Object},
-    model::{Condition, Notice, Pod, PodId, Toleration, Workload},
+    model::{Notice, Pod, PodId, Toleration, Workload},
 };
 
 /// Enough, with the back-off, to outlast the refusals of an API server that is starting.
@@ -28,68 +28,29 @@ pub struct Performer<'a> {
     pub failures: u32,
 }
 
-impl Performer<'_> {
-    pub async fn perform(&self, step: &Step) -> Result<(), Error> {
-        match (step, self.pod) {
-            (Step::DeleteWorkload(workload, why), _) => {
-                self.revoke(workload).await?;
-                self.keep_evidence().await?;
-                self.writer(&workload.name).delete(workload, why).await
+impl<'a> Performer<'a> {
+    pub fn of(context: &'a Context, pod: &'a Pod, failures: u32) -> Self {
+        Self { context, id: &pod.id, pod: Some(pod), failures }
+    }
+
+    pub async fn perform(&self, pod: &Pod, step: &PodStep) -> Result<(), Error> {
+        match step {
+            PodStep::Wait(_) => Ok(()),
+            PodStep::Notify(notice) => self.notify(pod, notice).await,
+            PodStep::Flag(found) => self.flag(pod, found.as_ref()).await,
+            PodStep::DiscardCopy => self.discard().await,
+            PodStep::Act(PodAction::Release(workload, it)) => self.release(pod, workload, it).await,
+            PodStep::Act(PodAction::AddTolerations(further)) => {
+                self.add_tolerations(pod, further).await
             }
-            (Step::Resubmit, _) => self.resubmit().await,
-            (Step::Discard, _) => self.discard().await,
-            (Step::Wait(_), _) | (_, None) => Ok(()),
-            (Step::Submit(submission), _) => self.submit(submission).await,
-            (Step::Adopt(workload), _) => {
-                let body = writes::adoption(workload, self.id);
-                self.writer(&workload.name).merge(workload, body, "adopted").await
-            }
-            (Step::Resteer(workload, sets), _) => {
-                self.writer(&workload.name).resteer(workload, sets).await
-            }
-            (Step::Requeue(workload), _) => {
-                self.revoke(workload).await?;
-                self.writer(&workload.name).requeue(workload).await
-            }
-            (Step::Park(workload, parking), _) => {
-                self.revoke(workload).await?;
-                self.keep_evidence().await?;
-                self.writer(&workload.name).park(workload, parking).await
-            }
-            (Step::Resume(workload, sets), _) => {
-                self.writer(&workload.name).resume(workload, sets).await
-            }
-            (Step::Backdate(workload, since), _) => {
-                self.writer(&workload.name).backdate(workload, *since).await
-            }
-            (Step::Reinstate(workload), _) => self.writer(&workload.name).reinstate(workload).await,
-            (Step::SetCondition(workload, condition), _) => self.mirror(workload, condition).await,
-            (Step::Abandon(workload, finished), _) => {
-                self.mirror(workload, finished).await?;
-                self.emit(&Notice::new(reason::STUCK_TERMINATING, &finished.message)).await;
-                Ok(())
-            }
-            (Step::Announce(notice), _) => {
+            PodStep::Act(PodAction::Ungate) => self.ungate(pod).await,
+            PodStep::Act(PodAction::CarryOver(counts)) => self.carry_over(pod, *counts).await,
+            PodStep::Act(PodAction::Evict(eviction)) => self.evict(pod, eviction).await,
+            PodStep::Act(PodAction::Announce(notice)) => {
                 self.emit_once(self.id, notice, 0).await;
                 Ok(())
             }
-            (Step::Notify(notice), Some(pod)) => self.notify(pod, notice).await,
-            (Step::Release(workload, release), Some(pod)) => {
-                self.release(pod, workload, release).await
-            }
-            (Step::CarryOver(counts), Some(pod)) => self.carry_over(pod, *counts).await,
-            (Step::Ungate, Some(pod)) => self.ungate(pod).await,
-            (Step::Widen(tolerations), Some(pod)) => self.widen(pod, tolerations).await,
-            (Step::Flag(found), Some(pod)) => self.flag(pod, found.as_ref()).await,
-            (Step::Evict(eviction), Some(pod)) => self.evict(pod, eviction).await,
         }
-    }
-
-    async fn submit(&self, submission: &Submission) -> Result<(), Error> {
-        let body = writes::new(self.context.kubernetes.kueue, self.id, submission);
-        self.writer(&writes::name_for(self.id))
-            .create(body, &submission.queue, self.pod.as_slice())
-            .await
     }
 
     /// Makes sure that no release by this Workload is under way. See [`Pod::revokes`].
@@ -108,12 +69,6 @@ impl Performer<'_> {
 
     pub(super) fn is_hopeless(&self, error: &Error) -> bool {
         is_hopeless(error, self.failures)
-    }
-
-    async fn mirror(&self, workload: &Workload, condition: &Condition) -> Result<(), Error> {
-        let apply = writes::own_condition(self.context.kubernetes.kueue, workload, condition);
-        let what = format!("set {}={}", condition.kind, condition.status);
-        self.writer(&workload.name).apply_status(workload, apply, &what).await
     }
 
     async fn notify(&self, pod: &Pod, notice: &Notice) -> Result<(), Error> {
@@ -189,7 +144,7 @@ impl Performer<'_> {
         self.wrote_pod(version).await
     }
 
-    async fn widen(&self, pod: &Pod, tolerations: &[Toleration]) -> Result<(), Error> {
+    async fn add_tolerations(&self, pod: &Pod, tolerations: &[Toleration]) -> Result<(), Error> {
         let version = self
             .object(Kind::Pod, &self.id.name)
             .json_patch(pod_writes::tolerations(pod, tolerations))
@@ -220,17 +175,8 @@ impl Performer<'_> {
         }
     }
 
-    pub(super) fn object<'a>(&'a self, kind: Kind, name: &'a str) -> Object<'a> {
+    pub(super) fn object<'b>(&'b self, kind: Kind, name: &'b str) -> Object<'b> {
         self.context.kubernetes.object(kind, &self.id.namespace, name)
-    }
-
-    fn writer<'a>(&'a self, name: &'a str) -> WorkloadWriter<'a> {
-        WorkloadWriter {
-            context: self.context,
-            namespace: &self.id.namespace,
-            name,
-            pod: Some(self.id),
-        }
     }
 
     pub(super) async fn wrote_pod(&self, version: u64) -> Result<(), Error> {

@@ -3,10 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::{
-    admission::{
-        PodState, Step,
-        group::{GroupStep, Plan},
-    },
+    admission::{Plan, PodAction, PodStep, WorkloadAction},
     model::{Pod, Workload},
 };
 
@@ -41,28 +38,26 @@ impl WorkPriority {
         other.workers() >= self.workers()
     }
 
-    pub fn of_pod(state: &PodState, step: &Step) -> Self {
-        Self::of_step(step, state.pod.as_deref(), state.workloads.first().map(AsRef::as_ref))
-    }
-
-    /// That of the plan's most urgent step. `member` is any pod of the group.
-    pub fn of_group(plan: &Plan, member: Option<&Pod>, workload: Option<&Workload>) -> Self {
-        let own = plan.step.as_ref().map(|step| match step {
-            GroupStep::Submit(it, _) => Self::Waiting(Reverse(it.priority.value)),
-            _ => Self::write(member, workload),
-        });
-        let writes = plan.members.iter().filter(|(_, step)| !matches!(step, Step::Wait(_)));
-        let members = writes.map(|(pod, step)| Self::of_step(step, Some(pod), workload));
-        members.chain(own).min().unwrap_or(Self::Changed)
-    }
-
-    fn of_step(step: &Step, pod: Option<&Pod>, workload: Option<&Workload>) -> Self {
-        match (step, Self::write(pod, workload)) {
-            (Step::Wait(_) | Step::Evict(_) | Step::Requeue(_), _) => Self::Changed,
-            (Step::Notify(_) | Step::Announce(_), Self::Waiting(_)) => Self::Notice,
-            (Step::Submit(it), Self::Waiting(_)) => Self::Waiting(Reverse(it.priority.value)),
+    /// That of the plan's most urgent write. `member` is any of the pods.
+    pub fn of(plan: &Plan, member: Option<&Pod>, workload: Option<&Workload>) -> Self {
+        let change =
+            plan.change.iter().map(|it| match (&it.action, Self::write(member, workload)) {
+                (WorkloadAction::Requeue, _) => Self::Changed,
+                (WorkloadAction::Create(new, _), Self::Waiting(_)) => {
+                    Self::Waiting(Reverse(new.priority.value))
+                }
+                (_, priority) => priority,
+            });
+        let writes = plan.pods.iter().filter(|(_, step)| step.is_write());
+        let steps = writes.map(|(pod, step)| match (step, Self::write(Some(pod), workload)) {
+            (PodStep::Act(PodAction::Evict(_)), _) => Self::Changed,
+            (PodStep::Notify(_) | PodStep::Act(PodAction::Announce(_)), Self::Waiting(_)) => {
+                Self::Notice
+            }
             (_, priority) => priority,
-        }
+        });
+        let resubmit = plan.resubmit.then(|| Self::write(None, workload));
+        change.chain(steps).chain(resubmit).min().unwrap_or(Self::Changed)
     }
 
     fn write(pod: Option<&Pod>, workload: Option<&Workload>) -> Self {
@@ -88,40 +83,55 @@ mod tests {
         model::{Bypass, Notice, Priority, fixtures::*},
     };
 
+    fn of_step(step: PodStep, pod: Pod, workload: Option<&Workload>) -> WorkPriority {
+        let plan = Plan { pods: vec![(Arc::new(pod), step)], ..Plan::default() };
+        WorkPriority::of(&plan, None, workload)
+    }
+
+    fn of_change(action: WorkloadAction, workload: Option<&Workload>) -> WorkPriority {
+        WorkPriority::of(
+            &Plan { change: Some(action.on(None, [])), ..Plan::default() },
+            None,
+            workload,
+        )
+    }
+
+    fn notify() -> PodStep {
+        PodStep::Notify(Notice::new("", ""))
+    }
+
     #[test]
     fn a_victim_comes_first_then_any_pod_with_quota_then_priority_and_notices_last() {
         let admitted = Arc::new(workload("w", "cpu=1").admitted_to("spot"));
-        let victim = Arc::new(Workload::clone(&admitted).with("Evicted", true, "Preempted"));
-        let submit = |value| {
+        let victim = Workload::clone(&admitted).with("Evicted", true, "Preempted");
+        let create = |value| {
             let priority = Priority { value, ..Priority::default() };
-            Step::Submit(Submission { queue: "q".into(), priority, pod_sets: vec![] })
+            WorkloadAction::Create(
+                Submission { queue: "q".into(), priority, pod_sets: vec![] },
+                None,
+            )
         };
-        let notify = || Step::Notify(Notice::new("", ""));
-        let lanes = [
-            (Some(&victim), Step::DeleteWorkload(victim.clone(), "")),
-            (Some(&admitted), Step::Release(admitted.clone(), Release::default())),
-            (None, submit(1000)),
-            (None, submit(0)),
-            (None, notify()),
-        ]
-        .map(|(workload, step)| WorkPriority::of_step(&step, None, workload.map(AsRef::as_ref)));
-        assert!(lanes.is_sorted_by(|a, b| a < b), "{lanes:?}");
+        let release = PodStep::Act(PodAction::Release(admitted.clone(), Release::default()));
+        let all = [
+            of_change(WorkloadAction::Delete(""), Some(&victim)),
+            of_step(release, pod(""), Some(&admitted)),
+            of_change(create(1000), None),
+            of_change(create(0), None),
+            of_step(notify(), pod(""), None),
+        ];
+        assert!(all.is_sorted_by(|a, b| a < b), "{all:?}");
         assert_eq!(
-            lanes.map(|it| WorkPriority::Swept.covers(it)),
+            all.map(|it| WorkPriority::Swept.covers(it)),
             [true, false, false, false, false]
         );
-        assert_eq!(lanes.map(|it| lanes[1].covers(it)), [true, true, true, true, false]);
+        assert_eq!(all.map(|it| all[1].covers(it)), [true, true, true, true, false]);
     }
 
     #[test]
     fn a_notice_that_comes_before_a_deadline_is_not_put_last() {
-        let notify = Step::Notify(Notice::new("", ""));
         let admitted = workload("w", "cpu=1").admitted_to("spot");
         let bypass = Some(Bypass { reason: "NodeName".into(), since: at(0) });
-        assert_eq!(WorkPriority::of_step(&notify, None, Some(&admitted)), WorkPriority::Running);
-        assert_eq!(
-            WorkPriority::of_step(&notify, Some(&Pod { bypass, ..pod("") }), None),
-            WorkPriority::Running
-        );
+        assert_eq!(of_step(notify(), pod(""), Some(&admitted)), WorkPriority::Running);
+        assert_eq!(of_step(notify(), Pod { bypass, ..pod("") }, None), WorkPriority::Running);
     }
 }

@@ -1,261 +1,269 @@
-//! Takes each woken pod or group one step further.
+//! One reconcile of a lone pod or a pod group: read, assess, plan, confirm, write.
 
-use std::{collections::BTreeSet, iter, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::{
-    task::yield_now,
-    time::{Instant, interval, sleep_until},
-};
 
 use super::{
     Context,
-    cache::{Cache, Key},
-    group, images,
-    metrics::source,
+    cache::Key,
+    observe::{CONCURRENT_CALLS, ObservedObjects},
     perform::{Performer, is_hopeless},
     priority::WorkPriority,
-    work_queue::{Job, Outcome, WorkQueue},
+    work_queue::{Job, Outcome},
+    workloads,
 };
 use crate::{
-    admission::{PodState, Step, next_step, reason},
-    api::{self, kinds::Kind, workload_writes},
+    admission::{
+        Plan, PodAction, PodStep, WorkloadAction, WorkloadChange, assess, can_park, plan, reason,
+    },
     client::Error,
-    model::{Notice, Parking, Phase, Pod, PodId, Workload, condition},
+    model::{Notice, Parking, Phase, Pod, PodId, condition},
 };
 
 /// No watch shows a pod that has lost its queue label, but it may still hold quota.
-pub const UNWATCHED_POLL: Duration = Duration::from_secs(5);
+const UNWATCHED_POLL: Duration = Duration::from_secs(5);
 /// A write that fails this often is more than a race, and the pod's owner should know.
-const FAILURES_BEFORE_NOTICE: u32 = 3;
-const LEFTOVERS_PERIOD: Duration = Duration::from_secs(300);
-const LONGEST_TURN: Duration = Duration::from_millis(2);
+pub const FAILURES_BEFORE_NOTICE: u32 = 3;
+pub const DISRUPTION_BUDGET: &str = "DisruptionBudget";
 
-const DISRUPTION_BUDGET: &str = "DisruptionBudget";
-
-pub async fn run(context: Arc<Context>) -> Result<()> {
-    // Not tasks: those are over-aligned, and glibc does not reuse such memory well.
-    let mut workers = FuturesUnordered::new();
-    let mut queue = WorkQueue::default();
-    let (cache, mut updates) = (&context.cache, context.cache.updates());
-    let (mut leftovers, mut turn) = (interval(LEFTOVERS_PERIOD), Instant::now());
-    loop {
-        if cache.read().needs_sweep() && context.sweeps.is_due() {
-            let sweep = || {
-                cache.take_swept().into_iter().for_each(|it| queue.push(it, WorkPriority::Swept))
-            };
-            context.sweeps.timing(sweep);
-        }
-        cache.take_woken().into_iter().for_each(|key| queue.push(key, WorkPriority::Changed));
-        workers.extend(iter::from_fn(|| queue.pop(Instant::now())).map(|it| work(&context, it)));
-        context.metrics.backlog.set(queue.backlog().try_into().unwrap_or(i64::MAX));
-
-        let sweep_due = cache.read().needs_sweep().then(|| context.sweeps.next());
-        let due = queue.next_due().into_iter().chain(sweep_due).min();
-        tokio::select! {
-            changed = updates.changed() => changed?,
-            _ = leftovers.tick() => cache.update(Cache::wake_leftovers),
-            Some((key, outcome)) = workers.next() => queue.finish(key, outcome, Instant::now()),
-            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
-        }
-        // A sweep's looks wait for nothing, and would keep the thread from watches and the Lease.
-        if turn.elapsed() > LONGEST_TURN {
-            yield_now().await;
-            turn = Instant::now();
-        }
-    }
-}
-
-async fn work(context: &Context, job: Job) -> (Key, Outcome) {
-    // A bug that one pod triggers must not stop the others.
-    let outcome = AssertUnwindSafe(reconcile(context, &job)).catch_unwind().await;
-    (job.key, outcome.unwrap_or(Outcome::Failed))
-}
-
-async fn reconcile(context: &Context, job: &Job) -> Outcome {
-    let (id, failures) = (&job.key, job.failures);
-    context.metrics.reconciles.inc();
-    let outcome = match id {
-        Key::Pod(pod) => advance(context, pod, job).await,
-        Key::Group(group) => Box::pin(group::advance(context, group, job)).await,
-    };
-    outcome.unwrap_or_else(|error| {
-        if error.caused_by(DISRUPTION_BUDGET).is_some() {
-            tracing::debug!(pod = %id, "a disruption budget forbids the eviction; retrying");
-        } else if error.may_be_a_lost_race() && failures < FAILURES_BEFORE_NOTICE {
-            tracing::debug!(pod = %id, error = error.to_string(), "lost a race; retrying");
-        } else {
-            context.metrics.errors.count(source::POD);
-            tracing::warn!(pod = %id, error = error.to_string(), "retrying");
-        }
-        Outcome::Failed
-    })
-}
-
-async fn advance(context: &Context, id: &PodId, job: &Job) -> Result<Outcome, Error> {
-    let (mut state, was_stray, disrupted) = {
+/// Futures that write are boxed throughout, so that the many reconciles which do not stay small.
+pub async fn reconcile(context: &Context, job: &Job) -> Result<Outcome, Error> {
+    let (mut was_stray, mut disrupted) = (false, None);
+    if let Key::Pod(id) = &job.key {
         let cache = context.cache.read();
-        (cache.pod_state(id), cache.is_stray(id), cache.disrupted.get(id).cloned())
-    };
-    if let Some(object) = disrupted {
+        (was_stray, disrupted) =
+            (cache.is_stray(id), cache.disrupted.get(id).cloned().zip(Some(id)));
+    }
+    if let Some((object, id)) = disrupted {
         let performer = Performer { context, id, pod: None, failures: job.failures };
         Box::pin(performer.save_disrupted(&object)).await?;
         return Ok(Outcome::AgainIn(Duration::ZERO));
     }
-    let watched = state.pod.is_some();
-    let mut step = paced(context, job, || decide(context, &state));
-    let priority = WorkPriority::of_pod(&state, &step);
+
+    let mut observed = ObservedObjects::read(context, &job.key).await?;
+    let is_watched = !observed.pods.is_empty();
+    // The time that a sweep's decisions take puts off the next sweep.
+    let mut plan = match job.priority {
+        WorkPriority::Swept => context.sweeps.timing(|| decide(context, &observed)),
+        _ => decide(context, &observed),
+    };
+    let (first_pod, workload) = (observed.pods.values().next(), observed.workloads.first());
+    let priority = WorkPriority::of(&plan, first_pod.map(Arc::as_ref), workload.map(Arc::as_ref));
     if !job.priority.covers(priority) {
         return Ok(Outcome::Deferred(priority));
     }
-    let mut turn = None;
-    if context.takes_fixed_room(&step) {
-        turn = Some(context.room.lock().await);
-        state = context.cache.read().pod_state(id);
-        step = decide(context, &state);
+    let mut _room = None;
+    if takes_fixed_room(context, &plan) {
+        _room = Some(context.room.lock().await);
+        observed = ObservedObjects::read(context, &job.key).await?;
+        plan = decide(context, &observed);
     }
-    if step.needs_confirmation() || (was_stray && !watched) {
-        state = Box::pin(read_afresh(context, id, state)).await?;
-        step = decide(context, &state);
+    if plan.needs_confirmation() || (was_stray && !is_watched) {
+        let Some(fresh) = Box::pin(observed.read_afresh(context)).await? else {
+            return Ok(Outcome::AgainIn(UNWATCHED_POLL));
+        };
+        (plan, observed) = (decide(context, &fresh), fresh);
         // Only the cache can tell whether the quota is overbooked, and it is about to catch up.
-        if matches!(step, Step::Release(..)) {
+        if matches!(job.key, Key::Pod(_)) && releases(&plan).next().is_some() {
             return Ok(Outcome::Done);
         }
     }
-    let stray = state.pod.clone().filter(|_| !watched && needs_following(&state, &step));
-    let is_stray = stray.is_some();
-    if is_stray || was_stray {
-        context.cache.update(|cache| cache.set_stray(id, stray));
-    }
-    let performer = Performer { context, id, pod: state.pod.as_deref(), failures: job.failures };
-    let outcome = act(&performer, &step, job.priority).await;
-    drop(turn);
-    if let (Err(error), Step::Release(workload, _)) = (&outcome, &step)
-        && let Some(parking) = parking_after(error, job.failures, workload)
-    {
-        // A release whose answer was lost may have gone through earlier.
-        let fresh = Box::pin(read_afresh(context, id, state.clone())).await?;
-        if fresh.pod.is_some_and(|it| context.can_park(&it, workload)) {
-            Box::pin(performer.perform(&Step::Park(workload.clone(), parking))).await?;
+
+    let mut poll = observed.has_unwatched_member.then_some(UNWATCHED_POLL);
+    let mut fallback = Outcome::Done;
+    if let Key::Pod(id) = &job.key {
+        let is_stray =
+            |pod: &&Arc<Pod>| !is_watched && needs_polling(context, pod, &observed, &plan);
+        let stray = observed.pods.get(id).filter(is_stray).cloned();
+        match (&stray, plan.has_writes()) {
+            (Some(_), true) => fallback = Outcome::AgainIn(Duration::ZERO),
+            (Some(_), false) => poll = Some(UNWATCHED_POLL),
+            (None, _) => {}
+        }
+        if stray.is_some() || was_stray {
+            context.cache.update(|cache| cache.set_stray(id, stray));
         }
     }
-    Ok(match (outcome?, step) {
-        (_, Step::Wait(_)) if is_stray => Outcome::AgainIn(UNWATCHED_POLL),
-        (Some(wait), _) => Outcome::AgainIn(wait),
-        (None, _) if is_stray => Outcome::AgainIn(Duration::ZERO),
-        (None, _) => Outcome::Done,
+    // A sweep has no record of images to correct, as a registry's new answer wakes the pod itself.
+    let wait = if job.priority == WorkPriority::Swept && !plan.has_writes() {
+        plan.pods.iter().filter_map(|(_, step)| wait_of(step)).min()
+    } else {
+        Box::pin(follow(context, job, &observed, &plan)).await?
+    };
+    Ok(wait.into_iter().chain(poll).min().map_or(fallback, Outcome::AgainIn))
+}
+
+fn decide(context: &Context, observed: &ObservedObjects<'_>) -> Plan {
+    let (cache, settings, now) = (context.cache.read(), &context.settings, Timestamp::now());
+    let input = observed.input(context, &cache);
+    plan(assess(&input, cache.snapshot(&settings.policy), &settings.rules, now), now)
+}
+
+/// The flavors of each release.
+fn releases(plan: &Plan) -> impl Iterator<Item = &[String]> {
+    plan.pods.iter().filter_map(|(_, step)| match step {
+        PodStep::Act(PodAction::Release(_, release)) => Some(&release.flavors[..]),
+        _ => None,
     })
 }
 
-/// A sweep's decisions put off the next sweep.
-pub fn paced<T>(context: &Context, job: &Job, decide: impl FnOnce() -> T) -> T {
-    if job.priority == WorkPriority::Swept { context.sweeps.timing(decide) } else { decide() }
+fn takes_fixed_room(context: &Context, plan: &Plan) -> bool {
+    let is_fixed =
+        |name: &String| context.cache.read().cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
+    releases(plan).flatten().any(is_fixed)
 }
 
-/// Takes a step, and says when to look again if no change comes first.
-pub async fn act(
-    performer: &Performer<'_>,
-    step: &Step,
-    priority: WorkPriority,
+/// Whether a pod that no watch shows still holds quota, runs without any, or needs a write.
+fn needs_polling(
+    context: &Context,
+    pod: &Pod,
+    observed: &ObservedObjects<'_>,
+    plan: &Plan,
+) -> bool {
+    let cache = context.cache.read();
+    let has_slot = cache.group_index.slots_of(&pod.id).next().is_some();
+    let runs_free = pod.released_by.is_some() && pod.bypass.is_some();
+    plan.has_writes()
+        || cache.is_saved(&pod.id)
+        || (pod.phase == Phase::Live && (has_slot || runs_free))
+        || observed.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED))
+}
+
+fn wait_of(step: &PodStep) -> Option<Duration> {
+    let PodStep::Wait(Some(until)) = step else { return None };
+    Some(Timestamp::now().duration_until(*until).try_into().unwrap_or_default())
+}
+
+/// Makes the plan's writes. Returns when to reconcile again if no change comes first.
+async fn follow(
+    context: &Context,
+    job: &Job,
+    observed: &ObservedObjects<'_>,
+    plan: &Plan,
 ) -> Result<Option<Duration>, Error> {
-    if let (Step::Evict(eviction), Some(pod)) = (step, performer.pod)
-        && let Some(wait) = performer.context.deletion_limit.wait_for(pod, eviction)
+    if let (Key::Pod(id), true) = (&job.key, plan.resubmit) {
+        Box::pin(Performer { context, id, pod: None, failures: job.failures }.resubmit()).await?;
+    }
+    // One member's failure must not keep the others from their steps.
+    let steps: Vec<_> =
+        plan.pods.iter().map(|(pod, step)| take_step(context, job, pod, step)).collect();
+    let outcomes: Vec<_> = stream::iter(steps).buffer_unordered(CONCURRENT_CALLS).collect().await;
+    if let Some(change) = &plan.change {
+        Box::pin(change_workload(context, job, observed, change)).await?;
+    }
+    let holders = observed.workloads.iter().flat_map(|it| it.pods());
+    if let Some(error) = outcomes.iter().find_map(|it| it.as_ref().err())
+        && releases(plan).count() == holders.count().max(1)
     {
-        performer.context.metrics.deferred_deletions.inc();
-        return Ok(Some(wait));
+        Box::pin(park_if_refused(context, job, observed, error)).await?;
     }
-    if let Step::Wait(until) = step {
-        // A registry's new answer wakes the pod itself, so a sweep need not look for one.
-        if priority != WorkPriority::Swept {
-            Box::pin(performer.correct_evidence()).await?;
-        }
-        return Ok(
-            until.map(|it| Timestamp::now().duration_until(it).try_into().unwrap_or_default())
-        );
-    }
-    // Boxed, so that the many looks which write nothing stay small.
-    if let Err(error) = Box::pin(performer.perform(step)).await {
-        // Whatever has refused the write may refuse this one too, and the first error says more.
-        _ = Box::pin(tell_once(performer, explain(step, &error, performer.failures))).await;
-        return Err(error);
-    }
-    Ok(None)
+    Ok(outcomes.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().min())
 }
 
-/// The words of an error can differ each time, so only a new reason is worth a write.
-pub async fn tell_once(performer: &Performer<'_>, notice: Option<Notice>) -> Result<(), Error> {
-    let told = performer.pod.and_then(|it| it.waiting.as_ref()).map(|it| &it.reason);
-    match notice.filter(|it| told != Some(&it.reason)) {
-        Some(notice) => performer.perform(&Step::Notify(notice)).await,
-        None => Ok(()),
+async fn take_step(
+    context: &Context,
+    job: &Job,
+    pod: &Pod,
+    step: &PodStep,
+) -> Result<Option<Duration>, Error> {
+    let performer = Performer::of(context, pod, job.failures);
+    match step {
+        PodStep::Wait(_) => {
+            Box::pin(performer.correct_evidence()).await?;
+            return Ok(wait_of(step));
+        }
+        PodStep::Act(PodAction::Evict(eviction)) => {
+            if let Some(wait) = context.deletion_limit.wait_for(pod, eviction) {
+                context.metrics.deferred_deletions.inc();
+                return Ok(Some(wait));
+            }
+        }
+        // Releasing a large group takes long enough for it to be evicted meanwhile.
+        PodStep::Act(PodAction::Release(own, _)) => {
+            let cache = context.cache.read();
+            let latest = cache.workload(&own.namespace, &own.name);
+            if !latest.is_some_and(|it| it.uid == own.uid && it.permits_running()) {
+                return Ok(None);
+            }
+        }
+        _ => {}
     }
+    let Err(error) = Box::pin(performer.perform(pod, step)).await else { return Ok(None) };
+    let notice = match step {
+        PodStep::Act(PodAction::Release(..)) => refusal(&error, job.failures),
+        PodStep::Act(PodAction::Evict(eviction)) if eviction.is_ordered() => {
+            let refusal = refusal(&error, job.failures).map(|it| it.message);
+            error.caused_by(DISRUPTION_BUDGET).or(refusal.as_deref()).map(|why| {
+                let message = format!("The pod has to give up its quota, but: {why}");
+                Notice::new(reason::EVICTION_BLOCKED, message)
+            })
+        }
+        _ => None,
+    };
+    Box::pin(report_refusal(&performer, pod, notice)).await;
+    Err(error)
+}
+
+async fn change_workload(
+    context: &Context,
+    job: &Job,
+    observed: &ObservedObjects<'_>,
+    change: &WorkloadChange,
+) -> Result<(), Error> {
+    let holders: Vec<&PodId> = match &change.action {
+        WorkloadAction::Create(_, Some(members)) => members.holders().collect(),
+        _ => observed.pods.keys().collect(),
+    };
+    let pods: Vec<_> =
+        holders.into_iter().filter_map(|it| Some(&**observed.pods.get(it)?)).collect();
+    let outcome = workloads::change(context, job, change, &pods).await;
+    if let (Err(error), WorkloadAction::Create(..) | WorkloadAction::Adopt) =
+        (&outcome, &change.action)
+    {
+        for pod in pods {
+            let performer = Performer::of(context, pod, job.failures);
+            report_refusal(&performer, pod, refusal(error, job.failures)).await;
+        }
+    }
+    outcome
+}
+
+/// Pods of which none can be released must not keep the quota from others.
+async fn park_if_refused(
+    context: &Context,
+    job: &Job,
+    observed: &ObservedObjects<'_>,
+    error: &Error,
+) -> Result<(), Error> {
+    let notice = refusal(error, job.failures).filter(|_| is_hopeless(error, job.failures));
+    let workload = observed.workloads.iter().find(|it| it.permits_running());
+    let Some((notice, workload)) = notice.zip(workload) else { return Ok(()) };
+    // A release whose answer was lost may have gone through earlier.
+    let Some(fresh) = observed.read_afresh(context).await? else { return Ok(()) };
+    let pods: Vec<_> = workload.pods().filter_map(|it| fresh.pods.get(it)).collect();
+    let is_unreleased = |pod: &&Arc<Pod>| {
+        can_park(pod, workload, context.cache.read().snapshot(&context.settings.policy))
+    };
+    if pods.is_empty() || !pods.iter().all(is_unreleased) {
+        return Ok(());
+    }
+    let park = WorkloadAction::Park(Parking::with_back_off(workload, notice, Timestamp::now()));
+    workloads::change(context, job, &park.on(Some(workload), pods), &[]).await
 }
 
 /// What the pod's owner should know of a write that keeps it waiting, if anything.
-pub fn refusal(error: &Error, failures: u32) -> Option<Notice> {
+fn refusal(error: &Error, failures: u32) -> Option<Notice> {
     (error.code().is_some() && failures >= FAILURES_BEFORE_NOTICE)
         .then(|| Notice::new(reason::WRITE_REFUSED, format!("Tollgate {error}")))
 }
 
-/// A pod whose release is refused must not keep the quota from others.
-pub fn parking_after(error: &Error, failures: u32, workload: &Workload) -> Option<Parking> {
-    let notice = refusal(error, failures).filter(|_| is_hopeless(error, failures))?;
-    Some(Parking::with_back_off(workload, notice, Timestamp::now()))
-}
-
-/// Whether a pod that no watch shows still holds quota, runs without any, or has a step to take.
-fn needs_following(state: &PodState, step: &Step) -> bool {
-    let runs_free =
-        |it: &Arc<Pod>| it.released_by.is_some() && it.bypass.is_some() && it.phase == Phase::Live;
-    state.saved
-        || (state.seated && state.pod.iter().any(|it| it.phase == Phase::Live))
-        || !matches!(step, Step::Wait(_))
-        || state.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED))
-        || state.pod.iter().any(runs_free)
-}
-
-/// What the pod's owner should know of a failed step, if anything.
-fn explain(step: &Step, error: &Error, failures: u32) -> Option<Notice> {
-    let blocked = |why: &str| {
-        Notice::new(
-            reason::EVICTION_BLOCKED,
-            format!("The pod has to give up its quota, but: {why}"),
-        )
-    };
-    match step {
-        Step::Submit(_) | Step::Release(..) | Step::Adopt(_) => refusal(error, failures),
-        Step::Evict(eviction) if eviction.is_ordered() => {
-            match error.caused_by(DISRUPTION_BUDGET) {
-                Some(why) => Some(blocked(why)),
-                None => refusal(error, failures).map(|it| blocked(&it.message)),
-            }
-        }
-        _ => None,
+/// The words of an error can differ each time, so only a new reason is worth a write.
+async fn report_refusal(performer: &Performer<'_>, pod: &Pod, notice: Option<Notice>) {
+    let written = pod.waiting.as_ref().map(|it| &it.reason);
+    if let Some(notice) = notice.filter(|it| written != Some(&it.reason)) {
+        // Whatever refused the first write may refuse this one too, and that error is reported.
+        _ = performer.perform(pod, &PodStep::Notify(notice)).await;
     }
-}
-
-fn decide(context: &Context, state: &PodState) -> Step {
-    let cache = context.cache.read();
-    let images = state.pod.as_ref().and_then(|pod| images::if_needed(pod, &cache, context));
-    let snapshot = cache.snapshot(&context.settings.policy);
-    next_step(state, snapshot, &context.settings.rules, images.as_deref(), Timestamp::now())
-}
-
-/// The pod is read first, so that a release is never judged by a Workload from before it.
-async fn read_afresh(context: &Context, id: &PodId, cached: PodState) -> Result<PodState, Error> {
-    let object = |kind, name| context.kubernetes.object(kind, &id.namespace, name);
-    let pod = object(Kind::Pod, &id.name).read(api::pod::decode).await?.filter(|it| it.id == *id);
-
-    // Another replica may have made the pod's Workload a moment ago.
-    let usual = pod.as_ref().map(|_| workload_writes::name_for(id));
-    let names: BTreeSet<_> = cached.workloads.iter().map(|it| &it.name).chain(&usual).collect();
-    let mut workloads = Vec::new();
-    for name in names {
-        let fresh = object(Kind::Workload, name).read(api::workload::decode).await?;
-        workloads.extend(fresh.filter(|it| it.pod.as_ref() == Some(id)).map(Arc::new));
-    }
-    let preemptor = context.cache.read().preemptor_of(&workloads);
-    Ok(PodState { pod: pod.map(Arc::new), workloads, preemptor, ..cached })
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Source, Unseen, View};
 use crate::{
-    admission::pod_state::pod_state,
+    admission::status::pod_state,
     model::{ClusterQueue, Pod, Quantity, StopPolicy, Usage, namespaced},
 };
 

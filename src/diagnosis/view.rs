@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{
-    admission::group::Member,
+    admission::Member,
     compat::{FeatureIndex, SpecIndex},
     model::{Cluster, Exemption, Node, Pod, QueueReport, Workload},
     placement::{ClusterSnapshot, Memo, Policy},

@@ -36,7 +36,7 @@ pub struct Record {
     pub retries: u32,
     /// `None` for ever.
     pub run_for: Option<Time>,
-    pub job: Option<usize>,
+    pub workload: Option<usize>,
     /// How it goes to a node, once it may.
     pub route: Option<usize>,
     pub node: Option<usize>,

@@ -1,44 +1,45 @@
 //! A group that has no Workload, or only that of an earlier run.
 
-use super::{
-    Group, GroupStep, Member, Plan, Setting,
-    shapes::{self, WaitReasons},
-    spec::GroupSpec,
-};
+use super::{PodGroup, shapes, spec::GroupSpec};
 use crate::{
-    admission::{Step, reason, resubmission},
+    admission::{
+        Assessment, Member, PodAction, PodAssessment, WorkloadAction, notice::WaitReasons, reason,
+        resubmission,
+    },
     model::{GroupMembers, Notice, Phase, Pod, condition},
 };
 
 /// In a larger group, a running count would rewrite every member for each one that arrives.
 const MOST_MEMBERS_COUNTED_ALOUD: usize = 32;
 
-pub fn plan(setting: Setting<'_>) -> Plan {
-    let (group, mut candidates) = (setting.group, setting.candidates());
-    let mut plan = Plan { members: setting.leftovers(), ..Plan::default() };
-    let records =
-        group.members.iter().filter(|it| it.pod.carried_over != counts_again(group, &it.pod));
-    let records: Vec<_> =
-        records.map(|it| (it.pod.clone(), Step::CarryOver(!it.pod.carried_over))).collect();
-    // The earlier run's Workload may go only once its pods remember it.
-    if !records.is_empty() {
-        return Plan { members: records, ..Plan::default() };
+pub fn assess(group: PodGroup<'_>) -> Assessment {
+    let (pods, action) = form(group);
+    Assessment { pods, change: action.map(|it| it.on(group.workload(), [])), resubmit: false }
+}
+
+fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
+    // The earlier run's Workload may go only once its pods remember how it ended.
+    let outdated =
+        group.members().iter().filter(|it| it.pod.carried_over != counts_again(group, &it.pod));
+    let record = |Member { pod, .. }: &Member| {
+        let action = Some(PodAction::CarryOver(!pod.carried_over));
+        PodAssessment { pod: pod.clone(), action, ..PodAssessment::default() }
+    };
+    let mut pods: Vec<_> = outdated.map(record).collect();
+    if !pods.is_empty() {
+        return (pods, None);
     }
     // What runs must be charged, however few of the group are left and whoever else has come.
+    let mut candidates = group.candidates();
     let is_running =
         candidates.iter().any(|it| it.pod.node.is_some() && it.pod.released_by.is_some());
-    let latecomers: Vec<_> =
-        candidates.extract_if(.., |it| is_running && it.pod.released_by.is_none()).collect();
-    plan.members.extend(latecomers.iter().map(|it| setting.tell(it, None, None)));
+    let latecomers = candidates.extract_if(.., |it| is_running && it.pod.released_by.is_none());
+    pods.extend(latecomers.map(|it| group.waiting(it, None)));
 
-    let earlier_run = group.workload.as_ref();
-    let make_way =
-        |why| earlier_run.filter(|it| !it.deleting).map(|_| GroupStep::DeleteWorkload(why));
+    let earlier_run = group.workload();
+    let make_way = |why| earlier_run.filter(|it| !it.deleting).map(|_| WorkloadAction::Delete(why));
     let Some(first) = candidates.first() else {
-        return Plan {
-            step: make_way("its pods are gone").filter(|_| group.members.is_empty()),
-            ..plan
-        };
+        return (pods, make_way("its pods are gone").filter(|_| group.members().is_empty()));
     };
 
     let source = format!("pod {}", first.pod.id.name);
@@ -48,52 +49,53 @@ pub fn plan(setting: Setting<'_>) -> Plan {
     let spec = match agreed {
         Ok(spec) => spec,
         Err(notice) => {
-            plan.members
-                .extend(candidates.iter().map(|it| setting.tell(it, None, Some(notice.clone()))));
-            return plan;
+            pods.extend(candidates.iter().map(|it| group.waiting(it, Some(notice.clone()))));
+            return (pods, None);
         }
     };
 
     let needed = if is_running { candidates.len() } else { still_to_run(group, spec) };
     let (chosen, surplus) = candidates.split_at(needed.min(candidates.len()));
-    let is_surplus =
-        |member: &&Member| setting.tell(member, None, Some(spec.surplus(&group.id.name)));
-    plan.members.extend(surplus.iter().map(is_surplus));
+    pods.extend(surplus.iter().map(|it| group.waiting(it, Some(spec.surplus(&group.id.name)))));
 
-    let back_offs = chosen.iter().filter_map(|it| resubmission::back_off(&it.pod, setting.now));
-    if let Some((notice, end)) = back_offs.max_by_key(|(_, end)| *end) {
-        let steps = chosen.iter().map(|it| setting.tell(it, None, Some(notice.clone())));
-        plan.members.extend(steps.map(|(pod, step)| (pod, step.until(end))));
-        return plan;
-    }
-    let hold = match shapes::arrange(setting, chosen, spec.queue) {
-        Ok((submission, slots)) if chosen.len() == needed => {
-            let group_members =
-                GroupMembers { group: group.id.clone(), total: spec.total, revision: 0, slots };
-            plan.step = match earlier_run {
-                Some(_) => make_way("it is finished, and the group has formed again"),
-                None => Some(GroupStep::Submit(submission, group_members)),
-            };
-            WaitReasons::default()
-        }
-        Ok(_) => WaitReasons::for_all(incomplete(&group.id.name, chosen.len(), needed)),
-        Err(hold) => hold,
+    let back_offs =
+        chosen.iter().filter_map(|it| resubmission::back_off(&it.pod, group.assessor.now));
+    let (back_off, until) = back_offs.max_by_key(|(_, end)| *end).unzip();
+    let arranged = match back_off {
+        Some(notice) => Err(WaitReasons::for_all(notice)),
+        None => shapes::arrange(group, chosen, spec.queue),
     };
-    plan.members.extend(chosen.iter().map(|it| setting.tell(it, None, hold.reason_for(&it.pod))));
-    plan
+    let (reasons, action) = match arranged {
+        Ok(_) if chosen.len() < needed => {
+            (WaitReasons::for_all(incomplete(&group.id.name, chosen.len(), needed)), None)
+        }
+        Ok(_) if earlier_run.is_some() => {
+            (WaitReasons::default(), make_way("it is finished, and the group has formed again"))
+        }
+        Ok((submission, slots)) => {
+            let members =
+                GroupMembers { group: group.id.clone(), total: spec.total, revision: 0, slots };
+            (WaitReasons::default(), Some(WorkloadAction::Create(submission, Some(members))))
+        }
+        Err(reasons) => (reasons, None),
+    };
+    pods.extend(
+        chosen.iter().map(|it| group.waiting(it, reasons.reason_for(&it.pod)).until(until)),
+    );
+    (pods, action)
 }
 
 /// A success is carried over from a run that failed, until a run succeeds.
-fn counts_again(group: &Group, pod: &Pod) -> bool {
-    let Some(earlier_run) = &group.workload else { return pod.carried_over };
+fn counts_again(group: PodGroup<'_>, pod: &Pod) -> bool {
+    let Some(earlier_run) = group.workload() else { return pod.carried_over };
     let has_succeeded =
         earlier_run.condition(condition::FINISHED).is_some_and(|it| it.reason == "Succeeded");
     !has_succeeded
         && (pod.carried_over || (pod.has_done_its_work() && pod.is_released_by(earlier_run)))
 }
 
-fn still_to_run(group: &Group, spec: GroupSpec<'_>) -> usize {
-    let pods = group.members.iter().map(|it| &it.pod);
+fn still_to_run(group: PodGroup<'_>, spec: GroupSpec<'_>) -> usize {
+    let pods = group.members().iter().map(|it| &it.pod);
     let done = pods.filter(|it| {
         it.carried_over && it.phase == Phase::Succeeded && GroupSpec::of(it) == Ok(spec)
     });

@@ -1,99 +1,90 @@
 //! Pods that name a group whose Workload was made without them.
 
-use std::sync::Arc;
-
-use super::{
-    Member,
-    slots::{Place, Seated},
-};
+use super::{AssignedMember, GroupWorkload};
 use crate::{
-    admission::{Step, reason, resubmission},
-    model::{MemberSlot, Notice, Pod},
+    admission::{Member, PodAssessment, reason, resubmission},
+    model::{MemberSlot, Notice},
     placement::{Demand, Room, room},
 };
 
-/// Why a pod gets no seat. `None` if that cannot be said yet.
-type Refusal = Option<Notice>;
-
-/// Gives vacant seats to those that can have them. Returns the steps of the others.
-pub fn fill(seated: &Seated<'_>, slots: &mut [Vec<MemberSlot>]) -> Vec<(Arc<Pod>, Step)> {
-    let mut steps = Vec::new();
-    for member in seated.outsiders() {
-        if let Some((notice, end)) = resubmission::back_off(&member.pod, seated.setting.now) {
-            let (pod, step) = seated.setting.tell(member, None, Some(notice));
-            steps.push((pod, step.until(end)));
-            continue;
-        }
-        match find_seat(seated, slots, member) {
-            Ok(place) => slots[place.set][place.index] = MemberSlot::Taken(member.pod.id.clone()),
-            Err(why) => steps.push(seated.setting.tell(member, None, why)),
+/// Gives vacant slots to the spare pods that can have them, and assesses the others.
+pub fn fill(group: &GroupWorkload<'_>, slots: &mut [Vec<MemberSlot>]) -> Vec<PodAssessment> {
+    let mut waiting = Vec::new();
+    for spare in group.spares() {
+        let (back_off, until) =
+            resubmission::back_off(&spare.pod, group.group.assessor.now).unzip();
+        match back_off.map_or_else(|| find_slot(group, slots, spare), |it| Err(Some(it))) {
+            Ok(slot) => slots[slot.set][slot.index] = MemberSlot::Taken(spare.pod.id.clone()),
+            Err(why) => waiting.push(group.group.waiting(spare, why).until(until)),
         }
     }
-    steps
+    waiting
 }
 
-fn find_seat<'a>(
-    seated: &Seated<'a>,
+/// The error says why the pod gets no slot, or is `None` if that cannot be said yet.
+fn find_slot<'a>(
+    group: &GroupWorkload<'a>,
     slots: &[Vec<MemberSlot>],
     member: &'a Member,
-) -> Result<Place<'a>, Refusal> {
-    let (spec, group) = (seated.spec(), &seated.group_members.group.name);
+) -> Result<AssignedMember<'a>, Option<Notice>> {
+    let (spec, name) = (group.spec(), &group.record.group.name);
     spec.accepted_by(&member.pod, "its Workload")?;
-    if seated.has_started() && !seated.workload.permits_running() {
-        let message = format!("Waiting for the evicted pods of group {group} to stop");
+    if group.has_started() && !group.workload.permits_running() {
+        let message = format!("Waiting for the evicted pods of group {name} to stop");
         return Err(Some(Notice::new(reason::GROUP_INCOMPLETE, message)));
     }
-    let mut refusal = Some(spec.surplus(group));
+    let mut refusal = Some(spec.surplus(name));
     let mut is_about_size = true;
     for (set, slots) in slots.iter().enumerate() {
         let Some(index) = slots.iter().position(|it| *it == MemberSlot::Vacant) else { continue };
-        let place = seated.place(set, index, member);
-        if is_of_the_size(seated, &place) {
-            match accept(seated, &place) {
-                Ok(()) => return Ok(place),
+        let assigned = group.assign(set, index, member);
+        if is_of_the_size(group, &assigned) {
+            match accept(group, &assigned) {
+                Ok(()) => return Ok(assigned),
                 Err(why) => (refusal, is_about_size) = (why, false),
             }
         } else if is_about_size {
-            refusal = Some(unfit(group, "its resources differ"));
+            refusal = Some(unfit(name, "its resources differ"));
         }
     }
     Err(refusal)
 }
 
-fn is_of_the_size(seated: &Seated<'_>, place: &Place<'_>) -> bool {
-    let (own, reserved) = (&place.member.pod.template, &place.view.pod_sets[0].template);
-    seated.suits(place)
+fn is_of_the_size(group: &GroupWorkload<'_>, assigned: &AssignedMember<'_>) -> bool {
+    let (own, reserved) = (&assigned.member.pod.template, &assigned.share.pod_sets[0].template);
+    group.suits(assigned)
         && (&own.overhead, &own.resource_claims) == (&reserved.overhead, &reserved.resource_claims)
 }
 
-/// Kueue chose the seat's flavors for another pod, so this one has to pass what Kueue would ask.
-fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
-    let (setting, group) = (seated.setting, &seated.group_members.group.name);
-    if place.member.pod.node.is_some() {
-        return Err(Some(unfit(group, "it already has a node")));
+/// Kueue chose the slot's flavors for another pod, so this one has to pass what Kueue would ask.
+fn accept<'a>(
+    group: &GroupWorkload<'a>,
+    assigned: &AssignedMember<'a>,
+) -> Result<(), Option<Notice>> {
+    let (snapshot, name) = (group.group.assessor.snapshot, &group.record.group.name);
+    if assigned.member.pod.node.is_some() {
+        return Err(Some(unfit(name, "it already has a node")));
     }
-    let pending_pod = setting.pending_pod(place.member, &seated.workload.queue).ok_or(None)?;
+    let pending_pod =
+        group.group.pending_pod(assigned.member, &group.workload.queue).ok_or(None)?;
     let choice =
         pending_pod.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
-    let assigned = place.view.admission.iter().flat_map(|it| it.usage.keys());
-    let flavors: Vec<_> = assigned.flat_map(|it| setting.snapshot.cluster.flavor(it)).collect();
+    let flavors: Vec<_> =
+        assigned.share.flavors().flat_map(|it| snapshot.cluster.flavor(it)).collect();
     if let Some(objection) = flavors.iter().find_map(|it| choice.objection(it)) {
-        return Err(Some(unfit(group, &objection)));
+        return Err(Some(unfit(name, &objection)));
     }
     let placement = pending_pod.evaluator.placement(&flavors, &[]);
     if placement.is_ok_and(|it| pending_pod.history.stays_closed(&flavors, &it)) {
         return Err(None);
     }
-    let release = seated.release(place).ok_or(None)??;
-    // A group moves to other flavors only as a whole, once none of its seats is taken.
+    let release = group.release(assigned).ok_or(None)??;
+    // A group moves to other flavors only as a whole, once none of its slots is taken.
     let alone = pending_pod.submission()?.pod_sets.remove(0).template;
     if let Some(flavor) = flavors.iter().find(|it| it.objection_to(&alone).is_some()) {
-        return Err(Some(unfit(
-            group,
-            &format!("no node of flavor {} is open to it", flavor.name),
-        )));
+        return Err(Some(unfit(name, &format!("no node of flavor {} is open to it", flavor.name))));
     }
-    let (pod, snapshot) = (&place.member.pod, setting.snapshot);
+    let pod = &assigned.member.pod;
     let demand = Demand::new(
         snapshot,
         &release.applied_to(&pod.template),
@@ -105,13 +96,13 @@ fn accept<'a>(seated: &Seated<'a>, place: &Place<'a>) -> Result<(), Refusal> {
     {
         return Err(Some(Notice::new(
             reason::NO_ROOM,
-            format!("No node has room for it beside the rest of group {group}"),
+            format!("No node has room for it beside the rest of group {name}"),
         )));
     }
     Ok(())
 }
 
-fn unfit(group: &str, why: &str) -> Notice {
-    let message = format!("The pod cannot replace the member that group {group} has lost: {why}");
+fn unfit(name: &str, why: &str) -> Notice {
+    let message = format!("The pod cannot replace the member that group {name} has lost: {why}");
     Notice::new(reason::SURPLUS_MEMBER, message)
 }

@@ -1,148 +1,127 @@
-//! A group of which a member has been let in.
+//! A group of which a member has been released.
 
-use super::{
-    GroupStep, Plan, replacement,
-    slots::{Place, Seated},
-};
+use super::{AssignedMember, GroupWorkload, replacement};
 use crate::{
     admission::{
-        Step, eviction,
-        readiness::{self, Reprieve, pods_ready},
+        Assessment, PodAction, PodAssessment, WorkloadAction, WorkloadChange,
+        ending::{self, Termination},
+        readiness::{self, Reprieve},
         reason, released,
-        step::{ReconcileInput, live},
-        waiting,
     },
     model::{Condition, MemberSlot, Notice, condition},
 };
 
-pub fn plan(seated: &Seated<'_>) -> Plan {
-    let mut plan = Plan { members: seated.setting.leftovers(), ..Plan::default() };
-    let reprieve = reprieve(seated);
+pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
+    let GroupWorkload { workload, record, members, .. } = group;
+    let (now, reprieve) = (group.group.assessor.now, reprieve(group));
+    let is_ready = !record.slots.iter().flatten().any(|it| *it == MemberSlot::Vacant)
+        && members.iter().all(|it| it.member.pod.ready);
+    let for_readiness = readiness::action(workload, reprieve, is_ready, "The group", now);
     if reprieve == Some(Reprieve::Recharge) {
-        return Plan { step: Some(GroupStep::DeleteWorkload(readiness::RECHARGE)), ..plan };
+        let change = for_readiness.map(|it| it.on(Some(workload), []));
+        return Assessment { change, ..Assessment::default() };
     }
-    let mut slots = seated.group_members.slots.clone();
-    // Only the seats of pods that exist are filled in again.
-    slots
-        .iter_mut()
-        .flatten()
-        .filter(|it| **it != MemberSlot::Done)
-        .for_each(|it| *it = MemberSlot::Vacant);
-    let mut is_revoked = false;
-    for place in &seated.places {
-        let pod = &place.member.pod;
-        let (slot, step) = advance(seated, place, reprieve);
-        if slot == MemberSlot::Vacant && pod.is_live() {
-            plan.revocations.push(pod.clone());
-        }
-        slots[place.set][place.index] = slot;
-        match step {
-            Some(Step::Release(..)) if pod.revokes(seated.workload) => is_revoked = true,
-            step => plan.members.extend(step.map(|it| (pod.clone(), it))),
-        }
-    }
-    plan.members.extend(replacement::fill(seated, &mut slots));
 
-    plan.step = if !slots.iter().flatten().any(|it| matches!(it, MemberSlot::Taken(_))) {
-        Some(finish(seated, &slots))
-    } else if is_revoked || slots != seated.group_members.slots {
-        Some(seated.set_members(slots))
+    // Only the slots of pods that exist are filled in again.
+    let mut slots = record.slots.clone();
+    for slot in slots.iter_mut().flatten().filter(|it| **it != MemberSlot::Done) {
+        *slot = MemberSlot::Vacant;
+    }
+    let (mut pods, mut revocations, mut is_revoked) = (Vec::new(), Vec::new(), false);
+    for assigned in members {
+        let pod = &assigned.member.pod;
+        let (slot, own) = assess_member(group, assigned, reprieve);
+        if slot == MemberSlot::Vacant && pod.is_live() {
+            revocations.push(pod.clone());
+        }
+        slots[assigned.set][assigned.index] = slot;
+        match own.action {
+            Some(PodAction::Release(..)) if pod.revokes(workload) => is_revoked = true,
+            _ => pods.push(own),
+        }
+    }
+    pods.extend(replacement::fill(group, &mut slots));
+
+    let action = if !slots.iter().flatten().any(|it| matches!(it, MemberSlot::Taken(_))) {
+        Some(finish(group, &slots))
+    } else if is_revoked || slots != record.slots {
+        Some(group.set_members(slots))
     } else {
-        let reinstate = (reprieve == Some(Reprieve::Reinstate)).then_some(GroupStep::Reinstate);
-        reclaim(seated).or_else(|| report_readiness(seated)).or(reinstate)
+        reclaim(group).or(for_readiness)
     };
-    plan
+    let workload = Some((*workload).clone());
+    let change = action.map(|action| WorkloadChange { workload, action, revocations });
+    Assessment { pods, change, resubmit: false }
 }
 
 /// A group that lacks a member is not ready, whatever the others are.
-fn reprieve(seated: &Seated<'_>) -> Option<Reprieve> {
-    let slots = seated.group_members.slots.iter().flatten().filter(|it| **it != MemberSlot::Done);
-    let pods = seated.places.iter().map(|it| &*it.member.pod);
+fn reprieve(
+    GroupWorkload { group, workload, record, members }: &GroupWorkload<'_>,
+) -> Option<Reprieve> {
+    let slots = record.slots.iter().flatten().filter(|it| **it != MemberSlot::Done);
+    let pods = members.iter().map(|it| &*it.member.pod);
     let working: Vec<_> = pods.filter(|it| !it.has_done_its_work()).collect();
-    let is_whole = slots.count() == seated.places.len() && !working.is_empty();
-    readiness::reprieve(seated.workload, &working, seated.setting.snapshot, seated.setting.now)
+    let is_whole = slots.count() == members.len() && !working.is_empty();
+    readiness::reprieve(workload, &working, group.assessor.snapshot, group.assessor.now)
         .filter(|_| is_whole)
 }
 
-/// What becomes of a seat, and of its pod.
-fn advance(
-    seated: &Seated<'_>,
-    place: &Place<'_>,
+/// What becomes of a slot, and of its pod.
+fn assess_member(
+    group: &GroupWorkload<'_>,
+    assigned: &AssignedMember<'_>,
     reprieve: Option<Reprieve>,
-) -> (MemberSlot, Option<Step>) {
-    let (pod, view) = (&place.member.pod, &place.view);
-    let (may_run_on, may_run) = (seated.may_run_on(place), view.permits_running());
-    let own = if !pod.is_live() || pod.is_released_by(view) || (may_run_on && !may_run) {
-        None
+) -> (MemberSlot, PodAssessment) {
+    let AssignedMember { member, share, .. } = assigned;
+    let (pod, state) = (&member.pod, group.group.assessor.pod(member, Some(share)));
+    let (may_run, is_admitted) = (group.may_run(assigned), share.permits_running());
+    let own = if !pod.is_live() {
+        let own = state.idle();
+        match ending::termination(&state, share) {
+            Termination::HoldsQuota(deadline) => own.until(deadline),
+            // Once the pod has no slot, nothing would discard its copy.
+            _ if own.has_stale_copy => own,
+            Termination::Stopped(_) if pod.has_done_its_work() => return (MemberSlot::Done, own),
+            Termination::Stopped(_) => return (MemberSlot::Vacant, own),
+            Termination::Overdue(_) => {
+                let message =
+                    "The pod has outlasted its grace period, so its place in the group is freed";
+                let notice = Notice::new(reason::STUCK_TERMINATING, message);
+                return (MemberSlot::Vacant, state.acting(PodAction::Announce(notice)));
+            }
+        }
+    } else if pod.is_released_by(share) || (may_run && !is_admitted) {
+        released::assess(&state, share, reprieve)
     } else {
-        match (may_run && (may_run_on || seated.suits(place))).then(|| seated.release(place)) {
-            Some(Some(Ok(release))) => Some(Step::Release(view.clone(), release)),
-            Some(None) => Some(Step::Wait(None)),
-            _ if may_run_on => Some(Step::Wait(None)),
-            _ => return (MemberSlot::Vacant, waiting::farewell(pod)),
+        let is_wanted = is_admitted && (may_run || group.suits(assigned));
+        match is_wanted.then(|| group.release(assigned)) {
+            Some(Some(Ok(release))) => state.acting(PodAction::Release(share.clone(), release)),
+            // Its images are being looked up.
+            Some(None) => state.idle(),
+            _ if may_run => state.idle(),
+            _ => return (MemberSlot::Vacant, state.leaving()),
         }
     };
-    // Only the whole group can be spared an eviction.
-    let shared = |input: &ReconcileInput<'_>| match reprieve {
-        Some(Reprieve::Wait(Some(end))) => released::step(input, view).until(end),
-        Some(_) => released::step(input, view),
-        None if may_run_on && !may_run && (!view.deleting || view.eviction().is_some()) => {
-            Step::Evict(eviction::ordered(input, view))
-        }
-        None => live(input),
-    };
-    match seated
-        .setting
-        .step(place.member, Some(view), |input| own.unwrap_or_else(|| shared(input)))
-        .1
-    {
-        // The view leaves only Finished to be mirrored.
-        Step::SetCondition(..) if pod.has_done_its_work() => (MemberSlot::Done, None),
-        Step::SetCondition(..) => (MemberSlot::Vacant, None),
-        Step::Abandon(..) => {
-            let message =
-                "The pod has outlasted its grace period, so its place in the group is freed";
-            (
-                MemberSlot::Vacant,
-                Some(Step::Announce(Notice::new(reason::STUCK_TERMINATING, message))),
-            )
-        }
-        step => (MemberSlot::Taken(pod.id.clone()), Some(step)),
-    }
+    (MemberSlot::Taken(pod.id.clone()), own)
 }
 
-/// A vacant seat keeps its quota only while another member runs.
-fn finish(seated: &Seated<'_>, slots: &[Vec<MemberSlot>]) -> GroupStep {
+/// A vacant slot keeps its quota only while another member runs.
+fn finish(group: &GroupWorkload<'_>, slots: &[Vec<MemberSlot>]) -> WorkloadAction {
     let all = slots.iter().flatten();
     let (done, total) = (all.clone().filter(|it| **it == MemberSlot::Done).count(), all.count());
     let reason = if done == total { "Succeeded" } else { "Failed" };
-    let message = format!("{done} of the group's {total} pods succeeded");
-    GroupStep::SetCondition(Condition::new(
-        condition::FINISHED,
-        true,
-        reason,
-        &message,
-        seated.setting.now,
-    ))
+    let (message, now) =
+        (format!("{done} of the group's {total} pods succeeded"), group.group.assessor.now);
+    WorkloadAction::SetCondition(Condition::new(condition::FINISHED, true, reason, &message, now))
 }
 
-fn reclaim(seated: &Seated<'_>) -> Option<GroupStep> {
-    let sets = &seated.workload.pod_sets;
-    let done = seated
-        .group_members
-        .slots
-        .iter()
-        .map(|it| it.iter().filter(|it| **it == MemberSlot::Done).count());
+fn reclaim(GroupWorkload { workload, record, .. }: &GroupWorkload<'_>) -> Option<WorkloadAction> {
+    let done =
+        record.slots.iter().map(|set| set.iter().filter(|it| **it == MemberSlot::Done).count());
     // Kueue never lets a count fall.
+    let sets = workload.pod_sets.iter();
     let counts: Vec<_> =
-        sets.iter().zip(done).map(|(set, done)| set.reclaimed.max(done as i32)).collect();
-    let is_news = sets.iter().zip(&counts).any(|(set, count)| set.reclaimed != *count);
-    (is_news && seated.workload.holds_quota()).then_some(GroupStep::Reclaim(counts))
-}
-
-fn report_readiness(seated: &Seated<'_>) -> Option<GroupStep> {
-    let is_ready = !seated.group_members.slots.iter().flatten().any(|it| *it == MemberSlot::Vacant)
-        && seated.places.iter().all(|it| it.member.pod.ready);
-    pods_ready(seated.workload, is_ready, "The group", seated.setting.now)
-        .map(GroupStep::SetCondition)
+        sets.clone().zip(done).map(|(set, done)| set.reclaimed.max(done as i32)).collect();
+    let is_news = sets.zip(&counts).any(|(set, count)| set.reclaimed != *count);
+    (is_news && workload.holds_quota()).then_some(WorkloadAction::Reclaim(counts))
 }

@@ -1,61 +1,26 @@
 //! Sorts a group's members into pod sets.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
-use super::{Member, Setting, spec::invalid};
+use super::{PodGroup, spec::invalid};
 use crate::{
-    admission::{Submission, reason},
+    admission::{Member, Submission, notice::WaitReasons},
     compat::Image,
-    model::{MemberSlot, Notice, Pod, PodId, PodSet, Template},
+    model::{MemberSlot, Notice, Pod, PodSet, Template},
 };
 
 /// The most that every version of Kueue takes.
 const MOST_POD_SETS: usize = 8;
 
-/// Why a group cannot go on. By default, only because a look-up is under way.
-#[derive(Default)]
-pub struct WaitReasons {
-    own: BTreeMap<PodId, Notice>,
-    others: Option<Notice>,
-}
-
-impl WaitReasons {
-    pub fn for_all(notice: Notice) -> Self {
-        Self { own: BTreeMap::new(), others: Some(notice) }
-    }
-
-    /// `None` if no member has a fault.
-    pub fn by(faults: impl Iterator<Item = (PodId, Notice)>) -> Option<Self> {
-        let own: BTreeMap<_, _> = faults.collect();
-        let (pod, fault) = own.first_key_value()?;
-        // To wait for room is no fault of one member's.
-        if own.values().all(|it| it.reason == reason::NO_ROOM) {
-            return Some(Self::for_all(fault.clone()));
-        }
-        let message =
-            format!("Pod {} holds up the group with {}: {}", pod.name, fault.reason, fault.message);
-        Some(Self { others: Some(Notice::new(reason::GROUP_MEMBER_HELD, message)), own })
-    }
-
-    /// The first member's fault, or else what holds them all. `None` while look-ups are under way.
-    pub fn cause(&self) -> Option<&Notice> {
-        self.own.values().next().or(self.others.as_ref())
-    }
-
-    pub fn reason_for(&self, pod: &Pod) -> Option<Notice> {
-        self.own.get(&pod.id).or(self.others.as_ref()).cloned()
-    }
-}
-
-/// The Workload for these members, with the seats of each pod set.
+/// The Workload for these members, with the slots of each pod set.
 pub fn arrange<'a>(
-    setting: Setting<'a>,
+    group: PodGroup<'a>,
     members: &[&'a Member],
     queue: &'a str,
 ) -> Result<(Submission, Vec<Vec<MemberSlot>>), WaitReasons> {
     let mut members = members.to_vec();
     members.sort_by_key(|it| (it.pod.created, &it.pod.id));
-    let alone = |member: &&'a Member| Some(setting.pending_pod(member, queue)?.submission());
+    let alone = |member: &&'a Member| Some(group.pending_pod(member, queue)?.submission());
     let alone: Vec<_> =
         members.iter().map(alone).collect::<Option<_>>().ok_or_else(WaitReasons::default)?;
     let faults = members.iter().zip(&alone);
@@ -68,16 +33,13 @@ pub fn arrange<'a>(
     let priority = priorities.min_by_key(|it| Reverse(it.value)).unwrap_or_default();
 
     let mut sets = Vec::new();
-    for like in partition(&members, |it| shape(setting, &it.pod)) {
-        match pod_set(setting, &like, queue) {
+    for like in partition(&members, |it| shape(group, &it.pod)) {
+        match pod_set(group, &like, queue) {
             Ok(set) => sets.push((set, like)),
             // No one flavor runs all their images, but each of them has a flavor.
             Err(_) => {
                 for same in partition(&like, |it| &it.images) {
-                    sets.push((
-                        pod_set(setting, &same, queue).map_err(WaitReasons::for_all)?,
-                        same,
-                    ));
+                    sets.push((pod_set(group, &same, queue).map_err(WaitReasons::for_all)?, same));
                 }
             }
         }
@@ -101,7 +63,7 @@ pub fn arrange<'a>(
 }
 
 /// All that decides which quota a pod can use, except its images.
-fn shape(setting: Setting<'_>, pod: &Pod) -> impl PartialEq + use<> {
+fn shape(group: PodGroup<'_>, pod: &Pod) -> impl PartialEq + use<> {
     let mut template = pod.template.clone();
     for container in template.containers.iter_mut().chain(&mut template.init_containers) {
         container.name.clear();
@@ -113,19 +75,19 @@ fn shape(setting: Setting<'_>, pod: &Pod) -> impl PartialEq + use<> {
         let Template { node_selector, terms, tolerations, .. } = &mut template;
         (*node_selector, *terms, *tolerations) = Default::default();
     }
-    let enforcement = setting.snapshot.enforcement_for(pod);
+    let enforcement = group.assessor.snapshot.enforcement_for(pod);
     (template, enforcement, pod.topology.clone(), pod.released_towards.clone(), pod.node.is_some())
 }
 
 /// Steered towards the flavors that run the images of all of them.
-fn pod_set(setting: Setting<'_>, members: &[&Member], queue: &str) -> Result<PodSet, Notice> {
+fn pod_set(group: PodGroup<'_>, members: &[&Member], queue: &str) -> Result<PodSet, Notice> {
     let mut images: Vec<Image> = Vec::new();
     for image in members.iter().flat_map(|it| it.images.iter().flatten()) {
         if !images.contains(image) {
             images.push(image.clone());
         }
     }
-    let mut wanted = setting.pending_pod_with(&members[0].pod, queue, &images).submission()?;
+    let mut wanted = group.pending_pod_with(&members[0].pod, queue, &images).submission()?;
     Ok(PodSet { count: members.len() as i32, ..wanted.pod_sets.remove(0) })
 }
 

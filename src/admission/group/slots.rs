@@ -1,112 +1,124 @@
-//! A group's Workload, seat by seat.
+//! A group's Workload, slot by slot.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use super::{GroupStep, Member, Setting, spec::GroupSpec};
+use super::{PodGroup, shapes, spec::GroupSpec};
 use crate::{
-    admission::{Release, step::may_run_on},
-    model::{
-        Admission, Assignment, Condition, GroupMembers, MemberSlot, Notice, Pod, PodSet, Workload,
-        condition,
+    admission::{
+        Member, Release, Submission, WorkloadAction, notice::WaitReasons, released::may_run_on,
     },
+    model::{Admission, Assignment, GroupMembers, MemberSlot, Notice, PodSet, Workload},
 };
 
 /// A group with a Workload that is not finished.
-pub struct Seated<'a> {
-    pub setting: Setting<'a>,
-    pub workload: &'a Workload,
-    pub group_members: &'a GroupMembers,
-    /// The seats whose pods exist.
-    pub places: Vec<Place<'a>>,
+pub struct GroupWorkload<'a> {
+    pub(super) group: PodGroup<'a>,
+    pub workload: &'a Arc<Workload>,
+    /// The slots, as the Workload records them.
+    pub record: &'a GroupMembers,
+    /// The pods that exist, of those that have a slot.
+    pub members: Vec<AssignedMember<'a>>,
 }
 
-/// A member in a seat.
-pub struct Place<'a> {
+/// A pod, and the `index`th slot of pod set number `set`.
+pub struct AssignedMember<'a> {
     pub set: usize,
     pub index: usize,
     pub member: &'a Member,
     /// The Workload as it would be for this pod alone.
-    pub view: Arc<Workload>,
+    pub share: Arc<Workload>,
 }
 
-impl<'a> Seated<'a> {
-    pub fn new(setting: Setting<'a>) -> Option<Self> {
-        let workload = setting.group.workload.as_deref()?;
-        let mut seated =
-            Self { setting, workload, group_members: workload.group_members()?, places: vec![] };
-        let mut members: HashMap<_, _> =
-            setting.group.members.iter().map(|it| (&it.pod.id, it)).collect();
-        for (set, slots) in seated.group_members.slots.iter().enumerate() {
+impl<'a> GroupWorkload<'a> {
+    pub(super) fn new(group: PodGroup<'a>) -> Option<Self> {
+        let workload = group.workload()?;
+        let mut this = Self { group, workload, record: workload.group_members()?, members: vec![] };
+        let mut by_id: HashMap<_, _> = group.members().iter().map(|it| (&it.pod.id, it)).collect();
+        for (set, slots) in this.record.slots.iter().enumerate() {
             for (index, slot) in slots.iter().enumerate() {
                 if let MemberSlot::Taken(pod) = slot
-                    && let Some(member) = members.remove(pod)
+                    && let Some(member) = by_id.remove(pod)
                 {
-                    seated.places.push(seated.place(set, index, member));
+                    this.members.push(this.assign(set, index, member));
                 }
             }
         }
-        Some(seated)
+        Some(this)
     }
 
-    pub fn place(&self, set: usize, index: usize, member: &'a Member) -> Place<'a> {
-        let view = view(self.workload, &self.workload.pod_sets[set], index, &member.pod);
-        Place { set, index, member, view: Arc::new(view) }
+    pub fn assign(&self, set: usize, index: usize, member: &'a Member) -> AssignedMember<'a> {
+        let share = Arc::new(share_of(self.workload, &self.workload.pod_sets[set], index));
+        AssignedMember { set, index, member, share }
     }
 
     pub fn spec(&self) -> GroupSpec<'a> {
-        GroupSpec { queue: &self.workload.queue, total: self.group_members.total }
+        GroupSpec { queue: &self.workload.queue, total: self.record.total }
     }
 
-    /// Whether any member has been let in. From then on, the group is no longer judged as a whole.
+    /// Whether any member has been released. From then on, the group is not judged as a whole.
     pub fn has_started(&self) -> bool {
-        self.group_members.slots.iter().flatten().any(|it| !matches!(it, MemberSlot::Taken(_)))
-            || self.places.iter().any(|it| self.may_run_on(it))
+        self.record.slots.iter().flatten().any(|it| !matches!(it, MemberSlot::Taken(_)))
+            || self.members.iter().any(|it| self.may_run(it))
     }
 
-    pub fn may_run_on(&self, place: &Place<'_>) -> bool {
-        may_run_on(&place.member.pod, &place.view, self.setting.snapshot)
+    pub fn may_run(&self, assigned: &AssignedMember<'_>) -> bool {
+        may_run_on(&assigned.member.pod, &assigned.share, self.group.assessor.snapshot)
     }
 
-    /// Whether the pod is still what its seat was reserved for.
-    pub fn suits(&self, place: &Place<'_>) -> bool {
-        let pod = &place.member.pod;
-        self.setting.wants(place.member)
-            && GroupSpec::of(pod) == Ok(self.spec())
-            && place.view.is_sized_for(&pod.template)
+    /// Whether the pod is what its slot was reserved for.
+    pub fn suits(&self, AssignedMember { member, share, .. }: &AssignedMember<'_>) -> bool {
+        self.group.is_candidate(member)
+            && GroupSpec::of(&member.pod) == Ok(self.spec())
+            && share.is_sized_for(&member.pod.template)
+    }
+
+    /// Whether every pod that has a slot exists, and still suits it.
+    pub fn is_unchanged(&self) -> bool {
+        self.members.len() == self.record.holders().count()
+            && self.members.iter().all(|it| self.suits(it))
+    }
+
+    /// What would be submitted now. `None` if it has other slots or another priority class.
+    pub fn wanted(&self) -> Result<Option<Submission>, WaitReasons> {
+        let members: Vec<_> = self.members.iter().map(|it| it.member).collect();
+        let (wanted, slots) = shapes::arrange(self.group, &members, &self.workload.queue)?;
+        let is_same = slots == self.record.slots
+            && (self.workload.holds_quota()
+                || wanted.priority.workload_class() == self.workload.priority.workload_class());
+        Ok(is_same.then_some(wanted))
     }
 
     /// `None` without an admission, and while look-ups are under way.
-    pub fn release(&self, place: &Place<'a>) -> Option<Result<Release, Notice>> {
-        let pending_pod = self.setting.pending_pod(place.member, &self.workload.queue)?;
-        Some(pending_pod.release(&place.view, place.view.admission.as_ref()?))
+    pub fn release(&self, assigned: &AssignedMember<'a>) -> Option<Result<Release, Notice>> {
+        let pending_pod = self.group.pending_pod(assigned.member, &self.workload.queue)?;
+        Some(pending_pod.release(&assigned.share, assigned.share.admission.as_ref()?))
     }
 
-    /// The candidates that have no seat.
-    pub fn outsiders(&self) -> Vec<&'a Member> {
-        let holders: HashSet<_> = self.group_members.holders().collect();
-        let mut candidates = self.setting.candidates();
+    /// The candidates that have no slot.
+    pub fn spares(&self) -> Vec<&'a Member> {
+        let holders: HashSet<_> = self.record.holders().collect();
+        let mut candidates = self.group.candidates();
         candidates.retain(|it| !holders.contains(&it.pod.id));
         candidates
     }
 
     /// Members that have succeeded stay owners, so that the record of their run lasts as they do.
-    pub fn set_members(&self, slots: Vec<Vec<MemberSlot>>) -> GroupStep {
-        let revision = self.group_members.revision.wrapping_add(1);
-        let group_members = GroupMembers { slots, revision, ..self.group_members.clone() };
-        let pods = self.setting.group.members.iter().map(|it| &it.pod);
+    pub fn set_members(&self, slots: Vec<Vec<MemberSlot>>) -> WorkloadAction {
+        let revision = self.record.revision.wrapping_add(1);
+        let record = GroupMembers { slots, revision, ..self.record.clone() };
+        let pods = self.group.members().iter().map(|it| &it.pod);
         let done = pods.filter(|it| it.has_done_its_work() && it.is_released_by(self.workload));
-        let mut owners: Vec<_> =
-            done.map(|it| &it.id).chain(group_members.holders()).cloned().collect();
+        let mut owners: Vec<_> = done.map(|it| &it.id).chain(record.holders()).cloned().collect();
         owners.sort();
         owners.dedup();
-        GroupStep::SetMembers(group_members, owners)
+        WorkloadAction::SetMembers(record, owners)
     }
 }
 
-fn view(whole: &Workload, set: &PodSet, index: usize, pod: &Pod) -> Workload {
+fn share_of(whole: &Workload, set: &PodSet, index: usize) -> Workload {
     let own_share = |admission: &Admission| {
         let given = admission.assignments.iter().find(|it| it.pod_set == set.name)?;
         let domains = given.domain_of(index).map(|it| (it.clone(), 1)).into_iter().collect();
@@ -116,7 +128,7 @@ fn view(whole: &Workload, set: &PodSet, index: usize, pod: &Pod) -> Workload {
         let own = Assignment { pod_set: set.name.clone(), count: 1, usage, domains };
         Some(Admission::new(admission.cluster_queue.clone(), vec![own], &[]))
     };
-    let mut view = Workload {
+    let mut share = Workload {
         namespace: whole.namespace.clone(),
         name: whole.name.clone(),
         uid: whole.uid.clone(),
@@ -132,9 +144,8 @@ fn view(whole: &Workload, set: &PodSet, index: usize, pod: &Pod) -> Workload {
         keeps_templates_whole: whole.keeps_templates_whole,
         ..Workload::default()
     };
-    view.checks.iter_mut().for_each(|it| it.pod_set_updates.retain(|it| it.name == set.name));
-    // Readiness is reported for the whole group, so the member has none to report.
-    view.conditions.retain(|it| it.kind != condition::PODS_READY);
-    view.conditions.push(Condition::new(condition::PODS_READY, pod.ready, "", "", whole.created));
-    view
+    for check in &mut share.checks {
+        check.pod_set_updates.retain(|it| it.name == set.name);
+    }
+    share
 }

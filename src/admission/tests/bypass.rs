@@ -38,8 +38,8 @@ fn each_way_round_is_reported_and_none_that_ends_on_an_untainted_node_is_punishe
     ] {
         let reported = intruder(own, node).flagged(reason);
         reported.submission();
-        let step = Scene { rules: DELETING, ..reported }.step();
-        assert_eq!(matches!(step, Step::Evict(_)), is_deleted, "{own} {node}");
+        let step = Scene { rules: DELETING, ..reported }.pod_action();
+        assert_eq!(matches!(step, Some(PodAction::Evict(_))), is_deleted, "{own} {node}");
     }
 }
 
@@ -56,11 +56,11 @@ fn an_untainted_node_in_reach_is_reported_only_for_a_pod_that_has_to_wait() {
     scene.cluster = scene.cluster.node("open", "amd64", "", "");
     scene.submission();
     scene = scene.workload(pending());
-    assert_eq!(scene.step(), Step::Wait(Some(at(2))));
+    assert_eq!(scene.step(), PodStep::Wait(Some(at(2))));
     scene = Scene { second: 2, ..scene }.flagged(UNTAINTED_NODE_IN_REACH);
-    assert_eq!(scene.step(), Step::Wait(Some(at(5))));
+    assert_eq!(scene.step(), PodStep::Wait(Some(at(5))));
     scene.cluster = two_tiers();
-    assert_eq!(scene.step(), Step::Flag(None));
+    assert_eq!(scene.step(), PodStep::Flag(None));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_pod_that_is_admitted_is_no_longer_flagged() {
     let scene = intruder(":", "s").flagged(WILDCARD_TOLERATION).workload(admitted());
     let scene = Scene { rules: DELETING, ..scene };
     scene.release();
-    assert_eq!(scene.pod(|pod| pod.released_by = Some("w".into())).step(), Step::Flag(None));
+    assert_eq!(scene.pod(|pod| pod.released_by = Some("w".into())).step(), PodStep::Flag(None));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
     let mut scene = lost.workload(again);
     let told = scene.notice();
     scene = scene.pod(|pod| pod.waiting = Some(told));
-    assert_eq!(scene.step(), Step::Wait(Some(at(550))));
+    assert_eq!(scene.step(), PodStep::Wait(Some(at(550))));
     assert_eq!(Scene { second: 550, ..scene }.eviction().notice.reason, BYPASSED);
 }
 
@@ -88,12 +88,12 @@ fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
 fn only_growth_beyond_the_charge_counts_as_a_resize() {
     let sized =
         |requests| released().pod(|pod| pod.template = template(requests)).workload(admitted());
-    assert_eq!(sized("cpu=500m").step(), Step::Wait(None));
+    assert_eq!(sized("cpu=500m").step(), PodStep::Wait(None));
     for grown in ["cpu=2", "cpu=1 memory=1Gi"] {
         let reported = sized(grown).flagged(RESIZED);
         let only_bypass = Rules { on_resize: Response::Report, ..DELETING };
         let reported = Scene { rules: only_bypass, ..reported };
-        assert_eq!(reported.step(), Step::Wait(None));
+        assert_eq!(reported.step(), PodStep::Wait(None));
         Scene { rules: DELETING, ..reported }.eviction();
     }
 }
@@ -101,20 +101,20 @@ fn only_growth_beyond_the_charge_counts_as_a_resize() {
 #[test]
 fn a_pod_that_outlives_its_workload_while_stopping_is_reported_once() {
     let stopping = || released().pod(|pod| pod.deletion_due = Some(at(90)));
-    assert_eq!(stopping().flagged(QUOTA_FREED_EARLY).step(), Step::Wait(None));
+    assert_eq!(stopping().flagged(QUOTA_FREED_EARLY).step(), PodStep::Wait(None));
     let finished = admitted().with(condition::FINISHED, true, "");
-    assert_eq!(stopping().workload(finished).step(), Step::Wait(None));
+    assert_eq!(stopping().workload(finished).step(), PodStep::Wait(None));
 }
 
 #[test]
 fn a_pod_that_is_not_ours_is_never_deleted() {
     let unlabelled = |scene: Scene| Scene { rules: DELETING, ..scene.pod(|pod| pod.queue = None) };
-    assert_eq!(unlabelled(intruder(":", "s")).step(), Step::Wait(None));
+    assert_eq!(unlabelled(intruder(":", "s")).step(), PodStep::Wait(None));
     let lost = unlabelled(released()).flagged(ADMISSION_LOST);
     let misinformed = Scene { pod: lost.pod.clone(), ..Scene::new() }
         .pod(|pod| pod.remark = Some(Notice::new(QUEUE_LABEL_IGNORED, "")));
     assert_eq!(misinformed.notice().reason, RUNNING_WITHOUT_QUOTA);
-    assert_eq!(Scene { second: 9999, ..lost }.step(), Step::Wait(None));
+    assert_eq!(Scene { second: 9999, ..lost }.step(), PodStep::Wait(None));
 }
 
 #[test]

@@ -38,9 +38,9 @@ fn quota_is_freed_when_the_setting_says() {
             pod.deletion_due = Some(at(90));
             pod.marked_for_eviction = is_ours.then(|| reason::PREEMPTED.into());
         });
-        let step =
-            Scene { second, rules: Rules { free_quota, ..Rules::default() }, ..scene }.step();
-        assert_eq!(!matches!(step, Step::Wait(_)), expected, "{free_quota:?} {is_ours} {second}");
+        let plan =
+            Scene { second, rules: Rules { free_quota, ..Rules::default() }, ..scene }.plan();
+        assert_eq!(plan.change.is_some(), expected, "{free_quota:?} {is_ours} {second}");
     }
 }
 
@@ -52,7 +52,7 @@ fn a_pod_without_a_node_is_reported_and_is_not_deleted_for_time_alone() {
     });
     scene.cluster.nodes.get_mut("s").unwrap().cordoned = true;
     scene.rules.placement_timeout = Some(SignedDuration::from_mins(1));
-    assert_eq!(scene.step(), Step::Wait(Some(at(69))));
+    assert_eq!(scene.step(), PodStep::Wait(Some(at(69))));
 
     scene.second = 69;
     let why = "s: the node is cordoned. The scheduler says: 0/2 nodes are available";
@@ -60,7 +60,7 @@ fn a_pod_without_a_node_is_reported_and_is_not_deleted_for_time_alone() {
     assert_eq!(scene.notice(), report);
     scene = scene.pod(|pod| pod.remark = Some(report));
     scene.second = 86_400;
-    assert_eq!(scene.step(), Step::Wait(None));
+    assert_eq!(scene.step(), PodStep::Wait(None));
 
     scene.extras.timeout = Some(Timeout::Delete(super::timeout::for_work()));
     let expected = format!("On no node for too long, so its quota is freed for Pod ns/next. {why}");

@@ -33,12 +33,12 @@ fn with_its_spec_lost(mut scene: Scene) -> Scene {
 
 #[test]
 fn a_pod_without_a_record_stays_held_or_steered_while_the_registry_is_silent() {
-    assert_eq!(held().image("").step(), Step::Wait(None));
+    assert_eq!(held().image("").step(), PodStep::Wait(None));
     held().image("amd64").submission();
 
     let steered = || without_a_record(Scene::new().image("arm64").queued());
     assert_eq!(steered().image("").notice().reason, reason::PENDING);
-    assert!(matches!(steered().image("amd64 arm64").step(), Step::Resteer(..)));
+    assert!(matches!(steered().image("amd64 arm64").action(), Some(WorkloadAction::Resteer(_))));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_pod_without_a_record_is_not_released_blindly_to_mixed_nodes_after_an_upgrad
 
 #[test]
 fn a_pod_whose_spec_is_lost_keeps_its_place_and_takes_no_quota() {
-    assert_eq!(with_its_spec_lost(held()).step(), Step::Wait(None));
+    assert_eq!(with_its_spec_lost(held()).step(), PodStep::Wait(None));
     assert_eq!(with_its_spec_lost(Scene::new()).notice().reason, reason::UNKNOWN_COMPATIBILITY);
     assert_eq!(with_its_spec_lost(Scene::new().queued()).notice().reason, reason::PENDING);
     assert_eq!(with_its_spec_lost(Scene::new().workload(admitted())).parking().until, None);
@@ -91,14 +91,14 @@ fn a_held_pod_stays_held_if_its_pool_emptied_before_this_process_started() {
     let mut scene = held();
     scene.cluster.nodes.remove("s");
     scene.cluster.gaps.unobserved.insert("spot".into());
-    assert_eq!(scene.step(), Step::Wait(None));
+    assert_eq!(scene.step(), PodStep::Wait(None));
     let private = Image { name: "private".into(), ..Image::built_for("") };
     let pod = Pod { evidence: Some("{}".into()), ..scene.pod.clone().unwrap() };
-    let state = PodState { pod: Some(pod.into()), ..PodState::default() };
-    let images = [Image::built_for("s390x"), private];
-    let step =
-        next_step(&state, ClusterSnapshot::of(&scene.cluster), &scene.rules, Some(&images), at(60));
-    assert_eq!(step, Step::Wait(None));
+    let images = Some(vec![Image::built_for("s390x"), private]);
+    let members = vec![Member { pod: pod.into(), images, ..Member::default() }];
+    let input = ReconcileInput { members, ..ReconcileInput::default() };
+    let assessment = assess(&input, ClusterSnapshot::of(&scene.cluster), &scene.rules, at(60));
+    assert!(!plan(assessment, at(60)).has_writes());
     scene.cluster.gaps.unobserved.clear();
     scene.submission();
 }

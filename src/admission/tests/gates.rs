@@ -35,7 +35,7 @@ fn a_gated_pod_is_no_bypass_and_is_requeued_whatever_it_tolerates() {
     let submitted = Workload { pod_sets: scene().submission().pod_sets, ..pending() };
     assert_eq!(scene().workload(submitted).notice().reason, reason::PENDING);
     let evicted = admitted().with(condition::EVICTED, true, "Preempted");
-    assert!(matches!(scene().workload(evicted).step(), Step::Requeue(_)));
+    assert!(matches!(scene().workload(evicted).action(), Some(WorkloadAction::Requeue)));
 }
 
 #[test]
@@ -78,5 +78,5 @@ fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
 #[test]
 fn our_gate_is_taken_off_a_pod_that_kueue_has_claimed() {
     let scene = gated().pod(|pod| (pod.queue, pod.left_alone) = (None, true));
-    assert_eq!(scene.step(), Step::Ungate);
+    assert_eq!(scene.step(), PodStep::Act(PodAction::Ungate));
 }

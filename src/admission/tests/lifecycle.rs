@@ -6,15 +6,15 @@ use crate::model::{Check, Phase, Priority, PriorityClass, condition::*};
 /// The type, status and reason of the condition that the step sets.
 #[track_caller]
 fn mirrored(scene: &Scene) -> String {
-    let Step::SetCondition(_, it) = scene.step() else {
-        panic!("nothing mirrored: {:?}", scene.step())
+    let Some(WorkloadAction::SetCondition(it)) = scene.action() else {
+        panic!("nothing mirrored: {:?}", scene.plan())
     };
     format!("{}={} {}", it.kind, it.status, it.reason)
 }
 
 #[test]
 fn nothing_is_submitted_before_the_images_are_inspected() {
-    assert_eq!(Scene { image: None, ..Scene::new() }.step(), Step::Wait(None));
+    assert_eq!(Scene { image: None, ..Scene::new() }.step(), PodStep::Wait(None));
 }
 
 #[test]
@@ -64,12 +64,12 @@ fn a_reason_is_told_once_and_not_during_a_short_wait() {
     let notice = scene.notice();
     assert_eq!(notice, Notice::new(reason::PENDING, "Waiting in queue lq: as Kueue put it"));
     let young = Scene { second: 1, ..scene };
-    assert_eq!(young.step(), Step::Wait(Some(at(2))));
-    assert_eq!(young.pod(|pod| pod.waiting = Some(notice)).step(), Step::Wait(None));
+    assert_eq!(young.step(), PodStep::Wait(Some(at(2))));
+    assert_eq!(young.pod(|pod| pod.waiting = Some(notice)).step(), PodStep::Wait(None));
 
     let silent = Scene::new().workload(pending());
     assert_eq!(silent.notice().message, "Waiting in queue lq");
-    assert_eq!(Scene { second: 3, ..silent }.step(), Step::Wait(Some(at(5))));
+    assert_eq!(Scene { second: 3, ..silent }.step(), PodStep::Wait(Some(at(5))));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_pod_that_leaves_the_queue_is_told_so_before_its_workload_goes() {
             .workload(pending())
     };
     assert_eq!(left(reason::PENDING).notice().reason, reason::NOT_QUEUED);
-    assert!(matches!(left(reason::NOT_QUEUED).step(), Step::DeleteWorkload(..)));
+    assert!(matches!(left(reason::NOT_QUEUED).action(), Some(WorkloadAction::Delete(_))));
 }
 
 #[test]
@@ -101,15 +101,15 @@ fn a_class_that_can_run_a_released_pod_is_opened_while_it_has_no_node() {
         pod.template.tolerations = tolerations("tier=spot gate=");
     });
     scene.cluster = scene.cluster.node("arm", "arm64", "tier=spot", "tier=spot gate=arm");
-    assert!(matches!(scene.step(), Step::Wait(_)));
+    assert!(matches!(scene.step(), PodStep::Wait(_)));
     scene.cluster = scene.cluster.node("new", "amd64", "tier=spot", "tier=spot gate=new");
-    assert_eq!(scene.step(), Step::Widen(tolerations("gate=new")));
-    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).step(), Step::Wait(None));
+    assert_eq!(scene.pod_action(), Some(PodAction::AddTolerations(tolerations("gate=new"))));
+    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).step(), PodStep::Wait(None));
 }
 
 #[test]
 fn a_running_pod_is_not_touched_when_its_node_stops_matching() {
-    assert_eq!(released().image("s390x").workload(admitted()).step(), Step::Wait(None));
+    assert_eq!(released().image("s390x").workload(admitted()).step(), PodStep::Wait(None));
 }
 
 #[test]
@@ -159,19 +159,40 @@ fn admission_checks_are_waited_for_and_their_updates_applied() {
 }
 
 #[test]
+fn an_assessment_gives_its_reason_at_once_and_however_often_it_has_been_written() {
+    let young = Scene { second: 0, ..Scene::new().image("s390x") };
+    let notice = young.assessment().pods.remove(0).notice;
+    assert_eq!(notice.as_ref().unwrap().reason, reason::INCOMPATIBLE_IMAGE);
+    let told = Scene { second: 60, ..young }.pod(|pod| pod.waiting.clone_from(&notice));
+    assert_eq!(
+        (told.assessment().pods.remove(0).notice, told.step()),
+        (notice, PodStep::Wait(None))
+    );
+
+    let bound =
+        Scene::new().pod(|pod| pod.node = Some("s".into())).flagged(reason::ON_UNTAINTED_NODE);
+    let Assessment { pods, change, .. } = bound.assessment();
+    assert_eq!(pods[0].bypass.as_ref().unwrap().notice.reason, reason::ON_UNTAINTED_NODE);
+    assert!(matches!(change.unwrap().action, WorkloadAction::Create(..)));
+}
+
+#[test]
 fn eviction_deletes_a_released_pod_and_requeues_a_waiting_one() {
     let evicted = || admitted().with(EVICTED, true, "Preempted");
-    let preempted = Step::Evict(Eviction {
+    let preempted = PodAction::Evict(Eviction {
         notice: Notice::new(reason::PREEMPTED, "as Kueue put it"),
         resubmission: None,
     });
-    assert_eq!(released().workload(evicted()).step(), preempted);
-    assert!(matches!(Scene::new().workload(evicted()).step(), Step::Requeue(_)));
+    assert_eq!(released().workload(evicted()).pod_action(), Some(preempted.clone()));
+    assert!(matches!(Scene::new().workload(evicted()).action(), Some(WorkloadAction::Requeue)));
 
     let released_by_go = Scene::new().pod(|pod| pod.template.tolerations = tolerations("gate:"));
-    assert_eq!(released_by_go.workload(evicted()).step(), preempted);
+    assert_eq!(released_by_go.workload(evicted()).pod_action(), Some(preempted));
     let on_untainted_node = Scene::new().pod(|pod| pod.node = Some("other".into()));
-    assert!(matches!(on_untainted_node.workload(evicted()).step(), Step::Requeue(_)));
+    assert!(matches!(
+        on_untainted_node.workload(evicted()).action(),
+        Some(WorkloadAction::Requeue)
+    ));
 }
 
 #[test]
@@ -198,9 +219,9 @@ fn a_requeued_workload_is_parked_only_if_kueue_will_resume_it() {
 #[test]
 fn readiness_and_the_outcome_are_mirrored() {
     let ready = || released().pod(|pod| pod.ready = true);
-    assert_eq!(released().workload(admitted()).step(), Step::Wait(None));
+    assert_eq!(released().workload(admitted()).step(), PodStep::Wait(None));
     assert_eq!(mirrored(&ready().workload(admitted())), "PodsReady=True Started");
-    assert_eq!(ready().workload(admitted().with(PODS_READY, true, "")).step(), Step::Wait(None));
+    assert_eq!(ready().workload(admitted().with(PODS_READY, true, "")).step(), PodStep::Wait(None));
     assert_eq!(
         mirrored(&released().workload(admitted().with(PODS_READY, true, ""))),
         "PodsReady=False WaitForRecovery"
@@ -215,11 +236,14 @@ fn readiness_and_the_outcome_are_mirrored() {
 #[test]
 fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_over() {
     let terminating = released().pod(|pod| pod.deletion_due = Some(at(55))).workload(admitted());
-    assert_eq!(terminating.step(), Step::Wait(Some(at(65))));
+    assert_eq!(terminating.step(), PodStep::Wait(Some(at(65))));
     let stale = Scene { pod: terminating.pod.clone(), ..Scene::new() }.workload(pending());
-    assert_eq!(stale.step(), Step::Wait(Some(at(65))));
+    assert_eq!(stale.step(), PodStep::Wait(Some(at(65))));
     let overdue = Scene { second: 65, ..terminating };
-    assert!(matches!(overdue.step(), Step::Abandon(..)));
+    assert!(
+        matches!(overdue.pod_action(), Some(PodAction::Announce(it)) if it.reason == reason::STUCK_TERMINATING)
+    );
+    assert_eq!(mirrored(&overdue), "Finished=True Failed");
     let never_started = Scene { second: 0, ..overdue }.pod(|pod| pod.node = None);
     assert_eq!(mirrored(&never_started), "Finished=True Failed");
 }
@@ -228,8 +252,8 @@ fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_ove
 fn only_our_own_workloads_are_swept() {
     let sweeps = |workload| {
         matches!(
-            Scene { pod: None, ..Scene::new() }.workload(workload).step(),
-            Step::DeleteWorkload(..)
+            Scene { pod: None, ..Scene::new() }.workload(workload).action(),
+            Some(WorkloadAction::Delete(_))
         )
     };
     let finished = || admitted().with(FINISHED, true, "");
@@ -242,14 +266,16 @@ fn only_our_own_workloads_are_swept() {
 #[test]
 fn an_unmarked_workload_is_adopted_unless_the_pod_is_kueues() {
     let scene = Scene::new().workload(Workload { marked: false, ..admitted() });
-    assert!(matches!(scene.step(), Step::Adopt(_)));
-    assert_eq!(scene.pod(|pod| pod.queue = None).step(), Step::Wait(None));
+    assert!(matches!(scene.action(), Some(WorkloadAction::Adopt)));
+    assert_eq!(scene.pod(|pod| pod.queue = None).step(), PodStep::Wait(None));
 }
 
 #[test]
 fn of_two_workloads_the_one_without_quota_goes() {
-    let step = Scene::new().workload(workload("a", "cpu=1")).workload(admitted()).step();
-    assert!(matches!(step, Step::DeleteWorkload(it, _) if it.name == "a"));
+    let change =
+        Scene::new().workload(workload("a", "cpu=1")).workload(admitted()).plan().change.unwrap();
+    assert!(matches!(change.action, WorkloadAction::Delete(_)));
+    assert_eq!(change.workload.unwrap().name, "a");
 }
 
 #[test]
@@ -260,7 +286,7 @@ fn a_workload_that_does_not_stand_for_the_pod_is_replaced_unless_deactivated() {
         Workload { queue: "old".into(), ..admitted() },
         Workload { owned: false, ..admitted() },
     ] {
-        assert!(matches!(Scene::new().workload(stale).step(), Step::DeleteWorkload(..)));
+        assert!(matches!(Scene::new().workload(stale).action(), Some(WorkloadAction::Delete(_))));
     }
     assert_eq!(
         Scene::new().workload(Workload { active: false, ..too_small() }).notice().reason,
@@ -287,7 +313,7 @@ fn a_forged_workload_cannot_hide_a_sidecar_or_overhead_where_the_crd_would_keep_
             .pod(|pod| pod.template.overhead = amounts("cpu=50"))
             .workload(Workload { keeps_templates_whole, ..admitted() })
     };
-    assert!(matches!(scene(true).step(), Step::DeleteWorkload(..)));
+    assert!(matches!(scene(true).action(), Some(WorkloadAction::Delete(_))));
     scene(false).release();
 }
 
@@ -298,7 +324,7 @@ fn a_revoked_admission_releases_nothing_and_a_later_one_does() {
             .pod(|pod| pod.revocation = Some(label.into()))
             .workload(Workload { version: 7, ..admitted() })
     };
-    assert!(matches!(scene("pod-uid.7").step(), Step::DeleteWorkload(..)));
+    assert!(matches!(scene("pod-uid.7").action(), Some(WorkloadAction::Delete(_))));
     for harmless in ["pod-uid.6", "copied-from-elsewhere.9", "pod-uid.x", ""] {
         scene(harmless).release();
     }
@@ -332,20 +358,19 @@ proptest! {
                     .with(EVICTED, evicted, "")
                     .with(FINISHED, finished, ""),
             );
-        let step = scene.step();
         let in_good_standing = reserved && is_admitted && !evicted && !inactive;
         let is_live = !(finished || unmarked || leaving);
         let in_play = is_live && !deleting;
         prop_assert_eq!(
-            matches!(step, Step::Release(..)),
+            matches!(scene.pod_action(), Some(PodAction::Release(..))),
             in_play && in_good_standing && !disowned && !was_released
         );
         prop_assert_eq!(
-            matches!(step, Step::Evict(_)),
+            matches!(scene.pod_action(), Some(PodAction::Evict(_))),
             is_live && was_released && (evicted || !(deleting || in_good_standing))
         );
         prop_assert_eq!(
-            matches!(step, Step::Requeue(_)),
+            scene.action() == Some(WorkloadAction::Requeue),
             is_live && !was_released && reserved && evicted && (is_admitted || !bound)
         );
     }

@@ -54,8 +54,9 @@ struct Scene {
     image: Option<Image>,
     second: i64,
     rules: Rules,
-    /// Everything of the subject but the pod and its Workloads.
-    extras: PodState,
+    /// The input, but for the pod and its Workloads.
+    extras: ReconcileInput,
+    has_saved_copy: bool,
 }
 
 impl Scene {
@@ -68,7 +69,8 @@ impl Scene {
             image,
             second: 60,
             rules: Rules::default(),
-            extras: PodState::default(),
+            extras: ReconcileInput::default(),
+            has_saved_copy: false,
         }
     }
 
@@ -86,20 +88,47 @@ impl Scene {
         self
     }
 
-    fn step(&self) -> Step {
-        let state = PodState {
-            pod: self.pod.clone().map(Arc::new),
+    fn assessment(&self) -> Assessment {
+        let member = |pod: &Pod| Member {
+            pod: Arc::new(pod.clone()),
+            images: self.image.clone().map(|it| vec![it]),
+            has_other_workload: false,
+            has_saved_copy: self.has_saved_copy,
+        };
+        let input = ReconcileInput {
+            members: self.pod.iter().map(member).collect(),
             workloads: self.workloads.iter().cloned().map(Arc::new).collect(),
+            has_left_a_copy: self.has_saved_copy && self.pod.is_none(),
             ..self.extras.clone()
         };
-        let images = self.image.as_ref().map(std::slice::from_ref);
-        next_step(&state, ClusterSnapshot::of(&self.cluster), &self.rules, images, at(self.second))
+        assess(&input, ClusterSnapshot::of(&self.cluster), &self.rules, at(self.second))
+    }
+
+    fn plan(&self) -> Plan {
+        plan(self.assessment(), at(self.second))
+    }
+
+    /// The pod's step, in a plan that leaves its Workload alone.
+    #[track_caller]
+    fn step(&self) -> PodStep {
+        let mut plan = self.plan();
+        assert_eq!((plan.change, plan.resubmit), (None, false));
+        plan.pods.pop().map_or(PodStep::Wait(None), |it| it.1)
+    }
+
+    fn pod_action(&self) -> Option<PodAction> {
+        let (_, PodStep::Act(action)) = self.plan().pods.pop()? else { return None };
+        Some(action)
+    }
+
+    fn action(&self) -> Option<WorkloadAction> {
+        self.plan().change.map(|it| it.action)
     }
 
     #[track_caller]
     fn submission(&self) -> Submission {
-        let Step::Submit(submission) = self.step() else {
-            panic!("not submitted: {:?}", self.step())
+        let Some(WorkloadAction::Create(submission, None)) = self.action() else {
+            panic!("not submitted: {:?}", self.plan())
         };
         submission
     }
@@ -111,21 +140,23 @@ impl Scene {
 
     #[track_caller]
     fn release(&self) -> Release {
-        let Step::Release(_, release) = self.step() else {
-            panic!("not released: {:?}", self.step())
+        let Some(PodAction::Release(_, release)) = self.pod_action() else {
+            panic!("not released: {:?}", self.plan())
         };
         release
     }
 
     #[track_caller]
     fn notice(&self) -> Notice {
-        let Step::Notify(notice) = self.step() else { panic!("no notice: {:?}", self.step()) };
+        let PodStep::Notify(notice) = self.step() else { panic!("no notice: {:?}", self.plan()) };
         notice
     }
 
     #[track_caller]
     fn parking(&self) -> Parking {
-        let Step::Park(_, parking) = self.step() else { panic!("not parked: {:?}", self.step()) };
+        let Some(WorkloadAction::Park(parking)) = self.action() else {
+            panic!("not parked: {:?}", self.plan())
+        };
         parking
     }
 
@@ -149,14 +180,16 @@ impl Scene {
 
     #[track_caller]
     fn eviction(&self) -> Eviction {
-        let Step::Evict(eviction) = self.step() else { panic!("not evicted: {:?}", self.step()) };
+        let Some(PodAction::Evict(eviction)) = self.pod_action() else {
+            panic!("not evicted: {:?}", self.plan())
+        };
         eviction
     }
 
     /// The scene once its bypass has been reported.
     #[track_caller]
     fn flagged(self, expected: &str) -> Self {
-        let Step::Flag(Some(found)) = self.step() else { panic!("no flag: {:?}", self.step()) };
+        let PodStep::Flag(Some(found)) = self.step() else { panic!("no flag: {:?}", self.plan()) };
         assert_eq!(found.reason, expected);
         let since = at(self.second);
         self.pod(|pod| pod.bypass = Some(Bypass { reason: found.reason, since }))

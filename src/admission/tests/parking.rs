@@ -48,7 +48,9 @@ impl Scene {
 
     #[track_caller]
     fn resumed_towards(&self) -> String {
-        let Step::Resume(_, sets) = self.step() else { panic!("not resumed: {:?}", self.step()) };
+        let Some(WorkloadAction::Resume(sets)) = self.action() else {
+            panic!("not resumed: {:?}", self.plan())
+        };
         self.open_flavors(&sets[0].template)
     }
 }
@@ -56,7 +58,7 @@ impl Scene {
 #[test]
 fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
     fixed(["cpu=1", ""]).admitted_at(0).release();
-    assert_eq!(fixed(["cpu=1", "cpu=1"]).admitted_at(59).step(), Step::Wait(Some(at(62))));
+    assert_eq!(fixed(["cpu=1", "cpu=1"]).admitted_at(59).step(), PodStep::Wait(Some(at(62))));
 
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked().offered_a_turn();
     assert_eq!(scene.notice().reason, reason::NO_ROOM);
@@ -75,7 +77,11 @@ fn a_newcomer_takes_no_room_that_is_being_offered_to_those_that_wait() {
     ] {
         let mut scene = fixed(["", ""]).admitted_at(59);
         scene.cluster.occupancy.turns.insert("spot".into(), turn.clone());
-        assert_eq!(matches!(scene.step(), Step::Release(..)), expected, "{turn:?}");
+        assert_eq!(
+            matches!(scene.pod_action(), Some(PodAction::Release(..))),
+            expected,
+            "{turn:?}"
+        );
     }
 }
 
@@ -90,7 +96,8 @@ fn nobody_is_preempted_for_a_pod_that_no_node_could_take_afterwards() {
             let queued = Resident { node: node.into(), takes, priority, deletion_due: None };
             scene.cluster.occupancy.set_resident(&format!("queued-{node}"), Some(queued));
         }
-        let is_parked = matches!(scene.step(), Step::Park(_, it) if it.flavors == ["spot"]);
+        let is_parked =
+            matches!(scene.action(), Some(WorkloadAction::Park(it)) if it.flavors == ["spot"]);
         assert_eq!(is_parked, expected, "{kept} {priority}");
     }
 }
@@ -100,7 +107,7 @@ fn nothing_is_parked_on_a_guess_or_under_a_pod_that_may_be_running() {
     let full = || fixed(["cpu=1", "cpu=1"]).admitted_at(0);
     let mut unlisted = full();
     unlisted.cluster.occupancy.forget();
-    assert!(matches!(unlisted.step(), Step::Wait(Some(_))));
+    assert!(matches!(unlisted.step(), PodStep::Wait(Some(_))));
     full().pod(|pod| pod.template.tolerations = tolerations("gate")).release();
     full().change_workload(|it| Workload { is_always_active: true, ..it }).release();
 }
@@ -119,14 +126,16 @@ fn a_pod_without_room_moves_to_another_flavor_and_stays_away_while_there_is_none
     let regular = scene.cluster.queue_mut().groups.remove(1).flavors;
     scene.cluster.queue_mut().groups[0].flavors.extend(regular);
     let scene = scene.admitted_at(0).parked();
-    let Step::Resume(_, pod_sets) = scene.step() else { panic!("{:?}", scene.step()) };
+    let Some(WorkloadAction::Resume(pod_sets)) = scene.action() else {
+        panic!("{:?}", scene.plan())
+    };
     assert_eq!(scene.open_flavors(&pod_sets[0].template), "regular");
 
     let mut scene =
         scene.change_workload(|it| Workload { pod_sets, parking: None, active: true, ..it });
     assert_eq!(scene.notice().reason, reason::PENDING);
     scene.cluster.occupancy.set_resident("a", None);
-    assert!(matches!(scene.offered_a_turn().step(), Step::Resteer(..)));
+    assert!(matches!(scene.offered_a_turn().action(), Some(WorkloadAction::Resteer(_))));
 }
 
 #[test]
@@ -135,7 +144,11 @@ fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
     for (taken, expected) in [(["", "cpu=1"], false), (["", ""], true)] {
         let mut scene = fixed(taken).admitted_at(59);
         scene.cluster.occupancy.set_incoming("earlier", incoming());
-        assert_eq!(matches!(scene.step(), Step::Release(..)), expected, "{taken:?}");
+        assert_eq!(
+            matches!(scene.pod_action(), Some(PodAction::Release(..))),
+            expected,
+            "{taken:?}"
+        );
     }
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0);
     let victim = Resident {
@@ -145,7 +158,7 @@ fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
         priority: None,
     };
     scene.cluster.occupancy.set_resident("a", Some(victim));
-    assert_eq!(scene.step(), Step::Wait(Some(at(315))));
+    assert_eq!(scene.step(), PodStep::Wait(Some(at(315))));
 }
 
 #[test]
@@ -164,7 +177,7 @@ fn no_quota_is_sought_in_a_fixed_pool_that_is_cordoned_or_too_small() {
 fn an_administrators_word_on_activity_stands() {
     let parked = || fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked();
     let activated = parked().change_workload(|it| Workload { active: true, ..it });
-    assert!(matches!(activated.step(), Step::Resume(_, sets) if sets.is_empty()));
+    assert!(matches!(activated.action(), Some(WorkloadAction::Resume(sets)) if sets.is_empty()));
     let mut deactivated = parked().change_workload(|it| Workload { parking: None, ..it });
     deactivated.cluster.occupancy.set_resident("a", None);
     assert_eq!(deactivated.notice().reason, reason::DEACTIVATED);
@@ -230,7 +243,7 @@ fn a_queue_with_a_check_gets_images_and_tolerations_and_any_other_a_slim_workloa
     let old = || Scene::new().workload(Workload { evidence: None, ..pending() });
     assert_eq!(checked("other", old()).notice().reason, reason::PENDING);
     assert!(matches!(
-        checked("kueue.x-k8s.io/provisioning-request", old()).step(),
-        Step::DeleteWorkload(..)
+        checked("kueue.x-k8s.io/provisioning-request", old()).action(),
+        Some(WorkloadAction::Delete(_))
     ));
 }

@@ -12,10 +12,10 @@ fn timed_out() -> Workload {
 fn a_pod_that_is_ready_keeps_its_quota_once_that_has_been_said() {
     let scene = released().pod(|pod| pod.ready = true).workload(timed_out());
     assert!(
-        matches!(scene.step(), Step::SetCondition(_, it) if it.kind == PODS_READY && it.holds())
+        matches!(scene.action(), Some(WorkloadAction::SetCondition(it)) if it.kind == PODS_READY && it.holds())
     );
     let mut scene = scene.change_workload(|it| it.with(PODS_READY, true, ""));
-    assert!(matches!(scene.step(), Step::Reinstate(_)));
+    assert!(matches!(scene.action(), Some(WorkloadAction::Reinstate)));
 
     scene.cluster.queue_mut().stop_policy = StopPolicy::HoldAndDrain;
     assert_eq!(scene.eviction().notice.reason, reason::EVICTED);
@@ -29,9 +29,9 @@ fn a_ready_pod_gets_a_new_workload_only_if_kueue_gave_up_on_its_readiness() {
         (EVICTED, "Deactivated", false),
     ] {
         let inactive = Workload { active: false, ..admitted() }.with(kind, true, cause);
-        let step = released().pod(|pod| pod.ready = true).workload(inactive).step();
-        assert_eq!(matches!(step, Step::DeleteWorkload(..)), expected, "{cause}");
-        assert_eq!(matches!(step, Step::Evict(_)), !expected, "{cause}");
+        let scene = released().pod(|pod| pod.ready = true).workload(inactive);
+        assert_eq!(matches!(scene.action(), Some(WorkloadAction::Delete(_))), expected, "{cause}");
+        assert_eq!(matches!(scene.pod_action(), Some(PodAction::Evict(_))), !expected, "{cause}");
     }
 }
 
@@ -42,7 +42,7 @@ fn time_without_a_node_is_given_back_and_no_more() {
 
     let placed =
         |second| released().pod(|pod| pod.scheduled_at = Some(at(second))).workload(timed_out());
-    assert_eq!(placed(40).step(), Step::Wait(Some(at(90))));
+    assert_eq!(placed(40).step(), PodStep::Wait(Some(at(90))));
     assert_eq!(Scene { second: 90, ..placed(40) }.eviction().notice.reason, reason::EVICTED);
     assert_eq!(placed(0).eviction().notice.reason, reason::EVICTED);
 }

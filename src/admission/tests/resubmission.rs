@@ -71,7 +71,7 @@ fn a_new_pod_queues_after_its_back_off_and_avoids_a_flavor_until_that_grows() {
     let notice = scene.notice();
     assert!(notice.message.contains("backing off until 1970-01-01T00:01:20Z"), "{notice:?}");
     scene = scene.pod(|pod| pod.waiting = Some(notice));
-    assert_eq!(scene.step(), Step::Wait(Some(at(80))));
+    assert_eq!(scene.step(), PodStep::Wait(Some(at(80))));
     scene.second = 80;
     assert_eq!(scene.open_flavors(&scene.submitted()), "regular");
     scene.cluster.nodes.get_mut("s").unwrap().created = at(70);
@@ -98,8 +98,10 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
     assert_eq!(resubmission.queued_since, None);
 
     let scene = Scene::new().pod(|pod| pod.queued_since = Some(at(3))).queued();
-    let Step::Backdate(workload, since) = scene.step() else { panic!("{:?}", scene.step()) };
-    let evicted = backdated_condition(&workload, since);
+    let Some(WorkloadAction::Backdate(since)) = scene.action() else {
+        panic!("{:?}", scene.plan())
+    };
+    let evicted = backdated_condition(&scene.workloads[0], since);
     assert_eq!(evicted.last_transition_time, at(3));
     let scene = scene.change_workload(|it| Workload { conditions: vec![evicted], ..it });
     assert_eq!(scene.notice().reason, reason::PENDING);
@@ -108,8 +110,8 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
 #[test]
 fn the_copy_of_a_pod_that_kubernetes_has_failed_is_kept_until_the_pod_is_deleted() {
     let mut scene = returning().pod(|pod| (pod.phase, pod.is_disrupted) = (Phase::Failed, true));
-    scene.extras.saved = true;
-    assert_eq!(scene.step(), Step::Wait(None));
+    scene.has_saved_copy = true;
+    assert_eq!(scene.step(), PodStep::Wait(None));
 }
 
 #[test]
@@ -127,14 +129,14 @@ fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
 fn a_saved_copy_waits_for_its_pod_to_go_and_is_dropped_if_that_stays() {
     let saved = |change: fn(&mut Pod), workload| {
         let mut scene = released().pod(|pod| pod.resubmit = true).pod(change);
-        scene.extras.saved = true;
+        scene.has_saved_copy = true;
         scene.workload(workload)
     };
     let stopping = saved(|pod| pod.deletion_due = Some(at(90)), preempted());
-    assert!(matches!(stopping.step(), Step::Wait(_)));
-    assert_eq!(stopping.pod(|pod| pod.resubmit = false).step(), Step::Discard);
-    assert_eq!(saved(|pod| pod.phase = Phase::Succeeded, preempted()).step(), Step::Discard);
-    assert_eq!(saved(|_| {}, admitted()).step(), Step::Discard);
+    assert!(matches!(stopping.step(), PodStep::Wait(_)));
+    assert_eq!(stopping.pod(|pod| pod.resubmit = false).step(), PodStep::DiscardCopy);
+    assert_eq!(saved(|pod| pod.phase = Phase::Succeeded, preempted()).step(), PodStep::DiscardCopy);
+    assert_eq!(saved(|_| {}, admitted()).step(), PodStep::DiscardCopy);
     let gone = Scene { pod: None, workloads: vec![], ..saved(|_| {}, admitted()) };
-    assert_eq!(gone.step(), Step::Resubmit);
+    assert!(gone.plan().resubmit);
 }

@@ -38,7 +38,10 @@ fn tolerations_for_a_failing_node_are_submitted_only_if_kueue_could_use_them() {
     let mut of_an_earlier_release = workload("w", "");
     of_an_earlier_release.pod_sets[0].template =
         Template { tolerations: all.clone(), ..template("cpu=1") };
-    assert!(!matches!(scene().workload(of_an_earlier_release).step(), Step::Resteer(..)));
+    assert!(!matches!(
+        scene().workload(of_an_earlier_release).action(),
+        Some(WorkloadAction::Resteer(_))
+    ));
 }
 
 #[test]
@@ -154,14 +157,17 @@ fn a_pod_without_requests_goes_to_every_flavor_that_can_run_it_with_a_warning() 
 #[test]
 fn a_change_of_verdict_resteers_a_pending_workload_and_withdraws_an_admitted_one() {
     let unsteered = || workload("w", "cpu=1");
-    assert!(matches!(Scene::new().image("arm64").workload(unsteered()).step(), Step::Resteer(..)));
     assert!(matches!(
-        Scene::new().image("s390x").workload(unsteered()).step(),
-        Step::DeleteWorkload(..)
+        Scene::new().image("arm64").workload(unsteered()).action(),
+        Some(WorkloadAction::Resteer(_))
     ));
     assert!(matches!(
-        Scene::new().image("arm64").workload(unsteered().admitted_to("spot")).step(),
-        Step::DeleteWorkload(..)
+        Scene::new().image("s390x").workload(unsteered()).action(),
+        Some(WorkloadAction::Delete(_))
+    ));
+    assert!(matches!(
+        Scene::new().image("arm64").workload(unsteered().admitted_to("spot")).action(),
+        Some(WorkloadAction::Delete(_))
     ));
 }
 
@@ -201,8 +207,8 @@ proptest! {
                 .image("amd64")
                 .pod(|pod| pod.template = template("cpu=1 memory=1"))
         };
-        prop_assert_eq!(matches!(scene().step(), Step::Submit(_)), runs.contains(&true));
-        if let Step::Submit(submission) = scene().step() {
+        prop_assert_eq!(matches!(scene().action(), Some(WorkloadAction::Create(..))), runs.contains(&true));
+        if let Some(WorkloadAction::Create(submission, _)) = scene().action() {
             let open = open_flavors(&cluster, &submission.pod_sets[0].template);
             let picks: Vec<_> = pairs
                 .zip(runs)

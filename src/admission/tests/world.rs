@@ -26,20 +26,25 @@ type Table<T> = BTreeMap<String, Arc<T>>;
 /// One request to the API server.
 #[derive(Clone, Debug)]
 enum Request {
-    ReadPod,
+    ReadPods,
     ReadWorkload,
-    Revoke(String),
-    Save(Resubmission),
-    Perform(Box<Step>),
+    Revoke(Arc<Pod>, String),
+    Save(Arc<Pod>, Resubmission),
+    Step(Arc<Pod>, Box<PodStep>),
+    Change(Box<WorkloadChange>),
+    Resubmit,
     Decide(Arc<Workload>, quota::Decision),
-    Group(groups::Request),
 }
 
-/// A reconciliation under way. Any number can run for one pod, as on several replicas.
-#[derive(Debug)]
+/// Requests that are made one after another. Any number can be under way for one pod, as on
+/// several replicas.
+#[derive(Debug, Default)]
 pub struct Task {
+    /// Of a lone pod.
     id: PodId,
-    seen: PodState,
+    /// Whether the cache shows it in a group's Workload. That is not read afresh.
+    has_slot: bool,
+    seen: ReconcileInput,
     requests: VecDeque<Request>,
 }
 
@@ -55,6 +60,11 @@ pub struct World {
     pod_history: Vec<Table<Pod>>,
     workload_history: Vec<Table<Workload>>,
     pub version: u64,
+}
+
+fn member(pod: &Arc<Pod>) -> Member {
+    let images = Some(vec![Image::built_for(architectures(&pod.id))]);
+    Member { pod: pod.clone(), images, ..Member::default() }
 }
 
 fn as_of<T>(history: &[T], lag: usize) -> &T {
@@ -137,22 +147,55 @@ impl World {
         let pod = as_of(&self.pod_history, pod_lag).get(&id.name).filter(|it| it.id == id);
         let all = as_of(&self.workload_history, workload_lag);
         let workload = all.get(&id.uid);
-        let seen = PodState {
-            timeout: None,
-            seated: groups::group_members(all, &id).is_some(),
-            pod: pod.cloned(),
+        let (is_saved, has_slot) =
+            (self.saved.contains_key(&id), groups::group_members(all, &id).is_some());
+        let member =
+            |pod| Member { has_other_workload: has_slot, has_saved_copy: is_saved, ..member(pod) };
+        let seen = ReconcileInput {
+            members: Vec::from_iter(pod.map(member)),
             workloads: Vec::from_iter(workload.cloned()),
-            preemptor: None,
             overbooked: workload.is_some_and(|it| self.is_overbooked(it, all)),
-            saved: self.saved.contains_key(&id),
+            has_left_a_copy: is_saved,
+            ..ReconcileInput::default()
         };
-        let step = self.decide(&id, &seen);
-        let requests = if step.needs_confirmation() || seen.pod.is_none() {
-            [Request::ReadPod, Request::ReadWorkload].into()
+        self.begin(Task { id, has_slot, seen, ..Task::default() });
+    }
+
+    fn begin(&mut self, task: Task) {
+        let (plan, seen) = (self.plan(&task.seen), &task.seen);
+        if plan.needs_confirmation() || (seen.group.is_none() && seen.members.is_empty()) {
+            self.start(Task {
+                requests: [Request::ReadPods, Request::ReadWorkload].into(),
+                ..task
+            });
         } else {
-            requests_for(step, &seen)
-        };
-        self.start(Task { id, seen, requests });
+            self.follow(plan, &task.id);
+        }
+    }
+
+    /// A pod's write that fails or is late does not hold back the Workload's, but a revocation does.
+    fn follow(&mut self, plan: Plan, id: &PodId) {
+        let mut start = |requests| self.start(Task { id: id.clone(), requests, ..Task::default() });
+        if let Some(change) = plan.change {
+            let revoke = |pod: &Arc<Pod>| {
+                Some(Request::Revoke(pod.clone(), pod.revocation_of(change.workload.as_ref()?)?))
+            };
+            let mut requests: VecDeque<_> = change.revocations.iter().filter_map(revoke).collect();
+            requests.push_back(Request::Change(Box::new(change)));
+            start(requests);
+        }
+        for (pod, step) in plan.pods.into_iter().filter(|it| it.1.is_write()) {
+            let PodStep::Act(PodAction::Evict(Eviction { resubmission: Some(copy), .. })) = &step
+            else {
+                start([Request::Step(pod, Box::new(step))].into());
+                continue;
+            };
+            start(
+                [Request::Save(pod.clone(), copy.clone()), Request::Step(pod, Box::new(step))]
+                    .into(),
+            );
+        }
+        start(plan.resubmit.then_some(Request::Resubmit).into_iter().collect());
     }
 
     fn is_overbooked(&self, workload: &Workload, all: &Table<Workload>) -> bool {
@@ -168,7 +211,7 @@ impl World {
         let cluster = self.cluster.clone();
         for (workload, decision) in quota::decide(&cluster, &seen) {
             let requests = [Request::Decide(Arc::new(workload.clone()), decision)].into();
-            self.start(Task { id: PodId::default(), seen: PodState::default(), requests });
+            self.start(Task { requests, ..Task::default() });
         }
     }
 
@@ -189,92 +232,93 @@ impl World {
         self.tasks.extend(Some(task).filter(|it| !it.requests.is_empty()));
     }
 
-    fn decide(&self, id: &PodId, state: &PodState) -> Step {
-        let image = Image::built_for(architectures(id));
+    fn plan(&self, input: &ReconcileInput) -> Plan {
         let rules = Rules { on_bypass: Response::Delete, ..Rules::default() };
-        next_step(state, ClusterSnapshot::of(&self.cluster), &rules, Some(&[image]), at(5))
+        plan(assess(input, ClusterSnapshot::of(&self.cluster), &rules, at(5)), at(5))
+    }
+
+    fn current(&self, id: &PodId) -> Option<Arc<Pod>> {
+        self.pods.get(&id.name).filter(|it| it.id == *id).cloned()
     }
 
     /// `None` if the API server refuses.
-    fn serve(&mut self, task: &mut Task, request: Request) -> Option<()> {
-        let pod = self.pods.get(&task.id.name).filter(|it| it.id == task.id).cloned();
-        match request {
-            Request::ReadPod => task.seen.pod = pod,
-            Request::ReadWorkload => {
-                task.seen.workloads = Vec::from_iter(self.workloads.get(&task.id.uid).cloned());
-                let step = self.decide(&task.id, &task.seen);
-                if !matches!(step, Step::Release(..)) {
-                    task.requests = requests_for(step, &task.seen);
-                }
+    fn serve(
+        &mut self,
+        Task { id, has_slot, seen, .. }: &mut Task,
+        request: Request,
+    ) -> Option<()> {
+        match (request, &seen.group) {
+            (Request::ReadPods, Some(_)) => seen.members = self.members(seen, 0),
+            (Request::ReadPods, None) => {
+                let has_other_workload = *has_slot;
+                let has_saved_copy = seen.has_left_a_copy;
+                let fresh = self.current(id).map(|it| Member {
+                    has_other_workload,
+                    has_saved_copy,
+                    ..member(&it)
+                });
+                seen.members = Vec::from_iter(fresh);
             }
-            Request::Revoke(label) => {
-                let unchanged = pod.filter(|it| task.seen.pod.as_ref() == Some(it))?;
-                self.change(&unchanged, |it| it.revocation = Some(label));
+            (Request::ReadWorkload, Some(group)) => {
+                (self.workloads.get(&group.name) == seen.workloads.first()).then_some(())?;
+                self.follow(self.plan(seen), id);
             }
-            Request::Save(resubmission) => {
-                let Pod { queue, priority, mut template, .. } = (*pod?).clone();
+            (Request::ReadWorkload, None) => {
+                seen.workloads = Vec::from_iter(self.workloads.get(&id.uid).cloned());
+                let mut plan = self.plan(seen);
+                plan.pods.retain(|it| !matches!(it.1, PodStep::Act(PodAction::Release(..))));
+                self.follow(plan, id);
+            }
+            (Request::Revoke(pod, label), _) => {
+                self.current(&pod.id).filter(|it| *it == pod)?;
+                self.change(&pod, |it| it.revocation = Some(label));
+            }
+            (Request::Save(pod, resubmission), _) => {
+                let Pod { queue, priority, mut template, .. } = (*self.current(&pod.id)?).clone();
                 template.tolerations = resubmission.tolerations;
                 let copy = Pod { queue, priority, template, resubmit: true, ..Pod::default() };
-                self.saved.entry(task.id.clone()).or_insert(copy);
+                self.saved.entry(pod.id.clone()).or_insert(copy);
             }
-            Request::Decide(workload, decision) => {
+            (Request::Resubmit, _) => {
+                let copy = self.saved.remove(id)?;
+                assert!(self.current(id).is_none(), "resubmitted a pod that is still there");
+                self.resubmitted.push(id.clone());
+                self.create(&id.name, copy);
+            }
+            (Request::Decide(workload, decision), _) => {
                 let (admission, conditions) = decision.status(&workload, at(0));
                 self.set_status(&workload, admission.cloned(), conditions)?;
             }
-            Request::Group(request) => self.serve_group(task, request)?,
-            Request::Perform(step) => self.perform(*step, task, pod)?,
+            (Request::Step(pod, step), _) => self.write_pod(&pod, *step)?,
+            (Request::Change(change), _) => self.write_workload(id, *change)?,
         }
         Some(())
     }
 
-    fn perform(&mut self, step: Step, task: &Task, pod: Option<Arc<Pod>>) -> Option<()> {
-        let id = &task.id;
+    fn write_pod(&mut self, seen: &Pod, step: PodStep) -> Option<()> {
+        if step == PodStep::DiscardCopy {
+            return self.saved.remove(&seen.id).map(drop);
+        }
+        let pod = self.current(&seen.id)?;
         match step {
-            Step::Submit(Submission { queue, priority, pod_sets }) => {
-                assert_ne!(id.name, "4", "a Workload for a pod that is known not to run");
-                (!self.workloads.contains_key(&id.uid)).then_some(())?;
-                let new = Workload {
-                    uid: format!("workload-{}", self.version),
-                    pod: Some(id.clone()),
-                    pod_sets,
-                    queue,
-                    priority,
-                    ..workload(&id.uid, "")
-                };
-                self.put_workload(&id.uid, Some(new));
-            }
-            Step::DeleteWorkload(workload, _) => {
-                (self.workloads.get(&workload.name) == Some(&workload)).then_some(())?;
-                self.put_workload(&workload.name, None);
-            }
-            Step::Requeue(workload) => {
-                self.set_status(&workload, None, requeued_conditions(&workload, at(0)))?;
-            }
-            Step::SetCondition(workload, condition) => {
-                let now =
-                    self.workloads.get(&workload.name).filter(|it| it.uid == workload.uid)?.clone();
-                self.set_status(&now, now.admission.clone(), vec![condition])?;
-            }
-            Step::Release(workload, release) => {
+            PodStep::Act(PodAction::Release(workload, release)) => {
                 let tested = |it: &Pod| {
                     (it.template.tolerations.clone(), it.revocation.clone(), it.released_by.clone())
                 };
-                let pod =
-                    pod.filter(|it| task.seen.pod.as_deref().map(tested) == Some(tested(it)))?;
+                (tested(seen) == tested(&pod)).then_some(())?;
                 self.change(&pod, |it| {
                     it.template.tolerations.extend(release.tolerations);
                     (it.released_by, it.released_towards) =
                         (Some(workload.uid.clone()), release.flavors);
                 });
             }
-            Step::Notify(notice) => self.change(&*pod?, |it| {
+            PodStep::Notify(notice) => self.change(&pod, |it| {
                 (it.waiting, it.remark) =
                     if notice.is_remark() { (None, Some(notice)) } else { (Some(notice), None) };
             }),
-            Step::Evict(_) => {
-                let pod = pod?;
+            PodStep::Act(PodAction::Evict(_)) => {
                 let is_due = self.workload_of(&pod).is_some_and(|it| it.is(condition::EVICTED));
-                // A member that has ended may have given up its seat by now.
+                // A member that has ended may have given up its slot by now.
                 let is_due = is_due || (pod.group.is_some() && !pod.is_live());
                 assert!(is_due && pod.released_by.is_some(), "deleted the wrong pod: {pod:?}");
                 if pod.deletion_due.is_none() {
@@ -282,20 +326,62 @@ impl World {
                     self.delete(&pod);
                 }
             }
-            Step::Resubmit => {
-                let copy = self.saved.remove(id)?;
-                assert!(pod.is_none(), "resubmitted a pod that is still there");
-                self.resubmitted.push(id.clone());
-                self.create(&id.name, copy);
+            PodStep::Act(PodAction::CarryOver(counts)) => {
+                self.change(&pod, |it| it.carried_over = counts)
             }
-            Step::CarryOver(counts) => self.change(&*pod?, |it| it.carried_over = counts),
-            Step::Discard => drop(self.saved.remove(id)),
             // Only the cache ties a member that has shed its queue label to its group's Workload.
-            Step::Flag(_) if pod.iter().any(|it| it.group.is_some() && it.queue.is_none()) => {}
+            PodStep::Flag(_) if pod.group.is_some() && pod.queue.is_none() => {}
             // Its precondition is the version that it was read at.
-            Step::Flag(found) => assert!(pod != task.seen.pod, "accused an honest pod: {found:?}"),
+            PodStep::Flag(found) => assert!(*pod != *seen, "accused an honest pod: {found:?}"),
             other => panic!("nothing in this world calls for {other:?}"),
         }
+        Some(())
+    }
+
+    fn write_workload(
+        &mut self,
+        id: &PodId,
+        WorkloadChange { workload, action, .. }: WorkloadChange,
+    ) -> Option<()> {
+        if let WorkloadAction::Create(submission, members) = action {
+            let pods = members.as_ref().map_or(vec![id], |it| it.holders().collect());
+            let can_run = pods.iter().all(|it| architectures(it) != "s390x");
+            assert!(can_run, "a Workload for a pod that is known not to run");
+            let name = members.as_ref().map_or(&id.uid, |it| &it.group.name).clone();
+            (!self.workloads.contains_key(&name)).then_some(())?;
+            let new = submission.into_workload(pods[0], members.clone());
+            let uid = format!("workload-{}", self.version);
+            self.put_workload(&name, Some(Workload { name: name.clone(), uid, ..new }));
+            return Some(());
+        }
+        let seen = workload?;
+        let mut new =
+            Workload::clone(self.workloads.get(&seen.name).filter(|it| it.uid == seen.uid)?);
+        let is_unguarded =
+            seen.group.is_none() && matches!(action, WorkloadAction::SetCondition(_));
+        (is_unguarded || new.version == seen.version).then_some(())?;
+        match action {
+            WorkloadAction::Delete(_) => {
+                self.put_workload(&seen.name, None);
+                return Some(());
+            }
+            WorkloadAction::Requeue => {
+                return self.set_status(&new, None, requeued_conditions(&new, at(0)));
+            }
+            WorkloadAction::SetCondition(it) => {
+                return self.set_status(&new, new.admission.clone(), vec![it]);
+            }
+            WorkloadAction::SetMembers(members, _) => new.group = Some(Arc::new(members)),
+            WorkloadAction::Resteer(sets) if seen.group.is_some() => new.pod_sets = sets,
+            WorkloadAction::Reclaim(counts) => {
+                new.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
+                let reduced =
+                    |it: Admission| Admission::new(it.cluster_queue, it.assignments, &new.pod_sets);
+                new.admission = new.admission.map(reduced);
+            }
+            other => panic!("nothing in this world calls for {other:?}"),
+        }
+        self.put_workload(&seen.name, Some(new));
         Some(())
     }
 
@@ -312,16 +398,4 @@ impl World {
         self.put_workload(&seen.name, Some(workload));
         Some(())
     }
-}
-
-fn requests_for(step: Step, seen: &PodState) -> VecDeque<Request> {
-    let first = match &step {
-        Step::Wait(_) => return VecDeque::new(),
-        Step::DeleteWorkload(workload, _) | Step::Requeue(workload) => {
-            seen.pod.as_ref().and_then(|it| it.revocation_of(workload)).map(Request::Revoke)
-        }
-        Step::Evict(eviction) => eviction.resubmission.clone().map(Request::Save),
-        _ => None,
-    };
-    first.into_iter().chain([Request::Perform(Box::new(step))]).collect()
 }

@@ -16,7 +16,7 @@ use super::{
     output::{json, print},
 };
 use crate::{
-    admission::group::Member,
+    admission::Member,
     api::{self, Decoded, kinds::Kind, names},
     client::Selector,
     diagnosis::{

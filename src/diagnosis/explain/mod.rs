@@ -1,7 +1,7 @@
 //! Walks a pod's path, and stops at what blocks it.
 
 mod answer;
-mod consult;
+mod assessment;
 mod deletion;
 mod ending;
 mod forecast;
@@ -21,11 +21,11 @@ pub use self::{
 };
 use self::{
     answer::{Forecast, QuotaUse, Stage, Step, Stop, cause},
-    consult::Next,
+    assessment::Next,
 };
 use super::{Fix, Leader, Source, View};
 use crate::{
-    admission::group::Member,
+    admission::Member,
     compat::Image,
     model::{ClusterQueue, Labels, Pod, PodEvent, Workload},
 };

@@ -11,8 +11,7 @@ use crate::{
 /// The copies of one prototype.
 pub struct Stream {
     pub prototype: Arc<Prototype>,
-    /// Of a first attempt, and of a later one.
-    shapes: [usize; 2],
+    shape: usize,
     next_copy: u32,
     /// For arrivals and for run times. Neither depends on anything else in the scenario, so two
     /// configurations meet the same pods.
@@ -30,7 +29,7 @@ impl World {
             self.unfinished += prototype.count();
             self.arrivals.push(Reverse((prototype.submit_at.max(self.now), self.streams.len())));
             self.streams.push(Stream {
-                shapes: self.intake.shapes_of(&prototype),
+                shape: self.intake.shape_of(&prototype.pod, &prototype),
                 prototype,
                 next_copy: 0,
                 dice,
@@ -40,8 +39,9 @@ impl World {
 
     pub(super) fn shape(&self, pod: usize) -> usize {
         let record = &self.pods[pod];
-        let own = self.sequels.get(&pod).and_then(|it| it.shape);
-        own.unwrap_or(self.streams[record.prototype].shapes[usize::from(record.retries > 0)])
+        let released = record.route.map(|it| self.intake.routes[it].shape);
+        let own = released.or_else(|| Some(self.resubmitted.get(&pod)?.shape));
+        own.unwrap_or(self.streams[record.prototype].shape)
     }
 
     pub(super) fn let_arrive(&mut self) {
@@ -90,8 +90,8 @@ impl World {
                 let route = self.intake.direct_route(self.shape(pod));
                 self.send(pod, route);
             }
-            Some(group) => self.gather(group, pod),
-            None => _ = self.submit(vec![pod], None),
+            Some(group) => self.join_group(group, pod),
+            None => _ = self.submit(&[pod], None),
         }
     }
 }

@@ -3,6 +3,9 @@
 //! Within one instant, pods leave, then arrive, then are admitted or preempted, then get nodes.
 
 mod arrivals;
+mod assess;
+mod evictions;
+mod groups;
 mod nodes;
 mod queues;
 mod timeouts;
@@ -10,41 +13,33 @@ mod timeouts;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque},
+    sync::Arc,
 };
 
-use jiff::Timestamp;
-
 pub use self::arrivals::Stream;
-use self::queues::{Gathering, Job};
+use self::{
+    evictions::Inheritance,
+    groups::GroupState,
+    queues::{KnownAnswers, SimulatedWorkload},
+};
 use super::{
     Outcome, Time,
     input::{Prototype, Setup},
-    intake::{Held, Intake},
+    intake::Intake,
     record::Record,
     scheduler::Scheduler,
 };
 use crate::{
-    admission::timeout::Gain,
-    model::{GroupId, PendingQueue},
+    model::{GroupId, Notice, PendingQueue},
     quota::Admitter,
 };
-
-/// Pods could otherwise preempt each other for ever.
-const MOST_RETRIES: u32 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     /// This pod's back-off ends.
     BackOff(usize),
-    /// The placement timeout is due another look.
+    /// The placement timeout is due another review.
     Review,
-}
-
-/// What a pod that was created again has inherited.
-#[derive(Default)]
-struct Inheritance {
-    queued_since: Option<Timestamp>,
-    shape: Option<usize>,
 }
 
 pub struct World {
@@ -68,17 +63,21 @@ pub struct World {
     overdue: BTreeSet<usize>,
     next_review: Time,
     is_review_set: bool,
-    sequels: HashMap<usize, Inheritance>,
-    jobs: HashMap<usize, Job>,
-    job_count: usize,
-    gatherings: BTreeMap<GroupId, Gathering>,
+    /// For each pod that was created again or, once it is being deleted, for the next.
+    resubmitted: HashMap<usize, Inheritance>,
+    /// The shapes of such pods, by the old pod's route and the flavors that they avoid.
+    resubmitted_shapes: HashMap<(Option<usize>, Vec<String>), usize>,
+    workloads: HashMap<usize, SimulatedWorkload>,
+    workload_count: usize,
+    known: KnownAnswers,
+    groups: BTreeMap<GroupId, GroupState>,
     /// The pods that may have a node and have none, by priority and then arrival.
     unplaced: PendingQueue<(Reverse<i32>, usize)>,
     /// The class in that line of each.
     unplaced_as: HashMap<usize, usize>,
     has_new_room: bool,
     /// Why the pods of each class in that line get no node.
-    obstacles: HashMap<usize, Held>,
+    obstacles: HashMap<usize, Arc<Notice>>,
 }
 
 impl World {
@@ -99,10 +98,12 @@ impl World {
             overdue: BTreeSet::new(),
             next_review: 0,
             is_review_set: false,
-            sequels: HashMap::new(),
-            jobs: HashMap::new(),
-            job_count: 0,
-            gatherings: BTreeMap::new(),
+            resubmitted: HashMap::new(),
+            resubmitted_shapes: HashMap::new(),
+            workloads: HashMap::new(),
+            workload_count: 0,
+            known: KnownAnswers::default(),
+            groups: BTreeMap::new(),
             unplaced: PendingQueue::default(),
             unplaced_as: HashMap::new(),
             has_new_room: false,
@@ -162,49 +163,19 @@ impl World {
     }
 
     fn end(&mut self, pod: usize, outcome: Outcome) {
-        self.end_for(pod, outcome, None);
-    }
-
-    /// `gain` is what a placement timeout is for.
-    fn end_for(&mut self, pod: usize, outcome: Outcome, gain: Option<&Gain>) {
-        let queued_since =
-            self.pods[pod].job.and_then(|it| self.jobs.get(&it)).map(|it| it.created);
         self.leave_node_or_line(pod);
         let record = &mut self.pods[pod];
         (record.ended, record.stops, record.outcome) = (Some(self.now), None, outcome);
-        self.leave_job(pod);
-        let Record { prototype, copy, retries, run_for, started, .. } = self.pods[pod];
-        let is_deleted =
-            matches!(outcome, Outcome::Preempted | Outcome::Evicted | Outcome::PlacementTimeout);
-        if !is_deleted || !self.prototype(pod).pod.would_return() || retries >= MOST_RETRIES {
+        self.leave_workload(pod);
+        if !self.resubmit(pod) {
             self.unfinished -= 1;
-            return;
-        }
-        let (back_off, shape) =
-            if outcome == Outcome::Preempted { (0, None) } else { self.resubmission(pod, gain) };
-        let (new, submitted) = (self.pods.len(), self.now);
-        let queued_since = queued_since.filter(|_| started.is_none());
-        if queued_since.is_some() || shape.is_some() {
-            self.sequels.insert(new, Inheritance { queued_since, shape });
-        }
-        self.pods.push(Record {
-            prototype,
-            copy,
-            retries: retries + 1,
-            run_for,
-            submitted,
-            ..Record::default()
-        });
-        if back_off == 0 {
-            self.queue(new);
-        } else {
-            self.timers.push(Reverse((self.now + back_off, Timer::BackOff(new))));
         }
     }
 
     /// Gives every pod that is waiting its reason.
     pub fn explain_waits(&mut self) {
         self.obstacles.clear();
+        self.explain_groups();
         self.explain_queues();
         let mut unplaced = Vec::from_iter(self.unplaced_as.keys().copied());
         unplaced.sort_unstable();

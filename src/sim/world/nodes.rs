@@ -6,7 +6,7 @@ use super::World;
 use crate::{
     admission::reason,
     model::Notice,
-    sim::{Outcome, PodInfo, intake::Held},
+    sim::{Outcome, PodInfo},
 };
 
 impl World {
@@ -26,8 +26,12 @@ impl World {
         let class = if self.scheduler.filters.is_empty() { route } else { usize::MAX - pod };
         self.unplaced.join(class, self.turn(pod));
         self.unplaced_as.insert(pod, class);
-        let timeout =
-            self.intake.setup.settings.placement_timeout.filter(|_| self.pods[pod].job.is_some());
+        let timeout = self
+            .intake
+            .setup
+            .settings
+            .placement_timeout
+            .filter(|_| self.pods[pod].workload.is_some());
         self.deadlines.extend(timeout.map(|it| (self.now + it, pod)));
     }
 
@@ -88,7 +92,7 @@ impl World {
     }
 
     /// It takes a look at every node, so like pods get the answer of the first.
-    pub(super) fn obstacle(&mut self, pod: usize) -> Held {
+    pub(super) fn obstacle(&mut self, pod: usize) -> Arc<Notice> {
         let record = &self.pods[pod];
         let info =
             PodInfo { prototype: &self.streams[record.prototype].prototype, copy: record.copy };

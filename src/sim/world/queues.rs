@@ -1,165 +1,223 @@
-//! Pods and groups wait for quota, get it and lose it.
+//! Workloads wait for quota, get it and give it back.
 
 use std::{
-    cmp::Reverse,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
 use jiff::Timestamp;
 
-use super::World;
+use super::{
+    World,
+    assess::{number, timestamp},
+};
 use crate::{
-    admission::{FreeQuota, reason},
-    model::{Admission, GroupId, Notice, Workload, add_to},
+    admission::{PodAction, Submission, WorkloadAction, reason},
+    model::{
+        Admission, Assignment, GroupId, GroupMembers, MemberSlot, Notice, PodSet, Priority,
+        eviction,
+    },
     quota::{self, Grant, Holding, Ruling},
-    sim::{Outcome, intake::PodGroup},
+    sim::{Outcome, intake::WorkloadTemplate},
 };
 
-/// How often a job goes back in line for being preempted in the instant of its admission.
+/// How often a Workload goes back in line for being preempted in the instant of its admission.
 const MOST_REQUEUES: u8 = 8;
 
-/// A Workload.
-pub struct Job {
-    pub members: Vec<usize>,
+pub struct SimulatedWorkload {
+    /// A spare pod of a group takes the position of the one that it replaces.
+    pub pods: Vec<usize>,
     pub group: Option<GroupId>,
-    /// `None` for one that a snapshot shows as admitted.
-    pub bid: Option<usize>,
+    pub template: usize,
     pub created: Timestamp,
+    pub admission: Option<Arc<Admission>>,
+    /// Kueue's reason for the Evicted condition.
+    pub eviction: Option<&'static str>,
+    /// How many of its pods have yet to end.
+    pub live: usize,
     requeues: u8,
-    /// How many members have yet to end.
-    live: usize,
 }
 
-/// The pods that name one group and have no place in its Workload.
+/// The core's answers, which hold for all identical pods: nothing changes nodes or queues in a run.
 #[derive(Default)]
-pub struct Gathering {
-    waiting: Vec<usize>,
-    has_job: bool,
-    /// Members that succeeded in runs that did not.
-    done: usize,
+pub struct KnownAnswers {
+    /// By the shapes of the pods and the successes that their group has carried over.
+    templates: HashMap<(Vec<usize>, usize), Result<usize, Arc<Notice>>>,
+    /// By template and flavors: the admission, and the route of each pod if they are released.
+    releases: HashMap<(usize, Grant), (Arc<Admission>, Arc<[usize]>)>,
 }
 
 impl World {
-    pub(super) fn timestamp(&self) -> Timestamp {
-        Timestamp::from_millisecond(self.now as i64).unwrap_or(Timestamp::MAX)
+    /// Returns how many of the pods, from the first, have got a Workload.
+    pub(super) fn submit(&mut self, pods: &[usize], group: Option<&GroupId>) -> usize {
+        let successes = group.map_or(0, |it| self.groups[it].successes);
+        let key = (pods.iter().map(|&it| self.shape(it)).collect(), successes);
+        let template = match self.known.templates.get(&key).cloned() {
+            Some(Ok(template)) => template,
+            Some(Err(why)) => {
+                self.pods[pods[0]].notice = Some(why);
+                return 0;
+            }
+            None => {
+                let Some(template) = self.new_template(pods, group) else {
+                    // What holds a group back names its pods, so that is not shared.
+                    let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
+                    self.known.templates.extend(why.map(|it| (key, Err(it))));
+                    return 0;
+                };
+                self.known.templates.insert(key, Ok(template));
+                template
+            }
+        };
+        let count = self.intake.templates[template].slots.iter().map(Vec::len).sum();
+        let id = self.create_workload(pods[..count].to_vec(), group.cloned(), template);
+        self.enqueue(id);
+        count
     }
 
-    fn party(&self, members: &[usize], group: Option<(&GroupId, Option<usize>)>) -> PodGroup {
-        PodGroup {
-            shapes: members.iter().map(|&it| self.shape(it)).collect(),
-            group: group.map(|(id, size)| {
-                (id.clone(), members.iter().map(|&it| self.name(it)).collect(), size)
-            }),
+    /// `None` if the pods are held. They then have their reasons.
+    fn new_template(&mut self, pods: &[usize], group: Option<&GroupId>) -> Option<usize> {
+        let mut assessment = self.assess(&self.input_of_pods(pods, group));
+        let action = assessment.change.take().map(|it| it.action);
+        self.note_reasons(assessment);
+        let WorkloadAction::Create(submission, members) = action? else { return None };
+        let mut template = self.template_of(pods, submission, members);
+        let (cluster, workload) = (&self.intake.setup.cluster, &template.workload);
+        match quota::line_for(cluster, workload) {
+            Ok(queue) => {
+                template.request = Some(self.admitter.ask(
+                    cluster,
+                    queue,
+                    workload.priority.value,
+                    &workload.pod_sets,
+                ));
+                self.intake.templates.push(template);
+                Some(self.intake.templates.len() - 1)
+            }
+            Err(why) => {
+                let notice = Arc::new(Notice::new(reason::QUEUE_NOT_READY, why));
+                pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
+                None
+            }
         }
     }
 
-    fn open_job(
+    fn template_of(
+        &self,
+        pods: &[usize],
+        submission: Submission,
+        members: Option<GroupMembers>,
+    ) -> WorkloadTemplate {
+        let position = |slot: &MemberSlot| {
+            let MemberSlot::Taken(holder) = slot else { return None };
+            pods.binary_search(&number(holder)?).ok()
+        };
+        let slots = members.as_ref().map_or(vec![vec![0]], |members| {
+            members.slots.iter().map(|set| set.iter().filter_map(position).collect()).collect()
+        });
+        let workload = submission.into_workload(&self.pod_id(pods[0]), members);
+        WorkloadTemplate { request: None, workload, slots }
+    }
+
+    fn create_workload(
         &mut self,
-        members: Vec<usize>,
+        pods: Vec<usize>,
         group: Option<GroupId>,
-        bid: Option<usize>,
+        template: usize,
     ) -> usize {
-        let id = self.job_count;
-        self.job_count += 1;
-        members.iter().for_each(|&it| (self.pods[it].job, self.pods[it].notice) = (Some(id), None));
-        let places = members.iter().map(|it| self.sequels.get(it).and_then(|it| it.queued_since));
-        let created = places.map(|it| it.unwrap_or(self.timestamp())).max().unwrap_or_default();
-        let job = Job { live: members.len(), members, group, bid, created, requeues: 0 };
-        self.jobs.insert(id, job);
+        let id = self.workload_count;
+        self.workload_count += 1;
+        pods.iter()
+            .for_each(|&it| (self.pods[it].workload, self.pods[it].notice) = (Some(id), None));
+        if let Some(group) = &group {
+            self.groups.entry(group.clone()).or_default().workload = Some(id);
+        }
+        let places =
+            pods.iter().map(|pod| self.resubmitted.get(pod).and_then(|it| it.queued_since));
+        let created = places.map(|it| it.unwrap_or(timestamp(self.now))).max().unwrap_or_default();
+        let (live, admission, eviction) = (pods.len(), None, None);
+        let workload = SimulatedWorkload {
+            pods,
+            group,
+            template,
+            created,
+            admission,
+            eviction,
+            live,
+            requeues: 0,
+        };
+        self.workloads.insert(id, workload);
         id
     }
 
-    /// False if they are held, which lasts for ever: nothing changes nodes or queues in a run.
-    pub(super) fn submit(
-        &mut self,
-        members: Vec<usize>,
-        group: Option<(&GroupId, Option<usize>)>,
-    ) -> bool {
-        let bid = self.intake.bid(&self.party(&members, group), &mut self.admitter);
-        match &bid {
-            Ok(bid) => {
-                let id = self.open_job(members, group.map(|it| it.0.clone()), Some(*bid));
-                self.admitter.enqueue(id, self.intake.ask(*bid), self.jobs[&id].created);
-            }
-            Err(why) => members.iter().for_each(|&it| self.pods[it].notice = Some(why.clone())),
-        }
-        bid.is_ok()
-    }
-
-    pub(super) fn gather(&mut self, group: GroupId, pod: usize) {
-        self.gatherings.entry(group.clone()).or_default().waiting.push(pod);
-        self.form(&group, false);
-    }
-
-    /// Submits the group if it is complete. With `regardless`, the core is asked in any case.
-    fn form(&mut self, group: &GroupId, regardless: bool) {
-        let Some(Gathering { waiting, has_job: false, done }) = self.gatherings.get(group) else {
-            return;
-        };
-        let Some(&first) = waiting.first() else { return };
-        let needed = (self.prototype(first).group_size as usize).saturating_sub(*done).max(1);
-        if waiting.len() < needed && !regardless {
-            return;
-        }
-        let members = waiting[..needed.min(waiting.len())].to_vec();
-        let (count, size) = (members.len(), (*done > 0).then_some(needed));
-        if let (true, Some(gathering)) =
-            (self.submit(members, Some((group, size))), self.gatherings.get_mut(group))
-        {
-            gathering.waiting.drain(..count);
-            gathering.has_job = true;
+    pub(super) fn enqueue(&mut self, id: usize) {
+        let SimulatedWorkload { template, created, .. } = self.workloads[&id];
+        if let Some(request) = self.intake.templates[template].request {
+            self.admitter.enqueue(id, request, created);
         }
     }
 
-    /// Pods that hold quota from the start.
-    pub(super) fn adopt(&mut self, members: Vec<usize>) {
+    /// For pods that a snapshot shows as released. Each gets a pod set, charged to its flavors.
+    pub(super) fn adopt(&mut self, pods: Vec<usize>) {
         let routes: Vec<_> =
-            members.iter().map(|&it| self.intake.direct_route(self.shape(it))).collect();
-        let mut whole = Admission::default();
-        for part in routes.iter().flat_map(|&it| &self.intake.routes[it].admission) {
-            whole.cluster_queue.clone_from(&part.cluster_queue);
-            part.usage.iter().for_each(|(flavor, it)| {
-                add_to(whole.usage.entry(flavor.clone()).or_default(), it)
+            pods.iter().map(|&it| self.intake.direct_route(self.shape(it))).collect();
+        let (mut cluster_queue, mut pod_sets, mut assignments) = (String::new(), vec![], vec![]);
+        for (index, route) in routes.iter().map(|&it| &self.intake.routes[it]).enumerate() {
+            let (name, held) = (index.to_string(), route.admission.clone().unwrap_or_default());
+            pod_sets.push(PodSet { name: name.clone(), ..PodSet::single(route.template.clone()) });
+            assignments.push(Assignment {
+                pod_set: name,
+                count: 1,
+                usage: held.usage,
+                domains: vec![],
             });
+            cluster_queue = cluster_queue.max(held.cluster_queue);
         }
-        let (first, now) = (self.prototype(members[0]).pod.clone(), self.timestamp());
-        let priority = members
-            .iter()
-            .map(|&it| self.intake.priority(&self.prototype(it).pod))
-            .max()
-            .unwrap_or_default();
-        let group = self.prototype(members[0]).group(self.pods[members[0]].copy);
-        if let Some(id) = &group {
-            let done =
-                (self.prototype(members[0]).group_size as usize).saturating_sub(members.len());
-            let gathering = self.gatherings.entry(id.clone()).or_default();
-            (gathering.has_job, gathering.done) = (true, done);
-        }
-        let id = self.open_job(members.clone(), group, None);
-        self.admitter.hold(
-            id,
-            Holding { admission: &whole, priority, created: now, reserved: now, is_evicted: false },
-        );
-        for (pod, route) in members.into_iter().zip(routes) {
-            self.pods[pod].admitted = Some(self.now);
-            self.send(pod, route);
-        }
-        let workload = Workload {
-            namespace: first.id.namespace.clone(),
-            queue: first.queue.clone().unwrap_or_default(),
-            active: true,
-            admission: Some(whole),
-            ..Workload::default()
+        let admission = Arc::new(Admission::new(cluster_queue, assignments, &[]));
+
+        let (first, now) = (self.prototype(pods[0]), timestamp(self.now));
+        let priorities = pods.iter().map(|&it| self.intake.priority(&self.prototype(it).pod));
+        let priority = priorities.max().unwrap_or_default();
+        let queue = first.pod.queue.clone().unwrap_or_default();
+        let submission = Submission {
+            queue,
+            priority: Priority { value: priority, ..Priority::default() },
+            pod_sets,
         };
-        if quota::drain(&self.intake.setup.cluster, &workload).is_some() {
-            self.evict(id, Outcome::Evicted, None);
+        let (group, total) = (first.group(self.pods[pods[0]].copy), first.group_size as usize);
+        let slots = pods.iter().map(|&it| vec![MemberSlot::Taken(self.pod_id(it))]).collect();
+        let members = group.clone().map(|group| GroupMembers { group, total, revision: 0, slots });
+        let template = self.template_of(&pods, submission, members);
+        let is_drained = quota::drain(
+            &self.intake.setup.cluster,
+            &template.workload.clone().admitted((*admission).clone(), now),
+        )
+        .is_some();
+        self.intake.templates.push(template);
+
+        let id = self.create_workload(pods.clone(), group.clone(), self.intake.templates.len() - 1);
+        if let Some(group) = group.and_then(|it| self.groups.get_mut(&it)) {
+            // A snapshot leaves out the pods that have finished.
+            group.successes = total.saturating_sub(pods.len());
+        }
+        let holding = Holding {
+            admission: &admission,
+            priority,
+            created: now,
+            reserved: now,
+            is_evicted: false,
+        };
+        self.admitter.hold(id, holding);
+        self.workloads.entry(id).and_modify(|it| it.admission = Some(admission));
+        pods.into_iter().zip(routes).for_each(|(pod, route)| self.release_pod(pod, route));
+        if is_drained {
+            self.evict(id, eviction::CLUSTER_QUEUE_STOPPED, None);
         }
     }
 
     pub(super) fn settle_quota(&mut self) {
         loop {
-            let rulings = self.admitter.settle(self.timestamp());
+            let rulings = self.admitter.settle(timestamp(self.now));
             if rulings.is_empty() {
                 return;
             }
@@ -174,11 +232,8 @@ impl World {
                     }
                     Ruling::Admit(id, grant) => self.release(id, grant),
                     Ruling::Preempt { victim, by, .. } if victims.contains(&victim) => {
-                        self.evict(
-                            victim,
-                            Outcome::Preempted,
-                            self.jobs.get(&by).map(|it| it.members[0]),
-                        );
+                        let preemptor = self.workloads.get(&by).map(|it| it.pods[0]);
+                        self.evict(victim, eviction::PREEMPTED, preemptor);
                     }
                     Ruling::Preempt { .. } => {}
                 }
@@ -186,106 +241,99 @@ impl World {
         }
     }
 
-    /// The controller does not delete a pod that it has yet to release.
-    fn requeue(&mut self, id: usize) -> bool {
-        let Some(Job { bid: Some(bid), created, requeues: requeues @ ..MOST_REQUEUES, .. }) =
-            self.jobs.get_mut(&id)
+    /// For a Workload that is evicted before its pods are released. False if that keeps happening.
+    pub(super) fn requeue(&mut self, id: usize) -> bool {
+        let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.requeues < MOST_REQUEUES)
         else {
             return false;
         };
-        *requeues += 1;
+        (workload.admission, workload.eviction) = (None, None);
+        workload.requeues += 1;
         self.admitter.release(id);
-        self.admitter.enqueue(id, self.intake.ask(*bid), *created);
+        self.enqueue(id);
         true
     }
 
     fn release(&mut self, id: usize, grant: Grant) {
-        let Some(Job { bid: Some(bid), members, .. }) = self.jobs.get(&id) else { return };
-        let routes = self.intake.release(*bid, grant, &self.admitter);
-        for (index, pod) in members.clone().into_iter().enumerate() {
-            self.pods[pod].admitted = Some(self.now);
-            match &routes {
-                Ok(routes) => self.send(pod, routes[index]),
-                Err(why) => self.pods[pod].notice = Some(why.clone()),
-            }
-        }
-    }
-
-    fn evict(&mut self, id: usize, outcome: Outcome, preemptor: Option<usize>) {
-        let members = self.jobs.get(&id).map(|it| it.members.clone()).unwrap_or_default();
-        if self.intake.setup.settings.free_quota == FreeQuota::OnDelete {
-            self.free(id, &members);
-        }
-        for pod in members {
-            let (gone, record) = (self.now + self.prototype(pod).grace, &mut self.pods[pod]);
-            if record.ended.is_some() {
-                continue;
-            }
-            (record.evicted, record.outcome, record.preemptor, record.notice) =
-                (Some(self.now), outcome, preemptor, None);
-            if record.node.is_none() || gone == self.now {
-                self.end(pod, outcome);
-            } else if record.stops.is_none_or(|it| gone < it) {
-                record.stops = Some(gone);
-                self.stops.push(Reverse((gone, pod)));
-            }
-        }
-    }
-
-    fn free(&mut self, id: usize, members: &[usize]) {
-        self.admitter.release(id);
-        members.iter().for_each(|&it| _ = self.pods[it].freed.get_or_insert(self.now));
-    }
-
-    /// A member that succeeds gives its quota back at once, and any other when the last has ended.
-    pub(super) fn leave_job(&mut self, pod: usize) {
-        let record = &mut self.pods[pod];
-        let Some((id, job)) = record.job.and_then(|id| Some((id, self.jobs.get_mut(&id)?))) else {
-            return;
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        let (key, pods) = ((workload.template, grant), workload.pods.clone());
+        let routes = if let Some((admission, routes)) = self.known.releases.get(&key) {
+            workload.admission = Some(admission.clone());
+            routes.clone()
+        } else {
+            let admission = Arc::new(self.admitter.admission(&key.1));
+            workload.admission = Some(admission.clone());
+            let routes: Arc<[_]> = self.new_routes(id).into_iter().map(|it| it.1).collect();
+            self.known.releases.insert(key, (admission, routes.clone()));
+            routes
         };
-        job.live -= 1;
-        if job.live > 0 {
+        if routes.is_empty() {
+            let why =
+                Notice::new(reason::NO_MATCHING_FLAVOR, "The assigned flavors cannot run the pod");
+            pods.iter().for_each(|&it| self.pods[it].notice = Some(Arc::new(why.clone())));
+        }
+        pods.into_iter().zip(routes.iter()).for_each(|(pod, &route)| self.release_pod(pod, route));
+    }
+
+    /// The pods of a Workload that the core would release now, in order, each with its route.
+    pub(super) fn new_routes(&mut self, id: usize) -> Vec<(usize, usize)> {
+        let mut routes = Vec::new();
+        for own in self.assess(&self.input_of(id)).pods {
+            if let (Some(pod), Some(PodAction::Release(share, release))) =
+                (number(&own.pod.id), own.action)
+            {
+                routes.push((pod, self.intake.add_route(self.shape(pod), &share, release)));
+            }
+        }
+        routes.sort_unstable();
+        routes
+    }
+
+    pub(super) fn release_pod(&mut self, pod: usize, route: usize) {
+        self.pods[pod].admitted = Some(self.now);
+        self.send(pod, route);
+    }
+
+    pub(super) fn free_quota(&mut self, id: usize) {
+        self.admitter.release(id);
+        for &pod in self.workloads.get(&id).into_iter().flat_map(|it| &it.pods) {
+            self.pods[pod].freed.get_or_insert(self.now);
+        }
+    }
+
+    /// A pod that succeeds gives its quota back at once, and any other when the last has ended.
+    pub(super) fn leave_workload(&mut self, pod: usize) {
+        let Some(id) = self.pods[pod].workload else { return };
+        let outcome = self.pods[pod].outcome;
+        if outcome != Outcome::Succeeded {
+            self.fill_vacant_slots(id);
+        }
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        workload.live -= 1;
+        if workload.live > 0 {
+            let record = &mut self.pods[pod];
             let held = record.route.and_then(|it| self.intake.routes[it].admission.as_ref());
-            if let (Some(held), Outcome::Succeeded) = (held, record.outcome) {
+            if let (Some(held), Outcome::Succeeded) = (held, outcome) {
                 self.admitter.reclaim(id, &held.usage);
                 record.freed = Some(self.now);
             }
             return;
         }
-        let Some(Job { members, group, .. }) = self.jobs.remove(&id) else { return };
-        self.free(id, &members);
-        let Some((group, gathering)) = group.and_then(|it| self.gatherings.remove_entry(&it))
-        else {
-            return;
-        };
-        let successes =
-            members.iter().filter(|&&it| self.pods[it].outcome == Outcome::Succeeded).count();
-        let done = if successes == members.len() { 0 } else { gathering.done + successes };
-        if done > 0 || !gathering.waiting.is_empty() {
-            self.gatherings.insert(group.clone(), Gathering { has_job: false, done, ..gathering });
-            self.form(&group, false);
+        self.free_quota(id);
+        if let Some(SimulatedWorkload { pods, group: Some(group), .. }) = self.workloads.remove(&id)
+        {
+            self.end_run(group, &pods);
         }
     }
 
     pub(super) fn explain_queues(&mut self) {
-        for group in Vec::from_iter(self.gatherings.keys().cloned()) {
-            let surplus = Arc::new(Notice::new(
-                reason::SURPLUS_MEMBER,
-                format!("Group {group} has no free place"),
-            ));
-            self.gatherings[&group]
-                .waiting
-                .iter()
-                .for_each(|&it| self.pods[it].notice = Some(surplus.clone()));
-            self.form(&group, true);
-        }
         let mut shared = HashMap::new();
-        for (&id, job) in &self.jobs {
+        for (&id, workload) in &self.workloads {
             let Some(why) = self.admitter.why(id) else { continue };
             let notice = shared
                 .entry(why)
                 .or_insert_with_key(|it| Arc::new(Notice::new(reason::PENDING, it)));
-            job.members.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
+            workload.pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
         }
     }
 }

@@ -5,10 +5,7 @@ use proptest::{collection::vec, prelude::*};
 
 use self::party::{PodGroup, member};
 use super::*;
-use crate::{
-    admission::group::{Group, GroupStep, Member, Plan, plan},
-    model::{GroupId, Membership, Phase, PodSet},
-};
+use crate::model::{GroupId, Membership, Phase, PodSet};
 
 fn sized(name: &str, total: usize, requests: &str) -> Member {
     member(name, total).with(|pod| pod.template = template(requests))
@@ -185,8 +182,8 @@ fn a_group_that_was_never_released_is_requeued_whole() {
     let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
     party.admit();
     party.evict();
-    let plan = party.plan();
-    assert_eq!((plan.step, plan.revocations.len()), (Some(GroupStep::Requeue), 2));
+    let change = party.plan().change.unwrap();
+    assert_eq!((change.action, change.revocations.len()), (WorkloadAction::Requeue, 2));
     assert_eq!(party.settled().admitted().states(), "released released");
 }
 
@@ -196,7 +193,7 @@ fn a_release_that_was_cut_short_is_completed_or_undone() {
         let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
         party.admit();
         let mut plan = party.plan();
-        plan.members.truncate(1);
+        plan.pods.truncate(1);
         party.follow(plan);
         party
     };
@@ -213,9 +210,9 @@ fn a_revoked_admission_releases_nobody_until_the_workload_has_moved_on() {
     party.admit();
     let label = party.members[1].pod.revocation_of(party.workload());
     party.change("b", |pod| pod.revocation = label);
-    assert!(
-        matches!(party.plan(), Plan { members, step: Some(GroupStep::SetMembers(..)), .. } if members.is_empty())
-    );
+    let plan = party.plan();
+    assert!(plan.pods.iter().all(|it| !it.1.is_write()));
+    assert!(matches!(plan.change.unwrap().action, WorkloadAction::SetMembers(..)));
     assert_eq!(party.settled().states(), "released released");
 }
 
@@ -244,8 +241,11 @@ fn the_group_is_ready_while_every_member_that_has_not_succeeded_is() {
 #[test]
 fn a_member_has_no_workload_of_its_own_unless_it_already_runs_on_one() {
     let join = |pod: &mut Pod| pod.group = member("", 2).pod.group.clone();
-    assert_eq!(Scene::new().pod(join).step(), Step::Wait(None));
-    assert!(matches!(Scene::new().pod(join).workload(admitted()).step(), Step::DeleteWorkload(..)));
+    assert_eq!(Scene::new().pod(join).step(), PodStep::Wait(None));
+    assert!(matches!(
+        Scene::new().pod(join).workload(admitted()).action(),
+        Some(WorkloadAction::Delete(_))
+    ));
     let evicted = admitted().with("Evicted", true, "Preempted");
     assert_eq!(released().pod(join).workload(evicted).eviction().notice.reason, reason::PREEMPTED);
 }
@@ -273,8 +273,8 @@ proptest! {
                 _ => {
                     let mut plan = party.plan();
                     if event == 6 {
-                        plan.members.truncate(which % 2);
-                        plan.step = None;
+                        plan.pods.truncate(which % 2);
+                        plan.change = None;
                     }
                     party.follow(plan);
                 }

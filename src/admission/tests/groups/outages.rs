@@ -37,7 +37,7 @@ fn a_group_forms_only_when_its_members_have_backed_off() {
     let late = member("b", 2).with(|pod| pod.resubmission.back_off_seconds = 80);
     let party = PodGroup::of([member("a", 2), late]);
     assert_eq!((&*party.states(), &party.workload), ("Pending Pending", &None));
-    assert!(party.plan().members.iter().all(|it| it.1 == Step::Wait(Some(at(80)))));
+    assert!(party.plan().pods.iter().all(|it| it.1 == PodStep::Wait(Some(at(80)))));
 }
 
 #[test]

@@ -41,21 +41,21 @@ impl PodGroup {
     }
 
     pub fn plan(&self) -> Plan {
-        let group = Group {
-            id: GroupId { namespace: "ns".into(), name: "g".into() },
+        let input = ReconcileInput {
+            group: Some(GroupId { namespace: "ns".into(), name: "g".into() }),
             members: self.members.clone(),
-            workload: self.workload.clone().map(Arc::new),
-            ..Group::default()
+            workloads: Vec::from_iter(self.workload.clone().map(Arc::new)),
+            ..ReconcileInput::default()
         };
         let rules = Rules { free_quota: FreeQuota::OnStop, ..Rules::default() };
-        plan(&group, ClusterSnapshot::of(&self.cluster), &rules, at(60))
+        plan(assess(&input, ClusterSnapshot::of(&self.cluster), &rules, at(60)), at(60))
     }
 
     /// Follows plans until they change nothing more.
     pub fn settled(mut self) -> Self {
         for _ in 0..20 {
             let plan = self.plan();
-            if plan.step.is_none() && plan.members.iter().all(|it| matches!(it.1, Step::Wait(_))) {
+            if !plan.has_writes() {
                 return self;
             }
             self.follow(plan);
@@ -64,43 +64,43 @@ impl PodGroup {
     }
 
     pub fn follow(&mut self, plan: Plan) {
-        for (pod, step) in plan.members {
+        for (pod, step) in plan.pods {
             self.change(&pod.id.name, |pod| take(pod, step));
         }
-        for pod in plan.revocations {
+        let Some(WorkloadChange { action, revocations, .. }) = plan.change else { return };
+        for pod in revocations {
             let label = pod.revocation_of(self.workload());
             self.change(&pod.id.name, |pod| pod.revocation = label.or(pod.revocation.take()));
         }
-        let Some(step) = plan.step else { return };
         let (old, uid) = (self.workload.take(), format!("w{}", self.clock));
-        let new = match (step, old) {
-            (GroupStep::Submit(wanted, group_members), None) => Workload {
+        let new = match (action, old) {
+            (WorkloadAction::Create(wanted, Some(group_members)), None) => Workload {
                 pod: None,
                 pod_sets: wanted.pod_sets,
                 priority: wanted.priority,
                 group: Some(Arc::new(group_members)),
                 ..workload(&uid, "")
             },
-            (GroupStep::DeleteWorkload(_), Some(_)) => return,
-            (GroupStep::SetMembers(group_members, _), Some(it)) => {
+            (WorkloadAction::Delete(_), Some(_)) => return,
+            (WorkloadAction::SetMembers(group_members, _), Some(it)) => {
                 Workload { group: Some(Arc::new(group_members)), ..it }
             }
-            (GroupStep::Resteer(pod_sets), Some(it)) => Workload { pod_sets, ..it },
-            (GroupStep::Requeue, Some(it)) => {
+            (WorkloadAction::Resteer(pod_sets), Some(it)) => Workload { pod_sets, ..it },
+            (WorkloadAction::Requeue, Some(it)) => {
                 Workload { admission: None, ..it }.with("Admitted", false, "")
             }
-            (GroupStep::Park(parking), Some(it)) => {
+            (WorkloadAction::Park(parking), Some(it)) => {
                 let it = Workload { parking: Some(parking), active: false, ..it };
                 it.with("Evicted", true, "Deactivated")
             }
-            (GroupStep::Resume(pod_sets), Some(it)) => {
+            (WorkloadAction::Resume(pod_sets), Some(it)) => {
                 Workload { pod_sets, parking: None, active: true, ..it }
             }
-            (GroupStep::Reinstate, Some(it)) => it.with("Evicted", false, ""),
-            (GroupStep::SetCondition(new), Some(it)) => {
+            (WorkloadAction::Reinstate, Some(it)) => it.with("Evicted", false, ""),
+            (WorkloadAction::SetCondition(new), Some(it)) => {
                 it.with(&new.kind, new.holds(), &new.reason)
             }
-            (GroupStep::Reclaim(counts), Some(mut it)) => {
+            (WorkloadAction::Reclaim(counts), Some(mut it)) => {
                 it.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
                 it
             }
@@ -177,19 +177,19 @@ impl PodGroup {
     }
 }
 
-fn take(pod: &mut Pod, step: Step) {
+fn take(pod: &mut Pod, step: PodStep) {
     match step {
-        Step::Wait(_) | Step::Announce(_) => {}
-        Step::Notify(notice) if notice.is_remark() => {
+        PodStep::Wait(_) | PodStep::Act(PodAction::Announce(_)) => {}
+        PodStep::Notify(notice) if notice.is_remark() => {
             (pod.remark, pod.waiting) = (Some(notice), None)
         }
-        Step::Notify(notice) => (pod.waiting, pod.remark) = (Some(notice), None),
-        Step::Flag(found) => {
+        PodStep::Notify(notice) => (pod.waiting, pod.remark) = (Some(notice), None),
+        PodStep::Flag(found) => {
             pod.bypass = found.map(|it| Bypass { reason: it.reason, since: at(60) })
         }
-        Step::CarryOver(counts) => pod.carried_over = counts,
-        Step::Evict(_) => pod.deletion_due = Some(at(90)),
-        Step::Release(workload, release) => {
+        PodStep::Act(PodAction::CarryOver(counts)) => pod.carried_over = counts,
+        PodStep::Act(PodAction::Evict(_)) => pod.deletion_due = Some(at(90)),
+        PodStep::Act(PodAction::Release(workload, release)) => {
             (pod.released_by, pod.released_towards) = (Some(workload.uid.clone()), release.flavors);
             pod.template.tolerations.extend(release.tolerations);
             pod.node = Some("s".into());

@@ -1,0 +1,91 @@
+//! What the controller's own core makes of the pod.
+
+use std::sync::Arc;
+
+use super::Walk;
+use crate::{
+    admission::{
+        Assessment, Member, PodAction, PodAssessment, ReconcileInput, Release, Rules, Submission,
+        WorkloadAction, assess, reason,
+    },
+    compat::Image,
+    diagnosis::Source,
+    model::{GroupMembers, Notice, Workload},
+};
+
+/// What the core's decisions rest on.
+const EVIDENCE: [Source; 8] = [
+    Source::Nodes,
+    Source::NodeFeatures,
+    Source::Specs,
+    Source::ResourceFlavors,
+    Source::ClusterQueues,
+    Source::LocalQueues,
+    Source::PriorityClasses,
+    Source::Workloads,
+];
+
+pub enum Next {
+    Waits(Notice),
+    Submit(Submission, Option<GroupMembers>),
+    Release(Box<Release>),
+    Other,
+}
+
+impl Walk<'_> {
+    pub(super) fn has_evidence(&self) -> bool {
+        self.view.sees(&EVIDENCE)
+    }
+
+    /// The controller's last word counts where it knows more: it may see more, reach a registry
+    /// that we cannot, or remember nodes that have just left.
+    pub(super) fn next(&self, workload: Option<&Arc<Workload>>) -> Next {
+        let said = self.pod.waiting.clone();
+        let is_uninspected = |it: &Image| it.inspected.as_ref().is_some_and(Result::is_err);
+        let knows_more = |it: &Notice| {
+            [reason::WRITE_REFUSED, reason::NO_ROOM].contains(&it.reason.as_str())
+                || workload.is_some_and(|it| it.is_parked())
+                || (it.is_about_images() && self.inquiry.images.iter().any(is_uninspected))
+        };
+        if !self.has_evidence() || said.as_ref().is_some_and(knows_more) {
+            return said.map_or(Next::Other, Next::Waits);
+        }
+        let (own, assessment) = self.assess(workload);
+        match (own.notice, own.action, assessment.change.map(|it| it.action)) {
+            (Some(notice), ..) => Next::Waits(notice),
+            (_, Some(PodAction::Release(_, release)), _) => Next::Release(release.into()),
+            (_, _, Some(WorkloadAction::Create(new, members))) => Next::Submit(new, members),
+            _ => Next::Other,
+        }
+    }
+
+    /// How the pod bypasses the queue, if it does.
+    pub(super) fn bypass(&self, workload: Option<&Arc<Workload>>) -> Option<Notice> {
+        let finding = self.view.sees(&[Source::Workloads]).then(|| self.assess(workload).0.bypass);
+        finding.flatten().map(|it| it.notice)
+    }
+
+    /// The pod's own part, and the rest.
+    fn assess(&self, workload: Option<&Arc<Workload>>) -> (PodAssessment, Assessment) {
+        let (view, input) = (self.view, self.reconcile_input(workload));
+        let mut assessment = assess(&input, view.snapshot(), &Rules::default(), view.now);
+        let own = assessment.pods.drain(..).find(|it| it.pod.id == self.pod.id);
+        (own.unwrap_or_default(), assessment)
+    }
+
+    pub(super) fn reconcile_input(&self, workload: Option<&Arc<Workload>>) -> ReconcileInput {
+        let (pod, images) = (self.inquiry.pod.clone(), Some(self.inquiry.images.to_vec()));
+        let runs_alone = workload.is_some_and(|it| it.group.is_none() && pod.is_released_by(it));
+        let slot_in = workload.and_then(|it| it.group.as_ref()).map(|it| it.group.clone());
+        let group = slot_in.or(pod.group_id()).filter(|_| !runs_alone);
+        let mut members = vec![Member { pod, images, ..Member::default() }];
+        let mut workload = workload;
+        if let Some(id) = &group {
+            members.extend(self.inquiry.mates.iter().cloned());
+            let mut all = workload.into_iter().chain(&self.view.workloads);
+            workload = all.find(|workload| workload.group.iter().any(|it| it.group == *id));
+        }
+        let workloads = Vec::from_iter(workload.cloned());
+        ReconcileInput { group, members, workloads, ..ReconcileInput::default() }
+    }
+}

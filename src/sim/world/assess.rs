@@ -1,0 +1,155 @@
+//! Shows simulated pods and Workloads to the controller's core, as the objects that it knows.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::World;
+use crate::{
+    admission::{Assessment, Member, ReconcileInput, Rules, assess},
+    model::{
+        ADMISSION_GATE, Admission, Condition, GroupId, GroupMembers, MemberSlot, Phase, Pod, PodId,
+        Workload, condition,
+    },
+    sim::{Outcome, Time},
+};
+
+pub fn timestamp(time: Time) -> Timestamp {
+    Timestamp::from_millisecond(time as i64).unwrap_or(Timestamp::MAX)
+}
+
+/// The number of a pod that [`World::member`] has shown to the core.
+pub fn number(pod: &PodId) -> Option<usize> {
+    pod.uid.parse().ok()
+}
+
+impl World {
+    pub(super) fn rules(&self) -> Rules {
+        let settings = &self.intake.setup.settings;
+        let placement_timeout =
+            settings.placement_timeout.map(|it| SignedDuration::from_millis(it as i64));
+        Rules { free_quota: settings.free_quota, placement_timeout, ..Rules::default() }
+    }
+
+    pub(super) fn assess(&self, input: &ReconcileInput) -> Assessment {
+        assess(input, self.intake.snapshot(), &self.rules(), timestamp(self.now))
+    }
+
+    /// For a lone pod, or the pods of a group, that have no Workload.
+    pub(super) fn input_of_pods(&self, pods: &[usize], group: Option<&GroupId>) -> ReconcileInput {
+        let mut members = self.members(pods.iter(), group);
+        let successes = group.and_then(|it| self.groups.get(it)).map_or(0, |it| it.successes);
+        for index in 0..successes {
+            let mut done =
+                Pod { phase: Phase::Succeeded, carried_over: true, ..Pod::clone(&members[0].pod) };
+            done.id.uid = format!("done-{index}");
+            members.push(Member { pod: Arc::new(done), ..Member::default() });
+        }
+        ReconcileInput { group: group.cloned(), members, ..ReconcileInput::default() }
+    }
+
+    /// For a Workload, its live pods, and the spare pods of its group.
+    pub(super) fn input_of(&self, id: usize) -> ReconcileInput {
+        let own = &self.workloads[&id];
+        let spares = own.group.iter().flat_map(|it| self.groups.get(it)).flat_map(|it| &it.waiting);
+        let live = own.pods.iter().filter(|&&it| self.pods[it].ended.is_none());
+        ReconcileInput {
+            group: own.group.clone(),
+            members: self.members(live.chain(spares), own.group.as_ref()),
+            workloads: vec![Arc::new(self.workload(id))],
+            ..ReconcileInput::default()
+        }
+    }
+
+    fn members<'a>(
+        &self,
+        pods: impl Iterator<Item = &'a usize>,
+        group: Option<&GroupId>,
+    ) -> Vec<Member> {
+        pods.zip(0..).map(|(&pod, order)| self.member(pod, group, order)).collect()
+    }
+
+    pub(super) fn pod_id(&self, pod: usize) -> PodId {
+        let namespace = self.prototype(pod).pod.id.namespace.clone();
+        PodId { namespace, name: self.name(pod), uid: pod.to_string() }
+    }
+
+    fn member(&self, pod: usize, group: Option<&GroupId>, order: i64) -> Member {
+        let (record, prototype, number) = (&self.pods[pod], self.prototype(pod), self.shape(pod));
+        let (shape, inherited) = (&self.intake.shapes[number], self.resubmitted.get(&pod));
+        let is_constrained = !prototype.ports.is_empty() || !self.scheduler.filters.is_empty();
+        let mut new = Pod {
+            id: self.pod_id(pod),
+            created: Timestamp::constant(order, 0),
+            owner: prototype.pod.owner.clone(),
+            resubmit: prototype.pod.resubmit,
+            queued_since: inherited.and_then(|it| it.queued_since),
+            node: record.node.map(|it| self.scheduler.hosts[it].node.name.clone()),
+            has_started: record.started.is_some(),
+            scheduled_at: record.started.map(timestamp),
+            other_constraints: is_constrained.then_some(number as u64),
+            released_by: record.route.and(record.workload).map(|it| it.to_string()),
+            ..Pod::clone(&shape.pod)
+        };
+        // A pod is queued only once its back-off has ended.
+        (new.resubmission.count, new.resubmission.back_off_seconds) =
+            (inherited.map_or(0, |it| it.count), 0);
+        if let Some((membership, group)) = new.group.as_mut().zip(group) {
+            membership.name.clone_from(&group.name);
+        }
+        if let Some(route) = record.route.map(|it| &self.intake.routes[it]) {
+            new.template.clone_from(&route.template);
+            (new.released_towards, new.narrowing) =
+                (route.flavors.clone(), route.narrowing.clone());
+            new.scheduling_gates.retain(|it| it != ADMISSION_GATE);
+            new.refused_since_release = new.node.is_none();
+            new.unschedulable =
+                (new.node.is_none() && new.scheduling_gates.is_empty()).then(String::new);
+        }
+        Member { pod: Arc::new(new), images: Some(shape.images.clone()), ..Member::default() }
+    }
+
+    fn workload(&self, id: usize) -> Workload {
+        let own = &self.workloads[&id];
+        let template = &self.intake.templates[own.template];
+        let (uid, version, created) = (id.to_string(), id as u64, own.created);
+        let mut workload = Workload { uid, version, created, ..template.workload.clone() };
+        if let Some((group, usual)) = own.group.clone().zip(workload.group.take()) {
+            let slot = |&position: &usize| match &self.pods[own.pods[position]] {
+                record if record.ended.is_none() => {
+                    MemberSlot::Taken(self.pod_id(own.pods[position]))
+                }
+                record if record.outcome == Outcome::Succeeded => MemberSlot::Done,
+                _ => MemberSlot::Vacant,
+            };
+            let slots: Vec<Vec<_>> =
+                template.slots.iter().map(|set| set.iter().map(slot).collect()).collect();
+            for (set, slots) in workload.pod_sets.iter_mut().zip(&slots) {
+                set.reclaimed = slots.iter().filter(|it| **it == MemberSlot::Done).count() as i32;
+            }
+            workload.group =
+                Some(Arc::new(GroupMembers { group, slots, total: usual.total, revision: 0 }));
+        } else {
+            workload.pod = Some(self.pod_id(own.pods[0]));
+        }
+        if let Some(Admission { cluster_queue, assignments, .. }) =
+            own.admission.as_deref().cloned()
+        {
+            let admission = Admission::new(cluster_queue, assignments, &workload.pod_sets);
+            workload = workload.admitted(admission, timestamp(self.now));
+        }
+        let evicted = |cause| Condition::new(condition::EVICTED, true, cause, "", created);
+        workload.conditions.extend(own.eviction.map(evicted));
+        workload
+    }
+
+    /// Gives each pod that waits the core's reason.
+    pub(super) fn note_reasons(&mut self, assessment: Assessment) {
+        for own in assessment.pods {
+            let Some(record) = number(&own.pod.id).map(|it| &mut self.pods[it]) else { continue };
+            if record.workload.is_none() {
+                record.notice = own.notice.map(Arc::new);
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Pods are deleted, and created again. The controller's core says which, and how.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::{Timer, World, assess::number};
+use crate::{
+    admission::{FreeQuota, PodAction, Resubmission, Timeout, WorkloadAction, reason},
+    model::Pod,
+    sim::{Outcome, Time, record::Record},
+};
+
+/// Pods could otherwise preempt each other for ever.
+const MOST_RETRIES: u32 = 1000;
+
+/// What a pod that is created again inherits.
+pub struct Inheritance {
+    pub shape: usize,
+    pub queued_since: Option<Timestamp>,
+    /// As in [`crate::model::ResubmissionHistory`].
+    pub count: u32,
+    back_off: Time,
+}
+
+impl World {
+    /// `cause` is Kueue's reason for the Evicted condition.
+    pub(super) fn evict(&mut self, id: usize, cause: &'static str, preemptor: Option<usize>) {
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        workload.eviction = Some(cause);
+        if self.intake.setup.settings.free_quota == FreeQuota::OnDelete {
+            self.free_quota(id);
+        }
+        self.delete_pods(id, None, preemptor);
+    }
+
+    /// Deletes the pods of a Workload that the controller would. Returns whether there were any.
+    pub(super) fn delete_pods(
+        &mut self,
+        id: usize,
+        timeout: Option<Timeout>,
+        preemptor: Option<usize>,
+    ) -> bool {
+        let mut input = self.input_of(id);
+        input.timeout = timeout;
+        // With its images, a pod of a snapshot could be offered more nodes, which is not simulated.
+        input.members.iter_mut().for_each(|it| it.images = None);
+        let mut assessment = self.assess(&input);
+        if assessment.change.is_some_and(|it| it.action == WorkloadAction::Requeue)
+            && !self.requeue(id)
+        {
+            self.free_quota(id);
+        }
+        assessment.pods.sort_by_key(|it| number(&it.pod.id));
+        let mut has_deleted = false;
+        for own in assessment.pods {
+            let (Some(pod), Some(PodAction::Evict(eviction))) = (number(&own.pod.id), own.action)
+            else {
+                continue;
+            };
+            has_deleted = true;
+            match eviction.resubmission.filter(|_| self.pods[pod].retries < MOST_RETRIES) {
+                Some(resubmission) => self.save_copy(pod, &own.pod, &resubmission),
+                None => drop(self.resubmitted.remove(&pod)),
+            }
+            match eviction.notice.reason.as_str() {
+                reason::PREEMPTED => self.delete(pod, Outcome::Preempted, preemptor),
+                reason::EVICTED => self.delete(pod, Outcome::Evicted, None),
+                _ => {
+                    self.pods[pod].notice = Some(self.obstacle(pod));
+                    self.end(pod, Outcome::PlacementTimeout);
+                }
+            }
+        }
+        has_deleted
+    }
+
+    /// A pod that has a node gets its grace period.
+    fn delete(&mut self, pod: usize, outcome: Outcome, preemptor: Option<usize>) {
+        let (gone, record) = (self.now + self.prototype(pod).grace, &mut self.pods[pod]);
+        (record.evicted, record.outcome, record.preemptor, record.notice) =
+            (Some(self.now), outcome, preemptor, None);
+        if record.node.is_none() || gone == self.now {
+            self.end(pod, outcome);
+        } else if record.stops.is_none_or(|it| gone < it) {
+            record.stops = Some(gone);
+            self.stops.push(Reverse((gone, pod)));
+        }
+    }
+
+    fn save_copy(&mut self, pod: usize, released: &Pod, resubmission: &Resubmission) {
+        let (record, history) = (&self.pods[pod], &resubmission.history);
+        let key = (record.route, history.unplaced_in.clone());
+        let shape = *self.resubmitted_shapes.entry(key).or_insert_with(|| {
+            self.intake.shape_of(
+                &resubmission.applied_to(released),
+                &self.streams[record.prototype].prototype,
+            )
+        });
+        let (queued_since, back_off) =
+            (resubmission.queued_since, Time::from(history.back_off_seconds) * 1000);
+        self.resubmitted
+            .insert(pod, Inheritance { shape, queued_since, count: history.count, back_off });
+    }
+
+    /// For a pod that has ended. Returns whether it is created again.
+    pub(super) fn resubmit(&mut self, old: usize) -> bool {
+        let Record { prototype, copy, retries, run_for, outcome, .. } = self.pods[old];
+        let is_deleted =
+            matches!(outcome, Outcome::Preempted | Outcome::Evicted | Outcome::PlacementTimeout);
+        let Some(inherited) = self.resubmitted.remove(&old).filter(|_| is_deleted) else {
+            return false;
+        };
+        let (new, submitted, back_off) = (self.pods.len(), self.now, inherited.back_off);
+        self.pods.push(Record {
+            prototype,
+            copy,
+            retries: retries + 1,
+            run_for,
+            submitted,
+            ..Record::default()
+        });
+        self.resubmitted.insert(new, inherited);
+        if back_off == 0 {
+            self.queue(new);
+        } else {
+            self.timers.push(Reverse((self.now + back_off, Timer::BackOff(new))));
+        }
+        true
+    }
+}

@@ -1,0 +1,97 @@
+//! Pods gather in groups, and spare pods replace members.
+
+use super::{World, assess::number};
+use crate::{
+    admission::WorkloadAction,
+    model::{GroupId, MemberSlot},
+    sim::Outcome,
+};
+
+#[derive(Default)]
+pub struct GroupState {
+    /// The pods that name the group and have no slot in its Workload, oldest first.
+    pub waiting: Vec<usize>,
+    pub workload: Option<usize>,
+    /// How many members have succeeded in runs that did not.
+    pub successes: usize,
+}
+
+impl World {
+    pub(super) fn join_group(&mut self, id: GroupId, pod: usize) {
+        let group = self.groups.entry(id.clone()).or_default();
+        group.waiting.insert(group.waiting.partition_point(|&it| it < pod), pod);
+        match group.workload {
+            Some(workload) => self.fill_vacant_slots(workload),
+            None => self.form(&id),
+        }
+    }
+
+    /// The core is spared the question while the group has too few pods for any answer but no.
+    fn form(&mut self, id: &GroupId) {
+        let GroupState { waiting, successes, .. } = &self.groups[id];
+        let total = waiting.first().map(|&it| self.prototype(it).group_size as usize);
+        if total.is_some_and(|total| waiting.len() + successes >= total) {
+            let count = self.submit(&waiting.clone(), Some(id));
+            self.groups.entry(id.clone()).and_modify(|group| drop(group.waiting.drain(..count)));
+        }
+    }
+
+    pub(super) fn fill_vacant_slots(&mut self, id: usize) {
+        let Some(workload) = self.workloads.get(&id).filter(|it| it.eviction.is_none()) else {
+            return;
+        };
+        let Some(group) = workload.group.clone() else { return };
+        let has_failed = |&pod: &usize| {
+            self.pods[pod].ended.is_some() && self.pods[pod].outcome != Outcome::Succeeded
+        };
+        if self.groups[&group].waiting.is_empty() || !workload.pods.iter().any(has_failed) {
+            return;
+        }
+        let action = self.assess(&self.input_of(id)).change.map(|it| it.action);
+        let (Some(WorkloadAction::SetMembers(members, _)), Some(workload)) =
+            (action, self.workloads.get_mut(&id))
+        else {
+            return;
+        };
+        let positions = self.intake.templates[workload.template].slots.iter().flatten();
+        for (slot, &position) in members.slots.iter().flatten().zip(positions) {
+            if let MemberSlot::Taken(holder) = slot
+                && let Some(spare) = number(holder).filter(|&it| it != workload.pods[position])
+            {
+                let replaced = std::mem::replace(&mut workload.pods[position], spare);
+                self.pods[replaced].freed = Some(self.now);
+                (self.pods[spare].workload, self.pods[spare].notice) = (Some(id), None);
+                workload.live += 1;
+            }
+        }
+        let pods = &self.pods;
+        self.groups
+            .entry(group)
+            .and_modify(|group| group.waiting.retain(|&it| pods[it].workload.is_none()));
+        self.new_routes(id).into_iter().for_each(|(pod, route)| self.release_pod(pod, route));
+    }
+
+    /// `pods` are those of the group's Workload, which has finished.
+    pub(super) fn end_run(&mut self, id: GroupId, pods: &[usize]) {
+        let Some(GroupState { waiting, successes, .. }) = self.groups.remove(&id) else { return };
+        let succeeded =
+            pods.iter().filter(|&&it| self.pods[it].outcome == Outcome::Succeeded).count();
+        let successes = if succeeded == pods.len() { 0 } else { successes + succeeded };
+        if successes > 0 || !waiting.is_empty() {
+            self.groups.insert(id.clone(), GroupState { waiting, successes, workload: None });
+            self.form(&id);
+        }
+    }
+
+    pub(super) fn explain_groups(&mut self) {
+        for id in Vec::from_iter(self.groups.keys().cloned()) {
+            match &self.groups[&id] {
+                GroupState { waiting, .. } if waiting.is_empty() => {}
+                GroupState { workload: Some(workload), .. } => {
+                    self.note_reasons(self.assess(&self.input_of(*workload)));
+                }
+                GroupState { waiting, .. } => _ = self.submit(&waiting.clone(), Some(&id)),
+            }
+        }
+    }
+}
