@@ -46,8 +46,7 @@ impl PodConstraints {
 
     /// Like [`Self::can_reach`], if the node were neither cordoned nor tainted.
     pub(super) fn selects(&self, node: &Node) -> bool {
-        let filter = NodeFilter::after_release(self, &[]);
-        filter.selects(node) && filter.missing_resources(node).next().is_none()
+        NodeFilter::after_release(self, &[]).selects(node)
     }
 
     pub(super) fn tolerates(&self, taint: &Taint) -> bool {

@@ -1,7 +1,7 @@
 //! The chain of node filters, after kube-scheduler's Filter plugins.
 
 use std::{
-    iter::once_with,
+    ops::ControlFlow::{self, Break, Continue},
     sync::{Arc, LazyLock},
 };
 
@@ -15,6 +15,10 @@ use crate::{
 static CORDON: LazyLock<Taint> =
     LazyLock::new(|| Taint::no_schedule("node.kubernetes.io/unschedulable", ""));
 static NOTHING: Amounts = Amounts::new();
+
+type FilterFlow<'a> = ControlFlow<Rejection<'a>>;
+/// Takes each rejection, and says whether the chain goes on.
+type Reject<'r, 'a> = &'r mut dyn FnMut(Rejection<'a>) -> FilterFlow<'a>;
 
 /// Judges nodes for one pod. Selectors, taints and cordons always count; the rest is opt-in.
 #[derive(Clone, Copy)]
@@ -49,70 +53,87 @@ impl<'a> NodeFilter<'a> {
         Self { images, ..self }
     }
 
-    /// Every reason why `node` cannot take the pod, if its other pods request `used`.
-    ///
-    /// The filters run lazily. Those that rule a node out for good come before the one for free
-    /// room, so the first rejection is the one to report.
-    pub fn rejections(
-        self,
-        node: &'a Node,
-        used: &'a Amounts,
-    ) -> impl Iterator<Item = Rejection<'a>> {
-        let shortages = move || shortages(self.requests, node, used, self.cluster);
-        self.selectors(node)
-            .chain(self.taints(node))
-            .chain(self.missing_resources(node))
-            .chain(shortages().filter(Rejection::exceeds_allocatable))
-            .chain(once_with(move || self.images?.rejection(node)).flatten())
-            .chain(shortages().filter(|it| !it.exceeds_allocatable()))
+    /// The first reason why `node` cannot take the pod, if its other pods request `used`.
+    pub fn rejection(self, node: &'a Node, used: &'a Amounts) -> Option<Rejection<'a>> {
+        self.run(node, used, &mut Break).break_value()
     }
 
-    /// The first reason why `node` could not take the pod even if it were empty.
-    pub fn rejection(self, node: &'a Node) -> Option<Rejection<'a>> {
-        self.rejections(node, &NOTHING).next()
+    /// Like [`Self::rejection`], but every reason.
+    pub fn rejections(self, node: &'a Node, used: &'a Amounts) -> Vec<Rejection<'a>> {
+        let mut all = Vec::new();
+        let _ = self.run(node, used, &mut |rejection| {
+            all.push(rejection);
+            Continue(())
+        });
+        all
     }
 
+    /// Whether `node` could take the pod if it were empty.
     pub fn accepts(self, node: &'a Node) -> bool {
-        self.rejection(node).is_none()
+        self.rejection(node, &NOTHING).is_none()
     }
 
-    /// Whether the node matches the pod's node selector and required node affinity.
+    /// Whether the pod's selectors allow `node`. After a release, it must have the pod's devices too.
     pub fn selects(self, node: &'a Node) -> bool {
-        self.selectors(node).next().is_none()
+        self.selectors(node, &mut Break).is_continue()
+            && self.devices(node, &mut Break).is_continue()
     }
 
-    fn selectors(self, node: &'a Node) -> impl Iterator<Item = Rejection<'a>> {
+    /// The chain. Filters that rule a node out for good come before the one for free room, so the
+    /// first rejection is the one to report.
+    fn run(self, node: &'a Node, used: &'a Amounts, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
+        self.selectors(node, reject)?;
+        self.taints(node, reject)?;
+        self.devices(node, reject)?;
+        let shortages = || shortages(self.requests, node, used, self.cluster);
+        shortages().filter(Rejection::exceeds_allocatable).try_for_each(&mut *reject)?;
+        if let Some(images) = self.images.filter(|it| it.rejects(node)) {
+            reject(Rejection::Images(images, node))?;
+        }
+        shortages().filter(|it| !it.exceeds_allocatable()).try_for_each(reject)
+    }
+
+    fn selectors(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
         let PodConstraints { node_selector, terms, .. } = self.constraints;
-        let labels = node_selector.iter().filter_map(|(key, wanted)| {
+        for (key, wanted) in node_selector {
             let found = node.labels.get(key);
-            (found != Some(wanted)).then_some(Rejection::NodeSelector { key, wanted, found })
-        });
-        let affinity = once_with(|| {
-            let matches = terms.iter().any(|term| term.matches_node(&node.name, &node.labels));
-            (!terms.is_empty() && !matches).then_some(Rejection::NodeAffinity)
-        });
-        labels.chain(affinity.flatten())
+            if found != Some(wanted) {
+                reject(Rejection::NodeSelector { key, wanted, found })?;
+            }
+        }
+        if !terms.is_empty() && !terms.iter().any(|it| it.matches_node(&node.name, &node.labels)) {
+            reject(Rejection::NodeAffinity)?;
+        }
+        Continue(())
     }
 
-    fn taints(self, node: &'a Node) -> impl Iterator<Item = Rejection<'a>> {
-        let is_tolerated = move |taint: &Taint| {
-            tolerated(taint, self.release.unwrap_or_default()) || self.constraints.tolerates(taint)
-        };
-        // The cordon's taint follows `spec.unschedulable` with a delay. Either one rejects the pod.
-        let counts = move |taint: &Taint| match self.release {
-            Some(_) => taint.is_permanent(),
-            None => taint.blocks_scheduling() && !(node.cordoned && *taint == *CORDON),
-        };
-        let cordon = (node.cordoned && !is_tolerated(&CORDON)).then_some(Rejection::Cordoned);
-        let untolerated = node.taints.iter().filter(move |it| counts(it) && !is_tolerated(it));
-        cordon.into_iter().chain(untolerated.map(Rejection::Taint))
+    fn taints(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
+        let added = self.release.unwrap_or_default();
+        let is_tolerated = |taint| tolerated(taint, added) || self.constraints.tolerates(taint);
+        if node.cordoned && !is_tolerated(&CORDON) {
+            reject(Rejection::Cordoned)?;
+        }
+        for taint in &node.taints {
+            let counts = match self.release {
+                Some(_) => taint.is_permanent(),
+                // A cordon's taint comes and goes a little after the cordon. Report only one of them.
+                None => taint.blocks_scheduling() && !(node.cordoned && *taint == *CORDON),
+            };
+            if counts && !is_tolerated(taint) {
+                reject(Rejection::Taint(taint))?;
+            }
+        }
+        Continue(())
     }
 
-    /// A release decision does not look at the pod's size, only at which devices it needs.
-    pub(super) fn missing_resources(self, node: &'a Node) -> impl Iterator<Item = Rejection<'a>> {
-        let needed = self.release.map_or(&[][..], |_| &self.constraints.extended_resources);
-        let missing = needed.iter().filter(|it| !node.allocatable.contains_key(*it));
-        missing.map(|it| Rejection::MissingResource(it))
+    /// A release decision ignores the pod's size, and asks only which extended resources it needs.
+    fn devices(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
+        for resource in &self.constraints.extended_resources {
+            if self.release.is_some() && !node.allocatable.contains_key(resource) {
+                reject(Rejection::MissingResource(resource))?;
+            }
+        }
+        Continue(())
     }
 }
 
@@ -159,12 +180,11 @@ impl<'a> ImageFilter<'a> {
         Self { extender, ..Self::incompatible(images, snapshot.features) }
     }
 
-    fn rejection(&'a self, node: &'a Node) -> Option<Rejection<'a>> {
-        let is_rejected = match &self.extender {
+    fn rejects(&self, node: &Node) -> bool {
+        match &self.extender {
             Some(extender) => extender.rating(&node.name).is_err(),
             None => self.is_incompatible(node),
-        };
-        is_rejected.then_some(Rejection::Images(self, node))
+        }
     }
 
     pub(super) fn is_incompatible(&self, node: &Node) -> bool {

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{ClusterSnapshot, ImageFilter, NodeFilter, PodConstraints, belongs, footprint};
 use crate::{
     compat::Image,
-    model::{Flavor, Node, Pod, Quantity, Taint},
+    model::{Amounts, Flavor, Node, Pod, Quantity, Taint},
 };
 
 const MOST_NAMES_PER_REASON: usize = 3;
@@ -145,7 +145,7 @@ pub fn unschedulable_reasons(
             .with_images(images.as_ref());
         let mut results = FilterResults::default();
         for node in cluster.nodes.values().filter(|it| belongs(it, flavors)) {
-            results.add(node, filter.rejection(node));
+            results.add(node, filter.rejection(node, &Amounts::new()));
         }
         results.by_reason(Some("open to the pod")).into_iter().map(name_nodes).collect()
     })

@@ -186,7 +186,7 @@ impl<'a> Walk<'a> {
         for node in view.cluster.nodes.values() {
             let residents = self.inquiry.residents.get(&node.name).into_iter().flatten();
             let used = requested_by(residents.filter(|it| stay(it)));
-            match filter.rejections(node, &used).next() {
+            match filter.rejection(node, &used) {
                 // What keeps the pod from a node that was never meant for it is of no interest.
                 Some(_) if !belongs(node, flavors) => {
                     results.reject(node, "not of the pod's flavor")

@@ -50,6 +50,7 @@ fn a_release_looks_past_the_taints_for_node_conditions_but_not_past_a_cordon() {
             PodConstraints::of(&Template { tolerations: tolerations(own), ..template("") });
         let found: Vec<_> = NodeFilter::new(&constraints)
             .rejections(&node, &amounts(""))
+            .iter()
             .map(|it| it.kind())
             .collect();
         assert_eq!(found, rejections_now, "{node:?} {own}");
@@ -113,7 +114,7 @@ fn a_node_that_is_too_small_is_reported_as_that_before_it_is_reported_as_full() 
     let (requests, used) = (amounts("cpu=1 memory=2"), amounts("cpu=2"));
     let filter = NodeFilter::new(&constraints).with_requests(&requests, None);
     assert_eq!(
-        Vec::from_iter(filter.rejections(&node, &used).map(|it| it.reason())),
+        Vec::from_iter(filter.rejections(&node, &used).iter().map(|it| it.reason())),
         ["too little memory in all for a request of 2", "too little cpu free for a request of 1"]
     );
 }

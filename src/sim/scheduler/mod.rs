@@ -243,7 +243,7 @@ impl Scheduler {
         let mut results = FilterResults::default();
         for host in &self.hosts {
             let (node, used) = (&host.node, host.requested(&self.resources));
-            match filter.rejections(node, &used).next() {
+            match filter.rejection(node, &used) {
                 Some(images @ Rejection::Images(..)) => results.reject(node, images.message()),
                 Some(rejection) => results.add(node, Some(rejection)),
                 None if requests.as_ref().is_some_and(|it| !host.has_room(it)) => {
