@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     compat::{Features, Image, Judge, Verdict},
-    model::{ADMISSION_GATE, Flavor, Node, Pod, Workload},
+    model::{ADMISSION_GATE, Cluster, Flavor, Node, Pod, Workload},
     placement::{FilterKind, NodeFilter, OnUnknown, PodConstraints, footprint, requested_by},
 };
 
@@ -32,7 +32,8 @@ pub struct Proposal<'a> {
     pub images: &'a [Image],
     /// The Workload that the pod's record of its release names, or why that cannot be read.
     pub workload: Result<Option<&'a Workload>, &'a str>,
-    pub flavors: &'a [Flavor],
+    /// For its flavors and DeviceClasses.
+    pub cluster: &'a Cluster,
     pub node: &'a Node,
     pub features: Option<&'a Features>,
     /// The other pods on the node.
@@ -62,7 +63,7 @@ impl Proposal<'_> {
 
         let template = &self.pod.template;
         let (constraints, requests) = (PodConstraints::of(template), footprint(template));
-        let filter = NodeFilter::new(&constraints).with_requests(&requests, None);
+        let filter = NodeFilter::new(&constraints).with_requests(&requests, Some(self.cluster));
         for rejection in filter.rejections(self.node, &requested_by(self.residents)) {
             let check = match rejection.kind() {
                 FilterKind::Selectors => BindCheck::Selectors,
@@ -135,8 +136,12 @@ impl Proposal<'_> {
             // A group's Workload also has the flavors of the other members.
             is_charged && (workload.group.is_none() || pod.released_towards.contains(&flavor.name))
         };
-        let foreign =
-            self.flavors.iter().filter(assigned).filter(|it| !it.includes(&self.node.labels));
+        let foreign = self
+            .cluster
+            .flavors
+            .values()
+            .filter(assigned)
+            .filter(|it| !it.includes(&self.node.labels));
         foreign
             .map(|flavor| {
                 format!("the pod is charged to flavor {}, and the node is not of it", flavor.name)

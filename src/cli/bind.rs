@@ -121,10 +121,10 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
     observer.load(Kind::NodeFeature, if node.name.len() <= 63 { &of_node } else { "" }).await?;
     let view = &observer.view;
     let assessment = Proposal {
-        pod: &Pod { template: view.cluster.without_dra(&pod.template), ..pod.clone() },
+        pod: &pod,
         images: &images,
         workload: workload.as_ref().map(Option::as_ref).map_err(String::as_str),
-        flavors: &Vec::from_iter(view.cluster.flavors.values().cloned()),
+        cluster: &view.cluster,
         node: &node,
         features: view.features.of(&node.name),
         residents: &load_residents(&observer, &pod, &node).await?,

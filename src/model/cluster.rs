@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, Template, namespaced};
+use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, namespaced};
 
 /// Maps are keyed by name; `local_queues` by [`namespaced`] name.
 #[derive(Clone, Debug, Default)]
@@ -62,16 +62,6 @@ impl Cluster {
     pub fn is_dra_backed(&self, resource: &str) -> bool {
         resource.starts_with("deviceclass.resource.kubernetes.io/")
             || self.device_classes.values().any(|it| it == resource)
-    }
-
-    /// The template without the requests that DRA provides for, as only a scheduler can count those.
-    pub fn without_dra(&self, template: &Template) -> Template {
-        let mut template = template.clone();
-        for container in template.containers.iter_mut().chain(&mut template.init_containers) {
-            container.resources.requests.retain(|it, _| !self.is_dra_backed(it));
-            container.resources.limits.retain(|it, _| !self.is_dra_backed(it));
-        }
-        template
     }
 
     /// A queue's flavors in its order of preference, over all its resource groups.
