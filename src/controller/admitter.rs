@@ -19,7 +19,7 @@ use super::{Context, Settings, cache::Cache, metrics::source, pace::Pace};
 use crate::{
     api::{self, cohort_record, kinds::Kind, workload_writes as writes},
     model::{CohortRecord, PodId, Workload},
-    quota::{self, Decision, Released},
+    quota::{self, Decision, ReleasedPods},
 };
 
 const CONCURRENT_WRITES: usize = 8;
@@ -135,10 +135,10 @@ fn released<'a>(
     workloads: &[&Workload],
     uncharged: &mut HashMap<PodId, Instant>,
     now: Instant,
-) -> Released<'a> {
+) -> ReleasedPods<'a> {
     let (key, free_quota) = (&settings.policy.admission_taint_key, settings.rules.free_quota);
     let pods = cache.pods().map(Arc::as_ref);
-    let mut released = Released::new(pods, workloads, key, free_quota, Timestamp::now());
+    let mut released = ReleasedPods::new(pods, workloads, key, free_quota, Timestamp::now());
     let earlier = std::mem::take(uncharged);
     for it in &mut released.uncharged {
         let since = earlier.get(&it.pod.id).copied().unwrap_or(now);

@@ -27,7 +27,7 @@ use crate::{
     },
     api::kinds::Kind,
     model::{Phase, Pod},
-    registry::Requests,
+    registry::RequestCounts,
 };
 
 /// Where an error arose.
@@ -90,12 +90,12 @@ pub struct Metrics {
     pub verdicts: Tally,
     releases: Counter,
     time_to_release: Histogram,
-    registry_requests: Arc<Requests>,
+    registry_requests: Arc<RequestCounts>,
     watches: Mutex<Vec<(Kind, Pulse)>>,
 }
 
 impl Metrics {
-    pub fn new(registry_requests: Arc<Requests>) -> Self {
+    pub fn new(registry_requests: Arc<RequestCounts>) -> Self {
         use source::{ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH};
         Self {
             backlog: Gauge::default(),

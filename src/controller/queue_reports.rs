@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{Context, cache::Cache, metrics::source, pace::Pace};
 use crate::{
     api::{kinds::Kind, queue_status::Status},
-    quota::Census,
+    quota::WorkloadsByQueue,
 };
 
 /// So that a burst of pods cannot raise the rate of these writes.
@@ -44,14 +44,14 @@ pub async fn report(context: Arc<Context>) -> Result<()> {
 /// The kind, namespace, name and new status of each queue whose status is wrong.
 fn outdated_statuses(cache: &Cache) -> Vec<(Kind, String, String, Status)> {
     let (cluster, now) = (&cache.cluster, Timestamp::now());
-    let census = Census::new(cluster, cache.workloads());
+    let by_queue = WorkloadsByQueue::new(cluster, cache.workloads());
     let update = |key: &str, wanted| cache.queue_statuses.get(key)?.update(wanted, now);
     let cluster_queues = cluster.cluster_queues.iter().filter_map(|(key, queue)| {
-        let status = update(key, census.of_cluster_queue(queue))?;
+        let status = update(key, by_queue.of_cluster_queue(queue))?;
         Some((Kind::ClusterQueue, String::new(), queue.name.clone(), status))
     });
     let local_queues = cluster.local_queues.iter().filter_map(|(key, queue)| {
-        let status = update(key, census.of_local_queue(queue))?;
+        let status = update(key, by_queue.of_local_queue(queue))?;
         Some((Kind::LocalQueue, queue.namespace.clone(), queue.name.clone(), status))
     });
     cluster_queues.chain(local_queues).collect()

@@ -11,13 +11,13 @@ use super::{
     cohort::{Cohort, QueueEntry, QueueOrder},
     preemption::{ById, CandidateOrder, Holder},
     readiness,
-    request::{Grant, WorkloadRequest},
+    request::{FlavorAssignment, WorkloadRequest},
 };
 use crate::model::{Admission, Cluster, ClusterQueue, PodSet, Usage};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ruling {
-    Admit(usize, Grant),
+pub enum AdmitterAction {
+    Admit(usize, FlavorAssignment),
     /// The victim keeps its quota until it is released.
     Preempt {
         victim: usize,
@@ -28,7 +28,7 @@ pub enum Ruling {
 }
 
 /// A Workload that has quota already.
-pub struct Holding<'a> {
+pub struct HeldQuota<'a> {
     pub admission: &'a Admission,
     pub priority: i32,
     pub created: Timestamp,
@@ -72,7 +72,7 @@ impl Admitter {
     }
 
     /// The index of what a Workload requests of `queue`, which must be one of the cluster's.
-    pub fn ask(
+    pub fn intern_request(
         &mut self,
         cluster: &Cluster,
         queue: &ClusterQueue,
@@ -146,8 +146,8 @@ impl Admitter {
     }
 
     /// Charges a Workload that already has quota.
-    pub fn hold(&mut self, id: usize, holding: Holding<'_>) {
-        let Holding { admission, priority, created, reserved, is_evicted } = holding;
+    pub fn hold(&mut self, id: usize, holding: HeldQuota<'_>) {
+        let HeldQuota { admission, priority, created, reserved, is_evicted } = holding;
         let Some(&(number, member)) = self.places.get(&admission.cluster_queue) else { return };
         let cohort = &mut self.cohorts[number];
         let quantities = cohort.quota.quantities(&admission.usage);
@@ -186,7 +186,7 @@ impl Admitter {
         id: usize,
         request: usize,
         created: Timestamp,
-    ) -> Option<Ruling> {
+    ) -> Option<AdmitterAction> {
         let WorkloadRequest { cohort: number, member, priority, ref needs, .. } =
             self.requests[request];
         let (cohort, order) =
@@ -227,24 +227,24 @@ impl Admitter {
     }
 
     /// Admits and preempts until nothing more can be done.
-    pub fn settle(&mut self, now: Timestamp) -> Vec<Ruling> {
-        let mut rulings = Vec::new();
+    pub fn schedule(&mut self, now: Timestamp) -> Vec<AdmitterAction> {
+        let mut actions = Vec::new();
         while let Some(cohort) = self.changed.pop_first() {
-            self.cohorts[cohort].settle(&self.requests, now, &mut rulings);
+            self.cohorts[cohort].schedule(&self.requests, now, &mut actions);
         }
-        for ruling in &rulings {
-            if let Ruling::Admit(id, grant) = ruling {
+        for action in &actions {
+            if let AdmitterAction::Admit(id, assignment) = action {
                 self.waiting.remove(id);
-                self.holding.insert(*id, self.requests[grant.request].cohort);
+                self.holding.insert(*id, self.requests[assignment.request].cohort);
             }
         }
-        rulings
+        actions
     }
 
-    pub fn admission(&self, grant: &Grant) -> Admission {
-        let request = &self.requests[grant.request];
+    pub fn admission(&self, assignment: &FlavorAssignment) -> Admission {
+        let request = &self.requests[assignment.request];
         let cohort = &self.cohorts[request.cohort];
-        request.admission(&grant.choices, &cohort.members[request.member].queue, &cohort.quota)
+        request.admission(&assignment.choices, &cohort.members[request.member].queue, &cohort.quota)
     }
 
     /// For a preemptor: the admission that it will get, and the victims that must stop first.
@@ -255,7 +255,10 @@ impl Admitter {
             .pending_preemption
             .as_ref()
             .filter(|it| it.0.0 == order)?;
-        Some((self.admission(&Grant { request, choices: plan.choices.clone() }), &plan.victims))
+        Some((
+            self.admission(&FlavorAssignment { request, choices: plan.choices.clone() }),
+            &plan.victims,
+        ))
     }
 
     /// Why a Workload is still waiting, if it is.

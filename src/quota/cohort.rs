@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{
-    Ruling,
+    AdmitterAction,
     cohort_quota::{CohortQuota, FlavorResourceQuantities},
     flavors::{AssignmentPlan, FlavorAssigner},
     preemption::{CandidateOrder, Holder, Holders, Preemptor},
-    request::{Grant, WorkloadRequest},
+    request::{FlavorAssignment, WorkloadRequest},
 };
 use crate::model::{ClusterQueue, PendingQueue, Quantity, QueueingStrategy, ReclaimPolicy};
 
@@ -113,11 +113,11 @@ impl Cohort {
         Some(holder)
     }
 
-    pub fn settle(
+    pub fn schedule(
         &mut self,
         requests: &[WorkloadRequest],
         now: Timestamp,
-        rulings: &mut Vec<Ruling>,
+        actions: &mut Vec<AdmitterAction>,
     ) {
         self.members.iter_mut().for_each(|it| it.partly_tried.clear());
         if std::mem::take(&mut self.has_freed_quota) {
@@ -127,13 +127,13 @@ impl Cohort {
                 .iter_mut()
                 .filter(|it| it.is_strict())
                 .for_each(|it| it.pending.wake_fresh());
-            while self.cycle(requests, now, rulings) {}
+            while self.cycle(requests, now, actions) {}
             self.members
                 .iter_mut()
                 .for_each(|it| (it.resumption, _) = (None, it.pending.wake_all()));
         }
         self.members.iter_mut().for_each(|it| it.pending.wake_fresh());
-        while self.cycle(requests, now, rulings) {}
+        while self.cycle(requests, now, actions) {}
         self.members.iter_mut().for_each(|it| it.resumption = None);
     }
 
@@ -182,7 +182,7 @@ impl Cohort {
         &mut self,
         requests: &[WorkloadRequest],
         now: Timestamp,
-        rulings: &mut Vec<Ruling>,
+        actions: &mut Vec<AdmitterAction>,
     ) -> bool {
         let mut nominations: Vec<_> =
             (0..self.members.len()).filter_map(|it| self.nominate(it, requests)).collect();
@@ -194,7 +194,7 @@ impl Cohort {
         // The quota as it will be once this cycle's victims have stopped and its preemptors are
         // admitted.
         let mut projected = is_contested.then(|| self.quota.clone());
-        let (mut preempted, mut goes_on, ruled) = (Vec::new(), false, rulings.len());
+        let (mut preempted, mut goes_on, earlier_actions) = (Vec::new(), false, actions.len());
         for Nomination { member, entry, plan, resumes, is_partial } in nominations {
             match plan {
                 Some(plan) if plan.is_viable() => {
@@ -204,10 +204,10 @@ impl Cohort {
                     if !is_reserved {
                         goes_on |= resumes;
                     } else if plan.fits_now() {
-                        rulings.push(self.admit(member, entry, plan, now));
+                        actions.push(self.admit(member, entry, plan, now));
                     } else {
                         preempted.extend(&plan.victims);
-                        self.preempt(member, entry, plan, rulings);
+                        self.preempt(member, entry, plan, actions);
                     }
                 }
                 unviable => {
@@ -223,7 +223,7 @@ impl Cohort {
                 }
             }
         }
-        goes_on || rulings.len() > ruled
+        goes_on || actions.len() > earlier_actions
     }
 
     /// Charges the plan to `projected` if it still works after the earlier ones of this cycle.
@@ -271,7 +271,7 @@ impl Cohort {
         entry: QueueEntry,
         plan: AssignmentPlan,
         now: Timestamp,
-    ) -> Ruling {
+    ) -> AdmitterAction {
         let ((order, request), own) = (entry, &mut self.members[member]);
         own.pending.leave(request, order);
         own.preemptor.take_if(|it| *it == entry);
@@ -287,7 +287,7 @@ impl Cohort {
             order: candidate_order,
             is_leaving: false,
         });
-        Ruling::Admit(order.id, Grant { request, choices: plan.choices })
+        AdmitterAction::Admit(order.id, FlavorAssignment { request, choices: plan.choices })
     }
 
     fn preempt(
@@ -295,14 +295,14 @@ impl Cohort {
         member: usize,
         entry: QueueEntry,
         plan: AssignmentPlan,
-        rulings: &mut Vec<Ruling>,
+        actions: &mut Vec<AdmitterAction>,
     ) {
         for &victim in &plan.victims {
             if self.holders.get(victim).is_leaving {
                 continue;
             }
             let Some(holder) = self.take(victim) else { continue };
-            rulings.push(Ruling::Preempt {
+            actions.push(AdmitterAction::Preempt {
                 victim,
                 by: entry.0.id,
                 reclaims: holder.member != member,

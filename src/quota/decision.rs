@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Admitter, Holding, Released, Ruling,
+    Admitter, AdmitterAction, HeldQuota, ReleasedPods,
     departed::debts,
     order::{
         WAITING_FOR_PREEMPTED, is_waiting, is_waiting_for_preempted, queue_order,
@@ -82,19 +82,19 @@ impl Decision {
 pub fn decide_with<'a>(
     cluster: &Cluster,
     workloads: &[&'a Workload],
-    released: &Released<'_>,
+    released: &ReleasedPods<'_>,
 ) -> Vec<(&'a Workload, Decision)> {
     let workloads = &in_common_order(workloads);
-    let (mut admitter, rulings) = scheduled(cluster, workloads, released);
+    let (mut admitter, actions) = scheduled(cluster, workloads, released);
     let (mut decisions, mut admitted) = (Vec::new(), HashSet::new());
-    for ruling in rulings {
-        match ruling {
-            Ruling::Admit(id, grant) => {
+    for action in actions {
+        match action {
+            AdmitterAction::Admit(id, assignment) => {
                 admitted.insert(id);
-                decisions.push((workloads[id], Decision::Admit(admitter.admission(&grant))));
+                decisions.push((workloads[id], Decision::Admit(admitter.admission(&assignment))));
             }
             // A victim that this same pass admits is left for the next pass to evict.
-            Ruling::Preempt { victim, by, reclaims } if workloads[victim].holds_quota() => {
+            AdmitterAction::Preempt { victim, by, reclaims } if workloads[victim].holds_quota() => {
                 let message =
                     format!("Preempted to make room for a workload (UID: {})", workloads[by].uid);
                 let preemption =
@@ -103,7 +103,7 @@ pub fn decide_with<'a>(
                 decisions
                     .push((workloads[victim], Decision::Evict { reason, message, preemption }));
             }
-            Ruling::Preempt { .. } => {}
+            AdmitterAction::Preempt { .. } => {}
         }
     }
     let mut others: Vec<_> = workloads.iter().copied().enumerate().collect();
@@ -112,7 +112,7 @@ pub fn decide_with<'a>(
         let decision = if workload.holds_quota() {
             drain(cluster, workload)
         } else if is_waiting(workload) && !admitted.contains(&id) {
-            let why = admitter.why(id).or_else(|| line_for(cluster, workload).err());
+            let why = admitter.why(id).or_else(|| cluster_queue_for(cluster, workload).err());
             let reason = if admitter.pending_preemption(id).is_some() {
                 WAITING_FOR_PREEMPTED
             } else {
@@ -132,7 +132,7 @@ pub fn decide_with<'a>(
 /// [`decide_with`] for a cluster in which no pod has lost its Workload.
 #[cfg(test)]
 pub fn decide<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<(&'a Workload, Decision)> {
-    decide_with(cluster, workloads, &Released::default())
+    decide_with(cluster, workloads, &ReleasedPods::default())
 }
 
 /// Orders the changes so that one long queue delays no other: evictions, then admissions, then
@@ -166,8 +166,8 @@ pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workloa
 pub(super) fn scheduled(
     cluster: &Cluster,
     workloads: &[&Workload],
-    released: &Released<'_>,
-) -> (Admitter, Vec<Ruling>) {
+    released: &ReleasedPods<'_>,
+) -> (Admitter, Vec<AdmitterAction>) {
     let mut admitter = Admitter::new(cluster);
     for ((_, cohort), debt) in debts(cluster, workloads) {
         admitter.withhold(cohort, &debt);
@@ -175,7 +175,7 @@ pub(super) fn scheduled(
     for (id, workload) in workloads.iter().enumerate() {
         holding(cluster, workload, released).into_iter().for_each(|it| admitter.hold(id, it));
     }
-    let Recharged { mut rulings, counted } =
+    let Recharged { mut actions, counted } =
         recharge(&mut admitter, cluster, workloads, &released.uncharged);
 
     let leaving = workloads.iter().filter(|it| it.holds_quota());
@@ -183,9 +183,14 @@ pub(super) fn scheduled(
     for (id, workload) in workloads.iter().enumerate() {
         if is_waiting(workload)
             && !counted.contains(&id)
-            && let Ok(queue) = line_for(cluster, workload)
+            && let Ok(queue) = cluster_queue_for(cluster, workload)
         {
-            let request = admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
+            let request = admitter.intern_request(
+                cluster,
+                queue,
+                workload.priority.value,
+                &workload.pod_sets,
+            );
             admitter.enqueue(id, request, queue_order_timestamp(workload));
             if preemptors.contains(&*workload.uid) || is_waiting_for_preempted(workload) {
                 admitter.mark_preemptor(id);
@@ -193,19 +198,19 @@ pub(super) fn scheduled(
         }
     }
     admitter.note_freed_quota();
-    rulings.extend(admitter.settle(Timestamp::MAX));
+    actions.extend(admitter.schedule(Timestamp::MAX));
     // Every pass starts afresh, so a Workload whose search skipped a flavor would never get to try
     // it.
     admitter.reconsider();
-    rulings.extend(admitter.settle(Timestamp::MAX));
-    (admitter, rulings)
+    actions.extend(admitter.schedule(Timestamp::MAX));
+    (admitter, actions)
 }
 
 fn holding<'a>(
     cluster: &Cluster,
     workload: &'a Workload,
-    released: &Released<'_>,
-) -> Option<Holding<'a>> {
+    released: &ReleasedPods<'_>,
+) -> Option<HeldQuota<'a>> {
     let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
     let mut created = queue_order_timestamp(workload);
     // A pod whose Workload was recreated must not look newer than those that wait behind it.
@@ -214,7 +219,7 @@ fn holding<'a>(
         created = released.oldest_pod_of(workload).map_or(created, |it| it.min(created));
     }
     let reservation = workload.condition(condition::QUOTA_RESERVED);
-    Some(Holding {
+    Some(HeldQuota {
         admission,
         priority: workload.priority.value,
         created,
@@ -251,7 +256,10 @@ fn has_outgrown(workload: &Workload, admission: &Admission) -> bool {
 }
 
 /// The ClusterQueue that may admit the Workload, or why there is none.
-pub fn line_for<'a>(cluster: &'a Cluster, workload: &Workload) -> Result<&'a ClusterQueue, String> {
+pub fn cluster_queue_for<'a>(
+    cluster: &'a Cluster,
+    workload: &Workload,
+) -> Result<&'a ClusterQueue, String> {
     let namespace = &workload.namespace;
     let (local, queue) = cluster.route(namespace, &workload.queue)?;
     readiness::local_queue(local, cluster)

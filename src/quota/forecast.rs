@@ -1,14 +1,14 @@
 //! Who holds a queue's quota, who waits for it, and what one more Workload would get.
 
 use super::{
-    Released, Ruling,
-    decision::{in_common_order, line_for, scheduled},
+    AdmitterAction, ReleasedPods,
+    decision::{cluster_queue_for, in_common_order, scheduled},
     order::{is_waiting, queue_order},
 };
 use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
 
 /// The admission that a Workload would get, and the Workloads that it would preempt.
-pub struct Offer<'a> {
+pub struct AdmissionForecast<'a> {
     pub admission: Admission,
     pub fits_now: bool,
     pub victims: Vec<&'a Workload>,
@@ -22,7 +22,7 @@ pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a 
 }
 
 /// The queue's pending Workloads, in the order in which they are served.
-pub fn line<'a>(
+pub fn pending_workloads<'a>(
     cluster: &Cluster,
     queue: &ClusterQueue,
     workloads: &[&'a Workload],
@@ -33,9 +33,9 @@ pub fn line<'a>(
                 .route(&workload.namespace, &workload.queue)
                 .is_ok_and(|(_, it)| it.name == queue.name)
     };
-    let mut line: Vec<_> = workloads.iter().copied().filter(waits).collect();
-    line.sort_by_key(|it| (queue_order(it), it.version));
-    line
+    let mut pending: Vec<_> = workloads.iter().copied().filter(waits).collect();
+    pending.sort_by_key(|it| (queue_order(it), it.version));
+    pending
 }
 
 /// What `newcomer` would get after the Workloads ahead of it, or why it would wait.
@@ -43,21 +43,21 @@ pub fn forecast<'a>(
     cluster: &Cluster,
     workloads: &[&'a Workload],
     newcomer: &Workload,
-) -> Result<Offer<'a>, String> {
+) -> Result<AdmissionForecast<'a>, String> {
     let cluster = &as_far_as_supported(cluster);
-    line_for(cluster, newcomer)?;
+    cluster_queue_for(cluster, newcomer)?;
     let workloads = &in_common_order(workloads)[..];
-    let (mut admitter, rulings) =
-        scheduled(cluster, &[workloads, &[newcomer]].concat(), &Released::default());
+    let (mut admitter, actions) =
+        scheduled(cluster, &[workloads, &[newcomer]].concat(), &ReleasedPods::default());
     let id = workloads.len();
-    let granted = rulings.iter().find_map(|ruling| match ruling {
-        Ruling::Admit(admitted, grant) if *admitted == id => {
-            Some((admitter.admission(grant), &[][..]))
+    let admitted_now = actions.iter().find_map(|action| match action {
+        AdmitterAction::Admit(admitted, assignment) if *admitted == id => {
+            Some((admitter.admission(assignment), &[][..]))
         }
         _ => None,
     });
-    match granted.or_else(|| admitter.pending_preemption(id)) {
-        Some((admission, victims)) => Ok(Offer {
+    match admitted_now.or_else(|| admitter.pending_preemption(id)) {
+        Some((admission, victims)) => Ok(AdmissionForecast {
             admission,
             fits_now: victims.is_empty(),
             victims: victims.iter().map(|&it| workloads[it]).collect(),

@@ -20,18 +20,18 @@ mod released;
 mod request;
 mod status;
 
-pub use admitter::{Admitter, Holding, Ruling};
+pub use admitter::{Admitter, AdmitterAction, HeldQuota};
 #[cfg(test)]
 pub use decision::decide;
-pub use decision::{Decision, by_urgency, decide_with, drain, line_for};
+pub use decision::{Decision, by_urgency, cluster_queue_for, decide_with, drain};
 pub use departed::{cohort_record, outdated_records};
-pub use forecast::{Offer, forecast, holders, line};
+pub use forecast::{AdmissionForecast, forecast, holders, pending_workloads};
 pub use ledger::{Ledger, is_overdrawn};
 pub use order::is_waiting_for_preempted;
 pub use readiness::malformation;
-pub use released::{Released, pods_of};
-pub use request::Grant;
-pub use status::{Census, QueueStatus};
+pub use released::{ReleasedPods, pods_of};
+pub use request::FlavorAssignment;
+pub use status::{QueueStatus, WorkloadsByQueue};
 
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    Admitter, Ruling, line_for,
+    Admitter, AdmitterAction, cluster_queue_for,
     order::is_waiting,
     released::{Uncharged, pods_of},
 };
@@ -21,7 +21,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Recharged {
-    pub rulings: Vec<Ruling>,
+    pub actions: Vec<AdmitterAction>,
     /// The Workloads that must not be queued, because their pods' usage is counted already.
     pub counted: HashSet<usize>,
 }
@@ -47,12 +47,12 @@ pub fn recharge(
     let (mut outcome, mut admitted, mut unfit) = (Recharged::default(), HashSet::new(), Vec::new());
     for pod_usage in pod_usages(cluster, workloads, uncharged) {
         if let Some(id) = pod_usage.workload.filter(|it| !outcome.counted.contains(it))
-            && let Ok(queue) = line_for(cluster, workloads[id])
+            && let Ok(queue) = cluster_queue_for(cluster, workloads[id])
         {
             let Workload { priority, pod_sets, created, .. } = workloads[id];
-            let request = admitter.ask(cluster, queue, priority.value, pod_sets);
-            if let Some(ruling) = admitter.admit_out_of_turn(id, request, *created) {
-                outcome.rulings.push(ruling);
+            let request = admitter.intern_request(cluster, queue, priority.value, pod_sets);
+            if let Some(action) = admitter.admit_out_of_turn(id, request, *created) {
+                outcome.actions.push(action);
                 outcome.counted.insert(id);
                 admitted.insert(id);
             }

@@ -21,13 +21,13 @@ pub struct Uncharged<'a> {
 }
 
 #[derive(Default)]
-pub struct Released<'a> {
+pub struct ReleasedPods<'a> {
     /// The released pods that may be running, by UID.
     pods: HashMap<&'a str, &'a Pod>,
     pub uncharged: Vec<Uncharged<'a>>,
 }
 
-impl<'a> Released<'a> {
+impl<'a> ReleasedPods<'a> {
     pub fn new(
         pods: impl IntoIterator<Item = &'a Pod>,
         workloads: &[&Workload],

@@ -25,7 +25,7 @@ pub struct Need {
 
 /// The flavors that are assigned to a Workload.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Grant {
+pub struct FlavorAssignment {
     pub(super) request: usize,
     /// For each [`Need`], the index of the chosen flavor.
     pub(super) choices: Vec<usize>,

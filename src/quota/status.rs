@@ -20,13 +20,13 @@ pub struct QueueStatus {
 }
 
 /// The Workloads of each queue.
-pub struct Census<'a> {
+pub struct WorkloadsByQueue<'a> {
     cluster: &'a Cluster,
     by_cluster_queue: HashMap<&'a str, Vec<&'a Workload>>,
     by_local_queue: HashMap<(&'a str, &'a str), Vec<&'a Workload>>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> WorkloadsByQueue<'a> {
     pub fn new(cluster: &'a Cluster, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
         let mut by_local_queue = HashMap::<(&str, &str), Vec<_>>::new();
         for workload in workloads {

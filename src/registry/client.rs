@@ -8,7 +8,7 @@ use moka::sync::Cache;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    Access, Error, Keyring, Mirror, Requests,
+    Access, Error, Keyring, Mirror, RequestCounts,
     credentials::Credential,
     hosts::{Account, Limits, recently_used},
     manifest,
@@ -66,7 +66,7 @@ impl Client {
         !self.shared.transport.hosts.limits.outage.is_zero()
     }
 
-    pub fn requests(&self) -> Arc<Requests> {
+    pub fn requests(&self) -> Arc<RequestCounts> {
         self.shared.transport.requests.clone()
     }
 

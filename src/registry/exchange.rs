@@ -15,7 +15,7 @@ use super::{Error, access::authority};
 const MOST_BODY_BYTES: usize = 4 << 20;
 
 /// How many requests have had each outcome. Tenants choose the hosts, so those are not counted.
-pub type Requests = Mutex<BTreeMap<&'static str, u64>>;
+pub type RequestCounts = Mutex<BTreeMap<&'static str, u64>>;
 
 /// Each starts at zero, so that its first increase shows.
 pub const OUTCOMES: [&str; 6] =
@@ -51,7 +51,7 @@ impl Answer {
 
 /// Counts when it is dropped, so that a request cut short by a deadline counts too.
 struct Call {
-    requests: Arc<Requests>,
+    requests: Arc<RequestCounts>,
     outcome: &'static str,
 }
 
@@ -74,7 +74,7 @@ fn outcome(status: StatusCode) -> &'static str {
 pub async fn exchange(
     request: RequestBuilder,
     url: Url,
-    requests: Arc<Requests>,
+    requests: Arc<RequestCounts>,
 ) -> Result<Answer, Error> {
     let mut call = Call { requests, outcome: "no_answer" };
     let response = request.send().await.map_err(|it| failure(&url, &it))?;

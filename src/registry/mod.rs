@@ -23,7 +23,7 @@ pub use access::{Access, HostPattern};
 pub use cache::ImageCache;
 pub use client::{Client, Settings};
 pub use credentials::Keyring;
-pub use exchange::Requests;
+pub use exchange::RequestCounts;
 pub use mirror::Mirror;
 use reqwest::StatusCode;
 

@@ -17,7 +17,7 @@ use super::{
     Access, Error,
     access::{Trust, is_local},
     credentials::Credential,
-    exchange::{Answer, OUTCOMES, Requests, exchange},
+    exchange::{Answer, OUTCOMES, RequestCounts, exchange},
     hosts::{Hosts, Limits, Patience},
 };
 
@@ -25,7 +25,7 @@ const MOST_REDIRECTS: usize = 5;
 
 pub struct Transport {
     pub access: Access,
-    pub requests: Arc<Requests>,
+    pub requests: Arc<RequestCounts>,
     pub hosts: Hosts,
     for_listed: reqwest::Client,
     for_unlisted: reqwest::Client,

@@ -12,7 +12,7 @@ use crate::{
         words::{count, some},
     },
     model::{ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, PodId, Template, Workload},
-    quota::{self, Offer},
+    quota::{self, AdmissionForecast},
 };
 
 /// Also returns the Workload that the pod would have, for the pods that follow it.
@@ -67,8 +67,8 @@ impl<'a> Walk<'a> {
                 ));
             }
         };
-        let offer = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
-            Ok(offer) => offer,
+        let foreseen = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
+            Ok(foreseen) => foreseen,
             // Kueue's Cohort objects can add quota, and are not read.
             Err(_) if queue.cohort.is_some() && view.is_embedded != Some(true) => {
                 let stop = self.short_of_quota(Some(queue), workload);
@@ -76,10 +76,10 @@ impl<'a> Walk<'a> {
             }
             Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
         };
-        self.foresee_quota(queue, workload, &offer);
+        self.foresee_quota(queue, workload, &foreseen);
 
-        let admitted = workload.clone().admitted(offer.admission, view.now);
-        if offer.fits_now {
+        let admitted = workload.clone().admitted(foreseen.admission, view.now);
+        if foreseen.fits_now {
             *submitted = Some(admitted.clone());
         }
         let release = match self.next(Some(&Arc::new(admitted))) {
@@ -115,7 +115,7 @@ impl<'a> Walk<'a> {
             format!("It would be released to flavor {}", release.flavors.join(", ")),
         );
         self.detail(release.warnings.iter().map(|it| it.message.clone()).collect());
-        self.foresee_nodes(&release.applied_to(&pod.template), &flavors, &offer.victims)
+        self.foresee_nodes(&release.applied_to(&pod.template), &flavors, &foreseen.victims)
     }
 
     fn workload_for(
@@ -133,15 +133,21 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn foresee_quota(&mut self, queue: &ClusterQueue, workload: &Workload, offer: &Offer<'_>) {
+    fn foresee_quota(
+        &mut self,
+        queue: &ClusterQueue,
+        workload: &Workload,
+        foreseen: &AdmissionForecast<'_>,
+    ) {
         self.quota = self.uses(queue, workload);
         let victim = |it: &&Workload| {
             let (kind, name) = it.owner.clone().unwrap_or(("Workload".into(), it.name.clone()));
             Victim { namespace: it.namespace.clone(), kind, name, priority: it.priority.value }
         };
-        let preempts = offer.victims.iter().map(victim).collect();
-        self.forecast = Some(Forecast { waits: !offer.fits_now, preempts, ..Forecast::default() });
-        if offer.fits_now {
+        let preempts = foreseen.victims.iter().map(victim).collect();
+        self.forecast =
+            Some(Forecast { waits: !foreseen.fits_now, preempts, ..Forecast::default() });
+        if foreseen.fits_now {
             self.pass(Stage::Quota, "There is room now");
         } else {
             self.add(
@@ -149,12 +155,12 @@ impl<'a> Walk<'a> {
                 State::Warning,
                 "It would preempt these, and wait for them to stop",
             );
-            self.detail(offer.victims.iter().map(|it| it.description()).collect());
+            self.detail(foreseen.victims.iter().map(|it| it.description()).collect());
         }
         let given = self
             .quota
             .iter()
-            .filter(|it| offer.fits_now && offer.admission.usage.contains_key(&it.flavor));
+            .filter(|it| foreseen.fits_now && foreseen.admission.usage.contains_key(&it.flavor));
         let describe = |it: &super::QuotaUse| {
             format!(
                 "Flavor {}: it asks for {} {}, with {} of {} in use",

@@ -147,7 +147,7 @@ impl Walk<'_> {
         let view = self.view;
         let mut all = view.all_workloads();
         all.extend(self.is_draft.then_some(workload));
-        let line = quota::line(&view.cluster, queue, &all);
+        let line = quota::pending_workloads(&view.cluster, queue, &all);
         let place =
             line.iter().position(|it| it.uid == workload.uid).map_or(line.len(), |it| it + 1);
         let among = if view.sees(&[Source::OtherWorkloads, Source::OtherLocalQueues]) {

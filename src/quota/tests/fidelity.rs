@@ -143,17 +143,23 @@ fn as_the_simulator_runs_it_the_admitter_answers_as_kueue_did() {
         let mut admitter = Admitter::new(cluster);
         move |cluster: &Cluster, number, step: &Step| {
             if let Some(workload) = step.submit.as_ref().map(|it| workload_of(number, it)) {
-                let queue = line_for(cluster, &workload).unwrap();
-                let request =
-                    admitter.ask(cluster, queue, workload.priority.value, &workload.pod_sets);
+                let queue = cluster_queue_for(cluster, &workload).unwrap();
+                let request = admitter.intern_request(
+                    cluster,
+                    queue,
+                    workload.priority.value,
+                    &workload.pod_sets,
+                );
                 admitter.enqueue(number, request, workload.created);
             }
             step.end.into_iter().for_each(|it| admitter.release(it));
             let mut answer = Answer::default();
-            for ruling in admitter.settle(at(number as i64)) {
-                match ruling {
-                    Ruling::Admit(id, grant) => answer.admit(id, &admitter.admission(&grant)),
-                    Ruling::Preempt { victim, .. } => _ = answer.preempted.insert(victim),
+            for action in admitter.schedule(at(number as i64)) {
+                match action {
+                    AdmitterAction::Admit(id, assignment) => {
+                        answer.admit(id, &admitter.admission(&assignment))
+                    }
+                    AdmitterAction::Preempt { victim, .. } => _ = answer.preempted.insert(victim),
                 }
             }
             answer

@@ -289,11 +289,11 @@ fn status_counts_what_is_neither_finished_nor_inactive() {
         workload("w", "cpu=9"),
         Workload { active: false, ..workload("off", "cpu=1") },
     ];
-    let census = Census::new(&cluster, &all);
-    let status = census.of_cluster_queue(&cluster.cluster_queues["cq"]);
+    let by_queue = WorkloadsByQueue::new(&cluster, &all);
+    let status = by_queue.of_cluster_queue(&cluster.cluster_queues["cq"]);
     assert_eq!((status.active, status.pending, status.admitted), (true, 1, 1));
     assert_eq!(status.usage, [("spot".into(), amounts("cpu=1500m"))]);
-    assert_eq!(census.of_local_queue(&cluster.local_queues["ns/lq"]), status);
+    assert_eq!(by_queue.of_local_queue(&cluster.local_queues["ns/lq"]), status);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn replacement(pod: &Pod) -> Workload {
 
 fn outcome(cluster: &Cluster, pods: &[Pod], workloads: &[Workload], age: Duration) -> String {
     let workloads = Vec::from_iter(workloads);
-    let mut released = Released::new(pods, &workloads, GATE, FreeQuota::AfterGrace, at(100));
+    let mut released = ReleasedPods::new(pods, &workloads, GATE, FreeQuota::AfterGrace, at(100));
     released.uncharged.iter_mut().for_each(|it| it.age = age);
     let decided = decide_with(cluster, &workloads, &released).into_iter();
     in_short(decided.map(|(it, decision)| (it.name.clone(), decision)).collect())

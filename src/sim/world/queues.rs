@@ -17,7 +17,7 @@ use crate::{
         Admission, Assignment, GroupId, GroupMembers, MemberSlot, Notice, PodSet, Priority,
         eviction,
     },
-    quota::{self, Grant, Holding, Ruling},
+    quota::{self, AdmitterAction, FlavorAssignment, HeldQuota},
     sim::{Outcome, intake::WorkloadTemplate},
 };
 
@@ -44,7 +44,7 @@ pub struct KnownAnswers {
     /// By the shapes of the pods and the successes that their group has carried over.
     templates: HashMap<(Vec<usize>, usize), Result<usize, Arc<Notice>>>,
     /// By template and flavors: the admission, and the route of each pod if they are released.
-    releases: HashMap<(usize, Grant), (Arc<Admission>, Arc<[usize]>)>,
+    releases: HashMap<(usize, FlavorAssignment), (Arc<Admission>, Arc<[usize]>)>,
 }
 
 impl World {
@@ -83,9 +83,9 @@ impl World {
         let WorkloadAction::Create(submission, members) = action? else { return None };
         let mut template = self.template_of(pods, submission, members);
         let (cluster, workload) = (&self.intake.setup.cluster, &template.workload);
-        match quota::line_for(cluster, workload) {
+        match quota::cluster_queue_for(cluster, workload) {
             Ok(queue) => {
-                template.request = Some(self.admitter.ask(
+                template.request = Some(self.admitter.intern_request(
                     cluster,
                     queue,
                     workload.priority.value,
@@ -200,7 +200,7 @@ impl World {
             // A snapshot leaves out the pods that have finished.
             group.successes = total.saturating_sub(pods.len());
         }
-        let holding = Holding {
+        let holding = HeldQuota {
             admission: &admission,
             priority,
             created: now,
@@ -217,25 +217,25 @@ impl World {
 
     pub(super) fn settle_quota(&mut self) {
         loop {
-            let rulings = self.admitter.settle(timestamp(self.now));
+            let rulings = self.admitter.schedule(timestamp(self.now));
             if rulings.is_empty() {
                 return;
             }
-            let victim = |it: &Ruling| {
-                if let Ruling::Preempt { victim, .. } = it { Some(*victim) } else { None }
+            let victim = |it: &AdmitterAction| {
+                if let AdmitterAction::Preempt { victim, .. } = it { Some(*victim) } else { None }
             };
             let mut victims: HashSet<_> = rulings.iter().filter_map(victim).collect();
             for ruling in rulings {
                 match ruling {
-                    Ruling::Admit(id, _) if victims.contains(&id) && self.requeue(id) => {
+                    AdmitterAction::Admit(id, _) if victims.contains(&id) && self.requeue(id) => {
                         _ = victims.remove(&id)
                     }
-                    Ruling::Admit(id, grant) => self.release(id, grant),
-                    Ruling::Preempt { victim, by, .. } if victims.contains(&victim) => {
+                    AdmitterAction::Admit(id, grant) => self.release(id, grant),
+                    AdmitterAction::Preempt { victim, by, .. } if victims.contains(&victim) => {
                         let preemptor = self.workloads.get(&by).map(|it| it.pods[0]);
                         self.evict(victim, eviction::PREEMPTED, preemptor);
                     }
-                    Ruling::Preempt { .. } => {}
+                    AdmitterAction::Preempt { .. } => {}
                 }
             }
         }
@@ -254,7 +254,7 @@ impl World {
         true
     }
 
-    fn release(&mut self, id: usize, grant: Grant) {
+    fn release(&mut self, id: usize, grant: FlavorAssignment) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         let (key, pods) = ((workload.template, grant), workload.pods.clone());
         let routes = if let Some((admission, routes)) = self.known.releases.get(&key) {
