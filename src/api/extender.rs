@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::Error};
 use serde_json::{Value, json};
 
 use super::Decoded;
-use crate::{model::Pod, placement::Shortlist};
+use crate::{model::Pod, placement::NodeScores};
 
 /// The protocol's highest score. The lowest is zero.
 const TOP_SCORE: i128 = 10;
@@ -76,19 +76,19 @@ impl<'a> Call<'a> {
         })
     }
 
-    pub fn is_refused_by(&self, shortlist: &Shortlist) -> bool {
-        self.nodes.iter().all(|it| shortlist.rating(&it.0).is_err())
+    pub fn is_refused_by(&self, node_scores: &NodeScores) -> bool {
+        self.nodes.iter().all(|it| node_scores.score(&it.0).is_err())
     }
 
     /// Without a shortlist, all nodes pass and score alike.
-    pub fn answer(&self, shortlist: Option<&Shortlist>) -> Decoded<Vec<u8>> {
-        let rate = |node| shortlist.map_or(Ok(0), |it| it.rating(node));
+    pub fn answer(&self, node_scores: Option<&NodeScores>) -> Decoded<Vec<u8>> {
+        let rate = |node| node_scores.map_or(Ok(0), |it| it.score(node));
         let rated = self.nodes.iter().map(|it| (&*it.0, rate(&it.0)));
         match self.verb {
             Verb::Filter => {
                 let mut answer = Filtered::default();
-                for (node, rating) in rated {
-                    match rating {
+                for (node, score) in rated {
+                    match score {
                         Ok(_) => answer.node_names.push(node),
                         Err(why) => drop(answer.failed_and_unresolvable_nodes.insert(node, why)),
                     }
@@ -128,11 +128,11 @@ mod tests {
     fn answer(verb: Verb, mut arguments: Value) -> Decoded<Value> {
         let cluster = cluster().node("x86", "amd64", "", "").node("arm", "arm64", "", "");
         let images = [Image::built_for("amd64")];
-        let shortlist =
-            NodeEvaluator::new(ClusterSnapshot::of(&cluster), &template(""), &images).shortlist();
+        let node_scores =
+            NodeEvaluator::new(ClusterSnapshot::of(&cluster), &template(""), &images).node_scores();
         arguments["Pod"] = json!({"metadata": {"name": "a"}});
         let body = arguments.to_string();
-        serde_json::from_slice(&Call::read(verb, body.as_bytes())?.answer(Some(&shortlist))?)
+        serde_json::from_slice(&Call::read(verb, body.as_bytes())?.answer(Some(&node_scores))?)
     }
 
     #[test]

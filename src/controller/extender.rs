@@ -24,7 +24,7 @@ use crate::{
     },
     client::Kubernetes,
     model::{Notice, Pod, PodId},
-    placement::{NodeEvaluator, Shortlist},
+    placement::{NodeEvaluator, NodeScores},
 };
 
 /// Room for the largest pod and the longest names of 5,000 nodes, twice over.
@@ -40,7 +40,7 @@ const LOOKING_UP: &str = "node(s) cannot be judged until the pod's images have b
 
 struct Refusal {
     pod: Arc<Pod>,
-    shortlist: Arc<Shortlist>,
+    node_scores: Arc<NodeScores>,
     /// The cache's, when the shortlist was made.
     generation: Option<u64>,
     since: Instant,
@@ -59,8 +59,8 @@ impl Extender {
         let kubernetes =
             Kubernetes::new(context.kubernetes.client.clone(), context.kubernetes.kueue);
         let refusal = |pod: &Arc<Pod>| {
-            let (shortlist, since) = (Shortlist::refusing_all(LOOKING_UP), Instant::now());
-            (pod.id.clone(), Refusal { pod: pod.clone(), shortlist, generation: None, since })
+            let (node_scores, since) = (NodeScores::refusing_all(LOOKING_UP), Instant::now());
+            (pod.id.clone(), Refusal { pod: pod.clone(), node_scores, generation: None, since })
         };
         let is_in_line = |pod: &Pod| pod.queue.is_some() && pod.released_by.is_none();
         let cache = context.cache.read();
@@ -115,49 +115,49 @@ impl Extender {
         if call.pod.scheduler != self.context.settings.scheduler_name {
             return call.answer(None).map_err(unreadable);
         }
-        let shortlist = self.judge(&call);
+        let node_scores = self.judge(&call);
         if verb == Verb::Filter {
-            self.report(&call, &shortlist);
+            self.report(&call, &node_scores);
         }
-        call.answer(Some(&shortlist)).map_err(unreadable)
+        call.answer(Some(&node_scores)).map_err(unreadable)
     }
 
     /// A refusal is recorded while the cache is held, so that no change can come in between.
-    fn judge(&self, call: &Call<'_>) -> Arc<Shortlist> {
+    fn judge(&self, call: &Call<'_>) -> Arc<NodeScores> {
         let cache = self.context.cache.read();
-        let shortlist = self.shortlist(&call.pod, &cache);
-        if call.is_refused_by(&shortlist) {
+        let node_scores = self.node_scores(&call.pod, &cache);
+        if call.is_refused_by(&node_scores) {
             let refusal = Refusal {
                 pod: Arc::new(call.pod.clone()),
-                shortlist: shortlist.clone(),
+                node_scores: node_scores.clone(),
                 generation: Some(cache.generation),
                 since: Instant::now(),
             };
             self.refusals.lock().insert(call.pod.id.clone(), refusal);
         }
-        shortlist
+        node_scores
     }
 
     /// Never waits for a registry, as the scheduler places one pod at a time.
-    fn shortlist(&self, pod: &Pod, cache: &Cache) -> Arc<Shortlist> {
+    fn node_scores(&self, pod: &Pod, cache: &Cache) -> Arc<NodeScores> {
         match images::of(pod, cache, &self.context) {
             Some(images) => NodeEvaluator::new(
                 cache.snapshot(&self.context.settings.policy),
                 &pod.template,
                 &images,
             )
-            .shortlist(),
-            None => Shortlist::refusing_all(LOOKING_UP),
+            .node_scores(),
+            None => NodeScores::refusing_all(LOOKING_UP),
         }
     }
 
-    fn report(self: &Arc<Self>, call: &Call<'_>, shortlist: &Shortlist) {
+    fn report(self: &Arc<Self>, call: &Call<'_>, node_scores: &NodeScores) {
         let tally = &self.context.metrics.filter_calls;
-        if call.is_refused_by(shortlist) {
+        if call.is_refused_by(node_scores) {
             return tally.count("refused");
         }
         tally.count("passed");
-        let Some(doubt) = &shortlist.doubt else { return };
+        let Some(doubt) = &node_scores.doubt else { return };
         let message = format!("Scheduled without knowing that the images can run: {doubt}");
         let notice = Notice::new(reason::UNKNOWN_COMPATIBILITY, message);
         if self.context.is_news(&notice) {
@@ -198,13 +198,13 @@ impl Extender {
             if refusal.generation.replace(cache.generation) == Some(cache.generation) {
                 return false;
             }
-            let (old, new) = (refusal.shortlist.clone(), self.shortlist(&refusal.pod, &cache));
+            let (old, new) = (refusal.node_scores.clone(), self.node_scores(&refusal.pod, &cache));
             // Both are kept, so that neither address can be reused.
             let (improves, ..) = *compared
                 .entry((Arc::as_ptr(&old), Arc::as_ptr(&new)))
                 .or_insert_with(|| (new.improves_on(&old), old, new.clone()));
             if !improves {
-                refusal.shortlist = new;
+                refusal.node_scores = new;
             }
             improves
         });

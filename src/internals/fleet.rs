@@ -102,8 +102,9 @@ impl Fleet {
     pub fn filter(&self, body: &[u8]) -> anyhow::Result<Vec<u8>> {
         let call = Call::read(Verb::Filter, body)?;
         let images = std::slice::from_ref(&self.image);
-        let shortlist = NodeEvaluator::new(self.snapshot(), &call.pod.template, images).shortlist();
-        Ok(call.answer(Some(&shortlist))?)
+        let node_scores =
+            NodeEvaluator::new(self.snapshot(), &call.pod.template, images).node_scores();
+        Ok(call.answer(Some(&node_scores))?)
     }
 
     /// The number of node classes that the pod would be released to.

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use super::{ClusterSnapshot, NodeEvaluator, PodConstraints, Rejection, Shortlist};
+use super::{ClusterSnapshot, NodeEvaluator, NodeScores, PodConstraints, Rejection};
 use crate::{
     compat::{FeatureIndex, Image, Judge, Verdict},
     model::{Amounts, Cluster, Node, Quantity, Taint, Toleration, tolerated},
@@ -160,7 +160,7 @@ pub(super) fn shortages<'a>(
 pub struct ImageFilter<'a> {
     judge: Judge<'a>,
     features: &'a FeatureIndex,
-    extender: Option<Arc<Shortlist>>,
+    extender: Option<Arc<NodeScores>>,
 }
 
 impl<'a> ImageFilter<'a> {
@@ -176,13 +176,13 @@ impl<'a> ImageFilter<'a> {
         images: &'a [Image],
     ) -> Self {
         let evaluator = NodeEvaluator::with_constraints(snapshot, constraints.clone(), images);
-        let extender = Some(evaluator.shortlist());
+        let extender = Some(evaluator.node_scores());
         Self { extender, ..Self::incompatible(images, snapshot.features) }
     }
 
     fn rejects(&self, node: &Node) -> bool {
         match &self.extender {
-            Some(extender) => extender.rating(&node.name).is_err(),
+            Some(extender) => extender.score(&node.name).is_err(),
             None => self.is_incompatible(node),
         }
     }

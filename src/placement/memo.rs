@@ -5,7 +5,7 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    Demand, Enforcement, Obstacle, Placement, Shortlist, constraints::PodConstraints,
+    Demand, Enforcement, NodeScores, Obstacle, Placement, constraints::PodConstraints,
     room::AssumedLoad,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub struct Memo {
     /// The `u64` is the generation of the cluster's occupancy.
     pub(super) fits: MemoTable<(Vec<Demand>, AssumedLoad, u64), bool, 256>,
     /// Kept small, because each value has an entry for every node.
-    pub(super) shortlists: MemoTable<(PodConstraints, Vec<Image>), Arc<Shortlist>, 64>,
+    pub(super) node_scores: MemoTable<(PodConstraints, Vec<Image>), Arc<NodeScores>, 64>,
 }
 
 /// A table of results that is emptied when it reaches `MOST` entries.

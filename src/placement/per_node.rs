@@ -31,23 +31,23 @@ struct Threshold<'a> {
 
 /// The extender's answer about every node of the cluster, for one pod.
 #[derive(Debug, PartialEq)]
-pub struct Shortlist {
+pub struct NodeScores {
     /// By node name: the weight that the specs give it, or why it is refused.
-    ratings: HashMap<String, Result<i64, Arc<str>>>,
+    scores: HashMap<String, Result<i64, Arc<str>>>,
     /// Why a node that is not listed is refused.
     otherwise: String,
     /// Why the nodes that pass are not known to run the images, if they are not.
     pub doubt: Option<String>,
 }
 
-impl Shortlist {
+impl NodeScores {
     pub fn refusing_all(why: &str) -> Arc<Self> {
-        Arc::new(Self { ratings: HashMap::new(), otherwise: why.into(), doubt: None })
+        Arc::new(Self { scores: HashMap::new(), otherwise: why.into(), doubt: None })
     }
 
-    pub fn rating(&self, node: &str) -> Result<i64, &str> {
-        match self.ratings.get(node) {
-            Some(rating) => rating.as_ref().copied().map_err(|it| &**it),
+    pub fn score(&self, node: &str) -> Result<i64, &str> {
+        match self.scores.get(node) {
+            Some(score) => score.as_ref().copied().map_err(|it| &**it),
             None => Err(&self.otherwise),
         }
     }
@@ -55,10 +55,9 @@ impl Shortlist {
     /// Whether the scheduler should try again: a node passes that did not in `earlier`, or the
     /// reason for refusing all nodes has changed.
     pub fn improves_on(&self, earlier: &Self) -> bool {
-        let is_new = |(node, rating): (&String, &Result<_, _>)| {
-            rating.is_ok() && earlier.rating(node).is_err()
-        };
-        self.otherwise != earlier.otherwise || self.ratings.iter().any(is_new)
+        let is_new =
+            |(node, score): (&String, &Result<_, _>)| score.is_ok() && earlier.score(node).is_err();
+        self.otherwise != earlier.otherwise || self.scores.iter().any(is_new)
     }
 }
 
@@ -148,15 +147,15 @@ impl<'a> NodeEvaluator<'a> {
 
     /// Judges every node by the images alone, since the scheduler applies the pod's other
     /// constraints. Those only decide which nodes set the threshold.
-    pub fn shortlist(&self) -> Arc<Shortlist> {
+    pub fn node_scores(&self) -> Arc<NodeScores> {
         if let Some(why) = self.images.iter().find_map(|it| it.invalid_spec().or(it.lost_spec())) {
-            return Shortlist::refusing_all(&why);
+            return NodeScores::refusing_all(&why);
         }
         let memo_key = (self.constraints.clone(), self.images.to_vec());
-        self.snapshot.memo.shortlists.get_or_compute(memo_key, || Arc::new(self.rate_all()))
+        self.snapshot.memo.node_scores.get_or_compute(memo_key, || Arc::new(self.score_all()))
     }
 
-    fn rate_all(&self) -> Shortlist {
+    fn score_all(&self) -> NodeScores {
         let (open, closed): (Vec<_>, Vec<_>) =
             self.nodes().partition(|(_, it)| self.constraints.can_reach(it, &[]));
         let threshold = self.threshold(&open);
@@ -164,7 +163,7 @@ impl<'a> NodeEvaluator<'a> {
             threshold.doubt.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
         let rate = |(index, node): IndexedNode<'a>| {
-            let rating = if self.passes((index, node), &threshold) && !is_held {
+            let score = if self.passes((index, node), &threshold) && !is_held {
                 Ok(self.judge.weight(&node.labels, self.snapshot.features.of(&node.name)))
             } else {
                 explained += 1;
@@ -174,11 +173,11 @@ impl<'a> NodeEvaluator<'a> {
                     self.why(node).into()
                 })
             };
-            (node.name.clone(), rating)
+            (node.name.clone(), score)
         };
-        let ratings = open.iter().chain(&closed).copied().map(rate).collect();
-        Shortlist {
-            ratings,
+        let scores = open.iter().chain(&closed).copied().map(rate).collect();
+        NodeScores {
+            scores,
             otherwise: "node(s) are not yet known to Tollgate".into(),
             doubt: threshold.doubt,
         }
