@@ -10,7 +10,7 @@ use crate::{
         Workload,
     },
     placement::{
-        ClusterSnapshot, Demand, NodeEvaluator, Obstacle, Placement, fits_empty_nodes,
+        ClusterSnapshot, Infeasible, NodeEvaluator, Placement, PodSetRequest, fits_empty_nodes,
         would_preempt_in_vain,
     },
 };
@@ -52,17 +52,17 @@ impl<'a> History<'a> {
         evaluator: &NodeEvaluator<'_>,
         flavors: &[&Flavor],
         extra: &[Toleration],
-    ) -> Result<Placement, Obstacle> {
+    ) -> Result<Placement, Infeasible> {
         let mut placement = evaluator.placement(flavors, extra)?;
         if self.stays_closed(flavors, &placement) {
             let doubt = placement.doubt.unwrap_or_default();
             let why = format!("it was ruled out earlier, and cannot be judged now: {doubt}");
-            return Err(Obstacle::Incompatible(why));
+            return Err(Infeasible::Incompatible(why));
         }
         if flavors.iter().any(|it| it.is_fixed_pool) {
             self.check_room(flavors, &placement)?;
         }
-        placement.out_of_reach |= flavors.iter().any(|it| self.has_failed_to_place(it));
+        placement.no_feasible_node |= flavors.iter().any(|it| self.has_failed_to_place(it));
         Ok(placement)
     }
 
@@ -95,12 +95,12 @@ impl<'a> History<'a> {
     }
 
     fn excludes(&self, flavor: &Flavor) -> bool {
-        self.pod_set.is_some_and(|it| flavor.objection_to(&it.template).is_some())
+        self.pod_set.is_some_and(|it| flavor.mismatch(&it.template).is_some())
     }
 
     /// A full pool stays open while Kueue could make room in it by preempting. Once that has
     /// failed, the Workload waits for its turn at room that appears by itself.
-    fn check_room(&self, flavors: &[&Flavor], placement: &Placement) -> Result<(), Obstacle> {
+    fn check_room(&self, flavors: &[&Flavor], placement: &Placement) -> Result<(), Infeasible> {
         let demand = self.demand(flavors, placement);
         let turn = self.workload.map(|it| Turn::Of(it.uid.clone()));
         let turns = &self.snapshot.cluster.occupancy.turns;
@@ -116,7 +116,7 @@ impl<'a> History<'a> {
         } else {
             return Ok(());
         };
-        Err(Obstacle::NoRoom(why.into()))
+        Err(Infeasible::NoRoom(why.into()))
     }
 
     /// Whether the Workload is kept from a fixed pool until it has its turn there.
@@ -127,7 +127,7 @@ impl<'a> History<'a> {
                 || parking.is_some_and(|it| it.flavors.contains(&flavor.name)))
     }
 
-    pub fn would_preempt_in_vain(&self, demand: &Demand) -> bool {
+    pub fn would_preempt_in_vain(&self, demand: &PodSetRequest) -> bool {
         let (pod, cluster) = (self.pod, self.snapshot.cluster);
         let queue = pod.queue.as_ref().and_then(|it| cluster.route(&pod.id.namespace, it).ok());
         let preempts = queue.is_some_and(|(_, it)| {
@@ -145,7 +145,7 @@ impl<'a> History<'a> {
     }
 
     /// What the pod's set would ask of the nodes, once released by way of `placement`.
-    pub fn demand(&self, flavors: &[&Flavor], placement: &Placement) -> Demand {
+    pub fn demand(&self, flavors: &[&Flavor], placement: &Placement) -> PodSetRequest {
         let own = &self.pod.template;
         let mut released = Template {
             terms: own.terms_and(&placement.node_affinity.term(&self.pod.id.uid)),
@@ -155,9 +155,14 @@ impl<'a> History<'a> {
         if self.pod.is_gated() {
             released.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         }
-        Demand::new(self.snapshot, &released, self.snapshot.enforcement_for(self.pod), self.images)
-            .within(flavors.iter().map(|it| &it.name))
-            .times(self.pod_set.map_or(1, PodSet::remaining))
+        PodSetRequest::new(
+            self.snapshot,
+            &released,
+            self.snapshot.enforcement_for(self.pod),
+            self.images,
+        )
+        .within(flavors.iter().map(|it| &it.name))
+        .times(self.pod_set.map_or(1, PodSet::remaining))
     }
 
     /// Whether the pod that this one follows got no node in a flavor that has not grown since.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::reason;
 use crate::{
     model::{Flavor, Notice, Pod, PodId, Workload, condition},
-    placement::Obstacle,
+    placement::Infeasible,
 };
 
 /// The most that an Event's message may hold.
@@ -73,24 +73,24 @@ impl WaitReasons {
 }
 
 /// Explains what stands in each way out of a queue, starting with the nearest to a solution.
-pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Obstacle)>) -> Notice {
+pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Infeasible)>) -> Notice {
     let mut ways: Vec<_> = ways.into_iter().collect();
     ways.sort_by_key(|(_, obstacle)| match obstacle {
-        Obstacle::NoRoom(_) => 0,
-        Obstacle::MixedClass(_) => 1,
-        Obstacle::Unknown(_) => 2,
-        Obstacle::Incompatible(_) => 3,
-        Obstacle::Contradiction(_) => 4,
+        Infeasible::NoRoom(_) => 0,
+        Infeasible::MixedClass(_) => 1,
+        Infeasible::Unknown(_) => 2,
+        Infeasible::Incompatible(_) => 3,
+        Infeasible::Contradiction(_) => 4,
     });
     let (reason, summary) = match ways.first() {
-        Some((_, Obstacle::NoRoom(_))) => (reason::NO_ROOM, "No node has room for the pod"),
-        Some((_, Obstacle::MixedClass(_))) => {
+        Some((_, Infeasible::NoRoom(_))) => (reason::NO_ROOM, "No node has room for the pod"),
+        Some((_, Infeasible::MixedClass(_))) => {
             (reason::MIXED_NODE_CLASS, "Only some nodes can run the images")
         }
-        Some((_, Obstacle::Unknown(_))) => {
+        Some((_, Infeasible::Unknown(_))) => {
             (reason::UNKNOWN_COMPATIBILITY, "No flavor is known to run the images")
         }
-        Some((_, Obstacle::Contradiction(_))) => {
+        Some((_, Infeasible::Contradiction(_))) => {
             (reason::NO_MATCHING_FLAVOR, "No flavor of the queue suits the pod")
         }
         _ => (reason::INCOMPATIBLE_IMAGE, "No flavor can run the images"),

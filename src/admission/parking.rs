@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Release, reason, released::may_run_on, submission::PendingPod, timeout::Claimant};
 use crate::{
     model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
-    placement::{ClusterSnapshot, Demand, Room, room},
+    placement::{ClusterSnapshot, PodSetRequest, Room, room},
 };
 
 const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(10);
@@ -81,14 +81,15 @@ pub fn shortage_of_room(
 ) -> Option<Shortage> {
     let snapshot = releases.first()?.0.snapshot;
     let is_fixed = |name: &String| snapshot.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
-    let mut demands: Vec<(Demand, i32)> = Vec::new();
+    let mut demands: Vec<(PodSetRequest, i32)> = Vec::new();
     for (PendingPod { pod, images, .. }, release) in releases {
         let is_held_back = pod.node.is_none() && pod.released_by.is_none();
         if is_held_back && can_park(pod, workload, snapshot) && release.flavors.iter().any(is_fixed)
         {
             let template = release.applied_to(&pod.template);
-            let demand = Demand::new(snapshot, &template, snapshot.enforcement_for(pod), images)
-                .within(&release.flavors);
+            let demand =
+                PodSetRequest::new(snapshot, &template, snapshot.enforcement_for(pod), images)
+                    .within(&release.flavors);
             match demands.last_mut().filter(|(last, _)| *last == demand) {
                 Some((_, count)) => *count += 1,
                 None => demands.push((demand, 1)),
@@ -131,7 +132,7 @@ pub fn shortage_of_room(
 /// Whether a Workload is waiting for room in a fixed pool, going by the Workload alone.
 pub fn may_want_turn(workload: &Workload, pool: &Flavor) -> bool {
     let is_steered_away =
-        || workload.pod_sets.iter().any(|it| pool.objection_to(&it.template).is_some());
+        || workload.pod_sets.iter().any(|it| pool.mismatch(&it.template).is_some());
     let waits = match &workload.parking {
         Some(parking) if parking.flavors.contains(&pool.name) => parking.reason == reason::NO_ROOM,
         parking => (workload.active || parking.is_some()) && is_steered_away(),

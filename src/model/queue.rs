@@ -28,7 +28,7 @@ impl Flavor {
     ///
     /// Like Kueue 0.19, this looks only at the keys of the flavor's own labels and lets the
     /// flavor's tolerations cancel its taints. Older versions skip more, never less.
-    pub fn objection_to(&self, template: &Template) -> Option<String> {
+    pub fn mismatch(&self, template: &Template) -> Option<String> {
         let name = &self.name;
         let untolerated = self.node_taints.iter().find(|taint| {
             taint.blocks_scheduling()

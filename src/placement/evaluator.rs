@@ -37,12 +37,12 @@ pub struct Placement {
     /// node lacks its flavor's taint.
     pub leak: Option<String>,
     /// The flavors have nodes, but none that could take the pod as things stand.
-    pub out_of_reach: bool,
+    pub no_feasible_node: bool,
 }
 
 /// Why there is no [`Placement`].
 #[derive(Clone, Debug, PartialEq)]
-pub enum Obstacle {
+pub enum Infeasible {
     Incompatible(String),
     Unknown(String),
     MixedClass(String),
@@ -52,7 +52,7 @@ pub enum Obstacle {
     NoRoom(String),
 }
 
-impl Obstacle {
+impl Infeasible {
     pub fn why(&self) -> &str {
         let (Self::Incompatible(why)
         | Self::Unknown(why)
@@ -131,7 +131,7 @@ impl<'a> NodeEvaluator<'a> {
         &self,
         flavors: &[&Flavor],
         extra: &[Toleration],
-    ) -> Result<Placement, Obstacle> {
+    ) -> Result<Placement, Infeasible> {
         let memo_key = |images| PlacementKey {
             enforcement: self.enforcement,
             constraints: self.constraints.clone(),
@@ -165,7 +165,7 @@ impl<'a> NodeEvaluator<'a> {
         &self,
         flavors: &[&Flavor],
         extra: &[Toleration],
-    ) -> Result<Placement, Obstacle> {
+    ) -> Result<Placement, Infeasible> {
         let key = &self.snapshot.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
@@ -173,7 +173,7 @@ impl<'a> NodeEvaluator<'a> {
         let (mut candidates, leak) = self.candidates(flavors, &tolerations, open);
         let mut placement = Placement { leak, ..Placement::default() };
 
-        placement.out_of_reach = !candidates.iter().any(|it| it.in_flavor)
+        placement.no_feasible_node = !candidates.iter().any(|it| it.in_flavor)
             && self.nodes().any(|(_, it)| belongs(it, flavors));
 
         // If the pod can reach no node of the flavors, judge by those that are cordoned or tainted
@@ -190,7 +190,7 @@ impl<'a> NodeEvaluator<'a> {
         if candidates.iter().any(|it| it.in_flavor) {
             (classes, placement.doubt) = self.choose_classes(&candidates)?;
         } else if let Some(failing) = candidates.iter().find(|it| it.fails()) {
-            return Err(Obstacle::Incompatible(self.failure(failing.node)));
+            return Err(Infeasible::Incompatible(self.failure(failing.node)));
         } else {
             placement.doubt = self.judge_by_labels(flavors)?;
         }
@@ -206,9 +206,9 @@ impl<'a> NodeEvaluator<'a> {
     }
 
     /// Applies `--on-unknown=hold`.
-    pub(super) fn unless_held(&self, placement: Placement) -> Result<Placement, Obstacle> {
+    pub(super) fn unless_held(&self, placement: Placement) -> Result<Placement, Infeasible> {
         match (&placement.doubt, self.snapshot.policy.on_unknown) {
-            (Some(doubt), OnUnknown::Hold) => Err(Obstacle::Unknown(doubt.clone())),
+            (Some(doubt), OnUnknown::Hold) => Err(Infeasible::Unknown(doubt.clone())),
             _ => Ok(placement),
         }
     }
@@ -284,7 +284,7 @@ impl<'a> NodeEvaluator<'a> {
     fn choose_classes(
         &self,
         candidates: &[Candidate<'a>],
-    ) -> Result<(Vec<&'a str>, Option<String>), Obstacle> {
+    ) -> Result<(Vec<&'a str>, Option<String>), Infeasible> {
         let mut by_class = BTreeMap::<_, Vec<_>>::new();
         candidates.iter().for_each(|&it| by_class.entry(it.class).or_default().push(it));
         let in_every_class = by_class.remove(&None).unwrap_or_default();
@@ -321,7 +321,7 @@ impl<'a> NodeEvaluator<'a> {
         let mixed = failing.iter().find_map(|class| self.mixed(class.clone()));
         let first = failing.into_iter().flatten().find(|it| it.fails());
         Err(mixed.unwrap_or_else(|| {
-            Obstacle::Incompatible(first.map(|it| self.failure(it.node)).unwrap_or_default())
+            Infeasible::Incompatible(first.map(|it| self.failure(it.node)).unwrap_or_default())
         }))
     }
 
@@ -329,7 +329,7 @@ impl<'a> NodeEvaluator<'a> {
     fn mixed<'c>(
         &self,
         class: impl Iterator<Item = &'c Candidate<'c>> + Clone,
-    ) -> Option<Obstacle> {
+    ) -> Option<Infeasible> {
         let passing =
             class.clone().find(|it| it.in_flavor && !it.fails() && self.is_judged(it.node))?;
         let failing: Vec<_> = class.filter(|it| it.fails()).map(|it| it.node).collect();
@@ -337,7 +337,7 @@ impl<'a> NodeEvaluator<'a> {
         let unused = unused_class(self.snapshot);
         let names: Vec<_> =
             failing.iter().take(MOST_NODES_NAMED).map(|it| it.name.as_str()).collect();
-        Some(Obstacle::MixedClass(format!(
+        Some(Infeasible::MixedClass(format!(
             "node {} passes, but tolerations cannot tell it from {} that cannot run the images. \
              Split them with `kubectl taint nodes {} {}={unused}:NoSchedule --overwrite`: {}",
             passing.node.name,
@@ -349,7 +349,10 @@ impl<'a> NodeEvaluator<'a> {
     }
 
     /// With no node to look at, as in a pool scaled to zero, only labels can rule the images out.
-    pub(super) fn judge_by_labels(&self, flavors: &[&Flavor]) -> Result<Option<String>, Obstacle> {
+    pub(super) fn judge_by_labels(
+        &self,
+        flavors: &[&Flavor],
+    ) -> Result<Option<String>, Infeasible> {
         if self.images.is_empty() {
             return Ok(None);
         }
@@ -357,7 +360,7 @@ impl<'a> NodeEvaluator<'a> {
         labels.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         let labels = labels.into();
         if self.judge.verdict(&labels, None) == Verdict::Incompatible {
-            return Err(Obstacle::Incompatible(self.judge.why(&labels, None)));
+            return Err(Infeasible::Incompatible(self.judge.why(&labels, None)));
         }
         let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
         let node =

@@ -5,7 +5,7 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    Demand, Enforcement, NodeScores, Obstacle, Placement, constraints::PodConstraints,
+    Enforcement, Infeasible, NodeScores, Placement, PodSetRequest, constraints::PodConstraints,
     room::AssumedLoad,
 };
 use crate::{
@@ -29,7 +29,7 @@ type ReasonsKey = (PodConstraints, Amounts, Option<Vec<Image>>, Vec<String>);
 /// Valid for one [`super::ClusterSnapshot`]: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
 pub struct Memo {
-    pub(super) placements: MemoTable<PlacementKey, Result<Placement, Obstacle>>,
+    pub(super) placements: MemoTable<PlacementKey, Result<Placement, Infeasible>>,
     /// Keyed by [`Image::anonymous`], so that pods whose images differ only by tag share an entry.
     /// `None` where the result has a message, because messages name the image.
     pub(super) anonymous_placements: MemoTable<PlacementKey, Option<Placement>>,
@@ -37,7 +37,7 @@ pub struct Memo {
     pub(super) unschedulable_reasons: MemoTable<ReasonsKey, Vec<String>>,
     pub(super) untainted_nodes: MemoTable<PodConstraints, Option<String>>,
     /// The `u64` is the generation of the cluster's occupancy.
-    pub(super) fits: MemoTable<(Vec<Demand>, AssumedLoad, u64), bool, 256>,
+    pub(super) fits: MemoTable<(Vec<PodSetRequest>, AssumedLoad, u64), bool, 256>,
     /// Kept small, because each value has an entry for every node.
     pub(super) node_scores: MemoTable<(PodConstraints, Vec<Image>), Arc<NodeScores>, 64>,
 }

@@ -11,13 +11,13 @@ mod room;
 mod tolerations;
 
 pub use constraints::{PodConstraints, footprint, requested_by};
-pub use evaluator::{NodeEvaluator, Obstacle, Placement, belongs, unused_class};
+pub use evaluator::{Infeasible, NodeEvaluator, Placement, belongs, unused_class};
 pub use filter::{ImageFilter, NodeFilter};
 pub use memo::Memo;
 pub use node_affinity::NodeAffinity;
 pub use per_node::{NodeScores, select_also};
 pub use rejection::{FilterKind, FilterResults, Rejection, unschedulable_reasons};
-pub use room::{Demand, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
+pub use room::{PodSetRequest, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
 pub use tolerations::{admission_tolerations, flavor_tolerations, is_open_to, untainted_node};
 
 use crate::{

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Enforcement, NodeAffinity, NodeEvaluator, Obstacle, OnUnknown, Placement,
+    Enforcement, Infeasible, NodeAffinity, NodeEvaluator, OnUnknown, Placement,
     admission_tolerations,
     evaluator::{IndexedNode, belongs},
     flavor_tolerations,
@@ -77,7 +77,7 @@ impl<'a> NodeEvaluator<'a> {
         &self,
         flavors: &[&Flavor],
         extra: &[Toleration],
-    ) -> Result<Placement, Obstacle> {
+    ) -> Result<Placement, Infeasible> {
         let (key, is_gated) =
             (&self.snapshot.policy.admission_taint_key, self.enforcement == Enforcement::Gate);
         let admission = admission_tolerations(flavors, key, None);
@@ -85,7 +85,7 @@ impl<'a> NodeEvaluator<'a> {
         if is_gated {
             let mut selector = self.constraints.node_selector.clone();
             let mut select = |it: &&Flavor| select_also(&mut selector, &it.node_labels);
-            flavors.iter().try_for_each(&mut select).map_err(Obstacle::Contradiction)?;
+            flavors.iter().try_for_each(&mut select).map_err(Infeasible::Contradiction)?;
         }
         let in_flavors = |node: &Node| {
             if is_gated {
@@ -104,7 +104,7 @@ impl<'a> NodeEvaluator<'a> {
 
         let mut placement = Placement {
             tolerations: tolerations.into(),
-            out_of_reach: open.is_empty() && self.nodes().any(|(_, it)| in_flavors(it)),
+            no_feasible_node: open.is_empty() && self.nodes().any(|(_, it)| in_flavors(it)),
             ..Placement::default()
         };
         let can_be_judged =
@@ -120,7 +120,7 @@ impl<'a> NodeEvaluator<'a> {
             if !judged.iter().any(|&it| self.passes(it, &threshold)) {
                 let failing =
                     judged.iter().find(|it| self.verdict(it.0, it.1) == Verdict::Incompatible);
-                return Err(Obstacle::Incompatible(
+                return Err(Infeasible::Incompatible(
                     failing.map(|it| self.failure(it.1)).unwrap_or_default(),
                 ));
             }
@@ -137,7 +137,7 @@ impl<'a> NodeEvaluator<'a> {
                 // The names of nodes that have left say nothing about the nodes that replace them.
                 let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
                 if good.iter().all(has_left) && placement.node_affinity.names_nodes() {
-                    return Err(Obstacle::Incompatible(self.failure(bad[0])));
+                    return Err(Infeasible::Incompatible(self.failure(bad[0])));
                 }
             }
             placement.doubt = threshold.doubt;

@@ -18,7 +18,7 @@ use crate::{
 
 /// A number of identical pods that need nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Demand {
+pub struct PodSetRequest {
     takes: Amounts,
     count: i32,
     constraints: PodConstraints,
@@ -57,7 +57,7 @@ pub(super) enum AssumedLoad {
     IncomingApart,
 }
 
-impl Demand {
+impl PodSetRequest {
     /// `released` is the template with all that a release adds.
     pub fn new(
         snapshot: ClusterSnapshot<'_>,
@@ -101,41 +101,41 @@ impl Demand {
 }
 
 /// Whether the open nodes could take the pods if nothing else ran on them.
-pub fn fits_empty_nodes(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bool {
-    fits(snapshot, demands, AssumedLoad::Nothing)
+pub fn fits_empty_nodes(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest]) -> bool {
+    fits(snapshot, pod_sets, AssumedLoad::Nothing)
 }
 
 /// Whether the open nodes could take the pods in addition to those that they have now.
-pub fn fits_now(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> bool {
-    fits(snapshot, demands, AssumedLoad::Residents)
+pub fn fits_now(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest]) -> bool {
+    fits(snapshot, pod_sets, AssumedLoad::Residents)
 }
 
 /// Whether preemption would free enough in total for a pod of this priority, but not enough on any
 /// one node. Kueue counts only the total.
 pub fn would_preempt_in_vain(
     snapshot: ClusterSnapshot<'_>,
-    demands: &[Demand],
+    pod_sets: &[PodSetRequest],
     priority: i32,
 ) -> bool {
-    !fits_now(snapshot, demands)
-        && !fits(snapshot, demands, AssumedLoad::ResidentsFrom(priority))
-        && fits(snapshot, demands, AssumedLoad::PooledFrom(priority))
+    !fits_now(snapshot, pod_sets)
+        && !fits(snapshot, pod_sets, AssumedLoad::ResidentsFrom(priority))
+        && fits(snapshot, pod_sets, AssumedLoad::PooledFrom(priority))
 }
 
-pub fn room(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> Room {
+pub fn room(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest]) -> Room {
     let occupancy = &snapshot.cluster.occupancy;
-    let is_one_pod = matches!(demands, [only] if only.count == 1);
+    let is_one_pod = matches!(pod_sets, [only] if only.count == 1);
     if occupancy.is_unknown {
         Room::Unknown
-    } else if !fits_now(snapshot, demands) {
+    } else if !fits_now(snapshot, pod_sets) {
         let open: HashSet<_> =
-            demands.iter().flat_map(|it| it.open_nodes(snapshot)).map(|it| &it.name).collect();
+            pod_sets.iter().flat_map(|it| it.open_nodes(snapshot)).map(|it| &it.name).collect();
         let leaving = occupancy.terminating().filter(|it| open.contains(&it.node));
         let last = leaving.filter_map(|it| it.deletion_due).max();
-        last.filter(|_| fits(snapshot, demands, AssumedLoad::ResidentsThatStay))
+        last.filter(|_| fits(snapshot, pod_sets, AssumedLoad::ResidentsThatStay))
             .map_or(Room::Lacking, Room::After)
-    } else if fits(snapshot, demands, AssumedLoad::IncomingTogether)
-        || (is_one_pod && fits(snapshot, demands, AssumedLoad::IncomingApart))
+    } else if fits(snapshot, pod_sets, AssumedLoad::IncomingTogether)
+        || (is_one_pod && fits(snapshot, pod_sets, AssumedLoad::IncomingApart))
     {
         Room::Enough
     } else {
@@ -143,19 +143,19 @@ pub fn room(snapshot: ClusterSnapshot<'_>, demands: &[Demand]) -> Room {
     }
 }
 
-fn fits(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: AssumedLoad) -> bool {
+fn fits(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest], load: AssumedLoad) -> bool {
     let generation =
         if load == AssumedLoad::Nothing { 0 } else { snapshot.cluster.occupancy.generation };
     snapshot
         .memo
         .fits
-        .get_or_compute((demands.to_vec(), load, generation), || pack(snapshot, demands, load))
+        .get_or_compute((pod_sets.to_vec(), load, generation), || pack(snapshot, pod_sets, load))
 }
 
 /// First-fit packing: the largest pods go first, each on the first node that has room.
-fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: AssumedLoad) -> bool {
+fn pack(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest], load: AssumedLoad) -> bool {
     let occupancy = &snapshot.cluster.occupancy;
-    let is_wanted = |flavor| demands.iter().any(|it| it.flavors.contains(flavor));
+    let is_wanted = |flavor| pod_sets.iter().any(|it| it.flavors.contains(flavor));
     let incoming = occupancy.incoming().filter(|it| it.flavors.iter().any(is_wanted));
     let (mut extra, mut filled) = (Amounts::new(), 0);
     match load {
@@ -170,29 +170,29 @@ fn pack(snapshot: ClusterSnapshot<'_>, demands: &[Demand], load: AssumedLoad) ->
         residents.into_iter().chain(freed.get(&node.name)).for_each(|it| add_to(&mut used, it));
         used
     };
-    if let (AssumedLoad::PooledFrom(_), [demand]) = (load, demands) {
+    if let (AssumedLoad::PooledFrom(_), [pod_set]) = (load, pod_sets) {
         let (mut whole, mut used, mut has_victims) = (Node::default(), Amounts::new(), false);
-        for node in demand.open_nodes(snapshot) {
+        for node in pod_set.open_nodes(snapshot) {
             add_to(&mut whole.allocatable, &node.allocatable);
             add_to(&mut used, &load_of(node));
             has_victims |= freed.contains_key(&node.name);
         }
-        (1..demand.count).for_each(|_| add_to(&mut used, &demand.takes));
-        return has_victims && demand.fits_beside(snapshot, &whole, &used);
+        (1..pod_set.count).for_each(|_| add_to(&mut used, &pod_set.takes));
+        return has_victims && pod_set.fits_beside(snapshot, &whole, &used);
     }
 
-    let (mut demands, mut loads) = (Vec::from_iter(demands), HashMap::new());
-    demands.sort_by_key(|it| Reverse(&it.takes));
-    demands.into_iter().all(|demand| {
-        let mut left = demand.count;
-        for node in demand.open_nodes(snapshot) {
+    let (mut pod_sets, mut loads) = (Vec::from_iter(pod_sets), HashMap::new());
+    pod_sets.sort_by_key(|it| Reverse(&it.takes));
+    pod_sets.into_iter().all(|pod_set| {
+        let mut left = pod_set.count;
+        for node in pod_set.open_nodes(snapshot) {
             let used = loads.entry(&node.name).or_insert_with(|| load_of(node));
-            if filled > 0 && demand.fits_beside(snapshot, node, used) {
+            if filled > 0 && pod_set.fits_beside(snapshot, node, used) {
                 filled -= 1;
                 continue;
             }
-            while left > 0 && demand.fits_beside(snapshot, node, used) {
-                add_to(used, &demand.takes);
+            while left > 0 && pod_set.fits_beside(snapshot, node, used) {
+                add_to(used, &pod_set.takes);
                 left -= 1;
             }
             if left <= 0 {

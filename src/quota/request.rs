@@ -80,9 +80,8 @@ fn needs(
         }
         for group in &queue.groups {
             let amounts = group.share_of(&demand);
-            let option = |flavor: &String| match cluster.flavor(flavor)?.objection_to(&set.template)
-            {
-                Some(objection) => Err(objection),
+            let option = |flavor: &String| match cluster.flavor(flavor)?.mismatch(&set.template) {
+                Some(why) => Err(why),
                 None => Ok(quota.quantities(&Usage::from([(flavor.clone(), amounts.clone())]))),
             };
             if !amounts.is_empty() {

@@ -4,7 +4,7 @@ use super::{AssignedMember, GroupWorkload};
 use crate::{
     admission::{Member, PodAssessment, reason, resubmission},
     model::{MemberSlot, Notice},
-    placement::{Demand, Room, room},
+    placement::{PodSetRequest, Room, room},
 };
 
 /// Gives vacant slots to the spare pods that can have them, and assesses the others.
@@ -81,11 +81,11 @@ fn accept<'a>(
     let release = group.release(assigned).ok_or(None)??;
     // A group moves to other flavors only as a whole, once none of its slots is taken.
     let alone = pending_pod.submission()?.pod_sets.remove(0).template;
-    if let Some(flavor) = flavors.iter().find(|it| it.objection_to(&alone).is_some()) {
+    if let Some(flavor) = flavors.iter().find(|it| it.mismatch(&alone).is_some()) {
         return Err(Some(unfit(name, &format!("no node of flavor {} is open to it", flavor.name))));
     }
     let pod = &assigned.member.pod;
-    let demand = Demand::new(
+    let demand = PodSetRequest::new(
         snapshot,
         &release.applied_to(&pod.template),
         snapshot.enforcement_for(pod),

@@ -9,7 +9,7 @@ use crate::{
         ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, Template, Toleration,
         Topology,
     },
-    placement::{ClusterSnapshot, Demand, NodeEvaluator, Obstacle, Placement},
+    placement::{ClusterSnapshot, Infeasible, NodeEvaluator, Placement, PodSetRequest},
 };
 
 /// Kueue picks a flavor in each resource group, and every such combination has to be judged.
@@ -84,7 +84,7 @@ impl<'a> Choice<'a> {
 
         // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
         // it, as an autoscaler may yet add a node, but only if there is no other way.
-        let within_reach = widest_choice(&usable, &ways, |placement| !placement.out_of_reach);
+        let within_reach = widest_choice(&usable, &ways, |placement| !placement.no_feasible_node);
         if let Some(allowed) = within_reach
             && let Ok(template) = self.template_for(&allowed, &ways, &self.drawn_on())
         {
@@ -126,7 +126,7 @@ impl<'a> Choice<'a> {
             let own: Vec<_> = bases.iter().map(way).collect();
             // Affinity for the sake of a flavor that the pod could never be on would be wasted.
             let is_harmless =
-                |way: &Way<'_>| matches!(way.outcome, Ok(_) | Err(Obstacle::Contradiction(_)));
+                |way: &Way<'_>| matches!(way.outcome, Ok(_) | Err(Infeasible::Contradiction(_)));
             allowed.extend(own.iter().all(is_harmless).then_some(flavor));
             ways.extend(own);
         }
@@ -149,7 +149,7 @@ impl<'a> Choice<'a> {
             .iter()
             .filter(|way| way.flavors.iter().any(|it| it.name == flavor.name))
             .find_map(|way| way.outcome.as_ref().err());
-        if let Some(full @ Obstacle::NoRoom(_)) = obstacle {
+        if let Some(full @ Infeasible::NoRoom(_)) = obstacle {
             return notice::blocked([(&[flavor][..], full)]);
         }
         let cause = obstacle.map(|it| it.why().to_owned()).or_else(|| self.objection(flavor));
@@ -201,7 +201,7 @@ impl<'a> Choice<'a> {
 
     /// Whether a Workload made with `current` leaves Kueue the same choice as `wanted`.
     pub fn is_same(&self, current: &Template, wanted: &Template) -> bool {
-        let open = |flavor: &Flavor, template| flavor.objection_to(template).is_none();
+        let open = |flavor: &Flavor, template| flavor.mismatch(template).is_none();
         let flavors = if self.history.has_old_workload() { &self.drawn_on() } else { &self.all };
         flavors.iter().all(|it| open(it, current) == open(it, wanted))
             && wanted.tolerations.iter().all(|it| current.tolerations.contains(it))
@@ -229,10 +229,10 @@ impl<'a> Choice<'a> {
         &self,
         evaluator: &NodeEvaluator<'_>,
         template: &Template,
-    ) -> Vec<(Vec<&'a Flavor>, Demand)> {
+    ) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
         let mut groups = self.groups.clone();
         groups.iter_mut().for_each(|group| {
-            group.retain(|it| it.objection_to(template).is_none() && !self.is_passed_over(it));
+            group.retain(|it| it.mismatch(template).is_none() && !self.is_passed_over(it));
         });
         let open = |flavors: Vec<&'a Flavor>| {
             let demand = self.history.demand(&flavors, &evaluator.placement(&flavors, &[]).ok()?);
@@ -242,7 +242,11 @@ impl<'a> Choice<'a> {
     }
 
     /// What the pod would ask of the nodes in each way that leads to a fixed pool.
-    pub fn demands_in(&self, evaluator: &NodeEvaluator<'_>, pool: &'a Flavor) -> Vec<Demand> {
+    pub fn demands_in(
+        &self,
+        evaluator: &NodeEvaluator<'_>,
+        pool: &'a Flavor,
+    ) -> Vec<PodSetRequest> {
         let mut groups: Vec<_> =
             self.groups.iter().filter(|it| !it.contains(&pool)).cloned().collect();
         groups.push(vec![pool]);
@@ -294,7 +298,7 @@ impl<'a> Choice<'a> {
                 format!("the pod asks for a topology, and flavor {name} has none")
             });
         }
-        flavor.objection_to(&self.tolerating(&[flavor]))
+        flavor.mismatch(&self.tolerating(&[flavor]))
     }
 }
 
@@ -302,7 +306,7 @@ impl<'a> Choice<'a> {
 #[derive(Clone)]
 struct Way<'a> {
     flavors: Vec<&'a Flavor>,
-    outcome: Result<Placement, Obstacle>,
+    outcome: Result<Placement, Infeasible>,
 }
 
 fn blocked(ways: &[Way<'_>]) -> Notice {

@@ -39,7 +39,7 @@ impl<'a> Choice<'a> {
         let intruder = |template: &Template| {
             let mut others =
                 among.iter().filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
-            others.find(|it| it.objection_to(template).is_none()).copied()
+            others.find(|it| it.mismatch(template).is_none()).copied()
         };
         let mut template = self.tolerating(allowed);
         template.tolerations.retain(|it| self.is_worth_passing_on(it));
@@ -77,7 +77,7 @@ pub fn can_exclude(other: &Flavor, wanted: &Flavor, all: &[&Flavor]) -> bool {
     let tolerations = opened.map(Toleration::equal).collect();
     let template =
         Template { terms: vec![signature(wanted, all)], tolerations, ..Template::default() };
-    other.topology_aware != wanted.topology_aware || other.objection_to(&template).is_some()
+    other.topology_aware != wanted.topology_aware || other.mismatch(&template).is_some()
 }
 
 /// A term for a flavor's labels. Kueue ignores the keys that a flavor lacks, so to exclude `others`

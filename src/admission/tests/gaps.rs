@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     compat::{Evidence, FeatureIndex},
     model::ADMISSION_GATE,
-    placement::{Enforcement, NodeEvaluator, Obstacle},
+    placement::{Enforcement, Infeasible, NodeEvaluator},
 };
 
 const NEEDS_VFIO: &str = "version: v1alpha1
@@ -116,7 +116,11 @@ fn a_node_of_a_new_class_opens_nothing_until_it_has_had_time_to_publish_features
             let evaluator =
                 NodeEvaluator::new(snapshot, &template("cpu=1"), &images).by(enforcement);
             let outcome = evaluator.placement(&[&cluster.flavors["spot"]], &[]);
-            assert_eq!(matches!(outcome, Err(Obstacle::Incompatible(_))), is_young, "{outcome:?}");
+            assert_eq!(
+                matches!(outcome, Err(Infeasible::Incompatible(_))),
+                is_young,
+                "{outcome:?}"
+            );
         }
     }
 }

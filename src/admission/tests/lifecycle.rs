@@ -298,7 +298,7 @@ fn a_workload_that_does_not_stand_for_the_pod_is_replaced_unless_deactivated() {
 fn a_running_pod_that_lost_its_workload_is_charged_again_for_its_own_node() {
     let lost = || released().flagged(reason::ADMISSION_LOST);
     let template = lost().pod(|pod| pod.node = Some("r".into())).submitted();
-    let open = |name: &str| two_tiers().flavors[name].objection_to(&template).is_none();
+    let open = |name: &str| two_tiers().flavors[name].mismatch(&template).is_none();
     assert_eq!((open("spot"), open("regular")), (false, true));
 
     let mut replacement = workload("new", "");

@@ -174,7 +174,7 @@ impl Scene {
 
     /// The flavors that Kueue could give a Workload with this template.
     fn open_flavors(&self, template: &Template) -> String {
-        let open = self.cluster.flavors.values().filter(|it| it.objection_to(template).is_none());
+        let open = self.cluster.flavors.values().filter(|it| it.mismatch(template).is_none());
         open.map(|it| it.name.as_str()).collect::<Vec<_>>().join(" ")
     }
 

@@ -4,7 +4,7 @@ use super::*;
 use crate::model::{Operator, Template, Term};
 
 fn open_flavors(cluster: &Cluster, template: &Template) -> String {
-    let open = cluster.flavors.values().filter(|it| it.objection_to(template).is_none());
+    let open = cluster.flavors.values().filter(|it| it.mismatch(template).is_none());
     open.map(|it| it.name.as_str()).collect::<Vec<_>>().join(" ")
 }
 

@@ -17,7 +17,7 @@ use super::{readiness, reason};
 use crate::{
     compat::Image,
     model::{ClusterQueue, Notice, Parking, Pod, QueueingStrategy, Workload, condition},
-    placement::{ClusterSnapshot, Demand, fits_now},
+    placement::{ClusterSnapshot, PodSetRequest, fits_now},
 };
 
 /// How long Workloads step aside: enough to park them all, delete a pod and admit another.
@@ -173,7 +173,8 @@ fn is_stuck(
     last_heard: &HashMap<&str, Option<Timestamp>>,
 ) -> bool {
     let is_refused = |(pod, images): &(&Pod, Vec<Image>)| {
-        let demand = [Demand::new(snapshot, &pod.template, snapshot.enforcement_for(pod), images)];
+        let demand =
+            [PodSetRequest::new(snapshot, &pod.template, snapshot.enforcement_for(pod), images)];
         // A scheduler writes nothing if it has nothing new to say. So its old refusal counts if it
         // has been at work since the release, or if no node is open to the pod anyway.
         let heard = last_heard.get(pod.scheduler.as_str()).copied().flatten();

@@ -12,7 +12,7 @@ use crate::{
         Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
         StopPolicy, Workload, add_to, condition,
     },
-    placement::{ClusterSnapshot, Demand, Enforcement, fits_now},
+    placement::{ClusterSnapshot, Enforcement, PodSetRequest, fits_now},
     quota::{Ledger, is_overdrawn},
 };
 
@@ -111,7 +111,7 @@ impl<'a> Round<'a> {
         // Whatever else refuses the pod here may well refuse it there.
         if fits_now(
             snapshot,
-            &[Demand::new(snapshot, &pod.template, snapshot.enforcement_for(pod), images)],
+            &[PodSetRequest::new(snapshot, &pod.template, snapshot.enforcement_for(pod), images)],
         ) {
             return None;
         }
@@ -143,7 +143,8 @@ impl<'a> Round<'a> {
         for (index, set) in waiter.workload.pod_sets.iter().enumerate() {
             let mut ways = self.ways(waiter, index, queue);
             ways.sort_by_key(|(flavors, _)| !flavors.iter().any(is_blocked));
-            let fits = |way: &(_, Demand)| fits_now(self.snapshot, std::slice::from_ref(&way.1));
+            let fits =
+                |way: &(_, PodSetRequest)| fits_now(self.snapshot, std::slice::from_ref(&way.1));
             let (flavors, demand) = ways.into_iter().find(fits)?;
             for (flavor, amounts) in charge(queue, set, &flavors).usage {
                 add_to(wanted.usage.entry(flavor).or_default(), &amounts);
@@ -160,7 +161,7 @@ impl<'a> Round<'a> {
         Claimant { workload, pods, .. }: &Claimant<'_>,
         index: usize,
         queue: &'a ClusterQueue,
-    ) -> Vec<(Vec<&'a Flavor>, Demand)> {
+    ) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
         let (snapshot, set) = (self.snapshot, &workload.pod_sets[index]);
         let is_of_set =
             |pod: &Pod| workload.pod_set_of(&pod.id).is_some_and(|it| it.name == set.name);
@@ -187,7 +188,7 @@ impl<'a> Round<'a> {
                 return would_go_unseen(waiter, pod);
             }
             let demand = || {
-                Demand::new(
+                PodSetRequest::new(
                     self.snapshot,
                     &pod.template,
                     self.snapshot.enforcement_for(pod),
@@ -256,7 +257,7 @@ impl<'a> Round<'a> {
         let mut freed = freed.flat_map(|it| self.snapshot.cluster.flavor(it));
         let sets = &rival.workload.pod_sets;
         !rival.workload.is_always_active
-            && freed.any(|flavor| sets.iter().any(|it| flavor.objection_to(&it.template).is_none()))
+            && freed.any(|flavor| sets.iter().any(|it| flavor.mismatch(&it.template).is_none()))
     }
 }
 
@@ -287,12 +288,12 @@ fn ways_of_a_job<'a>(
     snapshot: ClusterSnapshot<'a>,
     queue: &ClusterQueue,
     set: &PodSet,
-) -> Vec<(Vec<&'a Flavor>, Demand)> {
+) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
     let demand = queue.demand(&set.template, 1);
     let drawn_on = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
     let open = |group: &ResourceGroup| -> Vec<&'a Flavor> {
         let flavors = group.flavors.iter().flat_map(|it| snapshot.cluster.flavor(&it.flavor));
-        flavors.filter(|it| it.objection_to(&set.template).is_none()).collect()
+        flavors.filter(|it| it.mismatch(&set.template).is_none()).collect()
     };
     let way = |flavors: Vec<&'a Flavor>| {
         let mut started = set.template.clone();
@@ -300,7 +301,8 @@ fn ways_of_a_job<'a>(
         started.tolerations.extend(flavors.iter().flat_map(|it| it.tolerations.clone()));
         (
             flavors,
-            Demand::new(snapshot, &started, Enforcement::Tolerations, &[]).times(set.remaining()),
+            PodSetRequest::new(snapshot, &started, Enforcement::Tolerations, &[])
+                .times(set.remaining()),
         )
     };
     combinations(&Vec::from_iter(drawn_on.map(open))).into_iter().map(way).collect()

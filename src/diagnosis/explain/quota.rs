@@ -87,7 +87,7 @@ impl Walk<'_> {
             let open = workload
                 .pod_sets
                 .iter()
-                .filter(|set| flavor.is_none_or(|it| it.objection_to(&set.template).is_none()));
+                .filter(|set| flavor.is_none_or(|it| it.mismatch(&set.template).is_none()));
             open.for_each(|set| add_to(&mut asked, &queue.demand(&set.template, set.remaining())));
             for (resource, &nominal) in &quota.nominal {
                 let Some(&asked) = asked.get(resource) else { continue };

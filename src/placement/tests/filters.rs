@@ -66,7 +66,7 @@ fn a_cordoned_node_counts_for_a_release_if_the_pod_or_its_flavor_tolerates_the_c
         cluster.flavor_mut("spot").tolerations = tolerations(of_flavor);
         let pod = Template { tolerations: tolerations(own), ..template("") };
         let found = place(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
-        assert!(matches!(found, Err(Obstacle::MixedClass(_))), "{found:?}");
+        assert!(matches!(found, Err(Infeasible::MixedClass(_))), "{found:?}");
     }
 }
 

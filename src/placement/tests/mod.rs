@@ -17,11 +17,11 @@ fn place(
     snapshot: ClusterSnapshot<'_>,
     pod: &Template,
     image: Image,
-) -> Result<Placement, Obstacle> {
+) -> Result<Placement, Infeasible> {
     NodeEvaluator::new(snapshot, pod, &[image]).placement(&[&snapshot.cluster.flavors["spot"]], &[])
 }
 
-fn placement(cluster: &Cluster, architectures: &str) -> Result<Placement, Obstacle> {
+fn placement(cluster: &Cluster, architectures: &str) -> Result<Placement, Infeasible> {
     place(ClusterSnapshot::of(cluster), &template("cpu=1"), Image::built_for(architectures))
 }
 
@@ -46,7 +46,7 @@ fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
         Placement { tolerations: tolerations("tier=spot gate").into(), ..Placement::default() };
     assert_eq!(placement(&cluster, "amd64"), Ok(expected));
     let why = "on node a, image \"app\" is built for linux/arm64, not linux/amd64";
-    assert_eq!(placement(&cluster, "arm64"), Err(Obstacle::Incompatible(why.into())));
+    assert_eq!(placement(&cluster, "arm64"), Err(Infeasible::Incompatible(why.into())));
 }
 
 #[test]
@@ -93,7 +93,9 @@ fn a_mixed_class_comes_with_the_command_that_splits_it() {
         "tier=spot",
         "gate tier=spot node.kubernetes.io/not-ready",
     );
-    let Err(Obstacle::MixedClass(why)) = placement(&cluster, "amd64") else { panic!("not mixed") };
+    let Err(Infeasible::MixedClass(why)) = placement(&cluster, "amd64") else {
+        panic!("not mixed")
+    };
     assert!(why.contains("kubectl taint nodes b gate=class-2:NoSchedule --overwrite"), "{why}");
 
     let selective = Template { node_selector: labels("kubernetes.io/arch=amd64"), ..template("") };
@@ -111,7 +113,7 @@ fn a_node_that_lacks_its_own_taint_is_reported_and_holds_nothing() {
         "gate",
     );
     assert!(placement(&cluster, "amd64").unwrap().leak.unwrap().starts_with("on node b,"));
-    assert!(matches!(placement(&cluster, "arm64"), Err(Obstacle::Incompatible(_))));
+    assert!(matches!(placement(&cluster, "arm64"), Err(Infeasible::Incompatible(_))));
 }
 
 #[test]
@@ -124,7 +126,7 @@ fn a_node_that_the_pods_own_tolerations_open_counts() {
     );
     let pod = Template { tolerations: tolerations("tier"), ..template("") };
     let found = place(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
-    assert!(matches!(found, Err(Obstacle::MixedClass(_))), "{found:?}");
+    assert!(matches!(found, Err(Infeasible::MixedClass(_))), "{found:?}");
 }
 
 #[test]
@@ -154,11 +156,11 @@ fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
     let strict = ClusterSnapshot { policy: &policy, ..ClusterSnapshot::of(&cluster) };
     assert!(matches!(
         place(strict, &template(""), Image::built_for("arm64")),
-        Err(Obstacle::Unknown(_))
+        Err(Infeasible::Unknown(_))
     ));
 
     cluster.flavor_mut("spot").node_labels.extend(labels("kubernetes.io/arch=amd64"));
-    assert!(matches!(placement(&cluster, "arm64"), Err(Obstacle::Incompatible(_))));
+    assert!(matches!(placement(&cluster, "arm64"), Err(Infeasible::Incompatible(_))));
 }
 
 #[test]
@@ -179,7 +181,7 @@ fn a_node_without_features_takes_its_classs_verdict() {
         place(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
     };
     assert_eq!(needing("has").unwrap().doubt, None);
-    assert!(matches!(needing("lacks"), Err(Obstacle::Incompatible(_))));
+    assert!(matches!(needing("lacks"), Err(Infeasible::Incompatible(_))));
 }
 
 #[test]

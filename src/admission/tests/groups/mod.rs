@@ -31,7 +31,7 @@ fn like_pods_share_a_pod_set_that_runs_all_their_images_if_a_flavor_can() {
         let open = |set: &PodSet| {
             let flavors = party.cluster.flavors.values();
             flavors
-                .filter(|it| it.objection_to(&set.template).is_none())
+                .filter(|it| it.mismatch(&set.template).is_none())
                 .map(|it| &*it.name)
                 .collect::<String>()
         };

@@ -57,7 +57,7 @@ fn members_that_are_drained_one_by_one_form_again_on_another_flavor() {
     party = party.without("b").joined_by(member("b2", 2));
     let template = &party.workload().pod_sets[0].template;
     assert!(
-        party.cluster.flavors["spot"].objection_to(template).is_some()
+        party.cluster.flavors["spot"].mismatch(template).is_some()
             && !party.workload().holds_quota()
     );
 }
