@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
         self.nodes.iter().all(|it| node_scores.score(&it.0).is_err())
     }
 
-    /// Without a shortlist, all nodes pass and score alike.
+    /// Without scores, all nodes pass and score alike.
     pub fn answer(&self, node_scores: Option<&NodeScores>) -> Decoded<Vec<u8>> {
         let rate = |node| node_scores.map_or(Ok(0), |it| it.score(node));
         let rated = self.nodes.iter().map(|it| (&*it.0, rate(&it.0)));

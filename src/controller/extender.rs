@@ -41,7 +41,7 @@ const LOOKING_UP: &str = "node(s) cannot be judged until the pod's images have b
 struct Refusal {
     pod: Arc<Pod>,
     node_scores: Arc<NodeScores>,
-    /// The cache's, when the shortlist was made.
+    /// The cache's, when the nodes were scored.
     generation: Option<u64>,
     since: Instant,
 }
@@ -192,7 +192,7 @@ impl Extender {
             Some(pod) => pod.lacks_node(),
             None => refusal.since.elapsed() < WATCH_LAG,
         });
-        // Like pods share their shortlists, and a comparison visits every node.
+        // Identical pods share their scores, and a comparison visits every node.
         let mut compared = HashMap::new();
         let improved = refusals.extract_if(|_, refusal| {
             if refusal.generation.replace(cache.generation) == Some(cache.generation) {
