@@ -2,12 +2,16 @@
 //!
 //! Those are half of a small object's bytes and most of its allocations.
 
-use std::{collections::BTreeMap, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     FieldsV1, ManagedFieldsEntry, OwnerReference, Time,
 };
-use kube::api::{DynamicObject, ListMeta, ObjectMeta, TypeMeta};
+use kube::{
+    Resource,
+    api::{ApiResource, DynamicObject, ObjectMeta, TypeMeta},
+    core::DynamicResourceScope,
+};
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{MapAccess, Visitor},
@@ -18,19 +22,63 @@ use super::names::RESUBMIT_ANNOTATION;
 
 /// Of the managed fields, it keeps only whether anyone has set `spec.nodeName` and, for a pod that
 /// may be created again, who has written which of its labels and annotations.
-#[derive(Clone)]
-pub struct Slim(pub DynamicObject);
+struct Slim(DynamicObject);
 
-/// Part of a list. The items are left as text, so that only one at a time need be unpacked.
-#[derive(Deserialize)]
-pub struct Page<'a> {
-    #[serde(default)]
-    pub metadata: ListMeta,
-    #[serde(borrow)]
-    pub items: Option<Vec<&'a RawValue>>,
+/// An object that is left as text, so that only one of a page need be unpacked at a time.
+///
+/// In a watch event it can be read only if `type` comes first, as the API server always has it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+pub struct RawObject {
+    /// Only the name, namespace and resource version.
+    metadata: ObjectMeta,
+    text: Box<RawValue>,
 }
 
-/// All that we need of the answer to a write.
+impl RawObject {
+    pub fn parse(&self) -> serde_json::Result<DynamicObject> {
+        serde_json::from_str(self.text.get()).map(|Slim(object)| object)
+    }
+}
+
+impl TryFrom<Box<RawValue>> for RawObject {
+    type Error = serde_json::Error;
+
+    fn try_from(text: Box<RawValue>) -> Result<Self, Self::Error> {
+        Ok(Self { metadata: serde_json::from_str::<Receipt>(text.get())?.into(), text })
+    }
+}
+
+impl Resource for RawObject {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::kind(resource)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::group(resource)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::version(resource)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::plural(resource)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// Which version of which object this is, and so all that we need of the answer to a write.
 #[derive(Deserialize)]
 pub struct Receipt {
     metadata: Versioned,
@@ -39,13 +87,15 @@ pub struct Receipt {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Versioned {
+    name: Option<String>,
+    namespace: Option<String>,
     resource_version: Option<String>,
 }
 
-impl Receipt {
-    pub fn version(self) -> u64 {
-        let resource_version = self.metadata.resource_version;
-        super::version(&ObjectMeta { resource_version, ..ObjectMeta::default() })
+impl From<Receipt> for ObjectMeta {
+    fn from(receipt: Receipt) -> Self {
+        let Versioned { name, namespace, resource_version } = receipt.metadata;
+        Self { name, namespace, resource_version, ..Self::default() }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube::{client::AuthError, core::Status};
+use kube::{client::AuthError, core::Status, runtime::watcher};
 
 use super::DEADLINE;
 
@@ -24,6 +24,10 @@ pub(super) enum Cause {
     Client(Box<kube::Error>),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Watcher(Box<watcher::Error>),
+    #[error("an event cannot be read")]
+    UnreadableEvent,
     #[error("no answer in {DEADLINE:?}")]
     Timeout,
     #[error("this replica no longer holds the Lease")]
@@ -43,10 +47,16 @@ pub fn without_secrets(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// How long an overloaded API server has asked us to wait. A 429 that names a cause, as that of a
 /// PodDisruptionBudget does, is about the object and not about load.
-pub fn pause(status: &Status) -> Option<Duration> {
+pub(super) fn pause(status: &Status) -> Option<Duration> {
     let details =
         status.details.as_ref().filter(|it| status.code == 429 && it.causes.is_empty())?;
     Some(Duration::from_secs(details.retry_after_seconds.min(LONGEST_PAUSE_SECONDS).into()))
+}
+
+/// The same for a call that was made with kube's client alone. Zero if no pause was asked for.
+pub fn retry_after(error: &(dyn std::error::Error + 'static)) -> Duration {
+    let Some(kube::Error::Api(status)) = error.downcast_ref() else { return Duration::ZERO };
+    pause(status).unwrap_or_default()
 }
 
 impl From<kube::Error> for Cause {
@@ -116,7 +126,9 @@ impl Error {
                 matches!(**error, kube::Error::HyperError(_) | kube::Error::Service(_))
             }
             Cause::Timeout => true,
-            Cause::Json(_) | Cause::NotLeading => false,
+            Cause::Json(_) | Cause::Watcher(_) | Cause::UnreadableEvent | Cause::NotLeading => {
+                false
+            }
         }
     }
 

@@ -3,28 +3,31 @@
 pub mod discovery;
 mod error;
 mod lease_guard;
-mod lists;
 mod overload;
+mod watcher;
 
 use std::time::Duration;
 
-use http::Method;
 use kube::{
-    Api, Client,
-    api::{DeleteParams, DynamicObject, PostParams, Preconditions},
+    Api, Client, Resource,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+        ValidationDirective,
+    },
+    core::{DynamicResourceScope, Request, request},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use self::error::Cause;
 pub use self::{
-    error::{Error, pause, without_secrets},
+    error::{Error, retry_after, without_secrets},
     lease_guard::LeaseGuard,
-    lists::{Freshness, Selector},
     overload::connect,
+    watcher::Selector,
 };
 use crate::api::{
-    Decoded,
+    self, Decoded,
     kinds::{Kind, KueueVersion},
     slim::Receipt,
 };
@@ -33,12 +36,8 @@ use crate::api::{
 const DEADLINE: Duration = Duration::from_secs(30);
 const MOST_READS: usize = 5;
 const FIELD_MANAGER: &str = "tollgate";
-const UPDATE_STATUS: &str = "update the status of";
 
-const APPLY_PATCH: &str = "application/apply-patch+yaml";
-const JSON_PATCH: &str = "application/json-patch+json";
-const MERGE_PATCH: &str = "application/merge-patch+json";
-const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Clone)]
 pub struct Kubernetes {
@@ -53,7 +52,10 @@ impl Kubernetes {
     }
 
     /// An empty namespace means all of them, or a kind that has none.
-    fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
+    fn api<K>(&self, kind: Kind, namespace: &str) -> Api<K>
+    where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+    {
         let (client, resource) = (self.client.clone(), kind.resource(self.kueue));
         if namespace.is_empty() {
             Api::all_with(client, &resource)
@@ -94,38 +96,39 @@ impl Object<'_> {
     }
 
     pub async fn create(&self, body: Value) -> Result<u64, Error> {
-        let target = format!("?fieldManager={FIELD_MANAGER}");
-        self.write("create", (Method::POST, target), "application/json", body).await
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
+        self.write("create", self.creation(&params, ValidationDirective::Ignore, body)).await
     }
 
     /// What the API server makes of a new object. It stores nothing, and as for kubectl refuses a
     /// field that it does not know.
     pub async fn rehearse(&self, body: Value) -> Result<DynamicObject, Error> {
-        let url = format!("{}?dryRun=All&fieldValidation=Strict", self.api.resource_url());
-        self.call("create", self.send(Method::POST, url, "application/json", body)).await
+        let params = PostParams { field_manager: None, dry_run: true };
+        let request = self.creation(&params, ValidationDirective::Strict, body);
+        self.call("create", self.send(request)).await
     }
 
     pub async fn merge(&self, body: Value) -> Result<u64, Error> {
-        self.write("patch", self.patching("", FIELD_MANAGER), MERGE_PATCH, body).await
+        self.write("patch", self.patch(Patch::Merge(body))).await
     }
 
     pub async fn json_patch(&self, operations: Vec<Value>) -> Result<u64, Error> {
-        self.write("patch", self.patching("", FIELD_MANAGER), JSON_PATCH, operations.into()).await
+        let patch = serde_json::from_value(operations.into());
+        let patch = patch.map_err(|it| self.error("patch", it.into()))?;
+        self.write("patch", self.patch(Patch::Json(patch))).await
     }
 
     pub async fn merge_status(&self, body: Value) -> Result<u64, Error> {
-        self.write(UPDATE_STATUS, self.patching("/status", FIELD_MANAGER), MERGE_PATCH, body).await
+        self.patch_status(patch_params(FIELD_MANAGER), Patch::Merge(body)).await
     }
 
     /// For a built-in kind, whose conditions merge by type.
     pub async fn merge_conditions(&self, body: Value) -> Result<u64, Error> {
-        let request = self.patching("/status", FIELD_MANAGER);
-        self.write(UPDATE_STATUS, request, STRATEGIC_PATCH, body).await
+        self.patch_status(patch_params(FIELD_MANAGER), Patch::Strategic(body)).await
     }
 
     pub async fn apply_status(&self, manager: &str, body: Value) -> Result<u64, Error> {
-        let (method, target) = self.patching("/status", manager);
-        self.write(UPDATE_STATUS, (method, target + "&force=true"), APPLY_PATCH, body).await
+        self.patch_status(patch_params(manager).force(), Patch::Apply(body)).await
     }
 
     /// Deletes it, with its own grace period, only if it still has this UID and any `version`.
@@ -166,35 +169,43 @@ impl Object<'_> {
         self.change(verb, async { Ok(request.await.map(drop)?) }).await
     }
 
-    fn patching(&self, subresource: &str, manager: &str) -> (Method, String) {
-        (Method::PATCH, format!("/{}{subresource}?fieldManager={manager}", self.name))
+    /// For writes, as `Api` would unpack the whole object that each of them returns.
+    fn request(&self) -> Request {
+        Request::new(self.api.resource_url())
     }
 
-    /// Looking for unknown fields would cost the API server a second parse, for warnings that
-    /// nobody reads.
-    async fn write(
+    fn creation(
         &self,
-        verb: &'static str,
-        (method, target): (Method, String),
-        content_type: &str,
+        params: &PostParams,
+        validation: ValidationDirective,
         body: Value,
-    ) -> Result<u64, Error> {
-        let url = format!("{}{target}&fieldValidation=Ignore", self.api.resource_url());
-        let receipt = self.send::<Receipt>(method, url, content_type, body);
-        self.change(verb, receipt).await.map(Receipt::version)
+    ) -> BuiltRequest {
+        let body = serde_json::to_vec(&body).map_err(request::Error::SerializeBody)?;
+        let mut request = self.request().create(params, body)?;
+        // `PostParams` has no field for this.
+        let uri = format!("{}&fieldValidation={}", request.uri(), validation.as_str());
+        *request.uri_mut() =
+            http::Uri::try_from(uri).map_err(|it| request::Error::BuildRequest(it.into()))?;
+        Ok(request)
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        url: String,
-        content_type: &str,
-        body: Value,
-    ) -> Result<T, Cause> {
-        let request = http::Request::builder().method(method).uri(url);
-        let request = request.header("content-type", content_type).body(serde_json::to_vec(&body)?);
+    fn patch(&self, patch: Patch<Value>) -> BuiltRequest {
+        self.request().patch(self.name, &patch_params(FIELD_MANAGER), &patch)
+    }
+
+    async fn patch_status(&self, params: PatchParams, patch: Patch<Value>) -> Result<u64, Error> {
+        let request = self.request().patch_subresource("status", self.name, &params, &patch);
+        self.write("update the status of", request).await
+    }
+
+    async fn write(&self, verb: &'static str, request: BuiltRequest) -> Result<u64, Error> {
+        let receipt: Receipt = self.change(verb, self.send(request)).await?;
+        Ok(api::version(&receipt.into()))
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: BuiltRequest) -> Result<T, Cause> {
         let client = self.api.clone().into_client();
-        Ok(client.request(request.map_err(kube::Error::HttpError)?).await?)
+        Ok(client.request(request.map_err(kube::Error::BuildRequest)?).await?)
     }
 
     /// A process that was paused may wake up here before it learns that the Lease has run out.
@@ -218,7 +229,9 @@ impl Object<'_> {
     ) -> Result<T, Error> {
         for _ in 1..MOST_READS {
             match self.call(verb, request()).await {
-                Err(error) if error.pause().is_some() => {}
+                Err(error) if error.pause().is_some() => {
+                    tracing::debug!(error = error.to_string(), "retrying");
+                }
                 outcome => return outcome,
             }
         }
@@ -231,13 +244,21 @@ impl Object<'_> {
         request: impl Future<Output = Result<T, Cause>>,
     ) -> Result<T, Error> {
         let outcome = tokio::time::timeout(DEADLINE, request).await.unwrap_or(Err(Cause::Timeout));
-        let outcome = outcome.map_err(|cause| {
-            let name = [self.namespace, self.name].join("/");
-            Error { verb, object: format!("{:?} {}", self.kind, name.trim_matches('/')), cause }
-        });
+        let outcome = outcome.map_err(|cause| self.error(verb, cause));
         if let Some(pause) = outcome.as_ref().err().and_then(Error::pause) {
             tokio::time::sleep(pause).await;
         }
         outcome
     }
+
+    fn error(&self, verb: &'static str, cause: Cause) -> Error {
+        let name = [self.namespace, self.name].join("/");
+        Error { verb, object: format!("{:?} {}", self.kind, name.trim_matches('/')), cause }
+    }
+}
+
+/// Looking for unknown fields would cost the API server a second parse, for warnings that nobody
+/// reads.
+fn patch_params(manager: &str) -> PatchParams {
+    PatchParams::apply(manager).validation_ignore()
 }

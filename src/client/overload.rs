@@ -46,7 +46,7 @@ mod tests {
     use parking_lot::Mutex;
 
     use super::{
-        super::{Kubernetes, Selector, pause},
+        super::{Kubernetes, Selector, retry_after},
         *,
     };
     use crate::api::kinds::{Kind, KueueVersion};
@@ -74,25 +74,21 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_plain_429_gives_its_pause_to_a_write_and_to_a_watch() {
+    async fn a_plain_429_gives_its_pause_to_a_write_and_to_a_call_of_kubes_own() {
         let kubernetes = overloaded(1, "1").await;
         let error = kubernetes.object(Kind::Pod, "a", "b").merge(json!({})).await.unwrap_err();
         assert_eq!((error.pause(), error.is_transient()), (Some(Duration::from_secs(1)), true));
 
-        let (kubernetes, all) = (overloaded(1, "16").await, Selector::default());
-        let Err(kube::Error::Api(status)) = kubernetes.watch((Kind::Pod, "", &all), "1", 60).await
-        else {
-            panic!("the watch was not refused")
-        };
-        assert_eq!(pause(&status), Some(Duration::from_secs(16)));
+        let error = overloaded(1, "16").await.client.apiserver_version().await.unwrap_err();
+        assert_eq!(retry_after(&error), Duration::from_secs(16));
     }
 
     #[tokio::test]
     async fn a_list_is_tried_again_but_not_for_ever() {
-        for (times, expected) in [(4, Ok("7".into())), (5, Err(Some(429)))] {
+        for (times, expected) in [(4, Ok(())), (5, Err(Some(429)))] {
             let kubernetes = overloaded(times, "0").await;
-            let version = kubernetes.list(Kind::Pod, "", &Selector::default(), drop).await;
-            assert_eq!(version.map_err(|it| it.code()), expected);
+            let outcome = kubernetes.list(Kind::Pod, "", &Selector::default(), drop).await;
+            assert_eq!(outcome.map_err(|it| it.code()), expected);
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use super::{
     Admitter, Context, Settings,
     cache::Cache,
-    follow::{Follower, Source},
+    reflector::{Reflector, Source},
 };
 use crate::{
     admission::timeout::is_in_line,
@@ -177,8 +177,7 @@ impl Watches<'_> {
         decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
         store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
     ) {
-        let follower =
-            Follower::new(self.context.clone(), source, Box::new(decode), Box::new(store));
-        self.tasks.spawn(follower.run(self.unfilled.clone()));
+        let reflector = Reflector::new(source.kind, Box::new(decode), Box::new(store));
+        self.tasks.spawn(reflector.run(self.context.clone(), source, self.unfilled.clone()));
     }
 }

@@ -1,0 +1,102 @@
+//! The tower service between the watcher and the API server.
+//!
+//! On its own, the watcher gives a list no deadline, starts it afresh after one 429, and hides
+//! bookmarks and reconnections, so that a quiet watch cannot be told from a dead one.
+
+use std::{io, time::Duration};
+
+use axum::body::Body;
+use futures::{AsyncBufRead, AsyncBufReadExt, Stream, StreamExt, stream};
+use kube::{
+    Api, Client,
+    api::{ListParams, VersionMatch},
+    core::Request,
+    runtime::watcher::Config,
+};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{FIRST_RETRY, WATCH_SECONDS};
+use crate::{
+    api::{kinds::Kind, slim::RawObject},
+    client::{Error, Kubernetes},
+};
+
+/// A second before the watcher would reconnect without reporting anything.
+const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
+
+/// How to ask for a watch's very first page from the API server's cache, if the kind allows it.
+///
+/// Decisions allow for a late view of pods and Workloads. A verdict allows for nothing: a spec or
+/// a node's features that were missing would release a pod to a node that cannot run it. No later
+/// list comes from the cache, as it could turn back time, or be too old to page through.
+pub fn cached_list(kind: Kind, config: &Config) -> Option<ListParams> {
+    let params = ListParams {
+        label_selector: config.label_selector.clone(),
+        field_selector: config.field_selector.clone(),
+        limit: config.page_size,
+        ..ListParams::default()
+    };
+    // The watcher's own `ListSemantic::Any` uses "0", which cannot be combined with paging.
+    matches!(kind, Kind::Pod | Kind::Workload)
+        .then(|| params.at("1").matching(VersionMatch::NotOlderThan))
+}
+
+/// For one watcher, whose first request is replaced with `first_list` if there is one.
+pub fn api(
+    kubernetes: &Kubernetes,
+    kind: Kind,
+    namespace: &str,
+    mut first_list: Option<ListParams>,
+    on_life: impl Fn() + Clone + Send + 'static,
+) -> Api<RawObject> {
+    let (inner, scope, mut next_watch) = (kubernetes.clone(), namespace.to_owned(), Instant::now());
+    let service = tower::service_fn(move |request: http::Request<_>| {
+        let is_watch = request.extensions().get() == Some(&"watch");
+        let first =
+            first_list.take().and_then(|it| Request::new(request.uri().path()).list(&it).ok());
+        let request = first.unwrap_or_else(|| request.map(|_| vec![]));
+        // The watcher reconnects at once, even to a server that ends every watch at once.
+        let not_before = next_watch;
+        if is_watch {
+            next_watch = not_before.max(Instant::now()) + FIRST_RETRY;
+        }
+        let (kubernetes, namespace, on_life) = (inner.clone(), scope.clone(), on_life.clone());
+        async move {
+            let (all, client) = (kubernetes.object(kind, &namespace, "*"), &kubernetes.client);
+            let body = if is_watch {
+                if Instant::now() < not_before {
+                    tracing::debug!(?kind, "a watch ended at once; retrying");
+                    sleep_until(not_before).await;
+                }
+                let start = async { Ok(client.request_stream(request).await?) };
+                Body::from_stream(monitored(all.call("watch", start).await?, on_life))
+            } else {
+                let page = || async { Ok(client.request_text(request.clone()).await?) };
+                Body::from(all.fetch("list", page).await?)
+            };
+            Ok::<_, Error>(http::Response::new(body))
+        }
+    });
+    Kubernetes::new(Client::new(service, namespace), kubernetes.kueue).api(kind, namespace)
+}
+
+/// Passes on the lines of a watch, and fails if they stop. Every event is a sign of life, and so
+/// is the watch's end, but for an error and the end that follows one.
+fn monitored(
+    body: impl AsyncBufRead,
+    on_life: impl Fn(),
+) -> impl Stream<Item = io::Result<String>> {
+    let start = (Box::pin(body.lines()), on_life, false);
+    stream::try_unfold(start, |(mut lines, on_life, mut has_failed)| async move {
+        let silent = |_| io::Error::other(format!("nothing heard for {LONGEST_SILENCE:?}"));
+        let line = timeout(LONGEST_SILENCE, lines.next()).await.map_err(silent)?;
+        if let Some(Ok(line)) = &line {
+            // An event begins with its type: {"type":"ERROR",
+            has_failed = line.split('"').nth(3) == Some("ERROR");
+        }
+        if !has_failed {
+            on_life();
+        }
+        Ok(line.transpose()?.map(|it| (it + "\n", (lines, on_life, has_failed))))
+    })
+}

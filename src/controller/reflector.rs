@@ -1,0 +1,188 @@
+//! Keeps one store of the cache in step with the events of one watch.
+
+use std::{collections::HashMap, mem, sync::Arc};
+
+use anyhow::Result;
+use kube::{Resource, ResourceExt, api::DynamicObject, runtime::watcher::Event};
+use tokio::sync::mpsc;
+
+use super::{Context, cache::Cache, metrics::source, shared_cache::SharedCache};
+use crate::{
+    api::{self, Decoded, kinds::Kind, slim::RawObject},
+    client::Selector,
+    model::namespaced,
+};
+
+pub struct Source {
+    pub kind: Kind,
+    /// Empty for all.
+    pub namespace: String,
+    pub selector: Selector,
+}
+
+type Decode<T> = Box<dyn Fn(&DynamicObject) -> Decoded<T> + Send + Sync>;
+/// Takes an object's key and its value, or `None` if it is gone.
+type Store<T> = Box<dyn Fn(&mut Cache, &str, Option<T>) + Send + Sync>;
+
+/// kube-runtime's reflector would keep whole objects, and a second copy of them during a relist.
+pub struct Reflector<T> {
+    kind: Kind,
+    decode: Decode<T>,
+    store: Store<T>,
+    /// The resource version of each object in the store.
+    stored: HashMap<String, u64>,
+    /// The same for the list that is under way.
+    listed: HashMap<String, u64>,
+    /// Those of `listed` that differ from the store.
+    changed: Vec<(String, Box<T>)>,
+}
+
+impl<T> Reflector<T> {
+    pub fn new(kind: Kind, decode: Decode<T>, store: Store<T>) -> Self {
+        let (stored, listed, changed) = Default::default();
+        Self { kind, decode, store, stored, listed, changed }
+    }
+
+    /// Drops `unfilled` once the first list is in the cache, or is not worth waiting for.
+    pub async fn run(
+        mut self,
+        context: Arc<Context>,
+        Source { kind, namespace, selector }: Source,
+        unfilled: mpsc::Sender<()>,
+    ) -> Result<()> {
+        let (pulse, mut unfilled) = (context.metrics.watch(kind), Some(unfilled));
+        let on_life = {
+            let pulse = pulse.clone();
+            move || pulse.beat()
+        };
+        let watch = context.kubernetes.watch((kind, &namespace, &selector), on_life, |event| {
+            let is_filled = matches!(event, Ok(Event::InitDone));
+            let Err(error) = event.map(|it| self.apply(it, &context.cache)) else {
+                if is_filled {
+                    pulse.beat();
+                    unfilled.take();
+                }
+                return;
+            };
+            match error.code() {
+                Some(404) if kind.may_be_absent() => {
+                    pulse.beat();
+                    unfilled.take();
+                }
+                Some(410) => tracing::debug!(?kind, "the version has expired; listing again"),
+                code => {
+                    if code == Some(403) && may_be_forbidden(kind) {
+                        unfilled.take();
+                    }
+                    context.metrics.errors.count(source::WATCH);
+                    tracing::warn!(?kind, error = error.to_string(), "cannot watch; retrying");
+                }
+            }
+        });
+        watch.await;
+        Ok(())
+    }
+
+    /// A list goes into the store all at once, as half of one would show a state that never was.
+    fn apply(&mut self, event: Event<RawObject>, cache: &SharedCache) {
+        match event {
+            Event::Apply(object) => self.set(&object, self.read(&object), cache),
+            Event::Delete(object) => self.set(&object, None, cache),
+            Event::Init => (self.listed, self.changed) = Default::default(),
+            Event::InitApply(object) => {
+                let (key, version) = (key(&object), api::version(object.meta()));
+                if self.stored.get(&key) != Some(&version) {
+                    let Some(value) = self.read(&object) else { return };
+                    self.changed.push((key.clone(), Box::new(value)));
+                }
+                self.listed.insert(key, version);
+            }
+            Event::InitDone => cache.update(|cache| {
+                let before = mem::replace(&mut self.stored, mem::take(&mut self.listed));
+                for gone in before.keys().filter(|it| !self.stored.contains_key(*it)) {
+                    (self.store)(cache, gone, None);
+                }
+                for (key, value) in mem::take(&mut self.changed) {
+                    (self.store)(cache, &key, Some(*value));
+                }
+            }),
+        }
+    }
+
+    fn set(&mut self, object: &RawObject, value: Option<T>, cache: &SharedCache) {
+        let (key, exists) = (key(object), value.is_some());
+        cache.update(|cache| (self.store)(cache, &key, value));
+        if exists {
+            self.stored.insert(key, api::version(object.meta()));
+        } else {
+            self.stored.remove(&key);
+        }
+    }
+
+    fn read(&self, object: &RawObject) -> Option<T> {
+        let complain = |error: &serde_json::Error| {
+            let (kind, name, error) = (self.kind, key(object), error.to_string());
+            tracing::warn!(?kind, name, error, "ignoring an object that cannot be read");
+        };
+        object.parse().and_then(|it| (self.decode)(&it)).inspect_err(complain).ok()
+    }
+}
+
+/// A new image may start before the role that lets it read these, and must not stop the queue.
+fn may_be_forbidden(kind: Kind) -> bool {
+    matches!(kind, Kind::AdmissionCheck | Kind::DeviceClass | Kind::Namespace)
+}
+
+fn key(object: &RawObject) -> String {
+    match &object.meta().namespace {
+        Some(namespace) => namespaced(namespace, &object.name_any()),
+        None => object.name_any(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn object(name: &str, version: &str, value: Value) -> RawObject {
+        let object = json!({"metadata": {"name": name, "resourceVersion": version}, "v": value});
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_relist_stores_only_what_differs_and_only_once_it_is_complete() {
+        let (cache, writes) = (SharedCache::new(Cache::default()), Arc::new(Mutex::new(vec![])));
+        let log = writes.clone();
+        let mut reflector = Reflector::<u8>::new(
+            Kind::Node,
+            Box::new(|it| serde_json::from_value(it.data["v"].clone())),
+            Box::new(move |_, key, value| log.lock().push(format!("{key} {value:?}"))),
+        );
+        let mut apply = |event| {
+            reflector.apply(event, &cache);
+            let mut writes = mem::take(&mut *writes.lock());
+            writes.sort();
+            writes
+        };
+        for name in ["same", "changed", "gone", "unreadable"] {
+            assert_eq!(
+                apply(Event::Apply(object(name, "1", json!(1)))),
+                [format!("{name} Some(1)")]
+            );
+        }
+        for event in [
+            Event::Init,
+            Event::InitApply(object("of-a-failed-list", "2", json!(2))),
+            Event::Init,
+            Event::InitApply(object("same", "1", json!(1))),
+            Event::InitApply(object("changed", "2", json!(2))),
+            Event::InitApply(object("unreadable", "2", json!("text"))),
+        ] {
+            assert!(apply(event).is_empty());
+        }
+        assert_eq!(apply(Event::InitDone), ["changed Some(2)", "gone None", "unreadable None"]);
+    }
+}
