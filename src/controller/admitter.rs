@@ -18,6 +18,7 @@ use self::pending_releases::PendingReleases;
 use super::{Context, Settings, cache::Cache, metrics::source, pace::Pace};
 use crate::{
     api::{self, cohort_record, kinds::Kind, workload_writes as writes},
+    client::Error,
     model::{CohortRecord, PodId, Workload},
     quota::{self, Decision, ReleasedPods},
 };
@@ -190,19 +191,31 @@ async fn write(context: &Context, update: Update) -> Option<String> {
             tracing::debug!(workload = name, ?decision, "decided");
             (version, false)
         }
-        Err(error) if error.is_stale() => (workload.version + 1, false),
+        Err(error) if error.is_stale() => {
+            report_failure(context, &error);
+            (workload.version + 1, false)
+        }
         Err(error) => {
-            context.metrics.errors.count(source::ADMITTER);
-            tracing::warn!(error = error.to_string(), "retrying");
+            report_failure(context, &error);
             // The write may have happened all the same, and the next cycle must count it if so.
             loop {
                 match object.read(|it| Ok(api::version(&it.metadata))).await {
                     Ok(version) => break (version.unwrap_or_default(), true),
-                    Err(_) => sleep(RETRY).await,
+                    Err(error) => report_failure(context, &error),
                 }
+                sleep(RETRY).await;
             }
         }
     };
     context.cache.until(|cache| cache.has_reached(&workload, version)).await;
     refused.then(|| workload.uid.clone())
+}
+
+/// For a call of the embedded admitter's that has failed and will be made again.
+pub fn report_failure(context: &Context, error: &Error) {
+    if error.is_stale() {
+        return tracing::debug!(error = error.to_string(), "lost a race; retrying");
+    }
+    context.metrics.errors.count(source::ADMITTER);
+    tracing::warn!(error = error.to_string(), "retrying");
 }

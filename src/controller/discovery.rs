@@ -12,7 +12,7 @@ use crate::{
         kinds::{KUEUE_GROUP, Kind, KueueVersion},
         names,
     },
-    client::{Kubernetes, discovery::kueue_api, without_secrets},
+    client::{Kubernetes, discovery::kueue_api, retry_after, without_secrets},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -32,7 +32,9 @@ enum Finding {
 pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Result<KueueVersion> {
     let mut reported = String::new();
     loop {
-        let obstacle = match (discover(client, admitter).await, admitter) {
+        let finding = discover(client, admitter).await;
+        let pause = finding.as_ref().map_or_else(|it| retry_after(it.as_ref()), |_| RETRY);
+        let obstacle = match (finding, admitter) {
             (Ok(Finding::Usable(version)), _) => return Ok(version),
             (Ok(Finding::RealKueue), _) => bail!(BESIDE_KUEUE),
 
@@ -49,7 +51,7 @@ pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Resul
             health.wait_for(obstacle.clone());
             reported = obstacle;
         }
-        sleep(RETRY).await;
+        sleep(pause.max(RETRY)).await;
     }
 }
 
@@ -66,8 +68,15 @@ pub async fn guard(client: Client, admitter: Admitter, in_use: KueueVersion) -> 
             Ok(Finding::Absent) => {
                 Some(format!("the cluster no longer serves {}", in_use.api_version()))
             }
-            // The watches already report an API server that does not answer.
-            Ok(Finding::Usable(_)) | Err(_) => None,
+            Ok(Finding::Usable(_)) => None,
+            Err(error) => {
+                tracing::warn!(
+                    error = without_secrets(error.as_ref()),
+                    "cannot check Kueue's API; retrying"
+                );
+                sleep(retry_after(error.as_ref()).saturating_sub(RECHECK)).await;
+                None
+            }
         };
         // An API server that is starting lists no custom resources for a moment.
         match change {

@@ -58,7 +58,7 @@ async fn catch_up(context: &Context) -> bool {
         existing.iter().filter(|(name, _)| is_complete && !wanted.contains_key(*name))
     {
         let outcome = object(name).delete(uid, None).await;
-        is_done &= outcome.as_ref().is_err_and(Error::is_stale) || went_through(context, outcome);
+        is_done &= went_through(context, outcome, Error::is_stale);
     }
     let missing = wanted.iter().filter(|(name, _)| !existing.contains_key(*name));
     for (index, (name, body)) in missing.enumerate().collect::<Vec<_>>() {
@@ -70,8 +70,7 @@ async fn catch_up(context: &Context) -> bool {
             break;
         }
         let outcome = object(name).create(body.clone()).await.map(drop);
-        is_done &=
-            outcome.as_ref().is_err_and(Error::is_duplicate) || went_through(context, outcome);
+        is_done &= went_through(context, outcome, Error::is_duplicate);
     }
     is_done
 }
@@ -94,8 +93,16 @@ fn in_use(cache: &Cache, context: &Context) -> (InUse, bool) {
     (specs, is_complete)
 }
 
-fn went_through(context: &Context, outcome: Result<(), Error>) -> bool {
+fn went_through(
+    context: &Context,
+    outcome: Result<(), Error>,
+    is_race: fn(&Error) -> bool,
+) -> bool {
     let Err(error) = outcome else { return true };
+    if is_race(&error) {
+        tracing::debug!(error = error.to_string(), "lost a race");
+        return true;
+    }
     context.metrics.errors.count(source::FEATURE_GROUP);
     let is_absent = error.code() == Some(404);
     let hint = if is_absent { ". Is Node Feature Discovery 0.16 or later installed?" } else { "" };

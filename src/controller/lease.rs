@@ -23,7 +23,7 @@ use crate::{
         lease::LeaderSettings,
         names::{LEASE as NAME, SETTINGS_ANNOTATION},
     },
-    client::{LeaseGuard, without_secrets},
+    client::{LeaseGuard, retry_after, without_secrets},
 };
 
 const DURATION: Duration = Duration::from_secs(15);
@@ -95,14 +95,18 @@ impl Lease {
                         deadline: extend(&self.lease_guard, started),
                     };
                 }
-                Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
+                Ok(Ok(false)) => {}
+                Ok(Err(kube::Error::Api(status))) if status.code == 409 => {
+                    tracing::debug!("lost a race for the Lease; retrying");
+                }
                 Ok(Err(error)) => {
                     tracing::warn!(
                         error = without_secrets(&error),
                         "cannot take the Lease; retrying"
-                    )
+                    );
+                    sleep(retry_after(&error)).await;
                 }
-                Ok(Ok(false)) | Err(_) => {}
+                Err(_) => tracing::warn!("taking the Lease timed out; retrying"),
             }
             tokio::time::sleep_until(started + POLL_PERIOD).await;
         }
@@ -173,6 +177,7 @@ impl Lease {
 
 impl Held {
     /// Renews for as long as it can. Its error ends the process, and with it all writes.
+    /// It ignores `Retry-After`, since a longer pause could cost the Lease.
     pub async fn keep(mut self) -> Result<()> {
         loop {
             sleep(RENEW_PERIOD).await;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Context, cache::Cache, metrics::source, pace::Pace};
+use super::{Context, admitter::report_failure, cache::Cache, pace::Pace};
 use crate::{
     api::{kinds::Kind, queue_status::Status},
     quota::WorkloadsByQueue,
@@ -25,12 +25,8 @@ pub async fn report(context: Arc<Context>) -> Result<()> {
         };
         for (kind, namespace, name, status) in &outdated {
             let queue = context.kubernetes.object(*kind, namespace, name);
-            match queue.merge_status(json!({"status": status})).await {
-                Err(error) if !error.is_stale() => {
-                    context.metrics.errors.count(source::ADMITTER);
-                    tracing::warn!(error = error.to_string(), "retrying")
-                }
-                _ => {}
+            if let Err(error) = queue.merge_status(json!({"status": status})).await {
+                report_failure(&context, &error);
             }
         }
         sleep(PERIOD).await;
