@@ -13,22 +13,22 @@ use crate::{
     model::namespaced,
 };
 
-pub struct Source {
+pub struct WatchTarget {
     pub kind: Kind,
     /// Empty for all.
     pub namespace: String,
     pub selector: Selector,
 }
 
-type Decode<T> = Box<dyn Fn(&DynamicObject) -> Decoded<T> + Send + Sync>;
+type DecodeFn<T> = Box<dyn Fn(&DynamicObject) -> Decoded<T> + Send + Sync>;
 /// Takes an object's key and its value, or `None` if it is gone.
-type Store<T> = Box<dyn Fn(&mut Cache, &str, Option<T>) + Send + Sync>;
+type StoreFn<T> = Box<dyn Fn(&mut Cache, &str, Option<T>) + Send + Sync>;
 
 /// kube-runtime's reflector would keep whole objects, and a second copy of them during a relist.
 pub struct Reflector<T> {
     kind: Kind,
-    decode: Decode<T>,
-    store: Store<T>,
+    decode: DecodeFn<T>,
+    store: StoreFn<T>,
     /// The resource version of each object in the store.
     stored: HashMap<String, u64>,
     /// The same for the list that is under way.
@@ -38,7 +38,7 @@ pub struct Reflector<T> {
 }
 
 impl<T> Reflector<T> {
-    pub fn new(kind: Kind, decode: Decode<T>, store: Store<T>) -> Self {
+    pub fn new(kind: Kind, decode: DecodeFn<T>, store: StoreFn<T>) -> Self {
         let (stored, listed, changed) = Default::default();
         Self { kind, decode, store, stored, listed, changed }
     }
@@ -47,7 +47,7 @@ impl<T> Reflector<T> {
     pub async fn run(
         mut self,
         context: Arc<Context>,
-        Source { kind, namespace, selector }: Source,
+        WatchTarget { kind, namespace, selector }: WatchTarget,
         unfilled: mpsc::Sender<()>,
     ) -> Result<()> {
         let (pulse, mut unfilled) = (context.metrics.watch(kind), Some(unfilled));

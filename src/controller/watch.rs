@@ -9,7 +9,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use super::{
     Admitter, Context, Settings,
     cache::Cache,
-    reflector::{Reflector, Source},
+    reflector::{Reflector, WatchTarget},
 };
 use crate::{
     admission::timeout::is_in_line,
@@ -39,7 +39,7 @@ pub fn residents(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Fil
     let selector =
         Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
     Watches { context, tasks, unfilled }.add(
-        Source { selector, ..everywhere(Kind::Pod) },
+        WatchTarget { selector, ..everywhere(Kind::Pod) },
         api::pod::decode_resident,
         Cache::set_resident,
     );
@@ -67,7 +67,7 @@ pub fn all_but_features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>)
     if settings.extender_addresses.is_some() || settings.mirrors_specs {
         let selector = Selector::fields(format!("spec.schedulerName={}", settings.scheduler_name));
         watches.add(
-            Source { selector, ..everywhere(Kind::Pod) },
+            WatchTarget { selector, ..everywhere(Kind::Pod) },
             api::pod::decode,
             |cache, key, pod| {
                 cache.scheduled.remove(key);
@@ -78,12 +78,12 @@ pub fn all_but_features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>)
     Filled(filled)
 }
 
-fn everywhere(kind: Kind) -> Source {
-    Source { kind, namespace: String::new(), selector: Selector::default() }
+fn everywhere(kind: Kind) -> WatchTarget {
+    WatchTarget { kind, namespace: String::new(), selector: Selector::default() }
 }
 
-fn labelled(kind: Kind, namespace: &str, label: &str) -> Source {
-    Source { kind, namespace: namespace.into(), selector: Selector::labels(label) }
+fn labelled(kind: Kind, namespace: &str, label: &str) -> WatchTarget {
+    WatchTarget { kind, namespace: namespace.into(), selector: Selector::labels(label) }
 }
 
 fn pods_and_workloads(watches: &mut Watches<'_>, settings: &Settings) {
@@ -162,7 +162,7 @@ impl Watches<'_> {
     /// For things that no decision depends on, and so readiness does not wait for.
     fn add_on_the_side<T: Send + 'static>(
         &mut self,
-        source: Source,
+        source: WatchTarget,
         decode: fn(&DynamicObject) -> Decoded<T>,
         store: fn(&mut Cache, &str, Option<T>),
     ) {
@@ -173,7 +173,7 @@ impl Watches<'_> {
 
     fn add<T: Send + 'static>(
         &mut self,
-        source: Source,
+        source: WatchTarget,
         decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
         store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
     ) {
