@@ -54,6 +54,7 @@ pub fn timed_out(state: &PodState<'_>, workload: &Workload, gain: &Gain, why: &s
     let timeout = state.rules.placement_timeout.unwrap_or_default();
     let purpose = match gain {
         Gain::Work { description, .. } => format!("its quota is freed for {description}"),
+        Gain::Spare { spare, .. } => format!("pod {} takes its place in the group", spare.name),
         Gain::Flavor(other) => format!("it moves to flavor {other}"),
     };
     let resubmission = resubmission(state, workload)

@@ -60,7 +60,9 @@ fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
         return state.acting(PodAction::AddTolerations(further));
     }
     // Tolerations cannot be taken back, so the only safe way to free the quota is to delete the pod.
-    if let Some(Timeout::Delete(gain)) = &state.input.timeout {
+    if let Some(Timeout::Delete(gain)) = &state.input.timeout
+        && gain.is_at_cost_of(pod, &state.input.members)
+    {
         let eviction = eviction::timed_out(state, workload, gain, &why_unplaced(state));
         return state.acting(PodAction::Evict(eviction));
     }

@@ -108,7 +108,7 @@ impl Resubmission {
     ) -> Self {
         let (unplaced_in, least_wait) = match gain {
             // Back any sooner, the pod could preempt the work that it has made way for.
-            Gain::Work { .. } => (vec![], timeout),
+            Gain::Work { .. } | Gain::Spare { .. } => (vec![], timeout),
             Gain::Flavor(_) => (pod.released_towards.clone(), SignedDuration::ZERO),
         };
         self.history.unplaced_in = unplaced_in;

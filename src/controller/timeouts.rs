@@ -7,15 +7,22 @@ use std::{
 };
 
 use anyhow::Result;
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Context, cache::Cache, images, metrics::source, pace::Pace, unplaced::SCHEDULERS_TURN,
+    Context,
+    cache::{Cache, Key},
+    images,
+    metrics::source,
+    observe::ObservedObjects,
+    pace::Pace,
+    unplaced::SCHEDULERS_TURN,
 };
 use crate::{
     admission::{
         Timeout,
-        timeout::{Claimant, Clearance, Gain, clearances, is_in_line, is_overdue},
+        timeout::{Claimant, Clearance, Gain, clearances, is_in_line, is_overdue, replacement},
     },
     api::{self, kinds::Kind},
     model::{Pod, Workload},
@@ -79,12 +86,12 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
             }
             served.update(&cache);
             let overdue = pace.timing(|| overdue(&context, &cache));
-            let silent = overdue.iter().filter(|it| it.scheduler_is_silent).count();
-            let state = (cache.generations(), overdue.len(), silent);
+            let silent = overdue.0.iter().filter(|it| it.scheduler_is_silent).count();
+            let state = (cache.generations(), overdue.0.len(), overdue.1.len(), silent);
             if judged.replace(state) != Some(state) {
                 found = pace.timing(|| judge(&context, &cache, &overdue, &served));
             }
-            !overdue.is_empty()
+            !overdue.0.is_empty() || !overdue.1.is_empty()
         };
 
         let (earlier, mut timeouts) = (std::mem::take(&mut chosen), HashMap::new());
@@ -103,21 +110,33 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
     }
 }
 
-fn overdue<'a>(context: &Context, cache: &'a Cache) -> Vec<Claimant<'a>> {
+fn is_late(context: &Context, cache: &Cache, workload: &Workload, pod: &Pod) -> bool {
+    let unplaced = cache.unplaced.time_of(&pod.id).and_then(|it| it.try_into().ok());
+    let timeout = context.settings.rules.placement_timeout;
+    pod.is_released_by(workload) && unplaced.is_some_and(|it| is_overdue(workload, it, timeout))
+}
+
+/// The Workloads of which every pod is late, and the groups with a late member and a spare pod.
+fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<Claimant<'a>>, Vec<Key>) {
     let workloads = cache.unplaced.pods().filter_map(|pod| cache.workload_of(pod));
     let workloads: HashMap<_, _> = workloads.map(|it| (&it.uid, it)).collect();
-    let is_late = |workload: &Workload, pod: &Pod| {
-        let unplaced = cache.unplaced.time_of(&pod.id).and_then(|it| it.try_into().ok());
-        pod.is_released_by(workload)
-            && unplaced.is_some_and(|it| {
-                is_overdue(workload, it, context.settings.rules.placement_timeout)
-            })
-    };
-    // A group keeps its quota while any member has a node, so nothing is gained by deleting the others.
-    let late = workloads.into_values().filter(|workload| {
-        workload.holds_quota() && pods_of(cache, workload).all(|pod| is_late(workload, pod))
-    });
-    late.filter_map(|it| claimant(context, cache, it)).collect()
+    let (mut whole, mut with_spares) = (Vec::new(), Vec::new());
+    for workload in workloads.into_values().filter(|it| it.holds_quota()) {
+        let is_late = |pod| is_late(context, cache, workload, pod);
+        // A group keeps its quota while any member has a node, so deleting the others frees none.
+        if pods_of(cache, workload).all(is_late) {
+            whole.extend(claimant(context, cache, workload));
+        }
+        let is_spare =
+            |id| cache.pod(id).is_some_and(|it| it.seeks_node() && it.released_by.is_none());
+        if let Some(members) = &workload.group
+            && pods_of(cache, workload).any(is_late)
+            && cache.group_index.labelled(&members.group).any(is_spare)
+        {
+            with_spares.push(Key::Group(members.group.clone()));
+        }
+    }
+    (whole, with_spares)
 }
 
 fn pods_of<'a>(cache: &'a Cache, workload: &'a Workload) -> impl Iterator<Item = &'a Pod> {
@@ -143,17 +162,26 @@ pub(super) fn claimant<'a>(
 fn judge(
     context: &Context,
     cache: &Cache,
-    overdue: &[Claimant<'_>],
+    (overdue, with_spares): &(Vec<Claimant<'_>>, Vec<Key>),
     served: &Served,
 ) -> Vec<Clearance> {
-    if overdue.is_empty() || cache.cluster.occupancy.is_unknown {
+    if cache.cluster.occupancy.is_unknown {
         return vec![];
     }
-    let in_line = cache.workloads().filter(|it| is_in_line(it) && !served.includes(it));
-    let waiting: Vec<_> = in_line.filter_map(|it| claimant(context, cache, it)).collect();
     let (snapshot, pods) =
-        (cache.snapshot(&context.settings.policy), cache.pods().map(AsRef::as_ref));
-    clearances(snapshot, overdue, &waiting, cache.workloads(), pods)
+        (cache.snapshot(&context.settings.policy), || cache.pods().map(AsRef::as_ref));
+    let for_a_spare = |group| {
+        let input = ObservedObjects::cached(cache, group).input(context, cache);
+        let is_late = |pod: &Pod| input.workloads.iter().any(|it| is_late(context, cache, it, pod));
+        replacement(snapshot, &input, is_late, pods(), Timestamp::now())
+    };
+    let mut found: Vec<_> = with_spares.iter().filter_map(for_a_spare).collect();
+    if !overdue.is_empty() {
+        let in_line = cache.workloads().filter(|it| is_in_line(it) && !served.includes(it));
+        let waiting: Vec<_> = in_line.filter_map(|it| claimant(context, cache, it)).collect();
+        found.extend(clearances(snapshot, overdue, &waiting, cache.workloads(), pods()));
+    }
+    found
 }
 
 /// Asked of the API server, so that a watch that has stalled deletes nothing.

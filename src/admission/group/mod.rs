@@ -39,6 +39,15 @@ pub(super) fn assess(assessor: Assessor<'_>, id: &GroupId) -> Assessment {
     assessment
 }
 
+/// See [`replacement::stuck_member_and_spare`].
+pub(super) fn stuck_member_and_spare<'a>(
+    assessor: Assessor<'a>,
+    is_stuck: impl Fn(&Member) -> bool,
+) -> Option<(&'a Pod, &'a Pod)> {
+    let group = GroupWorkload::new(PodGroup { assessor, id: assessor.input.group.as_ref()? })?;
+    replacement::stuck_member_and_spare(&group, is_stuck)
+}
+
 #[derive(Clone, Copy)]
 struct PodGroup<'a> {
     assessor: Assessor<'a>,

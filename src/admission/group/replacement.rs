@@ -1,10 +1,12 @@
 //! Pods that name a group whose Workload was made without them.
 
+use std::slice::from_ref;
+
 use super::{AssignedMember, GroupWorkload};
 use crate::{
     admission::{Member, PodAssessment, reason, resubmission},
-    model::{MemberSlot, Notice},
-    placement::{PodSetRequest, Room, room},
+    model::{ADMISSION_GATE, MemberSlot, Notice, Pod},
+    placement::{PodSetRequest, Room, fits_now, room},
 };
 
 /// Gives vacant slots to the spare pods that can have them, and assesses the others.
@@ -19,6 +21,33 @@ pub fn fill(group: &GroupWorkload<'_>, slots: &mut [Vec<MemberSlot>]) -> Vec<Pod
         }
     }
     waiting
+}
+
+/// A member that `is_stuck`, and a spare pod that a node could take now if it had that one's slot.
+pub fn stuck_member_and_spare<'a>(
+    group: &GroupWorkload<'a>,
+    is_stuck: impl Fn(&Member) -> bool,
+) -> Option<(&'a Pod, &'a Pod)> {
+    let assessor = group.group.assessor;
+    let mut spares = group.spares();
+    spares.retain(|Member { pod, .. }| {
+        resubmission::back_off(pod, assessor.now).is_none()
+            && pod.scheduling_gates.iter().all(|it| it == ADMISSION_GATE)
+    });
+    let mut stuck: Vec<_> =
+        group.members.iter().filter(|it| !spares.is_empty() && is_stuck(it.member)).collect();
+    // The slots of one pod set are alike.
+    stuck.dedup_by_key(|it| it.set);
+    stuck.into_iter().find_map(|AssignedMember { set, index, member, .. }| {
+        let could_run = |spare: &&&'a Member| {
+            let assigned = group.assign(*set, *index, spare);
+            // Only the member's scheduler is known to be at work.
+            spare.pod.scheduler == member.pod.scheduler
+                && is_of_the_size(group, &assigned)
+                && accept(group, &assigned).is_ok_and(|it| fits_now(assessor.snapshot, &[it]))
+        };
+        Some((&*member.pod, &*spares.iter().find(could_run)?.pod))
+    })
 }
 
 /// The error says why the pod gets no slot, or is `None` if that cannot be said yet.
@@ -40,7 +69,7 @@ fn find_slot<'a>(
         let assigned = group.assign(set, index, member);
         if is_of_the_size(group, &assigned) {
             match accept(group, &assigned) {
-                Ok(()) => return Ok(assigned),
+                Ok(_) => return Ok(assigned),
                 Err(why) => (refusal, is_about_size) = (why, false),
             }
         } else if is_about_size {
@@ -57,10 +86,11 @@ fn is_of_the_size(group: &GroupWorkload<'_>, assigned: &AssignedMember<'_>) -> b
 }
 
 /// Kueue chose the slot's flavors for another pod, so this one has to pass what Kueue would ask.
+/// Returns what the pod would then need of a node.
 fn accept<'a>(
     group: &GroupWorkload<'a>,
     assigned: &AssignedMember<'a>,
-) -> Result<(), Option<Notice>> {
+) -> Result<PodSetRequest, Option<Notice>> {
     let (snapshot, name) = (group.group.assessor.snapshot, &group.record.group.name);
     if assigned.member.pod.node.is_some() {
         return Err(Some(unfit(name, "it already has a node")));
@@ -90,16 +120,17 @@ fn accept<'a>(
         &release.applied_to(&pod.template),
         snapshot.enforcement_for(pod),
         pending_pod.images,
-    );
+    )
+    .within(&release.flavors);
     if flavors.iter().any(|it| it.is_fixed_pool)
-        && room(snapshot, &[demand.within(&release.flavors)]) != Room::Enough
+        && room(snapshot, from_ref(&demand)) != Room::Enough
     {
         return Err(Some(Notice::new(
             reason::NO_ROOM,
             format!("No node has room for it beside the rest of group {name}"),
         )));
     }
-    Ok(())
+    Ok(demand)
 }
 
 fn unfit(name: &str, why: &str) -> Notice {

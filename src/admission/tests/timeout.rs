@@ -77,7 +77,9 @@ impl Line {
         let found =
             clearances(ClusterSnapshot::of(&self.cluster), &overdue, &waiting, workloads, pods);
         let describe = found.iter().map(|it| {
-            let (Gain::Work { name, .. } | Gain::Flavor(name)) = &it.gain;
+            let (Gain::Work { name, .. }
+            | Gain::Flavor(name)
+            | Gain::Spare { spare: PodId { name, .. }, .. }) = &it.gain;
             let past = it.ahead.iter().map(|it| format!(", past {it}"));
             format!("{} for {name}{}", it.victims.join(" "), past.collect::<String>())
         });

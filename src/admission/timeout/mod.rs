@@ -13,10 +13,10 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use self::round::Round;
-use super::{readiness, reason};
+use super::{Member, ReconcileInput, Rules, assess::Assessor, group, readiness, reason};
 use crate::{
     compat::Image,
-    model::{ClusterQueue, Notice, Parking, Pod, QueueingStrategy, Workload, condition},
+    model::{ClusterQueue, Notice, Parking, Pod, PodId, QueueingStrategy, Workload, condition},
     placement::{ClusterSnapshot, PodSetRequest, fits_now},
 };
 
@@ -42,6 +42,19 @@ pub enum Gain {
     Work { namespace: String, name: String, description: String },
     /// The pod itself, created again, on this other flavor.
     Flavor(String),
+    /// A spare pod of the group, in this member's slot. The other members stay.
+    Spare { member: PodId, spare: PodId },
+}
+
+impl Gain {
+    /// Whether it calls for the deletion of this pod, which is one of `members`.
+    pub fn is_at_cost_of(&self, pod: &Pod, members: &[Member]) -> bool {
+        let Self::Spare { member, spare } = self else { return true };
+        *member == pod.id
+            && members.iter().any(|it| {
+                it.pod.id == *spare && it.pod.seeks_node() && it.pod.released_by.is_none()
+            })
+    }
 }
 
 impl Timeout {
@@ -109,11 +122,7 @@ pub fn clearances<'a>(
     workloads: impl Iterator<Item = &'a Workload>,
     pods: impl Iterator<Item = &'a Pod>,
 ) -> Vec<Clearance> {
-    let mut last_heard = HashMap::new();
-    for pod in pods {
-        let time = last_heard.entry(pod.scheduler.as_str()).or_default();
-        *time = pod.scheduled_at.max(*time);
-    }
+    let last_heard = last_heard(pods);
     let mut blockers: Vec<_> =
         overdue.iter().filter(|it| is_stuck(snapshot, it, &last_heard) || is_unseen(it)).collect();
     // The last to have come has the least to lose.
@@ -153,6 +162,39 @@ pub fn clearances<'a>(
         });
     }
     found
+}
+
+/// For a group of which a member has no node and `is_overdue`, while a spare pod could run in its
+/// place. `pods` are all the queued pods.
+pub fn replacement<'a>(
+    snapshot: ClusterSnapshot<'_>,
+    input: &ReconcileInput,
+    is_overdue: impl Fn(&Pod) -> bool,
+    pods: impl Iterator<Item = &'a Pod>,
+    now: Timestamp,
+) -> Option<Clearance> {
+    let workload = input.workloads.first().filter(|it| it.permits_running())?;
+    let last_heard = last_heard(pods);
+    let is_stuck = |Member { pod, images, .. }: &Member| {
+        let is_late = pod.lacks_node() && pod.is_released_by(workload) && is_overdue(pod);
+        let pods = Vec::from_iter(images.iter().filter(|_| is_late).map(|it| (&**pod, it.clone())));
+        // What keeps a member off a node that has room could keep the spare off too.
+        is_stuck(snapshot, &Claimant { workload, pods, scheduler_is_silent: true }, &last_heard)
+    };
+    let assessor = Assessor { input, snapshot, rules: &Rules::default(), now };
+    let (member, spare) = group::stuck_member_and_spare(assessor, is_stuck)?;
+    let gain = Gain::Spare { member: member.id.clone(), spare: spare.id.clone() };
+    Some(Clearance { gain, victims: vec![workload.uid.clone()], ahead: vec![] })
+}
+
+/// When each scheduler last bound or refused one of these pods.
+fn last_heard<'a>(pods: impl Iterator<Item = &'a Pod>) -> HashMap<&'a str, Option<Timestamp>> {
+    let mut last_heard = HashMap::new();
+    for pod in pods {
+        let time = last_heard.entry(pod.scheduler.as_str()).or_default();
+        *time = pod.scheduled_at.max(*time);
+    }
+    last_heard
 }
 
 /// The lowest is first in line.

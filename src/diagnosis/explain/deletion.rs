@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 
 use super::Walk;
 use crate::{
-    admission::timeout::{Claimant, Gain, clearances, is_in_line, is_overdue},
+    admission::timeout::{Claimant, Gain, clearances, is_in_line, is_overdue, replacement},
     diagnosis::{Source, age},
-    model::Workload,
+    model::{Pod, Workload},
 };
 
 /// What the controller's choice of pods to delete rests on.
@@ -46,6 +46,9 @@ impl Walk<'_> {
             Some(Gain::Work { description, .. }) => {
                 format!("It will be deleted {when}, as {description} needs its quota")
             }
+            Some(Gain::Spare { spare, .. }) => {
+                format!("It will be deleted {when}, as pod {} can take its place", spare.name)
+            }
             Some(Gain::Flavor(other)) => {
                 format!("It will be deleted {when}, and created again for flavor {other}")
             }
@@ -55,7 +58,7 @@ impl Walk<'_> {
     }
 
     /// As if the time of every pod without a node were up.
-    fn gain_from_deleting(&self, own: &Workload) -> Option<Gain> {
+    fn gain_from_deleting(&self, own: &Arc<Workload>) -> Option<Gain> {
         let view = self.view;
         let members: HashMap<_, _> = view.queued.iter().map(|it| (&it.pod.id, it)).collect();
         let claimants = view.workloads.iter().map(|workload| {
@@ -71,7 +74,16 @@ impl Walk<'_> {
         });
         let (workloads, pods) =
             (view.workloads.iter().map(Arc::as_ref), view.queued.iter().map(|it| &*it.pod));
-        let found = clearances(view.snapshot(), &unplaced, &waiting, workloads, pods);
-        found.into_iter().find(|it| it.victims.contains(&own.uid)).map(|it| it.gain)
+        let found = clearances(view.snapshot(), &unplaced, &waiting, workloads, pods.clone());
+        let for_a_spare = || {
+            let (input, is_own) =
+                (self.reconcile_input(Some(own)), |it: &Pod| it.id == self.pod.id);
+            replacement(view.snapshot(), &input, is_own, pods, view.now)
+        };
+        found
+            .into_iter()
+            .find(|it| it.victims.contains(&own.uid))
+            .or_else(for_a_spare)
+            .map(|it| it.gain)
     }
 }

@@ -34,6 +34,21 @@ fn a_pod_that_asks_comes_back_on_a_flavor_that_has_room() {
 }
 
 #[test]
+fn a_spare_pod_replaces_a_member_that_has_had_no_node_for_too_long() {
+    let member = |name, second| pod(name, 1, second, 7200).queued("a", 0).in_group(2);
+    let picky = |it: Draft| it.spec(json!({"nodeSelector": {"disk": "none"}}));
+    let with = |spare| run(&spot(), [member("a", 0), picky(member("b", 0)), spare]);
+    let first = "a 0-7200 Succeeded spot";
+    let timed_out = "b PlacementTimeout NotPlaced";
+    assert_eq!(with(member("spare", 1200)), [first, timed_out, "spare 1200-8400 Succeeded spot"]);
+    assert_eq!(with(member("spare", 10)), [first, timed_out, "spare 900-8100 Succeeded spot"]);
+    assert_eq!(
+        with(picky(member("spare", 1200))),
+        [first, "b Pending NotPlaced", "spare Pending SurplusGroupMember"]
+    );
+}
+
+#[test]
 fn a_fixed_pool_is_named_as_left_out() {
     let mut cluster = spot();
     cluster[0]["metadata"]["annotations"] = json!({"tollgate.dev/fixed-pool": "true"});

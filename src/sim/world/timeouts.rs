@@ -5,13 +5,16 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
 };
 
-use super::{Timer, World};
+use super::{
+    Timer, World,
+    assess::{number, timestamp},
+};
 use crate::{
     admission::{
         ReconcileInput, Timeout,
-        timeout::{Claimant, Clearance, clearances},
+        timeout::{Claimant, Clearance, clearances, replacement},
     },
-    model::{Resident, Workload},
+    model::{Pod, Resident, Workload},
     sim::Time,
 };
 
@@ -66,7 +69,12 @@ impl World {
         }
         let may_move = self.intake.setup.cluster.flavors.len() > 1
             && self.overdue.iter().any(|&it| self.prototype(it).pod.would_return());
-        if overdue.is_empty() || (firsts.is_empty() && !may_move) {
+        let has_spares = |id: &&usize| {
+            self.workloads[id].group.iter().any(|it| !self.groups[it].waiting.is_empty())
+        };
+        let with_spares =
+            Vec::from_iter(ids.iter().filter(has_spares).map(|&id| self.input_of(id)));
+        if with_spares.is_empty() && (overdue.is_empty() || (firsts.is_empty() && !may_move)) {
             return None;
         }
         let overdue = Vec::from_iter(overdue.into_iter().map(|&id| self.input_of(id)));
@@ -77,10 +85,15 @@ impl World {
         }
         let [overdue, waiting] =
             [&overdue, &waiting].map(|it| Vec::from_iter(it.iter().map(claimant)));
-        let held = self.holdings();
-        clearances(self.intake.snapshot(), &overdue, &waiting, held.iter(), [].into_iter())
-            .into_iter()
-            .next()
+        let (snapshot, held, now) = (self.intake.snapshot(), self.holdings(), timestamp(self.now));
+        let is_overdue = |pod: &Pod| number(&pod.id).is_some_and(|it| self.overdue.contains(&it));
+        let mut found =
+            clearances(snapshot, &overdue, &waiting, held.iter(), [].into_iter()).into_iter();
+        found.next().or_else(|| {
+            with_spares
+                .iter()
+                .find_map(|it| replacement(snapshot, it, is_overdue, [].into_iter(), now))
+        })
     }
 
     /// One Workload for all the pods of each route.

@@ -42,3 +42,23 @@ fn in_a_stock_out_only_a_pod_that_comes_back_moves_to_another_flavor() {
     assert_eq!(moves.successor().node(), "spot");
     assert!(stays.is_released() && stays.is_untouched());
 }
+
+#[test]
+fn a_spare_pod_replaces_a_member_that_no_node_takes() {
+    let lab = Lab::spot();
+    let member = |name| crate::groups::member(&lab, name, 2);
+    let patient = Controller::start(&["--placement-timeout=1h"]);
+    let placed = member("placed").create();
+    let stuck = member("stuck").spec(json!({"nodeSelector": {"disk": "none"}})).create();
+    assert_eq!(placed.node(), "spot");
+    blocked(&lab, "stuck", "NoNodeFits").says(&["it will not be deleted"]);
+    let spare = member("spare").create();
+    spare.waits("SurplusGroupMember", "");
+    blocked(&lab, "stuck", "NoNodeFits").says(&["as pod spare can take its place"]);
+    patient.terminate();
+
+    let _controller = Controller::start(&[NO_LEASE, "--placement-timeout=1s"]);
+    assert_eq!(spare.node(), "spot");
+    assert!(stuck.event("Warning PlacementTimeout").contains("pod spare takes its place"));
+    assert!(stuck.get().is_null() && placed.is_untouched());
+}

@@ -1,7 +1,10 @@
 //! A group is spared, and gives its quota back, as a whole.
 
 use super::*;
-use crate::model::{Resident, Turn};
+use crate::{
+    admission::timeout::replacement,
+    model::{Resident, Turn},
+};
 
 #[test]
 fn a_group_that_kueue_has_timed_out_runs_on_only_if_all_are_ready() {
@@ -60,4 +63,45 @@ fn members_that_are_drained_one_by_one_form_again_on_another_flavor() {
         party.cluster.flavors["spot"].mismatch(template).is_some()
             && !party.workload().holds_quota()
     );
+}
+
+/// Member `b` selects nodes that do not exist, and has been refused. Pod `spare` has no slot.
+fn with_a_stuck_member() -> PodGroup {
+    let picky = member("b", 2).with(|pod| pod.template.node_selector = labels("disk=none"));
+    let mut party = PodGroup::of([member("a", 2), picky]).admitted().joined_by(member("spare", 2));
+    party.cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=2 pods=110");
+    party.change("b", |pod| (pod.node, pod.unschedulable) = (None, Some("no".into())));
+    party
+}
+
+fn timeout_for_a_spare(party: &PodGroup) -> Option<Timeout> {
+    let snapshot = ClusterSnapshot::of(&party.cluster);
+    let found = replacement(snapshot, &party.input(), |_| true, party.pods(), at(60));
+    found.map(|it| Timeout::Delete(it.gain))
+}
+
+#[test]
+fn a_member_without_a_node_is_deleted_only_for_a_spare_that_could_run() {
+    let harmless: [fn(&mut PodGroup); 6] = [
+        |party| party.cluster.nodes.get_mut("s").unwrap().cordoned = true,
+        |party| party.change("b", |pod| pod.unschedulable = None),
+        |party| party.change("b", |pod| pod.template.node_selector.clear()),
+        |party| party.change("spare", |pod| pod.template = template("cpu=2")),
+        |party| party.change("spare", |pod| pod.scheduler = "other".into()),
+        |party| party.change("spare", |pod| pod.scheduling_gates = vec!["other".into()]),
+    ];
+    for (index, change) in harmless.into_iter().enumerate() {
+        let mut party = with_a_stuck_member();
+        change(&mut party);
+        assert_eq!(timeout_for_a_spare(&party), None, "{index}");
+    }
+
+    let timed_out = || {
+        let mut party = with_a_stuck_member();
+        party.change("a", |pod| pod.node = None);
+        party.timeout = timeout_for_a_spare(&party);
+        party
+    };
+    assert_eq!(timed_out().settled().states(), "released deleted released");
+    assert_eq!(timed_out().without("spare").states(), "released released");
 }

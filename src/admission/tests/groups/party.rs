@@ -6,6 +6,7 @@ pub struct PodGroup {
     pub cluster: Cluster,
     pub members: Vec<Member>,
     pub workload: Option<Workload>,
+    pub timeout: Option<Timeout>,
     /// Counts the writes to Workloads.
     clock: u64,
 }
@@ -32,7 +33,7 @@ impl Member {
 impl PodGroup {
     pub fn of(members: impl IntoIterator<Item = Member>) -> Self {
         let members = members.into_iter().collect();
-        Self { cluster: two_tiers(), members, workload: None, clock: 0 }.settled()
+        Self { cluster: two_tiers(), members, workload: None, timeout: None, clock: 0 }.settled()
     }
 
     /// Members `a`, `b` and `c`, released towards the spot flavor.
@@ -40,15 +41,19 @@ impl PodGroup {
         Self::of(["a", "b", "c"].map(|it| member(it, 3))).admitted()
     }
 
-    pub fn plan(&self) -> Plan {
-        let input = ReconcileInput {
+    pub fn input(&self) -> ReconcileInput {
+        ReconcileInput {
             group: Some(GroupId { namespace: "ns".into(), name: "g".into() }),
             members: self.members.clone(),
             workloads: Vec::from_iter(self.workload.clone().map(Arc::new)),
+            timeout: self.timeout.clone(),
             ..ReconcileInput::default()
-        };
+        }
+    }
+
+    pub fn plan(&self) -> Plan {
         let rules = Rules { free_quota: FreeQuota::OnStop, ..Rules::default() };
-        plan(assess(&input, ClusterSnapshot::of(&self.cluster), &rules, at(60)), at(60))
+        plan(assess(&self.input(), ClusterSnapshot::of(&self.cluster), &rules, at(60)), at(60))
     }
 
     /// Follows plans until they change nothing more.
