@@ -84,7 +84,10 @@ impl Performer<'_> {
         let patch = pod_writes::with_evidence(pod_writes::nothing(pod), Some(evidence));
         match self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await {
             Ok(version) => self.wrote_pod(version).await,
-            Err(error) if error.is_refusal() => Ok(()),
+            Err(error) if error.is_refusal() => {
+                tracing::debug!(pod = %self.id, error = error.to_string(), "cannot record the pod's images");
+                Ok(())
+            }
             Err(error) => Err(error),
         }
     }

@@ -62,7 +62,10 @@ impl<'a> Performer<'a> {
         match self.object(Kind::Pod, &self.id.name).merge(pod_writes::revocation(pod, &label)).await
         {
             // A pod that cannot be patched cannot be released either, and must not keep its quota.
-            Err(error) if self.is_hopeless(&error) => Ok(()),
+            Err(error) if self.is_hopeless(&error) => {
+                tracing::warn!(pod = %self.id, error = error.to_string(), "cannot revoke an admission");
+                Ok(())
+            }
             outcome => outcome.map(drop),
         }
     }
@@ -169,7 +172,9 @@ impl<'a> Performer<'a> {
                     let error = error.to_string();
                     return tracing::warn!(pod = %self.id, error, "dropped an Event");
                 }
-                Err(_) => {}
+                Err(error) => {
+                    tracing::debug!(pod = %self.id, error = error.to_string(), "cannot write an Event; retrying")
+                }
                 Ok(_) => return,
             }
         }
