@@ -1,5 +1,4 @@
-//! A queue in which identical entries form a class. Once one has failed, its class need not be
-//! tried.
+//! A queue in which identical entries form a class. Once one fails, the rest need not be tried.
 
 use std::collections::{BTreeMap, BTreeSet};
 

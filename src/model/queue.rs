@@ -159,8 +159,7 @@ pub struct ClusterQueue {
     pub preemption: PreemptionPolicy,
     pub cohort: Option<String>,
     pub reclaim: ReclaimPolicy,
-    /// `borrowWithinCohort`: the highest priority that it may preempt in other queues while
-    /// borrowing.
+    /// The highest priority that it may preempt in other queues while it borrows, if any.
     pub borrow_within_cohort: Option<i32>,
     pub fungibility: Fungibility,
     /// The names of its AdmissionChecks, whichever flavors they are for.

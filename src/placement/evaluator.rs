@@ -307,8 +307,7 @@ impl<'a> NodeEvaluator<'a> {
                 Some(worst) => unknown.push((name, worst.node)),
             }
         }
-        // If other classes fail, a class of new nodes has to publish its features before it is
-        // opened.
+        // If other classes fail, a new class must publish its features before it is opened.
         if !failing.is_empty() {
             unknown.retain(|(_, node)| !self.awaits_features(node));
         }

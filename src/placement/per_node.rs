@@ -94,8 +94,7 @@ impl<'a> NodeEvaluator<'a> {
                 belongs(node, flavors)
             }
         };
-        // The node affinity covers cordoned and tainted nodes too, as they may open while the pod
-        // waits.
+        // The affinity also covers cordoned and tainted nodes, which may open while the pod waits.
         let is_selected =
             |(_, node): &IndexedNode<'_>| in_flavors(node) && self.constraints.selects(node);
         let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();

@@ -112,8 +112,7 @@ impl<'a> FilterResults<'a> {
         self.rejected.values().find(|it| it.0 == Some(kind))?.1.first().copied()
     }
 
-    /// Each reason with its nodes, the commonest first. The feasible nodes are listed too if they
-    /// are given a label.
+    /// Each reason with its nodes, the commonest first. Given a label, the feasible nodes too.
     pub fn by_reason(&self, feasible: Option<&'static str>) -> Vec<(&str, &[&'a Node])> {
         let rejected = self.rejected.iter().map(|(reason, (_, nodes))| (&**reason, &nodes[..]));
         let feasible = feasible.map(|label| (label, &self.feasible[..]));

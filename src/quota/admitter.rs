@@ -102,8 +102,7 @@ impl Admitter {
         self.changed.insert(cohort);
     }
 
-    /// Removes a pending Workload, unless others are being preempted for it. Returns whether it
-    /// did.
+    /// Removes a pending Workload and returns true, unless others are being preempted for it.
     pub fn dequeue(&mut self, id: usize) -> bool {
         let Some(&(order, request)) = self.waiting.get(&id) else { return false };
         let WorkloadRequest { cohort, member, .. } = self.requests[request];

@@ -13,8 +13,7 @@ use super::{
 };
 use crate::model::{ClusterQueue, PendingQueue, Quantity, QueueingStrategy, ReclaimPolicy};
 
-/// A search for flavors resumes where the last one stopped, and without a limit could do so for
-/// ever.
+/// A search for flavors resumes where the last one stopped, which could go on for ever.
 const MOST_RESUMPTIONS: u8 = 8;
 
 /// A pending Workload's place in its queue. The lowest is served first.
@@ -191,8 +190,7 @@ impl Cohort {
         });
         let is_contested = nominations.len() > 1
             && nominations.iter().flat_map(|it| &it.plan).any(AssignmentPlan::is_viable);
-        // The quota as it will be once this cycle's victims have stopped and its preemptors are
-        // admitted.
+        // The quota once this cycle's victims have stopped and its preemptors are admitted.
         let mut projected = is_contested.then(|| self.quota.clone());
         let (mut preempted, mut goes_on, earlier_actions) = (Vec::new(), false, actions.len());
         for Nomination { member, entry, plan, resumes, is_partial } in nominations {

@@ -161,8 +161,7 @@ pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workloa
     ordered
 }
 
-/// Builds an admitter from `workloads`, numbered by position, and lets it admit and preempt all it
-/// can.
+/// An admitter for `workloads`, numbered by position, that has admitted and preempted all it can.
 pub(super) fn scheduled(
     cluster: &Cluster,
     workloads: &[&Workload],
@@ -199,8 +198,7 @@ pub(super) fn scheduled(
     }
     admitter.note_freed_quota();
     actions.extend(admitter.schedule(Timestamp::MAX));
-    // Every pass starts afresh, so a Workload whose search skipped a flavor would never get to try
-    // it.
+    // Every pass starts afresh, so a flavor that a search skipped would otherwise never be tried.
     admitter.reconsider();
     actions.extend(admitter.schedule(Timestamp::MAX));
     (admitter, actions)

@@ -180,8 +180,7 @@ impl FlavorAssigner<'_> {
                 (AssignmentMode::Fit, self.quota.would_borrow(member, flavor_resource, amount))
             } else {
                 if attempt.short.is_empty() {
-                    // A figure for current usage would cause a write to every waiting pod at each
-                    // change.
+                    // A usage figure would cause a write to every waiting pod at each change.
                     self.note_reason(|quota| {
                         let (flavor, resource) = quota.name(flavor_resource);
                         format!("insufficient unused quota for {resource} in flavor {flavor}")

@@ -84,8 +84,7 @@ pub struct Preemptor<'a> {
     pub priority: i32,
     pub created: Timestamp,
     pub holders: &'a Holders,
-    /// Whether each member is active. As in Kueue, an inactive queue lends its quota and takes no
-    /// other part.
+    /// Whether each member is active. As in Kueue, an inactive queue only lends its quota.
     pub active: &'a [bool],
 }
 
@@ -235,8 +234,7 @@ fn borrows(quota: &CohortQuota, member: usize, short: &[FlavorResource]) -> bool
     short.iter().any(|&it| quota.would_borrow(member, it, Quantity::ZERO))
 }
 
-/// The candidates of several queues and resources. They are merged lazily, as there can be very
-/// many.
+/// The candidates of several queues and resources, merged lazily because there can be very many.
 struct Candidates<'a>(Vec<(usize, Peekable<btree_set::Iter<'a, CandidateOrder>>)>);
 
 impl<'a> Candidates<'a> {

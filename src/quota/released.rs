@@ -61,8 +61,7 @@ pub fn pods_of(workload: &Workload) -> impl Iterator<Item = &PodId> {
     workload.pod.iter().chain(workload.group_members().into_iter().flat_map(GroupMembers::holders))
 }
 
-/// A pod's owner can forge our record of a release, so the pod must also tolerate the admission
-/// taint.
+/// A pod's owner can forge our record of a release, so this also requires the toleration.
 fn is_released(pod: &Pod, admission_key: &str) -> bool {
     let opens = |toleration: &Toleration| {
         toleration.key == admission_key

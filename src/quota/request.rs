@@ -18,8 +18,7 @@ pub struct WorkloadRequest {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Need {
     pub set: usize,
-    /// For each flavor of the group: the quota that it would use, or why it cannot have that
-    /// flavor.
+    /// For each flavor of the group: the quota that it would use, or why the flavor is ruled out.
     pub options: Vec<Result<FlavorResourceQuantities, String>>,
 }
 

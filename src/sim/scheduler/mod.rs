@@ -51,8 +51,7 @@ pub struct Scheduler {
     weights: Weights,
     pub filters: Vec<Box<dyn Filter>>,
     pub scorers: Vec<(u32, Box<dyn Scorer>)>,
-    /// By route: its requests, unless no node has one of the resources, and its class once that is
-    /// known.
+    /// By route: its requests (`None` if no node has one of the resources), and its class if known.
     routes: Vec<(Option<Requests>, Option<usize>)>,
     classes: Vec<EquivalenceClass>,
     class_numbers: HashMap<(FilterKey, Amounts, Vec<Port>), usize>,

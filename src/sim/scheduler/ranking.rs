@@ -1,7 +1,6 @@
 //! The best of many nodes, kept up to date as a few of them change.
 
-/// A tournament tree. Each entry packs a score and a position, so that ties go to the first
-/// position.
+/// A tournament tree. Each entry packs a score and a position, so ties go to the first position.
 pub struct Ranking {
     entries: Vec<u64>,
     /// How many of the scheduler's changes it has seen.
