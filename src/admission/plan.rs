@@ -28,6 +28,7 @@ pub struct Plan {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a plan is made and dropped in one reconcile")]
 pub enum PodStep {
     /// Nothing to write until something changes or, if given, the time comes.
     Wait(Option<Timestamp>),

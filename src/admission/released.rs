@@ -76,6 +76,10 @@ fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
     if now < late {
         return admitted(state, workload).until(Some(late));
     }
+    // The extender's reasons need the images, which are being looked up again after a restart.
+    if state.member.images.is_none() && snapshot.uses_extender(pod) {
+        return state.idle();
+    }
     let message = format!("Admitted, but on no node. {}", why_unplaced(state));
     state.saying(Notice::new(reason::NOT_PLACED, message))
 }

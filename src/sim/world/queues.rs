@@ -38,13 +38,15 @@ pub struct SimulatedWorkload {
     requeues: u8,
 }
 
+type Routes = Arc<[usize]>;
+
 /// The core's answers, which hold for all identical pods: nothing changes nodes or queues in a run.
 #[derive(Default)]
 pub struct KnownAnswers {
     /// By the shapes of the pods and the successes that their group has carried over.
     templates: HashMap<(Vec<usize>, usize), Result<usize, Arc<Notice>>>,
     /// By template and flavors: the admission, and the route of each pod if they are released.
-    releases: HashMap<(usize, FlavorAssignment), (Arc<Admission>, Arc<[usize]>)>,
+    releases: HashMap<(usize, FlavorAssignment), (Arc<Admission>, Routes)>,
 }
 
 impl World {
