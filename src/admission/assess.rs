@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Assessment, PodAction, PodAssessment, Rules, Timeout, bypass, eviction, group, lone, reason,
+    Assessment, EvictionSettings, PodAction, PodAssessment, Timeout, bypass, eviction, group, lone,
+    reason,
 };
 use crate::{
     compat::Image,
@@ -48,7 +49,7 @@ pub struct Member {
 pub fn assess(
     input: &ReconcileInput,
     snapshot: ClusterSnapshot<'_>,
-    rules: &Rules,
+    rules: &EvictionSettings,
     now: Timestamp,
 ) -> Assessment {
     let assessor = Assessor { input, snapshot, rules, now };
@@ -63,7 +64,7 @@ pub fn assess(
 pub(super) struct Assessor<'a> {
     pub input: &'a ReconcileInput,
     pub snapshot: ClusterSnapshot<'a>,
-    pub rules: &'a Rules,
+    pub rules: &'a EvictionSettings,
     pub now: Timestamp,
 }
 
@@ -79,7 +80,7 @@ impl<'a> Assessor<'a> {
 pub(super) struct PodState<'a> {
     pub input: &'a ReconcileInput,
     pub snapshot: ClusterSnapshot<'a>,
-    pub rules: &'a Rules,
+    pub rules: &'a EvictionSettings,
     pub now: Timestamp,
     pub member: &'a Member,
     pub pod: &'a Pod,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    compat::{Features, Image, Judge, Verdict},
+    compat::{Features, Image, ImageChecker, Verdict},
     model::{ADMISSION_GATE, Cluster, Flavor, Node, Pod, Workload},
     placement::{FilterKind, NodeFilter, OnUnknown, PodConstraints, footprint, requested_by},
 };
@@ -27,7 +27,7 @@ pub struct Objection {
     pub message: String,
 }
 
-pub struct Proposal<'a> {
+pub struct BindRequest<'a> {
     pub pod: &'a Pod,
     pub images: &'a [Image],
     /// The Workload that the pod's record of its release names, or why that cannot be read.
@@ -42,20 +42,20 @@ pub struct Proposal<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Assessment {
+pub struct BindObjections {
     pub objections: Vec<Objection>,
     /// About images that are not known to run, nor known not to.
     pub warnings: Vec<String>,
 }
 
-impl Assessment {
+impl BindObjections {
     pub fn can_be_forced(&self) -> bool {
         self.objections.iter().all(|it| it.check != BindCheck::Pod)
     }
 }
 
-impl Proposal<'_> {
-    pub fn assess(&self) -> Assessment {
+impl BindRequest<'_> {
+    pub fn assess(&self) -> BindObjections {
         let mut objections = Vec::new();
         let mut object = |check, message| objections.push(Objection { check, message });
         self.state().into_iter().for_each(|it| object(BindCheck::Pod, it));
@@ -77,7 +77,8 @@ impl Proposal<'_> {
         // Each image is reported on its own, and one that cannot be judged may be only a warning.
         let mut warnings = Vec::new();
         for image in self.images {
-            let (judge, labels) = (Judge::new(std::slice::from_ref(image)), &self.node.labels);
+            let (judge, labels) =
+                (ImageChecker::new(std::slice::from_ref(image)), &self.node.labels);
             let why = judge.why(labels, self.features);
             let may_be_doubted =
                 self.on_unknown == OnUnknown::Admit && image.invalid_spec().is_none();
@@ -88,7 +89,7 @@ impl Proposal<'_> {
             }
         }
         objections.sort_by_key(|it| it.check);
-        Assessment { objections, warnings }
+        BindObjections { objections, warnings }
     }
 
     fn state(&self) -> Vec<String> {

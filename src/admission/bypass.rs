@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Response, assess::PodState, reason, status::is_ours};
+use super::{BypassResponse, assess::PodState, reason, status::is_ours};
 use crate::{
     model::{Notice, Phase, Pod, Taint, Toleration, Workload, condition},
     placement::untainted_node,
@@ -108,7 +108,7 @@ fn growth(pod: &Pod, workload: &Workload) -> Option<Notice> {
 fn penalty(state: &PodState<'_>, cause: &str) -> Option<Penalty> {
     let PodState { pod, snapshot, rules, .. } = *state;
     if cause == reason::RESIZED {
-        return (rules.on_resize == Response::Delete).then_some(Penalty::Delete);
+        return (rules.on_resize == BypassResponse::Delete).then_some(Penalty::Delete);
     }
     // A node without the taint is its administrator's oversight, however the pod got there.
     let is_job_node = |name| {
@@ -118,7 +118,7 @@ fn penalty(state: &PodState<'_>, cause: &str) -> Option<Penalty> {
             .get(name)
             .is_some_and(|it| it.has_taint(&snapshot.policy.admission_taint_key))
     };
-    if rules.on_bypass != Response::Delete
+    if rules.on_bypass != BypassResponse::Delete
         || pod.queue.is_none()
         || !pod.node.iter().all(is_job_node)
     {

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Resubmission, assess::PodState, reason, timeout::Gain};
+use super::{Resubmission, assess::PodState, reason, timeout::Beneficiary};
 use crate::model::{Notice, Phase, Workload, eviction::PREEMPTED};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,15 +50,22 @@ pub fn ordered(state: &PodState<'_>, workload: &Workload) -> Eviction {
 }
 
 /// For a pod that has had no node for too long. `why` says what keeps it off the nodes.
-pub fn timed_out(state: &PodState<'_>, workload: &Workload, gain: &Gain, why: &str) -> Eviction {
+pub fn timed_out(
+    state: &PodState<'_>,
+    workload: &Workload,
+    beneficiary: &Beneficiary,
+    why: &str,
+) -> Eviction {
     let timeout = state.rules.placement_timeout.unwrap_or_default();
-    let purpose = match gain {
-        Gain::Work { description, .. } => format!("its quota is freed for {description}"),
-        Gain::Spare { spare, .. } => format!("pod {} takes its place in the group", spare.name),
-        Gain::Flavor(other) => format!("it moves to flavor {other}"),
+    let purpose = match beneficiary {
+        Beneficiary::Work { description, .. } => format!("its quota is freed for {description}"),
+        Beneficiary::Spare { spare, .. } => {
+            format!("pod {} takes its place in the group", spare.name)
+        }
+        Beneficiary::Flavor(other) => format!("it moves to flavor {other}"),
     };
     let resubmission = resubmission(state, workload)
-        .map(|it| it.after_timeout(state.pod, gain, timeout, state.now));
+        .map(|it| it.after_timeout(state.pod, beneficiary, timeout, state.now));
     let message = format!("On no node for too long, so {purpose}. {why}");
     Eviction { notice: Notice::new(reason::PLACEMENT_TIMEOUT, message), resubmission }
 }

@@ -73,7 +73,7 @@ fn without_workload(state: &PodState<'_>) -> Conclusion {
         _ if !pod.is_live() => state.idle(),
         // A policy can add our gate before Kueue's webhook has claimed the pod.
         (None, _) if pod.left_alone && pod.is_gated() => state.acting(PodAction::Ungate),
-        (None, _) if pod.remark.is_some() => state.saying(Notice::new(
+        (None, _) if pod.admitted_notice.is_some() => state.saying(Notice::new(
             reason::RUNNING_WITHOUT_QUOTA,
             "The pod has lost both its queue label and its Workload",
         )),

@@ -37,7 +37,7 @@ pub use plan::{Plan, PodStep, plan};
 pub use release::{Release, Ungating};
 pub use requeue::{backdated_condition, reinstated_condition, requeued_conditions};
 pub use resubmission::Resubmission;
-pub use rules::{FreeQuota, Response, Rules};
+pub use rules::{BypassResponse, EvictionSettings, FreeQuota};
 pub use steering::can_exclude;
 pub use submission::Submission;
 pub use timeout::Timeout;

@@ -32,7 +32,7 @@ impl Notice {
     }
 
     /// Whether it is about a pod that has been admitted.
-    pub fn is_remark(&self) -> bool {
+    pub fn is_for_admitted_pod(&self) -> bool {
         reason::ADMITTED_ALL_THE_SAME.contains(&self.reason.as_str())
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, reason, released::may_run_on, submission::PendingPod, timeout::Claimant};
+use super::{Release, reason, released::may_run_on, submission::PendingPod, timeout::WorkloadPods};
 use crate::{
     model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
     placement::{ClusterSnapshot, PodSetRequest, Room, room},
@@ -143,11 +143,11 @@ pub fn may_want_turn(workload: &Workload, pool: &Flavor) -> bool {
 /// Whether the pool has room now for what such a Workload wants of it.
 pub fn could_use_turn(
     snapshot: ClusterSnapshot<'_>,
-    claimant: &Claimant<'_>,
+    claimant: &WorkloadPods<'_>,
     pool: &Flavor,
     now: Timestamp,
 ) -> bool {
-    let Claimant { workload, pods, .. } = claimant;
+    let WorkloadPods { workload, pods, .. } = claimant;
     let has_room = |set| {
         let (pod, images) =
             pods.iter().find(|(pod, _)| workload.pod_set_of(&pod.id) == Some(set))?;

@@ -114,15 +114,17 @@ fn notify(
 ) -> PodStep {
     // These two only correct an earlier condition, so a pod that starts at once costs no write.
     let is_needless = match notice.reason.as_str() {
-        reason::ADMITTED => pod.waiting.is_none() && pod.remark.is_none(),
+        reason::ADMITTED => pod.waiting.is_none() && pod.admitted_notice.is_none(),
         reason::NOT_QUEUED => pod.waiting.iter().all(|it| it.reason == reason::NOT_QUEUED),
         _ => false,
     };
-    if is_needless || [&pod.waiting, &pod.remark].iter().any(|it| it.as_ref() == Some(&notice)) {
+    if is_needless
+        || [&pod.waiting, &pod.admitted_notice].iter().any(|it| it.as_ref() == Some(&notice))
+    {
         return PodStep::Wait(None);
     }
     let due = unexplained_since.map_or(pod.created + QUIET_START, |it| it + KUEUES_SILENCE);
-    let may_end_soon = pod.queue.is_some() && !notice.is_remark();
+    let may_end_soon = pod.queue.is_some() && !notice.is_for_admitted_pod();
     if may_end_soon && now < due { PodStep::Wait(Some(due)) } else { PodStep::Notify(notice) }
 }
 

@@ -4,8 +4,8 @@ use super::{notice, reason, submission::PendingPod};
 use crate::{
     compat::Image,
     model::{
-        ADMISSION_GATE, Admission, Flavor, Labels, Narrowing, Notice, Pod, Template, Term,
-        Toleration, Workload,
+        ADMISSION_GATE, AddedPlacement, Admission, Flavor, Labels, NodeSelectorTerm, Notice, Pod,
+        Template, Toleration, Workload,
     },
     placement::{
         ClusterSnapshot, Enforcement, NodeEvaluator, Placement, admission_tolerations, belongs,
@@ -37,8 +37,8 @@ pub struct Release {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ungating {
     pub node_selector: Labels,
-    pub terms: Vec<Term>,
-    pub added: Narrowing,
+    pub terms: Vec<NodeSelectorTerm>,
+    pub added: AddedPlacement,
 }
 
 /// Tolerations for the classes that have become known to run a pod since its release.
@@ -47,7 +47,7 @@ pub fn further_classes(
     snapshot: ClusterSnapshot<'_>,
     images: &[Image],
 ) -> Vec<Toleration> {
-    if pod.narrowing.is_some() || snapshot.enforcement_for(pod) != Enforcement::Tolerations {
+    if pod.added_placement.is_some() || snapshot.enforcement_for(pod) != Enforcement::Tolerations {
         return vec![];
     }
     let key = &snapshot.policy.admission_taint_key;
@@ -168,7 +168,7 @@ impl<'a> PendingPod<'a> {
         let node_affinity = placement.node_affinity.term(&pod.id.uid);
         let new_keys =
             node_selector.keys().filter(|it| !pod.template.node_selector.contains_key(*it));
-        let added = Narrowing {
+        let added = AddedPlacement {
             node_selector: new_keys.cloned().collect(),
             match_expressions: node_affinity.match_expressions.len(),
             match_fields: node_affinity.match_fields.len(),

@@ -60,10 +60,10 @@ fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
         return state.acting(PodAction::AddTolerations(further));
     }
     // Tolerations cannot be taken back, so the only safe way to free the quota is to delete the pod.
-    if let Some(Timeout::Delete(gain)) = &state.input.timeout
-        && gain.is_at_cost_of(pod, &state.input.members)
+    if let Some(Timeout::Delete(beneficiary)) = &state.input.timeout
+        && beneficiary.is_at_cost_of(pod, &state.input.members)
     {
-        let eviction = eviction::timed_out(state, workload, gain, &why_unplaced(state));
+        let eviction = eviction::timed_out(state, workload, beneficiary, &why_unplaced(state));
         return state.acting(PodAction::Evict(eviction));
     }
 

@@ -2,11 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{reason, timeout::Gain};
+use super::{reason, timeout::Beneficiary};
 use crate::{
     model::{
-        ADMISSION_GATE, Flavor, Narrowing, Notice, Pod, ResubmissionHistory, Term, Toleration,
-        Workload, condition, eviction,
+        ADMISSION_GATE, AddedPlacement, Flavor, NodeSelectorTerm, Notice, Pod, ResubmissionHistory,
+        Toleration, Workload, condition, eviction,
     },
     placement::{ClusterSnapshot, flavor_tolerations},
 };
@@ -23,7 +23,7 @@ pub struct Resubmission {
     /// The keys of the labels and annotations that admission checks added.
     pub forgotten_keys: Vec<String>,
     /// Set if the pod came with our gate.
-    pub narrowing: Option<Narrowing>,
+    pub added_placement: Option<AddedPlacement>,
     pub history: ResubmissionHistory,
     /// Set if the pod never ran.
     pub queued_since: Option<Timestamp>,
@@ -61,7 +61,7 @@ impl Resubmission {
         Self {
             tolerations,
             forgotten_keys: keys.cloned().collect(),
-            narrowing: pod.narrowing.clone(),
+            added_placement: pod.added_placement.clone(),
             history: ResubmissionHistory { back_off_seconds: 0, ..pod.resubmission.clone() },
             // The pod's owner can write the record of a release, and not the Workload's time.
             queued_since: (!pod.has_started && pod.is_released_by(workload))
@@ -102,14 +102,14 @@ impl Resubmission {
     pub fn after_timeout(
         mut self,
         pod: &Pod,
-        gain: &Gain,
+        beneficiary: &Beneficiary,
         timeout: SignedDuration,
         now: Timestamp,
     ) -> Self {
-        let (unplaced_in, least_wait) = match gain {
+        let (unplaced_in, least_wait) = match beneficiary {
             // Back any sooner, the pod could preempt the work that it has made way for.
-            Gain::Work { .. } | Gain::Spare { .. } => (vec![], timeout),
-            Gain::Flavor(_) => (pod.released_towards.clone(), SignedDuration::ZERO),
+            Beneficiary::Work { .. } | Beneficiary::Spare { .. } => (vec![], timeout),
+            Beneficiary::Flavor(_) => (pod.released_towards.clone(), SignedDuration::ZERO),
         };
         self.history.unplaced_in = unplaced_in;
         self.backing_off(pod, least_wait, now)
@@ -121,21 +121,21 @@ impl Resubmission {
             node: None,
             released_by: None,
             released_towards: vec![],
-            narrowing: None,
+            added_placement: None,
             resubmission: self.history.clone(),
             ..pod.clone()
         };
         new.template.tolerations.clone_from(&self.tolerations);
-        if let Some(added) = &self.narrowing {
+        if let Some(added) = &self.added_placement {
             new.scheduling_gates.push(ADMISSION_GATE.into());
             new.template.node_selector.retain(|key, _| !added.node_selector.contains(key));
-            for Term { match_expressions: expressions, match_fields: fields } in
+            for NodeSelectorTerm { match_expressions: expressions, match_fields: fields } in
                 &mut new.template.terms
             {
                 expressions.truncate(expressions.len().saturating_sub(added.match_expressions));
                 fields.truncate(fields.len().saturating_sub(added.match_fields));
             }
-            if new.template.terms.iter().all(|it| *it == Term::default()) {
+            if new.template.terms.iter().all(|it| *it == NodeSelectorTerm::default()) {
                 new.template.terms.clear();
             }
         }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Response {
+pub enum BypassResponse {
     /// Set a condition, emit an Event and count it
     #[default]
     Report,
@@ -36,9 +36,9 @@ impl FreeQuota {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Rules {
-    pub on_bypass: Response,
-    pub on_resize: Response,
+pub struct EvictionSettings {
+    pub on_bypass: BypassResponse,
+    pub on_resize: BypassResponse,
     pub free_quota: FreeQuota,
     /// How long a released pod may go without a node. `None` is for ever.
     pub placement_timeout: Option<SignedDuration>,

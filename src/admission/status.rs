@@ -16,7 +16,8 @@ pub fn is_ours(pod: &Pod) -> bool {
 pub fn pod_state(pod: &Pod) -> (&'static str, &'static str) {
     let among =
         |notice: &Option<Notice>, values| notice.as_ref().map(|it| known(&it.reason, values));
-    let remark = among(&pod.remark, reason::ADMITTED_ALL_THE_SAME).unwrap_or(reason::ADMITTED);
+    let admitted_notice =
+        among(&pod.admitted_notice, reason::ADMITTED_ALL_THE_SAME).unwrap_or(reason::ADMITTED);
     match (pod.phase, &pod.waiting) {
         (Phase::Succeeded, _) => ("finished", "Succeeded"),
         (Phase::Failed, _) => ("finished", "Failed"),
@@ -25,8 +26,8 @@ pub fn pod_state(pod: &Pod) -> (&'static str, &'static str) {
             ("terminating", cause.unwrap_or("Deleted"))
         }
         (_, Some(it)) if it.is_warning() => ("held", known(&it.reason, reason::HELD)),
-        (_, None) if pod.released_by.is_some() && pod.node.is_some() => ("placed", remark),
-        (_, None) if pod.released_by.is_some() => ("released", remark),
+        (_, None) if pod.released_by.is_some() && pod.node.is_some() => ("placed", admitted_notice),
+        (_, None) if pod.released_by.is_some() => ("released", admitted_notice),
         _ => ("waiting", among(&pod.waiting, reason::IN_LINE).unwrap_or(reason::PENDING)),
     }
 }

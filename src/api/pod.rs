@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{
-        Bypass, Exemption, Membership, Notice, Phase, Pod, PodId, REQUIRED_AFFINITY, Resident,
+        BoundPod, Bypass, Exemption, Membership, Notice, Phase, Pod, PodId, REQUIRED_AFFINITY,
         Topology, is_object_name,
     },
     placement::footprint,
@@ -126,10 +126,10 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             .map(String::from)
             .collect(),
         released_at: annotation(names::RELEASED_AT_ANNOTATION).parse().ok(),
-        narrowing: serde_json::from_str(annotation(names::NARROWING_ANNOTATION)).ok(),
+        added_placement: serde_json::from_str(annotation(names::NARROWING_ANNOTATION)).ok(),
         revocation: object.labels().get(names::REVOKED_LABEL).cloned(),
         waiting: condition(names::ADMITTED_CONDITION, "False").map(notice),
-        remark: condition(names::ADMITTED_CONDITION, "True").map(notice),
+        admitted_notice: condition(names::ADMITTED_CONDITION, "True").map(notice),
         bypass: condition(names::BYPASS_CONDITION, "True").map(|it| Bypass {
             reason: it.reason.clone(),
             since: it.last_transition_time.unwrap_or_default(),
@@ -150,7 +150,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
 }
 
 /// For a pod that is bound and has not finished. With the scheduler that bound it, if any did.
-pub fn decode_resident(object: &DynamicObject) -> Decoded<(Resident, Option<String>)> {
+pub fn decode_resident(object: &DynamicObject) -> Decoded<(BoundPod, Option<String>)> {
     let scheduler =
         object.data["spec"]["schedulerName"].as_str().filter(|_| !named_its_node(object));
     let labels = object.labels();
@@ -158,7 +158,7 @@ pub fn decode_resident(object: &DynamicObject) -> Decoded<(Resident, Option<Stri
         [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL].iter().any(|it| labels.contains_key(*it))
             || object.annotations().contains_key(names::KUEUE_WORKLOAD_ANNOTATION);
     let priority = i32::deserialize(&object.data["spec"]["priority"]).unwrap_or_default();
-    let resident = Resident {
+    let resident = BoundPod {
         priority: is_queued
             .then(|| (priority, labels.get(names::KUEUE_PRIORITY_CLASS_LABEL).cloned())),
         node: object.data["spec"]["nodeName"].as_str().unwrap_or_default().into(),

@@ -184,10 +184,10 @@ pub fn with_evidence(mut patch: Value, evidence: Option<Evidence>) -> Value {
 
 /// A strategic merge patch of the status, as are the next three.
 pub fn notice(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
-    let admitted = notice.is_remark();
+    let admitted = notice.is_for_admitted_pod();
     let kind = names::ADMITTED_CONDITION;
     let mut condition = json!(Condition::new(kind, admitted, &notice.reason, &notice.message, now));
-    let same_status = if admitted { &pod.remark } else { &pod.waiting };
+    let same_status = if admitted { &pod.admitted_notice } else { &pod.waiting };
     if let (Some(fields), Some(_)) = (condition.as_object_mut(), same_status) {
         fields.remove("lastTransitionTime");
     }

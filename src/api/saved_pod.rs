@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Decoded, names};
 use crate::{
     admission::Resubmission,
-    model::{ADMISSION_GATE, Narrowing, PodId, REQUIRED_AFFINITY},
+    model::{ADMISSION_GATE, AddedPlacement, PodId, REQUIRED_AFFINITY},
 };
 
 /// Fields of a spec that only the scheduler, admission plugins or a subresource may set.
@@ -57,7 +57,7 @@ pub fn new(id: &PodId, pod: &DynamicObject, resubmission: &Resubmission) -> Valu
     spec.values_mut().for_each(unmerge_label_keys);
     let mut spec = Value::from(spec);
     undo_release(&mut spec, resubmission);
-    if resubmission.narrowing.as_ref().is_some_and(|it| it.topology) {
+    if resubmission.added_placement.as_ref().is_some_and(|it| it.topology) {
         annotations.remove(names::ANY_TOPOLOGY_ANNOTATION);
     }
     json!({
@@ -100,11 +100,11 @@ pub fn queued_since(saved: &DynamicObject) -> Option<Timestamp> {
 
 fn undo_release(spec: &mut Value, resubmission: &Resubmission) {
     spec["tolerations"] = json!(resubmission.tolerations);
-    resubmission.narrowing.iter().for_each(|it| gate_again(spec, it));
+    resubmission.added_placement.iter().for_each(|it| gate_again(spec, it));
 }
 
 /// Puts our gate back, and takes out what was added as it was removed.
-fn gate_again(spec: &mut Value, added: &Narrowing) {
+fn gate_again(spec: &mut Value, added: &AddedPlacement) {
     let mut gates = spec["schedulingGates"].as_array().cloned().unwrap_or_default();
     gates.push(json!({"name": ADMISSION_GATE}));
     spec["schedulingGates"] = gates.into();

@@ -11,8 +11,8 @@ use super::{
     section, topology::TopologyAssignment, unsupported, version,
 };
 use crate::model::{
-    self, Amounts, Check, Condition, PodId, Priority, PriorityClass, Template, Topology, Usage,
-    Workload,
+    self, AdmissionCheckState, Amounts, Condition, PodId, Priority, PriorityClass, Template,
+    Topology, Usage, Workload,
 };
 
 pub(super) const POD_CLASS_SOURCE: &str = "scheduling.k8s.io/priorityclass";
@@ -198,7 +198,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         admission: status.admission.map(|it| it.into_model(&pod_sets)),
         cohort: super::cohort_record::decode(raw_status),
         pod_sets,
-        checks: Option::<Vec<Check>>::deserialize(&raw_status["admissionChecks"])?
+        checks: Option::<Vec<AdmissionCheckState>>::deserialize(&raw_status["admissionChecks"])?
             .unwrap_or_default(),
         conditions: status.conditions,
         backing_off: raw_status["requeueState"]["requeueAt"].is_string(),

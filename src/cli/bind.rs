@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     admission::{
-        binding::{Assessment, Objection, Proposal},
+        binding::{BindObjections, BindRequest, Objection},
         reason,
     },
     api::{self, kinds::Kind, names, pod_writes},
@@ -120,7 +120,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
     // A label's value cannot hold a longer name.
     observer.load(Kind::NodeFeature, if node.name.len() <= 63 { &of_node } else { "" }).await?;
     let view = &observer.view;
-    let assessment = Proposal {
+    let assessment = BindRequest {
         pod: &pod,
         images: &images,
         workload: workload.as_ref().map(Option::as_ref).map_err(String::as_str),
@@ -186,9 +186,9 @@ async fn bind(kubernetes: &Kubernetes, pod: &Pod, report: &Report) -> Result<()>
 }
 
 impl Report {
-    fn new(pod: &Pod, node: &Node, assessment: Assessment, force: bool, dry_run: bool) -> Self {
+    fn new(pod: &Pod, node: &Node, assessment: BindObjections, force: bool, dry_run: bool) -> Self {
         let can_be_forced = assessment.can_be_forced();
-        let Assessment { objections, warnings } = assessment;
+        let BindObjections { objections, warnings } = assessment;
         let outcome = match (objections.is_empty(), force && can_be_forced) {
             (true, _) => Outcome::Bound,
             (false, true) => Outcome::Forced,

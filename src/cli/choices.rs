@@ -4,7 +4,7 @@
 use clap::{ValueEnum, builder::PossibleValue};
 
 use crate::{
-    admission::{FreeQuota, Response},
+    admission::{BypassResponse, FreeQuota},
     placement::OnUnknown,
 };
 
@@ -30,7 +30,7 @@ choices!(OnUnknown {
     Hold = Self::Hold.name() => "Hold it until its images can be judged",
 });
 
-choices!(Response {
+choices!(BypassResponse {
     Report = "report" => "Set a condition, emit an Event and count it",
     Delete = "delete" => "Also delete the pod",
 });

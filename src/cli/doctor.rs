@@ -19,7 +19,7 @@ use crate::{
     api::{self, kinds::Kind, kueue_config, manifests, names},
     client::{Error, Selector},
     diagnosis::{
-        Source,
+        DataSource,
         doctor::{Diagnosis, Permission, Probes, Severity, examine, needed_permissions},
     },
     model::Exemption,
@@ -85,10 +85,10 @@ async fn probe_kueue(observer: &mut Observer<'_>, probes: &mut Probes) {
     let crd =
         observer.kubernetes.object(Kind::CustomResourceDefinition, "", "workloads.kueue.x-k8s.io");
     let is_embedded = crd.read(|it| Ok(it.labels().contains_key(names::EMBEDDED_CRD_LABEL))).await;
-    probes.has_embedded_crds = observer.seen(Source::KueueConfiguration, is_embedded).flatten();
+    probes.has_embedded_crds = observer.seen(DataSource::KueueConfiguration, is_embedded).flatten();
     let named = Selector::fields(format!("metadata.name={}", kueue_config::CONFIG_MAP));
     probes.kueue_configuration = observer
-        .list(Source::KueueConfiguration, Kind::ConfigMap, "", &named, kueue_config::decode)
+        .list(DataSource::KueueConfiguration, Kind::ConfigMap, "", &named, kueue_config::decode)
         .await
         .pop();
 }
@@ -131,7 +131,7 @@ async fn probe_webhooks(observer: &mut Observer<'_>, probes: &mut Probes) {
         }
     }
     if let (Some(error), false) = (failure, is_answered) {
-        observer.seen::<()>(Source::DryRun, Err(error));
+        observer.seen::<()>(DataSource::DryRun, Err(error));
     }
 }
 
@@ -167,14 +167,14 @@ async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
         needed_permissions(observer.view.is_embedded.or(probes.has_embedded_crds) == Some(true));
     let answers = try_join_all(needed.into_iter().map(is_denied)).await;
     probes.denied =
-        observer.seen(Source::Permissions, answers).into_iter().flatten().flatten().collect();
+        observer.seen(DataSource::Permissions, answers).into_iter().flatten().flatten().collect();
 }
 
 /// `None` if the cluster has no such kind, or it cannot be read.
 async fn binds(observer: &mut Observer<'_>, kind: Kind, policy: &str) -> Option<bool> {
     let names_it = |it: &kube::api::DynamicObject| Ok(it.data["spec"]["policyName"] == policy);
     let outcome = observer.load_list(kind, "", &Selector::default(), names_it).await;
-    Some(observer.seen(Source::Policies, outcome)??.contains(&true))
+    Some(observer.seen(DataSource::Policies, outcome)??.contains(&true))
 }
 
 fn text(diagnosis: &Diagnosis) -> String {

@@ -223,7 +223,7 @@ pub struct RegistryFlags {
     registry_timeout: Duration,
 }
 
-impl From<RegistryFlags> for registry::Settings {
+impl From<RegistryFlags> for registry::RegistrySettings {
     fn from(flags: RegistryFlags) -> Self {
         Self {
             access: Access { insecure: flags.insecure_registry, allowed: flags.allowed_registry },

@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use super::{flags::ControllerFlags, observer::Observer, output::tell};
 use crate::{
     api::{self, kinds::Kind, lease::Tenure, names},
-    diagnosis::{Leader, Source, age},
+    diagnosis::{DataSource, Leader, age},
     registry,
 };
 
@@ -20,7 +20,7 @@ impl Observer<'_> {
     /// Takes the leader's settings, which `given` overrides. Prints a note if they cannot be read.
     pub async fn read_settings(&mut self, given: &ControllerFlags) {
         self.adopt_settings(given).await;
-        if !self.view.sees(&[Source::Lease]) {
+        if !self.view.sees(&[DataSource::Lease]) {
             note_defaults("Tollgate's Lease cannot be read");
         }
     }
@@ -52,7 +52,7 @@ impl Observer<'_> {
     async fn read_lease(&mut self) -> Option<Option<Tenure>> {
         let lease = self.kubernetes.object(Kind::Lease, &self.flags.system_namespace, names::LEASE);
         let outcome = lease.read(api::lease::decode).await;
-        self.seen(Source::Lease, outcome)
+        self.seen(DataSource::Lease, outcome)
     }
 
     async fn judge(&mut self, tenure: Option<&Tenure>) -> Leader {
@@ -77,12 +77,12 @@ impl Observer<'_> {
     }
 
     /// A client that contacts only the registries that the controller may, unless the user names others.
-    pub fn registries(&mut self, mut own: registry::Settings) -> Result<registry::Client> {
+    pub fn registries(&mut self, mut own: registry::RegistrySettings) -> Result<registry::Client> {
         self.inherit_registries(&mut own);
         registry::Client::for_command(own)
     }
 
-    pub fn inherit_registries(&mut self, own: &mut registry::Settings) {
+    pub fn inherit_registries(&mut self, own: &mut registry::RegistrySettings) {
         let (access, published) = (&mut own.access, &self.settings);
         access.inherit(&published.allowed_registries, &published.insecure_registries);
         let flags = [("allowed", &access.allowed), ("insecure", &access.insecure)].into_iter();

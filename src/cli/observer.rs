@@ -20,8 +20,8 @@ use crate::{
     },
     client::{Error, Kubernetes, Selector, discovery},
     compat::{Image, pod_images},
-    diagnosis::{Source, View},
-    model::{Pod, Resident, namespaced},
+    diagnosis::{DataSource, View},
+    model::{BoundPod, Pod, namespaced},
     placement::footprint,
     registry::{
         self,
@@ -73,7 +73,7 @@ impl<'a> Observer<'a> {
     }
 
     /// `None` if the answer is an error, which is then noted against `source`.
-    pub fn seen<T>(&mut self, source: Source, outcome: Result<T, Error>) -> Option<T> {
+    pub fn seen<T>(&mut self, source: DataSource, outcome: Result<T, Error>) -> Option<T> {
         let why =
             |error: Error| if error.is_forbidden() { "forbidden".into() } else { error.why() };
         outcome.map_err(|it| self.view.unseen.insert(source, why(it))).ok()
@@ -102,7 +102,7 @@ impl<'a> Observer<'a> {
     /// A kind that the cluster lacks has no objects.
     pub async fn list<T>(
         &mut self,
-        source: Source,
+        source: DataSource,
         kind: Kind,
         namespace: &str,
         selector: &Selector,
@@ -115,7 +115,7 @@ impl<'a> Observer<'a> {
     /// In every namespace, or failing that in the user's own.
     pub async fn list_widely<T>(
         &mut self,
-        source: Source,
+        source: DataSource,
         kind: Kind,
         selector: &Selector,
         decode: Decode<T>,
@@ -188,7 +188,7 @@ impl<'a> Observer<'a> {
         }
         let workloads = self
             .list_widely(
-                Source::Workloads,
+                DataSource::Workloads,
                 Kind::Workload,
                 &Selector::default(),
                 api::workload::decode,
@@ -206,13 +206,13 @@ impl<'a> Observer<'a> {
         for pod in residents {
             let (key, node) =
                 (namespaced(&pod.id.namespace, &pod.id.name), pod.node.clone().unwrap_or_default());
-            let resident = Resident {
+            let resident = BoundPod {
                 node,
                 takes: footprint(&pod.template),
                 deletion_due: pod.deletion_due,
                 priority: None,
             };
-            self.view.cluster.occupancy.set_resident(&key, Some(resident));
+            self.view.cluster.occupancy.set_bound_pod(&key, Some(resident));
         }
         self.read(Kind::Namespace).await;
         let unchecked = self.settings.unchecked_images();
@@ -232,7 +232,7 @@ impl<'a> Observer<'a> {
             .object(Kind::Namespace, "", name)
             .read(|it| Ok(it.labels().clone()))
             .await;
-        let labels = self.seen(Source::Namespaces, labels).flatten();
+        let labels = self.seen(DataSource::Namespaces, labels).flatten();
         self.view.cluster.namespaces.extend(labels.map(|it| (name.into(), it)));
     }
 
@@ -241,7 +241,7 @@ impl<'a> Observer<'a> {
         for selector in names::queue_selectors() {
             pods.extend(
                 self.list_widely(
-                    Source::Pods,
+                    DataSource::Pods,
                     Kind::Pod,
                     &Selector::labels(selector),
                     api::pod::decode,

@@ -12,15 +12,15 @@ use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::Sub
 use super::flags::{ClusterFlags, Output, RegistryFlags, duration, taint_key};
 use super::{Answer, choices::choices};
 use crate::{
-    admission::{FreeQuota, Response, Rules},
+    admission::{BypassResponse, EvictionSettings, FreeQuota},
     api::names::{ADMISSION_TAINT_KEY, NFD_NAMESPACE},
     compat::ImagePatterns,
-    controller::{self, Admitter, EvictWith, Settings},
+    controller::{self, AdmitterKind, ControllerSettings, EvictWith},
     model::is_object_name,
     placement::{OnUnknown, Policy},
 };
 
-choices!(Admitter {
+choices!(AdmitterKind {
     Kueue = "kueue" => "Kueue, installed in the cluster",
     Embedded = "embedded" => "Tollgate itself, for clusters with no Kueue",
     None = "none" => "Nobody: queue no pods, and only serve --extender-addr",
@@ -38,8 +38,8 @@ choices!(EvictWith {
 }))]
 pub struct Arguments {
     /// Who decides which Workloads get quota
-    #[arg(long, value_enum, default_value_t = Admitter::Kueue)]
-    admitter: Admitter,
+    #[arg(long, value_enum, default_value_t = AdmitterKind::Kueue)]
+    admitter: AdmitterKind,
 
     /// The key of the taint that keeps pods off job nodes until they are admitted
     #[arg(
@@ -56,11 +56,11 @@ pub struct Arguments {
 
     /// What to do with a queued pod that gets round the admission taint
     #[arg(long, value_enum, default_value_t)]
-    on_bypass: Response,
+    on_bypass: BypassResponse,
 
     /// What to do with a released pod that grows beyond what it is charged for
     #[arg(long, value_enum, default_value_t)]
-    on_resize: Response,
+    on_resize: BypassResponse,
 
     /// How to remove a pod whose Workload is preempted or otherwise evicted
     #[arg(long, value_enum, default_value_t = EvictWith::Delete)]
@@ -165,7 +165,7 @@ pub fn run(arguments: Arguments) -> Answer {
     };
     tracing_subscriber::registry().with(output).with(filter).init();
 
-    let settings = Settings {
+    let settings = ControllerSettings {
         admitter: arguments.admitter,
         policy: Policy {
             admission_taint_key: arguments.admission_taint_key,
@@ -175,7 +175,7 @@ pub fn run(arguments: Arguments) -> Answer {
                 .as_ref()
                 .map(|_| arguments.extender_scheduler_name.clone()),
         },
-        rules: Rules {
+        rules: EvictionSettings {
             on_bypass: arguments.on_bypass,
             on_resize: arguments.on_resize,
             free_quota: arguments.free_quota,

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{self, kinds::Kind},
     client::Selector,
-    diagnosis::Source,
+    diagnosis::DataSource,
     snapshot::{KINDS, export},
 };
 
@@ -51,7 +51,13 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
         text += &found.into_iter().map(|it| it.1).collect::<Result<String>>()?;
     }
     let workloads = observer
-        .list(Source::Workloads, Kind::Workload, "", &Selector::default(), api::workload::decode)
+        .list(
+            DataSource::Workloads,
+            Kind::Workload,
+            "",
+            &Selector::default(),
+            api::workload::decode,
+        )
         .await;
     let foreign =
         workloads.iter().filter(|it| it.holds_quota() && !it.marked && it.group.is_none()).count();

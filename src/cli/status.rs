@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::kinds::Kind,
     diagnosis::{
-        Source, age,
+        DataSource, age,
         status::{
             ClusterQueueStatus, LocalQueueStatus, Pods, QueueState, Resource, Status, status,
         },
@@ -90,13 +90,13 @@ async fn look(arguments: &Arguments) -> Result<(Status, Option<String>)> {
     observer.read(Kind::LocalQueue).await;
     let pods = observer.labelled_pods().await;
     let Observer { view, namespace, .. } = observer;
-    if [Source::ClusterQueues, Source::LocalQueues, Source::Pods]
+    if [DataSource::ClusterQueues, DataSource::LocalQueues, DataSource::Pods]
         .iter()
         .all(|it| !view.sees(&[*it]))
     {
         bail!(
             "cannot list queues or pods in namespace {namespace}: {}",
-            view.unseen[&Source::Pods]
+            view.unseen[&DataSource::Pods]
         );
     }
     let scope = (!arguments.all_namespaces).then_some(namespace);

@@ -26,4 +26,4 @@ pub use reference::{Reference, spellings};
 pub use rule::RuleReport;
 pub use spec::Spec;
 pub use term::Finding;
-pub use verdict::{Check, Judge, Verdict};
+pub use verdict::{Check, ImageChecker, Verdict};

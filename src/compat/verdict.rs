@@ -55,12 +55,12 @@ fn demands<'a>(image: &'a Image, host: Host<'_>) -> impl Iterator<Item = Demand<
 
 /// Judges one pod's images on any number of nodes. Words cost far more than verdicts, so they
 /// are made only on request.
-pub struct Judge<'a> {
+pub struct ImageChecker<'a> {
     images: &'a [Image],
     workspace: RefCell<Workspace>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> ImageChecker<'a> {
     pub fn new(images: &'a [Image]) -> Self {
         Self { images, workspace: RefCell::default() }
     }
@@ -231,7 +231,7 @@ mod tests {
 
     fn on(architecture: &str, images: &[Image], features: Option<&Features>) -> (Verdict, String) {
         let (judge, labels) = (
-            Judge::new(images),
+            ImageChecker::new(images),
             labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={architecture}")).into(),
         );
         (judge.verdict(&labels, features), judge.why(&labels, features))

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::pending_releases::PendingReleases;
-use super::{Context, Settings, cache::Cache, metrics::source, pace::Pace};
+use super::{Context, ControllerSettings, cache::Cache, metrics::source, pace::Pace};
 use crate::{
     api::{self, cohort_record, kinds::Kind, workload_writes as writes},
     client::Error,
@@ -104,7 +104,12 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
     }
 }
 
-fn cycle(cache: &Cache, settings: &Settings, memory: &mut Memory, now: Instant) -> Vec<Update> {
+fn cycle(
+    cache: &Cache,
+    settings: &ControllerSettings,
+    memory: &mut Memory,
+    now: Instant,
+) -> Vec<Update> {
     let Memory { standings, uncharged, pending_releases } = memory;
     let mut earlier = std::mem::take(standings);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
@@ -132,7 +137,7 @@ fn cycle(cache: &Cache, settings: &Settings, memory: &mut Memory, now: Instant) 
 
 fn released<'a>(
     cache: &'a Cache,
-    settings: &Settings,
+    settings: &ControllerSettings,
     workloads: &[&Workload],
     uncharged: &mut HashMap<PodId, Instant>,
     now: Instant,

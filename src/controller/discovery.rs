@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use kube::{Client, ResourceExt};
 use tokio::time::sleep;
 
-use super::{Admitter, server::Health};
+use super::{AdmitterKind, server::Health};
 use crate::{
     api::{
         kinds::{KUEUE_GROUP, Kind, KueueVersion},
@@ -29,7 +29,11 @@ enum Finding {
 }
 
 /// Waits for the API, since Kueue may well be installed after Tollgate.
-pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Result<KueueVersion> {
+pub async fn wait(
+    client: &Client,
+    admitter: AdmitterKind,
+    health: &Health,
+) -> Result<KueueVersion> {
     let mut reported = String::new();
     loop {
         let finding = discover(client, admitter).await;
@@ -38,7 +42,7 @@ pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Resul
             (Ok(Finding::Usable(version)), _) => return Ok(version),
             (Ok(Finding::RealKueue), _) => bail!(BESIDE_KUEUE),
 
-            (Ok(Finding::Absent), Admitter::Embedded) => {
+            (Ok(Finding::Absent), AdmitterKind::Embedded) => {
                 "the embedded admitter's CRDs: apply config/embedded/crds".into()
             }
             (Ok(Finding::Absent), _) => {
@@ -56,7 +60,7 @@ pub async fn wait(client: &Client, admitter: Admitter, health: &Health) -> Resul
 }
 
 /// Ends the process if what [`wait`] found stops being true. A restart then starts from scratch.
-pub async fn guard(client: Client, admitter: Admitter, in_use: KueueVersion) -> Result<()> {
+pub async fn guard(client: Client, admitter: AdmitterKind, in_use: KueueVersion) -> Result<()> {
     let mut doubted = false;
     loop {
         sleep(RECHECK).await;
@@ -86,9 +90,9 @@ pub async fn guard(client: Client, admitter: Admitter, in_use: KueueVersion) -> 
     }
 }
 
-async fn discover(client: &Client, admitter: Admitter) -> Result<Finding> {
+async fn discover(client: &Client, admitter: AdmitterKind) -> Result<Finding> {
     let Some(api) = kueue_api(client).await? else { return Ok(Finding::Absent) };
-    if admitter == Admitter::Embedded {
+    if admitter == AdmitterKind::Embedded {
         let (kubernetes, name) =
             (Kubernetes::new(client.clone(), api.version), format!("workloads.{KUEUE_GROUP}"));
         let crd = kubernetes.object(Kind::CustomResourceDefinition, "", &name);

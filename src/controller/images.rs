@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use anyhow::Result;
 use tokio::sync::mpsc;
 
-use super::{Context, Settings, cache::Cache};
+use super::{Context, ControllerSettings, cache::Cache};
 use crate::{
     client::Kubernetes,
     compat::{
@@ -37,7 +37,7 @@ pub fn cache(
     )
 }
 
-fn requests(pod: &Pod, settings: &Settings) -> impl Iterator<Item = ImageRequest> {
+fn requests(pod: &Pod, settings: &ControllerSettings) -> impl Iterator<Item = ImageRequest> {
     checked(pod, &settings.unchecked_images).into_keys().map(|image| ImageRequest::new(pod, image))
 }
 
@@ -113,7 +113,7 @@ pub async fn follow(
 }
 
 /// Oldest first, so that their Workloads join the queue in that order.
-fn wake_users(cache: &mut Cache, changed: &HashSet<ImageRequest>, settings: &Settings) {
+fn wake_users(cache: &mut Cache, changed: &HashSet<ImageRequest>, settings: &ControllerSettings) {
     cache.generation += 1;
     let is_user = |pod: &Pod| requests(pod, settings).any(|it| changed.contains(&it));
     let users = cache.pods().filter(|it| it.seeks_node() && is_user(it));

@@ -44,7 +44,7 @@ use self::{
     pace::Pace, server::Health, shared_cache::SharedCache,
 };
 use crate::{
-    admission::Rules,
+    admission::EvictionSettings,
     api::{kinds::KueueVersion, lease::LeaderSettings},
     client::Kubernetes,
     compat::ImagePatterns,
@@ -55,7 +55,7 @@ use crate::{
 
 /// Who decides which Workloads get quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admitter {
+pub enum AdmitterKind {
     /// Kueue, installed in the cluster
     Kueue,
     /// Tollgate itself, for clusters with no Kueue
@@ -73,12 +73,12 @@ pub enum EvictWith {
     EvictionApi,
 }
 
-pub struct Settings {
-    pub admitter: Admitter,
+pub struct ControllerSettings {
+    pub admitter: AdmitterKind,
     pub policy: Policy,
-    pub rules: Rules,
+    pub rules: EvictionSettings,
     pub evict_with: EvictWith,
-    pub registries: registry::Settings,
+    pub registries: registry::RegistrySettings,
     /// How long an answer about an image is used before it is checked again.
     pub image_recheck: Duration,
     /// How long a gap in what is known about nodes is bridged.
@@ -97,11 +97,11 @@ pub struct Settings {
     pub mirrors_specs: bool,
 }
 
-impl Settings {
+impl ControllerSettings {
     fn published(&self) -> LeaderSettings {
         let hosts = |patterns: &[HostPattern]| patterns.iter().map(ToString::to_string).collect();
         LeaderSettings {
-            embedded: self.admitter == Admitter::Embedded,
+            embedded: self.admitter == AdmitterKind::Embedded,
             admission_taint_key: self.policy.admission_taint_key.clone(),
             holds_unknown: self.policy.on_unknown == OnUnknown::Hold,
             skip_image_check: self.unchecked_images.as_written(),
@@ -118,7 +118,7 @@ impl Settings {
 
 /// What the controller's tasks share.
 struct Context {
-    settings: Settings,
+    settings: ControllerSettings,
     kubernetes: Kubernetes,
     cache: Arc<SharedCache>,
     images: Arc<ImageCache<ImageRequest>>,
@@ -139,10 +139,10 @@ impl Context {
 }
 
 /// Runs until SIGTERM or SIGINT, or until it cannot go on safely.
-pub async fn run(client: kube::Client, settings: Settings) -> Result<()> {
+pub async fn run(client: kube::Client, settings: ControllerSettings) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let lease = (settings.leader_elect && settings.admitter != Admitter::None)
+    let lease = (settings.leader_elect && settings.admitter != AdmitterKind::None)
         .then(|| Lease::new(client.clone(), &settings.system_namespace, &settings.published()));
     let mut tasks = JoinSet::new();
     let outcome = tokio::select! {
@@ -160,7 +160,7 @@ pub async fn run(client: kube::Client, settings: Settings) -> Result<()> {
 
 async fn operate(
     client: kube::Client,
-    settings: Settings,
+    settings: ControllerSettings,
     lease: Option<&Lease>,
     tasks: &mut JoinSet<Result<()>>,
 ) -> Result<()> {
@@ -168,8 +168,8 @@ async fn operate(
     let (health, metrics) =
         (Arc::new(Health::default()), Arc::new(Metrics::new(registries.requests())));
     let cache = Arc::new(SharedCache::new(match settings.admitter {
-        Admitter::Kueue | Admitter::None => Cache::default(),
-        Admitter::Embedded => Cache::with_ledgers(),
+        AdmitterKind::Kueue | AdmitterKind::None => Cache::default(),
+        AdmitterKind::Embedded => Cache::with_ledgers(),
     }));
     cache.update(|cache| {
         cache.gap_timers.grace = settings.node_data_grace;
@@ -179,7 +179,7 @@ async fn operate(
     tasks
         .spawn(server::metrics(&settings.metrics_addresses, metrics.clone(), cache.clone()).await?);
 
-    let queues_pods = settings.admitter != Admitter::None;
+    let queues_pods = settings.admitter != AdmitterKind::None;
     let mut kueue = KueueVersion::V1beta2;
     if queues_pods {
         kueue = discovery::wait(&client, settings.admitter, &health).await?;
@@ -229,7 +229,7 @@ async fn operate(
         tasks.spawn(feature_groups::mirror(context.clone()));
     }
 
-    if context.settings.admitter == Admitter::Embedded {
+    if context.settings.admitter == AdmitterKind::Embedded {
         tasks.spawn(admitter::admit(context.clone()));
         tasks.spawn(queue_reports::report(context));
     }

@@ -7,7 +7,7 @@ use tokio::{task::JoinSet, time::timeout};
 
 use super::{Context, alongside, cache::Cache, watch};
 use crate::{
-    model::{Flavor, Incoming, Pod, Resident, namespaced},
+    model::{BoundPod, Flavor, Pod, ReleasedPod, namespaced},
     placement::footprint,
 };
 
@@ -46,7 +46,7 @@ impl Cache {
         self.cluster.flavors.values().filter(|it| it.is_fixed_pool)
     }
 
-    pub fn set_resident(&mut self, key: &str, seen: Option<(Resident, Option<String>)>) {
+    pub fn set_bound_pod(&mut self, key: &str, seen: Option<(BoundPod, Option<String>)>) {
         let (occupancy, (resident, scheduler)) = (&self.cluster.occupancy, seen.unzip());
         match (occupancy.node_of(key), scheduler) {
             (None, Some(Some(name))) if !occupancy.is_unknown => self.unplaced.note_life(&name),
@@ -58,7 +58,7 @@ impl Cache {
         let matters =
             node.is_some_and(|node| self.fixed_pools().any(|it| it.includes(&node.labels)));
         let has_left = resident.is_none();
-        if self.cluster.occupancy.set_resident(key, resident) && matters {
+        if self.cluster.occupancy.set_bound_pod(key, resident) && matters {
             if has_left {
                 self.reopen_turns();
             }
@@ -76,7 +76,7 @@ impl Cache {
             && pod.scheduling_gates.is_empty()
             && !self.unplaced.is_refused(&pod.id)
             && self.fixed_pools().any(|it| pod.released_towards.contains(&it.name));
-        let incoming = is_coming.then(|| Incoming {
+        let incoming = is_coming.then(|| ReleasedPod {
             flavors: pod.released_towards.clone(),
             takes: footprint(&pod.template),
         });

@@ -22,7 +22,10 @@ use super::{
 use crate::{
     admission::{
         Timeout,
-        timeout::{Claimant, Clearance, Gain, clearances, is_in_line, is_overdue, replacement},
+        timeout::{
+            Beneficiary, TimeoutDecision, WorkloadPods, is_in_line, is_overdue, replacement,
+            timeout_decisions,
+        },
     },
     api::{self, kinds::Kind},
     model::{Pod, Workload},
@@ -41,9 +44,11 @@ struct Served {
 }
 
 impl Served {
-    fn note(&mut self, clearance: &Clearance) {
-        if let (Gain::Work { namespace, name, .. }, []) = (&clearance.gain, &clearance.ahead[..]) {
-            self.under_way.insert((namespace.clone(), name.clone()), clearance.victims.clone());
+    fn note(&mut self, decision: &TimeoutDecision) {
+        if let (Beneficiary::Work { namespace, name, .. }, []) =
+            (&decision.beneficiary, &decision.ahead[..])
+        {
+            self.under_way.insert((namespace.clone(), name.clone()), decision.victims.clone());
         }
     }
 
@@ -74,7 +79,7 @@ fn patience(context: &Context) -> Duration {
 pub(super) async fn run(context: Arc<Context>) -> Result<()> {
     // When each victim was first chosen, of those that have been chosen ever since.
     let mut chosen = HashMap::<String, Instant>::new();
-    let (pace, mut found, mut judged) = (Pace::default(), Vec::<Clearance>::new(), None);
+    let (pace, mut found, mut judged) = (Pace::default(), Vec::<TimeoutDecision>::new(), None);
     let mut served = Served::default();
     loop {
         sleep(TICK).await;
@@ -95,15 +100,15 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
         };
 
         let (earlier, mut timeouts) = (std::mem::take(&mut chosen), HashMap::new());
-        for clearance in &found {
-            if !is_still_waiting(&context, &clearance.gain).await {
+        for decision in &found {
+            if !is_still_waiting(&context, &decision.beneficiary).await {
                 continue;
             }
             let since = |uid: &String| earlier.get(uid).copied().unwrap_or_else(Instant::now);
-            chosen.extend(clearance.victims.iter().map(|uid| (uid.clone(), since(uid))));
-            if clearance.victims.iter().all(|uid| since(uid).elapsed() >= patience(&context)) {
-                timeouts.extend(clearance.timeouts());
-                served.note(clearance);
+            chosen.extend(decision.victims.iter().map(|uid| (uid.clone(), since(uid))));
+            if decision.victims.iter().all(|uid| since(uid).elapsed() >= patience(&context)) {
+                timeouts.extend(decision.timeouts());
+                served.note(decision);
             }
         }
         context.cache.update(|cache| publish(cache, timeouts, is_any_overdue));
@@ -117,7 +122,7 @@ fn is_late(context: &Context, cache: &Cache, workload: &Workload, pod: &Pod) -> 
 }
 
 /// The Workloads of which every pod is late, and the groups with a late member and a spare pod.
-fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<Claimant<'a>>, Vec<Key>) {
+fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<WorkloadPods<'a>>, Vec<Key>) {
     let workloads = cache.unplaced.pods().filter_map(|pod| cache.workload_of(pod));
     let workloads: HashMap<_, _> = workloads.map(|it| (&it.uid, it)).collect();
     let (mut whole, mut with_spares) = (Vec::new(), Vec::new());
@@ -148,7 +153,7 @@ pub(super) fn claimant<'a>(
     context: &Context,
     cache: &'a Cache,
     workload: &'a Workload,
-) -> Option<Claimant<'a>> {
+) -> Option<WorkloadPods<'a>> {
     let with_images = |id| {
         let pod = &**cache.pod(id)?;
         Some((pod, images::if_needed(pod, cache, context)?))
@@ -156,15 +161,15 @@ pub(super) fn claimant<'a>(
     let pods: Vec<_> = workload.pods().map(with_images).collect::<Option<_>>()?;
     let scheduler_is_silent =
         pods.iter().any(|(pod, _)| cache.unplaced.is_silent(&pod.scheduler, patience(context)));
-    Some(Claimant { workload, pods, scheduler_is_silent })
+    Some(WorkloadPods { workload, pods, scheduler_is_silent })
 }
 
 fn judge(
     context: &Context,
     cache: &Cache,
-    (overdue, with_spares): &(Vec<Claimant<'_>>, Vec<Key>),
+    (overdue, with_spares): &(Vec<WorkloadPods<'_>>, Vec<Key>),
     served: &Served,
-) -> Vec<Clearance> {
+) -> Vec<TimeoutDecision> {
     if cache.cluster.occupancy.is_unknown {
         return vec![];
     }
@@ -179,14 +184,14 @@ fn judge(
     if !overdue.is_empty() {
         let in_line = cache.workloads().filter(|it| is_in_line(it) && !served.includes(it));
         let waiting: Vec<_> = in_line.filter_map(|it| claimant(context, cache, it)).collect();
-        found.extend(clearances(snapshot, overdue, &waiting, cache.workloads(), pods()));
+        found.extend(timeout_decisions(snapshot, overdue, &waiting, cache.workloads(), pods()));
     }
     found
 }
 
 /// Asked of the API server, so that a watch that has stalled deletes nothing.
-async fn is_still_waiting(context: &Context, gain: &Gain) -> bool {
-    let Gain::Work { namespace, name, .. } = gain else { return true };
+async fn is_still_waiting(context: &Context, beneficiary: &Beneficiary) -> bool {
+    let Beneficiary::Work { namespace, name, .. } = beneficiary else { return true };
     let object = context.kubernetes.object(Kind::Workload, namespace, name);
     match object.read(api::workload::decode).await {
         Ok(workload) => workload.as_ref().is_some_and(is_in_line),
@@ -220,12 +225,16 @@ mod tests {
         let (mut cache, mut served) = (Cache::default(), Served::default());
         let waiter = workload("waiter", "cpu=1");
         cache.set_workload("ns/waiter", Some(waiter.clone()));
-        let gain = Gain::Work {
+        let beneficiary = Beneficiary::Work {
             namespace: "ns".into(),
             name: "waiter".into(),
             description: String::new(),
         };
-        served.note(&Clearance { gain, victims: vec!["victim".into()], ahead: vec![] });
+        served.note(&TimeoutDecision {
+            beneficiary,
+            victims: vec!["victim".into()],
+            ahead: vec![],
+        });
         for (key, value, expected) in [
             ("ns/victim", Some(workload("victim", "cpu=1").admitted_to("spot")), false),
             ("ns/victim", None, true),

@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
-    Admitter, Context, Settings,
+    AdmitterKind, Context, ControllerSettings,
     cache::Cache,
     reflector::{Reflector, WatchTarget},
 };
@@ -41,7 +41,7 @@ pub fn residents(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Fil
     Watches { context, tasks, unfilled }.add(
         WatchTarget { selector, ..everywhere(Kind::Pod) },
         api::pod::decode_resident,
-        Cache::set_resident,
+        Cache::set_bound_pod,
     );
     Filled(filled)
 }
@@ -50,7 +50,7 @@ pub fn all_but_features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>)
     let (settings, (unfilled, filled)) = (&context.settings, mpsc::channel(1));
     let mut watches = Watches { context, tasks, unfilled };
     watches.add_kinds(Watched::Always);
-    if settings.admitter != Admitter::None {
+    if settings.admitter != AdmitterKind::None {
         watches.add_kinds(Watched::WhenQueueing);
         pods_and_workloads(&mut watches, settings);
     }
@@ -86,8 +86,8 @@ fn labelled(kind: Kind, namespace: &str, label: &str) -> WatchTarget {
     WatchTarget { kind, namespace: namespace.into(), selector: Selector::labels(label) }
 }
 
-fn pods_and_workloads(watches: &mut Watches<'_>, settings: &Settings) {
-    let embedded = settings.admitter == Admitter::Embedded;
+fn pods_and_workloads(watches: &mut Watches<'_>, settings: &ControllerSettings) {
+    let embedded = settings.admitter == AdmitterKind::Embedded;
     for (label, selector) in names::queue_selectors().into_iter().enumerate() {
         let source = labelled(Kind::Pod, "", &selector);
         watches.add(source, with_object_if_disrupted, move |cache, key, seen| {
@@ -141,7 +141,7 @@ impl Watches<'_> {
     }
 
     fn add_kind(&mut self, entry: &'static KindEntry) {
-        let Settings { system_namespace, nfd_namespace, .. } = &self.context.settings;
+        let ControllerSettings { system_namespace, nfd_namespace, .. } = &self.context.settings;
         let namespace = entry.namespace(system_namespace, nfd_namespace);
         let is_queue = entry.kind.is_queue();
         self.add(

@@ -10,5 +10,5 @@ mod view;
 mod words;
 
 pub use fix::Fix;
-pub use view::{Leader, Source, Unseen, View};
+pub use view::{DataSource, Leader, Unseen, View};
 pub use words::{age, nearest};

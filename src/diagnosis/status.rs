@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Source, Unseen, View};
+use super::{DataSource, Unseen, View};
 use crate::{
     admission::status::pod_state,
     model::{ClusterQueue, Pod, Quantity, StopPolicy, Usage, namespaced},
@@ -189,7 +189,7 @@ fn local_queue(view: &View, namespace: &str, name: &str, pods: &[&Pod]) -> Local
         cluster_queue: queue.map(|it| it.cluster_queue.clone()),
         state: match queue {
             Some(queue) => state(view, &key, queue.stop_policy),
-            None if view.sees(&[Source::LocalQueues]) => QueueState::Missing,
+            None if view.sees(&[DataSource::LocalQueues]) => QueueState::Missing,
             None => QueueState::Unknown,
         },
         pods: Pods::of(pods),

@@ -17,7 +17,7 @@ pub const KUEUES_TURN: SignedDuration = SignedDuration::from_secs(10);
 
 /// Something that a user may not be allowed to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Source {
+pub enum DataSource {
     Nodes,
     NodeFeatures,
     Specs,
@@ -40,7 +40,7 @@ pub enum Source {
     Policies,
 }
 
-impl Source {
+impl DataSource {
     /// The same objects in other namespaces than the user's own.
     pub fn elsewhere(self) -> Self {
         match self {
@@ -79,7 +79,7 @@ impl Source {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Unseen {
-    pub what: Source,
+    pub what: DataSource,
     /// `forbidden`, or the error.
     pub why: String,
 }
@@ -110,7 +110,7 @@ pub struct View {
     pub leader: Leader,
     /// Whether the leader has said that it runs the embedded admitter.
     pub is_embedded: Option<bool>,
-    pub unseen: BTreeMap<Source, String>,
+    pub unseen: BTreeMap<DataSource, String>,
     /// The flags that make a printed command reach the same cluster.
     pub cluster_flags: Vec<String>,
     /// Those that make one of our own commands find the same installation, and the same registries.
@@ -153,7 +153,7 @@ impl View {
         }
     }
 
-    pub fn sees(&self, sources: &[Source]) -> bool {
+    pub fn sees(&self, sources: &[DataSource]) -> bool {
         sources.iter().all(|it| !self.unseen.contains_key(it))
     }
 

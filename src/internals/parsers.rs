@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::files::{self, Nodes},
-    compat::{self, Image, ImagePatterns, Judge, NamedSpec, Spec, lint::lint},
+    compat::{self, Image, ImageChecker, ImagePatterns, NamedSpec, Spec, lint::lint},
     model::Quantity,
     registry::{HostPattern, Keyring, Mirror, manifest, mirror, referrers, throttle, token},
 };
@@ -32,7 +32,7 @@ static NODES: LazyLock<Nodes> = LazyLock::new(|| {
 
 fn judge(spec: &str) {
     let specs = vec![Arc::new(NamedSpec { origin: String::new(), spec: Spec::parse(spec) })];
-    Judge::new(&[Image { specs, ..Image::default() }])
+    ImageChecker::new(&[Image { specs, ..Image::default() }])
         .why(&NODES.labels["n"], NODES.features.of("n"));
 }
 

@@ -24,11 +24,11 @@ pub use cluster::Cluster;
 pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
 pub use node::Node;
 pub use node_labels::NodeLabels;
-pub use occupancy::{Incoming, Occupancy, Resident, Turn};
+pub use occupancy::{BoundPod, Occupancy, ReleasedPod, Turn};
 pub use pending_queue::PendingQueue;
 pub use pod::{
-    ADMISSION_GATE, Bypass, DEFAULT_SCHEDULER, Exemption, Narrowing, Notice, Phase, Pod, PodId,
-    ResubmissionHistory,
+    ADMISSION_GATE, AddedPlacement, Bypass, DEFAULT_SCHEDULER, Exemption, Notice, Phase, Pod,
+    PodId, ResubmissionHistory,
 };
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
@@ -36,12 +36,12 @@ pub use queue::{
     ReclaimPolicy, ResourceGroup, StopPolicy, WhenCanBorrow, WhenCanPreempt,
 };
 pub use reports::{KueueConfiguration, PodEvent, QueueReport};
-pub use selector::{LabelSelector, Labels, Operator, Requirement, Term};
+pub use selector::{LabelSelector, Labels, NodeSelectorTerm, Operator, Requirement};
 pub use taint::{Taint, Toleration, tolerated};
 pub use template::{REQUIRED_AFFINITY, Template};
 pub use workload::{
-    Check, Condition, Parking, PodSet, Priority, PriorityClass, Topology, Workload, condition,
-    eviction,
+    AdmissionCheckState, Condition, Parking, PodSet, Priority, PriorityClass, Topology, Workload,
+    condition, eviction,
 };
 
 /// The key of a namespaced object in a map.

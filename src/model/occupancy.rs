@@ -8,7 +8,7 @@ use super::{Amounts, add_to};
 
 /// A pod that is bound to a node and has not finished.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Resident {
+pub struct BoundPod {
     pub node: String,
     pub takes: Amounts,
     /// When its grace period ends, if it is being deleted.
@@ -30,7 +30,7 @@ pub enum Turn {
 
 /// A pod that has been released, and is not a resident yet.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Incoming {
+pub struct ReleasedPod {
     pub flavors: Vec<String>,
     pub takes: Amounts,
 }
@@ -44,15 +44,15 @@ pub struct Occupancy {
     pub generation: u64,
     /// By flavor. One that nobody is waiting for has none.
     pub turns: HashMap<String, Turn>,
-    residents: HashMap<String, Resident>,
-    terminating: HashMap<String, Resident>,
-    incoming: HashMap<String, Incoming>,
+    residents: HashMap<String, BoundPod>,
+    terminating: HashMap<String, BoundPod>,
+    incoming: HashMap<String, ReleasedPod>,
     used: HashMap<String, Amounts>,
 }
 
 impl Occupancy {
     /// Returns whether anything has changed.
-    pub fn set_resident(&mut self, key: &str, resident: Option<Resident>) -> bool {
+    pub fn set_bound_pod(&mut self, key: &str, resident: Option<BoundPod>) -> bool {
         if self.residents.get(key) == resident.as_ref() {
             return false;
         }
@@ -76,7 +76,7 @@ impl Occupancy {
     }
 
     /// Returns whether anything has changed.
-    pub fn set_incoming(&mut self, key: &str, pod: Option<Incoming>) -> bool {
+    pub fn set_incoming(&mut self, key: &str, pod: Option<ReleasedPod>) -> bool {
         let old = match pod.filter(|_| !self.residents.contains_key(key)) {
             Some(pod) => self.incoming.insert(key.into(), pod),
             None => self.incoming.remove(key),
@@ -99,15 +99,15 @@ impl Occupancy {
         self.used.get(node)
     }
 
-    pub fn residents(&self) -> impl Iterator<Item = &Resident> {
+    pub fn residents(&self) -> impl Iterator<Item = &BoundPod> {
         self.residents.values()
     }
 
-    pub fn terminating(&self) -> impl Iterator<Item = &Resident> {
+    pub fn terminating(&self) -> impl Iterator<Item = &BoundPod> {
         self.terminating.values()
     }
 
-    pub fn incoming(&self) -> impl Iterator<Item = &Incoming> {
+    pub fn incoming(&self) -> impl Iterator<Item = &ReleasedPod> {
         self.incoming.values()
     }
 }

@@ -63,7 +63,7 @@ pub struct Bypass {
 /// What was added to a pod's placement rules as its gate was removed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Narrowing {
+pub struct AddedPlacement {
     pub node_selector: Vec<String>,
     /// How many were appended to each term of the node affinity.
     pub match_expressions: usize,
@@ -142,13 +142,13 @@ pub struct Pod {
     pub released_towards: Vec<String>,
     pub released_at: Option<Timestamp>,
     /// Set if the release removed our gate.
-    pub narrowing: Option<Narrowing>,
+    pub added_placement: Option<AddedPlacement>,
     /// The value of the label that voids old admissions. See [`Pod::revokes`].
     pub revocation: Option<String>,
     /// Why the pod waits, as last written on it.
     pub waiting: Option<Notice>,
     /// What was last written on it about its admission, if it no longer waits.
-    pub remark: Option<Notice>,
+    pub admitted_notice: Option<Notice>,
     pub bypass: Option<Bypass>,
     /// The reason with which Tollgate has announced the pod's eviction.
     pub marked_for_eviction: Option<String>,

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Amounts, LabelSelector, Labels, NodeLabels, Quantity, Taint, Template, Term, Toleration,
-    tolerated,
+    Amounts, LabelSelector, Labels, NodeLabels, NodeSelectorTerm, Quantity, Taint, Template,
+    Toleration, tolerated,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,7 +43,7 @@ impl Flavor {
             .node_selector
             .iter()
             .all(|(key, wanted)| labels.get(key).is_none_or(|value| value == wanted));
-        let allows = |term: &Term| {
+        let allows = |term: &NodeSelectorTerm| {
             term.match_expressions
                 .iter()
                 .all(|it| !labels.contains_key(&it.key) || it.matches(labels))

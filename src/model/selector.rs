@@ -59,14 +59,14 @@ impl Requirement {
 /// One alternative of a required node affinity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Term {
+pub struct NodeSelectorTerm {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_expressions: Vec<Requirement>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_fields: Vec<Requirement>,
 }
 
-impl Term {
+impl NodeSelectorTerm {
     /// Both must hold. An empty `self` stands for no rule here, unlike in a pod.
     pub fn and(&self, other: &Self) -> Self {
         Self {
@@ -125,11 +125,11 @@ mod tests {
     #[test]
     fn an_empty_term_matches_no_node_and_a_field_matches_its_name() {
         let name = "n1".to_owned();
-        let named = |values| Term {
+        let named = |values| NodeSelectorTerm {
             match_fields: vec![requirement("metadata.name", In, values)],
-            ..Term::default()
+            ..NodeSelectorTerm::default()
         };
-        assert!(!Term::default().matches_node(&name, &NodeLabels::default()));
+        assert!(!NodeSelectorTerm::default().matches_node(&name, &NodeLabels::default()));
         assert!(named("n1").matches_node(&name, &NodeLabels::default()));
         assert!(!named("n2").matches_node(&name, &NodeLabels::default()));
     }

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Labels, Quantity, Term, Toleration};
+use super::{Amounts, Labels, NodeSelectorTerm, Quantity, Toleration};
 
 pub const REQUIRED_AFFINITY: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -31,7 +31,7 @@ pub struct Template {
         with = "required_affinity",
         skip_serializing_if = "Vec::is_empty"
     )]
-    pub terms: Vec<Term>,
+    pub terms: Vec<NodeSelectorTerm>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
 }
@@ -123,8 +123,8 @@ impl Template {
     }
 
     /// The terms with `rule` added to each. Terms are alternatives, so it cannot stand beside them.
-    pub fn terms_and(&self, rule: &Term) -> Vec<Term> {
-        let none = Term::default();
+    pub fn terms_and(&self, rule: &NodeSelectorTerm) -> Vec<NodeSelectorTerm> {
+        let none = NodeSelectorTerm::default();
         if self.terms.is_empty() && *rule != none {
             return vec![rule.clone()];
         }
@@ -149,13 +149,18 @@ mod required_affinity {
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
     use serde_json::{Value, json};
 
-    use super::{REQUIRED_AFFINITY as REQUIRED, Term};
+    use super::{NodeSelectorTerm, REQUIRED_AFFINITY as REQUIRED};
 
-    pub fn serialize<S: Serializer>(terms: &[Term], serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(
+        terms: &[NodeSelectorTerm],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}).serialize(serializer)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Term>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<NodeSelectorTerm>, D::Error> {
         let affinity = Value::deserialize(deserializer)?;
         Option::deserialize(&affinity["nodeAffinity"][REQUIRED]["nodeSelectorTerms"])
             .map(Option::unwrap_or_default)

@@ -156,7 +156,7 @@ pub struct PodUpdate {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Check {
+pub struct AdmissionCheckState {
     pub name: String,
     pub state: String,
     pub message: String,
@@ -198,7 +198,7 @@ pub struct Workload {
     pub admission: Option<Admission>,
     /// Written only by the embedded admitter.
     pub cohort: Option<CohortRecord>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<AdmissionCheckState>,
     pub conditions: Vec<Condition>,
     /// Whether Kueue has set a time before which it will not admit this again.
     pub backing_off: bool,

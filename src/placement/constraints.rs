@@ -2,15 +2,15 @@
 
 use super::NodeFilter;
 use crate::model::{
-    Amounts, Cluster, Labels, Node, Phase, Pod, Quantity, Taint, Template, Term, Toleration,
-    add_to, tolerated,
+    Amounts, Cluster, Labels, Node, NodeSelectorTerm, Phase, Pod, Quantity, Taint, Template,
+    Toleration, add_to, tolerated,
 };
 
 /// Pods that differ only in size have equal constraints, and so share the results of filtering.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodConstraints {
     pub(super) node_selector: Labels,
-    pub(super) terms: Vec<Term>,
+    pub(super) terms: Vec<NodeSelectorTerm>,
     tolerations: Vec<Toleration>,
     /// A node without one of these never takes the pod, however empty it is.
     pub(super) extended_resources: Vec<String>,

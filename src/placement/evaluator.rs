@@ -15,7 +15,7 @@ use super::{
     constraints::PodConstraints, flavor_tolerations, memo::PlacementKey,
 };
 use crate::{
-    compat::{Image, Judge, Verdict},
+    compat::{Image, ImageChecker, Verdict},
     model::{Flavor, Node, Template, Toleration, tolerated},
 };
 
@@ -69,7 +69,7 @@ pub struct NodeEvaluator<'a> {
     pub(super) images: &'a [Image],
     pub(super) constraints: PodConstraints,
     pub(super) enforcement: Enforcement,
-    pub(super) judge: Judge<'a>,
+    pub(super) judge: ImageChecker<'a>,
     verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
 }
 
@@ -104,7 +104,7 @@ impl<'a> NodeEvaluator<'a> {
             images,
             constraints,
             enforcement: Enforcement::Tolerations,
-            judge: Judge::new(images),
+            judge: ImageChecker::new(images),
             verdicts: OnceCell::new(),
         }
     }

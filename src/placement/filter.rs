@@ -7,7 +7,7 @@ use std::{
 
 use super::{ClusterSnapshot, NodeEvaluator, NodeScores, PodConstraints, Rejection};
 use crate::{
-    compat::{FeatureIndex, Image, Judge, Verdict},
+    compat::{FeatureIndex, Image, ImageChecker, Verdict},
     model::{Amounts, Cluster, Node, Quantity, Taint, Toleration, tolerated},
 };
 
@@ -158,7 +158,7 @@ pub(super) fn shortages<'a>(
 
 /// Rejects nodes for a pod's images. It belongs in a chain only where something enforces it.
 pub struct ImageFilter<'a> {
-    judge: Judge<'a>,
+    judge: ImageChecker<'a>,
     features: &'a FeatureIndex,
     extender: Option<Arc<NodeScores>>,
 }
@@ -166,7 +166,7 @@ pub struct ImageFilter<'a> {
 impl<'a> ImageFilter<'a> {
     /// Rejects the nodes that are known to be unable to run the images.
     pub fn incompatible(images: &'a [Image], features: &'a FeatureIndex) -> Self {
-        Self { judge: Judge::new(images), features, extender: None }
+        Self { judge: ImageChecker::new(images), features, extender: None }
     }
 
     /// Rejects what the extender does, which can include nodes that it cannot judge.

@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::model::{Node, Operator, Requirement, Term};
+use crate::model::{Node, NodeSelectorTerm, Operator, Requirement};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const NAME_FIELD: &str = "metadata.name";
@@ -22,7 +22,7 @@ const MOST_NODES_NAMED: usize = 100;
 pub enum NodeAffinity {
     #[default]
     None,
-    Whole(Arc<Term>),
+    Whole(Arc<NodeSelectorTerm>),
     /// The hostname labels of the nodes to let in. If there are too many, each pod gets a subset.
     Hosts(Arc<[String]>),
     /// The names of those nodes, if they lack that label. A term can ask for only one name.
@@ -35,7 +35,7 @@ impl NodeAffinity {
         if good.is_empty() || bad.is_empty() {
             return Self::None;
         }
-        let (mut term, mut left) = (Term::default(), bad.to_vec());
+        let (mut term, mut left) = (NodeSelectorTerm::default(), bad.to_vec());
         let common = values_by_key(good);
         while term.match_expressions.len() < MOST_RULES
             && let Some(rule) = best_rule(&common, good.len(), &left)
@@ -70,22 +70,23 @@ impl NodeAffinity {
     }
 
     /// `seed` picks the subset of hosts or names, so that pods spread over all the nodes.
-    pub fn term(&self, seed: &str) -> Term {
+    pub fn term(&self, seed: &str) -> NodeSelectorTerm {
         let start = BuildHasherDefault::<DefaultHasher>::new().hash_one(seed) as usize;
         let some = |key, all: &[String], most: usize| {
             let chosen = all.iter().cycle().skip(start % all.len()).take(most.min(all.len()));
             vec![Requirement::new(key, Operator::In, chosen.collect::<BTreeSet<_>>())]
         };
         match self {
-            Self::None => Term::default(),
-            Self::Whole(term) => Term::clone(term),
-            Self::Hosts(hosts) => Term {
+            Self::None => NodeSelectorTerm::default(),
+            Self::Whole(term) => NodeSelectorTerm::clone(term),
+            Self::Hosts(hosts) => NodeSelectorTerm {
                 match_expressions: some(HOSTNAME, hosts, MOST_NODES_NAMED),
-                ..Term::default()
+                ..NodeSelectorTerm::default()
             },
-            Self::Names(names) => {
-                Term { match_fields: some(NAME_FIELD, names, 1), ..Term::default() }
-            }
+            Self::Names(names) => NodeSelectorTerm {
+                match_fields: some(NAME_FIELD, names, 1),
+                ..NodeSelectorTerm::default()
+            },
         }
     }
 }
@@ -148,7 +149,7 @@ mod tests {
         NodeAffinity::between(&side(true), &side(false))
     }
 
-    fn let_in(term: &Term, nodes: &[Node]) -> Vec<usize> {
+    fn let_in(term: &NodeSelectorTerm, nodes: &[Node]) -> Vec<usize> {
         (0..nodes.len())
             .filter(|&it| term.matches_node(&nodes[it].name, &nodes[it].labels))
             .collect()

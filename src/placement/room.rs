@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     compat::Image,
-    model::{Amounts, Flavor, Node, Quantity, Resident, Template, add_to},
+    model::{Amounts, BoundPod, Flavor, Node, Quantity, Template, add_to},
 };
 
 /// A number of identical pods that need nodes.
@@ -206,14 +206,14 @@ fn pack(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest], load: Assumed
 /// By node, the requests of the residents that `load` leaves out, as negative amounts.
 fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: AssumedLoad) -> HashMap<&String, Amounts> {
     let cluster = snapshot.cluster;
-    let leaving: Vec<&Resident> = match load {
+    let leaving: Vec<&BoundPod> = match load {
         AssumedLoad::ResidentsThatStay => cluster.occupancy.terminating().collect(),
         AssumedLoad::ResidentsFrom(priority) | AssumedLoad::PooledFrom(priority) => {
             let is_lower = |(own, class): &(i32, Option<String>)| {
                 *class.as_ref().and_then(|it| cluster.priority_classes.get(it)).unwrap_or(own)
                     < priority
             };
-            let may_go = |resident: &&Resident| {
+            let may_go = |resident: &&BoundPod| {
                 resident.deletion_due.is_some() || resident.priority.as_ref().is_some_and(is_lower)
             };
             cluster.occupancy.residents().filter(may_go).collect()
@@ -221,7 +221,7 @@ fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: AssumedLoad) -> HashMap<&S
         _ => vec![],
     };
     let mut freed = HashMap::new();
-    for Resident { node, takes, .. } in leaving {
+    for BoundPod { node, takes, .. } in leaving {
         let negative = takes.iter().map(|(resource, amount)| (resource.clone(), amount.times(-1)));
         add_to(freed.entry(node).or_default(), &negative.collect());
     }

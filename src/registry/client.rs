@@ -26,7 +26,7 @@ const MOST_BUILDS: usize = 64;
 const MOST_NESTED_INDEXES: usize = 8;
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct RegistrySettings {
     pub access: Access,
     pub mirrors: Vec<Mirror>,
     /// PEM files, trusted besides the system's roots.
@@ -38,7 +38,7 @@ pub struct Settings {
 }
 
 pub struct Client {
-    settings: Settings,
+    settings: RegistrySettings,
     shared: Shared,
     /// Per registry and account, so that a slow or paused one delays only its own images.
     turns: Cache<Account, Arc<Semaphore>>,
@@ -46,16 +46,16 @@ pub struct Client {
 
 impl Client {
     /// For the controller, where a failed look-up can release a pod. It waits out short outages.
-    pub fn new(settings: Settings) -> anyhow::Result<Self> {
+    pub fn new(settings: RegistrySettings) -> anyhow::Result<Self> {
         Self::with_limits(Limits::for_controller(settings.timeout), settings)
     }
 
     /// For a command, whose user would rather hear of an outage at once.
-    pub fn for_command(settings: Settings) -> anyhow::Result<Self> {
+    pub fn for_command(settings: RegistrySettings) -> anyhow::Result<Self> {
         Self::with_limits(Limits::for_command(settings.timeout), settings)
     }
 
-    fn with_limits(limits: Limits, settings: Settings) -> anyhow::Result<Self> {
+    fn with_limits(limits: Limits, settings: RegistrySettings) -> anyhow::Result<Self> {
         let transport = Transport::new(settings.access.clone(), &settings.authorities, limits)?;
         let client = Self { settings, shared: Shared::new(transport), turns: recently_used() };
         client.common_keyring()?;

@@ -21,7 +21,7 @@ mod tests;
 
 pub use access::{Access, HostPattern};
 pub use cache::ImageCache;
-pub use client::{Client, Settings};
+pub use client::{Client, RegistrySettings};
 pub use credentials::Keyring;
 pub use exchange::RequestCounts;
 pub use mirror::Mirror;

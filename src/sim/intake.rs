@@ -8,7 +8,7 @@ use super::input::{Prototype, Setup};
 use crate::{
     admission::Release,
     compat::{Image, pod_images::by_specs_alone},
-    model::{Admission, Narrowing, Pod, ResourceGroup, Template, Usage, Workload},
+    model::{AddedPlacement, Admission, Pod, ResourceGroup, Template, Usage, Workload},
     placement::{ClusterSnapshot, Memo, untainted_node},
 };
 
@@ -28,7 +28,7 @@ pub struct Route {
     pub admission: Option<Admission>,
     pub flavors: Vec<String>,
     /// Set if a gate was removed.
-    pub narrowing: Option<Narrowing>,
+    pub added_placement: Option<AddedPlacement>,
 }
 
 /// The Workload of any pods of the same shapes.
@@ -108,7 +108,7 @@ impl Intake {
             template: release.applied_to(&self.shapes[shape].pod.template),
             admission: share.admission.clone(),
             flavors: release.flavors,
-            narrowing: release.ungating.map(|it| it.added),
+            added_placement: release.ungating.map(|it| it.added),
         });
         self.routes.len() - 1
     }
@@ -137,7 +137,7 @@ impl Intake {
                 template,
                 admission,
                 flavors,
-                narrowing: pod.narrowing.clone(),
+                added_placement: pod.added_placement.clone(),
             });
             self.routes.len() - 1
         })

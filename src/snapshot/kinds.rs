@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{KindEntry, Listed, Scope, Watched, put};
 use crate::{
     api::{compatibility, kinds::Kind, names, node, queue},
-    diagnosis::Source,
+    diagnosis::DataSource,
 };
 
 /// In the order in which `tollgate snapshot` prints them.
@@ -15,27 +15,27 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
     vec![
         KindEntry::new(
             Kind::Namespace,
-            Listed::OnDemand(Source::Namespaces),
+            Listed::OnDemand(DataSource::Namespaces),
             |it| Ok(it.labels().clone()),
             |to, key, labels| put(&mut to.cluster.namespaces, key, labels),
         ),
         KindEntry::only_simulated(Kind::PriorityClass),
         KindEntry::new(
             Kind::WorkloadPriorityClass,
-            Listed::Always(Source::PriorityClasses),
+            Listed::Always(DataSource::PriorityClasses),
             queue::decode_priority_class,
             |to, key, value| put(&mut to.cluster.priority_classes, key, value),
         ),
         KindEntry::new(
             Kind::ResourceFlavor,
-            Listed::Always(Source::ResourceFlavors),
+            Listed::Always(DataSource::ResourceFlavors),
             queue::decode_flavor,
             |to, key, flavor| put(&mut to.cluster.flavors, key, flavor),
         ),
         KindEntry::only_simulated(Kind::Cohort),
         KindEntry::new(
             Kind::ClusterQueue,
-            Listed::Always(Source::ClusterQueues),
+            Listed::Always(DataSource::ClusterQueues),
             queue::decode_cluster_queue,
             |to, key, queue| put(&mut to.cluster.cluster_queues, key, queue),
         ),
@@ -43,7 +43,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             scope: Scope::AllNamespaces,
             ..KindEntry::new(
                 Kind::LocalQueue,
-                Listed::Always(Source::LocalQueues),
+                Listed::Always(DataSource::LocalQueues),
                 queue::decode_local_queue,
                 |to, key, queue| put(&mut to.cluster.local_queues, key, queue),
             )
@@ -63,7 +63,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             watched: Watched::Always,
             ..KindEntry::new(
                 Kind::ConfigMap,
-                Listed::Always(Source::Specs),
+                Listed::Always(DataSource::Specs),
                 compatibility::decode_spec,
                 |to, key, binding| {
                     to.specs.set(key, binding);
@@ -76,7 +76,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             label: names::SCHEDULER_LABEL,
             ..KindEntry::new(
                 Kind::ConfigMap,
-                Listed::Always(Source::Specs),
+                Listed::Always(DataSource::Specs),
                 |it| Ok(it.labels().get(names::SCHEDULER_LABEL).cloned().unwrap_or_default()),
                 |to, key, name| put(&mut to.cluster.schedulers, key, name),
             )
@@ -85,7 +85,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             watched: Watched::Always,
             ..KindEntry::new(
                 Kind::Node,
-                Listed::Always(Source::Nodes),
+                Listed::Always(DataSource::Nodes),
                 node::decode,
                 |to, key, node| put(&mut to.cluster.nodes, key, node),
             )
@@ -95,7 +95,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             is_simulated: false,
             ..KindEntry::new(
                 Kind::DeviceClass,
-                Listed::OnDemand(Source::DeviceClasses),
+                Listed::OnDemand(DataSource::DeviceClasses),
                 node::decode_device_class,
                 |to, key, resource| put(&mut to.cluster.device_classes, key, resource),
             )
@@ -106,7 +106,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             watched: Watched::Last,
             ..KindEntry::new(
                 Kind::NodeFeature,
-                Listed::OnDemand(Source::NodeFeatures),
+                Listed::OnDemand(DataSource::NodeFeatures),
                 compatibility::decode_node_feature,
                 |to, key, content| to.features.set(key, content),
             )

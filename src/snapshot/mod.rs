@@ -15,7 +15,7 @@ pub use self::kinds::KINDS;
 use crate::{
     api::{Decoded, kinds::Kind, lease::LeaderSettings},
     compat::{FeatureIndex, ImagePatterns, SpecIndex},
-    diagnosis::Source,
+    diagnosis::DataSource,
     model::{Cluster, namespaced},
     placement::{OnUnknown, Policy},
 };
@@ -73,9 +73,9 @@ pub enum Watched {
 #[derive(Clone, Copy)]
 pub enum Listed {
     Never,
-    Always(Source),
+    Always(DataSource),
     /// Only if the answer depends on it.
-    OnDemand(Source),
+    OnDemand(DataSource),
 }
 
 impl KindEntry {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Choice, Way};
-use crate::model::{Flavor, Operator, Requirement, Template, Term, Toleration, tolerated};
+use crate::model::{
+    Flavor, NodeSelectorTerm, Operator, Requirement, Template, Toleration, tolerated,
+};
 
 impl<'a> Choice<'a> {
     /// The pod's template, also tolerating the taints that admission to `flavors` opens by itself.
@@ -46,7 +48,7 @@ impl<'a> Choice<'a> {
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
         // So does the autoscaler behind a ProvisioningRequest.
         let picks_nodes = |flavor: &Flavor| flavor.topology_aware || self.has_checks;
-        let mut permanent_taints = vec![Term::default(); allowed.len()];
+        let mut permanent_taints = vec![NodeSelectorTerm::default(); allowed.len()];
         for (flavor, node_affinity) in
             allowed.iter().zip(&mut permanent_taints).filter(|it| picks_nodes(it.0))
         {
@@ -64,7 +66,7 @@ impl<'a> Choice<'a> {
             let terms = rules.flat_map(|it| template.terms_and(&it));
             Template { terms: terms.collect(), ..template.clone() }
         };
-        let is_fenced = permanent_taints.iter().any(|it| *it != Term::default());
+        let is_fenced = permanent_taints.iter().any(|it| *it != NodeSelectorTerm::default());
         let loose = if is_fenced { steered(&[]) } else { template.clone() };
         let chosen = if intruder(&loose).is_some() { steered(&self.all) } else { loose };
         intruder(&chosen).map_or(Ok(chosen), Err)
@@ -82,7 +84,7 @@ pub fn can_exclude(other: &Flavor, wanted: &Flavor, all: &[&Flavor]) -> bool {
 
 /// A term for a flavor's labels. Kueue ignores the keys that a flavor lacks, so to exclude `others`
 /// it must speak of their keys too.
-fn signature(flavor: &Flavor, others: &[&Flavor]) -> Term {
+fn signature(flavor: &Flavor, others: &[&Flavor]) -> NodeSelectorTerm {
     let keys: BTreeSet<_> =
         others.iter().chain([&flavor]).flat_map(|it| it.node_labels.keys()).collect();
     let rule = |key: &String| {
@@ -93,5 +95,8 @@ fn signature(flavor: &Flavor, others: &[&Flavor]) -> Term {
             value,
         )
     };
-    Term { match_expressions: keys.into_iter().map(rule).collect(), ..Term::default() }
+    NodeSelectorTerm {
+        match_expressions: keys.into_iter().map(rule).collect(),
+        ..NodeSelectorTerm::default()
+    }
 }

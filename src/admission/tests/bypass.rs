@@ -1,9 +1,9 @@
 use super::*;
 use crate::{admission::reason::*, model::condition};
 
-const DELETING: Rules = Rules {
-    on_bypass: Response::Delete,
-    on_resize: Response::Delete,
+const DELETING: EvictionSettings = EvictionSettings {
+    on_bypass: BypassResponse::Delete,
+    on_resize: BypassResponse::Delete,
     free_quota: FreeQuota::AfterGrace,
     placement_timeout: None,
 };
@@ -91,7 +91,7 @@ fn only_growth_beyond_the_charge_counts_as_a_resize() {
     assert_eq!(sized("cpu=500m").step(), PodStep::Wait(None));
     for grown in ["cpu=2", "cpu=1 memory=1Gi"] {
         let reported = sized(grown).flagged(RESIZED);
-        let only_bypass = Rules { on_resize: Response::Report, ..DELETING };
+        let only_bypass = EvictionSettings { on_resize: BypassResponse::Report, ..DELETING };
         let reported = Scene { rules: only_bypass, ..reported };
         assert_eq!(reported.step(), PodStep::Wait(None));
         Scene { rules: DELETING, ..reported }.eviction();
@@ -112,7 +112,7 @@ fn a_pod_that_is_not_ours_is_never_deleted() {
     assert_eq!(unlabelled(intruder(":", "s")).step(), PodStep::Wait(None));
     let lost = unlabelled(released()).flagged(ADMISSION_LOST);
     let misinformed = Scene { pod: lost.pod.clone(), ..Scene::new() }
-        .pod(|pod| pod.remark = Some(Notice::new(QUEUE_LABEL_IGNORED, "")));
+        .pod(|pod| pod.admitted_notice = Some(Notice::new(QUEUE_LABEL_IGNORED, "")));
     assert_eq!(misinformed.notice().reason, RUNNING_WITHOUT_QUOTA);
     assert_eq!(Scene { second: 9999, ..lost }.step(), PodStep::Wait(None));
 }

@@ -38,8 +38,12 @@ fn quota_is_freed_when_the_setting_says() {
             pod.deletion_due = Some(at(90));
             pod.marked_for_eviction = is_ours.then(|| reason::PREEMPTED.into());
         });
-        let plan =
-            Scene { second, rules: Rules { free_quota, ..Rules::default() }, ..scene }.plan();
+        let plan = Scene {
+            second,
+            rules: EvictionSettings { free_quota, ..EvictionSettings::default() },
+            ..scene
+        }
+        .plan();
         assert_eq!(plan.change.is_some(), expected, "{free_quota:?} {is_ours} {second}");
     }
 }
@@ -58,7 +62,7 @@ fn a_pod_without_a_node_is_reported_and_is_not_deleted_for_time_alone() {
     let why = "s: the node is cordoned. The scheduler says: 0/2 nodes are available";
     let report = Notice::new(reason::NOT_PLACED, format!("Admitted, but on no node. {why}"));
     assert_eq!(scene.notice(), report);
-    scene = scene.pod(|pod| pod.remark = Some(report));
+    scene = scene.pod(|pod| pod.admitted_notice = Some(report));
     scene.second = 86_400;
     assert_eq!(scene.step(), PodStep::Wait(None));
 

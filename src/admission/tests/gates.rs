@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{ADMISSION_GATE, Check, Operator, Topology, condition};
+use crate::model::{ADMISSION_GATE, AdmissionCheckState, Operator, Topology, condition};
 
 /// One flavor over an amd64 and an arm64 node, neither of which has a taint.
 fn gated() -> Scene {
@@ -13,7 +13,10 @@ fn gated() -> Scene {
 fn checked(selector: &str) -> Workload {
     let update = serde_json::json!([{"name": "main", "nodeSelector": labels(selector)}]);
     let pod_set_updates = serde_json::from_value(update).unwrap();
-    Workload { checks: vec![Check { pod_set_updates, ..Check::default() }], ..admitted() }
+    Workload {
+        checks: vec![AdmissionCheckState { pod_set_updates, ..AdmissionCheckState::default() }],
+        ..admitted()
+    }
 }
 
 #[test]

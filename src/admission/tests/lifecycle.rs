@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{Check, Phase, Priority, PriorityClass, condition::*};
+use crate::model::{AdmissionCheckState, Phase, Priority, PriorityClass, condition::*};
 
 /// The type, status and reason of the condition that the step sets.
 #[track_caller]
@@ -141,7 +141,7 @@ fn admission_checks_are_waited_for_and_their_updates_applied() {
         "nodeSelector": {"zone": "a"},
         "tolerations": tolerations("provisioned"),
     });
-    let check = Check {
+    let check = AdmissionCheckState {
         name: "budget".into(),
         state: "Pending".into(),
         message: "asked".into(),

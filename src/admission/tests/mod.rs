@@ -53,7 +53,7 @@ struct Scene {
     workloads: Vec<Workload>,
     image: Option<Image>,
     second: i64,
-    rules: Rules,
+    rules: EvictionSettings,
     /// The input, but for the pod and its Workloads.
     extras: ReconcileInput,
     has_saved_copy: bool,
@@ -68,7 +68,7 @@ impl Scene {
             workloads: vec![],
             image,
             second: 60,
-            rules: Rules::default(),
+            rules: EvictionSettings::default(),
             extras: ReconcileInput::default(),
             has_saved_copy: false,
         }

@@ -1,7 +1,7 @@
 //! Quota that a pod cannot use goes back, and the pod gets a flavor that suits it.
 
 use super::*;
-use crate::model::{Incoming, PreemptionPolicy, Resident, Turn, condition::*};
+use crate::model::{BoundPod, PreemptionPolicy, ReleasedPod, Turn, condition::*};
 
 /// Two nodes of 8 CPUs in the fixed pool `spot`, and a pod that needs a whole one.
 fn fixed(taken: [&str; 2]) -> Scene {
@@ -9,8 +9,8 @@ fn fixed(taken: [&str; 2]) -> Scene {
     for (name, taken) in ["a", "b"].into_iter().zip(taken) {
         cluster = cluster.node(name, "amd64", "tier=spot", "gate tier=spot");
         cluster.nodes.get_mut(name).unwrap().allocatable = amounts("cpu=8 pods=110");
-        let resident = Resident { node: name.into(), takes: amounts(taken), ..Resident::default() };
-        cluster.occupancy.set_resident(name, Some(resident));
+        let resident = BoundPod { node: name.into(), takes: amounts(taken), ..BoundPod::default() };
+        cluster.occupancy.set_bound_pod(name, Some(resident));
     }
     cluster.flavor_mut("spot").is_fixed_pool = true;
     Scene { cluster, ..Scene::new() }.pod(|pod| pod.template = template("cpu=8"))
@@ -37,7 +37,7 @@ impl Scene {
         let (workload, pool) = (&self.workloads[0], &self.cluster.flavors["spot"]);
         let pods = vec![(self.pod.as_ref().unwrap(), vec![self.image.clone().unwrap()])];
         let claimant =
-            crate::admission::timeout::Claimant { workload, pods, scheduler_is_silent: false };
+            crate::admission::timeout::WorkloadPods { workload, pods, scheduler_is_silent: false };
         if may_want_turn(workload, pool)
             && could_use_turn(ClusterSnapshot::of(&self.cluster), &claimant, pool, at(60))
         {
@@ -62,7 +62,7 @@ fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
 
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked().offered_a_turn();
     assert_eq!(scene.notice().reason, reason::NO_ROOM);
-    scene.cluster.occupancy.set_resident("b", None);
+    scene.cluster.occupancy.set_bound_pod("b", None);
     assert_eq!(scene.notice().reason, reason::NO_ROOM);
     assert_eq!(scene.offered_a_turn().resumed_towards(), "spot");
 }
@@ -93,8 +93,8 @@ fn nobody_is_preempted_for_a_pod_that_no_node_could_take_afterwards() {
         scene.cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
         for node in ["a", "b"] {
             let (takes, priority) = (amounts("cpu=7"), Some((priority, None)));
-            let queued = Resident { node: node.into(), takes, priority, deletion_due: None };
-            scene.cluster.occupancy.set_resident(&format!("queued-{node}"), Some(queued));
+            let queued = BoundPod { node: node.into(), takes, priority, deletion_due: None };
+            scene.cluster.occupancy.set_bound_pod(&format!("queued-{node}"), Some(queued));
         }
         let is_parked =
             matches!(scene.action(), Some(WorkloadAction::Park(it)) if it.flavors == ["spot"]);
@@ -134,13 +134,13 @@ fn a_pod_without_room_moves_to_another_flavor_and_stays_away_while_there_is_none
     let mut scene =
         scene.change_workload(|it| Workload { pod_sets, parking: None, active: true, ..it });
     assert_eq!(scene.notice().reason, reason::PENDING);
-    scene.cluster.occupancy.set_resident("a", None);
+    scene.cluster.occupancy.set_bound_pod("a", None);
     assert!(matches!(scene.offered_a_turn().action(), Some(WorkloadAction::Resteer(_))));
 }
 
 #[test]
 fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
-    let incoming = || Some(Incoming { flavors: vec!["spot".into()], takes: amounts("cpu=1") });
+    let incoming = || Some(ReleasedPod { flavors: vec!["spot".into()], takes: amounts("cpu=1") });
     for (taken, expected) in [(["", "cpu=1"], false), (["", ""], true)] {
         let mut scene = fixed(taken).admitted_at(59);
         scene.cluster.occupancy.set_incoming("earlier", incoming());
@@ -151,13 +151,13 @@ fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
         );
     }
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0);
-    let victim = Resident {
+    let victim = BoundPod {
         node: "a".into(),
         takes: amounts("cpu=1"),
         deletion_due: Some(at(300)),
         priority: None,
     };
-    scene.cluster.occupancy.set_resident("a", Some(victim));
+    scene.cluster.occupancy.set_bound_pod("a", Some(victim));
     assert_eq!(scene.step(), PodStep::Wait(Some(at(315))));
 }
 
@@ -179,7 +179,7 @@ fn an_administrators_word_on_activity_stands() {
     let activated = parked().change_workload(|it| Workload { active: true, ..it });
     assert!(matches!(activated.action(), Some(WorkloadAction::Resume(sets)) if sets.is_empty()));
     let mut deactivated = parked().change_workload(|it| Workload { parking: None, ..it });
-    deactivated.cluster.occupancy.set_resident("a", None);
+    deactivated.cluster.occupancy.set_bound_pod("a", None);
     assert_eq!(deactivated.notice().reason, reason::DEACTIVATED);
 }
 

@@ -2,7 +2,7 @@ use jiff::SignedDuration;
 
 use super::{eviction::preempted, timeout::for_work, *};
 use crate::{
-    admission::timeout::Gain,
+    admission::timeout::Beneficiary,
     model::{Phase, condition::*},
 };
 
@@ -50,13 +50,14 @@ fn the_back_off_doubles_up_to_an_hour_and_a_long_run_resets_it() {
 
 #[test]
 fn a_pod_that_has_made_way_stays_out_for_a_timeout_and_one_that_moves_does_not() {
-    for (gain, expected) in [(for_work(), (900, "")), (Gain::Flavor("regular".into()), (5, "spot"))]
+    for (beneficiary, expected) in
+        [(for_work(), (900, "")), (Beneficiary::Flavor("regular".into()), (5, "spot"))]
     {
         let mut scene = returning()
             .workload(admitted())
             .pod(|pod| (pod.node, pod.released_towards) = (None, vec!["spot".into()]));
         scene.rules.placement_timeout = Some(SignedDuration::from_mins(15));
-        scene.extras.timeout = Some(Timeout::Delete(gain));
+        scene.extras.timeout = Some(Timeout::Delete(beneficiary));
         let next = scene.eviction().resubmission.unwrap().history;
         assert_eq!((next.back_off_seconds, &*next.unplaced_in.concat()), expected);
     }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{Operator, Template, Term};
+use crate::model::{NodeSelectorTerm, Operator, Template};
 
 fn open_flavors(cluster: &Cluster, template: &Template) -> String {
     let open = cluster.flavors.values().filter(|it| it.mismatch(template).is_none());
@@ -65,7 +65,7 @@ fn steering_narrows_each_of_the_pods_terms_and_names_every_key() {
         .node("a", "amd64", "tier=spot x=1", "gate tier=spot")
         .node("b", "arm64", "pool=arm x=1", "gate pool=arm");
     let own = ["x", "y"].map(|key| requirement(key, Operator::Exists, ""));
-    let term = |match_expressions| Term { match_expressions, match_fields: vec![] };
+    let term = |match_expressions| NodeSelectorTerm { match_expressions, match_fields: vec![] };
     let scene = in_cluster(cluster)
         .image("arm64")
         .pod(|pod| pod.template.terms = own.clone().map(|it| term(vec![it])).into());

@@ -2,12 +2,16 @@
 
 use super::*;
 use crate::{
-    admission::timeout::{Claimant, Gain, clearances},
-    model::{PodId, QueueingStrategy, Resident, StopPolicy, condition::*},
+    admission::timeout::{Beneficiary, WorkloadPods, timeout_decisions},
+    model::{BoundPod, PodId, QueueingStrategy, StopPolicy, condition::*},
 };
 
-pub fn for_work() -> Gain {
-    Gain::Work { namespace: "ns".into(), name: "next".into(), description: "Pod ns/next".into() }
+pub fn for_work() -> Beneficiary {
+    Beneficiary::Work {
+        namespace: "ns".into(),
+        name: "next".into(),
+        description: "Pod ns/next".into(),
+    }
 }
 
 /// Flavor `spot` has 8 CPUs of quota, and one node with 7 of its 8 free.
@@ -23,8 +27,8 @@ impl Line {
         let mut cluster = cluster().group("cpu=8", &[("spot", "tier=spot")]);
         cluster = cluster.node("s", "amd64", "tier=spot", "gate tier=spot");
         cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=8 pods=110");
-        let daemon = Resident { node: "s".into(), takes: amounts("cpu=1"), ..Resident::default() };
-        cluster.occupancy.set_resident("daemon", Some(daemon));
+        let daemon = BoundPod { node: "s".into(), takes: amounts("cpu=1"), ..BoundPod::default() };
+        cluster.occupancy.set_bound_pod("daemon", Some(daemon));
         Self { cluster, entries: vec![], scheduler_is_silent: false }
     }
 
@@ -65,7 +69,7 @@ impl Line {
 
     /// As "victims for gain, past those ahead".
     fn outcome(&self) -> String {
-        let claimants = self.entries.iter().map(|(workload, pod)| Claimant {
+        let claimants = self.entries.iter().map(|(workload, pod)| WorkloadPods {
             workload,
             pods: pod.iter().map(|it| (it, vec![Image::built_for("amd64")])).collect(),
             scheduler_is_silent: self.scheduler_is_silent,
@@ -74,12 +78,17 @@ impl Line {
             claimants.partition(|it| it.workload.holds_quota());
         let (workloads, pods) =
             (self.entries.iter().map(|it| &it.0), self.entries.iter().flat_map(|it| &it.1));
-        let found =
-            clearances(ClusterSnapshot::of(&self.cluster), &overdue, &waiting, workloads, pods);
+        let found = timeout_decisions(
+            ClusterSnapshot::of(&self.cluster),
+            &overdue,
+            &waiting,
+            workloads,
+            pods,
+        );
         let describe = found.iter().map(|it| {
-            let (Gain::Work { name, .. }
-            | Gain::Flavor(name)
-            | Gain::Spare { spare: PodId { name, .. }, .. }) = &it.gain;
+            let (Beneficiary::Work { name, .. }
+            | Beneficiary::Flavor(name)
+            | Beneficiary::Spare { spare: PodId { name, .. }, .. }) = &it.beneficiary;
             let past = it.ahead.iter().map(|it| format!(", past {it}"));
             format!("{} for {name}{}", it.victims.join(" "), past.collect::<String>())
         });

@@ -233,7 +233,8 @@ impl World {
     }
 
     fn plan(&self, input: &ReconcileInput) -> Plan {
-        let rules = Rules { on_bypass: Response::Delete, ..Rules::default() };
+        let rules =
+            EvictionSettings { on_bypass: BypassResponse::Delete, ..EvictionSettings::default() };
         plan(assess(input, ClusterSnapshot::of(&self.cluster), &rules, at(5)), at(5))
     }
 
@@ -313,8 +314,11 @@ impl World {
                 });
             }
             PodStep::Notify(notice) => self.change(&pod, |it| {
-                (it.waiting, it.remark) =
-                    if notice.is_remark() { (None, Some(notice)) } else { (Some(notice), None) };
+                (it.waiting, it.admitted_notice) = if notice.is_for_admitted_pod() {
+                    (None, Some(notice))
+                } else {
+                    (Some(notice), None)
+                };
             }),
             PodStep::Act(PodAction::Evict(_)) => {
                 let is_due = self.workload_of(&pod).is_some_and(|it| it.is(condition::EVICTED));

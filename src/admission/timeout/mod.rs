@@ -13,7 +13,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use self::round::Round;
-use super::{Member, ReconcileInput, Rules, assess::Assessor, group, readiness, reason};
+use super::{EvictionSettings, Member, ReconcileInput, assess::Assessor, group, readiness, reason};
 use crate::{
     compat::Image,
     model::{ClusterQueue, Notice, Parking, Pod, PodId, QueueingStrategy, Workload, condition},
@@ -30,14 +30,14 @@ const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Timeout {
     /// Delete its pods.
-    Delete(Gain),
+    Delete(Beneficiary),
     /// Park it for this long. It would take the freed quota, and could not use it either.
     StepAside(SignedDuration),
 }
 
 /// What a deletion lets run.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Gain {
+pub enum Beneficiary {
     /// A pending Workload.
     Work { namespace: String, name: String, description: String },
     /// The pod itself, created again, on this other flavor.
@@ -46,7 +46,7 @@ pub enum Gain {
     Spare { member: PodId, spare: PodId },
 }
 
-impl Gain {
+impl Beneficiary {
     /// Whether it calls for the deletion of this pod, which is one of `members`.
     pub fn is_at_cost_of(&self, pod: &Pod, members: &[Member]) -> bool {
         let Self::Spare { member, spare } = self else { return true };
@@ -67,7 +67,7 @@ impl Timeout {
 }
 
 /// A Workload, with each of its live pods and their images. One of Kueue's own jobs has none.
-pub struct Claimant<'a> {
+pub struct WorkloadPods<'a> {
     pub workload: &'a Workload,
     pub pods: Vec<(&'a Pod, Vec<Image>)>,
     /// Whether the pods' scheduler has shown no life since a node last changed or gained room.
@@ -76,19 +76,19 @@ pub struct Claimant<'a> {
 
 /// Deletions that together let one thing run. Workloads are named by UID.
 #[derive(Debug, PartialEq)]
-pub struct Clearance {
-    pub gain: Gain,
+pub struct TimeoutDecision {
+    pub beneficiary: Beneficiary,
     pub victims: Vec<String>,
     /// Those that have to step aside first.
     pub ahead: Vec<String>,
 }
 
-impl Clearance {
+impl TimeoutDecision {
     /// What to do next, by Workload.
     pub fn timeouts(&self) -> impl Iterator<Item = (String, Timeout)> {
         let wait = STEP_ASIDE + PER_PARKING * self.ahead.len().try_into().unwrap_or(i32::MAX);
         let (workloads, timeout) = if self.ahead.is_empty() {
-            (&self.victims, Timeout::Delete(self.gain.clone()))
+            (&self.victims, Timeout::Delete(self.beneficiary.clone()))
         } else {
             (&self.ahead, Timeout::StepAside(wait))
         };
@@ -115,13 +115,13 @@ pub fn is_in_line(workload: &Workload) -> bool {
 }
 
 /// `overdue` hold quota and `waiting` are in line, of all the `workloads` and queued `pods`.
-pub fn clearances<'a>(
+pub fn timeout_decisions<'a>(
     snapshot: ClusterSnapshot<'_>,
-    overdue: &[Claimant<'_>],
-    waiting: &[Claimant<'_>],
+    overdue: &[WorkloadPods<'_>],
+    waiting: &[WorkloadPods<'_>],
     workloads: impl Iterator<Item = &'a Workload>,
     pods: impl Iterator<Item = &'a Pod>,
-) -> Vec<Clearance> {
+) -> Vec<TimeoutDecision> {
     let last_heard = last_heard(pods);
     let mut blockers: Vec<_> =
         overdue.iter().filter(|it| is_stuck(snapshot, it, &last_heard) || is_unseen(it)).collect();
@@ -135,7 +135,7 @@ pub fn clearances<'a>(
     for blocker in round.blockers.clone() {
         found.extend(round.move_to_another_flavor(blocker));
     }
-    let mut passed_over = Vec::<(&Claimant<'_>, &ClusterQueue)>::new();
+    let mut passed_over = Vec::<(&WorkloadPods<'_>, &ClusterQueue)>::new();
     let mut has_head = HashSet::new();
     for waiter in waiting {
         if round.blockers.is_empty() {
@@ -150,13 +150,17 @@ pub fn clearances<'a>(
             continue;
         };
         let Some(victims) = round.make_way(waiter, queue, &wanted) else { continue };
-        let is_rival = |(rival, own): &&(&Claimant<'_>, &ClusterQueue)| {
+        let is_rival = |(rival, own): &&(&WorkloadPods<'_>, &ClusterQueue)| {
             shares_quota(own, queue) && !rival.pods.is_empty() && round.could_take(rival, &victims)
         };
         let ahead = passed_over.iter().filter(is_rival).map(|it| it.0.workload.uid.clone());
         let Workload { namespace, name, .. } = waiter.workload.clone();
-        found.push(Clearance {
-            gain: Gain::Work { namespace, name, description: waiter.workload.description() },
+        found.push(TimeoutDecision {
+            beneficiary: Beneficiary::Work {
+                namespace,
+                name,
+                description: waiter.workload.description(),
+            },
             victims: victims.iter().map(|it| it.uid.clone()).collect(),
             ahead: ahead.collect(),
         });
@@ -172,19 +176,19 @@ pub fn replacement<'a>(
     is_overdue: impl Fn(&Pod) -> bool,
     pods: impl Iterator<Item = &'a Pod>,
     now: Timestamp,
-) -> Option<Clearance> {
+) -> Option<TimeoutDecision> {
     let workload = input.workloads.first().filter(|it| it.permits_running())?;
     let last_heard = last_heard(pods);
     let is_stuck = |Member { pod, images, .. }: &Member| {
         let is_late = pod.lacks_node() && pod.is_released_by(workload) && is_overdue(pod);
         let pods = Vec::from_iter(images.iter().filter(|_| is_late).map(|it| (&**pod, it.clone())));
         // What keeps a member off a node that has room could keep the spare off too.
-        is_stuck(snapshot, &Claimant { workload, pods, scheduler_is_silent: true }, &last_heard)
+        is_stuck(snapshot, &WorkloadPods { workload, pods, scheduler_is_silent: true }, &last_heard)
     };
-    let assessor = Assessor { input, snapshot, rules: &Rules::default(), now };
+    let assessor = Assessor { input, snapshot, rules: &EvictionSettings::default(), now };
     let (member, spare) = group::stuck_member_and_spare(assessor, is_stuck)?;
-    let gain = Gain::Spare { member: member.id.clone(), spare: spare.id.clone() };
-    Some(Clearance { gain, victims: vec![workload.uid.clone()], ahead: vec![] })
+    let beneficiary = Beneficiary::Spare { member: member.id.clone(), spare: spare.id.clone() };
+    Some(TimeoutDecision { beneficiary, victims: vec![workload.uid.clone()], ahead: vec![] })
 }
 
 /// When each scheduler last bound or refused one of these pods.
@@ -211,7 +215,7 @@ fn shares_quota(one: &ClusterQueue, other: &ClusterQueue) -> bool {
 /// not follow.
 fn is_stuck(
     snapshot: ClusterSnapshot<'_>,
-    claimant: &Claimant<'_>,
+    claimant: &WorkloadPods<'_>,
     last_heard: &HashMap<&str, Option<Timestamp>>,
 ) -> bool {
     let is_refused = |(pod, images): &(&Pod, Vec<Image>)| {
@@ -235,7 +239,7 @@ fn is_stuck(
 
 /// Whether Kueue has given up on pods that no scheduler has looked at. It takes the waiting pod
 /// to tell whether that is their own fault.
-fn is_unseen(claimant: &Claimant<'_>) -> bool {
+fn is_unseen(claimant: &WorkloadPods<'_>) -> bool {
     readiness::timed_out(claimant.workload).is_some()
         && claimant.pods.iter().any(|(pod, _)| pod.unschedulable.is_none())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
-use super::{Claimant, Clearance, Gain};
+use super::{Beneficiary, TimeoutDecision, WorkloadPods};
 use crate::{
     admission::{Resubmission, readiness, steering::combinations, submission::PendingPod},
     compat::Image,
@@ -24,7 +24,7 @@ pub struct Round<'a> {
     /// Whether Kueue admits nothing at all while any admitted pod is not ready.
     blocks_admission: bool,
     /// Those that have not been chosen yet.
-    pub blockers: Vec<&'a Claimant<'a>>,
+    pub blockers: Vec<&'a WorkloadPods<'a>>,
     /// As they will be after the clearances so far.
     ledgers: HashMap<String, Ledger>,
 }
@@ -32,7 +32,7 @@ pub struct Round<'a> {
 impl<'a> Round<'a> {
     pub fn new<'b>(
         snapshot: ClusterSnapshot<'a>,
-        blockers: Vec<&'a Claimant<'a>>,
+        blockers: Vec<&'a WorkloadPods<'a>>,
         workloads: impl Iterator<Item = &'b Workload>,
     ) -> Self {
         let mut round =
@@ -68,8 +68,11 @@ impl<'a> Round<'a> {
         fits
     }
 
-    pub fn move_to_another_flavor(&mut self, blocker: &'a Claimant<'a>) -> Option<Clearance> {
-        let Claimant { workload, pods, .. } = blocker;
+    pub fn move_to_another_flavor(
+        &mut self,
+        blocker: &'a WorkloadPods<'a>,
+    ) -> Option<TimeoutDecision> {
+        let WorkloadPods { workload, pods, .. } = blocker;
         let (queue, held) = (self.queue_of(workload)?, workload.admission.as_ref()?);
         // A group that has lost a member would not form again.
         let is_whole =
@@ -95,8 +98,8 @@ impl<'a> Round<'a> {
         }
         self.blockers.retain(|it| it.workload.uid != workload.uid);
         let flavors: BTreeSet<_> = taken.into_iter().flat_map(|it| it.usage.into_keys()).collect();
-        let gain = Gain::Flavor(Vec::from_iter(flavors).join(" with "));
-        Some(Clearance { gain, victims: vec![workload.uid.clone()], ahead: vec![] })
+        let beneficiary = Beneficiary::Flavor(Vec::from_iter(flavors).join(" with "));
+        Some(TimeoutDecision { beneficiary, victims: vec![workload.uid.clone()], ahead: vec![] })
     }
 
     /// What `count` copies of the pod would be charged, in other flavors that have room and quota.
@@ -135,7 +138,11 @@ impl<'a> Round<'a> {
     }
 
     /// The quota that the waiter would be charged, in flavors whose nodes could take it now.
-    pub fn placeable(&self, waiter: &Claimant<'_>, queue: &'a ClusterQueue) -> Option<Admission> {
+    pub fn placeable(
+        &self,
+        waiter: &WorkloadPods<'_>,
+        queue: &'a ClusterQueue,
+    ) -> Option<Admission> {
         let is_blocked = |flavor: &&Flavor| {
             self.blockers.iter().any(|it| it.workload.flavors().any(|it| *it == flavor.name))
         };
@@ -158,7 +165,7 @@ impl<'a> Round<'a> {
 
     fn ways(
         &self,
-        Claimant { workload, pods, .. }: &Claimant<'_>,
+        WorkloadPods { workload, pods, .. }: &WorkloadPods<'_>,
         index: usize,
         queue: &'a ClusterQueue,
     ) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
@@ -181,7 +188,7 @@ impl<'a> Round<'a> {
 
     /// Whether the waiter has the very scheduler, gates or constraints that keep a blocker off a
     /// node with room.
-    fn shares_a_hidden_obstacle(&self, waiter: &Claimant<'_>) -> bool {
+    fn shares_a_hidden_obstacle(&self, waiter: &WorkloadPods<'_>) -> bool {
         let mut stuck = self.blockers.iter().flat_map(|it| &it.pods);
         stuck.any(|(pod, images)| {
             if pod.unschedulable.is_none() {
@@ -204,7 +211,7 @@ impl<'a> Round<'a> {
     /// The fewest blockers whose quota is enough, if any is needed and all of them together are.
     pub fn make_way(
         &mut self,
-        waiter: &Claimant<'_>,
+        waiter: &WorkloadPods<'_>,
         queue: &ClusterQueue,
         wanted: &Admission,
     ) -> Option<Vec<&'a Workload>> {
@@ -252,7 +259,7 @@ impl<'a> Round<'a> {
     }
 
     /// Whether Kueue could give the rival any of the victims' quota.
-    pub fn could_take(&self, rival: &Claimant<'_>, victims: &[&Workload]) -> bool {
+    pub fn could_take(&self, rival: &WorkloadPods<'_>, victims: &[&Workload]) -> bool {
         let freed = victims.iter().flat_map(|it| it.flavors());
         let mut freed = freed.flat_map(|it| self.snapshot.cluster.flavor(it));
         let sets = &rival.workload.pod_sets;
@@ -262,7 +269,7 @@ impl<'a> Round<'a> {
 }
 
 /// Whether the waiter would be ignored as `unseen` is, as when their scheduler is down.
-fn would_go_unseen(waiter: &Claimant<'_>, unseen: &Pod) -> bool {
+fn would_go_unseen(waiter: &WorkloadPods<'_>, unseen: &Pod) -> bool {
     let mut pods = waiter.pods.iter().map(|(pod, _)| pod);
     match &unseen.scheduling_gates[..] {
         [] if waiter.pods.is_empty() => unseen.scheduler == DEFAULT_SCHEDULER,

@@ -64,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
         }
     }
     super::block_on(async {
-        let mut registries = registry::Settings::from(registries);
+        let mut registries = registry::RegistrySettings::from(registries);
         if features.is_empty() {
             nodes = from_cluster(&cluster, &mut image, &mut registries).await?;
         }
@@ -102,7 +102,7 @@ fn read_spec(path: &Path) -> Result<Arc<NamedSpec>> {
 async fn from_cluster(
     flags: &ClusterFlags,
     image: &mut Image,
-    registries: &mut registry::Settings,
+    registries: &mut registry::RegistrySettings,
 ) -> Result<Nodes> {
     let mut observer = Observer::without_kueue(flags, None)
         .await

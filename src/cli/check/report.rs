@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     api::files::Nodes,
-    compat::{Check, Finding, Image, Judge, RuleReport, Verdict},
+    compat::{Check, Finding, Image, ImageChecker, RuleReport, Verdict},
 };
 
 const MOST_NODES_NAMED: usize = 5;
@@ -31,7 +31,7 @@ struct NodeReport<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(image: &'a Image, nodes: &'a Nodes) -> Self {
-        let judge = Judge::new(slice::from_ref(image));
+        let judge = ImageChecker::new(slice::from_ref(image));
         let describe = |(name, labels): (&'a String, _)| {
             let checks = judge.checks(image, labels, nodes.features.of(name));
             NodeReport {

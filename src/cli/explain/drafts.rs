@@ -11,7 +11,7 @@ use crate::{
     api::{self, kinds::Kind, manifests},
     cli::{flags, observer::Observer, output::tell, read_at_most},
     diagnosis::{
-        Source,
+        DataSource,
         explain::{self, Explanation},
     },
     disk,
@@ -142,7 +142,7 @@ async fn rehearse(
         Err(error) if is_judged(error.code()) && !error.is_forbidden() => {
             return Ok(Err(error.why()));
         }
-        outcome => match observer.seen(Source::DryRun, outcome) {
+        outcome => match observer.seen(DataSource::DryRun, outcome) {
             Some(object) => object,
             None => with_defaults(observer, draft).await?,
         },
@@ -168,7 +168,7 @@ async fn with_defaults(observer: &mut Observer<'_>, mut draft: Value) -> Result<
             .read(api::queue::decode_priority_class)
             .await;
         spec["priority"] =
-            json!(observer.seen(Source::PriorityClasses, class).flatten().unwrap_or_default());
+            json!(observer.seen(DataSource::PriorityClasses, class).flatten().unwrap_or_default());
     }
     Ok(serde_json::from_value(draft)?)
 }

@@ -20,7 +20,7 @@ use crate::{
     api::{self, Decoded, kinds::Kind, names},
     client::Selector,
     diagnosis::{
-        Source,
+        DataSource,
         explain::{self, Explanation, Inquiry, Outlook},
         nearest,
     },
@@ -115,7 +115,7 @@ async fn existing(
     if found.as_ref().is_none_or(|it| it.member.pod.deletion_due.is_some()) {
         let about = Selector::fields(format!("involvedObject.kind=Pod,involvedObject.name={name}"));
         events = observer
-            .list(Source::Events, Kind::Event, &namespace, &about, api::event::decode)
+            .list(DataSource::Events, Kind::Event, &namespace, &about, api::event::decode)
             .await;
     }
     let Some(mut subject) = found else {
@@ -146,9 +146,9 @@ async fn existing(
 async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
     let PodId { namespace, name, .. } = id;
     let others = observer
-        .list(Source::Pods, Kind::Pod, namespace, &Selector::default(), |it| Ok(it.name_any()))
+        .list(DataSource::Pods, Kind::Pod, namespace, &Selector::default(), |it| Ok(it.name_any()))
         .await;
-    let events = if observer.view.sees(&[Source::Events]) {
+    let events = if observer.view.sees(&[DataSource::Events]) {
         "no Event says what became of one"
     } else {
         "its Events cannot be read"
@@ -162,8 +162,9 @@ async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
 async fn mates_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
     let Some(group) = pod.group_id() else { return vec![] };
     let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
-    let all =
-        observer.list(Source::Pods, Kind::Pod, &group.namespace, &selector, Subject::decode).await;
+    let all = observer
+        .list(DataSource::Pods, Kind::Pod, &group.namespace, &selector, Subject::decode)
+        .await;
     all.into_iter().map(|it| it.member).filter(|it| it.pod.id.name != pod.id.name).collect()
 }
 
@@ -177,13 +178,13 @@ async fn look_up(
     for member in members {
         has_devices |= member.pod.template.requests().keys().any(|it| it.contains('/'));
         // With no nodes to compare them with, the answer would be of no use.
-        let matter = member.pod.lacks_node() && observer.view.sees(&[Source::Nodes]);
+        let matter = member.pod.lacks_node() && observer.view.sees(&[DataSource::Nodes]);
         let images =
             if matter { observer.images_of(&member.pod, registries).await } else { vec![] };
         has_specs |= images.iter().any(|it| it.all_specs().next().is_some());
         member.images = Some(images);
     }
-    if has_devices && observer.view.sees(&[Source::Nodes]) {
+    if has_devices && observer.view.sees(&[DataSource::Nodes]) {
         observer.read(Kind::DeviceClass).await;
     }
     if has_specs {
@@ -193,10 +194,12 @@ async fn look_up(
 
 async fn residents(observer: &mut Observer<'_>) -> Residents {
     let mut by_node = Residents::new();
-    if observer.view.sees(&[Source::Nodes]) {
+    if observer.view.sees(&[DataSource::Nodes]) {
         let running =
             Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
-        for pod in observer.list_widely(Source::Pods, Kind::Pod, &running, api::pod::decode).await {
+        for pod in
+            observer.list_widely(DataSource::Pods, Kind::Pod, &running, api::pod::decode).await
+        {
             by_node.entry(pod.node.clone().unwrap_or_default()).or_default().push(pod);
         }
     }

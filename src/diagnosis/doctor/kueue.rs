@@ -2,7 +2,7 @@
 
 use super::{Finding, Probes, Severity};
 use crate::{
-    diagnosis::{Fix, Source, View, view::KUEUES_TURN, words::some},
+    diagnosis::{DataSource, Fix, View, view::KUEUES_TURN, words::some},
     model::namespaced,
 };
 
@@ -104,7 +104,7 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
 fn half_disabled(view: &View, probes: &Probes) -> Option<String> {
     let stranded: Vec<_> =
         probes.pods.iter().filter(|it| view.is_stranded(it)).map(|it| it.id.to_string()).collect();
-    if !stranded.is_empty() && view.sees(&[Source::Workloads, Source::OtherWorkloads]) {
+    if !stranded.is_empty() && view.sees(&[DataSource::Workloads, DataSource::OtherWorkloads]) {
         return Some(format!("These have its gate and no Workload: {}", some(stranded)));
     }
     let frameworks = &probes.kueue_configuration.as_ref()?.frameworks;

@@ -10,7 +10,7 @@ mod pools;
 use serde::Serialize;
 
 pub use self::permissions::{Permission, needed_permissions};
-use super::{Fix, Source, Unseen, View};
+use super::{DataSource, Fix, Unseen, View};
 use crate::model::{KueueConfiguration, Pod};
 
 /// What only the doctor asks the cluster.
@@ -76,37 +76,38 @@ impl Severity {
 
 struct Check {
     name: &'static str,
-    needs: &'static [Source],
+    needs: &'static [DataSource],
     run: fn(&View, &Probes) -> Vec<Finding>,
     /// What it means that nothing was found.
     all_clear: &'static str,
 }
 
-const FLAVORS: &[Source] = &[Source::ClusterQueues, Source::ResourceFlavors];
-const NODES: &[Source] = &[Source::Nodes, Source::ClusterQueues, Source::ResourceFlavors];
+const FLAVORS: &[DataSource] = &[DataSource::ClusterQueues, DataSource::ResourceFlavors];
+const NODES: &[DataSource] =
+    &[DataSource::Nodes, DataSource::ClusterQueues, DataSource::ResourceFlavors];
 
 const CHECKS: [Check; 12] = [
     Check {
         name: "Kueue",
-        needs: &[Source::ClusterQueues],
+        needs: &[DataSource::ClusterQueues],
         run: kueue::admitter,
         all_clear: "The queueing API is served, and something admits",
     },
     Check {
         name: "PodIntegration",
-        needs: &[Source::DryRun, Source::Pods],
+        needs: &[DataSource::DryRun, DataSource::Pods],
         run: kueue::pod_integration,
         all_clear: "Kueue claims no bare pods",
     },
     Check {
         name: "Leader",
-        needs: &[Source::Lease],
+        needs: &[DataSource::Lease],
         run: installation::leader,
         all_clear: "A replica of Tollgate leads",
     },
     Check {
         name: "RBAC",
-        needs: &[Source::Permissions],
+        needs: &[DataSource::Permissions],
         run: permissions::missing,
         all_clear: "Tollgate has the permissions that it needs",
     },
@@ -148,13 +149,13 @@ const CHECKS: [Check; 12] = [
     },
     Check {
         name: "NFD",
-        needs: &[Source::NodeFeatures, Source::Specs, Source::Nodes],
+        needs: &[DataSource::NodeFeatures, DataSource::Specs, DataSource::Nodes],
         run: nodes::features,
         all_clear: "Every job node publishes its features",
     },
     Check {
         name: "BypassPolicy",
-        needs: &[Source::Policies],
+        needs: &[DataSource::Policies],
         run: installation::bypass_policy,
         all_clear: "Pods that would get round the queue are refused",
     },
@@ -186,8 +187,8 @@ impl Probes {
     /// What it is to lack taints, which gated pods do not need.
     fn without_taints(&self) -> Severity {
         let mut queued = self.pods.iter().filter(|it| it.queue.is_some()).peekable();
-        let are_all_gated =
-            queued.peek().is_some() && queued.all(|it| it.is_gated() || it.narrowing.is_some());
+        let are_all_gated = queued.peek().is_some()
+            && queued.all(|it| it.is_gated() || it.added_placement.is_some());
         if self.has_gate_policy || are_all_gated { Severity::Advice } else { Severity::Fault }
     }
 }

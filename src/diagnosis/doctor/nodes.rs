@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Finding, Probes, Severity, flavors::in_use};
 use crate::{
     admission::reason,
-    compat::{Image, Judge, Verdict},
+    compat::{Image, ImageChecker, Verdict},
     diagnosis::{Fix, View, words::some},
     model::Node,
 };
@@ -100,7 +100,7 @@ fn first_difference<'a>(
     let by_label = |key: &str| split(key.into(), &|node| node.labels.get(key).cloned());
     let by_spec = view.specs.iter().filter_map(|binding| {
         let image = [Image { specs: vec![binding.spec.clone()], ..Image::default() }];
-        let judge = Judge::new(&image);
+        let judge = ImageChecker::new(&image);
         let verdict = |node: &Node| judge.verdict(&node.labels, view.features.of(&node.name));
         let known = |node: &Node| {
             Some(verdict(node)).filter(|it| *it != Verdict::Unknown).map(|it| format!("{it:?}"))

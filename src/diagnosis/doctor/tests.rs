@@ -59,7 +59,7 @@ fn kueues_configuration_shows_a_half_disabled_integration_before_any_pod_does() 
 #[test]
 fn what_cannot_be_seen_is_never_called_sound() {
     let mut view = with_taints("");
-    view.unseen.insert(Source::Nodes, "forbidden".into());
+    view.unseen.insert(DataSource::Nodes, "forbidden".into());
     assert_eq!(severities(&view, &Probes::default(), "AdmissionTaint"), [Severity::Unchecked]);
 }
 

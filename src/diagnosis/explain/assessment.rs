@@ -5,24 +5,24 @@ use std::sync::Arc;
 use super::Walk;
 use crate::{
     admission::{
-        Assessment, Member, PodAction, PodAssessment, ReconcileInput, Release, Rules, Submission,
-        WorkloadAction, assess, reason,
+        Assessment, EvictionSettings, Member, PodAction, PodAssessment, ReconcileInput, Release,
+        Submission, WorkloadAction, assess, reason,
     },
     compat::Image,
-    diagnosis::Source,
+    diagnosis::DataSource,
     model::{GroupMembers, Notice, Workload},
 };
 
 /// What the core's decisions rest on.
-const EVIDENCE: [Source; 8] = [
-    Source::Nodes,
-    Source::NodeFeatures,
-    Source::Specs,
-    Source::ResourceFlavors,
-    Source::ClusterQueues,
-    Source::LocalQueues,
-    Source::PriorityClasses,
-    Source::Workloads,
+const EVIDENCE: [DataSource; 8] = [
+    DataSource::Nodes,
+    DataSource::NodeFeatures,
+    DataSource::Specs,
+    DataSource::ResourceFlavors,
+    DataSource::ClusterQueues,
+    DataSource::LocalQueues,
+    DataSource::PriorityClasses,
+    DataSource::Workloads,
 ];
 
 pub enum Next {
@@ -61,14 +61,16 @@ impl Walk<'_> {
 
     /// How the pod bypasses the queue, if it does.
     pub(super) fn bypass(&self, workload: Option<&Arc<Workload>>) -> Option<Notice> {
-        let finding = self.view.sees(&[Source::Workloads]).then(|| self.assess(workload).0.bypass);
+        let finding =
+            self.view.sees(&[DataSource::Workloads]).then(|| self.assess(workload).0.bypass);
         finding.flatten().map(|it| it.notice)
     }
 
     /// The pod's own part, and the rest.
     fn assess(&self, workload: Option<&Arc<Workload>>) -> (PodAssessment, Assessment) {
         let (view, input) = (self.view, self.reconcile_input(workload));
-        let mut assessment = assess(&input, view.snapshot(), &Rules::default(), view.now);
+        let mut assessment =
+            assess(&input, view.snapshot(), &EvictionSettings::default(), view.now);
         let own = assessment.pods.drain(..).find(|it| it.pod.id == self.pod.id);
         (own.unwrap_or_default(), assessment)
     }

@@ -6,20 +6,22 @@ use jiff::SignedDuration;
 
 use super::Walk;
 use crate::{
-    admission::timeout::{Claimant, Gain, clearances, is_in_line, is_overdue, replacement},
-    diagnosis::{Source, age},
+    admission::timeout::{
+        Beneficiary, WorkloadPods, is_in_line, is_overdue, replacement, timeout_decisions,
+    },
+    diagnosis::{DataSource, age},
     model::{Pod, Workload},
 };
 
 /// What the controller's choice of pods to delete rests on.
-const EVIDENCE: [Source; 7] = [
-    Source::Namespaces,
-    Source::Nodes,
-    Source::ResourceFlavors,
-    Source::ClusterQueues,
-    Source::OtherLocalQueues,
-    Source::OtherWorkloads,
-    Source::OtherPods,
+const EVIDENCE: [DataSource; 7] = [
+    DataSource::Namespaces,
+    DataSource::Nodes,
+    DataSource::ResourceFlavors,
+    DataSource::ClusterQueues,
+    DataSource::OtherLocalQueues,
+    DataSource::OtherWorkloads,
+    DataSource::OtherPods,
 ];
 
 impl Walk<'_> {
@@ -43,13 +45,13 @@ impl Walk<'_> {
             ));
         }
         Some(match self.gain_from_deleting(workload) {
-            Some(Gain::Work { description, .. }) => {
+            Some(Beneficiary::Work { description, .. }) => {
                 format!("It will be deleted {when}, as {description} needs its quota")
             }
-            Some(Gain::Spare { spare, .. }) => {
+            Some(Beneficiary::Spare { spare, .. }) => {
                 format!("It will be deleted {when}, as pod {} can take its place", spare.name)
             }
-            Some(Gain::Flavor(other)) => {
+            Some(Beneficiary::Flavor(other)) => {
                 format!("It will be deleted {when}, and created again for flavor {other}")
             }
             None => "As things stand it will not be deleted, since that would let nothing else run"
@@ -58,23 +60,24 @@ impl Walk<'_> {
     }
 
     /// As if the time of every pod without a node were up.
-    fn gain_from_deleting(&self, own: &Arc<Workload>) -> Option<Gain> {
+    fn gain_from_deleting(&self, own: &Arc<Workload>) -> Option<Beneficiary> {
         let view = self.view;
         let members: HashMap<_, _> = view.queued.iter().map(|it| (&it.pod.id, it)).collect();
         let claimants = view.workloads.iter().map(|workload| {
             let members = workload.pods().filter_map(|it| members.get(it));
             let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
-            Claimant { workload, pods: pods.collect(), scheduler_is_silent: false }
+            WorkloadPods { workload, pods: pods.collect(), scheduler_is_silent: false }
         });
         let (waiting, mut unplaced): (Vec<_>, Vec<_>) =
             claimants.partition(|it| is_in_line(it.workload));
-        unplaced.retain(|Claimant { workload, pods, .. }| {
+        unplaced.retain(|WorkloadPods { workload, pods, .. }| {
             workload.holds_quota()
                 && pods.iter().all(|(pod, _)| pod.lacks_node() && pod.is_released_by(workload))
         });
         let (workloads, pods) =
             (view.workloads.iter().map(Arc::as_ref), view.queued.iter().map(|it| &*it.pod));
-        let found = clearances(view.snapshot(), &unplaced, &waiting, workloads, pods.clone());
+        let found =
+            timeout_decisions(view.snapshot(), &unplaced, &waiting, workloads, pods.clone());
         let for_a_spare = || {
             let (input, is_own) =
                 (self.reconcile_input(Some(own)), |it: &Pod| it.id == self.pod.id);
@@ -84,6 +87,6 @@ impl Walk<'_> {
             .into_iter()
             .find(|it| it.victims.contains(&own.uid))
             .or_else(for_a_spare)
-            .map(|it| it.gain)
+            .map(|it| it.beneficiary)
     }
 }

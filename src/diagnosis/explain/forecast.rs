@@ -8,7 +8,7 @@ use super::{
 use crate::{
     admission::{Submission, reason},
     diagnosis::{
-        Fix, Leader, Source, View,
+        DataSource, Fix, Leader, View,
         words::{count, some},
     },
     model::{ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, PodId, Template, Workload},
@@ -51,7 +51,7 @@ impl<'a> Walk<'a> {
         }
         let (queue, workload) = match self.up_to_quota(None)? {
             (Some(queue), Next::Submit(submission, group_members))
-                if view.sees(&[Source::OtherWorkloads]) =>
+                if view.sees(&[DataSource::OtherWorkloads]) =>
             {
                 (queue, &submitted.insert(self.workload_for(submission, group_members)).clone())
             }
@@ -193,7 +193,7 @@ impl<'a> Walk<'a> {
         let (pod, view) = (self.pod, self.view);
         self.gates()?;
 
-        if !view.sees(&[Source::Nodes]) {
+        if !view.sees(&[DataSource::Nodes]) {
             return Err(unseen(
                 Stage::Nodes,
                 "Whether a node has room depends on what you cannot see",

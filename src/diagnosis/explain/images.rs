@@ -5,9 +5,9 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{Stage, State, Stop, Walk, holds::gate_it};
 use crate::{
     admission::reason,
-    compat::{Image, Judge, Verdict},
+    compat::{Image, ImageChecker, Verdict},
     diagnosis::{
-        Fix, Source,
+        DataSource, Fix,
         words::{count, some},
     },
     model::{ClusterQueue, Node, Notice},
@@ -29,10 +29,10 @@ impl<'a> Class<'a> {
 impl<'a> Walk<'a> {
     pub(super) fn images_pass(&mut self, queue: Option<&'a ClusterQueue>) {
         if !self.view.sees(&[
-            Source::Nodes,
-            Source::NodeFeatures,
-            Source::Specs,
-            Source::ResourceFlavors,
+            DataSource::Nodes,
+            DataSource::NodeFeatures,
+            DataSource::Specs,
+            DataSource::ResourceFlavors,
         ]) || queue.is_none()
         {
             return match self.view.workload_of(self.pod) {
@@ -115,7 +115,7 @@ impl<'a> Walk<'a> {
         // A flavor that has no nodes is judged by its labels.
         let flavors = queue.and_then(|it| view.cluster.flavors_of(it).ok()).unwrap_or_default();
         let blame = |image: &&Image| {
-            let judge = Judge::new(std::slice::from_ref(*image));
+            let judge = ImageChecker::new(std::slice::from_ref(*image));
             let nodes = classes.iter().flat_map(|class| &class.nodes);
             let verdicts: Vec<_> = nodes
                 .map(|(_, node)| judge.verdict(&node.labels, view.features.of(&node.name)))
@@ -132,7 +132,7 @@ impl<'a> Walk<'a> {
     where
         'a: 'q,
     {
-        let (view, judge) = (self.view, Judge::new(self.inquiry.images));
+        let (view, judge) = (self.view, ImageChecker::new(self.inquiry.images));
         let flavors = queue.and_then(|it| view.cluster.flavors_of(it).ok()).unwrap_or_default();
         let mut classes = Vec::new();
         for flavor in flavors {
@@ -172,6 +172,10 @@ impl<'a> Walk<'a> {
 
     fn why(&self, node: &Node) -> String {
         let features = self.view.features.of(&node.name);
-        format!("On {}, {}", node.name, Judge::new(self.inquiry.images).why(&node.labels, features))
+        format!(
+            "On {}, {}",
+            node.name,
+            ImageChecker::new(self.inquiry.images).why(&node.labels, features)
+        )
     }
 }

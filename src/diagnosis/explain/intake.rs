@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Flow, Stage, State, Stop, Walk, cause};
 use crate::{
     admission::reason,
-    diagnosis::{Fix, Source, nearest, words::some},
+    diagnosis::{DataSource, Fix, nearest, words::some},
     model::{ADMISSION_GATE, Exemption, Workload, condition},
 };
 
@@ -78,7 +78,7 @@ impl Walk<'_> {
             .details(details.into_iter().flatten());
         if pod.node.is_some() {
             stop.harmless()
-        } else if !self.is_draft && view.sees(&[Source::Workloads]) && view.is_stranded(pod) {
+        } else if !self.is_draft && view.sees(&[DataSource::Workloads]) && view.is_stranded(pod) {
             stop.details([
                 "Kueue has made no Workload for it, so its pod integration may be half disabled"
                     .into(),
@@ -118,7 +118,7 @@ impl Walk<'_> {
         } else {
             let summary = "It has no queue label, so it is not queued and uses no quota";
             self.add(Stage::Queue, State::Warning, summary);
-            if pod.node.is_none() && !view.sees(&[Source::Nodes]) {
+            if pod.node.is_none() && !view.sees(&[DataSource::Nodes]) {
                 self.detail(vec![format!(
                     "If it is meant for job nodes, it needs the label {QUEUE_LABEL}"
                 )]);

@@ -23,7 +23,7 @@ use self::{
     answer::{Forecast, QuotaUse, Stage, Step, Stop, cause},
     assessment::Next,
 };
-use super::{Fix, Leader, Source, View};
+use super::{DataSource, Fix, Leader, View};
 use crate::{
     admission::Member,
     compat::Image,
@@ -100,7 +100,7 @@ impl<'a> Walk<'a> {
 
     /// A pod's owner can write the record of a release, so it counts only if the Workload is unseen.
     fn is_admitted(&self, workload: Option<&Arc<Workload>>) -> bool {
-        if self.view.sees(&[Source::Workloads]) {
+        if self.view.sees(&[DataSource::Workloads]) {
             workload.is_some_and(|it| self.pod.is_released_by(it) && it.holds_quota())
         } else {
             self.pod.released_by.is_some() && self.pod.waiting.is_none()

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{Flow, Stage, Stop, Walk, cause};
 use crate::{
     diagnosis::{
-        Fix, Source, age,
+        DataSource, Fix, age,
         words::{count, some},
     },
     model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Pod, Template},
@@ -58,7 +58,7 @@ impl<'a> Walk<'a> {
         } else {
             "fits no node"
         };
-        if !view.sees(&[Source::Nodes]) && pod.unschedulable.is_some() {
+        if !view.sees(&[DataSource::Nodes]) && pod.unschedulable.is_some() {
             return Err(Stop::at(
                 Stage::Nodes,
                 cause::NO_NODE_FITS,
@@ -70,7 +70,7 @@ impl<'a> Walk<'a> {
         let flavors: Vec<_> =
             pod.released_towards.iter().flat_map(|it| view.cluster.flavor(it)).collect();
         let results = self.filter_nodes(&pod.template, &flavors, |_| true);
-        if results.feasible.is_empty() && view.sees(&[Source::Nodes]) {
+        if results.feasible.is_empty() && view.sees(&[DataSource::Nodes]) {
             return Err(self.no_node_fits(headline, &results));
         }
         if pod.unschedulable.is_none() {
@@ -171,7 +171,7 @@ impl<'a> Walk<'a> {
         let requests = footprint(template);
         let images = snapshot.uses_extender(self.pod).then(|| {
             // The extender may well be able to judge a node that this command cannot.
-            let knows_as_much = view.sees(&[Source::NodeFeatures, Source::Specs])
+            let knows_as_much = view.sees(&[DataSource::NodeFeatures, DataSource::Specs])
                 && images.iter().all(|image| image.failure().is_none());
             if knows_as_much {
                 ImageFilter::extender(snapshot, &constraints, images)

@@ -2,7 +2,7 @@
 
 use super::{Flow, Stage, State, Stop, Walk, cause, intake::QUEUE_LABEL};
 use crate::{
-    diagnosis::{Fix, Source, nearest, words::some},
+    diagnosis::{DataSource, Fix, nearest, words::some},
     model::{ClusterQueue, LocalQueue, StopPolicy, namespaced},
 };
 
@@ -28,7 +28,7 @@ impl<'a> Walk<'a> {
             )
             .fix(fix));
         }
-        if !view.sees(&[Source::LocalQueues]) {
+        if !view.sees(&[DataSource::LocalQueues]) {
             self.add(Stage::Queue, State::Unknown, format!("It names LocalQueue {name}"));
             return Ok(None);
         }
@@ -38,8 +38,10 @@ impl<'a> Walk<'a> {
             let fix = view.resume(&["localqueue", name, "-n", namespace]);
             return Err(stopped("LocalQueue", name, local.stop_policy).fix(fix));
         }
-        let queue =
-            view.sees(&[Source::ClusterQueues]).then(|| self.cluster_queue(local)).transpose()?;
+        let queue = view
+            .sees(&[DataSource::ClusterQueues])
+            .then(|| self.cluster_queue(local))
+            .transpose()?;
         if let Some(why) = view.inactive(&local.cluster_queue).or(view.inactive(&key)) {
             let describe = view.kubectl(&["describe", "clusterqueue", &local.cluster_queue]);
             return Err(inactive(why)
@@ -85,7 +87,7 @@ impl<'a> Walk<'a> {
                 .fix(view.resume(&["clusterqueue", name])));
         }
         if let (true, Err(missing)) =
-            (view.sees(&[Source::ResourceFlavors]), view.cluster.flavors_of(queue))
+            (view.sees(&[DataSource::ResourceFlavors]), view.cluster.flavors_of(queue))
         {
             let why = format!("ClusterQueue {name} is inactive: {missing}");
             return Err(inactive(&why).fix(edit("Create that flavor, or take it out of the queue")));

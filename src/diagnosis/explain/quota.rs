@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{QuotaUse, Stage, Stop, Walk, cause};
 use crate::{
-    diagnosis::{Fix, Source, age, words::some},
+    diagnosis::{DataSource, Fix, age, words::some},
     model::{Amounts, ClusterQueue, PreemptionPolicy, Workload, add_to, condition, eviction},
     quota::{self, Ledger},
 };
@@ -80,7 +80,7 @@ impl Walk<'_> {
         let view = self.view;
         let ledger = Ledger::of(quota::holders(queue, &view.all_workloads()));
         let reported =
-            view.reports.get(&queue.name).filter(|_| !view.sees(&[Source::OtherWorkloads]));
+            view.reports.get(&queue.name).filter(|_| !view.sees(&[DataSource::OtherWorkloads]));
         let mut uses = Vec::new();
         for quota in queue.quotas() {
             let (flavor, mut asked) = (view.cluster.flavors.get(&quota.flavor), Amounts::new());
@@ -123,7 +123,7 @@ impl Walk<'_> {
                 .fix(Fix::new(format!("Add {resource} to the queue's coveredResources, with a quota in each flavor")).running(edit))
                 .fix(Fix::new(format!("Create the pod without its request for {resource}"))));
         }
-        if queue.cohort.is_some() || !self.view.sees(&[Source::ResourceFlavors]) {
+        if queue.cohort.is_some() || !self.view.sees(&[DataSource::ResourceFlavors]) {
             return None;
         }
         quota::forecast(&self.view.cluster, &[], workload).err()?;
@@ -150,7 +150,7 @@ impl Walk<'_> {
         let line = quota::pending_workloads(&view.cluster, queue, &all);
         let place =
             line.iter().position(|it| it.uid == workload.uid).map_or(line.len(), |it| it + 1);
-        let among = if view.sees(&[Source::OtherWorkloads, Source::OtherLocalQueues]) {
+        let among = if view.sees(&[DataSource::OtherWorkloads, DataSource::OtherLocalQueues]) {
             "in line"
         } else {
             "in line from this namespace"

@@ -69,7 +69,7 @@ fn only_the_last_pod_of_a_name_counts_for_what_became_of_it() {
 #[test]
 fn without_sight_of_the_nodes_a_missing_label_is_only_a_possibility() {
     let mut view = View::of(cluster());
-    view.unseen.insert(Source::Nodes, "forbidden".into());
+    view.unseen.insert(DataSource::Nodes, "forbidden".into());
     let said = Some("1 Insufficient cpu, 2 node(s) had untolerated taint(s)".into());
     let unqueued = Pod {
         queue: None,

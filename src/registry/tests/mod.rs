@@ -154,8 +154,8 @@ fn entry(architecture: &str) -> Value {
     })
 }
 
-fn settings(listed: &str) -> Settings {
-    Settings {
+fn settings(listed: &str) -> RegistrySettings {
+    RegistrySettings {
         access: Access::of(listed, listed),
         mirrors: vec![],
         authorities: vec![],
@@ -169,7 +169,7 @@ fn client(listed: &[&Mock]) -> Client {
     Client::for_command(settings_for(listed)).unwrap()
 }
 
-fn settings_for(listed: &[&Mock]) -> Settings {
+fn settings_for(listed: &[&Mock]) -> RegistrySettings {
     settings(&listed.iter().map(|it| &*it.address).collect::<Vec<_>>().join(" "))
 }
 

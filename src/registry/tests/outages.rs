@@ -29,7 +29,7 @@ async fn a_short_pause_is_waited_out_and_during_a_long_one_that_account_sends_no
 async fn a_mirror_is_asked_first_and_the_origin_if_it_fails() {
     let ((origin, _), mirror) = (Mock::with_image().await, Mock::start().await);
     let mirrors = vec![format!("{}={}/cache", origin.address, mirror.address).parse().unwrap()];
-    let client = Client::new(Settings {
+    let client = Client::new(RegistrySettings {
         mirrors,
         ..settings(&format!("{} {}", origin.address, mirror.address))
     })
@@ -89,7 +89,7 @@ async fn a_refused_connection_is_tried_again() {
 async fn a_host_that_does_not_speak_tls_is_not_tried_again() {
     let (mock, _) = Mock::with_image().await;
     let access = Access::of("", &mock.address);
-    let client = Client::new(Settings { access, ..settings("") }).unwrap();
+    let client = Client::new(RegistrySettings { access, ..settings("") }).unwrap();
     let error = client.inspect(&mock.image(), &Keyring::default()).await.unwrap_err();
     assert!(error.to_string().contains("does not speak TLS"), "{error}");
     assert_eq!(client.requests().lock()["no_answer"], 1);
@@ -99,7 +99,8 @@ async fn a_host_that_does_not_speak_tls_is_not_tried_again() {
 async fn a_mirror_that_is_down_is_waited_for_only_if_the_origin_lacks_the_image() {
     let (origin, (mirror, _)) = (Mock::start().await, Mock::with_image().await);
     let mirrors = vec![format!("{}={}", origin.address, mirror.address).parse().unwrap()];
-    let client = Client::new(Settings { mirrors, ..settings_for(&[&origin, &mirror]) }).unwrap();
+    let client =
+        Client::new(RegistrySettings { mirrors, ..settings_for(&[&origin, &mirror]) }).unwrap();
     let platforms =
         async || client.inspect(&origin.image(), &Keyring::default()).await.unwrap().platforms();
     fail_at_first(&mirror, 2, StatusCode::SERVICE_UNAVAILABLE);

@@ -11,7 +11,10 @@ use crate::{
 };
 
 /// Looks up a private image while the API server answers its first request with `status`.
-async fn despite(status: StatusCode, client: fn(Settings) -> anyhow::Result<Client>) -> Inspected {
+async fn despite(
+    status: StatusCode,
+    client: fn(RegistrySettings) -> anyhow::Result<Client>,
+) -> Inspected {
     let ((registry, _), api_server) = (Mock::with_image().await, Mock::start().await);
     registry.intercept(|it| (!shows(it, GOOD)).then_some(StatusCode::UNAUTHORIZED));
     let config = json!({"auths": {&registry.address: {"username": "u", "password": "p"}}});

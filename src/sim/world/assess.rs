@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::World;
 use crate::{
-    admission::{Assessment, Member, ReconcileInput, Rules, assess},
+    admission::{Assessment, EvictionSettings, Member, ReconcileInput, assess},
     model::{
         ADMISSION_GATE, Admission, Condition, GroupId, GroupMembers, MemberSlot, Phase, Pod, PodId,
         Workload, condition,
@@ -24,11 +24,15 @@ pub fn number(pod: &PodId) -> Option<usize> {
 }
 
 impl World {
-    pub(super) fn rules(&self) -> Rules {
+    pub(super) fn rules(&self) -> EvictionSettings {
         let settings = &self.intake.setup.settings;
         let placement_timeout =
             settings.placement_timeout.map(|it| SignedDuration::from_millis(it as i64));
-        Rules { free_quota: settings.free_quota, placement_timeout, ..Rules::default() }
+        EvictionSettings {
+            free_quota: settings.free_quota,
+            placement_timeout,
+            ..EvictionSettings::default()
+        }
     }
 
     pub(super) fn assess(&self, input: &ReconcileInput) -> Assessment {
@@ -99,8 +103,8 @@ impl World {
         }
         if let Some(route) = record.route.map(|it| &self.intake.routes[it]) {
             new.template.clone_from(&route.template);
-            (new.released_towards, new.narrowing) =
-                (route.flavors.clone(), route.narrowing.clone());
+            (new.released_towards, new.added_placement) =
+                (route.flavors.clone(), route.added_placement.clone());
             new.scheduling_gates.retain(|it| it != ADMISSION_GATE);
             new.refused_since_release = new.node.is_none();
             new.unschedulable =

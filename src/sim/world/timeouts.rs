@@ -12,20 +12,20 @@ use super::{
 use crate::{
     admission::{
         ReconcileInput, Timeout,
-        timeout::{Claimant, Clearance, clearances, replacement},
+        timeout::{TimeoutDecision, WorkloadPods, replacement, timeout_decisions},
     },
-    model::{Pod, Resident, Workload},
+    model::{BoundPod, Pod, Workload},
     sim::Time,
 };
 
 /// The controller, too, lets a choice stand for about this long before it acts.
 const REVIEW_PERIOD: Time = 12_000;
 
-fn claimant(input: &ReconcileInput) -> Claimant<'_> {
+fn claimant(input: &ReconcileInput) -> WorkloadPods<'_> {
     let workload = &input.workloads[0];
     let members = input.members.iter().filter(|it| workload.pod_set_of(&it.pod.id).is_some());
     let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
-    Claimant { workload, pods: pods.collect(), scheduler_is_silent: false }
+    WorkloadPods { workload, pods: pods.collect(), scheduler_is_silent: false }
 }
 
 impl World {
@@ -53,7 +53,7 @@ impl World {
         }
     }
 
-    fn review(&mut self) -> Option<Clearance> {
+    fn review(&mut self) -> Option<TimeoutDecision> {
         let ids: BTreeSet<_> =
             self.overdue.iter().filter_map(|&it| self.pods[it].workload).collect();
         let is_late = |pod: &usize| self.pods[*pod].ended.is_some() || self.overdue.contains(pod);
@@ -80,15 +80,16 @@ impl World {
         let overdue = Vec::from_iter(overdue.into_iter().map(|&id| self.input_of(id)));
         let waiting = Vec::from_iter(firsts.into_values().map(|(_, id)| self.input_of(id)));
         for (host, takes) in self.scheduler.loads() {
-            let resident = Resident { node: host.into(), takes, ..Resident::default() };
-            self.intake.setup.cluster.occupancy.set_resident(host, Some(resident));
+            let resident = BoundPod { node: host.into(), takes, ..BoundPod::default() };
+            self.intake.setup.cluster.occupancy.set_bound_pod(host, Some(resident));
         }
         let [overdue, waiting] =
             [&overdue, &waiting].map(|it| Vec::from_iter(it.iter().map(claimant)));
         let (snapshot, held, now) = (self.intake.snapshot(), self.holdings(), timestamp(self.now));
         let is_overdue = |pod: &Pod| number(&pod.id).is_some_and(|it| self.overdue.contains(&it));
         let mut found =
-            clearances(snapshot, &overdue, &waiting, held.iter(), [].into_iter()).into_iter();
+            timeout_decisions(snapshot, &overdue, &waiting, held.iter(), [].into_iter())
+                .into_iter();
         found.next().or_else(|| {
             with_spares
                 .iter()
@@ -114,7 +115,7 @@ impl World {
     }
 
     /// Returns whether any pod was deleted.
-    fn clear(&mut self, Clearance { gain, victims, ahead }: Clearance) -> bool {
+    fn clear(&mut self, TimeoutDecision { beneficiary, victims, ahead }: TimeoutDecision) -> bool {
         let numbers =
             |uids: Vec<String>| uids.into_iter().filter_map(|it| it.parse::<usize>().ok());
         let templates = Vec::from_iter(numbers(ahead).map(|id| self.workloads[&id].template));
@@ -125,7 +126,7 @@ impl World {
         stepping_aside.retain(|&id| self.admitter.dequeue(id));
         let mut has_deleted = false;
         for id in numbers(victims) {
-            has_deleted |= self.delete_pods(id, Some(Timeout::Delete(gain.clone())), None);
+            has_deleted |= self.delete_pods(id, Some(Timeout::Delete(beneficiary.clone())), None);
         }
         self.settle_quota();
         stepping_aside.into_iter().for_each(|id| self.enqueue(id));

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     admission::timeout::replacement,
-    model::{Resident, Turn},
+    model::{BoundPod, Turn},
 };
 
 #[test]
@@ -25,12 +25,12 @@ fn in_a_fixed_pool_no_member_is_released_until_all_have_room() {
     let mut party = PodGroup::of([member("a", 2), member("b", 2)].map(|it| it.built_for("amd64")));
     party.cluster.flavor_mut("spot").is_fixed_pool = true;
     party.cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=2 pods=110");
-    let other = Resident { node: "s".into(), takes: amounts("cpu=1"), ..Resident::default() };
-    party.cluster.occupancy.set_resident("other", Some(other));
+    let other = BoundPod { node: "s".into(), takes: amounts("cpu=1"), ..BoundPod::default() };
+    party.cluster.occupancy.set_bound_pod("other", Some(other));
     party = party.admitted();
     assert_eq!((&*party.states(), party.workload().holds_quota()), ("NoRoom NoRoom", false));
 
-    party.cluster.occupancy.set_resident("other", None);
+    party.cluster.occupancy.set_bound_pod("other", None);
     party.cluster.occupancy.turns.insert("spot".into(), Turn::Of(party.workload().uid.clone()));
     assert_eq!(party.settled().admitted().states(), "released released");
 }
@@ -77,7 +77,7 @@ fn with_a_stuck_member() -> PodGroup {
 fn timeout_for_a_spare(party: &PodGroup) -> Option<Timeout> {
     let snapshot = ClusterSnapshot::of(&party.cluster);
     let found = replacement(snapshot, &party.input(), |_| true, party.pods(), at(60));
-    found.map(|it| Timeout::Delete(it.gain))
+    found.map(|it| Timeout::Delete(it.beneficiary))
 }
 
 #[test]

@@ -52,7 +52,8 @@ impl PodGroup {
     }
 
     pub fn plan(&self) -> Plan {
-        let rules = Rules { free_quota: FreeQuota::OnStop, ..Rules::default() };
+        let rules =
+            EvictionSettings { free_quota: FreeQuota::OnStop, ..EvictionSettings::default() };
         plan(assess(&self.input(), ClusterSnapshot::of(&self.cluster), &rules, at(60)), at(60))
     }
 
@@ -185,10 +186,10 @@ impl PodGroup {
 fn take(pod: &mut Pod, step: PodStep) {
     match step {
         PodStep::Wait(_) | PodStep::Act(PodAction::Announce(_)) => {}
-        PodStep::Notify(notice) if notice.is_remark() => {
-            (pod.remark, pod.waiting) = (Some(notice), None)
+        PodStep::Notify(notice) if notice.is_for_admitted_pod() => {
+            (pod.admitted_notice, pod.waiting) = (Some(notice), None)
         }
-        PodStep::Notify(notice) => (pod.waiting, pod.remark) = (Some(notice), None),
+        PodStep::Notify(notice) => (pod.waiting, pod.admitted_notice) = (Some(notice), None),
         PodStep::Flag(found) => {
             pod.bypass = found.map(|it| Bypass { reason: it.reason, since: at(60) })
         }
