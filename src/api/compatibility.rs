@@ -34,12 +34,12 @@ pub fn decode_node_feature(object: &DynamicObject) -> Decoded<(String, Features)
 /// A bad spec still decodes, so that the pods it applies to can be told what is wrong with it.
 pub fn decode_spec(object: &DynamicObject) -> Decoded<SpecBinding> {
     let data: Labels = section(object, "data")?;
-    let origin =
-        format!("ConfigMap {}/{}", object.namespace().unwrap_or_default(), object.name_any());
+    let name = object.name_any();
+    let origin = format!("ConfigMap {}/{name}", object.namespace().unwrap_or_default());
     let spec = spec_text(&data).and_then(|it| Spec::parse(it));
     Ok(SpecBinding {
         images: image_patterns(&data).map_err(Error::custom)?,
-        spec: Arc::new(NamedSpec { origin, spec }),
+        spec: Arc::new(NamedSpec { origin, config_map: Some(name), spec }),
     })
 }
 

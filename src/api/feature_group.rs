@@ -19,8 +19,8 @@ impl FeatureGroup {
         if text.len() > Spec::MOST_BYTES {
             return Err(format!("its rules would take over {} KiB", Spec::MOST_BYTES >> 10));
         }
-        let (source, origin) = match named.origin.strip_prefix("ConfigMap ") {
-            Some(key) => (key, named.origin.clone()),
+        let (source, origin) = match named.config_map.as_deref() {
+            Some(name) => (name, named.origin.clone()),
             None => (image, format!("{} of image {image}", named.origin)),
         };
         let last_part = source.rsplit('/').next().and_then(|it| it.split([':', '@']).next());
@@ -37,5 +37,24 @@ impl FeatureGroup {
             "spec": {"featureGroupRules": rules},
         });
         Ok(Self { name, body })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_named_after_the_config_map_or_else_the_image_whatever_the_origin_says() {
+        for (origin, config_map, start) in
+            [("a map", Some("gpu"), "tollgate-gpu-"), ("ConfigMap ns/gpu", None, "tollgate-app-")]
+        {
+            let rule = "{name: r, matchFeatures: [{feature: pci.device}]}";
+            let spec = Spec::parse(&format!("compatibilities: [rules: [{rule}]]"));
+            let named =
+                NamedSpec { origin: origin.into(), config_map: config_map.map(Into::into), spec };
+            let group = FeatureGroup::new(&named, "r.example/app:1").unwrap();
+            assert!(group.name.starts_with(start), "{}", group.name);
+        }
     }
 }

@@ -12,8 +12,17 @@ const LONGEST_NAME: usize = 600;
 /// A spec, or what is wrong with it, and where to find it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct NamedSpec {
+    /// Where it is, in words for a message.
     pub origin: String,
+    /// The name of the ConfigMap that holds it in the cluster, if one does.
+    pub config_map: Option<String>,
     pub spec: Result<Spec, String>,
+}
+
+impl NamedSpec {
+    pub fn new(origin: impl Into<String>, spec: Result<Spec, String>) -> Arc<Self> {
+        Arc::new(Self { origin: origin.into(), config_map: None, spec })
+    }
 }
 
 /// An image's manifest for one platform.
@@ -192,7 +201,7 @@ impl Image {
     }
 
     pub fn with_artifact(mut self, text: &str) -> Self {
-        let spec = Arc::new(NamedSpec { origin: "artifact".into(), spec: Spec::parse(text) });
+        let spec = NamedSpec::new("artifact", Spec::parse(text));
         let mut builds = self.inspected.unwrap().unwrap().builds.clone();
         builds.iter_mut().for_each(|it| it.artifact = Ok(Some(spec.clone())));
         self.inspected = Some(Ok(Arc::new(Inspection { digest: String::new(), builds })));
@@ -200,7 +209,7 @@ impl Image {
     }
 
     pub fn with_spec(mut self, text: &str) -> Self {
-        self.specs.push(Arc::new(NamedSpec { origin: "the spec".into(), spec: Spec::parse(text) }));
+        self.specs.push(NamedSpec::new("the spec", Spec::parse(text)));
         self
     }
 }

@@ -163,13 +163,13 @@ impl<'a> ImageChecker<'a> {
             (Demand::ArtifactUnknown(why), _) => {
                 check("artifact", format!("may have a compatibility artifact, but {why}"))
             }
-            (Demand::Spec(NamedSpec { origin, spec: Err(why) }), _) => {
+            (Demand::Spec(NamedSpec { origin, spec: Err(why), .. }), _) => {
                 check(origin, format!("has an invalid spec in {origin}: {why}"))
             }
             (Demand::Spec(NamedSpec { origin, .. }), None) => {
                 check(origin, format!("has a spec in {origin}, but no node features are published"))
             }
-            (Demand::Spec(NamedSpec { origin, spec: Ok(spec) }), Some(features)) => {
+            (Demand::Spec(NamedSpec { origin, spec: Ok(spec), .. }), Some(features)) => {
                 let rules = spec.report(features);
                 let detail = match (verdict, error) {
                     (_, Some(error)) => format!("cannot be judged by {origin}: {error}"),

@@ -29,7 +29,7 @@ impl Fleet {
     pub fn new(manifest: &str) -> anyhow::Result<Self> {
         let text = crate::api::files::specs(manifest).remove(0).text;
         let spec = Ok(text.and_then(|it| Spec::parse(&it)).map_err(anyhow::Error::msg)?);
-        let artifact = Ok(Some(Arc::new(NamedSpec { origin: "the example".into(), spec })));
+        let artifact = Ok(Some(NamedSpec::new("the example", spec)));
         let builds = vec![Build { platform: Platform::new("linux", "amd64"), artifact }];
         let inspected = Some(Ok(Arc::new(Inspection { digest: String::new(), builds })));
         let pod = serde_json::json!({

@@ -1,9 +1,6 @@
 //! Each hand-written parser, on arbitrary text. None may panic, hang or run out of memory.
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::SystemTime,
-};
+use std::{sync::LazyLock, time::SystemTime};
 
 use reqwest::header::{HeaderMap, HeaderValue, LINK, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::{Value, json};
@@ -31,7 +28,7 @@ static NODES: LazyLock<Nodes> = LazyLock::new(|| {
 });
 
 fn judge(spec: &str) {
-    let specs = vec![Arc::new(NamedSpec { origin: String::new(), spec: Spec::parse(spec) })];
+    let specs = vec![NamedSpec::new("", Spec::parse(spec))];
     ImageChecker::new(&[Image { specs, ..Image::default() }])
         .why(&NODES.labels["n"], NODES.features.of("n"));
 }

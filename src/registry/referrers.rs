@@ -81,7 +81,7 @@ impl<'a> Referrers<'a> {
             None => Err("it has no layer".into()),
         };
         let origin = format!("artifact {:.19}", candidate.digest.as_ref());
-        Ok(Some(Artifact { created, spec: Arc::new(NamedSpec { origin, spec }) }))
+        Ok(Some(Artifact { created, spec: NamedSpec::new(origin, spec) }))
     }
 
     /// Only a 404 for the fallback tag means that there is nothing.

@@ -95,7 +95,7 @@ fn read_spec(path: &Path) -> Result<Arc<NamedSpec>> {
     };
     let place = found.place.map_or(origin.clone(), |it| format!("{origin}, {it}"));
     let spec = found.text.and_then(|it| Spec::parse(&it)).map_err(|it| anyhow!("{place}: {it}"))?;
-    Ok(Arc::new(NamedSpec { origin, spec: Ok(spec) }))
+    Ok(NamedSpec::new(origin, Ok(spec)))
 }
 
 /// Reads the nodes as the leader does. Adds its specs to `image`, and its hosts to `registries`.
