@@ -69,10 +69,13 @@ impl From<kube::Error> for Cause {
 }
 
 impl Error {
+    fn status(&self) -> Option<&Status> {
+        if let Cause::Refused(status) = &self.cause { Some(status) } else { None }
+    }
+
     /// The HTTP status, if the API server answered.
     pub fn code(&self) -> Option<u16> {
-        let Cause::Refused(status) = &self.cause else { return None };
-        Some(status.code)
+        Some(self.status()?.code)
     }
 
     /// Like [`Error::is_stale`], but also for a JSON patch, whose failed test is a bare 422.
@@ -87,8 +90,8 @@ impl Error {
 
     /// The API server's explanation, if it gave this as the cause.
     pub fn caused_by(&self, reason: &str) -> Option<&str> {
-        let Cause::Refused(status) = &self.cause else { return None };
-        let cause = status.details.as_ref()?.causes.iter().find(|it| it.reason == reason)?;
+        let cause =
+            self.status()?.details.as_ref()?.causes.iter().find(|it| it.reason == reason)?;
         Some(&cause.message)
     }
 
@@ -104,7 +107,7 @@ impl Error {
     }
 
     pub fn is_duplicate(&self) -> bool {
-        matches!(&self.cause, Cause::Refused(status) if status.is_already_exists())
+        self.status().is_some_and(Status::is_already_exists)
     }
 
     /// For a failed creation, whose 404 can mean nothing else.
@@ -114,8 +117,7 @@ impl Error {
 
     /// How long an overloaded API server has asked us to wait.
     pub(super) fn pause(&self) -> Option<Duration> {
-        let Cause::Refused(status) = &self.cause else { return None };
-        pause(status)
+        pause(self.status()?)
     }
 
     /// Whether the API server was away, overloaded or broken, and may answer the same call later.
@@ -125,10 +127,7 @@ impl Error {
             Cause::Client(error) => {
                 matches!(**error, kube::Error::HyperError(_) | kube::Error::Service(_))
             }
-            Cause::Timeout => true,
-            Cause::Json(_) | Cause::Watcher(_) | Cause::UnreadableEvent | Cause::NotLeading => {
-                false
-            }
+            other => matches!(other, Cause::Timeout),
         }
     }
 

@@ -12,7 +12,7 @@ use kube::{
     Api, Client, Resource,
     api::{
         ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
-        ValidationDirective,
+        ValidationDirective as Validation,
     },
     core::{DynamicResourceScope, Request, request},
 };
@@ -26,10 +26,13 @@ pub use self::{
     overload::connect,
     watcher::Selector,
 };
-use crate::api::{
-    self, Decoded,
-    kinds::{Kind, KueueVersion},
-    slim::Receipt,
+use crate::{
+    api::{
+        self, Decoded,
+        kinds::{Kind, KueueVersion},
+        slim::Receipt,
+    },
+    model::{PodId, Workload},
 };
 
 /// The client has no read timeout of its own, since watches need none.
@@ -37,6 +40,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const MOST_READS: usize = 5;
 const FIELD_MANAGER: &str = "tollgate";
 
+type Decode<T> = fn(&DynamicObject) -> Decoded<T>;
 type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Clone)]
@@ -64,47 +68,47 @@ impl Kubernetes {
         }
     }
 
-    pub fn object<'a>(&self, kind: Kind, namespace: &'a str, name: &'a str) -> Object<'a> {
-        Object {
-            api: self.api(kind, namespace),
-            kind,
-            namespace,
-            name,
-            lease_guard: self.lease_guard.clone(),
-        }
+    pub fn object<'a>(&'a self, kind: Kind, namespace: &'a str, name: &'a str) -> Object<'a> {
+        Object { kubernetes: self, kind, namespace, name }
+    }
+
+    pub fn pod<'a>(&'a self, id: &'a PodId) -> Object<'a> {
+        self.object(Kind::Pod, &id.namespace, &id.name)
+    }
+
+    pub fn workload<'a>(&'a self, workload: &'a Workload) -> Object<'a> {
+        self.object(Kind::Workload, &workload.namespace, &workload.name)
     }
 }
 
 /// One object. Writes return its new resource version.
 pub struct Object<'a> {
-    api: Api<DynamicObject>,
+    kubernetes: &'a Kubernetes,
     kind: Kind,
     namespace: &'a str,
     name: &'a str,
-    lease_guard: LeaseGuard,
 }
 
 impl Object<'_> {
-    pub async fn read<T>(
-        &self,
-        decode: fn(&DynamicObject) -> Decoded<T>,
-    ) -> Result<Option<T>, Error> {
-        self.fetch("read", || async {
-            Ok(self.api.get_opt(self.name).await?.as_ref().map(decode).transpose()?)
-        })
-        .await
+    pub async fn get(&self) -> Result<Option<DynamicObject>, Error> {
+        self.fetch("read", || async { Ok(self.api().get_opt(self.name).await?) }).await
+    }
+
+    pub async fn read<T>(&self, decode: Decode<T>) -> Result<Option<T>, Error> {
+        let object = self.get().await?;
+        object.as_ref().map(decode).transpose().map_err(|it| self.error("read", it.into()))
     }
 
     pub async fn create(&self, body: Value) -> Result<u64, Error> {
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
-        self.write("create", self.creation(&params, ValidationDirective::Ignore, body)).await
+        self.write("create", self.creation(&params, Validation::Ignore, body)).await
     }
 
     /// What the API server makes of a new object. It stores nothing, and as for kubectl refuses a
     /// field that it does not know.
     pub async fn rehearse(&self, body: Value) -> Result<DynamicObject, Error> {
         let params = PostParams { field_manager: None, dry_run: true };
-        let request = self.creation(&params, ValidationDirective::Strict, body);
+        let request = self.creation(&params, Validation::Strict, body);
         self.call("create", self.send(request)).await
     }
 
@@ -137,8 +141,8 @@ impl Object<'_> {
             uid: Some(uid.into()),
             resource_version: version.map(|it| it.to_string()),
         });
-        self.change("delete", async { Ok(self.api.delete(self.name, &params).await.map(drop)?) })
-            .await
+        let request = async { Ok(self.api().delete(self.name, &params).await?) };
+        self.change("delete", request).await.map(drop)
     }
 
     /// The same for a pod, if its disruption budgets allow.
@@ -149,37 +153,29 @@ impl Object<'_> {
             "metadata": {"name": self.name},
             "deleteOptions": {"preconditions": {"uid": uid}},
         });
-        self.post("evict", "eviction", eviction, dry_run).await
+        self.change("evict", self.post("eviction", eviction, dry_run)).await
     }
 
     pub async fn bind(&self, binding: Value) -> Result<(), Error> {
-        self.post("bind", "binding", binding, false).await
+        self.change("bind", self.post("binding", binding, false)).await
     }
 
-    async fn post(
-        &self,
-        verb: &'static str,
-        subresource: &str,
-        body: Value,
-        dry_run: bool,
-    ) -> Result<(), Error> {
+    async fn post(&self, subresource: &str, body: Value, dry_run: bool) -> Result<(), Cause> {
         let params = PostParams { dry_run, ..PostParams::default() };
-        let request =
-            self.api.create_subresource::<_, Value>(subresource, self.name, &params, &body);
-        self.change(verb, async { Ok(request.await.map(drop)?) }).await
+        self.api().create_subresource::<_, Value>(subresource, self.name, &params, &body).await?;
+        Ok(())
+    }
+
+    fn api(&self) -> Api<DynamicObject> {
+        self.kubernetes.api(self.kind, self.namespace)
     }
 
     /// For writes, as `Api` would unpack the whole object that each of them returns.
     fn request(&self) -> Request {
-        Request::new(self.api.resource_url())
+        Request::new(self.api().resource_url())
     }
 
-    fn creation(
-        &self,
-        params: &PostParams,
-        validation: ValidationDirective,
-        body: Value,
-    ) -> BuiltRequest {
+    fn creation(&self, params: &PostParams, validation: Validation, body: Value) -> BuiltRequest {
         let body = serde_json::to_vec(&body).map_err(request::Error::SerializeBody)?;
         let mut request = self.request().create(params, body)?;
         // `PostParams` has no field for this.
@@ -204,8 +200,7 @@ impl Object<'_> {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: BuiltRequest) -> Result<T, Cause> {
-        let client = self.api.clone().into_client();
-        Ok(client.request(request.map_err(kube::Error::BuildRequest)?).await?)
+        Ok(self.kubernetes.client.request(request.map_err(kube::Error::BuildRequest)?).await?)
     }
 
     /// A process that was paused may wake up here before it learns that the Lease has run out.
@@ -214,10 +209,10 @@ impl Object<'_> {
         verb: &'static str,
         request: impl Future<Output = Result<T, Cause>>,
     ) -> Result<T, Error> {
-        self.call(verb, async {
-            if self.lease_guard.holds() { request.await } else { Err(Cause::NotLeading) }
-        })
-        .await
+        if !self.kubernetes.lease_guard.holds() {
+            return Err(self.error(verb, Cause::NotLeading));
+        }
+        self.call(verb, request).await
     }
 
     /// Repeats a read that was turned away, so that one 429 does not undo a long list or a command.

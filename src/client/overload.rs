@@ -98,9 +98,7 @@ mod tests {
         let status = json!({"code": 429, "details": {"causes": causes, "retryAfterSeconds": 10}});
         let kubernetes = refusing(1, ["application/json", "10"], status.to_string()).await;
         let error = kubernetes.object(Kind::Pod, "a", "b").evict("uid", true).await.unwrap_err();
-        assert_eq!(
-            (error.pause(), error.caused_by("DisruptionBudget")),
-            (None, Some("needs 1 healthy pod"))
-        );
+        assert_eq!(error.pause(), None);
+        assert_eq!(error.caused_by("DisruptionBudget"), Some("needs 1 healthy pod"));
     }
 }

@@ -167,20 +167,20 @@ impl Object<'_> {
     fn watcher_error(&self, verb: &'static str, error: watcher::Error) -> Error {
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         let cause = match error {
-            WatchFailed(error) if is_unreadable(&error) => {
-                return self.error(verb, Cause::UnreadableEvent);
+            WatchFailed(error) if is_unreadable(&error) => Cause::UnreadableEvent,
+            InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
+                match error {
+                    // The errors of `service` come back in this wrapping.
+                    kube::Error::Service(inner) => match inner.downcast() {
+                        Ok(ours) => return *ours,
+                        Err(other) => kube::Error::Service(other).into(),
+                    },
+                    other => other.into(),
+                }
             }
-            InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
-            WatchError(status) => kube::Error::Api(status),
-            other => return self.error(verb, Cause::Watcher(Box::new(other))),
+            WatchError(status) => Cause::Refused(status),
+            other => Cause::Watcher(Box::new(other)),
         };
-        match cause {
-            // The errors of `service` come back in this wrapping.
-            kube::Error::Service(inner) => inner.downcast().map_or_else(
-                |other| self.error(verb, kube::Error::Service(other).into()),
-                |ours| *ours,
-            ),
-            other => self.error(verb, other.into()),
-        }
+        self.error(verb, cause)
     }
 }

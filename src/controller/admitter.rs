@@ -15,9 +15,9 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::pending_releases::PendingReleases;
-use super::{Context, ControllerSettings, cache::Cache, metrics::source, pace::Pace};
+use super::{Context, cache::Cache, metrics::source, pace::Pace};
 use crate::{
-    api::{self, cohort_record, kinds::Kind, workload_writes as writes},
+    api::{self, cohort_record, workload_writes as writes},
     client::Error,
     model::{CohortRecord, PodId, Workload},
     quota::{self, Decision, ReleasedPods},
@@ -72,7 +72,7 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
         let started = Instant::now();
         let (seen, updates) = {
             let cache = context.cache.read();
-            let cycle = || cycle(&cache, &context.settings, &mut memory, started);
+            let cycle = || cycle(&cache, &context, &mut memory, started);
             (cache.queueing_generation, pace.timing(cycle))
         };
         let wanted = updates.len();
@@ -104,12 +104,7 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
     }
 }
 
-fn cycle(
-    cache: &Cache,
-    settings: &ControllerSettings,
-    memory: &mut Memory,
-    now: Instant,
-) -> Vec<Update> {
+fn cycle(cache: &Cache, context: &Context, memory: &mut Memory, now: Instant) -> Vec<Update> {
     let Memory { standings, uncharged, pending_releases } = memory;
     let mut earlier = std::mem::take(standings);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
@@ -128,30 +123,22 @@ fn cycle(
     pending_releases.refresh(cache, now);
     let workloads: Vec<_> =
         workloads.into_iter().map(|it| it.1).chain(pending_releases.deleted()).collect();
-    let released = released(cache, settings, &workloads, uncharged, now);
-    let decisions = quota::decide_with(&cache.cluster, &workloads, &released);
-    let mut updates = with_records(cache, &workloads, decisions);
-    updates.retain(|it| !set_aside.contains(&it.workload.uid));
-    updates
-}
 
-fn released<'a>(
-    cache: &'a Cache,
-    settings: &ControllerSettings,
-    workloads: &[&Workload],
-    uncharged: &mut HashMap<PodId, Instant>,
-    now: Instant,
-) -> ReleasedPods<'a> {
+    let settings = &context.settings;
     let (key, free_quota) = (&settings.policy.admission_taint_key, settings.rules.free_quota);
     let pods = cache.pods().map(Arc::as_ref);
-    let mut released = ReleasedPods::new(pods, workloads, key, free_quota, Timestamp::now());
+    let mut released = ReleasedPods::new(pods, &workloads, key, free_quota, Timestamp::now());
     let earlier = std::mem::take(uncharged);
     for it in &mut released.uncharged {
         let since = earlier.get(&it.pod.id).copied().unwrap_or(now);
         uncharged.insert(it.pod.id.clone(), since);
         it.age = now - since;
     }
-    released
+
+    let decisions = quota::decide_with(&cache.cluster, &workloads, &released);
+    let mut updates = with_records(cache, &workloads, decisions);
+    updates.retain(|it| !set_aside.contains(&it.workload.uid));
+    updates
 }
 
 /// The decisions in order of urgency, and then the cohort records that are out of date.
@@ -170,9 +157,7 @@ fn with_records(
             Some(Decision::Explain(_)) => None,
             None => quota::cohort_record(&cache.cluster, workload.admission.as_ref()?),
         };
-        let cached = cache.workload(&workload.namespace, &workload.name);
-        let workload = cached.filter(|it| it.uid == workload.uid)?.clone();
-        Some(Update { workload, decision, cohort })
+        Some(Update { workload: cache.latest(workload)?.clone(), decision, cohort })
     };
     let decisions = quota::by_urgency(decisions).into_iter();
     let updates = decisions.map(|(workload, decision)| update(workload, Some(decision)));
@@ -189,7 +174,7 @@ async fn write(context: &Context, update: Update) -> Option<String> {
     let mut body =
         writes::admission_status(context.kubernetes.kueue, &workload, admission, &conditions);
     cohort_record::set(&mut body, cohort.as_ref());
-    let object = context.kubernetes.object(Kind::Workload, &workload.namespace, &workload.name);
+    let object = context.kubernetes.workload(&workload);
     let name = format!("{}/{}", workload.namespace, workload.name);
     let (version, refused) = match object.apply_status(writes::KUEUE_MANAGER, body).await {
         Ok(version) => {

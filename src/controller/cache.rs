@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use kube::api::DynamicObject;
 
 use super::{
+    AdmitterKind, ControllerSettings,
     gaps::GapTimers,
     group_index::{GroupIndex, Index},
     unplaced::Unplaced,
@@ -18,7 +19,7 @@ use crate::{
     api::{group::workload_name, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, SpecIndex},
     model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
-    placement::{ClusterSnapshot, Memo, Policy},
+    placement::Memo,
     quota::{Ledger, is_overdrawn},
     snapshot::{DecodedObject, KindEntry, Stores, put},
 };
@@ -79,6 +80,11 @@ pub enum Key {
 }
 
 impl Key {
+    /// `None` for a group.
+    pub fn pod(&self) -> Option<&PodId> {
+        if let Self::Pod(id) = self { Some(id) } else { None }
+    }
+
     pub fn namespace(&self) -> &str {
         match self {
             Self::Pod(pod) => &pod.namespace,
@@ -97,27 +103,18 @@ impl fmt::Display for Key {
 }
 
 impl Cache {
-    pub fn with_ledgers() -> Self {
-        Self { ledgers: Some(HashMap::new()), ..Self::default() }
-    }
-
-    pub fn snapshot<'a>(&'a self, policy: &'a Policy) -> ClusterSnapshot<'a> {
-        ClusterSnapshot {
-            cluster: &self.cluster,
-            features: &self.features,
-            policy,
-            memo: &self.memo,
-        }
+    pub fn new(settings: &ControllerSettings) -> Self {
+        let ledgers = (settings.admitter == AdmitterKind::Embedded).then(HashMap::new);
+        let mut cache = Self { ledgers, ..Self::default() };
+        cache.gap_timers.grace = settings.node_data_grace;
+        cache.cluster.occupancy.forget();
+        cache
     }
 
     /// Changes whenever anything does that a decision about pods, quota or room rests on.
     pub fn generations(&self) -> [u64; 4] {
-        [
-            self.generation,
-            self.queueing_generation,
-            self.pod_generation,
-            self.cluster.occupancy.generation,
-        ]
+        let occupancy = self.cluster.occupancy.generation;
+        [self.generation, self.queueing_generation, self.pod_generation, occupancy]
     }
 
     pub fn scheduled_pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
@@ -126,11 +123,8 @@ impl Cache {
 
     pub fn pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
         let key = namespaced(&id.namespace, &id.name);
-        self.pods
-            .iter()
-            .filter_map(|it| it.get(&key))
-            .filter(|it| it.id == *id)
-            .max_by_key(|it| it.version)
+        let copies = self.pods.iter().filter_map(|it| it.get(&key));
+        copies.filter(|it| it.id == *id).max_by_key(|it| it.version)
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
@@ -139,6 +133,16 @@ impl Cache {
 
     pub fn workload(&self, namespace: &str, name: &str) -> Option<&Arc<Workload>> {
         self.workloads.get(&namespaced(namespace, name))
+    }
+
+    /// The cache's copy of this Workload, but not of another that has taken its name.
+    pub fn latest(&self, workload: &Workload) -> Option<&Arc<Workload>> {
+        self.workload(&workload.namespace, &workload.name).filter(|it| it.uid == workload.uid)
+    }
+
+    /// The Workload's pods that a watch shows.
+    pub fn pods_of<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Pod> {
+        workload.pods().filter_map(|id| self.pod(id)).map(Arc::as_ref)
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
@@ -165,12 +169,10 @@ impl Cache {
     /// Two admitters can each give away the same free quota. Workloads arrive in the order of
     /// their writes, so whoever sees the second admission has also seen the first.
     pub fn is_overbooked(&self, workload: &Workload) -> bool {
-        let check = || {
-            let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
-            let ledgers = self.ledgers.as_ref()?;
-            Some(is_overdrawn(&self.cluster, admission, |it| ledgers.get(it)))
+        let (Some(ledgers), Some(admission)) = (&self.ledgers, held_by(workload)) else {
+            return false;
         };
-        check().unwrap_or(false)
+        is_overdrawn(&self.cluster, admission, |it| ledgers.get(it))
     }
 
     pub fn is_saved(&self, id: &PodId) -> bool {
@@ -187,11 +189,8 @@ impl Cache {
     }
 
     pub fn set_stray(&mut self, id: &PodId, pod: Option<Arc<Pod>>) {
-        if let Some(pod) = pod {
-            self.strays.insert(id.clone(), pod);
-        } else {
-            self.strays.remove(id);
-        }
+        self.strays.remove(id);
+        self.strays.extend(pod.map(|it| (id.clone(), it)));
     }
 
     /// Whether the cache shows this Workload at `version` or later, or shows it gone.
@@ -213,8 +212,8 @@ impl Cache {
         if entry.kind == Kind::Namespace {
             // Only the embedded admitter reads their labels.
             self.queueing_generation += 1;
-        } else {
-            self.wake_unsettled_if(changed);
+        } else if changed {
+            self.invalidate_verdicts();
         }
     }
 
@@ -269,27 +268,22 @@ impl Cache {
     pub fn set_workload(&mut self, key: &str, workload: Option<Workload>) {
         self.queueing_generation += 1;
         let old = self.workloads.remove(key);
-        self.post(old.as_deref(), Ledger::refund);
-        self.post(workload.as_ref(), Ledger::charge);
-        let seatings =
-            [old.as_deref(), workload.as_ref()].map(|it| it.and_then(Workload::group_members));
-        let moved = self.group_index.set_members(seatings[0], seatings[1]);
+        let members = [old.as_deref(), workload.as_ref()].map(|it| it?.group_members());
+        let moved = self.group_index.set_members(members[0], members[1]);
         self.wake(moved);
         for (workload, is_present) in [(old.as_deref(), false), (workload.as_ref(), true)] {
-            self.wake_groups(workload.and_then(group_of));
-            if let Some(id) = workload.and_then(|it| it.pod.as_ref()) {
+            let Some(workload) = workload else { continue };
+            if let (Some(ledgers), Some(admission)) = (&mut self.ledgers, held_by(workload)) {
+                let ledger = ledgers.entry(admission.cluster_queue.clone()).or_default();
+                if is_present { ledger.charge(admission) } else { ledger.refund(admission) }
+            }
+            self.wake_groups(group_of(workload));
+            if let Some(id) = &workload.pod {
                 self.workloads_of.set(id, key.into(), is_present);
                 self.wake([id.clone()]);
             }
         }
         self.workloads.extend(workload.map(|it| (key.into(), Arc::new(it))));
-    }
-
-    fn post(&mut self, workload: Option<&Workload>, how: fn(&mut Ledger, &Admission)) {
-        let held = workload.filter(|it| it.holds_quota()).and_then(|it| it.admission.as_ref());
-        if let (Some(ledgers), Some(admission)) = (&mut self.ledgers, held) {
-            how(ledgers.entry(admission.cluster_queue.clone()).or_default(), admission);
-        }
     }
 
     pub fn set_saved(&mut self, key: &str, pod: Option<PodId>) {
@@ -327,13 +321,11 @@ impl Cache {
     }
 
     /// For a change to nodes, queues or specs, which may concern any pod that is not settled.
-    pub fn wake_unsettled_if(&mut self, anything_changed: bool) {
-        if anything_changed {
-            self.memo = Memo::default();
-            self.generation += 1;
-            self.queueing_generation += 1;
-            self.wake_unsettled();
-        }
+    pub fn invalidate_verdicts(&mut self) {
+        self.memo = Memo::default();
+        self.generation += 1;
+        self.queueing_generation += 1;
+        self.wake_unsettled();
     }
 
     /// For a change that leaves the verdicts on images as they are.
@@ -379,6 +371,10 @@ impl Cache {
         keys.push(key);
         keys
     }
+}
+
+fn held_by(workload: &Workload) -> Option<&Admission> {
+    workload.admission.as_ref().filter(|_| workload.holds_quota())
 }
 
 fn group_of(workload: &Workload) -> Option<GroupId> {
@@ -432,20 +428,15 @@ mod tests {
 
     #[test]
     fn quota_that_is_promised_twice_is_overbooked_until_one_holder_lets_go() {
-        let mut cache = Cache::with_ledgers();
+        let mut cache = Cache { ledgers: Some(HashMap::new()), ..Cache::default() };
         cache.cluster = cluster().group("cpu=1", &[("spot", "")]);
-        let rival = || Workload { pod: None, ..workload("rival", "cpu=1").admitted_to("spot") };
-        cache.set_workload("ns/w", Some(workload("w", "cpu=1").admitted_to("spot")));
-        for (rival, expected) in [
-            (None, false),
-            (Some(rival()), true),
-            (Some(rival().with("Finished", true, "")), false),
-        ] {
+        let own = workload("w", "cpu=1").admitted_to("spot");
+        let rival = Workload { pod: None, ..workload("rival", "cpu=1").admitted_to("spot") };
+        let finished = rival.clone().with("Finished", true, "");
+        cache.set_workload("ns/w", Some(own.clone()));
+        for (rival, expected) in [(None, false), (Some(rival), true), (Some(finished), false)] {
             cache.set_workload("ns/rival", rival);
-            assert_eq!(
-                cache.own_workloads(&pod("").id).any(|it| cache.is_overbooked(it)),
-                expected
-            );
+            assert_eq!(cache.is_overbooked(&own), expected);
         }
     }
 

@@ -41,7 +41,6 @@ pub async fn wait(
         let obstacle = match (finding, admitter) {
             (Ok(Finding::Usable(version)), _) => return Ok(version),
             (Ok(Finding::RealKueue), _) => bail!(BESIDE_KUEUE),
-
             (Ok(Finding::Absent), AdmitterKind::Embedded) => {
                 "the embedded admitter's CRDs: apply config/embedded/crds".into()
             }
@@ -74,10 +73,8 @@ pub async fn guard(client: Client, admitter: AdmitterKind, in_use: KueueVersion)
             }
             Ok(Finding::Usable(_)) => None,
             Err(error) => {
-                tracing::warn!(
-                    error = without_secrets(error.as_ref()),
-                    "cannot check Kueue's API; retrying"
-                );
+                let text = without_secrets(error.as_ref());
+                tracing::warn!(error = text, "cannot check Kueue's API; retrying");
                 sleep(retry_after(error.as_ref()).saturating_sub(RECHECK)).await;
                 None
             }

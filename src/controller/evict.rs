@@ -6,10 +6,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{EvictWith, perform::Performer};
+use super::{
+    EvictWith,
+    perform::{Performer, emit_once},
+    resubmit::SavedCopy,
+};
 use crate::{
     admission::{Eviction, reason},
-    api::{kinds::Kind, pod_writes},
+    api::pod_writes,
     client::Error,
     model::Pod,
 };
@@ -19,39 +23,37 @@ const DELETIONS_PER_OWNER: u32 = 10;
 
 impl Performer<'_> {
     /// The cause is recorded first, since afterwards there may be no pod to record it on.
-    pub(super) async fn evict(&self, pod: &Pod, eviction: &Eviction) -> Result<(), Error> {
-        let (object, notice) = (self.object(Kind::Pod, &self.id.name), &eviction.notice);
+    pub async fn evict(&self, eviction: &Eviction) -> Result<(), Error> {
+        let Self { context, pod, failures } = *self;
+        let (id, object, notice) = (&pod.id, self.object(), &eviction.notice);
         let asks_first =
-            eviction.is_ordered() && self.context.settings.evict_with == EvictWith::EvictionApi;
+            eviction.is_ordered() && context.settings.evict_with == EvictWith::EvictionApi;
         if asks_first {
             // A pod that a budget protects must not be announced as about to go.
-            object.evict(&self.id.uid, true).await?;
+            object.evict(&id.uid, true).await?;
         }
         let mut version = pod.version;
         if pod.marked_for_eviction.as_ref() != Some(&notice.reason) {
             let patch = pod_writes::eviction(pod, eviction, Timestamp::now());
             version = object.merge_conditions(patch).await?;
         }
-        self.emit_once(self.id, notice, 0).await;
+        emit_once(context, id, notice, 0).await;
         if let Some(resubmission) = &eviction.resubmission {
-            self.save(resubmission).await?;
+            SavedCopy { context, id, failures }.save(resubmission).await?;
         }
         if asks_first {
-            object.evict(&self.id.uid, false).await?;
+            object.evict(&id.uid, false).await?;
         } else {
-            object.delete(&self.id.uid, (!eviction.is_ordered()).then_some(version)).await?;
+            object.delete(&id.uid, (!eviction.is_ordered()).then_some(version)).await?;
         }
 
-        self.context.metrics.evictions.count(&notice.reason);
+        context.metrics.evictions.count(&notice.reason);
         if notice.reason == reason::PREEMPTED {
-            self.context.metrics.preemptions.count("deleted");
+            context.metrics.preemptions.count("deleted");
         }
         let (reason, detail) = (&notice.reason, &notice.message);
-        tracing::info!(pod = %self.id, reason, detail, "deleted the pod");
-        self.context
-            .cache
-            .until(|cache| cache.pod(self.id).is_none_or(|it| it.deletion_due.is_some()))
-            .await;
+        tracing::info!(pod = %id, reason, detail, "deleted the pod");
+        context.cache.until(|cache| cache.pod(id).is_none_or(|it| it.deletion_due.is_some())).await;
         Ok(())
     }
 }

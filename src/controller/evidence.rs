@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{Context, images, perform::Performer};
 use crate::{
     admission::predates_evidence,
-    api::{kinds::Kind, pod_writes},
+    api::pod_writes,
     client::Error,
     compat::{Evidence, pod_images::recorded},
     model::Pod,
@@ -49,11 +49,11 @@ fn bounded(evidence: Evidence, most_bytes: usize) -> Evidence {
 
 impl Performer<'_> {
     /// What is known about the pod's images, unless the pod says so already.
-    pub(super) fn unrecorded_evidence(&self) -> Option<Evidence> {
-        let (pod, cache) = (self.pod?, self.context.cache.read());
+    pub fn unrecorded_evidence(&self) -> Option<Evidence> {
+        let (pod, cache) = (self.pod, self.context.cache.read());
         let images = images::if_needed(pod, &cache, self.context).filter(|it| !it.is_empty())?;
         // A record would pass off a failed look-up as all that was ever known.
-        if predates_evidence(pod, cache.workload_of(self.id).map(AsRef::as_ref))
+        if predates_evidence(pod, cache.workload_of(&pod.id).map(Arc::as_ref))
             && images.iter().any(|it| it.failure().is_some())
         {
             return None;
@@ -63,10 +63,11 @@ impl Performer<'_> {
     }
 
     /// For a pod whose images have been inspected at last, or pushed again.
-    pub(super) async fn correct_evidence(&self) -> Result<(), Error> {
-        let Some(pod) = self.pod.filter(|it| it.released_by.is_none()) else { return Ok(()) };
-        let workload = self.context.cache.read().workload_of(self.id).cloned();
-        if pod.evidence.is_none() && workload.iter().all(|it| it.evidence.is_none()) {
+    pub async fn correct_evidence(&self) -> Result<(), Error> {
+        let pod = self.pod;
+        let workload = self.context.cache.read().workload_of(&pod.id).cloned();
+        let has_record = pod.evidence.is_some() || workload.iter().any(|it| it.evidence.is_some());
+        if pod.released_by.is_some() || !has_record {
             return Ok(());
         }
         let is_news = |it: &Evidence| !recorded(pod, workload.as_deref()).includes(it);
@@ -74,21 +75,21 @@ impl Performer<'_> {
     }
 
     /// For a pod that is about to lose its Workload, and the record on it.
-    pub(super) async fn keep_evidence(&self) -> Result<(), Error> {
+    pub async fn keep_evidence(&self) -> Result<(), Error> {
         self.record(self.unrecorded_evidence().filter(|it| *it != Evidence::default())).await
     }
 
     async fn record(&self, evidence: Option<Evidence>) -> Result<(), Error> {
-        let Some((pod, evidence)) = self.pod.zip(evidence) else { return Ok(()) };
+        let Some(evidence) = evidence else { return Ok(()) };
         // Through the status, which the webhooks that might refuse a pod's patch seldom cover.
-        let patch = pod_writes::with_evidence(pod_writes::nothing(pod), Some(evidence));
-        match self.object(Kind::Pod, &self.id.name).merge_conditions(patch).await {
+        let patch = pod_writes::with_evidence(pod_writes::nothing(self.pod), Some(evidence));
+        match self.object().merge_conditions(patch).await {
             Ok(version) => self.wrote_pod(version).await,
             Err(error) if error.is_refusal() => {
-                tracing::debug!(pod = %self.id, error = error.to_string(), "cannot record the pod's images");
-                Ok(())
+                tracing::debug!(pod = %self.pod.id, error = error.to_string(), "cannot record the pod's images");
             }
-            Err(error) => Err(error),
+            Err(error) => return Err(error),
         }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::Result;
 use axum::{
     Router,
-    body::{Body, to_bytes},
+    body::{Body, Bytes, to_bytes},
     http::{StatusCode, header::CONTENT_TYPE},
     routing::post,
 };
@@ -37,6 +37,8 @@ const CONCURRENT_RETRIES: usize = 8;
 const WATCH_LAG: Duration = Duration::from_secs(60);
 
 const LOOKING_UP: &str = "node(s) cannot be judged until the pod's images have been looked up";
+
+type HttpError = (StatusCode, String);
 
 struct Refusal {
     pod: Arc<Pod>,
@@ -72,12 +74,7 @@ impl Extender {
     }
 
     pub fn routes(self: Arc<Self>) -> Router {
-        let verbs = [
-            ("/filter", Verb::Filter),
-            ("/prioritize", Verb::Prioritize),
-            ("/preempt", Verb::Preempt),
-        ];
-        verbs.into_iter().fold(Router::new(), |routes, (path, verb)| {
+        let route = |path: &'static str, verb| {
             let extender = self.clone();
             let handle = async move |body: Body| {
                 let answer = extender.serve(verb, body).await.inspect_err(|(_, error)| {
@@ -86,30 +83,17 @@ impl Extender {
                 });
                 answer.map(|it| ([(CONTENT_TYPE, "application/json")], it))
             };
-            routes.route(path, post(handle))
-        })
+            Router::new().route(path, post(handle))
+        };
+        route("/filter", Verb::Filter)
+            .merge(route("/prioritize", Verb::Prioritize))
+            .merge(route("/preempt", Verb::Preempt))
     }
 
-    async fn serve(
-        self: &Arc<Self>,
-        verb: Verb,
-        body: Body,
-    ) -> Result<Vec<u8>, (StatusCode, String)> {
-        let late =
-            |_| (StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_DEADLINE:?}"));
-        let large = |_| {
-            let most = MOST_BODY_BYTES >> 20;
-            (
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is over {most} MiB, or was cut short"),
-            )
-        };
+    async fn serve(self: &Arc<Self>, verb: Verb, body: Body) -> Result<Vec<u8>, HttpError> {
         let unreadable =
             |error| (StatusCode::BAD_REQUEST, format!("cannot read the call: {error}"));
-        let body = timeout(BODY_DEADLINE, to_bytes(body, MOST_BODY_BYTES))
-            .await
-            .map_err(late)?
-            .map_err(large)?;
+        let body = read_body(body).await?;
         let call = Call::read(verb, &body).map_err(unreadable)?;
         // An extender is called for every profile of its scheduler.
         if call.pod.scheduler != self.context.settings.scheduler_name {
@@ -140,15 +124,10 @@ impl Extender {
 
     /// Never waits for a registry, as the scheduler places one pod at a time.
     fn node_scores(&self, pod: &Pod, cache: &Cache) -> Arc<NodeScores> {
-        match images::of(pod, cache, &self.context) {
-            Some(images) => NodeEvaluator::new(
-                cache.snapshot(&self.context.settings.policy),
-                &pod.template,
-                &images,
-            )
-            .node_scores(),
-            None => NodeScores::refusing_all(LOOKING_UP),
-        }
+        let Some(images) = images::of(pod, cache, &self.context) else {
+            return NodeScores::refusing_all(LOOKING_UP);
+        };
+        NodeEvaluator::new(self.context.snapshot(cache), &pod.template, &images).node_scores()
     }
 
     fn report(self: &Arc<Self>, call: &Call<'_>, node_scores: &NodeScores) {
@@ -160,7 +139,7 @@ impl Extender {
         let Some(doubt) = &node_scores.doubt else { return };
         let message = format!("Scheduled without knowing that the images can run: {doubt}");
         let notice = Notice::new(reason::UNKNOWN_COMPATIBILITY, message);
-        if self.context.is_news(&notice) {
+        if self.context.is_news(&notice.message) {
             let (extender, id) = (self.clone(), call.pod.id.clone());
             tokio::spawn(async move {
                 let event = pod_writes::event(&id, &notice, 0, Timestamp::now());
@@ -214,8 +193,7 @@ impl Extender {
     /// Says whether nothing is left to do.
     async fn retry(&self, refusal: Refusal) -> bool {
         let id = refusal.pod.id.clone();
-        let pod = self.kubernetes.object(Kind::Pod, &id.namespace, &id.name);
-        match pod.merge(pod_writes::retry(&id, Timestamp::now())).await {
+        match self.kubernetes.pod(&id).merge(pod_writes::retry(&id, Timestamp::now())).await {
             Ok(_) => tracing::info!(pod = %id, "asked the scheduler to try again"),
             Err(error) if error.is_stale() => {}
             Err(error) => {
@@ -223,14 +201,22 @@ impl Extender {
                 tracing::warn!(pod = %id, error = error.to_string(), "cannot ask the scheduler to try again");
                 // After a refusal, the scheduler's own retry is all that is left.
                 if !error.is_refusal() {
-                    self.refusals
-                        .lock()
-                        .entry(id)
-                        .or_insert(Refusal { generation: None, ..refusal });
+                    let refusal = Refusal { generation: None, ..refusal };
+                    self.refusals.lock().entry(id).or_insert(refusal);
                     return false;
                 }
             }
         }
         true
     }
+}
+
+async fn read_body(body: Body) -> Result<Bytes, HttpError> {
+    let Ok(read) = timeout(BODY_DEADLINE, to_bytes(body, MOST_BODY_BYTES)).await else {
+        return Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_DEADLINE:?}")));
+    };
+    read.map_err(|_| {
+        let why = format!("the body is over {} MiB, or was cut short", MOST_BODY_BYTES >> 20);
+        (StatusCode::PAYLOAD_TOO_LARGE, why)
+    })
 }

@@ -14,7 +14,6 @@ use crate::{
     api::{feature_group::FeatureGroup, kinds::Kind},
     client::Error,
     compat::NamedSpec,
-    model::Notice,
 };
 
 /// Each look visits every pod.
@@ -57,20 +56,18 @@ async fn catch_up(context: &Context) -> bool {
     for (name, uid) in
         existing.iter().filter(|(name, _)| is_complete && !wanted.contains_key(*name))
     {
-        let outcome = object(name).delete(uid, None).await;
-        is_done &= went_through(context, outcome, Error::is_stale);
+        let error = object(name).delete(uid, None).await.err();
+        is_done &= went_through(context, error, Error::is_stale);
     }
     let missing = wanted.iter().filter(|(name, _)| !existing.contains_key(*name));
     for (index, (name, body)) in missing.enumerate().collect::<Vec<_>>() {
         if existing.len() + index >= MOST_GROUPS {
-            warn_once(
-                context,
-                format!("over {MOST_GROUPS} specs are in use, so not all are mirrored"),
-            );
+            let detail = format!("over {MOST_GROUPS} specs are in use, so not all are mirrored");
+            warn_once(context, detail);
             break;
         }
-        let outcome = object(name).create(body.clone()).await.map(drop);
-        is_done &= went_through(context, outcome, Error::is_duplicate);
+        let error = object(name).create(body.clone()).await.err();
+        is_done &= went_through(context, error, Error::is_duplicate);
     }
     is_done
 }
@@ -93,12 +90,8 @@ fn in_use(cache: &Cache, context: &Context) -> (InUse, bool) {
     (specs, is_complete)
 }
 
-fn went_through(
-    context: &Context,
-    outcome: Result<(), Error>,
-    is_race: fn(&Error) -> bool,
-) -> bool {
-    let Err(error) = outcome else { return true };
+fn went_through(context: &Context, error: Option<Error>, is_race: fn(&Error) -> bool) -> bool {
+    let Some(error) = error else { return true };
     if is_race(&error) {
         tracing::debug!(error = error.to_string(), "lost a race");
         return true;
@@ -111,7 +104,7 @@ fn went_through(
 }
 
 fn warn_once(context: &Context, detail: String) {
-    if context.is_news(&Notice::new("", &detail)) {
+    if context.is_news(&detail) {
         tracing::warn!(detail, "the NodeFeatureGroups are incomplete");
     }
 }

@@ -92,7 +92,9 @@ impl Cache {
                 Gap::Start => !std::mem::take(&mut gaps.unobserved).is_empty(),
             };
         }
-        self.wake_unsettled_if(changed);
+        if changed {
+            self.invalidate_verdicts();
+        }
     }
 }
 

@@ -66,13 +66,11 @@ impl GroupIndex {
         old: Option<&GroupMembers>,
         new: Option<&GroupMembers>,
     ) -> Vec<PodId> {
-        let Some(group_members) = old.or(new) else { return vec![] };
+        let Some(GroupMembers { group, .. }) = old.or(new) else { return vec![] };
         let [old, new] = [old, new]
             .map(|it| it.into_iter().flat_map(GroupMembers::holders).collect::<HashSet<_>>());
         let changed: Vec<_> = old.symmetric_difference(&new).copied().cloned().collect();
-        changed
-            .iter()
-            .for_each(|it| self.slots.set(it, group_members.group.clone(), new.contains(it)));
+        changed.iter().for_each(|it| self.slots.set(it, group.clone(), new.contains(it)));
         changed
     }
 }

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use futures::FutureExt;
 use tokio::sync::mpsc;
 
 use super::{Context, ControllerSettings, cache::Cache};
@@ -20,7 +21,6 @@ use crate::{
 };
 
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
-const UNDER_WAY: &str = "its look-up is under way";
 
 pub fn cache(
     client: Client,
@@ -28,13 +28,11 @@ pub fn cache(
     life: Duration,
 ) -> (Arc<ImageCache<ImageRequest>>, mpsc::UnboundedReceiver<ImageRequest>) {
     let shared = Arc::new((client, kubernetes));
-    ImageCache::new(
-        life,
-        Box::new(move |request| {
-            let shared = shared.clone();
-            Box::pin(async move { inspect(&shared.0, &shared.1, request).await })
-        }),
-    )
+    let look_up = move |request| {
+        let shared = shared.clone();
+        async move { inspect(&shared.0, &shared.1, request).await }.boxed()
+    };
+    ImageCache::new(life, Box::new(look_up))
 }
 
 fn requests(pod: &Pod, settings: &ControllerSettings) -> impl Iterator<Item = ImageRequest> {
@@ -48,45 +46,47 @@ pub fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Imag
         return Some(vec![]);
     }
     let can_be_judged = |it: &Image| cache.has_features || it.all_specs().next().is_none();
-    let images = of(pod, cache, context).or_else(|| on_record(pod, cache, context));
-    images.filter(|it| it.iter().all(can_be_judged))
+    // A new leader has every image to look up again, and a pod that is admitted meanwhile would
+    // sit on its quota. A newer pod's record came with a copied manifest, and may be of any age.
+    let trusts_records = cache.records_stand_in_for.is_some_and(|it| pod.created <= it);
+    from_answers(answers(pod, context), pod, cache, trusts_records)
+        .filter(|it| it.iter().all(can_be_judged))
 }
 
 /// `None` until every look-up has ended. Starts those that are missing, all at once.
 pub fn of(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
-    let images = looked_up(pod, cache, context, || None);
-    let mut images = images.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?;
-    restore(&mut images, pod, cache.workload_of(&pod.id).map(AsRef::as_ref));
-    Some(images)
+    from_answers(answers(pod, context), pod, cache, false)
 }
 
-/// A new leader has every image to look up again, and a pod that is admitted meanwhile would sit
-/// on its quota. `None` unless the pod's records answer for all the look-ups that are under way.
-fn on_record(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
-    // A newer pod's record came with a copied manifest, and may be of any age.
-    cache.records_stand_in_for.filter(|created| pod.created <= *created)?;
-    let images = looked_up(pod, cache, context, || Some(Err(UNDER_WAY.into())));
-    let mut images = images.collect::<Option<Vec<_>>>()?;
-    restore(&mut images, pod, cache.workload_of(&pod.id).map(AsRef::as_ref));
-    let is_open = |it: &Image| !it.spec_is_lost && it.failure().is_some_and(|why| why == UNDER_WAY);
-    (!images.iter().any(is_open)).then_some(images)
+/// An image's name and its registry's answer, which is `None` while the look-up is under way.
+type ImageAnswer<'a> = (&'a String, Option<Inspected>);
+
+fn answers<'a>(pod: &'a Pod, context: &Context) -> Vec<ImageAnswer<'a>> {
+    let look_up = |name| context.images.get(ImageRequest::new(pod, name));
+    let images = checked(pod, &context.settings.unchecked_images).into_iter();
+    let answer =
+        |name, is_pulled| if is_pulled { look_up(name) } else { Some(Err(NOT_PULLED.into())) };
+    images.map(|(name, is_pulled)| (name, answer(name, is_pulled))).collect()
 }
 
-/// `meanwhile` stands for a look-up that has not ended.
-fn looked_up(
+/// `None` if a look-up is under way, unless the pod's records are trusted and describe that image.
+fn from_answers(
+    answers: Vec<ImageAnswer<'_>>,
     pod: &Pod,
     cache: &Cache,
-    context: &Context,
-    meanwhile: fn() -> Option<Inspected>,
-) -> impl Iterator<Item = Option<Image>> {
-    checked(pod, &context.settings.unchecked_images).into_iter().map(move |(name, is_pulled)| {
-        let inspected = if is_pulled {
-            context.images.get(ImageRequest::new(pod, name)).or_else(meanwhile)?
-        } else {
-            Err(NOT_PULLED.into())
-        };
-        Some(cache.specs.image(name, Some(inspected)))
-    })
+    trusts_records: bool,
+) -> Option<Vec<Image>> {
+    let pending = Vec::from_iter(answers.iter().filter(|it| it.1.is_none()).map(|it| it.0));
+    if !pending.is_empty() && !trusts_records {
+        return None;
+    }
+    let image = |(name, answer): ImageAnswer<'_>| {
+        cache.specs.image(name, answer.or_else(|| Some(Err("its look-up is under way".into()))))
+    };
+    let mut images = Vec::from_iter(answers.into_iter().map(image));
+    restore(&mut images, pod, cache.workload_of(&pod.id).map(AsRef::as_ref));
+    let is_unknown = |it: &Image| !it.spec_is_lost && it.failure().is_some();
+    (!images.iter().any(|it| pending.contains(&&it.name) && is_unknown(it))).then_some(images)
 }
 
 /// Wakes the pods of each image whose answer changes, and keeps their answers fresh.
@@ -120,4 +120,28 @@ fn wake_users(cache: &mut Cache, changed: &HashSet<ImageRequest>, settings: &Con
     let mut users: Vec<_> = users.cloned().collect();
     users.sort_by_key(|it| (it.created, it.version));
     cache.wake(users.iter().map(|it| it.id.clone()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::pod;
+
+    #[test]
+    fn only_a_trusted_record_stands_in_for_a_look_up_that_is_under_way() {
+        let (name, failed) = ("app".to_owned(), Some(Err("its look-up is under way".to_owned())));
+        for (answer, record, trusts_records, expected) in [
+            (None, r#"{"app":["linux/arm64"]}"#, true, true),
+            (None, r#"{"app":["linux/arm64"]}"#, false, false),
+            (None, r#"{"app":["linux/arm64+spec"]}"#, true, true),
+            (None, r#"{"app":["linux/arm64+unknown"]}"#, true, false),
+            (None, "{}", true, false),
+            (failed, "{}", true, true),
+        ] {
+            let pod = Pod { evidence: Some(record.into()), ..pod("") };
+            let images =
+                from_answers(vec![(&name, answer)], &pod, &Cache::default(), trusts_records);
+            assert_eq!(images.is_some(), expected, "{record}");
+        }
+    }
 }

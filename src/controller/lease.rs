@@ -17,6 +17,7 @@ use kube::{
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::warn;
 
 use crate::{
     api::{
@@ -48,12 +49,6 @@ fn extend(guard: &LeaseGuard, sent: Instant) -> Instant {
     sent + RENEW_DEADLINE
 }
 
-/// A Lease that this process holds.
-pub struct Held {
-    lease: Lease,
-    deadline: Instant,
-}
-
 fn holder(record: &Record) -> &str {
     record.spec.as_ref().and_then(|it| it.holder_identity.as_deref()).unwrap_or_default()
 }
@@ -70,7 +65,8 @@ impl Lease {
         }
     }
 
-    pub async fn acquire(&self) -> Held {
+    /// Returns the time by which the Lease has to be renewed.
+    pub async fn acquire(&self) -> Instant {
         tracing::info!(identity = self.identity, "waiting to lead");
         let mut last_change = (None, Instant::now());
         loop {
@@ -90,23 +86,17 @@ impl Lease {
             match timeout(REQUEST_DEADLINE, attempt).await {
                 Ok(Ok(true)) => {
                     tracing::info!("leading");
-                    return Held {
-                        lease: self.clone(),
-                        deadline: extend(&self.lease_guard, started),
-                    };
+                    return extend(&self.lease_guard, started);
                 }
                 Ok(Ok(false)) => {}
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {
                     tracing::debug!("lost a race for the Lease; retrying");
                 }
                 Ok(Err(error)) => {
-                    tracing::warn!(
-                        error = without_secrets(&error),
-                        "cannot take the Lease; retrying"
-                    );
+                    warn!(error = without_secrets(&error), "cannot take the Lease; retrying");
                     sleep(retry_after(&error)).await;
                 }
-                Err(_) => tracing::warn!("taking the Lease timed out; retrying"),
+                Err(_) => warn!("taking the Lease timed out; retrying"),
             }
             tokio::time::sleep_until(started + POLL_PERIOD).await;
         }
@@ -115,19 +105,13 @@ impl Lease {
     /// Lets a standby take over at once. If this fails, the Lease simply expires.
     pub async fn release(&self) {
         let attempt = async {
-            let Some(record) =
-                self.api.get_opt(NAME).await?.filter(|it| holder(it) == self.identity)
-            else {
-                return Ok(());
-            };
-            self.update(
-                &record,
-                LeaseSpec { holder_identity: Some(String::new()), ..LeaseSpec::default() },
-            )
-            .await
+            let ours = self.api.get_opt(NAME).await?.filter(|it| holder(it) == self.identity);
+            let Some(record) = ours else { return Ok(()) };
+            let vacant = LeaseSpec { holder_identity: Some(String::new()), ..LeaseSpec::default() };
+            self.update(&record, vacant).await
         };
         if !matches!(timeout(RELEASE_DEADLINE, attempt).await, Ok(Ok(()))) {
-            tracing::warn!("could not release the Lease");
+            warn!("could not release the Lease");
         }
     }
 
@@ -141,20 +125,13 @@ impl Lease {
             renew_time: now,
             ..LeaseSpec::default()
         };
-        match record {
-            Some(record) => self.update(&record, spec).await,
-            None => {
-                let metadata = ObjectMeta {
-                    name: Some(NAME.into()),
-                    annotations: Some([(SETTINGS_ANNOTATION.into(), self.settings.clone())].into()),
-                    ..ObjectMeta::default()
-                };
-                self.api
-                    .create(&PostParams::default(), &Record { metadata, spec: Some(spec) })
-                    .await
-                    .map(drop)
-            }
+        if let Some(record) = record {
+            return self.update(&record, spec).await;
         }
+        let annotations = Some([(SETTINGS_ANNOTATION.into(), self.settings.clone())].into());
+        let metadata = ObjectMeta { name: Some(NAME.into()), annotations, ..ObjectMeta::default() };
+        let record = Record { metadata, spec: Some(spec) };
+        self.api.create(&PostParams::default(), &record).await.map(drop)
     }
 
     async fn update(&self, seen: &Record, spec: LeaseSpec) -> kube::Result<()> {
@@ -173,28 +150,23 @@ impl Lease {
             record => self.claim(record).await.map(|()| true),
         }
     }
-}
 
-impl Held {
     /// Renews for as long as it can. Its error ends the process, and with it all writes.
     /// It ignores `Retry-After`, since a longer pause could cost the Lease.
-    pub async fn keep(mut self) -> Result<()> {
+    pub async fn keep(self, mut deadline: Instant) -> Result<()> {
         loop {
             sleep(RENEW_PERIOD).await;
-            let (started, deadline) = (Instant::now(), self.deadline);
-            match timeout_at(deadline.min(started + REQUEST_DEADLINE), self.lease.renew()).await {
-                Ok(Ok(true)) => self.deadline = extend(&self.lease.lease_guard, started),
+            let started = Instant::now();
+            match timeout_at(deadline.min(started + REQUEST_DEADLINE), self.renew()).await {
+                Ok(Ok(true)) => deadline = extend(&self.lease_guard, started),
                 Ok(Ok(false)) => bail!("another replica has taken the Lease"),
                 _ if Instant::now() + RENEW_PERIOD >= deadline => {
                     bail!("could not renew the Lease in time")
                 }
                 Ok(Err(error)) => {
-                    tracing::warn!(
-                        error = without_secrets(&error),
-                        "cannot renew the Lease; retrying"
-                    )
+                    warn!(error = without_secrets(&error), "cannot renew the Lease; retrying")
                 }
-                Err(_) => tracing::warn!("renewing the Lease timed out; retrying"),
+                Err(_) => warn!("renewing the Lease timed out; retrying"),
             }
         }
     }

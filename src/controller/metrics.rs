@@ -1,9 +1,6 @@
 //! Prometheus metrics. Their names are public interface, and every label has a fixed set of values.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::AtomicU64},
-};
+use std::sync::{Arc, Weak, atomic::AtomicU64};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -61,21 +58,6 @@ impl Tally {
     }
 }
 
-/// When a watch last showed that it works.
-#[derive(Clone)]
-pub struct Pulse(Arc<Mutex<Instant>>);
-
-impl Pulse {
-    pub fn beat(&self) {
-        *self.0.lock() = Instant::now();
-    }
-
-    /// Whether its watch has been stopped on purpose.
-    fn has_ended(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-    }
-}
-
 pub struct Metrics {
     pub backlog: Gauge,
     pub bypasses: Tally,
@@ -91,7 +73,8 @@ pub struct Metrics {
     releases: Counter,
     time_to_release: Histogram,
     registry_requests: Arc<RequestCounts>,
-    watches: Mutex<Vec<(Kind, Pulse)>>,
+    /// When each running watch last showed that it works.
+    watches: Mutex<Vec<(Kind, Weak<Mutex<Instant>>)>>,
 }
 
 impl Metrics {
@@ -117,10 +100,11 @@ impl Metrics {
         }
     }
 
-    pub fn watch(&self, kind: Kind) -> Pulse {
-        let pulse = Pulse(Arc::new(Mutex::new(Instant::now())));
-        self.watches.lock().push((kind, pulse.clone()));
-        pulse
+    /// A function that resets a watch's age. The watch counts until every clone of it is dropped.
+    pub fn watch_heartbeat(&self, kind: Kind) -> impl Fn() + Clone + Send + use<> {
+        let last_beat = Arc::new(Mutex::new(Instant::now()));
+        self.watches.lock().push((kind, Arc::downgrade(&last_beat)));
+        move || *last_beat.lock() = Instant::now()
     }
 
     pub fn released(&self, pod: &Pod, release: &Release, now: Timestamp) {
@@ -136,15 +120,13 @@ impl Metrics {
         let (pods, bypassing) = (Labelled::<Gauge, 2>::default(), Labelled::<Gauge>::default());
         let cache = cache.read();
         // A standby sees the same pods, and a sum over replicas would count them twice.
-        for pod in
-            cache.pods().chain(cache.strays()).filter(|it| self.leader.get() == 1 && is_ours(it))
-        {
+        let is_counted = |pod: &&Arc<Pod>| self.leader.get() == 1 && is_ours(pod);
+        for pod in cache.pods().chain(cache.strays()).filter(is_counted) {
             let (state, reason) = pod_state(pod);
             pods.get_or_create(&[("state", state), ("reason", reason)]).inc();
             if let Some(bypass) = pod.bypass.as_ref().filter(|_| pod.phase == Phase::Live) {
-                bypassing
-                    .get_or_create(&[("reason", known(&bypass.reason, reason::BYPASSES))])
-                    .inc();
+                let reason = known(&bypass.reason, reason::BYPASSES);
+                bypassing.get_or_create(&[("reason", reason)]).inc();
             }
         }
         page.register("pods", "Queued pods", pods);
@@ -189,17 +171,13 @@ impl Metrics {
 
     /// Of two watches on one kind, the older counts.
     fn watch_ages(&self) -> Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>> {
-        let mut ages = BTreeMap::<String, f64>::new();
-        let mut watches = self.watches.lock();
-        watches.retain(|(_, pulse)| !pulse.has_ended());
-        for (kind, pulse) in watches.iter() {
-            let age = ages.entry(format!("{kind:?}")).or_default();
-            *age = age.max(pulse.0.lock().elapsed().as_secs_f64());
-        }
         let family = Family::<_, Gauge<f64, AtomicU64>>::default();
-        for (kind, age) in ages {
-            family.get_or_create(&[("kind", kind)]).set(age);
-        }
+        self.watches.lock().retain(|(kind, last_beat)| {
+            let Some(last_beat) = last_beat.upgrade() else { return false };
+            let age = family.get_or_create(&[("kind", format!("{kind:?}"))]);
+            age.set(age.get().max(last_beat.lock().elapsed().as_secs_f64()));
+            true
+        });
         family
     }
 }
@@ -216,11 +194,8 @@ mod tests {
     fn a_reason_that_tollgate_did_not_write_makes_no_new_series() {
         let mut cache = Cache::default();
         for reason in ["Pending", "IncompatibleImage", "Made\"Up", "MadeUpToo"] {
-            cache.set_pod(
-                0,
-                reason,
-                Some(Pod { waiting: Some(Notice::new(reason, "")), ..pod("") }),
-            );
+            let waiting = Some(Notice::new(reason, ""));
+            cache.set_pod(0, reason, Some(Pod { waiting, ..pod("") }));
         }
         let (metrics, cache) = (Metrics::new(Arc::default()), SharedCache::new(cache));
         let pod_lines = || {

@@ -48,8 +48,7 @@ use crate::{
     api::{kinds::KueueVersion, lease::LeaderSettings},
     client::Kubernetes,
     compat::ImagePatterns,
-    model::Notice,
-    placement::{OnUnknown, Policy},
+    placement::{ClusterSnapshot, OnUnknown, Policy},
     registry::{self, HostPattern, ImageCache, lookup::ImageRequest},
 };
 
@@ -116,6 +115,8 @@ impl ControllerSettings {
     }
 }
 
+type Tasks = JoinSet<Result<()>>;
+
 /// What the controller's tasks share.
 struct Context {
     settings: ControllerSettings,
@@ -133,15 +134,20 @@ struct Context {
 }
 
 impl Context {
-    fn is_news(&self, warning: &Notice) -> bool {
-        self.recent_warnings.entry_by_ref(&warning.message).or_default().is_fresh()
+    fn snapshot<'a>(&'a self, cache: &'a Cache) -> ClusterSnapshot<'a> {
+        let Cache { cluster, features, memo, .. } = cache;
+        ClusterSnapshot { cluster, features, policy: &self.settings.policy, memo }
+    }
+
+    fn is_news(&self, warning: &str) -> bool {
+        self.recent_warnings.entry_by_ref(warning).or_default().is_fresh()
     }
 }
 
 /// Runs until SIGTERM or SIGINT, or until it cannot go on safely.
 pub async fn run(client: kube::Client, settings: ControllerSettings) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let lease = (settings.leader_elect && settings.admitter != AdmitterKind::None)
         .then(|| Lease::new(client.clone(), &settings.system_namespace, &settings.published()));
     let mut tasks = JoinSet::new();
@@ -162,19 +168,12 @@ async fn operate(
     client: kube::Client,
     settings: ControllerSettings,
     lease: Option<&Lease>,
-    tasks: &mut JoinSet<Result<()>>,
+    tasks: &mut Tasks,
 ) -> Result<()> {
     let registries = registry::Client::new(settings.registries.clone())?;
-    let (health, metrics) =
-        (Arc::new(Health::default()), Arc::new(Metrics::new(registries.requests())));
-    let cache = Arc::new(SharedCache::new(match settings.admitter {
-        AdmitterKind::Kueue | AdmitterKind::None => Cache::default(),
-        AdmitterKind::Embedded => Cache::with_ledgers(),
-    }));
-    cache.update(|cache| {
-        cache.gap_timers.grace = settings.node_data_grace;
-        cache.cluster.occupancy.forget();
-    });
+    let health = Arc::new(Health::waiting_for("the API server"));
+    let metrics = Arc::new(Metrics::new(registries.requests()));
+    let cache = Arc::new(SharedCache::new(Cache::new(&settings)));
     tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
     tasks
         .spawn(server::metrics(&settings.metrics_addresses, metrics.clone(), cache.clone()).await?);
@@ -206,16 +205,15 @@ async fn operate(
     });
 
     health.wait_for("the first list of every watched kind".into());
-    let filled = watch::all_but_features(&context, tasks);
-    alongside(tasks, filled.wait()).await?;
+    watch::start(&context, tasks, watch::all_but_features).await?;
     context.cache.update(Cache::note_start);
     tasks.spawn(gaps::expire(context.clone()));
     tasks.spawn(images::follow(context.clone(), image_changes));
     tasks.spawn(become_ready(context.clone(), health));
 
     if let Some(lease) = lease {
-        let held = alongside(tasks, lease.acquire()).await?;
-        tasks.spawn(held.keep());
+        let deadline = alongside(tasks, lease.acquire()).await?;
+        tasks.spawn(lease.clone().keep(deadline));
     }
     if queues_pods {
         context.metrics.leader.set(1);
@@ -240,11 +238,10 @@ async fn operate(
 async fn become_ready(context: Arc<Context>, health: Arc<Health>) -> Result<()> {
     let mut tasks = JoinSet::new();
     health.wait_for("the first list of NodeFeatures".into());
-    let filled = watch::features(&context, &mut tasks);
-    alongside(&mut tasks, filled.wait()).await?;
+    watch::start(&context, &mut tasks, watch::features).await?;
     context.cache.update(|cache| {
         cache.has_features = true;
-        cache.wake_unsettled_if(true);
+        cache.invalidate_verdicts();
     });
     // Only now, as a refused connection is retried and an answer from empty caches is believed.
     if let Some(addresses) = &context.settings.extender_addresses {
@@ -258,7 +255,7 @@ async fn become_ready(context: Arc<Context>, health: Arc<Health>) -> Result<()> 
 }
 
 /// Awaits `work` unless a task ends first. Every task is meant to run for good.
-async fn alongside<T>(tasks: &mut JoinSet<Result<()>>, work: impl Future<Output = T>) -> Result<T> {
+async fn alongside<T>(tasks: &mut Tasks, work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         done = work => Ok(done),
         Some(ended) = tasks.join_next() => {

@@ -40,11 +40,10 @@ impl<'a> ObservedObjects<'a> {
     pub fn cached(cache: &Cache, key: &'a Key) -> Self {
         let cached = |id: &PodId| cache.pod(id).cloned();
         match key {
-            Key::Pod(id) => Self::new(
-                key,
-                Vec::from_iter(cached(id)),
-                cache.own_workloads(id).cloned().collect(),
-            ),
+            Key::Pod(id) => {
+                let workloads = cache.own_workloads(id).cloned().collect();
+                Self::new(key, Vec::from_iter(cached(id)), workloads)
+            }
             Key::Group(id) => {
                 let workload = cache.workload(&id.namespace, &workload_name(id));
                 let workload = workload.filter(|it| it.group.is_some());
@@ -112,10 +111,7 @@ impl<'a> ObservedObjects<'a> {
 
     /// Adds what only this process knows.
     pub fn input(&self, context: &Context, cache: &Cache) -> ReconcileInput {
-        let group = match self.key {
-            Key::Group(id) => Some(id),
-            Key::Pod(_) => None,
-        };
+        let group = if let Key::Group(id) = self.key { Some(id) } else { None };
         let member = |pod: &Arc<Pod>| Member {
             pod: pod.clone(),
             images: images::if_needed(pod, cache, context),
@@ -123,6 +119,7 @@ impl<'a> ObservedObjects<'a> {
                 || (group.is_some() && cache.own_workloads(&pod.id).next().is_some()),
             has_saved_copy: cache.is_saved(&pod.id),
         };
+        let timeouts = &cache.unplaced.timeouts;
         ReconcileInput {
             group: group.cloned(),
             members: self.pods.values().map(member).collect(),
@@ -130,16 +127,16 @@ impl<'a> ObservedObjects<'a> {
             // Finding it takes a scan, and an eviction is decided again from fresh reads anyway.
             preemptor: self.is_fresh.then(|| cache.preemptor_of(&self.workloads)).flatten(),
             overbooked: self.workloads.iter().any(|it| cache.is_overbooked(it)),
-            timeout: self.workloads.iter().find_map(|it| cache.unplaced.timeout_of(it)),
+            timeout: self.workloads.iter().find_map(|it| timeouts.get(&it.uid)).cloned(),
             has_left_a_copy: self.pods.is_empty()
-                && matches!(self.key, Key::Pod(id) if cache.is_saved(id)),
+                && self.key.pod().is_some_and(|it| cache.is_saved(it)),
         }
     }
 }
 
 async fn read_pod(context: &Context, id: PodId) -> Result<Option<Arc<Pod>>, Error> {
-    let object = context.kubernetes.object(Kind::Pod, &id.namespace, &id.name);
-    Ok(object.read(api::pod::decode).await?.filter(|it| it.id == id).map(Arc::new))
+    let pod = context.kubernetes.pod(&id).read(api::pod::decode).await?;
+    Ok(pod.filter(|it| it.id == id).map(Arc::new))
 }
 
 async fn list_members(context: &Context, group: &GroupId) -> Result<Vec<Arc<Pod>>, Error> {

@@ -89,11 +89,8 @@ mod tests {
     }
 
     fn of_change(action: WorkloadAction, workload: Option<&Workload>) -> WorkPriority {
-        WorkPriority::of(
-            &Plan { change: Some(action.on(None, [])), ..Plan::default() },
-            None,
-            workload,
-        )
+        let plan = Plan { change: Some(action.on(None, [])), ..Plan::default() };
+        WorkPriority::of(&plan, None, workload)
     }
 
     fn notify() -> PodStep {
@@ -106,10 +103,8 @@ mod tests {
         let victim = Workload::clone(&admitted).with("Evicted", true, "Preempted");
         let create = |value| {
             let priority = Priority { value, ..Priority::default() };
-            WorkloadAction::Create(
-                Submission { queue: "q".into(), priority, pod_sets: vec![] },
-                None,
-            )
+            let submission = Submission { queue: "q".into(), priority, pod_sets: vec![] };
+            WorkloadAction::Create(submission, None)
         };
         let release = PodStep::Act(PodAction::Release(admitted.clone(), Release::default()));
         let all = [
@@ -120,11 +115,9 @@ mod tests {
             of_step(notify(), pod(""), None),
         ];
         assert!(all.is_sorted_by(|a, b| a < b), "{all:?}");
-        assert_eq!(
-            all.map(|it| WorkPriority::Swept.covers(it)),
-            [true, false, false, false, false]
-        );
-        assert_eq!(all.map(|it| all[1].covers(it)), [true, true, true, true, false]);
+        let covered_by = |worker: WorkPriority| all.map(|it| worker.covers(it));
+        assert_eq!(covered_by(WorkPriority::Swept), [true, false, false, false, false]);
+        assert_eq!(covered_by(all[1]), [true, true, true, true, false]);
     }
 
     #[test]

@@ -9,16 +9,9 @@ use tokio::sync::mpsc;
 use super::{Context, cache::Cache, metrics::source, shared_cache::SharedCache};
 use crate::{
     api::{self, Decoded, kinds::Kind, slim::RawObject},
-    client::Selector,
+    client::{Error, Selector},
     model::namespaced,
 };
-
-pub struct WatchTarget {
-    pub kind: Kind,
-    /// Empty for all.
-    pub namespace: String,
-    pub selector: Selector,
-}
 
 type DecodeFn<T> = Box<dyn Fn(&DynamicObject) -> Decoded<T> + Send + Sync>;
 /// Takes an object's key and its value, or `None` if it is gone.
@@ -47,39 +40,32 @@ impl<T> Reflector<T> {
     pub async fn run(
         mut self,
         context: Arc<Context>,
-        WatchTarget { kind, namespace, selector }: WatchTarget,
+        namespace: String,
+        selector: Selector,
         unfilled: mpsc::Sender<()>,
     ) -> Result<()> {
-        let (pulse, mut unfilled) = (context.metrics.watch(kind), Some(unfilled));
-        let on_life = {
-            let pulse = pulse.clone();
-            move || pulse.beat()
-        };
-        let watch = context.kubernetes.watch((kind, &namespace, &selector), on_life, |event| {
+        let (kind, mut unfilled) = (self.kind, Some(unfilled));
+        let heartbeat = context.metrics.watch_heartbeat(kind);
+        let visit = |event: Result<Event<RawObject>, Error>| {
             let is_filled = matches!(event, Ok(Event::InitDone));
-            let Err(error) = event.map(|it| self.apply(it, &context.cache)) else {
-                if is_filled {
-                    pulse.beat();
-                    unfilled.take();
+            match event.map(|it| self.apply(it, &context.cache)) {
+                Ok(()) if !is_filled => {}
+                Err(error) if error.code() == Some(410) => {
+                    tracing::debug!(?kind, "the version has expired; listing again");
                 }
-                return;
-            };
-            match error.code() {
-                Some(404) if kind.may_be_absent() => {
-                    pulse.beat();
-                    unfilled.take();
-                }
-                Some(410) => tracing::debug!(?kind, "the version has expired; listing again"),
-                code => {
-                    if code == Some(403) && may_be_forbidden(kind) {
-                        unfilled.take();
-                    }
+                Err(error) if !(error.code() == Some(404) && kind.may_be_absent()) => {
+                    unfilled.take_if(|_| error.code() == Some(403) && may_be_forbidden(kind));
                     context.metrics.errors.count(source::WATCH);
                     tracing::warn!(?kind, error = error.to_string(), "cannot watch; retrying");
                 }
+                // The list is complete, or the cluster does not serve this optional kind.
+                _ => {
+                    heartbeat();
+                    unfilled.take();
+                }
             }
-        });
-        watch.await;
+        };
+        context.kubernetes.watch((kind, &namespace, &selector), heartbeat.clone(), visit).await;
         Ok(())
     }
 
@@ -168,10 +154,8 @@ mod tests {
             writes
         };
         for name in ["same", "changed", "gone", "unreadable"] {
-            assert_eq!(
-                apply(Event::Apply(object(name, "1", json!(1)))),
-                [format!("{name} Some(1)")]
-            );
+            let writes = apply(Event::Apply(object(name, "1", json!(1))));
+            assert_eq!(writes, [format!("{name} Some(1)")]);
         }
         for event in [
             Event::Init,

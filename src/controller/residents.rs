@@ -20,12 +20,11 @@ pub(super) async fn follow(context: Arc<Context>) -> Result<()> {
     loop {
         cache.wait_for(is_needed).await;
         let mut tasks = JoinSet::new();
-        let filled = watch::residents(&context, &mut tasks);
-        alongside(&mut tasks, filled.wait()).await?;
+        watch::start(&context, &mut tasks, watch::residents).await?;
         cache.update(|cache| {
             cache.cluster.occupancy.is_unknown = false;
             Vec::from_iter(cache.pods().cloned()).iter().for_each(|it| cache.note_incoming(it));
-            cache.wake_unsettled_if(true);
+            cache.invalidate_verdicts();
         });
         let needless = async {
             loop {

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use tracing::info;
 
-use super::perform::Performer;
+use super::{
+    Context,
+    perform::{emit_once, is_hopeless},
+};
 use crate::{
     admission::{Resubmission, reason},
     api::{self, kinds::Kind, names, pod_writes, saved_pod},
@@ -12,28 +15,31 @@ use crate::{
     model::{Notice, PodId},
 };
 
-impl Performer<'_> {
+/// The copy of a pod, kept in a PodTemplate, from which the pod is created again.
+pub struct SavedCopy<'a> {
+    pub context: &'a Context,
+    pub id: &'a PodId,
+    /// How many times in a row this pod's reconcile has failed.
+    pub failures: u32,
+}
+
+impl SavedCopy<'_> {
     /// Stores a copy of the pod. That must happen before the pod is deleted.
-    pub(super) async fn save(&self, resubmission: &Resubmission) -> Result<(), Error> {
-        match self.namesake().await?.filter(|it| it.uid() == Some(self.id.uid.clone())) {
+    pub async fn save(&self, resubmission: &Resubmission) -> Result<(), Error> {
+        match self.pod().get().await?.filter(|it| it.uid() == Some(self.id.uid.clone())) {
             Some(pod) => self.store(&pod, resubmission).await,
             None => Ok(()),
         }
     }
 
     /// The same for a pod that Kubernetes is removing, and that a watch has shown as `object`.
-    pub(super) async fn save_disrupted(&self, object: &DynamicObject) -> Result<(), Error> {
+    pub async fn save_disrupted(&self, object: &DynamicObject) -> Result<(), Error> {
         if let Ok(pod) = api::pod::decode(object) {
             let resubmission = {
                 let cache = self.context.cache.read();
-                let (snapshot, workload) =
-                    (cache.snapshot(&self.context.settings.policy), cache.workload_of(self.id));
-                Resubmission::of_disrupted(
-                    &pod,
-                    snapshot,
-                    workload.map(AsRef::as_ref),
-                    Timestamp::now(),
-                )
+                let snapshot = self.context.snapshot(&cache);
+                let workload = cache.workload_of(self.id).map(AsRef::as_ref);
+                Resubmission::of_disrupted(&pod, snapshot, workload, Timestamp::now())
             };
             self.store(object, &resubmission).await?;
         }
@@ -46,7 +52,7 @@ impl Performer<'_> {
         match self.copy(&name).create(saved_pod::new(self.id, pod, resubmission)).await {
             Err(error) if error.is_duplicate() => Ok(()),
             // Asking to return must not make a pod impossible to preempt.
-            Err(error) if self.is_hopeless(&error) => {
+            Err(error) if is_hopeless(&error, self.failures) => {
                 self.apologise(&format!("Tollgate {error}")).await;
                 Ok(())
             }
@@ -54,9 +60,9 @@ impl Performer<'_> {
         }
     }
 
-    pub(super) async fn resubmit(&self) -> Result<(), Error> {
+    pub async fn resubmit(&self) -> Result<(), Error> {
         let Some(saved) = self.saved().await? else { return Ok(()) };
-        match self.object(Kind::Pod, &self.id.name).create(saved_pod::pod_from(&saved)).await {
+        match self.pod().create(saved_pod::pod_from(&saved)).await {
             Ok(_) => {
                 self.context.metrics.resubmissions.inc();
                 info!(pod = %self.id, "created the pod again");
@@ -64,21 +70,21 @@ impl Performer<'_> {
             Err(error) if error.is_duplicate() => {}
             Err(error) if error.is_namespace_gone() => return self.forget(&saved).await,
             Err(error) => {
-                if self.is_hopeless(&error) {
+                if is_hopeless(&error, self.failures) {
                     self.apologise(&format!("Tollgate {error}. It keeps trying")).await;
                 }
                 return Err(error);
             }
         }
-        if let Some(new) = self.namesake().await? {
+        if let Some(new) = self.pod().get().await? {
             if new.annotations().get(names::RESUBMITTED_ANNOTATION) == Some(&self.id.uid) {
                 let id = PodId { uid: new.uid().unwrap_or_default(), ..self.id.clone() };
                 if let Some(since) = saved_pod::queued_since(&saved) {
                     let patch = pod_writes::place_in_line(&id, since);
-                    self.object(Kind::Pod, &id.name).merge_conditions(patch).await?;
+                    self.pod().merge_conditions(patch).await?;
                 }
                 let message = "Created again, after the pod of this name was deleted";
-                self.emit_once(&id, &Notice::new(reason::RESUBMITTED, message), 0).await;
+                emit_once(self.context, &id, &Notice::new(reason::RESUBMITTED, message), 0).await;
             } else {
                 self.apologise("Another pod has taken its name").await;
             }
@@ -86,11 +92,9 @@ impl Performer<'_> {
         self.forget(&saved).await
     }
 
-    pub(super) async fn discard(&self) -> Result<(), Error> {
-        match self.saved().await? {
-            Some(saved) => self.forget(&saved).await,
-            None => Ok(()),
-        }
+    pub async fn discard(&self) -> Result<(), Error> {
+        let Some(saved) = self.saved().await? else { return Ok(()) };
+        self.forget(&saved).await
     }
 
     async fn forget(&self, saved: &DynamicObject) -> Result<(), Error> {
@@ -101,15 +105,15 @@ impl Performer<'_> {
 
     async fn apologise(&self, why: &str) {
         tracing::warn!(pod = %self.id, why, "cannot create the pod again");
-        self.emit_once(self.id, &Notice::new(reason::NOT_RESUBMITTED, why), 0).await;
+        emit_once(self.context, self.id, &Notice::new(reason::NOT_RESUBMITTED, why), 0).await;
     }
 
-    async fn namesake(&self) -> Result<Option<DynamicObject>, Error> {
-        self.object(Kind::Pod, &self.id.name).read(|it| Ok(it.clone())).await
+    fn pod(&self) -> Object<'_> {
+        self.context.kubernetes.pod(self.id)
     }
 
     async fn saved(&self) -> Result<Option<DynamicObject>, Error> {
-        self.copy(&saved_pod::name_for(self.id)).read(|it| Ok(it.clone())).await
+        self.copy(&saved_pod::name_for(self.id)).get().await
     }
 
     fn copy<'a>(&'a self, name: &'a str) -> Object<'a> {

@@ -14,16 +14,16 @@ use tokio::net::TcpListener;
 
 use super::{metrics::Metrics, shared_cache::SharedCache};
 
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
 /// What the controller is waiting for, if anything.
 pub struct Health(Mutex<Option<String>>);
 
-impl Default for Health {
-    fn default() -> Self {
-        Self(Mutex::new(Some("the API server".into())))
-    }
-}
-
 impl Health {
+    pub fn waiting_for(obstacle: &str) -> Self {
+        Self(Mutex::new(Some(obstacle.into())))
+    }
+
     pub fn wait_for(&self, obstacle: String) {
         *self.0.lock() = Some(obstacle);
     }
@@ -33,12 +33,8 @@ impl Health {
     }
 
     fn readiness(&self) -> (StatusCode, String) {
-        match &*self.0.lock() {
-            Some(obstacle) => {
-                (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {obstacle}\n"))
-            }
-            None => (StatusCode::OK, "ok\n".into()),
-        }
+        let Some(obstacle) = &*self.0.lock() else { return (StatusCode::OK, "ok\n".into()) };
+        (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {obstacle}\n"))
     }
 }
 
@@ -57,12 +53,8 @@ pub async fn metrics(
     cache: Arc<SharedCache>,
 ) -> Result<Server> {
     let page = async move || {
-        let content_type =
-            [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-        metrics
-            .render(&cache)
-            .map(|page| (content_type, page))
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+        let page = metrics.render(&cache).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        page.map(|it| ([(CONTENT_TYPE, OPEN_METRICS)], it))
     };
     bind("--metrics-addr", addresses, Router::new().route("/metrics", get(page))).await
 }

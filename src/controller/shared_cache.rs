@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::watch;
 
-use super::cache::{Cache, Key};
+use super::cache::Cache;
 
 /// A write may never show: its watch may be down, or its object deleted again at once.
 const WAIT_FOR_OWN_WRITE: Duration = Duration::from_secs(5);
@@ -33,12 +33,9 @@ impl SharedCache {
         self.updates.subscribe()
     }
 
-    pub fn take_woken(&self) -> Vec<Key> {
-        self.cache.write().take_woken()
-    }
-
-    pub fn take_swept(&self) -> Vec<Key> {
-        self.cache.write().take_swept()
+    /// Unlike [`Self::update`], this wakes nobody who waits for a change.
+    pub fn write_quietly(&self) -> RwLockWriteGuard<'_, Cache> {
+        self.cache.write()
     }
 
     pub async fn wait_for(&self, condition: impl Fn(&Cache) -> bool) {
@@ -48,7 +45,6 @@ impl SharedCache {
 
     /// Writers wait here for their own write, as a decision on what it replaced would be wasted.
     pub async fn until(&self, condition: impl Fn(&Cache) -> bool) {
-        let wait = self.wait_for(condition);
-        tokio::time::timeout(WAIT_FOR_OWN_WRITE, wait).await.unwrap_or_default();
+        _ = tokio::time::timeout(WAIT_FOR_OWN_WRITE, self.wait_for(condition)).await;
     }
 }

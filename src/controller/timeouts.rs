@@ -129,23 +129,19 @@ fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<WorkloadPods<'a>>, V
     for workload in workloads.into_values().filter(|it| it.holds_quota()) {
         let is_late = |pod| is_late(context, cache, workload, pod);
         // A group keeps its quota while any member has a node, so deleting the others frees none.
-        if pods_of(cache, workload).all(is_late) {
+        if cache.pods_of(workload).all(is_late) {
             whole.extend(claimant(context, cache, workload));
         }
         let is_spare =
             |id| cache.pod(id).is_some_and(|it| it.seeks_node() && it.released_by.is_none());
         if let Some(members) = &workload.group
-            && pods_of(cache, workload).any(is_late)
+            && cache.pods_of(workload).any(is_late)
             && cache.group_index.labelled(&members.group).any(is_spare)
         {
             with_spares.push(Key::Group(members.group.clone()));
         }
     }
     (whole, with_spares)
-}
-
-fn pods_of<'a>(cache: &'a Cache, workload: &'a Workload) -> impl Iterator<Item = &'a Pod> {
-    workload.pods().filter_map(|id| Some(&**cache.pod(id)?))
 }
 
 /// `None` until all the images can be judged: more nodes may yet be opened to the pods.
@@ -173,8 +169,7 @@ fn judge(
     if cache.cluster.occupancy.is_unknown {
         return vec![];
     }
-    let (snapshot, pods) =
-        (cache.snapshot(&context.settings.policy), || cache.pods().map(AsRef::as_ref));
+    let (snapshot, pods) = (context.snapshot(cache), || cache.pods().map(AsRef::as_ref));
     let for_a_spare = |group| {
         let input = ObservedObjects::cached(cache, group).input(context, cache);
         let is_late = |pod: &Pod| input.workloads.iter().any(|it| is_late(context, cache, it, pod));
@@ -225,16 +220,10 @@ mod tests {
         let (mut cache, mut served) = (Cache::default(), Served::default());
         let waiter = workload("waiter", "cpu=1");
         cache.set_workload("ns/waiter", Some(waiter.clone()));
-        let beneficiary = Beneficiary::Work {
-            namespace: "ns".into(),
-            name: "waiter".into(),
-            description: String::new(),
-        };
-        served.note(&TimeoutDecision {
-            beneficiary,
-            victims: vec!["victim".into()],
-            ahead: vec![],
-        });
+        let (namespace, name) = (waiter.namespace.clone(), waiter.name.clone());
+        let beneficiary = Beneficiary::Work { namespace, name, description: String::new() };
+        let victims = vec!["victim".into()];
+        served.note(&TimeoutDecision { beneficiary, victims, ahead: vec![] });
         for (key, value, expected) in [
             ("ns/victim", Some(workload("victim", "cpu=1").admitted_to("spot")), false),
             ("ns/victim", None, true),

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::{Context, cache::Cache, pace::Pace, timeouts::claimant};
 use crate::{
     admission::{could_use_turn, may_want_turn, timeout::place},
-    model::{Flavor, Turn, Workload},
+    model::{Flavor, Turn},
 };
 
 /// A Workload that has not been released by then is waiting for quota, in its place in line.
@@ -54,9 +54,10 @@ fn turn_in(
     pool: &Flavor,
     offers: &mut HashMap<String, Instant>,
 ) -> Option<Turn> {
+    let is_released = |it| cache.pods_of(it).all(|pod| pod.is_released_by(it));
     if let Some(Turn::Of(uid)) = cache.cluster.occupancy.turns.get(&pool.name)
         && offers.get(uid).is_some_and(|it| it.elapsed() < TURN)
-        && cache.workloads().any(|it| it.uid == *uid && !is_released(cache, it))
+        && cache.workloads().any(|it| it.uid == *uid && !is_released(it))
     {
         return Some(Turn::Of(uid.clone()));
     }
@@ -66,17 +67,13 @@ fn turn_in(
     }
     waiting.retain(|it| !offers.contains_key(&it.uid));
     waiting.sort_by_key(|it| place(it));
-    let (snapshot, now) = (cache.snapshot(&context.settings.policy), Timestamp::now());
+    let (snapshot, now) = (context.snapshot(cache), Timestamp::now());
     let mut claimants = waiting.into_iter().filter_map(|it| claimant(context, cache, it));
     let Some(first) = claimants.find(|it| could_use_turn(snapshot, it, pool, now)) else {
         return Some(Turn::Anyone);
     };
     offers.insert(first.workload.uid.clone(), Instant::now());
     Some(Turn::Of(first.workload.uid.clone()))
-}
-
-fn is_released(cache: &Cache, workload: &Workload) -> bool {
-    workload.pods().filter_map(|it| cache.pod(it)).all(|it| it.is_released_by(workload))
 }
 
 impl Cache {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     admission::Timeout,
-    model::{Phase, Pod, PodId, Workload},
+    model::{Phase, Pod, PodId},
 };
 
 /// kube-scheduler waits up to 10 s before it tries a pod again after a change.
@@ -68,11 +68,7 @@ impl Unplaced {
 
     /// A pod is deleted once it has been chosen for `patience`, so silence has to show sooner.
     pub fn is_silent(&self, scheduler: &str, patience: Duration) -> bool {
-        self.unanswered
-            .get(scheduler)
-            .copied()
-            .flatten()
-            .is_some_and(|it| it.elapsed() >= patience / 2)
+        matches!(self.unanswered.get(scheduler), Some(Some(it)) if it.elapsed() >= patience / 2)
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &PodId> {
@@ -85,10 +81,6 @@ impl Unplaced {
 
     pub fn is_refused(&self, pod: &PodId) -> bool {
         self.timers.get(pod).is_some_and(|it| it.refusal.1 && it.since.elapsed() > SCHEDULERS_TURN)
-    }
-
-    pub fn timeout_of(&self, workload: &Workload) -> Option<Timeout> {
-        self.timeouts.get(&workload.uid).cloned()
     }
 }
 

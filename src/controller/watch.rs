@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kube::{ResourceExt, api::DynamicObject};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::sync::mpsc;
 
 use super::{
-    AdmitterKind, Context, ControllerSettings,
-    cache::Cache,
-    reflector::{Reflector, WatchTarget},
+    AdmitterKind, Context, ControllerSettings, Tasks, alongside, cache::Cache, reflector::Reflector,
 };
 use crate::{
     admission::timeout::is_in_line,
@@ -19,78 +17,54 @@ use crate::{
     snapshot::{KINDS, KindEntry, Watched, put},
 };
 
-/// Some watches, each of which holds a sender until its first list is in.
-pub struct Filled(mpsc::Receiver<()>);
-
-impl Filled {
-    pub async fn wait(mut self) {
-        self.0.recv().await;
-    }
+/// Spawns the watches that `add` names, and returns once each has its first list in the cache.
+pub async fn start(context: &Arc<Context>, tasks: &mut Tasks, add: fn(&mut Watches)) -> Result<()> {
+    let (unfilled, mut filled) = mpsc::channel(1);
+    add(&mut Watches { context, tasks, unfilled });
+    alongside(tasks, filled.recv()).await.map(drop)
 }
 
-pub fn features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
-    let (unfilled, filled) = mpsc::channel(1);
-    Watches { context, tasks, unfilled }.add_kinds(Watched::Last);
-    Filled(filled)
+pub fn features(watches: &mut Watches) {
+    watches.add_kinds(Watched::Last);
 }
 
-pub fn residents(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
-    let (unfilled, filled) = mpsc::channel(1);
-    let selector =
+pub fn residents(watches: &mut Watches) {
+    let bound =
         Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
-    Watches { context, tasks, unfilled }.add(
-        WatchTarget { selector, ..everywhere(Kind::Pod) },
-        api::pod::decode_resident,
-        Cache::set_bound_pod,
-    );
-    Filled(filled)
+    watches.add((Kind::Pod, "", bound), api::pod::decode_resident, Cache::set_bound_pod);
 }
 
-pub fn all_but_features(context: &Arc<Context>, tasks: &mut JoinSet<Result<()>>) -> Filled {
-    let (settings, (unfilled, filled)) = (&context.settings, mpsc::channel(1));
-    let mut watches = Watches { context, tasks, unfilled };
+pub fn all_but_features(watches: &mut Watches) {
+    let (context, settings) = (watches.context, &watches.context.settings);
     watches.add_kinds(Watched::Always);
     if settings.admitter != AdmitterKind::None {
         watches.add_kinds(Watched::WhenQueueing);
-        pods_and_workloads(&mut watches, settings);
+        pods_and_workloads(watches, settings);
     }
     if settings.mirrors_specs {
-        let groups = labelled(Kind::NodeFeatureGroup, &settings.nfd_namespace, names::MIRROR_LABEL);
-        watches.add_on_the_side(
-            groups,
-            |it| Ok(it.uid().unwrap_or_default()),
-            |cache, key, uid| {
-                put(&mut cache.feature_groups, key.rsplit('/').next().unwrap_or(key), uid);
-            },
-        );
+        // No decision depends on these, so readiness does not wait for them.
+        let mut unawaited = Watches { context, tasks: watches.tasks, unfilled: mpsc::channel(1).0 };
+        let ours = Selector::labels(names::MIRROR_LABEL);
+        let target = (Kind::NodeFeatureGroup, &*settings.nfd_namespace, ours);
+        let uid = |it: &DynamicObject| Ok(it.uid().unwrap_or_default());
+        unawaited.add(target, uid, |cache, key, uid| {
+            put(&mut cache.feature_groups, key.rsplit('/').next().unwrap_or(key), uid);
+        });
     }
     if settings.extender_addresses.is_some() || settings.mirrors_specs {
         let selector = Selector::fields(format!("spec.schedulerName={}", settings.scheduler_name));
-        watches.add(
-            WatchTarget { selector, ..everywhere(Kind::Pod) },
-            api::pod::decode,
-            |cache, key, pod| {
-                cache.scheduled.remove(key);
-                cache.scheduled.extend(pod.map(|it| (key.into(), Arc::new(it))));
-            },
-        );
+        watches.add((Kind::Pod, "", selector), api::pod::decode, |cache, key, pod| {
+            cache.scheduled.remove(key);
+            cache.scheduled.extend(pod.map(|it| (key.into(), Arc::new(it))));
+        });
     }
-    Filled(filled)
 }
 
-fn everywhere(kind: Kind) -> WatchTarget {
-    WatchTarget { kind, namespace: String::new(), selector: Selector::default() }
-}
-
-fn labelled(kind: Kind, namespace: &str, label: &str) -> WatchTarget {
-    WatchTarget { kind, namespace: namespace.into(), selector: Selector::labels(label) }
-}
-
-fn pods_and_workloads(watches: &mut Watches<'_>, settings: &ControllerSettings) {
+fn pods_and_workloads(watches: &mut Watches, settings: &ControllerSettings) {
     let embedded = settings.admitter == AdmitterKind::Embedded;
     for (label, selector) in names::queue_selectors().into_iter().enumerate() {
-        let source = labelled(Kind::Pod, "", &selector);
-        watches.add(source, with_object_if_disrupted, move |cache, key, seen| {
+        let target = (Kind::Pod, "", Selector::labels(selector));
+        watches.add(target, with_object_if_disrupted, move |cache, key, seen| {
             let (pod, object) = seen.unzip();
             if let (Some(pod), Some(Some(object))) = (&pod, object) {
                 cache.note_disruption(pod, *object);
@@ -98,12 +72,14 @@ fn pods_and_workloads(watches: &mut Watches<'_>, settings: &ControllerSettings) 
             cache.set_pod(label, key, pod);
         });
     }
-    watches.add(everywhere(Kind::Workload), api::workload::decode, move |cache, key, workload| {
+    let workloads = (Kind::Workload, "", Selector::default());
+    watches.add(workloads, api::workload::decode, move |cache, key, workload| {
         let is_ours = |it: &Workload| it.pod.is_some() || it.group.is_some();
         let slim = |it: Workload| if embedded || is_ours(&it) { it } else { of_a_job(it) };
         cache.set_workload(key, workload.map(slim));
     });
-    let saved_pods = labelled(Kind::PodTemplate, &settings.system_namespace, names::POD_UID_LABEL);
+    let ours = Selector::labels(names::POD_UID_LABEL);
+    let saved_pods = (Kind::PodTemplate, &*settings.system_namespace, ours);
     watches.add(saved_pods, api::saved_pod::decode_id, Cache::set_saved);
 }
 
@@ -129,9 +105,10 @@ fn warn_of_mistakes_in_spec(cache: &Cache, key: &str) {
     }
 }
 
-struct Watches<'a> {
+pub struct Watches<'a> {
     context: &'a Arc<Context>,
-    tasks: &'a mut JoinSet<Result<()>>,
+    tasks: &'a mut Tasks,
+    /// Each watch holds a clone until its first list is in the cache.
     unfilled: mpsc::Sender<()>,
 }
 
@@ -145,7 +122,7 @@ impl Watches<'_> {
         let namespace = entry.namespace(system_namespace, nfd_namespace);
         let is_queue = entry.kind.is_queue();
         self.add(
-            labelled(entry.kind, namespace, entry.label),
+            (entry.kind, namespace, Selector::labels(entry.label)),
             move |object| Ok((entry.decode(object)?, is_queue.then(|| Observed::of(object)))),
             move |cache, key, seen| {
                 let (update, status) = seen.unzip();
@@ -159,25 +136,15 @@ impl Watches<'_> {
         );
     }
 
-    /// For things that no decision depends on, and so readiness does not wait for.
-    fn add_on_the_side<T: Send + 'static>(
-        &mut self,
-        source: WatchTarget,
-        decode: fn(&DynamicObject) -> Decoded<T>,
-        store: fn(&mut Cache, &str, Option<T>),
-    ) {
-        let unheeded = mpsc::channel(1).0;
-        Watches { context: self.context, tasks: self.tasks, unfilled: unheeded }
-            .add(source, decode, store);
-    }
-
+    /// An empty namespace means all of them.
     fn add<T: Send + 'static>(
         &mut self,
-        source: WatchTarget,
+        (kind, namespace, selector): (Kind, &str, Selector),
         decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
         store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
     ) {
-        let reflector = Reflector::new(source.kind, Box::new(decode), Box::new(store));
-        self.tasks.spawn(reflector.run(self.context.clone(), source, self.unfilled.clone()));
+        let reflector = Reflector::new(kind, Box::new(decode), Box::new(store));
+        let (context, unfilled) = (self.context.clone(), self.unfilled.clone());
+        self.tasks.spawn(reflector.run(context, namespace.into(), selector, unfilled));
     }
 }

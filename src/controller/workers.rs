@@ -30,12 +30,13 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
     let (mut leftovers, mut turn) = (interval(LEFTOVERS_PERIOD), Instant::now());
     loop {
         if cache.read().needs_sweep() && context.sweeps.is_due() {
-            let sweep = || {
-                cache.take_swept().into_iter().for_each(|it| queue.push(it, WorkPriority::Swept))
-            };
-            context.sweeps.timing(sweep);
+            context.sweeps.timing(|| {
+                let keys = cache.write_quietly().take_swept();
+                keys.into_iter().for_each(|key| queue.push(key, WorkPriority::Swept));
+            });
         }
-        cache.take_woken().into_iter().for_each(|key| queue.push(key, WorkPriority::Changed));
+        let woken = cache.write_quietly().take_woken();
+        woken.into_iter().for_each(|key| queue.push(key, WorkPriority::Changed));
         workers.extend(iter::from_fn(|| queue.pop(Instant::now())).map(|it| work(&context, it)));
         context.metrics.backlog.set(queue.backlog().try_into().unwrap_or(i64::MAX));
 

@@ -61,12 +61,10 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
     let (resource, data) = (kind.resource(version), &object.data);
     let mut kept = match kind {
         Kind::Namespace => json!({}),
-        Kind::Node => {
-            json!({
-                "spec": only(&data["spec"], &["taints", "unschedulable"]),
-                "status": {"allocatable": data["status"].get("allocatable").unwrap_or(&json!({}))},
-            })
-        }
+        Kind::Node => json!({
+            "spec": only(&data["spec"], &["taints", "unschedulable"]),
+            "status": {"allocatable": data["status"].get("allocatable").unwrap_or(&json!({}))},
+        }),
         Kind::NodeFeature => json!({"spec": only(&data["spec"], &["features"])}),
         Kind::ConfigMap => json!({"data": only(&data["data"], &[IMAGES_KEY, SPEC_KEY])}),
         Kind::Pod => json!({"spec": pod_spec(&data["spec"])}),
@@ -94,23 +92,12 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
 fn pod_spec(spec: &Value) -> Value {
     let mut kept = only(spec, &POD_FIELDS);
     for field in ["containers", "initContainers"] {
-        put(
-            &mut kept,
-            field,
-            spec[field]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|it| only(it, &CONTAINER_FIELDS))
-                .collect(),
-        );
+        let containers = spec[field].as_array().into_iter().flatten();
+        put(&mut kept, field, containers.map(|it| only(it, &CONTAINER_FIELDS)).collect());
     }
     let mut affinity = only(&spec["affinity"], &["podAffinity", "podAntiAffinity"]);
-    put(
-        &mut affinity,
-        "nodeAffinity",
-        only(&spec["affinity"]["nodeAffinity"], &[REQUIRED_AFFINITY]),
-    );
+    let required = only(&spec["affinity"]["nodeAffinity"], &[REQUIRED_AFFINITY]);
+    put(&mut affinity, "nodeAffinity", required);
     put(&mut kept, "affinity", affinity);
     kept
 }

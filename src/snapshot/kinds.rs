@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use kube::ResourceExt;
+use kube::{ResourceExt, api::DynamicObject};
 
-use super::{KindEntry, Listed, Scope, Watched, put};
+use super::{KindEntry, Listed, Scope, Watched};
 use crate::{
     api::{compatibility, kinds::Kind, names, node, queue},
     diagnosis::DataSource,
@@ -12,101 +12,82 @@ use crate::{
 
 /// In the order in which `tollgate snapshot` prints them.
 pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
+    let labels = |it: &DynamicObject| Ok(it.labels().clone());
+    let scheduler = |it: &DynamicObject| {
+        Ok(it.labels().get(names::SCHEDULER_LABEL).cloned().unwrap_or_default())
+    };
     vec![
-        KindEntry::new(
-            Kind::Namespace,
-            Listed::OnDemand(DataSource::Namespaces),
-            |it| Ok(it.labels().clone()),
-            |to, key, labels| put(&mut to.cluster.namespaces, key, labels),
-        ),
+        KindEntry {
+            listed: Listed::OnDemand(DataSource::Namespaces),
+            ..KindEntry::in_map(Kind::Namespace, labels, |it| &mut it.namespaces)
+        },
         KindEntry::only_simulated(Kind::PriorityClass),
-        KindEntry::new(
-            Kind::WorkloadPriorityClass,
-            Listed::Always(DataSource::PriorityClasses),
-            queue::decode_priority_class,
-            |to, key, value| put(&mut to.cluster.priority_classes, key, value),
-        ),
-        KindEntry::new(
-            Kind::ResourceFlavor,
-            Listed::Always(DataSource::ResourceFlavors),
-            queue::decode_flavor,
-            |to, key, flavor| put(&mut to.cluster.flavors, key, flavor),
-        ),
+        KindEntry {
+            listed: Listed::Always(DataSource::PriorityClasses),
+            ..KindEntry::in_map(Kind::WorkloadPriorityClass, queue::decode_priority_class, |it| {
+                &mut it.priority_classes
+            })
+        },
+        KindEntry {
+            listed: Listed::Always(DataSource::ResourceFlavors),
+            ..KindEntry::in_map(Kind::ResourceFlavor, queue::decode_flavor, |it| &mut it.flavors)
+        },
         KindEntry::only_simulated(Kind::Cohort),
-        KindEntry::new(
-            Kind::ClusterQueue,
-            Listed::Always(DataSource::ClusterQueues),
-            queue::decode_cluster_queue,
-            |to, key, queue| put(&mut to.cluster.cluster_queues, key, queue),
-        ),
+        KindEntry {
+            listed: Listed::Always(DataSource::ClusterQueues),
+            ..KindEntry::in_map(Kind::ClusterQueue, queue::decode_cluster_queue, |it| {
+                &mut it.cluster_queues
+            })
+        },
         KindEntry {
             scope: Scope::AllNamespaces,
-            ..KindEntry::new(
-                Kind::LocalQueue,
-                Listed::Always(DataSource::LocalQueues),
-                queue::decode_local_queue,
-                |to, key, queue| put(&mut to.cluster.local_queues, key, queue),
-            )
+            listed: Listed::Always(DataSource::LocalQueues),
+            ..KindEntry::in_map(Kind::LocalQueue, queue::decode_local_queue, |it| {
+                &mut it.local_queues
+            })
         },
         KindEntry {
             is_simulated: false,
-            ..KindEntry::new(
-                Kind::AdmissionCheck,
-                Listed::Never,
-                queue::decode_admission_check,
-                |to, key, controller| put(&mut to.cluster.admission_checks, key, controller),
-            )
+            ..KindEntry::in_map(Kind::AdmissionCheck, queue::decode_admission_check, |it| {
+                &mut it.admission_checks
+            })
         },
         KindEntry {
             scope: Scope::SystemNamespace,
             label: names::SPEC_LABEL,
             watched: Watched::Always,
-            ..KindEntry::new(
-                Kind::ConfigMap,
-                Listed::Always(DataSource::Specs),
-                compatibility::decode_spec,
-                |to, key, binding| {
-                    to.specs.set(key, binding);
-                    true
-                },
-            )
+            listed: Listed::Always(DataSource::Specs),
+            ..KindEntry::new(Kind::ConfigMap, compatibility::decode_spec, |to, key, binding| {
+                to.specs.set(key, binding);
+                true
+            })
         },
         KindEntry {
             scope: Scope::SystemNamespace,
             label: names::SCHEDULER_LABEL,
-            ..KindEntry::new(
-                Kind::ConfigMap,
-                Listed::Always(DataSource::Specs),
-                |it| Ok(it.labels().get(names::SCHEDULER_LABEL).cloned().unwrap_or_default()),
-                |to, key, name| put(&mut to.cluster.schedulers, key, name),
-            )
+            listed: Listed::Always(DataSource::Specs),
+            ..KindEntry::in_map(Kind::ConfigMap, scheduler, |it| &mut it.schedulers)
         },
         KindEntry {
             watched: Watched::Always,
-            ..KindEntry::new(
-                Kind::Node,
-                Listed::Always(DataSource::Nodes),
-                node::decode,
-                |to, key, node| put(&mut to.cluster.nodes, key, node),
-            )
+            listed: Listed::Always(DataSource::Nodes),
+            ..KindEntry::in_map(Kind::Node, node::decode, |it| &mut it.nodes)
         },
         KindEntry {
             watched: Watched::Always,
             is_simulated: false,
-            ..KindEntry::new(
-                Kind::DeviceClass,
-                Listed::OnDemand(DataSource::DeviceClasses),
-                node::decode_device_class,
-                |to, key, resource| put(&mut to.cluster.device_classes, key, resource),
-            )
+            listed: Listed::OnDemand(DataSource::DeviceClasses),
+            ..KindEntry::in_map(Kind::DeviceClass, node::decode_device_class, |it| {
+                &mut it.device_classes
+            })
         },
         // These can be most of what a cluster stores, and only an image with a spec needs them.
         KindEntry {
             scope: Scope::NfdNamespace,
             watched: Watched::Last,
+            listed: Listed::OnDemand(DataSource::NodeFeatures),
             ..KindEntry::new(
                 Kind::NodeFeature,
-                Listed::OnDemand(DataSource::NodeFeatures),
                 compatibility::decode_node_feature,
                 |to, key, content| to.features.set(key, content),
             )

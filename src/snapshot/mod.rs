@@ -83,16 +83,15 @@ impl KindEntry {
     /// for an object that is gone, and returns whether anything changed.
     fn new<T: Send + Sync + 'static>(
         kind: Kind,
-        listed: Listed,
         decode: fn(&DynamicObject) -> Decoded<T>,
-        store: fn(Stores<'_>, &str, Option<T>) -> bool,
+        store: impl Fn(Stores<'_>, &str, Option<T>) -> bool + Copy + Send + Sync + 'static,
     ) -> Self {
         Self {
             kind,
             scope: Scope::Cluster,
             label: "",
             watched: Watched::WhenQueueing,
-            listed,
+            listed: Listed::Never,
             is_simulated: true,
             name: format!("{kind:?}"),
             decode: Box::new(move |object| {
@@ -103,10 +102,18 @@ impl KindEntry {
         }
     }
 
+    /// The same for a kind that is stored in one of the maps of [`Cluster`].
+    fn in_map<T: PartialEq + Send + Sync + 'static>(
+        kind: Kind,
+        decode: fn(&DynamicObject) -> Decoded<T>,
+        map: fn(&mut Cluster) -> &mut BTreeMap<String, T>,
+    ) -> Self {
+        Self::new(kind, decode, move |to, key, value| put(map(to.cluster), key, value))
+    }
+
     /// A kind that no decision needs, and that the simulator interprets by itself.
     fn only_simulated(kind: Kind) -> Self {
-        let unstored = Self::new(kind, Listed::Never, |_| Ok(()), |_, _, _| false);
-        Self { watched: Watched::Never, ..unstored }
+        Self { watched: Watched::Never, ..Self::new(kind, |_| Ok(()), |_, _, _| false) }
     }
 
     /// The rows for the `kind` field of a manifest.

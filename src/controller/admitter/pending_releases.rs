@@ -21,8 +21,8 @@ impl PendingReleases {
     }
 
     pub fn refresh(&mut self, cache: &Cache, now: Instant) {
-        self.0.retain(|uid, (workload, gone_since)| {
-            match cache.workload(&workload.namespace, &workload.name).filter(|it| it.uid == *uid) {
+        self.0.retain(|_, (workload, gone_since)| {
+            match cache.latest(workload) {
                 Some(current) => *workload = current.clone(),
                 None => *gone_since = gone_since.or(Some(now)),
             }
