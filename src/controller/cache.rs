@@ -1,14 +1,17 @@
-//! What the watches have seen, and which pods each change concerns.
+//! The stores that the watches fill. Each change wakes the pods and groups that it concerns.
+
+mod wake;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fmt, mem,
     sync::Arc,
 };
 
 use jiff::Timestamp;
 use kube::api::DynamicObject;
 
+use self::wake::Changed;
+pub use self::wake::Key;
 use super::{
     AdmitterKind, ControllerSettings,
     gaps::GapTimers,
@@ -18,7 +21,7 @@ use super::{
 use crate::{
     api::{group::workload_name, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, SpecIndex},
-    model::{Admission, Cluster, GroupId, Pod, PodId, Workload, namespaced},
+    model::{Admission, Cluster, Pod, PodId, Workload, namespaced},
     placement::Memo,
     quota::{Ledger, is_overdrawn},
     snapshot::{DecodedObject, KindEntry, Stores, put},
@@ -64,42 +67,6 @@ pub struct Cache {
     strays: HashMap<PodId, Arc<Pod>>,
     /// `None` until this replica leads, so that a standby collects nothing.
     changed: Option<Changed>,
-}
-
-#[derive(Default)]
-struct Changed {
-    keys: Vec<Key>,
-    surroundings: bool,
-}
-
-/// What is reconciled.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Key {
-    Pod(PodId),
-    Group(GroupId),
-}
-
-impl Key {
-    /// `None` for a group.
-    pub fn pod(&self) -> Option<&PodId> {
-        if let Self::Pod(id) = self { Some(id) } else { None }
-    }
-
-    pub fn namespace(&self) -> &str {
-        match self {
-            Self::Pod(pod) => &pod.namespace,
-            Self::Group(group) => &group.namespace,
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Pod(pod) => pod.fmt(f),
-            Self::Group(group) => write!(f, "group {group}"),
-        }
-    }
 }
 
 impl Cache {
@@ -234,11 +201,11 @@ impl Cache {
                 self.set_stray(&old.id, Some(old.clone()));
             }
             self.group_index.set_pod(label, old, false);
-            self.wake([old.id.clone()]);
-            self.wake_groups(old.group_id());
+            self.wake_pods([old.id.clone()]);
+            self.wake(old.group_id().map(Key::Group));
         }
         if let Some(pod) = &pod {
-            self.wake([pod.id.clone()]);
+            self.wake_pods([pod.id.clone()]);
             self.group_index.set_pod(label, pod, true);
             self.pods[label].insert(key.into(), pod.clone());
         }
@@ -270,115 +237,31 @@ impl Cache {
         let old = self.workloads.remove(key);
         let members = [old.as_deref(), workload.as_ref()].map(|it| it?.group_members());
         let moved = self.group_index.set_members(members[0], members[1]);
-        self.wake(moved);
+        self.wake_pods(moved);
         for (workload, is_present) in [(old.as_deref(), false), (workload.as_ref(), true)] {
             let Some(workload) = workload else { continue };
             if let (Some(ledgers), Some(admission)) = (&mut self.ledgers, held_by(workload)) {
                 let ledger = ledgers.entry(admission.cluster_queue.clone()).or_default();
                 if is_present { ledger.charge(admission) } else { ledger.refund(admission) }
             }
-            self.wake_groups(group_of(workload));
+            self.wake(Key::of_group(workload));
             if let Some(id) = &workload.pod {
                 self.workloads_of.set(id, key.into(), is_present);
-                self.wake([id.clone()]);
+                self.wake_pods([id.clone()]);
             }
         }
         self.workloads.extend(workload.map(|it| (key.into(), Arc::new(it))));
     }
 
     pub fn set_saved(&mut self, key: &str, pod: Option<PodId>) {
-        self.wake(pod.clone());
+        self.wake_pods(pod.clone());
         self.disrupted.retain(|id, _| Some(id) != pod.as_ref());
         put(&mut self.saved, key, pod);
-    }
-
-    /// Wakes whatever has outlived its pod. No event should be lost, so this is a safety net.
-    pub fn wake_leftovers(&mut self) {
-        self.wake(self.leftovers());
-        self.wake_groups(self.groups());
-    }
-
-    fn leftovers(&self) -> Vec<PodId> {
-        let named = self.workloads_of.keys().chain(self.saved.values());
-        named.filter(|it| self.pod(it).is_none()).cloned().collect()
-    }
-
-    pub fn wake(&mut self, pods: impl IntoIterator<Item = PodId>) {
-        if let Some(changed) = &mut self.changed {
-            changed.keys.extend(pods.into_iter().map(Key::Pod));
-        }
-    }
-
-    fn wake_groups(&mut self, groups: impl IntoIterator<Item = GroupId>) {
-        if let Some(changed) = &mut self.changed {
-            changed.keys.extend(groups.into_iter().map(Key::Group));
-        }
-    }
-
-    /// Those that have a Workload.
-    fn groups(&self) -> Vec<GroupId> {
-        self.workloads().filter_map(group_of).collect()
-    }
-
-    /// For a change to nodes, queues or specs, which may concern any pod that is not settled.
-    pub fn invalidate_verdicts(&mut self) {
-        self.memo = Memo::default();
-        self.generation += 1;
-        self.queueing_generation += 1;
-        self.wake_unsettled();
-    }
-
-    /// For a change that leaves the verdicts on images as they are.
-    pub fn wake_unsettled(&mut self) {
-        if let Some(changed) = &mut self.changed {
-            changed.surroundings = true;
-        }
-    }
-
-    /// What has itself changed since the last call.
-    pub fn take_woken(&mut self) -> Vec<Key> {
-        let woken = self.changed.as_mut().map(|it| mem::take(&mut it.keys));
-        woken.into_iter().flatten().flat_map(|it| self.with_its_groups(it)).collect()
-    }
-
-    pub fn needs_sweep(&self) -> bool {
-        self.changed.as_ref().is_none_or(|it| it.surroundings)
-    }
-
-    /// What a change around the pods may concern. The first call returns all, gone ones included.
-    pub fn take_swept(&mut self) -> Vec<Key> {
-        if !self.needs_sweep() {
-            return vec![];
-        }
-        let everyone = self.changed.is_none();
-        self.changed.get_or_insert_default().surroundings = false;
-        // Oldest first, so that their Workloads join the queue in that order.
-        let mut pods: Vec<_> = self.pods().filter(|it| everyone || !it.is_settled()).collect();
-        pods.sort_by_key(|it| (it.created, it.version));
-        let mut swept: Vec<_> = pods.into_iter().map(|it| Key::Pod(it.id.clone())).collect();
-        if everyone {
-            swept.extend(self.leftovers().into_iter().map(Key::Pod));
-            swept.extend(self.groups().into_iter().map(Key::Group));
-        }
-        swept.into_iter().flat_map(|it| self.with_its_groups(it)).collect()
-    }
-
-    fn with_its_groups(&self, key: Key) -> Vec<Key> {
-        let Key::Pod(id) = &key else { return vec![key] };
-        let named = self.pod(id).and_then(|it| it.group_id());
-        let mut keys: Vec<_> =
-            self.group_index.slots_of(id).cloned().chain(named).map(Key::Group).collect();
-        keys.push(key);
-        keys
     }
 }
 
 fn held_by(workload: &Workload) -> Option<&Admission> {
     workload.admission.as_ref().filter(|_| workload.holds_quota())
-}
-
-fn group_of(workload: &Workload) -> Option<GroupId> {
-    workload.group.as_ref().map(|it| it.group.clone())
 }
 
 #[cfg(test)]
@@ -396,37 +279,6 @@ mod tests {
     }
 
     #[test]
-    fn a_new_leader_looks_at_workloads_whose_pod_is_gone() {
-        let mut cache = Cache::default();
-        cache.set_workload("ns/w", Some(workload("w", "")));
-        assert_eq!(cache.take_swept(), [Key::Pod(pod("").id)]);
-        assert_eq!((cache.take_swept(), cache.take_woken()), (vec![], vec![]));
-    }
-
-    #[test]
-    fn a_reused_name_wakes_both_pods_and_the_old_one_is_gone() {
-        let (old, mut new) = (pod(""), pod(""));
-        new.id.uid = "new".into();
-        let mut cache = Cache::default();
-        cache.set_pod(0, "ns/pod", Some(old.clone()));
-        cache.take_swept();
-        cache.set_pod(0, "ns/pod", Some(new.clone()));
-        assert_eq!(cache.take_woken(), [old.id.clone(), new.id].map(Key::Pod));
-        assert!(cache.pod(&old.id).is_none());
-    }
-
-    #[test]
-    fn an_unchanged_node_wakes_nobody() {
-        let mut cache = Cache::default();
-        cache.set_pod(0, "ns/pod", Some(pod("")));
-        cache.take_swept();
-        for expected in [1, 0] {
-            cache.see("Node", "n", serde_json::json!({"metadata": {}}));
-            assert_eq!((cache.take_swept().len(), cache.take_woken().len()), (expected, 0));
-        }
-    }
-
-    #[test]
     fn quota_that_is_promised_twice_is_overbooked_until_one_holder_lets_go() {
         let mut cache = Cache { ledgers: Some(HashMap::new()), ..Cache::default() };
         cache.cluster = cluster().group("cpu=1", &[("spot", "")]);
@@ -437,19 +289,6 @@ mod tests {
         for (rival, expected) in [(None, false), (Some(rival), true), (Some(finished), false)] {
             cache.set_workload("ns/rival", rival);
             assert_eq!(cache.is_overbooked(&own), expected);
-        }
-    }
-
-    #[test]
-    fn the_sweep_wakes_only_what_has_outlived_its_pod() {
-        let mut cache = Cache::default();
-        cache.set_workload("ns/w", Some(workload("w", "")));
-        cache.take_swept();
-        for (pod, expected) in [(Some(pod("")), 0), (None, 1)] {
-            cache.set_pod(0, "ns/pod", pod);
-            cache.take_woken();
-            cache.wake_leftovers();
-            assert_eq!(cache.take_woken().len(), expected);
         }
     }
 }

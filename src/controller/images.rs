@@ -119,7 +119,7 @@ fn wake_users(cache: &mut Cache, changed: &HashSet<ImageRequest>, settings: &Con
     let users = cache.pods().filter(|it| it.seeks_node() && is_user(it));
     let mut users: Vec<_> = users.cloned().collect();
     users.sort_by_key(|it| (it.created, it.version));
-    cache.wake(users.iter().map(|it| it.id.clone()));
+    cache.wake_pods(users.iter().map(|it| it.id.clone()));
 }
 
 #[cfg(test)]

@@ -205,7 +205,7 @@ fn publish(cache: &mut Cache, timeouts: HashMap<String, Timeout>, is_any_overdue
     }
     if timeouts != cache.unplaced.timeouts {
         let concerned = cache.workloads().filter(|it| timeouts.contains_key(&it.uid));
-        cache.wake(Vec::from_iter(concerned.flat_map(Workload::pods).cloned()));
+        cache.wake_pods(Vec::from_iter(concerned.flat_map(Workload::pods).cloned()));
     }
     (cache.unplaced.timeouts, cache.unplaced.is_any_overdue) = (timeouts, is_any_overdue);
 }
