@@ -40,7 +40,6 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const MOST_READS: usize = 5;
 const FIELD_MANAGER: &str = "tollgate";
 
-type Decode<T> = fn(&DynamicObject) -> Decoded<T>;
 type BuiltRequest = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Clone)]
@@ -94,7 +93,10 @@ impl Object<'_> {
         self.fetch("read", || async { Ok(self.api().get_opt(self.name).await?) }).await
     }
 
-    pub async fn read<T>(&self, decode: Decode<T>) -> Result<Option<T>, Error> {
+    pub async fn read<T>(
+        &self,
+        decode: fn(&DynamicObject) -> Decoded<T>,
+    ) -> Result<Option<T>, Error> {
         let object = self.get().await?;
         object.as_ref().map(decode).transpose().map_err(|it| self.error("read", it.into()))
     }
@@ -113,13 +115,12 @@ impl Object<'_> {
     }
 
     pub async fn merge(&self, body: Value) -> Result<u64, Error> {
-        self.write("patch", self.patch(Patch::Merge(body))).await
+        self.patch(Patch::Merge(body)).await
     }
 
     pub async fn json_patch(&self, operations: Vec<Value>) -> Result<u64, Error> {
         let patch = serde_json::from_value(operations.into());
-        let patch = patch.map_err(|it| self.error("patch", it.into()))?;
-        self.write("patch", self.patch(Patch::Json(patch))).await
+        self.patch(Patch::Json(patch.map_err(|it| self.error("patch", it.into()))?)).await
     }
 
     pub async fn merge_status(&self, body: Value) -> Result<u64, Error> {
@@ -185,8 +186,9 @@ impl Object<'_> {
         Ok(request)
     }
 
-    fn patch(&self, patch: Patch<Value>) -> BuiltRequest {
-        self.request().patch(self.name, &patch_params(FIELD_MANAGER), &patch)
+    async fn patch(&self, patch: Patch<Value>) -> Result<u64, Error> {
+        let request = self.request().patch(self.name, &patch_params(FIELD_MANAGER), &patch);
+        self.write("patch", request).await
     }
 
     async fn patch_status(&self, params: PatchParams, patch: Patch<Value>) -> Result<u64, Error> {

@@ -176,26 +176,22 @@ async fn write(context: &Context, update: Update) -> Option<String> {
     cohort_record::set(&mut body, cohort.as_ref());
     let object = context.kubernetes.workload(&workload);
     let name = format!("{}/{}", workload.namespace, workload.name);
-    let (version, refused) = match object.apply_status(writes::KUEUE_MANAGER, body).await {
+    let outcome = object.apply_status(writes::KUEUE_MANAGER, body).await;
+    let outcome = outcome.inspect_err(|it| report_failure(context, it));
+    let (version, refused) = match outcome {
         Ok(version) => {
             tracing::debug!(workload = name, ?decision, "decided");
             (version, false)
         }
-        Err(error) if error.is_stale() => {
-            report_failure(context, &error);
-            (workload.version + 1, false)
-        }
-        Err(error) => {
-            report_failure(context, &error);
-            // The write may have happened all the same, and the next cycle must count it if so.
-            loop {
-                match object.read(|it| Ok(api::version(&it.metadata))).await {
-                    Ok(version) => break (version.unwrap_or_default(), true),
-                    Err(error) => report_failure(context, &error),
-                }
-                sleep(RETRY).await;
+        Err(error) if error.is_stale() => (workload.version + 1, false),
+        // The write may have happened all the same, and the next cycle must count it if so.
+        Err(_) => loop {
+            match object.get().await {
+                Ok(stored) => break (stored.map_or(0, |it| api::version(&it.metadata)), true),
+                Err(error) => report_failure(context, &error),
             }
-        }
+            sleep(RETRY).await;
+        },
     };
     context.cache.until(|cache| cache.has_reached(&workload, version)).await;
     refused.then(|| workload.uid.clone())

@@ -235,8 +235,7 @@ impl Cache {
     pub fn set_workload(&mut self, key: &str, workload: Option<Workload>) {
         self.queueing_generation += 1;
         let old = self.workloads.remove(key);
-        let members = [old.as_deref(), workload.as_ref()].map(|it| it?.group_members());
-        let moved = self.group_index.set_members(members[0], members[1]);
+        let moved = self.group_index.set_members(old.as_deref(), workload.as_ref());
         self.wake_pods(moved);
         for (workload, is_present) in [(old.as_deref(), false), (workload.as_ref(), true)] {
             let Some(workload) = workload else { continue };

@@ -90,8 +90,8 @@ pub async fn guard(client: Client, admitter: AdmitterKind, in_use: KueueVersion)
 async fn discover(client: &Client, admitter: AdmitterKind) -> Result<Finding> {
     let Some(api) = kueue_api(client).await? else { return Ok(Finding::Absent) };
     if admitter == AdmitterKind::Embedded {
-        let (kubernetes, name) =
-            (Kubernetes::new(client.clone(), api.version), format!("workloads.{KUEUE_GROUP}"));
+        let kubernetes = Kubernetes::new(client.clone(), api.version);
+        let name = format!("workloads.{KUEUE_GROUP}");
         let crd = kubernetes.object(Kind::CustomResourceDefinition, "", &name);
         let is_ours = crd.read(|it| Ok(it.labels().contains_key(names::EMBEDDED_CRD_LABEL)));
         // Either sign alone would miss one set of CRDs applied over the other.

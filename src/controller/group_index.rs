@@ -5,7 +5,7 @@ use std::{
     hash::Hash,
 };
 
-use crate::model::{GroupId, GroupMembers, Pod, PodId};
+use crate::model::{GroupId, GroupMembers, Pod, PodId, Workload};
 
 /// A map to sets, without the empty ones.
 pub struct Index<K, V>(HashMap<K, BTreeSet<V>>);
@@ -60,15 +60,12 @@ impl GroupIndex {
         }
     }
 
-    /// Returns the pods that have gained or lost a seat.
-    pub fn set_members(
-        &mut self,
-        old: Option<&GroupMembers>,
-        new: Option<&GroupMembers>,
-    ) -> Vec<PodId> {
+    /// Returns the pods that have gained or lost a slot.
+    pub fn set_members(&mut self, old: Option<&Workload>, new: Option<&Workload>) -> Vec<PodId> {
+        let [old, new] = [old, new].map(|it| it?.group_members());
         let Some(GroupMembers { group, .. }) = old.or(new) else { return vec![] };
-        let [old, new] = [old, new]
-            .map(|it| it.into_iter().flat_map(GroupMembers::holders).collect::<HashSet<_>>());
+        let [old, new]: [HashSet<_>; 2] =
+            [old, new].map(|it| it.into_iter().flat_map(GroupMembers::holders).collect());
         let changed: Vec<_> = old.symmetric_difference(&new).copied().cloned().collect();
         changed.iter().for_each(|it| self.slots.set(it, group.clone(), new.contains(it)));
         changed

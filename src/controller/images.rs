@@ -22,11 +22,11 @@ use crate::{
 
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 
-pub fn cache(
-    client: Client,
-    kubernetes: Kubernetes,
-    life: Duration,
-) -> (Arc<ImageCache<ImageRequest>>, mpsc::UnboundedReceiver<ImageRequest>) {
+pub type Lookups = Arc<ImageCache<ImageRequest>>;
+/// Yields each request whose answer has arrived or changed.
+type Changes = mpsc::UnboundedReceiver<ImageRequest>;
+
+pub fn cache(client: Client, kubernetes: Kubernetes, life: Duration) -> (Lookups, Changes) {
     let shared = Arc::new((client, kubernetes));
     let look_up = move |request| {
         let shared = shared.clone();
@@ -90,10 +90,7 @@ fn from_answers(
 }
 
 /// Wakes the pods of each image whose answer changes, and keeps their answers fresh.
-pub async fn follow(
-    context: Arc<Context>,
-    mut changes: mpsc::UnboundedReceiver<ImageRequest>,
-) -> Result<()> {
+pub async fn follow(context: Arc<Context>, mut changes: Changes) -> Result<()> {
     let (settings, mut renewals) = (&context.settings, tokio::time::interval(RENEWAL_PERIOD));
     let mut batch = Vec::new();
     loop {

@@ -49,7 +49,7 @@ use crate::{
     client::Kubernetes,
     compat::ImagePatterns,
     placement::{ClusterSnapshot, OnUnknown, Policy},
-    registry::{self, HostPattern, ImageCache, lookup::ImageRequest},
+    registry::{self, HostPattern},
 };
 
 /// Who decides which Workloads get quota.
@@ -122,7 +122,7 @@ struct Context {
     settings: ControllerSettings,
     kubernetes: Kubernetes,
     cache: Arc<SharedCache>,
-    images: Arc<ImageCache<ImageRequest>>,
+    images: images::Lookups,
     metrics: Arc<Metrics>,
     deletion_limit: DeletionLimit,
     /// Held from counting a fixed pool's room until the release shows, so that none is given twice.

@@ -1,13 +1,14 @@
 //! The kinds that make up a cluster.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::{KindEntry, Listed, Scope, Watched};
+use super::{KindEntry, Listed, Scope, Watched, put};
 use crate::{
-    api::{compatibility, kinds::Kind, names, node, queue},
+    api::{Decoded, compatibility, kinds::Kind, names, node, queue},
     diagnosis::DataSource,
+    model::Cluster,
 };
 
 /// In the order in which `tollgate snapshot` prints them.
@@ -19,36 +20,32 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
     vec![
         KindEntry {
             listed: Listed::OnDemand(DataSource::Namespaces),
-            ..KindEntry::in_map(Kind::Namespace, labels, |it| &mut it.namespaces)
+            ..in_map(Kind::Namespace, labels, |it| &mut it.namespaces)
         },
-        KindEntry::only_simulated(Kind::PriorityClass),
+        only_simulated(Kind::PriorityClass),
         KindEntry {
             listed: Listed::Always(DataSource::PriorityClasses),
-            ..KindEntry::in_map(Kind::WorkloadPriorityClass, queue::decode_priority_class, |it| {
+            ..in_map(Kind::WorkloadPriorityClass, queue::decode_priority_class, |it| {
                 &mut it.priority_classes
             })
         },
         KindEntry {
             listed: Listed::Always(DataSource::ResourceFlavors),
-            ..KindEntry::in_map(Kind::ResourceFlavor, queue::decode_flavor, |it| &mut it.flavors)
+            ..in_map(Kind::ResourceFlavor, queue::decode_flavor, |it| &mut it.flavors)
         },
-        KindEntry::only_simulated(Kind::Cohort),
+        only_simulated(Kind::Cohort),
         KindEntry {
             listed: Listed::Always(DataSource::ClusterQueues),
-            ..KindEntry::in_map(Kind::ClusterQueue, queue::decode_cluster_queue, |it| {
-                &mut it.cluster_queues
-            })
+            ..in_map(Kind::ClusterQueue, queue::decode_cluster_queue, |it| &mut it.cluster_queues)
         },
         KindEntry {
             scope: Scope::AllNamespaces,
             listed: Listed::Always(DataSource::LocalQueues),
-            ..KindEntry::in_map(Kind::LocalQueue, queue::decode_local_queue, |it| {
-                &mut it.local_queues
-            })
+            ..in_map(Kind::LocalQueue, queue::decode_local_queue, |it| &mut it.local_queues)
         },
         KindEntry {
             is_simulated: false,
-            ..KindEntry::in_map(Kind::AdmissionCheck, queue::decode_admission_check, |it| {
+            ..in_map(Kind::AdmissionCheck, queue::decode_admission_check, |it| {
                 &mut it.admission_checks
             })
         },
@@ -66,20 +63,18 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             scope: Scope::SystemNamespace,
             label: names::SCHEDULER_LABEL,
             listed: Listed::Always(DataSource::Specs),
-            ..KindEntry::in_map(Kind::ConfigMap, scheduler, |it| &mut it.schedulers)
+            ..in_map(Kind::ConfigMap, scheduler, |it| &mut it.schedulers)
         },
         KindEntry {
             watched: Watched::Always,
             listed: Listed::Always(DataSource::Nodes),
-            ..KindEntry::in_map(Kind::Node, node::decode, |it| &mut it.nodes)
+            ..in_map(Kind::Node, node::decode, |it| &mut it.nodes)
         },
         KindEntry {
             watched: Watched::Always,
             is_simulated: false,
             listed: Listed::OnDemand(DataSource::DeviceClasses),
-            ..KindEntry::in_map(Kind::DeviceClass, node::decode_device_class, |it| {
-                &mut it.device_classes
-            })
+            ..in_map(Kind::DeviceClass, node::decode_device_class, |it| &mut it.device_classes)
         },
         // These can be most of what a cluster stores, and only an image with a spec needs them.
         KindEntry {
@@ -94,3 +89,17 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
         },
     ]
 });
+
+/// A kind that is stored in one of the maps of [`Cluster`].
+fn in_map<T: PartialEq + Send + Sync + 'static>(
+    kind: Kind,
+    decode: fn(&DynamicObject) -> Decoded<T>,
+    map: fn(&mut Cluster) -> &mut BTreeMap<String, T>,
+) -> KindEntry {
+    KindEntry::new(kind, decode, move |to, key, value| put(map(to.cluster), key, value))
+}
+
+/// A kind that no decision needs, and that the simulator interprets by itself.
+fn only_simulated(kind: Kind) -> KindEntry {
+    KindEntry { watched: Watched::Never, ..KindEntry::new(kind, |_| Ok(()), |_, _, _| false) }
+}

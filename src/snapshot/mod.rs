@@ -102,20 +102,6 @@ impl KindEntry {
         }
     }
 
-    /// The same for a kind that is stored in one of the maps of [`Cluster`].
-    fn in_map<T: PartialEq + Send + Sync + 'static>(
-        kind: Kind,
-        decode: fn(&DynamicObject) -> Decoded<T>,
-        map: fn(&mut Cluster) -> &mut BTreeMap<String, T>,
-    ) -> Self {
-        Self::new(kind, decode, move |to, key, value| put(map(to.cluster), key, value))
-    }
-
-    /// A kind that no decision needs, and that the simulator interprets by itself.
-    fn only_simulated(kind: Kind) -> Self {
-        Self { watched: Watched::Never, ..Self::new(kind, |_| Ok(()), |_, _, _| false) }
-    }
-
     /// The rows for the `kind` field of a manifest.
     pub fn named(kind: &str) -> impl Iterator<Item = &'static Self> {
         KINDS.iter().filter(move |it| it.name == kind)
