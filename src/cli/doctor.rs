@@ -108,7 +108,7 @@ async fn probe_webhooks(observer: &mut Observer<'_>, probes: &mut Probes) {
             let pod = observer
                 .kubernetes
                 .object(Kind::Pod, &namespace, "")
-                .rehearse(manifests::probe(label))
+                .dry_run(manifests::probe(label))
                 .await?;
             Ok::<_, Error>(
                 api::pod::decode(&pod).is_ok_and(|it| it.exemption == Some(Exemption::KueuePod)),
@@ -160,7 +160,7 @@ async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
             "spec": {"user": user, "groups": groups, "resourceAttributes": attributes},
         });
         let answer =
-            observer.kubernetes.object(Kind::SubjectAccessReview, "", "").rehearse(review).await?;
+            observer.kubernetes.object(Kind::SubjectAccessReview, "", "").dry_run(review).await?;
         Ok((answer.data["status"]["allowed"] != true).then_some(it))
     };
     let needed =

@@ -175,7 +175,7 @@ pub fn run(arguments: Arguments) -> Answer {
                 .as_ref()
                 .map(|_| arguments.extender_scheduler_name.clone()),
         },
-        rules: EvictionSettings {
+        eviction: EvictionSettings {
             on_bypass: arguments.on_bypass,
             on_resize: arguments.on_resize,
             free_quota: arguments.free_quota,

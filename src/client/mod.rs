@@ -67,28 +67,28 @@ impl Kubernetes {
         }
     }
 
-    pub fn object<'a>(&'a self, kind: Kind, namespace: &'a str, name: &'a str) -> Object<'a> {
-        Object { kubernetes: self, kind, namespace, name }
+    pub fn object<'a>(&'a self, kind: Kind, namespace: &'a str, name: &'a str) -> ObjectApi<'a> {
+        ObjectApi { kubernetes: self, kind, namespace, name }
     }
 
-    pub fn pod<'a>(&'a self, id: &'a PodId) -> Object<'a> {
+    pub fn pod<'a>(&'a self, id: &'a PodId) -> ObjectApi<'a> {
         self.object(Kind::Pod, &id.namespace, &id.name)
     }
 
-    pub fn workload<'a>(&'a self, workload: &'a Workload) -> Object<'a> {
+    pub fn workload<'a>(&'a self, workload: &'a Workload) -> ObjectApi<'a> {
         self.object(Kind::Workload, &workload.namespace, &workload.name)
     }
 }
 
 /// One object. Writes return its new resource version.
-pub struct Object<'a> {
+pub struct ObjectApi<'a> {
     kubernetes: &'a Kubernetes,
     kind: Kind,
     namespace: &'a str,
     name: &'a str,
 }
 
-impl Object<'_> {
+impl ObjectApi<'_> {
     pub async fn get(&self) -> Result<Option<DynamicObject>, Error> {
         self.fetch("read", || async { Ok(self.api().get_opt(self.name).await?) }).await
     }
@@ -108,7 +108,7 @@ impl Object<'_> {
 
     /// What the API server makes of a new object. It stores nothing, and as for kubectl refuses a
     /// field that it does not know.
-    pub async fn rehearse(&self, body: Value) -> Result<DynamicObject, Error> {
+    pub async fn dry_run(&self, body: Value) -> Result<DynamicObject, Error> {
         let params = PostParams { field_manager: None, dry_run: true };
         let request = self.creation(&params, Validation::Strict, body);
         self.call("create", self.send(request)).await

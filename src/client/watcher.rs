@@ -23,7 +23,7 @@ use tokio::{
     try_join,
 };
 
-use super::{Cause, Error, Kubernetes, Object, error::pause};
+use super::{Cause, Error, Kubernetes, ObjectApi, error::pause};
 use crate::api::{kinds::Kind, slim::RawObject};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -88,15 +88,16 @@ impl Kubernetes {
     }
 
     /// Lists and then watches for good, backing off after each error that it passes to `visit`.
-    /// Calls `on_life` whenever a watch shows that it works, even if no object has changed.
+    /// Calls `heartbeat` whenever a watch shows that it works, even if no object has changed.
     pub async fn watch(
         &self,
         (kind, namespace, selector): (Kind, &str, &Selector),
-        on_life: impl Fn() + Clone + Send + 'static,
+        heartbeat: impl Fn() + Clone + Send + 'static,
         mut visit: impl FnMut(Result<Event<RawObject>, Error>),
     ) {
         let (all, config) = (self.object(kind, namespace, "*"), selector.config(kind));
-        let api = service::api(self, kind, namespace, service::cached_list(kind, &config), on_life);
+        let api =
+            service::api(self, kind, namespace, service::cached_list(kind, &config), heartbeat);
         let (sender, mut receiver) = page_buffer(kind);
         let fetch = async {
             let start = || watcher(api.clone(), config.clone()).boxed();
@@ -163,7 +164,7 @@ fn is_unreadable(error: &kube::Error) -> bool {
         || matches!(error, kube::Error::Api(it) if it.code == 0)
 }
 
-impl Object<'_> {
+impl ObjectApi<'_> {
     fn watcher_error(&self, verb: &'static str, error: watcher::Error) -> Error {
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         let cause = match error {

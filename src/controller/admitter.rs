@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::pending_releases::PendingReleases;
-use super::{Context, cache::Cache, metrics::source, pace::Pace};
+use super::{Context, cache::Cache, cpu_budget::CpuBudget, metrics::source};
 use crate::{
     api::{self, cohort_record, workload_writes as writes},
     client::Error,
@@ -32,7 +32,7 @@ const SET_ASIDE: Duration = Duration::from_secs(5);
 
 /// What is remembered about a Workload between cycles. Losing it in a restart does no harm.
 #[derive(Clone, Copy)]
-struct Standing {
+struct WorkloadState {
     /// Its resource version when first seen, as creation times have only whole seconds.
     arrival: u64,
     not_before: Instant,
@@ -40,18 +40,18 @@ struct Standing {
 
 /// What is kept between cycles.
 #[derive(Default)]
-struct Memory {
+struct AdmitterMemory {
     /// By UID.
-    standings: HashMap<String, Standing>,
+    states: HashMap<String, WorkloadState>,
     /// Since when each released pod has had no quota. A restart only has some counted for longer.
     uncharged: HashMap<PodId, Instant>,
     pending_releases: PendingReleases,
 }
 
-impl Memory {
+impl AdmitterMemory {
     /// Whether a decision could change with time, or with a pod, and no change to any Workload.
     fn needs_polling(&self, since: Instant) -> bool {
-        self.standings.values().any(|it| it.not_before > since)
+        self.states.values().any(|it| it.not_before > since)
             || !self.uncharged.is_empty()
             || self.pending_releases.deleted().next().is_some()
     }
@@ -67,18 +67,18 @@ struct Update {
 
 /// Runs a cycle whenever the cache has changed and shows all of the previous cycle's writes.
 pub async fn admit(context: Arc<Context>) -> Result<()> {
-    let (mut memory, pace) = (Memory::default(), Pace::default());
+    let (mut memory, budget) = (AdmitterMemory::default(), CpuBudget::default());
     loop {
         let started = Instant::now();
         let (seen, updates) = {
             let cache = context.cache.read();
             let cycle = || cycle(&cache, &context, &mut memory, started);
-            (cache.queueing_generation, pace.timing(cycle))
+            (cache.queueing_generation, budget.spend(cycle))
         };
         let wanted = updates.len();
         let outcomes: Vec<_> = stream::iter(updates)
             .enumerate()
-            .take_while(|(done, _)| ready(*done < WRITES_PER_CYCLE || !pace.is_due()))
+            .take_while(|(done, _)| ready(*done < WRITES_PER_CYCLE || !budget.is_available()))
             .map(|(_, update)| {
                 if let Some(Decision::Admit(admission)) = &update.decision {
                     let workload = Workload::clone(&update.workload);
@@ -93,9 +93,9 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
             .await;
         let is_finished = outcomes.len() == wanted;
         for uid in outcomes.into_iter().flatten() {
-            memory.standings.entry(uid).and_modify(|it| it.not_before = Instant::now() + SET_ASIDE);
+            memory.states.entry(uid).and_modify(|it| it.not_before = Instant::now() + SET_ASIDE);
         }
-        pace.wait().await;
+        budget.wait().await;
         if is_finished {
             let polls = memory.needs_polling(started);
             let change = context.cache.wait_for(|it| it.queueing_generation != seen);
@@ -104,20 +104,24 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
     }
 }
 
-fn cycle(cache: &Cache, context: &Context, memory: &mut Memory, now: Instant) -> Vec<Update> {
-    let Memory { standings, uncharged, pending_releases } = memory;
-    let mut earlier = std::mem::take(standings);
+fn cycle(
+    cache: &Cache,
+    context: &Context,
+    memory: &mut AdmitterMemory,
+    now: Instant,
+) -> Vec<Update> {
+    let AdmitterMemory { states, uncharged, pending_releases } = memory;
+    let mut earlier = std::mem::take(states);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
-    standings.reserve(earlier.len());
+    states.reserve(earlier.len());
     for workload in cache.workloads() {
         let new =
-            || (workload.uid.clone(), Standing { arrival: workload.version, not_before: now });
-        let (uid, standing) = earlier.remove_entry(&workload.uid).unwrap_or_else(new);
-        standings.insert(uid, standing);
-        let is_due = standing.not_before <= now;
+            || (workload.uid.clone(), WorkloadState { arrival: workload.version, not_before: now });
+        let (uid, state) = earlier.remove_entry(&workload.uid).unwrap_or_else(new);
+        states.insert(uid, state);
+        let is_due = state.not_before <= now;
         set_aside.extend((!is_due).then_some(&workload.uid));
-        workloads
-            .extend((is_due || workload.holds_quota()).then_some((standing.arrival, workload)));
+        workloads.extend((is_due || workload.holds_quota()).then_some((state.arrival, workload)));
     }
     workloads.sort_unstable_by_key(|it| it.0);
     pending_releases.refresh(cache, now);
@@ -125,7 +129,7 @@ fn cycle(cache: &Cache, context: &Context, memory: &mut Memory, now: Instant) ->
         workloads.into_iter().map(|it| it.1).chain(pending_releases.deleted()).collect();
 
     let settings = &context.settings;
-    let (key, free_quota) = (&settings.policy.admission_taint_key, settings.rules.free_quota);
+    let (key, free_quota) = (&settings.policy.admission_taint_key, settings.eviction.free_quota);
     let pods = cache.pods().map(Arc::as_ref);
     let mut released = ReleasedPods::new(pods, &workloads, key, free_quota, Timestamp::now());
     let earlier = std::mem::take(uncharged);

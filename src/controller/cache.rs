@@ -37,7 +37,7 @@ pub struct Cache {
     pub gap_timers: GapTimers,
     pub unplaced: Unplaced,
     /// Once set, the records of pods that were created until then stand in for slow look-ups.
-    pub records_stand_in_for: Option<Timestamp>,
+    pub trust_records_up_to: Option<Timestamp>,
     /// The pods that Kubernetes is removing and that are to come back, until a copy is stored.
     pub disrupted: HashMap<PodId, Arc<DynamicObject>>,
     /// Counts the changes to queued pods.
@@ -64,7 +64,7 @@ pub struct Cache {
     /// The pods of which a copy is stored, by that copy's key.
     saved: BTreeMap<String, PodId>,
     /// Released pods that are alive although no watch shows them, as they have lost their label.
-    strays: HashMap<PodId, Arc<Pod>>,
+    unwatched_pods: HashMap<PodId, Arc<Pod>>,
     /// `None` until this replica leads, so that a standby collects nothing.
     changed: Option<Changed>,
 }
@@ -146,18 +146,18 @@ impl Cache {
         self.saved.values().any(|it| it == id)
     }
 
-    pub fn is_stray(&self, id: &PodId) -> bool {
-        self.strays.contains_key(id)
+    pub fn is_unwatched(&self, id: &PodId) -> bool {
+        self.unwatched_pods.contains_key(id)
     }
 
     /// As they were last read.
-    pub fn strays(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.strays.values().filter(|it| self.pod(&it.id).is_none())
+    pub fn unwatched_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.unwatched_pods.values().filter(|it| self.pod(&it.id).is_none())
     }
 
-    pub fn set_stray(&mut self, id: &PodId, pod: Option<Arc<Pod>>) {
-        self.strays.remove(id);
-        self.strays.extend(pod.map(|it| (id.clone(), it)));
+    pub fn set_unwatched(&mut self, id: &PodId, pod: Option<Arc<Pod>>) {
+        self.unwatched_pods.remove(id);
+        self.unwatched_pods.extend(pod.map(|it| (id.clone(), it)));
     }
 
     /// Whether the cache shows this Workload at `version` or later, or shows it gone.
@@ -198,7 +198,7 @@ impl Cache {
             // A watch reports the loss of a label as it does a deletion.
             let ran_on = old.released_by.is_some() && old.is_live();
             if pod.is_none() && ran_on && self.changed.is_some() {
-                self.set_stray(&old.id, Some(old.clone()));
+                self.set_unwatched(&old.id, Some(old.clone()));
             }
             self.group_index.set_pod(label, old, false);
             self.wake_pods([old.id.clone()]);

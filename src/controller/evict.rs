@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     EvictWith,
-    perform::{Performer, emit_once},
+    pods::{PodWriter, emit_once},
     resubmit::SavedCopy,
 };
 use crate::{
@@ -21,14 +21,14 @@ use crate::{
 const LIMIT_PERIOD: Duration = Duration::from_secs(60);
 const DELETIONS_PER_OWNER: u32 = 10;
 
-impl Performer<'_> {
+impl PodWriter<'_> {
     /// The cause is recorded first, since afterwards there may be no pod to record it on.
     pub async fn evict(&self, eviction: &Eviction) -> Result<(), Error> {
         let Self { context, pod, failures } = *self;
         let (id, object, notice) = (&pod.id, self.object(), &eviction.notice);
-        let asks_first =
+        let uses_eviction_api =
             eviction.is_ordered() && context.settings.evict_with == EvictWith::EvictionApi;
-        if asks_first {
+        if uses_eviction_api {
             // A pod that a budget protects must not be announced as about to go.
             object.evict(&id.uid, true).await?;
         }
@@ -41,7 +41,7 @@ impl Performer<'_> {
         if let Some(resubmission) = &eviction.resubmission {
             SavedCopy { context, id, failures }.save(resubmission).await?;
         }
-        if asks_first {
+        if uses_eviction_api {
             object.evict(&id.uid, false).await?;
         } else {
             object.delete(&id.uid, (!eviction.is_ordered()).then_some(version)).await?;

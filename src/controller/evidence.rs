@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Context, images, perform::Performer};
+use super::{Context, images, pods::PodWriter};
 use crate::{
     admission::predates_evidence,
     api::pod_writes,
@@ -22,15 +22,15 @@ const MOST_BYTES: usize = 32 << 10;
 const MOST_BYTES_OF_A_GROUP: usize = 4 << 10;
 
 /// A tag may have moved while no replica ran, so registries get this long to say so.
-const REGISTRYS_TURN: Duration = Duration::from_secs(5);
+const REGISTRY_WAIT: Duration = Duration::from_secs(5);
 
 /// For a new leader.
-pub async fn stand_in_after_a_while(context: Arc<Context>) -> anyhow::Result<()> {
+pub async fn trust_after_delay(context: Arc<Context>) -> anyhow::Result<()> {
     let started = Timestamp::now();
-    tokio::time::sleep(REGISTRYS_TURN).await;
+    tokio::time::sleep(REGISTRY_WAIT).await;
     context.cache.update(|cache| {
-        cache.records_stand_in_for = Some(started);
-        cache.wake_unsettled();
+        cache.trust_records_up_to = Some(started);
+        cache.request_resync();
     });
     std::future::pending().await
 }
@@ -47,7 +47,7 @@ fn bounded(evidence: Evidence, most_bytes: usize) -> Evidence {
     if evidence.to_string().len() > most_bytes { Evidence::default() } else { evidence }
 }
 
-impl Performer<'_> {
+impl PodWriter<'_> {
     /// What is known about the pod's images, unless the pod says so already.
     pub fn unrecorded_evidence(&self) -> Option<Evidence> {
         let (pod, cache) = (self.pod, self.context.cache.read());
@@ -70,8 +70,8 @@ impl Performer<'_> {
         if pod.released_by.is_some() || !has_record {
             return Ok(());
         }
-        let is_news = |it: &Evidence| !recorded(pod, workload.as_deref()).includes(it);
-        self.record(self.unrecorded_evidence().filter(is_news)).await
+        let is_new = |it: &Evidence| !recorded(pod, workload.as_deref()).includes(it);
+        self.record(self.unrecorded_evidence().filter(is_new)).await
     }
 
     /// For a pod that is about to lose its Workload, and the record on it.
@@ -84,7 +84,7 @@ impl Performer<'_> {
         // Through the status, which the webhooks that might refuse a pod's patch seldom cover.
         let patch = pod_writes::with_evidence(pod_writes::nothing(self.pod), Some(evidence));
         match self.object().merge_conditions(patch).await {
-            Ok(version) => self.wrote_pod(version).await,
+            Ok(version) => self.wait_for_cache(version).await,
             Err(error) if error.is_refusal() => {
                 tracing::debug!(pod = %self.pod.id, error = error.to_string(), "cannot record the pod's images");
             }

@@ -40,7 +40,7 @@ const LOOKING_UP: &str = "node(s) cannot be judged until the pod's images have b
 
 type HttpError = (StatusCode, String);
 
-struct Refusal {
+struct RefusedPod {
     pod: Arc<Pod>,
     node_scores: Arc<NodeScores>,
     /// The cache's, when the nodes were scored.
@@ -52,7 +52,7 @@ pub struct Extender {
     context: Arc<Context>,
     /// Every replica serves, so these writes need no Lease.
     kubernetes: Kubernetes,
-    refusals: Mutex<HashMap<PodId, Refusal>>,
+    refusals: Mutex<HashMap<PodId, RefusedPod>>,
 }
 
 impl Extender {
@@ -62,7 +62,7 @@ impl Extender {
             Kubernetes::new(context.kubernetes.client.clone(), context.kubernetes.kueue);
         let refusal = |pod: &Arc<Pod>| {
             let (node_scores, since) = (NodeScores::refusing_all(LOOKING_UP), Instant::now());
-            (pod.id.clone(), Refusal { pod: pod.clone(), node_scores, generation: None, since })
+            (pod.id.clone(), RefusedPod { pod: pod.clone(), node_scores, generation: None, since })
         };
         let is_in_line = |pod: &Pod| pod.queue.is_some() && pod.released_by.is_none();
         let cache = context.cache.read();
@@ -99,7 +99,7 @@ impl Extender {
         if call.pod.scheduler != self.context.settings.scheduler_name {
             return call.answer(None).map_err(unreadable);
         }
-        let node_scores = self.judge(&call);
+        let node_scores = self.score(&call);
         if verb == Verb::Filter {
             self.report(&call, &node_scores);
         }
@@ -107,11 +107,11 @@ impl Extender {
     }
 
     /// A refusal is recorded while the cache is held, so that no change can come in between.
-    fn judge(&self, call: &Call<'_>) -> Arc<NodeScores> {
+    fn score(&self, call: &Call<'_>) -> Arc<NodeScores> {
         let cache = self.context.cache.read();
         let node_scores = self.node_scores(&call.pod, &cache);
         if call.is_refused_by(&node_scores) {
-            let refusal = Refusal {
+            let refusal = RefusedPod {
                 pod: Arc::new(call.pod.clone()),
                 node_scores: node_scores.clone(),
                 generation: Some(cache.generation),
@@ -131,15 +131,15 @@ impl Extender {
     }
 
     fn report(self: &Arc<Self>, call: &Call<'_>, node_scores: &NodeScores) {
-        let tally = &self.context.metrics.filter_calls;
+        let counter = &self.context.metrics.filter_calls;
         if call.is_refused_by(node_scores) {
-            return tally.count("refused");
+            return counter.count("refused");
         }
-        tally.count("passed");
+        counter.count("passed");
         let Some(doubt) = &node_scores.doubt else { return };
         let message = format!("Scheduled without knowing that the images can run: {doubt}");
         let notice = Notice::new(reason::UNKNOWN_COMPATIBILITY, message);
-        if self.context.is_news(&notice.message) {
+        if self.context.is_new(&notice.message) {
             let (extender, id) = (self.clone(), call.pod.id.clone());
             tokio::spawn(async move {
                 let event = pod_writes::event(&id, &notice, 0, Timestamp::now());
@@ -164,7 +164,7 @@ impl Extender {
         }
     }
 
-    fn take_improved(&self) -> Vec<Refusal> {
+    fn take_improved(&self) -> Vec<RefusedPod> {
         let cache = self.context.cache.read();
         let mut refusals = self.refusals.lock();
         refusals.retain(|id, refusal| match cache.scheduled_pod(id) {
@@ -191,7 +191,7 @@ impl Extender {
     }
 
     /// Says whether nothing is left to do.
-    async fn retry(&self, refusal: Refusal) -> bool {
+    async fn retry(&self, refusal: RefusedPod) -> bool {
         let id = refusal.pod.id.clone();
         match self.kubernetes.pod(&id).merge(pod_writes::retry(&id, Timestamp::now())).await {
             Ok(_) => tracing::info!(pod = %id, "asked the scheduler to try again"),
@@ -201,7 +201,7 @@ impl Extender {
                 tracing::warn!(pod = %id, error = error.to_string(), "cannot ask the scheduler to try again");
                 // After a refusal, the scheduler's own retry is all that is left.
                 if !error.is_refusal() {
-                    let refusal = Refusal { generation: None, ..refusal };
+                    let refusal = RefusedPod { generation: None, ..refusal };
                     self.refusals.lock().entry(id).or_insert(refusal);
                     return false;
                 }

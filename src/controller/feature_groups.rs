@@ -104,7 +104,7 @@ fn went_through(context: &Context, error: Option<Error>, is_race: fn(&Error) -> 
 }
 
 fn warn_once(context: &Context, detail: String) {
-    if context.is_news(&detail) {
+    if context.is_new(&detail) {
         tracing::warn!(detail, "the NodeFeatureGroups are incomplete");
     }
 }

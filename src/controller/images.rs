@@ -48,7 +48,7 @@ pub fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Imag
     let can_be_judged = |it: &Image| cache.has_features || it.all_specs().next().is_none();
     // A new leader has every image to look up again, and a pod that is admitted meanwhile would
     // sit on its quota. A newer pod's record came with a copied manifest, and may be of any age.
-    let trusts_records = cache.records_stand_in_for.is_some_and(|it| pod.created <= it);
+    let trusts_records = cache.trust_records_up_to.is_some_and(|it| pod.created <= it);
     from_answers(answers(pod, context), pod, cache, trusts_records)
         .filter(|it| it.iter().all(can_be_judged))
 }

@@ -177,7 +177,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn the_right_to_write_ends_well_before_the_lease_even_if_nobody_looks() {
+    async fn the_right_to_write_ends_by_itself_well_before_the_lease() {
         let lease_guard = LeaseGuard::expired();
         assert!(!lease_guard.holds());
         extend(&lease_guard, Instant::now());

@@ -40,13 +40,13 @@ pub mod source {
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, &'static str); N], M>;
 
 /// A counter with one label. Each value starts at zero, so that its first increase shows.
-pub struct Tally {
+pub struct LabelledCounter {
     label: &'static str,
     values: &'static [&'static str],
     family: Labelled<Counter>,
 }
 
-impl Tally {
+impl LabelledCounter {
     fn new(label: &'static str, values: &'static [&'static str]) -> Self {
         let family = Labelled::<Counter>::default();
         values.iter().for_each(|&it| drop(family.get_or_create(&[(label, it)])));
@@ -60,16 +60,16 @@ impl Tally {
 
 pub struct Metrics {
     pub backlog: Gauge,
-    pub bypasses: Tally,
+    pub bypasses: LabelledCounter,
     pub deferred_deletions: Counter,
-    pub errors: Tally,
-    pub evictions: Tally,
-    pub filter_calls: Tally,
+    pub errors: LabelledCounter,
+    pub evictions: LabelledCounter,
+    pub filter_calls: LabelledCounter,
     pub leader: Gauge,
-    pub preemptions: Tally,
+    pub preemptions: LabelledCounter,
     pub reconciles: Counter,
     pub resubmissions: Counter,
-    pub verdicts: Tally,
+    pub verdicts: LabelledCounter,
     releases: Counter,
     time_to_release: Histogram,
     registry_requests: Arc<RequestCounts>,
@@ -82,16 +82,22 @@ impl Metrics {
         use source::{ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH};
         Self {
             backlog: Gauge::default(),
-            bypasses: Tally::new("reason", reason::BYPASSES),
+            bypasses: LabelledCounter::new("reason", reason::BYPASSES),
             deferred_deletions: Counter::default(),
-            errors: Tally::new("source", &[ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH]),
-            evictions: Tally::new("reason", reason::EVICTIONS),
-            filter_calls: Tally::new("outcome", &["passed", "refused"]),
+            errors: LabelledCounter::new(
+                "source",
+                &[ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH],
+            ),
+            evictions: LabelledCounter::new("reason", reason::EVICTIONS),
+            filter_calls: LabelledCounter::new("outcome", &["passed", "refused"]),
             leader: Gauge::default(),
-            preemptions: Tally::new("outcome", &["deleted", "requeued"]),
+            preemptions: LabelledCounter::new("outcome", &["deleted", "requeued"]),
             reconciles: Counter::default(),
             resubmissions: Counter::default(),
-            verdicts: Tally::new("verdict", &["Compatible", "Incompatible", "Skipped", "Unknown"]),
+            verdicts: LabelledCounter::new(
+                "verdict",
+                &["Compatible", "Incompatible", "Skipped", "Unknown"],
+            ),
             releases: Counter::default(),
             // From 1 s, as creation times have no finer grain, to 18 hours.
             time_to_release: Histogram::new(exponential_buckets(1.0, 2.0, 17)),
@@ -121,7 +127,7 @@ impl Metrics {
         let cache = cache.read();
         // A standby sees the same pods, and a sum over replicas would count them twice.
         let is_counted = |pod: &&Arc<Pod>| self.leader.get() == 1 && is_ours(pod);
-        for pod in cache.pods().chain(cache.strays()).filter(is_counted) {
+        for pod in cache.pods().chain(cache.unwatched_pods()).filter(is_counted) {
             let (state, reason) = pod_state(pod);
             pods.get_or_create(&[("state", state), ("reason", reason)]).inc();
             if let Some(bypass) = pod.bypass.as_ref().filter(|_| pod.phase == Phase::Live) {
@@ -132,7 +138,7 @@ impl Metrics {
         page.register("pods", "Queued pods", pods);
         page.register("bypassing_pods", "Pods that use or could use unreserved quota", bypassing);
 
-        for (name, help, tally) in [
+        for (name, help, counter) in [
             ("bypasses", "Ways round the queue that were found", &self.bypasses),
             ("errors", "Failed watches and writes, routine conflicts aside", &self.errors),
             ("evictions", "Pods that Tollgate deleted", &self.evictions),
@@ -140,7 +146,7 @@ impl Metrics {
             ("preemptions", "Pods that gave their quota to a preemptor", &self.preemptions),
             ("verdicts", "Pods released or held, by the verdict on their images", &self.verdicts),
         ] {
-            page.register(name, help, tally.family.clone());
+            page.register(name, help, counter.family.clone());
         }
         for (name, help, counter) in [
             ("deferred_deletions", "Deletions put off to slow an owner", &self.deferred_deletions),

@@ -1,7 +1,9 @@
 //! The running controller: watches feed a cache, and the leader acts on what the core decides.
 
 mod admitter;
+mod bound_pods;
 mod cache;
+mod cpu_budget;
 mod discovery;
 mod evict;
 mod evidence;
@@ -13,13 +15,11 @@ mod images;
 mod lease;
 mod metrics;
 mod observe;
-mod pace;
-mod perform;
+mod pods;
 mod priority;
 mod queue_reports;
 mod reconcile;
 mod reflector;
-mod residents;
 mod resubmit;
 mod server;
 mod shared_cache;
@@ -40,8 +40,8 @@ use tokio::{
 };
 
 use self::{
-    cache::Cache, evict::DeletionLimit, extender::Extender, lease::Lease, metrics::Metrics,
-    pace::Pace, server::Health, shared_cache::SharedCache,
+    cache::Cache, cpu_budget::CpuBudget, evict::DeletionLimit, extender::Extender, lease::Lease,
+    metrics::Metrics, server::Readiness, shared_cache::SharedCache,
 };
 use crate::{
     admission::EvictionSettings,
@@ -75,7 +75,7 @@ pub enum EvictWith {
 pub struct ControllerSettings {
     pub admitter: AdmitterKind,
     pub policy: Policy,
-    pub rules: EvictionSettings,
+    pub eviction: EvictionSettings,
     pub evict_with: EvictWith,
     pub registries: registry::RegistrySettings,
     /// How long an answer about an image is used before it is checked again.
@@ -106,8 +106,8 @@ impl ControllerSettings {
             skip_image_check: self.unchecked_images.as_written(),
             extender_scheduler_name: self.policy.scheduler.clone(),
             nfd_namespace: self.nfd_namespace.clone(),
-            placement_timeout: format!("{:#}", self.rules.placement_timeout.unwrap_or_default()),
-            free_quota: self.rules.free_quota.name().into(),
+            placement_timeout: format!("{:#}", self.eviction.placement_timeout.unwrap_or_default()),
+            free_quota: self.eviction.free_quota.name().into(),
             node_data_grace: format!("{}s", self.node_data_grace.as_secs()),
             allowed_registries: hosts(&self.registries.access.allowed),
             insecure_registries: hosts(&self.registries.access.insecure),
@@ -128,7 +128,7 @@ struct Context {
     /// Held from counting a fixed pool's room until the release shows, so that none is given twice.
     room: tokio::sync::Mutex<()>,
     /// Of the looks at every waiting pod that follow a change to nodes, queues or specs.
-    sweeps: Pace,
+    resync_budget: CpuBudget,
     /// Warnings that many pods would otherwise each get an Event for, for as long as an Event lasts.
     recent_warnings: moka::sync::Cache<String, ()>,
 }
@@ -139,7 +139,7 @@ impl Context {
         ClusterSnapshot { cluster, features, policy: &self.settings.policy, memo }
     }
 
-    fn is_news(&self, warning: &str) -> bool {
+    fn is_new(&self, warning: &str) -> bool {
         self.recent_warnings.entry_by_ref(warning).or_default().is_fresh()
     }
 }
@@ -171,7 +171,7 @@ async fn operate(
     tasks: &mut Tasks,
 ) -> Result<()> {
     let registries = registry::Client::new(settings.registries.clone())?;
-    let health = Arc::new(Health::waiting_for("the API server"));
+    let health = Arc::new(Readiness::waiting_for("the API server"));
     let metrics = Arc::new(Metrics::new(registries.requests()));
     let cache = Arc::new(SharedCache::new(Cache::new(&settings)));
     tasks.spawn(server::health(&settings.health_addresses, health.clone()).await?);
@@ -183,7 +183,7 @@ async fn operate(
     if queues_pods {
         kueue = discovery::wait(&client, settings.admitter, &health).await?;
         tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
-        tasks.spawn(discovery::guard(client.clone(), settings.admitter, kueue));
+        tasks.spawn(discovery::exit_on_change(client.clone(), settings.admitter, kueue));
     }
     let lease_guard = lease.map(|it| it.lease_guard.clone()).unwrap_or_default();
     let kubernetes = Kubernetes { client, kueue, lease_guard };
@@ -197,7 +197,7 @@ async fn operate(
         metrics,
         deletion_limit: DeletionLimit::default(),
         room: Default::default(),
-        sweeps: Pace::default(),
+        resync_budget: CpuBudget::default(),
         recent_warnings: moka::sync::Cache::builder()
             .max_capacity(10_000)
             .time_to_live(Duration::from_secs(3600))
@@ -218,8 +218,8 @@ async fn operate(
     if queues_pods {
         context.metrics.leader.set(1);
         tasks.spawn(workers::run(context.clone()));
-        tasks.spawn(evidence::stand_in_after_a_while(context.clone()));
-        tasks.spawn(residents::follow(context.clone()));
+        tasks.spawn(evidence::trust_after_delay(context.clone()));
+        tasks.spawn(bound_pods::follow(context.clone()));
         tasks.spawn(turns::run(context.clone()));
         tasks.spawn(timeouts::run(context.clone()));
     }
@@ -235,7 +235,7 @@ async fn operate(
 }
 
 /// Node features are by far the longest list. It comes last, as only pods with a spec need it.
-async fn become_ready(context: Arc<Context>, health: Arc<Health>) -> Result<()> {
+async fn become_ready(context: Arc<Context>, health: Arc<Readiness>) -> Result<()> {
     let mut tasks = JoinSet::new();
     health.wait_for("the first list of NodeFeatures".into());
     watch::start(&context, &mut tasks, watch::features).await?;

@@ -13,7 +13,7 @@ pub enum WorkPriority {
     /// The pod or its Workload has changed. Evictions are carried out from here.
     Changed,
     /// Something around it has, as it has for every other waiting pod.
-    Swept,
+    Resync,
     /// A write for a pod that holds quota or gets round it. Such pods have deadlines.
     Running,
     /// A write for a pod that is in line, by priority.
@@ -26,7 +26,7 @@ impl WorkPriority {
     /// Its work starts only while its namespace has fewer workers than this.
     pub fn workers(self) -> usize {
         match self {
-            Self::Changed | Self::Swept => 36,
+            Self::Changed | Self::Resync => 36,
             // With fewer, etcd and the watches batch less, and each write costs the servers more.
             Self::Running | Self::Waiting(_) => 24,
             Self::Notice => 4,
@@ -116,7 +116,7 @@ mod tests {
         ];
         assert!(all.is_sorted_by(|a, b| a < b), "{all:?}");
         let covered_by = |worker: WorkPriority| all.map(|it| worker.covers(it));
-        assert_eq!(covered_by(WorkPriority::Swept), [true, false, false, false, false]);
+        assert_eq!(covered_by(WorkPriority::Resync), [true, false, false, false, false]);
         assert_eq!(covered_by(all[1]), [true, true, true, true, false]);
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Context, admitter::report_failure, cache::Cache, pace::Pace};
+use super::{Context, admitter::report_failure, cache::Cache, cpu_budget::CpuBudget};
 use crate::{
     api::{kinds::Kind, queue_status::Status},
     quota::WorkloadsByQueue,
@@ -17,11 +17,11 @@ use crate::{
 const PERIOD: Duration = Duration::from_millis(500);
 
 pub async fn report(context: Arc<Context>) -> Result<()> {
-    let pace = Pace::default();
+    let budget = CpuBudget::default();
     loop {
         let (seen, outdated) = {
             let cache = context.cache.read();
-            (cache.queueing_generation, pace.timing(|| outdated_statuses(&cache)))
+            (cache.queueing_generation, budget.spend(|| outdated_statuses(&cache)))
         };
         for (kind, namespace, name, status) in &outdated {
             let queue = context.kubernetes.object(*kind, namespace, name);
@@ -30,7 +30,7 @@ pub async fn report(context: Arc<Context>) -> Result<()> {
             }
         }
         sleep(PERIOD).await;
-        pace.wait().await;
+        budget.wait().await;
         if outdated.is_empty() {
             context.cache.wait_for(|it| it.queueing_generation != seen).await;
         }

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use super::{
     Context,
     observe::{CONCURRENT_CALLS, ObservedObjects},
-    perform::{Performer, is_hopeless},
+    pods::{PodWriter, is_hopeless},
     priority::WorkPriority,
     resubmit::SavedCopy,
-    work_queue::{Job, Outcome},
+    work_queue::{ReconcileResult, WorkItem},
     workloads,
 };
 use crate::{
@@ -29,71 +29,72 @@ pub const FAILURES_BEFORE_NOTICE: u32 = 3;
 pub const DISRUPTION_BUDGET: &str = "DisruptionBudget";
 
 /// Futures that write are boxed throughout, so that the many reconciles which do not stay small.
-pub async fn reconcile(context: &Context, job: &Job) -> Result<Outcome, Error> {
-    let (lone_pod, failures) = (job.key.pod(), job.failures);
-    let was_stray = lone_pod.is_some_and(|id| context.cache.read().is_stray(id));
+pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileResult, Error> {
+    let (lone_pod, failures) = (item.key.pod(), item.failures);
+    let was_unwatched = lone_pod.is_some_and(|id| context.cache.read().is_unwatched(id));
     let disrupted = lone_pod.and_then(|id| context.cache.read().disrupted.get(id).cloned());
     if let Some((id, object)) = lone_pod.zip(disrupted) {
         Box::pin(SavedCopy { context, id, failures }.save_disrupted(&object)).await?;
-        return Ok(Outcome::AgainIn(Duration::ZERO));
+        return Ok(ReconcileResult::AgainIn(Duration::ZERO));
     }
 
-    let mut observed = ObservedObjects::read(context, &job.key).await?;
+    let mut observed = ObservedObjects::read(context, &item.key).await?;
     let is_watched = !observed.pods.is_empty();
     // The time that a sweep's decisions take puts off the next sweep.
-    let mut plan = match job.priority {
-        WorkPriority::Swept => context.sweeps.timing(|| decide(context, &observed)),
+    let mut plan = match item.priority {
+        WorkPriority::Resync => context.resync_budget.spend(|| decide(context, &observed)),
         _ => decide(context, &observed),
     };
     let (first_pod, workload) = (observed.pods.values().next(), observed.workloads.first());
     let priority = WorkPriority::of(&plan, first_pod.map(Arc::as_ref), workload.map(Arc::as_ref));
-    if !job.priority.covers(priority) {
-        return Ok(Outcome::Deferred(priority));
+    if !item.priority.covers(priority) {
+        return Ok(ReconcileResult::Deferred(priority));
     }
     let mut _room = None;
     if takes_fixed_room(context, &plan) {
         _room = Some(context.room.lock().await);
-        observed = ObservedObjects::read(context, &job.key).await?;
+        observed = ObservedObjects::read(context, &item.key).await?;
         plan = decide(context, &observed);
     }
-    if plan.needs_confirmation() || (was_stray && !is_watched) {
+    if plan.needs_confirmation() || (was_unwatched && !is_watched) {
         let Some(fresh) = Box::pin(observed.read_afresh(context)).await? else {
-            return Ok(Outcome::AgainIn(UNWATCHED_POLL));
+            return Ok(ReconcileResult::AgainIn(UNWATCHED_POLL));
         };
         (plan, observed) = (decide(context, &fresh), fresh);
         // Only the cache can tell whether the quota is overbooked, and it is about to catch up.
         if lone_pod.is_some() && releases(&plan).next().is_some() {
-            return Ok(Outcome::Done);
+            return Ok(ReconcileResult::Done);
         }
     }
 
     let mut poll = observed.has_unwatched_member.then_some(UNWATCHED_POLL);
-    let mut fallback = Outcome::Done;
-    let execution = Execution { context, job, observed: &observed, plan: &plan };
+    let mut fallback = ReconcileResult::Done;
+    let execution = Execution { context, item, observed: &observed, plan: &plan };
     if let Some(id) = lone_pod {
-        let stray = observed.pods.get(id).filter(|it| !is_watched && execution.needs_polling(it));
-        match (stray, plan.has_writes()) {
-            (Some(_), true) => fallback = Outcome::AgainIn(Duration::ZERO),
+        let unwatched =
+            observed.pods.get(id).filter(|it| !is_watched && execution.needs_polling(it));
+        match (unwatched, plan.has_writes()) {
+            (Some(_), true) => fallback = ReconcileResult::AgainIn(Duration::ZERO),
             (Some(_), false) => poll = Some(UNWATCHED_POLL),
             (None, _) => {}
         }
-        if stray.is_some() || was_stray {
-            context.cache.update(|cache| cache.set_stray(id, stray.cloned()));
+        if unwatched.is_some() || was_unwatched {
+            context.cache.update(|cache| cache.set_unwatched(id, unwatched.cloned()));
         }
     }
     // A sweep has no record of images to correct, as a registry's new answer wakes the pod itself.
-    let wait = if job.priority == WorkPriority::Swept && !plan.has_writes() {
+    let wait = if item.priority == WorkPriority::Resync && !plan.has_writes() {
         plan.pods.iter().filter_map(|(_, step)| wait_of(step)).min()
     } else {
         Box::pin(execution.run()).await?
     };
-    Ok(wait.into_iter().chain(poll).min().map_or(fallback, Outcome::AgainIn))
+    Ok(wait.into_iter().chain(poll).min().map_or(fallback, ReconcileResult::AgainIn))
 }
 
 fn decide(context: &Context, observed: &ObservedObjects<'_>) -> Plan {
     let (cache, settings, now) = (context.cache.read(), &context.settings, Timestamp::now());
     let input = observed.input(context, &cache);
-    plan(assess(&input, context.snapshot(&cache), &settings.rules, now), now)
+    plan(assess(&input, context.snapshot(&cache), &settings.eviction, now), now)
 }
 
 /// The flavors of each release.
@@ -118,7 +119,7 @@ fn wait_of(step: &PodStep) -> Option<Duration> {
 /// The writing half of a reconcile.
 struct Execution<'a> {
     context: &'a Context,
-    job: &'a Job,
+    item: &'a WorkItem,
     observed: &'a ObservedObjects<'a>,
     plan: &'a Plan,
 }
@@ -128,18 +129,18 @@ impl Execution<'_> {
     fn needs_polling(&self, pod: &Pod) -> bool {
         let cache = self.context.cache.read();
         let has_slot = cache.group_index.slots_of(&pod.id).next().is_some();
-        let runs_free = pod.released_by.is_some() && pod.bypass.is_some();
+        let runs_without_quota = pod.released_by.is_some() && pod.bypass.is_some();
         self.plan.has_writes()
             || cache.is_saved(&pod.id)
-            || (pod.phase == Phase::Live && (has_slot || runs_free))
+            || (pod.phase == Phase::Live && (has_slot || runs_without_quota))
             || self.observed.workloads.iter().any(|it| it.marked && !it.is(condition::FINISHED))
     }
 
     /// Makes the plan's writes. Returns when to reconcile again if no change comes first.
     async fn run(&self) -> Result<Option<Duration>, Error> {
-        let Self { context, job, observed, plan } = *self;
-        if let Some(id) = job.key.pod().filter(|_| plan.resubmit) {
-            Box::pin(SavedCopy { context, id, failures: job.failures }.resubmit()).await?;
+        let Self { context, item, observed, plan } = *self;
+        if let Some(id) = item.key.pod().filter(|_| plan.resubmit) {
+            Box::pin(SavedCopy { context, id, failures: item.failures }.resubmit()).await?;
         }
         // One member's failure must not keep the others from their steps.
         let steps = Vec::from_iter(plan.pods.iter().map(|(pod, step)| self.take_step(pod, step)));
@@ -159,10 +160,10 @@ impl Execution<'_> {
 
     async fn take_step(&self, pod: &Pod, step: &PodStep) -> Result<Option<Duration>, Error> {
         let context = self.context;
-        let performer = Performer { context, pod, failures: self.job.failures };
+        let writer = PodWriter { context, pod, failures: self.item.failures };
         match step {
             PodStep::Wait(_) => {
-                Box::pin(performer.correct_evidence()).await?;
+                Box::pin(writer.correct_evidence()).await?;
                 return Ok(wait_of(step));
             }
             PodStep::Act(PodAction::Evict(eviction)) => {
@@ -179,7 +180,7 @@ impl Execution<'_> {
             }
             _ => {}
         }
-        let Err(error) = Box::pin(performer.perform(step)).await else { return Ok(None) };
+        let Err(error) = Box::pin(writer.perform(step)).await else { return Ok(None) };
         let notice = match step {
             PodStep::Act(PodAction::Release(..)) => self.refusal(&error),
             PodStep::Act(PodAction::Evict(eviction)) if eviction.is_ordered() => {
@@ -203,7 +204,7 @@ impl Execution<'_> {
             }
             _ => all.values().map(Arc::as_ref).collect(),
         };
-        let outcome = workloads::change(self.context, self.job, change, &pods).await;
+        let outcome = workloads::change(self.context, self.item, change, &pods).await;
         if let Err(error) = &outcome
             && matches!(change.action, WorkloadAction::Create(..) | WorkloadAction::Adopt)
         {
@@ -216,8 +217,8 @@ impl Execution<'_> {
 
     /// Pods of which none can be released must not keep the quota from others.
     async fn park_if_refused(&self, error: &Error) -> Result<(), Error> {
-        let Self { context, job, observed, .. } = *self;
-        let notice = self.refusal(error).filter(|_| is_hopeless(error, job.failures));
+        let Self { context, item, observed, .. } = *self;
+        let notice = self.refusal(error).filter(|_| is_hopeless(error, item.failures));
         let workload = observed.workloads.iter().find(|it| it.permits_running());
         let Some((notice, workload)) = notice.zip(workload) else { return Ok(()) };
         // A release whose answer was lost may have gone through earlier.
@@ -228,21 +229,21 @@ impl Execution<'_> {
             return Ok(());
         }
         let park = WorkloadAction::Park(Parking::with_back_off(workload, notice, Timestamp::now()));
-        workloads::change(context, job, &park.on(Some(workload), pods), &[]).await
+        workloads::change(context, item, &park.on(Some(workload), pods), &[]).await
     }
 
     /// What the pod's owner should know of a write that keeps it waiting, if anything.
     fn refusal(&self, error: &Error) -> Option<Notice> {
-        (error.code().is_some() && self.job.failures >= FAILURES_BEFORE_NOTICE)
+        (error.code().is_some() && self.item.failures >= FAILURES_BEFORE_NOTICE)
             .then(|| Notice::new(reason::WRITE_REFUSED, format!("Tollgate {error}")))
     }
 
     /// The words of an error can differ each time, so only a new reason is worth a write.
     async fn report_refusal(&self, pod: &Pod, notice: Option<Notice>) {
-        let performer = Performer { context: self.context, pod, failures: self.job.failures };
-        if let Some(notice) = notice.filter(|it| performer.is_new_reason(it)) {
+        let writer = PodWriter { context: self.context, pod, failures: self.item.failures };
+        if let Some(notice) = notice.filter(|it| writer.is_new_reason(it)) {
             // Whatever refused the first write may refuse this one too, and that error is reported.
-            _ = performer.perform(&PodStep::Notify(notice)).await;
+            _ = writer.perform(&PodStep::Notify(notice)).await;
         }
     }
 }

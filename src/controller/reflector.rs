@@ -36,32 +36,32 @@ impl<T> Reflector<T> {
         Self { kind, decode, store, stored, listed, changed }
     }
 
-    /// Drops `unfilled` once the first list is in the cache, or is not worth waiting for.
+    /// Drops `unsynced` once the first list is in the cache, or is not worth waiting for.
     pub async fn run(
         mut self,
         context: Arc<Context>,
         namespace: String,
         selector: Selector,
-        unfilled: mpsc::Sender<()>,
+        unsynced: mpsc::Sender<()>,
     ) -> Result<()> {
-        let (kind, mut unfilled) = (self.kind, Some(unfilled));
+        let (kind, mut unsynced) = (self.kind, Some(unsynced));
         let heartbeat = context.metrics.watch_heartbeat(kind);
         let visit = |event: Result<Event<RawObject>, Error>| {
-            let is_filled = matches!(event, Ok(Event::InitDone));
+            let is_synced = matches!(event, Ok(Event::InitDone));
             match event.map(|it| self.apply(it, &context.cache)) {
-                Ok(()) if !is_filled => {}
+                Ok(()) if !is_synced => {}
                 Err(error) if error.code() == Some(410) => {
                     tracing::debug!(?kind, "the version has expired; listing again");
                 }
                 Err(error) if !(error.code() == Some(404) && kind.may_be_absent()) => {
-                    unfilled.take_if(|_| error.code() == Some(403) && may_be_forbidden(kind));
+                    unsynced.take_if(|_| error.code() == Some(403) && may_be_forbidden(kind));
                     context.metrics.errors.count(source::WATCH);
                     tracing::warn!(?kind, error = error.to_string(), "cannot watch; retrying");
                 }
                 // The list is complete, or the cluster does not serve this optional kind.
                 _ => {
                     heartbeat();
-                    unfilled.take();
+                    unsynced.take();
                 }
             }
         };

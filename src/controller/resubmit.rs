@@ -6,12 +6,12 @@ use tracing::info;
 
 use super::{
     Context,
-    perform::{emit_once, is_hopeless},
+    pods::{emit_once, is_hopeless},
 };
 use crate::{
     admission::{Resubmission, reason},
     api::{self, kinds::Kind, names, pod_writes, saved_pod},
-    client::{Error, Object},
+    client::{Error, ObjectApi},
     model::{Notice, PodId},
 };
 
@@ -53,7 +53,7 @@ impl SavedCopy<'_> {
             Err(error) if error.is_duplicate() => Ok(()),
             // Asking to return must not make a pod impossible to preempt.
             Err(error) if is_hopeless(&error, self.failures) => {
-                self.apologise(&format!("Tollgate {error}")).await;
+                self.report_failure(&format!("Tollgate {error}")).await;
                 Ok(())
             }
             outcome => outcome.map(drop),
@@ -71,7 +71,7 @@ impl SavedCopy<'_> {
             Err(error) if error.is_namespace_gone() => return self.forget(&saved).await,
             Err(error) => {
                 if is_hopeless(&error, self.failures) {
-                    self.apologise(&format!("Tollgate {error}. It keeps trying")).await;
+                    self.report_failure(&format!("Tollgate {error}. It keeps trying")).await;
                 }
                 return Err(error);
             }
@@ -86,7 +86,7 @@ impl SavedCopy<'_> {
                 let message = "Created again, after the pod of this name was deleted";
                 emit_once(self.context, &id, &Notice::new(reason::RESUBMITTED, message), 0).await;
             } else {
-                self.apologise("Another pod has taken its name").await;
+                self.report_failure("Another pod has taken its name").await;
             }
         }
         self.forget(&saved).await
@@ -103,12 +103,12 @@ impl SavedCopy<'_> {
         Ok(())
     }
 
-    async fn apologise(&self, why: &str) {
+    async fn report_failure(&self, why: &str) {
         tracing::warn!(pod = %self.id, why, "cannot create the pod again");
         emit_once(self.context, self.id, &Notice::new(reason::NOT_RESUBMITTED, why), 0).await;
     }
 
-    fn pod(&self) -> Object<'_> {
+    fn pod(&self) -> ObjectApi<'_> {
         self.context.kubernetes.pod(self.id)
     }
 
@@ -116,7 +116,7 @@ impl SavedCopy<'_> {
         self.copy(&saved_pod::name_for(self.id)).get().await
     }
 
-    fn copy<'a>(&'a self, name: &'a str) -> Object<'a> {
+    fn copy<'a>(&'a self, name: &'a str) -> ObjectApi<'a> {
         let namespace = &self.context.settings.system_namespace;
         self.context.kubernetes.object(Kind::PodTemplate, namespace, name)
     }

@@ -17,9 +17,9 @@ use super::{metrics::Metrics, shared_cache::SharedCache};
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What the controller is waiting for, if anything.
-pub struct Health(Mutex<Option<String>>);
+pub struct Readiness(Mutex<Option<String>>);
 
-impl Health {
+impl Readiness {
     pub fn waiting_for(obstacle: &str) -> Self {
         Self(Mutex::new(Some(obstacle.into())))
     }
@@ -40,7 +40,7 @@ impl Health {
 
 type Server = BoxFuture<'static, Result<()>>;
 
-pub async fn health(addresses: &[SocketAddr], health: Arc<Health>) -> Result<Server> {
+pub async fn health(addresses: &[SocketAddr], health: Arc<Readiness>) -> Result<Server> {
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(async move || health.readiness()));

@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep};
 use super::{
     Context,
     cache::{Cache, Key},
+    cpu_budget::CpuBudget,
     images,
     metrics::source,
     observe::ObservedObjects,
-    pace::Pace,
-    unplaced::SCHEDULERS_TURN,
+    unplaced::SCHEDULER_BACKOFF,
 };
 use crate::{
     admission::{
@@ -38,12 +38,12 @@ const TICK: Duration = Duration::from_secs(1);
 /// One that is still waiting afterwards is held back by something that we do not see. It gets no
 /// second deletion, or it could work its way through the whole backlog.
 #[derive(Default)]
-struct Served {
+struct Beneficiaries {
     under_way: HashMap<(String, String), Vec<String>>,
     done: HashSet<(String, String)>,
 }
 
-impl Served {
+impl Beneficiaries {
     fn note(&mut self, decision: &TimeoutDecision) {
         if let (Beneficiary::Work { namespace, name, .. }, []) =
             (&decision.beneficiary, &decision.ahead[..])
@@ -64,37 +64,38 @@ impl Served {
         self.done.extend(cleared.map(|(waiter, _)| waiter));
     }
 
-    fn includes(&self, workload: &Workload) -> bool {
+    fn has_been_served(&self, workload: &Workload) -> bool {
         !self.done.is_empty()
             && self.done.contains(&(workload.namespace.clone(), workload.name.clone()))
     }
 }
 
 /// How long a pod must stay chosen before it is deleted.
-fn patience(context: &Context) -> Duration {
-    let timeout = context.settings.rules.placement_timeout.map(|it| it.unsigned_abs());
-    timeout.map_or(SCHEDULERS_TURN, |it| it.min(SCHEDULERS_TURN))
+fn min_wait(context: &Context) -> Duration {
+    let timeout = context.settings.eviction.placement_timeout.map(|it| it.unsigned_abs());
+    timeout.map_or(SCHEDULER_BACKOFF, |it| it.min(SCHEDULER_BACKOFF))
 }
 
 pub(super) async fn run(context: Arc<Context>) -> Result<()> {
     // When each victim was first chosen, of those that have been chosen ever since.
     let mut chosen = HashMap::<String, Instant>::new();
-    let (pace, mut found, mut judged) = (Pace::default(), Vec::<TimeoutDecision>::new(), None);
-    let mut served = Served::default();
+    let (budget, mut found, mut decided_for) =
+        (CpuBudget::default(), Vec::<TimeoutDecision>::new(), None);
+    let mut beneficiaries = Beneficiaries::default();
     loop {
         sleep(TICK).await;
-        pace.wait().await;
+        budget.wait().await;
         let is_any_overdue = {
             let cache = context.cache.read();
             if cache.unplaced.pods().next().is_none() && !cache.unplaced.is_any_overdue {
                 continue;
             }
-            served.update(&cache);
-            let overdue = pace.timing(|| overdue(&context, &cache));
+            beneficiaries.update(&cache);
+            let overdue = budget.spend(|| overdue(&context, &cache));
             let silent = overdue.0.iter().filter(|it| it.scheduler_is_silent).count();
             let state = (cache.generations(), overdue.0.len(), overdue.1.len(), silent);
-            if judged.replace(state) != Some(state) {
-                found = pace.timing(|| judge(&context, &cache, &overdue, &served));
+            if decided_for.replace(state) != Some(state) {
+                found = budget.spend(|| decide(&context, &cache, &overdue, &beneficiaries));
             }
             !overdue.0.is_empty() || !overdue.1.is_empty()
         };
@@ -106,9 +107,9 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
             }
             let since = |uid: &String| earlier.get(uid).copied().unwrap_or_else(Instant::now);
             chosen.extend(decision.victims.iter().map(|uid| (uid.clone(), since(uid))));
-            if decision.victims.iter().all(|uid| since(uid).elapsed() >= patience(&context)) {
+            if decision.victims.iter().all(|uid| since(uid).elapsed() >= min_wait(&context)) {
                 timeouts.extend(decision.timeouts());
-                served.note(decision);
+                beneficiaries.note(decision);
             }
         }
         context.cache.update(|cache| publish(cache, timeouts, is_any_overdue));
@@ -117,7 +118,7 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
 
 fn is_late(context: &Context, cache: &Cache, workload: &Workload, pod: &Pod) -> bool {
     let unplaced = cache.unplaced.time_of(&pod.id).and_then(|it| it.try_into().ok());
-    let timeout = context.settings.rules.placement_timeout;
+    let timeout = context.settings.eviction.placement_timeout;
     pod.is_released_by(workload) && unplaced.is_some_and(|it| is_overdue(workload, it, timeout))
 }
 
@@ -130,7 +131,7 @@ fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<WorkloadPods<'a>>, V
         let is_late = |pod| is_late(context, cache, workload, pod);
         // A group keeps its quota while any member has a node, so deleting the others frees none.
         if cache.pods_of(workload).all(is_late) {
-            whole.extend(claimant(context, cache, workload));
+            whole.extend(with_images(context, cache, workload));
         }
         let is_spare =
             |id| cache.pod(id).is_some_and(|it| it.seeks_node() && it.released_by.is_none());
@@ -145,40 +146,41 @@ fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<WorkloadPods<'a>>, V
 }
 
 /// `None` until all the images can be judged: more nodes may yet be opened to the pods.
-pub(super) fn claimant<'a>(
+pub(super) fn with_images<'a>(
     context: &Context,
     cache: &'a Cache,
     workload: &'a Workload,
 ) -> Option<WorkloadPods<'a>> {
-    let with_images = |id| {
+    let member = |id| {
         let pod = &**cache.pod(id)?;
         Some((pod, images::if_needed(pod, cache, context)?))
     };
-    let pods: Vec<_> = workload.pods().map(with_images).collect::<Option<_>>()?;
+    let pods: Vec<_> = workload.pods().map(member).collect::<Option<_>>()?;
     let scheduler_is_silent =
-        pods.iter().any(|(pod, _)| cache.unplaced.is_silent(&pod.scheduler, patience(context)));
+        pods.iter().any(|(pod, _)| cache.unplaced.is_silent(&pod.scheduler, min_wait(context)));
     Some(WorkloadPods { workload, pods, scheduler_is_silent })
 }
 
-fn judge(
+fn decide(
     context: &Context,
     cache: &Cache,
     (overdue, with_spares): &(Vec<WorkloadPods<'_>>, Vec<Key>),
-    served: &Served,
+    beneficiaries: &Beneficiaries,
 ) -> Vec<TimeoutDecision> {
     if cache.cluster.occupancy.is_unknown {
         return vec![];
     }
     let (snapshot, pods) = (context.snapshot(cache), || cache.pods().map(AsRef::as_ref));
-    let for_a_spare = |group| {
+    let replacement_in = |group| {
         let input = ObservedObjects::cached(cache, group).input(context, cache);
         let is_late = |pod: &Pod| input.workloads.iter().any(|it| is_late(context, cache, it, pod));
         replacement(snapshot, &input, is_late, pods(), Timestamp::now())
     };
-    let mut found: Vec<_> = with_spares.iter().filter_map(for_a_spare).collect();
+    let mut found: Vec<_> = with_spares.iter().filter_map(replacement_in).collect();
     if !overdue.is_empty() {
-        let in_line = cache.workloads().filter(|it| is_in_line(it) && !served.includes(it));
-        let waiting: Vec<_> = in_line.filter_map(|it| claimant(context, cache, it)).collect();
+        let in_line =
+            cache.workloads().filter(|it| is_in_line(it) && !beneficiaries.has_been_served(it));
+        let waiting: Vec<_> = in_line.filter_map(|it| with_images(context, cache, it)).collect();
         found.extend(timeout_decisions(snapshot, overdue, &waiting, cache.workloads(), pods()));
     }
     found
@@ -217,21 +219,21 @@ mod tests {
 
     #[test]
     fn a_workload_that_one_deletion_did_not_get_admitted_gets_no_second() {
-        let (mut cache, mut served) = (Cache::default(), Served::default());
+        let (mut cache, mut beneficiaries) = (Cache::default(), Beneficiaries::default());
         let waiter = workload("waiter", "cpu=1");
         cache.set_workload("ns/waiter", Some(waiter.clone()));
         let (namespace, name) = (waiter.namespace.clone(), waiter.name.clone());
         let beneficiary = Beneficiary::Work { namespace, name, description: String::new() };
         let victims = vec!["victim".into()];
-        served.note(&TimeoutDecision { beneficiary, victims, ahead: vec![] });
+        beneficiaries.note(&TimeoutDecision { beneficiary, victims, ahead: vec![] });
         for (key, value, expected) in [
             ("ns/victim", Some(workload("victim", "cpu=1").admitted_to("spot")), false),
             ("ns/victim", None, true),
             ("ns/waiter", Some(waiter.clone().admitted_to("spot")), false),
         ] {
             cache.set_workload(key, value);
-            served.update(&cache);
-            assert_eq!(served.includes(&waiter), expected);
+            beneficiaries.update(&cache);
+            assert_eq!(beneficiaries.has_been_served(&waiter), expected);
         }
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::{Context, cache::Cache, pace::Pace, timeouts::claimant};
+use super::{Context, cache::Cache, cpu_budget::CpuBudget, timeouts::with_images};
 use crate::{
     admission::{could_use_turn, may_want_turn, timeout::place},
     model::{Flavor, Turn},
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_secs(1);
 pub(super) async fn run(context: Arc<Context>) -> Result<()> {
     // When each Workload was last offered a turn, by UID.
     let mut offers = HashMap::<String, Instant>::new();
-    let (cache, pace) = (&context.cache, Pace::default());
+    let (cache, budget) = (&context.cache, CpuBudget::default());
     loop {
         cache.wait_for(|it| it.fixed_pools().next().is_some()).await;
         offers.retain(|_, time| time.elapsed() < PASSED_OVER);
@@ -33,14 +33,14 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
             let turn = |pool: &Flavor| {
                 Some((pool.name.clone(), turn_in(&context, cache, pool, &mut offers)?))
             };
-            let turns = pace.timing(|| cache.fixed_pools().filter_map(turn).collect());
+            let turns = budget.spend(|| cache.fixed_pools().filter_map(turn).collect());
             if cache.cluster.occupancy.turns != turns {
                 cache.cluster.occupancy.turns = turns;
-                cache.wake_unsettled();
+                cache.request_resync();
             }
             seen = cache.generations();
         });
-        pace.wait().await;
+        budget.wait().await;
         let is_contested = !cache.read().cluster.occupancy.turns.is_empty();
         let change = cache.wait_for(|it| it.generations() != seen);
         _ = timeout(if is_contested { TICK } else { Duration::MAX }, change).await;
@@ -68,8 +68,8 @@ fn turn_in(
     waiting.retain(|it| !offers.contains_key(&it.uid));
     waiting.sort_by_key(|it| place(it));
     let (snapshot, now) = (context.snapshot(cache), Timestamp::now());
-    let mut claimants = waiting.into_iter().filter_map(|it| claimant(context, cache, it));
-    let Some(first) = claimants.find(|it| could_use_turn(snapshot, it, pool, now)) else {
+    let mut candidates = waiting.into_iter().filter_map(|it| with_images(context, cache, it));
+    let Some(first) = candidates.find(|it| could_use_turn(snapshot, it, pool, now)) else {
         return Some(Turn::Anyone);
     };
     offers.insert(first.workload.uid.clone(), Instant::now());

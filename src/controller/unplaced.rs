@@ -13,11 +13,11 @@ use crate::{
 };
 
 /// kube-scheduler waits up to 10 s before it tries a pod again after a change.
-pub const SCHEDULERS_TURN: Duration = Duration::from_secs(12);
+pub const SCHEDULER_BACKOFF: Duration = Duration::from_secs(12);
 
 #[derive(Default)]
 pub struct Unplaced {
-    timers: HashMap<PodId, Timer>,
+    timers: HashMap<PodId, PodTimer>,
     /// By scheduler: when a node changed or gained room, if it has bound or refused no pod since.
     unanswered: HashMap<String, Option<Instant>>,
     pub is_any_overdue: bool,
@@ -25,7 +25,7 @@ pub struct Unplaced {
     pub timeouts: HashMap<String, Timeout>,
 }
 
-struct Timer {
+struct PodTimer {
     /// Whether a scheduler has refused the pod at all, and since its release.
     refusal: (bool, bool),
     since: Instant,
@@ -40,7 +40,7 @@ impl Unplaced {
         };
         let refusal = (pod.unschedulable.is_some(), pod.refused_since_release);
         if self.timers.get(id).is_none_or(|it| it.refusal != refusal) {
-            self.timers.insert(id.clone(), Timer { refusal, since: Instant::now() });
+            self.timers.insert(id.clone(), PodTimer { refusal, since: Instant::now() });
             self.unanswered.entry(pod.scheduler.clone()).or_insert(Some(Instant::now()));
         }
     }
@@ -54,7 +54,7 @@ impl Unplaced {
         let is_refused_anew =
             |new: &Pod| new.unschedulable.is_some() && new.unschedulable != old.unschedulable;
         if new.is_some_and(|new| new.node != old.node || is_refused_anew(new)) {
-            self.note_life(&old.scheduler);
+            self.note_activity(&old.scheduler);
         }
     }
 
@@ -62,13 +62,13 @@ impl Unplaced {
         self.unanswered.values_mut().for_each(|it| _ = it.get_or_insert_with(Instant::now));
     }
 
-    pub fn note_life(&mut self, scheduler: &str) {
+    pub fn note_activity(&mut self, scheduler: &str) {
         self.unanswered.get_mut(scheduler).into_iter().for_each(|it| *it = None);
     }
 
-    /// A pod is deleted once it has been chosen for `patience`, so silence has to show sooner.
-    pub fn is_silent(&self, scheduler: &str, patience: Duration) -> bool {
-        matches!(self.unanswered.get(scheduler), Some(Some(it)) if it.elapsed() >= patience / 2)
+    /// A pod is deleted once it has been chosen for `min_wait`, so silence has to show sooner.
+    pub fn is_silent(&self, scheduler: &str, min_wait: Duration) -> bool {
+        matches!(self.unanswered.get(scheduler), Some(Some(it)) if it.elapsed() >= min_wait / 2)
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &PodId> {
@@ -80,7 +80,9 @@ impl Unplaced {
     }
 
     pub fn is_refused(&self, pod: &PodId) -> bool {
-        self.timers.get(pod).is_some_and(|it| it.refusal.1 && it.since.elapsed() > SCHEDULERS_TURN)
+        self.timers
+            .get(pod)
+            .is_some_and(|it| it.refusal.1 && it.since.elapsed() > SCHEDULER_BACKOFF)
     }
 }
 
@@ -122,8 +124,8 @@ mod tests {
             (&refused, Some(&bound), false),
         ] {
             unplaced.note_change(old, new);
-            tokio::time::sleep(SCHEDULERS_TURN).await;
-            assert_eq!(unplaced.is_silent("", SCHEDULERS_TURN), expected);
+            tokio::time::sleep(SCHEDULER_BACKOFF).await;
+            assert_eq!(unplaced.is_silent("", SCHEDULER_BACKOFF), expected);
         }
     }
 }

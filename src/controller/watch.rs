@@ -19,16 +19,16 @@ use crate::{
 
 /// Spawns the watches that `add` names, and returns once each has its first list in the cache.
 pub async fn start(context: &Arc<Context>, tasks: &mut Tasks, add: fn(&mut Watches)) -> Result<()> {
-    let (unfilled, mut filled) = mpsc::channel(1);
-    add(&mut Watches { context, tasks, unfilled });
-    alongside(tasks, filled.recv()).await.map(drop)
+    let (unsynced, mut synced) = mpsc::channel(1);
+    add(&mut Watches { context, tasks, unsynced });
+    alongside(tasks, synced.recv()).await.map(drop)
 }
 
 pub fn features(watches: &mut Watches) {
     watches.add_kinds(Watched::Last);
 }
 
-pub fn residents(watches: &mut Watches) {
+pub fn bound_pods(watches: &mut Watches) {
     let bound =
         Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
     watches.add((Kind::Pod, "", bound), api::pod::decode_resident, Cache::set_bound_pod);
@@ -43,7 +43,7 @@ pub fn all_but_features(watches: &mut Watches) {
     }
     if settings.mirrors_specs {
         // No decision depends on these, so readiness does not wait for them.
-        let mut unawaited = Watches { context, tasks: watches.tasks, unfilled: mpsc::channel(1).0 };
+        let mut unawaited = Watches { context, tasks: watches.tasks, unsynced: mpsc::channel(1).0 };
         let ours = Selector::labels(names::MIRROR_LABEL);
         let target = (Kind::NodeFeatureGroup, &*settings.nfd_namespace, ours);
         let uid = |it: &DynamicObject| Ok(it.uid().unwrap_or_default());
@@ -75,7 +75,7 @@ fn pods_and_workloads(watches: &mut Watches, settings: &ControllerSettings) {
     let workloads = (Kind::Workload, "", Selector::default());
     watches.add(workloads, api::workload::decode, move |cache, key, workload| {
         let is_ours = |it: &Workload| it.pod.is_some() || it.group.is_some();
-        let slim = |it: Workload| if embedded || is_ours(&it) { it } else { of_a_job(it) };
+        let slim = |it: Workload| if embedded || is_ours(&it) { it } else { slim_foreign(it) };
         cache.set_workload(key, workload.map(slim));
     });
     let ours = Selector::labels(names::POD_UID_LABEL);
@@ -90,7 +90,7 @@ fn with_object_if_disrupted(object: &DynamicObject) -> Decoded<(Pod, Option<Box<
 }
 
 /// Of a job's Workload, we need only its name and what it holds or waits for.
-fn of_a_job(mut workload: Workload) -> Workload {
+fn slim_foreign(mut workload: Workload) -> Workload {
     if !is_in_line(&workload) {
         workload.pod_sets = vec![];
     }
@@ -109,7 +109,7 @@ pub struct Watches<'a> {
     context: &'a Arc<Context>,
     tasks: &'a mut Tasks,
     /// Each watch holds a clone until its first list is in the cache.
-    unfilled: mpsc::Sender<()>,
+    unsynced: mpsc::Sender<()>,
 }
 
 impl Watches<'_> {
@@ -144,7 +144,7 @@ impl Watches<'_> {
         store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
     ) {
         let reflector = Reflector::new(kind, Box::new(decode), Box::new(store));
-        let (context, unfilled) = (self.context.clone(), self.unfilled.clone());
-        self.tasks.spawn(reflector.run(context, namespace.into(), selector, unfilled));
+        let (context, unsynced) = (self.context.clone(), self.unsynced.clone());
+        self.tasks.spawn(reflector.run(context, namespace.into(), selector, unsynced));
     }
 }

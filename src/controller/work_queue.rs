@@ -17,10 +17,10 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 /// How many more workers all namespaces may have together than one may have alone.
 const SPARE_WORKERS: usize = 16;
 /// Up to this many in all, a namespace that has no worker gets one, however lowly its work.
-const ROOM_FOR_A_FIRST: usize = 44;
+const FIRST_WORKER_LIMIT: usize = 44;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum ReconcileResult {
     Done,
     AgainIn(Duration),
     /// Nothing was done, as the next step has to wait in this lane.
@@ -29,7 +29,7 @@ pub enum Outcome {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Job {
+pub struct WorkItem {
     pub key: Key,
     pub priority: WorkPriority,
     /// How many times in a row its work has failed.
@@ -37,7 +37,7 @@ pub struct Job {
 }
 
 #[derive(Default)]
-struct Entry {
+struct KeyState {
     /// Where it waits or, if it is running, is to wait afterwards.
     priority: Option<WorkPriority>,
     /// Its place within any lane, kept until its step has been tried.
@@ -55,7 +55,7 @@ struct Namespace {
 
 #[derive(Default)]
 pub struct WorkQueue {
-    entries: HashMap<Key, Entry>,
+    entries: HashMap<Key, KeyState>,
     /// Those with work that waits or runs.
     namespaces: HashMap<String, Namespace>,
     /// The same, with the one that has waited longest first.
@@ -93,7 +93,7 @@ impl WorkQueue {
     }
 
     /// `None` if nothing waits, or no worker is free for it.
-    pub fn pop(&mut self, now: Instant) -> Option<Job> {
+    pub fn pop(&mut self, now: Instant) -> Option<WorkItem> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.push(key.clone(), WorkPriority::Changed);
         }
@@ -101,7 +101,7 @@ impl WorkQueue {
             let Namespace { waiting, running } = &self.namespaces[name];
             waiting.keys().next().is_some_and(|(priority, _)| {
                 (*running < priority.workers() && self.running < priority.workers() + SPARE_WORKERS)
-                    || (*running == 0 && self.running < ROOM_FOR_A_FIRST)
+                    || (*running == 0 && self.running < FIRST_WORKER_LIMIT)
             })
         };
         let name = self.turns.remove(self.turns.iter().position(can_start)?)?;
@@ -113,21 +113,21 @@ impl WorkQueue {
         (entry.priority, entry.running) = (None, true);
         namespace.running += 1;
         (self.waiting, self.running) = (self.waiting - 1, self.running + 1);
-        Some(Job { key, priority, failures: entry.failures })
+        Some(WorkItem { key, priority, failures: entry.failures })
     }
 
-    pub fn finish(&mut self, key: Key, outcome: Outcome, now: Instant) {
+    pub fn finish(&mut self, key: Key, outcome: ReconcileResult, now: Instant) {
         let Some(old) = self.entries.remove(&key) else { return };
         self.free_worker(key.namespace());
-        let (mut entry, mut priority, mut delay) = (Entry::default(), old.priority, None);
+        let (mut entry, mut priority, mut delay) = (KeyState::default(), old.priority, None);
         match outcome {
-            Outcome::Done => {}
-            Outcome::AgainIn(wait) => delay = Some(wait),
-            Outcome::Deferred(to) => {
+            ReconcileResult::Done => {}
+            ReconcileResult::AgainIn(wait) => delay = Some(wait),
+            ReconcileResult::Deferred(to) => {
                 (entry.arrival, entry.failures) = (old.arrival, old.failures);
                 priority = priority.or(Some(to));
             }
-            Outcome::Failed => {
+            ReconcileResult::Failed => {
                 entry.failures = old.failures + 1;
                 delay = Some(SLOWEST_RETRY.min(FIRST_RETRY * (1 << old.failures.min(10))));
             }
@@ -136,7 +136,7 @@ impl WorkQueue {
             self.entries.insert(key.clone(), entry);
             self.push(key, priority);
         } else if let Some(due) = delay.map(|it| now + it) {
-            self.entries.insert(key.clone(), Entry { due: Some(due), ..entry });
+            self.entries.insert(key.clone(), KeyState { due: Some(due), ..entry });
             self.timers.insert((due, key));
         }
     }
@@ -190,9 +190,9 @@ mod tests {
         assert_eq!((queue.backlog(), start(&mut queue)), (2, vec!["n/a".into(), "n/b".into()]));
         ["n/a", "n/a"].into_iter().for_each(|it| queue.push(key(it), WorkPriority::Changed));
         assert!(start(&mut queue).is_empty());
-        queue.finish(key("n/a"), Outcome::Done, now);
+        queue.finish(key("n/a"), ReconcileResult::Done, now);
         assert_eq!(start(&mut queue), ["n/a"]);
-        ["n/a", "n/b"].into_iter().for_each(|it| queue.finish(key(it), Outcome::Done, now));
+        ["n/a", "n/b"].into_iter().for_each(|it| queue.finish(key(it), ReconcileResult::Done, now));
         assert!(queue.entries.is_empty() && queue.namespaces.is_empty() && queue.turns.is_empty());
         assert_eq!((queue.backlog(), queue.running), (0, 0));
     }
@@ -204,9 +204,12 @@ mod tests {
         let mut waits = Vec::new();
         for failures in 0..40 {
             queue.pop(now);
-            queue.finish(key.clone(), Outcome::Deferred(SUBMIT), now);
-            assert_eq!(queue.pop(now), Some(Job { key: key.clone(), priority: SUBMIT, failures }));
-            queue.finish(key.clone(), Outcome::Failed, now);
+            queue.finish(key.clone(), ReconcileResult::Deferred(SUBMIT), now);
+            assert_eq!(
+                queue.pop(now),
+                Some(WorkItem { key: key.clone(), priority: SUBMIT, failures })
+            );
+            queue.finish(key.clone(), ReconcileResult::Failed, now);
             assert_eq!(queue.pop(now), None);
             waits.push(queue.next_due().unwrap() - now);
             now = queue.next_due().unwrap();
@@ -222,11 +225,11 @@ mod tests {
         let mut queue = WorkQueue::default();
         flood(&mut queue, "a");
         assert_eq!(start(&mut queue).len(), SUBMIT.workers());
-        queue.push(key("a/told"), WorkPriority::Notice);
-        queue.push(key("b/told"), WorkPriority::Notice);
+        queue.push(key("a/notice"), WorkPriority::Notice);
+        queue.push(key("b/notice"), WorkPriority::Notice);
         queue.push(key("c/new"), SUBMIT);
         queue.push(key("a/victim"), WorkPriority::Changed);
-        assert_eq!(start(&mut queue), ["a/victim", "b/told", "c/new"]);
+        assert_eq!(start(&mut queue), ["a/victim", "b/notice", "c/new"]);
     }
 
     #[test]
@@ -236,8 +239,8 @@ mod tests {
         let started = start(&mut queue);
         assert_eq!(started[..4], ["a/0", "b/0", "c/0", "a/1"]);
         assert_eq!(started.len(), SUBMIT.workers() + SPARE_WORKERS);
-        (0..10).for_each(|it| queue.push(key(&format!("quiet-{it}/told")), WorkPriority::Notice));
-        assert_eq!(start(&mut queue).len(), ROOM_FOR_A_FIRST - started.len());
+        (0..10).for_each(|it| queue.push(key(&format!("quiet-{it}/notice")), WorkPriority::Notice));
+        assert_eq!(start(&mut queue).len(), FIRST_WORKER_LIMIT - started.len());
         queue.push(key("a/victim"), WorkPriority::Changed);
         assert_eq!(start(&mut queue), ["a/victim"]);
     }
@@ -248,7 +251,7 @@ mod tests {
         flood(&mut queue, "a");
         queue.push(key("a/1"), WorkPriority::Changed);
         assert_eq!(queue.pop(now).map(|it| it.key), Some(key("a/1")));
-        queue.finish(key("a/1"), Outcome::Deferred(SUBMIT), now);
+        queue.finish(key("a/1"), ReconcileResult::Deferred(SUBMIT), now);
         assert_eq!(start(&mut queue)[..3], ["a/0", "a/1", "a/2"]);
     }
 }

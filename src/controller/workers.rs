@@ -15,24 +15,24 @@ use super::{
     metrics::{Metrics, source},
     priority::WorkPriority,
     reconcile::{DISRUPTION_BUDGET, FAILURES_BEFORE_NOTICE, reconcile},
-    work_queue::{Job, Outcome, WorkQueue},
+    work_queue::{ReconcileResult, WorkItem, WorkQueue},
 };
 use crate::client::Error;
 
 const LEFTOVERS_PERIOD: Duration = Duration::from_secs(300);
-const LONGEST_TURN: Duration = Duration::from_millis(2);
+const YIELD_PERIOD: Duration = Duration::from_millis(2);
 
 pub async fn run(context: Arc<Context>) -> Result<()> {
     // Futures, not spawned tasks: a task's memory is over-aligned, and glibc reuses that poorly.
     let mut workers = FuturesUnordered::new();
     let mut queue = WorkQueue::default();
     let (cache, mut updates) = (&context.cache, context.cache.updates());
-    let (mut leftovers, mut turn) = (interval(LEFTOVERS_PERIOD), Instant::now());
+    let (mut leftovers, mut last_yield) = (interval(LEFTOVERS_PERIOD), Instant::now());
     loop {
-        if cache.read().needs_sweep() && context.sweeps.is_due() {
-            context.sweeps.timing(|| {
-                let keys = cache.write_quietly().take_swept();
-                keys.into_iter().for_each(|key| queue.push(key, WorkPriority::Swept));
+        if cache.read().needs_resync() && context.resync_budget.is_available() {
+            context.resync_budget.spend(|| {
+                let keys = cache.write_quietly().take_resync();
+                keys.into_iter().for_each(|key| queue.push(key, WorkPriority::Resync));
             });
         }
         let woken = cache.write_quietly().take_woken();
@@ -40,8 +40,8 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
         workers.extend(iter::from_fn(|| queue.pop(Instant::now())).map(|it| work(&context, it)));
         context.metrics.backlog.set(queue.backlog().try_into().unwrap_or(i64::MAX));
 
-        let sweep_due = cache.read().needs_sweep().then(|| context.sweeps.next());
-        let due = queue.next_due().into_iter().chain(sweep_due).min();
+        let resync_due = cache.read().needs_resync().then(|| context.resync_budget.available_at());
+        let due = queue.next_due().into_iter().chain(resync_due).min();
         tokio::select! {
             changed = updates.changed() => changed?,
             _ = leftovers.tick() => cache.update(Cache::wake_leftovers),
@@ -50,24 +50,24 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
         }
         // A reconcile that writes nothing never awaits, so a long run of them would keep this
         // thread from the watches and the Lease.
-        if turn.elapsed() > LONGEST_TURN {
+        if last_yield.elapsed() > YIELD_PERIOD {
             yield_now().await;
-            turn = Instant::now();
+            last_yield = Instant::now();
         }
     }
 }
 
-async fn work(context: &Context, job: Job) -> (Key, Outcome) {
+async fn work(context: &Context, item: WorkItem) -> (Key, ReconcileResult) {
     context.metrics.reconciles.inc();
-    let outcome = report_failure(&context.metrics, &job, reconcile(context, &job)).await;
-    (job.key, outcome)
+    let outcome = report_failure(&context.metrics, &item, reconcile(context, &item)).await;
+    (item.key, outcome)
 }
 
 async fn report_failure(
     metrics: &Metrics,
-    Job { key, failures, .. }: &Job,
-    reconcile: impl Future<Output = Result<Outcome, Error>>,
-) -> Outcome {
+    WorkItem { key, failures, .. }: &WorkItem,
+    reconcile: impl Future<Output = Result<ReconcileResult, Error>>,
+) -> ReconcileResult {
     // A bug that one pod triggers must not stop the others.
     match AssertUnwindSafe(reconcile).catch_unwind().await {
         Ok(Ok(outcome)) => return outcome,
@@ -86,7 +86,7 @@ async fn report_failure(
             tracing::error!(pod = %key, "the reconcile panicked; retrying");
         }
     }
-    Outcome::Failed
+    ReconcileResult::Failed
 }
 
 #[cfg(test)]
@@ -97,9 +97,10 @@ mod tests {
     #[tokio::test]
     async fn a_panic_is_counted_as_an_error_and_retried() {
         let (metrics, cache) = (Metrics::new(Arc::default()), SharedCache::new(Cache::default()));
-        let job = Job { key: Key::Pod(pod("").id), priority: WorkPriority::Changed, failures: 0 };
-        let outcome = report_failure(&metrics, &job, async { panic!("a bug") }).await;
-        assert_eq!(outcome, Outcome::Failed);
+        let item =
+            WorkItem { key: Key::Pod(pod("").id), priority: WorkPriority::Changed, failures: 0 };
+        let outcome = report_failure(&metrics, &item, async { panic!("a bug") }).await;
+        assert_eq!(outcome, ReconcileResult::Failed);
         let page = metrics.render(&cache).unwrap();
         assert!(page.contains("tollgate_errors_total{source=\"pod\"} 1\n"), "{page}");
     }

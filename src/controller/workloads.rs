@@ -10,8 +10,8 @@ use super::{
     cache::{Cache, Key},
     evidence,
     observe::CONCURRENT_CALLS,
-    perform::Performer,
-    work_queue::Job,
+    pods::PodWriter,
+    work_queue::WorkItem,
 };
 use crate::{
     admission::{
@@ -19,30 +19,30 @@ use crate::{
         requeued_conditions,
     },
     api::{group::workload_name, kinds::Kind, names, workload_writes as writes},
-    client::{Error, Object},
+    client::{Error, ObjectApi},
     model::{GroupMembers, Pod, PodId, Workload, eviction},
 };
 
 /// `pods` are those that a new Workload stands for.
 pub async fn change(
     context: &Context,
-    job: &Job,
+    item: &WorkItem,
     WorkloadChange { workload, action, revocations }: &WorkloadChange,
     pods: &[&Pod],
 ) -> Result<(), Error> {
     let Some(workload) = workload else {
         let WorkloadAction::Create(submission, members) = action else { return Ok(()) };
-        return create(context, &job.key, submission, members.as_ref(), pods).await;
+        return create(context, &item.key, submission, members.as_ref(), pods).await;
     };
     let revoke = async |pod: &Pod| {
-        let performer = Performer { context, pod, failures: job.failures };
-        performer.revoke(workload).await?;
+        let writer = PodWriter { context, pod, failures: item.failures };
+        writer.revoke(workload).await?;
         // A requeued Workload keeps its record of the pod's images.
-        if *action == WorkloadAction::Requeue { Ok(()) } else { performer.keep_evidence().await }
+        if *action == WorkloadAction::Requeue { Ok(()) } else { writer.keep_evidence().await }
     };
     let revocations: Vec<_> = revocations.iter().map(|it| revoke(it)).collect();
     stream::iter(revocations).buffer_unordered(CONCURRENT_CALLS).try_collect::<()>().await?;
-    WorkloadWriter { context, workload, pod: job.key.pod() }.edit(action).await
+    WorkloadWriter { context, workload, pod: item.key.pod() }.edit(action).await
 }
 
 async fn create(
@@ -172,7 +172,7 @@ impl WorkloadWriter<'_> {
         Ok(())
     }
 
-    fn object(&self) -> Object<'_> {
+    fn object(&self) -> ObjectApi<'_> {
         self.context.kubernetes.workload(self.workload)
     }
 

@@ -129,13 +129,13 @@ async fn rehearse(
     draft["metadata"]["resourceVersion"] = Value::Null;
     draft["status"] = Value::Null;
     draft["metadata"]["managedFields"] = Value::Null;
-    let mut outcome = pods.rehearse(draft.clone()).await;
+    let mut outcome = pods.dry_run(draft.clone()).await;
     if outcome.as_ref().is_err_and(|it| it.is_duplicate()) {
         tell("note", &format!("pod {id} exists, so this is about another like it"));
         let mut twin = draft.clone();
         (twin["metadata"]["name"], twin["metadata"]["generateName"]) =
             (Value::Null, json!("twin-"));
-        outcome = pods.rehearse(twin).await;
+        outcome = pods.dry_run(twin).await;
     }
     let is_judged = |code: Option<u16>| matches!(code, Some(400 | 403 | 404 | 413 | 422 | 500));
     let mut object = match outcome {

@@ -47,7 +47,7 @@ pub fn api(
     kind: Kind,
     namespace: &str,
     mut first_list: Option<ListParams>,
-    on_life: impl Fn() + Clone + Send + 'static,
+    heartbeat: impl Fn() + Clone + Send + 'static,
 ) -> Api<RawObject> {
     let (inner, scope, mut next_watch) = (kubernetes.clone(), namespace.to_owned(), Instant::now());
     let service = tower::service_fn(move |request: http::Request<_>| {
@@ -60,7 +60,7 @@ pub fn api(
         if is_watch {
             next_watch = not_before.max(Instant::now()) + FIRST_RETRY;
         }
-        let (kubernetes, namespace, on_life) = (inner.clone(), scope.clone(), on_life.clone());
+        let (kubernetes, namespace, heartbeat) = (inner.clone(), scope.clone(), heartbeat.clone());
         async move {
             let (all, client) = (kubernetes.object(kind, &namespace, "*"), &kubernetes.client);
             let body = if is_watch {
@@ -69,7 +69,7 @@ pub fn api(
                     sleep_until(not_before).await;
                 }
                 let start = async { Ok(client.request_stream(request).await?) };
-                Body::from_stream(monitored(all.call("watch", start).await?, on_life))
+                Body::from_stream(monitored(all.call("watch", start).await?, heartbeat))
             } else {
                 let page = || async { Ok(client.request_text(request.clone()).await?) };
                 Body::from(all.fetch("list", page).await?)
@@ -84,10 +84,10 @@ pub fn api(
 /// is the watch's end, but for an error and the end that follows one.
 fn monitored(
     body: impl AsyncBufRead,
-    on_life: impl Fn(),
+    heartbeat: impl Fn(),
 ) -> impl Stream<Item = io::Result<String>> {
-    let start = (Box::pin(body.lines()), on_life, false);
-    stream::try_unfold(start, |(mut lines, on_life, mut has_failed)| async move {
+    let start = (Box::pin(body.lines()), heartbeat, false);
+    stream::try_unfold(start, |(mut lines, heartbeat, mut has_failed)| async move {
         let silent = |_| io::Error::other(format!("nothing heard for {LONGEST_SILENCE:?}"));
         let line = timeout(LONGEST_SILENCE, lines.next()).await.map_err(silent)?;
         if let Some(Ok(line)) = &line {
@@ -95,8 +95,8 @@ fn monitored(
             has_failed = line.split('"').nth(3) == Some("ERROR");
         }
         if !has_failed {
-            on_life();
+            heartbeat();
         }
-        Ok(line.transpose()?.map(|it| (it + "\n", (lines, on_life, has_failed))))
+        Ok(line.transpose()?.map(|it| (it + "\n", (lines, heartbeat, has_failed))))
     })
 }

@@ -79,10 +79,10 @@ impl Cache {
         self.memo = Memo::default();
         self.generation += 1;
         self.queueing_generation += 1;
-        self.wake_unsettled();
+        self.request_resync();
     }
 
-    pub fn wake_unsettled(&mut self) {
+    pub fn request_resync(&mut self) {
         if let Some(changed) = &mut self.changed {
             changed.needs_resync = true;
         }
@@ -93,13 +93,13 @@ impl Cache {
         self.with_groups(woken.into_iter().flatten())
     }
 
-    pub fn needs_sweep(&self) -> bool {
+    pub fn needs_resync(&self) -> bool {
         self.changed.as_ref().is_none_or(|it| it.needs_resync)
     }
 
     /// The keys for a resync, if one is needed. The first call returns every key there is.
-    pub fn take_swept(&mut self) -> Vec<Key> {
-        if !self.needs_sweep() {
+    pub fn take_resync(&mut self) -> Vec<Key> {
+        if !self.needs_resync() {
             return vec![];
         }
         let is_first = self.changed.is_none();
@@ -131,11 +131,11 @@ mod tests {
     use crate::model::fixtures::*;
 
     #[test]
-    fn a_new_leader_looks_at_workloads_whose_pod_is_gone() {
+    fn a_new_leader_reconciles_workloads_whose_pod_is_gone() {
         let mut cache = Cache::default();
         cache.set_workload("ns/w", Some(workload("w", "")));
-        assert_eq!(cache.take_swept(), [Key::Pod(pod("").id)]);
-        assert_eq!((cache.take_swept(), cache.take_woken()), (vec![], vec![]));
+        assert_eq!(cache.take_resync(), [Key::Pod(pod("").id)]);
+        assert_eq!((cache.take_resync(), cache.take_woken()), (vec![], vec![]));
     }
 
     #[test]
@@ -144,7 +144,7 @@ mod tests {
         new.id.uid = "new".into();
         let mut cache = Cache::default();
         cache.set_pod(0, "ns/pod", Some(old.clone()));
-        cache.take_swept();
+        cache.take_resync();
         cache.set_pod(0, "ns/pod", Some(new.clone()));
         assert_eq!(cache.take_woken(), [old.id.clone(), new.id].map(Key::Pod));
         assert!(cache.pod(&old.id).is_none());
@@ -154,18 +154,18 @@ mod tests {
     fn an_unchanged_node_wakes_nobody() {
         let mut cache = Cache::default();
         cache.set_pod(0, "ns/pod", Some(pod("")));
-        cache.take_swept();
+        cache.take_resync();
         for expected in [1, 0] {
             cache.see("Node", "n", serde_json::json!({"metadata": {}}));
-            assert_eq!((cache.take_swept().len(), cache.take_woken().len()), (expected, 0));
+            assert_eq!((cache.take_resync().len(), cache.take_woken().len()), (expected, 0));
         }
     }
 
     #[test]
-    fn the_sweep_wakes_only_what_has_outlived_its_pod() {
+    fn only_a_workload_whose_pod_is_gone_is_a_leftover() {
         let mut cache = Cache::default();
         cache.set_workload("ns/w", Some(workload("w", "")));
-        cache.take_swept();
+        cache.take_resync();
         for (pod, expected) in [(Some(pod("")), 0), (None, 1)] {
             cache.set_pod(0, "ns/pod", pod);
             cache.take_woken();

@@ -12,17 +12,17 @@ const PAUSE_PER_WORK: u32 = 10;
 /// Until the pause ends, pods are judged by what is out of date.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub struct Pace(Mutex<Instant>);
+pub struct CpuBudget(Mutex<Instant>);
 
-impl Default for Pace {
+impl Default for CpuBudget {
     fn default() -> Self {
         Self(Mutex::new(Instant::now()))
     }
 }
 
-impl Pace {
+impl CpuBudget {
     /// Does a piece of the work.
-    pub fn timing<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn spend<T>(&self, work: impl FnOnce() -> T) -> T {
         let started = std::time::Instant::now();
         let result = work();
         self.charge(started.elapsed(), Instant::now());
@@ -35,18 +35,18 @@ impl Pace {
     }
 
     /// When the work may start again.
-    pub fn next(&self) -> Instant {
+    pub fn available_at(&self) -> Instant {
         *self.0.lock()
     }
 
-    pub fn is_due(&self) -> bool {
-        self.next() <= Instant::now()
+    pub fn is_available(&self) -> bool {
+        self.available_at() <= Instant::now()
     }
 
     pub async fn wait(&self) {
         // A timer would round up to the next millisecond.
-        if !self.is_due() {
-            tokio::time::sleep_until(self.next()).await;
+        if !self.is_available() {
+            tokio::time::sleep_until(self.available_at()).await;
         }
     }
 }
@@ -57,14 +57,14 @@ mod tests {
 
     #[test]
     fn pieces_add_up_to_a_limit_and_a_quiet_spell_earns_no_credit() {
-        let pace = Pace::default();
-        let start = pace.next();
+        let budget = CpuBudget::default();
+        let start = budget.available_at();
         let at = |millis| start + Duration::from_millis(millis);
         for (now, took, next) in
             [(0, 2, 20), (5, 3, 50), (900, 1, 910), (2000, 400, 6000), (2400, 400, 7400)]
         {
-            pace.charge(Duration::from_millis(took), at(now));
-            assert_eq!(pace.next(), at(next));
+            budget.charge(Duration::from_millis(took), at(now));
+            assert_eq!(budget.available_at(), at(next));
         }
     }
 }

@@ -20,7 +20,7 @@ pub(super) async fn follow(context: Arc<Context>) -> Result<()> {
     loop {
         cache.wait_for(is_needed).await;
         let mut tasks = JoinSet::new();
-        watch::start(&context, &mut tasks, watch::residents).await?;
+        watch::start(&context, &mut tasks, watch::bound_pods).await?;
         cache.update(|cache| {
             cache.cluster.occupancy.is_unknown = false;
             Vec::from_iter(cache.pods().cloned()).iter().for_each(|it| cache.note_incoming(it));
@@ -46,22 +46,22 @@ impl Cache {
     }
 
     pub fn set_bound_pod(&mut self, key: &str, seen: Option<(BoundPod, Option<String>)>) {
-        let (occupancy, (resident, scheduler)) = (&self.cluster.occupancy, seen.unzip());
+        let (occupancy, (bound_pod, scheduler)) = (&self.cluster.occupancy, seen.unzip());
         match (occupancy.node_of(key), scheduler) {
-            (None, Some(Some(name))) if !occupancy.is_unknown => self.unplaced.note_life(&name),
+            (None, Some(Some(name))) if !occupancy.is_unknown => self.unplaced.note_activity(&name),
             (Some(_), None) => self.unplaced.note_room(),
             _ => {}
         }
-        let name = resident.as_ref().map(|it| &it.node).or(self.cluster.occupancy.node_of(key));
+        let name = bound_pod.as_ref().map(|it| &it.node).or(self.cluster.occupancy.node_of(key));
         let node = name.and_then(|it| self.cluster.nodes.get(it));
         let matters =
             node.is_some_and(|node| self.fixed_pools().any(|it| it.includes(&node.labels)));
-        let has_left = resident.is_none();
-        if self.cluster.occupancy.set_bound_pod(key, resident) && matters {
+        let has_left = bound_pod.is_none();
+        if self.cluster.occupancy.set_bound_pod(key, bound_pod) && matters {
             if has_left {
                 self.reopen_turns();
             }
-            self.wake_unsettled();
+            self.request_resync();
         }
     }
 
@@ -81,7 +81,7 @@ impl Cache {
         });
         let key = namespaced(&pod.id.namespace, &pod.id.name);
         if self.cluster.occupancy.set_incoming(&key, incoming) && !is_coming {
-            self.wake_unsettled();
+            self.request_resync();
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{Context, metrics::source, resubmit::SavedCopy};
 use crate::{
     admission::{PodAction, PodStep, Release},
     api::{kinds::Kind, pod_writes},
-    client::{Error, Object},
+    client::{Error, ObjectApi},
     model::{Notice, Pod, PodId, Workload},
 };
 
@@ -20,20 +20,20 @@ pub fn is_hopeless(error: &Error, failures: u32) -> bool {
     error.is_refusal() && failures >= FAILURES_BEFORE_GIVING_UP
 }
 
-pub struct Performer<'a> {
+pub struct PodWriter<'a> {
     pub context: &'a Context,
     pub pod: &'a Pod,
     /// How many times in a row this pod's step has failed.
     pub failures: u32,
 }
 
-impl Performer<'_> {
+impl PodWriter<'_> {
     pub async fn perform(&self, step: &PodStep) -> Result<(), Error> {
         let Self { context, pod, failures } = *self;
         let version = match step {
             PodStep::Wait(_) => return Ok(()),
             PodStep::Notify(notice) => self.notify(notice).await?,
-            PodStep::Flag(found) => self.flag(found.as_ref()).await?,
+            PodStep::Flag(found) => self.report_bypass(found.as_ref()).await?,
             PodStep::DiscardCopy => {
                 return SavedCopy { context, id: &pod.id, failures }.discard().await;
             }
@@ -59,7 +59,7 @@ impl Performer<'_> {
                 return Ok(());
             }
         };
-        self.wrote_pod(version).await;
+        self.wait_for_cache(version).await;
         Ok(())
     }
 
@@ -100,7 +100,7 @@ impl Performer<'_> {
         self.pod.waiting.as_ref().is_none_or(|it| it.reason != notice.reason)
     }
 
-    async fn flag(&self, found: Option<&Notice>) -> Result<u64, Error> {
+    async fn report_bypass(&self, found: Option<&Notice>) -> Result<u64, Error> {
         let patch = pod_writes::bypass(self.pod, found, Timestamp::now());
         let version = self.object().merge_conditions(patch).await?;
         if let Some(notice @ Notice { reason, message: detail }) = found {
@@ -121,9 +121,9 @@ impl Performer<'_> {
         };
         self.context.metrics.released(pod, release, now);
         info!(pod = %pod.id, flavors = release.flavors.join(","), "released");
-        let news: Vec<_> =
-            release.shared_warnings.iter().filter(|it| self.context.is_news(&it.message)).collect();
-        for warning in release.warnings.iter().chain(news) {
+        let new_warnings: Vec<_> =
+            release.shared_warnings.iter().filter(|it| self.context.is_new(&it.message)).collect();
+        for warning in release.warnings.iter().chain(new_warnings) {
             self.emit(warning).await;
         }
         Ok(version)
@@ -133,11 +133,11 @@ impl Performer<'_> {
         emit_once(self.context, &self.pod.id, notice, self.pod.version).await;
     }
 
-    pub fn object(&self) -> Object<'_> {
+    pub fn object(&self) -> ObjectApi<'_> {
         self.context.kubernetes.pod(&self.pod.id)
     }
 
-    pub async fn wrote_pod(&self, version: u64) {
+    pub async fn wait_for_cache(&self, version: u64) {
         let id = &self.pod.id;
         self.context.cache.until(|cache| cache.pod(id).is_none_or(|it| it.version >= version)).await
     }
