@@ -8,13 +8,8 @@ use std::{
 use crate::model::{GroupId, GroupMembers, Pod, PodId, Workload};
 
 /// A map to sets, without the empty ones.
+#[derive(Default)]
 pub struct Index<K, V>(HashMap<K, BTreeSet<V>>);
-
-impl<K, V> Default for Index<K, V> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
 
 impl<K: Clone + Eq + Hash, V: Ord> Index<K, V> {
     pub fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {

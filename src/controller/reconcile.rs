@@ -67,20 +67,11 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
         }
     }
 
-    let mut poll = observed.has_unwatched_member.then_some(UNWATCHED_POLL);
-    let mut fallback = ReconcileResult::Done;
     let execution = Execution { context, item, observed: &observed, plan: &plan };
-    if let Some(id) = lone_pod {
-        let unwatched =
-            observed.pods.get(id).filter(|it| !is_watched && execution.needs_polling(it));
-        match (unwatched, plan.has_writes()) {
-            (Some(_), true) => fallback = ReconcileResult::AgainIn(Duration::ZERO),
-            (Some(_), false) => poll = Some(UNWATCHED_POLL),
-            (None, _) => {}
-        }
-        if unwatched.is_some() || was_unwatched {
-            context.cache.update(|cache| cache.set_unwatched(id, unwatched.cloned()));
-        }
+    let unwatched = lone_pod.filter(|_| !is_watched).and_then(|id| observed.pods.get(id));
+    let polled = unwatched.filter(|it| execution.needs_polling(it));
+    if let Some(id) = lone_pod.filter(|_| polled.is_some() || was_unwatched) {
+        context.cache.update(|cache| cache.set_unwatched(id, polled.cloned()));
     }
     // A sweep has no record of images to correct, as a registry's new answer wakes the pod itself.
     let wait = if item.priority == WorkPriority::Resync && !plan.has_writes() {
@@ -88,13 +79,20 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
     } else {
         Box::pin(execution.run()).await?
     };
-    Ok(wait.into_iter().chain(poll).min().map_or(fallback, ReconcileResult::AgainIn))
+    let delay = if polled.is_some() && plan.has_writes() {
+        // No watch will show these writes, so their effect is read at once.
+        wait.or(Some(Duration::ZERO))
+    } else {
+        let polls = polled.is_some() || observed.has_unwatched_member;
+        wait.into_iter().chain(polls.then_some(UNWATCHED_POLL)).min()
+    };
+    Ok(delay.map_or(ReconcileResult::Done, ReconcileResult::AgainIn))
 }
 
 fn decide(context: &Context, observed: &ObservedObjects<'_>) -> Plan {
-    let (cache, settings, now) = (context.cache.read(), &context.settings, Timestamp::now());
+    let (cache, now) = (context.cache.read(), Timestamp::now());
     let input = observed.input(context, &cache);
-    plan(assess(&input, context.snapshot(&cache), &settings.eviction, now), now)
+    plan(assess(&input, context.snapshot(&cache), &context.settings.eviction, now), now)
 }
 
 /// The flavors of each release.

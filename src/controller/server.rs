@@ -31,19 +31,16 @@ impl Readiness {
     pub fn set_ready(&self) {
         *self.0.lock() = None;
     }
-
-    fn readiness(&self) -> (StatusCode, String) {
-        let Some(obstacle) = &*self.0.lock() else { return (StatusCode::OK, "ok\n".into()) };
-        (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {obstacle}\n"))
-    }
 }
 
 type Server = BoxFuture<'static, Result<()>>;
 
 pub async fn health(addresses: &[SocketAddr], health: Arc<Readiness>) -> Result<Server> {
-    let routes = Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(async move || health.readiness()));
+    let ready = async move || match &*health.0.lock() {
+        Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {obstacle}\n")),
+        None => (StatusCode::OK, "ok\n".into()),
+    };
+    let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
     bind("--health-addr", addresses, routes).await
 }
 

@@ -73,9 +73,8 @@ impl WorkQueue {
         if let Some(due) = entry.due.take() {
             self.timers.remove(&(due, key.clone()));
         }
-        let (old, priority) =
-            (entry.priority, entry.priority.map_or(priority, |it| it.min(priority)));
-        entry.priority = Some(priority);
+        let priority = entry.priority.map_or(priority, |it| it.min(priority));
+        let old = entry.priority.replace(priority);
         if entry.running {
             return;
         }
