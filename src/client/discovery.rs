@@ -22,7 +22,7 @@ pub async fn served(client: &Client) -> Result<Option<KueueVersion>> {
     Ok(kueue_api(client).await?.map(|it| it.version))
 }
 
-/// The preferred one, if the cluster serves several.
+/// Returns the preferred version, if the cluster serves several.
 pub async fn kueue_api(client: &Client) -> Result<Option<KueueApi>> {
     for version in KueueVersion::BY_PREFERENCE {
         let group = version.api_version();

@@ -1,4 +1,4 @@
-//! A failed call to the API server, and what can be told from it.
+//! A failed call to the API server, and the kinds of failure that callers tell apart.
 
 use std::time::Duration;
 
@@ -101,7 +101,7 @@ impl Error {
             && self.why().contains(&format!("cannot {} resource", self.verb.replace("read", "get")))
     }
 
-    /// Without the name of the call.
+    /// The cause, without the name of the call.
     pub fn why(&self) -> String {
         self.cause.to_string()
     }

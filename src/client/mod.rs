@@ -106,8 +106,8 @@ impl ObjectApi<'_> {
         self.write("create", self.creation(&params, Validation::Ignore, body)).await
     }
 
-    /// What the API server makes of a new object. It stores nothing, and as for kubectl refuses a
-    /// field that it does not know.
+    /// Returns the object as the API server would create it. As with kubectl, an unknown field is
+    /// refused.
     pub async fn dry_run(&self, body: Value) -> Result<DynamicObject, Error> {
         let params = PostParams { field_manager: None, dry_run: true };
         let request = self.creation(&params, Validation::Strict, body);
@@ -146,7 +146,7 @@ impl ObjectApi<'_> {
         self.change("delete", request).await.map(drop)
     }
 
-    /// The same for a pod, if its disruption budgets allow.
+    /// Deletes a pod with this UID, if its disruption budgets allow.
     pub async fn evict(&self, uid: &str, dry_run: bool) -> Result<(), Error> {
         let eviction = json!({
             "apiVersion": "policy/v1",
@@ -171,7 +171,7 @@ impl ObjectApi<'_> {
         self.kubernetes.api(self.kind, self.namespace)
     }
 
-    /// For writes, as `Api` would unpack the whole object that each of them returns.
+    /// Writes use this, as `Api` would parse the whole object that each of them returns.
     fn request(&self) -> Request {
         Request::new(self.api().resource_url())
     }
@@ -217,8 +217,8 @@ impl ObjectApi<'_> {
         self.call(verb, request).await
     }
 
-    /// Repeats a read that was turned away, so that one 429 does not undo a long list or a command.
-    /// A write is never repeated here: after the pause, its caller has to decide afresh.
+    /// Repeats a read that got a 429, so that one refusal does not fail a long list or a command. A
+    /// write is never repeated here: after the pause, its caller has to decide afresh.
     async fn fetch<T, F: Future<Output = Result<T, Cause>>>(
         &self,
         verb: &'static str,

@@ -138,8 +138,8 @@ impl Kubernetes {
     }
 }
 
-/// Takes a whole page from the watcher, which then asks for the next while this one is parsed.
-/// Its reader yields after each listed object, so that this request and the Lease get their turn.
+/// Holds a whole page, so that the watcher asks for the next while this one is parsed. Its reader
+/// yields after each listed object, so that this request and the Lease are not starved.
 fn page_buffer<T>(kind: Kind) -> (mpsc::Sender<T>, mpsc::Receiver<T>) {
     mpsc::channel(kind.page_size() as usize)
 }

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const CONCURRENT_WRITES: usize = 8;
-/// After this many writes, a cycle gives way as soon as the next may start.
+/// After this many writes, a cycle stops as soon as the next one may start.
 const WRITES_PER_CYCLE: usize = 32;
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a Workload that could not be written is passed over, so that others can have its quota.
@@ -38,12 +38,11 @@ struct WorkloadState {
     not_before: Instant,
 }
 
-/// What is kept between cycles.
 #[derive(Default)]
 struct AdmitterMemory {
     /// By UID.
     states: HashMap<String, WorkloadState>,
-    /// Since when each released pod has had no quota. A restart only has some counted for longer.
+    /// Since when each released pod has had no quota. After a restart, it is counted for longer.
     uncharged: HashMap<PodId, Instant>,
     pending_releases: PendingReleases,
 }

@@ -65,7 +65,7 @@ impl Cache {
         }
     }
 
-    /// A released pod claims room until it is a resident, or has been refused for a while.
+    /// A released pod counts against a pool until it is bound, or has been refused for a while.
     pub fn note_incoming(&mut self, pod: &Pod) {
         if self.cluster.occupancy.is_unknown {
             return;

@@ -36,9 +36,9 @@ pub struct Cache {
     pub memo: Memo,
     pub gap_timers: GapTimers,
     pub unplaced: Unplaced,
-    /// Once set, the records of pods that were created until then stand in for slow look-ups.
+    /// For pods created up to this time, recorded image data replaces a pending look-up.
     pub trust_records_up_to: Option<Timestamp>,
-    /// The pods that Kubernetes is removing and that are to come back, until a copy is stored.
+    /// Pods that Kubernetes is removing and that are to be resubmitted, until a copy is saved.
     pub disrupted: HashMap<PodId, Arc<DynamicObject>>,
     /// Counts the changes to queued pods.
     pod_generation: u64,
@@ -52,7 +52,7 @@ pub struct Cache {
     pub scheduled: HashMap<String, Arc<Pod>>,
     /// The UIDs of the NodeFeatureGroups that mirror specs, by name.
     pub feature_groups: BTreeMap<String, String>,
-    /// Of ClusterQueues and LocalQueues, whose keys cannot collide.
+    /// For both ClusterQueues and LocalQueues, whose keys cannot collide.
     pub queue_statuses: HashMap<String, Observed>,
     /// One map for each queue label. A pod whose labels change is briefly in both, or neither.
     pods: [HashMap<String, Arc<Pod>>; 2],
@@ -61,9 +61,9 @@ pub struct Cache {
     pub group_index: GroupIndex,
     /// What each ClusterQueue's Workloads hold. Kept only for the embedded admitter.
     ledgers: Option<HashMap<String, Ledger>>,
-    /// The pods of which a copy is stored, by that copy's key.
+    /// The pods that have a saved copy, by that copy's key.
     saved: BTreeMap<String, PodId>,
-    /// Released pods that are alive although no watch shows them, as they have lost their label.
+    /// Live pods that no watch shows, as they have lost their queue label. They are polled.
     unwatched_pods: HashMap<PodId, Arc<Pod>>,
     /// `None` until this replica leads, so that a standby collects nothing.
     changed: Option<Changed>,
@@ -116,12 +116,12 @@ impl Cache {
         self.workloads.values().map(Arc::as_ref)
     }
 
-    /// Those that name the pod as a lone one.
+    /// The Workloads made for this pod alone, and not for a group.
     pub fn own_workloads(&self, pod: &PodId) -> impl Iterator<Item = &Arc<Workload>> + use<'_> {
         self.workloads_of.get(pod).filter_map(|key| self.workloads.get(key))
     }
 
-    /// The pod's own, or that of the group in which it has a seat.
+    /// The pod's own Workload, or that of the group in which it has a slot.
     pub fn workload_of(&self, pod: &PodId) -> Option<&Arc<Workload>> {
         let own = self.own_workloads(pod).next();
         let group = || self.group_index.slots_of(pod).next().map(workload_name);
@@ -150,7 +150,7 @@ impl Cache {
         self.unwatched_pods.contains_key(id)
     }
 
-    /// As they were last read.
+    /// Each pod as it was last read from the API server.
     pub fn unwatched_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.unwatched_pods.values().filter(|it| self.pod(&it.id).is_none())
     }

@@ -1,7 +1,7 @@
 //! Spaces out work that visits every pod or Workload.
 //!
-//! The pause grows with the work, which so takes a small share of a core in a large cluster too,
-//! however often something changes. After a quiet spell it starts at once.
+//! Each piece of work is followed by a pause in proportion to it. The work thus takes a small share
+//! of a core, however large the cluster. After a quiet spell it starts at once.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 const PAUSE_PER_WORK: u32 = 10;
-/// Until the pause ends, pods are judged by what is out of date.
+/// Until a pause ends, decisions rest on outdated data.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct CpuBudget(Mutex<Instant>);
@@ -21,7 +21,7 @@ impl Default for CpuBudget {
 }
 
 impl CpuBudget {
-    /// Does a piece of the work.
+    /// Runs `work`, and lengthens the pause by a multiple of the time that it took.
     pub fn spend<T>(&self, work: impl FnOnce() -> T) -> T {
         let started = std::time::Instant::now();
         let result = work();
@@ -34,7 +34,6 @@ impl CpuBudget {
         *next = (now.max(*next) + took * PAUSE_PER_WORK).min(now + LONGEST_PAUSE);
     }
 
-    /// When the work may start again.
     pub fn available_at(&self) -> Instant {
         *self.0.lock()
     }

@@ -64,7 +64,7 @@ impl PodWriter<'_> {
 pub struct DeletionLimit(Mutex<HashMap<String, (Instant, u32)>>);
 
 impl DeletionLimit {
-    /// Takes a turn, or says how long to wait for one. A preemptor is never kept waiting.
+    /// Counts a deletion, and returns how long it has to wait. A preemptor is never kept waiting.
     pub fn wait_for(&self, pod: &Pod, eviction: &Eviction) -> Option<Duration> {
         let owner = pod.owner.as_ref().filter(|_| !eviction.is_ordered())?;
         let (now, mut periods) = (Instant::now(), self.0.lock());

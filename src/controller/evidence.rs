@@ -18,13 +18,13 @@ use crate::{
 
 /// Enough for some eighty images of many platforms each.
 const MOST_BYTES: usize = 32 << 10;
-/// Every member reads it. A group with more images is left to its members' own records.
+/// Every member parses this record. A group with more images relies on its members' own.
 const MOST_BYTES_OF_A_GROUP: usize = 4 << 10;
 
-/// A tag may have moved while no replica ran, so registries get this long to say so.
+/// A tag may have moved while no replica ran, so a new leader waits this long for registries.
 const REGISTRY_WAIT: Duration = Duration::from_secs(5);
 
-/// For a new leader.
+/// Lets the pods' records replace the look-ups that a new leader has not finished by then.
 pub async fn trust_after_delay(context: Arc<Context>) -> anyhow::Result<()> {
     let started = Timestamp::now();
     tokio::time::sleep(REGISTRY_WAIT).await;
@@ -48,7 +48,7 @@ fn bounded(evidence: Evidence, most_bytes: usize) -> Evidence {
 }
 
 impl PodWriter<'_> {
-    /// What is known about the pod's images, unless the pod says so already.
+    /// What is known about the pod's images, unless the pod's annotation has it already.
     pub fn unrecorded_evidence(&self) -> Option<Evidence> {
         let (pod, cache) = (self.pod, self.context.cache.read());
         let images = images::if_needed(pod, &cache, self.context).filter(|it| !it.is_empty())?;
@@ -62,7 +62,7 @@ impl PodWriter<'_> {
         (pod.evidence != Some(evidence.to_string())).then_some(evidence)
     }
 
-    /// For a pod whose images have been inspected at last, or pushed again.
+    /// Updates the record of a pod whose images have been inspected at last, or pushed again.
     pub async fn correct_evidence(&self) -> Result<(), Error> {
         let pod = self.pod;
         let workload = self.context.cache.read().workload_of(&pod.id).cloned();
@@ -74,7 +74,7 @@ impl PodWriter<'_> {
         self.record(self.unrecorded_evidence().filter(is_new)).await
     }
 
-    /// For a pod that is about to lose its Workload, and the record on it.
+    /// Moves the record to a pod that is about to lose its Workload.
     pub async fn keep_evidence(&self) -> Result<(), Error> {
         self.record(self.unrecorded_evidence().filter(|it| *it != Evidence::default())).await
     }

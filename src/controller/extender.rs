@@ -30,7 +30,7 @@ use crate::{
 /// Room for the largest pod and the longest names of 5,000 nodes, twice over.
 const MOST_BODY_BYTES: usize = 8 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(5);
-/// Lets a burst of changes to nodes cost one look at the refused pods.
+/// A burst of changes to nodes causes only one pass over the refused pods.
 const RETRY_PERIOD: Duration = Duration::from_millis(200);
 const CONCURRENT_RETRIES: usize = 8;
 /// The scheduler may ask about a pod before our own watch shows it.
@@ -43,7 +43,7 @@ type HttpError = (StatusCode, String);
 struct RefusedPod {
     pod: Arc<Pod>,
     node_scores: Arc<NodeScores>,
-    /// The cache's, when the nodes were scored.
+    /// The cache's generation when the nodes were scored.
     generation: Option<u64>,
     since: Instant,
 }
@@ -190,7 +190,8 @@ impl Extender {
         improved.map(|it| it.1).collect()
     }
 
-    /// Says whether nothing is left to do.
+    /// Patches the pod so that the scheduler tries it again. Returns false if that has to be
+    /// repeated.
     async fn retry(&self, refusal: RefusedPod) -> bool {
         let id = refusal.pod.id.clone();
         match self.kubernetes.pod(&id).merge(pod_writes::retry(&id, Timestamp::now())).await {

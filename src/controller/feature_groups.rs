@@ -16,7 +16,7 @@ use crate::{
     compat::NamedSpec,
 };
 
-/// Each look visits every pod.
+/// The shortest time between passes, each of which visits every pod.
 const PERIOD: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(15);
 /// Tenants can attach specs to images, and NFD judges every group on every node.
@@ -37,7 +37,7 @@ pub async fn mirror(context: Arc<Context>) -> Result<()> {
     }
 }
 
-/// Says whether every write went through.
+/// Creates and deletes groups. Returns whether every write succeeded.
 async fn catch_up(context: &Context) -> bool {
     let ((specs, is_complete), existing) = {
         let cache = context.cache.read();
@@ -72,7 +72,7 @@ async fn catch_up(context: &Context) -> bool {
     is_done
 }
 
-/// Also says whether all of the images are known yet.
+/// Also returns whether every image has been looked up.
 fn in_use(cache: &Cache, context: &Context) -> (InUse, bool) {
     let (mut specs, mut is_complete) = (InUse::new(), true);
     for pod in cache.pods().chain(cache.scheduled.values()).filter(|it| it.is_live()) {

@@ -65,7 +65,7 @@ impl Cache {
         self.reopen_turns();
     }
 
-    /// A deleted NodeFeature stays for the grace period, and for good if it comes back by then.
+    /// Returns true for a deletion, which takes effect only if it lasts for the grace period.
     pub fn defers_feature_removal(&mut self, key: &str, is_deleted: bool) -> bool {
         let gap = Gap::Features(key.into());
         if is_deleted {

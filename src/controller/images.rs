@@ -1,4 +1,4 @@
-//! Answers for a pod's images from the controller's cache of look-ups, and keeps that fresh.
+//! A pod's images as the cache of registry look-ups knows them, and the renewal of that cache.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -39,15 +39,15 @@ fn requests(pod: &Pod, settings: &ControllerSettings) -> impl Iterator<Item = Im
     checked(pod, &settings.unchecked_images).into_keys().map(|image| ImageRequest::new(pod, image))
 }
 
-/// Like [`of`], but none for a pod whose queueing they can no longer affect, and `None`
-/// also while a spec would be judged on features that have not been listed yet.
+/// Like [`of`], but empty for a pod that needs no node. Also `None` while an image has a spec and
+/// the NodeFeatures have not been listed yet.
 pub fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
     if !pod.seeks_node() {
         return Some(vec![]);
     }
     let can_be_judged = |it: &Image| cache.has_features || it.all_specs().next().is_none();
-    // A new leader has every image to look up again, and a pod that is admitted meanwhile would
-    // sit on its quota. A newer pod's record came with a copied manifest, and may be of any age.
+    // A new leader has every image to look up again, and admitted pods would hold idle quota
+    // meanwhile. A newer pod's record came with a copied manifest, and may be of any age.
     let trusts_records = cache.trust_records_up_to.is_some_and(|it| pod.created <= it);
     from_answers(answers(pod, context), pod, cache, trusts_records)
         .filter(|it| it.iter().all(can_be_judged))

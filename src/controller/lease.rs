@@ -143,7 +143,7 @@ impl Lease {
         self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
     }
 
-    /// False if another replica holds it now.
+    /// Returns false if another replica holds the Lease.
     async fn renew(&self) -> kube::Result<bool> {
         match self.api.get_opt(NAME).await? {
             Some(record) if holder(&record) != self.identity => Ok(false),

@@ -175,7 +175,7 @@ impl Metrics {
         family
     }
 
-    /// Of two watches on one kind, the older counts.
+    /// Of two watches on one kind, the one that has been silent for longer counts.
     fn watch_ages(&self) -> Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>> {
         let family = Family::<_, Gauge<f64, AtomicU64>>::default();
         self.watches.lock().retain(|(kind, last_beat)| {

@@ -91,7 +91,7 @@ pub struct ControllerSettings {
     pub health_addresses: Vec<SocketAddr>,
     pub metrics_addresses: Vec<SocketAddr>,
     pub extender_addresses: Option<Vec<SocketAddr>>,
-    /// Of the second scheduler.
+    /// The name of the scheduler that calls the extender.
     pub scheduler_name: String,
     pub mirrors_specs: bool,
 }
@@ -125,11 +125,11 @@ struct Context {
     images: images::Lookups,
     metrics: Arc<Metrics>,
     deletion_limit: DeletionLimit,
-    /// Held from counting a fixed pool's room until the release shows, so that none is given twice.
+    /// Held from counting a fixed pool's room until the cache shows the release that takes it.
     room: tokio::sync::Mutex<()>,
-    /// Of the looks at every waiting pod that follow a change to nodes, queues or specs.
+    /// Limits the CPU time of resyncs, which reconcile every pod that is not settled.
     resync_budget: CpuBudget,
-    /// Warnings that many pods would otherwise each get an Event for, for as long as an Event lasts.
+    /// Warnings that were given within an Event's lifetime, so that identical pods share one.
     recent_warnings: moka::sync::Cache<String, ()>,
 }
 
@@ -243,7 +243,7 @@ async fn become_ready(context: Arc<Context>, health: Arc<Readiness>) -> Result<(
         cache.has_features = true;
         cache.invalidate_verdicts();
     });
-    // Only now, as a refused connection is retried and an answer from empty caches is believed.
+    // Not earlier: the scheduler retries a refused connection, but trusts a wrong answer.
     if let Some(addresses) = &context.settings.extender_addresses {
         let extender = Extender::new(context.clone());
         tasks.spawn(server::extender(addresses, extender.clone().routes()).await?);

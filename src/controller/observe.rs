@@ -19,7 +19,7 @@ use crate::{
     model::{GroupId, Pod, PodId, Workload},
 };
 
-/// For one group.
+/// How many calls to the API server one group's reconcile makes at a time.
 pub const CONCURRENT_CALLS: usize = 8;
 
 pub struct ObservedObjects<'a> {
@@ -54,7 +54,8 @@ impl<'a> ObservedObjects<'a> {
         }
     }
 
-    /// From the cache, but a group's slot is never freed on the cache's word that its pod is gone.
+    /// Reads from the cache. A member that the cache lacks is read from the API server, so that a
+    /// late watch never frees its slot.
     pub async fn read(context: &Context, key: &'a Key) -> Result<Self, Error> {
         let mut observed = Self::cached(&context.cache.read(), key);
         if let Key::Group(_) = key {
@@ -63,8 +64,9 @@ impl<'a> ObservedObjects<'a> {
         Ok(observed)
     }
 
-    /// From the API server. `None` if a group's Workload has changed, which its watch is about to
-    /// report. Pods are read first, so that a release is never judged by an older Workload.
+    /// Reads from the API server. `None` if a group's Workload has changed, which its watch is
+    /// about to report. Pods are read first, so that a release is never judged by an older
+    /// Workload.
     pub async fn read_afresh(&self, context: &Context) -> Result<Option<Self>, Error> {
         let read_workload = async |name: &str| {
             let object = context.kubernetes.object(Kind::Workload, self.key.namespace(), name);

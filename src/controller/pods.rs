@@ -81,7 +81,7 @@ impl PodWriter<'_> {
         let whole = pod_writes::with_evidence(patch.clone(), self.unrecorded_evidence());
         let (object, has_evidence) = (self.object(), whole != patch);
         let version = match object.merge_conditions(whole).await {
-            // A pod that can take no more annotations must still hear why it waits.
+            // A pod that can take no more annotations must still get its condition.
             Err(error) if has_evidence && error.is_refusal() => {
                 object.merge_conditions(patch).await?
             }
@@ -143,8 +143,8 @@ impl PodWriter<'_> {
     }
 }
 
-/// Events are a courtesy, so failing to write one fails no step. There is at most one for a
-/// pod, reason and `occasion`, however many replicas try and however often.
+/// Writes at most one Event for a pod, reason and `occasion`, however many replicas try. A failure
+/// is only logged, as nothing depends on an Event.
 pub async fn emit_once(context: &Context, pod: &PodId, notice: &Notice, occasion: u64) {
     let event = pod_writes::event(pod, notice, occasion, Timestamp::now());
     let events = context.kubernetes.object(Kind::Event, &pod.namespace, "");

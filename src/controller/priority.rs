@@ -12,13 +12,13 @@ use crate::{
 pub enum WorkPriority {
     /// The pod or its Workload has changed. Evictions are carried out from here.
     Changed,
-    /// Something around it has, as it has for every other waiting pod.
+    /// A node, queue or spec has changed, and every pod that is not settled is reconciled.
     Resync,
-    /// A write for a pod that holds quota or gets round it. Such pods have deadlines.
+    /// A write for a pod that holds quota or bypasses the queue. Such pods have deadlines.
     Running,
-    /// A write for a pod that is in line, by priority.
+    /// A write for a pod that waits for quota, by the pod's priority.
     Waiting(Reverse<i32>),
-    /// Telling such a pod's owner why.
+    /// The condition or Event that says why such a pod waits.
     Notice,
 }
 
@@ -33,12 +33,12 @@ impl WorkPriority {
         }
     }
 
-    /// Whether a worker that was started for this lane may take a step of `other`.
+    /// Whether a worker that was started at this priority may make a write of priority `other`.
     pub fn covers(self, other: Self) -> bool {
         other.workers() >= self.workers()
     }
 
-    /// That of the plan's most urgent write. `member` is any of the pods.
+    /// The priority of the plan's most urgent write. `member` is any of the pods.
     pub fn of(plan: &Plan, member: Option<&Pod>, workload: Option<&Workload>) -> Self {
         let change =
             plan.change.iter().map(|it| match (&it.action, Self::write(member, workload)) {

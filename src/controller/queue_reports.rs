@@ -13,7 +13,7 @@ use crate::{
     quota::WorkloadsByQueue,
 };
 
-/// So that a burst of pods cannot raise the rate of these writes.
+/// The shortest time between rounds of writes, however fast pods arrive.
 const PERIOD: Duration = Duration::from_millis(500);
 
 pub async fn report(context: Arc<Context>) -> Result<()> {

@@ -28,7 +28,7 @@ const UNWATCHED_POLL: Duration = Duration::from_secs(5);
 pub const FAILURES_BEFORE_NOTICE: u32 = 3;
 pub const DISRUPTION_BUDGET: &str = "DisruptionBudget";
 
-/// Futures that write are boxed throughout, so that the many reconciles which do not stay small.
+/// Futures that write are boxed, so that the many reconciles that write nothing stay small.
 pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileResult, Error> {
     let (lone_pod, failures) = (item.key.pod(), item.failures);
     let was_unwatched = lone_pod.is_some_and(|id| context.cache.read().is_unwatched(id));
@@ -40,7 +40,7 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
 
     let mut observed = ObservedObjects::read(context, &item.key).await?;
     let is_watched = !observed.pods.is_empty();
-    // The time that a sweep's decisions take puts off the next sweep.
+    // The CPU time that a resync's decisions take delays the next resync.
     let mut plan = match item.priority {
         WorkPriority::Resync => context.resync_budget.spend(|| decide(context, &observed)),
         _ => decide(context, &observed),
@@ -61,7 +61,7 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
             return Ok(ReconcileResult::AgainIn(UNWATCHED_POLL));
         };
         (plan, observed) = (decide(context, &fresh), fresh);
-        // Only the cache can tell whether the quota is overbooked, and it is about to catch up.
+        // A release needs the cache's check for overbooked quota, so it waits for the watch event.
         if lone_pod.is_some() && releases(&plan).next().is_some() {
             return Ok(ReconcileResult::Done);
         }
@@ -73,7 +73,7 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
     if let Some(id) = lone_pod.filter(|_| polled.is_some() || was_unwatched) {
         context.cache.update(|cache| cache.set_unwatched(id, polled.cloned()));
     }
-    // A sweep has no record of images to correct, as a registry's new answer wakes the pod itself.
+    // A resync need not check the image records, as a registry's new answer wakes the pod itself.
     let wait = if item.priority == WorkPriority::Resync && !plan.has_writes() {
         plan.pods.iter().filter_map(|(_, step)| wait_of(step)).min()
     } else {
@@ -213,7 +213,7 @@ impl Execution<'_> {
         outcome
     }
 
-    /// Pods of which none can be released must not keep the quota from others.
+    /// If the API server refuses every release, the Workload must not keep its quota from others.
     async fn park_if_refused(&self, error: &Error) -> Result<(), Error> {
         let Self { context, item, observed, .. } = *self;
         let notice = self.refusal(error).filter(|_| is_hopeless(error, item.failures));
@@ -230,13 +230,13 @@ impl Execution<'_> {
         workloads::change(context, item, &park.on(Some(workload), pods), &[]).await
     }
 
-    /// What the pod's owner should know of a write that keeps it waiting, if anything.
+    /// The notice for a write that the API server has refused several times in a row.
     fn refusal(&self, error: &Error) -> Option<Notice> {
         (error.code().is_some() && self.item.failures >= FAILURES_BEFORE_NOTICE)
             .then(|| Notice::new(reason::WRITE_REFUSED, format!("Tollgate {error}")))
     }
 
-    /// The words of an error can differ each time, so only a new reason is worth a write.
+    /// An error's text can differ each time, so only a new reason is worth a write.
     async fn report_refusal(&self, pod: &Pod, notice: Option<Notice>) {
         let writer = PodWriter { context: self.context, pod, failures: self.item.failures };
         if let Some(notice) = notice.filter(|it| writer.is_new_reason(it)) {

@@ -26,7 +26,7 @@ pub struct Reflector<T> {
     stored: HashMap<String, u64>,
     /// The same for the list that is under way.
     listed: HashMap<String, u64>,
-    /// Those of `listed` that differ from the store.
+    /// The listed objects that differ from the store.
     changed: Vec<(String, Box<T>)>,
 }
 

@@ -51,7 +51,7 @@ impl SavedCopy<'_> {
         let name = saved_pod::name_for(self.id);
         match self.copy(&name).create(saved_pod::new(self.id, pod, resubmission)).await {
             Err(error) if error.is_duplicate() => Ok(()),
-            // Asking to return must not make a pod impossible to preempt.
+            // A pod that asks for resubmission must still be possible to preempt.
             Err(error) if is_hopeless(&error, self.failures) => {
                 self.report_failure(&format!("Tollgate {error}")).await;
                 Ok(())

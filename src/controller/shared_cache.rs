@@ -43,7 +43,7 @@ impl SharedCache {
         while !condition(&self.read()) && updates.changed().await.is_ok() {}
     }
 
-    /// Writers wait here for their own write, as a decision on what it replaced would be wasted.
+    /// Waits for the cache to show our own write, so that the next decision is not made without it.
     pub async fn until(&self, condition: impl Fn(&Cache) -> bool) {
         _ = tokio::time::timeout(WAIT_FOR_OWN_WRITE, self.wait_for(condition)).await;
     }

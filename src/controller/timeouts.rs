@@ -33,12 +33,13 @@ use crate::{
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// The Workloads that pods have been deleted for, by namespace and name, with those pods' Workloads.
+/// The waiting Workloads for whose sake pods are deleted, by namespace and name.
 ///
 /// One that is still waiting afterwards is held back by something that we do not see. It gets no
 /// second deletion, or it could work its way through the whole backlog.
 #[derive(Default)]
 struct Beneficiaries {
+    /// With the UIDs of the victims, of which some still hold quota.
     under_way: HashMap<(String, String), Vec<String>>,
     done: HashSet<(String, String)>,
 }
@@ -77,7 +78,7 @@ fn min_wait(context: &Context) -> Duration {
 }
 
 pub(super) async fn run(context: Arc<Context>) -> Result<()> {
-    // When each victim was first chosen, of those that have been chosen ever since.
+    // Since when each victim has been chosen without a break.
     let mut chosen = HashMap::<String, Instant>::new();
     let (budget, mut found, mut decided_for) =
         (CpuBudget::default(), Vec::<TimeoutDecision>::new(), None);
@@ -122,7 +123,7 @@ fn is_late(context: &Context, cache: &Cache, workload: &Workload, pod: &Pod) -> 
     pod.is_released_by(workload) && unplaced.is_some_and(|it| is_overdue(workload, it, timeout))
 }
 
-/// The Workloads of which every pod is late, and the groups with a late member and a spare pod.
+/// The Workloads whose pods are all overdue, and the groups with an overdue and a spare pod.
 fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<WorkloadPods<'a>>, Vec<Key>) {
     let workloads = cache.unplaced.pods().filter_map(|pod| cache.workload_of(pod));
     let workloads: HashMap<_, _> = workloads.map(|it| (&it.uid, it)).collect();
@@ -186,7 +187,7 @@ fn decide(
     found
 }
 
-/// Asked of the API server, so that a watch that has stalled deletes nothing.
+/// Reads from the API server, so that a stalled watch cannot cause a deletion.
 async fn is_still_waiting(context: &Context, beneficiary: &Beneficiary) -> bool {
     let Beneficiary::Work { namespace, name, .. } = beneficiary else { return true };
     let object = context.kubernetes.object(Kind::Workload, namespace, name);

@@ -16,7 +16,7 @@ use crate::{
 
 /// A Workload that has not been released by then is waiting for quota, in its place in line.
 const TURN: Duration = Duration::from_secs(5);
-/// For how long one that has let its turn pass is offered no other.
+/// How long a Workload that has not used its turn is offered no other.
 const PASSED_OVER: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
 
@@ -28,7 +28,8 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
         cache.wait_for(|it| it.fixed_pools().next().is_some()).await;
         offers.retain(|_, time| time.elapsed() < PASSED_OVER);
         let mut seen = Default::default();
-        // In one piece, so that no room appears between the choice and its record.
+        // Under one lock, so that no room appears between choosing a Workload and storing the
+        // choice.
         cache.update(|cache| {
             let turn = |pool: &Flavor| {
                 Some((pool.name.clone(), turn_in(&context, cache, pool, &mut offers)?))
@@ -77,7 +78,7 @@ fn turn_in(
 }
 
 impl Cache {
-    /// For when room may have appeared: nobody takes it before the waiting Workloads are asked.
+    /// Keeps room that may have appeared from other pods until waiting Workloads are offered it.
     pub fn reopen_turns(&mut self) {
         let turns = self.cluster.occupancy.turns.values_mut();
         turns.filter(|it| **it == Turn::Anyone).for_each(|it| *it = Turn::Undecided);

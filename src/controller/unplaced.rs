@@ -45,7 +45,7 @@ impl Unplaced {
         }
     }
 
-    /// Looks in a change to a pod for its scheduler's work, and for room that it leaves.
+    /// Notes whether a change to a pod shows its scheduler at work, or frees room on a node.
     pub fn note_change(&mut self, old: &Pod, new: Option<&Pod>) {
         let takes_room = |pod: &Pod| pod.node.is_some() && pod.phase == Phase::Live;
         if takes_room(old) && !new.is_some_and(takes_room) {

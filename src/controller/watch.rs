@@ -89,7 +89,7 @@ fn with_object_if_disrupted(object: &DynamicObject) -> Decoded<(Pod, Option<Box<
     Ok((pod, is_due_back.then(|| object.clone().into())))
 }
 
-/// Of a job's Workload, we need only its name and what it holds or waits for.
+/// Of another controller's Workload, we need only its name and what it holds or waits for.
 fn slim_foreign(mut workload: Workload) -> Workload {
     if !is_in_line(&workload) {
         workload.pod_sets = vec![];

@@ -16,14 +16,14 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 /// How many more workers all namespaces may have together than one may have alone.
 const SPARE_WORKERS: usize = 16;
-/// Up to this many in all, a namespace that has no worker gets one, however lowly its work.
+/// While fewer than this many run, a namespace with no worker gets one at any priority.
 const FIRST_WORKER_LIMIT: usize = 44;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReconcileResult {
     Done,
     AgainIn(Duration),
-    /// Nothing was done, as the next step has to wait in this lane.
+    /// Nothing was done, as the next write has to wait at this lower priority.
     Deferred(WorkPriority),
     Failed,
 }
@@ -38,9 +38,9 @@ pub struct WorkItem {
 
 #[derive(Default)]
 struct KeyState {
-    /// Where it waits or, if it is running, is to wait afterwards.
+    /// The priority at which it waits or, if it is running, is to wait afterwards.
     priority: Option<WorkPriority>,
-    /// Its place within any lane, kept until its step has been tried.
+    /// Its place among keys of the same priority, kept until its step has been tried.
     arrival: Option<u64>,
     running: bool,
     due: Option<Instant>,
@@ -56,9 +56,9 @@ struct Namespace {
 #[derive(Default)]
 pub struct WorkQueue {
     entries: HashMap<Key, KeyState>,
-    /// Those with work that waits or runs.
+    /// Only the namespaces with work that waits or runs.
     namespaces: HashMap<String, Namespace>,
-    /// The same, with the one that has waited longest first.
+    /// Their names, with the one that has waited longest first.
     turns: VecDeque<String>,
     timers: BTreeSet<(Instant, Key)>,
     arrivals: u64,
@@ -67,7 +67,7 @@ pub struct WorkQueue {
 }
 
 impl WorkQueue {
-    /// A key that is waiting already can only move to a more urgent lane.
+    /// A key that is waiting already can only become more urgent.
     pub fn push(&mut self, key: Key, priority: WorkPriority) {
         let entry = self.entries.entry(key.clone()).or_default();
         if let Some(due) = entry.due.take() {

@@ -59,7 +59,7 @@ async fn create(
     };
     let annotations = &mut body["metadata"]["annotations"];
     annotations[names::EVIDENCE_ANNOTATION] = evidence::of_pods(context, pods).into();
-    // As in Kueue's own pod integration, a group's first member speaks for it.
+    // As in Kueue's own pod integration, a group takes these from its first member.
     for (key, value) in &first.provisioning {
         annotations[key] = value.as_str().into();
     }

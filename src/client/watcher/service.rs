@@ -26,9 +26,9 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 
 /// How to ask for a watch's very first page from the API server's cache, if the kind allows it.
 ///
-/// Decisions allow for a late view of pods and Workloads. A verdict allows for nothing: a spec or
-/// a node's features that were missing would release a pod to a node that cannot run it. No later
-/// list comes from the cache, as it could turn back time, or be too old to page through.
+/// Decisions tolerate a stale view of pods and Workloads. Verdicts do not: a missing spec or
+/// NodeFeature would release a pod to a node that cannot run it. No later list comes from the
+/// cache, as it could be older than what we have seen, or too old to page through.
 pub fn cached_list(kind: Kind, config: &Config) -> Option<ListParams> {
     let params = ListParams {
         label_selector: config.label_selector.clone(),
@@ -80,8 +80,8 @@ pub fn api(
     Kubernetes::new(Client::new(service, namespace), kubernetes.kueue).api(kind, namespace)
 }
 
-/// Passes on the lines of a watch, and fails if they stop. Every event is a sign of life, and so
-/// is the watch's end, but for an error and the end that follows one.
+/// Passes on the lines of a watch, and fails if they stop. Calls `heartbeat` for each event and for
+/// the watch's end, but not for an error or the end that follows one.
 fn monitored(
     body: impl AsyncBufRead,
     heartbeat: impl Fn(),

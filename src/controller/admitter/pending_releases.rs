@@ -34,7 +34,7 @@ impl PendingReleases {
         });
     }
 
-    /// Those that are gone, and are still to be counted.
+    /// The deleted Workloads whose quota still counts.
     pub fn deleted(&self) -> impl Iterator<Item = &Workload> {
         self.0.values().filter(|(_, gone_since)| gone_since.is_some()).map(|(it, _)| it.as_ref())
     }
