@@ -24,10 +24,8 @@ pub(super) struct NodeFeatureSpec {
 /// The name of the node, and its features.
 pub fn decode_node_feature(object: &DynamicObject) -> Decoded<(String, Features)> {
     let label = names::NFD_NODE_LABEL;
-    let node = object
-        .labels()
-        .get(label)
-        .ok_or_else(|| Error::custom(format!("it lacks the label {label}")))?;
+    let missing = || Error::custom(format!("it lacks the label {label}"));
+    let node = object.labels().get(label).ok_or_else(missing)?;
     Ok((node.clone(), section::<NodeFeatureSpec>(object, "spec")?.features))
 }
 
@@ -37,10 +35,8 @@ pub fn decode_spec(object: &DynamicObject) -> Decoded<SpecBinding> {
     let name = object.name_any();
     let origin = format!("ConfigMap {}/{name}", object.namespace().unwrap_or_default());
     let spec = spec_text(&data).and_then(|it| Spec::parse(it));
-    Ok(SpecBinding {
-        images: image_patterns(&data).map_err(Error::custom)?,
-        spec: Arc::new(NamedSpec { origin, config_map: Some(name), spec }),
-    })
+    let images = image_patterns(&data).map_err(Error::custom)?;
+    Ok(SpecBinding { images, spec: Arc::new(NamedSpec { origin, config_map: Some(name), spec }) })
 }
 
 pub(super) fn spec_text(data: &Labels) -> Result<&String, String> {

@@ -6,7 +6,7 @@ use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize, de::Error};
 use serde_json::{Value, json};
 
-use super::Decoded;
+use super::{Decoded, pod};
 use crate::{model::Pod, placement::NodeScores};
 
 /// The protocol's highest score. The lowest is zero.
@@ -60,20 +60,14 @@ impl<'a> Call<'a> {
         let Arguments { pod, node_names, node_name_to_meta_victims: victims } =
             serde_json::from_slice(body)?;
         let nodes = match (verb, &victims) {
-            (Verb::Preempt, Some(it)) => {
-                Some(it.keys().map(|it| NodeName(it.clone().into())).collect())
+            (Verb::Preempt, Some(all)) => {
+                all.keys().map(|it| NodeName(it.clone().into())).collect()
             }
-            _ => node_names,
+            _ => node_names.ok_or_else(|| {
+                Error::custom("it names no nodes; set nodeCacheCapable: true for this extender")
+            })?,
         };
-        let nodes = nodes.ok_or_else(|| {
-            Error::custom("it names no nodes; set nodeCacheCapable: true for this extender")
-        })?;
-        Ok(Self {
-            pod: super::pod::decode(&pod)?,
-            verb,
-            nodes,
-            victims: victims.unwrap_or_default(),
-        })
+        Ok(Self { pod: pod::decode(&pod)?, verb, nodes, victims: victims.unwrap_or_default() })
     }
 
     pub fn is_refused_by(&self, node_scores: &NodeScores) -> bool {

@@ -8,7 +8,7 @@ use serde::{
 };
 
 use super::{
-    compatibility::{self, NodeFeatureSpec},
+    compatibility::{IMAGES_KEY, NodeFeatureSpec, SPEC_KEY, image_patterns, spec_text},
     names,
 };
 use crate::{
@@ -59,10 +59,8 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
 
 /// Every object of a file, with Lists opened up.
 fn objects(text: &str) -> Result<Vec<Document>, String> {
-    let opened = documents::<Document>(text)?
-        .into_iter()
-        .flat_map(|it| if it.kind.ends_with("List") { it.items } else { vec![it] });
-    Ok(opened.collect())
+    let open = |it: Document| if it.kind.ends_with("List") { it.items } else { vec![it] };
+    Ok(documents(text)?.into_iter().flat_map(open).collect())
 }
 
 /// Nodes by name with their labels, and their features.
@@ -76,9 +74,8 @@ impl Nodes {
     /// Adds the NodeFeatures and Nodes in a file, and returns the other kinds that it holds.
     pub fn read(&mut self, text: &str) -> Result<BTreeSet<String>, String> {
         let (mut found, mut others) = (false, BTreeSet::new());
-        for Document { kind, metadata: Metadata { name, namespace, labels }, spec, .. } in
-            objects(text)?
-        {
+        for Document { kind, metadata, spec, .. } in objects(text)? {
+            let Metadata { name, namespace, labels } = metadata;
             let node = labels.get(names::NFD_NODE_LABEL).unwrap_or(&name).clone();
             match kind.as_str() {
                 "Node" | "NodeFeature" if node.is_empty() => {
@@ -99,11 +96,7 @@ impl Nodes {
             }
             found = true;
         }
-        if found {
-            Ok(others)
-        } else {
-            Err("it holds no object of kind NodeFeature or Node".into())
-        }
+        found.then_some(others).ok_or("it holds no object of kind NodeFeature or Node".into())
     }
 }
 
@@ -131,31 +124,22 @@ pub fn specs(text: &str) -> Vec<SpecText> {
     };
     maps.retain(|it| it.kind == "ConfigMap");
     if maps.is_empty() {
-        return bare(Err(format!(
-            "it holds an object of kind {first_kind:?}, not a spec or a ConfigMap"
-        )));
+        let why = format!("it holds an object of kind {first_kind:?}, not a spec or a ConfigMap");
+        return bare(Err(why));
     }
-    let describe = |map: Document| {
-        let unlabelled = !map.metadata.labels.contains_key(names::SPEC_LABEL);
-        let faults = unlabelled.then(|| format!("it lacks the label {}", names::SPEC_LABEL));
-        let has_scheme = map.data.get(compatibility::IMAGES_KEY).is_some_and(|it| {
-            it.lines().any(|line| line.split('#').next().is_some_and(|it| it.contains("://")))
-        });
-        let scheme =
-            has_scheme.then(|| "an image pattern has a URL scheme, as no image does".into());
-        SpecText {
-            place: Some(format!(
-                "{} of ConfigMap {}",
-                compatibility::SPEC_KEY,
-                map.metadata.name.escape_debug()
-            )),
-            text: compatibility::spec_text(&map.data).cloned(),
-            faults: faults
-                .into_iter()
-                .chain(scheme)
-                .chain(compatibility::image_patterns(&map.data).err())
-                .collect(),
-        }
-    };
-    maps.into_iter().map(describe).collect()
+    maps.into_iter().map(spec_in_config_map).collect()
+}
+
+fn spec_in_config_map(Document { metadata, data, .. }: Document) -> SpecText {
+    let mut faults = Vec::new();
+    if !metadata.labels.contains_key(names::SPEC_LABEL) {
+        faults.push(format!("it lacks the label {}", names::SPEC_LABEL));
+    }
+    let lines = data.get(IMAGES_KEY).into_iter().flat_map(|it| it.lines());
+    if lines.filter_map(|it| it.split('#').next()).any(|it| it.contains("://")) {
+        faults.push("an image pattern has a URL scheme, as no image does".into());
+    }
+    faults.extend(image_patterns(&data).err());
+    let place = Some(format!("{SPEC_KEY} of ConfigMap {}", metadata.name.escape_debug()));
+    SpecText { place, text: spec_text(&data).cloned(), faults }
 }

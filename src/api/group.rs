@@ -4,7 +4,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::names;
+use super::{names, pod_writes::reference};
 use crate::model::{GroupId, GroupMembers, MemberSlot, PodId, PodSet, is_object_name};
 
 const DONE: &str = "done";
@@ -32,12 +32,10 @@ pub(super) fn metadata(group_members: &GroupMembers, owners: &[PodId]) -> Value 
     };
     let slots = group_members.slots.iter().map(|it| it.iter().map(encode).collect()).collect();
     let record = Record { total: group_members.total, revision: group_members.revision, slots };
-    let owner =
-        |pod: &PodId| json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid});
     json!({
         "labels": {names::GROUP_LABEL: group_members.group.name},
         "annotations": {names::MEMBERS_ANNOTATION: json!(record).to_string()},
-        "ownerReferences": owners.iter().map(owner).collect::<Value>(),
+        "ownerReferences": owners.iter().map(reference).collect::<Value>(),
     })
 }
 
@@ -48,11 +46,10 @@ pub(super) fn decode(object: &DynamicObject, pod_sets: &[PodSet]) -> Option<Grou
     let record: Record =
         serde_json::from_str(object.annotations().get(names::MEMBERS_ANNOTATION)?).ok()?;
     let slot = |text: &String| match text.split_once('/') {
-        Some((name, uid)) if is_object_name(name) => MemberSlot::Taken(PodId {
-            namespace: group.namespace.clone(),
-            name: name.into(),
-            uid: uid.into(),
-        }),
+        Some((name, uid)) if is_object_name(name) => {
+            let namespace = group.namespace.clone();
+            MemberSlot::Taken(PodId { namespace, name: name.into(), uid: uid.into() })
+        }
         _ if text == DONE => MemberSlot::Done,
         _ => MemberSlot::Vacant,
     };

@@ -1,10 +1,5 @@
 //! The kinds of object that Tollgate reads or writes.
 
-use k8s_openapi::{
-    api::core::v1::{ConfigMap, Event, Namespace, Node, Pod, PodTemplate, Secret},
-    api::scheduling::v1::PriorityClass,
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
 use kube::api::{ApiResource, GroupVersionKind};
 
 pub const KUEUE_GROUP: &str = "kueue.x-k8s.io";
@@ -69,29 +64,20 @@ impl Kind {
     ];
 
     pub fn resource(self, kueue: KueueVersion) -> ApiResource {
-        let custom = |group, version| {
-            ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &format!("{self:?}")))
+        use Kind::*;
+        let (group, version) = match self {
+            ConfigMap | Event | Namespace | Node | Pod | PodTemplate | Secret => ("", "v1"),
+            CustomResourceDefinition => ("apiextensions.k8s.io", "v1"),
+            DeviceClass => ("resource.k8s.io", "v1"),
+            Lease => ("coordination.k8s.io", "v1"),
+            MutatingAdmissionPolicyBinding => ("admissionregistration.k8s.io", "v1beta1"),
+            NodeFeature | NodeFeatureGroup => ("nfd.k8s-sigs.io", "v1alpha1"),
+            PriorityClass => ("scheduling.k8s.io", "v1"),
+            SubjectAccessReview => ("authorization.k8s.io", "v1"),
+            ValidatingAdmissionPolicyBinding => ("admissionregistration.k8s.io", "v1"),
+            _ => (KUEUE_GROUP, kueue.name()),
         };
-        match self {
-            Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
-            Self::CustomResourceDefinition => ApiResource::erase::<CustomResourceDefinition>(&()),
-            Self::Event => ApiResource::erase::<Event>(&()),
-            Self::Namespace => ApiResource::erase::<Namespace>(&()),
-            Self::Node => ApiResource::erase::<Node>(&()),
-            Self::Pod => ApiResource::erase::<Pod>(&()),
-            Self::PodTemplate => ApiResource::erase::<PodTemplate>(&()),
-            Self::Secret => ApiResource::erase::<Secret>(&()),
-            Self::DeviceClass => custom("resource.k8s.io", "v1"),
-            Self::Lease => custom("coordination.k8s.io", "v1"),
-            Self::MutatingAdmissionPolicyBinding => {
-                custom("admissionregistration.k8s.io", "v1beta1")
-            }
-            Self::PriorityClass => ApiResource::erase::<PriorityClass>(&()),
-            Self::SubjectAccessReview => custom("authorization.k8s.io", "v1"),
-            Self::ValidatingAdmissionPolicyBinding => custom("admissionregistration.k8s.io", "v1"),
-            Self::NodeFeature | Self::NodeFeatureGroup => custom("nfd.k8s-sigs.io", "v1alpha1"),
-            _ => custom(KUEUE_GROUP, kueue.name()),
-        }
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &format!("{self:?}")))
     }
 
     /// Whether its status says what the admitter makes of it.

@@ -9,22 +9,17 @@ const MOST_PODS: usize = 1000;
 
 /// The pods in a file, and the kinds of its other objects.
 pub fn pods(text: &str) -> Result<(Vec<Value>, Vec<String>), String> {
-    let is_list = |it: &Value| it["kind"].as_str().is_some_and(|it| it.ends_with("List"));
-    let opened =
-        documents::<Value>(text)?.into_iter().flat_map(|it| match it["items"].as_array() {
-            Some(items) if is_list(&it) => items.clone(),
-            _ => vec![it],
-        });
-    let (pods, others): (Vec<_>, Vec<_>) =
-        opened.filter(|it| !it.is_null()).partition(|it| it["kind"] == "Pod");
-    let kinds = others
-        .iter()
-        .map(|it| it["kind"].as_str().map(String::from).ok_or("a document has no kind"));
-    let mut kinds = kinds.collect::<Result<Vec<_>, _>>()?;
-    kinds.dedup();
-    let is_named = |it: &Value| {
-        it["metadata"]["name"].is_string() || it["metadata"]["generateName"].is_string()
+    let open = |document: Value| match (document["kind"].as_str(), document["items"].as_array()) {
+        (Some(kind), Some(items)) if kind.ends_with("List") => items.clone(),
+        _ => vec![document],
     };
+    let objects = documents(text)?.into_iter().flat_map(open).filter(|it| !it.is_null());
+    let (pods, others): (Vec<_>, Vec<_>) = objects.partition(|it| it["kind"] == "Pod");
+    let kinds = others.iter().map(|it| it["kind"].as_str().map(String::from));
+    let mut kinds: Vec<_> = kinds.collect::<Option<_>>().ok_or("a document has no kind")?;
+    kinds.dedup();
+    let is_named =
+        |pod: &Value| ["name", "generateName"].iter().any(|it| pod["metadata"][it].is_string());
     if pods.len() > MOST_PODS {
         Err(format!("it holds over {MOST_PODS} pods"))
     } else if !pods.iter().all(is_named) {

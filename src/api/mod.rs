@@ -29,7 +29,11 @@ pub mod workload;
 pub mod workload_writes;
 
 use jiff::Timestamp;
-use kube::api::{DynamicObject, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ObjectMeta},
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -54,6 +58,10 @@ pub fn decode_at<T: DeserializeOwned>(place: &str, value: &Value) -> Decoded<T> 
 /// Resource versions of one kind are increasing integers on every API server that we support.
 pub fn version(metadata: &ObjectMeta) -> u64 {
     metadata.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default()
+}
+
+fn controller(object: &DynamicObject) -> Option<&OwnerReference> {
+    object.owner_references().iter().find(|it| it.controller == Some(true))
 }
 
 fn is_true(annotation: &str) -> bool {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Decoded, created, is_true, names,
+    Decoded, controller, created, is_true, names,
     pod_status::{PodCondition, Status, was_deleted_before, was_deleted_unfinished},
     section, version,
 };
@@ -40,17 +40,18 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     let (spec, status): (Spec, Status) = (section(object, "spec")?, section(object, "status")?);
     let condition =
         |kind, state| status.conditions.iter().find(|it| it.r#type == kind && it.status == state);
-    let annotation = |key| object.annotations().get(key).map_or("", String::as_str);
+    let (labels, annotations) = (object.labels(), object.annotations());
+    let annotation = |key| annotations.get(key).map_or("", String::as_str);
     let notice = |it: &PodCondition| Notice::new(&it.reason, &it.message);
-    let owners = object.owner_references();
-    let owner = owners.iter().find(|it| it.controller == Some(true)).or(owners.first());
-    let announced = condition(names::TERMINATION_CONDITION, "True")
-        .filter(|_| condition(names::DISRUPTION_CONDITION, "True").is_some());
+    let disruption = condition(names::DISRUPTION_CONDITION, "True");
+    let announced = disruption.and(condition(names::TERMINATION_CONDITION, "True"));
     let refusal = condition("PodScheduled", "False").filter(|it| it.reason != "SchedulingGated");
-    let exemption = exemption(object);
-    let label = [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL]
-        .iter()
-        .find_map(|it| object.labels().get(*it));
+    let scheduling = condition("PodScheduled", "True").or(refusal);
+    let (exemption, queue) = (exemption(object), queue_label(object));
+    let priority_class = labels.get(names::KUEUE_PRIORITY_CLASS_LABEL);
+    let provisioning = annotations.iter().filter(|it| it.0.starts_with(names::PROVISIONING_PREFIX));
+    let pull_secrets = spec.image_pull_secrets.into_iter().map(|it| it.name);
+    let flavors = annotation(names::FLAVORS_ANNOTATION).split_terminator(',');
     let mut pod = Pod {
         id: PodId {
             namespace: object.namespace().unwrap_or_default(),
@@ -59,37 +60,23 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         },
         version: version(&object.metadata),
         created: created(&object.metadata),
-        owner: owner.map(|it| it.uid.clone()),
-        left_alone: label.is_some() && exemption.is_some(),
-        queue: label.filter(|_| exemption.is_none()).cloned(),
+        owner: controller(object).or(object.owner_references().first()).map(|it| it.uid.clone()),
+        left_alone: queue.is_some() && exemption.is_some(),
+        queue: queue.filter(|_| exemption.is_none()).cloned(),
         exemption,
         group: membership(object),
         priority: spec.priority,
         priority_class: spec.priority_class_name,
-        workload_priority_class: object
-            .labels()
-            .get(names::KUEUE_PRIORITY_CLASS_LABEL)
-            .filter(|it| !it.is_empty())
-            .cloned(),
+        workload_priority_class: priority_class.filter(|it| !it.is_empty()).cloned(),
         template: section(object, "spec")?,
-        provisioning: object
-            .annotations()
-            .iter()
-            .filter(|(key, _)| key.starts_with(names::PROVISIONING_PREFIX))
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect(),
+        provisioning: provisioning.map(|(key, value)| (key.clone(), value.clone())).collect(),
         // A pod may name anything here, and the name goes into a URL.
-        pull_secrets: spec
-            .image_pull_secrets
-            .into_iter()
-            .map(|it| it.name)
-            .filter(|it| is_object_name(it))
-            .collect(),
+        pull_secrets: pull_secrets.filter(|it| is_object_name(it)).collect(),
         unchecked_images: match annotation(names::SKIP_CHECK_ANNOTATION) {
             all if is_true(all) => "*".into(),
             patterns => patterns.trim().into(),
         },
-        evidence: object.annotations().get(names::EVIDENCE_ANNOTATION).cloned(),
+        evidence: annotations.get(names::EVIDENCE_ANNOTATION).cloned(),
         node: spec.node_name,
         named_its_node: named_its_node(object),
         scheduling_gates: spec.scheduling_gates.into_iter().map(|it| it.name).collect(),
@@ -97,37 +84,31 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         topology: topology(object),
         unschedulable: refusal.map(|it| it.message.clone()),
         refused_since_release: refusal.is_some_and(|it| {
-            let earlier = object.annotations().get(names::EARLIER_REFUSAL_ANNOTATION);
+            let earlier = annotations.get(names::EARLIER_REFUSAL_ANNOTATION);
             it.reason != "SchedulerError"
                 && earlier.is_none_or(|own| *own != names::hash(&it.message))
         }),
         other_constraints: other_constraints(&object.data["spec"]),
-        scheduled_at: condition("PodScheduled", "True")
-            .or(refusal)
-            .and_then(|it| it.last_transition_time),
+        scheduled_at: scheduling.and_then(|it| it.last_transition_time),
         has_started: !matches!(status.phase.as_str(), "" | "Pending")
             || status.init_container_statuses.iter().any(|it| it.state.get("waiting").is_none()),
         is_disrupted: announced.is_none()
-            && condition(names::DISRUPTION_CONDITION, "True")
+            && disruption
                 .is_some_and(|it| status.is_cut_short_by(it) && !was_deleted_before(object, it)),
         phase: match status.phase.as_str() {
             "Succeeded" => Phase::Succeeded,
             "Failed" => Phase::Failed,
             _ => Phase::Live,
         },
-        interrupted: condition(names::DISRUPTION_CONDITION, "True").is_some()
-            || was_deleted_unfinished(object, &status),
+        interrupted: disruption.is_some() || was_deleted_unfinished(object, &status),
         carried_over: is_true(annotation(names::CARRIED_OVER_ANNOTATION)),
         ready: condition("Ready", "True").is_some() || status.is_ready_but_for_successes(),
         deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
-        released_by: object.annotations().get(names::WORKLOAD_UID_ANNOTATION).cloned(),
-        released_towards: annotation(names::FLAVORS_ANNOTATION)
-            .split_terminator(',')
-            .map(String::from)
-            .collect(),
+        released_by: annotations.get(names::WORKLOAD_UID_ANNOTATION).cloned(),
+        released_towards: flavors.map(String::from).collect(),
         released_at: annotation(names::RELEASED_AT_ANNOTATION).parse().ok(),
         added_placement: serde_json::from_str(annotation(names::NARROWING_ANNOTATION)).ok(),
-        revocation: object.labels().get(names::REVOKED_LABEL).cloned(),
+        revocation: labels.get(names::REVOKED_LABEL).cloned(),
         waiting: condition(names::ADMITTED_CONDITION, "False").map(notice),
         admitted_notice: condition(names::ADMITTED_CONDITION, "True").map(notice),
         bypass: condition(names::BYPASS_CONDITION, "True").map(|it| Bypass {
@@ -151,21 +132,24 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
 
 /// For a pod that is bound and has not finished. With the scheduler that bound it, if any did.
 pub fn decode_resident(object: &DynamicObject) -> Decoded<(BoundPod, Option<String>)> {
-    let scheduler =
-        object.data["spec"]["schedulerName"].as_str().filter(|_| !named_its_node(object));
-    let labels = object.labels();
-    let is_queued =
-        [names::QUEUE_LABEL, names::KUEUE_QUEUE_LABEL].iter().any(|it| labels.contains_key(*it))
-            || object.annotations().contains_key(names::KUEUE_WORKLOAD_ANNOTATION);
-    let priority = i32::deserialize(&object.data["spec"]["priority"]).unwrap_or_default();
+    let spec = &object.data["spec"];
+    let scheduler = spec["schedulerName"].as_str().filter(|_| !named_its_node(object));
+    let is_queued = queue_label(object).is_some()
+        || object.annotations().contains_key(names::KUEUE_WORKLOAD_ANNOTATION);
+    let priority = i32::deserialize(&spec["priority"]).unwrap_or_default();
+    let class = object.labels().get(names::KUEUE_PRIORITY_CLASS_LABEL);
     let resident = BoundPod {
-        priority: is_queued
-            .then(|| (priority, labels.get(names::KUEUE_PRIORITY_CLASS_LABEL).cloned())),
-        node: object.data["spec"]["nodeName"].as_str().unwrap_or_default().into(),
+        priority: is_queued.then(|| (priority, class.cloned())),
+        node: spec["nodeName"].as_str().unwrap_or_default().into(),
         takes: footprint(&section(object, "spec")?),
         deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
     };
     Ok((resident, scheduler.map(String::from)))
+}
+
+fn queue_label(object: &DynamicObject) -> Option<&String> {
+    let labels = object.labels();
+    labels.get(names::QUEUE_LABEL).or_else(|| labels.get(names::KUEUE_QUEUE_LABEL))
 }
 
 fn membership(object: &DynamicObject) -> Option<Membership> {
@@ -209,8 +193,8 @@ fn named_its_node(object: &DynamicObject) -> bool {
 
 fn exemption(object: &DynamicObject) -> Option<Exemption> {
     let (labels, annotations) = (object.labels(), object.annotations());
-    let owner = object.owner_references().iter().find(|it| it.controller == Some(true));
-    let owner = owner.and_then(|it| Some((it.api_version.split_once('/')?.0, it.kind.as_str())));
+    let owner =
+        controller(object).and_then(|it| Some((it.api_version.split_once('/')?.0, &*it.kind)));
 
     if annotations.contains_key("kubernetes.io/config.mirror") {
         return Some(Exemption::Static);
@@ -223,13 +207,13 @@ fn exemption(object: &DynamicObject) -> Option<Exemption> {
         || (owner.is_some() && annotations.contains_key(names::KUEUE_WORKLOAD_ANNOTATION));
     // Older Kueue versions leave no mark on a job's pods, so the owner has to tell. Our own label
     // cannot have come from such a job's queueing, and so always counts.
-    let in_kueue_job = matches!(
-        owner,
-        Some(
-            ("batch", "Job") | ("ray.io", "RayCluster") | ("workload.codeflare.dev", "AppWrapper")
-        )
-    ) || owner
-        .is_some_and(|(group, kind)| group == "kubeflow.org" && kind.ends_with("Job"));
+    let in_kueue_job = owner.is_some_and(|(group, kind)| match group {
+        "batch" => kind == "Job",
+        "kubeflow.org" => kind.ends_with("Job"),
+        "ray.io" => kind == "RayCluster",
+        "workload.codeflare.dev" => kind == "AppWrapper",
+        _ => false,
+    });
     let has_only_kueues_label =
         labels.contains_key(names::KUEUE_QUEUE_LABEL) && !labels.contains_key(names::QUEUE_LABEL);
     (is_marked || (in_kueue_job && has_only_kueues_label)).then_some(Exemption::KueueJob)
@@ -241,6 +225,10 @@ mod tests {
 
     use super::*;
     use crate::{api::object, model::fixtures::*};
+
+    fn decoded(metadata: &Value, status: &Value) -> Pod {
+        decode(&object(json!({"metadata": metadata, "status": status}))).unwrap()
+    }
 
     #[test]
     fn pods_that_kueue_charges_or_that_belong_to_a_node_are_left_alone() {
@@ -276,8 +264,7 @@ mod tests {
                 "annotations": labels(annotations),
                 "ownerReferences": owners,
             });
-            let pod = decode(&object(json!({"metadata": metadata}))).unwrap();
-            assert_eq!(pod.queue.as_deref(), expected, "{metadata}");
+            assert_eq!(decoded(&metadata, &json!({})).queue.as_deref(), expected, "{metadata}");
         }
     }
 
@@ -286,10 +273,7 @@ mod tests {
         let exited = |code| json!({"state": {"terminated": {"exitCode": code}}});
         for (other, code, expected) in [(true, 0, true), (true, 1, false), (false, 0, false)] {
             let status = json!({"containerStatuses": [{"ready": other}, exited(code)]});
-            assert_eq!(
-                decode(&object(json!({"metadata": {}, "status": status}))).unwrap().ready,
-                expected
-            );
+            assert_eq!(decoded(&json!({}), &status).ready, expected);
         }
     }
 
@@ -311,8 +295,7 @@ mod tests {
                 "conditions": kinds.map(condition).collect::<Value>(),
                 "containerStatuses": [{"state": {"terminated": {"finishedAt": ended_at.map(at)}}}],
             });
-            let pod = decode(&object(json!({"metadata": {}, "status": status}))).unwrap();
-            assert_eq!(pod.is_disrupted, expected, "{status}");
+            assert_eq!(decoded(&json!({}), &status).is_disrupted, expected, "{status}");
         }
     }
 
@@ -322,8 +305,7 @@ mod tests {
             let metadata =
                 json!({"deletionTimestamp": at(deleted_at + 30), "deletionGracePeriodSeconds": 30});
             let marked = json!({"type": "DisruptionTarget", "status": "True", "reason": "DeletionByPodGC", "lastTransitionTime": at(10)});
-            let pod = json!({"metadata": metadata, "status": {"conditions": [marked]}});
-            assert_eq!(decode(&object(pod)).unwrap().is_disrupted, expected);
+            assert_eq!(decoded(&metadata, &json!({"conditions": [marked]})).is_disrupted, expected);
         }
     }
 
@@ -353,8 +335,11 @@ mod tests {
             let metadata = json!({"deletionTimestamp": deleted_at.map(|it| at(it + 30)), "deletionGracePeriodSeconds": 30});
             let container = json!({"state": {"terminated": {"finishedAt": at(ended_at)}}});
             let status = json!({"phase": "Succeeded", "containerStatuses": [container], "conditions": conditions});
-            let pod = decode(&object(json!({"metadata": metadata, "status": status}))).unwrap();
-            assert_eq!(pod.has_done_its_work(), expected, "{metadata} {status}");
+            assert_eq!(
+                decoded(&metadata, &status).has_done_its_work(),
+                expected,
+                "{metadata} {status}"
+            );
         }
     }
 }

@@ -44,10 +44,8 @@ impl Status {
 
     /// When the last container ended, if all have.
     fn end(&self) -> Option<Timestamp> {
-        let end = |it: &ContainerStatus| {
-            Timestamp::deserialize(&it.state["terminated"]["finishedAt"]).ok()
-        };
-        self.container_statuses.iter().map(end).collect::<Option<Vec<_>>>()?.into_iter().max()
+        let ends = self.container_statuses.iter().map(|it| &it.state["terminated"]["finishedAt"]);
+        ends.map(Timestamp::deserialize).collect::<Result<Vec<_>, _>>().ok()?.into_iter().max()
     }
 
     /// A drain evicts finished pods too, and the kubelet ends a pod without deleting it.

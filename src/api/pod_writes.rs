@@ -8,8 +8,8 @@ use crate::{
     admission::{Eviction, Release, Ungating},
     compat::Evidence,
     model::{
-        ADMISSION_GATE, Condition, Labels, Notice, Pod, PodId, REQUIRED_AFFINITY, Toleration,
-        Workload,
+        ADMISSION_GATE, Condition, Labels, Notice, Pod, PodId, REQUIRED_AFFINITY, Template,
+        Toleration, Workload,
     },
 };
 
@@ -25,6 +25,17 @@ fn entry(map: &str, key: &str) -> String {
     format!("/metadata/{map}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
+/// For each container, the field that lists it, its index there, and its image.
+pub(super) fn images(template: &Template) -> impl Iterator<Item = (&str, usize, &String)> {
+    [("containers", &template.containers), ("initContainers", &template.init_containers)]
+        .into_iter()
+        .flat_map(|(list, all)| all.iter().enumerate().map(move |(at, it)| (list, at, &it.image)))
+}
+
+pub(super) fn reference(pod: &PodId) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid})
+}
+
 fn in_seconds(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
@@ -37,11 +48,8 @@ pub fn tolerations(pod: &Pod, added: &[Toleration]) -> Vec<Value> {
         test(&entry("labels", names::REVOKED_LABEL), json!(pod.revocation)),
     ];
     let template = &pod.template;
-    for (list, containers) in
-        [("containers", &template.containers), ("initContainers", &template.init_containers)]
-    {
-        let image = |(index, image)| test(&format!("/spec/{list}/{index}/image"), json!(image));
-        patch.extend(containers.iter().map(|it| &it.image).enumerate().map(image));
+    for (list, index, image) in images(template) {
+        patch.push(test(&format!("/spec/{list}/{index}/image"), json!(image)));
     }
     if template.tolerations.is_empty() {
         patch.extend([test("/spec/tolerations", Value::Null), add("/spec/tolerations", json!([]))]);
@@ -59,13 +67,10 @@ pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp
         let record = entry("annotations", names::WORKLOAD_UID_ANNOTATION);
         patch.push(test(&record, json!(pod.released_by)));
     } else {
-        patch.extend([
-            test("/metadata/annotations", Value::Null),
-            add("/metadata/annotations", json!({})),
-        ]);
+        let all = "/metadata/annotations";
+        patch.extend([test(all, Value::Null), add(all, json!({}))]);
     }
-    let mut annotations = release.annotations.clone();
-    annotations.extend(record(pod, workload, release, now));
+    let annotations = annotations(pod, workload, release, now);
     for (map, entries) in [("labels", &release.labels), ("annotations", &annotations)] {
         patch.extend(entries.iter().map(|(key, value)| add(&entry(map, key), json!(value))));
     }
@@ -82,19 +87,16 @@ pub fn gated_release(
     now: Timestamp,
 ) -> Value {
     // Null removes what a copied manifest may have brought.
-    let mut annotations: Value =
-        names::RELEASE_RECORD.map(|it| (it, Value::Null)).into_iter().collect();
-    for (key, value) in
-        release.annotations.clone().into_iter().chain(record(pod, workload, release, now))
-    {
-        annotations[key] = json!(value);
+    let mut written = Value::from_iter(names::RELEASE_RECORD.map(|it| (it, Value::Null)));
+    for (key, value) in annotations(pod, workload, release, now) {
+        written[key] = json!(value);
     }
-    annotations[names::NARROWING_ANNOTATION] = json!(ungating.added).to_string().into();
+    written[names::NARROWING_ANNOTATION] = json!(ungating.added).to_string().into();
     if ungating.added.topology {
-        annotations[names::ANY_TOPOLOGY_ANNOTATION] = json!("true");
+        written[names::ANY_TOPOLOGY_ANNOTATION] = json!("true");
     }
     let mut patch = gate_removal(pod);
-    patch["metadata"]["annotations"] = annotations;
+    patch["metadata"]["annotations"] = written;
     patch["metadata"]["labels"] = json!(release.labels);
 
     let spec = &mut patch["spec"];
@@ -114,7 +116,8 @@ pub fn gate_removal(pod: &Pod) -> Value {
     json!({"metadata": guard(pod, true), "spec": {"schedulingGates": others}})
 }
 
-fn record(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Labels {
+/// What the release asks for, and its record.
+fn annotations(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Labels {
     let always = [
         (names::WORKLOAD_ANNOTATION, workload.name.clone()),
         (names::WORKLOAD_UID_ANNOTATION, workload.uid.clone()),
@@ -122,13 +125,12 @@ fn record(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> 
         (names::VERDICT_ANNOTATION, release.verdict().into()),
         (names::RELEASED_AT_ANNOTATION, in_seconds(now)),
     ];
-    let doubt = release
-        .doubt
-        .as_ref()
-        .map(|it| (names::VERDICT_REASON_ANNOTATION, Notice::new("", it).message));
+    let doubt = release.doubt.as_ref().map(|it| Notice::new("", it).message);
+    let doubt = doubt.map(|it| (names::VERDICT_REASON_ANNOTATION, it));
     let refusal =
         pod.unschedulable.as_ref().map(|it| (names::EARLIER_REFUSAL_ANNOTATION, names::hash(it)));
-    always.into_iter().chain(doubt).chain(refusal).map(|(key, value)| (key.into(), value)).collect()
+    let record = always.into_iter().chain(doubt).chain(refusal);
+    release.annotations.clone().into_iter().chain(record.map(|it| (it.0.into(), it.1))).collect()
 }
 
 /// A merge patch.
@@ -140,9 +142,8 @@ pub fn revocation(pod: &Pod, label: &str) -> Value {
 
 /// A merge patch.
 pub fn carrying_over(pod: &Pod, counts: bool) -> Value {
-    let mut metadata = guard(pod, false);
-    metadata["annotations"] = json!({names::CARRIED_OVER_ANNOTATION: counts.then_some("true")});
-    json!({"metadata": metadata})
+    let annotations = json!({names::CARRIED_OVER_ANNOTATION: counts.then_some("true")});
+    json!({"metadata": {"uid": pod.id.uid, "annotations": annotations}})
 }
 
 /// A merge patch. The scheduler retries a pod on any change to it, but not on one to an extender.
@@ -152,8 +153,7 @@ pub fn retry(pod: &PodId, now: Timestamp) -> Value {
 
 /// The API server copies a Binding's annotations to the pod, so the record cannot come apart from it.
 pub fn binding(pod: &Pod, node: &str, overridden: Option<&Notice>) -> Value {
-    let mut metadata = guard(pod, false);
-    metadata["name"] = json!(pod.id.name);
+    let mut metadata = json!({"uid": pod.id.uid, "name": pod.id.name});
     if let Some(notice) = overridden {
         metadata["annotations"] = json!({names::FORCED_ANNOTATION: notice.message});
     }
@@ -220,17 +220,13 @@ pub fn eviction(pod: &Pod, eviction: &Eviction, now: Timestamp) -> Value {
 /// Its name follows from the arguments, so that sending it again adds no second Event.
 pub fn event(pod: &PodId, notice: &Notice, occasion: u64, now: Timestamp) -> Value {
     let hash = names::hash(&format!("{} {} {occasion}", pod.uid, notice.reason));
+    let mut involved = reference(pod);
+    involved["namespace"] = json!(pod.namespace);
     json!({
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": format!("{}.{hash}", names::shortened(&pod.name, 50))},
-        "involvedObject": {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": pod.namespace,
-            "name": pod.name,
-            "uid": pod.uid,
-        },
+        "involvedObject": involved,
         "type": if notice.is_warning() { "Warning" } else { "Normal" },
         "reason": notice.reason,
         "message": notice.message,

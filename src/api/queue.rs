@@ -1,5 +1,7 @@
 //! Reading Kueue's queues, flavors and priority classes, in either API version.
 
+use std::collections::BTreeSet;
+
 use kube::{ResourceExt, api::DynamicObject};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -102,7 +104,7 @@ struct FlavorFungibility {
 }
 
 /// The fields and values of a ClusterQueue that the embedded admitter lacks.
-struct Lacking(Vec<String>);
+struct Lacking(BTreeSet<String>);
 
 impl Lacking {
     /// Reads a word as text, so that one from a later Kueue does not make the queue unreadable.
@@ -120,31 +122,27 @@ impl Lacking {
 
     fn fungibility(&mut self, spec: &FlavorFungibility) -> Fungibility {
         self.0.extend(unsupported("spec.flavorFungibility", &spec.other));
-        Fungibility {
-            when_can_borrow: self.choice(
-                "flavorFungibility.whenCanBorrow",
-                &spec.when_can_borrow,
-                &[
-                    ("MayStopSearch", WhenCanBorrow::MayStopSearch),
-                    ("Borrow", WhenCanBorrow::MayStopSearch),
-                    ("TryNextFlavor", WhenCanBorrow::TryNextFlavor),
-                ],
-            ),
-            when_can_preempt: self.choice(
-                "flavorFungibility.whenCanPreempt",
-                &spec.when_can_preempt,
-                &[
-                    ("MayStopSearch", WhenCanPreempt::MayStopSearch),
-                    ("Preempt", WhenCanPreempt::MayStopSearch),
-                    ("TryNextFlavor", WhenCanPreempt::TryNextFlavor),
-                ],
-            ),
-            prefers_preemption: self.choice(
-                "flavorFungibility.preference",
-                &spec.preference,
-                &[("BorrowingOverPreemption", false), ("PreemptionOverBorrowing", true)],
-            ),
-        }
+        let (stop, go_on) = (WhenCanBorrow::MayStopSearch, WhenCanBorrow::TryNextFlavor);
+        let known = [("MayStopSearch", stop), ("Borrow", stop), ("TryNextFlavor", go_on)];
+        let when_can_borrow =
+            self.choice("flavorFungibility.whenCanBorrow", &spec.when_can_borrow, &known);
+
+        let (stop, go_on) = (WhenCanPreempt::MayStopSearch, WhenCanPreempt::TryNextFlavor);
+        let known = [("MayStopSearch", stop), ("Preempt", stop), ("TryNextFlavor", go_on)];
+        let when_can_preempt =
+            self.choice("flavorFungibility.whenCanPreempt", &spec.when_can_preempt, &known);
+
+        let known = [("BorrowingOverPreemption", false), ("PreemptionOverBorrowing", true)];
+        let prefers_preemption =
+            self.choice("flavorFungibility.preference", &spec.preference, &known);
+        Fungibility { when_can_borrow, when_can_preempt, prefers_preemption }
+    }
+
+    fn reclaim(&mut self, spec: &Preemption) -> ReclaimPolicy {
+        use ReclaimPolicy::*;
+        self.0.extend(unsupported("spec.preemption", &spec.other));
+        let known = [("Never", Never), ("LowerPriority", LowerPriority), ("Any", Any)];
+        self.choice("preemption.reclaimWithinCohort", &spec.reclaim_within_cohort, &known)
     }
 
     fn borrow_within_cohort(&mut self, spec: &BorrowWithinCohort) -> Option<i32> {
@@ -187,30 +185,11 @@ struct ResourceQuota {
 
 pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
     let spec: ClusterQueueSpec = section(object, "spec")?;
-    let quotas =
-        spec.resource_groups.iter().flat_map(|it| &it.flavors).flat_map(|it| &it.resources);
-    let mut lacking =
-        [unsupported("spec", &spec.other), unsupported("spec.preemption", &spec.preemption.other)]
-            .concat();
-    lacking.extend(
-        quotas.flat_map(|it| unsupported("spec.resourceGroups[].flavors[].resources[]", &it.other)),
-    );
-    let mut lacking = Lacking(lacking);
-    let reclaim = lacking.choice(
-        "preemption.reclaimWithinCohort",
-        &spec.preemption.reclaim_within_cohort,
-        &[
-            ("Never", ReclaimPolicy::Never),
-            ("LowerPriority", ReclaimPolicy::LowerPriority),
-            ("Any", ReclaimPolicy::Any),
-        ],
-    );
-    let borrow_within_cohort =
-        lacking.borrow_within_cohort(&spec.preemption.borrow_within_cohort.unwrap_or_default());
-    let fungibility = lacking.fungibility(&spec.flavor_fungibility);
-    let Lacking(mut lacking) = lacking;
-    lacking.sort();
-    lacking.dedup();
+    let mut lacking = Lacking(BTreeSet::from_iter(unsupported("spec", &spec.other)));
+    for quota in spec.resource_groups.iter().flat_map(|it| &it.flavors).flat_map(|it| &it.resources)
+    {
+        lacking.0.extend(unsupported("spec.resourceGroups[].flavors[].resources[]", &quota.other));
+    }
 
     let quota = |flavor: FlavorQuota| {
         let each = |field: fn(&ResourceQuota) -> Option<Quantity>| {
@@ -235,11 +214,12 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         stop_policy: spec.stop_policy,
         preemption: spec.preemption.within_cluster_queue,
         cohort: [spec.cohort_name, spec.cohort].into_iter().flatten().find(|it| !it.is_empty()),
-        reclaim,
-        borrow_within_cohort,
-        fungibility,
+        reclaim: lacking.reclaim(&spec.preemption),
+        borrow_within_cohort: lacking
+            .borrow_within_cohort(&spec.preemption.borrow_within_cohort.unwrap_or_default()),
+        fungibility: lacking.fungibility(&spec.flavor_fungibility),
         admission_checks: admission_checks(&object.data["spec"]),
-        unsupported: lacking,
+        unsupported: lacking.0.into_iter().collect(),
     })
 }
 
@@ -296,8 +276,8 @@ mod tests {
     use super::*;
     use crate::api::object;
 
-    fn lacking(spec: serde_json::Value) -> Vec<String> {
-        decode_cluster_queue(&object(json!({"metadata": {}, "spec": spec}))).unwrap().unsupported
+    fn decoded(spec: Value) -> ClusterQueue {
+        decode_cluster_queue(&object(json!({"metadata": {}, "spec": spec}))).unwrap()
     }
 
     #[test]
@@ -312,13 +292,14 @@ mod tests {
                 "borrowWithinCohort": {"policy": "Never"},
             },
         });
-        assert_eq!(lacking(defaults), Vec::<String>::new());
+        assert_eq!(decoded(defaults).unsupported, Vec::<String>::new());
+        let features = json!({
+            "fairSharing": {"weight": 2},
+            "flavorFungibility": {"whenCanPreempt": "Sometimes"},
+            "admissionChecks": ["provision"],
+        });
         assert_eq!(
-            lacking(json!({
-                "fairSharing": {"weight": 2},
-                "flavorFungibility": {"whenCanPreempt": "Sometimes"},
-                "admissionChecks": ["provision"],
-            })),
+            decoded(features).unsupported,
             [
                 "spec.admissionChecks",
                 "spec.fairSharing",
@@ -334,8 +315,8 @@ mod tests {
                 "reclaimWithinCohort": "Any",
                 "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 7},
             });
-            let spec = json!({cohort: "all", "flavorFungibility": {"whenCanPreempt": stop}, "preemption": preemption});
-            decode_cluster_queue(&object(json!({"metadata": {}, "spec": spec}))).unwrap()
+            let search = json!({"whenCanPreempt": stop});
+            decoded(json!({cohort: "all", "flavorFungibility": search, "preemption": preemption}))
         };
         let new = queue("cohortName", "MayStopSearch");
         assert_eq!(new, queue("cohort", "Preempt"));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{crds::conditions_schema, created, section};
 use crate::{
-    model::{Condition, Quantity, QueueReport, condition},
+    model::{Amounts, Condition, Quantity, QueueReport, condition},
     quota::QueueStatus,
 };
 
@@ -46,8 +46,9 @@ pub struct Observed {
 pub fn report(object: &DynamicObject) -> QueueReport {
     let status = Observed::of(object).status;
     let active = status.conditions.iter().find(|it| it.kind == condition::ACTIVE);
-    let amounts =
-        |it: &FlavorUsage| it.resources.iter().map(|it| (it.name.clone(), it.total)).collect();
+    let amounts = |flavor: &FlavorUsage| {
+        flavor.resources.iter().map(|it| (it.name.clone(), it.total)).collect()
+    };
     QueueReport {
         inactive: active.filter(|it| !it.holds()).map(|it| it.message.clone()),
         is_heeded: active.is_some(),
@@ -67,25 +68,16 @@ impl Observed {
 
     /// The status to write, unless it is there already.
     pub fn update(&self, wanted: QueueStatus, now: Timestamp) -> Option<Status> {
-        let old = self
-            .status
-            .conditions
-            .iter()
-            .find(|it| it.kind == condition::ACTIVE && it.holds() == wanted.active);
+        let mut conditions = self.status.conditions.iter();
+        let old = conditions.find(|it| it.kind == condition::ACTIVE && it.holds() == wanted.active);
         let since = old.map_or(now, |it| it.last_transition_time);
         let active =
             Condition::new(condition::ACTIVE, wanted.active, wanted.reason, &wanted.message, since);
-        let usage: Vec<_> = wanted
-            .usage
-            .into_iter()
-            .map(|(name, amounts)| FlavorUsage {
-                name,
-                resources: amounts
-                    .into_iter()
-                    .map(|(name, total)| ResourceUsage { name, total })
-                    .collect(),
-            })
-            .collect();
+        let flavor = |(name, amounts): (String, Amounts)| {
+            let resources = amounts.into_iter().map(|(name, total)| ResourceUsage { name, total });
+            FlavorUsage { name, resources: resources.collect() }
+        };
+        let usage: Vec<_> = wanted.usage.into_iter().map(flavor).collect();
         let status = Status {
             conditions: vec![Condition { observed_generation: self.generation, ..active }],
             pending_workloads: wanted.pending as i32,

@@ -53,12 +53,14 @@ pub fn new(id: &PodId, pod: &DynamicObject, resubmission: &Resubmission) -> Valu
 
     let mut spec = pod.data["spec"].as_object().cloned().unwrap_or_default();
     spec.retain(|field, _| !ASSIGNED_FIELDS.contains(&field.as_str()));
-
     spec.values_mut().for_each(unmerge_label_keys);
     let mut spec = Value::from(spec);
-    undo_release(&mut spec, resubmission);
-    if resubmission.added_placement.as_ref().is_some_and(|it| it.topology) {
-        annotations.remove(names::ANY_TOPOLOGY_ANNOTATION);
+    spec["tolerations"] = json!(resubmission.tolerations);
+    if let Some(added) = &resubmission.added_placement {
+        gate_again(&mut spec, added);
+        if added.topology {
+            annotations.remove(names::ANY_TOPOLOGY_ANNOTATION);
+        }
     }
     json!({
         "apiVersion": "v1",
@@ -96,11 +98,6 @@ fn is_a_controllers(pod: &DynamicObject, map: &str, key: &str) -> bool {
 /// The place in line that the new pod inherits.
 pub fn queued_since(saved: &DynamicObject) -> Option<Timestamp> {
     saved.annotations().get(names::QUEUED_SINCE_ANNOTATION)?.parse().ok()
-}
-
-fn undo_release(spec: &mut Value, resubmission: &Resubmission) {
-    spec["tolerations"] = json!(resubmission.tolerations);
-    resubmission.added_placement.iter().for_each(|it| gate_again(spec, it));
 }
 
 /// Puts our gate back, and takes out what was added as it was removed.
@@ -163,11 +160,6 @@ pub fn decode_id(saved: &DynamicObject) -> Decoded<PodId> {
 }
 
 pub fn pod_from(saved: &DynamicObject) -> Value {
-    let template = &saved.data["template"];
-    json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": template["metadata"],
-        "spec": template["spec"],
-    })
+    let (metadata, spec) = (&saved.data["template"]["metadata"], &saved.data["template"]["spec"]);
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }

@@ -20,10 +20,6 @@ use serde_json::{Map, json, value::RawValue};
 
 use super::names::RESUBMIT_ANNOTATION;
 
-/// Of the managed fields, it keeps only whether anyone has set `spec.nodeName` and, for a pod that
-/// may be created again, who has written which of its labels and annotations.
-struct Slim(DynamicObject);
-
 /// An object that is left as text, so that only one of a page need be unpacked at a time.
 ///
 /// In a watch event it can be read only if `type` comes first, as the API server always has it.
@@ -36,8 +32,10 @@ pub struct RawObject {
 }
 
 impl RawObject {
+    /// Of the managed fields, it keeps only whether anyone has set `spec.nodeName` and, for a pod
+    /// that may be created again, who has written which of its labels and annotations.
     pub fn parse(&self) -> serde_json::Result<DynamicObject> {
-        serde_json::from_str(self.text.get()).map(|Slim(object)| object)
+        self.text.deserialize_map(Sections)
     }
 }
 
@@ -186,22 +184,16 @@ impl From<Metadata> for ObjectMeta {
 }
 
 /// By hand, since `#[serde(flatten)]` would build every value twice.
-impl<'de> Deserialize<'de> for Slim {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Sections)
-    }
-}
-
 struct Sections;
 
 impl<'de> Visitor<'de> for Sections {
-    type Value = Slim;
+    type Value = DynamicObject;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a Kubernetes object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut sections: A) -> Result<Slim, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut sections: A) -> Result<Self::Value, A::Error> {
         let (mut api_version, mut kind) = (None, None);
         let (mut metadata, mut data) = (Metadata::default(), Map::new());
         while let Some(key) = sections.next_key::<String>()? {
@@ -213,7 +205,7 @@ impl<'de> Visitor<'de> for Sections {
             }
         }
         let types = api_version.zip(kind).map(|(api_version, kind)| TypeMeta { api_version, kind });
-        Ok(Slim(DynamicObject { types, metadata: metadata.into(), data: data.into() }))
+        Ok(DynamicObject { types, metadata: metadata.into(), data: data.into() })
     }
 }
 
@@ -225,7 +217,7 @@ mod tests {
     use crate::api::{object, pod};
 
     fn slim(value: &Value) -> DynamicObject {
-        serde_json::from_str::<Slim>(&value.to_string()).unwrap().0
+        serde_json::from_str::<RawObject>(&value.to_string()).unwrap().parse().unwrap()
     }
 
     #[test]

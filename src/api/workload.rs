@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Decoded, OtherFields, crds::conditions_schema, created, group, kinds::KueueVersion, names,
-    section, topology::TopologyAssignment, unsupported, version,
+    Decoded, OtherFields, controller, crds::conditions_schema, created, group, kinds::KueueVersion,
+    names, section, topology::TopologyAssignment, unsupported, version,
 };
 use crate::model::{
     self, AdmissionCheckState, Amounts, Condition, PodId, Priority, PriorityClass, Template,
@@ -127,18 +127,15 @@ impl Admission {
 
 impl Spec {
     fn priority(&self) -> Priority {
-        let class = match (&self.priority_class_ref, &self.priority_class_name) {
-            (Some(it), _) if it.kind == "WorkloadPriorityClass" => {
-                PriorityClass::Workload(it.name.clone())
-            }
-            (Some(it), _) => PriorityClass::Pod(it.name.clone()),
-            (None, Some(name))
-                if self.priority_class_source.as_deref() == Some(WORKLOAD_CLASS_SOURCE) =>
-            {
-                PriorityClass::Workload(name.clone())
-            }
-            (None, Some(name)) => PriorityClass::Pod(name.clone()),
-            (None, None) => PriorityClass::None,
+        let by_reference = self.priority_class_ref.as_ref();
+        let is_for_workloads = match by_reference {
+            Some(class) => class.kind == "WorkloadPriorityClass",
+            None => self.priority_class_source.as_deref() == Some(WORKLOAD_CLASS_SOURCE),
+        };
+        let class = match by_reference.map(|it| &it.name).or(self.priority_class_name.as_ref()) {
+            Some(name) if is_for_workloads => PriorityClass::Workload(name.clone()),
+            Some(name) => PriorityClass::Pod(name.clone()),
+            None => PriorityClass::None,
         };
         Priority { value: self.priority.unwrap_or_default(), class }
     }
@@ -147,21 +144,15 @@ impl Spec {
 pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     let (spec, status): (Spec, Status) = (section(object, "spec")?, section(object, "status")?);
     let namespace = object.namespace().unwrap_or_default();
-    let pod = |name: &String, uid: &String| PodId {
-        namespace: namespace.clone(),
-        name: name.clone(),
-        uid: uid.clone(),
-    };
-    let controller = object.owner_references().iter().find(|it| it.controller == Some(true));
-    let owner = controller
-        .filter(|it| it.api_version == "v1" && it.kind == "Pod")
-        .map(|it| pod(&it.name, &it.uid));
+    let controller = controller(object);
+    let owning_pod = controller.filter(|it| it.api_version == "v1" && it.kind == "Pod");
     let annotation = |key| object.annotations().get(key).map_or("", String::as_str);
     let marker = object.labels().get(names::POD_UID_LABEL);
     let named =
         object.annotations().get(names::POD_NAME_ANNOTATION).filter(|it| model::is_object_name(it));
-    let (owned, pod) =
-        (owner.is_some(), owner.or(named.zip(marker).map(|(name, uid)| pod(name, uid))));
+    let pod = owning_pod.map(|it| (&it.name, &it.uid)).or(named.zip(marker)).map(|(name, uid)| {
+        PodId { namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
+    });
 
     let mut lacking = unsupported("spec", &spec.other);
     lacking.extend(spec.pod_sets.iter().flat_map(|it| unsupported("spec.podSets[]", &it.other)));
@@ -171,6 +162,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         spec.pod_sets.into_iter().map(|it| it.into_model(&status.reclaimable_pods)).collect();
     let group = group::decode(object, &pod_sets).filter(|_| pod.is_none());
     let of_group = group.as_ref().map(|it| ("Pod group".into(), it.group.name.clone()));
+    let api_version = object.types.as_ref().map(|it| &it.api_version);
     Ok(Workload {
         namespace,
         name: object.name_any(),
@@ -180,7 +172,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         deleting: object.metadata.deletion_timestamp.is_some(),
         finalizers: object.finalizers().to_vec(),
         marked: pod.as_ref().is_some_and(|it| Some(&it.uid) == marker),
-        owned,
+        owned: owning_pod.is_some(),
         owner: of_group.or(controller.map(|it| (it.kind.clone(), it.name.clone()))),
         group: group.map(Arc::new),
         pod,
@@ -191,10 +183,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         is_always_active: spec.active.is_none(),
         parking: serde_json::from_str(annotation(names::PARKED_ANNOTATION)).ok(),
         back_offs: annotation(names::BACK_OFFS_ANNOTATION).parse().unwrap_or_default(),
-        keeps_templates_whole: object
-            .types
-            .as_ref()
-            .is_some_and(|it| it.api_version != KueueVersion::V1beta1.api_version()),
+        keeps_templates_whole: api_version
+            .is_some_and(|it| *it != KueueVersion::V1beta1.api_version()),
         admission: status.admission.map(|it| it.into_model(&pod_sets)),
         cohort: super::cohort_record::decode(raw_status),
         pod_sets,
@@ -210,12 +200,10 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
 impl PodSet {
     fn into_model(self, reclaimable: &[Reclaimable]) -> model::PodSet {
         let name = self.name.unwrap_or_else(|| "main".into());
+        let topology = self.other.get("topologyRequest");
         model::PodSet {
             reclaimed: reclaimable.iter().find(|it| it.name == name).map_or(0, |it| it.count),
-            topology: self
-                .other
-                .get("topologyRequest")
-                .and_then(|it| Topology::deserialize(it).ok()),
+            topology: topology.and_then(|it| Topology::deserialize(it).ok()),
             name,
             count: self.count.unwrap_or(1),
             names_images: self.template.spec.containers.iter().any(|it| !it.image.is_empty()),

@@ -6,13 +6,14 @@ use super::{
     group,
     kinds::{KUEUE_GROUP, KueueVersion},
     names,
+    pod_writes::{images, reference},
     workload::{self, Assignment, POD_CLASS_SOURCE, WORKLOAD_CLASS_SOURCE},
 };
 use crate::{
     admission::Submission,
     model::{
-        self, Admission, Condition, GroupMembers, Parking, PodId, PodSet, PriorityClass, Template,
-        Workload, condition,
+        self, Admission, Condition, GroupMembers, Parking, PodId, PodSet, PriorityClass, Workload,
+        condition,
     },
 };
 
@@ -30,13 +31,8 @@ fn pod_sets(sets: &[PodSet]) -> Value {
         let mut wire =
             json!({"name": set.name, "count": set.count, "template": {"spec": set.template}});
         if set.names_images {
-            let Template { containers, init_containers, .. } = &set.template;
-            for (list, containers) in
-                [("containers", containers), ("initContainers", init_containers)]
-            {
-                for (index, container) in containers.iter().enumerate() {
-                    wire["template"]["spec"][list][index]["image"] = json!(container.image);
-                }
+            for (list, index, image) in images(&set.template) {
+                wire["template"]["spec"][list][index]["image"] = json!(image);
             }
         }
         if let Some(topology) = &set.topology {
@@ -58,25 +54,19 @@ pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value
     let mut metadata = marker(pod);
     metadata["name"] = json!(name_for(pod));
     metadata["namespace"] = json!(pod.namespace);
-    metadata["ownerReferences"] = json!([{
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "name": pod.name,
-        "uid": pod.uid,
-        "controller": true,
-    }]);
+    metadata["ownerReferences"] = json!([reference(pod)]);
+    metadata["ownerReferences"][0]["controller"] = json!(true);
     with_spec(version, metadata, submission)
 }
 
 pub fn new_for_group(
     version: KueueVersion,
-    group_members: &GroupMembers,
+    members: &GroupMembers,
     submission: &Submission,
 ) -> Value {
-    let mut metadata =
-        group::metadata(group_members, &Vec::from_iter(group_members.holders().cloned()));
-    metadata["name"] = json!(group::workload_name(&group_members.group));
-    metadata["namespace"] = json!(group_members.group.namespace);
+    let mut metadata = group::metadata(members, &Vec::from_iter(members.holders().cloned()));
+    metadata["name"] = json!(group::workload_name(&members.group));
+    metadata["namespace"] = json!(members.group.namespace);
     with_spec(version, metadata, submission)
 }
 
@@ -86,40 +76,38 @@ fn with_spec(version: KueueVersion, metadata: Value, submission: &Submission) ->
         "priority": submission.priority.value,
         "podSets": pod_sets(&submission.pod_sets),
     });
-    let class = match &submission.priority.class {
-        PriorityClass::None => None,
-        PriorityClass::Pod(name) => {
-            Some((name, "scheduling.k8s.io", "PriorityClass", POD_CLASS_SOURCE))
-        }
-        PriorityClass::Workload(name) => {
-            Some((name, KUEUE_GROUP, "WorkloadPriorityClass", WORKLOAD_CLASS_SOURCE))
-        }
-    };
-    match (class, version) {
-        (Some((name, group, kind, _)), KueueVersion::V1beta2) => {
+    let mut set_class = |name, group, kind, source| match version {
+        KueueVersion::V1beta2 => {
             spec["priorityClassRef"] = json!({"group": group, "kind": kind, "name": name});
         }
-        (Some((name, _, _, source)), KueueVersion::V1beta1) => {
+        KueueVersion::V1beta1 => {
             spec["priorityClassName"] = json!(name);
             spec["priorityClassSource"] = json!(source);
         }
-        (None, _) => {}
+    };
+    match &submission.priority.class {
+        PriorityClass::None => {}
+        PriorityClass::Pod(name) => {
+            set_class(name, "scheduling.k8s.io", "PriorityClass", POD_CLASS_SOURCE)
+        }
+        PriorityClass::Workload(name) => {
+            set_class(name, KUEUE_GROUP, "WorkloadPriorityClass", WORKLOAD_CLASS_SOURCE)
+        }
     }
-    json!({
-        "apiVersion": version.api_version(),
-        "kind": "Workload",
-        "metadata": metadata,
-        "spec": spec,
-    })
+    manifest(version, metadata, "spec", spec)
+}
+
+fn manifest(version: KueueVersion, metadata: Value, section: &str, content: Value) -> Value {
+    let api_version = version.api_version();
+    json!({"apiVersion": api_version, "kind": "Workload", "metadata": metadata, section: content})
 }
 
 /// A merge patch. Kueue's finalizer goes, as no job controller would ever lift it.
 pub fn adoption(workload: &Workload, pod: &PodId) -> Value {
     let mut metadata = marker(pod);
-    metadata["resourceVersion"] = json!(workload.version.to_string());
     metadata["finalizers"] =
         workload.finalizers.iter().filter(|it| *it != names::KUEUE_FINALIZER).cloned().collect();
-    json!({"metadata": metadata})
+    unless_changed(workload, json!({"metadata": metadata}))
 }
 
 /// A merge patch.
@@ -135,10 +123,8 @@ pub fn parking(workload: &Workload, parking: &Parking) -> Value {
         names::PARKED_ANNOTATION: json!(parking).to_string(),
         names::BACK_OFFS_ANNOTATION: (back_offs > 0).then(|| back_offs.to_string()),
     });
-    unless_changed(
-        workload,
-        json!({"metadata": {"annotations": annotations}, "spec": {"active": false}}),
-    )
+    let body = json!({"metadata": {"annotations": annotations}, "spec": {"active": false}});
+    unless_changed(workload, body)
 }
 
 /// A merge patch that ends a parking, with new steering if there are any `sets`.
@@ -163,13 +149,7 @@ pub fn unless_changed(workload: &Workload, mut body: Value) -> Value {
 }
 
 fn status_apply(version: KueueVersion, workload: &Workload, status: Value) -> Value {
-    let metadata = json!({"name": workload.name, "uid": workload.uid});
-    json!({
-        "apiVersion": version.api_version(),
-        "kind": "Workload",
-        "metadata": metadata,
-        "status": status,
-    })
+    manifest(version, json!({"name": workload.name, "uid": workload.uid}), "status", status)
 }
 
 /// The field manager and server-side apply for one of our own conditions. Each has its own
@@ -238,10 +218,10 @@ pub fn reinstatement(
 }
 
 fn assignments(admission: &Admission) -> workload::Admission {
-    let encode = |it: &model::Assignment| {
+    let encode = |set: &model::Assignment| {
         let mut wire =
-            Assignment { name: it.pod_set.clone(), count: it.count, ..Assignment::default() };
-        for (flavor, amounts) in &it.usage {
+            Assignment { name: set.pod_set.clone(), count: set.count, ..Default::default() };
+        for (flavor, amounts) in &set.usage {
             wire.flavors.extend(amounts.keys().map(|resource| (resource.clone(), flavor.clone())));
             wire.resource_usage.extend(amounts.clone());
         }
@@ -266,24 +246,19 @@ mod tests {
     #[test]
     fn a_new_workload_reads_back_the_same_in_both_versions() {
         let id = pod("").id;
+        let classes = [
+            PriorityClass::None,
+            PriorityClass::Pod("a".into()),
+            PriorityClass::Workload("b".into()),
+        ];
         for version in KueueVersion::BY_PREFERENCE {
-            for class in [
-                PriorityClass::None,
-                PriorityClass::Pod("a".into()),
-                PriorityClass::Workload("b".into()),
-            ] {
-                let submission = Submission {
-                    queue: "lq".into(),
-                    priority: Priority { value: 3, class },
-                    pod_sets: vec![PodSet::single(template("cpu=1"))],
-                };
-                let read =
-                    super::workload::decode(&object(new(version, &id, &submission))).unwrap();
+            for class in classes.clone() {
+                let priority = Priority { value: 3, class };
+                let pod_sets = vec![PodSet::single(template("cpu=1"))];
+                let sent = Submission { queue: "lq".into(), priority, pod_sets };
+                let read = workload::decode(&object(new(version, &id, &sent))).unwrap();
                 assert_eq!((read.pod.as_ref(), read.owned, read.marked), (Some(&id), true, true));
-                assert_eq!(
-                    (&read.priority, &read.pod_sets),
-                    (&submission.priority, &submission.pod_sets)
-                );
+                assert_eq!((read.priority, read.pod_sets), (sent.priority, sent.pod_sets));
                 assert_eq!(read.unsupported, Vec::<String>::new());
             }
         }
@@ -293,7 +268,7 @@ mod tests {
     fn a_requeue_drops_the_admission_and_repeats_the_rest_of_kueues_status() {
         let evicted = Condition::new(condition::EVICTED, true, "Preempted", "", at(1));
         let ready = Condition::new(condition::PODS_READY, true, "", "", at(1));
-        let read = super::workload::decode(&object(json!({
+        let read = workload::decode(&object(json!({
             "metadata": {"resourceVersion": "7"},
             "spec": {"podSets": []},
             "status": {
@@ -304,12 +279,9 @@ mod tests {
         })))
         .unwrap();
         let requeued = Condition::new(condition::REQUEUED, true, "Preempted", "", at(2));
-        let apply =
-            admission_status(KueueVersion::V1beta2, &read, None, std::slice::from_ref(&requeued));
-        assert_eq!(
-            apply["status"],
-            json!({"conditions": [evicted, requeued], "fromALaterKueue": 1})
-        );
+        let expected = json!({"conditions": [evicted, requeued], "fromALaterKueue": 1});
+        let apply = admission_status(KueueVersion::V1beta2, &read, None, &[requeued]);
+        assert_eq!(apply["status"], expected);
         assert_eq!(apply["metadata"]["resourceVersion"], "7");
     }
 

@@ -32,11 +32,8 @@ impl std::fmt::Display for HostPattern {
 
 impl HostPattern {
     fn names(&self, url: &Url) -> bool {
-        let with_port = url
-            .host_str()
-            .zip(url.port_or_known_default())
-            .map(|(host, port)| format!("{host}:{port}"));
-        self.0 == authority(url) || Some(&self.0) == with_port.as_ref()
+        let with_port = || Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?));
+        self.0 == authority(url) || Some(&self.0) == with_port().as_ref()
     }
 
     fn covers(&self, url: &Url) -> bool {
@@ -101,15 +98,12 @@ impl Access {
         if self.insecure.iter().chain(&self.allowed).any(|it| it.names(url)) {
             return Ok(Trust::Listed);
         }
-        match url.host() {
-            Some(Host::Ipv4(address)) if is_local(address.into()) => {
-                Err(Error::LocalAddress(host()))
-            }
-            Some(Host::Ipv6(address)) if is_local(address.into()) => {
-                Err(Error::LocalAddress(host()))
-            }
-            _ => Ok(Trust::Unlisted),
-        }
+        let is_local = match url.host() {
+            Some(Host::Ipv4(address)) => is_local(address.into()),
+            Some(Host::Ipv6(address)) => is_local(address.into()),
+            _ => false,
+        };
+        if is_local { Err(Error::LocalAddress(host())) } else { Ok(Trust::Unlisted) }
     }
 }
 
@@ -155,11 +149,8 @@ mod tests {
             ("", "*.r.example", "https://evilr.example", unlisted("evilr.example")),
             ("", "docker.io", "https://auth.docker.io", Ok(Unlisted)),
         ] {
-            assert_eq!(
-                Access::of(insecure, allowed).permit(&url.parse().unwrap()),
-                expected,
-                "{url}"
-            );
+            let found = Access::of(insecure, allowed).permit(&url.parse().unwrap());
+            assert_eq!(found, expected, "{url}");
         }
     }
 

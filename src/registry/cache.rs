@@ -91,7 +91,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
     }
 }
 
-fn is_complete(inspection: &Inspection) -> bool {
+pub(super) fn is_complete(inspection: &Inspection) -> bool {
     inspection.builds.iter().all(|it| it.artifact.is_ok())
 }
 
@@ -125,13 +125,11 @@ mod tests {
     /// Each look-up takes a second and gives the next answer. One more would never end.
     fn giving(answers: &[&str]) -> (Arc<ImageCache<u8>>, mpsc::UnboundedReceiver<u8>) {
         let answers = Mutex::new(answers.iter().rev().map(|it| answer(it)).collect::<Vec<_>>());
-        ImageCache::new(
-            LIFE,
-            Box::new(move |_| {
-                let next = answers.lock().pop().expect("one look-up too many").unwrap();
-                Box::pin(async { (sleep(Duration::from_secs(1)).await, next).1 })
-            }),
-        )
+        let look_up: LookUp<u8> = Box::new(move |_| {
+            let next = answers.lock().pop().expect("one look-up too many").unwrap();
+            Box::pin(async { (sleep(Duration::from_secs(1)).await, next).1 })
+        });
+        ImageCache::new(LIFE, look_up)
     }
 
     fn answer(architectures: &str) -> Option<Inspected> {
@@ -142,10 +140,8 @@ mod tests {
     async fn a_thousand_askers_share_one_look_up_and_another_key_does_not() {
         let (cache, mut changes) = giving(&["amd64", "arm64"]);
         assert!((0..1000).all(|_| cache.get(1).is_none()));
-        assert_eq!(
-            (changes.recv().await, cache.get(1), cache.get(2)),
-            (Some(1), answer("amd64"), None)
-        );
+        assert_eq!(changes.recv().await, Some(1));
+        assert_eq!((cache.get(1), cache.get(2)), (answer("amd64"), None));
         assert_eq!((changes.recv().await, cache.get(2)), (Some(2), answer("arm64")));
     }
 
@@ -194,11 +190,8 @@ mod tests {
             ("a++", "b+", "b+"),
             ("a??", "b?", "b?"),
         ] {
-            assert_eq!(
-                renewed(&inspected(old), inspected(new)),
-                inspected(expected),
-                "{old} {new}"
-            );
+            let found = renewed(&inspected(old), inspected(new));
+            assert_eq!(found, inspected(expected), "{old} {new}");
         }
     }
 }

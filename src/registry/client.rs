@@ -127,11 +127,8 @@ impl Client {
             read(&Repository::new(&self.shared, location, credential, queued, is_committed)?, name)
                 .await
         };
-        let credentials: Vec<_> = keyrings
-            .iter()
-            .flat_map(|it| it.matching(location).into_iter().take(MOST_CREDENTIALS))
-            .collect();
-        for credential in credentials {
+        let matching = keyrings.map(|it| it.matching(location).into_iter().take(MOST_CREDENTIALS));
+        for credential in matching.into_iter().flatten() {
             match read_as(Some(credential)).await {
                 // Some registries hide a private repository behind 404.
                 Err(error) if error.has_status(&[401, 403, 404]) => {}
@@ -158,10 +155,8 @@ async fn read(repository: &Repository<'_>, name: &str) -> Result<Inspection, Err
             }
             only => only.clone(),
         };
-        Build {
-            platform: platform.clone(),
-            artifact: artifact.map(|it| it.map(|it| it.spec)).map_err(|it| it.to_string()),
-        }
+        let artifact = artifact.map(|found| found.map(|it| it.spec)).map_err(|it| it.to_string());
+        Build { platform: platform.clone(), artifact }
     };
     let mut builds = Vec::new();
     for some in manifests.chunks(REQUESTS_PER_LOOKUP) {

@@ -74,14 +74,11 @@ impl Keyring {
             file.map_err(|_| "it is not a Docker config in JSON")?;
         for (key, entry) in entries {
             let identity_token = entry.identitytoken.filter(|it| !it.is_empty());
+            let has_no_login = entry.username.is_empty() && entry.password.is_empty();
             let pair = if !entry.auth.is_empty() {
-                BASE64_STANDARD_NO_PAD
-                    .decode(entry.auth.trim().trim_end_matches('='))
-                    .map_err(|_| "an auth field is not base64")?
-            } else if entry.username.is_empty()
-                && entry.password.is_empty()
-                && identity_token.is_none()
-            {
+                let encoded = entry.auth.trim().trim_end_matches('=');
+                BASE64_STANDARD_NO_PAD.decode(encoded).map_err(|_| "an auth field is not base64")?
+            } else if has_no_login && identity_token.is_none() {
                 continue;
             } else {
                 format!("{}:{}", entry.username, entry.password).into()
@@ -129,22 +126,17 @@ fn matches(key: &str, location: &Location) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::{compat::Reference, registry::mirror::locations};
 
     fn found(config: &str, image: &str) -> Vec<String> {
         let mut keyring = Keyring::default();
         keyring.add(config.as_bytes()).unwrap();
-        let location = &crate::registry::mirror::locations(
-            &crate::compat::Reference::parse(image).unwrap(),
-            &[],
-        )[0];
-        keyring
-            .matching(location)
-            .into_iter()
-            .map(|it| String::from_utf8(it.pair.clone()).unwrap())
-            .collect()
+        let location = &locations(&Reference::parse(image).unwrap(), &[])[0];
+        let pair = |it: &Credential| String::from_utf8(it.pair.clone()).unwrap();
+        keyring.matching(location).into_iter().map(pair).collect()
     }
 
     #[test]
@@ -159,11 +151,8 @@ mod tests {
             "[2001:db8::1]",
             "[2001:db8::1]:5000",
         ];
-        let auths: serde_json::Value = keys
-            .iter()
-            .enumerate()
-            .map(|(n, key)| (*key, json!({"username": n.to_string()})))
-            .collect();
+        let auths = keys.iter().zip(0..).map(|(key, n)| (*key, json!({"username": n.to_string()})));
+        let config = json!({"auths": Value::from_iter(auths)}).to_string();
         for (image, expected) in [
             ("r.example/team/app", "1: 0: 2:"),
             ("r.example/other", "0: 2:"),
@@ -175,11 +164,7 @@ mod tests {
             ("[2001:db8::1]/app", "6:"),
             ("[2001:db8::1]:5000/app", "7:"),
         ] {
-            assert_eq!(
-                found(&json!({"auths": auths}).to_string(), image).join(" "),
-                expected,
-                "{image}"
-            );
+            assert_eq!(found(&config, image).join(" "), expected, "{image}");
         }
     }
 
@@ -197,10 +182,8 @@ mod tests {
     #[test]
     fn neither_an_error_nor_debug_output_holds_the_secret() {
         let mut keyring = Keyring::default();
-        assert_eq!(
-            keyring.add(br#"{"auths": "hunter2"}"#),
-            Err("it is not a Docker config in JSON")
-        );
+        let error = keyring.add(br#"{"auths": "hunter2"}"#).unwrap_err();
+        assert_eq!(error, "it is not a Docker config in JSON");
         keyring.add(br#"{"auths": {"r": {"username": "u", "password": "hunter2"}}}"#).unwrap();
         assert_eq!(format!("{keyring:?}"), r#"Keyring([("r", Credential)])"#);
     }

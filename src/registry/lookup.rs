@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Client, Keyring};
+use super::{Client, Keyring, cache::is_complete};
 use crate::{
     api::{self, kinds::Kind},
     client::Kubernetes,
@@ -65,11 +65,8 @@ pub async fn inspect(client: &Client, kubernetes: &Kubernetes, request: ImageReq
     loop {
         let (mut keyring, mut unusable, mut outage) = (Keyring::default(), String::new(), None);
         for name in &request.secrets {
-            let added = match kubernetes
-                .object(Kind::Secret, &request.namespace, name)
-                .read(api::compatibility::decode_pull_secret)
-                .await
-            {
+            let secret = kubernetes.object(Kind::Secret, &request.namespace, name);
+            let added = match secret.read(api::compatibility::decode_pull_secret).await {
                 Ok(Some(Some(config))) => keyring.add(&config),
                 Ok(Some(None)) => Err("it is not of a Docker config type"),
                 Ok(None) => Err("it does not exist"),
@@ -85,8 +82,7 @@ pub async fn inspect(client: &Client, kubernetes: &Kubernetes, request: ImageReq
         let found = client.inspect(&request.image, &keyring).await;
         let digest = found.as_ref().map(|it| &it.digest);
         tracing::debug!(image = request.image, ?digest, "looked up an image");
-        let is_complete =
-            found.as_ref().is_ok_and(|it| it.builds.iter().all(|build| build.artifact.is_ok()));
+        let is_complete = found.as_ref().is_ok_and(is_complete);
         let Some(error) = outage.filter(|_| !is_complete && client.waits_out_outages()) else {
             return found.map(Arc::new).map_err(|error| format!("{error}{unusable}"));
         };

@@ -1,6 +1,6 @@
 //! The few fields of OCI and Docker manifests that Tollgate reads.
 
-use ring::digest::{SHA256, SHA512};
+use ring::digest::{SHA256, SHA512, digest};
 use serde::Deserialize;
 
 use super::Error;
@@ -92,10 +92,6 @@ pub fn platform_in_config(config: &[u8]) -> Option<Platform> {
 pub fn digest_of(content: &[u8], like: &str) -> String {
     let (name, algorithm) =
         if like.starts_with("sha512:") { ("sha512", &SHA512) } else { ("sha256", &SHA256) };
-    let hex: String = ring::digest::digest(algorithm, content)
-        .as_ref()
-        .iter()
-        .map(|it| format!("{it:02x}"))
-        .collect();
-    format!("{name}:{hex}")
+    let digest = digest(algorithm, content);
+    format!("{name}:{}", String::from_iter(digest.as_ref().iter().map(|it| format!("{it:02x}"))))
 }

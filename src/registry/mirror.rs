@@ -23,11 +23,8 @@ impl FromStr for Mirror {
         let (host, prefix) = target.split_once('/').unwrap_or((target, ""));
         let is_host =
             |it: &str| !it.contains('*') && !it.ends_with(':') && it.parse::<HostPattern>().is_ok();
-        let mirror = Self {
-            of: of.to_lowercase(),
-            host: host.to_lowercase(),
-            prefix: prefix.trim_end_matches('/').into(),
-        };
+        let prefix = prefix.trim_end_matches('/').into();
+        let mirror = Self { of: of.to_lowercase(), host: host.to_lowercase(), prefix };
         (is_host(of) && is_host(host)).then_some(mirror).ok_or(expected)
     }
 }
@@ -46,9 +43,8 @@ pub fn locations(reference: &Reference<'_>, mirrors: &[Mirror]) -> Vec<Location>
         registry: it.host.clone(),
         repository: format!("{}/{repository}", it.prefix).trim_start_matches('/').into(),
     });
-    mirrored
-        .chain([Location { registry: registry.clone(), repository: repository.into() }])
-        .collect()
+    let origin = Location { registry: registry.clone(), repository: repository.into() };
+    mirrored.chain([origin]).collect()
 }
 
 #[cfg(test)]
@@ -60,14 +56,9 @@ mod tests {
         let mirrors = ["docker.io=m.example/hub/", "docker.io=n.example:5000", "quay.io=q.example"]
             .map(|it| it.parse().unwrap());
         let found = locations(&Reference::parse("busybox").unwrap(), &mirrors);
-        assert_eq!(
-            found.iter().map(|it| format!("{}/{}", it.registry, it.repository)).collect::<Vec<_>>(),
-            [
-                "m.example/hub/library/busybox",
-                "n.example:5000/library/busybox",
-                "docker.io/library/busybox"
-            ]
-        );
+        let found = found.iter().map(|it| format!("{}/{}", it.registry, it.repository));
+        let expected = ["m.example/hub", "n.example:5000", "docker.io"];
+        assert_eq!(Vec::from_iter(found), expected.map(|it| format!("{it}/library/busybox")));
         for text in ["docker.io", "docker.io=https://m.example", "=m.example", "*.io=m.example"] {
             assert!(text.parse::<Mirror>().is_err(), "{text}");
         }

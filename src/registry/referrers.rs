@@ -58,11 +58,8 @@ impl<'a> Referrers<'a> {
         for candidate in &candidates[unread..] {
             match self.repository.manifest(candidate.digest.as_ref()).await {
                 Ok(manifest) if is_ours(&manifest, subject) => {
-                    verified.push((
-                        created(&candidate.annotations).or(created(&manifest.annotations)),
-                        candidate,
-                        manifest,
-                    ));
+                    let time = created(&candidate.annotations).or(created(&manifest.annotations));
+                    verified.push((time, candidate, manifest));
                 }
                 // A fallback index can outlive what it lists.
                 Err(error) if !error.has_status(&[404]) => return Err(error),
@@ -167,12 +164,9 @@ pub fn next_page(headers: &HeaderMap, current: &Url) -> Option<Url> {
     let mut links =
         headers.get_all(LINK).iter().filter_map(|it| it.to_str().ok()).flat_map(|it| it.split('<'));
     let is_next = |parameters: &str| {
-        parameters
-            .replace(['"', ' '], "")
-            .split([';', ','])
-            .any(|it| it.eq_ignore_ascii_case("rel=next"))
+        let plain = parameters.replace(['"', ' '], "");
+        plain.split([';', ',']).any(|it| it.eq_ignore_ascii_case("rel=next"))
     };
-    links
-        .find_map(|it| it.split_once('>').filter(|it| is_next(it.1)))
-        .and_then(|(target, _)| current.join(target).ok())
+    let (target, _) = links.find_map(|link| link.split_once('>').filter(|it| is_next(it.1)))?;
+    current.join(target).ok()
 }

@@ -69,22 +69,14 @@ impl<'a> Repository<'a> {
         queued: Instant,
         is_committed: bool,
     ) -> Result<Self, Error> {
-        let host = if location.registry == "docker.io" {
-            "registry-1.docker.io"
-        } else {
-            &location.registry
+        let host = match location.registry.as_str() {
+            "docker.io" => "registry-1.docker.io",
+            other => other,
         };
         let mut base = shared.transport.access.origin(host)?;
         base.set_path(&format!("/v2/{}/", location.repository));
-        Ok(Self {
-            shared,
-            location,
-            credential,
-            queued,
-            is_committed: is_committed.into(),
-            base,
-            authorization: Mutex::default(),
-        })
+        let (is_committed, authorization) = (is_committed.into(), Mutex::default());
+        Ok(Self { shared, location, credential, queued, is_committed, base, authorization })
     }
 
     /// The digest of a tag. Given a digest, this proves that we may read it.

@@ -27,18 +27,12 @@ pub fn url(headers: &HeaderMap, repository: &str) -> Option<Url> {
     let mut challenges = values.flat_map(|it| http_auth::parse_challenges(it).unwrap_or_default());
     let bearer = challenges.find(|it| it.scheme.eq_ignore_ascii_case("bearer"))?;
     let parameter = |name| {
-        bearer
-            .params
-            .iter()
-            .find(|it| it.0.eq_ignore_ascii_case(name))
-            .map(|it| it.1.to_unescaped())
+        let (_, value) = bearer.params.iter().find(|it| it.0.eq_ignore_ascii_case(name))?;
+        Some(value.to_unescaped())
     };
     let service = parameter("service").map(|it| ("service", it));
-    Url::parse_with_params(
-        &parameter("realm")?,
-        service.into_iter().chain([("scope", format!("repository:{repository}:pull"))]),
-    )
-    .ok()
+    let scope = ("scope", format!("repository:{repository}:pull"));
+    Url::parse_with_params(&parameter("realm")?, service.into_iter().chain([scope])).ok()
 }
 
 /// Takes a GET of [`url()`], adds its credential, and returns an `Authorization` header.
@@ -67,7 +61,6 @@ pub(super) async fn fetch(
     }
     let grant: Grant = serde_json::from_slice(&answer.successful()?.body).unwrap_or_default();
     let token = [grant.token, grant.access_token].into_iter().flatten().find(|it| !it.is_empty());
-    token
-        .and_then(|it| sensitive(format!("Bearer {it}")))
-        .ok_or(Error::BadAnswer("no usable token"))
+    let header = token.and_then(|it| sensitive(format!("Bearer {it}")));
+    header.ok_or(Error::BadAnswer("no usable token"))
 }

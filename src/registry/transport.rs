@@ -86,10 +86,8 @@ impl Transport {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut roots = Vec::new();
         for path in authorities {
-            roots.extend(
-                certificates(path)
-                    .with_context(|| format!("cannot read --registry-ca {}", path.display()))?,
-            );
+            let context = || format!("cannot read --registry-ca {}", path.display());
+            roots.extend(certificates(path).with_context(context)?);
         }
         let builder = || {
             reqwest::Client::builder()
@@ -97,16 +95,13 @@ impl Transport {
                 .redirect(redirect::Policy::none())
                 .tls_certs_merge(roots.clone())
         };
-        let for_unlisted = builder()
-            .dns_resolver(Arc::new(NothingLocal))
-            .build()
-            .context("cannot set up TLS for registries")?;
+        let for_unlisted = builder().dns_resolver(Arc::new(NothingLocal)).build();
         Ok(Self {
             access,
             requests: Arc::new(Mutex::new(OUTCOMES.map(|it| (it, 0)).into())),
             hosts: Hosts::new(limits),
+            for_unlisted: for_unlisted.context("cannot set up TLS for registries")?,
             for_listed: builder().build()?,
-            for_unlisted,
         })
     }
 

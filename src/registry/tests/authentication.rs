@@ -2,20 +2,19 @@
 
 use super::*;
 
+fn challenge(text: &str) -> Response {
+    (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, text)]).into_response()
+}
+
 #[tokio::test]
 async fn what_one_tenant_fetched_is_not_served_to_another_even_by_digest() {
     let (mock, digest) = Mock::with_image().await;
-    mock.intercept(|it| {
-        (!shows(it, GOOD))
-            .then_some((StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"r\"")]))
-    });
+    mock.intercept(|it| (!shows(it, GOOD)).then(|| challenge("Basic realm=\"r\"")));
     let (client, pinned) = (client(&[&mock]), format!("{}@{digest}", mock.image()));
     assert!(client.inspect(&pinned, &mock.keyring("p")).await.is_ok());
     for other in [Keyring::default(), mock.keyring("wrong")] {
-        assert_eq!(
-            client.inspect(&pinned, &other).await,
-            Err(mock.status(StatusCode::UNAUTHORIZED))
-        );
+        let found = client.inspect(&pinned, &other).await;
+        assert_eq!(found, Err(mock.status(StatusCode::UNAUTHORIZED)));
     }
 }
 
@@ -23,24 +22,17 @@ async fn what_one_tenant_fetched_is_not_served_to_another_even_by_digest() {
 async fn realms_and_redirects_must_be_listed_and_a_redirect_gets_no_credentials() {
     let ((storage, _), realm, registry) =
         (Mock::with_image().await, Mock::start().await, Mock::start().await);
-    storage.intercept(|it| {
-        it.headers().contains_key(AUTHORIZATION).then_some(StatusCode::BAD_REQUEST)
-    });
+    let has_credentials = |it: &Request| it.headers().contains_key(AUTHORIZATION);
+    storage.intercept(move |it| has_credentials(it).then_some(StatusCode::BAD_REQUEST));
     let asks_to_pull =
         |it: &Request| it.uri().query() == Some("service=s&scope=repository%3Aapp%3Apull");
     realm.intercept(move |it| (shows(it, GOOD) && asks_to_pull(it)).then_some(r#"{"token": "t"}"#));
-    let challenge = format!(
-        "Bearer realm=\"http://{}\",service=\"s\",scope=\"repository:app:push\"",
-        realm.address
-    );
-    let refusal = (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, challenge)]);
-    let (target, refuse) = (storage.address.clone(), refusal.clone());
-    registry.intercept(move |it| {
-        Some(if shows(it, "Bearer t") {
-            Ok(Redirect::temporary(&format!("http://{target}{}", it.uri())))
-        } else {
-            Err(refuse.clone())
-        })
+    let (token_server, target) = (realm.address.clone(), storage.address.clone());
+    let bearer =
+        format!(r#"Bearer realm="http://{token_server}",service="s",scope="repository:app:push""#);
+    registry.intercept(move |request| {
+        let redirect = Redirect::temporary(&format!("http://{target}{}", request.uri()));
+        Some(shows(request, "Bearer t").then_some(redirect).ok_or(challenge(&bearer)))
     });
     let with = async |listed: &[&Mock]| {
         client(listed).inspect(&registry.image(), &registry.keyring("p")).await
@@ -52,7 +44,7 @@ async fn realms_and_redirects_must_be_listed_and_a_redirect_gets_no_credentials(
 
     let bystander = Mock::start().await;
     let lure = format!("Bearer realm=\"http://{}\"", bystander.address);
-    storage.intercept(move |_| Some((refusal.0, [(WWW_AUTHENTICATE, lure.clone())])));
+    storage.intercept(move |_| Some(challenge(&lure)));
     assert!(with(&[&registry, &realm, &storage, &bystander]).await.is_err());
     assert_eq!(bystander.count(""), 0);
 }
@@ -60,11 +52,8 @@ async fn realms_and_redirects_must_be_listed_and_a_redirect_gets_no_credentials(
 /// A registry that takes only the token `t`, from the server at `realm`.
 async fn behind(realm: &str) -> Mock {
     let (registry, _) = Mock::with_image().await;
-    let challenge = format!("Bearer realm=\"http://{realm}/token\",service=\"s\"");
-    registry.intercept(move |it| {
-        (!shows(it, "Bearer t"))
-            .then(|| (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, challenge.clone())]))
-    });
+    let bearer = format!("Bearer realm=\"http://{realm}/token\",service=\"s\"");
+    registry.intercept(move |it| (!shows(it, "Bearer t")).then(|| challenge(&bearer)));
     registry
 }
 
@@ -73,7 +62,7 @@ async fn an_empty_token_gives_way_to_the_access_token() {
     let realm = Mock::start().await;
     realm.put("token", json!({"token": "", "access_token": "t"}));
     let registry = behind(&realm.address).await;
-    let found = client(&[&registry, &realm]).inspect(&registry.image(), &Keyring::default()).await;
+    let found = anonymous(&client(&[&registry, &realm]), &registry.image()).await;
     assert_eq!(artifacts(found), ["none", "none"]);
 }
 
@@ -89,12 +78,9 @@ async fn an_identity_token_is_posted_to_the_realm_and_an_expired_one_gives_way_t
     let router = Router::new().route("/token", axum::routing::post(grant));
     tokio::spawn(axum::serve(listener, router).into_future());
 
-    let (registry, mut keyring) = (behind(&realm).await, Keyring::default());
-    for token in ["expired", "fresh"] {
-        let config =
-            json!({"auths": {&registry.address: {"auth": "dTo=", "identitytoken": token}}});
-        keyring.add(config.to_string().as_bytes()).unwrap();
-    }
+    let registry = behind(&realm).await;
+    let config = |it| json!({"auths": {&registry.address: {"auth": "dTo=", "identitytoken": it}}});
+    let keyring = keyring(&["expired", "fresh"].map(config));
     let client = Client::for_command(settings(&format!("{} {realm}", registry.address))).unwrap();
     assert_eq!(artifacts(client.inspect(&registry.image(), &keyring).await), ["none", "none"]);
 }
@@ -106,8 +92,8 @@ async fn an_identity_token_does_not_follow_a_redirect_to_another_host() {
     realm.intercept(move |_| Some(Redirect::temporary(&target)));
     let has_body = |it: &Request| !axum::body::HttpBody::is_end_stream(it.body());
     other.intercept(move |it| has_body(it).then_some(r#"{"token": "t"}"#));
-    let (registry, mut keyring) = (behind(&realm.address).await, Keyring::default());
-    keyring.add(json!({&registry.address: {"identitytoken": "r"}}).to_string().as_bytes()).unwrap();
+    let registry = behind(&realm.address).await;
+    let keyring = keyring(&[json!({&registry.address: {"identitytoken": "r"}})]);
     let found = client(&[&registry, &realm, &other]).inspect(&registry.image(), &keyring).await;
     assert_eq!((found, other.count("POST")), (Err(other.status(StatusCode::NOT_FOUND)), 1));
 }

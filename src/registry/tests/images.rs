@@ -2,13 +2,16 @@
 
 use super::*;
 
+fn nested(index: &str) -> Value {
+    json!({"digest": index, "mediaType": "application/vnd.oci.image.index.v1+json"})
+}
+
 #[tokio::test]
 async fn attestations_are_skipped_nested_indexes_followed_and_a_digest_beats_a_tag() {
     let (mock, inner) = Mock::with_image().await;
-    let nested = json!({"digest": inner, "mediaType": "application/vnd.oci.image.index.v1+json"});
-    let outer = mock.put("", json!({"manifests": [entry("aarch64"), entry("s390x"), nested]}));
-    let found =
-        client(&[&mock]).inspect(&format!("{}@{outer}", mock.image()), &Keyring::default()).await;
+    let outer =
+        mock.put("", json!({"manifests": [entry("aarch64"), entry("s390x"), nested(&inner)]}));
+    let found = anonymous(&client(&[&mock]), &format!("{}@{outer}", mock.image())).await;
     assert_eq!(found.unwrap().platforms(), "linux/amd64, linux/arm64, linux/s390x");
 }
 
@@ -17,15 +20,10 @@ async fn a_second_look_up_gets_no_manifest_again() {
     let (mock, _) = Mock::with_image().await;
     let client = client(&[&mock]);
     for _ in 0..2 {
-        assert_eq!(
-            artifacts(client.inspect(&mock.image(), &Keyring::default()).await),
-            ["none", "none"]
-        );
+        assert_eq!(artifacts(anonymous(&client, &mock.image()).await), ["none", "none"]);
     }
-    assert_eq!(
-        (mock.count("HEAD /v2/app/manifests/1"), mock.count("GET /v2/app/manifests")),
-        (2, 1)
-    );
+    assert_eq!(mock.count("HEAD /v2/app/manifests/1"), 2);
+    assert_eq!(mock.count("GET /v2/app/manifests"), 1);
 }
 
 #[tokio::test]
@@ -55,20 +53,12 @@ async fn endless_and_false_answers_are_cut_short() {
         ("<?again>; rel=next", "too many referrers"),
         ("<https://other.invalid/>; rel=next", "a link to another host"),
     ] {
-        mock.intercept(move |it| {
-            it.uri().path().contains("referrers").then_some(([(LINK, link)], "{}"))
-        });
+        mock.intercept(move |it| is_for_referrers(it).then_some(([(LINK, link)], "{}")));
         assert_eq!(artifacts(mock.inspect().await)[0], Error::BadAnswer(why).to_string());
     }
 
-    let deep = (0..9).fold(json!({"manifests": [entry("amd64")]}), |inner, _| {
-        json!({
-            "manifests": [{
-                "digest": mock.put("", inner),
-                "mediaType": "application/vnd.oci.image.index.v1+json",
-            }],
-        })
-    });
+    let wrap = |inner, _| json!({"manifests": [nested(&mock.put("", inner))]});
+    let deep = (0..9).fold(json!({"manifests": [entry("amd64")]}), wrap);
     for (image, why) in [
         (deep, "over 8 nested indexes"),
         (json!({"manifests": vec![entry("amd64"); 65]}), "an index of over 64 platforms"),
@@ -84,17 +74,11 @@ async fn endless_and_false_answers_are_cut_short() {
 async fn an_unlisted_name_for_loopback_is_not_connected_to() {
     let (mock, _) = Mock::with_image().await;
     let by_name = mock.address.replace("127.0.0.1", "localhost");
-    let with = async |listed| {
-        Client::new(settings(listed))
-            .unwrap()
-            .inspect(&format!("{by_name}/app:1"), &Keyring::default())
-            .await
-    };
+    let image = format!("{by_name}/app:1");
+    let with = async |listed| anonymous(&Client::new(settings(listed)).unwrap(), &image).await;
     let error = with("").await.unwrap_err().to_string();
-    assert!(
-        error.ends_with("localhost is a loopback or link-local address and is not listed"),
-        "{error}"
-    );
+    let expected = "localhost is a loopback or link-local address and is not listed";
+    assert!(error.ends_with(expected), "{error}");
     assert!(with(&by_name).await.is_ok());
 }
 

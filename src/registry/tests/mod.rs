@@ -22,16 +22,16 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{manifest::digest_of, referrers::ARTIFACT_TYPE, *};
-use crate::compat::Inspection;
+use crate::compat::{Build, Inspection};
 
 type Override = Box<dyn Fn(&Request) -> Option<Response> + Send>;
 
 /// Serves documents by the end of their path, and 404 otherwise.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Mock {
     address: String,
     documents: Arc<Mutex<HashMap<String, String>>>,
-    first: Arc<Mutex<Override>>,
+    first: Arc<Mutex<Option<Override>>>,
     requests: Arc<Mutex<Vec<String>>>,
 }
 
@@ -42,13 +42,7 @@ impl Mock {
 
     fn serve(listener: tokio::net::TcpListener) -> Self {
         let address = listener.local_addr().unwrap().to_string();
-        let first: Override = Box::new(|_| None);
-        let mock = Self {
-            address,
-            documents: Arc::default(),
-            first: Arc::new(first.into()),
-            requests: Arc::default(),
-        };
+        let mock = Self { address, ..Self::default() };
         let served = mock.clone();
         let router =
             Router::new().fallback(move |request| std::future::ready(served.answer(&request)));
@@ -74,33 +68,28 @@ impl Mock {
         let stored = stored.map(|it| {
             ([("docker-content-digest", digest_of(it.as_bytes(), ""))], it).into_response()
         });
-        (self.first.lock())(request).or(stored).unwrap_or(StatusCode::NOT_FOUND.into_response())
+        let intercepted = self.first.lock().as_ref().and_then(|it| it(request));
+        intercepted.or(stored).unwrap_or(StatusCode::NOT_FOUND.into_response())
     }
 
     fn intercept<R: IntoResponse>(&self, answer: impl Fn(&Request) -> Option<R> + Send + 'static) {
-        *self.first.lock() = Box::new(move |request| answer(request).map(R::into_response));
+        *self.first.lock() = Some(Box::new(move |it| answer(it).map(R::into_response)));
     }
 
     /// Stores it under `name` and under its digest, which it returns.
     fn put(&self, name: &str, document: Value) -> String {
-        let digest = digest_of(document.to_string().as_bytes(), "");
-        self.documents
-            .lock()
-            .extend([name, &digest].map(|it| (it.to_owned(), document.to_string())));
+        let text = document.to_string();
+        let digest = digest_of(text.as_bytes(), "");
+        self.documents.lock().extend([name, &digest].map(|it| (it.into(), text.clone())));
         digest
     }
 
     /// Stores an artifact, and returns how an index would list it.
     fn artifact(&self, subject: &str, kind: &str, created: &str) -> Value {
         let layer = self.put("", json!({"compatibilities": [{"rules": [], "tag": created}]}));
-        let digest = self.put(
-            "",
-            json!({
-                "artifactType": kind,
-                "subject": {"digest": subject},
-                "layers": [{"digest": layer}],
-            }),
-        );
+        let (subject, layer) = (json!({"digest": subject}), json!({"digest": layer}));
+        let digest =
+            self.put("", json!({"artifactType": kind, "subject": subject, "layers": [layer]}));
         json!({
             "digest": digest,
             "artifactType": ARTIFACT_TYPE,
@@ -113,7 +102,7 @@ impl Mock {
     }
 
     async fn inspect(&self) -> Result<Inspection, Error> {
-        client(&[self]).inspect(&self.image(), &Keyring::default()).await
+        anonymous(&client(&[self]), &self.image()).await
     }
 
     fn image(&self) -> String {
@@ -121,20 +110,22 @@ impl Mock {
     }
 
     fn keyring(&self, password: &str) -> Keyring {
-        let mut keyring = Keyring::default();
-        keyring
-            .add(
-                json!({&self.address: {"username": "u", "password": password}})
-                    .to_string()
-                    .as_bytes(),
-            )
-            .unwrap();
-        keyring
+        keyring(&[json!({&self.address: {"username": "u", "password": password}})])
     }
 
     fn status(&self, status: StatusCode) -> Error {
         Error::Status { host: self.address.clone(), status }
     }
+}
+
+fn keyring(configs: &[Value]) -> Keyring {
+    let mut keyring = Keyring::default();
+    configs.iter().for_each(|it| keyring.add(it.to_string().as_bytes()).unwrap());
+    keyring
+}
+
+async fn anonymous(client: &Client, image: &str) -> Result<Inspection, Error> {
+    client.inspect(image, &Keyring::default()).await
 }
 
 /// Answers the first `count` requests with `status`.
@@ -148,10 +139,8 @@ fn child(architecture: &str) -> String {
 }
 
 fn entry(architecture: &str) -> Value {
-    json!({
-        "digest": child(architecture),
-        "platform": {"os": "linux", "architecture": architecture},
-    })
+    let platform = json!({"os": "linux", "architecture": architecture});
+    json!({"digest": child(architecture), "platform": platform})
 }
 
 fn settings(listed: &str) -> RegistrySettings {
@@ -179,13 +168,11 @@ fn origin(listed: &Value) -> String {
 
 /// Each build's artifact, "none", or the failure.
 fn artifacts(inspection: Result<Inspection, Error>) -> Vec<String> {
-    let builds = inspection.unwrap().builds.into_iter();
-    builds
-        .map(|it| {
-            it.artifact
-                .map_or_else(|why| why, |it| it.map_or("none".into(), |it| it.origin.clone()))
-        })
-        .collect()
+    let describe = |build: Build| match build.artifact {
+        Ok(found) => found.map_or("none".into(), |it| it.origin.clone()),
+        Err(why) => why,
+    };
+    inspection.unwrap().builds.into_iter().map(describe).collect()
 }
 
 /// `u:p`
@@ -193,4 +180,8 @@ const GOOD: &str = "Basic dTpw";
 
 fn shows(request: &Request, authorization: &str) -> bool {
     request.headers().get(AUTHORIZATION).is_some_and(|it| it == authorization)
+}
+
+fn is_for_referrers(request: &Request) -> bool {
+    request.uri().path().contains("/referrers/")
 }

@@ -6,19 +6,15 @@ use super::*;
 async fn a_short_pause_is_waited_out_and_during_a_long_one_that_account_sends_nothing() {
     let (mock, _) = Mock::with_image().await;
     let requests = mock.requests.clone();
-    mock.intercept(move |_| {
-        (requests.lock().len() == 1)
-            .then_some((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "0")]))
-    });
+    let pause = |seconds| (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, seconds)]);
+    mock.intercept(move |_| (requests.lock().len() == 1).then_some(pause("0")));
     assert!(mock.inspect().await.is_ok());
 
-    mock.intercept(|_| Some((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "600")])));
+    mock.intercept(move |_| Some(pause("600")));
     let (client, before) = (client(&[&mock]), mock.count(""));
     for _ in 0..3 {
-        assert_eq!(
-            client.inspect(&mock.image(), &Keyring::default()).await,
-            Err(Error::Paused(mock.address.clone()))
-        );
+        let found = anonymous(&client, &mock.image()).await;
+        assert_eq!(found, Err(Error::Paused(mock.address.clone())));
     }
     assert_eq!(mock.count(""), before + 1);
     mock.intercept(|_| None::<()>);
@@ -29,28 +25,13 @@ async fn a_short_pause_is_waited_out_and_during_a_long_one_that_account_sends_no
 async fn a_mirror_is_asked_first_and_the_origin_if_it_fails() {
     let ((origin, _), mirror) = (Mock::with_image().await, Mock::start().await);
     let mirrors = vec![format!("{}={}/cache", origin.address, mirror.address).parse().unwrap()];
-    let client = Client::new(RegistrySettings {
-        mirrors,
-        ..settings(&format!("{} {}", origin.address, mirror.address))
-    })
-    .unwrap();
-    let platforms =
-        async || client.inspect(&origin.image(), &Keyring::default()).await.unwrap().platforms();
+    let client =
+        Client::new(RegistrySettings { mirrors, ..settings_for(&[&origin, &mirror]) }).unwrap();
+    let platforms = async || anonymous(&client, &origin.image()).await.unwrap().platforms();
     assert_eq!(platforms().await, "linux/amd64, linux/arm64");
     mirror.put("1", json!({"manifests": [entry("amd64")]}));
     assert_eq!(platforms().await, "linux/amd64");
     assert_eq!(mirror.count("HEAD /v2/cache/app/manifests/1"), 2);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_silent_registry_times_out() {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let silent = listener.local_addr().unwrap().to_string();
-    let found = Client::new(settings(&silent))
-        .unwrap()
-        .inspect(&format!("{silent}/app"), &Keyring::default())
-        .await;
-    assert_eq!(found, Err(Error::Timeout));
 }
 
 #[tokio::test]
@@ -63,7 +44,7 @@ async fn the_controller_waits_out_a_failure_and_a_bare_429_and_a_command_only_th
         assert_eq!(mock.inspect().await.is_ok(), is_waited_out);
         mock.requests.lock().clear();
         let client = Client::new(settings_for(&[&mock])).unwrap();
-        assert!(client.inspect(&mock.image(), &Keyring::default()).await.is_ok());
+        assert!(anonymous(&client, &mock.image()).await.is_ok());
     }
 }
 
@@ -73,7 +54,7 @@ async fn a_refused_connection_is_tried_again() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = socket.local_addr().unwrap().to_string();
-    let (client, keyring) = (Client::new(settings(&address)).unwrap(), Keyring::default());
+    let client = Client::new(settings(&address)).unwrap();
     let start = async {
         while client.requests().lock()["no_answer"] == 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -81,7 +62,7 @@ async fn a_refused_connection_is_tried_again() {
         Mock::serve(socket.listen(16).unwrap()).put("1", json!({"manifests": [entry("arm64")]}));
     };
     let image = format!("{address}/app:1");
-    let (found, ()) = tokio::join!(client.inspect(&image, &keyring), start);
+    let (found, ()) = tokio::join!(anonymous(&client, &image), start);
     assert_eq!(found.unwrap().platforms(), "linux/arm64");
 }
 
@@ -90,7 +71,7 @@ async fn a_host_that_does_not_speak_tls_is_not_tried_again() {
     let (mock, _) = Mock::with_image().await;
     let access = Access::of("", &mock.address);
     let client = Client::new(RegistrySettings { access, ..settings("") }).unwrap();
-    let error = client.inspect(&mock.image(), &Keyring::default()).await.unwrap_err();
+    let error = anonymous(&client, &mock.image()).await.unwrap_err();
     assert!(error.to_string().contains("does not speak TLS"), "{error}");
     assert_eq!(client.requests().lock()["no_answer"], 1);
 }
@@ -101,8 +82,7 @@ async fn a_mirror_that_is_down_is_waited_for_only_if_the_origin_lacks_the_image(
     let mirrors = vec![format!("{}={}", origin.address, mirror.address).parse().unwrap()];
     let client =
         Client::new(RegistrySettings { mirrors, ..settings_for(&[&origin, &mirror]) }).unwrap();
-    let platforms =
-        async || client.inspect(&origin.image(), &Keyring::default()).await.unwrap().platforms();
+    let platforms = async || anonymous(&client, &origin.image()).await.unwrap().platforms();
     fail_at_first(&mirror, 2, StatusCode::SERVICE_UNAVAILABLE);
     assert_eq!(platforms().await, "linux/amd64, linux/arm64");
 
@@ -112,12 +92,14 @@ async fn a_mirror_that_is_down_is_waited_for_only_if_the_origin_lacks_the_image(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_silent_registry_fails_its_whole_queue_after_a_few_requests() {
+async fn a_silent_registry_times_out_and_fails_its_whole_queue_after_a_few_requests() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = listener.local_addr().unwrap().to_string();
-    let (client, keyring) = (Client::new(settings(&silent)).unwrap(), Keyring::default());
-    let inspect = async |tag| client.inspect(&format!("{silent}/app:{tag}"), &keyring).await;
-    let found = futures::future::join_all((0..500).map(inspect)).await;
-    assert!(found.iter().all(|it| *it == Err(Error::Timeout)));
-    assert!(client.requests().lock()["no_answer"] < 100);
+    for images in [1, 500] {
+        let client = Client::new(settings(&silent)).unwrap();
+        let inspect = async |tag| anonymous(&client, &format!("{silent}/app:{tag}")).await;
+        let found = futures::future::join_all((0..images).map(inspect)).await;
+        assert!(found.iter().all(|it| *it == Err(Error::Timeout)));
+        assert!(client.requests().lock()["no_answer"] < 100);
+    }
 }

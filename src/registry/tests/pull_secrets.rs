@@ -18,14 +18,12 @@ async fn despite(
     let ((registry, _), api_server) = (Mock::with_image().await, Mock::start().await);
     registry.intercept(|it| (!shows(it, GOOD)).then_some(StatusCode::UNAUTHORIZED));
     let config = json!({"auths": {&registry.address: {"username": "u", "password": "p"}}});
-    api_server.put(
-        "login",
-        json!({
-            "metadata": {"name": "login"},
-            "type": "kubernetes.io/dockerconfigjson",
-            "data": {".dockerconfigjson": BASE64_STANDARD.encode(config.to_string())},
-        }),
-    );
+    let secret = json!({
+        "metadata": {"name": "login"},
+        "type": "kubernetes.io/dockerconfigjson",
+        "data": {".dockerconfigjson": BASE64_STANDARD.encode(config.to_string())},
+    });
+    api_server.put("login", secret);
     fail_at_first(&api_server, 1, status);
 
     let client = client(settings_for(&[&registry])).unwrap();

@@ -18,17 +18,14 @@ async fn the_newest_verified_artifact_wins_across_pages_and_between_index_and_pl
         (it.uri().path() == path)
             .then(|| ([(LINK, "</v2/app/more>; rel=\"next\"")], first_page.to_string()))
     });
-    let own = [("amd64", "2020-01-01T00:00:00Z"), ("arm64", "2025-01-01T00:00:00Z")].map(
-        |(architecture, created)| {
-            let listed = mock.artifact(&child(architecture), ARTIFACT_TYPE, created);
-            mock.put(
-                &format!("referrers of {}", child(architecture)),
-                json!({"manifests": [listed]}),
-            );
-            listed
-        },
-    );
-    assert_eq!(artifacts(mock.inspect().await), [origin(&newest), origin(&own[1])]);
+    let attach = |subject: String, created| {
+        let listed = mock.artifact(&subject, ARTIFACT_TYPE, created);
+        mock.put(&format!("referrers of {subject}"), json!({"manifests": [listed]}));
+        listed
+    };
+    attach(child("amd64"), "2020-01-01T00:00:00Z");
+    let own = attach(child("arm64"), "2025-01-01T00:00:00Z");
+    assert_eq!(artifacts(mock.inspect().await), [origin(&newest), origin(&own)]);
 }
 
 #[tokio::test]
@@ -39,12 +36,8 @@ async fn a_fallback_tag_may_be_careless_or_be_the_image_itself() {
     assert_eq!(artifacts(mock.inspect().await), ["none", "none"]);
 
     let untyped = json!({"digest": mock.artifact(&index, ARTIFACT_TYPE, "")["digest"]});
-    mock.put(
-        &tag,
-        json!({
-            "manifests": [untyped, {"digest": child("deleted"), "artifactType": ARTIFACT_TYPE}],
-        }),
-    );
+    let deleted = json!({"digest": child("deleted"), "artifactType": ARTIFACT_TYPE});
+    mock.put(&tag, json!({"manifests": [untyped, deleted]}));
     assert_eq!(artifacts(mock.inspect().await), [origin(&untyped), origin(&untyped)]);
 }
 
@@ -55,10 +48,7 @@ async fn a_refused_referrers_call_is_a_failure_that_keeps_the_platforms() {
     {
         let (mock, _) = Mock::with_image().await;
         mock.intercept(move |it| it.uri().path().contains(part).then_some(status));
-        assert_eq!(
-            artifacts(mock.inspect().await),
-            [mock.status(status).to_string(), mock.status(status).to_string()]
-        );
+        assert_eq!(artifacts(mock.inspect().await), vec![mock.status(status).to_string(); 2]);
     }
 }
 
@@ -68,10 +58,6 @@ async fn with_fallback_tag() -> (Mock, [String; 2]) {
     let listed = mock.artifact(&index, ARTIFACT_TYPE, "");
     mock.put(&index.replace(':', "-"), json!({"manifests": [listed]}));
     (mock, [origin(&listed), origin(&listed)])
-}
-
-fn is_for_referrers(request: &Request) -> bool {
-    request.uri().path().contains("/referrers/")
 }
 
 const NO_API: [(StatusCode, &str); 3] = [
@@ -95,7 +81,7 @@ async fn where_the_api_has_listed_an_artifact_the_same_answers_are_failures() {
     let listed = mock.artifact(&index, ARTIFACT_TYPE, "");
     mock.put(&format!("referrers of {index}"), json!({"manifests": [listed]}));
     let client = client(&[&mock]);
-    let inspect = async || client.inspect(&mock.image(), &Keyring::default()).await;
+    let inspect = async || anonymous(&client, &mock.image()).await;
     assert_eq!(artifacts(inspect().await)[0], origin(&listed));
     for answer in NO_API {
         mock.intercept(move |it| is_for_referrers(it).then_some(answer));
@@ -112,8 +98,7 @@ async fn a_303_to_a_host_that_is_paused_or_not_allowed_leads_to_the_fallback_tag
     for (listed, requests) in [(&[&registry][..], 0), (&[&registry, &snapshot], 1)] {
         let client = Client::new(settings_for(listed)).unwrap();
         for _ in 0..3 {
-            let found = client.inspect(&registry.image(), &Keyring::default()).await;
-            assert_eq!(artifacts(found), expected);
+            assert_eq!(artifacts(anonymous(&client, &registry.image()).await), expected);
         }
         assert_eq!(snapshot.count(""), requests);
     }
@@ -126,7 +111,7 @@ async fn a_303_to_a_host_that_lists_the_referrers_is_followed() {
     other.put("list", json!({"manifests": [listed]}));
     let target = format!("http://{}/list", other.address);
     registry.intercept(move |it| is_for_referrers(it).then(|| Redirect::to(&target)));
-    let found = client(&[&registry, &other]).inspect(&registry.image(), &Keyring::default()).await;
+    let found = anonymous(&client(&[&registry, &other]), &registry.image()).await;
     assert_eq!(artifacts(found), [origin(&listed), origin(&listed)]);
 }
 
@@ -138,6 +123,6 @@ async fn the_fallback_tag_of_a_sha512_digest_has_64_digits() {
     let listed = mock.artifact(&digest, ARTIFACT_TYPE, "");
     mock.put(&format!("sha512-{}", &digest[7..71]), json!({"manifests": [listed]}));
     let pinned = format!("{}@{digest}", mock.image());
-    let found = client(&[&mock]).inspect(&pinned, &Keyring::default()).await;
+    let found = anonymous(&client(&[&mock]), &pinned).await;
     assert_eq!(artifacts(found), [origin(&listed)]);
 }
