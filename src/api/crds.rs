@@ -110,13 +110,13 @@ pub fn all() -> [Value; 5] {
         definition(
             Kind::ClusterQueue,
             &["cq"],
-            with_status::<queue::ClusterQueueSpec, queue_status::Status>(),
+            with_status::<queue::ClusterQueueSpec, queue_status::QueueStatusBody>(),
             queue_columns(column("Strategy", "string", ".spec.queueingStrategy")),
         ),
         definition(
             Kind::LocalQueue,
             &["lq", "queue", "queues"],
-            with_status::<queue::LocalQueueSpec, queue_status::Status>(),
+            with_status::<queue::LocalQueueSpec, queue_status::QueueStatusBody>(),
             queue_columns(column("ClusterQueue", "string", ".spec.clusterQueue")),
         ),
         definition(
@@ -128,7 +128,7 @@ pub fn all() -> [Value; 5] {
         definition(
             Kind::Workload,
             &["wl"],
-            with_status::<workload::Spec, workload::Status>(),
+            with_status::<workload::WorkloadSpec, workload::WorkloadStatus>(),
             vec![
                 column("Queue", "string", ".spec.queueName"),
                 column("Reserved in", "string", ".status.admission.clusterQueue"),

@@ -22,7 +22,7 @@ pub enum Verb {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Arguments<'a> {
+struct ExtenderArgs<'a> {
     pod: DynamicObject,
     #[serde(borrow)]
     node_names: Option<Vec<NodeName<'a>>>,
@@ -35,7 +35,7 @@ struct NodeName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Filtered<'a> {
+struct FilterResult<'a> {
     node_names: Vec<&'a str>,
     /// Unresolvable, as no preemption would help.
     failed_and_unresolvable_nodes: BTreeMap<&'a str, &'a str>,
@@ -43,7 +43,7 @@ struct Filtered<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Scored<'a> {
+struct HostPriority<'a> {
     host: &'a str,
     score: i128,
 }
@@ -57,7 +57,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn read(verb: Verb, body: &'a [u8]) -> Decoded<Self> {
-        let Arguments { pod, node_names, node_name_to_meta_victims: victims } =
+        let ExtenderArgs { pod, node_names, node_name_to_meta_victims: victims } =
             serde_json::from_slice(body)?;
         let nodes = match (verb, &victims) {
             (Verb::Preempt, Some(all)) => {
@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
         let rated = self.nodes.iter().map(|it| (&*it.0, rate(&it.0)));
         match self.verb {
             Verb::Filter => {
-                let mut answer = Filtered::default();
+                let mut answer = FilterResult::default();
                 for (node, score) in rated {
                     match score {
                         Ok(_) => answer.node_names.push(node),
@@ -103,11 +103,11 @@ impl<'a> Call<'a> {
 }
 
 /// A spec's weights have no scale of their own, so they are spread over all of the protocol's.
-fn scores<'a>(weights: &[(&'a str, i128)]) -> Vec<Scored<'a>> {
+fn scores<'a>(weights: &[(&'a str, i128)]) -> Vec<HostPriority<'a>> {
     let all = || weights.iter().map(|it| it.1);
     let (least, most) = (all().min().unwrap_or(0), all().max().unwrap_or(0));
     let score = |weight| (weight - least) * TOP_SCORE / (most - least).max(1);
-    weights.iter().map(|&(host, weight)| Scored { host, score: score(weight) }).collect()
+    weights.iter().map(|&(host, weight)| HostPriority { host, score: score(weight) }).collect()
 }
 
 #[cfg(test)]

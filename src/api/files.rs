@@ -19,18 +19,18 @@ use crate::{
 /// Typed all the way down, so that an unquoted `0600` or `8086` stays the text that it is.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Document {
+struct FileObject {
     kind: String,
-    metadata: Metadata,
+    metadata: FileMetadata,
     spec: Option<NodeFeatureSpec>,
     data: Labels,
-    items: Vec<Document>,
+    items: Vec<FileObject>,
     compatibilities: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Metadata {
+struct FileMetadata {
     name: String,
     namespace: String,
     labels: Labels,
@@ -58,8 +58,8 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
 }
 
 /// Every object of a file, with Lists opened up.
-fn objects(text: &str) -> Result<Vec<Document>, String> {
-    let open = |it: Document| if it.kind.ends_with("List") { it.items } else { vec![it] };
+fn objects(text: &str) -> Result<Vec<FileObject>, String> {
+    let open = |it: FileObject| if it.kind.ends_with("List") { it.items } else { vec![it] };
     Ok(documents(text)?.into_iter().flat_map(open).collect())
 }
 
@@ -74,8 +74,8 @@ impl Nodes {
     /// Adds the NodeFeatures and Nodes in a file, and returns the other kinds that it holds.
     pub fn read(&mut self, text: &str) -> Result<BTreeSet<String>, String> {
         let (mut found, mut others) = (false, BTreeSet::new());
-        for Document { kind, metadata, spec, .. } in objects(text)? {
-            let Metadata { name, namespace, labels } = metadata;
+        for FileObject { kind, metadata, spec, .. } in objects(text)? {
+            let FileMetadata { name, namespace, labels } = metadata;
             let node = labels.get(names::NFD_NODE_LABEL).unwrap_or(&name).clone();
             match kind.as_str() {
                 "Node" | "NodeFeature" if node.is_empty() => {
@@ -130,7 +130,7 @@ pub fn specs(text: &str) -> Vec<SpecText> {
     maps.into_iter().map(spec_in_config_map).collect()
 }
 
-fn spec_in_config_map(Document { metadata, data, .. }: Document) -> SpecText {
+fn spec_in_config_map(FileObject { metadata, data, .. }: FileObject) -> SpecText {
     let mut faults = Vec::new();
     if !metadata.labels.contains_key(names::SPEC_LABEL) {
         faults.push(format!("it lacks the label {}", names::SPEC_LABEL));

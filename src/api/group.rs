@@ -11,7 +11,7 @@ const DONE: &str = "done";
 
 /// A seat is `name/uid`, `done` or empty.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct MembersRecord {
     total: usize,
     revision: u64,
     #[serde(rename = "seats")]
@@ -24,16 +24,16 @@ pub fn workload_name(group: &GroupId) -> String {
 }
 
 /// No owner controls the Workload, so it is collected only when the last of them is gone.
-pub(super) fn metadata(group_members: &GroupMembers, owners: &[PodId]) -> Value {
+pub(super) fn metadata(members: &GroupMembers, owners: &[PodId]) -> Value {
     let encode = |slot: &MemberSlot| match slot {
         MemberSlot::Vacant => String::new(),
         MemberSlot::Taken(pod) => format!("{}/{}", pod.name, pod.uid),
         MemberSlot::Done => DONE.into(),
     };
-    let slots = group_members.slots.iter().map(|it| it.iter().map(encode).collect()).collect();
-    let record = Record { total: group_members.total, revision: group_members.revision, slots };
+    let slots = members.slots.iter().map(|it| it.iter().map(encode).collect()).collect();
+    let record = MembersRecord { total: members.total, revision: members.revision, slots };
     json!({
-        "labels": {names::GROUP_LABEL: group_members.group.name},
+        "labels": {names::GROUP_LABEL: members.group.name},
         "annotations": {names::MEMBERS_ANNOTATION: json!(record).to_string()},
         "ownerReferences": owners.iter().map(reference).collect::<Value>(),
     })
@@ -43,7 +43,7 @@ pub(super) fn metadata(group_members: &GroupMembers, owners: &[PodId]) -> Value 
 pub(super) fn decode(object: &DynamicObject, pod_sets: &[PodSet]) -> Option<GroupMembers> {
     let name = object.labels().get(names::GROUP_LABEL)?.clone();
     let group = GroupId { namespace: object.namespace()?, name };
-    let record: Record =
+    let record: MembersRecord =
         serde_json::from_str(object.annotations().get(names::MEMBERS_ANNOTATION)?).ok()?;
     let slot = |text: &String| match text.split_once('/') {
         Some((name, uid)) if is_object_name(name) => {
@@ -65,18 +65,18 @@ mod tests {
     use crate::{api::object, model::fixtures::*};
 
     #[test]
-    fn seats_read_back_only_from_the_groups_own_workload_with_quota_for_each() {
+    fn slots_read_back_only_from_the_groups_own_workload_with_quota_for_each() {
         let group = GroupId { namespace: "ns".into(), name: "Train_1.".into() };
         let slots = vec![vec![MemberSlot::Taken(pod("").id), MemberSlot::Vacant, MemberSlot::Done]];
-        let group_members = GroupMembers { group, total: 3, revision: 7, slots };
-        let own = workload_name(&group_members.group);
+        let members = GroupMembers { group, total: 3, revision: 7, slots };
+        let own = workload_name(&members.group);
         assert!(is_object_name(&own), "{own}");
         for (name, count, expected) in [(&*own, 3, true), (&own, 1, false), ("other", 3, false)] {
-            let mut metadata = metadata(&group_members, &[]);
+            let mut metadata = metadata(&members, &[]);
             (metadata["namespace"], metadata["name"]) = (json!("ns"), json!(name));
             let sets = [PodSet { count, ..PodSet::default() }];
             let read = decode(&object(json!({"metadata": metadata})), &sets);
-            assert_eq!(read.as_ref(), expected.then_some(&group_members));
+            assert_eq!(read.as_ref(), expected.then_some(&members));
         }
     }
 }

@@ -8,20 +8,20 @@ use crate::model::{Amounts, Node, Quantity, Taint};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct NodeSpec {
     taints: Vec<Taint>,
     unschedulable: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct NodeStatus {
     allocatable: Amounts,
 }
 
 pub fn decode(object: &DynamicObject) -> Decoded<Node> {
-    let spec: Spec = section(object, "spec")?;
-    let mut allocatable = section::<Status>(object, "status")?.allocatable;
+    let spec: NodeSpec = section(object, "spec")?;
+    let mut allocatable = section::<NodeStatus>(object, "status")?.allocatable;
     allocatable.retain(|_, amount| *amount > Quantity::ZERO);
     Ok(Node {
         name: object.name_any(),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Decoded, controller, created, is_true, names,
-    pod_status::{PodCondition, Status, was_deleted_before, was_deleted_unfinished},
+    pod_status::{PodCondition, PodStatus, was_deleted_before, was_deleted_unfinished},
     section, version,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct PodSpec {
     node_name: Option<String>,
     priority: i32,
     priority_class_name: Option<String>,
@@ -37,7 +37,8 @@ struct Named {
 }
 
 pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
-    let (spec, status): (Spec, Status) = (section(object, "spec")?, section(object, "status")?);
+    let (spec, status): (PodSpec, PodStatus) =
+        (section(object, "spec")?, section(object, "status")?);
     let condition =
         |kind, state| status.conditions.iter().find(|it| it.r#type == kind && it.status == state);
     let (labels, annotations) = (object.labels(), object.annotations());
@@ -131,20 +132,20 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
 }
 
 /// For a pod that is bound and has not finished. With the scheduler that bound it, if any did.
-pub fn decode_resident(object: &DynamicObject) -> Decoded<(BoundPod, Option<String>)> {
+pub fn decode_bound(object: &DynamicObject) -> Decoded<(BoundPod, Option<String>)> {
     let spec = &object.data["spec"];
     let scheduler = spec["schedulerName"].as_str().filter(|_| !named_its_node(object));
     let is_queued = queue_label(object).is_some()
         || object.annotations().contains_key(names::KUEUE_WORKLOAD_ANNOTATION);
     let priority = i32::deserialize(&spec["priority"]).unwrap_or_default();
     let class = object.labels().get(names::KUEUE_PRIORITY_CLASS_LABEL);
-    let resident = BoundPod {
+    let bound = BoundPod {
         priority: is_queued.then(|| (priority, class.cloned())),
         node: spec["nodeName"].as_str().unwrap_or_default().into(),
         takes: footprint(&section(object, "spec")?),
         deletion_due: object.metadata.deletion_timestamp.as_ref().map(|it| it.0),
     };
-    Ok((resident, scheduler.map(String::from)))
+    Ok((bound, scheduler.map(String::from)))
 }
 
 fn queue_label(object: &DynamicObject) -> Option<&String> {
@@ -310,7 +311,7 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_from_before_the_release_is_told_from_a_later_one() {
+    fn a_refusal_counts_only_if_it_came_after_the_release() {
         for (reason, message, expected) in [
             ("Unschedulable", "taints", false),
             ("Unschedulable", "cpu", true),

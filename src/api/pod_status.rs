@@ -10,7 +10,7 @@ const CLOCK_SKEW_SECONDS: i64 = 2;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct PodStatus {
     pub phase: String,
     pub conditions: Vec<PodCondition>,
     pub container_statuses: Vec<ContainerStatus>,
@@ -34,7 +34,7 @@ pub struct ContainerStatus {
     pub state: Value,
 }
 
-impl Status {
+impl PodStatus {
     /// Otherwise Kueue would evict a healthy pod some time after one of its containers succeeded.
     pub fn is_ready_but_for_successes(&self) -> bool {
         let succeeded = |it: &ContainerStatus| it.state["terminated"]["exitCode"] == 0;
@@ -67,7 +67,7 @@ impl Status {
 }
 
 /// Times have whole seconds, and a pod can well stop within the second of its deletion.
-pub fn was_deleted_unfinished(object: &DynamicObject, status: &Status) -> bool {
+pub fn was_deleted_unfinished(object: &DynamicObject, status: &PodStatus) -> bool {
     deletion_second(object)
         .is_some_and(|began| status.end().is_none_or(|it| it.as_second() >= began))
 }

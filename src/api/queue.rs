@@ -48,7 +48,7 @@ pub fn decode_flavor(object: &DynamicObject) -> Decoded<Flavor> {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ClusterQueueSpec {
     /// Each group's resources are taken from one of its flavors, tried in order.
-    resource_groups: Vec<ResourceGroup>,
+    resource_groups: Vec<ResourceGroupSpec>,
     /// The namespaces that may use the queue: all if empty, none if absent.
     namespace_selector: Option<LabelSelector>,
     /// Whether a Workload that does not fit blocks those behind it (StrictFIFO).
@@ -104,9 +104,9 @@ struct FlavorFungibility {
 }
 
 /// The fields and values of a ClusterQueue that the embedded admitter lacks.
-struct Lacking(BTreeSet<String>);
+struct UnsupportedSettings(BTreeSet<String>);
 
-impl Lacking {
+impl UnsupportedSettings {
     /// Reads a word as text, so that one from a later Kueue does not make the queue unreadable.
     fn choice<T: Copy + Default>(
         &mut self,
@@ -155,13 +155,13 @@ impl Lacking {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct ResourceGroup {
+struct ResourceGroupSpec {
     covered_resources: Vec<String>,
-    flavors: Vec<FlavorQuota>,
+    flavors: Vec<FlavorQuotaSpec>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct FlavorQuota {
+struct FlavorQuotaSpec {
     name: String,
     resources: Vec<ResourceQuota>,
 }
@@ -185,13 +185,13 @@ struct ResourceQuota {
 
 pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
     let spec: ClusterQueueSpec = section(object, "spec")?;
-    let mut lacking = Lacking(BTreeSet::from_iter(unsupported("spec", &spec.other)));
+    let mut lacking = UnsupportedSettings(BTreeSet::from_iter(unsupported("spec", &spec.other)));
     for quota in spec.resource_groups.iter().flat_map(|it| &it.flavors).flat_map(|it| &it.resources)
     {
         lacking.0.extend(unsupported("spec.resourceGroups[].flavors[].resources[]", &quota.other));
     }
 
-    let quota = |flavor: FlavorQuota| {
+    let quota = |flavor: FlavorQuotaSpec| {
         let each = |field: fn(&ResourceQuota) -> Option<Quantity>| {
             flavor.resources.iter().filter_map(|it| Some((it.name.clone(), field(it)?))).collect()
         };
@@ -202,7 +202,7 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
             flavor: flavor.name,
         }
     };
-    let group = |group: ResourceGroup| model::ResourceGroup {
+    let group = |group: ResourceGroupSpec| model::ResourceGroup {
         covered: group.covered_resources,
         flavors: group.flavors.into_iter().map(quota).collect(),
     };

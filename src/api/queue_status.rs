@@ -14,7 +14,7 @@ use crate::{
 /// How full the queue is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct QueueStatusBody {
     #[schemars(schema_with = "conditions_schema")]
     conditions: Vec<Condition>,
     pending_workloads: i32,
@@ -40,7 +40,7 @@ struct ResourceUsage {
 #[derive(Debug, Default)]
 pub struct Observed {
     generation: Option<i64>,
-    status: Status,
+    status: QueueStatusBody,
 }
 
 pub fn report(object: &DynamicObject) -> QueueReport {
@@ -67,7 +67,7 @@ impl Observed {
     }
 
     /// The status to write, unless it is there already.
-    pub fn update(&self, wanted: QueueStatus, now: Timestamp) -> Option<Status> {
+    pub fn update(&self, wanted: QueueStatus, now: Timestamp) -> Option<QueueStatusBody> {
         let mut conditions = self.status.conditions.iter();
         let old = conditions.find(|it| it.kind == condition::ACTIVE && it.holds() == wanted.active);
         let since = old.map_or(now, |it| it.last_transition_time);
@@ -78,7 +78,7 @@ impl Observed {
             FlavorUsage { name, resources: resources.collect() }
         };
         let usage: Vec<_> = wanted.usage.into_iter().map(flavor).collect();
-        let status = Status {
+        let status = QueueStatusBody {
             conditions: vec![Condition { observed_generation: self.generation, ..active }],
             pending_workloads: wanted.pending as i32,
             reserving_workloads: wanted.admitted as i32,

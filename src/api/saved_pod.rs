@@ -36,8 +36,8 @@ pub fn name_for(pod: &PodId) -> String {
 /// The PodTemplate for `pod`, which is as the API server gave it.
 pub fn new(id: &PodId, pod: &DynamicObject, resubmission: &Resubmission) -> Value {
     let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
-    labels.retain(|key, _| !is_a_controllers(pod, "f:labels", key));
-    annotations.retain(|key, _| !is_a_controllers(pod, "f:annotations", key));
+    labels.retain(|key, _| !was_set_by_a_controller(pod, "f:labels", key));
+    annotations.retain(|key, _| !was_set_by_a_controller(pod, "f:annotations", key));
     let ours =
         names::RELEASE_RECORD.into_iter().chain([names::REVOKED_LABEL, names::FORCED_ANNOTATION]);
     for key in ours.chain(resubmission.forgotten_keys.iter().map(String::as_str)) {
@@ -80,7 +80,7 @@ pub fn new(id: &PodId, pod: &DynamicObject, resubmission: &Resubmission) -> Valu
 
 /// Whether a label or annotation was written by anyone but the pod's creator or a person with
 /// kubectl. Such a thing describes the old pod, as an address does.
-fn is_a_controllers(pod: &DynamicObject, map: &str, key: &str) -> bool {
+fn was_set_by_a_controller(pod: &DynamicObject, map: &str, key: &str) -> bool {
     let is_for_queueing = ["tollgate.dev/", "kueue.x-k8s.io/"].iter().any(|it| key.starts_with(it));
     let (field, managers) = (format!("f:{key}"), pod.managed_fields().iter());
     let managers = managers.filter_map(|it| Some((it, &it.fields_v1.as_ref()?.0)));

@@ -35,7 +35,7 @@ impl RawObject {
     /// Of the managed fields, it keeps only whether anyone has set `spec.nodeName` and, for a pod
     /// that may be created again, who has written which of its labels and annotations.
     pub fn parse(&self) -> serde_json::Result<DynamicObject> {
-        self.text.deserialize_map(Sections)
+        self.text.deserialize_map(ObjectVisitor)
     }
 }
 
@@ -99,7 +99,7 @@ impl From<Receipt> for ObjectMeta {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Metadata {
+struct SlimMetadata {
     name: Option<String>,
     generate_name: Option<String>,
     namespace: Option<String>,
@@ -120,12 +120,12 @@ struct Metadata {
 struct Manager {
     manager: Option<String>,
     #[serde(rename = "fieldsV1", default)]
-    fields: Fields,
+    fields: ManagedFields,
 }
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
-struct Fields {
+struct ManagedFields {
     #[serde(rename = "f:metadata")]
     metadata: MetadataFields,
     #[serde(rename = "f:spec")]
@@ -153,8 +153,8 @@ struct SpecFields {
 #[derive(Deserialize, Serialize)]
 struct Present {}
 
-impl From<Metadata> for ObjectMeta {
-    fn from(it: Metadata) -> Self {
+impl From<SlimMetadata> for ObjectMeta {
+    fn from(it: SlimMetadata) -> Self {
         let may_be_copied = it.annotations.iter().any(|it| it.contains_key(RESUBMIT_ANNOTATION));
         let managers = it.managed_fields.into_iter().flatten();
         let managers = managers.filter(|it| may_be_copied || it.fields.spec.node_name.is_some());
@@ -184,9 +184,9 @@ impl From<Metadata> for ObjectMeta {
 }
 
 /// By hand, since `#[serde(flatten)]` would build every value twice.
-struct Sections;
+struct ObjectVisitor;
 
-impl<'de> Visitor<'de> for Sections {
+impl<'de> Visitor<'de> for ObjectVisitor {
     type Value = DynamicObject;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -195,7 +195,7 @@ impl<'de> Visitor<'de> for Sections {
 
     fn visit_map<A: MapAccess<'de>>(self, mut sections: A) -> Result<Self::Value, A::Error> {
         let (mut api_version, mut kind) = (None, None);
-        let (mut metadata, mut data) = (Metadata::default(), Map::new());
+        let (mut metadata, mut data) = (SlimMetadata::default(), Map::new());
         while let Some(key) = sections.next_key::<String>()? {
             match key.as_str() {
                 "apiVersion" => api_version = sections.next_value()?,

@@ -21,12 +21,12 @@ pub(super) const WORKLOAD_CLASS_SOURCE: &str = "kueue.x-k8s.io/workloadpriorityc
 /// A request for quota.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Spec {
+pub(super) struct WorkloadSpec {
     /// The LocalQueue to wait in, in the same namespace.
     #[serde(default)]
     queue_name: String,
     /// The pods to reserve quota for.
-    pod_sets: Vec<PodSet>,
+    pod_sets: Vec<PodSetSpec>,
     /// Higher values are served first and may preempt lower ones.
     priority: Option<i32>,
     /// Where the priority came from (v1beta1).
@@ -51,7 +51,7 @@ struct ClassRef {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct PodSet {
+struct PodSetSpec {
     #[schemars(extend("default" = "main"))]
     name: Option<String>,
     #[schemars(range(min = 0), extend("default" = 1))]
@@ -72,9 +72,9 @@ struct PodTemplate {
 /// How the request stands.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Status {
+pub(super) struct WorkloadStatus {
     /// The quota that the Workload holds.
-    admission: Option<Admission>,
+    admission: Option<AdmissionStatus>,
     #[schemars(schema_with = "conditions_schema")]
     conditions: Vec<Condition>,
     /// The pods of each set that have finished, and are no longer charged.
@@ -91,14 +91,14 @@ struct Reclaimable {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Admission {
+pub(super) struct AdmissionStatus {
     pub cluster_queue: String,
-    pub pod_set_assignments: Vec<Assignment>,
+    pub pod_set_assignments: Vec<PodSetAssignment>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Assignment {
+pub(super) struct PodSetAssignment {
     pub name: String,
     pub count: i32,
     /// The flavor chosen for each resource.
@@ -109,9 +109,9 @@ pub(super) struct Assignment {
     pub topology_assignment: TopologyAssignment,
 }
 
-impl Admission {
+impl AdmissionStatus {
     fn into_model(self, pod_sets: &[model::PodSet]) -> model::Admission {
-        let convert = |wire: Assignment| {
+        let convert = |wire: PodSetAssignment| {
             let mut usage = Usage::new();
             for (resource, flavor) in wire.flavors {
                 let amount = wire.resource_usage.get(&resource).copied().unwrap_or_default();
@@ -125,7 +125,7 @@ impl Admission {
     }
 }
 
-impl Spec {
+impl WorkloadSpec {
     fn priority(&self) -> Priority {
         let by_reference = self.priority_class_ref.as_ref();
         let is_for_workloads = match by_reference {
@@ -142,7 +142,8 @@ impl Spec {
 }
 
 pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
-    let (spec, status): (Spec, Status) = (section(object, "spec")?, section(object, "status")?);
+    let (spec, status): (WorkloadSpec, WorkloadStatus) =
+        (section(object, "spec")?, section(object, "status")?);
     let namespace = object.namespace().unwrap_or_default();
     let controller = controller(object);
     let owning_pod = controller.filter(|it| it.api_version == "v1" && it.kind == "Pod");
@@ -197,7 +198,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     })
 }
 
-impl PodSet {
+impl PodSetSpec {
     fn into_model(self, reclaimable: &[Reclaimable]) -> model::PodSet {
         let name = self.name.unwrap_or_else(|| "main".into());
         let topology = self.other.get("topologyRequest");

@@ -7,7 +7,7 @@ use super::{
     kinds::{KUEUE_GROUP, KueueVersion},
     names,
     pod_writes::{images, reference},
-    workload::{self, Assignment, POD_CLASS_SOURCE, WORKLOAD_CLASS_SOURCE},
+    workload::{self, POD_CLASS_SOURCE, PodSetAssignment, WORKLOAD_CLASS_SOURCE},
 };
 use crate::{
     admission::Submission,
@@ -138,8 +138,8 @@ pub fn resumption(workload: &Workload, sets: &[PodSet]) -> Value {
 }
 
 /// A merge patch.
-pub fn group_members(workload: &Workload, group_members: &GroupMembers, owners: &[PodId]) -> Value {
-    unless_changed(workload, json!({"metadata": group::metadata(group_members, owners)}))
+pub fn group_members(workload: &Workload, members: &GroupMembers, owners: &[PodId]) -> Value {
+    unless_changed(workload, json!({"metadata": group::metadata(members, owners)}))
 }
 
 /// Makes a write fail if the Workload is no longer at the version that it was decided on.
@@ -217,17 +217,17 @@ pub fn reinstatement(
     admission_status(version, &workload, None, &[not_evicted])
 }
 
-fn assignments(admission: &Admission) -> workload::Admission {
+fn assignments(admission: &Admission) -> workload::AdmissionStatus {
     let encode = |set: &model::Assignment| {
         let mut wire =
-            Assignment { name: set.pod_set.clone(), count: set.count, ..Default::default() };
+            PodSetAssignment { name: set.pod_set.clone(), count: set.count, ..Default::default() };
         for (flavor, amounts) in &set.usage {
             wire.flavors.extend(amounts.keys().map(|resource| (resource.clone(), flavor.clone())));
             wire.resource_usage.extend(amounts.clone());
         }
         wire
     };
-    workload::Admission {
+    workload::AdmissionStatus {
         cluster_queue: admission.cluster_queue.clone(),
         pod_set_assignments: admission.assignments.iter().map(encode).collect(),
     }

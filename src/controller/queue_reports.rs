@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{Context, admitter::report_failure, cache::Cache, cpu_budget::CpuBudget};
 use crate::{
-    api::{kinds::Kind, queue_status::Status},
+    api::{kinds::Kind, queue_status::QueueStatusBody},
     quota::WorkloadsByQueue,
 };
 
@@ -38,7 +38,7 @@ pub async fn report(context: Arc<Context>) -> Result<()> {
 }
 
 /// The kind, namespace, name and new status of each queue whose status is wrong.
-fn outdated_statuses(cache: &Cache) -> Vec<(Kind, String, String, Status)> {
+fn outdated_statuses(cache: &Cache) -> Vec<(Kind, String, String, QueueStatusBody)> {
     let (cluster, now) = (&cache.cluster, Timestamp::now());
     let by_queue = WorkloadsByQueue::new(cluster, cache.workloads());
     let update = |key: &str, wanted| cache.queue_statuses.get(key)?.update(wanted, now);

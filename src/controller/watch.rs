@@ -31,7 +31,7 @@ pub fn features(watches: &mut Watches) {
 pub fn bound_pods(watches: &mut Watches) {
     let bound =
         Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
-    watches.add((Kind::Pod, "", bound), api::pod::decode_resident, Cache::set_bound_pod);
+    watches.add((Kind::Pod, "", bound), api::pod::decode_bound, Cache::set_bound_pod);
 }
 
 pub fn all_but_features(watches: &mut Watches) {

@@ -23,12 +23,12 @@ type LookUp<K> = Box<dyn Fn(K) -> BoxFuture<'static, Inspected> + Send + Sync>;
 pub struct ImageCache<K> {
     look_up: LookUp<K>,
     life: Duration,
-    entries: Mutex<HashMap<K, Entry>>,
+    entries: Mutex<HashMap<K, CachedLookUp>>,
     changed: mpsc::UnboundedSender<K>,
 }
 
 #[derive(Default)]
-struct Entry {
+struct CachedLookUp {
     answer: Option<Inspected>,
     /// `None` while a look-up is under way.
     expires: Option<Instant>,
@@ -48,7 +48,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
         let mut entries = self.entries.lock();
         let entry = entries.entry(key).or_insert_with_key(|key| {
             tokio::spawn(self.clone().refresh(key.clone()));
-            Entry::default()
+            CachedLookUp::default()
         });
         entry.answer.clone()
     }
@@ -137,7 +137,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_thousand_askers_share_one_look_up_and_another_key_does_not() {
+    async fn a_thousand_callers_share_one_look_up_and_another_key_does_not() {
         let (cache, mut changes) = giving(&["amd64", "arm64"]);
         assert!((0..1000).all(|_| cache.get(1).is_none()));
         assert_eq!(changes.recv().await, Some(1));
@@ -162,7 +162,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_failure_is_looked_into_again_within_seconds_however_long_it_lasts() {
+    async fn a_failure_is_retried_within_seconds_however_long_it_lasts() {
         let (cache, _changes) = giving(&["", "", "", "", "", "amd64"]);
         cache.get(1);
         for _ in 0..7 {

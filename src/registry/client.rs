@@ -14,7 +14,7 @@ use super::{
     manifest,
     mirror::{self, Location},
     referrers::Referrers,
-    repository::{Repository, Shared},
+    repository::{ClientState, Repository},
     transport::Transport,
 };
 use crate::compat::{Build, Inspection, Platform, Reference};
@@ -39,9 +39,9 @@ pub struct RegistrySettings {
 
 pub struct Client {
     settings: RegistrySettings,
-    shared: Shared,
+    shared: ClientState,
     /// Per registry and account, so that a slow or paused one delays only its own images.
-    turns: Cache<Account, Arc<Semaphore>>,
+    permits: Cache<Account, Arc<Semaphore>>,
 }
 
 impl Client {
@@ -57,7 +57,8 @@ impl Client {
 
     fn with_limits(limits: Limits, settings: RegistrySettings) -> anyhow::Result<Self> {
         let transport = Transport::new(settings.access.clone(), &settings.authorities, limits)?;
-        let client = Self { settings, shared: Shared::new(transport), turns: recently_used() };
+        let client =
+            Self { settings, shared: ClientState::new(transport), permits: recently_used() };
         client.common_keyring()?;
         Ok(client)
     }
@@ -116,16 +117,19 @@ impl Client {
         location: &Location,
         name: &str,
         keyrings: [&Keyring; 2],
-        is_committed: bool,
+        retries_outages: bool,
     ) -> Result<Inspection, Error> {
         let queued = Instant::now();
         let read_as = async |credential: Option<&Credential>| {
             let account = (location.registry.clone(), credential.cloned());
-            let turns =
-                self.turns.get_with(account, || Arc::new(Semaphore::new(LOOKUPS_PER_ACCOUNT)));
-            let _turn = turns.acquire().await;
-            read(&Repository::new(&self.shared, location, credential, queued, is_committed)?, name)
-                .await
+            let permits =
+                self.permits.get_with(account, || Arc::new(Semaphore::new(LOOKUPS_PER_ACCOUNT)));
+            let _permit = permits.acquire().await;
+            read(
+                &Repository::new(&self.shared, location, credential, queued, retries_outages)?,
+                name,
+            )
+            .await
         };
         let matching = keyrings.map(|it| it.matching(location).into_iter().take(MOST_CREDENTIALS));
         for credential in matching.into_iter().flatten() {

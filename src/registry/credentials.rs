@@ -44,17 +44,17 @@ pub fn sensitive(text: String) -> Option<HeaderValue> {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum File {
+enum DockerConfig {
     Current {
-        auths: BTreeMap<String, Entry>,
+        auths: BTreeMap<String, AuthEntry>,
     },
     /// `.dockercfg`
-    Legacy(BTreeMap<String, Entry>),
+    Legacy(BTreeMap<String, AuthEntry>),
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct AuthEntry {
     username: String,
     password: String,
     auth: String,
@@ -70,7 +70,7 @@ impl Keyring {
     pub fn add(&mut self, config: &[u8]) -> Result<(), &'static str> {
         let file =
             serde_json::from_slice(config.strip_prefix("\u{feff}".as_bytes()).unwrap_or(config));
-        let (File::Current { auths: entries } | File::Legacy(entries)) =
+        let (DockerConfig::Current { auths: entries } | DockerConfig::Legacy(entries)) =
             file.map_err(|_| "it is not a Docker config in JSON")?;
         for (key, entry) in entries {
             let identity_token = entry.identitytoken.filter(|it| !it.is_empty());

@@ -21,7 +21,7 @@ pub type RequestCounts = Mutex<BTreeMap<&'static str, u64>>;
 pub const OUTCOMES: [&str; 6] =
     ["error", "no_answer", "not_found", "ok", "throttled", "unauthorized"];
 
-pub struct Answer {
+pub struct HttpResponse {
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
@@ -29,7 +29,7 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
-impl Answer {
+impl HttpResponse {
     pub fn successful(self) -> Result<Self, Error> {
         if self.status.is_success() { Ok(self) } else { Err(self.as_error()) }
     }
@@ -50,12 +50,12 @@ impl Answer {
 }
 
 /// Counts when it is dropped, so that a request cut short by a deadline counts too.
-struct Call {
+struct CountedRequest {
     requests: Arc<RequestCounts>,
     outcome: &'static str,
 }
 
-impl Drop for Call {
+impl Drop for CountedRequest {
     fn drop(&mut self) {
         *self.requests.lock().entry(self.outcome).or_default() += 1;
     }
@@ -75,14 +75,14 @@ pub async fn exchange(
     request: RequestBuilder,
     url: Url,
     requests: Arc<RequestCounts>,
-) -> Result<Answer, Error> {
-    let mut call = Call { requests, outcome: "no_answer" };
+) -> Result<HttpResponse, Error> {
+    let mut counted = CountedRequest { requests, outcome: "no_answer" };
     let response = request.send().await.map_err(|it| failure(&url, &it))?;
     let (status, headers) = (response.status(), response.headers().clone());
-    call.outcome = outcome(status);
-    drop(call);
+    counted.outcome = outcome(status);
+    drop(counted);
     let body = if status.is_success() { body(response).await? } else { vec![] };
-    Ok(Answer { url, status, headers, body })
+    Ok(HttpResponse { url, status, headers, body })
 }
 
 async fn body(mut response: Response) -> Result<Vec<u8>, Error> {

@@ -21,8 +21,8 @@ use super::{
     Error,
     access::authority,
     credentials::Credential,
-    exchange::Answer,
-    outage::{Health, LAST_CHANCE, Outlook},
+    exchange::HttpResponse,
+    outage::{Availability, HostHealth, PROBE_TIMEOUT},
     throttle::{LONGEST_PAUSE, Throttle, retry_after},
     transport::Request,
 };
@@ -56,7 +56,7 @@ impl Limits {
 
 /// What a request waits out.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
+pub enum RetryOn {
     None,
     Pauses,
     PausesAndOutages,
@@ -85,20 +85,20 @@ impl RequestKind {
 /// Rate limits go by account, so one tenant's pause is not another's.
 pub type Account = (String, Option<Credential>);
 
-struct Host {
+struct RegistryHost {
     connections: Semaphore,
-    health: Mutex<HashMap<RequestKind, Health>>,
+    health: Mutex<HashMap<RequestKind, HostHealth>>,
 }
 
-impl Host {
-    fn health<T>(&self, kind: &RequestKind, visit: impl FnOnce(&mut Health) -> T) -> T {
+impl RegistryHost {
+    fn health<T>(&self, kind: &RequestKind, visit: impl FnOnce(&mut HostHealth) -> T) -> T {
         visit(self.health.lock().entry(kind.clone()).or_default())
     }
 }
 
 pub struct Hosts {
     pub limits: Limits,
-    hosts: Cache<String, Arc<Host>>,
+    hosts: Cache<String, Arc<RegistryHost>>,
     throttles: Cache<Account, Arc<Throttle>>,
 }
 
@@ -112,26 +112,26 @@ where
     cache.time_to_idle(LONGEST_PAUSE).build()
 }
 
-enum Outcome {
+enum Attempt {
     /// For better or worse, asking again would give the same.
-    Settled(Result<Answer, Error>),
+    Final(Result<HttpResponse, Error>),
     /// With the pause that the host asks for.
     Throttled(Option<Duration>),
     Failed(Error),
 }
 
-impl From<Result<Answer, Error>> for Outcome {
-    fn from(result: Result<Answer, Error>) -> Self {
+impl From<Result<HttpResponse, Error>> for Attempt {
+    fn from(result: Result<HttpResponse, Error>) -> Self {
         let answer = match result {
             Ok(answer) => answer,
             Err(error) if error.is_outage() => return Self::Failed(error),
-            Err(error) => return Self::Settled(Err(error)),
+            Err(error) => return Self::Final(Err(error)),
         };
         match (answer.status, retry_after(&answer.headers, SystemTime::now())) {
             (StatusCode::TOO_MANY_REQUESTS, asked)
             | (StatusCode::SERVICE_UNAVAILABLE, asked @ Some(_)) => Self::Throttled(asked),
             _ if answer.as_error().is_outage() => Self::Failed(answer.as_error()),
-            _ => Self::Settled(Ok(answer)),
+            _ => Self::Final(Ok(answer)),
         }
     }
 }
@@ -146,53 +146,53 @@ impl Hosts {
         &self,
         request: &Request<'_>,
         exchange: impl Fn() -> F,
-    ) -> Result<Answer, Error>
+    ) -> Result<HttpResponse, Error>
     where
-        F: Future<Output = Result<Answer, Error>> + Send + 'static,
+        F: Future<Output = Result<HttpResponse, Error>> + Send + 'static,
     {
         let (name, kind, limits) = (authority(&request.url), RequestKind::of(request), self.limits);
         let host = self.hosts.get_with_by_ref(name, || {
             let connections = Semaphore::new(REQUESTS_PER_HOST);
-            Arc::new(Host { connections, health: Mutex::default() })
+            Arc::new(RegistryHost { connections, health: Mutex::default() })
         });
         let account = (name.to_owned(), request.credential.cloned());
         let throttle = self.throttles.get_with(account, || Arc::new(Throttle::new()));
-        let is_last_chance = || {
+        let needs_probe = || {
             let now = Instant::now();
-            match host.health(&kind, |it| it.outlook(request.queued, now, limits.outage)) {
-                Outlook::Down(error) => Err(error),
-                outlook => Ok(outlook == Outlook::LastChance),
+            match host.health(&kind, |it| it.availability(request.queued, now, limits.outage)) {
+                Availability::Down(error) => Err(error),
+                availability => Ok(availability == Availability::NeedsProbe),
             }
         };
-        let retries = request.patience == Patience::PausesAndOutages && !limits.outage.is_zero();
+        let retries = request.retry_on == RetryOn::PausesAndOutages && !limits.outage.is_zero();
 
         let (mut refusals, mut failing_since, mut retry) = (0, None, FIRST_RETRY);
         while refusals < MOST_REFUSALS {
-            is_last_chance()?;
-            let has_turn = match request.patience {
-                Patience::None => throttle.try_turn(),
+            needs_probe()?;
+            let has_turn = match request.retry_on {
+                RetryOn::None => throttle.try_turn(),
                 _ => throttle.turn().await,
             };
             if !has_turn {
                 break;
             }
             let connection = host.connections.acquire().await;
-            let (is_last, sent) = (is_last_chance()?, Instant::now());
-            let outcome = self.attempt(&host, &kind, is_last, exchange()).await;
+            let (is_probe, sent) = (needs_probe()?, Instant::now());
+            let outcome = self.attempt(&host, &kind, is_probe, exchange()).await;
             drop(connection);
             match outcome {
-                Outcome::Settled(result) => {
+                Attempt::Final(result) => {
                     throttle.accepted(&kind);
                     return result;
                 }
-                Outcome::Throttled(asked) => {
+                Attempt::Throttled(asked) => {
                     throttle.refused(&kind, asked, limits.pause);
                     (refusals, failing_since) = (refusals + 1, None);
                 }
-                Outcome::Failed(error) => {
+                Attempt::Failed(error) => {
                     // One image can be broken on a host that answers for all others.
                     let is_broken = sent >= *failing_since.get_or_insert(sent) + limits.outage;
-                    if is_last || is_broken || !retries {
+                    if is_probe || is_broken || !retries {
                         return Err(error);
                     }
                     sleep(retry).await;
@@ -206,32 +206,32 @@ impl Hosts {
     /// Sends once, and records what that says of the host's health.
     async fn attempt(
         &self,
-        host: &Arc<Host>,
+        host: &Arc<RegistryHost>,
         kind: &RequestKind,
-        is_last_chance: bool,
-        exchange: impl Future<Output = Result<Answer, Error>> + Send + 'static,
-    ) -> Outcome {
+        needs_probe: bool,
+        exchange: impl Future<Output = Result<HttpResponse, Error>> + Send + 'static,
+    ) -> Attempt {
         let (sent, limit) = (Instant::now(), self.limits.timeout);
         let mut outcome = Box::pin({
             let (host, kind) = (host.clone(), kind.clone());
             async move {
                 let outcome = timeout(limit, exchange).await.unwrap_or(Err(Error::Timeout)).into();
-                if !matches!(outcome, Outcome::Failed(_)) {
+                if !matches!(outcome, Attempt::Failed(_)) {
                     host.health(&kind, |it| it.answered(Instant::now()));
                 }
                 outcome
             }
         });
-        let outcome = if is_last_chance {
-            timeout(LAST_CHANCE, &mut outcome).await.unwrap_or_else(|_| {
+        let outcome = if needs_probe {
+            timeout(PROBE_TIMEOUT, &mut outcome).await.unwrap_or_else(|_| {
                 // The request goes on, or a host that came back slow would stay down for ever.
                 tokio::spawn(outcome);
-                Outcome::Failed(Error::Timeout)
+                Attempt::Failed(Error::Timeout)
             })
         } else {
             outcome.await
         };
-        if let Outcome::Failed(error) = &outcome {
+        if let Attempt::Failed(error) = &outcome {
             host.health(kind, |it| it.failed(sent, Instant::now(), error.clone()));
         }
         outcome

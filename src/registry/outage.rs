@@ -7,13 +7,13 @@ use tokio::time::Instant;
 use super::Error;
 
 /// How long a request waits for a host that is known to be down.
-pub const LAST_CHANCE: Duration = Duration::from_secs(3);
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Failures further apart than this belong to different outages.
 const MEMORY: Duration = Duration::from_secs(60);
 
 /// What has come of one kind of request to one host.
 #[derive(Default)]
-pub struct Health {
+pub struct HostHealth {
     answered: Option<Instant>,
     outage: Option<Outage>,
 }
@@ -26,16 +26,16 @@ struct Outage {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Outlook {
+pub enum Availability {
     /// It is up, or has not been failing for long.
-    Hopeful,
+    Usable,
     /// It is down, but may have come back: one short try will tell.
-    LastChance,
+    NeedsProbe,
     /// It has only just failed the look-ups that were ahead of this one.
     Down(Error),
 }
 
-impl Health {
+impl HostHealth {
     pub fn answered(&mut self, now: Instant) {
         *self = Self { answered: Some(now), outage: None };
     }
@@ -49,17 +49,16 @@ impl Health {
     /// For a look-up that joined the queue at `queued`. It is failed unsent only on evidence that is
     /// newer than itself, so that a host that has come back fails none, and a few broken images do
     /// not speak for all the others.
-    pub fn outlook(&self, queued: Instant, now: Instant, grace: Duration) -> Outlook {
+    pub fn availability(&self, queued: Instant, now: Instant, grace: Duration) -> Availability {
         let Some(outage) = self.outage_at(now).filter(|it| it.last_failure >= it.since + grace)
         else {
-            return Outlook::Hopeful;
+            return Availability::Usable;
         };
-        let has_had_its_chance =
-            outage.last_failure >= queued.max(outage.since + grace) + LAST_CHANCE;
-        if has_had_its_chance && now < outage.last_failure + LAST_CHANCE {
-            Outlook::Down(outage.error.clone())
+        let was_probed = outage.last_failure >= queued.max(outage.since + grace) + PROBE_TIMEOUT;
+        if was_probed && now < outage.last_failure + PROBE_TIMEOUT {
+            Availability::Down(outage.error.clone())
         } else {
-            Outlook::LastChance
+            Availability::NeedsProbe
         }
     }
 

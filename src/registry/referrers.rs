@@ -11,7 +11,7 @@ use url::Url;
 
 use super::{
     Error,
-    exchange::Answer,
+    exchange::HttpResponse,
     manifest::{Descriptor, Manifest},
     repository::Repository,
 };
@@ -121,14 +121,14 @@ impl<'a> Referrers<'a> {
 
     /// `None` if the registry has no referrers API. The spec has it say so with 404, but some
     /// answer 400 or a web page, Harbor before 2.8 answers 401, and GHCR redirects to a web site.
-    async fn first_page(&self, url: Url) -> Result<Option<Answer>, Error> {
+    async fn first_page(&self, url: Url) -> Result<Option<HttpResponse>, Error> {
         let repository = self.repository;
         // Where the API has worked, such an answer is a fault, and the tag would hide an artifact.
         let page = if repository.shared.with_referrers_api.get(&repository.base).is_some() {
             repository.get(url).await.map(Some)
         } else {
-            let is_json = |page: &Answer| page.body.trim_ascii_start().starts_with(b"{");
-            match repository.get_unless_sent_away(url).await {
+            let is_json = |page: &HttpResponse| page.body.trim_ascii_start().starts_with(b"{");
+            match repository.get_unless_redirect_fails(url).await {
                 Err(error) if error.has_status(&[400, 401]) => Ok(None),
                 other => other.map(|page| page.filter(is_json)),
             }

@@ -20,8 +20,8 @@ use url::Url;
 use super::{
     Error,
     credentials::Credential,
-    exchange::Answer,
-    hosts::{Patience, recently_used},
+    exchange::HttpResponse,
+    hosts::{RetryOn, recently_used},
     manifest::{self, Manifest},
     mirror::Location,
     token,
@@ -34,7 +34,7 @@ const FRESH_TOKEN: Duration = Duration::from_secs(30);
 const MOST_TOKENS: usize = 3;
 
 /// What all look-ups have in common.
-pub struct Shared {
+pub struct ClientState {
     pub transport: Transport,
     /// By URL, which holds the digest. It is used only after the registry has let the asker in.
     content: Cache<String, Arc<[u8]>>,
@@ -42,7 +42,7 @@ pub struct Shared {
     pub with_referrers_api: Cache<Url, ()>,
 }
 
-impl Shared {
+impl ClientState {
     pub fn new(transport: Transport) -> Self {
         let weigh = |url: &String, content: &Arc<[u8]>| (url.len() + content.len()) as u32;
         let content = Cache::builder().max_capacity(CACHED_BYTES).weigher(weigh).build();
@@ -51,23 +51,23 @@ impl Shared {
 }
 
 pub struct Repository<'a> {
-    pub shared: &'a Shared,
+    pub shared: &'a ClientState,
     location: &'a Location,
     credential: Option<&'a Credential>,
     queued: Instant,
     /// Whether an outage is waited out. Once the image has been found here, it always is.
-    is_committed: AtomicBool,
+    retries_outages: AtomicBool,
     pub base: Url,
     authorization: Mutex<Option<HeaderValue>>,
 }
 
 impl<'a> Repository<'a> {
     pub fn new(
-        shared: &'a Shared,
+        shared: &'a ClientState,
         location: &'a Location,
         credential: Option<&'a Credential>,
         queued: Instant,
-        is_committed: bool,
+        retries_outages: bool,
     ) -> Result<Self, Error> {
         let host = match location.registry.as_str() {
             "docker.io" => "registry-1.docker.io",
@@ -75,8 +75,8 @@ impl<'a> Repository<'a> {
         };
         let mut base = shared.transport.access.origin(host)?;
         base.set_path(&format!("/v2/{}/", location.repository));
-        let (is_committed, authorization) = (is_committed.into(), Mutex::default());
-        Ok(Self { shared, location, credential, queued, is_committed, base, authorization })
+        let (retries_outages, authorization) = (retries_outages.into(), Mutex::default());
+        Ok(Self { shared, location, credential, queued, retries_outages, base, authorization })
     }
 
     /// The digest of a tag. Given a digest, this proves that we may read it.
@@ -85,7 +85,7 @@ impl<'a> Repository<'a> {
         let url = self.url("manifests", tag_or_digest)?;
         let head = Request { method: Method::HEAD, ..self.request(url.clone()) };
         let headers = self.authorized(head).await?.successful()?.headers;
-        self.is_committed.store(true, Relaxed);
+        self.retries_outages.store(true, Relaxed);
         let stated = headers.get("docker-content-digest").and_then(|it| it.to_str().ok());
         let is_digest = |it: &&str| it.parse::<oci_spec::image::Digest>().is_ok();
         if let Some(digest) = Some(tag_or_digest).into_iter().chain(stated).find(is_digest) {
@@ -123,27 +123,27 @@ impl<'a> Repository<'a> {
     }
 
     /// Any status but success is an error.
-    pub async fn get(&self, url: Url) -> Result<Answer, Error> {
+    pub async fn get(&self, url: Url) -> Result<HttpResponse, Error> {
         self.authorized(self.request(url)).await?.successful()
     }
 
     /// The same, but `None` if a 303 leads to another host that does not answer at the first try.
-    pub async fn get_unless_sent_away(&self, url: Url) -> Result<Option<Answer>, Error> {
+    pub async fn get_unless_redirect_fails(&self, url: Url) -> Result<Option<HttpResponse>, Error> {
         let request = Request { stops_at_see_other: true, ..self.request(url) };
         let answer = self.authorized(request).await?;
         let Some(target) = answer.see_other_host() else { return answer.successful().map(Some) };
-        let request = Request { patience: Patience::None, ..Request::get(target, self.queued) };
-        Ok(self.shared.transport.send(request).await.and_then(Answer::successful).ok())
+        let request = Request { retry_on: RetryOn::None, ..Request::get(target, self.queued) };
+        Ok(self.shared.transport.send(request).await.and_then(HttpResponse::successful).ok())
     }
 
     fn request(&self, url: Url) -> Request<'a> {
-        let is_committed = self.is_committed.load(Relaxed);
-        let patience = if is_committed { Patience::PausesAndOutages } else { Patience::Pauses };
-        Request { credential: self.credential, patience, ..Request::get(url, self.queued) }
+        let retries_outages = self.retries_outages.load(Relaxed);
+        let retry_on = if retries_outages { RetryOn::PausesAndOutages } else { RetryOn::Pauses };
+        Request { credential: self.credential, retry_on, ..Request::get(url, self.queued) }
     }
 
     /// Answers the registry's challenge if it makes one. Most want a token even for anonymous reads.
-    async fn authorized(&self, request: Request<'_>) -> Result<Answer, Error> {
+    async fn authorized(&self, request: Request<'_>) -> Result<HttpResponse, Error> {
         let transport = &self.shared.transport;
         let send = || {
             let mut request = request.clone();

@@ -22,11 +22,11 @@ const MEMORY: Duration = Duration::from_secs(60);
 
 pub(super) struct Throttle {
     /// Fair, so that requests go in the order in which they came.
-    line: tokio::sync::Mutex<()>,
-    state: Mutex<State>,
+    queue: tokio::sync::Mutex<()>,
+    state: Mutex<ThrottleState>,
 }
 
-struct State {
+struct ThrottleState {
     paused_until: Instant,
     /// Until then, requests fail instead of waiting.
     given_up_until: Instant,
@@ -38,7 +38,7 @@ struct State {
     stalled: HashMap<RequestKind, Duration>,
 }
 
-impl State {
+impl ThrottleState {
     fn new(now: Instant) -> Self {
         let (gap, stalled) = Default::default();
         Self { paused_until: now, given_up_until: now, last_sent: now, gap, stalled }
@@ -60,7 +60,7 @@ impl State {
 
 impl Throttle {
     pub fn new() -> Self {
-        Self { line: Default::default(), state: State::new(Instant::now()).into() }
+        Self { queue: Default::default(), state: ThrottleState::new(Instant::now()).into() }
     }
 
     /// Whether a request may be sent at once.
@@ -70,7 +70,7 @@ impl Throttle {
 
     /// Waits until a request may be sent. False if the pause is too long to wait for.
     pub async fn turn(&self) -> bool {
-        let _first_in_line = self.line.lock().await;
+        let _head_of_queue = self.queue.lock().await;
         loop {
             let next = {
                 let (mut state, now) = (self.state.lock(), Instant::now());
@@ -91,8 +91,8 @@ impl Throttle {
             Some(state.gap * 19 / 20).filter(|it| *it > SHORTEST_GAP / 10).unwrap_or_default();
     }
 
-    /// Pauses the account. Only the pauses count against `patience`, not the time spent in line.
-    pub fn refused(&self, kind: &RequestKind, asked: Option<Duration>, patience: Duration) {
+    /// Pauses the account. Only the pauses count against `longest_wait`, not the time spent in line.
+    pub fn refused(&self, kind: &RequestKind, asked: Option<Duration>, longest_wait: Duration) {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
         let stalled = state.stalled.entry(kind.clone()).or_default();
         // Requests that were under way together are refused together, and that counts once.
@@ -103,10 +103,10 @@ impl Throttle {
             asked.unwrap_or((*stalled).clamp(FIRST_GUESS, LONGEST_GUESS)).max(state.gap)
         };
         let end = state.paused_until.max(now + length);
-        if length <= patience {
+        if length <= longest_wait {
             *stalled += end - state.paused_until.max(now);
         }
-        if length.max(*stalled) > patience {
+        if length.max(*stalled) > longest_wait {
             state.given_up_until = end;
         }
         state.paused_until = end;

@@ -17,8 +17,8 @@ use super::{
     Access, Error,
     access::{Trust, is_local},
     credentials::Credential,
-    exchange::{Answer, OUTCOMES, RequestCounts, exchange},
-    hosts::{Hosts, Limits, Patience},
+    exchange::{HttpResponse, OUTCOMES, RequestCounts, exchange},
+    hosts::{Hosts, Limits, RetryOn},
 };
 
 const MOST_REDIRECTS: usize = 5;
@@ -42,7 +42,7 @@ pub struct Request<'a> {
     pub credential: Option<&'a Credential>,
     /// When its look-up joined the queue.
     pub queued: Instant,
-    pub patience: Patience,
+    pub retry_on: RetryOn,
     /// Whether a 303 to another host is the answer, and is not followed.
     pub stops_at_see_other: bool,
 }
@@ -56,16 +56,16 @@ impl Request<'_> {
             form: None,
             credential: None,
             queued,
-            patience: Patience::PausesAndOutages,
+            retry_on: RetryOn::PausesAndOutages,
             stops_at_see_other: false,
         }
     }
 }
 
 /// Filters at connection time, so that a name cannot resolve one way for a check and another for use.
-struct NothingLocal;
+struct NonLocalResolver;
 
-impl Resolve for NothingLocal {
+impl Resolve for NonLocalResolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
@@ -95,7 +95,7 @@ impl Transport {
                 .redirect(redirect::Policy::none())
                 .tls_certs_merge(roots.clone())
         };
-        let for_unlisted = builder().dns_resolver(Arc::new(NothingLocal)).build();
+        let for_unlisted = builder().dns_resolver(Arc::new(NonLocalResolver)).build();
         Ok(Self {
             access,
             requests: Arc::new(Mutex::new(OUTCOMES.map(|it| (it, 0)).into())),
@@ -106,7 +106,7 @@ impl Transport {
     }
 
     /// Follows redirects. Credentials never follow one to another origin.
-    pub async fn send(&self, mut request: Request<'_>) -> Result<Answer, Error> {
+    pub async fn send(&self, mut request: Request<'_>) -> Result<HttpResponse, Error> {
         for _ in 0..=MOST_REDIRECTS {
             let client = match self.access.permit(&request.url)? {
                 Trust::Listed => &self.for_listed,

@@ -3,9 +3,9 @@
 mod authentication;
 mod images;
 mod outages;
-mod patience;
 mod pull_secrets;
 mod referrer_lists;
+mod simulated_hosts;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Registries that pause, fail or stay silent. `patience` has the cases that take a long time.
+//! Registries that pause, fail or stay silent. `simulated_hosts` has the cases that take a long time.
 
 use super::*;
 

@@ -91,16 +91,16 @@ async fn where_the_api_has_listed_an_artifact_the_same_answers_are_failures() {
 
 #[tokio::test]
 async fn a_303_to_a_host_that_is_paused_or_not_allowed_leads_to_the_fallback_tag() {
-    let ((registry, expected), snapshot) = (with_fallback_tag().await, Mock::start().await);
-    let target = format!("http://{}/packages", snapshot.address);
+    let ((registry, expected), website) = (with_fallback_tag().await, Mock::start().await);
+    let target = format!("http://{}/packages", website.address);
     registry.intercept(move |it| is_for_referrers(it).then(|| Redirect::to(&target)));
-    snapshot.intercept(|_| Some((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "50")])));
-    for (listed, requests) in [(&[&registry][..], 0), (&[&registry, &snapshot], 1)] {
+    website.intercept(|_| Some((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "50")])));
+    for (listed, requests) in [(&[&registry][..], 0), (&[&registry, &website], 1)] {
         let client = Client::new(settings_for(listed)).unwrap();
         for _ in 0..3 {
             assert_eq!(artifacts(anonymous(&client, &registry.image()).await), expected);
         }
-        assert_eq!(snapshot.count(""), requests);
+        assert_eq!(website.count(""), requests);
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::registry::{
-    exchange::Answer,
+    exchange::HttpResponse,
     hosts::{Hosts, Limits},
     transport,
 };
@@ -47,7 +47,11 @@ impl Simulation {
         Self { hosts, started: Instant::now(), script, requests: Mutex::new(0) }
     }
 
-    async fn send(&self, request: transport::Request<'_>, image: usize) -> Result<Answer, Error> {
+    async fn send(
+        &self,
+        request: transport::Request<'_>,
+        image: usize,
+    ) -> Result<HttpResponse, Error> {
         let exchange = || {
             *self.requests.lock() += 1;
             let reply = match request.url.host_str() {
@@ -84,7 +88,7 @@ impl Simulation {
     }
 }
 
-async fn perform(reply: Reply, url: url::Url) -> Result<Answer, Error> {
+async fn perform(reply: Reply, url: url::Url) -> Result<HttpResponse, Error> {
     let (mut headers, host) = (HeaderMap::new(), HOST.into());
     let status = match reply {
         After(milliseconds, status) => {
@@ -98,7 +102,7 @@ async fn perform(reply: Reply, url: url::Url) -> Result<Answer, Error> {
         Refuse => return Err(Error::Unreachable { host, cause: "refused".into() }),
         Hang => std::future::pending().await,
     };
-    Ok(Answer { url, status: status.try_into().unwrap(), headers, body: vec![] })
+    Ok(HttpResponse { url, status: status.try_into().unwrap(), headers, body: vec![] })
 }
 
 /// A host that takes `allowed` requests in each period of so many seconds.
