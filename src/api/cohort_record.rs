@@ -1,6 +1,6 @@
 //! `status.cohort` of a Workload, which only the embedded admitter writes.
 //!
-//! Our CRDs have always kept unknown fields of a status, so it needs no newer ones.
+//! Our CRDs keep unknown fields of a status, so their schema need not list it.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use crate::model::CohortRecord;
 
 const FIELD: &str = "cohort";
 
-/// One that cannot be read is simply replaced.
+/// An unreadable record counts as none, and so gets overwritten.
 pub(super) fn decode(status: &Value) -> Option<CohortRecord> {
     CohortRecord::deserialize(status.get(FIELD)?).ok()
 }

@@ -29,7 +29,7 @@ pub fn decode_node_feature(object: &DynamicObject) -> Decoded<(String, Features)
     Ok((node.clone(), section::<NodeFeatureSpec>(object, "spec")?.features))
 }
 
-/// A bad spec still decodes, so that the pods it applies to can be told what is wrong with it.
+/// A bad spec still decodes, so that the pods it applies to can show what is wrong with it.
 pub fn decode_spec(object: &DynamicObject) -> Decoded<SpecBinding> {
     let data: Labels = section(object, "data")?;
     let name = object.name_any();

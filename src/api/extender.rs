@@ -74,7 +74,7 @@ impl<'a> Call<'a> {
         self.nodes.iter().all(|it| node_scores.score(&it.0).is_err())
     }
 
-    /// Without scores, all nodes pass and score alike.
+    /// Without scores, every node passes and gets the same priority.
     pub fn answer(&self, node_scores: Option<&NodeScores>) -> Decoded<Vec<u8>> {
         let rate = |node| node_scores.map_or(Ok(0), |it| it.score(node));
         let rated = self.nodes.iter().map(|it| (&*it.0, rate(&it.0)));
@@ -102,7 +102,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// A spec's weights have no scale of their own, so they are spread over all of the protocol's.
+/// A spec's weights have no fixed range, so they are scaled to the protocol's.
 fn scores<'a>(weights: &[(&'a str, i128)]) -> Vec<HostPriority<'a>> {
     let all = || weights.iter().map(|it| it.1);
     let (least, most) = (all().min().unwrap_or(0), all().max().unwrap_or(0));

@@ -36,7 +36,7 @@ struct FileMetadata {
     labels: Labels,
 }
 
-/// Of a YAML or JSON file.
+/// Parses each document of a YAML or JSON file.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     // The defaults stop at about a hundred nodes' features. These limits scale with the file, so
     // aliases still cannot blow it up.

@@ -9,7 +9,7 @@ use crate::model::{GroupId, GroupMembers, MemberSlot, PodId, PodSet, is_object_n
 
 const DONE: &str = "done";
 
-/// A seat is `name/uid`, `done` or empty.
+/// Each slot is `name/uid`, `done` or empty.
 #[derive(Serialize, Deserialize)]
 struct MembersRecord {
     total: usize,
@@ -39,7 +39,7 @@ pub(super) fn metadata(members: &GroupMembers, owners: &[PodId]) -> Value {
     })
 }
 
-/// `None` unless the Workload has the group's name, and quota for every seat.
+/// `None` unless the Workload has the group's name, and quota for every slot.
 pub(super) fn decode(object: &DynamicObject, pod_sets: &[PodSet]) -> Option<GroupMembers> {
     let name = object.labels().get(names::GROUP_LABEL)?.clone();
     let group = GroupId { namespace: object.namespace()?, name };

@@ -80,7 +80,6 @@ impl Kind {
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &format!("{self:?}")))
     }
 
-    /// Whether its status says what the admitter makes of it.
     pub fn is_queue(self) -> bool {
         matches!(self, Self::ClusterQueue | Self::LocalQueue)
     }

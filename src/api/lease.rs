@@ -1,4 +1,4 @@
-//! What the leader's Lease tells the command line.
+//! The leader's Lease, as commands read it.
 
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
@@ -16,7 +16,7 @@ pub struct LeaderSettings {
     pub skip_image_check: Vec<String>,
     pub extender_scheduler_name: Option<String>,
     pub nfd_namespace: String,
-    /// As the flags of these names take them.
+    /// These hold the text of the flags of the same names.
     pub placement_timeout: String,
     pub free_quota: String,
     pub node_data_grace: String,

@@ -1,4 +1,4 @@
-//! Pods that are shown to the API server, and never created.
+//! Pods that are sent to the API server only as dry runs.
 
 use serde_json::{Value, json};
 

@@ -75,8 +75,8 @@ fn created(metadata: &ObjectMeta) -> Timestamp {
 /// The fields of a Kueue object that Tollgate has no type for.
 type OtherFields = Map<String, Value>;
 
-/// The paths of those that would make a difference in Kueue. Manifests exported from a cluster
-/// that ran Kueue spell out its defaults, and those are fine.
+/// The paths of the fields that would change what Kueue does. Empty values and "Never" are left
+/// out, since exported manifests spell out such defaults.
 pub fn unsupported(path: &str, fields: &OtherFields) -> Vec<String> {
     fn is_inert(value: &Value) -> bool {
         match value {

@@ -12,7 +12,7 @@ pub const BACK_OFFS_ANNOTATION: &str = "tollgate.dev/back-offs";
 pub const FIXED_POOL_ANNOTATION: &str = "tollgate.dev/fixed-pool";
 /// On the Workload of a pod group. Its value is the group's name.
 pub const GROUP_LABEL: &str = "tollgate.dev/pod-group";
-/// On the same. It says which pod has which place.
+/// On the Workload of a pod group: which pod has which slot.
 pub const MEMBERS_ANNOTATION: &str = "tollgate.dev/seats";
 /// On a member that succeeded in a run of its group that failed.
 pub const CARRIED_OVER_ANNOTATION: &str = "tollgate.dev/carried-over";
@@ -27,13 +27,13 @@ pub const REVOKED_LABEL: &str = "tollgate.dev/revoked";
 pub const RESUBMIT_ANNOTATION: &str = "tollgate.dev/resubmit";
 /// On the new pod. Its value is the UID of the pod that it follows.
 pub const RESUBMITTED_ANNOTATION: &str = "tollgate.dev/resubmitted-from";
-/// On the same: its back-off, and where the pods before it got no node.
+/// On the new pod: its back-off, and where the pods before it got no node.
 pub const RESUBMISSION_ANNOTATION: &str = "tollgate.dev/resubmission";
-/// On a saved copy: the place in line that the new pod inherits.
+/// On a saved copy: the queueing time that the new pod inherits.
 pub const QUEUED_SINCE_ANNOTATION: &str = "tollgate.dev/queued-since";
 /// On the ConfigMap of a scheduler that asks our extender. Its value is the scheduler's name.
 pub const SCHEDULER_LABEL: &str = "tollgate.dev/scheduler-name";
-/// Changed to make the second scheduler look at a pod again.
+/// Changed to make the second scheduler retry a pod.
 pub const RETRY_ANNOTATION: &str = "tollgate.dev/retried-at";
 /// On the NodeFeatureGroups that mirror specs. The annotation says where the spec comes from.
 pub const MIRROR_LABEL: &str = "tollgate.dev/mirrored-spec";
@@ -49,7 +49,7 @@ pub const VERDICT_ANNOTATION: &str = "tollgate.dev/image-verdict";
 pub const VERDICT_REASON_ANNOTATION: &str = "tollgate.dev/image-verdict-reason";
 pub const RELEASED_AT_ANNOTATION: &str = "tollgate.dev/released-at";
 pub const NARROWING_ANNOTATION: &str = "tollgate.dev/added-placement";
-/// A digest of what the scheduler had said by then, to tell a later refusal from it.
+/// A hash of the scheduler's last refusal before the release, so that a later one is recognised.
 pub const EARLIER_REFUSAL_ANNOTATION: &str = "tollgate.dev/earlier-refusal";
 pub const RELEASE_RECORD: [&str; 8] = [
     EARLIER_REFUSAL_ANNOTATION,
@@ -64,7 +64,8 @@ pub const RELEASE_RECORD: [&str; 8] = [
 
 pub const ADMITTED_CONDITION: &str = "tollgate.dev/Admitted";
 pub const BYPASS_CONDITION: &str = "tollgate.dev/Bypass";
-/// Its transition time is the place in line. It is a condition, as tenants cannot write those.
+/// Its transition time is the pod's queueing time. It is a condition, as tenants cannot write
+/// those.
 pub const PLACE_CONDITION: &str = "tollgate.dev/KeepsPlaceInLine";
 pub const DISRUPTION_CONDITION: &str = "DisruptionTarget";
 /// Kueue's own integration sets this before it deletes a pod.

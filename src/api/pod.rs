@@ -1,4 +1,4 @@
-//! Reading pods, and telling which are ours.
+//! Reading pods, and deciding which of them Tollgate queues.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -131,7 +131,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     Ok(pod)
 }
 
-/// For a pod that is bound and has not finished. With the scheduler that bound it, if any did.
+/// Reads a pod that is bound and unfinished. Also returns the scheduler that bound it, if any did.
 pub fn decode_bound(object: &DynamicObject) -> Decoded<(BoundPod, Option<String>)> {
     let spec = &object.data["spec"];
     let scheduler = spec["schedulerName"].as_str().filter(|_| !named_its_node(object));
@@ -159,7 +159,7 @@ fn membership(object: &DynamicObject) -> Option<Membership> {
     (!name.is_empty() || total.is_some()).then_some(Membership { name, total })
 }
 
-/// `None` if taints, selectors and requests are all that a scheduler could hold against the pod.
+/// A hash of the scheduling constraints besides taints, selectors and requests, if there are any.
 fn other_constraints(spec: &Value) -> Option<u64> {
     let list = |field: &str| spec[field].as_array().into_iter().flatten();
     let volumes = list("volumes").flat_map(|it| [&it["persistentVolumeClaim"], &it["ephemeral"]]);
@@ -206,8 +206,8 @@ fn exemption(object: &DynamicObject) -> Option<Exemption> {
     }
     let is_marked = annotations.contains_key("kueue.x-k8s.io/pod-suspending-parent")
         || (owner.is_some() && annotations.contains_key(names::KUEUE_WORKLOAD_ANNOTATION));
-    // Older Kueue versions leave no mark on a job's pods, so the owner has to tell. Our own label
-    // cannot have come from such a job's queueing, and so always counts.
+    // Older Kueue versions leave no mark on a job's pods, so we go by the owner's kind. Kueue never
+    // sets our own label, so a pod that has it is still ours.
     let in_kueue_job = owner.is_some_and(|(group, kind)| match group {
         "batch" => kind == "Job",
         "kubeflow.org" => kind.ends_with("Job"),

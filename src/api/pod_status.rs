@@ -1,11 +1,11 @@
-//! A pod's status, and what it tells of how the pod has ended.
+//! A pod's status, and how the pod has ended.
 
 use jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Between the API server's clock and a controller's.
+/// The difference allowed between the API server's clock and a controller's.
 const CLOCK_SKEW_SECONDS: i64 = 2;
 
 #[derive(Default, Deserialize)]
@@ -35,7 +35,8 @@ pub struct ContainerStatus {
 }
 
 impl PodStatus {
-    /// Otherwise Kueue would evict a healthy pod some time after one of its containers succeeded.
+    /// Kubernetes calls a pod unready once one of its containers has succeeded, and Kueue would
+    /// then evict it though it is healthy.
     pub fn is_ready_but_for_successes(&self) -> bool {
         let succeeded = |it: &ContainerStatus| it.state["terminated"]["exitCode"] == 0;
         self.container_statuses.iter().any(succeeded)
@@ -48,11 +49,12 @@ impl PodStatus {
         ends.map(Timestamp::deserialize).collect::<Result<Vec<_>, _>>().ok()?.into_iter().max()
     }
 
-    /// A drain evicts finished pods too, and the kubelet ends a pod without deleting it.
+    /// Whether the disruption removes the pod before it has finished. A drain evicts finished pods
+    /// too, and the kubelet ends a pod without deleting it.
     pub fn is_cut_short_by(&self, disruption: &PodCondition) -> bool {
         let has_finished = matches!(self.phase.as_str(), "Succeeded" | "Failed");
         match disruption.reason.as_str() {
-            // It marks only the pods that it has failed itself.
+            // The pod garbage collector marks only pods that it has failed itself.
             "DeletionByPodGC" => true,
             "DeletionByTaintManager"
             | "EvictionByEvictionAPI"

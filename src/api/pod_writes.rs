@@ -60,7 +60,7 @@ pub fn tolerations(pod: &Pod, added: &[Toleration]) -> Vec<Value> {
     patch
 }
 
-/// The same, also recording the outcome.
+/// The patch of [`tolerations`], which also adds the release's labels and annotations.
 pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Vec<Value> {
     let mut patch = tolerations(pod, &release.tolerations);
     if pod.has_annotations {
@@ -116,7 +116,7 @@ pub fn gate_removal(pod: &Pod) -> Value {
     json!({"metadata": guard(pod, true), "spec": {"schedulingGates": others}})
 }
 
-/// What the release asks for, and its record.
+/// The release's own annotations, and those that record it on the pod.
 fn annotations(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Labels {
     let always = [
         (names::WORKLOAD_ANNOTATION, workload.name.clone()),
@@ -146,12 +146,13 @@ pub fn carrying_over(pod: &Pod, counts: bool) -> Value {
     json!({"metadata": {"uid": pod.id.uid, "annotations": annotations}})
 }
 
-/// A merge patch. The scheduler retries a pod on any change to it, but not on one to an extender.
+/// A merge patch. The scheduler retries a pod when the pod changes, but cannot know when an
+/// extender would answer differently.
 pub fn retry(pod: &PodId, now: Timestamp) -> Value {
     json!({"metadata": {"uid": pod.uid, "annotations": {names::RETRY_ANNOTATION: now}}})
 }
 
-/// The API server copies a Binding's annotations to the pod, so the record cannot come apart from it.
+/// The API server copies a Binding's annotations to the pod, so both are written at once.
 pub fn binding(pod: &Pod, node: &str, overridden: Option<&Notice>) -> Value {
     let mut metadata = json!({"uid": pod.id.uid, "name": pod.id.name});
     if let Some(notice) = overridden {
@@ -160,7 +161,8 @@ pub fn binding(pod: &Pod, node: &str, overridden: Option<&Notice>) -> Value {
     json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}})
 }
 
-/// Metadata that makes a patch fail on a namesake and, if `exact`, on a pod that has changed.
+/// Metadata that makes a patch fail on another pod of the same name and, if `exact`, on a pod that
+/// has changed.
 fn guard(pod: &Pod, exact: bool) -> Value {
     if exact {
         json!({"uid": pod.id.uid, "resourceVersion": pod.version.to_string()})
@@ -169,7 +171,7 @@ fn guard(pod: &Pod, exact: bool) -> Value {
     }
 }
 
-/// A patch to add to.
+/// An empty patch, for [`with_evidence`] to add to.
 pub fn nothing(pod: &Pod) -> Value {
     json!({"metadata": guard(pod, false)})
 }
@@ -209,7 +211,7 @@ pub fn place_in_line(pod: &PodId, since: Timestamp) -> Value {
     json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}})
 }
 
-/// It tells workflow engines that the pod did not fail.
+/// These conditions show workflow engines that the pod was evicted and did not fail.
 pub fn eviction(pod: &Pod, eviction: &Eviction, now: Timestamp) -> Value {
     let Notice { reason, message } = &eviction.notice;
     let conditions = [names::DISRUPTION_CONDITION, names::TERMINATION_CONDITION]

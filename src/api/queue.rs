@@ -107,7 +107,8 @@ struct FlavorFungibility {
 struct UnsupportedSettings(BTreeSet<String>);
 
 impl UnsupportedSettings {
-    /// Reads a word as text, so that one from a later Kueue does not make the queue unreadable.
+    /// Looks an enum value up in `known`. An unknown one, as from a later Kueue, is recorded and
+    /// gives the default, so that the queue stays readable.
     fn choice<T: Copy + Default>(
         &mut self,
         path: &str,

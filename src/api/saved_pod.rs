@@ -1,4 +1,4 @@
-//! The copy of a pod that waits, in a PodTemplate, until the pod is gone and its name is free.
+//! A copy of a pod, kept in a PodTemplate until the pod is gone and can be created again.
 //!
 //! It lives in Tollgate's own namespace. Whoever can write it decides what Tollgate creates.
 
@@ -17,8 +17,8 @@ use crate::{
 const ASSIGNED_FIELDS: [&str; 5] =
     ["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"];
 
-/// What network plugins write, in case the managed fields have been cleared or the pod was itself
-/// created from a copy.
+/// Annotations of network plugins. They are listed because managed fields may have been cleared, or
+/// may credit them to us if the pod was itself created from a copy.
 const NETWORK_STATE: [&str; 7] = [
     "cni.projectcalico.org/containerID",
     "cni.projectcalico.org/podIP",
@@ -95,12 +95,12 @@ fn was_set_by_a_controller(pod: &DynamicObject, map: &str, key: &str) -> bool {
     NETWORK_STATE.contains(&key) || (is_foreign && !is_for_queueing)
 }
 
-/// The place in line that the new pod inherits.
+/// The queueing time that the new pod inherits.
 pub fn queued_since(saved: &DynamicObject) -> Option<Timestamp> {
     saved.annotations().get(names::QUEUED_SINCE_ANNOTATION)?.parse().ok()
 }
 
-/// Puts our gate back, and takes out what was added as it was removed.
+/// Puts our scheduling gate back, and removes the placement rules that the release added.
 fn gate_again(spec: &mut Value, added: &AddedPlacement) {
     let mut gates = spec["schedulingGates"].as_array().cloned().unwrap_or_default();
     gates.push(json!({"name": ADMISSION_GATE}));

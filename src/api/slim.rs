@@ -76,7 +76,7 @@ impl Resource for RawObject {
     }
 }
 
-/// Which version of which object this is, and so all that we need of the answer to a write.
+/// The name and version of an object, which is all that we need of the response to a write.
 #[derive(Deserialize)]
 pub struct Receipt {
     metadata: Versioned,
@@ -183,7 +183,7 @@ impl From<SlimMetadata> for ObjectMeta {
     }
 }
 
-/// By hand, since `#[serde(flatten)]` would build every value twice.
+/// Written by hand, since `#[serde(flatten)]` would build every value twice.
 struct ObjectVisitor;
 
 impl<'de> Visitor<'de> for ObjectVisitor {

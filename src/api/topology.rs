@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::model::Labels;
 
-/// Far more than a cluster has nodes. A slice of like domains states only their number.
+/// Far more than a cluster has nodes. A slice of identical domains states only their number.
 const MOST_DOMAINS: usize = 100_000;
 
 #[derive(Default, Deserialize)]

@@ -115,8 +115,8 @@ pub fn steering(workload: &Workload, sets: &[PodSet]) -> Value {
     unless_changed(workload, json!({"spec": {"podSets": pod_sets(sets)}}))
 }
 
-/// A merge patch. Kueue clears a `Requeued` condition of ours from a Workload that uses DRA, so
-/// only `spec.active` keeps every Workload out of line.
+/// A merge patch that deactivates the Workload. A `Requeued` condition would not keep it out of the
+/// queue, since Kueue clears that from a Workload that uses DRA.
 pub fn parking(workload: &Workload, parking: &Parking) -> Value {
     let back_offs = workload.back_offs.saturating_add(parking.until.is_some().into());
     let annotations = json!({
@@ -127,7 +127,8 @@ pub fn parking(workload: &Workload, parking: &Parking) -> Value {
     unless_changed(workload, body)
 }
 
-/// A merge patch that ends a parking, with new steering if there are any `sets`.
+/// A merge patch that reactivates a parked Workload, and replaces its pod sets unless `sets` is
+/// empty.
 pub fn resumption(workload: &Workload, sets: &[PodSet]) -> Value {
     let annotations = json!({names::PARKED_ANNOTATION: null});
     let mut body = json!({"metadata": {"annotations": annotations}, "spec": {"active": true}});
@@ -163,7 +164,7 @@ pub fn own_condition(
     (manager, status_apply(version, workload, json!({"conditions": [condition]})))
 }
 
-/// The same for how many pods of each set have given their quota back.
+/// The field manager and server-side apply for how many pods of each set need no more quota.
 pub fn reclaimed(version: KueueVersion, workload: &Workload, counts: &[i32]) -> (String, Value) {
     let sets = workload.pod_sets.iter().zip(counts).filter(|(_, count)| **count > 0);
     let pods: Value = sets.map(|(set, count)| json!({"name": set.name, "count": count})).collect();
@@ -197,14 +198,14 @@ pub fn admission_status(
     unless_changed(workload, status_apply(version, workload, status.into()))
 }
 
-/// The same, for an Evicted condition whose transition time has to stand as it is.
+/// Like [`admission_status`], but keeps the transition time that `evicted` comes with.
 pub fn backdating(version: KueueVersion, workload: &Workload, evicted: Condition) -> Value {
     let mut workload = workload.clone();
     workload.conditions.retain(|it| it.kind != evicted.kind);
     admission_status(version, &workload, None, &[evicted])
 }
 
-/// The same, to take an eviction back, and with it the back-off that Kueue has set.
+/// Like [`admission_status`], but undoes an eviction and the back-off that Kueue has set for it.
 pub fn reinstatement(
     version: KueueVersion,
     workload: &Workload,

@@ -51,7 +51,7 @@ pub fn authority(url: &Url) -> &str {
 
 #[derive(Clone, Debug, Default)]
 pub struct Access {
-    /// Spoken to in plain HTTP.
+    /// These are contacted over plain HTTP.
     pub insecure: Vec<HostPattern>,
     /// If not empty, nothing else is contacted.
     pub allowed: Vec<HostPattern>,

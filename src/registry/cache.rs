@@ -1,4 +1,4 @@
-//! Remembers look-ups, so that any number of pods of one image cost one.
+//! Caches look-ups, so that any number of pods with one image cost one look-up.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, time::Instant};
 
 use crate::compat::{Build, Inspected, Inspection};
 
-/// A failure is looked into again sooner than an answer, so that a registry's return is noticed.
+/// A failure expires sooner than an answer, so that we notice when a registry is back.
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(8);
 
@@ -102,7 +102,8 @@ fn renewed(old: &Inspected, new: Inspected) -> Inspected {
     if is_complete(found) || known.builds.iter().all(|it| it.artifact.is_err()) {
         return new;
     }
-    // The tag has moved, and half an answer about the new image could open what the old one closed.
+    // The tag has moved, and a partial answer about the new image could allow nodes that the old
+    // answer ruled out.
     if known.digest != found.digest {
         return old.clone();
     }

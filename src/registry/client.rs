@@ -33,7 +33,7 @@ pub struct RegistrySettings {
     pub authorities: Vec<PathBuf>,
     /// A Docker config that serves every look-up.
     pub config: Option<PathBuf>,
-    /// For the answer to one request.
+    /// How long to wait for the response to one request.
     pub timeout: Duration,
 }
 
@@ -83,7 +83,8 @@ impl Client {
         Ok(keyring)
     }
 
-    /// `own` holds the asker's pull secrets. If every way fails, the error is the first one's.
+    /// `own` holds the pod's pull secrets. If every location fails, the first one's error is
+    /// returned.
     pub async fn inspect(&self, image: &str, own: &Keyring) -> Result<Inspection, Error> {
         let reference = Reference::parse(image).ok_or(Error::InvalidReference)?;
         let name = reference.digest.or(reference.tag).unwrap_or("latest");
@@ -184,7 +185,7 @@ async fn manifests_by_platform(
                 manifest::platform_in_config(&repository.blob(config.digest.as_ref()).await?);
             found.extend(platform.map(|it| (it, digest)));
         }
-        // A node does not say which variants it runs, so the baseline build speaks for the rest.
+        // A node does not say which variants it runs, so the baseline build goes first and decides.
         let mut entries: Vec<_> = manifest.entries().iter().collect();
         entries.sort_by_key(|it| it.is_tuned());
         for entry in entries {

@@ -1,6 +1,6 @@
 //! Gets a request through to a host that may be busy, rate-limited or briefly down.
 //!
-//! Only what a host does counts against a request. Waiting for a turn never does.
+//! Only a host's own delays count towards a request's limits. Time spent queued never does.
 
 use std::{
     collections::HashMap,
@@ -30,12 +30,12 @@ use super::{
 const REQUESTS_PER_HOST: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
-/// Ends a request that is always refused while others like it get through.
+/// Ends a request that is always refused while others of its kind get through.
 const MOST_REFUSALS: usize = 50;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// For the answer to one request.
+    /// How long to wait for the response to one request.
     pub timeout: Duration,
     /// How long a host may fail before it counts as down. With zero, no failure is retried.
     pub outage: Duration,
@@ -54,7 +54,7 @@ impl Limits {
     }
 }
 
-/// What a request waits out.
+/// Which failures a request is retried after.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RetryOn {
     None,
@@ -113,9 +113,9 @@ where
 }
 
 enum Attempt {
-    /// For better or worse, asking again would give the same.
+    /// A success or a failure that a retry would not change.
     Final(Result<HttpResponse, Error>),
-    /// With the pause that the host asks for.
+    /// Holds the pause that the host asks for, if it names one.
     Throttled(Option<Duration>),
     Failed(Error),
 }

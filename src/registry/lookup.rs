@@ -15,7 +15,7 @@ use crate::{
 
 const MOST_SECRETS: usize = 16;
 
-/// An image, and whose credentials it is read with. Only pods with the same share an answer.
+/// An image and the pull secrets to read it with. Pods share an answer only if both are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ImageRequest {
     image: String,

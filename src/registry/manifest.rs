@@ -62,7 +62,7 @@ impl Manifest {
             .map_err(|_| Error::BadAnswer("something that is not a manifest"))
     }
 
-    /// Nothing, unless it is an index.
+    /// Empty unless the manifest is an index.
     pub fn entries(&self) -> &[Descriptor] {
         self.manifests.as_deref().unwrap_or_default()
     }
@@ -88,7 +88,7 @@ pub fn platform_in_config(config: &[u8]) -> Option<Platform> {
     serde_json::from_slice::<Target>(config).ok()?.platform()
 }
 
-/// By the algorithm of `like`, or by SHA-256.
+/// Uses the algorithm of the digest `like`, or else SHA-256.
 pub fn digest_of(content: &[u8], like: &str) -> String {
     let (name, algorithm) =
         if like.starts_with("sha512:") { ("sha512", &SHA512) } else { ("sha256", &SHA256) };

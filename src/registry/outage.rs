@@ -1,4 +1,4 @@
-//! Tells a host that is briefly down from one that is dead.
+//! Distinguishes a host that is briefly down from one that stays down.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Failures further apart than this belong to different outages.
 const MEMORY: Duration = Duration::from_secs(60);
 
-/// What has come of one kind of request to one host.
+/// The recent results of one kind of request to one host.
 #[derive(Default)]
 pub struct HostHealth {
     answered: Option<Instant>,
@@ -46,9 +46,9 @@ impl HostHealth {
         self.outage = Some(Outage { since, last_failure: now, error });
     }
 
-    /// For a look-up that joined the queue at `queued`. It is failed unsent only on evidence that is
-    /// newer than itself, so that a host that has come back fails none, and a few broken images do
-    /// not speak for all the others.
+    /// For a look-up that was queued at `queued`. It fails unsent only if the host has failed since
+    /// then. That way a host that has come back fails no new look-up, and a few broken images do
+    /// not fail all the others.
     pub fn availability(&self, queued: Instant, now: Instant, grace: Duration) -> Availability {
         let Some(outage) = self.outage_at(now).filter(|it| it.last_failure >= it.since + grace)
         else {

@@ -29,14 +29,16 @@ use super::{
 };
 
 const CACHED_BYTES: u64 = 16 << 20;
-/// A token may last only a minute, so one that was refused after this long may have expired in line.
+/// A token may last only a minute. If it is refused after this long, it may have expired while the
+/// request was queued.
 const FRESH_TOKEN: Duration = Duration::from_secs(30);
 const MOST_TOKENS: usize = 3;
 
 /// What all look-ups have in common.
 pub struct ClientState {
     pub transport: Transport,
-    /// By URL, which holds the digest. It is used only after the registry has let the asker in.
+    /// Keyed by URL, which holds the digest. It is read only after the registry has authorised the
+    /// caller.
     content: Cache<String, Arc<[u8]>>,
     /// The repositories whose referrers API has listed an artifact, by URL.
     pub with_referrers_api: Cache<Url, ()>,
@@ -127,7 +129,7 @@ impl<'a> Repository<'a> {
         self.authorized(self.request(url)).await?.successful()
     }
 
-    /// The same, but `None` if a 303 leads to another host that does not answer at the first try.
+    /// Like [`Self::get`], but `None` if a 303 leads to another host that fails at the first try.
     pub async fn get_unless_redirect_fails(&self, url: Url) -> Result<Option<HttpResponse>, Error> {
         let request = Request { stops_at_see_other: true, ..self.request(url) };
         let answer = self.authorized(request).await?;

@@ -31,7 +31,8 @@ struct ThrottleState {
     /// Until then, requests fail instead of waiting.
     given_up_until: Instant,
     last_sent: Instant,
-    /// Between two requests. Without it, each pause would end in a burst and so in the next pause.
+    /// The least time between two requests. Without it, each pause would end in a burst that causes
+    /// the next pause.
     gap: Duration,
     /// The pauses since a request of each kind last got through. Docker Hub goes on answering HEAD
     /// when an account has used up its pulls, and that is no progress.
@@ -44,7 +45,7 @@ impl ThrottleState {
         Self { paused_until: now, given_up_until: now, last_sent: now, gap, stalled }
     }
 
-    /// Or says when the next turn is.
+    /// Fails with the time of the next turn if it is too early to send.
     fn take_turn(&mut self, now: Instant) -> Result<(), Instant> {
         if now > self.paused_until + MEMORY {
             *self = Self::new(now);
@@ -91,7 +92,8 @@ impl Throttle {
             Some(state.gap * 19 / 20).filter(|it| *it > SHORTEST_GAP / 10).unwrap_or_default();
     }
 
-    /// Pauses the account. Only the pauses count against `longest_wait`, not the time spent in line.
+    /// Pauses the account. Only pauses count against `longest_wait`, and time spent queued does
+    /// not.
     pub fn refused(&self, kind: &RequestKind, asked: Option<Duration>, longest_wait: Duration) {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
         let stalled = state.stalled.entry(kind.clone()).or_default();

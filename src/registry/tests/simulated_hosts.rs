@@ -82,7 +82,7 @@ impl Simulation {
         outcomes.collect::<Vec<_>>().await.iter().filter(|it| it.is_err()).count()
     }
 
-    /// The same, which must end within so many seconds of the paused clock.
+    /// Like `failures`, but it must end within so many seconds of the paused clock.
     async fn failures_within(&self, seconds: u32, host: &str, images: usize) -> usize {
         tokio::time::timeout(seconds * SECOND, self.failures(host, images)).await.unwrap()
     }
