@@ -1,6 +1,7 @@
 //! Reads the files that users give to commands and to the simulator.
 
 use std::{
+    ffi::OsStr,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -27,22 +28,17 @@ pub fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
         return Ok(vec![path.into()]);
     }
     // Editors and mounted ConfigMaps keep second copies under hidden names.
-    let is_shown = |it: &walkdir::DirEntry| {
-        it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
+    let is_shown = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     };
     let walk = walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name();
-    let mut found = walk
-        .into_iter()
-        .filter_entry(is_shown)
-        .map(|it| Ok(it?.into_path()))
-        .collect::<io::Result<Vec<_>>>()?;
-    let is_manifest = |it: &std::ffi::OsStr| {
-        ["yaml", "yml", "json"].iter().any(|end| it.eq_ignore_ascii_case(end))
-    };
+    let paths = walk.into_iter().filter_entry(is_shown).map(|it| Ok(it?.into_path()));
+    let mut found = paths.collect::<io::Result<Vec<_>>>()?;
+    let is_manifest =
+        |end: &OsStr| ["yaml", "yml", "json"].iter().any(|it| end.eq_ignore_ascii_case(it));
     found.retain(|it| it.is_file() && it.extension().is_some_and(is_manifest));
     if found.is_empty() {
-        Err(io::Error::other("it holds no .yaml, .yml or .json file"))
-    } else {
-        Ok(found)
+        return Err(io::Error::other("it holds no .yaml, .yml or .json file"));
     }
+    Ok(found)
 }

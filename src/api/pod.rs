@@ -37,8 +37,8 @@ struct Named {
 }
 
 pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
-    let (spec, status): (PodSpec, PodStatus) =
-        (section(object, "spec")?, section(object, "status")?);
+    let spec: PodSpec = section(object, "spec")?;
+    let status: PodStatus = section(object, "status")?;
     let condition =
         |kind, state| status.conditions.iter().find(|it| it.r#type == kind && it.status == state);
     let (labels, annotations) = (object.labels(), object.annotations());
@@ -84,10 +84,10 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         scheduler: spec.scheduler_name,
         topology: topology(object),
         unschedulable: refusal.map(|it| it.message.clone()),
-        refused_since_release: refusal.is_some_and(|it| {
+        refused_since_release: refusal.is_some_and(|refusal| {
             let earlier = annotations.get(names::EARLIER_REFUSAL_ANNOTATION);
-            it.reason != "SchedulerError"
-                && earlier.is_none_or(|own| *own != names::hash(&it.message))
+            refusal.reason != "SchedulerError"
+                && earlier.is_none_or(|own| *own != names::hash(&refusal.message))
         }),
         other_constraints: other_constraints(&object.data["spec"]),
         scheduled_at: scheduling.and_then(|it| it.last_transition_time),
@@ -112,9 +112,9 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         revocation: labels.get(names::REVOKED_LABEL).cloned(),
         waiting: condition(names::ADMITTED_CONDITION, "False").map(notice),
         admitted_notice: condition(names::ADMITTED_CONDITION, "True").map(notice),
-        bypass: condition(names::BYPASS_CONDITION, "True").map(|it| Bypass {
-            reason: it.reason.clone(),
-            since: it.last_transition_time.unwrap_or_default(),
+        bypass: condition(names::BYPASS_CONDITION, "True").map(|found| Bypass {
+            reason: found.reason.clone(),
+            since: found.last_transition_time.unwrap_or_default(),
         }),
         marked_for_eviction: announced.map(|it| it.reason.clone()),
         resubmit: is_true(annotation(names::RESUBMIT_ANNOTATION)),
@@ -336,11 +336,8 @@ mod tests {
             let metadata = json!({"deletionTimestamp": deleted_at.map(|it| at(it + 30)), "deletionGracePeriodSeconds": 30});
             let container = json!({"state": {"terminated": {"finishedAt": at(ended_at)}}});
             let status = json!({"phase": "Succeeded", "containerStatuses": [container], "conditions": conditions});
-            assert_eq!(
-                decoded(&metadata, &status).has_done_its_work(),
-                expected,
-                "{metadata} {status}"
-            );
+            let pod = decoded(&metadata, &status);
+            assert_eq!(pod.has_done_its_work(), expected, "{metadata} {status}");
         }
     }
 }

@@ -146,7 +146,8 @@ impl UnsupportedSettings {
         self.choice("preemption.reclaimWithinCohort", &spec.reclaim_within_cohort, &known)
     }
 
-    fn borrow_within_cohort(&mut self, spec: &BorrowWithinCohort) -> Option<i32> {
+    fn borrow_within_cohort(&mut self, preemption: &Preemption) -> Option<i32> {
+        let spec = preemption.borrow_within_cohort.as_ref()?;
         self.0.extend(unsupported("spec.preemption.borrowWithinCohort", &spec.other));
         let known = [("Never", false), ("LowerPriority", true)];
         self.choice("preemption.borrowWithinCohort.policy", &spec.policy, &known)
@@ -187,8 +188,8 @@ struct ResourceQuota {
 pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
     let spec: ClusterQueueSpec = section(object, "spec")?;
     let mut lacking = UnsupportedSettings(BTreeSet::from_iter(unsupported("spec", &spec.other)));
-    for quota in spec.resource_groups.iter().flat_map(|it| &it.flavors).flat_map(|it| &it.resources)
-    {
+    let flavors = spec.resource_groups.iter().flat_map(|it| &it.flavors);
+    for quota in flavors.flat_map(|it| &it.resources) {
         lacking.0.extend(unsupported("spec.resourceGroups[].flavors[].resources[]", &quota.other));
     }
 
@@ -216,8 +217,7 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         preemption: spec.preemption.within_cluster_queue,
         cohort: [spec.cohort_name, spec.cohort].into_iter().flatten().find(|it| !it.is_empty()),
         reclaim: lacking.reclaim(&spec.preemption),
-        borrow_within_cohort: lacking
-            .borrow_within_cohort(&spec.preemption.borrow_within_cohort.unwrap_or_default()),
+        borrow_within_cohort: lacking.borrow_within_cohort(&spec.preemption),
         fungibility: lacking.fungibility(&spec.flavor_fungibility),
         admission_checks: admission_checks(&object.data["spec"]),
         unsupported: lacking.0.into_iter().collect(),

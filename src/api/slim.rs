@@ -154,9 +154,9 @@ struct SpecFields {
 struct Present {}
 
 impl From<SlimMetadata> for ObjectMeta {
-    fn from(it: SlimMetadata) -> Self {
-        let may_be_copied = it.annotations.iter().any(|it| it.contains_key(RESUBMIT_ANNOTATION));
-        let managers = it.managed_fields.into_iter().flatten();
+    fn from(slim: SlimMetadata) -> Self {
+        let may_be_copied = slim.annotations.iter().any(|it| it.contains_key(RESUBMIT_ANNOTATION));
+        let managers = slim.managed_fields.into_iter().flatten();
         let managers = managers.filter(|it| may_be_copied || it.fields.spec.node_name.is_some());
         let entry = |Manager { manager, fields }| {
             let fields_v1 = Some(FieldsV1(json!(fields)));
@@ -164,19 +164,19 @@ impl From<SlimMetadata> for ObjectMeta {
         };
         let managed_fields = Some(Vec::from_iter(managers.map(entry))).filter(|it| !it.is_empty());
         Self {
-            name: it.name,
-            generate_name: it.generate_name,
-            namespace: it.namespace,
-            uid: it.uid,
-            resource_version: it.resource_version,
-            generation: it.generation,
-            creation_timestamp: it.creation_timestamp,
-            deletion_timestamp: it.deletion_timestamp,
-            deletion_grace_period_seconds: it.deletion_grace_period_seconds,
-            labels: it.labels,
-            annotations: it.annotations,
-            owner_references: it.owner_references,
-            finalizers: it.finalizers,
+            name: slim.name,
+            generate_name: slim.generate_name,
+            namespace: slim.namespace,
+            uid: slim.uid,
+            resource_version: slim.resource_version,
+            generation: slim.generation,
+            creation_timestamp: slim.creation_timestamp,
+            deletion_timestamp: slim.deletion_timestamp,
+            deletion_grace_period_seconds: slim.deletion_grace_period_seconds,
+            labels: slim.labels,
+            annotations: slim.annotations,
+            owner_references: slim.owner_references,
+            finalizers: slim.finalizers,
             managed_fields,
             self_link: None,
         }

@@ -39,9 +39,9 @@ pub struct Location {
 /// Where to ask for an image, in order: as container runtimes do, its mirrors and then its origin.
 pub fn locations(reference: &Reference<'_>, mirrors: &[Mirror]) -> Vec<Location> {
     let (registry, repository) = (reference.registry.to_lowercase(), &reference.repository);
-    let mirrored = mirrors.iter().filter(|it| it.of == registry).map(|it| Location {
-        registry: it.host.clone(),
-        repository: format!("{}/{repository}", it.prefix).trim_start_matches('/').into(),
+    let mirrored = mirrors.iter().filter(|it| it.of == registry).map(|mirror| Location {
+        registry: mirror.host.clone(),
+        repository: format!("{}/{repository}", mirror.prefix).trim_start_matches('/').into(),
     });
     let origin = Location { registry: registry.clone(), repository: repository.into() };
     mirrored.chain([origin]).collect()

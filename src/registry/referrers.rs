@@ -50,8 +50,8 @@ impl<'a> Referrers<'a> {
     pub async fn newest(&self, subject: &str) -> Result<Option<Artifact>, Error> {
         let mut candidates = self.list(subject).await?;
         candidates.retain(may_be_ours);
-        candidates.sort_by_key(|it| {
-            (it.artifact_type.as_deref() == Some(ARTIFACT_TYPE), created(&it.annotations))
+        candidates.sort_by_key(|entry| {
+            (entry.artifact_type.as_deref() == Some(ARTIFACT_TYPE), created(&entry.annotations))
         });
         let unread = candidates.len().saturating_sub(MOST_CANDIDATES);
 

@@ -65,8 +65,8 @@ impl Mock {
         let name =
             if kind.ends_with("referrers") { format!("referrers of {name}") } else { name.into() };
         let stored = self.documents.lock().get(&name).cloned();
-        let stored = stored.map(|it| {
-            ([("docker-content-digest", digest_of(it.as_bytes(), ""))], it).into_response()
+        let stored = stored.map(|text| {
+            ([("docker-content-digest", digest_of(text.as_bytes(), ""))], text).into_response()
         });
         let intercepted = self.first.lock().as_ref().and_then(|it| it(request));
         intercepted.or(stored).unwrap_or(StatusCode::NOT_FOUND.into_response())

@@ -14,8 +14,8 @@ async fn the_newest_verified_artifact_wins_across_pages_and_between_index_and_pl
     ]});
     mock.put("more", json!({"manifests": [newest]}));
     let path = format!("/v2/app/referrers/{index}");
-    mock.intercept(move |it| {
-        (it.uri().path() == path)
+    mock.intercept(move |request| {
+        (request.uri().path() == path)
             .then(|| ([(LINK, "</v2/app/more>; rel=\"next\"")], first_page.to_string()))
     });
     let attach = |subject: String, created| {
