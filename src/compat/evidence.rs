@@ -55,9 +55,8 @@ impl Evidence {
         let (digest, mut builds) = match inspected {
             Ok(inspection) => (inspection.digest.clone(), inspection.builds.clone()),
             Err(why) => {
-                let platforms = recorded.iter().map(|(platform, _)| platform.clone());
                 let build = |platform| Build { platform, artifact: Err(why.clone()) };
-                (String::new(), platforms.map(build).collect())
+                (String::new(), recorded.iter().map(|it| build(it.0.clone())).collect())
             }
         };
         for build in builds.iter_mut().filter(|build| build.artifact.is_err()) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::go_regex;
 
 /// An expression as written in a spec.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Source {
     op: String,
@@ -18,7 +18,7 @@ struct Source {
     kind: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(try_from = "Option<Source>")]
 pub struct Expression {
     #[serde(flatten)]
@@ -27,7 +27,7 @@ pub struct Expression {
     test: Test,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 enum Test {
     Anything,
     Exists,
@@ -38,7 +38,7 @@ enum Test {
     Patterns(OnceLock<Result<ValueTest, String>>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 enum ValueTest {
     In,
     NotIn,
@@ -59,13 +59,14 @@ enum Scale {
 impl Scale {
     fn read(self, text: &str) -> Result<Number, String> {
         match self {
-            Self::Integer => text
-                .parse::<i64>()
-                .map(|number| [number.into(), 0, 0])
-                .map_err(|_| format!("{text:?} is not an integer")),
+            Self::Integer => integer(text).ok_or_else(|| format!("{text:?} is not an integer")),
             Self::Version => version(text).ok_or_else(|| format!("{text:?} is not a version")),
         }
     }
+}
+
+fn integer(text: &str) -> Option<Number> {
+    Some([text.parse::<i64>().ok()?.into(), 0, 0])
 }
 
 /// `[v]1[.2[.3]][-pre][+build]`. The last two must be well formed, and are then ignored.
@@ -189,6 +190,11 @@ impl Expression {
 
     pub fn value_count(&self) -> usize {
         self.source.value.len()
+    }
+
+    /// Like [`Self::holds`], with an error counting as no.
+    pub fn accepts(&self, found: Found<'_>) -> bool {
+        self.holds(found) == Ok(true)
     }
 
     pub fn holds(&self, found: Found<'_>) -> Result<bool, String> {

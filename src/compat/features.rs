@@ -45,7 +45,7 @@ impl Name {
 }
 
 /// Sorted by the names' hashes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Table<V>(Box<[(Name, V)]>);
 
 impl<V> Table<V> {
@@ -63,6 +63,10 @@ impl<V> Table<V> {
         self.0.iter().map(|(name, value)| (name.as_str(), value))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| name.as_str())
+    }
+
     fn of<K: Into<Name>, T>(map: BTreeMap<K, T>, convert: impl Fn(T) -> V) -> Self {
         let mut entries: Box<[(Name, V)]> =
             map.into_iter().map(|(name, value)| (name.into(), convert(value))).collect();
@@ -75,9 +79,8 @@ impl<V: Clone> Table<V> {
     fn merged(&self, later: &Self, combine: impl Fn(&V, &V) -> V) -> Self {
         let mut all: BTreeMap<_, _> = self.0.iter().cloned().collect();
         for (name, value) in &later.0 {
-            all.entry(name.clone())
-                .and_modify(|it| *it = combine(it, value))
-                .or_insert(value.clone());
+            let merged = all.get(name).map_or_else(|| value.clone(), |it| combine(it, value));
+            all.insert(name.clone(), merged);
         }
         Self::of(all, |it| it)
     }
@@ -99,18 +102,17 @@ impl Feature {
         fn either<T: Clone>(a: &Option<T>, b: &Option<T>, both: impl Fn(&T, &T) -> T) -> Option<T> {
             a.as_ref().zip(b.as_ref()).map(|(a, b)| both(a, b)).or(a.clone()).or(b.clone())
         }
+        let overwrite = |a: &Attributes, b: &Attributes| a.merged(b, |_, b| b.clone());
         Self {
             flags: either(&self.flags, &later.flags, |a, b| a.merged(b, |(), ()| ())),
-            attributes: either(&self.attributes, &later.attributes, |a, b| {
-                a.merged(b, |_, b| b.clone())
-            }),
+            attributes: either(&self.attributes, &later.attributes, overwrite),
             instances: either(&self.instances, &later.instances, |a, b| [&a[..], b].concat()),
         }
     }
 }
 
 /// One node's features, by name.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Published")]
 pub struct Features(Table<ArcIntern<Feature>>);
 
@@ -121,12 +123,6 @@ impl Features {
 
     fn merged(self, later: Self) -> Self {
         Self(self.0.merged(&later.0, |a, b| ArcIntern::new(a.merged(b))))
-    }
-}
-
-impl Default for Features {
-    fn default() -> Self {
-        Published::default().into()
     }
 }
 
@@ -154,18 +150,17 @@ struct Instance {
 impl From<Published> for Features {
     fn from(published: Published) -> Self {
         let mut all = BTreeMap::<String, Feature>::new();
-        for (name, it) in published.flags.into_iter().flatten() {
-            all.entry(name).or_default().flags = it.elements.map(|it| Table::of(it, drop));
+        for (name, feature) in published.flags.into_iter().flatten() {
+            all.entry(name).or_default().flags = feature.elements.map(|it| Table::of(it, drop));
         }
-        for (name, it) in published.attributes.into_iter().flatten() {
-            all.entry(name).or_default().attributes =
-                it.elements.map(|it| Table::of(it, Text::new));
+        let table = |labels: Labels| Table::of(labels, Text::new);
+        for (name, feature) in published.attributes.into_iter().flatten() {
+            all.entry(name).or_default().attributes = feature.elements.map(table);
         }
-        let intern =
-            |it: Instance| ArcIntern::new(Table::of(it.attributes.unwrap_or_default(), Text::new));
-        for (name, it) in published.instances.into_iter().flatten() {
+        let intern = |it: Instance| ArcIntern::new(table(it.attributes.unwrap_or_default()));
+        for (name, feature) in published.instances.into_iter().flatten() {
             all.entry(name).or_default().instances =
-                it.elements.map(|it| it.into_iter().map(intern).collect());
+                feature.elements.map(|it| it.into_iter().map(intern).collect());
         }
         Self(Table::of(all, ArcIntern::new))
     }
@@ -214,13 +209,13 @@ impl FeatureIndex {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, from_value, json};
 
     use super::*;
 
     fn features(attribute: &str, modules: &[&str]) -> Features {
         let modules: BTreeMap<_, _> = modules.iter().map(|name| (name, json!({}))).collect();
-        serde_json::from_value(json!({
+        from_value(json!({
             "flags": {"kernel.loadedmodule": {"elements": modules}},
             "attributes": {"cpu.model": {"elements": {"vendor_id": attribute}}},
         }))
@@ -243,10 +238,9 @@ mod tests {
     #[test]
     fn instances_are_appended() {
         let device = |vendors: &[&str]| -> Features {
-            let elements: Vec<_> =
+            let all: Value =
                 vendors.iter().map(|it| json!({"attributes": {"vendor": it}})).collect();
-            serde_json::from_value(json!({"instances": {"pci.device": {"elements": elements}}}))
-                .unwrap()
+            from_value(json!({"instances": {"pci.device": {"elements": all}}})).unwrap()
         };
         assert_eq!(device(&["b"]).merged(device(&["a", "b"])), device(&["b", "a", "b"]));
     }

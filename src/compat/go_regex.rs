@@ -9,18 +9,10 @@ const MOST_REPEATS: u32 = 1000;
 const MOST_COMPILED_BYTES: usize = 256 << 10;
 
 pub fn compile(pattern: &str) -> Result<Regex, String> {
-    let build = |translated: String| {
-        let mut builder = RegexBuilder::new(&translated);
-        builder
-            .octal(true)
-            .size_limit(MOST_COMPILED_BYTES)
-            .dfa_size_limit(MOST_COMPILED_BYTES)
-            .build()
-            .ok()
-    };
-    translate(pattern)
-        .and_then(build)
-        .ok_or_else(|| format!("{pattern:?} is not a usable regular expression"))
+    let unusable = || format!("{pattern:?} is not a usable regular expression");
+    let mut builder = RegexBuilder::new(&translate(pattern).ok_or_else(unusable)?);
+    builder.octal(true).size_limit(MOST_COMPILED_BYTES).dfa_size_limit(MOST_COMPILED_BYTES);
+    builder.build().map_err(|_| unusable())
 }
 
 fn translate(mut rest: &str) -> Option<String> {
@@ -66,8 +58,9 @@ fn repetition(text: &str) -> Option<&str> {
     let length = match counts.map(|it| (it, it.split_once(',').unwrap_or((it, "")))) {
         _ if text.starts_with(['*', '+', '?']) => 1,
         Some((all, (low, high))) if !low.is_empty() && is_count(low) && is_count(high) => {
-            let within =
-                |it: &str| it.is_empty() || it.parse::<u32>().is_ok_and(|it| it <= MOST_REPEATS);
+            let within = |count: &str| {
+                count.is_empty() || count.parse().is_ok_and(|it: u32| it <= MOST_REPEATS)
+            };
             (within(low) && within(high)).then_some(all.len() + 2)?
         }
         _ => return Some(""),

@@ -32,11 +32,10 @@ struct Alternative<'a> {
 impl Spec {
     /// The error says why no group can mean the same.
     pub fn group_rules(&self) -> Result<Vec<GroupRule<'_>>, String> {
-        let terms = || self.rules().flat_map(Rule::terms);
-        if terms().any(|it| it.feature.key.as_str() == BACK_REFERENCES) {
+        if self.terms().any(|it| it.feature.key.as_str() == BACK_REFERENCES) {
             return Err(format!("a rule refers to another through {BACK_REFERENCES}"));
         }
-        if terms().flat_map(Term::expressions).any(|it| it.is_blank()) {
+        if self.expressions().any(|it| it.is_blank()) {
             return Err("an expression has no op".into());
         }
         if let Some(defect) = self.defects().pop() {
@@ -53,9 +52,8 @@ fn all_of(rules: &[Rule]) -> Result<GroupRule<'_>, String> {
             rule.matchers().partition(|it| it.0.is_some());
         required.extend(always.into_iter().flat_map(|it| it.1));
         if ways.len() > 1 && ways.len() * alternatives.len() > MOST_COMBINATIONS {
-            return Err(format!(
-                "a set's matchAny lists make over {MOST_COMBINATIONS} combinations"
-            ));
+            let why = format!("a set's matchAny lists make over {MOST_COMBINATIONS} combinations");
+            return Err(why);
         }
         if !alternatives.is_empty() {
             let pairs = ways.iter().flat_map(|way| alternatives.iter().map(move |it| (way, it.1)));

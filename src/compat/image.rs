@@ -44,6 +44,9 @@ pub struct Inspection {
 pub type Inspected = Result<Arc<Inspection>, String>;
 
 impl Inspection {
+    pub fn without_digest(builds: Vec<Build>) -> Inspected {
+        Ok(Arc::new(Self { digest: String::new(), builds }))
+    }
     /// The build that a container runtime would pull. If the host's architecture is not known,
     /// any that might suit it.
     pub(super) fn build_for(&self, host: Host<'_>) -> Option<&Build> {
@@ -92,11 +95,10 @@ impl Image {
 
     /// Without its name and digest, on which no verdict depends.
     pub fn anonymous(&self) -> Self {
-        let builds = |it: &Arc<Inspection>| {
-            Arc::new(Inspection { digest: String::new(), builds: it.builds.clone() })
-        };
-        let inspected =
-            self.inspected.as_ref().map(|it| it.as_ref().map(builds).map_err(|_| String::new()));
+        let inspected = self.inspected.as_ref().map(|inspected| match inspected {
+            Ok(inspection) => Inspection::without_digest(inspection.builds.clone()),
+            Err(_) => Err(String::new()),
+        });
         Self { inspected, specs: self.specs.clone(), ..Self::default() }
     }
 
@@ -109,10 +111,9 @@ impl Image {
     /// An administrator can mend a ConfigMap at once, so a mistake there holds pods back. A broken
     /// artifact is only a doubt.
     pub fn invalid_spec(&self) -> Option<String> {
-        self.specs.iter().find_map(|it| {
-            let why = it.spec.as_ref().err()?;
-            Some(format!("Image {:?} has an invalid spec in {}: {why}", self.name, it.origin))
-        })
+        let (origin, why) =
+            self.specs.iter().find_map(|it| Some((&it.origin, it.spec.as_ref().err()?)))?;
+        Some(format!("Image {:?} has an invalid spec in {origin}: {why}", self.name))
     }
 }
 
@@ -195,17 +196,16 @@ impl Image {
         let inspected = if builds.is_empty() {
             Err("no answer".into())
         } else {
-            Ok(Arc::new(Inspection { digest: String::new(), builds }))
+            Inspection::without_digest(builds)
         };
         Self { name: "app".into(), inspected: Some(inspected), ..Self::default() }
     }
 
-    pub fn with_artifact(mut self, text: &str) -> Self {
+    pub fn with_artifact(self, text: &str) -> Self {
         let spec = NamedSpec::new("artifact", Spec::parse(text));
         let mut builds = self.inspected.unwrap().unwrap().builds.clone();
         builds.iter_mut().for_each(|it| it.artifact = Ok(Some(spec.clone())));
-        self.inspected = Some(Ok(Arc::new(Inspection { digest: String::new(), builds })));
-        self
+        Self { inspected: Some(Inspection::without_digest(builds)), ..self }
     }
 
     pub fn with_spec(mut self, text: &str) -> Self {
@@ -228,11 +228,8 @@ mod tests {
             "[\"a/*\", b:1]",
         ] {
             let covered = |image: &str| ImagePatterns::new(text).cover(&[image.into()]);
-            assert_eq!(
-                ["a/x/y:2", "b:1", "b:11", "c"].map(covered),
-                [true, true, false, false],
-                "{text:?}"
-            );
+            let found = ["a/x/y:2", "b:1", "b:11", "c"].map(covered);
+            assert_eq!(found, [true, true, false, false], "{text:?}");
         }
     }
 }

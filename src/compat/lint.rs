@@ -3,9 +3,12 @@
 use std::fmt;
 
 use serde::Serialize;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+use serde_saphyr::{
+    Error,
+    granit_parser::{Event, Parser, ScalarStyle},
+};
 
-use super::{Spec, expression::Expression, rule::Rule};
+use super::{Spec, expression::Expression, rule::Rule, spec::documents};
 
 /// What NFD's own sources publish. Others may come from a third party, or be misspelt.
 const KNOWN_FEATURES: &str = "\
@@ -33,43 +36,39 @@ pub struct Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {}",
-            if self.severity == Severity::Error { "error" } else { "warning" },
-            self.message
-        )
+        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        write!(f, "{severity}: {}", self.message)
     }
 }
 
 pub fn lint(text: &str) -> Vec<Problem> {
+    let problem = |severity| move |message| Problem { severity, message };
     let (errors, mut warnings) = match Spec::parse(text) {
         Ok(spec) => (spec.defects(), doubtful_rules(&spec)),
-        Err(error) => (vec![format!("{error}{}", nfds_reading(&error))], vec![]),
+        Err(why) if text.len() > Spec::MOST_BYTES => return vec![problem(Severity::Error)(why)],
+        Err(why) => (vec![why + documents(text).err().map_or("", |it| nfds_reading(&it))], vec![]),
     };
-    if text.len() <= Spec::MOST_BYTES {
-        warnings.extend(coerced_scalars(text));
-    }
-    let errors = errors.into_iter().map(|message| Problem { severity: Severity::Error, message });
-    errors
-        .chain(warnings.into_iter().map(|message| Problem { severity: Severity::Warning, message }))
-        .collect()
+    warnings.extend(coerced_scalars(text));
+    let errors = errors.into_iter().map(problem(Severity::Error));
+    errors.chain(warnings.into_iter().map(problem(Severity::Warning))).collect()
 }
 
-fn nfds_reading(error: &str) -> &'static str {
-    if error.contains("unknown field") {
-        ". NFD would ignore the field, unless only its case is wrong, and the rule might then match every node"
-    } else if error.contains("duplicate") {
-        ". NFD would use the last one"
-    } else {
-        ""
+fn nfds_reading(error: &Error) -> &'static str {
+    match error {
+        Error::SerdeUnknownField { .. } => {
+            ". NFD would ignore the field, unless only its case is wrong, and the rule might then match every node"
+        }
+        Error::DuplicateMappingKey { .. } => ". NFD would use the last one",
+        Error::AliasError { error, .. } => nfds_reading(error),
+        _ => "",
     }
 }
 
 fn doubtful_rules(spec: &Spec) -> Vec<String> {
-    let mut warnings = Vec::from_iter(
-        spec.has_empty_set().then(|| "a set has no rules, so every node matches the spec".into()),
-    );
+    let mut warnings = Vec::new();
+    if spec.sets().any(<[_]>::is_empty) {
+        warnings.push("a set has no rules, so every node matches the spec".into());
+    }
     for rule in spec.rules() {
         warnings.extend(doubts(rule).into_iter().map(|it| format!("rule {:?}: {it}", rule.name)));
     }
@@ -89,18 +88,14 @@ fn doubts(rule: &Rule) -> Vec<String> {
             doubts.push(format!("it tests nothing about {feature:?}"));
         }
         let is_module_list = MODULE_LISTS.contains(&feature);
-        if (is_module_list || feature == "cpu.cpuid")
-            && term.keyed_expressions().any(|it| it.1.needs_a_value())
-        {
+        let has_only_flags = is_module_list || feature == "cpu.cpuid";
+        if has_only_flags && term.keyed_expressions().any(|it| it.1.needs_a_value()) {
             doubts.push(format!("{feature:?} has no values; use Exists or DoesNotExist"));
         }
-        if is_module_list {
-            let dashed = term.element_names().map(|it| it.as_str()).filter(|it| it.contains('-'));
-            doubts.extend(
-                dashed.map(|it| {
-                    format!("the kernel lists module {it:?} as {:?}", it.replace('-', "_"))
-                }),
-            );
+        let modules = term.element_names().filter(|_| is_module_list).map(|it| it.as_str());
+        for name in modules.filter(|it| it.contains('-')) {
+            let listed = name.replace('-', "_");
+            doubts.push(format!("the kernel lists module {name:?} as {listed:?}"));
         }
     }
     doubts
@@ -111,15 +106,11 @@ fn coerced_scalars(text: &str) -> Vec<String> {
     let (mut warnings, mut is_weight) = (Vec::new(), false);
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let Event::Scalar(typed, style, .., tag) = event else { continue };
-        let read = in_yaml_1_1(&typed).filter(|it| {
-            *it != typed && style == ScalarStyle::Plain && tag.is_none() && !is_weight
-        });
-        warnings.extend(read.map(|read| {
-            format!(
-                "NFD would read the unquoted {typed} at line {} as \"{read}\"; write \"{typed}\"",
-                span.start.line()
-            )
-        }));
+        let is_coerced = style == ScalarStyle::Plain && tag.is_none() && !is_weight;
+        if let Some(read) = in_yaml_1_1(&typed).filter(|it| is_coerced && *it != typed) {
+            let place = format!("the unquoted {typed} at line {}", span.start.line());
+            warnings.push(format!("NFD would read {place} as \"{read}\"; write \"{typed}\""));
+        }
         is_weight = typed == "weight";
     }
     warnings
@@ -141,27 +132,19 @@ fn in_yaml_1_1(typed: &str) -> Option<String> {
     }
     let (sign, digits) = (if lower.starts_with('-') { -1 } else { 1 }, unsigned.replace('_', ""));
     let prefixes = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
-    let (body, radix) = prefixes
-        .into_iter()
-        .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix)))?;
+    let strip = |(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix));
+    let (body, radix) = prefixes.into_iter().find_map(strip)?;
     if let Ok(integer) = u64::from_str_radix(body, radix) {
         return Some((sign * i128::from(integer)).to_string());
     }
     // Go prints the shortest form of the 32-bit float, with an exponent once it is large or small.
     let float = digits.parse::<f64>().ok().filter(|it| it.is_finite())? as f32 * sign as f32;
     let scientific = format!("{float:e}");
-    Some(
-        match scientific
-            .split_once('e')
-            .and_then(|(mantissa, it)| Some((mantissa, it.parse::<i32>().ok()?)))
-        {
-            Some((mantissa, exponent)) if !(-4..6).contains(&exponent) => {
-                format!("{mantissa}e{exponent:+03}")
-            }
-            Some(_) => float.to_string(),
-            None => ".inf".into(),
-        },
-    )
+    let Some((mantissa, exponent)) = scientific.split_once('e') else { return Some(".inf".into()) };
+    Some(match exponent.parse::<i32>().ok()? {
+        -4..6 => float.to_string(),
+        exponent => format!("{mantissa}e{exponent:+03}"),
+    })
 }
 
 #[cfg(test)]
@@ -171,6 +154,10 @@ mod tests {
     fn messages(terms: &str) -> Vec<String> {
         let text = format!("compatibilities:\n- weight: +10\n  rules:\n  - name: r\n    {terms}");
         lint(&text).iter().map(Problem::to_string).collect()
+    }
+
+    fn with_class(test: &str) -> String {
+        format!("matchFeatures: [{{feature: pci.device, matchExpressions: {{class: {test}}}}}]")
     }
 
     #[test]
@@ -195,9 +182,6 @@ mod tests {
 
     #[test]
     fn each_problem_names_its_place() {
-        let with_class = |it| {
-            format!("matchFeatures: [{{feature: pci.device, matchExpressions: {{class: {it}}}}}]")
-        };
         assert_eq!(messages(&with_class("{op: In, value: ['0600', 8086, true]}")), [""; 0]);
         for (terms, expected) in [
             (
@@ -226,7 +210,20 @@ mod tests {
         ] {
             assert_eq!(messages(terms), [expected]);
         }
-        let misspelt = &messages("matchFeature: []")[0];
-        assert!(misspelt.contains("line 5") && misspelt.contains("NFD would ignore"), "{misspelt}");
+    }
+
+    #[test]
+    fn what_nfd_would_do_follows_from_the_kind_of_error_and_not_from_its_words() {
+        for (terms, expected) in [
+            ("matchFeature: []", Some("ignore")),
+            ("name: again", Some("use")),
+            ("vars: &a {x: z}\n    matchAny: [*a]", Some("ignore")),
+            (&with_class("{op: duplicate}"), None),
+            (&with_class("{op: unknown field}"), None),
+        ] {
+            let error = &messages(terms)[0];
+            let verb = error.split_once("NFD would ").and_then(|it| it.1.split(' ').next());
+            assert!(error.contains("line 5") && verb == expected, "{error}");
+        }
     }
 }

@@ -84,11 +84,8 @@ mod tests {
             ("windows", "amd64", "amd64", false),
         ] {
             let node = labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={node}"));
-            assert_eq!(
-                Platform::new(os, architecture).suits(Host::of(&node.clone().into())),
-                expected,
-                "{architecture} {node:?}"
-            );
+            let suits = Platform::new(os, architecture).suits(Host::of(&node.clone().into()));
+            assert_eq!(suits, expected, "{architecture} {node:?}");
         }
     }
 }

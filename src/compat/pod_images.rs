@@ -14,10 +14,10 @@ pub fn checked<'a>(pod: &'a Pod, unchecked: &ImagePatterns) -> BTreeMap<&'a Stri
     let own = own.map(|it| ImagePatterns::new(it)).unwrap_or_default();
     let is_skipped =
         |image| [&own, unchecked].iter().any(|it| !it.is_empty() && it.cover(&spellings(image)));
-    let containers = pod.template.all_containers().filter(|it| !is_skipped(&it.image));
     let mut images = BTreeMap::new();
-    containers
-        .for_each(|it| *images.entry(&it.image).or_default() |= it.image_pull_policy != "Never");
+    for container in pod.template.all_containers().filter(|it| !is_skipped(&it.image)) {
+        *images.entry(&container.image).or_default() |= container.image_pull_policy != "Never";
+    }
     images
 }
 

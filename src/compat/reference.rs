@@ -58,7 +58,7 @@ pub fn spellings(image: &str) -> Vec<String> {
     let mut all = vec![image.to_owned()];
     if let Some(Reference { registry, repository, tag, digest }) = Reference::parse(image) {
         let mut names = vec![format!("{registry}/{repository}")];
-        if registry == "docker.io" {
+        if registry == DOCKER_HUB {
             let short = repository.trim_start_matches("library/");
             names.extend([repository.clone(), short.into(), format!("docker.io/{short}")]);
         }
@@ -122,11 +122,8 @@ mod tests {
             ("[2001:db8::1]", None),
             ("[fe80::1%eth0]/app", None),
         ] {
-            assert_eq!(
-                Reference::parse(image).map(|it| (it.registry, it.tag)),
-                expected,
-                "{image}"
-            );
+            let found = Reference::parse(image).map(|it| (it.registry, it.tag));
+            assert_eq!(found, expected, "{image}");
         }
     }
 

@@ -31,16 +31,12 @@ pub struct Rule {
     pub vars: Labels,
     #[serde(deserialize_with = "null_as_empty")]
     pub vars_template: String,
-    /// Meaningful only in a NodeFeatureRule, from which specs are often copied.
-    #[serde(rename = "labels")]
+    /// These matter only in a NodeFeatureRule, from which specs are often copied. `rename_all`
+    /// drops the leading underscore.
     _labels: Option<IgnoredAny>,
-    #[serde(rename = "labelsTemplate")]
     _labels_template: Option<IgnoredAny>,
-    #[serde(rename = "annotations")]
     _annotations: Option<IgnoredAny>,
-    #[serde(rename = "extendedResources")]
     _extended_resources: Option<IgnoredAny>,
-    #[serde(rename = "taints")]
     _taints: Option<IgnoredAny>,
 }
 
@@ -83,34 +79,26 @@ pub struct Facts<'a> {
 impl<'a> Facts<'a> {
     fn for_term(&self, term: &Term) -> Subject<'a> {
         let key = &term.feature.key;
-        Subject {
-            feature: self.features.get(key),
-            vars: self.vars.filter(|_| key.as_str() == BACK_REFERENCES),
-        }
+        let vars = self.vars.filter(|_| key.as_str() == BACK_REFERENCES);
+        Subject { feature: self.features.get(key), vars }
     }
 }
 
 /// What is carried from node to node. It must not outlive the specs and features that it has seen.
+#[derive(Default)]
 pub struct Workspace {
     /// Equal features share an address, so a scan is done once for all nodes that have the same.
     scans: HashMap<(*const Term, *const Feature), Result<bool, String>>,
-    budget: usize,
-}
-
-impl Default for Workspace {
-    fn default() -> Self {
-        Self { scans: HashMap::new(), budget: BUDGET }
-    }
+    spent: usize,
 }
 
 impl Workspace {
     fn spend(&mut self, cost: usize) -> Result<(), String> {
-        self.budget = self.budget.saturating_sub(cost);
-        if self.budget == 0 {
-            Err("the spec takes too many comparisons for this many nodes".into())
-        } else {
-            Ok(())
+        self.spent = self.spent.saturating_add(cost);
+        if self.spent >= BUDGET {
+            return Err("the spec takes too many comparisons for this many nodes".into());
         }
+        Ok(())
     }
 
     fn holds(&mut self, term: &Term, subject: Subject<'_>) -> Result<bool, String> {
@@ -129,11 +117,8 @@ impl Workspace {
 impl Rule {
     /// `matchAny`'s alternatives by number, then `matchFeatures`.
     pub fn matchers(&self) -> impl Iterator<Item = (Option<usize>, &[Term])> {
-        let alternatives = self
-            .match_any
-            .iter()
-            .enumerate()
-            .map(|(index, it)| (Some(index + 1), &it.match_features[..]));
+        let numbered = (1..).zip(&self.match_any);
+        let alternatives = numbered.map(|(number, it)| (Some(number), &it.match_features[..]));
         alternatives.chain([(None, &self.match_features[..])])
     }
 
@@ -142,9 +127,8 @@ impl Rule {
     }
 
     pub fn always_holds(&self) -> bool {
-        self.match_features.is_empty()
-            && (self.match_any.is_empty()
-                || self.match_any.iter().any(|it| it.match_features.is_empty()))
+        let has_empty_alternative = self.match_any.iter().any(|it| it.match_features.is_empty());
+        self.match_features.is_empty() && (self.match_any.is_empty() || has_empty_alternative)
     }
 
     /// Whether the rule holds, and the `vars` that later rules see.
@@ -160,18 +144,13 @@ impl Rule {
             if !holds && alternative.is_none() {
                 return Ok((false, Labels::new()));
             }
-            if holds
-                && !self.vars_template.is_empty()
-                && (alternative.is_some() || !terms.is_empty())
-            {
+            let is_given = alternative.is_some() || !terms.is_empty();
+            if holds && is_given && !self.vars_template.is_empty() {
                 let matched: Vec<_> =
                     terms.iter().map(|it| (it, it.matched(facts.for_term(it)))).collect();
                 let gathering: usize = terms.iter().map(|it| it.cost(facts.for_term(it))).sum();
-                workspace.spend(
-                    gathering
-                        + vars_template::most_iterations(&matched)
-                            * (1 + self.vars_template.len() / 32),
-                )?;
+                let iterations = vars_template::most_iterations(&matched);
+                workspace.spend(gathering + iterations * (1 + self.vars_template.len() / 32))?;
                 vars.extend(vars_template::expand(&self.vars_template, matched)?);
             }
         }

@@ -8,6 +8,7 @@ use super::{
     Features, RuleReport,
     expression::Expression,
     rule::{Facts, Rule, Workspace, null_as_empty},
+    term::Term,
     vars_template,
 };
 use crate::model::Labels;
@@ -27,7 +28,7 @@ pub struct Spec {
 /// Other top-level keys are allowed, as that is where people keep anchors.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Document {
+pub(super) struct Document {
     compatibilities: Vec<RuleSet>,
     // These can only have slipped out of a rule, which would then match too much.
     match_any: Option<IgnoredAny>,
@@ -36,16 +37,25 @@ struct Document {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RuleSet {
     #[serde(deserialize_with = "null_as_empty")]
     rules: Vec<Rule>,
     #[serde(default, deserialize_with = "null_as_empty")]
     weight: i64,
-    #[serde(default, rename = "tag", deserialize_with = "null_as_empty")]
-    _tag: String,
-    #[serde(default, rename = "description", deserialize_with = "null_as_empty")]
-    _description: String,
+    _tag: Option<String>,
+    _description: Option<String>,
+}
+
+/// Unquoted scalars stay as typed, so `0600` is not an octal number.
+pub(super) fn documents(text: &str) -> Result<Vec<Document>, Box<serde_saphyr::Error>> {
+    let budget = serde_saphyr::budget! {
+        max_depth: MOST_DEPTH,
+        max_nodes: MOST_YAML_NODES,
+        max_total_scalar_bytes: 4 * Spec::MOST_BYTES,
+    };
+    let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+    Ok(serde_saphyr::from_str_multiple_with_options(text, options)?)
 }
 
 impl PartialEq for Spec {
@@ -65,37 +75,29 @@ impl Hash for Spec {
 impl Spec {
     pub const MOST_BYTES: usize = 256 << 10;
 
-    /// Reads YAML or JSON. Unquoted scalars stay as typed, so `0600` is not an octal number.
+    /// Reads YAML or JSON.
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.len() > Self::MOST_BYTES {
             return Err(format!("the spec is over {} KiB", Self::MOST_BYTES >> 10));
         }
-        let budget = serde_saphyr::budget! {
-            max_depth: MOST_DEPTH,
-            max_nodes: MOST_YAML_NODES,
-            max_total_scalar_bytes: 4 * Self::MOST_BYTES,
-        };
-        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
-        let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, options)
+        let documents = documents(text)
             .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
         let [document] = <[_; 1]>::try_from(documents)
             .map_err(|it| format!("a spec is one YAML document, not {}", it.len()))?;
         if document.match_any.or(document.match_features).or(document.match_expressions).is_some() {
-            return Err(
-                "matchAny, matchFeatures or matchExpressions is outside every rule; indent it"
-                    .into(),
-            );
+            let why =
+                "matchAny, matchFeatures or matchExpressions is outside every rule; indent it";
+            return Err(why.into());
         }
         let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
         let spec = Self { sets: document.compatibilities, digest };
 
-        let terms = || spec.rules().flat_map(Rule::terms);
-        let expressions = || terms().flat_map(|it| it.expressions());
+        let tests = spec.rules().count() + spec.terms().count() + spec.expressions().count();
         if spec.sets.is_empty() {
             Err("compatibilities is empty, so no node could match".into())
-        } else if spec.rules().count() + terms().count() + expressions().count() > MOST_TESTS {
+        } else if tests > MOST_TESTS {
             Err(format!("the spec has over {MOST_TESTS} rules, terms and expressions"))
-        } else if expressions().map(Expression::pattern_count).sum::<usize>() > MOST_PATTERNS {
+        } else if spec.expressions().map(Expression::pattern_count).sum::<usize>() > MOST_PATTERNS {
             Err(format!("the spec has over {MOST_PATTERNS} regular expressions"))
         } else {
             Ok(spec)
@@ -110,17 +112,20 @@ impl Spec {
         self.sets.iter().map(|it| &it.rules[..])
     }
 
-    pub(super) fn has_empty_set(&self) -> bool {
-        self.sets.iter().any(|it| it.rules.is_empty())
+    pub(super) fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.rules().flat_map(Rule::terms)
+    }
+
+    pub(super) fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.terms().flat_map(Term::expressions)
     }
 
     /// Mistakes that, as in NFD, are errors only on a node that reaches them.
     pub fn defects(&self) -> Vec<String> {
         let mut all = Vec::new();
         for rule in self.rules() {
-            let in_expressions =
-                rule.terms().flat_map(|it| it.expressions()).filter_map(Expression::defect);
-            let defects = in_expressions.cloned().chain(vars_template::defect(&rule.vars_template));
+            let defects = rule.terms().flat_map(Term::expressions).filter_map(Expression::defect);
+            let defects = defects.cloned().chain(vars_template::defect(&rule.vars_template));
             all.extend(defects.map(|it| format!("rule {:?}: {it}", rule.name)));
         }
         all
@@ -153,13 +158,8 @@ impl Spec {
         // The error is in the last report.
         let _ = self.walk(features, &mut Workspace::default(), |set, rule, facts, outcome| {
             let (holds, error) = (outcome == Ok(true), outcome.err().cloned());
-            reports.push(RuleReport {
-                set,
-                name: rule.name.clone(),
-                holds,
-                error,
-                findings: rule.findings(facts),
-            });
+            let (name, findings) = (rule.name.clone(), rule.findings(facts));
+            reports.push(RuleReport { set, name, holds, error, findings });
         });
         reports
     }
@@ -211,15 +211,16 @@ compatibilities:
 ";
 
     fn node(cpu: &str, pci_class: &str) -> Features {
+        let device = json!({"attributes": {"class": pci_class, "vendor": "8086"}});
         serde_json::from_value(json!({
             "attributes": {"cpu.model": {"elements": {"vendor_id": cpu, "stepping": "5.10"}}},
-            "instances": {
-                "pci.device": {
-                    "elements": [{"attributes": {"class": pci_class, "vendor": "8086"}}],
-                },
-            },
+            "instances": {"pci.device": {"elements": [device]}},
         }))
         .unwrap()
+    }
+
+    fn with_rules(rules: Value) -> String {
+        json!({"compatibilities": [{"rules": rules}]}).to_string()
     }
 
     fn matches(spec: &str, features: &Features) -> Result<bool, String> {
@@ -235,31 +236,24 @@ compatibilities:
         for line in vectors.lines() {
             let case: Value = serde_json::from_str(line).unwrap();
             let features = Features::deserialize(&case["features"]).unwrap();
-            let spec = json!({"compatibilities": [{"rules": [case["rule"]]}]}).to_string();
+            let (name, spec) = (&case["name"], with_rules(json!([case["rule"]])));
             let outcome = matches(&spec, &features);
             let found =
                 outcome.as_ref().map_or("error", |&it| if it { "match" } else { "no-match" });
-            assert_eq!(found, case["expect"], "{}: {outcome:?}", case["name"]);
+            assert_eq!(found, case["expect"], "{name}: {outcome:?}");
 
             if let (Ok(holds), true) = (outcome, case["rule"]["matchAny"].is_null()) {
                 let findings = &Spec::parse(&spec).unwrap().report(&features)[0].findings;
-                assert_eq!(
-                    findings.iter().all(|it| it.holds),
-                    holds,
-                    "{}: {findings:?}",
-                    case["name"]
-                );
+                assert_eq!(findings.iter().all(|it| it.holds), holds, "{name}: {findings:?}");
             }
         }
     }
 
     #[test]
     fn a_spec_reads_the_same_however_it_was_saved() {
+        let anchors = "x-in: &in {op: In}\nx-class: &class [0600]\ncompatibilities:";
         let anchored = BRIDGE
-            .replace(
-                "compatibilities:",
-                "x-in: &in {op: In}\nx-class: &class [0600]\ncompatibilities:",
-            )
+            .replace("compatibilities:", anchors)
             .replace("{op: In, value: [0600]}", "{<<: *in, value: *class}");
         for text in [
             BRIDGE.to_owned(),
@@ -290,7 +284,7 @@ compatibilities:
         let set = json!({"rules": rules, "weight": null, "tag": null, "description": null});
         let spec = json!({"compatibilities": [set]}).to_string();
         assert_eq!(["Intel", "AMD"].map(|it| matches(&spec, &node(it, ""))), [Ok(true), Ok(false)]);
-        assert!(Spec::parse("compatibilities: [{rules: null}]").unwrap().has_empty_set());
+        assert_eq!(matches("compatibilities: [{rules: null}]", &node("", "")), Ok(true));
     }
 
     #[test]
@@ -313,19 +307,13 @@ compatibilities:
 
     #[test]
     fn a_spec_past_a_limit_is_refused() {
-        let with_rules = |rules: Value| json!({"compatibilities": [{"rules": rules}]}).to_string();
-        let patterns = json!([{
-            "matchFeatures": [{
-                "feature": "a",
-                "matchName": {"op": "InRegexp", "value": vec!["a"; 65]},
-            }],
-        }]);
+        let term = json!({"feature": "a", "matchName": {"op": "InRegexp", "value": vec!["a"; 65]}});
         let bomb: String =
             (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
         for (text, expected) in [
             (" ".repeat(Spec::MOST_BYTES + 1), "over 256 KiB"),
             (with_rules(json!(vec![json!({}); 1001])), "over 1000 rules"),
-            (with_rules(patterns), "over 64 regular"),
+            (with_rules(json!([{"matchFeatures": [term]}])), "over 64 regular"),
             (format!("a: {}{}\n{BRIDGE}", "[".repeat(40), "]".repeat(40)), "limit"),
             (format!("a0: &a0 [x]\n{bomb}{BRIDGE}"), "limit"),
         ] {
@@ -356,14 +344,9 @@ compatibilities:
 
     #[test]
     fn a_costly_spec_runs_out_of_budget_and_is_not_judged() {
-        let term = json!({
-            "feature": "cpu.model",
-            "matchExpressions": {"absent": {"op": "In", "value": vec!["a"; 15_000]}},
-        });
-        let spec = Spec::parse(
-            &json!({"compatibilities": [{"rules": [{"matchFeatures": [term]}]}]}).to_string(),
-        )
-        .unwrap();
+        let costly = json!({"op": "In", "value": vec!["a"; 15_000]});
+        let term = json!({"feature": "cpu.model", "matchExpressions": {"absent": costly}});
+        let spec = Spec::parse(&with_rules(json!([{"matchFeatures": [term]}]))).unwrap();
         let (features, mut workspace) = (node("AMD", ""), Workspace::default());
         let outcomes: Vec<_> = (0..6000).map(|_| spec.matches(&features, &mut workspace)).collect();
         assert_eq!(outcomes[0], Ok(false));

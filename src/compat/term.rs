@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     expression::{Expression, Found},
-    features::{Attributes, Feature, Name},
+    features::{Attributes, Feature, Name, Table},
 };
 use crate::model::Labels;
 
@@ -70,38 +70,33 @@ impl<'a> Subject<'a> {
         self.feature.is_some() || self.vars.is_some()
     }
 
+    fn flags(&self) -> Option<&'a Table<()>> {
+        self.feature?.flags.as_ref()
+    }
+
+    fn attributes(&self) -> Option<&'a Attributes> {
+        self.feature?.attributes.as_ref()
+    }
+
     fn is_keyed(&self) -> bool {
-        self.vars.is_some()
-            || self.feature.is_some_and(|it| it.flags.is_some() || it.attributes.is_some())
+        self.vars.is_some() || self.flags().is_some() || self.attributes().is_some()
     }
 
     fn element(&self, name: &Name) -> Found<'a> {
-        let attribute = || Some(&**self.feature?.attributes.as_ref()?.get(name)?);
+        let attribute = || Some(&**self.attributes()?.get(name)?);
         match self.vars.and_then(|it| it.get(name.as_str())).or_else(attribute) {
             Some(value) => Found::Value(value),
-            None if self.feature.and_then(|it| it.flags.as_ref()?.get(name)).is_some() => {
-                Found::Flag
+            None => {
+                self.flags().and_then(|it| it.get(name)).map_or(Found::Nothing, |()| Found::Flag)
             }
-            None => Found::Nothing,
         }
     }
 
     fn keyed_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let flags = self
-            .feature
-            .into_iter()
-            .flat_map(|it| &it.flags)
-            .flat_map(|it| it.iter())
-            .map(|it| it.0);
-        let attributes = self
-            .feature
-            .into_iter()
-            .flat_map(|it| &it.attributes)
-            .flat_map(|it| it.iter())
-            .map(|it| it.0);
-        flags
-            .chain(attributes)
-            .chain(self.vars.into_iter().flat_map(Labels::keys).map(String::as_str))
+        let flags = self.flags().into_iter().flat_map(Table::names);
+        let attributes = self.attributes().into_iter().flat_map(Table::names);
+        let vars = self.vars.into_iter().flat_map(Labels::keys).map(String::as_str);
+        flags.chain(attributes).chain(vars)
     }
 
     fn instances(&self) -> impl Iterator<Item = &'a Attributes> + use<'a> {
@@ -109,7 +104,7 @@ impl<'a> Subject<'a> {
     }
 
     fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.keyed_names().chain(self.instances().flat_map(|it| it.iter().map(|it| it.0)))
+        self.keyed_names().chain(self.instances().flat_map(Table::names))
     }
 }
 
@@ -143,12 +138,9 @@ impl Term {
         by_key + self.match_name.as_ref().map_or(0, |it| weight(it) * subject.names().count())
     }
 
-    /// The expressions must all hold among the flags and attributes, or all in one instance.
+    /// `subject` must be published. The expressions must all hold among the flags and attributes, or all in one instance.
     /// Nothing is short-circuited: as in NFD's validator, any error beats both other outcomes.
     pub fn holds(&self, subject: Subject<'_>) -> Result<bool, String> {
-        if !subject.is_published() {
-            return Ok(false);
-        }
         if self.has_expressions() {
             let mut holds = subject.is_keyed() && self.all_hold(|name| subject.element(name))?;
             for instance in subject.instances() {
@@ -167,57 +159,46 @@ impl Term {
             .try_fold(true, |all, (name, it)| Ok(it.holds(element(name))? & all))
     }
 
+    fn accepts(&self, instance: &Attributes) -> bool {
+        self.all_hold(|name| in_instance(instance, name)) == Ok(true)
+    }
+
     /// What a `varsTemplate` sees of a term that holds.
     pub fn matched(&self, subject: Subject<'_>) -> Vec<Labels> {
+        let has_values = subject.feature.is_none() || subject.attributes().is_some();
         let keyed = |name: &str| {
             let value = match subject.element(&name.to_owned().into()) {
                 Found::Value(value) => Some(value),
                 Found::Flag => None,
-                Found::Nothing => {
-                    subject.feature.is_none_or(|it| it.attributes.is_some()).then_some("")
-                }
+                Found::Nothing => has_values.then_some(""),
             };
-            [("Name", name)]
-                .into_iter()
-                .chain(value.map(|it| ("Value", it)))
-                .map(|(k, v)| (k.into(), v.into()))
-                .collect()
+            let value = value.map(|it| ("Value".into(), it.into()));
+            [("Name".into(), name.into())].into_iter().chain(value).collect()
         };
         let whole = |instance: &Attributes| {
             instance.iter().map(|(name, value)| (name.into(), String::clone(value))).collect()
         };
         let mut matched: Vec<Labels> = Vec::new();
         if self.has_expressions() {
-            let holding = self.keyed_expressions().filter(|(name, it)| {
-                subject.is_keyed() && it.holds(subject.element(name)) == Ok(true)
-            });
+            let tests = self.keyed_expressions().filter(|_| subject.is_keyed());
+            let holding = tests.filter(|(name, test)| test.accepts(subject.element(name)));
             matched.extend(holding.map(|(name, _)| keyed(name.as_str())));
-            matched.extend(
-                subject
-                    .instances()
-                    .filter(|it| self.all_hold(|name| in_instance(it, name)) == Ok(true))
-                    .map(whole),
-            );
+            matched.extend(subject.instances().filter(|it| self.accepts(it)).map(whole));
         }
         if let Some(wanted) = &self.match_name {
-            let named = |name: &str| wanted.holds(Found::Value(name)) == Ok(true);
+            let named = |name: &str| wanted.accepts(Found::Value(name));
             let names: BTreeSet<_> = subject.keyed_names().filter(|it| named(it)).collect();
             matched.extend(names.into_iter().map(keyed));
-            matched.extend(
-                subject.instances().filter(|it| it.iter().any(|it| named(it.0))).map(whole),
-            );
+            matched.extend(subject.instances().filter(|it| it.names().any(named)).map(whole));
         }
         matched
     }
 
     /// The comparisons behind [`Term::holds`], with what was expected and what was found.
     pub fn findings(&self, subject: Subject<'_>) -> Vec<Finding> {
-        let finding = |holds, expected: String, found: String| Finding {
-            holds,
-            alternative: None,
-            feature: self.feature.written.escape_debug().to_string(),
-            expected,
-            found,
+        let finding = |holds, expected: String, found: String| {
+            let feature = self.feature.written.escape_debug().to_string();
+            Finding { holds, alternative: None, feature, expected, found }
         };
         let describe =
             |(name, test): (&Name, &Expression)| format!("{} {test}", name.as_str().escape_debug());
@@ -225,24 +206,24 @@ impl Term {
         if !subject.is_published() {
             return vec![finding(false, together(), "no such feature".into())];
         }
-        let fits =
-            |instance: &&Attributes| self.all_hold(|name| in_instance(instance, name)) == Ok(true);
-        let fitting = subject.instances().find(fits);
+        let fitting = subject.instances().find(|it| self.accepts(it));
+        let tests_elements = self.keyed_expressions().next().is_some();
         let mut findings = Vec::new();
-        if subject.is_keyed() && fitting.is_none() && self.keyed_expressions().next().is_some() {
-            findings.extend(self.keyed_expressions().map(|it| {
-                let found = subject.element(it.0);
-                finding(it.1.holds(found) == Ok(true), describe(it), found.to_string())
-            }));
-        } else if self.keyed_expressions().next().is_some()
-            || (self.has_expressions() && !subject.is_keyed())
-        {
+        if tests_elements && subject.is_keyed() && fitting.is_none() {
+            for (name, test) in self.keyed_expressions() {
+                let found = subject.element(name);
+                findings.push(finding(
+                    test.accepts(found),
+                    describe((name, test)),
+                    found.to_string(),
+                ));
+            }
+        } else if tests_elements || (self.has_expressions() && !subject.is_keyed()) {
             let shown = fitting.map_or_else(|| subject.instances().collect(), |it| vec![it]);
             findings.push(finding(fitting.is_some(), together(), self.summarise(&shown)));
         }
         if let Some(wanted) = &self.match_name {
-            let name =
-                subject.names().filter(|it| wanted.holds(Found::Value(it)) == Ok(true)).min();
+            let name = subject.names().filter(|it| wanted.accepts(Found::Value(it))).min();
             let found = name.map_or("no such name".into(), |it| format!("{it:?}"));
             findings.push(finding(name.is_some(), format!("a name {wanted}"), found));
         }
@@ -255,14 +236,11 @@ impl Term {
     /// The different values that instances have for this term's elements.
     fn summarise(&self, instances: &[&Attributes]) -> String {
         let values = |instance| {
-            self.element_names()
-                .map(|it| in_instance(instance, it).to_string())
-                .collect::<Vec<_>>()
-                .join("/")
+            let values = self.element_names().map(|it| in_instance(instance, it).to_string());
+            Vec::from_iter(values).join("/")
         };
         let distinct: BTreeSet<_> = instances.iter().map(|&it| values(it)).collect();
-        let shown =
-            distinct.iter().take(MOST_INSTANCES_SHOWN).cloned().collect::<Vec<_>>().join(", ");
+        let shown = Vec::from_iter(distinct.iter().take(MOST_INSTANCES_SHOWN).cloned()).join(", ");
         match distinct.len() {
             0 => "no instances".into(),
             1..=MOST_INSTANCES_SHOWN => shown,

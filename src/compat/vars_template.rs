@@ -18,8 +18,8 @@ use crate::model::Labels;
 const MOST_OUTPUT_BYTES: usize = 64 << 10;
 const UNSUPPORTED: [&str; 7] = ["call", "html", "js", "print", "printf", "println", "urlquery"];
 
-static COMPOSITION: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"\{\{-?\s*(define|block|template)\b").ok());
+static COMPOSITION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{\{-?\s*(define|block|template)\b").expect("it is fixed"));
 
 fn refuse(why: String) -> gotmpl::Result<Value> {
     Err(TemplateError::Exec(why))
@@ -58,7 +58,7 @@ const SPRIG: [&str; 10] = [
 ];
 
 fn parse(source: &str) -> Result<Template, String> {
-    if COMPOSITION.as_ref().is_none_or(|it| it.is_match(source)) {
+    if COMPOSITION.is_match(source) {
         return Err("define, block and template are not supported".into());
     }
     let mut template = Template::new("varsTemplate").missing_key(MissingKey::Error);
@@ -88,41 +88,34 @@ pub fn expand(source: &str, matched: Vec<(&Term, Vec<Labels>)>) -> Result<Labels
         let mut output = Bounded(String::new());
         template.execute_fmt(&mut output, &data(&matched)).map_err(|it| it.to_string())?;
         let lines = output.0.lines().map(str::trim).filter(|it| !it.is_empty());
-        lines
-            .map(|line| line.split_once('=').ok_or_else(|| format!("{line:?} is not name=value")))
-            .map(|pair| pair.map(|(name, value)| (name.into(), value.into())))
-            .collect()
+        let pair =
+            |line: &str| line.split_once('=').map(|(name, value)| (name.into(), value.into()));
+        lines.map(|it| pair(it).ok_or_else(|| format!("{it:?} is not name=value"))).collect()
     };
     run().map_err(|why| format!("varsTemplate: {why}"))
 }
 
 fn data(matched: &[(&Term, Vec<Labels>)]) -> Value {
-    fn map<K: AsRef<str>, V>(
-        entries: impl IntoIterator<Item = (K, V)>,
-        convert: impl Fn(V) -> Value,
-    ) -> Value {
-        Value::Map(Arc::new(
-            entries.into_iter().map(|(key, value)| (key.as_ref().into(), convert(value))).collect(),
-        ))
+    fn map<K: AsRef<str>, V>(entries: &BTreeMap<K, V>, convert: impl Fn(&V) -> Value) -> Value {
+        let entries = entries.iter().map(|(key, value)| (key.as_ref().into(), convert(value)));
+        Value::Map(Arc::new(entries.collect()))
     }
-    let mut domains = BTreeMap::<&str, BTreeMap<&str, Vec<Value>>>::new();
+    let mut domains = BTreeMap::<&str, BTreeMap<&str, Vec<&Labels>>>::new();
     for (term, elements) in matched {
         let (domain, name) =
             term.feature.written.split_once('.').unwrap_or((term.feature.key.as_str(), ""));
-        let elements =
-            elements.iter().map(|it| map(it, |value| Value::String(value.as_str().into())));
         domains.entry(domain).or_default().entry(name).or_default().extend(elements);
     }
-    map(domains, |features| map(features, |elements| Value::List(elements.into())))
+    let element = |labels: &&Labels| map(labels, |it| Value::String(it.as_str().into()));
+    map(&domains, |features| map(features, |it| Value::List(it.iter().map(element).collect())))
 }
 
 struct Bounded(String);
 
 impl fmt::Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        (self.0.len() + text.len() <= MOST_OUTPUT_BYTES)
-            .then(|| self.0.push_str(text))
-            .ok_or(fmt::Error)
+        let fits = self.0.len() + text.len() <= MOST_OUTPUT_BYTES;
+        fits.then(|| self.0.push_str(text)).ok_or(fmt::Error)
     }
 }
 

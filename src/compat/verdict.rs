@@ -1,10 +1,13 @@
 //! Whether a node can run all of a pod's images, and why not.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, cmp::Reverse};
 
 use serde::Serialize;
 
-use super::{Features, Image, Inspection, NamedSpec, RuleReport, platform::Host, rule::Workspace};
+use super::{
+    Build, Features, Finding, Image, Inspection, NamedSpec, RuleReport, platform::Host,
+    rule::Workspace,
+};
 use crate::model::NodeLabels;
 
 /// From best to worst: any incompatibility outweighs any doubt.
@@ -36,21 +39,25 @@ enum Demand<'a> {
 }
 
 fn demands<'a>(image: &'a Image, host: Host<'_>) -> impl Iterator<Item = Demand<'a>> {
-    let inspected = image.inspected.as_ref().map(Result::as_ref);
-    let platform = inspected
-        .map(|it| it.map_or_else(|why| Demand::Uninspected(why), |it| Demand::Platform(it)));
-    // Builds can have different artifacts, so it takes the node's architecture to pick one.
-    let inspection = inspected.and_then(Result::ok);
-    let build = inspection.and_then(|it| it.build_for(host));
-    let build = build.filter(|build| {
-        host.architecture.is_some()
-            || inspection.is_some_and(|it| it.builds.iter().all(|it| it.artifact == build.artifact))
-    });
-    let artifact = build.and_then(|it| match &it.artifact {
+    let (platform, build) = match &image.inspected {
+        None => (None, None),
+        Some(Err(why)) => (Some(Demand::Uninspected(why)), None),
+        Some(Ok(inspection)) => {
+            (Some(Demand::Platform(inspection)), pulled_build(inspection, host))
+        }
+    };
+    let artifact = build.and_then(|build| match &build.artifact {
         Ok(found) => found.as_deref().map(Demand::Spec),
         Err(why) => Some(Demand::ArtifactUnknown(why)),
     });
     platform.into_iter().chain(artifact).chain(image.specs.iter().map(|it| Demand::Spec(it)))
+}
+
+/// Builds can have different artifacts, so it takes the node's architecture to pick one.
+fn pulled_build<'a>(inspection: &'a Inspection, host: Host<'_>) -> Option<&'a Build> {
+    let all_agree =
+        |build: &Build| inspection.builds.iter().all(|it| it.artifact == build.artifact);
+    inspection.build_for(host).filter(|it| host.architecture.is_some() || all_agree(it))
 }
 
 /// Judges one pod's images on any number of nodes. Words cost far more than verdicts, so they
@@ -65,22 +72,25 @@ impl<'a> ImageChecker<'a> {
         Self { images, workspace: RefCell::default() }
     }
 
+    fn demands(&self, host: Host<'_>) -> impl Iterator<Item = Demand<'a>> {
+        self.images.iter().flat_map(move |image| demands(image, host))
+    }
+
     pub fn verdict(&self, labels: &NodeLabels, features: Option<&'a Features>) -> Verdict {
         let host = Host::of(labels);
-        let demands = self.images.iter().flat_map(|image| demands(image, host));
-        demands.map(|it| self.meets(it, host, features).0).max().unwrap_or(Verdict::Compatible)
+        let verdicts = self.demands(host).map(|it| self.meets(it, host, features).0);
+        verdicts.max().unwrap_or(Verdict::Compatible)
     }
 
     /// How much the specs like a node, added up over them all.
     pub fn weight(&self, labels: &NodeLabels, features: Option<&'a Features>) -> i64 {
-        let demands = self.images.iter().flat_map(|image| demands(image, Host::of(labels)));
         let weigh = |demand| match (demand, features) {
             (Demand::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
                 spec.weight(features, &mut self.workspace.borrow_mut())
             }
             _ => 0,
         };
-        demands.map(weigh).fold(0, i64::saturating_add)
+        self.demands(Host::of(labels)).map(weigh).fold(0, i64::saturating_add)
     }
 
     /// The first of the worst things about this node, as a sentence about an image.
@@ -88,19 +98,15 @@ impl<'a> ImageChecker<'a> {
         let checks = self.images.iter().flat_map(|image| {
             self.checks(image, labels, features).into_iter().map(move |it| (image, it))
         });
-        let worst = checks
-            .reduce(|first, next| if next.1.verdict > first.1.verdict { next } else { first });
-        worst
-            .map(|(image, check)| format!("image {:?} {}", image.name, check.detail))
-            .unwrap_or_default()
+        let Some((image, worst)) = checks.min_by_key(|(_, it)| Reverse(it.verdict)) else {
+            return String::new();
+        };
+        format!("image {:?} {}", image.name, worst.detail)
     }
 
     /// Whether it would take the node's features to judge it.
     pub fn needs_features(&self, labels: &NodeLabels) -> bool {
-        self.images
-            .iter()
-            .flat_map(|it| demands(it, Host::of(labels)))
-            .any(|it| matches!(it, Demand::Spec(_)))
+        self.demands(Host::of(labels)).any(|it| matches!(it, Demand::Spec(_)))
     }
 
     pub fn checks(
@@ -142,43 +148,41 @@ impl<'a> ImageChecker<'a> {
         features: Option<&'a Features>,
     ) -> Check {
         let (verdict, error) = self.meets(demand, host, features);
-        let check = |subject: &str, detail| Check {
-            subject: subject.into(),
-            verdict,
-            detail,
-            rules: vec![],
-        };
-        match (demand, features) {
-            (Demand::Uninspected(why), _) => {
-                check("platform", format!("could not be inspected: {why}"))
-            }
-            (Demand::Platform(it), _) => {
+        let mut rules = vec![];
+        let detail = match (demand, features) {
+            (Demand::Uninspected(why), _) => format!("could not be inspected: {why}"),
+            (Demand::Platform(inspection), _) => {
                 let outcome = match verdict {
                     Verdict::Compatible => format!("which suits {host}"),
                     Verdict::Unknown => "and the node has no kubernetes.io/arch label".into(),
                     Verdict::Incompatible => format!("not {host}"),
                 };
-                check("platform", format!("is built for {}, {outcome}", it.platforms()))
+                format!("is built for {}, {outcome}", inspection.platforms())
             }
             (Demand::ArtifactUnknown(why), _) => {
-                check("artifact", format!("may have a compatibility artifact, but {why}"))
+                format!("may have a compatibility artifact, but {why}")
             }
             (Demand::Spec(NamedSpec { origin, spec: Err(why), .. }), _) => {
-                check(origin, format!("has an invalid spec in {origin}: {why}"))
+                format!("has an invalid spec in {origin}: {why}")
             }
             (Demand::Spec(NamedSpec { origin, .. }), None) => {
-                check(origin, format!("has a spec in {origin}, but no node features are published"))
+                format!("has a spec in {origin}, but no node features are published")
             }
             (Demand::Spec(NamedSpec { origin, spec: Ok(spec), .. }), Some(features)) => {
-                let rules = spec.report(features);
-                let detail = match (verdict, error) {
+                rules = spec.report(features);
+                match (verdict, error) {
                     (_, Some(error)) => format!("cannot be judged by {origin}: {error}"),
                     (Verdict::Compatible, _) => format!("matches {origin}"),
                     _ => format!("needs {} of {origin}", lacks(&rules)),
-                };
-                Check { rules, ..check(origin, detail) }
+                }
             }
-        }
+        };
+        let subject = match demand {
+            Demand::Platform(_) | Demand::Uninspected(_) => "platform",
+            Demand::ArtifactUnknown(_) => "artifact",
+            Demand::Spec(spec) => &spec.origin,
+        };
+        Check { subject: subject.into(), verdict, detail, rules }
     }
 }
 
@@ -186,22 +190,16 @@ impl<'a> ImageChecker<'a> {
 fn lacks(rules: &[RuleReport]) -> String {
     let mut failed: Vec<_> = rules.iter().filter(|it| !it.holds).collect();
     failed.dedup_by_key(|it| it.set);
+    let mismatch = |Finding { feature, expected, found, .. }: &Finding| {
+        format!("{} (found: {found})", format!("{feature} {expected}").trim_end())
+    };
     let describe = |rule: &RuleReport| {
         let mut unmet: Vec<_> = rule.findings.iter().filter(|it| !it.holds).collect();
         unmet.dedup_by_key(|it| it.alternative);
         if unmet.first().is_some_and(|it| it.alternative.is_none()) {
             unmet.truncate(1);
         }
-        let parts: Vec<_> = unmet
-            .iter()
-            .map(|it| {
-                format!(
-                    "{} (found: {})",
-                    [&*it.feature, &it.expected].join(" ").trim_end(),
-                    it.found
-                )
-            })
-            .collect();
+        let parts: Vec<_> = unmet.into_iter().map(mismatch).collect();
         format!("{} for rule {:?}", parts.join(" or "), rule.name)
     };
     failed.into_iter().map(describe).collect::<Vec<_>>().join(", or ")
@@ -209,31 +207,23 @@ fn lacks(rules: &[RuleReport]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
 
     use serde_json::json;
 
     use super::{Verdict::*, *};
-    use crate::{
-        compat::{Build, Platform},
-        model::fixtures::labels,
-    };
+    use crate::{compat::Platform, model::fixtures::labels};
 
     const NEEDS_INTEL: &str = "compatibilities: [{rules: [{name: cpu, matchFeatures: [
         {feature: cpu.model, matchExpressions: {vendor_id: {op: In, value: [Intel]}}}]}]}]";
 
     fn amd() -> Features {
-        serde_json::from_value(
-            json!({"attributes": {"cpu.model": {"elements": {"vendor_id": "AMD"}}}}),
-        )
-        .unwrap()
+        let features = json!({"attributes": {"cpu.model": {"elements": {"vendor_id": "AMD"}}}});
+        serde_json::from_value(features).unwrap()
     }
 
     fn on(architecture: &str, images: &[Image], features: Option<&Features>) -> (Verdict, String) {
-        let (judge, labels) = (
-            ImageChecker::new(images),
-            labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={architecture}")).into(),
-        );
+        let labels = labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={architecture}"));
+        let (judge, labels) = (ImageChecker::new(images), labels.into());
         (judge.verdict(&labels, features), judge.why(&labels, features))
     }
 
@@ -241,26 +231,18 @@ mod tests {
     fn every_image_must_pass_and_a_failure_outweighs_a_doubt() {
         let [multi, unknown, arm] = ["amd64 arm64", "", "arm64"].map(Image::built_for);
         assert_eq!(on("amd64", std::slice::from_ref(&multi), None).0, Compatible);
-        assert_eq!(
-            on("amd64", &[multi, unknown.clone()], None),
-            (Unknown, "image \"app\" could not be inspected: no answer".into())
-        );
-        assert_eq!(
-            on("amd64", &[unknown, arm], None),
-            (Incompatible, "image \"app\" is built for linux/arm64, not linux/amd64".into())
-        );
+        let why = "image \"app\" could not be inspected: no answer";
+        assert_eq!(on("amd64", &[multi, unknown.clone()], None), (Unknown, why.into()));
+        let why = "image \"app\" is built for linux/arm64, not linux/amd64";
+        assert_eq!(on("amd64", &[unknown, arm], None), (Incompatible, why.into()));
     }
 
     #[test]
     fn a_spec_is_unknown_without_features_and_decides_even_without_platforms() {
-        assert_eq!(
-            on("amd64", &[Image::built_for("amd64").with_spec(NEEDS_INTEL)], None).0,
-            Unknown
-        );
-        assert_eq!(
-            on("amd64", &[Image::built_for("").with_spec(NEEDS_INTEL)], Some(&amd())),
-            (Incompatible, r#"image "app" needs cpu.model vendor_id In ["Intel"] (found: "AMD") for rule "cpu" of the spec"#.into())
-        );
+        let image = |architectures| [Image::built_for(architectures).with_spec(NEEDS_INTEL)];
+        assert_eq!(on("amd64", &image("amd64"), None).0, Unknown);
+        let why = r#"image "app" needs cpu.model vendor_id In ["Intel"] (found: "AMD") for rule "cpu" of the spec"#;
+        assert_eq!(on("amd64", &image(""), Some(&amd())), (Incompatible, why.into()));
     }
 
     #[test]
@@ -273,12 +255,9 @@ mod tests {
             ("s390x", Err("it answered 403".into())),
             ("ppc64le", spec("[")),
         ];
-        let builds = builds.map(|(architecture, artifact)| Build {
-            platform: Platform::new("linux", architecture),
-            artifact,
-        });
-        let inspection = Inspection { digest: String::new(), builds: builds.into() };
-        let image = [Image { inspected: Some(Ok(Arc::new(inspection))), ..Image::built_for("") }];
+        let build = |(arch, artifact)| Build { platform: Platform::new("linux", arch), artifact };
+        let inspected = Some(Inspection::without_digest(builds.map(build).into()));
+        let image = [Image { inspected, ..Image::built_for("") }];
         let verdicts =
             ["amd64", "arm64", "s390x", "ppc64le"].map(|it| on(it, &image, Some(&amd())).0);
         assert_eq!(verdicts, [Incompatible, Compatible, Unknown, Unknown]);

@@ -1,8 +1,7 @@
 //! One flavor's nodes, and the survey that the controller makes of them for each pod.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::{
     api::extender::{Call, Verb},
@@ -31,31 +30,19 @@ impl Fleet {
         let spec = Ok(text.and_then(|it| Spec::parse(&it)).map_err(anyhow::Error::msg)?);
         let artifact = Ok(Some(NamedSpec::new("the example", spec)));
         let builds = vec![Build { platform: Platform::new("linux", "amd64"), artifact }];
-        let inspected = Some(Ok(Arc::new(Inspection { digest: String::new(), builds })));
-        let pod = serde_json::json!({
-            "containers": [{"resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}],
-            "tolerations": (["not-ready", "unreachable"].map(|it| {
-                serde_json::json!({
-                    "key": format!("node.kubernetes.io/{it}"),
-                    "operator": "Exists",
-                    "effect": "NoExecute",
-                })
-            })),
-        });
+        let inspected = Some(Inspection::without_digest(builds));
+        let tolerations = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
+            .map(|key| json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
+        let container = json!({"resources": {"requests": {"cpu": "1", "memory": "1Gi"}}});
+        let pod = json!({"containers": [container], "tolerations": tolerations});
+        let (admission_taint_key, node_labels) =
+            (ADMISSION.into(), [("tier".into(), "spot".into())].into());
         Ok(Self {
             cluster: Cluster::default(),
             features: FeatureIndex::default(),
             memo: Memo::default(),
-            policy: Policy {
-                admission_taint_key: ADMISSION.into(),
-                on_unknown: OnUnknown::Admit,
-                scheduler: None,
-            },
-            flavor: Flavor {
-                name: "spot".into(),
-                node_labels: [("tier".into(), "spot".into())].into(),
-                ..Flavor::default()
-            },
+            policy: Policy { admission_taint_key, on_unknown: OnUnknown::Admit, scheduler: None },
+            flavor: Flavor { name: "spot".into(), node_labels, ..Flavor::default() },
             template: Template::deserialize(pod)?,
             image: Image { name: "app".into(), inspected, ..Image::default() },
         })
@@ -89,29 +76,22 @@ impl Fleet {
         self.memo = Memo::default();
     }
 
-    fn snapshot(&self) -> ClusterSnapshot<'_> {
-        ClusterSnapshot {
-            cluster: &self.cluster,
-            features: &self.features,
-            policy: &self.policy,
-            memo: &self.memo,
-        }
+    fn evaluator(&self, template: &Template) -> NodeEvaluator<'_> {
+        let Self { cluster, features, policy, memo, image, .. } = self;
+        let snapshot = ClusterSnapshot { cluster, features, policy, memo };
+        NodeEvaluator::new(snapshot, template, std::slice::from_ref(image))
     }
 
     /// What the extender answers to the body of a filter call.
     pub fn filter(&self, body: &[u8]) -> anyhow::Result<Vec<u8>> {
         let call = Call::read(Verb::Filter, body)?;
-        let images = std::slice::from_ref(&self.image);
-        let node_scores =
-            NodeEvaluator::new(self.snapshot(), &call.pod.template, images).node_scores();
+        let node_scores = self.evaluator(&call.pod.template).node_scores();
         Ok(call.answer(Some(&node_scores))?)
     }
 
     /// The number of node classes that the pod would be released to.
     pub fn open_classes(&self) -> usize {
-        let placement =
-            NodeEvaluator::new(self.snapshot(), &self.template, std::slice::from_ref(&self.image))
-                .placement(&[&self.flavor], &[]);
-        placement.map_or(0, |it| it.tolerations.iter().filter(|it| it.key == ADMISSION).count())
+        let placement = self.evaluator(&self.template).placement(&[&self.flavor], &[]);
+        placement.iter().flat_map(|it| &*it.tolerations).filter(|it| it.key == ADMISSION).count()
     }
 }

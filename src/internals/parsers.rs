@@ -14,12 +14,11 @@ use crate::{
 
 static NODES: LazyLock<Nodes> = LazyLock::new(|| {
     let mut nodes = Nodes::default();
+    let device = json!({"attributes": {"class": "0600", "vendor": "8086"}});
     let features = json!({
         "flags": {"kernel.loadedmodule": {"elements": {"nvme": {}}}},
         "attributes": {"kernel.version": {"elements": {"full": "5.10.0-rc1+a", "major": "5"}}},
-        "instances": {
-            "pci.device": {"elements": [{"attributes": {"class": "0600", "vendor": "8086"}}]},
-        },
+        "instances": {"pci.device": {"elements": [device]}},
     });
     let object =
         json!({"kind": "NodeFeature", "metadata": {"name": "n"}, "spec": {"features": features}});
@@ -38,22 +37,15 @@ fn judge_rule(rule: Value) {
 }
 
 fn judge_expression(expression: Value) {
-    judge_rule(json!({
-        "matchFeatures": [{
-            "feature": "kernel.version",
-            "matchExpressions": {"full": expression},
-        }],
-    }));
+    let term = json!({"feature": "kernel.version", "matchExpressions": {"full": expression}});
+    judge_rule(json!({"matchFeatures": [term]}));
 }
 
 fn headers(text: &str) {
-    let (Ok(value), Ok(page)) = (HeaderValue::from_str(text), "https://r.invalid/v2/".parse())
-    else {
-        return;
-    };
-    let headers = HeaderMap::from_iter(
-        [LINK, RETRY_AFTER, WWW_AUTHENTICATE].map(|name| (name, value.clone())),
-    );
+    let Ok(value) = HeaderValue::from_str(text) else { return };
+    let Ok(page) = "https://r.invalid/v2/".parse() else { return };
+    let names = [LINK, RETRY_AFTER, WWW_AUTHENTICATE];
+    let headers = HeaderMap::from_iter(names.map(|name| (name, value.clone())));
     referrers::next_page(&headers, &page);
     throttle::retry_after(&headers, SystemTime::UNIX_EPOCH);
     token::url(&headers, "app");
@@ -85,18 +77,14 @@ pub fn parse(parser: &str, text: &str) {
         "docker-config" => {
             let mut keyring = Keyring::default();
             if keyring.add(text.as_bytes()).is_ok() {
-                keyring.matching(&mirror::Location {
-                    registry: "r.example:5000".into(),
-                    repository: "a/b".into(),
-                });
+                let (registry, repository) = ("r.example:5000".into(), "a/b".into());
+                keyring.matching(&mirror::Location { registry, repository });
             }
         }
         "oci" => {
             manifest::platform_in_config(text.as_bytes());
-            manifest::Manifest::read(text.as_bytes())
-                .iter()
-                .flat_map(|it| it.entries())
-                .for_each(|it| drop(it.platform()));
+            let manifest = manifest::Manifest::read(text.as_bytes());
+            manifest.iter().flat_map(|it| it.entries()).for_each(|it| drop(it.platform()));
         }
         "headers" => headers(text),
         other => panic!("no parser is called {other:?}"),
