@@ -18,17 +18,13 @@ pub struct PodConstraints {
 
 impl PodConstraints {
     pub fn of(template: &Template) -> Self {
-        let extended_resources = template
-            .requests()
-            .into_iter()
-            .filter(|(resource, amount)| resource.contains('/') && *amount > Quantity::ZERO)
-            .map(|(resource, _)| resource)
-            .collect();
+        let mut requests = template.requests();
+        requests.retain(|resource, amount| resource.contains('/') && *amount > Quantity::ZERO);
         Self {
             node_selector: template.node_selector.clone(),
             terms: template.terms.clone(),
             tolerations: template.tolerations.clone(),
-            extended_resources,
+            extended_resources: requests.into_keys().collect(),
         }
     }
 

@@ -11,12 +11,12 @@ use std::{
 };
 
 use super::{
-    ClusterSnapshot, Enforcement, NodeAffinity, OnUnknown, admission_tolerations,
+    ClusterSnapshot, Enforcement, ImageFilter, NodeAffinity, OnUnknown, admission_tolerations,
     constraints::PodConstraints, flavor_tolerations, memo::PlacementKey,
 };
 use crate::{
-    compat::{Image, ImageChecker, Verdict},
-    model::{Flavor, Node, Template, Toleration, tolerated},
+    compat::{Image, Verdict},
+    model::{Flavor, Node, Taint, Template, Toleration, tolerated},
 };
 
 const MOST_NODES_NAMED: usize = 10;
@@ -69,7 +69,7 @@ pub struct NodeEvaluator<'a> {
     pub(super) images: &'a [Image],
     pub(super) constraints: PodConstraints,
     pub(super) enforcement: Enforcement,
-    pub(super) judge: ImageChecker<'a>,
+    pub(super) filter: ImageFilter<'a>,
     verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
 }
 
@@ -104,7 +104,7 @@ impl<'a> NodeEvaluator<'a> {
             images,
             constraints,
             enforcement: Enforcement::Tolerations,
-            judge: ImageChecker::new(images),
+            filter: ImageFilter::incompatible(images, snapshot.features),
             verdicts: OnceCell::new(),
         }
     }
@@ -115,15 +115,13 @@ impl<'a> NodeEvaluator<'a> {
 
     /// Whether the images are acceptable on every node, so that no flavor has to be ruled out.
     pub fn is_safe_anywhere(&self) -> bool {
-        let is_safe = |(index, node)| match self.verdict(index, node) {
+        let is_safe = |indexed| match self.verdict(indexed) {
             Verdict::Compatible => true,
             Verdict::Unknown => self.snapshot.policy.on_unknown == OnUnknown::Admit,
             Verdict::Incompatible => false,
         };
-        self.snapshot
-            .memo
-            .safe_anywhere
-            .get_or_compute(self.anonymous_images(), || self.nodes().all(is_safe))
+        let memo = &self.snapshot.memo.safe_anywhere;
+        memo.get_or_compute(self.anonymous_images(), || self.nodes().all(is_safe))
     }
 
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
@@ -139,20 +137,15 @@ impl<'a> NodeEvaluator<'a> {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             extra: extra.to_vec(),
         };
-        let by_name = || {
-            self.snapshot.memo.placements.get_or_compute(memo_key(self.images.to_vec()), || {
-                match self.enforcement {
-                    Enforcement::Tolerations => self.place_by_class(flavors, extra),
-                    Enforcement::Gate | Enforcement::Extender => self.place_by_node(flavors, extra),
-                }
-            })
+        let place = || match self.enforcement {
+            Enforcement::Tolerations => self.place_by_class(flavors, extra),
+            Enforcement::Gate | Enforcement::Extender => self.place_by_node(flavors, extra),
         };
+        let memo = self.snapshot.memo;
+        let by_name = || memo.placements.get_or_compute(memo_key(self.images.to_vec()), place);
         let plain = || by_name().ok().filter(|it| it.doubt.is_none() && it.leak.is_none());
-        let shared = self
-            .snapshot
-            .memo
-            .anonymous_placements
-            .get_or_compute(memo_key(self.anonymous_images()), plain);
+        let shared =
+            memo.anonymous_placements.get_or_compute(memo_key(self.anonymous_images()), plain);
         shared.map_or_else(by_name, Ok)
     }
 
@@ -171,9 +164,7 @@ impl<'a> NodeEvaluator<'a> {
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
         let open = self.nodes().filter(|(_, it)| self.constraints.can_reach(it, &widest));
         let (mut candidates, leak) = self.candidates(flavors, &tolerations, open);
-        let mut placement = Placement { leak, ..Placement::default() };
-
-        placement.no_feasible_node = !candidates.iter().any(|it| it.in_flavor)
+        let no_feasible_node = !candidates.iter().any(|it| it.in_flavor)
             && self.nodes().any(|(_, it)| belongs(it, flavors));
 
         // If the pod can reach no node of the flavors, judge by those that are cordoned or tainted
@@ -186,14 +177,13 @@ impl<'a> NodeEvaluator<'a> {
                 candidates.extend(self.candidates(flavors, &tolerations, own).0);
             }
         }
-        let mut classes = Vec::new();
-        if candidates.iter().any(|it| it.in_flavor) {
-            (classes, placement.doubt) = self.choose_classes(&candidates)?;
+        let (classes, doubt) = if candidates.iter().any(|it| it.in_flavor) {
+            self.choose_classes(&candidates)?
         } else if let Some(failing) = candidates.iter().find(|it| it.fails()) {
             return Err(Infeasible::Incompatible(self.failure(failing.node)));
         } else {
-            placement.doubt = self.judge_by_labels(flavors)?;
-        }
+            (vec![], self.judge_by_labels(flavors)?)
+        };
 
         let by_class = !classes.is_empty()
             && self.images.iter().any(Image::is_known_to_restrict)
@@ -202,7 +192,8 @@ impl<'a> NodeEvaluator<'a> {
         let admission =
             opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
         let tolerations = tolerations.into_iter().chain(admission).collect();
-        self.unless_held(Placement { tolerations, ..placement })
+        let node_affinity = NodeAffinity::None;
+        self.unless_held(Placement { tolerations, node_affinity, doubt, leak, no_feasible_node })
     }
 
     /// Applies `--on-unknown=hold`.
@@ -222,16 +213,16 @@ impl<'a> NodeEvaluator<'a> {
         (self.snapshot.cluster.nodes.len()..).zip(self.snapshot.cluster.gaps.departed.values())
     }
 
-    pub(super) fn verdict(&self, index: usize, node: &Node) -> Verdict {
+    pub(super) fn verdict(&self, (index, node): IndexedNode<'_>) -> Verdict {
         let count = self.snapshot.cluster.nodes.len() + self.snapshot.cluster.gaps.departed.len();
         let verdicts = self.verdicts.get_or_init(|| vec![OnceCell::new(); count]);
-        *verdicts[index]
-            .get_or_init(|| self.judge.verdict(&node.labels, self.snapshot.features.of(&node.name)))
+        *verdicts[index].get_or_init(|| self.filter.verdict(node))
     }
 
     /// Whether the node has published its features, or the images need none.
     pub(super) fn is_judged(&self, node: &Node) -> bool {
-        self.snapshot.features.of(&node.name).is_some() || !self.judge.needs_features(&node.labels)
+        self.snapshot.features.of(&node.name).is_some()
+            || !self.filter.judge.needs_features(&node.labels)
     }
 
     /// Whether the node has just joined, and cannot be judged until it publishes its features.
@@ -239,12 +230,8 @@ impl<'a> NodeEvaluator<'a> {
         self.snapshot.cluster.gaps.joined.contains(&node.name) && !self.is_judged(node)
     }
 
-    pub(super) fn why(&self, node: &Node) -> String {
-        self.judge.why(&node.labels, self.snapshot.features.of(&node.name))
-    }
-
     pub(super) fn failure(&self, node: &Node) -> String {
-        format!("on node {}, {}", node.name, self.why(node))
+        format!("on node {}, {}", node.name, self.filter.why(node))
     }
 
     /// Returns those of the `considered` nodes that count, and the first failure among the others.
@@ -264,13 +251,12 @@ impl<'a> NodeEvaluator<'a> {
             });
             let candidate = Candidate {
                 node,
-                verdict: self.verdict(index, node),
+                verdict: self.verdict((index, node)),
                 class: class.map(|it| it.value.as_str()),
                 in_flavor: node.permanent_taints().next().is_some() && belongs(node, flavors),
             };
-            if candidate.in_flavor
-                || node.permanent_taints().any(|it| node.labels.get(&it.key) == Some(&it.value))
-            {
+            let mirrors_label = |it: &Taint| node.labels.get(&it.key) == Some(&it.value);
+            if candidate.in_flavor || node.permanent_taints().any(mirrors_label) {
                 candidates.push(candidate);
             } else if leak.is_none() && candidate.fails() {
                 leak = Some(self.failure(node));
@@ -297,10 +283,8 @@ impl<'a> NodeEvaluator<'a> {
             // A node that has not published its features yet takes its class's verdict.
             let counts =
                 |it: &Candidate<'_>| it.verdict != Verdict::Unknown || self.is_judged(it.node);
-            match nodes()
-                .filter(|it| it.in_flavor)
-                .min_by_key(|it| (!counts(it), Reverse(it.verdict)))
-            {
+            let in_flavor = nodes().filter(|it| it.in_flavor);
+            match in_flavor.min_by_key(|it| (!counts(it), Reverse(it.verdict))) {
                 None => {}
                 Some(_) if nodes().any(Candidate::fails) => failing.push(nodes()),
                 Some(worst) if worst.verdict == Verdict::Compatible => compatible.push(name),
@@ -311,24 +295,21 @@ impl<'a> NodeEvaluator<'a> {
         if !failing.is_empty() {
             unknown.retain(|(_, node)| !self.awaits_features(node));
         }
-        if let (true, Some((_, node))) = (compatible.is_empty(), unknown.first()) {
-            return Ok((unknown.iter().map(|it| it.0).collect(), Some(self.why(node))));
-        }
         if !compatible.is_empty() {
             return Ok((compatible, None));
         }
-        let mixed = failing.iter().find_map(|class| self.mixed(class.clone()));
+        if let Some((_, node)) = unknown.first() {
+            return Ok((unknown.iter().map(|it| it.0).collect(), Some(self.filter.why(node))));
+        }
+        if let Some(why) = failing.iter().find_map(|class| self.mixed(class.clone())) {
+            return Err(Infeasible::MixedClass(why));
+        }
         let first = failing.into_iter().flatten().find(|it| it.fails());
-        Err(mixed.unwrap_or_else(|| {
-            Infeasible::Incompatible(first.map(|it| self.failure(it.node)).unwrap_or_default())
-        }))
+        Err(Infeasible::Incompatible(first.map(|it| self.failure(it.node)).unwrap_or_default()))
     }
 
     /// Describes a class that has a failing node, if it has a passing one too.
-    fn mixed<'c>(
-        &self,
-        class: impl Iterator<Item = &'c Candidate<'c>> + Clone,
-    ) -> Option<Infeasible> {
+    fn mixed<'c>(&self, class: impl Iterator<Item = &'c Candidate<'c>> + Clone) -> Option<String> {
         let passing =
             class.clone().find(|it| it.in_flavor && !it.fails() && self.is_judged(it.node))?;
         let failing: Vec<_> = class.filter(|it| it.fails()).map(|it| it.node).collect();
@@ -336,7 +317,7 @@ impl<'a> NodeEvaluator<'a> {
         let unused = unused_class(self.snapshot);
         let names: Vec<_> =
             failing.iter().take(MOST_NODES_NAMED).map(|it| it.name.as_str()).collect();
-        Some(Infeasible::MixedClass(format!(
+        Some(format!(
             "node {} passes, but tolerations cannot tell it from {} that cannot run the images. \
              Split them with `kubectl taint nodes {} {}={unused}:NoSchedule --overwrite`: {}",
             passing.node.name,
@@ -344,7 +325,7 @@ impl<'a> NodeEvaluator<'a> {
             names.join(" "),
             self.snapshot.policy.admission_taint_key,
             self.failure(failing.first()?),
-        )))
+        ))
     }
 
     /// With no node to look at, as in a pool scaled to zero, only labels can rule the images out.
@@ -357,25 +338,23 @@ impl<'a> NodeEvaluator<'a> {
         }
         let mut labels = self.constraints.node_selector.clone();
         labels.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
-        let labels = labels.into();
-        if self.judge.verdict(&labels, None) == Verdict::Incompatible {
-            return Err(Infeasible::Incompatible(self.judge.why(&labels, None)));
+        let (labels, judge) = (labels.into(), &self.filter.judge);
+        if judge.verdict(&labels, None) == Verdict::Incompatible {
+            return Err(Infeasible::Incompatible(judge.why(&labels, None)));
         }
-        let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
+        let names = Vec::from_iter(flavors.iter().map(|it| it.name.as_str())).join(" or ");
         let node =
             if self.enforcement == Enforcement::Tolerations { "tainted node" } else { "node" };
         Ok(Some(format!(
-            "flavor {} has no {node} yet with the labels and devices that the pod asks for",
-            names.join(" or ")
+            "flavor {names} has no {node} yet with the labels and devices that the pod asks for"
         )))
     }
 }
 
 fn class_names(snapshot: ClusterSnapshot<'_>) -> impl Iterator<Item = &str> {
     let taints = snapshot.cluster.nodes.values().flat_map(Node::permanent_taints);
-    taints
-        .filter(move |it| it.key == snapshot.policy.admission_taint_key)
-        .map(|it| it.value.as_str())
+    let key = &snapshot.policy.admission_taint_key;
+    taints.filter(move |it| it.key == *key).map(|it| it.value.as_str())
 }
 
 /// A name for a new class of nodes.

@@ -128,12 +128,9 @@ impl<'a> NodeFilter<'a> {
 
     /// A release decision ignores the pod's size, and asks only which extended resources it needs.
     fn devices(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
-        for resource in &self.constraints.extended_resources {
-            if self.release.is_some() && !node.allocatable.contains_key(resource) {
-                reject(Rejection::MissingResource(resource))?;
-            }
-        }
-        Continue(())
+        let needed = self.constraints.extended_resources.iter().filter(|_| self.release.is_some());
+        let mut missing = needed.filter(|it| !node.allocatable.contains_key(*it));
+        missing.try_for_each(|it| reject(Rejection::MissingResource(it)))
     }
 }
 
@@ -158,7 +155,7 @@ pub(super) fn shortages<'a>(
 
 /// Rejects nodes for a pod's images. It belongs in a chain only where something enforces it.
 pub struct ImageFilter<'a> {
-    judge: ImageChecker<'a>,
+    pub(super) judge: ImageChecker<'a>,
     features: &'a FeatureIndex,
     extender: Option<Arc<NodeScores>>,
 }
@@ -176,19 +173,18 @@ impl<'a> ImageFilter<'a> {
         images: &'a [Image],
     ) -> Self {
         let evaluator = NodeEvaluator::with_constraints(snapshot, constraints.clone(), images);
-        let extender = Some(evaluator.node_scores());
-        Self { extender, ..Self::incompatible(images, snapshot.features) }
+        Self { extender: Some(evaluator.node_scores()), ..evaluator.filter }
     }
 
     fn rejects(&self, node: &Node) -> bool {
         match &self.extender {
             Some(extender) => extender.score(&node.name).is_err(),
-            None => self.is_incompatible(node),
+            None => self.verdict(node) == Verdict::Incompatible,
         }
     }
 
-    pub(super) fn is_incompatible(&self, node: &Node) -> bool {
-        self.judge.verdict(&node.labels, self.features.of(&node.name)) == Verdict::Incompatible
+    pub(super) fn verdict(&self, node: &Node) -> Verdict {
+        self.judge.verdict(&node.labels, self.features.of(&node.name))
     }
 
     pub(super) fn why(&self, node: &Node) -> String {

@@ -76,18 +76,14 @@ impl NodeAffinity {
             let chosen = all.iter().cycle().skip(start % all.len()).take(most.min(all.len()));
             vec![Requirement::new(key, Operator::In, chosen.collect::<BTreeSet<_>>())]
         };
+        let mut term = NodeSelectorTerm::default();
         match self {
-            Self::None => NodeSelectorTerm::default(),
-            Self::Whole(term) => NodeSelectorTerm::clone(term),
-            Self::Hosts(hosts) => NodeSelectorTerm {
-                match_expressions: some(HOSTNAME, hosts, MOST_NODES_NAMED),
-                ..NodeSelectorTerm::default()
-            },
-            Self::Names(names) => NodeSelectorTerm {
-                match_fields: some(NAME_FIELD, names, 1),
-                ..NodeSelectorTerm::default()
-            },
+            Self::None => {}
+            Self::Whole(whole) => term.clone_from(whole),
+            Self::Hosts(hosts) => term.match_expressions = some(HOSTNAME, hosts, MOST_NODES_NAMED),
+            Self::Names(names) => term.match_fields = some(NAME_FIELD, names, 1),
         }
+        term
     }
 }
 
@@ -112,10 +108,8 @@ fn best_rule(good: &LabelCounts<'_>, good_count: usize, bad: &[&Node]) -> Option
         let differing: usize = foreign().map(|it| it.1).sum();
         if allowed.values().sum::<usize>() == good_count {
             let lacking = bad.len() - found.values().sum::<usize>();
-            rules.push((
-                differing + lacking,
-                Requirement::new(key, Operator::In, allowed.keys().copied()),
-            ));
+            let rule = Requirement::new(key, Operator::In, allowed.keys().copied());
+            rules.push((differing + lacking, rule));
         }
         rules.push((differing, Requirement::new(key, Operator::NotIn, foreign().map(|it| *it.0))));
     }
@@ -150,9 +144,8 @@ mod tests {
     }
 
     fn let_in(term: &NodeSelectorTerm, nodes: &[Node]) -> Vec<usize> {
-        (0..nodes.len())
-            .filter(|&it| term.matches_node(&nodes[it].name, &nodes[it].labels))
-            .collect()
+        let matches = |node: &Node| term.matches_node(&node.name, &node.labels);
+        (0..nodes.len()).filter(|&it| matches(&nodes[it])).collect()
     }
 
     #[test]

@@ -7,9 +7,7 @@ use std::{
 
 use super::{
     Enforcement, Infeasible, NodeAffinity, NodeEvaluator, OnUnknown, Placement,
-    admission_tolerations,
-    evaluator::{IndexedNode, belongs},
-    flavor_tolerations,
+    admission_tolerations, belongs, evaluator::IndexedNode, flavor_tolerations,
 };
 use crate::{
     compat::Verdict,
@@ -78,8 +76,8 @@ impl<'a> NodeEvaluator<'a> {
         flavors: &[&Flavor],
         extra: &[Toleration],
     ) -> Result<Placement, Infeasible> {
-        let (key, is_gated) =
-            (&self.snapshot.policy.admission_taint_key, self.enforcement == Enforcement::Gate);
+        let key = &self.snapshot.policy.admission_taint_key;
+        let is_gated = self.enforcement == Enforcement::Gate;
         let admission = admission_tolerations(flavors, key, None);
         let tolerations = [&flavor_tolerations(flavors, key), extra, &admission].concat();
         if is_gated {
@@ -114,34 +112,28 @@ impl<'a> NodeEvaluator<'a> {
         let judged = if can_be_judged(&open) { &open } else { &selected };
         if judged.is_empty() {
             placement.doubt = self.judge_by_labels(flavors)?;
-        } else {
-            let threshold = self.threshold(judged);
-            if !judged.iter().any(|&it| self.passes(it, &threshold)) {
-                let failing =
-                    judged.iter().find(|it| self.verdict(it.0, it.1) == Verdict::Incompatible);
-                return Err(Infeasible::Incompatible(
-                    failing.map(|it| self.failure(it.1)).unwrap_or_default(),
-                ));
-            }
-            if is_gated {
-                let side = |wanted| -> Vec<_> {
-                    selected
-                        .iter()
-                        .filter(|&&it| self.passes(it, &threshold) == wanted)
-                        .map(|it| it.1)
-                        .collect()
-                };
-                let (good, bad) = (side(true), side(false));
-                placement.node_affinity = NodeAffinity::between(&good, &bad);
-                // The names of nodes that have left say nothing about the nodes that replace them.
-                let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
-                if good.iter().all(has_left) && placement.node_affinity.names_nodes() {
-                    return Err(Infeasible::Incompatible(self.failure(bad[0])));
-                }
-            }
-            placement.doubt = threshold.doubt;
+            return self.unless_held(placement);
         }
-        self.unless_held(placement)
+        let threshold = self.threshold(judged);
+        if !judged.iter().any(|&it| self.passes(it, &threshold)) {
+            let failing = judged.iter().find(|&&it| self.verdict(it) == Verdict::Incompatible);
+            let why = failing.map(|it| self.failure(it.1)).unwrap_or_default();
+            return Err(Infeasible::Incompatible(why));
+        }
+        if is_gated {
+            let (mut good, mut bad) = (vec![], vec![]);
+            for indexed in selected {
+                let side = if self.passes(indexed, &threshold) { &mut good } else { &mut bad };
+                side.push(indexed.1);
+            }
+            placement.node_affinity = NodeAffinity::between(&good, &bad);
+            // The names of nodes that have left say nothing about the nodes that replace them.
+            let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
+            if good.iter().all(has_left) && placement.node_affinity.names_nodes() {
+                return Err(Infeasible::Incompatible(self.failure(bad[0])));
+            }
+        }
+        self.unless_held(Placement { doubt: threshold.doubt, ..placement })
     }
 
     /// Judges every node by the images alone, since the scheduler applies the pod's other
@@ -163,46 +155,40 @@ impl<'a> NodeEvaluator<'a> {
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
         let rate = |(index, node): IndexedNode<'a>| {
             let score = if self.passes((index, node), &threshold) && !is_held {
-                Ok(self.judge.weight(&node.labels, self.snapshot.features.of(&node.name)))
-            } else {
+                Ok(self.filter.judge.weight(&node.labels, self.snapshot.features.of(&node.name)))
+            } else if explained < MOST_NODES_EXPLAINED {
                 explained += 1;
-                Err(if explained > MOST_NODES_EXPLAINED {
-                    plain.clone()
-                } else {
-                    self.why(node).into()
-                })
+                Err(self.filter.why(node).into())
+            } else {
+                Err(plain.clone())
             };
             (node.name.clone(), score)
         };
         let scores = open.iter().chain(&closed).copied().map(rate).collect();
-        NodeScores {
-            scores,
-            otherwise: "node(s) are not yet known to Tollgate".into(),
-            doubt: threshold.doubt,
-        }
+        let otherwise = "node(s) are not yet known to Tollgate".into();
+        NodeScores { scores, otherwise, doubt: threshold.doubt }
     }
 
     fn threshold(&self, nodes: &[IndexedNode<'a>]) -> Threshold<'a> {
-        let with = |wanted| nodes.iter().filter(move |it| self.verdict(it.0, it.1) == wanted);
+        let with =
+            |wanted| nodes.iter().filter(move |&&it| self.verdict(it) == wanted).map(|it| it.1);
         let has_failures = with(Verdict::Incompatible).next().is_some();
         let mut threshold =
             Threshold { doubt: None, failing_classes: BTreeSet::new(), has_failures };
         if with(Verdict::Compatible).next().is_none() {
             // The wrong platform says nothing about a neighbour's features.
-            let lacks_features = |indexed: &&IndexedNode<'a>| {
-                self.judge.verdict(&indexed.1.labels, None) != Verdict::Incompatible
-            };
-            let failing = with(Verdict::Incompatible).filter(lacks_features);
-            threshold.failing_classes = failing.map(|it| self.class_of(it.1)).collect();
-            let mut passing = with(Verdict::Unknown).filter(|it| self.may_pass(it.1, &threshold));
-            let doubt = passing.next().map(|it| self.why(it.1));
-            threshold.doubt = doubt;
+            let by_labels = |node: &Node| self.filter.judge.verdict(&node.labels, None);
+            let failing =
+                with(Verdict::Incompatible).filter(|it| by_labels(it) != Verdict::Incompatible);
+            threshold.failing_classes = failing.map(|it| self.class_of(it)).collect();
+            let passing = with(Verdict::Unknown).find(|it| self.may_pass(it, &threshold));
+            threshold.doubt = passing.map(|it| self.filter.why(it));
         }
         threshold
     }
 
     fn passes(&self, (index, node): IndexedNode<'a>, threshold: &Threshold<'_>) -> bool {
-        match self.verdict(index, node) {
+        match self.verdict((index, node)) {
             Verdict::Compatible => true,
             Verdict::Unknown => threshold.doubt.is_some() && self.may_pass(node, threshold),
             Verdict::Incompatible => false,

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{ClusterSnapshot, ImageFilter, NodeFilter, PodConstraints, belongs, footprint};
 use crate::{
-    compat::Image,
+    compat::{Image, Verdict},
     model::{Amounts, Flavor, Node, Pod, Quantity, Taint},
 };
 
@@ -61,7 +61,7 @@ impl Rejection<'_> {
                 let scope = if self.exceeds_allocatable() { "in all" } else { "free" };
                 format!("too little {resource} {scope} for a request of {requested}")
             }
-            Self::Images(filter, node) if filter.is_incompatible(node) => {
+            Self::Images(filter, node) if filter.verdict(node) == Verdict::Incompatible => {
                 "cannot run the pod's images".into()
             }
             Self::Images(..) => "not known to run the pod's images".into(),
@@ -71,11 +71,9 @@ impl Rejection<'_> {
     /// Like [`Self::reason`], with the details of this one node.
     pub fn message(&self) -> String {
         match *self {
-            Self::NodeSelector { key, wanted, found: Some(value) } => {
-                format!("the pod selects {key}={wanted}, and the node has {value}")
-            }
-            Self::NodeSelector { key, wanted, found: None } => {
-                format!("the pod selects {key}={wanted}, and the node lacks that label")
+            Self::NodeSelector { key, wanted, found } => {
+                let found = found.map_or("lacks that label".into(), |it| format!("has {it}"));
+                format!("the pod selects {key}={wanted}, and the node {found}")
             }
             Self::NodeAffinity => {
                 "the node matches no term of the pod's required node affinity".into()

@@ -146,10 +146,8 @@ pub fn room(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest]) -> Room {
 fn fits(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest], load: AssumedLoad) -> bool {
     let generation =
         if load == AssumedLoad::Nothing { 0 } else { snapshot.cluster.occupancy.generation };
-    snapshot
-        .memo
-        .fits
-        .get_or_compute((pod_sets.to_vec(), load, generation), || pack(snapshot, pod_sets, load))
+    let memo_key = (pod_sets.to_vec(), load, generation);
+    snapshot.memo.fits.get_or_compute(memo_key, || pack(snapshot, pod_sets, load))
 }
 
 /// First-fit packing: the largest pods go first, each on the first node that has room.

@@ -1,7 +1,6 @@
 //! The chain of node filters, and the cases in which its callers must agree.
 
 use super::*;
-use crate::model::{Node, Pod};
 
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
@@ -11,12 +10,7 @@ fn node(own_taints: &str, cordoned: bool) -> Node {
 
 /// Amd64 node `a` and arm64 node `b`, both with room.
 fn mixed_pool() -> Cluster {
-    let mut cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot").node(
-        "b",
-        "arm64",
-        "tier=spot",
-        "gate tier=spot",
-    );
+    let mut cluster = two_nodes("tier=spot", "gate tier=spot");
     cluster.nodes.values_mut().for_each(|it| it.allocatable = amounts("cpu=2 pods=9"));
     cluster
 }
@@ -46,13 +40,9 @@ fn a_release_looks_past_the_taints_for_node_conditions_but_not_past_a_cordon() {
         (node(UNSCHEDULABLE, true), UNSCHEDULABLE, &[], true),
         (node("", true), ":", &[], true),
     ] {
-        let constraints =
-            PodConstraints::of(&Template { tolerations: tolerations(own), ..template("") });
-        let found: Vec<_> = NodeFilter::new(&constraints)
-            .rejections(&node, &amounts(""))
-            .iter()
-            .map(|it| it.kind())
-            .collect();
+        let (constraints, unused) = (PodConstraints::of(&tolerating(own)), amounts(""));
+        let rejections = NodeFilter::new(&constraints).rejections(&node, &unused);
+        let found: Vec<_> = rejections.iter().map(Rejection::kind).collect();
         assert_eq!(found, rejections_now, "{node:?} {own}");
         assert_eq!(constraints.can_reach(&node, &[]), is_open_later, "{node:?} {own}");
     }
@@ -64,8 +54,7 @@ fn a_cordoned_node_counts_for_a_release_if_the_pod_or_its_flavor_tolerates_the_c
         let mut cluster = mixed_pool();
         cluster.nodes.get_mut("b").unwrap().cordoned = true;
         cluster.flavor_mut("spot").tolerations = tolerations(of_flavor);
-        let pod = Template { tolerations: tolerations(own), ..template("") };
-        let found = place(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
+        let found = place_amd64(&cluster, &tolerating(own));
         assert!(matches!(found, Err(Infeasible::MixedClass(_))), "{found:?}");
     }
 }
@@ -86,14 +75,8 @@ fn images_close_a_node_only_to_a_pod_that_the_extender_filters() {
     let pod = released("cpu=1", "");
     assert_eq!(reasons(&cluster, &pod), ["a, b, c: open to the pod"]);
     cluster.schedulers.insert("config".into(), pod.scheduler.clone());
-    assert_eq!(
-        reasons(&cluster, &pod),
-        [
-            "b: cannot run the pod's images",
-            "c: not known to run the pod's images",
-            "a: open to the pod"
-        ]
-    );
+    let refused = ["b: cannot run the pod's images", "c: not known to run the pod's images"];
+    assert_eq!(reasons(&cluster, &pod), [&refused[..], &["a: open to the pod"]].concat());
 }
 
 #[test]

@@ -6,23 +6,46 @@ use serde_json::json;
 use super::*;
 use crate::{
     compat::Image,
-    model::{Flavor, Template, fixtures::*, tolerated},
+    model::{Flavor, Node, Template, fixtures::*, tolerated},
 };
 
 fn spot() -> Cluster {
     cluster().group("cpu=1", &[("spot", "tier=spot")])
 }
 
-fn place(
-    snapshot: ClusterSnapshot<'_>,
-    pod: &Template,
-    image: Image,
-) -> Result<Placement, Infeasible> {
+/// `spot` with one amd64 node, `a`.
+fn one_node() -> Cluster {
+    spot().node("a", "amd64", "tier=spot", "gate tier=spot")
+}
+
+/// Also an arm64 node, `b`.
+fn two_nodes(labels_of_b: &str, taints_of_b: &str) -> Cluster {
+    one_node().node("b", "arm64", labels_of_b, taints_of_b)
+}
+
+type Placed = Result<Placement, Infeasible>;
+
+fn place(snapshot: ClusterSnapshot<'_>, pod: &Template, image: Image) -> Placed {
     NodeEvaluator::new(snapshot, pod, &[image]).placement(&[&snapshot.cluster.flavors["spot"]], &[])
 }
 
-fn placement(cluster: &Cluster, architectures: &str) -> Result<Placement, Infeasible> {
+fn placement(cluster: &Cluster, architectures: &str) -> Placed {
     place(ClusterSnapshot::of(cluster), &template("cpu=1"), Image::built_for(architectures))
+}
+
+fn place_amd64(cluster: &Cluster, pod: &Template) -> Placed {
+    place(ClusterSnapshot::of(cluster), pod, Image::built_for("amd64"))
+}
+
+/// For an image whose spec is this one term.
+fn place_needing(cluster: &Cluster, features: &FeatureIndex, term: &str) -> Placed {
+    let spec = format!("compatibilities: [{{rules: [{{matchFeatures: [{term}]}}]}}]");
+    let snapshot = ClusterSnapshot { features, ..ClusterSnapshot::of(cluster) };
+    place(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
+}
+
+fn tolerating(own: &str) -> Template {
+    Template { tolerations: tolerations(own), ..template("") }
 }
 
 #[test]
@@ -33,15 +56,13 @@ fn a_flavor_is_opened_by_its_labels_taints_and_tolerations() {
         tolerations: tolerations("gate extra"),
         ..Flavor::default()
     };
-    assert_eq!(
-        flavor_tolerations(&[&flavor], GATE),
-        tolerations("tier=spot zone=a:NoExecute zone=a:NoExecute gpu=yes extra")
-    );
+    let expected = tolerations("tier=spot zone=a:NoExecute zone=a:NoExecute gpu=yes extra");
+    assert_eq!(flavor_tolerations(&[&flavor], GATE), expected);
 }
 
 #[test]
 fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
-    let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
+    let cluster = one_node();
     let expected =
         Placement { tolerations: tolerations("tier=spot gate").into(), ..Placement::default() };
     assert_eq!(placement(&cluster, "amd64"), Ok(expected));
@@ -51,7 +72,7 @@ fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
 
 #[test]
 fn images_that_differ_only_in_name_share_a_placement_but_never_a_message() {
-    let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot");
+    let cluster = one_node();
     let (snapshot, pod) = (ClusterSnapshot::of(&cluster), template("cpu=1"));
     let evaluate = |name: &str, architecture| {
         place(snapshot, &pod, Image { name: name.into(), ..Image::built_for(architecture) })
@@ -66,84 +87,50 @@ fn images_that_differ_only_in_name_share_a_placement_but_never_a_message() {
 
 #[test]
 fn only_the_classes_that_can_run_the_images_are_opened() {
-    let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot").node(
-        "b",
-        "arm64",
-        "tier=spot",
-        "gate=arm tier=spot",
-    );
+    let cluster = two_nodes("tier=spot", "gate=arm tier=spot");
     for (architectures, expected) in [
         ("amd64", "tier=spot gate="),
         ("arm64", "tier=spot gate=arm"),
         ("amd64 arm64", "tier=spot gate= gate=arm"),
         ("", "tier=spot gate"),
     ] {
-        assert_eq!(
-            placement(&cluster, architectures).unwrap().tolerations,
-            tolerations(expected).into()
-        );
+        let found = placement(&cluster, architectures).unwrap();
+        assert_eq!(found.tolerations, tolerations(expected).into());
     }
 }
 
 #[test]
 fn a_mixed_class_comes_with_the_command_that_splits_it() {
-    let mut cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot").node(
-        "b",
-        "arm64",
-        "tier=spot",
-        "gate tier=spot node.kubernetes.io/not-ready",
-    );
+    let mut cluster = two_nodes("tier=spot", "gate tier=spot node.kubernetes.io/not-ready");
     let Err(Infeasible::MixedClass(why)) = placement(&cluster, "amd64") else {
         panic!("not mixed")
     };
     assert!(why.contains("kubectl taint nodes b gate=class-2:NoSchedule --overwrite"), "{why}");
 
     let selective = Template { node_selector: labels("kubernetes.io/arch=amd64"), ..template("") };
-    assert!(place(ClusterSnapshot::of(&cluster), &selective, Image::built_for("amd64")).is_ok());
+    assert!(place_amd64(&cluster, &selective).is_ok());
     cluster.nodes.get_mut("b").unwrap().cordoned = true;
     assert!(placement(&cluster, "amd64").is_ok());
 }
 
 #[test]
 fn a_node_that_lacks_its_own_taint_is_reported_and_holds_nothing() {
-    let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot").node(
-        "b",
-        "arm64",
-        "tier=regular",
-        "gate",
-    );
+    let cluster = two_nodes("tier=regular", "gate");
     assert!(placement(&cluster, "amd64").unwrap().leak.unwrap().starts_with("on node b,"));
     assert!(matches!(placement(&cluster, "arm64"), Err(Infeasible::Incompatible(_))));
 }
 
 #[test]
 fn a_node_that_the_pods_own_tolerations_open_counts() {
-    let cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot").node(
-        "b",
-        "arm64",
-        "tier=regular",
-        "gate tier=regular",
-    );
-    let pod = Template { tolerations: tolerations("tier"), ..template("") };
-    let found = place(ClusterSnapshot::of(&cluster), &pod, Image::built_for("amd64"));
+    let found = place_amd64(&two_nodes("tier=regular", "gate tier=regular"), &tolerating("tier"));
     assert!(matches!(found, Err(Infeasible::MixedClass(_))), "{found:?}");
 }
 
 #[test]
 fn a_node_without_a_requested_device_does_not_count() {
-    let mut cluster = spot().node("a", "amd64", "tier=spot", "gate tier=spot").node(
-        "b",
-        "arm64",
-        "tier=spot",
-        "gate tier=spot",
-    );
+    let mut cluster = two_nodes("tier=spot", "gate tier=spot");
     cluster.nodes.get_mut("a").unwrap().allocatable = amounts("example.com/gpu=1");
-    let found = place(
-        ClusterSnapshot::of(&cluster),
-        &template("example.com/gpu=1"),
-        Image::built_for("amd64"),
-    );
-    assert_eq!(found.unwrap().doubt, None);
+    assert_eq!(place_amd64(&cluster, &template("example.com/gpu=1")).unwrap().doubt, None);
 }
 
 #[test]
@@ -151,13 +138,11 @@ fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
     let mut cluster = spot();
     assert!(placement(&cluster, "arm64").unwrap().doubt.is_some());
 
-    let policy =
-        Policy { on_unknown: OnUnknown::Hold, admission_taint_key: GATE.into(), scheduler: None };
-    let strict = ClusterSnapshot { policy: &policy, ..ClusterSnapshot::of(&cluster) };
-    assert!(matches!(
-        place(strict, &template(""), Image::built_for("arm64")),
-        Err(Infeasible::Unknown(_))
-    ));
+    let snapshot = ClusterSnapshot::of(&cluster);
+    let policy = &Policy { on_unknown: OnUnknown::Hold, ..snapshot.policy.clone() };
+    let found =
+        place(ClusterSnapshot { policy, ..snapshot }, &template(""), Image::built_for("arm64"));
+    assert!(matches!(found, Err(Infeasible::Unknown(_))));
 
     cluster.flavor_mut("spot").node_labels.extend(labels("kubernetes.io/arch=amd64"));
     assert!(matches!(placement(&cluster, "arm64"), Err(Infeasible::Incompatible(_))));
@@ -165,21 +150,11 @@ fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
 
 #[test]
 fn a_node_without_features_takes_its_classs_verdict() {
-    let cluster = spot().node("old", "amd64", "tier=spot", "gate tier=spot").node(
-        "new",
-        "amd64",
-        "tier=spot",
-        "gate tier=spot",
-    );
+    let cluster = one_node().node("0-new", "amd64", "tier=spot", "gate tier=spot");
     let mut features = FeatureIndex::default();
     let published = serde_json::from_value(json!({"flags": {"has": {"elements": {}}}})).unwrap();
-    features.set("old", Some(("old".into(), published)));
-    let needing = |feature: &str| {
-        let spec =
-            format!("compatibilities: [{{rules: [{{matchFeatures: [{{feature: {feature}}}]}}]}}]");
-        let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
-        place(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec))
-    };
+    features.set("a", Some(("a".into(), published)));
+    let needing = |name: &str| place_needing(&cluster, &features, &format!("{{feature: {name}}}"));
     assert_eq!(needing("has").unwrap().doubt, None);
     assert!(matches!(needing("lacks"), Err(Infeasible::Incompatible(_))));
 }
@@ -193,9 +168,7 @@ fn a_node_on_which_a_rule_cannot_be_evaluated_makes_its_class_unknown() {
         features.set(node, Some((node.into(), serde_json::from_value(published).unwrap())));
     }
     let term = "{feature: kernel.version, matchExpressions: {full: {op: Ge, value: [5.15], type: version}}}";
-    let spec = format!("compatibilities: [{{rules: [{{matchFeatures: [{term}]}}]}}]");
-    let snapshot = ClusterSnapshot { features: &features, ..ClusterSnapshot::of(&cluster) };
-    let found = place(snapshot, &template(""), Image::built_for("amd64").with_spec(&spec));
+    let found = place_needing(&cluster, &features, term);
     assert!(found.unwrap().doubt.unwrap().contains("is not a version"));
 }
 
@@ -220,23 +193,16 @@ proptest! {
         let mut cluster = spot();
         cluster.flavor_mut("spot").tolerations = tolerations(of_flavor);
         for (index, (arch, tier, gate)) in nodes.iter().enumerate() {
-            cluster = cluster.node(
-                &index.to_string(),
-                arch,
-                &format!("tier={tier}"),
-                &format!("tier={tier} {gate}"),
-            );
+            let (label, taints) = (format!("tier={tier}"), format!("tier={tier} {gate}"));
+            cluster = cluster.node(&index.to_string(), arch, &label, &taints);
         }
-        let pod = Template { tolerations: tolerations(own), ..template("") };
-        let runs =
-            |node: &crate::model::Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
+        let pod = tolerating(own);
+        let runs = |node: &Node| architectures.contains(&node.labels["kubernetes.io/arch"]);
         match place(ClusterSnapshot::of(&cluster), &pod, Image::built_for(architectures)) {
             Ok(placement) => {
                 let all = [&pod.tolerations[..], &placement.tolerations].concat();
-                let mut opened = cluster
-                    .nodes
-                    .values()
-                    .filter(|node| node.taints.iter().all(|it| tolerated(it, &all)));
+                let is_open = |node: &&Node| node.taints.iter().all(|it| tolerated(it, &all));
+                let mut opened = cluster.nodes.values().filter(is_open);
                 prop_assert!(opened.clone().all(runs));
                 let has_nodes = cluster.nodes.values().any(|it| it.labels["tier"] == "spot");
                 prop_assert_eq!(opened.any(|it| it.labels["tier"] == "spot"), has_nodes);
