@@ -11,9 +11,9 @@ use super::{
     cohort::{Cohort, QueueEntry, QueueOrder},
     preemption::{ById, CandidateOrder, Holder},
     readiness,
-    request::{FlavorAssignment, WorkloadRequest},
+    request::{FlavorAssignment, WorkloadRequest, needs},
 };
-use crate::model::{Admission, Cluster, ClusterQueue, PodSet, Usage};
+use crate::model::{Admission, Cluster, ClusterQueue, PodSet, Usage, Workload};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum AdmitterAction {
@@ -36,6 +36,7 @@ pub struct HeldQuota<'a> {
     pub is_evicted: bool,
 }
 
+#[derive(Default)]
 pub struct Admitter {
     cohorts: Vec<Cohort>,
     /// For each ClusterQueue, the index of its cohort and its index within that.
@@ -63,11 +64,7 @@ impl Admitter {
         Self {
             cohorts: groups.values().map(|it| Cohort::new(it, is_active)).collect(),
             places: places.collect(),
-            requests: vec![],
-            numbers: HashMap::new(),
-            waiting: ById::default(),
-            holding: ById::default(),
-            changed: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -79,19 +76,23 @@ impl Admitter {
         priority: i32,
         sets: &[PodSet],
     ) -> usize {
-        let place = self.places[&queue.name];
-        let request = WorkloadRequest::new(
-            place,
-            priority,
-            sets,
-            queue,
-            cluster,
-            &self.cohorts[place.0].quota,
-        );
+        let (cohort, member) = self.places[&queue.name];
+        let needs = needs(sets, queue, cluster, &self.cohorts[cohort].quota);
+        let sets = sets.iter().map(|it| (it.name.clone(), it.remaining())).collect();
+        let request = WorkloadRequest { cohort, member, priority, sets, needs };
         *self.numbers.entry(request).or_insert_with_key(|request| {
             self.requests.push(request.clone());
             self.requests.len() - 1
         })
+    }
+
+    pub(super) fn request_of(
+        &mut self,
+        cluster: &Cluster,
+        queue: &ClusterQueue,
+        workload: &Workload,
+    ) -> usize {
+        self.intern_request(cluster, queue, workload.priority.value, &workload.pod_sets)
     }
 
     pub fn enqueue(&mut self, id: usize, request: usize, created: Timestamp) {
@@ -150,12 +151,8 @@ impl Admitter {
         let Some(&(number, member)) = self.places.get(&admission.cluster_queue) else { return };
         let cohort = &mut self.cohorts[number];
         let quantities = cohort.quota.quantities(&admission.usage);
-        let order = CandidateOrder {
-            priority,
-            reserved: Reverse(reserved),
-            created: Reverse(created),
-            id: Reverse(id),
-        };
+        let order = QueueOrder { priority: Reverse(priority), created, id };
+        let order = CandidateOrder::new(order, reserved);
         cohort.hold(Holder { member, quantities, order, is_leaving: is_evicted });
         self.holding.insert(id, number);
     }
@@ -186,10 +183,9 @@ impl Admitter {
         request: usize,
         created: Timestamp,
     ) -> Option<AdmitterAction> {
-        let WorkloadRequest { cohort: number, member, priority, ref needs, .. } =
-            self.requests[request];
-        let (cohort, order) =
-            (&mut self.cohorts[number], QueueOrder { priority: Reverse(priority), created, id });
+        let WorkloadRequest { cohort: number, member, priority, .. } = self.requests[request];
+        let order = QueueOrder { priority: Reverse(priority), created, id };
+        let (cohort, needs) = (&mut self.cohorts[number], &self.requests[request].needs);
         let plan = cohort.search(member, order).plan(needs.as_ref().ok()?)?;
         plan.fits_now().then(|| {
             self.holding.insert(id, number);
@@ -207,11 +203,8 @@ impl Admitter {
     pub fn reclaim(&mut self, id: usize, part: &Usage) {
         let Some((cohort, mut holder)) = self.take(id) else { return };
         for (flavor_resource, amount) in cohort.quota.quantities(part) {
-            holder
-                .quantities
-                .iter_mut()
-                .filter(|it| it.0 == flavor_resource)
-                .for_each(|it| it.1 = it.1 - amount);
+            let held = holder.quantities.iter_mut().filter(|it| it.0 == flavor_resource);
+            held.for_each(|it| it.1 = it.1 - amount);
         }
         cohort.hold(holder);
     }
@@ -250,14 +243,10 @@ impl Admitter {
     pub fn pending_preemption(&self, id: usize) -> Option<(Admission, &[usize])> {
         let &(order, request) = self.waiting.get(&id)?;
         let WorkloadRequest { cohort, member, .. } = self.requests[request];
-        let (_, plan) = self.cohorts[cohort].members[member]
-            .pending_preemption
-            .as_ref()
-            .filter(|it| it.0.0 == order)?;
-        Some((
-            self.admission(&FlavorAssignment { request, choices: plan.choices.clone() }),
-            &plan.victims,
-        ))
+        let own = &self.cohorts[cohort].members[member];
+        let (_, plan) = own.pending_preemption.as_ref().filter(|it| it.0.0 == order)?;
+        let assignment = FlavorAssignment { request, choices: plan.choices.clone() };
+        Some((self.admission(&assignment), &plan.victims))
     }
 
     /// Why a Workload is still waiting, if it is.

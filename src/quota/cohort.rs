@@ -28,6 +28,7 @@ pub struct QueueOrder {
 pub type QueueEntry = (QueueOrder, usize);
 
 /// One ClusterQueue of a cohort, with its pending Workloads.
+#[derive(Default)]
 pub struct CohortQueue {
     pub queue: ClusterQueue,
     pub pending: PendingQueue<QueueOrder>,
@@ -49,9 +50,8 @@ impl CohortQueue {
     }
 
     pub fn head(&self) -> Option<QueueEntry> {
-        self.preemptor
-            .filter(|it| !self.is_strict() && self.pending.is_awake(it.1))
-            .or(self.pending.head())
+        let goes_first = |it: &QueueEntry| !self.is_strict() && self.pending.is_awake(it.1);
+        self.preemptor.filter(goes_first).or(self.pending.head())
     }
 }
 
@@ -79,15 +79,7 @@ struct Nomination {
 
 impl Cohort {
     pub fn new(queues: &[&ClusterQueue], is_active: impl Fn(&ClusterQueue) -> bool) -> Self {
-        let member = |&queue: &&ClusterQueue| CohortQueue {
-            queue: queue.clone(),
-            pending: PendingQueue::default(),
-            preemptor: None,
-            pending_preemption: None,
-            planned_in: None,
-            resumption: None,
-            partly_tried: vec![],
-        };
+        let member = |&it: &&ClusterQueue| CohortQueue { queue: it.clone(), ..Default::default() };
         let quota = CohortQuota::new(queues);
         Self {
             holders: Holders::new(queues.len(), quota.flavor_resource_count()),
@@ -122,14 +114,13 @@ impl Cohort {
         if std::mem::take(&mut self.has_freed_quota) {
             // Kueue requeues inadmissible Workloads a second after quota is freed. It never sets
             // aside preemptors or the heads of StrictFIFO queues, so those go first.
-            self.members
-                .iter_mut()
-                .filter(|it| it.is_strict())
-                .for_each(|it| it.pending.wake_fresh());
+            let strict = self.members.iter_mut().filter(|it| it.is_strict());
+            strict.for_each(|it| it.pending.wake_fresh());
             while self.cycle(requests, now, actions) {}
-            self.members
-                .iter_mut()
-                .for_each(|it| (it.resumption, _) = (None, it.pending.wake_all()));
+            for member in &mut self.members {
+                member.resumption = None;
+                member.pending.wake_all();
+            }
         }
         self.members.iter_mut().for_each(|it| it.pending.wake_fresh());
         while self.cycle(requests, now, actions) {}
@@ -152,16 +143,10 @@ impl Cohort {
         let own = &mut self.members[member];
         let (pending_preemption, entry) = (own.pending_preemption.take(), own.head()?);
         // A preemptor is nominated in every cycle until its victims stop, so its plan is reused.
-        if let Some((_, plan)) =
-            pending_preemption.filter(|it| it.0 == entry && own.planned_in == Some(self.version))
-        {
-            return Some(Nomination {
-                member,
-                entry,
-                plan: Some(plan),
-                resumes: false,
-                is_partial: false,
-            });
+        let is_current = own.planned_in == Some(self.version);
+        let plan = pending_preemption.filter(|it| it.0 == entry && is_current).map(|it| it.1);
+        if plan.is_some() {
+            return Some(Nomination { member, entry, plan, resumes: false, is_partial: false });
         }
         let earlier = own.resumption.take().filter(|it| it.0 == entry);
         let (_, next_flavors, count) = earlier.unwrap_or((entry, vec![], 0));
@@ -196,10 +181,8 @@ impl Cohort {
         for Nomination { member, entry, plan, resumes, is_partial } in nominations {
             match plan {
                 Some(plan) if plan.is_viable() => {
-                    let is_reserved = projected
-                        .as_mut()
-                        .is_none_or(|it| self.try_reserve(it, member, &plan, &preempted));
-                    if !is_reserved {
+                    let reserve = |it| self.try_reserve(it, member, &plan, &preempted);
+                    if !projected.as_mut().is_none_or(reserve) {
                         goes_on |= resumes;
                     } else if plan.fits_now() {
                         actions.push(self.admit(member, entry, plan, now));
@@ -254,10 +237,8 @@ impl Cohort {
         let reserved = |&(flavor_resource, amount): &(usize, Quantity)| {
             let account = self.quota.account(member, flavor_resource);
             let limit = if plan.borrows { account.ceiling } else { Some(account.nominal) };
-            (
-                flavor_resource,
-                limit.map_or(amount, |it| amount.min(it - account.used).max(Quantity::ZERO)),
-            )
+            let capped = limit.map(|it| amount.min(it - account.used).max(Quantity::ZERO));
+            (flavor_resource, capped.unwrap_or(amount))
         };
         let can_take_back = self.members[member].queue.reclaim == ReclaimPolicy::Any;
         plan.total.iter().filter(|_| !can_take_back).map(reserved).collect()
@@ -273,19 +254,9 @@ impl Cohort {
         let ((order, request), own) = (entry, &mut self.members[member]);
         own.pending.leave(request, order);
         own.preemptor.take_if(|it| *it == entry);
-        let candidate_order = CandidateOrder {
-            priority: order.priority.0,
-            reserved: Reverse(now),
-            created: Reverse(order.created),
-            id: Reverse(order.id),
-        };
-        self.hold(Holder {
-            member,
-            quantities: plan.total,
-            order: candidate_order,
-            is_leaving: false,
-        });
-        AdmitterAction::Admit(order.id, FlavorAssignment { request, choices: plan.choices })
+        let (id, order) = (order.id, CandidateOrder::new(order, now));
+        self.hold(Holder { member, quantities: plan.total, order, is_leaving: false });
+        AdmitterAction::Admit(id, FlavorAssignment { request, choices: plan.choices })
     }
 
     fn preempt(
@@ -300,11 +271,8 @@ impl Cohort {
                 continue;
             }
             let Some(holder) = self.take(victim) else { continue };
-            actions.push(AdmitterAction::Preempt {
-                victim,
-                by: entry.0.id,
-                reclaims: holder.member != member,
-            });
+            let reclaims = holder.member != member;
+            actions.push(AdmitterAction::Preempt { victim, by: entry.0.id, reclaims });
             self.hold(Holder { is_leaving: true, ..holder });
         }
         let own = &mut self.members[member];

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::model::{ClusterQueue, Quantity, Usage};
+use crate::model::{ClusterQueue, FlavorQuota, Quantity, Usage};
 
 /// One resource in one flavor, as an index into a [`CohortQuota`].
 pub type FlavorResource = usize;
@@ -40,35 +40,29 @@ pub struct CohortQuota {
 
 impl CohortQuota {
     pub fn new(members: &[&ClusterQueue]) -> Self {
-        let mut by_flavor_resource = BTreeMap::<_, Vec<QuotaAccount>>::new();
+        let mut by_name = BTreeMap::new();
+        let no_quota = || vec![QuotaAccount::default(); members.len()];
         for (member, queue) in members.iter().enumerate() {
-            for quota in queue.quotas() {
-                for (resource, &nominal) in &quota.nominal {
-                    let lent =
-                        quota.lending_limit.get(resource).map_or(nominal, |&it| it.min(nominal));
-                    let ceiling = quota.borrowing_limit.get(resource).map(|&it| nominal + it);
-                    by_flavor_resource
-                        .entry((quota.flavor.clone(), resource.clone()))
-                        .or_insert_with(|| vec![QuotaAccount::default(); members.len()])[member] =
-                        QuotaAccount {
-                            nominal,
-                            guaranteed: nominal - lent,
-                            ceiling,
-                            used: Quantity::ZERO,
-                        };
+            for FlavorQuota { flavor, nominal, borrowing_limit, lending_limit } in queue.quotas() {
+                for (resource, &nominal) in nominal {
+                    let lent = lending_limit.get(resource).map_or(nominal, |&it| it.min(nominal));
+                    let ceiling = borrowing_limit.get(resource).map(|&it| nominal + it);
+                    let (guaranteed, used) = (nominal - lent, Quantity::ZERO);
+                    let name = (flavor.clone(), resource.clone());
+                    let accounts = by_name.entry(name).or_insert_with(no_quota);
+                    accounts[member] = QuotaAccount { nominal, guaranteed, ceiling, used };
                 }
             }
         }
         let lent = |all: &Vec<QuotaAccount>| {
             all.iter().fold(Quantity::ZERO, |sum, it| sum + it.nominal - it.guaranteed)
         };
+        let accounts_of = |member: usize| by_name.values().map(move |it| it[member]);
         Self {
             is_cohort: members.iter().any(|it| it.cohort.is_some()),
-            accounts: (0..members.len())
-                .flat_map(|member| by_flavor_resource.values().map(move |it| it[member]))
-                .collect(),
-            shared: by_flavor_resource.values().map(|it| (lent(it), lent(it))).collect(),
-            names: by_flavor_resource.into_keys().collect(),
+            accounts: (0..members.len()).flat_map(accounts_of).collect(),
+            shared: by_name.values().map(|it| (lent(it), lent(it))).collect(),
+            names: by_name.into_keys().collect(),
         }
     }
 
@@ -120,21 +114,15 @@ impl CohortQuota {
     }
 
     pub fn has_room(&self, member: usize, quantities: &[(FlavorResource, Quantity)]) -> bool {
-        quantities
-            .iter()
-            .all(|&(flavor_resource, amount)| amount <= self.available(member, flavor_resource))
+        quantities.iter().all(|&(it, amount)| amount <= self.available(member, it))
     }
 
     pub fn charge(&mut self, member: usize, quantities: &[(FlavorResource, Quantity)]) {
-        quantities
-            .iter()
-            .for_each(|&(flavor_resource, amount)| self.post(member, flavor_resource, amount));
+        quantities.iter().for_each(|&(it, amount)| self.post(member, it, amount));
     }
 
     pub fn refund(&mut self, member: usize, quantities: &[(FlavorResource, Quantity)]) {
-        quantities.iter().for_each(|&(flavor_resource, amount)| {
-            self.post(member, flavor_resource, Quantity::ZERO - amount)
-        });
+        quantities.iter().for_each(|&(it, amount)| self.post(member, it, Quantity::ZERO - amount));
     }
 
     /// Reduces the shared quota by usage that is charged to no member.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Admitter, AdmitterAction, HeldQuota, ReleasedPods,
-    departed::debts,
+    departed::{debts, held},
     order::{
         WAITING_FOR_PREEMPTED, is_waiting, is_waiting_for_preempted, queue_order,
         queue_order_timestamp,
@@ -16,7 +16,9 @@ use super::{
 };
 use crate::model::{
     Admission, Cluster, ClusterQueue, Condition, Notice, PreemptionPolicy, Quantity, StopPolicy,
-    Workload, condition, eviction, namespaced,
+    Workload,
+    condition::{ADMITTED, EVICTED, PREEMPTED, QUOTA_RESERVED, REQUEUED},
+    eviction, namespaced,
 };
 
 const AWAITS_RECHARGE: &str = "insufficient unused quota to charge its released pods again";
@@ -48,30 +50,23 @@ impl Decision {
             Self::Admit(admission) => {
                 let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
                 let mut conditions = vec![
-                    set(condition::QUOTA_RESERVED, true, condition::QUOTA_RESERVED, &message),
-                    set(condition::ADMITTED, true, condition::ADMITTED, "The workload is admitted"),
+                    set(QUOTA_RESERVED, true, QUOTA_RESERVED, &message),
+                    set(ADMITTED, true, ADMITTED, "The workload is admitted"),
                 ];
-                let history = [
-                    (condition::EVICTED, false),
-                    (condition::PREEMPTED, false),
-                    (condition::REQUEUED, true),
-                ];
-                let outdated =
-                    history.into_iter().filter(|(kind, _)| workload.condition(kind).is_some());
-                conditions
-                    .extend(outdated.map(|(kind, holds)| {
-                        set(kind, holds, condition::QUOTA_RESERVED, &message)
-                    }));
+                for (kind, holds) in [(EVICTED, false), (PREEMPTED, false), (REQUEUED, true)] {
+                    if workload.condition(kind).is_some() {
+                        conditions.push(set(kind, holds, QUOTA_RESERVED, &message));
+                    }
+                }
                 (Some(admission), conditions)
             }
             Self::Evict { reason, message, preemption } => {
-                let mut conditions = vec![set(condition::EVICTED, true, reason, message)];
-                conditions
-                    .extend(preemption.map(|it| set(condition::PREEMPTED, true, it, message)));
+                let mut conditions = vec![set(EVICTED, true, reason, message)];
+                conditions.extend(preemption.map(|it| set(PREEMPTED, true, it, message)));
                 (workload.admission.as_ref(), conditions)
             }
             Self::Explain(why) => {
-                (None, vec![set(condition::QUOTA_RESERVED, false, &why.reason, &why.message)])
+                (None, vec![set(QUOTA_RESERVED, false, &why.reason, &why.message)])
             }
         }
     }
@@ -113,13 +108,12 @@ pub fn decide_with<'a>(
             drain(cluster, workload)
         } else if is_waiting(workload) && !admitted.contains(&id) {
             let why = admitter.why(id).or_else(|| cluster_queue_for(cluster, workload).err());
-            let reason = if admitter.pending_preemption(id).is_some() {
-                WAITING_FOR_PREEMPTED
-            } else {
-                "Pending"
-            };
-            let message = why.unwrap_or_else(|| AWAITS_RECHARGE.into());
-            Some(Decision::Explain(Notice { reason: reason.into(), message }))
+            let has_victims = admitter.pending_preemption(id).is_some();
+            let reason = if has_victims { WAITING_FOR_PREEMPTED } else { "Pending" };
+            Some(Decision::Explain(Notice::new(
+                reason,
+                why.unwrap_or_else(|| AWAITS_RECHARGE.into()),
+            )))
         } else {
             None
         };
@@ -184,12 +178,7 @@ pub(super) fn scheduled(
             && !counted.contains(&id)
             && let Ok(queue) = cluster_queue_for(cluster, workload)
         {
-            let request = admitter.intern_request(
-                cluster,
-                queue,
-                workload.priority.value,
-                &workload.pod_sets,
-            );
+            let request = admitter.request_of(cluster, queue, workload);
             admitter.enqueue(id, request, queue_order_timestamp(workload));
             if preemptors.contains(&*workload.uid) || is_waiting_for_preempted(workload) {
                 admitter.mark_preemptor(id);
@@ -209,14 +198,14 @@ fn holding<'a>(
     workload: &'a Workload,
     released: &ReleasedPods<'_>,
 ) -> Option<HeldQuota<'a>> {
-    let admission = workload.admission.as_ref().filter(|_| workload.holds_quota())?;
+    let admission = held(workload)?;
     let mut created = queue_order_timestamp(workload);
     // A pod whose Workload was recreated must not look newer than those that wait behind it.
     let policy = cluster.cluster_queues.get(&admission.cluster_queue).map(|it| it.preemption);
     if policy == Some(PreemptionPolicy::LowerOrNewerEqualPriority) {
         created = released.oldest_pod_of(workload).map_or(created, |it| it.min(created));
     }
-    let reservation = workload.condition(condition::QUOTA_RESERVED);
+    let reservation = workload.condition(QUOTA_RESERVED);
     Some(HeldQuota {
         admission,
         priority: workload.priority.value,
@@ -263,15 +252,14 @@ pub fn cluster_queue_for<'a>(
     readiness::local_queue(local, cluster)
         .and_then(|()| readiness::supported("Workload", &workload.name, &workload.unsupported))
         .map_err(|it| it.message)?;
+    let name = &queue.name;
     match (&queue.namespace_selector, cluster.namespaces.get(namespace)) {
         (Some(selector), Some(labels)) if selector.matches(labels) => Ok(queue),
         (Some(_), _) => Err(format!(
-            "namespace {namespace} does not match the namespaceSelector of ClusterQueue {}",
-            queue.name
+            "namespace {namespace} does not match the namespaceSelector of ClusterQueue {name}"
         )),
         (None, _) => Err(format!(
-            "ClusterQueue {} has no namespaceSelector; set it to {{}} to admit from every namespace",
-            queue.name
+            "ClusterQueue {name} has no namespaceSelector; set it to {{}} to admit from every namespace"
         )),
     }
 }
@@ -282,8 +270,8 @@ fn is_in_effect(workload: &Workload, decision: &Decision) -> bool {
         Decision::Admit(_) => false,
         Decision::Evict { .. } => workload.eviction().is_some(),
         // The message implies the reason, and older releases always wrote the reason Pending.
-        Decision::Explain(why) => workload
-            .condition(condition::QUOTA_RESERVED)
-            .is_some_and(|it| it.message == why.message),
+        Decision::Explain(why) => {
+            workload.condition(QUOTA_RESERVED).is_some_and(|it| it.message == why.message)
+        }
     }
 }

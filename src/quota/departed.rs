@@ -9,9 +9,6 @@ use std::collections::{BTreeMap, HashSet};
 use super::Ledger;
 use crate::model::{Admission, Cluster, ClusterQueue, CohortRecord, Quantity, Usage, Workload};
 
-/// What is in use beyond the queue's own quota, by ClusterQueue and the cohort that it has left.
-pub type Debts<'a> = BTreeMap<(&'a str, &'a str), Usage>;
-
 /// The record to write with `admission`. A queue that is in no cohort needs none.
 pub fn cohort_record(cluster: &Cluster, admission: &Admission) -> Option<CohortRecord> {
     let queue = cluster.cluster_queues.get(&admission.cluster_queue)?;
@@ -35,16 +32,19 @@ pub fn outdated_records<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Ve
     workloads.iter().copied().filter(is_outdated).collect()
 }
 
-pub fn debts<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Debts<'a> {
+/// What is in use beyond the queue's own quota, by ClusterQueue and the cohort that it has left.
+pub fn debts<'a>(
+    cluster: &Cluster,
+    workloads: &[&'a Workload],
+) -> BTreeMap<(&'a str, &'a str), Usage> {
     let queues = &cluster.cluster_queues;
     let cohorts: HashSet<_> = queues.values().flat_map(|it| &it.cohort).collect();
+    let cohort_of = |queue: &String| queues.get(queue)?.cohort.as_ref();
     let mut departed = BTreeMap::<(&str, &str), Vec<&Workload>>::new();
     for &workload in workloads {
         if let (Some(admission), Some(record)) = (held(workload), &workload.cohort)
             && cohorts.contains(&record.name)
-            && queues
-                .get(&admission.cluster_queue)
-                .is_none_or(|it| it.cohort.as_ref() != Some(&record.name))
+            && cohort_of(&admission.cluster_queue) != Some(&record.name)
         {
             departed.entry((&admission.cluster_queue, &record.name)).or_default().push(workload);
         }
@@ -53,7 +53,7 @@ pub fn debts<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Debts<'a> {
     debts.filter(|(_, debt)| !debt.is_empty()).collect()
 }
 
-fn held(workload: &Workload) -> Option<&Admission> {
+pub fn held(workload: &Workload) -> Option<&Admission> {
     workload.admission.as_ref().filter(|_| workload.holds_quota())
 }
 

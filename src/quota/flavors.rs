@@ -8,12 +8,13 @@ use super::{
 use crate::model::{Fungibility, Quantity, WhenCanBorrow, WhenCanPreempt};
 
 /// What it takes to get a resource, from worst to best.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum AssignmentMode {
     /// There is too little quota, and no Workload to preempt.
     NoCandidates,
     Preempt,
     Reclaim,
+    #[default]
     Fit,
 }
 
@@ -56,6 +57,7 @@ impl AssignmentPlan {
 }
 
 /// The result of trying one flavor for a [`Need`].
+#[derive(Default)]
 struct FlavorAttempt {
     /// The mode of the resource that fares worst, and whether it borrows.
     worst: (AssignmentMode, bool),
@@ -101,11 +103,9 @@ impl FlavorAssigner<'_> {
                 return None;
             }
         }
-        if !plan.fits_now() {
-            // With a single resource, choosing its flavor has already found the victims.
-            if plan.total.len() > 1 {
-                plan.victims = self.preemptor.victims(self.quota, &plan.total, &plan.short);
-            }
+        // With a single resource, choosing its flavor has already found the victims.
+        if !plan.fits_now() && plan.total.len() > 1 {
+            plan.victims = self.preemptor.victims(self.quota, &plan.total, &plan.short);
         }
         Some(plan)
     }
@@ -113,21 +113,14 @@ impl FlavorAssigner<'_> {
     fn choose(&mut self, need: &Need, start: usize, plan: &mut AssignmentPlan) -> bool {
         let rules = self.preemptor.queue.fungibility;
         let said = self.reasons.as_ref().map_or(0, Vec::len);
-        let (mut best, mut next_flavor) =
-            (None::<(usize, &FlavorResourceQuantities, FlavorAttempt)>, 0);
+        let rank = |attempt: &FlavorAttempt| preference(attempt.worst, rules);
+        let (mut best, mut next_flavor) = (None, 0);
         for (index, option) in need.options.iter().enumerate().skip(start) {
-            let Ok(quantities) =
-                option.as_ref().inspect_err(|it| self.note_reason(|_| (*it).clone()))
-            else {
-                continue;
-            };
+            let option = option.as_ref().inspect_err(|why| self.note_reason(|_| (*why).clone()));
+            let Ok(quantities) = option else { continue };
             let Some(attempt) = self.try_flavor(quantities, plan) else { continue };
             let is_final = stops_search(attempt.worst, rules);
-            if is_final
-                || best.as_ref().is_none_or(|best| {
-                    preference(attempt.worst, rules) > preference(best.2.worst, rules)
-                })
-            {
+            if is_final || best.as_ref().is_none_or(|(_, _, best)| rank(&attempt) > rank(best)) {
                 best = Some((index, quantities, attempt));
             }
             if is_final {
@@ -154,27 +147,19 @@ impl FlavorAssigner<'_> {
         earlier: &AssignmentPlan,
     ) -> Option<FlavorAttempt> {
         let Preemptor { member, queue, .. } = self.preemptor;
-        let wanted = quantities.iter().map(|&(flavor_resource, amount)| {
-            (flavor_resource, amount + earlier.amount(flavor_resource))
-        });
-        if let Some((flavor_resource, amount)) =
-            wanted.clone().find(|it| it.1 > self.quota.potential_available(member, it.0))
-        {
-            self.note_reason(|quota| {
-                let ((flavor, resource), most) = (
-                    quota.name(flavor_resource),
-                    quota.potential_available(member, flavor_resource),
-                );
-                format!("{amount} {resource} exceeds flavor {flavor}'s whole quota of {most}")
-            });
-            return None;
+        let wanted = quantities.iter().map(|&(it, amount)| (it, amount + earlier.amount(it)));
+        for (flavor_resource, amount) in wanted.clone() {
+            let most = self.quota.potential_available(member, flavor_resource);
+            if amount > most {
+                self.note_reason(|quota| {
+                    let (flavor, resource) = quota.name(flavor_resource);
+                    format!("{amount} {resource} exceeds flavor {flavor}'s whole quota of {most}")
+                });
+                return None;
+            }
         }
-        let mut attempt = FlavorAttempt {
-            worst: (AssignmentMode::Fit, false),
-            short: vec![],
-            borrows: false,
-            victims: vec![],
-        };
+        let mut attempt = FlavorAttempt::default();
+        let rank = |outcome: &_| preference(*outcome, queue.fungibility);
         for (flavor_resource, amount) in wanted {
             let result = if amount <= self.quota.available(member, flavor_resource) {
                 (AssignmentMode::Fit, self.quota.would_borrow(member, flavor_resource, amount))
@@ -186,23 +171,17 @@ impl FlavorAssigner<'_> {
                         format!("insufficient unused quota for {resource} in flavor {flavor}")
                     });
                 }
-                if amount > self.quota.account(member, flavor_resource).nominal
-                    && queue.borrow_within_cohort.is_none()
-                {
+                let nominal = self.quota.account(member, flavor_resource).nominal;
+                if amount > nominal && queue.borrow_within_cohort.is_none() {
                     return None;
                 }
                 attempt.short.push(flavor_resource);
-                attempt.victims = self.preemptor.victims(
-                    self.quota,
-                    &[(flavor_resource, amount)],
-                    &[flavor_resource],
-                );
+                let alone = [(flavor_resource, amount)];
+                attempt.victims = self.preemptor.victims(self.quota, &alone, &[flavor_resource]);
                 self.by_preemption(flavor_resource, amount, &attempt.victims)
             };
             attempt.borrows |= result.1;
-            attempt.worst = std::cmp::min_by_key(attempt.worst, result, |outcome| {
-                preference(*outcome, queue.fungibility)
-            });
+            attempt.worst = std::cmp::min_by_key(attempt.worst, result, rank);
         }
         Some(attempt)
     }

@@ -3,6 +3,7 @@
 use super::{
     AdmitterAction, ReleasedPods,
     decision::{cluster_queue_for, in_common_order, scheduled},
+    departed::held,
     order::{is_waiting, queue_order},
 };
 use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
@@ -15,9 +16,8 @@ pub struct AdmissionForecast<'a> {
 }
 
 pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a Workload> {
-    let holds = |workload: &&Workload| {
-        workload.holds_quota() && workload.admission.iter().any(|it| it.cluster_queue == queue.name)
-    };
+    let holds =
+        |workload: &&Workload| held(workload).is_some_and(|it| it.cluster_queue == queue.name);
     workloads.iter().copied().filter(holds).collect()
 }
 
@@ -28,10 +28,8 @@ pub fn pending_workloads<'a>(
     workloads: &[&'a Workload],
 ) -> Vec<&'a Workload> {
     let waits = |workload: &&Workload| {
-        is_waiting(workload)
-            && cluster
-                .route(&workload.namespace, &workload.queue)
-                .is_ok_and(|(_, it)| it.name == queue.name)
+        let route = || cluster.route(&workload.namespace, &workload.queue);
+        is_waiting(workload) && route().is_ok_and(|(_, it)| it.name == queue.name)
     };
     let mut pending: Vec<_> = workloads.iter().copied().filter(waits).collect();
     pending.sort_by_key(|it| (queue_order(it), it.version));
@@ -56,14 +54,12 @@ pub fn forecast<'a>(
         }
         _ => None,
     });
-    match admitted_now.or_else(|| admitter.pending_preemption(id)) {
-        Some((admission, victims)) => Ok(AdmissionForecast {
-            admission,
-            fits_now: victims.is_empty(),
-            victims: victims.iter().map(|&it| workloads[it]).collect(),
-        }),
-        None => Err(admitter.why(id).unwrap_or_default()),
-    }
+    let Some((admission, victims)) = admitted_now.or_else(|| admitter.pending_preemption(id))
+    else {
+        return Err(admitter.why(id).unwrap_or_default());
+    };
+    let victims: Vec<_> = victims.iter().map(|&it| workloads[it]).collect();
+    Ok(AdmissionForecast { admission, fits_now: victims.is_empty(), victims })
 }
 
 /// The cluster without unsupported fields and namespace selectors. Kueue admits to queues that we

@@ -52,9 +52,8 @@ pub fn is_overdrawn<'a>(
     let mates = queue.cohort.iter().flat_map(|_| cluster.cluster_queues.values().filter(is_mate));
     let members: Vec<_> = [queue].into_iter().chain(mates).collect();
     let mut quota = CohortQuota::new(&members);
-    for (member, ledger) in
-        members.iter().enumerate().filter_map(|(at, it)| Some((at, ledger_of(&it.name)?)))
-    {
+    for (member, queue) in members.iter().enumerate() {
+        let Some(ledger) = ledger_of(&queue.name) else { continue };
         quota.charge(member, &quota.quantities(&ledger.0));
     }
     let own = quota.quantities(&admission.usage);

@@ -8,7 +8,10 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::cohort_quota::{CohortQuota, FlavorResource, FlavorResourceQuantities};
+use super::{
+    cohort::QueueOrder,
+    cohort_quota::{CohortQuota, FlavorResource, FlavorResourceQuantities},
+};
 use crate::model::{ClusterQueue, PreemptionPolicy, Quantity, ReclaimPolicy};
 
 /// No tenant chooses these numbers, so a quick hash will do.
@@ -17,10 +20,17 @@ pub type ById<T> = foldhash::HashMap<usize, T>;
 /// The order of candidates for preemption. The lowest is preempted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CandidateOrder {
-    pub priority: i32,
-    pub reserved: Reverse<Timestamp>,
-    pub created: Reverse<Timestamp>,
-    pub id: Reverse<usize>,
+    priority: i32,
+    reserved: Reverse<Timestamp>,
+    created: Reverse<Timestamp>,
+    id: Reverse<usize>,
+}
+
+impl CandidateOrder {
+    pub fn new(QueueOrder { priority, created, id }: QueueOrder, reserved: Timestamp) -> Self {
+        let (reserved, created) = (Reverse(reserved), Reverse(created));
+        Self { priority: priority.0, reserved, created, id: Reverse(id) }
+    }
 }
 
 /// A Workload that holds quota.
@@ -40,10 +50,8 @@ pub struct Holders {
 
 impl Holders {
     pub fn new(members: usize, flavor_resources: usize) -> Self {
-        Self {
-            by_id: ById::default(),
-            candidates: vec![vec![Default::default(); flavor_resources]; members],
-        }
+        let candidates = vec![vec![Default::default(); flavor_resources]; members];
+        Self { by_id: ById::default(), candidates }
     }
 
     pub fn get(&self, id: usize) -> &Holder {
@@ -67,6 +75,21 @@ impl Holders {
         Some(holder)
     }
 
+    fn candidates(
+        &self,
+        members: impl Iterator<Item = usize>,
+        short: &[FlavorResource],
+        is_leaving: bool,
+        may_take: impl Fn(usize, &CandidateOrder) -> bool,
+    ) -> Candidates<'_> {
+        let set = |member: usize, it: usize| &self.candidates[member][it][usize::from(is_leaving)];
+        let sets =
+            members.flat_map(|member| short.iter().map(move |&it| (member, set(member, it))));
+        let of_use =
+            sets.filter(|(member, set)| set.first().is_some_and(|it| may_take(*member, it)));
+        Candidates(of_use.map(|(member, set)| (member, set.iter().peekable())).collect())
+    }
+
     pub fn refund(&self, ids: &[usize], quota: &mut CohortQuota) {
         ids.iter().map(|&it| self.get(it)).for_each(|it| quota.refund(it.member, &it.quantities));
     }
@@ -88,22 +111,15 @@ pub struct Preemptor<'a> {
     pub active: &'a [bool],
 }
 
-/// What a preemptor requests, and the resources whose unused quota is too small for that.
-#[derive(Clone, Copy)]
-struct PreemptionRequest<'a> {
-    wanted: &'a [(FlavorResource, Quantity)],
-    short: &'a [FlavorResource],
-}
-
-impl<'a> Preemptor<'a> {
-    /// The Workloads to preempt, or none if preemption would not help. `quota` is left as it was.
+impl Preemptor<'_> {
+    /// The Workloads to preempt for `wanted`, or none if that would not help. `short` lists the
+    /// resources whose unused quota is too small. `quota` is left as it was.
     pub fn victims(
         self,
         quota: &mut CohortQuota,
         wanted: &[(FlavorResource, Quantity)],
         short: &[FlavorResource],
     ) -> Vec<usize> {
-        let request = PreemptionRequest { wanted, short };
         let has_borrowers = self.borrowers(quota, short).any(|it| self.could_take(it, short));
         let is_under_nominal =
             short.iter().map(|&it| quota.account(self.member, it)).all(|it| it.used < it.nominal);
@@ -115,10 +131,8 @@ impl<'a> Preemptor<'a> {
             None if !self.is_within_nominal(quota, wanted) => &[false, true],
             _ => &[true, false],
         };
-        attempts
-            .iter()
-            .find_map(|&may_borrow| self.attempt(quota, request, may_borrow))
-            .unwrap_or_default()
+        let attempt = |&may_borrow| self.attempt(quota, wanted, short, may_borrow);
+        attempts.iter().find_map(attempt).unwrap_or_default()
     }
 
     /// Whether it may preempt any Workload of `member` that uses one of these resources.
@@ -129,9 +143,7 @@ impl<'a> Preemptor<'a> {
 
     /// Whether all that it requests is within its own queue's nominal quota.
     fn is_within_nominal(self, quota: &CohortQuota, wanted: &[(FlavorResource, Quantity)]) -> bool {
-        wanted.iter().all(|&(flavor_resource, amount)| {
-            !quota.would_borrow(self.member, flavor_resource, amount)
-        })
+        !wanted.iter().any(|&(it, amount)| quota.would_borrow(self.member, it, amount))
     }
 
     /// The other queues that are borrowing, and from which it may reclaim quota.
@@ -163,17 +175,15 @@ impl<'a> Preemptor<'a> {
     fn attempt(
         self,
         quota: &mut CohortQuota,
-        request: PreemptionRequest<'_>,
+        wanted: &[(FlavorResource, Quantity)],
+        short: &[FlavorResource],
         may_borrow: bool,
     ) -> Option<Vec<usize>> {
-        let PreemptionRequest { wanted, short } = request;
         let has_room = |quota: &CohortQuota| {
             quota.has_room(self.member, wanted)
                 && (may_borrow || self.is_within_nominal(quota, wanted))
         };
-        let is_within_nominal = self.is_within_nominal(quota, wanted);
-
-        let is_restrained = may_borrow && !is_within_nominal;
+        let is_restrained = may_borrow && !self.is_within_nominal(quota, wanted);
         let may_take = |member: usize, holder: &CandidateOrder| {
             let is_low = |most| holder.priority < self.priority && holder.priority <= most;
             self.may_preempt(member, holder)
@@ -188,12 +198,9 @@ impl<'a> Preemptor<'a> {
         };
         let mut taken = Vec::new();
         for (is_leaving, is_own) in [(true, false), (true, true), (false, false), (false, true)] {
-            let members = self
-                .borrowers(quota, short)
-                .filter(|_| !is_own)
-                .chain(is_own.then_some(self.member));
-            let mut candidates =
-                Candidates::new(self.holders, members, short, is_leaving, may_take);
+            let others = self.borrowers(quota, short).filter(|_| !is_own);
+            let members = others.chain(is_own.then_some(self.member));
+            let mut candidates = self.holders.candidates(members, short, is_leaving, may_take);
             while let Some(order) = candidates.next(|member, candidate| {
                 may_take(member, candidate) && (is_own || is_worth_reclaiming(quota, member))
             }) {
@@ -237,33 +244,14 @@ fn borrows(quota: &CohortQuota, member: usize, short: &[FlavorResource]) -> bool
 /// The candidates of several queues and resources, merged lazily because there can be very many.
 struct Candidates<'a>(Vec<(usize, Peekable<btree_set::Iter<'a, CandidateOrder>>)>);
 
-impl<'a> Candidates<'a> {
-    fn new(
-        holders: &'a Holders,
-        members: impl Iterator<Item = usize>,
-        short: &[FlavorResource],
-        is_leaving: bool,
-        may_take: impl Fn(usize, &CandidateOrder) -> bool,
-    ) -> Self {
-        let sets = members.flat_map(|member| {
-            short
-                .iter()
-                .map(move |&it| (member, &holders.candidates[member][it][usize::from(is_leaving)]))
-        });
-        let of_use =
-            sets.filter(|(member, set)| set.first().is_some_and(|it| may_take(*member, it)));
-        Self(of_use.map(|(member, set)| (member, set.iter().peekable())).collect())
-    }
-
+impl Candidates<'_> {
     /// The next candidate. Once `may_take` refuses one, the rest of that queue is dropped, as it
     /// would be refused too.
     fn next(
         &mut self,
         may_take: impl Fn(usize, &CandidateOrder) -> bool,
     ) -> Option<CandidateOrder> {
-        self.0.retain_mut(|(member, candidates)| {
-            candidates.peek().is_some_and(|it| may_take(*member, it))
-        });
+        self.0.retain_mut(|(member, rest)| rest.peek().is_some_and(|it| may_take(*member, it)));
         let lowest = *self.0.iter_mut().filter_map(|it| it.1.peek().copied()).min()?;
         self.0.iter_mut().for_each(|it| _ = it.1.next_if_eq(&&lowest));
         Some(lowest)

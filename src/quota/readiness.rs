@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Cluster, ClusterQueue, LocalQueue, ReclaimPolicy, StopPolicy};
+use crate::model::{Cluster, ClusterQueue, FlavorQuota, LocalQueue, ReclaimPolicy, StopPolicy};
 
 /// The reason and message of a False Active condition.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,7 +11,7 @@ pub struct Inactive {
     pub message: String,
 }
 
-fn inactive(reason: &'static str, message: String) -> Result<(), Inactive> {
+fn inactive<T>(reason: &'static str, message: String) -> Result<T, Inactive> {
     Err(Inactive { reason, message })
 }
 
@@ -22,10 +22,8 @@ pub fn supported(kind: &str, name: &str, unsupported: &[String]) -> Result<(), I
         return Ok(());
     }
     let fields = unsupported.join(", ");
-    inactive(
-        "Unsupported",
-        format!("{kind} {name} sets {fields}, which the embedded admitter does not support"),
-    )
+    let why = format!("{kind} {name} sets {fields}, which the embedded admitter does not support");
+    inactive("Unsupported", why)
 }
 
 pub fn cluster_queue(queue: &ClusterQueue, cluster: &Cluster) -> Result<(), Inactive> {
@@ -34,14 +32,10 @@ pub fn cluster_queue(queue: &ClusterQueue, cluster: &Cluster) -> Result<(), Inac
     if let Some(fault) = malformation(queue) {
         return inactive("Invalid", format!("ClusterQueue {name} {fault}"));
     }
-    match cluster.flavors_of(queue) {
-        Ok(flavors) => flavors
-            .iter()
-            .try_for_each(|it| supported("ResourceFlavor", &it.name, &it.unsupported))?,
-        Err(missing) => {
-            inactive("FlavorNotFound", format!("ClusterQueue {name} is inactive: {missing}"))?
-        }
-    }
+    let not_found = |missing| format!("ClusterQueue {name} is inactive: {missing}");
+    let flavors =
+        cluster.flavors_of(queue).or_else(|it| inactive("FlavorNotFound", not_found(it)))?;
+    flavors.iter().try_for_each(|it| supported("ResourceFlavor", &it.name, &it.unsupported))?;
     match queue.stop_policy {
         StopPolicy::None => Ok(()),
         _ => inactive("Stopped", format!("ClusterQueue {name} is stopped")),
@@ -53,11 +47,9 @@ pub fn local_queue(queue: &LocalQueue, cluster: &Cluster) -> Result<(), Inactive
     if queue.stop_policy != StopPolicy::None {
         return inactive("Stopped", format!("LocalQueue {} is stopped", queue.name));
     }
-    match cluster.route(&queue.namespace, &queue.name) {
-        Ok((_, target)) => cluster_queue(target, cluster)
-            .or_else(|it| inactive("ClusterQueueIsInactive", it.message)),
-        Err(missing) => inactive("ClusterQueueDoesNotExist", missing),
-    }
+    let route = cluster.route(&queue.namespace, &queue.name);
+    let (_, target) = route.or_else(|missing| inactive("ClusterQueueDoesNotExist", missing))?;
+    cluster_queue(target, cluster).or_else(|it| inactive("ClusterQueueIsInactive", it.message))
 }
 
 /// What Kueue's webhook would have refused.
@@ -70,24 +62,21 @@ pub fn malformation(queue: &ClusterQueue) -> Option<String> {
         if let Some(resource) = group.covered.iter().find(|it| !resources.insert(*it)) {
             return Some(format!("covers {resource} twice"));
         }
-        for quota in &group.flavors {
-            let flavor = &quota.flavor;
+        for FlavorQuota { flavor, nominal, borrowing_limit, lending_limit } in &group.flavors {
             if !flavors.insert(flavor) {
                 return Some(format!("lists flavor {flavor} twice"));
             }
-            if queue.cohort.is_none()
-                && !(quota.borrowing_limit.is_empty() && quota.lending_limit.is_empty())
-            {
+            if queue.cohort.is_none() && !(borrowing_limit.is_empty() && lending_limit.is_empty()) {
                 return Some("sets a borrowingLimit or lendingLimit, and has no cohort".into());
             }
             if let Some((resource, _)) =
-                quota.lending_limit.iter().find(|it| Some(it.1) > quota.nominal.get(it.0))
+                lending_limit.iter().find(|it| Some(it.1) > nominal.get(it.0))
             {
                 return Some(format!(
                     "has a lendingLimit above its nominalQuota for {resource} in flavor {flavor}"
                 ));
             }
-            if !quota.nominal.keys().eq(BTreeSet::from_iter(&group.covered)) {
+            if !nominal.keys().eq(BTreeSet::from_iter(&group.covered)) {
                 return Some(format!(
                     "must give flavor {flavor} a quota for exactly its coveredResources"
                 ));

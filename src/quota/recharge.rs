@@ -49,9 +49,8 @@ pub fn recharge(
         if let Some(id) = pod_usage.workload.filter(|it| !outcome.counted.contains(it))
             && let Ok(queue) = cluster_queue_for(cluster, workloads[id])
         {
-            let Workload { priority, pod_sets, created, .. } = workloads[id];
-            let request = admitter.intern_request(cluster, queue, priority.value, pod_sets);
-            if let Some(action) = admitter.admit_out_of_turn(id, request, *created) {
+            let request = admitter.request_of(cluster, queue, workloads[id]);
+            if let Some(action) = admitter.admit_out_of_turn(id, request, workloads[id].created) {
                 outcome.actions.push(action);
                 outcome.counted.insert(id);
                 admitted.insert(id);
@@ -93,9 +92,8 @@ fn pod_usages<'a>(
         let priority = class.and_then(|it| cluster.priority_classes.get(it));
         (pod.node.is_none(), Reverse(*priority.unwrap_or(&pod.priority)), pod.created, &pod.id)
     });
-    let pod_usages =
-        pods.into_iter().map(|it| pod_usage(cluster, it, workload_of.get(&it.pod.id).copied()));
-    pod_usages.flatten().collect()
+    let usage = |it: &Uncharged<'_>| pod_usage(cluster, it, workload_of.get(&it.pod.id).copied());
+    pods.into_iter().filter_map(usage).collect()
 }
 
 /// In each resource group, the pod uses the flavor of its node, or else the one that it was given.
@@ -113,10 +111,8 @@ fn pod_usage<'a>(
     for group in &queue.groups {
         let flavors = group.flavors.iter().map(|it| &it.flavor);
         let likeliest = flavors.min_by_key(|it| (!is_on(it), !pod.released_towards.contains(it)));
-        let quantities = group.share_of(&demand);
-        usage.extend(
-            likeliest.filter(|_| !quantities.is_empty()).map(|it| (it.clone(), quantities)),
-        );
+        let share = group.share_of(&demand);
+        usage.extend(likeliest.filter(|_| !share.is_empty()).map(|it| (it.clone(), share)));
     }
     let is_placed = usage.keys().all(is_on);
     Some(PodUsage { queue, usage, is_placed, is_recent: *age < GRACE_PERIOD, workload })

@@ -35,9 +35,8 @@ impl<'a> ReleasedPods<'a> {
         free_quota: FreeQuota,
         now: Timestamp,
     ) -> Self {
-        let running = pods
-            .into_iter()
-            .filter(|it| is_released(it, admission_key) && needs_quota(it, free_quota, now));
+        let running = pods.into_iter().filter(|it| is_released(it, admission_key));
+        let running = running.filter(|it| needs_quota(it, free_quota, now));
         let pods: HashMap<_, _> = running.map(|it| (it.id.uid.as_str(), it)).collect();
         let holders = workloads.iter().filter(|it| it.holds_quota());
         let charged: HashSet<_> = holders.flat_map(|it| pods_of(it)).map(|it| &it.uid).collect();

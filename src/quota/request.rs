@@ -9,7 +9,7 @@ pub struct WorkloadRequest {
     pub member: usize,
     pub priority: i32,
     /// The name and count of each pod set.
-    sets: Vec<(String, i32)>,
+    pub sets: Vec<(String, i32)>,
     /// The error says why no quota would ever do.
     pub needs: Result<Vec<Need>, String>,
 }
@@ -31,18 +31,6 @@ pub struct FlavorAssignment {
 }
 
 impl WorkloadRequest {
-    pub fn new(
-        (cohort, member): (usize, usize),
-        priority: i32,
-        sets: &[PodSet],
-        queue: &ClusterQueue,
-        cluster: &Cluster,
-        quota: &CohortQuota,
-    ) -> Self {
-        let names = sets.iter().map(|it| (it.name.clone(), it.remaining())).collect();
-        Self { cohort, member, priority, sets: names, needs: needs(sets, queue, cluster, quota) }
-    }
-
     pub fn admission(
         &self,
         choices: &[usize],
@@ -65,7 +53,7 @@ impl WorkloadRequest {
     }
 }
 
-fn needs(
+pub fn needs(
     sets: &[PodSet],
     queue: &ClusterQueue,
     cluster: &Cluster,
@@ -84,10 +72,8 @@ fn needs(
                 None => Ok(quota.quantities(&Usage::from([(flavor.clone(), amounts.clone())]))),
             };
             if !amounts.is_empty() {
-                needs.push(Need {
-                    set: index,
-                    options: group.flavors.iter().map(|it| option(&it.flavor)).collect(),
-                });
+                let options = group.flavors.iter().map(|it| option(&it.flavor)).collect();
+                needs.push(Need { set: index, options });
             }
         }
     }

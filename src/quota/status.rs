@@ -30,18 +30,15 @@ impl<'a> WorkloadsByQueue<'a> {
     pub fn new(cluster: &'a Cluster, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
         let mut by_local_queue = HashMap::<(&str, &str), Vec<_>>::new();
         for workload in workloads {
-            by_local_queue
-                .entry((&workload.namespace, &workload.queue))
-                .or_default()
-                .push(workload);
+            let key = (&*workload.namespace, &*workload.queue);
+            by_local_queue.entry(key).or_default().push(workload);
         }
         let mut by_cluster_queue = HashMap::<&str, Vec<_>>::new();
         for (&(namespace, queue), members) in &by_local_queue {
             let target = cluster.route(namespace, queue).ok().map(|(_, it)| &it.name);
             for &workload in members {
-                if let Some(name) =
-                    workload.admission.as_ref().map(|it| &it.cluster_queue).or(target)
-                {
+                let admitted_by = workload.admission.as_ref().map(|it| &it.cluster_queue);
+                if let Some(name) = admitted_by.or(target) {
                     by_cluster_queue.entry(name).or_default().push(workload);
                 }
             }
@@ -50,27 +47,24 @@ impl<'a> WorkloadsByQueue<'a> {
     }
 
     pub fn of_cluster_queue(&self, queue: &ClusterQueue) -> QueueStatus {
-        let members = self.by_cluster_queue.get(&*queue.name).into_iter().flatten().copied();
+        let members = self.by_cluster_queue.get(&*queue.name);
         summarise(readiness::cluster_queue(queue, self.cluster), Some(queue), members)
     }
 
     pub fn of_local_queue(&self, queue: &LocalQueue) -> QueueStatus {
         let members = self.by_local_queue.get(&(&*queue.namespace, &*queue.name));
-        summarise(
-            readiness::local_queue(queue, self.cluster),
-            self.cluster.cluster_queues.get(&queue.cluster_queue),
-            members.into_iter().flatten().copied(),
-        )
+        let target = self.cluster.cluster_queues.get(&queue.cluster_queue);
+        summarise(readiness::local_queue(queue, self.cluster), target, members)
     }
 }
 
-fn summarise<'a>(
+fn summarise(
     readiness: Result<(), Inactive>,
     queue: Option<&ClusterQueue>,
-    members: impl Iterator<Item = &'a Workload>,
+    members: Option<&Vec<&Workload>>,
 ) -> QueueStatus {
-    let (admitted, waiting): (Vec<_>, Vec<_>) =
-        members.filter(|it| !it.is(condition::FINISHED)).partition(|it| it.holds_quota());
+    let unfinished = members.into_iter().flatten().filter(|it| !it.is(condition::FINISHED));
+    let (admitted, waiting): (Vec<&Workload>, Vec<_>) = unfinished.partition(|it| it.holds_quota());
     let ledger = Ledger::of(admitted.iter().copied());
     let usage = queue.into_iter().flat_map(ClusterQueue::quotas).map(|quota| {
         let used = quota.nominal.keys().map(|it| (it.clone(), ledger.used(&quota.flavor, it)));
@@ -81,12 +75,6 @@ fn summarise<'a>(
         Err(Inactive { reason, message }) => (false, reason, message),
     };
     let pending = waiting.iter().filter(|it| it.active).count();
-    QueueStatus {
-        active,
-        reason,
-        message,
-        pending,
-        admitted: admitted.len(),
-        usage: usage.collect(),
-    }
+    let (admitted, usage) = (admitted.len(), usage.collect());
+    QueueStatus { active, reason, message, pending, admitted, usage }
 }

@@ -1,20 +1,14 @@
 //! Borrowing, lending and reclaiming. `fidelity` has these in combination.
 
 use super::*;
-use crate::model::{ClusterQueue, LocalQueue, ReclaimPolicy};
+use crate::model::ReclaimPolicy;
 
 /// `cq` and `other`, each with two CPUs.
 fn pair() -> Cluster {
     let mut cluster = spot("cpu=2");
     cluster.queue_mut().cohort = Some("all".into());
     let other = ClusterQueue { name: "other".into(), ..cluster.queue_mut().clone() };
-    let local = LocalQueue {
-        name: "other".into(),
-        cluster_queue: "other".into(),
-        ..cluster.local_queues["ns/lq"].clone()
-    };
-    cluster.cluster_queues.insert("other".into(), other);
-    cluster.local_queues.insert("ns/other".into(), local);
+    add_queue(&mut cluster, other);
     cluster
 }
 
@@ -27,12 +21,9 @@ fn elsewhere(mut workload: Workload) -> Workload {
 fn either_limit_bounds_borrowing() {
     let mut cluster = pair();
     assert_eq!(outcome(&cluster, &[workload("w", "cpu=4")]), "w>spot");
-    cluster.cluster_queues.get_mut("other").unwrap().groups[0].flavors[0].lending_limit =
-        amounts("cpu=1");
-    assert_eq!(
-        explanation(&cluster, workload("w", "cpu=4")),
-        "4 cpu exceeds flavor spot's whole quota of 3"
-    );
+    other(&mut cluster).groups[0].flavors[0].lending_limit = amounts("cpu=1");
+    let why = explanation(&cluster, workload("w", "cpu=4"));
+    assert_eq!(why, "4 cpu exceeds flavor spot's whole quota of 3");
     cluster.queue_mut().groups[0].flavors[0].borrowing_limit = amounts("cpu=500m");
     assert!(explanation(&cluster, workload("w", "cpu=3")).ends_with("2500m"));
 }
@@ -54,11 +45,8 @@ fn the_policies_decide_who_may_be_preempted_in_another_queue() {
         (cluster.queue_mut().reclaim, cluster.queue_mut().borrow_within_cohort) =
             (reclaim, to_borrow);
         let all = [&held[..], &[waiting("w", requests, priority, 2)]].concat();
-        assert_eq!(
-            outcome(&cluster, &all),
-            expected,
-            "{reclaim:?} {to_borrow:?} {requests} {priority}"
-        );
+        let found = outcome(&cluster, &all);
+        assert_eq!(found, expected, "{reclaim:?} {to_borrow:?} {requests} {priority}");
     }
 }
 
@@ -89,8 +77,7 @@ fn quota_that_two_admitters_have_both_lent_is_overdrawn() {
 
 #[test]
 fn what_kueues_webhook_would_refuse_makes_the_queue_inactive() {
-    type Change = fn(&mut ClusterQueue);
-    let cases: [(Change, &str); 3] = [
+    let cases: [(Change<ClusterQueue>, &str); 3] = [
         (|it| it.borrow_within_cohort = Some(0), "without reclaimWithinCohort"),
         (|it| it.groups[0].flavors[0].lending_limit = amounts("cpu=3"), "lendingLimit above"),
         (
@@ -117,7 +104,7 @@ fn other(cluster: &mut Cluster) -> &mut ClusterQueue {
 
 #[test]
 fn what_a_queue_has_borrowed_stays_counted_however_it_leaves_its_cohort() {
-    let departures: [fn(&mut Cluster); 3] = [
+    let departures: [Change<Cluster>; 3] = [
         |it| drop(it.cluster_queues.remove("other")),
         |it| other(it).cohort = None,
         |it| other(it).cohort = Some("another".into()),
@@ -135,19 +122,15 @@ fn what_a_queue_has_borrowed_stays_counted_however_it_leaves_its_cohort() {
 
 #[test]
 fn a_cohort_record_follows_its_queue_unless_it_stands_for_a_debt() {
-    type Change = fn(&mut Cluster);
-    let cases: [(Change, &str, bool); 6] = [
+    fn move_both(cluster: &mut Cluster) {
+        cluster.cluster_queues.values_mut().for_each(|it| it.cohort = Some("b".into()));
+    }
+    let cases: [(Change<Cluster>, &str, bool); 6] = [
         (|_| {}, "cpu=3", false),
         (|it| other(it).groups[0].flavors[0].nominal = amounts("cpu=1"), "cpu=3", true),
         (|it| other(it).cohort = None, "cpu=2", true),
         (|it| other(it).cohort = None, "cpu=3", false),
-        (
-            |cluster| {
-                cluster.cluster_queues.values_mut().for_each(|it| it.cohort = Some("b".into()))
-            },
-            "cpu=3",
-            true,
-        ),
+        (move_both, "cpu=3", true),
         (|it| drop(it.cluster_queues.remove("other")), "cpu=2", false),
     ];
     for (index, (change, requests, is_outdated)) in cases.into_iter().enumerate() {

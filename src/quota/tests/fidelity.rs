@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     api,
-    model::{Admission, Flavor, LocalQueue, PodSet},
+    model::{Flavor, PodSet},
 };
 
 #[derive(Deserialize)]
@@ -22,10 +22,17 @@ struct Scenario {
 /// A Workload's number is that of the step that submits it.
 #[derive(PartialEq, Deserialize)]
 struct Step {
-    submit: Option<Value>,
+    submit: Option<Submission>,
     end: Option<usize>,
     #[serde(flatten)]
     answer: Answer,
+}
+
+#[derive(PartialEq, Deserialize)]
+struct Submission {
+    queue: u32,
+    priority: i32,
+    sets: Vec<Value>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -73,46 +80,29 @@ fn cluster_of(scenario: &Scenario) -> Cluster {
         let mut queue = api::queue::decode_cluster_queue(&object.unwrap()).unwrap();
         queue.namespace_selector = Some(LabelSelector::default());
         for name in queue.quotas().map(|it| &it.flavor) {
-            let node_labels =
-                labels(&format!("{}={name}", if name.starts_with("gpu") { "gpu" } else { "tier" }));
-            cluster.flavors.insert(
-                name.clone(),
-                Flavor { name: name.clone(), node_labels, ..Flavor::default() },
-            );
+            let key = if name.starts_with("gpu") { "gpu" } else { "tier" };
+            let node_labels = labels(&format!("{key}={name}"));
+            let flavor = Flavor { name: name.clone(), node_labels, ..Flavor::default() };
+            cluster.flavors.insert(name.clone(), flavor);
         }
-        let local = LocalQueue {
-            namespace: "ns".into(),
-            name: name.clone(),
-            cluster_queue: name.clone(),
-            ..LocalQueue::default()
-        };
-        cluster.local_queues.insert(format!("ns/{name}"), local);
-        cluster.cluster_queues.insert(name, queue);
+        add_queue(&mut cluster, queue);
     }
     cluster
 }
 
-fn workload_of(number: usize, wanted: &Value) -> Workload {
+fn workload_of(number: usize, wanted: &Submission) -> Workload {
     let set = |(index, set): (usize, &Value)| {
         let mut template = template("");
         template.containers[0].resources.requests =
             Deserialize::deserialize(&set["requests"]).unwrap();
         template.node_selector.extend(set["tier"].as_str().map(|it| ("tier".into(), it.into())));
-        PodSet {
-            name: index.to_string(),
-            count: set["count"].as_i64().unwrap() as i32,
-            ..PodSet::single(template)
-        }
+        let count = set["count"].as_i64().unwrap() as i32;
+        PodSet { name: index.to_string(), count, ..PodSet::single(template) }
     };
     Workload {
-        queue: wanted["queue"].to_string(),
-        pod_sets: wanted["sets"].as_array().unwrap().iter().enumerate().map(set).collect(),
-        ..waiting(
-            &number.to_string(),
-            "",
-            wanted["priority"].as_i64().unwrap() as i32,
-            number as i64,
-        )
+        queue: wanted.queue.to_string(),
+        pod_sets: wanted.sets.iter().enumerate().map(set).collect(),
+        ..waiting(&number.to_string(), "", wanted.priority, number as i64)
     }
 }
 
@@ -121,15 +111,12 @@ fn differences<P: FnMut(&Cluster, usize, &Step) -> Answer>(
     player: impl Fn(&Cluster) -> P,
 ) -> Vec<u32> {
     let differs = |scenario: &&Scenario| {
-        let cluster = cluster_of(scenario);
+        let (seed, cluster) = (scenario.seed, cluster_of(scenario));
         let mut play = player(&cluster);
         scenario.steps.iter().enumerate().any(|(number, step)| {
             let (ours, kueues) = (play(&cluster, number, step), &step.answer);
             if ours != *kueues {
-                println!(
-                    "seed {}, step {number}: ours {ours:?}, Kueue's {kueues:?}",
-                    scenario.seed
-                );
+                println!("seed {seed}, step {number}: ours {ours:?}, Kueue's {kueues:?}");
             }
             ours != *kueues
         })
@@ -144,12 +131,7 @@ fn as_the_simulator_runs_it_the_admitter_answers_as_kueue_did() {
         move |cluster: &Cluster, number, step: &Step| {
             if let Some(workload) = step.submit.as_ref().map(|it| workload_of(number, it)) {
                 let queue = cluster_queue_for(cluster, &workload).unwrap();
-                let request = admitter.intern_request(
-                    cluster,
-                    queue,
-                    workload.priority.value,
-                    &workload.pod_sets,
-                );
+                let request = admitter.request_of(cluster, queue, &workload);
                 admitter.enqueue(number, request, workload.created);
             }
             step.end.into_iter().for_each(|it| admitter.release(it));
@@ -186,8 +168,6 @@ fn as_the_controller_runs_it_the_admitter_answers_as_kueue_did() {
             answer
         }
     });
-    assert_eq!(
-        BTreeSet::from_iter(found),
-        BY_CHANCE.into_iter().chain([TAKEN_TO_FIT]).chain(BY_MEMORY).collect()
-    );
+    let expected = BY_CHANCE.into_iter().chain([TAKEN_TO_FIT]).chain(BY_MEMORY);
+    assert_eq!(BTreeSet::from_iter(found), expected.collect());
 }

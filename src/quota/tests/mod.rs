@@ -7,8 +7,8 @@ use proptest::prelude::*;
 
 use super::{ledger::Ledger, *};
 use crate::model::{
-    Cluster, LabelSelector, Notice, PreemptionPolicy, QueueingStrategy, StopPolicy, Workload,
-    condition::*, fixtures::*,
+    Admission, Cluster, ClusterQueue, LabelSelector, LocalQueue, Notice, PreemptionPolicy,
+    QueueingStrategy, StopPolicy, Workload, condition::*, fixtures::*,
 };
 
 /// One flavor, `spot`, with preemption of lower priorities.
@@ -16,6 +16,14 @@ fn spot(quota: &str) -> Cluster {
     let mut cluster = cluster().group(quota, &[("spot", "tier=spot")]);
     cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
     cluster
+}
+
+/// Adds a ClusterQueue, and a LocalQueue of the same name that points at it.
+fn add_queue(cluster: &mut Cluster, queue: ClusterQueue) {
+    let (name, cluster_queue) = (queue.name.clone(), queue.name.clone());
+    let local = LocalQueue { namespace: "ns".into(), name, cluster_queue, ..LocalQueue::default() };
+    cluster.local_queues.insert(format!("ns/{}", queue.name), local);
+    cluster.cluster_queues.insert(queue.name.clone(), queue);
 }
 
 fn waiting(name: &str, requests: &str, priority: i32, created: i64) -> Workload {
@@ -28,20 +36,19 @@ fn holding(name: &str, requests: &str, priority: i32, created: i64) -> Workload 
     waiting(name, requests, priority, created).admitted_to("spot")
 }
 
-fn decisions(cluster: &Cluster, workloads: &[Workload]) -> Vec<(String, Decision)> {
-    let workloads: Vec<_> = workloads.iter().collect();
-    decide(cluster, &workloads)
-        .into_iter()
-        .map(|(it, decision)| (it.name.clone(), decision))
-        .collect()
+type Change<T> = fn(&mut T);
+type ByName = Vec<(String, Decision)>;
+
+fn by_name(decided: Vec<(&Workload, Decision)>) -> ByName {
+    decided.into_iter().map(|(it, decision)| (it.name.clone(), decision)).collect()
+}
+
+fn decisions(cluster: &Cluster, workloads: &[Workload]) -> ByName {
+    by_name(decide(cluster, &Vec::from_iter(workloads)))
 }
 
 /// Writes each pass's decisions until there are none, and returns them all.
-fn run_to_rest(
-    cluster: &Cluster,
-    workloads: &mut [Workload],
-    second: i64,
-) -> Vec<(String, Decision)> {
+fn run_to_rest(cluster: &Cluster, workloads: &mut [Workload], second: i64) -> ByName {
     let mut all = Vec::new();
     for _ in 0..20 {
         let decided = decisions(cluster, workloads);
@@ -65,7 +72,7 @@ fn outcome(cluster: &Cluster, workloads: &[Workload]) -> String {
     in_short(decisions(cluster, workloads))
 }
 
-fn in_short(decisions: Vec<(String, Decision)>) -> String {
+fn in_short(decisions: ByName) -> String {
     let changes = decisions.into_iter().filter_map(|(name, decision)| match decision {
         Decision::Admit(it) => {
             Some(format!("{name}>{}", Vec::from_iter(it.usage.into_keys()).join("+")))
@@ -87,11 +94,8 @@ fn explanation(cluster: &Cluster, workload: Workload) -> String {
 #[test]
 fn the_line_is_ordered_by_priority_then_age_and_flavors_fill_in_order() {
     let cluster = cluster().group("cpu=1", &[("first", ""), ("second", "")]);
-    let line = [
-        waiting("new", "cpu=1", 0, 2),
-        waiting("old", "cpu=1", 0, 1),
-        waiting("high", "cpu=1", 1, 3),
-    ];
+    let one_cpu = |name, priority, created| waiting(name, "cpu=1", priority, created);
+    let line = [one_cpu("new", 0, 2), one_cpu("old", 0, 1), one_cpu("high", 1, 3)];
     assert_eq!(outcome(&cluster, &line), "high>first old>second");
 }
 
@@ -163,20 +167,15 @@ fn the_policy_decides_who_may_be_preempted() {
     cluster.queue_mut().preemption = PreemptionPolicy::Never;
     assert_eq!(against(&cluster, 9, 0), "");
     cluster.queue_mut().preemption = PreemptionPolicy::LowerOrNewerEqualPriority;
-    assert_eq!(
-        (against(&cluster, 0, 4), against(&cluster, 0, 6)),
-        ("h!Preempted".into(), "".into())
-    );
+    assert_eq!([4, 6].map(|created| against(&cluster, 0, created)), ["h!Preempted", ""]);
 }
 
 #[test]
 fn a_flavor_with_room_beats_preempting_in_an_earlier_one() {
     let mut cluster = cluster().group("cpu=1", &[("spot", ""), ("regular", "")]);
     cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
-    assert_eq!(
-        outcome(&cluster, &[holding("h", "cpu=1", 0, 0), waiting("w", "cpu=1", 9, 0)]),
-        "w>regular"
-    );
+    let all = [holding("h", "cpu=1", 0, 0), waiting("w", "cpu=1", 9, 0)];
+    assert_eq!(outcome(&cluster, &all), "w>regular");
 }
 
 #[test]
@@ -236,32 +235,24 @@ fn stopping_holds_and_draining_evicts_too() {
     assert_eq!(outcome(&cluster, &all), "h!ClusterQueueStopped");
 
     let mut cluster = spot("cpu=2");
-    assert_eq!(
-        outcome(&cluster, &all.clone().map(|it| Workload { active: false, ..it })),
-        "h!Deactivated"
-    );
+    let deactivated = all.clone().map(|it| Workload { active: false, ..it });
+    assert_eq!(outcome(&cluster, &deactivated), "h!Deactivated");
     cluster.local_queues.get_mut("ns/lq").unwrap().stop_policy = StopPolicy::HoldAndDrain;
     assert_eq!(outcome(&cluster, &all), "h!LocalQueueStopped");
 }
 
 #[test]
 fn a_pending_workload_is_told_why() {
-    type Change = fn(&mut Cluster);
-    let cases: [(Change, &str); 9] = [
+    fn team_b() -> LabelSelector {
+        LabelSelector { match_labels: labels("team=b"), ..LabelSelector::default() }
+    }
+    let cases: [(Change<Cluster>, &str); 9] = [
         (|it| it.local_queues.clear(), "LocalQueue lq does not exist"),
         (|it| it.cluster_queues.clear(), "ClusterQueue cq, which"),
         (|it| it.flavors.clear(), "ResourceFlavor spot does not exist"),
         (|it| it.queue_mut().unsupported.push("spec.fairSharing".into()), "sets spec.fairSharing"),
         (|it| it.queue_mut().namespace_selector = None, "has no namespaceSelector"),
-        (
-            |cluster| {
-                cluster.queue_mut().namespace_selector = Some(LabelSelector {
-                    match_labels: labels("team=b"),
-                    ..LabelSelector::default()
-                })
-            },
-            "namespace ns does not match",
-        ),
+        (|it| it.queue_mut().namespace_selector = Some(team_b()), "namespace ns does not match"),
         (
             |it| it.queue_mut().groups[0].covered.push("memory".into()),
             "exactly its coveredResources",
@@ -298,12 +289,7 @@ fn status_counts_what_is_neither_finished_nor_inactive() {
 
 #[test]
 fn a_long_line_of_admissions_delays_neither_an_eviction_nor_another_queue() {
-    let admit = |queue: &str| {
-        Decision::Admit(crate::model::Admission {
-            cluster_queue: queue.into(),
-            ..Default::default()
-        })
-    };
+    let admit = |queue: &str| Decision::Admit(Admission::new(queue.into(), vec![], &[]));
     let evict = Decision::Evict { reason: "", message: String::new(), preemption: None };
     let explain = Decision::Explain(Notice::new("", ""));
     let decisions = [explain, admit("long"), admit("long"), admit("long"), admit("short"), evict];
@@ -328,12 +314,8 @@ proptest! {
         let mut all: Vec<Workload> = Vec::new();
         for round in 0..40 {
             if let Some(&(cpu, gpu, priority)) = arrivals.get(round) {
-                all.push(waiting(
-                    &round.to_string(),
-                    &format!("cpu={cpu} gpu={gpu}"),
-                    priority,
-                    round as i64,
-                ));
+                let requests = format!("cpu={cpu} gpu={gpu}");
+                all.push(waiting(&round.to_string(), &requests, priority, round as i64));
             }
             let decided = decisions(&cluster, &all);
             prop_assert!(round < 39 || decided.is_empty());

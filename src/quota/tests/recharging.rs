@@ -34,8 +34,7 @@ fn outcome(cluster: &Cluster, pods: &[Pod], workloads: &[Workload], age: Duratio
     let workloads = Vec::from_iter(workloads);
     let mut released = ReleasedPods::new(pods, &workloads, GATE, FreeQuota::AfterGrace, at(100));
     released.uncharged.iter_mut().for_each(|it| it.age = age);
-    let decided = decide_with(cluster, &workloads, &released).into_iter();
-    in_short(decided.map(|(it, decision)| (it.name.clone(), decision)).collect())
+    in_short(by_name(decide_with(cluster, &workloads, &released)))
 }
 
 #[test]
@@ -73,8 +72,7 @@ fn a_group_is_charged_once_for_all_its_members() {
 
 #[test]
 fn a_pod_is_counted_while_it_runs_and_for_a_minute_if_that_is_in_doubt() {
-    type Change = fn(&mut Pod);
-    let cases: [(&str, Change, [bool; 2]); 10] = [
+    let cases: [(&str, Change<Pod>, [bool; 2]); 10] = [
         ("running", |_| {}, [true, true]),
         ("stopping", |it| it.deletion_due = Some(at(95)), [true, true]),
         ("stuck", |it| it.deletion_due = Some(at(90)), [false, false]),
@@ -110,12 +108,8 @@ fn a_stopping_pod_whose_workload_was_finished_on_purpose_is_not_counted() {
 #[test]
 fn a_pod_that_no_longer_fits_preempts_nobody_and_keeps_no_other_from_being_charged() {
     let pods = [running("a", "cpu=3"), running("b", "cpu=1")];
-    let all = [
-        holding("h", "cpu=1", 0, 0),
-        replacement(&pods[0]),
-        replacement(&pods[1]),
-        workload("x", "cpu=1"),
-    ];
+    let [a, b] = pods.each_ref().map(replacement);
+    let all = [holding("h", "cpu=1", 0, 0), a, b, workload("x", "cpu=1")];
     let cluster = with_node("cpu=3");
     assert_eq!(outcome(&cluster, &pods, &all, JUST_NOW), "b>spot");
     assert_eq!(outcome(&cluster, &pods, &all, LONG_AGO), "b>spot x>spot");
