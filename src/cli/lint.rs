@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Answer, flags::Output, output};
 use crate::{
     api::files::{self, SpecText},
-    compat::lint::{Problem, Severity, lint},
+    compat::lint::{LintLevel, Problem, lint},
 };
 
 #[derive(Args)]
@@ -27,7 +27,7 @@ pub fn run(arguments: &Arguments) -> Result<Answer> {
     for path in &arguments.files {
         let (file, before) = (path.display().to_string(), entries.len());
         for SpecText { place, text, faults } in files::specs(&super::read(path)?) {
-            let error = |message| Problem { severity: Severity::Error, message };
+            let error = |message| Problem { severity: LintLevel::Error, message };
             let in_spec = text.map_or_else(|it| vec![error(it)], |it| lint(&it));
             let whole_place = place.as_ref().map_or(file.clone(), |it| format!("{file}, {it}"));
             for problem in faults.into_iter().map(error).chain(in_spec) {

@@ -10,7 +10,7 @@ use super::go_regex;
 /// An expression as written in a spec.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Source {
+struct MatchExpression {
     op: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     value: Vec<String>,
@@ -22,7 +22,7 @@ struct Source {
 #[serde(try_from = "Option<Source>")]
 pub struct Expression {
     #[serde(flatten)]
-    source: Source,
+    source: MatchExpression,
     #[serde(skip)]
     test: Test,
 }
@@ -89,7 +89,7 @@ fn version(text: &str) -> Option<Number> {
     Some(number)
 }
 
-impl Source {
+impl MatchExpression {
     fn takes(&self, count: usize) -> Result<(), String> {
         if self.value.len() == count {
             return Ok(());
@@ -126,10 +126,10 @@ impl Source {
     }
 }
 
-impl TryFrom<Option<Source>> for Expression {
+impl TryFrom<Option<MatchExpression>> for Expression {
     type Error = String;
 
-    fn try_from(source: Option<Source>) -> Result<Self, String> {
+    fn try_from(source: Option<MatchExpression>) -> Result<Self, String> {
         let source =
             source.ok_or("an expression is empty; write {op: Exists} to test for presence")?;
         use Ordering::{Equal, Greater, Less};

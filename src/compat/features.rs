@@ -15,7 +15,7 @@ use crate::model::Labels;
 
 type Text = ArcIntern<String>;
 
-/// The name of a feature or element. Finding one in a [`Table`] compares numbers and no text.
+/// The name of a feature or element. Finding one in a [`NameTable`] compares numbers and no text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "String")]
 pub struct Name {
@@ -46,9 +46,9 @@ impl Name {
 
 /// Sorted by the names' hashes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Table<V>(Box<[(Name, V)]>);
+pub struct NameTable<V>(Box<[(Name, V)]>);
 
-impl<V> Table<V> {
+impl<V> NameTable<V> {
     pub fn get(&self, name: &Name) -> Option<&V> {
         // Hashes are spread evenly, so this guess is close. It touches less memory than bisecting.
         let mut start = ((u128::from(name.hash) * self.0.len() as u128) >> 64) as usize;
@@ -75,7 +75,7 @@ impl<V> Table<V> {
     }
 }
 
-impl<V: Clone> Table<V> {
+impl<V: Clone> NameTable<V> {
     fn merged(&self, later: &Self, combine: impl Fn(&V, &V) -> V) -> Self {
         let mut all: BTreeMap<_, _> = self.0.iter().cloned().collect();
         for (name, value) in &later.0 {
@@ -86,12 +86,12 @@ impl<V: Clone> Table<V> {
     }
 }
 
-pub type Attributes = Table<Text>;
+pub type Attributes = NameTable<Text>;
 
 /// One feature, which can be of several types at once. `None` differs from having no elements.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Feature {
-    pub flags: Option<Table<()>>,
+    pub flags: Option<NameTable<()>>,
     pub attributes: Option<Attributes>,
     pub instances: Option<Vec<ArcIntern<Attributes>>>,
 }
@@ -114,7 +114,7 @@ impl Feature {
 /// One node's features, by name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Published")]
-pub struct Features(Table<ArcIntern<Feature>>);
+pub struct Features(NameTable<ArcIntern<Feature>>);
 
 impl Features {
     pub fn get(&self, name: &Name) -> Option<&Feature> {
@@ -151,9 +151,9 @@ impl From<Published> for Features {
     fn from(published: Published) -> Self {
         let mut all = BTreeMap::<String, Feature>::new();
         for (name, feature) in published.flags.into_iter().flatten() {
-            all.entry(name).or_default().flags = feature.elements.map(|it| Table::of(it, drop));
+            all.entry(name).or_default().flags = feature.elements.map(|it| NameTable::of(it, drop));
         }
-        let table = |labels: Labels| Table::of(labels, Text::new);
+        let table = |labels: Labels| NameTable::of(labels, Text::new);
         for (name, feature) in published.attributes.into_iter().flatten() {
             all.entry(name).or_default().attributes = feature.elements.map(table);
         }
@@ -162,7 +162,7 @@ impl From<Published> for Features {
             all.entry(name).or_default().instances =
                 feature.elements.map(|it| it.into_iter().map(intern).collect());
         }
-        Self(Table::of(all, ArcIntern::new))
+        Self(NameTable::of(all, ArcIntern::new))
     }
 }
 
@@ -258,7 +258,7 @@ mod tests {
     #[test]
     fn a_table_of_any_size_finds_its_own_names_and_no_others() {
         for size in [0, 1, 2, 500] {
-            let table = Table::of((0..size).map(|n: u32| (n.to_string(), n)).collect(), |n| n);
+            let table = NameTable::of((0..size).map(|n: u32| (n.to_string(), n)).collect(), |n| n);
             for n in 0..size + 20 {
                 assert_eq!(table.get(&n.to_string().into()), (n < size).then_some(&n));
             }

@@ -20,12 +20,12 @@ pub struct GroupRule<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     match_features: Vec<&'a Term>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    match_any: Vec<Alternative<'a>>,
+    match_any: Vec<MatchAnyElement<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Alternative<'a> {
+struct MatchAnyElement<'a> {
     match_features: Vec<&'a Term>,
 }
 
@@ -46,27 +46,33 @@ impl Spec {
 }
 
 fn all_of(rules: &[Rule]) -> Result<GroupRule<'_>, String> {
-    let (mut required, mut ways) = (Vec::new(), vec![Vec::new()]);
+    let (mut required, mut combinations) = (Vec::new(), vec![Vec::new()]);
     for rule in rules {
         let (alternatives, always): (Vec<_>, Vec<_>) =
             rule.matchers().partition(|it| it.0.is_some());
         required.extend(always.into_iter().flat_map(|it| it.1));
-        if ways.len() > 1 && ways.len() * alternatives.len() > MOST_COMBINATIONS {
+        if combinations.len() > 1 && combinations.len() * alternatives.len() > MOST_COMBINATIONS {
             let why = format!("a set's matchAny lists make over {MOST_COMBINATIONS} combinations");
             return Err(why);
         }
         if !alternatives.is_empty() {
-            let pairs = ways.iter().flat_map(|way| alternatives.iter().map(move |it| (way, it.1)));
-            ways = pairs.map(|(way, more)| way.iter().copied().chain(more).collect()).collect();
+            let pairs = combinations
+                .iter()
+                .flat_map(|terms| alternatives.iter().map(move |it| (terms, it.1)));
+            combinations =
+                pairs.map(|(terms, more)| terms.iter().copied().chain(more).collect()).collect();
         }
     }
-    if ways.iter().any(Vec::is_empty) {
-        ways.clear();
+    if combinations.iter().any(Vec::is_empty) {
+        combinations.clear();
     }
     Ok(GroupRule {
         name: rules.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(" and "),
         match_features: required,
-        match_any: ways.into_iter().map(|match_features| Alternative { match_features }).collect(),
+        match_any: combinations
+            .into_iter()
+            .map(|match_features| MatchAnyElement { match_features })
+            .collect(),
     })
 }
 
@@ -77,7 +83,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        compat::{Features, rule::Workspace},
+        compat::{Features, rule::EvaluationCache},
         model::fixtures::seeded,
     };
 
@@ -114,7 +120,7 @@ mod tests {
                 let loaded: serde_json::Map<_, _> = modules.chars().map(|it| (it.into(), json!({}))).collect();
                 let node = json!({"flags": {"kernel.loadedmodule": {"elements": loaded}}});
                 let node: Features = serde_json::from_value(node).unwrap();
-                let [left, right] = [&original, &group].map(|it| it.matches(&node, &mut Workspace::default()));
+                let [left, right] = [&original, &group].map(|it| it.matches(&node, &mut EvaluationCache::default()));
                 prop_assert_eq!(left, right);
             }
         }

@@ -4,7 +4,7 @@ use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use wildmatch::WildMatch;
 
-use super::{Platform, Spec, platform::Host, spellings};
+use super::{Platform, Spec, platform::NodePlatform, spellings};
 
 /// Longer than any valid image reference.
 const LONGEST_NAME: usize = 600;
@@ -49,7 +49,7 @@ impl Inspection {
     }
     /// The build that a container runtime would pull. If the host's architecture is not known,
     /// any that might suit it.
-    pub(super) fn build_for(&self, host: Host<'_>) -> Option<&Build> {
+    pub(super) fn build_for(&self, host: NodePlatform<'_>) -> Option<&Build> {
         let native = self.builds.iter().find(|it| it.platform.is_native_to(host));
         native.or_else(|| self.builds.iter().find(|it| it.platform.suits(host)))
     }

@@ -21,7 +21,7 @@ const MODULE_LISTS: [&str; 2] = ["kernel.enabledmodule", "kernel.loadedmodule"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Severity {
+pub enum LintLevel {
     /// Tollgate cannot use the spec, or a rule of it.
     Error,
     /// It can, but the spec may not mean what its author meant, or the same to NFD.
@@ -30,13 +30,13 @@ pub enum Severity {
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Problem {
-    pub severity: Severity,
+    pub severity: LintLevel,
     pub message: String,
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        let severity = if self.severity == LintLevel::Error { "error" } else { "warning" };
         write!(f, "{severity}: {}", self.message)
     }
 }
@@ -45,12 +45,12 @@ pub fn lint(text: &str) -> Vec<Problem> {
     let problem = |severity| move |message| Problem { severity, message };
     let (errors, mut warnings) = match Spec::parse(text) {
         Ok(spec) => (spec.defects(), doubtful_rules(&spec)),
-        Err(why) if text.len() > Spec::MOST_BYTES => return vec![problem(Severity::Error)(why)],
+        Err(why) if text.len() > Spec::MOST_BYTES => return vec![problem(LintLevel::Error)(why)],
         Err(why) => (vec![why + documents(text).err().map_or("", |it| nfds_reading(&it))], vec![]),
     };
     warnings.extend(coerced_scalars(text));
-    let errors = errors.into_iter().map(problem(Severity::Error));
-    errors.chain(warnings.into_iter().map(problem(Severity::Warning))).collect()
+    let errors = errors.into_iter().map(problem(LintLevel::Error));
+    errors.chain(warnings.into_iter().map(problem(LintLevel::Warning))).collect()
 }
 
 fn nfds_reading(error: &Error) -> &'static str {

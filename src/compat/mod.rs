@@ -25,5 +25,5 @@ pub use platform::Platform;
 pub use reference::{Reference, spellings};
 pub use rule::RuleReport;
 pub use spec::Spec;
-pub use term::Finding;
-pub use verdict::{Check, ImageChecker, Verdict};
+pub use term::Comparison;
+pub use verdict::{CheckResult, ImageChecker, Verdict};

@@ -24,7 +24,7 @@ impl Platform {
     }
 
     /// Whether the host may run this platform. What is not known about it objects to nothing.
-    pub fn suits(&self, host: Host<'_>) -> bool {
+    pub fn suits(&self, host: NodePlatform<'_>) -> bool {
         let runs = |own| {
             own == self.architecture
                 || matches!((own, &*self.architecture), ("amd64", "386") | ("arm64", "arm"))
@@ -32,26 +32,26 @@ impl Platform {
         host.os.is_none_or(|os| os == self.os) && host.architecture.is_none_or(runs)
     }
 
-    pub fn is_native_to(&self, host: Host<'_>) -> bool {
+    pub fn is_native_to(&self, host: NodePlatform<'_>) -> bool {
         self.suits(host) && host.architecture == Some(&self.architecture)
     }
 }
 
 /// A node's platform, as far as its labels state it.
 #[derive(Clone, Copy, Debug)]
-pub struct Host<'a> {
+pub struct NodePlatform<'a> {
     pub os: Option<&'a str>,
     pub architecture: Option<&'a str>,
 }
 
-impl<'a> Host<'a> {
+impl<'a> NodePlatform<'a> {
     pub fn of(labels: &'a NodeLabels) -> Self {
         let label = |key| labels.get(key).map(String::as_str);
         Self { os: label("kubernetes.io/os"), architecture: label("kubernetes.io/arch") }
     }
 }
 
-impl fmt::Display for Host<'_> {
+impl fmt::Display for NodePlatform<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [os, architecture] =
             [self.os, self.architecture].map(|it| it.unwrap_or("*").escape_debug());
@@ -84,7 +84,8 @@ mod tests {
             ("windows", "amd64", "amd64", false),
         ] {
             let node = labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={node}"));
-            let suits = Platform::new(os, architecture).suits(Host::of(&node.clone().into()));
+            let suits =
+                Platform::new(os, architecture).suits(NodePlatform::of(&node.clone().into()));
             assert_eq!(suits, expected, "{architecture} {node:?}");
         }
     }

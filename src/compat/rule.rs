@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use super::{
     Features,
     features::Feature,
-    term::{Finding, Subject, Term},
+    term::{Comparison, Term, TermInput},
     vars_template,
 };
 use crate::model::Labels;
@@ -65,34 +65,34 @@ pub struct RuleReport {
     pub holds: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Comparison>,
 }
 
 /// What a rule looks at.
 #[derive(Clone, Copy)]
-pub struct Facts<'a> {
+pub struct RuleInput<'a> {
     pub features: &'a Features,
     /// `None` before the first rule.
     pub vars: Option<&'a Labels>,
 }
 
-impl<'a> Facts<'a> {
-    fn for_term(&self, term: &Term) -> Subject<'a> {
+impl<'a> RuleInput<'a> {
+    fn for_term(&self, term: &Term) -> TermInput<'a> {
         let key = &term.feature.key;
         let vars = self.vars.filter(|_| key.as_str() == BACK_REFERENCES);
-        Subject { feature: self.features.get(key), vars }
+        TermInput { feature: self.features.get(key), vars }
     }
 }
 
 /// What is carried from node to node. It must not outlive the specs and features that it has seen.
 #[derive(Default)]
-pub struct Workspace {
+pub struct EvaluationCache {
     /// Equal features share an address, so a scan is done once for all nodes that have the same.
     scans: HashMap<(*const Term, *const Feature), Result<bool, String>>,
     spent: usize,
 }
 
-impl Workspace {
+impl EvaluationCache {
     fn spend(&mut self, cost: usize) -> Result<(), String> {
         self.spent = self.spent.saturating_add(cost);
         if self.spent >= BUDGET {
@@ -101,14 +101,14 @@ impl Workspace {
         Ok(())
     }
 
-    fn holds(&mut self, term: &Term, subject: Subject<'_>) -> Result<bool, String> {
-        let scanned = subject.feature.filter(|it| subject.vars.is_none() && term.scans(it));
+    fn holds(&mut self, term: &Term, input: TermInput<'_>) -> Result<bool, String> {
+        let scanned = input.feature.filter(|it| input.vars.is_none() && term.scans(it));
         let key = scanned.map(|feature| (ptr::from_ref(term), ptr::from_ref(feature)));
         if let Some(known) = key.and_then(|it| self.scans.get(&it)) {
             return known.clone();
         }
-        self.spend(term.cost(subject))?;
-        let holds = term.holds(subject);
+        self.spend(term.cost(input))?;
+        let holds = term.holds(input);
         self.scans.extend(key.map(|it| (it, holds.clone())));
         holds
     }
@@ -134,12 +134,12 @@ impl Rule {
     /// Whether the rule holds, and the `vars` that later rules see.
     pub fn evaluate(
         &self,
-        facts: Facts<'_>,
-        workspace: &mut Workspace,
+        rule_input: RuleInput<'_>,
+        cache: &mut EvaluationCache,
     ) -> Result<(bool, Labels), String> {
         let (mut any, mut vars) = (self.match_any.is_empty(), Labels::new());
         for (alternative, terms) in self.matchers() {
-            let holds = all_hold(terms, facts, workspace)?;
+            let holds = all_hold(terms, rule_input, cache)?;
             any |= holds && alternative.is_some();
             if !holds && alternative.is_none() {
                 return Ok((false, Labels::new()));
@@ -147,40 +147,45 @@ impl Rule {
             let is_given = alternative.is_some() || !terms.is_empty();
             if holds && is_given && !self.vars_template.is_empty() {
                 let matched: Vec<_> =
-                    terms.iter().map(|it| (it, it.matched(facts.for_term(it)))).collect();
-                let gathering: usize = terms.iter().map(|it| it.cost(facts.for_term(it))).sum();
+                    terms.iter().map(|it| (it, it.matched(rule_input.for_term(it)))).collect();
+                let gathering: usize =
+                    terms.iter().map(|it| it.cost(rule_input.for_term(it))).sum();
                 let iterations = vars_template::most_iterations(&matched);
-                workspace.spend(gathering + iterations * (1 + self.vars_template.len() / 32))?;
+                cache.spend(gathering + iterations * (1 + self.vars_template.len() / 32))?;
                 vars.extend(vars_template::expand(&self.vars_template, matched)?);
             }
         }
         // NFD sets these even when only `matchAny` has failed.
-        workspace.spend(self.vars.len())?;
+        cache.spend(self.vars.len())?;
         vars.extend(self.vars.clone());
         Ok((any, vars))
     }
 
     /// Those of `matchFeatures` first.
-    pub fn findings(&self, facts: Facts<'_>) -> Vec<Finding> {
+    pub fn findings(&self, rule_input: RuleInput<'_>) -> Vec<Comparison> {
         let mut all = Vec::new();
         for (alternative, terms) in self.matchers() {
-            let findings = terms.iter().flat_map(|it| it.findings(facts.for_term(it)));
-            all.extend(findings.map(|it| Finding { alternative, ..it }));
+            let findings = terms.iter().flat_map(|it| it.findings(rule_input.for_term(it)));
+            all.extend(findings.map(|it| Comparison { alternative, ..it }));
         }
         all.sort_by_key(|it| it.alternative);
         all
     }
 }
 
-fn all_hold(terms: &[Term], facts: Facts<'_>, workspace: &mut Workspace) -> Result<bool, String> {
+fn all_hold(
+    terms: &[Term],
+    rule_input: RuleInput<'_>,
+    cache: &mut EvaluationCache,
+) -> Result<bool, String> {
     let (mut all, mut previous) = (true, true);
     for term in terms {
-        let subject = facts.for_term(term);
-        if !subject.is_published() {
+        let input = rule_input.for_term(term);
+        if !input.is_published() {
             all = false;
         } else if previous || term.has_expressions() {
             // After a failed term NFD skips one that has only `matchName`, and so misses its errors.
-            previous = workspace.holds(term, subject)?;
+            previous = cache.holds(term, input)?;
             all &= previous;
         }
     }

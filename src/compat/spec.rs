@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     Features, RuleReport,
     expression::Expression,
-    rule::{Facts, Rule, Workspace, null_as_empty},
+    rule::{EvaluationCache, Rule, RuleInput, null_as_empty},
     term::Term,
     vars_template,
 };
@@ -28,7 +28,7 @@ pub struct Spec {
 /// Other top-level keys are allowed, as that is where people keep anchors.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Document {
+pub(super) struct SpecDocument {
     compatibilities: Vec<RuleSet>,
     // These can only have slipped out of a rule, which would then match too much.
     match_any: Option<IgnoredAny>,
@@ -48,7 +48,7 @@ struct RuleSet {
 }
 
 /// Unquoted scalars stay as typed, so `0600` is not an octal number.
-pub(super) fn documents(text: &str) -> Result<Vec<Document>, Box<serde_saphyr::Error>> {
+pub(super) fn documents(text: &str) -> Result<Vec<SpecDocument>, Box<serde_saphyr::Error>> {
     let budget = serde_saphyr::budget! {
         max_depth: MOST_DEPTH,
         max_nodes: MOST_YAML_NODES,
@@ -135,18 +135,18 @@ impl Spec {
     pub(super) fn matches(
         &self,
         features: &Features,
-        workspace: &mut Workspace,
+        cache: &mut EvaluationCache,
     ) -> Result<bool, String> {
-        self.walk(features, workspace, |_, _, _, _| {})
+        self.walk(features, cache, |_, _, _, _| {})
     }
 
     /// The highest weight of the sets that match.
-    pub(super) fn weight(&self, features: &Features, workspace: &mut Workspace) -> i64 {
+    pub(super) fn weight(&self, features: &Features, cache: &mut EvaluationCache) -> i64 {
         if self.sets.iter().all(|it| it.weight == 0) {
             return 0;
         }
         let mut weights: Vec<_> = self.sets.iter().map(|it| Some(it.weight)).collect();
-        let walked = self.walk(features, workspace, |set, _, _, outcome| {
+        let walked = self.walk(features, cache, |set, _, _, outcome| {
             weights[set - 1].take_if(|_| outcome != Ok(true));
         });
         walked.ok().and(weights.into_iter().flatten().max()).unwrap_or(0)
@@ -156,27 +156,31 @@ impl Spec {
     pub(super) fn report(&self, features: &Features) -> Vec<RuleReport> {
         let mut reports = Vec::new();
         // The error is in the last report.
-        let _ = self.walk(features, &mut Workspace::default(), |set, rule, facts, outcome| {
-            let (holds, error) = (outcome == Ok(true), outcome.err().cloned());
-            let (name, findings) = (rule.name.clone(), rule.findings(facts));
-            reports.push(RuleReport { set, name, holds, error, findings });
-        });
+        let _ = self.walk(
+            features,
+            &mut EvaluationCache::default(),
+            |set, rule, rule_input, outcome| {
+                let (holds, error) = (outcome == Ok(true), outcome.err().cloned());
+                let (name, findings) = (rule.name.clone(), rule.findings(rule_input));
+                reports.push(RuleReport { set, name, holds, error, findings });
+            },
+        );
         reports
     }
 
     fn walk(
         &self,
         features: &Features,
-        workspace: &mut Workspace,
-        mut visit: impl FnMut(usize, &Rule, Facts<'_>, Result<bool, &String>),
+        cache: &mut EvaluationCache,
+        mut visit: impl FnMut(usize, &Rule, RuleInput<'_>, Result<bool, &String>),
     ) -> Result<bool, String> {
         let (mut any, mut vars) = (false, None::<Labels>);
         for (index, set) in self.sets.iter().enumerate() {
             let mut all = true;
             for rule in &set.rules {
-                let facts = Facts { features, vars: vars.as_ref() };
-                let outcome = rule.evaluate(facts, workspace);
-                visit(index + 1, rule, facts, outcome.as_ref().map(|it| it.0));
+                let rule_input = RuleInput { features, vars: vars.as_ref() };
+                let outcome = rule.evaluate(rule_input, cache);
+                visit(index + 1, rule, rule_input, outcome.as_ref().map(|it| it.0));
                 let (holds, new_vars) =
                     outcome.map_err(|error| format!("rule {:?}: {error}", rule.name))?;
                 vars.get_or_insert_default().extend(new_vars);
@@ -224,7 +228,7 @@ compatibilities:
     }
 
     fn matches(spec: &str, features: &Features) -> Result<bool, String> {
-        Spec::parse(spec)?.matches(features, &mut Workspace::default())
+        Spec::parse(spec)?.matches(features, &mut EvaluationCache::default())
     }
 
     /// Cases judged by NFD's own evaluator.
@@ -347,8 +351,8 @@ compatibilities:
         let costly = json!({"op": "In", "value": vec!["a"; 15_000]});
         let term = json!({"feature": "cpu.model", "matchExpressions": {"absent": costly}});
         let spec = Spec::parse(&with_rules(json!([{"matchFeatures": [term]}]))).unwrap();
-        let (features, mut workspace) = (node("AMD", ""), Workspace::default());
-        let outcomes: Vec<_> = (0..6000).map(|_| spec.matches(&features, &mut workspace)).collect();
+        let (features, mut cache) = (node("AMD", ""), EvaluationCache::default());
+        let outcomes: Vec<_> = (0..6000).map(|_| spec.matches(&features, &mut cache)).collect();
         assert_eq!(outcomes[0], Ok(false));
         assert!(outcomes[5999].as_ref().unwrap_err().contains("too many comparisons"));
     }

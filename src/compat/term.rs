@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     expression::{Expression, Found},
-    features::{Attributes, Feature, Name, Table},
+    features::{Attributes, Feature, Name, NameTable},
 };
 use crate::model::Labels;
 
@@ -44,14 +44,14 @@ impl From<String> for FeatureName {
 
 /// What a term looks at: a feature and, for `rule.matched`, the `vars` of earlier rules.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct TermInput<'a> {
     pub feature: Option<&'a Feature>,
     pub vars: Option<&'a Labels>,
 }
 
 /// One comparison, in words.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
+pub struct Comparison {
     pub holds: bool,
     /// Which entry of `matchAny` it belongs to, counting from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,12 +65,12 @@ fn in_instance<'a>(instance: &'a Attributes, name: &Name) -> Found<'a> {
     instance.get(name).map_or(Found::Nothing, |it| Found::Value(it))
 }
 
-impl<'a> Subject<'a> {
+impl<'a> TermInput<'a> {
     pub fn is_published(&self) -> bool {
         self.feature.is_some() || self.vars.is_some()
     }
 
-    fn flags(&self) -> Option<&'a Table<()>> {
+    fn flags(&self) -> Option<&'a NameTable<()>> {
         self.feature?.flags.as_ref()
     }
 
@@ -93,8 +93,8 @@ impl<'a> Subject<'a> {
     }
 
     fn keyed_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let flags = self.flags().into_iter().flat_map(Table::names);
-        let attributes = self.attributes().into_iter().flat_map(Table::names);
+        let flags = self.flags().into_iter().flat_map(NameTable::names);
+        let attributes = self.attributes().into_iter().flat_map(NameTable::names);
         let vars = self.vars.into_iter().flat_map(Labels::keys).map(String::as_str);
         flags.chain(attributes).chain(vars)
     }
@@ -104,7 +104,7 @@ impl<'a> Subject<'a> {
     }
 
     fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.keyed_names().chain(self.instances().flat_map(Table::names))
+        self.keyed_names().chain(self.instances().flat_map(NameTable::names))
     }
 }
 
@@ -131,19 +131,19 @@ impl Term {
     }
 
     /// About how many comparisons [`Term::holds`] makes.
-    pub fn cost(&self, subject: Subject<'_>) -> usize {
+    pub fn cost(&self, input: TermInput<'_>) -> usize {
         let weight = |it: &Expression| 1 + it.value_count() / 8 + 4 * it.pattern_count();
         let by_key = self.keyed_expressions().map(|it| weight(it.1)).sum::<usize>()
-            * (1 + subject.instances().count());
-        by_key + self.match_name.as_ref().map_or(0, |it| weight(it) * subject.names().count())
+            * (1 + input.instances().count());
+        by_key + self.match_name.as_ref().map_or(0, |it| weight(it) * input.names().count())
     }
 
-    /// `subject` must be published. The expressions must all hold among the flags and attributes, or all in one instance.
+    /// `input` must be published. The expressions must all hold among the flags and attributes, or all in one instance.
     /// Nothing is short-circuited: as in NFD's validator, any error beats both other outcomes.
-    pub fn holds(&self, subject: Subject<'_>) -> Result<bool, String> {
+    pub fn holds(&self, input: TermInput<'_>) -> Result<bool, String> {
         if self.has_expressions() {
-            let mut holds = subject.is_keyed() && self.all_hold(|name| subject.element(name))?;
-            for instance in subject.instances() {
+            let mut holds = input.is_keyed() && self.all_hold(|name| input.element(name))?;
+            for instance in input.instances() {
                 holds |= self.all_hold(|name| in_instance(instance, name))?;
             }
             if !holds {
@@ -151,7 +151,7 @@ impl Term {
             }
         }
         let Some(wanted) = &self.match_name else { return Ok(true) };
-        subject.names().try_fold(false, |any, name| Ok(wanted.holds(Found::Value(name))? | any))
+        input.names().try_fold(false, |any, name| Ok(wanted.holds(Found::Value(name))? | any))
     }
 
     fn all_hold<'a>(&self, element: impl Fn(&Name) -> Found<'a>) -> Result<bool, String> {
@@ -164,10 +164,10 @@ impl Term {
     }
 
     /// What a `varsTemplate` sees of a term that holds.
-    pub fn matched(&self, subject: Subject<'_>) -> Vec<Labels> {
-        let has_values = subject.feature.is_none() || subject.attributes().is_some();
+    pub fn matched(&self, input: TermInput<'_>) -> Vec<Labels> {
+        let has_values = input.feature.is_none() || input.attributes().is_some();
         let keyed = |name: &str| {
-            let value = match subject.element(&name.to_owned().into()) {
+            let value = match input.element(&name.to_owned().into()) {
                 Found::Value(value) => Some(value),
                 Found::Flag => None,
                 Found::Nothing => has_values.then_some(""),
@@ -180,50 +180,50 @@ impl Term {
         };
         let mut matched: Vec<Labels> = Vec::new();
         if self.has_expressions() {
-            let tests = self.keyed_expressions().filter(|_| subject.is_keyed());
-            let holding = tests.filter(|(name, test)| test.accepts(subject.element(name)));
+            let tests = self.keyed_expressions().filter(|_| input.is_keyed());
+            let holding = tests.filter(|(name, test)| test.accepts(input.element(name)));
             matched.extend(holding.map(|(name, _)| keyed(name.as_str())));
-            matched.extend(subject.instances().filter(|it| self.accepts(it)).map(whole));
+            matched.extend(input.instances().filter(|it| self.accepts(it)).map(whole));
         }
         if let Some(wanted) = &self.match_name {
             let named = |name: &str| wanted.accepts(Found::Value(name));
-            let names: BTreeSet<_> = subject.keyed_names().filter(|it| named(it)).collect();
+            let names: BTreeSet<_> = input.keyed_names().filter(|it| named(it)).collect();
             matched.extend(names.into_iter().map(keyed));
-            matched.extend(subject.instances().filter(|it| it.names().any(named)).map(whole));
+            matched.extend(input.instances().filter(|it| it.names().any(named)).map(whole));
         }
         matched
     }
 
     /// The comparisons behind [`Term::holds`], with what was expected and what was found.
-    pub fn findings(&self, subject: Subject<'_>) -> Vec<Finding> {
+    pub fn findings(&self, input: TermInput<'_>) -> Vec<Comparison> {
         let finding = |holds, expected: String, found: String| {
             let feature = self.feature.written.escape_debug().to_string();
-            Finding { holds, alternative: None, feature, expected, found }
+            Comparison { holds, alternative: None, feature, expected, found }
         };
         let describe =
             |(name, test): (&Name, &Expression)| format!("{} {test}", name.as_str().escape_debug());
         let together = || self.keyed_expressions().map(describe).collect::<Vec<_>>().join(" and ");
-        if !subject.is_published() {
+        if !input.is_published() {
             return vec![finding(false, together(), "no such feature".into())];
         }
-        let fitting = subject.instances().find(|it| self.accepts(it));
+        let fitting = input.instances().find(|it| self.accepts(it));
         let tests_elements = self.keyed_expressions().next().is_some();
         let mut findings = Vec::new();
-        if tests_elements && subject.is_keyed() && fitting.is_none() {
+        if tests_elements && input.is_keyed() && fitting.is_none() {
             for (name, test) in self.keyed_expressions() {
-                let found = subject.element(name);
+                let found = input.element(name);
                 findings.push(finding(
                     test.accepts(found),
                     describe((name, test)),
                     found.to_string(),
                 ));
             }
-        } else if tests_elements || (self.has_expressions() && !subject.is_keyed()) {
-            let shown = fitting.map_or_else(|| subject.instances().collect(), |it| vec![it]);
+        } else if tests_elements || (self.has_expressions() && !input.is_keyed()) {
+            let shown = fitting.map_or_else(|| input.instances().collect(), |it| vec![it]);
             findings.push(finding(fitting.is_some(), together(), self.summarise(&shown)));
         }
         if let Some(wanted) = &self.match_name {
-            let name = subject.names().filter(|it| wanted.accepts(Found::Value(it))).min();
+            let name = input.names().filter(|it| wanted.accepts(Found::Value(it))).min();
             let found = name.map_or("no such name".into(), |it| format!("{it:?}"));
             findings.push(finding(name.is_some(), format!("a name {wanted}"), found));
         }

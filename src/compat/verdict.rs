@@ -5,8 +5,8 @@ use std::{cell::RefCell, cmp::Reverse};
 use serde::Serialize;
 
 use super::{
-    Build, Features, Finding, Image, Inspection, NamedSpec, RuleReport, platform::Host,
-    rule::Workspace,
+    Build, Comparison, Features, Image, Inspection, NamedSpec, RuleReport, platform::NodePlatform,
+    rule::EvaluationCache,
 };
 use crate::model::NodeLabels;
 
@@ -20,7 +20,7 @@ pub enum Verdict {
 
 /// One of the things that an image asks of a node, in words.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Check {
+pub struct CheckResult {
     /// The platform, or where a spec comes from.
     pub subject: String,
     pub verdict: Verdict,
@@ -31,30 +31,30 @@ pub struct Check {
 }
 
 #[derive(Clone, Copy)]
-enum Demand<'a> {
+enum ImageNeed<'a> {
     Platform(&'a Inspection),
     Uninspected(&'a str),
     ArtifactUnknown(&'a str),
     Spec(&'a NamedSpec),
 }
 
-fn demands<'a>(image: &'a Image, host: Host<'_>) -> impl Iterator<Item = Demand<'a>> {
+fn needs<'a>(image: &'a Image, host: NodePlatform<'_>) -> impl Iterator<Item = ImageNeed<'a>> {
     let (platform, build) = match &image.inspected {
         None => (None, None),
-        Some(Err(why)) => (Some(Demand::Uninspected(why)), None),
+        Some(Err(why)) => (Some(ImageNeed::Uninspected(why)), None),
         Some(Ok(inspection)) => {
-            (Some(Demand::Platform(inspection)), pulled_build(inspection, host))
+            (Some(ImageNeed::Platform(inspection)), pulled_build(inspection, host))
         }
     };
     let artifact = build.and_then(|build| match &build.artifact {
-        Ok(found) => found.as_deref().map(Demand::Spec),
-        Err(why) => Some(Demand::ArtifactUnknown(why)),
+        Ok(found) => found.as_deref().map(ImageNeed::Spec),
+        Err(why) => Some(ImageNeed::ArtifactUnknown(why)),
     });
-    platform.into_iter().chain(artifact).chain(image.specs.iter().map(|it| Demand::Spec(it)))
+    platform.into_iter().chain(artifact).chain(image.specs.iter().map(|it| ImageNeed::Spec(it)))
 }
 
 /// Builds can have different artifacts, so it takes the node's architecture to pick one.
-fn pulled_build<'a>(inspection: &'a Inspection, host: Host<'_>) -> Option<&'a Build> {
+fn pulled_build<'a>(inspection: &'a Inspection, host: NodePlatform<'_>) -> Option<&'a Build> {
     let all_agree =
         |build: &Build| inspection.builds.iter().all(|it| it.artifact == build.artifact);
     inspection.build_for(host).filter(|it| host.architecture.is_some() || all_agree(it))
@@ -64,33 +64,33 @@ fn pulled_build<'a>(inspection: &'a Inspection, host: Host<'_>) -> Option<&'a Bu
 /// are made only on request.
 pub struct ImageChecker<'a> {
     images: &'a [Image],
-    workspace: RefCell<Workspace>,
+    cache: RefCell<EvaluationCache>,
 }
 
 impl<'a> ImageChecker<'a> {
     pub fn new(images: &'a [Image]) -> Self {
-        Self { images, workspace: RefCell::default() }
+        Self { images, cache: RefCell::default() }
     }
 
-    fn demands(&self, host: Host<'_>) -> impl Iterator<Item = Demand<'a>> {
-        self.images.iter().flat_map(move |image| demands(image, host))
+    fn needs(&self, host: NodePlatform<'_>) -> impl Iterator<Item = ImageNeed<'a>> {
+        self.images.iter().flat_map(move |image| needs(image, host))
     }
 
     pub fn verdict(&self, labels: &NodeLabels, features: Option<&'a Features>) -> Verdict {
-        let host = Host::of(labels);
-        let verdicts = self.demands(host).map(|it| self.meets(it, host, features).0);
+        let host = NodePlatform::of(labels);
+        let verdicts = self.needs(host).map(|it| self.meets(it, host, features).0);
         verdicts.max().unwrap_or(Verdict::Compatible)
     }
 
     /// How much the specs like a node, added up over them all.
     pub fn weight(&self, labels: &NodeLabels, features: Option<&'a Features>) -> i64 {
-        let weigh = |demand| match (demand, features) {
-            (Demand::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
-                spec.weight(features, &mut self.workspace.borrow_mut())
+        let weigh = |need| match (need, features) {
+            (ImageNeed::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
+                spec.weight(features, &mut self.cache.borrow_mut())
             }
             _ => 0,
         };
-        self.demands(Host::of(labels)).map(weigh).fold(0, i64::saturating_add)
+        self.needs(NodePlatform::of(labels)).map(weigh).fold(0, i64::saturating_add)
     }
 
     /// The first of the worst things about this node, as a sentence about an image.
@@ -106,7 +106,7 @@ impl<'a> ImageChecker<'a> {
 
     /// Whether it would take the node's features to judge it.
     pub fn needs_features(&self, labels: &NodeLabels) -> bool {
-        self.demands(Host::of(labels)).any(|it| matches!(it, Demand::Spec(_)))
+        self.needs(NodePlatform::of(labels)).any(|it| matches!(it, ImageNeed::Spec(_)))
     }
 
     pub fn checks(
@@ -114,23 +114,23 @@ impl<'a> ImageChecker<'a> {
         image: &'a Image,
         labels: &NodeLabels,
         features: Option<&'a Features>,
-    ) -> Vec<Check> {
-        let host = Host::of(labels);
-        demands(image, host).map(|it| self.describe(it, host, features)).collect()
+    ) -> Vec<CheckResult> {
+        let host = NodePlatform::of(labels);
+        needs(image, host).map(|it| self.describe(it, host, features)).collect()
     }
 
     /// The verdict and, if a rule failed to evaluate, its error.
     fn meets(
         &self,
-        demand: Demand<'a>,
-        host: Host<'_>,
+        need: ImageNeed<'a>,
+        host: NodePlatform<'_>,
         features: Option<&'a Features>,
     ) -> (Verdict, Option<String>) {
-        let outcome = match (demand, features) {
-            (Demand::Platform(it), _) if it.build_for(host).is_none() => Ok(false),
-            (Demand::Platform(_), _) if host.architecture.is_some() => Ok(true),
-            (Demand::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
-                spec.matches(features, &mut self.workspace.borrow_mut()).map_err(Some)
+        let outcome = match (need, features) {
+            (ImageNeed::Platform(it), _) if it.build_for(host).is_none() => Ok(false),
+            (ImageNeed::Platform(_), _) if host.architecture.is_some() => Ok(true),
+            (ImageNeed::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
+                spec.matches(features, &mut self.cache.borrow_mut()).map_err(Some)
             }
             _ => Err(None),
         };
@@ -143,15 +143,15 @@ impl<'a> ImageChecker<'a> {
 
     fn describe(
         &self,
-        demand: Demand<'a>,
-        host: Host<'_>,
+        need: ImageNeed<'a>,
+        host: NodePlatform<'_>,
         features: Option<&'a Features>,
-    ) -> Check {
-        let (verdict, error) = self.meets(demand, host, features);
+    ) -> CheckResult {
+        let (verdict, error) = self.meets(need, host, features);
         let mut rules = vec![];
-        let detail = match (demand, features) {
-            (Demand::Uninspected(why), _) => format!("could not be inspected: {why}"),
-            (Demand::Platform(inspection), _) => {
+        let detail = match (need, features) {
+            (ImageNeed::Uninspected(why), _) => format!("could not be inspected: {why}"),
+            (ImageNeed::Platform(inspection), _) => {
                 let outcome = match verdict {
                     Verdict::Compatible => format!("which suits {host}"),
                     Verdict::Unknown => "and the node has no kubernetes.io/arch label".into(),
@@ -159,16 +159,16 @@ impl<'a> ImageChecker<'a> {
                 };
                 format!("is built for {}, {outcome}", inspection.platforms())
             }
-            (Demand::ArtifactUnknown(why), _) => {
+            (ImageNeed::ArtifactUnknown(why), _) => {
                 format!("may have a compatibility artifact, but {why}")
             }
-            (Demand::Spec(NamedSpec { origin, spec: Err(why), .. }), _) => {
+            (ImageNeed::Spec(NamedSpec { origin, spec: Err(why), .. }), _) => {
                 format!("has an invalid spec in {origin}: {why}")
             }
-            (Demand::Spec(NamedSpec { origin, .. }), None) => {
+            (ImageNeed::Spec(NamedSpec { origin, .. }), None) => {
                 format!("has a spec in {origin}, but no node features are published")
             }
-            (Demand::Spec(NamedSpec { origin, spec: Ok(spec), .. }), Some(features)) => {
+            (ImageNeed::Spec(NamedSpec { origin, spec: Ok(spec), .. }), Some(features)) => {
                 rules = spec.report(features);
                 match (verdict, error) {
                     (_, Some(error)) => format!("cannot be judged by {origin}: {error}"),
@@ -177,12 +177,12 @@ impl<'a> ImageChecker<'a> {
                 }
             }
         };
-        let subject = match demand {
-            Demand::Platform(_) | Demand::Uninspected(_) => "platform",
-            Demand::ArtifactUnknown(_) => "artifact",
-            Demand::Spec(spec) => &spec.origin,
+        let subject = match need {
+            ImageNeed::Platform(_) | ImageNeed::Uninspected(_) => "platform",
+            ImageNeed::ArtifactUnknown(_) => "artifact",
+            ImageNeed::Spec(spec) => &spec.origin,
         };
-        Check { subject: subject.into(), verdict, detail, rules }
+        CheckResult { subject: subject.into(), verdict, detail, rules }
     }
 }
 
@@ -190,7 +190,7 @@ impl<'a> ImageChecker<'a> {
 fn lacks(rules: &[RuleReport]) -> String {
     let mut failed: Vec<_> = rules.iter().filter(|it| !it.holds).collect();
     failed.dedup_by_key(|it| it.set);
-    let mismatch = |Finding { feature, expected, found, .. }: &Finding| {
+    let mismatch = |Comparison { feature, expected, found, .. }: &Comparison| {
         format!("{} (found: {found})", format!("{feature} {expected}").trim_end())
     };
     let describe = |rule: &RuleReport| {
@@ -223,8 +223,8 @@ mod tests {
 
     fn on(architecture: &str, images: &[Image], features: Option<&Features>) -> (Verdict, String) {
         let labels = labels(&format!("kubernetes.io/os=linux kubernetes.io/arch={architecture}"));
-        let (judge, labels) = (ImageChecker::new(images), labels.into());
-        (judge.verdict(&labels, features), judge.why(&labels, features))
+        let (checker, labels) = (ImageChecker::new(images), labels.into());
+        (checker.verdict(&labels, features), checker.why(&labels, features))
     }
 
     #[test]

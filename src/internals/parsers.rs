@@ -26,19 +26,19 @@ static NODES: LazyLock<Nodes> = LazyLock::new(|| {
     nodes
 });
 
-fn judge(spec: &str) {
+fn evaluate(spec: &str) {
     let specs = vec![NamedSpec::new("", Spec::parse(spec))];
     ImageChecker::new(&[Image { specs, ..Image::default() }])
         .why(&NODES.labels["n"], NODES.features.of("n"));
 }
 
-fn judge_rule(rule: Value) {
-    judge(&json!({"compatibilities": [{"rules": [rule]}]}).to_string());
+fn evaluate_rule(rule: Value) {
+    evaluate(&json!({"compatibilities": [{"rules": [rule]}]}).to_string());
 }
 
-fn judge_expression(expression: Value) {
+fn evaluate_expression(expression: Value) {
     let term = json!({"feature": "kernel.version", "matchExpressions": {"full": expression}});
-    judge_rule(json!({"matchFeatures": [term]}));
+    evaluate_rule(json!({"matchFeatures": [term]}));
 }
 
 fn headers(text: &str) {
@@ -56,11 +56,11 @@ pub fn parse(parser: &str, text: &str) {
     match parser {
         "spec" => {
             lint(text);
-            judge(text);
+            evaluate(text);
         }
-        "regex" => judge_expression(json!({"op": "InRegexp", "value": [text]})),
-        "version" => judge_expression(json!({"op": "Ge", "type": "version", "value": [text]})),
-        "template" => judge_rule(json!({
+        "regex" => evaluate_expression(json!({"op": "InRegexp", "value": [text]})),
+        "version" => evaluate_expression(json!({"op": "Ge", "type": "version", "value": [text]})),
+        "template" => evaluate_rule(json!({
             "varsTemplate": text,
             "matchFeatures": [{"feature": "pci.device", "matchExpressions": {}}],
         })),

@@ -222,7 +222,7 @@ impl<'a> NodeEvaluator<'a> {
     /// Whether the node has published its features, or the images need none.
     pub(super) fn is_judged(&self, node: &Node) -> bool {
         self.snapshot.features.of(&node.name).is_some()
-            || !self.filter.judge.needs_features(&node.labels)
+            || !self.filter.checker.needs_features(&node.labels)
     }
 
     /// Whether the node has just joined, and cannot be judged until it publishes its features.
@@ -338,9 +338,9 @@ impl<'a> NodeEvaluator<'a> {
         }
         let mut labels = self.constraints.node_selector.clone();
         labels.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
-        let (labels, judge) = (labels.into(), &self.filter.judge);
-        if judge.verdict(&labels, None) == Verdict::Incompatible {
-            return Err(Infeasible::Incompatible(judge.why(&labels, None)));
+        let (labels, checker) = (labels.into(), &self.filter.checker);
+        if checker.verdict(&labels, None) == Verdict::Incompatible {
+            return Err(Infeasible::Incompatible(checker.why(&labels, None)));
         }
         let names = Vec::from_iter(flavors.iter().map(|it| it.name.as_str())).join(" or ");
         let node =

@@ -155,7 +155,7 @@ pub(super) fn shortages<'a>(
 
 /// Rejects nodes for a pod's images. It belongs in a chain only where something enforces it.
 pub struct ImageFilter<'a> {
-    pub(super) judge: ImageChecker<'a>,
+    pub(super) checker: ImageChecker<'a>,
     features: &'a FeatureIndex,
     extender: Option<Arc<NodeScores>>,
 }
@@ -163,7 +163,7 @@ pub struct ImageFilter<'a> {
 impl<'a> ImageFilter<'a> {
     /// Rejects the nodes that are known to be unable to run the images.
     pub fn incompatible(images: &'a [Image], features: &'a FeatureIndex) -> Self {
-        Self { judge: ImageChecker::new(images), features, extender: None }
+        Self { checker: ImageChecker::new(images), features, extender: None }
     }
 
     /// Rejects what the extender does, which can include nodes that it cannot judge.
@@ -184,10 +184,10 @@ impl<'a> ImageFilter<'a> {
     }
 
     pub(super) fn verdict(&self, node: &Node) -> Verdict {
-        self.judge.verdict(&node.labels, self.features.of(&node.name))
+        self.checker.verdict(&node.labels, self.features.of(&node.name))
     }
 
     pub(super) fn why(&self, node: &Node) -> String {
-        self.judge.why(&node.labels, self.features.of(&node.name))
+        self.checker.why(&node.labels, self.features.of(&node.name))
     }
 }

@@ -143,7 +143,7 @@ mod tests {
         NodeAffinity::between(&side(true), &side(false))
     }
 
-    fn let_in(term: &NodeSelectorTerm, nodes: &[Node]) -> Vec<usize> {
+    fn matching(term: &NodeSelectorTerm, nodes: &[Node]) -> Vec<usize> {
         let matches = |node: &Node| term.matches_node(&node.name, &node.labels);
         (0..nodes.len()).filter(|&it| matches(&nodes[it])).collect()
     }
@@ -154,7 +154,7 @@ mod tests {
         let nodes: Vec<_> = (0..5000).map(pooled).collect();
         let term = node_affinity(&nodes, |it| it % 50 < 2).term("");
         assert_eq!(term.match_expressions, [requirement("pool", Operator::In, "p0 p1")]);
-        assert_eq!(let_in(&term, &nodes).len(), 200);
+        assert_eq!(matching(&term, &nodes).len(), 200);
     }
 
     #[test]
@@ -169,7 +169,7 @@ mod tests {
             let nodes: Vec<_> = (0..5000).map(|it| node(it, "pool=p", has_hostname)).collect();
             let is_good = |it| (it % every == 0) == good_is_rare;
             let term = node_affinity(&nodes, is_good).term("seed");
-            let open = let_in(&term, &nodes);
+            let open = matching(&term, &nodes);
             assert!(open.iter().all(|&it| is_good(it)));
             assert_eq!(open.len(), expected);
             assert!(serde_json::json!(term).to_string().len() < 8 << 10);
@@ -180,7 +180,8 @@ mod tests {
     fn pods_that_get_only_some_of_the_nodes_get_different_ones() {
         let nodes: Vec<_> = (0..1000).map(|it| node(it, "", true)).collect();
         let node_affinity = node_affinity(&nodes, |it| it % 2 == 0);
-        let open = (0..100).flat_map(|seed| let_in(&node_affinity.term(&seed.to_string()), &nodes));
+        let open =
+            (0..100).flat_map(|seed| matching(&node_affinity.term(&seed.to_string()), &nodes));
         assert_eq!(open.collect::<BTreeSet<_>>().len(), 500);
     }
 
@@ -195,7 +196,7 @@ mod tests {
                 kinds.iter().enumerate().map(|(index, it)| node(index, &it.0, it.1[0])).collect();
             let good: Vec<_> = (0..nodes.len()).filter(|&it| kinds[it].1[1]).collect();
             if (1..nodes.len()).contains(&good.len()) {
-                prop_assert_eq!(let_in(&node_affinity(&nodes, |it| good.contains(&it)).term(""), &nodes), good);
+                prop_assert_eq!(matching(&node_affinity(&nodes, |it| good.contains(&it)).term(""), &nodes), good);
             }
         }
     }

@@ -155,7 +155,7 @@ impl<'a> NodeEvaluator<'a> {
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
         let rate = |(index, node): IndexedNode<'a>| {
             let score = if self.passes((index, node), &threshold) && !is_held {
-                Ok(self.filter.judge.weight(&node.labels, self.snapshot.features.of(&node.name)))
+                Ok(self.filter.checker.weight(&node.labels, self.snapshot.features.of(&node.name)))
             } else if explained < MOST_NODES_EXPLAINED {
                 explained += 1;
                 Err(self.filter.why(node).into())
@@ -177,7 +177,7 @@ impl<'a> NodeEvaluator<'a> {
             Threshold { doubt: None, failing_classes: BTreeSet::new(), has_failures };
         if with(Verdict::Compatible).next().is_none() {
             // The wrong platform says nothing about a neighbour's features.
-            let by_labels = |node: &Node| self.filter.judge.verdict(&node.labels, None);
+            let by_labels = |node: &Node| self.filter.checker.verdict(&node.labels, None);
             let failing =
                 with(Verdict::Incompatible).filter(|it| by_labels(it) != Verdict::Incompatible);
             threshold.failing_classes = failing.map(|it| self.class_of(it)).collect();

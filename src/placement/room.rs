@@ -45,10 +45,10 @@ pub enum Room {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum AssumedLoad {
     Nothing,
-    Residents,
-    ResidentsThatStay,
+    Bound,
+    BoundThatStay,
     /// The residents that a pod of this priority could not preempt.
-    ResidentsFrom(i32),
+    BoundFrom(i32),
     /// The same pods, with all the nodes added up into one.
     PooledFrom(i32),
     /// Besides its residents, each node gets every incoming pod.
@@ -107,7 +107,7 @@ pub fn fits_empty_nodes(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest
 
 /// Whether the open nodes could take the pods in addition to those that they have now.
 pub fn fits_now(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest]) -> bool {
-    fits(snapshot, pod_sets, AssumedLoad::Residents)
+    fits(snapshot, pod_sets, AssumedLoad::Bound)
 }
 
 /// Whether preemption would free enough in total for a pod of this priority, but not enough on any
@@ -118,7 +118,7 @@ pub fn would_preempt_in_vain(
     priority: i32,
 ) -> bool {
     !fits_now(snapshot, pod_sets)
-        && !fits(snapshot, pod_sets, AssumedLoad::ResidentsFrom(priority))
+        && !fits(snapshot, pod_sets, AssumedLoad::BoundFrom(priority))
         && fits(snapshot, pod_sets, AssumedLoad::PooledFrom(priority))
 }
 
@@ -132,7 +132,7 @@ pub fn room(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest]) -> Room {
             pod_sets.iter().flat_map(|it| it.open_nodes(snapshot)).map(|it| &it.name).collect();
         let leaving = occupancy.terminating().filter(|it| open.contains(&it.node));
         let last = leaving.filter_map(|it| it.deletion_due).max();
-        last.filter(|_| fits(snapshot, pod_sets, AssumedLoad::ResidentsThatStay))
+        last.filter(|_| fits(snapshot, pod_sets, AssumedLoad::BoundThatStay))
             .map_or(Room::Lacking, Room::After)
     } else if fits(snapshot, pod_sets, AssumedLoad::IncomingTogether)
         || (is_one_pod && fits(snapshot, pod_sets, AssumedLoad::IncomingApart))
@@ -164,8 +164,8 @@ fn pack(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest], load: Assumed
     let freed = freed_by_node(snapshot, load);
     let load_of = |node: &Node| {
         let mut used = extra.clone();
-        let residents = occupancy.used(&node.name).filter(|_| load != AssumedLoad::Nothing);
-        residents.into_iter().chain(freed.get(&node.name)).for_each(|it| add_to(&mut used, it));
+        let bound = occupancy.used(&node.name).filter(|_| load != AssumedLoad::Nothing);
+        bound.into_iter().chain(freed.get(&node.name)).for_each(|it| add_to(&mut used, it));
         used
     };
     if let (AssumedLoad::PooledFrom(_), [pod_set]) = (load, pod_sets) {
@@ -205,14 +205,14 @@ fn pack(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest], load: Assumed
 fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: AssumedLoad) -> HashMap<&String, Amounts> {
     let cluster = snapshot.cluster;
     let leaving: Vec<&BoundPod> = match load {
-        AssumedLoad::ResidentsThatStay => cluster.occupancy.terminating().collect(),
-        AssumedLoad::ResidentsFrom(priority) | AssumedLoad::PooledFrom(priority) => {
+        AssumedLoad::BoundThatStay => cluster.occupancy.terminating().collect(),
+        AssumedLoad::BoundFrom(priority) | AssumedLoad::PooledFrom(priority) => {
             let is_lower = |(own, class): &(i32, Option<String>)| {
                 *class.as_ref().and_then(|it| cluster.priority_classes.get(it)).unwrap_or(own)
                     < priority
             };
-            let may_go = |resident: &&BoundPod| {
-                resident.deletion_due.is_some() || resident.priority.as_ref().is_some_and(is_lower)
+            let may_go = |pod: &&BoundPod| {
+                pod.deletion_due.is_some() || pod.priority.as_ref().is_some_and(is_lower)
             };
             cluster.occupancy.residents().filter(may_go).collect()
         }

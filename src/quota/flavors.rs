@@ -68,15 +68,23 @@ struct FlavorAttempt {
 }
 
 /// Ranks a flavor when none has stopped the search. Higher is better.
-fn preference((mode, borrows): (AssignmentMode, bool), rules: Fungibility) -> impl Ord + use<> {
-    (mode != AssignmentMode::NoCandidates, rules.prefers_preemption && !borrows, mode, !borrows)
+fn preference(
+    (mode, borrows): (AssignmentMode, bool),
+    fungibility: Fungibility,
+) -> impl Ord + use<> {
+    (
+        mode != AssignmentMode::NoCandidates,
+        fungibility.prefers_preemption && !borrows,
+        mode,
+        !borrows,
+    )
 }
 
-fn stops_search((mode, borrows): (AssignmentMode, bool), rules: Fungibility) -> bool {
+fn stops_search((mode, borrows): (AssignmentMode, bool), fungibility: Fungibility) -> bool {
     let may_preempt = mode != AssignmentMode::NoCandidates
-        && rules.when_can_preempt == WhenCanPreempt::MayStopSearch;
+        && fungibility.when_can_preempt == WhenCanPreempt::MayStopSearch;
     (mode == AssignmentMode::Fit || may_preempt)
-        && (!borrows || rules.when_can_borrow == WhenCanBorrow::MayStopSearch)
+        && (!borrows || fungibility.when_can_borrow == WhenCanBorrow::MayStopSearch)
 }
 
 /// One search for flavors.
@@ -111,15 +119,15 @@ impl FlavorAssigner<'_> {
     }
 
     fn choose(&mut self, need: &Need, start: usize, plan: &mut AssignmentPlan) -> bool {
-        let rules = self.preemptor.queue.fungibility;
-        let said = self.reasons.as_ref().map_or(0, Vec::len);
-        let rank = |attempt: &FlavorAttempt| preference(attempt.worst, rules);
+        let fungibility = self.preemptor.queue.fungibility;
+        let earlier_reasons = self.reasons.as_ref().map_or(0, Vec::len);
+        let rank = |attempt: &FlavorAttempt| preference(attempt.worst, fungibility);
         let (mut best, mut next_flavor) = (None, 0);
         for (index, option) in need.options.iter().enumerate().skip(start) {
             let option = option.as_ref().inspect_err(|why| self.note_reason(|_| (*why).clone()));
             let Ok(quantities) = option else { continue };
             let Some(attempt) = self.try_flavor(quantities, plan) else { continue };
-            let is_final = stops_search(attempt.worst, rules);
+            let is_final = stops_search(attempt.worst, fungibility);
             if is_final || best.as_ref().is_none_or(|(_, _, best)| rank(&attempt) > rank(best)) {
                 best = Some((index, quantities, attempt));
             }
@@ -130,7 +138,7 @@ impl FlavorAssigner<'_> {
         }
         let Some((choice, quantities, attempt)) = best else { return false };
         if attempt.short.is_empty() {
-            self.reasons.iter_mut().for_each(|it| it.truncate(said));
+            self.reasons.iter_mut().for_each(|it| it.truncate(earlier_reasons));
         }
         if next_flavor > 0 {
             self.next_flavors.resize(plan.choices.len(), 0);

@@ -48,9 +48,10 @@ pub fn is_overdrawn<'a>(
     ledger_of: impl Fn(&str) -> Option<&'a Ledger>,
 ) -> bool {
     let Some(queue) = cluster.cluster_queues.get(&admission.cluster_queue) else { return false };
-    let is_mate = |it: &&ClusterQueue| it.cohort == queue.cohort && it.name != queue.name;
-    let mates = queue.cohort.iter().flat_map(|_| cluster.cluster_queues.values().filter(is_mate));
-    let members: Vec<_> = [queue].into_iter().chain(mates).collect();
+    let is_sibling = |it: &&ClusterQueue| it.cohort == queue.cohort && it.name != queue.name;
+    let siblings =
+        queue.cohort.iter().flat_map(|_| cluster.cluster_queues.values().filter(is_sibling));
+    let members: Vec<_> = [queue].into_iter().chain(siblings).collect();
     let mut quota = CohortQuota::new(&members);
     for (member, queue) in members.iter().enumerate() {
         let Some(ledger) = ledger_of(&queue.name) else { continue };

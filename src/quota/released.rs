@@ -42,9 +42,9 @@ impl<'a> ReleasedPods<'a> {
         let charged: HashSet<_> = holders.flat_map(|it| pods_of(it)).map(|it| &it.uid).collect();
         // The quota of a stopping pod whose Workload is still there was given back on purpose.
         let present = LazyCell::new(|| workloads.iter().map(|it| &it.uid).collect::<HashSet<_>>());
-        let is_let_off =
+        let is_exempt =
             |pod: &Pod| !pod.is_live() && pod.released_by.iter().any(|it| present.contains(it));
-        let uncharged = pods.values().filter(|it| !charged.contains(&it.id.uid) && !is_let_off(it));
+        let uncharged = pods.values().filter(|it| !charged.contains(&it.id.uid) && !is_exempt(it));
         let uncharged = uncharged.map(|&pod| Uncharged { pod, age: Duration::ZERO }).collect();
         Self { pods, uncharged }
     }

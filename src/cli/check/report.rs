@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     api::files::Nodes,
-    compat::{Check, Finding, Image, ImageChecker, RuleReport, Verdict},
+    compat::{CheckResult, Comparison, Image, ImageChecker, RuleReport, Verdict},
 };
 
 const MOST_NODES_NAMED: usize = 5;
@@ -26,7 +26,7 @@ pub struct Report<'a> {
 struct NodeReport<'a> {
     name: &'a str,
     verdict: Verdict,
-    checks: Vec<Check>,
+    checks: Vec<CheckResult>,
 }
 
 impl<'a> Report<'a> {
@@ -113,7 +113,7 @@ fn write_rule(f: &mut fmt::Formatter<'_>, rule: &RuleReport, has_sets: bool) -> 
         return writeln!(f, "    {}  {set}rule {:?}: {error}", mark(Verdict::Unknown), rule.name);
     }
     writeln!(f, "    {}  {set}rule {:?}", mark_of(rule.holds), rule.name)?;
-    for Finding { holds, alternative, feature, expected, found } in &rule.findings {
+    for Comparison { holds, alternative, feature, expected, found } in &rule.findings {
         let alternative = alternative.map(|it| format!(" (alternative {it})")).unwrap_or_default();
         let expected = if expected.is_empty() { "present" } else { expected };
         writeln!(f, "      {}  {feature}{alternative}", mark_of(*holds))?;

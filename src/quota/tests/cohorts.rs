@@ -51,7 +51,7 @@ fn the_policies_decide_who_may_be_preempted_in_another_queue() {
 }
 
 #[test]
-fn a_workload_that_lost_its_first_flavor_to_a_claim_gets_it_once_the_claimant_is_parked() {
+fn a_flavor_kept_for_another_queues_head_is_tried_again_once_that_is_inadmissible() {
     let mut cluster = pair();
     let mut empty = cluster.queue_mut().groups[0].flavors[0].clone();
     (empty.flavor, empty.nominal) = ("empty".into(), amounts("cpu=0"));
@@ -59,7 +59,7 @@ fn a_workload_that_lost_its_first_flavor_to_a_claim_gets_it_once_the_claimant_is
     cluster.flavors.insert("empty".into(), Default::default());
     let all = [
         holding("held", "cpu=3", 9, 0),
-        elsewhere(waiting("claimant", "cpu=2", 5, 1)),
+        elsewhere(waiting("head", "cpu=2", 5, 1)),
         waiting("small", "cpu=1", 0, 2),
     ];
     assert_eq!(outcome(&cluster, &all), "small>spot");
@@ -114,8 +114,8 @@ fn what_a_queue_has_borrowed_stays_counted_however_it_leaves_its_cohort() {
             let mut cluster = pair();
             let held = [recorded(&cluster, "x", "cpu=1"), recorded(&cluster, "y", second)];
             depart(&mut cluster);
-            let line = ["a", "b", "c"].map(|it| workload(it, "cpu=1"));
-            assert_eq!(outcome(&cluster, &[&held[..], &line].concat()), expected, "{second}");
+            let queued = ["a", "b", "c"].map(|it| workload(it, "cpu=1"));
+            assert_eq!(outcome(&cluster, &[&held[..], &queued].concat()), expected, "{second}");
         }
     }
 }

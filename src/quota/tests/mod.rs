@@ -92,23 +92,23 @@ fn explanation(cluster: &Cluster, workload: Workload) -> String {
 }
 
 #[test]
-fn the_line_is_ordered_by_priority_then_age_and_flavors_fill_in_order() {
+fn the_queue_is_ordered_by_priority_then_age_and_flavors_fill_in_order() {
     let cluster = cluster().group("cpu=1", &[("first", ""), ("second", "")]);
     let one_cpu = |name, priority, created| waiting(name, "cpu=1", priority, created);
-    let line = [one_cpu("new", 0, 2), one_cpu("old", 0, 1), one_cpu("high", 1, 3)];
-    assert_eq!(outcome(&cluster, &line), "high>first old>second");
+    let queued = [one_cpu("new", 0, 2), one_cpu("old", 0, 1), one_cpu("high", 1, 3)];
+    assert_eq!(outcome(&cluster, &queued), "high>first old>second");
 }
 
 #[test]
 fn each_resource_group_that_is_drawn_on_gets_a_flavor() {
     let cluster = spot("cpu=9").group("gpu=1", &[("a100", "")]);
-    let line = [
+    let queued = [
         workload("both", "cpu=1 gpu=1"),
         workload("late", "cpu=1 gpu=1"),
         workload("cpu", "cpu=1 fpga=0"),
         workload("none", ""),
     ];
-    assert_eq!(outcome(&cluster, &line), "both>a100+spot cpu>spot none>");
+    assert_eq!(outcome(&cluster, &queued), "both>a100+spot cpu>spot none>");
 }
 
 #[test]
@@ -242,7 +242,7 @@ fn stopping_holds_and_draining_evicts_too() {
 }
 
 #[test]
-fn a_pending_workload_is_told_why() {
+fn a_pending_workloads_condition_says_why() {
     fn team_b() -> LabelSelector {
         LabelSelector { match_labels: labels("team=b"), ..LabelSelector::default() }
     }
@@ -288,15 +288,15 @@ fn status_counts_what_is_neither_finished_nor_inactive() {
 }
 
 #[test]
-fn a_long_line_of_admissions_delays_neither_an_eviction_nor_another_queue() {
+fn many_admissions_in_one_queue_delay_neither_an_eviction_nor_another_queue() {
     let admit = |queue: &str| Decision::Admit(Admission::new(queue.into(), vec![], &[]));
     let evict = Decision::Evict { reason: "", message: String::new(), preemption: None };
     let explain = Decision::Explain(Notice::new("", ""));
     let decisions = [explain, admit("long"), admit("long"), admit("long"), admit("short"), evict];
-    let workloads = ["told", "a", "b", "c", "other", "victim"].map(|it| workload(it, ""));
+    let workloads = ["pending", "a", "b", "c", "other", "victim"].map(|it| workload(it, ""));
     let ordered = by_urgency(workloads.iter().zip(decisions).collect());
     let names: Vec<_> = ordered.iter().map(|it| it.0.name.as_str()).collect();
-    assert_eq!(names, ["victim", "a", "other", "b", "c", "told"]);
+    assert_eq!(names, ["victim", "a", "other", "b", "c", "pending"]);
 }
 
 proptest! {

@@ -23,7 +23,7 @@ fn running(name: &str, requests: &str) -> Pod {
     Pod { node: Some("s".into()), ..pod }
 }
 
-/// The pod's new Workload, which is younger than any in line.
+/// The pod's new Workload, which is newer than any that waits.
 fn replacement(pod: &Pod) -> Workload {
     let mut workload = waiting(&pod.id.name, "", 0, 50);
     workload.pod_sets[0].template = pod.template.clone();
@@ -47,9 +47,9 @@ fn running_pods_get_their_quota_back_first_in_whatever_order_their_workloads_go_
         let pending = own.iter().filter(|it| !it.holds_quota());
         let expected =
             pending.map(|it| format!("{}>spot ", it.name)).collect::<String>() + "x>spot";
-        let line = ["x", "y"].map(|it| workload(it, "cpu=1"));
+        let queued = ["x", "y"].map(|it| workload(it, "cpu=1"));
         for age in [JUST_NOW, LONG_AGO] {
-            assert_eq!(outcome(&cluster, &pods, &[&line[..], &own].concat(), age), expected);
+            assert_eq!(outcome(&cluster, &pods, &[&queued[..], &own].concat(), age), expected);
         }
     }
 }
@@ -125,7 +125,7 @@ fn a_pod_counts_in_the_flavor_of_its_node_whatever_its_annotation_says() {
 }
 
 #[test]
-fn a_new_workload_does_not_make_a_running_pod_newer_than_those_in_line() {
+fn a_new_workload_does_not_make_a_running_pod_newer_than_those_that_wait() {
     let mut cluster = with_node("cpu=1");
     cluster.queue_mut().preemption = PreemptionPolicy::LowerOrNewerEqualPriority;
     let pod = running("a", "cpu=1");
