@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Build, Image, Inspection, Platform};
 
-/// Follows the platform of a build that has a compatibility artifact.
+/// The suffix on the platform of a build that has a compatibility artifact.
 const HAS_SPEC: &str = "+spec";
-/// Follows that of a build whose artifacts could not be listed.
+/// The suffix for a build whose artifacts could not be listed.
 const MAY_HAVE_SPEC: &str = "+unknown";
 
 /// The platforms of each image, by the image's name. An image that was never inspected is absent.
@@ -36,7 +36,7 @@ impl Evidence {
         Self(images.into_iter().filter_map(entry).collect())
     }
 
-    /// Of two records that name an image, the later counts. One that cannot be read says nothing.
+    /// If two records name an image, the later wins. A record that cannot be parsed is ignored.
     pub fn parse<'a>(records: impl IntoIterator<Item = &'a str>) -> Self {
         let parsed = records.into_iter().filter_map(|text| serde_json::from_str::<Self>(text).ok());
         Self(parsed.flat_map(|record| record.0).collect())
@@ -46,7 +46,7 @@ impl Evidence {
         other.0.iter().all(|(image, builds)| self.0.get(image) == Some(builds))
     }
 
-    /// Fills in what the registry has failed to say this time. An answer always counts for more.
+    /// Fills in the parts of a look-up that failed. It never overrides what the registry answered.
     pub fn restore(&self, image: &mut Image) {
         let (Some(recorded), Some(inspected)) = (self.0.get(&image.name), &image.inspected) else {
             return;

@@ -1,6 +1,6 @@
 //! What NFD has found on each node.
 //!
-//! A node publishes some 50 KB, nearly all of it the same as its neighbours'. Every string, device
+//! A node publishes some 50 KB, nearly all of it the same as other nodes'. Every string, device
 //! and whole feature is therefore interned: stored once, and freed with its last user.
 
 use std::{
@@ -15,7 +15,7 @@ use crate::model::Labels;
 
 type Text = ArcIntern<String>;
 
-/// The name of a feature or element. Finding one in a [`NameTable`] compares numbers and no text.
+/// The name of a feature or element. Its hash is stored, so that a look-up compares no text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "String")]
 pub struct Name {
@@ -44,7 +44,7 @@ impl Name {
     }
 }
 
-/// Sorted by the names' hashes.
+/// A read-only map, sorted by the hashes of its keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NameTable<V>(Box<[(Name, V)]>);
 
@@ -97,7 +97,7 @@ pub struct Feature {
 }
 
 impl Feature {
-    /// As NFD merges: attributes overwrite, flags unite, instances append.
+    /// Merges as NFD does: later attributes win, and flags and instances are added.
     fn merged(&self, later: &Self) -> Self {
         fn either<T: Clone>(a: &Option<T>, b: &Option<T>, both: impl Fn(&T, &T) -> T) -> Option<T> {
             a.as_ref().zip(b.as_ref()).map(|(a, b)| both(a, b)).or(a.clone()).or(b.clone())
@@ -179,7 +179,7 @@ impl FeatureIndex {
         self.merged.get(node)
     }
 
-    /// Records or removes one object, given as its node and features. Says whether anything changed.
+    /// Records one NodeFeature's node and features, or removes it. Returns whether they changed.
     pub fn set(&mut self, object: &str, content: Option<(String, Features)>) -> bool {
         let old = self.node_of_object.remove(object).and_then(|node| {
             let features = self.objects_of_node.get_mut(&node)?.remove(object)?;
@@ -195,7 +195,7 @@ impl FeatureIndex {
         changed
     }
 
-    /// In the order of the objects' names, as NFD does.
+    /// Merges the node's objects in the order of their names, as NFD does.
     fn merge(&mut self, node: &str) {
         let objects = self.objects_of_node.get(node).into_iter().flat_map(BTreeMap::values);
         if let Some(merged) = objects.cloned().reduce(Features::merged) {

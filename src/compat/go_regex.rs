@@ -68,7 +68,7 @@ fn repetition(text: &str) -> Option<&str> {
     Some(&text[..length + usize::from(text[length..].starts_with('?'))])
 }
 
-/// Takes what follows a backslash. Go's classes and word boundaries are ASCII only.
+/// Consumes and translates an escape. Go's classes and word boundaries are ASCII only.
 fn escape(rest: &mut &str) -> Option<String> {
     let letter = rest.chars().next()?;
     let braced = matches!(letter, 'p' | 'P' | 'x') && rest[1..].starts_with('{');
@@ -90,7 +90,7 @@ fn escape(rest: &mut &str) -> Option<String> {
     })
 }
 
-/// Takes what follows `[`. Go has no nested classes and no set operators.
+/// Consumes and translates a class, from after its `[`. Go has no nested classes and no set operators.
 fn class(rest: &mut &str) -> Option<String> {
     let mut output = String::from("[");
     if let Some(tail) = rest.strip_prefix('^') {

@@ -1,6 +1,6 @@
 //! A spec as the rules of a NodeFeatureGroup.
 //!
-//! A set of a spec needs all of its rules, and a group needs any one. So each set becomes one rule.
+//! A set in a spec needs all of its rules to hold, and a group only one, so each set becomes a rule.
 
 use serde::Serialize;
 
@@ -10,7 +10,7 @@ use super::{
     term::Term,
 };
 
-/// A rule has one `matchAny`, so those of several rules have to be multiplied out.
+/// A rule has only one `matchAny`, so merging rules takes every combination of their alternatives.
 const MOST_COMBINATIONS: usize = 64;
 
 #[derive(Serialize)]
@@ -30,7 +30,7 @@ struct MatchAnyElement<'a> {
 }
 
 impl Spec {
-    /// The error says why no group can mean the same.
+    /// The error says why no NodeFeatureGroup can select the same nodes.
     pub fn group_rules(&self) -> Result<Vec<GroupRule<'_>>, String> {
         if self.terms().any(|it| it.feature.key.as_str() == BACK_REFERENCES) {
             return Err(format!("a rule refers to another through {BACK_REFERENCES}"));
@@ -92,7 +92,7 @@ mod tests {
         Spec::parse(&json!({"compatibilities": sets}).to_string()).unwrap()
     }
 
-    /// As a group reads them: any one rule is enough.
+    /// Puts each group rule in a set of its own, because a group needs only one to hold.
     fn as_group(original: &Spec) -> Spec {
         spec(original.group_rules().unwrap().iter().map(|it| json!([it])))
     }

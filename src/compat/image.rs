@@ -29,7 +29,7 @@ impl NamedSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Build {
     pub platform: Platform,
-    /// Its newest compatibility artifact. Having none is not the same as failing to find out.
+    /// Its newest compatibility artifact, if it has one. The error says why that is not known.
     pub artifact: Result<Option<Arc<NamedSpec>>, String>,
 }
 
@@ -47,8 +47,8 @@ impl Inspection {
     pub fn without_digest(builds: Vec<Build>) -> Inspected {
         Ok(Arc::new(Self { digest: String::new(), builds }))
     }
-    /// The build that a container runtime would pull. If the host's architecture is not known,
-    /// any that might suit it.
+    /// The build that a container runtime would pull. If the node's architecture is not known,
+    /// this is any build that might run there.
     pub(super) fn build_for(&self, host: NodePlatform<'_>) -> Option<&Build> {
         let native = self.builds.iter().find(|it| it.platform.is_native_to(host));
         native.or_else(|| self.builds.iter().find(|it| it.platform.suits(host)))
@@ -68,9 +68,9 @@ pub struct Image {
     pub name: String,
     /// `None` if there is no image to inspect, only specs.
     pub inspected: Option<Inspected>,
-    /// From administrators. They must hold as well as the image's own artifact.
+    /// The administrators' specs. A node must match these as well as the image's own artifact.
     pub specs: Vec<Arc<NamedSpec>>,
-    /// Whether it is on record as having an artifact, which its registry does not give now.
+    /// Whether an earlier look-up found an artifact that the latest one could not read.
     pub spec_is_lost: bool,
 }
 
@@ -79,7 +79,7 @@ impl Image {
         matches!(self.inspected, Some(Ok(_))) || !self.specs.is_empty()
     }
 
-    /// Why the registry has not said all that there is to know, if it has not.
+    /// Why the look-up of the image or of one of its artifacts failed, if it did.
     pub fn failure(&self) -> Option<&String> {
         match self.inspected.as_ref()? {
             Ok(inspection) => inspection.builds.iter().find_map(|it| it.artifact.as_ref().err()),
@@ -87,13 +87,13 @@ impl Image {
         }
     }
 
-    /// Without the spec, a release could open nodes that it once ruled out.
+    /// Why the pod must be held: a release without the spec could open nodes that it rules out.
     pub fn lost_spec(&self) -> Option<String> {
         let (name, why) = (&self.name, self.failure().filter(|_| self.spec_is_lost)?);
         Some(format!("Image {name:?} has a compatibility artifact that cannot be read now: {why}"))
     }
 
-    /// Without its name and digest, on which no verdict depends.
+    /// A copy without the name and digest, on which no verdict depends.
     pub fn anonymous(&self) -> Self {
         let inspected = self.inspected.as_ref().map(|inspected| match inspected {
             Ok(inspection) => Inspection::without_digest(inspection.builds.clone()),
@@ -102,14 +102,14 @@ impl Image {
         Self { inspected, specs: self.specs.clone(), ..Self::default() }
     }
 
-    /// Every spec that holds for it on some platform.
+    /// Every spec that applies to it on some platform.
     pub fn all_specs(&self) -> impl Iterator<Item = &Arc<NamedSpec>> {
         let builds = self.inspected.iter().flatten().flat_map(|it| &it.builds);
         builds.flat_map(|it| it.artifact.iter().flatten()).chain(&self.specs)
     }
 
     /// An administrator can mend a ConfigMap at once, so a mistake there holds pods back. A broken
-    /// artifact is only a doubt.
+    /// artifact only makes the verdict Unknown.
     pub fn invalid_spec(&self) -> Option<String> {
         let (origin, why) =
             self.specs.iter().find_map(|it| Some((&it.origin, it.spec.as_ref().err()?)))?;

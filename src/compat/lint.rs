@@ -24,7 +24,7 @@ const MODULE_LISTS: [&str; 2] = ["kernel.enabledmodule", "kernel.loadedmodule"];
 pub enum LintLevel {
     /// Tollgate cannot use the spec, or a rule of it.
     Error,
-    /// It can, but the spec may not mean what its author meant, or the same to NFD.
+    /// The spec is usable, but may not do what its author meant, or NFD may read it differently.
     Warning,
 }
 

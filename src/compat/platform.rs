@@ -23,7 +23,7 @@ impl Platform {
         Self { os: os.to_lowercase(), architecture }
     }
 
-    /// Whether the host may run this platform. What is not known about it objects to nothing.
+    /// Whether the node may run this platform. A label that the node lacks matches anything.
     pub fn suits(&self, host: NodePlatform<'_>) -> bool {
         let runs = |own| {
             own == self.architecture

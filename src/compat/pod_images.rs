@@ -26,7 +26,7 @@ pub fn by_specs_alone(pod: &Pod, unchecked: &ImagePatterns, specs: &SpecIndex) -
     checked(pod, unchecked).into_keys().map(|name| specs.image(name, None)).collect()
 }
 
-/// The pod's images as its own record describes them, for when a look-up would cost too much.
+/// The pod's images as its annotation describes them, for when a look-up would cost too much.
 pub fn as_recorded(pod: &Pod, unchecked: &ImagePatterns, specs: &SpecIndex) -> Vec<Image> {
     let mut images = by_specs_alone(pod, unchecked, specs);
     images.iter_mut().for_each(|it| it.inspected = Some(Err("it was not looked up".into())));
@@ -34,7 +34,7 @@ pub fn as_recorded(pod: &Pod, unchecked: &ImagePatterns, specs: &SpecIndex) -> V
     images
 }
 
-/// Makes up for failed look-ups from the pod's own records. Its owner can write those, so they
+/// Fills in failed look-ups from annotations. The pod's owner can write those, so the result must
 /// never go into the cache that other pods share.
 pub fn restore(images: &mut [Image], pod: &Pod, workload: Option<&Workload>) {
     if images.iter().any(|it| it.failure().is_some()) {

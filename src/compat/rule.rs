@@ -14,7 +14,7 @@ use crate::model::Labels;
 
 /// The feature under which later rules see the `vars` of earlier ones.
 pub const BACK_REFERENCES: &str = "rule.matched";
-/// Comparisons that one pod's specs may cost over all nodes, since tenants write specs.
+/// The most comparisons that one pod's specs may take over all nodes, since tenants write specs.
 const BUDGET: usize = 10_000_000;
 
 /// Unknown fields are refused: NFD reads a misspelt `matchFeatures` as a rule that always matches.
@@ -68,7 +68,6 @@ pub struct RuleReport {
     pub findings: Vec<Comparison>,
 }
 
-/// What a rule looks at.
 #[derive(Clone, Copy)]
 pub struct RuleInput<'a> {
     pub features: &'a Features,
@@ -84,7 +83,7 @@ impl<'a> RuleInput<'a> {
     }
 }
 
-/// What is carried from node to node. It must not outlive the specs and features that it has seen.
+/// Shared by all nodes for one pod. It is keyed by address, so the specs and features must outlive it.
 #[derive(Default)]
 pub struct EvaluationCache {
     /// Equal features share an address, so a scan is done once for all nodes that have the same.
@@ -161,7 +160,7 @@ impl Rule {
         Ok((any, vars))
     }
 
-    /// Those of `matchFeatures` first.
+    /// Every comparison that the rule makes, those of `matchFeatures` first.
     pub fn findings(&self, rule_input: RuleInput<'_>) -> Vec<Comparison> {
         let mut all = Vec::new();
         for (alternative, terms) in self.matchers() {

@@ -30,7 +30,7 @@ pub struct Spec {
 #[serde(rename_all = "camelCase")]
 pub(super) struct SpecDocument {
     compatibilities: Vec<RuleSet>,
-    // These can only have slipped out of a rule, which would then match too much.
+    // These are here only if they were indented wrongly, and their rule would then match too much.
     match_any: Option<IgnoredAny>,
     match_features: Option<IgnoredAny>,
     match_expressions: Option<IgnoredAny>,
@@ -131,7 +131,7 @@ impl Spec {
         all
     }
 
-    /// A node matches if all the rules of any one set hold. An error in any rule beats that.
+    /// Whether all the rules of some set hold. An error in any rule is returned even so.
     pub(super) fn matches(
         &self,
         features: &Features,

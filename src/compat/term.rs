@@ -42,14 +42,14 @@ impl From<String> for FeatureName {
     }
 }
 
-/// What a term looks at: a feature and, for `rule.matched`, the `vars` of earlier rules.
+/// What a term is tested on: a feature and, for `rule.matched`, the `vars` of earlier rules.
 #[derive(Clone, Copy)]
 pub struct TermInput<'a> {
     pub feature: Option<&'a Feature>,
     pub vars: Option<&'a Labels>,
 }
 
-/// One comparison, in words.
+/// The result of one comparison, for a report.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
     pub holds: bool,
@@ -138,8 +138,8 @@ impl Term {
         by_key + self.match_name.as_ref().map_or(0, |it| weight(it) * input.names().count())
     }
 
-    /// `input` must be published. The expressions must all hold among the flags and attributes, or all in one instance.
-    /// Nothing is short-circuited: as in NFD's validator, any error beats both other outcomes.
+    /// The expressions must all hold among the flags and attributes, or all in one instance. As in
+    /// NFD's validator, none is skipped and any error is returned. `input` must be published.
     pub fn holds(&self, input: TermInput<'_>) -> Result<bool, String> {
         if self.has_expressions() {
             let mut holds = input.is_keyed() && self.all_hold(|name| input.element(name))?;

@@ -76,7 +76,7 @@ pub fn defect(source: &str) -> Option<String> {
     parse(source).err().map(|it| format!("varsTemplate: {it}"))
 }
 
-/// Enough to go through everything that matched a few times over.
+/// The limit on loop iterations: enough to visit every matched element a few times.
 pub fn most_iterations(matched: &[(&Term, Vec<Labels>)]) -> usize {
     64 + 8 * matched.iter().map(|it| it.1.len()).sum::<usize>()
 }

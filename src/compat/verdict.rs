@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::NodeLabels;
 
-/// From best to worst: any incompatibility outweighs any doubt.
+/// From best to worst: the verdict on several checks is their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Verdict {
     Compatible,
@@ -18,7 +18,7 @@ pub enum Verdict {
     Incompatible,
 }
 
-/// One of the things that an image asks of a node, in words.
+/// The result of checking one of an image's requirements on one node.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CheckResult {
     /// The platform, or where a spec comes from.
@@ -60,8 +60,8 @@ fn pulled_build<'a>(inspection: &'a Inspection, host: NodePlatform<'_>) -> Optio
     inspection.build_for(host).filter(|it| host.architecture.is_some() || all_agree(it))
 }
 
-/// Judges one pod's images on any number of nodes. Words cost far more than verdicts, so they
-/// are made only on request.
+/// Checks one pod's images on any number of nodes. Messages cost far more than verdicts, so they
+/// are built only on request.
 pub struct ImageChecker<'a> {
     images: &'a [Image],
     cache: RefCell<EvaluationCache>,
@@ -82,7 +82,7 @@ impl<'a> ImageChecker<'a> {
         verdicts.max().unwrap_or(Verdict::Compatible)
     }
 
-    /// How much the specs like a node, added up over them all.
+    /// The sum of the weights that the specs give a node.
     pub fn weight(&self, labels: &NodeLabels, features: Option<&'a Features>) -> i64 {
         let weigh = |need| match (need, features) {
             (ImageNeed::Spec(NamedSpec { spec: Ok(spec), .. }), Some(features)) => {
@@ -93,7 +93,7 @@ impl<'a> ImageChecker<'a> {
         self.needs(NodePlatform::of(labels)).map(weigh).fold(0, i64::saturating_add)
     }
 
-    /// The first of the worst things about this node, as a sentence about an image.
+    /// Describes the first check that has the worst verdict on this node.
     pub fn why(&self, labels: &NodeLabels, features: Option<&'a Features>) -> String {
         let checks = self.images.iter().flat_map(|image| {
             self.checks(image, labels, features).into_iter().map(move |it| (image, it))
@@ -104,7 +104,7 @@ impl<'a> ImageChecker<'a> {
         format!("image {:?} {}", image.name, worst.detail)
     }
 
-    /// Whether it would take the node's features to judge it.
+    /// Whether a spec applies on this node, so that its verdict depends on the node's features.
     pub fn needs_features(&self, labels: &NodeLabels) -> bool {
         self.needs(NodePlatform::of(labels)).any(|it| matches!(it, ImageNeed::Spec(_)))
     }

@@ -1,4 +1,4 @@
-//! One flavor's nodes, and the survey that the controller makes of them for each pod.
+//! One flavor's nodes, evaluated for a pod as the controller does it.
 
 use serde::Deserialize;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! A short node affinity that lets some nodes in and keeps others out.
+//! A short node affinity that matches some nodes and excludes others.
 //!
 //! The API server allows adding requirements to a gated pod's terms, but not adding terms, so the
 //! result is always a single term.
@@ -23,14 +23,14 @@ pub enum NodeAffinity {
     #[default]
     None,
     Whole(Arc<NodeSelectorTerm>),
-    /// The hostname labels of the nodes to let in. If there are too many, each pod gets a subset.
+    /// The hostname labels of the nodes to allow. If there are too many, each pod gets a subset.
     Hosts(Arc<[String]>),
     /// The names of those nodes, if they lack that label. A term can ask for only one name.
     Names(Arc<[String]>),
 }
 
 impl NodeAffinity {
-    /// Labels are preferred to names, since they also let in the nodes that a pool gains later.
+    /// Labels are preferred to names, since they also match the nodes that a pool gains later.
     pub fn between(good: &[&Node], bad: &[&Node]) -> Self {
         if good.is_empty() || bad.is_empty() {
             return Self::None;

@@ -40,18 +40,17 @@ pub enum Room {
     Lacking,
 }
 
-/// Which pods are assumed to be on the nodes. A resident is a pod that is bound to a node, and an
-/// incoming pod is one that has been released and is not bound yet.
+/// Which pods are assumed to be on the nodes. An incoming pod is released but not bound yet.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum AssumedLoad {
     Nothing,
     Bound,
     BoundThatStay,
-    /// The residents that a pod of this priority could not preempt.
+    /// The bound pods that a pod of this priority could not preempt.
     BoundFrom(i32),
     /// The same pods, with all the nodes added up into one.
     PooledFrom(i32),
-    /// Besides its residents, each node gets every incoming pod.
+    /// Besides its bound pods, each node gets every incoming pod.
     IncomingTogether,
     /// Each incoming pod fills one of the nodes that have room.
     IncomingApart,
@@ -201,7 +200,7 @@ fn pack(snapshot: ClusterSnapshot<'_>, pod_sets: &[PodSetRequest], load: Assumed
     })
 }
 
-/// By node, the requests of the residents that `load` leaves out, as negative amounts.
+/// By node, the requests of the bound pods that `load` leaves out, as negative amounts.
 fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: AssumedLoad) -> HashMap<&String, Amounts> {
     let cluster = snapshot.cluster;
     let leaving: Vec<&BoundPod> = match load {
