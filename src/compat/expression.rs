@@ -19,7 +19,7 @@ struct MatchExpression {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(try_from = "Option<Source>")]
+#[serde(try_from = "Option<MatchExpression>")]
 pub struct Expression {
     #[serde(flatten)]
     source: MatchExpression,

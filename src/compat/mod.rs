@@ -25,5 +25,5 @@ pub use platform::Platform;
 pub use reference::{Reference, spellings};
 pub use rule::RuleReport;
 pub use spec::Spec;
-pub use term::Comparison;
+pub use term::MatchResult;
 pub use verdict::{CheckResult, ImageChecker, Verdict};

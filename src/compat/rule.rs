@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use super::{
     Features,
     features::Feature,
-    term::{Comparison, Term, TermInput},
+    term::{MatchResult, Term, TermInput},
     vars_template,
 };
 use crate::model::Labels;
@@ -65,17 +65,18 @@ pub struct RuleReport {
     pub holds: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    pub findings: Vec<Comparison>,
+    pub findings: Vec<MatchResult>,
 }
 
+/// What a rule is tested on.
 #[derive(Clone, Copy)]
-pub struct RuleInput<'a> {
+pub struct Facts<'a> {
     pub features: &'a Features,
     /// `None` before the first rule.
     pub vars: Option<&'a Labels>,
 }
 
-impl<'a> RuleInput<'a> {
+impl<'a> Facts<'a> {
     fn for_term(&self, term: &Term) -> TermInput<'a> {
         let key = &term.feature.key;
         let vars = self.vars.filter(|_| key.as_str() == BACK_REFERENCES);
@@ -133,12 +134,12 @@ impl Rule {
     /// Whether the rule holds, and the `vars` that later rules see.
     pub fn evaluate(
         &self,
-        rule_input: RuleInput<'_>,
+        facts: Facts<'_>,
         cache: &mut EvaluationCache,
     ) -> Result<(bool, Labels), String> {
         let (mut any, mut vars) = (self.match_any.is_empty(), Labels::new());
         for (alternative, terms) in self.matchers() {
-            let holds = all_hold(terms, rule_input, cache)?;
+            let holds = all_hold(terms, facts, cache)?;
             any |= holds && alternative.is_some();
             if !holds && alternative.is_none() {
                 return Ok((false, Labels::new()));
@@ -146,9 +147,8 @@ impl Rule {
             let is_given = alternative.is_some() || !terms.is_empty();
             if holds && is_given && !self.vars_template.is_empty() {
                 let matched: Vec<_> =
-                    terms.iter().map(|it| (it, it.matched(rule_input.for_term(it)))).collect();
-                let gathering: usize =
-                    terms.iter().map(|it| it.cost(rule_input.for_term(it))).sum();
+                    terms.iter().map(|it| (it, it.matched(facts.for_term(it)))).collect();
+                let gathering: usize = terms.iter().map(|it| it.cost(facts.for_term(it))).sum();
                 let iterations = vars_template::most_iterations(&matched);
                 cache.spend(gathering + iterations * (1 + self.vars_template.len() / 32))?;
                 vars.extend(vars_template::expand(&self.vars_template, matched)?);
@@ -161,25 +161,21 @@ impl Rule {
     }
 
     /// Every comparison that the rule makes, those of `matchFeatures` first.
-    pub fn findings(&self, rule_input: RuleInput<'_>) -> Vec<Comparison> {
+    pub fn findings(&self, facts: Facts<'_>) -> Vec<MatchResult> {
         let mut all = Vec::new();
         for (alternative, terms) in self.matchers() {
-            let findings = terms.iter().flat_map(|it| it.findings(rule_input.for_term(it)));
-            all.extend(findings.map(|it| Comparison { alternative, ..it }));
+            let findings = terms.iter().flat_map(|it| it.findings(facts.for_term(it)));
+            all.extend(findings.map(|it| MatchResult { alternative, ..it }));
         }
         all.sort_by_key(|it| it.alternative);
         all
     }
 }
 
-fn all_hold(
-    terms: &[Term],
-    rule_input: RuleInput<'_>,
-    cache: &mut EvaluationCache,
-) -> Result<bool, String> {
+fn all_hold(terms: &[Term], facts: Facts<'_>, cache: &mut EvaluationCache) -> Result<bool, String> {
     let (mut all, mut previous) = (true, true);
     for term in terms {
-        let input = rule_input.for_term(term);
+        let input = facts.for_term(term);
         if !input.is_published() {
             all = false;
         } else if previous || term.has_expressions() {

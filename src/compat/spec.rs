@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     Features, RuleReport,
     expression::Expression,
-    rule::{EvaluationCache, Rule, RuleInput, null_as_empty},
+    rule::{EvaluationCache, Facts, Rule, null_as_empty},
     term::Term,
     vars_template,
 };
@@ -156,15 +156,12 @@ impl Spec {
     pub(super) fn report(&self, features: &Features) -> Vec<RuleReport> {
         let mut reports = Vec::new();
         // The error is in the last report.
-        let _ = self.walk(
-            features,
-            &mut EvaluationCache::default(),
-            |set, rule, rule_input, outcome| {
+        let _ =
+            self.walk(features, &mut EvaluationCache::default(), |set, rule, facts, outcome| {
                 let (holds, error) = (outcome == Ok(true), outcome.err().cloned());
-                let (name, findings) = (rule.name.clone(), rule.findings(rule_input));
+                let (name, findings) = (rule.name.clone(), rule.findings(facts));
                 reports.push(RuleReport { set, name, holds, error, findings });
-            },
-        );
+            });
         reports
     }
 
@@ -172,15 +169,15 @@ impl Spec {
         &self,
         features: &Features,
         cache: &mut EvaluationCache,
-        mut visit: impl FnMut(usize, &Rule, RuleInput<'_>, Result<bool, &String>),
+        mut visit: impl FnMut(usize, &Rule, Facts<'_>, Result<bool, &String>),
     ) -> Result<bool, String> {
         let (mut any, mut vars) = (false, None::<Labels>);
         for (index, set) in self.sets.iter().enumerate() {
             let mut all = true;
             for rule in &set.rules {
-                let rule_input = RuleInput { features, vars: vars.as_ref() };
-                let outcome = rule.evaluate(rule_input, cache);
-                visit(index + 1, rule, rule_input, outcome.as_ref().map(|it| it.0));
+                let facts = Facts { features, vars: vars.as_ref() };
+                let outcome = rule.evaluate(facts, cache);
+                visit(index + 1, rule, facts, outcome.as_ref().map(|it| it.0));
                 let (holds, new_vars) =
                     outcome.map_err(|error| format!("rule {:?}: {error}", rule.name))?;
                 vars.get_or_insert_default().extend(new_vars);

@@ -51,7 +51,7 @@ pub struct TermInput<'a> {
 
 /// The result of one comparison, for a report.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Comparison {
+pub struct MatchResult {
     pub holds: bool,
     /// Which entry of `matchAny` it belongs to, counting from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -195,10 +195,10 @@ impl Term {
     }
 
     /// The comparisons behind [`Term::holds`], with what was expected and what was found.
-    pub fn findings(&self, input: TermInput<'_>) -> Vec<Comparison> {
+    pub fn findings(&self, input: TermInput<'_>) -> Vec<MatchResult> {
         let finding = |holds, expected: String, found: String| {
             let feature = self.feature.written.escape_debug().to_string();
-            Comparison { holds, alternative: None, feature, expected, found }
+            MatchResult { holds, alternative: None, feature, expected, found }
         };
         let describe =
             |(name, test): (&Name, &Expression)| format!("{} {test}", name.as_str().escape_debug());

@@ -5,7 +5,7 @@ use std::{cell::RefCell, cmp::Reverse};
 use serde::Serialize;
 
 use super::{
-    Build, Comparison, Features, Image, Inspection, NamedSpec, RuleReport, platform::NodePlatform,
+    Build, Features, Image, Inspection, MatchResult, NamedSpec, RuleReport, platform::NodePlatform,
     rule::EvaluationCache,
 };
 use crate::model::NodeLabels;
@@ -190,7 +190,7 @@ impl<'a> ImageChecker<'a> {
 fn lacks(rules: &[RuleReport]) -> String {
     let mut failed: Vec<_> = rules.iter().filter(|it| !it.holds).collect();
     failed.dedup_by_key(|it| it.set);
-    let mismatch = |Comparison { feature, expected, found, .. }: &Comparison| {
+    let mismatch = |MatchResult { feature, expected, found, .. }: &MatchResult| {
         format!("{} (found: {found})", format!("{feature} {expected}").trim_end())
     };
     let describe = |rule: &RuleReport| {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     api::files::Nodes,
-    compat::{CheckResult, Comparison, Image, ImageChecker, RuleReport, Verdict},
+    compat::{CheckResult, Image, ImageChecker, MatchResult, RuleReport, Verdict},
 };
 
 const MOST_NODES_NAMED: usize = 5;
@@ -113,7 +113,7 @@ fn write_rule(f: &mut fmt::Formatter<'_>, rule: &RuleReport, has_sets: bool) -> 
         return writeln!(f, "    {}  {set}rule {:?}: {error}", mark(Verdict::Unknown), rule.name);
     }
     writeln!(f, "    {}  {set}rule {:?}", mark_of(rule.holds), rule.name)?;
-    for Comparison { holds, alternative, feature, expected, found } in &rule.findings {
+    for MatchResult { holds, alternative, feature, expected, found } in &rule.findings {
         let alternative = alternative.map(|it| format!(" (alternative {it})")).unwrap_or_default();
         let expected = if expected.is_empty() { "present" } else { expected };
         writeln!(f, "      {}  {feature}{alternative}", mark_of(*holds))?;
