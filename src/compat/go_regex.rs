@@ -90,7 +90,7 @@ fn escape(rest: &mut &str) -> Option<String> {
     })
 }
 
-/// Consumes and translates a class, from after its `[`. Go has no nested classes and no set operators.
+/// Consumes and translates what follows `[`. Go has no nested classes and no set operators.
 fn class(rest: &mut &str) -> Option<String> {
     let mut output = String::from("[");
     if let Some(tail) = rest.strip_prefix('^') {

@@ -1,6 +1,6 @@
 //! A spec as the rules of a NodeFeatureGroup.
 //!
-//! A set in a spec needs all of its rules to hold, and a group only one, so each set becomes a rule.
+//! A spec's set needs all its rules to hold, and a group only one, so each set becomes one rule.
 
 use serde::Serialize;
 

@@ -84,7 +84,7 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// Shared by all nodes for one pod. It is keyed by address, so the specs and features must outlive it.
+/// Serves one pod on all nodes. It is keyed by address, so the specs and features must outlive it.
 #[derive(Default)]
 pub struct EvaluationCache {
     /// Equal features share an address, so a scan is done once for all nodes that have the same.

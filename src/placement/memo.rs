@@ -26,7 +26,7 @@ pub struct PlacementKey {
 /// A pod's constraints, its requests, its images if the extender checks them, and its flavors.
 type ReasonsKey = (PodConstraints, Amounts, Option<Vec<Image>>, Vec<String>);
 
-/// Valid for one [`super::ClusterSnapshot`]: replace it when a node, its features or a flavor changes.
+/// Valid for one snapshot: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
 pub struct Memo {
     pub(super) placements: MemoTable<PlacementKey, Result<Placement, Infeasible>>,
