@@ -68,23 +68,15 @@ struct FlavorAttempt {
 }
 
 /// Ranks a flavor when none has stopped the search. Higher is better.
-fn preference(
-    (mode, borrows): (AssignmentMode, bool),
-    fungibility: Fungibility,
-) -> impl Ord + use<> {
-    (
-        mode != AssignmentMode::NoCandidates,
-        fungibility.prefers_preemption && !borrows,
-        mode,
-        !borrows,
-    )
+fn preference((mode, borrows): (AssignmentMode, bool), policy: Fungibility) -> impl Ord + use<> {
+    (mode != AssignmentMode::NoCandidates, policy.prefers_preemption && !borrows, mode, !borrows)
 }
 
-fn stops_search((mode, borrows): (AssignmentMode, bool), fungibility: Fungibility) -> bool {
+fn stops_search((mode, borrows): (AssignmentMode, bool), policy: Fungibility) -> bool {
     let may_preempt = mode != AssignmentMode::NoCandidates
-        && fungibility.when_can_preempt == WhenCanPreempt::MayStopSearch;
+        && policy.when_can_preempt == WhenCanPreempt::MayStopSearch;
     (mode == AssignmentMode::Fit || may_preempt)
-        && (!borrows || fungibility.when_can_borrow == WhenCanBorrow::MayStopSearch)
+        && (!borrows || policy.when_can_borrow == WhenCanBorrow::MayStopSearch)
 }
 
 /// One search for flavors.
@@ -119,15 +111,15 @@ impl FlavorAssigner<'_> {
     }
 
     fn choose(&mut self, need: &Need, start: usize, plan: &mut AssignmentPlan) -> bool {
-        let fungibility = self.preemptor.queue.fungibility;
+        let policy = self.preemptor.queue.fungibility;
         let earlier_reasons = self.reasons.as_ref().map_or(0, Vec::len);
-        let rank = |attempt: &FlavorAttempt| preference(attempt.worst, fungibility);
+        let rank = |attempt: &FlavorAttempt| preference(attempt.worst, policy);
         let (mut best, mut next_flavor) = (None, 0);
         for (index, option) in need.options.iter().enumerate().skip(start) {
             let option = option.as_ref().inspect_err(|why| self.note_reason(|_| (*why).clone()));
             let Ok(quantities) = option else { continue };
             let Some(attempt) = self.try_flavor(quantities, plan) else { continue };
-            let is_final = stops_search(attempt.worst, fungibility);
+            let is_final = stops_search(attempt.worst, policy);
             if is_final || best.as_ref().is_none_or(|(_, _, best)| rank(&attempt) > rank(best)) {
                 best = Some((index, quantities, attempt));
             }
