@@ -94,7 +94,7 @@ impl<'a> PodState<'a> {
     pub fn flavors(&self) -> Vec<&'a Flavor> {
         let assigned = self.workload.into_iter().flat_map(|it| it.flavors());
         let names: BTreeSet<_> = assigned.chain(&self.pod.released_towards).collect();
-        names.into_iter().flat_map(|it| self.snapshot.cluster.flavor(it)).collect()
+        self.snapshot.cluster.flavors_named(names)
     }
 
     /// Nothing is to be said of the pod, or done to it.

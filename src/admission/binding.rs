@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     compat::{Features, Image, ImageChecker, Verdict},
-    model::{ADMISSION_GATE, Cluster, Flavor, Node, Pod, Workload},
+    model::{ADMISSION_GATE, Cluster, Node, Pod, Workload},
     placement::{FilterKind, NodeFilter, OnUnknown, PodConstraints, footprint, requested_by},
 };
 
@@ -75,10 +75,9 @@ impl BindRequest<'_> {
         }
 
         // Each image is reported on its own, and one that cannot be judged may be only a warning.
-        let mut warnings = Vec::new();
+        let (mut warnings, labels) = (Vec::new(), &self.node.labels);
         for image in self.images {
-            let (judge, labels) =
-                (ImageChecker::new(std::slice::from_ref(image)), &self.node.labels);
+            let judge = ImageChecker::new(std::slice::from_ref(image));
             let why = judge.why(labels, self.features);
             let may_be_doubted =
                 self.on_unknown == OnUnknown::Admit && image.invalid_spec().is_none();
@@ -122,31 +121,19 @@ impl BindRequest<'_> {
             Ok(Some(workload)) if workload.permits_running() => workload,
             Ok(Some(it)) => return vec![format!("Workload {} is no longer admitted", it.name)],
             Ok(None) => {
-                let why =
-                    pod.waiting.as_ref().map(|it| format!(" ({}: {})", it.reason, it.message));
-                return vec![format!(
-                    "the pod has not been admitted and released{}",
-                    why.unwrap_or_default()
-                )];
+                let why = pod.waiting.iter().map(|it| format!(" ({}: {})", it.reason, it.message));
+                let why = String::from_iter(why);
+                return vec![format!("the pod has not been admitted and released{why}")];
             }
             Err(why) => return vec![format!("the pod's admission cannot be confirmed: {why}")],
         };
-        let assigned = |flavor: &&Flavor| {
-            let is_charged =
-                workload.admission.iter().any(|it| it.usage.contains_key(&flavor.name));
-            // A group's Workload also has the flavors of the other members.
-            is_charged && (workload.group.is_none() || pod.released_towards.contains(&flavor.name))
-        };
-        let foreign = self
-            .cluster
-            .flavors
-            .values()
-            .filter(assigned)
-            .filter(|it| !it.includes(&self.node.labels));
-        foreign
-            .map(|flavor| {
-                format!("the pod is charged to flavor {}, and the node is not of it", flavor.name)
-            })
-            .collect()
+        let mut flavors = self.cluster.flavors_named(workload.flavors());
+        // A group's Workload also has the flavors of the other members.
+        flavors.retain(|it| workload.group.is_none() || pod.released_towards.contains(&it.name));
+        let foreign =
+            flavors.iter().filter(|it| !it.includes(&self.node.labels)).map(|it| &it.name);
+        let objection =
+            |name| format!("the pod is charged to flavor {name}, and the node is not of it");
+        foreign.map(objection).collect()
     }
 }

@@ -111,17 +111,10 @@ fn penalty(state: &PodState<'_>, cause: &str) -> Option<Penalty> {
         return (rules.on_resize == BypassResponse::Delete).then_some(Penalty::Delete);
     }
     // A node without the taint is its administrator's oversight, however the pod got there.
-    let is_job_node = |name| {
-        snapshot
-            .cluster
-            .nodes
-            .get(name)
-            .is_some_and(|it| it.has_taint(&snapshot.policy.admission_taint_key))
-    };
-    if rules.on_bypass != BypassResponse::Delete
-        || pod.queue.is_none()
-        || !pod.node.iter().all(is_job_node)
-    {
+    let key = &snapshot.policy.admission_taint_key;
+    let is_tainted = |name| snapshot.cluster.nodes.get(name).is_some_and(|it| it.has_taint(key));
+    let is_at_fault = pod.queue.is_some() && pod.node.iter().all(is_tainted);
+    if rules.on_bypass != BypassResponse::Delete || !is_at_fault {
         return None;
     }
     match cause {

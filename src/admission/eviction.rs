@@ -20,10 +20,8 @@ impl Eviction {
 }
 
 fn resubmission(state: &PodState<'_>, workload: &Workload) -> Option<Resubmission> {
-    state
-        .pod
-        .would_return()
-        .then(|| Resubmission::of(state.pod, state.snapshot, &state.flavors(), workload))
+    let PodState { pod, snapshot, .. } = *state;
+    pod.would_return().then(|| Resubmission::of(pod, snapshot, &state.flavors(), workload))
 }
 
 /// For a Workload that no longer permits its pod to run.
@@ -40,13 +38,10 @@ pub fn ordered(state: &PodState<'_>, workload: &Workload) -> Eviction {
         None => "The workload is no longer admitted".into(),
     };
     // A new pod would get a new Workload, and so undo the deactivation.
-    let resubmission =
-        resubmission(state, workload).filter(|_| workload.active && !workload.was_deactivated());
-    Eviction {
-        notice: Notice::new(reason::EVICTED, message),
-        resubmission: resubmission
-            .map(|it| it.backing_off(state.pod, SignedDuration::ZERO, state.now)),
-    }
+    let resubmission = resubmission(state, workload)
+        .filter(|_| workload.active && !workload.was_deactivated())
+        .map(|it| it.backing_off(state.pod, SignedDuration::ZERO, state.now));
+    Eviction { notice: Notice::new(reason::EVICTED, message), resubmission }
 }
 
 /// For a pod that has had no node for too long. `why` says what keeps it off the nodes.

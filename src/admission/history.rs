@@ -2,7 +2,7 @@
 
 use std::slice::from_ref;
 
-use super::reason;
+use super::{reason, release::request_of};
 use crate::{
     compat::Image,
     model::{
@@ -136,33 +136,22 @@ impl<'a> History<'a> {
         let class =
             pod.workload_priority_class.as_ref().and_then(|it| cluster.priority_classes.get(it));
         let priority = self.workload.map(|it| it.priority.value).or(class.copied());
-        preempts
-            && would_preempt_in_vain(
-                self.snapshot,
-                from_ref(demand),
-                priority.unwrap_or(pod.priority),
-            )
+        let priority = priority.unwrap_or(pod.priority);
+        preempts && would_preempt_in_vain(self.snapshot, from_ref(demand), priority)
     }
 
     /// What the pod's set would ask of the nodes, once released by way of `placement`.
     pub fn demand(&self, flavors: &[&Flavor], placement: &Placement) -> PodSetRequest {
         let own = &self.pod.template;
-        let mut released = Template {
-            terms: own.terms_and(&placement.node_affinity.term(&self.pod.id.uid)),
-            ..own.clone()
-        };
+        let terms = own.terms_and(&placement.node_affinity.term(&self.pod.id.uid));
+        let mut released = Template { terms, ..own.clone() };
         released.tolerations.extend(placement.tolerations.iter().cloned());
         if self.pod.is_gated() {
             released.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         }
-        PodSetRequest::new(
-            self.snapshot,
-            &released,
-            self.snapshot.enforcement_for(self.pod),
-            self.images,
-        )
-        .within(flavors.iter().map(|it| &it.name))
-        .times(self.pod_set.map_or(1, PodSet::remaining))
+        request_of(self.snapshot, self.pod, &released, self.images)
+            .within(flavors.iter().map(|it| &it.name))
+            .times(self.pod_set.map_or(1, PodSet::remaining))
     }
 
     /// Whether the pod that this one follows got no node in a flavor that has not grown since.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::reason;
 use crate::{
-    model::{Flavor, Notice, Pod, PodId, Workload, condition},
+    model::{AdmissionCheckState, Flavor, Notice, Pod, PodId, Workload, condition},
     placement::Infeasible,
 };
 
@@ -75,26 +75,8 @@ impl WaitReasons {
 /// Explains what stands in each way out of a queue, starting with the nearest to a solution.
 pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Infeasible)>) -> Notice {
     let mut ways: Vec<_> = ways.into_iter().collect();
-    ways.sort_by_key(|(_, obstacle)| match obstacle {
-        Infeasible::NoRoom(_) => 0,
-        Infeasible::MixedClass(_) => 1,
-        Infeasible::Unknown(_) => 2,
-        Infeasible::Incompatible(_) => 3,
-        Infeasible::Contradiction(_) => 4,
-    });
-    let (reason, summary) = match ways.first() {
-        Some((_, Infeasible::NoRoom(_))) => (reason::NO_ROOM, "No node has room for the pod"),
-        Some((_, Infeasible::MixedClass(_))) => {
-            (reason::MIXED_NODE_CLASS, "Only some nodes can run the images")
-        }
-        Some((_, Infeasible::Unknown(_))) => {
-            (reason::UNKNOWN_COMPATIBILITY, "No flavor is known to run the images")
-        }
-        Some((_, Infeasible::Contradiction(_))) => {
-            (reason::NO_MATCHING_FLAVOR, "No flavor of the queue suits the pod")
-        }
-        _ => (reason::INCOMPATIBLE_IMAGE, "No flavor can run the images"),
-    };
+    ways.sort_by_key(|(_, obstacle)| classify(Some(obstacle)));
+    let (_, reason, summary) = classify(ways.first().map(|it| it.1));
     let mut message = summary.to_owned();
     for (flavors, obstacle) in ways {
         let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
@@ -103,33 +85,34 @@ pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Infeasi
     Notice::new(reason, message)
 }
 
+/// How far an obstacle is from a solution, the reason to report, and a summary.
+fn classify(obstacle: Option<&Infeasible>) -> (u8, &'static str, &'static str) {
+    use {Infeasible::*, reason::*};
+    match obstacle {
+        Some(NoRoom(_)) => (0, NO_ROOM, "No node has room for the pod"),
+        Some(MixedClass(_)) => (1, MIXED_NODE_CLASS, "Only some nodes can run the images"),
+        Some(Unknown(_)) => (2, UNKNOWN_COMPATIBILITY, "No flavor is known to run the images"),
+        Some(Incompatible(_)) | None => (3, INCOMPATIBLE_IMAGE, "No flavor can run the images"),
+        Some(Contradiction(_)) => (4, NO_MATCHING_FLAVOR, "No flavor of the queue suits the pod"),
+    }
+}
+
 /// Why a Workload is not admitted, in Kueue's words. `None` if Kueue has given none.
 pub fn kueues_reason(workload: &Workload) -> Option<Notice> {
     let queue = &workload.queue;
     if !workload.active {
         let cause = workload.eviction().map_or("spec.active is false", |it| &it.message);
-        return Some(Notice::new(
-            reason::DEACTIVATED,
-            format!("Workload {} is inactive: {cause}", workload.name),
-        ));
+        let message = format!("Workload {} is inactive: {cause}", workload.name);
+        return Some(Notice::new(reason::DEACTIVATED, message));
     }
     if workload.holds_quota() {
         let unready = workload.checks.iter().filter(|it| it.state != "Ready");
-        let checks: Vec<_> = unready
-            .map(|it| {
-                format!(
-                    "{} is {}{}{}",
-                    it.name,
-                    it.state,
-                    if it.message.is_empty() { "" } else { ": " },
-                    it.message
-                )
-            })
-            .collect();
-        let message = format!(
-            "Quota is reserved in queue {queue}, but admission check {}",
-            checks.join(", and ")
-        );
+        let describe = |AdmissionCheckState { name, state, message, .. }: &_| {
+            let colon = if message.is_empty() { "" } else { ": " };
+            format!("{name} is {state}{colon}{message}")
+        };
+        let checks = Vec::from_iter(unready.map(describe)).join(", and ");
+        let message = format!("Quota is reserved in queue {queue}, but admission check {checks}");
         return (!checks.is_empty())
             .then(|| Notice::new(reason::ADMISSION_CHECKS_PENDING, message));
     }
@@ -138,23 +121,18 @@ pub fn kueues_reason(workload: &Workload) -> Option<Notice> {
         [condition::QUOTA_RESERVED, condition::ADMITTED].map(|it| workload.condition(it));
     let latest =
         explanations.into_iter().flatten().find(|it| !it.holds() && !it.message.is_empty())?;
-    Some(Notice::new(
-        reason::PENDING,
-        format!("Waiting in queue {queue}: {}", without_shortfall(&latest.message)),
-    ))
+    let message = format!("Waiting in queue {queue}: {}", without_shortfall(&latest.message));
+    Some(Notice::new(reason::PENDING, message))
 }
 
 /// Kueue's "500m more needed" changes whenever any pod starts or ends, and each change would be
 /// a write and an Event for every waiting pod.
 fn without_shortfall(message: &str) -> String {
-    let is_figure = |it: &&str| it.starts_with(|it: char| it.is_ascii_digit());
     let mut kept = String::new();
     for (index, clause) in message.split(", ").enumerate() {
-        match clause
-            .split_once(' ')
-            .filter(|it| is_figure(&it.0))
-            .and_then(|it| it.1.strip_prefix("more needed"))
-        {
+        let has_figure = clause.starts_with(|it: char| it.is_ascii_digit());
+        let after_figure = clause.split_once(' ').filter(|_| has_figure);
+        match after_figure.and_then(|it| it.1.strip_prefix("more needed")) {
             Some(rest) => kept += rest,
             None => kept.extend([if index == 0 { "" } else { ", " }, clause]),
         }

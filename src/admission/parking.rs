@@ -35,16 +35,12 @@ impl Parking {
         pending_pods: impl Iterator<Item = &'a PendingPod<'a>>,
     ) -> Self {
         let mut parking = Self::new(workload, notice);
-        for PendingPod { choice, evaluator, history, .. } in pending_pods {
-            let Ok(choice) = choice else { continue };
+        for pod in pending_pods {
+            let Ok(choice) = &pod.choice else { continue };
             for pool in choice.all.iter().filter(|it| it.is_fixed_pool) {
-                let is_vain = || {
-                    choice
-                        .demands_in(evaluator, pool)
-                        .iter()
-                        .any(|it| history.would_preempt_in_vain(it))
-                };
-                if !parking.flavors.contains(&pool.name) && is_vain() {
+                let is_vain = |it: &_| pod.history.would_preempt_in_vain(it);
+                if !parking.flavors.contains(&pool.name) && pod.demands_in(pool).iter().any(is_vain)
+                {
                     parking.flavors.push(pool.name.clone());
                 }
             }
@@ -82,14 +78,11 @@ pub fn shortage_of_room(
     let snapshot = releases.first()?.0.snapshot;
     let is_fixed = |name: &String| snapshot.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
     let mut demands: Vec<(PodSetRequest, i32)> = Vec::new();
-    for (PendingPod { pod, images, .. }, release) in releases {
+    for (pending @ PendingPod { pod, .. }, release) in releases {
         let is_held_back = pod.node.is_none() && pod.released_by.is_none();
         if is_held_back && can_park(pod, workload, snapshot) && release.flavors.iter().any(is_fixed)
         {
-            let template = release.applied_to(&pod.template);
-            let demand =
-                PodSetRequest::new(snapshot, &template, snapshot.enforcement_for(pod), images)
-                    .within(&release.flavors);
+            let demand = pending.request_after(release);
             match demands.last_mut().filter(|(last, _)| *last == demand) {
                 Some((_, count)) => *count += 1,
                 None => demands.push((demand, 1)),
@@ -117,10 +110,8 @@ pub fn shortage_of_room(
         return Some(Shortage::WaitUntil(deadline));
     }
     let flavors = Vec::from_iter(workload.flavors().map(String::as_str)).join(" with ");
-    let notice = Notice::new(
-        reason::NO_ROOM,
-        format!("No node of flavor {flavors} had room, so the quota was given back"),
-    );
+    let message = format!("No node of flavor {flavors} had room, so the quota was given back");
+    let notice = Notice::new(reason::NO_ROOM, message);
     // Room is judged set by set while the Workload waits, and its sets may not fit together.
     Some(Shortage::Park(if workload.pod_sets.len() > 1 {
         Parking::with_back_off(workload, notice, now)
@@ -147,18 +138,10 @@ pub fn could_use_turn(
     pool: &Flavor,
     now: Timestamp,
 ) -> bool {
-    let WorkloadPods { workload, pods, .. } = claimant;
+    let workload = claimant.workload;
     let has_room = |set| {
-        let (pod, images) =
-            pods.iter().find(|(pod, _)| workload.pod_set_of(&pod.id) == Some(set))?;
-        let pending_pod =
-            PendingPod::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
-        let choice = pending_pod
-            .choice
-            .as_ref()
-            .ok()
-            .filter(|_| pending_pod.history.waits_for_room_in(pool))?;
-        let demands = choice.demands_in(&pending_pod.evaluator, pool);
+        let pod = claimant.pending_pod(snapshot, set)?;
+        let demands = pod.history.waits_for_room_in(pool).then(|| pod.demands_in(pool))?;
         (!demands.is_empty())
             .then(|| demands.into_iter().any(|it| room(snapshot, &[it]) == Room::Enough))
     };

@@ -34,12 +34,9 @@ pub fn reprieve(
     let are_ready = pods.iter().all(|it| it.ready);
     if !workload.active {
         // Kueue names the cause in the first, and then moves it to the second.
-        let mut causes = [condition::DEACTIVATION_TARGET, condition::EVICTED].into_iter();
-        let has_given_up = causes.any(|kind| {
-            workload
-                .condition(kind)
-                .is_some_and(|it| it.reason.ends_with(eviction::REQUEUING_LIMIT))
-        });
+        let kinds = [condition::DEACTIVATION_TARGET, condition::EVICTED];
+        let mut causes = kinds.into_iter().filter_map(|kind| workload.condition(kind));
+        let has_given_up = causes.any(|it| it.reason.ends_with(eviction::REQUEUING_LIMIT));
         return (has_given_up && are_ready).then_some(Reprieve::Recharge);
     }
     let evicted = timed_out(workload)?.last_transition_time;

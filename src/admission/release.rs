@@ -8,8 +8,8 @@ use crate::{
         Template, Toleration, Workload,
     },
     placement::{
-        ClusterSnapshot, Enforcement, NodeEvaluator, Placement, admission_tolerations, belongs,
-        flavor_tolerations, select_also,
+        ClusterSnapshot, Enforcement, NodeEvaluator, Placement, PodSetRequest,
+        admission_tolerations, belongs, flavor_tolerations, select_also,
     },
 };
 
@@ -66,6 +66,16 @@ pub fn further_classes(
     }
 }
 
+/// What the pod needs of a node if it has this template.
+pub fn request_of(
+    snapshot: ClusterSnapshot,
+    pod: &Pod,
+    template: &Template,
+    images: &[Image],
+) -> PodSetRequest {
+    PodSetRequest::new(snapshot, template, snapshot.enforcement_for(pod), images)
+}
+
 impl Release {
     pub fn applied_to(&self, template: &Template) -> Template {
         let mut template = template.clone();
@@ -98,16 +108,14 @@ impl<'a> PendingPod<'a> {
             .by(self.snapshot.enforcement_for(self.pod));
         let (flavors, placement) = self.placement(&evaluator, admission, extra)?;
 
+        let ungating = || self.ungating(&template, &flavors, &placement, domain.is_some());
         let mut release = Release {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             labels: workload.pod_updates().flat_map(|it| it.labels.clone()).collect(),
             annotations: workload.pod_updates().flat_map(|it| it.annotations.clone()).collect(),
             unchecked: self.images.is_empty(),
             tolerations: template.lacking(&placement.tolerations),
-            ungating: self
-                .pod
-                .is_gated()
-                .then(|| self.ungating(&template, &flavors, &placement, domain.is_some())),
+            ungating: self.pod.is_gated().then(ungating),
             ..Release::default()
         };
 
@@ -141,6 +149,12 @@ impl<'a> PendingPod<'a> {
             release.shared_warnings.push(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
         }
         Ok(Release { doubt: placement.doubt, ..release })
+    }
+
+    /// What the pod needs of a node once it is released.
+    pub fn request_after(&self, release: &Release) -> PodSetRequest {
+        let template = release.applied_to(&self.pod.template);
+        request_of(self.snapshot, self.pod, &template, self.images).within(&release.flavors)
     }
 
     /// The pod's template. If it is gated, also with the selectors of admission checks and topology.
@@ -200,13 +214,8 @@ impl<'a> PendingPod<'a> {
         let flavors = assigned.collect::<Result<Vec<_>, _>>().map_err(|it| not_ready(&it))?;
         if self.pod.node.is_some() {
             let key = &self.snapshot.policy.admission_taint_key;
-            let tolerations = [
-                flavor_tolerations(&flavors, key),
-                extra,
-                admission_tolerations(&flavors, key, None),
-            ]
-            .concat()
-            .into();
+            let admission = admission_tolerations(&flavors, key, None);
+            let tolerations = [flavor_tolerations(&flavors, key), extra, admission].concat().into();
             let doubt = Some("the pod had a node before it was admitted".into());
             return Ok((flavors, Placement { tolerations, doubt, ..Placement::default() }));
         }

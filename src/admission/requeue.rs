@@ -21,15 +21,10 @@ pub fn requeued_conditions(workload: &Workload, now: Timestamp) -> Vec<Condition
         eviction::ADMISSION_CHECK => workload.backing_off,
         _ => false,
     };
+    let unreserved = "The workload has no reservation";
     vec![
         Condition::new(condition::QUOTA_RESERVED, false, "Pending", message, now),
-        Condition::new(
-            condition::ADMITTED,
-            false,
-            "NoReservation",
-            "The workload has no reservation",
-            now,
-        ),
+        Condition::new(condition::ADMITTED, false, "NoReservation", unreserved, now),
         Condition::new(condition::REQUEUED, !kueue_resumes_it, reason, message, now),
     ]
 }

@@ -44,14 +44,10 @@ impl Resubmission {
         granted.extend(workload.pod_updates().flat_map(|it| it.tolerations.clone()));
 
         // Without these the pod could not have got its flavor, so they were its own.
-        let opts_in = |toleration: &Toleration| {
-            flavors.iter().any(|flavor| {
-                flavor
-                    .node_taints
-                    .iter()
-                    .any(|it| flavor.is_reserved_by(it) && toleration.tolerates(it))
-            })
-        };
+        let reserving = flavors
+            .iter()
+            .flat_map(|flavor| flavor.node_taints.iter().filter(|it| flavor.is_reserved_by(it)));
+        let opts_in = |own: &Toleration| reserving.clone().any(|it| own.tolerates(it));
         let is_granted =
             |it: &Toleration| granted.iter().any(|ours| ours.covers(it)) && !opts_in(it);
         let mut tolerations = pod.template.tolerations.clone();
@@ -77,13 +73,10 @@ impl Resubmission {
         workload: Option<&Workload>,
         now: Timestamp,
     ) -> Self {
-        let flavors: Vec<_> =
-            pod.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
-        Self::of(pod, snapshot, &flavors, workload.unwrap_or(&Workload::default())).backing_off(
-            pod,
-            SignedDuration::ZERO,
-            now,
-        )
+        let flavors = snapshot.cluster.flavors_named(&pod.released_towards);
+        let resubmission =
+            Self::of(pod, snapshot, &flavors, workload.unwrap_or(&Workload::default()));
+        resubmission.backing_off(pod, SignedDuration::ZERO, now)
     }
 
     /// The wait doubles with each deletion in a row, and is never shorter than `least`.
@@ -129,9 +122,8 @@ impl Resubmission {
         if let Some(added) = &self.added_placement {
             new.scheduling_gates.push(ADMISSION_GATE.into());
             new.template.node_selector.retain(|key, _| !added.node_selector.contains(key));
-            for NodeSelectorTerm { match_expressions: expressions, match_fields: fields } in
-                &mut new.template.terms
-            {
+            for term in &mut new.template.terms {
+                let (expressions, fields) = (&mut term.match_expressions, &mut term.match_fields);
                 expressions.truncate(expressions.len().saturating_sub(added.match_expressions));
                 fields.truncate(fields.len().saturating_sub(added.match_fields));
             }

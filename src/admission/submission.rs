@@ -7,7 +7,7 @@ use crate::{
         Flavor, GroupMembers, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Template,
         Topology, Workload, condition, is_object_name,
     },
-    placement::{ClusterSnapshot, NodeEvaluator},
+    placement::{ClusterSnapshot, NodeEvaluator, PodSetRequest},
 };
 
 /// The controller of Kueue's own admission check, which asks an autoscaler for nodes.
@@ -64,10 +64,8 @@ impl<'a> PendingPod<'a> {
         queued: Option<(&'a Workload, &'a PodSet)>,
     ) -> Self {
         let history = History::new(pod, snapshot, images, queued);
-        let choice = snapshot
-            .cluster
-            .route(&pod.id.namespace, queue)
-            .and_then(|(_, cluster_queue)| Choice::new(pod, cluster_queue, snapshot, history));
+        let route = snapshot.cluster.route(&pod.id.namespace, queue);
+        let choice = route.and_then(|(_, it)| Choice::new(pod, it, snapshot, history));
         let evaluator =
             NodeEvaluator::new(snapshot, &pod.template, images).by(snapshot.enforcement_for(pod));
         Self { pod, queue, snapshot, evaluator, choice, images, history }
@@ -79,7 +77,7 @@ impl<'a> PendingPod<'a> {
             queue: self.queue.into(),
             priority: self.priority()?,
             pod_sets: vec![PodSet {
-                topology: self.topology(),
+                topology: self.choice.as_ref().ok().and_then(Choice::topology).cloned(),
                 names_images: self.choice.as_ref().is_ok_and(|it| it.has_checks),
                 ..PodSet::single(self.template().map_err(|it| self.keeping_its_words(it))?)
             }],
@@ -164,12 +162,29 @@ impl<'a> PendingPod<'a> {
 
     /// Whether the queue still has every flavor that `workload` was given.
     pub fn is_still_offered(&self, workload: &Workload) -> bool {
-        let mut assigned = workload.admission.iter().flat_map(|it| it.usage.keys());
-        self.choice.as_ref().ok().is_none_or(|choice| assigned.all(|it| choice.offers(it)))
+        self.choice.iter().all(|choice| workload.flavors().all(|it| choice.offers(it)))
     }
 
-    fn topology(&self) -> Option<Topology> {
-        self.choice.as_ref().ok()?.topology().cloned()
+    /// Each combination of flavors that Kueue could assign for `template` and that suits the pod.
+    pub fn open_ways(&self, template: &Template) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
+        self.requests_in(self.choice.iter().flat_map(|it| it.open_to(template))).collect()
+    }
+
+    /// What the pod would need of a node in each combination that includes a fixed pool.
+    pub fn demands_in(&self, pool: &'a Flavor) -> Vec<PodSetRequest> {
+        let combinations = self.choice.iter().flat_map(|it| it.including(pool));
+        self.requests_in(combinations).map(|(_, request)| request).collect()
+    }
+
+    fn requests_in(
+        &self,
+        combinations: impl Iterator<Item = Vec<&'a Flavor>>,
+    ) -> impl Iterator<Item = (Vec<&'a Flavor>, PodSetRequest)> {
+        combinations.filter_map(|flavors| {
+            let placement = self.evaluator.placement(&flavors, &[]).ok()?;
+            let request = self.history.demand(&flavors, &placement);
+            Some((flavors, request))
+        })
     }
 
     fn priority(&self) -> Result<Priority, Notice> {
@@ -178,12 +193,10 @@ impl<'a> PendingPod<'a> {
                 self.pod.priority_class.clone().map_or(PriorityClass::None, PriorityClass::Pod);
             return Ok(Priority { value: self.pod.priority, class });
         };
-        let &value = self.snapshot.cluster.priority_classes.get(name).ok_or_else(|| {
-            Notice::new(
-                reason::PRIORITY_CLASS_NOT_FOUND,
-                format!("WorkloadPriorityClass {name:?} does not exist"),
-            )
-        })?;
+        let Some(&value) = self.snapshot.cluster.priority_classes.get(name) else {
+            let message = format!("WorkloadPriorityClass {name:?} does not exist");
+            return Err(Notice::new(reason::PRIORITY_CLASS_NOT_FOUND, message));
+        };
         Ok(Priority { value, class: PriorityClass::Workload(name.clone()) })
     }
 

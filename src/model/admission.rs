@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Labels, PodSet, quantity::add_to};
+use super::{Amounts, Labels, PodSet, Quantity, quantity::combine};
 
 /// Amounts by flavor name.
 pub type Usage = BTreeMap<String, Amounts>;
@@ -41,15 +41,14 @@ impl Admission {
     /// Pods that `pod_sets` have given back are not charged.
     pub fn new(cluster_queue: String, assignments: Vec<Assignment>, pod_sets: &[PodSet]) -> Self {
         let mut usage = Usage::new();
-        for assignment in &assignments {
-            let set = pod_sets.iter().find(|it| it.name == assignment.pod_set);
-            let left = set.map_or(assignment.count, PodSet::remaining);
-            for (flavor, amounts) in &assignment.usage {
-                let mut amounts = amounts.clone();
-                if left < assignment.count {
-                    amounts.values_mut().for_each(|it| *it = it.part(left, assignment.count));
-                }
-                add_to(usage.entry(flavor.clone()).or_default(), &amounts);
+        for Assignment { pod_set, count, usage: given, .. } in &assignments {
+            let left =
+                pod_sets.iter().find(|it| it.name == *pod_set).map_or(*count, PodSet::remaining);
+            let charged = |it: Quantity| if left < *count { it.part(left, *count) } else { it };
+            for (flavor, amounts) in given {
+                combine(usage.entry(flavor.clone()).or_default(), amounts, |sum, it| {
+                    sum + charged(it)
+                });
             }
         }
         Self { cluster_queue, usage, assignments }
@@ -59,8 +58,6 @@ impl Admission {
 impl Assignment {
     /// The domain of the pod set's `index`th pod.
     pub fn domain_of(&self, index: usize) -> Option<&Labels> {
-        let mut places =
-            self.domains.iter().flat_map(|(labels, count)| (0..*count).map(move |_| labels));
-        places.nth(index)
+        self.domains.iter().flat_map(|(labels, count)| (0..*count).map(move |_| labels)).nth(index)
     }
 }

@@ -58,6 +58,11 @@ impl Cluster {
         self.flavors.get(name).ok_or_else(|| format!("ResourceFlavor {name} does not exist"))
     }
 
+    /// Leaves out the flavors that do not exist.
+    pub fn flavors_named<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<&Flavor> {
+        names.into_iter().filter_map(|it| self.flavors.get(it)).collect()
+    }
+
     /// Whether DRA can provide an extended resource, which no node then needs to advertise.
     pub fn is_dra_backed(&self, resource: &str) -> bool {
         resource.starts_with("deviceclass.resource.kubernetes.io/")

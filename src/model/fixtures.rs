@@ -45,11 +45,8 @@ pub fn taints(text: &str) -> Vec<Taint> {
 
 /// Like [`taint`]; `Equal` with an equals sign and `Exists` without.
 pub fn toleration(text: &str) -> Toleration {
-    if text.contains('=') {
-        Toleration::equal(&taint(text))
-    } else {
-        Toleration::exists(&taint(text))
-    }
+    let taint = taint(text);
+    if text.contains('=') { Toleration::equal(&taint) } else { Toleration::exists(&taint) }
 }
 
 pub fn tolerations(text: &str) -> Vec<Toleration> {
@@ -149,11 +146,8 @@ impl Cluster {
             let flavor =
                 Flavor { name: name.into(), node_labels: labels(text), ..Flavor::default() };
             self.flavors.insert(name.into(), flavor);
-            group.flavors.push(FlavorQuota {
-                flavor: name.into(),
-                nominal: nominal.clone(),
-                ..FlavorQuota::default()
-            });
+            let (flavor, nominal) = (name.into(), nominal.clone());
+            group.flavors.push(FlavorQuota { flavor, nominal, ..FlavorQuota::default() });
         }
         self.queue_mut().groups.push(group);
         self
@@ -161,16 +155,10 @@ impl Cluster {
 
     /// Adds a Linux node.
     pub fn node(mut self, name: &str, arch: &str, own_labels: &str, own_taints: &str) -> Self {
-        let node = Node {
-            name: name.into(),
-            labels: labels(&format!(
-                "kubernetes.io/os=linux kubernetes.io/arch={arch} {own_labels}"
-            ))
-            .into(),
-            taints: taints(own_taints),
-            ..Node::default()
-        };
-        self.nodes.insert(name.into(), node);
+        let all = format!("kubernetes.io/os=linux kubernetes.io/arch={arch} {own_labels}");
+        let (labels, taints) = (labels(&all).into(), taints(own_taints));
+        self.nodes
+            .insert(name.into(), Node { name: name.into(), labels, taints, ..Node::default() });
         self
     }
 }

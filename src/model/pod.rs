@@ -180,10 +180,8 @@ impl Pod {
     /// When a pod that was created again may queue.
     pub fn back_off_end(&self) -> Option<Timestamp> {
         let wait = SignedDuration::from_secs(self.resubmission.back_off_seconds.into());
-        self.created
-            .checked_add(wait)
-            .ok()
-            .filter(|_| !wait.is_zero() && self.released_by.is_none())
+        let backs_off = !wait.is_zero() && self.released_by.is_none();
+        self.created.checked_add(wait).ok().filter(|_| backs_off)
     }
 
     pub fn has_done_its_work(&self) -> bool {

@@ -59,9 +59,13 @@ impl Quantity {
 }
 
 pub fn add_to(total: &mut Amounts, more: &Amounts) {
+    combine(total, more, ops::Add::add);
+}
+
+pub fn combine(total: &mut Amounts, more: &Amounts, how: impl Fn(Quantity, Quantity) -> Quantity) {
     for (resource, &amount) in more {
-        let sum = total.entry(resource.clone()).or_default();
-        *sum = *sum + amount;
+        let entry = total.entry(resource.clone()).or_default();
+        *entry = how(*entry, amount);
     }
 }
 

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Amounts, LabelSelector, Labels, NodeLabels, NodeSelectorTerm, Quantity, Taint, Template,
-    Toleration, tolerated,
+    Amounts, LabelSelector, Labels, NodeLabels, NodeSelectorTerm, Quantity, Requirement, Taint,
+    Template, Toleration, tolerated,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,24 +30,17 @@ impl Flavor {
     /// flavor's tolerations cancel its taints. Older versions skip more, never less.
     pub fn mismatch(&self, template: &Template) -> Option<String> {
         let name = &self.name;
-        let untolerated = self.node_taints.iter().find(|taint| {
-            taint.blocks_scheduling()
-                && !tolerated(taint, &template.tolerations)
-                && !tolerated(taint, &self.tolerations)
-        });
-        if let Some(taint) = untolerated {
+        let mut taints = self.node_taints.iter().filter(|it| it.blocks_scheduling());
+        let is_tolerated =
+            |it| tolerated(it, &template.tolerations) || tolerated(it, &self.tolerations);
+        if let Some(taint) = taints.find(|it| !is_tolerated(it)) {
             return Some(format!("flavor {name} has the untolerated taint {taint}"));
         }
         let labels = &self.node_labels;
-        let selected = template
-            .node_selector
-            .iter()
-            .all(|(key, wanted)| labels.get(key).is_none_or(|value| value == wanted));
-        let allows = |term: &NodeSelectorTerm| {
-            term.match_expressions
-                .iter()
-                .all(|it| !labels.contains_key(&it.key) || it.matches(labels))
-        };
+        let agrees = |(key, wanted)| labels.get(key).is_none_or(|value| value == wanted);
+        let selected = template.node_selector.iter().all(agrees);
+        let holds = |it: &Requirement| !labels.contains_key(&it.key) || it.matches(labels);
+        let allows = |term: &NodeSelectorTerm| term.match_expressions.iter().all(holds);
         let affine = template.terms.is_empty() || template.terms.iter().any(allows);
         (!selected || !affine)
             .then(|| format!("flavor {name} does not match the node selector or affinity"))

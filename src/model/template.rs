@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Labels, NodeSelectorTerm, Quantity, Toleration};
+use super::{Amounts, Labels, NodeSelectorTerm, Toleration, add_to, quantity::combine};
 
 pub const REQUIRED_AFFINITY: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -76,13 +76,6 @@ impl Resources {
     }
 }
 
-fn combine(total: &mut Amounts, more: &Amounts, how: fn(Quantity, Quantity) -> Quantity) {
-    for (resource, &amount) in more {
-        let entry = total.entry(resource.clone()).or_default();
-        *entry = how(*entry, amount);
-    }
-}
-
 impl Template {
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
@@ -90,23 +83,22 @@ impl Template {
 
     /// What the pod needs at its peak, by kube-scheduler's formula.
     pub fn requests(&self) -> Amounts {
-        let add = |a, b| a + b;
         let mut running = Amounts::new();
         let mut peak = Amounts::new();
         for container in &self.init_containers {
             let mut needed = container.resources.effective();
-            combine(&mut needed, &running, add);
+            add_to(&mut needed, &running);
             combine(&mut peak, &needed, Ord::max);
             if container.restart_policy.as_deref() == Some("Always") {
                 running = needed;
             }
         }
         for container in &self.containers {
-            combine(&mut running, &container.resources.effective(), add);
+            add_to(&mut running, &container.resources.effective());
         }
         combine(&mut peak, &running, Ord::max);
         peak.extend(self.resources.requests.clone());
-        combine(&mut peak, &self.overhead, add);
+        add_to(&mut peak, &self.overhead);
         peak
     }
 
@@ -179,9 +171,12 @@ mod tests {
         serde_json::from_value(spec).unwrap()
     }
 
+    fn app(cpu: u32) -> Value {
+        json!({"resources": {"requests": {"cpu": cpu}}})
+    }
+
     #[test]
     fn requests_follow_the_schedulers_formula() {
-        let app = |cpu| json!({"resources": {"requests": {"cpu": cpu}}});
         let sidecar =
             |cpu| json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": cpu}}});
         for (spec, expected) in [
@@ -206,12 +201,7 @@ mod tests {
         }});
         let resources = json!({"requests": {"cpu": "1"}, "limits": {"memory": "1Gi"}});
         let pod = template(json!({
-            "containers": [{
-                "name": "c",
-                "image": "i",
-                "env": [{"name": "A"}],
-                "resources": resources,
-            }],
+            "containers": [{"name": "c", "image": "i", "env": [{"name": "A"}], "resources": resources}],
             "affinity": {"nodeAffinity": required, "podAffinity": {}},
             "volumes": [{"name": "v"}],
         }));
@@ -226,13 +216,12 @@ mod tests {
 
     #[test]
     fn a_pruned_copy_is_still_sized_for_the_pod_and_a_smaller_one_is_not() {
-        let sized = |cpu| json!({"resources": {"requests": {"cpu": cpu}}});
-        let mut pod = template(json!({"containers": [sized(2)], "initContainers": [sized(1)]}));
+        let mut pod = template(json!({"containers": [app(2)], "initContainers": [app(1)]}));
         let pruned = pod.clone();
         pod.init_containers[0].restart_policy = Some("Always".into());
         pod.resources.requests = amounts("cpu=4");
         assert!(pruned.is_sized_for(&pod));
-        let smaller = template(json!({"containers": [sized(1)], "initContainers": [sized(1)]}));
+        let smaller = template(json!({"containers": [app(1)], "initContainers": [app(1)]}));
         assert!(!smaller.is_sized_for(&pod));
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Admission, Amounts, CohortRecord, GroupMembers, Labels, MemberSlot, PodId, Template,
-    Toleration, add_to,
+    Toleration, quantity::combine,
 };
 
 /// Kueue's condition types.
@@ -268,9 +268,9 @@ impl Workload {
     pub fn requests(&self) -> Amounts {
         let mut total = Amounts::new();
         for set in &self.pod_sets {
-            let mut amounts = set.template.requests();
-            amounts.values_mut().for_each(|it| *it = it.times(set.remaining()));
-            add_to(&mut total, &amounts);
+            combine(&mut total, &set.template.requests(), |sum, it| {
+                sum + it.times(set.remaining())
+            });
         }
         total
     }

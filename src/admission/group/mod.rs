@@ -81,15 +81,7 @@ impl<'a> PodGroup<'a> {
         Some(self.pending_pod_with(&member.pod, queue, member.images.as_deref()?))
     }
 
-    fn pending_pod_with<'b>(
-        &self,
-        pod: &'b Pod,
-        queue: &'b str,
-        images: &'b [Image],
-    ) -> PendingPod<'b>
-    where
-        'a: 'b,
-    {
+    fn pending_pod_with(self, pod: &'a Pod, queue: &'a str, images: &'a [Image]) -> PendingPod<'a> {
         let workload = self.workload().filter(|it| it.group_members().is_some());
         let queued = workload.and_then(|it| Some((&**it, it.pod_set_of(&pod.id)?)));
         PendingPod::new(pod, queue, self.assessor.snapshot, images, queued)

@@ -99,8 +99,7 @@ fn accept<'a>(
         group.group.pending_pod(assigned.member, &group.workload.queue).ok_or(None)?;
     let choice =
         pending_pod.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
-    let flavors: Vec<_> =
-        assigned.share.flavors().flat_map(|it| snapshot.cluster.flavor(it)).collect();
+    let flavors = snapshot.cluster.flavors_named(assigned.share.flavors());
     if let Some(objection) = flavors.iter().find_map(|it| choice.objection(it)) {
         return Err(Some(unfit(name, &objection)));
     }
@@ -114,21 +113,11 @@ fn accept<'a>(
     if let Some(flavor) = flavors.iter().find(|it| it.mismatch(&alone).is_some()) {
         return Err(Some(unfit(name, &format!("no node of flavor {} is open to it", flavor.name))));
     }
-    let pod = &assigned.member.pod;
-    let demand = PodSetRequest::new(
-        snapshot,
-        &release.applied_to(&pod.template),
-        snapshot.enforcement_for(pod),
-        pending_pod.images,
-    )
-    .within(&release.flavors);
-    if flavors.iter().any(|it| it.is_fixed_pool)
-        && room(snapshot, from_ref(&demand)) != Room::Enough
-    {
-        return Err(Some(Notice::new(
-            reason::NO_ROOM,
-            format!("No node has room for it beside the rest of group {name}"),
-        )));
+    let demand = pending_pod.request_after(&release);
+    let is_fixed = flavors.iter().any(|it| it.is_fixed_pool);
+    if is_fixed && room(snapshot, from_ref(&demand)) != Room::Enough {
+        let message = format!("No node has room for it beside the rest of group {name}");
+        return Err(Some(Notice::new(reason::NO_ROOM, message)));
     }
     Ok(demand)
 }

@@ -55,9 +55,8 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
 }
 
 /// A group that lacks a member is not ready, whatever the others are.
-fn reprieve(
-    GroupWorkload { group, workload, record, members }: &GroupWorkload<'_>,
-) -> Option<Reprieve> {
+fn reprieve(group: &GroupWorkload<'_>) -> Option<Reprieve> {
+    let GroupWorkload { group, workload, record, members } = group;
     let slots = record.slots.iter().flatten().filter(|it| **it != MemberSlot::Done);
     let pods = members.iter().map(|it| &*it.member.pod);
     let working: Vec<_> = pods.filter(|it| !it.has_done_its_work()).collect();

@@ -23,11 +23,10 @@ pub fn arrange<'a>(
     let alone = |member: &&'a Member| Some(group.pending_pod(member, queue)?.submission());
     let alone: Vec<_> =
         members.iter().map(alone).collect::<Option<_>>().ok_or_else(WaitReasons::default)?;
-    let faults = members.iter().zip(&alone);
-    if let Some(hold) = WaitReasons::by(
-        faults.filter_map(|(it, own)| Some((it.pod.id.clone(), own.clone().err()?))),
-    ) {
-        return Err(hold);
+    let fault =
+        |(it, own): (&&Member, &Result<_, _>)| Some((it.pod.id.clone(), own.clone().err()?));
+    if let Some(reasons) = WaitReasons::by(members.iter().zip(&alone).filter_map(fault)) {
+        return Err(reasons);
     }
     let priorities = alone.into_iter().flatten().map(|it| it.priority);
     let priority = priorities.min_by_key(|it| Reverse(it.value)).unwrap_or_default();
@@ -49,16 +48,11 @@ pub fn arrange<'a>(
             "The group's pods have over {MOST_POD_SETS} shapes, the most that a Workload can hold. Pods of one shape have the same resources and placement rules"
         ))));
     }
-    let slots = |members: Vec<&Member>| {
-        members.iter().map(|it| MemberSlot::Taken(it.pod.id.clone())).collect()
-    };
-    let (pod_sets, slots) = sets
-        .into_iter()
-        .zip(1..)
-        .map(|((set, members), number)| {
-            (PodSet { name: format!("shape-{number}"), ..set }, slots(members))
-        })
-        .unzip();
+    let (mut pod_sets, mut slots) = (Vec::new(), Vec::new());
+    for ((set, members), number) in sets.into_iter().zip(1..) {
+        pod_sets.push(PodSet { name: format!("shape-{number}"), ..set });
+        slots.push(members.iter().map(|it| MemberSlot::Taken(it.pod.id.clone())).collect());
+    }
     Ok((Submission { queue: queue.into(), priority, pod_sets }, slots))
 }
 

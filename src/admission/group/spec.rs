@@ -1,5 +1,7 @@
 //! What the members of a group must agree on.
 
+use std::fmt::Display;
+
 use crate::{
     admission::reason,
     model::{Notice, Pod},
@@ -36,16 +38,15 @@ impl<'a> GroupSpec<'a> {
     /// `source` says whose terms these are.
     pub fn accepted_by(&self, pod: &Pod, source: &str) -> Result<(), Notice> {
         let (own, name) = (GroupSpec::of(pod)?, &pod.id.name);
+        let disagreement = |what: &str, theirs: &dyn Display, own: &dyn Display| {
+            Err(invalid(format!(
+                "The group disagrees on {what}: {source} has {theirs}, and pod {name} has {own}"
+            )))
+        };
         if own.total != self.total {
-            Err(invalid(format!(
-                "The group disagrees on {TOTAL}: {source} has {}, and pod {name} has {}",
-                self.total, own.total
-            )))
+            disagreement(TOTAL, &self.total, &own.total)
         } else if own.queue != self.queue {
-            Err(invalid(format!(
-                "The group disagrees on its queue: {source} has {}, and pod {name} has {}",
-                self.queue, own.queue
-            )))
+            disagreement("its queue", &self.queue, &own.queue)
         } else {
             Ok(())
         }

@@ -9,7 +9,7 @@ use crate::{
         ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, Template, Toleration,
         Topology,
     },
-    placement::{ClusterSnapshot, Infeasible, NodeEvaluator, Placement, PodSetRequest},
+    placement::{ClusterSnapshot, Infeasible, NodeEvaluator, Placement},
 };
 
 /// Kueue picks a flavor in each resource group, and every such combination has to be judged.
@@ -38,27 +38,23 @@ impl<'a> Choice<'a> {
         history: History<'a>,
     ) -> Result<Self, String> {
         let (cluster, demand) = (snapshot.cluster, queue.demand(&pod.template, 1));
-        let groups = queue
-            .groups
-            .iter()
-            .filter(|group| !group.share_of(&demand).is_empty())
+        let groups = queue.groups.iter().filter(|group| !group.share_of(&demand).is_empty());
+        let groups = groups
             .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
-            .collect::<Result<_, _>>()?;
+            .collect::<Result<Vec<Vec<_>>, _>>()?;
         let (admission_key, all) =
             (&snapshot.policy.admission_taint_key, cluster.flavors_of(queue)?);
         let has_checks = !queue.admission_checks.is_empty() && !history.has_old_workload();
-        Ok(Self { pod, admission_key, all, groups, forgone: vec![], has_checks, history }
-            .confined_to(&pod.released_towards))
+        // A pod that has lost its Workload still tolerates its old flavors. Charged to others, it
+        // could run on quota that it does not hold.
+        let is_old = |it: &&Flavor| pod.released_towards.contains(&it.name);
+        let used_groups = groups.iter().filter(|group| group.iter().any(is_old));
+        let forgone = used_groups.flatten().copied().filter(|it| !is_old(it)).collect();
+        Ok(Self { pod, admission_key, all, groups, forgone, has_checks, history })
     }
 
-    /// A pod that has lost its Workload still tolerates its old flavors. Charged to others, it
-    /// could run on quota that it does not hold.
-    fn confined_to(mut self, flavors: &[String]) -> Self {
-        for group in self.groups.iter().filter(|it| it.iter().any(|it| flavors.contains(&it.name)))
-        {
-            self.forgone.extend(group.iter().filter(|it| !flavors.contains(&it.name)));
-        }
-        self
+    fn way(&self, evaluator: &NodeEvaluator<'_>, flavors: Vec<&'a Flavor>) -> Way<'a> {
+        Way { outcome: self.history.placement(evaluator, &flavors, &[]), flavors }
     }
 
     /// The Workload template for a pod that has no node yet, or why it is held.
@@ -68,19 +64,13 @@ impl<'a> Choice<'a> {
             return self.also_in_other_groups(evaluator, &[], &[], self.pod.template.clone());
         }
         let usable = self.groups.iter().map(|it| self.usable(it)).collect::<Result<Vec<_>, _>>()?;
-        let combinations = combinations(&usable);
+        let combinations = combinations(usable.clone(), |_| true);
         if combinations.is_empty() {
             let message =
                 format!("The queue offers over {MOST_COMBINATIONS} combinations of flavors");
             return Err(Notice::new(reason::CANNOT_STEER, message));
         }
-        let ways: Vec<Way<'_>> = combinations
-            .into_iter()
-            .map(|flavors| Way {
-                outcome: self.history.placement(evaluator, &flavors, &[]),
-                flavors,
-            })
-            .collect();
+        let ways = Vec::from_iter(combinations.into_iter().map(|it| self.way(evaluator, it)));
 
         // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
         // it, as an autoscaler may yet add a node, but only if there is no other way.
@@ -119,10 +109,7 @@ impl<'a> Choice<'a> {
         bases.extend(ways.is_empty().then_some(&[][..]));
         let (mut allowed, mut ways) = (allowed.to_vec(), ways.to_vec());
         for &flavor in others.iter().filter(|it| self.objection(it).is_none()) {
-            let way = |base: &&[&'a Flavor]| {
-                let flavors = [base, &[flavor][..]].concat();
-                Way { outcome: self.history.placement(evaluator, &flavors, &[]), flavors }
-            };
+            let way = |base: &&[_]| self.way(evaluator, [base, &[flavor][..]].concat());
             let own: Vec<_> = bases.iter().map(way).collect();
             // Affinity for the sake of a flavor that the pod could never be on would be wasted.
             let is_harmless =
@@ -145,10 +132,8 @@ impl<'a> Choice<'a> {
     }
 
     fn cannot_exclude(&self, flavor: &Flavor, ways: &[Way<'_>]) -> Notice {
-        let obstacle = ways
-            .iter()
-            .filter(|way| way.flavors.iter().any(|it| it.name == flavor.name))
-            .find_map(|way| way.outcome.as_ref().err());
+        let mut own = ways.iter().filter(|way| way.flavors.iter().any(|it| it.name == flavor.name));
+        let obstacle = own.find_map(|way| way.outcome.as_ref().err());
         if let Some(full @ Infeasible::NoRoom(_)) = obstacle {
             return notice::blocked([(&[flavor][..], full)]);
         }
@@ -223,40 +208,17 @@ impl<'a> Choice<'a> {
         asks != flavor.topology_aware
     }
 
-    /// Each combination of flavors that Kueue could give a Workload with `template`, and that the
-    /// pod could be released to.
-    pub fn open_ways(
-        &self,
-        evaluator: &NodeEvaluator<'_>,
-        template: &Template,
-    ) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
-        let mut groups = self.groups.clone();
-        groups.iter_mut().for_each(|group| {
-            group.retain(|it| it.mismatch(template).is_none() && !self.is_passed_over(it));
-        });
-        let open = |flavors: Vec<&'a Flavor>| {
-            let demand = self.history.demand(&flavors, &evaluator.placement(&flavors, &[]).ok()?);
-            Some((flavors, demand))
-        };
-        combinations(&groups).into_iter().filter_map(open).collect()
+    /// The combinations that Kueue could assign to a Workload with `template`.
+    pub fn open_to(&self, template: &Template) -> Vec<Vec<&'a Flavor>> {
+        let is_open = |it: &Flavor| it.mismatch(template).is_none() && !self.is_passed_over(it);
+        combinations(self.groups.clone(), is_open)
     }
 
-    /// What the pod would ask of the nodes in each way that leads to a fixed pool.
-    pub fn demands_in(
-        &self,
-        evaluator: &NodeEvaluator<'_>,
-        pool: &'a Flavor,
-    ) -> Vec<PodSetRequest> {
-        let mut groups: Vec<_> =
-            self.groups.iter().filter(|it| !it.contains(&pool)).cloned().collect();
-        groups.push(vec![pool]);
-        groups
-            .iter_mut()
-            .for_each(|it| it.retain(|it| self.offers(&it.name) && self.objection(it).is_none()));
-        let demand = |flavors: &Vec<_>| {
-            Some(self.history.demand(flavors, &evaluator.placement(flavors, &[]).ok()?))
-        };
-        combinations(&groups).iter().filter_map(demand).collect()
+    /// The combinations that the pod may use and that include `pool`.
+    pub fn including(&self, pool: &'a Flavor) -> Vec<Vec<&'a Flavor>> {
+        let others = self.groups.iter().filter(|it| !it.contains(&pool)).cloned();
+        let is_usable = |it: &Flavor| self.offers(&it.name) && self.objection(it).is_none();
+        combinations(others.chain([vec![pool]]).collect(), is_usable)
     }
 
     pub fn offers(&self, flavor: &str) -> bool {
@@ -272,20 +234,15 @@ impl<'a> Choice<'a> {
         // In a StrictFIFO queue, a Workload that matches no flavor would block all behind it.
         let objections: Vec<_> = flavors.iter().filter_map(|it| self.objection(it)).collect();
         let detail = if flavors.is_empty() { "it has none".into() } else { objections.join("; ") };
-        Err(Notice::new(
-            reason::NO_MATCHING_FLAVOR,
-            format!("No flavor of the queue suits the pod: {detail}"),
-        ))
+        let message = format!("No flavor of the queue suits the pod: {detail}");
+        Err(Notice::new(reason::NO_MATCHING_FLAVOR, message))
     }
 
     pub fn objection(&self, flavor: &Flavor) -> Option<String> {
-        if self.forgone.contains(&flavor) {
-            return Some(format!(
-                "the pod was released towards another flavor than {}",
-                flavor.name
-            ));
-        }
         let name = &flavor.name;
+        if self.forgone.contains(&flavor) {
+            return Some(format!("the pod was released towards another flavor than {name}"));
+        }
         if flavor.topology_aware && !self.pod.is_gated() {
             return Some(format!(
                 "flavor {name} is topology-aware, which needs a pod created with the scheduling gate {ADMISSION_GATE}"
@@ -315,16 +272,20 @@ fn blocked(ways: &[Way<'_>]) -> Notice {
     )
 }
 
-/// One flavor from each group, in every way. None if those are too many to judge.
-pub fn combinations<'a>(groups: &[Vec<&'a Flavor>]) -> Vec<Vec<&'a Flavor>> {
+/// Every way to pick one flavor that `is_open` from each group. Empty if there are too many.
+pub fn combinations(
+    mut groups: Vec<Vec<&Flavor>>,
+    is_open: impl Fn(&Flavor) -> bool,
+) -> Vec<Vec<&Flavor>> {
+    groups.iter_mut().for_each(|group| group.retain(|it| is_open(it)));
     if groups.iter().map(Vec::len).fold(1, usize::saturating_mul) > MOST_COMBINATIONS {
         return vec![];
     }
     groups.iter().fold(vec![vec![]], |so_far, group| {
-        let extended = |start: &Vec<_>| {
-            group.iter().map(|&it| [start, &[it][..]].concat()).collect::<Vec<_>>()
-        };
-        so_far.iter().flat_map(extended).collect()
+        so_far
+            .iter()
+            .flat_map(|start| group.iter().map(|&it| [start, &[it][..]].concat()))
+            .collect()
     })
 }
 

@@ -48,25 +48,22 @@ impl<'a> Choice<'a> {
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
         // So does the autoscaler behind a ProvisioningRequest.
         let picks_nodes = |flavor: &Flavor| flavor.topology_aware || self.has_checks;
-        let mut permanent_taints = vec![NodeSelectorTerm::default(); allowed.len()];
-        for (flavor, node_affinity) in
-            allowed.iter().zip(&mut permanent_taints).filter(|it| picks_nodes(it.0))
+        let mut affinities = vec![NodeSelectorTerm::default(); allowed.len()];
+        for (flavor, affinity) in allowed.iter().zip(&mut affinities).filter(|it| picks_nodes(it.0))
         {
             let mut ways = ways.iter().filter(|way| way.flavors.contains(flavor));
             if let Some(placement) = ways.find_map(|way| way.outcome.as_ref().ok()) {
                 template.tolerations.extend(template.lacking(&placement.tolerations));
-                *node_affinity = placement.node_affinity.term(&self.pod.id.uid);
+                *affinity = placement.node_affinity.term(&self.pod.id.uid);
             }
         }
         let steered = |others: &[&Flavor]| {
-            let rules = allowed
-                .iter()
-                .zip(&permanent_taints)
-                .map(|(it, node_affinity)| signature(it, others).and(node_affinity));
+            let rules =
+                allowed.iter().zip(&affinities).map(|(it, own)| signature(it, others).and(own));
             let terms = rules.flat_map(|it| template.terms_and(&it));
             Template { terms: terms.collect(), ..template.clone() }
         };
-        let is_fenced = permanent_taints.iter().any(|it| *it != NodeSelectorTerm::default());
+        let is_fenced = affinities.iter().any(|it| *it != NodeSelectorTerm::default());
         let loose = if is_fenced { steered(&[]) } else { template.clone() };
         let chosen = if intruder(&loose).is_some() { steered(&self.all) } else { loose };
         intruder(&chosen).map_or(Ok(chosen), Err)
@@ -89,14 +86,10 @@ fn signature(flavor: &Flavor, others: &[&Flavor]) -> NodeSelectorTerm {
         others.iter().chain([&flavor]).flat_map(|it| it.node_labels.keys()).collect();
     let rule = |key: &String| {
         let value = flavor.node_labels.get(key);
-        Requirement::new(
-            key,
-            if value.is_some() { Operator::In } else { Operator::DoesNotExist },
-            value,
-        )
+        Requirement::new(key, value.map_or(Operator::DoesNotExist, |_| Operator::In), value)
     };
     NodeSelectorTerm {
         match_expressions: keys.into_iter().map(rule).collect(),
-        ..NodeSelectorTerm::default()
+        match_fields: vec![],
     }
 }

@@ -13,11 +13,16 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use self::round::Round;
-use super::{EvictionSettings, Member, ReconcileInput, assess::Assessor, group, readiness, reason};
+use super::{
+    EvictionSettings, Member, ReconcileInput, assess::Assessor, group, readiness, reason,
+    release::request_of, submission::PendingPod,
+};
 use crate::{
     compat::Image,
-    model::{ClusterQueue, Notice, Parking, Pod, PodId, QueueingStrategy, Workload, condition},
-    placement::{ClusterSnapshot, PodSetRequest, fits_now},
+    model::{
+        ClusterQueue, Notice, Parking, Pod, PodId, PodSet, QueueingStrategy, Workload, condition,
+    },
+    placement::{ClusterSnapshot, fits_now},
 };
 
 /// How long Workloads step aside: enough to park them all, delete a pod and admit another.
@@ -50,10 +55,8 @@ impl Beneficiary {
     /// Whether it calls for the deletion of this pod, which is one of `members`.
     pub fn is_at_cost_of(&self, pod: &Pod, members: &[Member]) -> bool {
         let Self::Spare { member, spare } = self else { return true };
-        *member == pod.id
-            && members.iter().any(|it| {
-                it.pod.id == *spare && it.pod.seeks_node() && it.pod.released_by.is_none()
-            })
+        let is_unreleased = |it: &Pod| it.seeks_node() && it.released_by.is_none();
+        *member == pod.id && members.iter().any(|it| it.pod.id == *spare && is_unreleased(&it.pod))
     }
 }
 
@@ -72,6 +75,23 @@ pub struct WorkloadPods<'a> {
     pub pods: Vec<(&'a Pod, Vec<Image>)>,
     /// Whether the pods' scheduler has shown no life since a node last changed or gained room.
     pub scheduler_is_silent: bool,
+}
+
+impl WorkloadPods<'_> {
+    /// The first pod of a pod set, and its images.
+    fn first_of(&self, set: &PodSet) -> Option<&(&Pod, Vec<Image>)> {
+        let is_of_set = |pod| self.workload.pod_set_of(pod).is_some_and(|it| it.name == set.name);
+        self.pods.iter().find(|(pod, _)| is_of_set(&pod.id))
+    }
+
+    pub(super) fn pending_pod<'a>(
+        &'a self,
+        snapshot: ClusterSnapshot<'a>,
+        set: &'a PodSet,
+    ) -> Option<PendingPod<'a>> {
+        let ((pod, images), workload) = (self.first_of(set)?, self.workload);
+        Some(PendingPod::new(pod, &workload.queue, snapshot, images, Some((workload, set))))
+    }
 }
 
 /// Deletions that together let one thing run. Workloads are named by UID.
@@ -155,12 +175,9 @@ pub fn timeout_decisions<'a>(
         };
         let ahead = passed_over.iter().filter(is_rival).map(|it| it.0.workload.uid.clone());
         let Workload { namespace, name, .. } = waiter.workload.clone();
+        let description = waiter.workload.description();
         found.push(TimeoutDecision {
-            beneficiary: Beneficiary::Work {
-                namespace,
-                name,
-                description: waiter.workload.description(),
-            },
+            beneficiary: Beneficiary::Work { namespace, name, description },
             victims: victims.iter().map(|it| it.uid.clone()).collect(),
             ahead: ahead.collect(),
         });
@@ -219,15 +236,13 @@ fn is_stuck(
     last_heard: &HashMap<&str, Option<Timestamp>>,
 ) -> bool {
     let is_refused = |(pod, images): &(&Pod, Vec<Image>)| {
-        let demand =
-            [PodSetRequest::new(snapshot, &pod.template, snapshot.enforcement_for(pod), images)];
+        let demand = [request_of(snapshot, pod, &pod.template, images)];
         // A scheduler writes nothing if it has nothing new to say. So its old refusal counts if it
         // has been at work since the release, or if no node is open to the pod anyway.
         let heard = last_heard.get(pod.scheduler.as_str()).copied().flatten();
+        let since_release = heard.zip(pod.released_at).map(|(heard, at)| heard.duration_since(at));
         let is_current = pod.refused_since_release
-            || heard
-                .zip(pod.released_at)
-                .is_some_and(|(heard, released)| heard.duration_since(released) > ROUNDING)
+            || since_release > Some(ROUNDING)
             || demand[0].open_nodes(snapshot).next().is_none();
         pod.unschedulable.is_some()
             && is_current

@@ -1,12 +1,18 @@
 //! The search for what a deletion would let run, with the quota as it would be afterwards.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    slice::from_ref,
+};
 
 use jiff::Timestamp;
 
 use super::{Beneficiary, TimeoutDecision, WorkloadPods};
 use crate::{
-    admission::{Resubmission, readiness, steering::combinations, submission::PendingPod},
+    admission::{
+        Resubmission, readiness, release::request_of, steering::combinations,
+        submission::PendingPod,
+    },
     compat::Image,
     model::{
         Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
@@ -77,18 +83,15 @@ impl<'a> Round<'a> {
         // A group that has lost a member would not form again.
         let is_whole =
             pods.len() == workload.pod_sets.iter().map(|it| it.remaining() as usize).sum::<usize>();
-        if !is_whole
-            || !pods.iter().all(|(pod, _)| pod.would_return() && pod.unschedulable.is_some())
-        {
+        let can_move = |pod: &Pod| pod.would_return() && pod.unschedulable.is_some();
+        if !is_whole || !pods.iter().all(|(pod, _)| can_move(pod)) {
             return None;
         }
         self.post(held, Ledger::refund);
         let mut taken = Vec::new();
         for set in workload.pod_sets.iter().filter(|it| it.remaining() > 0) {
-            let member = pods.iter().find(|(pod, _)| workload.pod_set_of(&pod.id) == Some(set));
-            let Some(wanted) =
-                member.and_then(|it| self.elsewhere(workload, queue, it, set.remaining()))
-            else {
+            let elsewhere = |it| self.elsewhere(workload, queue, it, set.remaining());
+            let Some(wanted) = blocker.first_of(set).and_then(elsewhere) else {
                 taken.iter().for_each(|it| self.post(it, Ledger::refund));
                 self.post(held, Ledger::charge);
                 return None;
@@ -112,78 +115,46 @@ impl<'a> Round<'a> {
     ) -> Option<Admission> {
         let snapshot = self.snapshot;
         // Whatever else refuses the pod here may well refuse it there.
-        if fits_now(
-            snapshot,
-            &[PodSetRequest::new(snapshot, &pod.template, snapshot.enforcement_for(pod), images)],
-        ) {
+        if fits_now(snapshot, &[request_of(snapshot, pod, &pod.template, images)]) {
             return None;
         }
-        let own: Vec<_> =
-            pod.released_towards.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
+        let own = snapshot.cluster.flavors_named(&pod.released_towards);
         let mut copy = Resubmission::of(pod, snapshot, &own, workload).applied_to(pod);
         copy.resubmission.unplaced_in.clone_from(&pod.released_towards);
         // Nodes that have joined its flavor so far have not helped.
         copy.created = Timestamp::MAX;
         let pending_pod = PendingPod::new(&copy, &workload.queue, snapshot, images, None);
         let set = PodSet { count, ..pending_pod.submission().ok()?.pod_sets.pop()? };
-        let ways =
-            pending_pod.choice.as_ref().ok()?.open_ways(&pending_pod.evaluator, &set.template);
+        let ways = pending_pod.open_ways(&set.template);
         if ways.iter().any(|(flavors, _)| flavors.iter().all(|it| own.contains(it))) {
             return None;
         }
-        let roomy = ways
-            .into_iter()
-            .filter(|(_, demand)| fits_now(snapshot, &[demand.clone().times(count)]));
+        let roomy = ways.into_iter().filter(|it| fits_now(snapshot, &[it.1.clone().times(count)]));
         roomy.map(|(flavors, _)| charge(queue, &set, &flavors)).find(|it| self.has_quota_for(it))
     }
 
     /// The quota that the waiter would be charged, in flavors whose nodes could take it now.
-    pub fn placeable(
-        &self,
-        waiter: &WorkloadPods<'_>,
-        queue: &'a ClusterQueue,
-    ) -> Option<Admission> {
+    pub fn placeable(&self, waiter: &WorkloadPods, queue: &ClusterQueue) -> Option<Admission> {
+        let snapshot = self.snapshot;
         let is_blocked = |flavor: &&Flavor| {
             self.blockers.iter().any(|it| it.workload.flavors().any(|it| *it == flavor.name))
         };
         let (mut wanted, mut demands) = (Admission::default(), Vec::new());
-        for (index, set) in waiter.workload.pod_sets.iter().enumerate() {
-            let mut ways = self.ways(waiter, index, queue);
+        for set in &waiter.workload.pod_sets {
+            let mut ways = match waiter.pending_pod(snapshot, set) {
+                Some(pod) => pod.open_ways(&set.template),
+                None => ways_of_a_job(snapshot, queue, set),
+            };
             ways.sort_by_key(|(flavors, _)| !flavors.iter().any(is_blocked));
-            let fits =
-                |way: &(_, PodSetRequest)| fits_now(self.snapshot, std::slice::from_ref(&way.1));
-            let (flavors, demand) = ways.into_iter().find(fits)?;
+            let (flavors, demand) =
+                ways.into_iter().find(|it| fits_now(snapshot, from_ref(&it.1)))?;
             for (flavor, amounts) in charge(queue, set, &flavors).usage {
                 add_to(wanted.usage.entry(flavor).or_default(), &amounts);
             }
             demands.push(demand);
         }
         wanted.cluster_queue.clone_from(&queue.name);
-        (fits_now(self.snapshot, &demands) && !self.shares_a_hidden_obstacle(waiter))
-            .then_some(wanted)
-    }
-
-    fn ways(
-        &self,
-        WorkloadPods { workload, pods, .. }: &WorkloadPods<'_>,
-        index: usize,
-        queue: &'a ClusterQueue,
-    ) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
-        let (snapshot, set) = (self.snapshot, &workload.pod_sets[index]);
-        let is_of_set =
-            |pod: &Pod| workload.pod_set_of(&pod.id).is_some_and(|it| it.name == set.name);
-        let Some((pod, images)) = pods.iter().find(|it| is_of_set(it.0)) else {
-            return ways_of_a_job(snapshot, queue, set);
-        };
-        let pending_pod =
-            PendingPod::new(pod, &workload.queue, snapshot, images, Some((workload, set)));
-        let ways = pending_pod
-            .choice
-            .iter()
-            .flat_map(|it| it.open_ways(&pending_pod.evaluator, &set.template));
-        let lasting = |flavor: &&Flavor| snapshot.cluster.flavors.get(&flavor.name);
-        ways.map(|(flavors, demand)| (flavors.iter().filter_map(lasting).collect(), demand))
-            .collect()
+        (fits_now(snapshot, &demands) && !self.shares_a_hidden_obstacle(waiter)).then_some(wanted)
     }
 
     /// Whether the waiter has the very scheduler, gates or constraints that keep a blocker off a
@@ -194,17 +165,9 @@ impl<'a> Round<'a> {
             if pod.unschedulable.is_none() {
                 return would_go_unseen(waiter, pod);
             }
-            let demand = || {
-                PodSetRequest::new(
-                    self.snapshot,
-                    &pod.template,
-                    self.snapshot.enforcement_for(pod),
-                    images,
-                )
-            };
             pod.other_constraints.is_some()
                 && waiter.pods.iter().any(|it| it.0.other_constraints == pod.other_constraints)
-                && fits_now(self.snapshot, &[demand()])
+                && fits_now(self.snapshot, &[request_of(self.snapshot, pod, &pod.template, images)])
         })
     }
 
@@ -228,17 +191,13 @@ impl<'a> Round<'a> {
             let blocks_all =
                 |it: &&Workload| self.blocks_admission && readiness::timed_out(it).is_some();
             victims.extend(blockers.into_iter().filter(blocks_all));
-            victims
-                .iter()
-                .flat_map(|it| &it.admission)
-                .for_each(|it| self.post(it, Ledger::refund));
+            let held = victims.iter().flat_map(|it| &it.admission);
+            held.for_each(|it| self.post(it, Ledger::refund));
         } else {
-            let held = Vec::from_iter(
-                blockers.iter().filter_map(|it| Some((*it, it.admission.as_ref()?))),
-            );
-            held.iter().for_each(|it| self.post(it.1, Ledger::refund));
+            let held = blockers.iter().filter_map(|it| Some((*it, it.admission.as_ref()?)));
+            held.clone().for_each(|it| self.post(it.1, Ledger::refund));
             let is_enough = self.has_quota_for(wanted);
-            for (blocker, admission) in held.into_iter().rev() {
+            for (blocker, admission) in held.rev() {
                 self.post(admission, Ledger::charge);
                 if is_enough && !self.has_quota_for(wanted) {
                     self.post(admission, Ledger::refund);
@@ -298,19 +257,16 @@ fn ways_of_a_job<'a>(
 ) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
     let demand = queue.demand(&set.template, 1);
     let drawn_on = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
-    let open = |group: &ResourceGroup| -> Vec<&'a Flavor> {
-        let flavors = group.flavors.iter().flat_map(|it| snapshot.cluster.flavor(&it.flavor));
-        flavors.filter(|it| it.mismatch(&set.template).is_none()).collect()
+    let flavors = |group: &ResourceGroup| {
+        snapshot.cluster.flavors_named(group.flavors.iter().map(|it| &it.flavor))
     };
     let way = |flavors: Vec<&'a Flavor>| {
         let mut started = set.template.clone();
         started.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         started.tolerations.extend(flavors.iter().flat_map(|it| it.tolerations.clone()));
-        (
-            flavors,
-            PodSetRequest::new(snapshot, &started, Enforcement::Tolerations, &[])
-                .times(set.remaining()),
-        )
+        let request = PodSetRequest::new(snapshot, &started, Enforcement::Tolerations, &[]);
+        (flavors, request.times(set.remaining()))
     };
-    combinations(&Vec::from_iter(drawn_on.map(open))).into_iter().map(way).collect()
+    let is_open = |it: &Flavor| it.mismatch(&set.template).is_none();
+    combinations(drawn_on.map(flavors).collect(), is_open).into_iter().map(way).collect()
 }
