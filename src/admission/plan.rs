@@ -118,9 +118,9 @@ fn notify(
         reason::NOT_QUEUED => pod.waiting.iter().all(|it| it.reason == reason::NOT_QUEUED),
         _ => false,
     };
-    if is_needless
-        || [&pod.waiting, &pod.admitted_notice].iter().any(|it| it.as_ref() == Some(&notice))
-    {
+    let is_written =
+        [&pod.waiting, &pod.admitted_notice].into_iter().flatten().any(|it| *it == notice);
+    if is_needless || is_written {
         return PodStep::Wait(None);
     }
     let due = unexplained_since.map_or(pod.created + QUIET_START, |it| it + KUEUES_SILENCE);

@@ -145,13 +145,11 @@ impl<'a> QueuedWorkload<'a> {
 
     /// What would be submitted now. `None` if the Workload cannot be edited to be that.
     fn wanted(&self) -> Result<Option<Submission>, WaitReasons> {
-        match self.group {
-            Some(group) => group.wanted(),
-            None => {
-                let alone = self.pending_pods().next().map(PendingPod::submission);
-                alone.transpose().map_err(WaitReasons::for_all)
-            }
+        if let Some(group) = self.group {
+            return group.wanted();
         }
+        let alone = self.pending_pods().next().map(PendingPod::submission);
+        alone.transpose().map_err(WaitReasons::for_all)
     }
 
     fn pending(&self, wanted: Result<Submission, WaitReasons>) -> Progress {
@@ -183,18 +181,15 @@ impl<'a> QueuedWorkload<'a> {
         let release = |(member, pod): (&AssignedMember<'_>, &Option<PendingPod<'_>>)| {
             Some(pod.as_ref()?.release(&member.share, member.share.admission.as_ref()?))
         };
-        let Some(outcomes) =
-            members.iter().zip(&self.pods).map(release).collect::<Option<Vec<_>>>()
-        else {
+        let outcomes: Option<Vec<_>> = members.iter().zip(&self.pods).map(release).collect();
+        let Some(outcomes) = outcomes else {
             return held_for(None, None);
         };
         let releases = match outcomes.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(releases) => releases,
             Err(why) if self.has_lost_a_spec() => return self.park(Parking::new(workload, why)),
             // Submitting the same Workload again would only get the same answer.
-            Err(why)
-                if self.wanted().is_ok_and(|it| it.iter().any(|new| self.steers_like(new))) =>
-            {
+            Err(why) if matches!(self.wanted(), Ok(Some(it)) if self.steers_like(&it)) => {
                 return self.park(Parking::with_back_off(workload, why, now));
             }
             Err(_) => return delete("the assigned flavors cannot run its pods"),

@@ -5,7 +5,7 @@ use crate::{
     compat::Image,
     model::{
         Flavor, GroupMembers, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Template,
-        Topology, Workload, condition, is_object_name,
+        Workload, condition, is_object_name,
     },
     placement::{ClusterSnapshot, NodeEvaluator, PodSetRequest},
 };

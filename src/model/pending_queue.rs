@@ -83,9 +83,9 @@ mod tests {
     #[test]
     fn a_parked_class_stays_parked_whoever_joins_it() {
         let mut queue = PendingQueue::default();
-        [(7, 'b'), (8, 'c'), (7, 'd')]
-            .into_iter()
-            .for_each(|(class, order)| queue.join(class, order));
+        for (class, order) in [(7, 'b'), (8, 'c'), (7, 'd')] {
+            queue.join(class, order);
+        }
         queue.wake_fresh();
         queue.park(7);
         queue.join(7, 'a');

@@ -79,9 +79,8 @@ fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
         }
         Err(reasons) => (reasons, None),
     };
-    pods.extend(
-        chosen.iter().map(|it| group.waiting(it, reasons.reason_for(&it.pod)).until(until)),
-    );
+    let waiting = chosen.iter().map(|it| group.waiting(it, reasons.reason_for(&it.pod)));
+    pods.extend(waiting.map(|it| it.until(until)));
     (pods, action)
 }
 
@@ -95,10 +94,8 @@ fn counts_again(group: PodGroup<'_>, pod: &Pod) -> bool {
 }
 
 fn still_to_run(group: PodGroup<'_>, spec: GroupSpec<'_>) -> usize {
-    let pods = group.members().iter().map(|it| &it.pod);
-    let done = pods.filter(|it| {
-        it.carried_over && it.phase == Phase::Succeeded && GroupSpec::of(it) == Ok(spec)
-    });
+    let pods = group.members().iter().map(|it| &it.pod).filter(|it| it.carried_over);
+    let done = pods.filter(|it| it.phase == Phase::Succeeded && GroupSpec::of(it) == Ok(spec));
     spec.total.saturating_sub(done.count()).max(1)
 }
 

@@ -12,8 +12,11 @@ mod spec;
 
 use std::sync::Arc;
 
-pub(super) use self::slots::{AssignedMember, GroupWorkload};
 pub use self::spec::GroupSpec;
+pub(super) use self::{
+    replacement::stuck_member_and_spare,
+    slots::{AssignedMember, GroupWorkload},
+};
 use super::{
     Assessment, Member, PodAssessment, assess::Assessor, queued::QueuedWorkload,
     submission::PendingPod,
@@ -37,15 +40,6 @@ pub(super) fn assess(assessor: Assessor<'_>, id: &GroupId) -> Assessment {
     };
     assessment.pods.extend(group.stopping_unreleased());
     assessment
-}
-
-/// See [`replacement::stuck_member_and_spare`].
-pub(super) fn stuck_member_and_spare<'a>(
-    assessor: Assessor<'a>,
-    is_stuck: impl Fn(&Member) -> bool,
-) -> Option<(&'a Pod, &'a Pod)> {
-    let group = GroupWorkload::new(PodGroup { assessor, id: assessor.input.group.as_ref()? })?;
-    replacement::stuck_member_and_spare(&group, is_stuck)
 }
 
 #[derive(Clone, Copy)]

@@ -2,9 +2,9 @@
 
 use std::slice::from_ref;
 
-use super::{AssignedMember, GroupWorkload};
+use super::{AssignedMember, GroupWorkload, PodGroup};
 use crate::{
-    admission::{Member, PodAssessment, reason, resubmission},
+    admission::{Member, PodAssessment, assess::Assessor, reason, resubmission},
     model::{ADMISSION_GATE, MemberSlot, Notice, Pod},
     placement::{PodSetRequest, Room, fits_now, room},
 };
@@ -25,10 +25,10 @@ pub fn fill(group: &GroupWorkload<'_>, slots: &mut [Vec<MemberSlot>]) -> Vec<Pod
 
 /// A member that `is_stuck`, and a spare pod that a node could take now if it had that one's slot.
 pub fn stuck_member_and_spare<'a>(
-    group: &GroupWorkload<'a>,
+    assessor: Assessor<'a>,
     is_stuck: impl Fn(&Member) -> bool,
 ) -> Option<(&'a Pod, &'a Pod)> {
-    let assessor = group.group.assessor;
+    let group = &GroupWorkload::new(PodGroup { assessor, id: assessor.input.group.as_ref()? })?;
     let mut spares = group.spares();
     spares.retain(|Member { pod, .. }| {
         resubmission::back_off(pod, assessor.now).is_none()

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{admission::reason::*, model::condition};
+use crate::admission::reason::*;
 
 const DELETING: EvictionSettings = EvictionSettings {
     on_bypass: BypassResponse::Delete,
@@ -10,8 +10,7 @@ const DELETING: EvictionSettings = EvictionSettings {
 
 /// `node` is `name` if a scheduler chose it, and `name!` if the pod did.
 fn intruder(own: &str, node: &str) -> Scene {
-    let mut scene = Scene::new().pod(|pod| {
-        pod.template.tolerations = tolerations(own);
+    let mut scene = Scene::new().tolerating(own).pod(|pod| {
         pod.node = Some(node.trim_end_matches('!').to_owned()).filter(|it| !it.is_empty());
         pod.named_its_node = node.ends_with('!');
     });
@@ -86,14 +85,13 @@ fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
 
 #[test]
 fn only_growth_beyond_the_charge_counts_as_a_resize() {
-    let sized =
-        |requests| released().pod(|pod| pod.template = template(requests)).workload(admitted());
-    assert_eq!(sized("cpu=500m").step(), PodStep::Wait(None));
+    let sized = |requests| released().requesting(requests).workload(admitted());
+    assert!(sized("cpu=500m").is_idle());
     for grown in ["cpu=2", "cpu=1 memory=1Gi"] {
         let reported = sized(grown).flagged(RESIZED);
         let only_bypass = EvictionSettings { on_resize: BypassResponse::Report, ..DELETING };
         let reported = Scene { rules: only_bypass, ..reported };
-        assert_eq!(reported.step(), PodStep::Wait(None));
+        assert!(reported.is_idle());
         Scene { rules: DELETING, ..reported }.eviction();
     }
 }
@@ -101,20 +99,20 @@ fn only_growth_beyond_the_charge_counts_as_a_resize() {
 #[test]
 fn a_pod_that_outlives_its_workload_while_stopping_is_reported_once() {
     let stopping = || released().pod(|pod| pod.deletion_due = Some(at(90)));
-    assert_eq!(stopping().flagged(QUOTA_FREED_EARLY).step(), PodStep::Wait(None));
-    let finished = admitted().with(condition::FINISHED, true, "");
-    assert_eq!(stopping().workload(finished).step(), PodStep::Wait(None));
+    assert!(stopping().flagged(QUOTA_FREED_EARLY).is_idle());
+    let finished = admitted().with(FINISHED, true, "");
+    assert!(stopping().workload(finished).is_idle());
 }
 
 #[test]
 fn a_pod_that_is_not_ours_is_never_deleted() {
     let unlabelled = |scene: Scene| Scene { rules: DELETING, ..scene.pod(|pod| pod.queue = None) };
-    assert_eq!(unlabelled(intruder(":", "s")).step(), PodStep::Wait(None));
+    assert!(unlabelled(intruder(":", "s")).is_idle());
     let lost = unlabelled(released()).flagged(ADMISSION_LOST);
     let misinformed = Scene { pod: lost.pod.clone(), ..Scene::new() }
         .pod(|pod| pod.admitted_notice = Some(Notice::new(QUEUE_LABEL_IGNORED, "")));
-    assert_eq!(misinformed.notice().reason, RUNNING_WITHOUT_QUOTA);
-    assert_eq!(Scene { second: 9999, ..lost }.step(), PodStep::Wait(None));
+    assert_eq!(misinformed.reason(), RUNNING_WITHOUT_QUOTA);
+    assert!(Scene { second: 9999, ..lost }.is_idle());
 }
 
 #[test]
@@ -130,10 +128,8 @@ fn a_copied_record_of_a_release_is_no_bypass_without_the_toleration() {
 #[test]
 fn a_pod_that_a_budget_shelters_is_flagged_only_if_its_quota_is_already_gone() {
     let blocked = |active| {
-        let evicted = Workload { active, ..admitted().with(condition::EVICTED, true, "") };
-        released()
-            .pod(|pod| pod.waiting = Some(Notice::new(EVICTION_BLOCKED, "")))
-            .workload(evicted)
+        let scene = released().pod(|pod| pod.waiting = Some(Notice::new(EVICTION_BLOCKED, "")));
+        scene.workload(Workload { active, ..preempted() })
     };
     blocked(true).eviction();
     blocked(false).flagged(QUOTA_FREED_EARLY).eviction();

@@ -1,11 +1,7 @@
 use jiff::SignedDuration;
 
 use super::*;
-use crate::model::{Priority, condition::*};
-
-pub fn preempted() -> Workload {
-    admitted().with(EVICTED, true, "Preempted")
-}
+use crate::model::Priority;
 
 #[test]
 fn the_preemptor_is_found_in_either_kueues_words_and_named() {
@@ -34,17 +30,12 @@ fn quota_is_freed_when_the_setting_says() {
         (FreeQuota::AfterGrace, true, 100, true),
         (FreeQuota::OnStop, true, 9999, false),
     ] {
-        let scene = released().workload(preempted()).pod(|pod| {
+        let mut scene = released().workload(preempted()).pod(|pod| {
             pod.deletion_due = Some(at(90));
             pod.marked_for_eviction = is_ours.then(|| reason::PREEMPTED.into());
         });
-        let plan = Scene {
-            second,
-            rules: EvictionSettings { free_quota, ..EvictionSettings::default() },
-            ..scene
-        }
-        .plan();
-        assert_eq!(plan.change.is_some(), expected, "{free_quota:?} {is_ours} {second}");
+        (scene.second, scene.rules.free_quota) = (second, free_quota);
+        assert_eq!(scene.plan().change.is_some(), expected, "{free_quota:?} {is_ours} {second}");
     }
 }
 
@@ -54,7 +45,7 @@ fn a_pod_without_a_node_is_reported_and_is_not_deleted_for_time_alone() {
         (pod.node, pod.released_towards) = (None, vec!["spot".into()]);
         pod.unschedulable = Some("0/2 nodes are available".into());
     });
-    scene.cluster.nodes.get_mut("s").unwrap().cordoned = true;
+    scene.cluster.node_mut("s").cordoned = true;
     scene.rules.placement_timeout = Some(SignedDuration::from_mins(1));
     assert_eq!(scene.step(), PodStep::Wait(Some(at(69))));
 
@@ -64,10 +55,10 @@ fn a_pod_without_a_node_is_reported_and_is_not_deleted_for_time_alone() {
     assert_eq!(scene.notice(), report);
     scene = scene.pod(|pod| pod.admitted_notice = Some(report));
     scene.second = 86_400;
-    assert_eq!(scene.step(), PodStep::Wait(None));
+    assert!(scene.is_idle());
 
     scene.extras.timeout = Some(Timeout::Delete(super::timeout::for_work()));
     let expected = format!("On no node for too long, so its quota is freed for Pod ns/next. {why}");
     assert_eq!(scene.eviction().notice.message, expected);
-    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).notice().reason, reason::ADMITTED);
+    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).reason(), reason::ADMITTED);
 }

@@ -33,12 +33,12 @@ fn with_its_spec_lost(mut scene: Scene) -> Scene {
 
 #[test]
 fn a_pod_without_a_record_stays_held_or_steered_while_the_registry_is_silent() {
-    assert_eq!(held().image("").step(), PodStep::Wait(None));
+    assert!(held().image("").is_idle());
     held().image("amd64").submission();
 
     let steered = || without_a_record(Scene::new().image("arm64").queued());
-    assert_eq!(steered().image("").notice().reason, reason::PENDING);
-    assert!(matches!(steered().image("amd64 arm64").action(), Some(WorkloadAction::Resteer(_))));
+    assert_eq!(steered().image("").reason(), reason::PENDING);
+    assert!(matches!(steered().image("amd64 arm64").action(), Some(Resteer(_))));
 }
 
 #[test]
@@ -61,9 +61,9 @@ fn a_pod_without_a_record_is_not_released_blindly_to_mixed_nodes_after_an_upgrad
 
 #[test]
 fn a_pod_whose_spec_is_lost_keeps_its_place_and_takes_no_quota() {
-    assert_eq!(with_its_spec_lost(held()).step(), PodStep::Wait(None));
-    assert_eq!(with_its_spec_lost(Scene::new()).notice().reason, reason::UNKNOWN_COMPATIBILITY);
-    assert_eq!(with_its_spec_lost(Scene::new().queued()).notice().reason, reason::PENDING);
+    assert!(with_its_spec_lost(held()).is_idle());
+    assert_eq!(with_its_spec_lost(Scene::new()).reason(), reason::UNKNOWN_COMPATIBILITY);
+    assert_eq!(with_its_spec_lost(Scene::new().queued()).reason(), reason::PENDING);
     assert_eq!(with_its_spec_lost(Scene::new().workload(admitted())).parking().until, None);
 }
 
@@ -76,13 +76,13 @@ fn a_pools_last_node_speaks_for_it_while_it_is_replaced() {
             scene.cluster.gaps.departed = std::mem::take(&mut scene.cluster.nodes);
             scene
         };
-        assert_eq!(scene("s390x").notice().reason, reason::INCOMPATIBLE_IMAGE);
-        assert_eq!(scene("amd64").open_flavors(&scene("amd64").submitted()), "spot");
+        assert_eq!(scene("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
+        assert_eq!(scene("amd64").open_flavors(), "spot");
         assert_eq!(scene("amd64").workload(admitted()).release().doubt, None);
 
         let mut at_zero = scene("s390x");
         at_zero.cluster.gaps.departed.clear();
-        assert_eq!(at_zero.open_flavors(&at_zero.submitted()), "regular spot");
+        assert_eq!(at_zero.open_flavors(), "regular spot");
     }
 }
 
@@ -91,7 +91,7 @@ fn a_held_pod_stays_held_if_its_pool_emptied_before_this_process_started() {
     let mut scene = held();
     scene.cluster.nodes.remove("s");
     scene.cluster.gaps.unobserved.insert("spot".into());
-    assert_eq!(scene.step(), PodStep::Wait(None));
+    assert!(scene.is_idle());
     let private = Image { name: "private".into(), ..Image::built_for("") };
     let pod = Pod { evidence: Some("{}".into()), ..scene.pod.clone().unwrap() };
     let images = Some(vec![Image::built_for("s390x"), private]);
@@ -116,11 +116,8 @@ fn a_node_of_a_new_class_opens_nothing_until_it_has_had_time_to_publish_features
             let evaluator =
                 NodeEvaluator::new(snapshot, &template("cpu=1"), &images).by(enforcement);
             let outcome = evaluator.placement(&[&cluster.flavors["spot"]], &[]);
-            assert_eq!(
-                matches!(outcome, Err(Infeasible::Incompatible(_))),
-                is_young,
-                "{outcome:?}"
-            );
+            let is_closed = matches!(outcome, Err(Infeasible::Incompatible(_)));
+            assert_eq!(is_closed, is_young, "{outcome:?}");
         }
     }
 }
@@ -128,10 +125,8 @@ fn a_node_of_a_new_class_opens_nothing_until_it_has_had_time_to_publish_features
 #[test]
 fn an_extended_resource_that_dra_provides_does_not_switch_the_check_off() {
     for resource in ["example.com/gpu", "deviceclass.resource.kubernetes.io/gpu"] {
-        let mut scene = Scene::new()
-            .image("s390x")
-            .pod(|pod| pod.template = template(&format!("cpu=1 {resource}=1")));
+        let mut scene = Scene::new().image("s390x").requesting(&format!("cpu=1 {resource}=1"));
         scene.cluster.device_classes.insert("gpu".into(), "example.com/gpu".into());
-        assert_eq!(scene.notice().reason, reason::INCOMPATIBLE_IMAGE, "{resource}");
+        assert_eq!(scene.reason(), reason::INCOMPATIBLE_IMAGE, "{resource}");
     }
 }

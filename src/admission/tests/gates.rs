@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{ADMISSION_GATE, AdmissionCheckState, Operator, Topology, condition};
+use crate::model::{ADMISSION_GATE, AdmissionCheckState, Operator, Topology};
 
 /// One flavor over an amd64 and an arm64 node, neither of which has a taint.
 fn gated() -> Scene {
@@ -7,16 +7,14 @@ fn gated() -> Scene {
         .group("cpu=1", &[("spot", "tier=spot")])
         .node("x86", "amd64", "tier=spot", "")
         .node("arm", "arm64", "tier=spot", "");
-    Scene { cluster, ..Scene::new() }.pod(|pod| pod.scheduling_gates = vec![ADMISSION_GATE.into()])
+    Scene::of(cluster).pod(|pod| pod.scheduling_gates = vec![ADMISSION_GATE.into()])
 }
 
 fn checked(selector: &str) -> Workload {
     let update = serde_json::json!([{"name": "main", "nodeSelector": labels(selector)}]);
     let pod_set_updates = serde_json::from_value(update).unwrap();
-    Workload {
-        checks: vec![AdmissionCheckState { pod_set_updates, ..AdmissionCheckState::default() }],
-        ..admitted()
-    }
+    let check = AdmissionCheckState { pod_set_updates, ..AdmissionCheckState::default() };
+    Workload { checks: vec![check], ..admitted() }
 }
 
 #[test]
@@ -24,21 +22,17 @@ fn a_gated_pod_is_confined_to_the_nodes_of_its_flavor_that_can_run_it() {
     let ungating = |image| gated().image(image).workload(admitted()).release().ungating.unwrap();
     let narrowed = ungating("amd64");
     assert_eq!(narrowed.node_selector, labels("tier=spot"));
-    assert_eq!(
-        narrowed.terms[0].match_expressions,
-        [requirement("kubernetes.io/arch", Operator::In, "amd64")]
-    );
+    let on_amd64 = requirement("kubernetes.io/arch", Operator::In, "amd64");
+    assert_eq!(narrowed.terms[0].match_expressions, [on_amd64]);
     assert_eq!(ungating("amd64 arm64").terms, []);
-    assert_eq!(gated().image("s390x").notice().reason, reason::INCOMPATIBLE_IMAGE);
+    assert_eq!(gated().image("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
 }
 
 #[test]
 fn a_gated_pod_is_no_bypass_and_is_requeued_whatever_it_tolerates() {
-    let scene = || gated().pod(|pod| pod.template.tolerations = tolerations("gate"));
-    let submitted = Workload { pod_sets: scene().submission().pod_sets, ..pending() };
-    assert_eq!(scene().workload(submitted).notice().reason, reason::PENDING);
-    let evicted = admitted().with(condition::EVICTED, true, "Preempted");
-    assert!(matches!(scene().workload(evicted).action(), Some(WorkloadAction::Requeue)));
+    let scene = || gated().tolerating("gate");
+    assert_eq!(scene().queued().reason(), reason::PENDING);
+    assert_eq!(scene().workload(preempted()).action(), Some(Requeue));
 }
 
 #[test]
@@ -46,10 +40,8 @@ fn an_admission_checks_selector_is_added_and_judged() {
     let on_arm = || checked("kubernetes.io/arch=arm64");
     let release = gated().workload(on_arm()).release();
     assert_eq!(release.warnings, []);
-    assert_eq!(
-        release.ungating.unwrap().node_selector,
-        labels("tier=spot kubernetes.io/arch=arm64")
-    );
+    let selector = release.ungating.unwrap().node_selector;
+    assert_eq!(selector, labels("tier=spot kubernetes.io/arch=arm64"));
     let notice = gated().image("amd64").workload(on_arm()).parking();
     assert_eq!(notice.reason, reason::INCOMPATIBLE_IMAGE);
     let notice = gated().workload(checked("tier=regular")).parking();
@@ -63,10 +55,8 @@ fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
         scene.cluster.flavor_mut("spot").topology_aware = true;
         scene
     };
-    let notice = scene()
-        .pod(|pod| pod.scheduling_gates.clear())
-        .flagged(reason::UNTAINTED_NODE_IN_REACH)
-        .notice();
+    let ungated = scene().pod(|pod| pod.scheduling_gates.clear());
+    let notice = ungated.flagged(reason::UNTAINTED_NODE_IN_REACH).notice();
     assert_eq!(notice.reason, reason::NO_MATCHING_FLAVOR);
     assert!(notice.message.ends_with("scheduling gate tollgate.dev/admission"), "{notice:?}");
 

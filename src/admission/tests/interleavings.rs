@@ -63,10 +63,8 @@ fn play(world: &mut World, chosen: Move) -> Option<()> {
         |index: usize| last.map(|last| if index == usize::MAX { last } else { index % (last + 1) });
     match chosen {
         Move::Create { name, priority, resubmit } => {
-            world.create(
-                &name.to_string(),
-                Pod { priority, resubmit, ..crate::model::fixtures::pod("cpu=1") },
-            );
+            let pod = Pod { priority, resubmit, ..crate::model::fixtures::pod("cpu=1") };
+            world.create(&name.to_string(), pod);
         }
         Move::Reconcile { pod, pod_lag, workload_lag } => {
             let known = world.known(pod_lag, workload_lag);
@@ -77,9 +75,8 @@ fn play(world: &mut World, chosen: Move) -> Option<()> {
         Move::Crash(index) => world.crash(task(index)?),
         Move::Tend(index) => tend(world, &*pod(index)?),
         Move::Succeed(index) => {
-            world.change(&*pod(index).filter(|it| it.node.is_some())?, |it| {
-                it.phase = Phase::Succeeded
-            });
+            let running = pod(index).filter(|it| it.node.is_some())?;
+            world.change(&running, |it| it.phase = Phase::Succeeded);
         }
         Move::Delete(index) => world.delete(&*pod(index)?),
         Move::Unlabel(index) => world.change(&*pod(index)?, |it| it.queue = None),
@@ -87,7 +84,7 @@ fn play(world: &mut World, chosen: Move) -> Option<()> {
     Some(())
 }
 
-fn open_nodes<'a>(world: &'a World, pod: &'a Pod) -> impl Iterator<Item = &'a crate::model::Node> {
+fn open_nodes<'a>(world: &'a World, pod: &'a Pod) -> impl Iterator<Item = &'a Node> {
     let nodes = world.cluster.nodes.values();
     nodes.filter(|it| it.taints.iter().all(|it| tolerated(it, &pod.template.tolerations)))
 }

@@ -1,37 +1,31 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{AdmissionCheckState, Phase, Priority, PriorityClass, condition::*};
+use crate::model::{AdmissionCheckState, Phase, Priority, PriorityClass};
 
 /// The type, status and reason of the condition that the step sets.
 #[track_caller]
 fn mirrored(scene: &Scene) -> String {
-    let Some(WorkloadAction::SetCondition(it)) = scene.action() else {
-        panic!("nothing mirrored: {:?}", scene.plan())
-    };
+    let Some(SetCondition(it)) = scene.action() else { panic!("{:?}", scene.plan()) };
     format!("{}={} {}", it.kind, it.status, it.reason)
 }
 
 #[test]
 fn nothing_is_submitted_before_the_images_are_inspected() {
-    assert_eq!(Scene { image: None, ..Scene::new() }.step(), PodStep::Wait(None));
+    assert!(Scene { image: None, ..Scene::new() }.is_idle());
 }
 
 #[test]
 fn a_workload_priority_class_beats_the_pods_priority_and_must_exist() {
     let mut scene =
         Scene::new().pod(|pod| (pod.priority, pod.priority_class) = (7, Some("seven".into())));
-    assert_eq!(
-        scene.submission().priority,
-        Priority { value: 7, class: PriorityClass::Pod("seven".into()) }
-    );
+    let class = PriorityClass::Pod("seven".into());
+    assert_eq!(scene.submission().priority, Priority { value: 7, class });
     scene = scene.pod(|pod| pod.workload_priority_class = Some("nine".into()));
-    assert_eq!(scene.notice().reason, reason::PRIORITY_CLASS_NOT_FOUND);
+    assert_eq!(scene.reason(), reason::PRIORITY_CLASS_NOT_FOUND);
     scene.cluster.priority_classes.insert("nine".into(), 9);
-    assert_eq!(
-        scene.submission().priority,
-        Priority { value: 9, class: PriorityClass::Workload("nine".into()) }
-    );
+    let class = PriorityClass::Workload("nine".into());
+    assert_eq!(scene.submission().priority, Priority { value: 9, class });
 }
 
 #[test]
@@ -40,22 +34,17 @@ fn what_kueue_cannot_take_is_refused_on_the_pod() {
         let notice = Scene::new().pod(|pod| pod.queue = Some(name.into())).notice();
         assert_eq!(notice.reason, reason::INVALID_QUEUE_NAME, "{name}");
     }
-    assert_eq!(
-        Scene::new().pod(|pod| pod.template = template("cpu=10E")).notice().reason,
-        reason::REQUEST_TOO_LARGE
-    );
+    assert_eq!(Scene::new().requesting("cpu=10E").reason(), reason::REQUEST_TOO_LARGE);
     let misspelt = Some(Image::built_for("amd64").with_spec("compatibility: []"));
-    assert_eq!(Scene { image: misspelt, ..Scene::new() }.notice().reason, reason::INVALID_SPEC);
+    assert_eq!(Scene { image: misspelt, ..Scene::new() }.reason(), reason::INVALID_SPEC);
 }
 
 #[test]
 fn a_missing_queue_holds_back_only_a_workload_that_might_need_steering() {
     let lost = || Scene::new().pod(|pod| pod.queue = Some("other".into()));
     assert_eq!(lost().submission().queue, "other");
-    assert_eq!(
-        lost().image("amd64").notice().message,
-        "LocalQueue other does not exist in namespace ns"
-    );
+    let message = lost().image("amd64").notice().message;
+    assert_eq!(message, "LocalQueue other does not exist in namespace ns");
 }
 
 #[test]
@@ -65,7 +54,7 @@ fn a_reason_is_told_once_and_not_during_a_short_wait() {
     assert_eq!(notice, Notice::new(reason::PENDING, "Waiting in queue lq: as Kueue put it"));
     let young = Scene { second: 1, ..scene };
     assert_eq!(young.step(), PodStep::Wait(Some(at(2))));
-    assert_eq!(young.pod(|pod| pod.waiting = Some(notice)).step(), PodStep::Wait(None));
+    assert!(young.pod(|pod| pod.waiting = Some(notice)).is_idle());
 
     let silent = Scene::new().workload(pending());
     assert_eq!(silent.notice().message, "Waiting in queue lq");
@@ -77,21 +66,18 @@ fn kueues_running_figures_are_left_out_so_that_the_reason_stays_the_same() {
     let mut workload = pending().with(QUOTA_RESERVED, false, "Pending");
     workload.conditions[0].message =
         "short of cpu in a, 500m more needed, short of cpu in b, 2 more needed. Pending".into();
-    assert_eq!(
-        Scene::new().workload(workload).notice().message,
-        "Waiting in queue lq: short of cpu in a, short of cpu in b. Pending"
-    );
+    let message = Scene::new().workload(workload).notice().message;
+    assert_eq!(message, "Waiting in queue lq: short of cpu in a, short of cpu in b. Pending");
 }
 
 #[test]
 fn a_pod_that_leaves_the_queue_is_told_so_before_its_workload_goes() {
     let left = |reason| {
-        Scene::new()
-            .pod(|pod| (pod.queue, pod.waiting) = (None, Some(Notice::new(reason, ""))))
-            .workload(pending())
+        let waiting = Some(Notice::new(reason, ""));
+        Scene::new().pod(|pod| (pod.queue, pod.waiting) = (None, waiting)).workload(pending())
     };
-    assert_eq!(left(reason::PENDING).notice().reason, reason::NOT_QUEUED);
-    assert!(matches!(left(reason::NOT_QUEUED).action(), Some(WorkloadAction::Delete(_))));
+    assert_eq!(left(reason::PENDING).reason(), reason::NOT_QUEUED);
+    assert!(left(reason::NOT_QUEUED).deletes_workload());
 }
 
 #[test]
@@ -104,12 +90,12 @@ fn a_class_that_can_run_a_released_pod_is_opened_while_it_has_no_node() {
     assert!(matches!(scene.step(), PodStep::Wait(_)));
     scene.cluster = scene.cluster.node("new", "amd64", "tier=spot", "tier=spot gate=new");
     assert_eq!(scene.pod_action(), Some(PodAction::AddTolerations(tolerations("gate=new"))));
-    assert_eq!(scene.pod(|pod| pod.node = Some("s".into())).step(), PodStep::Wait(None));
+    assert!(scene.pod(|pod| pod.node = Some("s".into())).is_idle());
 }
 
 #[test]
 fn a_running_pod_is_not_touched_when_its_node_stops_matching() {
-    assert_eq!(released().image("s390x").workload(admitted()).step(), PodStep::Wait(None));
+    assert!(released().image("s390x").workload(admitted()).is_idle());
 }
 
 #[test]
@@ -126,9 +112,7 @@ fn release_adds_only_the_tolerations_that_the_pod_lacks() {
         ("tier=spot:", "gate"),
         ("tier gate", ""),
     ] {
-        let scene = Scene::new()
-            .pod(|pod| pod.template.tolerations = tolerations(own))
-            .workload(admitted());
+        let scene = Scene::new().tolerating(own).workload(admitted());
         assert_eq!(scene.release().tolerations, tolerations(added), "{own}");
         assert_eq!(scene.release().warnings.len() + scene.release().shared_warnings.len(), 0);
     }
@@ -148,10 +132,9 @@ fn admission_checks_are_waited_for_and_their_updates_applied() {
         pod_set_updates: vec![serde_json::from_value(update).unwrap()],
     };
     let checked = Workload { checks: vec![check], ..admitted() };
-    assert_eq!(
-        Scene::new().workload(checked.clone().with(ADMITTED, false, "")).notice().message,
-        "Quota is reserved in queue lq, but admission check budget is Pending: asked"
-    );
+    let notice = Scene::new().workload(checked.clone().with(ADMITTED, false, "")).notice();
+    let expected = "Quota is reserved in queue lq, but admission check budget is Pending: asked";
+    assert_eq!(notice.message, expected);
     let release = Scene::new().workload(checked).release();
     assert_eq!(release.tolerations, tolerations("tier=spot provisioned gate"));
     assert_eq!(release.annotations, labels("ticket=1"));
@@ -164,35 +147,28 @@ fn an_assessment_gives_its_reason_at_once_and_however_often_it_has_been_written(
     let notice = young.assessment().pods.remove(0).notice;
     assert_eq!(notice.as_ref().unwrap().reason, reason::INCOMPATIBLE_IMAGE);
     let told = Scene { second: 60, ..young }.pod(|pod| pod.waiting.clone_from(&notice));
-    assert_eq!(
-        (told.assessment().pods.remove(0).notice, told.step()),
-        (notice, PodStep::Wait(None))
-    );
+    assert_eq!(told.assessment().pods[0].notice, notice);
+    assert!(told.is_idle());
 
     let bound =
         Scene::new().pod(|pod| pod.node = Some("s".into())).flagged(reason::ON_UNTAINTED_NODE);
     let Assessment { pods, change, .. } = bound.assessment();
     assert_eq!(pods[0].bypass.as_ref().unwrap().notice.reason, reason::ON_UNTAINTED_NODE);
-    assert!(matches!(change.unwrap().action, WorkloadAction::Create(..)));
+    assert!(matches!(change.unwrap().action, Create(..)));
 }
 
 #[test]
 fn eviction_deletes_a_released_pod_and_requeues_a_waiting_one() {
-    let evicted = || admitted().with(EVICTED, true, "Preempted");
-    let preempted = PodAction::Evict(Eviction {
-        notice: Notice::new(reason::PREEMPTED, "as Kueue put it"),
-        resubmission: None,
-    });
-    assert_eq!(released().workload(evicted()).pod_action(), Some(preempted.clone()));
-    assert!(matches!(Scene::new().workload(evicted()).action(), Some(WorkloadAction::Requeue)));
-
-    let released_by_go = Scene::new().pod(|pod| pod.template.tolerations = tolerations("gate:"));
-    assert_eq!(released_by_go.workload(evicted()).pod_action(), Some(preempted));
+    let notice = Notice::new(reason::PREEMPTED, "as Kueue put it");
+    let eviction = Eviction { notice, resubmission: None };
+    let released_by_go = Scene::new().tolerating("gate:");
+    for scene in [released(), released_by_go] {
+        assert_eq!(scene.workload(preempted()).eviction(), eviction);
+    }
     let on_untainted_node = Scene::new().pod(|pod| pod.node = Some("other".into()));
-    assert!(matches!(
-        on_untainted_node.workload(evicted()).action(),
-        Some(WorkloadAction::Requeue)
-    ));
+    for scene in [Scene::new(), on_untainted_node] {
+        assert_eq!(scene.workload(preempted()).action(), Some(Requeue));
+    }
 }
 
 #[test]
@@ -208,29 +184,21 @@ fn a_requeued_workload_is_parked_only_if_kueue_will_resume_it() {
     ] {
         let workload = Workload { backing_off, ..admitted().with(EVICTED, true, reason) };
         let after = Workload { conditions: requeued_conditions(&workload, at(0)), ..workload };
-        assert_eq!(
-            (after.is(REQUEUED), after.is(ADMITTED), after.is(QUOTA_RESERVED)),
-            (requeued, false, false),
-            "{reason}"
-        );
+        let states = [REQUEUED, ADMITTED, QUOTA_RESERVED].map(|it| after.is(it));
+        assert_eq!(states, [requeued, false, false], "{reason}");
     }
 }
 
 #[test]
 fn readiness_and_the_outcome_are_mirrored() {
     let ready = || released().pod(|pod| pod.ready = true);
-    assert_eq!(released().workload(admitted()).step(), PodStep::Wait(None));
+    assert!(released().workload(admitted()).is_idle());
     assert_eq!(mirrored(&ready().workload(admitted())), "PodsReady=True Started");
-    assert_eq!(ready().workload(admitted().with(PODS_READY, true, "")).step(), PodStep::Wait(None));
-    assert_eq!(
-        mirrored(&released().workload(admitted().with(PODS_READY, true, ""))),
-        "PodsReady=False WaitForRecovery"
-    );
+    assert!(ready().workload(admitted().with(PODS_READY, true, "")).is_idle());
+    let unready = released().workload(admitted().with(PODS_READY, true, ""));
+    assert_eq!(mirrored(&unready), "PodsReady=False WaitForRecovery");
     let done = released().pod(|pod| pod.phase = Phase::Succeeded);
-    assert_eq!(
-        mirrored(&done.workload(admitted().with(EVICTED, true, ""))),
-        "Finished=True Succeeded"
-    );
+    assert_eq!(mirrored(&done.workload(preempted())), "Finished=True Succeeded");
 }
 
 #[test]
@@ -240,9 +208,8 @@ fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_ove
     let stale = Scene { pod: terminating.pod.clone(), ..Scene::new() }.workload(pending());
     assert_eq!(stale.step(), PodStep::Wait(Some(at(65))));
     let overdue = Scene { second: 65, ..terminating };
-    assert!(
-        matches!(overdue.pod_action(), Some(PodAction::Announce(it)) if it.reason == reason::STUCK_TERMINATING)
-    );
+    let Some(PodAction::Announce(notice)) = overdue.pod_action() else { panic!("no Event") };
+    assert_eq!(notice.reason, reason::STUCK_TERMINATING);
     assert_eq!(mirrored(&overdue), "Finished=True Failed");
     let never_started = Scene { second: 0, ..overdue }.pod(|pod| pod.node = None);
     assert_eq!(mirrored(&never_started), "Finished=True Failed");
@@ -250,12 +217,8 @@ fn a_terminating_pod_keeps_its_quota_until_its_grace_period_and_a_margin_are_ove
 
 #[test]
 fn only_our_own_workloads_are_swept() {
-    let sweeps = |workload| {
-        matches!(
-            Scene { pod: None, ..Scene::new() }.workload(workload).action(),
-            Some(WorkloadAction::Delete(_))
-        )
-    };
+    let sweeps =
+        |workload| Scene { pod: None, ..Scene::new() }.workload(workload).deletes_workload();
     let finished = || admitted().with(FINISHED, true, "");
     assert!(sweeps(admitted()));
     assert!(sweeps(Workload { owned: false, ..finished() }));
@@ -266,65 +229,56 @@ fn only_our_own_workloads_are_swept() {
 #[test]
 fn an_unmarked_workload_is_adopted_unless_the_pod_is_kueues() {
     let scene = Scene::new().workload(Workload { marked: false, ..admitted() });
-    assert!(matches!(scene.action(), Some(WorkloadAction::Adopt)));
-    assert_eq!(scene.pod(|pod| pod.queue = None).step(), PodStep::Wait(None));
+    assert!(matches!(scene.action(), Some(Adopt)));
+    assert!(scene.pod(|pod| pod.queue = None).is_idle());
 }
 
 #[test]
 fn of_two_workloads_the_one_without_quota_goes() {
     let change =
         Scene::new().workload(workload("a", "cpu=1")).workload(admitted()).plan().change.unwrap();
-    assert!(matches!(change.action, WorkloadAction::Delete(_)));
+    assert!(matches!(change.action, Delete(_)));
     assert_eq!(change.workload.unwrap().name, "a");
 }
 
 #[test]
 fn a_workload_that_does_not_stand_for_the_pod_is_replaced_unless_deactivated() {
     let too_small = || workload("w", "cpu=1m").admitted_to("spot");
-    for stale in [
-        too_small(),
-        Workload { queue: "old".into(), ..admitted() },
-        Workload { owned: false, ..admitted() },
-    ] {
-        assert!(matches!(Scene::new().workload(stale).action(), Some(WorkloadAction::Delete(_))));
+    let misqueued = Workload { queue: "old".into(), ..admitted() };
+    for stale in [too_small(), misqueued, Workload { owned: false, ..admitted() }] {
+        assert!(Scene::new().workload(stale).deletes_workload());
     }
-    assert_eq!(
-        Scene::new().workload(Workload { active: false, ..too_small() }).notice().reason,
-        reason::DEACTIVATED
-    );
+    let inactive = Workload { active: false, ..too_small() };
+    assert_eq!(Scene::new().workload(inactive).reason(), reason::DEACTIVATED);
 }
 
 #[test]
 fn a_running_pod_that_lost_its_workload_is_charged_again_for_its_own_node() {
     let lost = || released().flagged(reason::ADMISSION_LOST);
-    let template = lost().pod(|pod| pod.node = Some("r".into())).submitted();
-    let open = |name: &str| two_tiers().flavors[name].mismatch(&template).is_none();
-    assert_eq!((open("spot"), open("regular")), (false, true));
+    assert_eq!(lost().pod(|pod| pod.node = Some("r".into())).open_flavors(), "regular");
 
     let mut replacement = workload("new", "");
     replacement.pod_sets[0].template = lost().submitted();
-    assert_eq!(lost().workload(replacement).notice().reason, reason::RUNNING_WITHOUT_QUOTA);
+    assert_eq!(lost().workload(replacement).reason(), reason::RUNNING_WITHOUT_QUOTA);
 }
 
 #[test]
 fn a_forged_workload_cannot_hide_a_sidecar_or_overhead_where_the_crd_would_keep_it() {
     let scene = |keeps_templates_whole| {
-        Scene::new()
-            .pod(|pod| pod.template.overhead = amounts("cpu=50"))
-            .workload(Workload { keeps_templates_whole, ..admitted() })
+        let scene = Scene::new().pod(|pod| pod.template.overhead = amounts("cpu=50"));
+        scene.workload(Workload { keeps_templates_whole, ..admitted() })
     };
-    assert!(matches!(scene(true).action(), Some(WorkloadAction::Delete(_))));
+    assert!(scene(true).deletes_workload());
     scene(false).release();
 }
 
 #[test]
 fn a_revoked_admission_releases_nothing_and_a_later_one_does() {
     let scene = |label: &str| {
-        Scene::new()
-            .pod(|pod| pod.revocation = Some(label.into()))
-            .workload(Workload { version: 7, ..admitted() })
+        let scene = Scene::new().pod(|pod| pod.revocation = Some(label.into()));
+        scene.workload(Workload { version: 7, ..admitted() })
     };
-    assert!(matches!(scene("pod-uid.7").action(), Some(WorkloadAction::Delete(_))));
+    assert!(scene("pod-uid.7").deletes_workload());
     for harmless in ["pod-uid.6", "copied-from-elsewhere.9", "pod-uid.x", ""] {
         scene(harmless).release();
     }
@@ -346,31 +300,22 @@ proptest! {
             owned: !disowned,
             ..if reserved { admitted() } else { pending() }
         };
-        let scene = Scene::new()
-            .pod(|pod| {
-                pod.released_by = was_released.then(|| "w".into());
-                pod.node = bound.then(|| "s".into());
-                pod.deletion_due = leaving.then(|| at(90));
-            })
-            .workload(
-                workload
-                    .with(ADMITTED, is_admitted, "")
-                    .with(EVICTED, evicted, "")
-                    .with(FINISHED, finished, ""),
-            );
+        let workload = workload.with(ADMITTED, is_admitted, "").with(EVICTED, evicted, "");
+        let scene = Scene::new().workload(workload.with(FINISHED, finished, "")).pod(|pod| {
+            pod.released_by = was_released.then(|| "w".into());
+            pod.node = bound.then(|| "s".into());
+            pod.deletion_due = leaving.then(|| at(90));
+        });
         let in_good_standing = reserved && is_admitted && !evicted && !inactive;
         let is_live = !(finished || unmarked || leaving);
         let in_play = is_live && !deleting;
-        prop_assert_eq!(
-            matches!(scene.pod_action(), Some(PodAction::Release(..))),
-            in_play && in_good_standing && !disowned && !was_released
-        );
+        prop_assert_eq!(scene.releases(), in_play && in_good_standing && !disowned && !was_released);
         prop_assert_eq!(
             matches!(scene.pod_action(), Some(PodAction::Evict(_))),
             is_live && was_released && (evicted || !(deleting || in_good_standing))
         );
         prop_assert_eq!(
-            scene.action() == Some(WorkloadAction::Requeue),
+            scene.action() == Some(Requeue),
             is_live && !was_released && reserved && evicted && (is_admitted || !bound)
         );
     }

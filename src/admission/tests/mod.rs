@@ -1,4 +1,5 @@
 mod bypass;
+mod effects;
 mod eviction;
 mod gaps;
 mod gates;
@@ -14,10 +15,13 @@ mod world;
 
 use std::sync::Arc;
 
-use super::*;
+use super::{WorkloadAction::*, *};
 use crate::{
     compat::Image,
-    model::{Bypass, Cluster, Notice, Parking, Pod, Template, Workload, fixtures::*},
+    model::{
+        BoundPod, Bypass, Cluster, Node, Notice, Parking, Pod, Template, Workload, condition::*,
+        fixtures::*,
+    },
     placement::ClusterSnapshot,
 };
 
@@ -27,6 +31,37 @@ fn two_tiers() -> Cluster {
         .group("cpu=1", &[("spot", "tier=spot"), ("regular", "tier=regular")])
         .node("s", "amd64", "tier=spot", "gate tier=spot")
         .node("r", "arm64", "tier=regular", "gate tier=regular")
+}
+
+impl Cluster {
+    fn node_mut(&mut self, name: &str) -> &mut Node {
+        self.nodes.get_mut(name).unwrap()
+    }
+
+    /// Gives a node some CPUs, and a pod that is named after the node and requests `taken`.
+    fn fill(&mut self, node: &str, cpus: u32, taken: &str) {
+        self.node_mut(node).allocatable = amounts(&format!("cpu={cpus} pods=110"));
+        let pod = BoundPod { node: node.into(), takes: amounts(taken), ..BoundPod::default() };
+        self.occupancy.set_bound_pod(node, Some(pod));
+    }
+
+    /// Adds flavor `regular` to the first resource group.
+    fn with_regular(self, quota: &str) -> Self {
+        let mut cluster = self.group(quota, &[("regular", "tier=regular")]);
+        let regular = cluster.queue_mut().groups.remove(1).flavors;
+        cluster.queue_mut().groups[0].flavors.extend(regular);
+        cluster
+    }
+
+    /// The flavors that Kueue could give a Workload with this template.
+    fn open_flavors(&self, template: &Template) -> String {
+        let open = self.flavors.values().filter(|it| it.mismatch(template).is_none());
+        open.map(|it| it.name.as_str()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn preempted() -> Workload {
+    admitted().with(EVICTED, true, "Preempted")
 }
 
 fn pending() -> Workload {
@@ -47,6 +82,7 @@ fn released() -> Scene {
 }
 
 /// A pod with one image, a minute after its creation.
+#[derive(Default)]
 struct Scene {
     cluster: Cluster,
     pod: Option<Pod>,
@@ -61,17 +97,20 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
-        let image = Some(Image::built_for("amd64 arm64"));
-        Self {
-            cluster: two_tiers(),
-            pod: Some(pod("cpu=1")),
-            workloads: vec![],
-            image,
-            second: 60,
-            rules: EvictionSettings::default(),
-            extras: ReconcileInput::default(),
-            has_saved_copy: false,
-        }
+        Self::of(two_tiers())
+    }
+
+    fn of(cluster: Cluster) -> Self {
+        Self { cluster, pod: Some(pod("cpu=1")), second: 60, ..Self::default() }
+            .image("amd64 arm64")
+    }
+
+    fn tolerating(self, own: &str) -> Self {
+        self.pod(|pod| pod.template.tolerations = tolerations(own))
+    }
+
+    fn requesting(self, requests: &str) -> Self {
+        self.pod(|pod| pod.template = template(requests))
     }
 
     fn pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
@@ -126,10 +165,26 @@ impl Scene {
     }
 
     #[track_caller]
+    fn is_idle(&self) -> bool {
+        self.step() == PodStep::Wait(None)
+    }
+
+    fn releases(&self) -> bool {
+        matches!(self.pod_action(), Some(PodAction::Release(..)))
+    }
+
+    fn deletes_workload(&self) -> bool {
+        matches!(self.action(), Some(Delete(_)))
+    }
+
+    #[track_caller]
+    fn reason(&self) -> String {
+        self.notice().reason
+    }
+
+    #[track_caller]
     fn submission(&self) -> Submission {
-        let Some(WorkloadAction::Create(submission, None)) = self.action() else {
-            panic!("not submitted: {:?}", self.plan())
-        };
+        let Some(Create(submission, None)) = self.action() else { panic!("{:?}", self.plan()) };
         submission
     }
 
@@ -140,10 +195,10 @@ impl Scene {
 
     #[track_caller]
     fn release(&self) -> Release {
-        let Some(PodAction::Release(_, release)) = self.pod_action() else {
-            panic!("not released: {:?}", self.plan())
+        let Some(PodAction::Release(_, it)) = self.pod_action() else {
+            panic!("{:?}", self.plan())
         };
-        release
+        it
     }
 
     #[track_caller]
@@ -154,9 +209,7 @@ impl Scene {
 
     #[track_caller]
     fn parking(&self) -> Parking {
-        let Some(WorkloadAction::Park(parking)) = self.action() else {
-            panic!("not parked: {:?}", self.plan())
-        };
+        let Some(Park(parking)) = self.action() else { panic!("not parked: {:?}", self.plan()) };
         parking
     }
 
@@ -172,18 +225,16 @@ impl Scene {
         self.workload(changed)
     }
 
-    /// The flavors that Kueue could give a Workload with this template.
-    fn open_flavors(&self, template: &Template) -> String {
-        let open = self.cluster.flavors.values().filter(|it| it.mismatch(template).is_none());
-        open.map(|it| it.name.as_str()).collect::<Vec<_>>().join(" ")
+    /// The flavors that Kueue could give the Workload that is submitted.
+    #[track_caller]
+    fn open_flavors(&self) -> String {
+        self.cluster.open_flavors(&self.submitted())
     }
 
     #[track_caller]
     fn eviction(&self) -> Eviction {
-        let Some(PodAction::Evict(eviction)) = self.pod_action() else {
-            panic!("not evicted: {:?}", self.plan())
-        };
-        eviction
+        let Some(PodAction::Evict(it)) = self.pod_action() else { panic!("{:?}", self.plan()) };
+        it
     }
 
     /// The scene once its bypass has been reported.

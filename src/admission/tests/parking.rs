@@ -1,19 +1,17 @@
 //! Quota that a pod cannot use goes back, and the pod gets a flavor that suits it.
 
-use super::*;
-use crate::model::{BoundPod, PreemptionPolicy, ReleasedPod, Turn, condition::*};
+use super::{super::timeout::WorkloadPods, *};
+use crate::model::{ADMISSION_GATE, PreemptionPolicy, ReleasedPod, Turn};
 
 /// Two nodes of 8 CPUs in the fixed pool `spot`, and a pod that needs a whole one.
 fn fixed(taken: [&str; 2]) -> Scene {
     let mut cluster = cluster().group("cpu=16", &[("spot", "tier=spot")]);
     for (name, taken) in ["a", "b"].into_iter().zip(taken) {
         cluster = cluster.node(name, "amd64", "tier=spot", "gate tier=spot");
-        cluster.nodes.get_mut(name).unwrap().allocatable = amounts("cpu=8 pods=110");
-        let resident = BoundPod { node: name.into(), takes: amounts(taken), ..BoundPod::default() };
-        cluster.occupancy.set_bound_pod(name, Some(resident));
+        cluster.fill(name, 8, taken);
     }
     cluster.flavor_mut("spot").is_fixed_pool = true;
-    Scene { cluster, ..Scene::new() }.pod(|pod| pod.template = template("cpu=8"))
+    Scene::of(cluster).requesting("cpu=8")
 }
 
 impl Scene {
@@ -25,19 +23,15 @@ impl Scene {
     /// The scene once its Workload has been parked, evicted and requeued.
     #[track_caller]
     fn parked(self) -> Self {
-        let parking = Some(self.parking());
-        self.change_workload(|it| {
-            let it = Workload { parking, active: false, admission: None, ..it };
-            it.with(ADMITTED, false, "").with(EVICTED, true, "Deactivated")
-        })
+        let park = Park(self.parking());
+        self.change_workload(|it| it.after(park).unwrap().after(Requeue).unwrap())
     }
 
     /// The scene once the pool's room has been offered to the Workload, if it can use that.
     fn offered_a_turn(mut self) -> Self {
         let (workload, pool) = (&self.workloads[0], &self.cluster.flavors["spot"]);
         let pods = vec![(self.pod.as_ref().unwrap(), vec![self.image.clone().unwrap()])];
-        let claimant =
-            crate::admission::timeout::WorkloadPods { workload, pods, scheduler_is_silent: false };
+        let claimant = WorkloadPods { workload, pods, scheduler_is_silent: false };
         if may_want_turn(workload, pool)
             && could_use_turn(ClusterSnapshot::of(&self.cluster), &claimant, pool, at(60))
         {
@@ -48,10 +42,8 @@ impl Scene {
 
     #[track_caller]
     fn resumed_towards(&self) -> String {
-        let Some(WorkloadAction::Resume(sets)) = self.action() else {
-            panic!("not resumed: {:?}", self.plan())
-        };
-        self.open_flavors(&sets[0].template)
+        let Some(Resume(sets)) = self.action() else { panic!("not resumed: {:?}", self.plan()) };
+        self.cluster.open_flavors(&sets[0].template)
     }
 }
 
@@ -61,9 +53,9 @@ fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
     assert_eq!(fixed(["cpu=1", "cpu=1"]).admitted_at(59).step(), PodStep::Wait(Some(at(62))));
 
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked().offered_a_turn();
-    assert_eq!(scene.notice().reason, reason::NO_ROOM);
+    assert_eq!(scene.reason(), reason::NO_ROOM);
     scene.cluster.occupancy.set_bound_pod("b", None);
-    assert_eq!(scene.notice().reason, reason::NO_ROOM);
+    assert_eq!(scene.reason(), reason::NO_ROOM);
     assert_eq!(scene.offered_a_turn().resumed_towards(), "spot");
 }
 
@@ -77,11 +69,7 @@ fn a_newcomer_takes_no_room_that_is_being_offered_to_those_that_wait() {
     ] {
         let mut scene = fixed(["", ""]).admitted_at(59);
         scene.cluster.occupancy.turns.insert("spot".into(), turn.clone());
-        assert_eq!(
-            matches!(scene.pod_action(), Some(PodAction::Release(..))),
-            expected,
-            "{turn:?}"
-        );
+        assert_eq!(scene.releases(), expected, "{turn:?}");
     }
 }
 
@@ -96,8 +84,7 @@ fn nobody_is_preempted_for_a_pod_that_no_node_could_take_afterwards() {
             let queued = BoundPod { node: node.into(), takes, priority, deletion_due: None };
             scene.cluster.occupancy.set_bound_pod(&format!("queued-{node}"), Some(queued));
         }
-        let is_parked =
-            matches!(scene.action(), Some(WorkloadAction::Park(it)) if it.flavors == ["spot"]);
+        let is_parked = matches!(scene.action(), Some(Park(it)) if it.flavors == ["spot"]);
         assert_eq!(is_parked, expected, "{kept} {priority}");
     }
 }
@@ -108,7 +95,7 @@ fn nothing_is_parked_on_a_guess_or_under_a_pod_that_may_be_running() {
     let mut unlisted = full();
     unlisted.cluster.occupancy.forget();
     assert!(matches!(unlisted.step(), PodStep::Wait(Some(_))));
-    full().pod(|pod| pod.template.tolerations = tolerations("gate")).release();
+    full().tolerating("gate").release();
     full().change_workload(|it| Workload { is_always_active: true, ..it }).release();
 }
 
@@ -122,20 +109,16 @@ fn a_pool_that_can_grow_is_shown_its_demand() {
 #[test]
 fn a_pod_without_room_moves_to_another_flavor_and_stays_away_while_there_is_none() {
     let mut scene = fixed(["cpu=1", "cpu=1"]);
-    scene.cluster = scene.cluster.group("cpu=8", &[("regular", "tier=regular")]);
-    let regular = scene.cluster.queue_mut().groups.remove(1).flavors;
-    scene.cluster.queue_mut().groups[0].flavors.extend(regular);
+    scene.cluster = scene.cluster.with_regular("cpu=8");
     let scene = scene.admitted_at(0).parked();
-    let Some(WorkloadAction::Resume(pod_sets)) = scene.action() else {
-        panic!("{:?}", scene.plan())
-    };
-    assert_eq!(scene.open_flavors(&pod_sets[0].template), "regular");
+    let Some(Resume(pod_sets)) = scene.action() else { panic!("{:?}", scene.plan()) };
+    assert_eq!(scene.cluster.open_flavors(&pod_sets[0].template), "regular");
 
     let mut scene =
         scene.change_workload(|it| Workload { pod_sets, parking: None, active: true, ..it });
-    assert_eq!(scene.notice().reason, reason::PENDING);
+    assert_eq!(scene.reason(), reason::PENDING);
     scene.cluster.occupancy.set_bound_pod("a", None);
-    assert!(matches!(scene.offered_a_turn().action(), Some(WorkloadAction::Resteer(_))));
+    assert!(matches!(scene.offered_a_turn().action(), Some(Resteer(_))));
 }
 
 #[test]
@@ -144,27 +127,19 @@ fn room_is_not_given_twice_and_a_preemptor_waits_for_its_victims() {
     for (taken, expected) in [(["", "cpu=1"], false), (["", ""], true)] {
         let mut scene = fixed(taken).admitted_at(59);
         scene.cluster.occupancy.set_incoming("earlier", incoming());
-        assert_eq!(
-            matches!(scene.pod_action(), Some(PodAction::Release(..))),
-            expected,
-            "{taken:?}"
-        );
+        assert_eq!(scene.releases(), expected, "{taken:?}");
     }
     let mut scene = fixed(["cpu=1", "cpu=1"]).admitted_at(0);
-    let victim = BoundPod {
-        node: "a".into(),
-        takes: amounts("cpu=1"),
-        deletion_due: Some(at(300)),
-        priority: None,
-    };
+    let (takes, deletion_due) = (amounts("cpu=1"), Some(at(300)));
+    let victim = BoundPod { node: "a".into(), takes, deletion_due, priority: None };
     scene.cluster.occupancy.set_bound_pod("a", Some(victim));
     assert_eq!(scene.step(), PodStep::Wait(Some(at(315))));
 }
 
 #[test]
 fn no_quota_is_sought_in_a_fixed_pool_that_is_cordoned_or_too_small() {
-    let too_large = fixed(["", ""]).pod(|pod| pod.template = template("cpu=9"));
-    assert_eq!(too_large.notice().reason, reason::NO_ROOM);
+    let too_large = fixed(["", ""]).requesting("cpu=9");
+    assert_eq!(too_large.reason(), reason::NO_ROOM);
 
     let mut scene = fixed(["cpu=8", "cpu=8"]).queued();
     scene.cluster.nodes.values_mut().for_each(|it| it.cordoned = true);
@@ -177,30 +152,28 @@ fn no_quota_is_sought_in_a_fixed_pool_that_is_cordoned_or_too_small() {
 fn an_administrators_word_on_activity_stands() {
     let parked = || fixed(["cpu=1", "cpu=1"]).admitted_at(0).parked();
     let activated = parked().change_workload(|it| Workload { active: true, ..it });
-    assert!(matches!(activated.action(), Some(WorkloadAction::Resume(sets)) if sets.is_empty()));
+    assert!(matches!(activated.action(), Some(Resume(sets)) if sets.is_empty()));
     let mut deactivated = parked().change_workload(|it| Workload { parking: None, ..it });
     deactivated.cluster.occupancy.set_bound_pod("a", None);
-    assert_eq!(deactivated.notice().reason, reason::DEACTIVATED);
+    assert_eq!(deactivated.reason(), reason::DEACTIVATED);
 }
 
 /// The pod's requests draw only on `any`. Kueue turns its claim into a GPU.
-fn with_a_claim(grace_labels: &str) -> Scene {
+fn with_a_claim() -> Scene {
     let cluster = cluster()
         .group("cpu=16", &[("any", "")])
-        .group("gpu=1", &[("grace", grace_labels), ("x86", "tier=x86")])
+        .group("gpu=1", &[("grace", "tier=grace"), ("x86", "tier=x86")])
         .node("g", "arm64", "tier=grace", "gate tier=grace")
         .node("x", "amd64", "tier=x86", "gate tier=x86");
-    Scene { cluster, ..Scene::new() }.image("amd64")
+    Scene::of(cluster).image("amd64")
 }
 
 #[test]
 fn flavors_are_steered_in_the_groups_that_only_kueues_settings_lead_to() {
     for requests in ["cpu=1", "renamed=1"] {
-        let scene = with_a_claim("tier=grace").pod(|pod| {
-            (pod.template, pod.scheduling_gates) =
-                (template(requests), vec![crate::model::ADMISSION_GATE.into()]);
-        });
-        assert_eq!(scene.open_flavors(&scene.submitted()), "any x86", "{requests}");
+        let scene = with_a_claim().requesting(requests);
+        let scene = scene.pod(|pod| pod.scheduling_gates = vec![ADMISSION_GATE.into()]);
+        assert_eq!(scene.open_flavors(), "any x86", "{requests}");
     }
 }
 
@@ -210,12 +183,10 @@ fn a_back_off_doubles_and_ends() {
         let scene = Scene::new().image("arm64").queued();
         scene.change_workload(|it| Workload { back_offs, ..it }.admitted_to("spot"))
     };
-    assert_eq!(
-        [0, 2, 99].map(|it| ignored(it).parking().until),
-        [70, 100, 660].map(|it| Some(at(it)))
-    );
+    let ends = [0, 2, 99].map(|it| ignored(it).parking().until);
+    assert_eq!(ends, [70, 100, 660].map(|it| Some(at(it))));
     let mut scene = ignored(0).parked();
-    assert_eq!(scene.notice().reason, reason::INCOMPATIBLE_IMAGE);
+    assert_eq!(scene.reason(), reason::INCOMPATIBLE_IMAGE);
     scene.second = 70;
     assert_eq!(scene.resumed_towards(), "regular");
 }
@@ -231,19 +202,14 @@ fn a_queue_with_a_check_gets_images_and_tolerations_and_any_other_a_slim_workloa
         scene
     };
     let whole = checked("other", Scene::new().image("amd64")).submission().pod_sets.remove(0);
-    assert_eq!(
-        (whole.names_images, whole.template.tolerations),
-        (true, tolerations("tier=spot gate"))
-    );
+    assert!(whole.names_images);
+    assert_eq!(whole.template.tolerations, tolerations("tier=spot gate"));
 
     let mut broken = checked("kueue.x-k8s.io/provisioning-request", Scene::new());
     broken.cluster.flavors.remove("regular");
-    assert_eq!(broken.queued().notice().reason, reason::QUEUE_NOT_READY);
+    assert_eq!(broken.queued().reason(), reason::QUEUE_NOT_READY);
 
     let old = || Scene::new().workload(Workload { evidence: None, ..pending() });
-    assert_eq!(checked("other", old()).notice().reason, reason::PENDING);
-    assert!(matches!(
-        checked("kueue.x-k8s.io/provisioning-request", old()).action(),
-        Some(WorkloadAction::Delete(_))
-    ));
+    assert_eq!(checked("other", old()).reason(), reason::PENDING);
+    assert!(checked("kueue.x-k8s.io/provisioning-request", old()).deletes_workload());
 }

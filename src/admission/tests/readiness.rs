@@ -1,7 +1,7 @@
 //! Kueue's `waitForPodsReady` deletes no pod for an outage.
 
 use super::*;
-use crate::model::{StopPolicy, condition::*};
+use crate::model::StopPolicy;
 
 /// Admitted at 0, and evicted at 50.
 fn timed_out() -> Workload {
@@ -12,10 +12,10 @@ fn timed_out() -> Workload {
 fn a_pod_that_is_ready_keeps_its_quota_once_that_has_been_said() {
     let scene = released().pod(|pod| pod.ready = true).workload(timed_out());
     assert!(
-        matches!(scene.action(), Some(WorkloadAction::SetCondition(it)) if it.kind == PODS_READY && it.holds())
+        matches!(scene.action(), Some(SetCondition(it)) if it.kind == PODS_READY && it.holds())
     );
     let mut scene = scene.change_workload(|it| it.with(PODS_READY, true, ""));
-    assert!(matches!(scene.action(), Some(WorkloadAction::Reinstate)));
+    assert!(matches!(scene.action(), Some(Reinstate)));
 
     scene.cluster.queue_mut().stop_policy = StopPolicy::HoldAndDrain;
     assert_eq!(scene.eviction().notice.reason, reason::EVICTED);
@@ -30,7 +30,7 @@ fn a_ready_pod_gets_a_new_workload_only_if_kueue_gave_up_on_its_readiness() {
     ] {
         let inactive = Workload { active: false, ..admitted() }.with(kind, true, cause);
         let scene = released().pod(|pod| pod.ready = true).workload(inactive);
-        assert_eq!(matches!(scene.action(), Some(WorkloadAction::Delete(_))), expected, "{cause}");
+        assert_eq!(scene.deletes_workload(), expected, "{cause}");
         assert_eq!(matches!(scene.pod_action(), Some(PodAction::Evict(_))), !expected, "{cause}");
     }
 }
@@ -38,7 +38,7 @@ fn a_ready_pod_gets_a_new_workload_only_if_kueue_gave_up_on_its_readiness() {
 #[test]
 fn time_without_a_node_is_given_back_and_no_more() {
     let unplaced = released().pod(|pod| pod.node = None).workload(timed_out());
-    assert_eq!(Scene { second: 9999, ..unplaced }.notice().reason, reason::NOT_PLACED);
+    assert_eq!(Scene { second: 9999, ..unplaced }.reason(), reason::NOT_PLACED);
 
     let placed =
         |second| released().pod(|pod| pod.scheduled_at = Some(at(second))).workload(timed_out());

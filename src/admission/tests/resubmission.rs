@@ -1,10 +1,7 @@
 use jiff::SignedDuration;
 
-use super::{eviction::preempted, timeout::for_work, *};
-use crate::{
-    admission::timeout::Beneficiary,
-    model::{Phase, condition::*},
-};
+use super::{timeout::for_work, *};
+use crate::{admission::timeout::Beneficiary, model::Phase};
 
 fn returning() -> Scene {
     released().pod(|pod| pod.resubmit = true)
@@ -74,9 +71,9 @@ fn a_new_pod_queues_after_its_back_off_and_avoids_a_flavor_until_that_grows() {
     scene = scene.pod(|pod| pod.waiting = Some(notice));
     assert_eq!(scene.step(), PodStep::Wait(Some(at(80))));
     scene.second = 80;
-    assert_eq!(scene.open_flavors(&scene.submitted()), "regular");
-    scene.cluster.nodes.get_mut("s").unwrap().created = at(70);
-    assert_eq!(scene.open_flavors(&scene.submitted()), "regular spot");
+    assert_eq!(scene.open_flavors(), "regular");
+    scene.cluster.node_mut("s").created = at(70);
+    assert_eq!(scene.open_flavors(), "regular spot");
 }
 
 #[test]
@@ -89,38 +86,31 @@ fn only_a_pod_that_never_ran_hands_on_its_place_in_line() {
         });
         assert_eq!(scene.eviction().resubmission.unwrap().queued_since, expected);
     }
+    let cluster = two_tiers();
     let forged = Pod { released_by: Some("made-up".into()), ..pod("") };
-    let resubmission = Resubmission::of_disrupted(
-        &forged,
-        ClusterSnapshot::of(&two_tiers()),
-        Some(&pending()),
-        at(60),
-    );
+    let snapshot = ClusterSnapshot::of(&cluster);
+    let resubmission = Resubmission::of_disrupted(&forged, snapshot, Some(&pending()), at(60));
     assert_eq!(resubmission.queued_since, None);
 
     let scene = Scene::new().pod(|pod| pod.queued_since = Some(at(3))).queued();
-    let Some(WorkloadAction::Backdate(since)) = scene.action() else {
-        panic!("{:?}", scene.plan())
-    };
+    let Some(Backdate(since)) = scene.action() else { panic!("{:?}", scene.plan()) };
     let evicted = backdated_condition(&scene.workloads[0], since);
     assert_eq!(evicted.last_transition_time, at(3));
     let scene = scene.change_workload(|it| Workload { conditions: vec![evicted], ..it });
-    assert_eq!(scene.notice().reason, reason::PENDING);
+    assert_eq!(scene.reason(), reason::PENDING);
 }
 
 #[test]
 fn the_copy_of_a_pod_that_kubernetes_has_failed_is_kept_until_the_pod_is_deleted() {
     let mut scene = returning().pod(|pod| (pod.phase, pod.is_disrupted) = (Phase::Failed, true));
     scene.has_saved_copy = true;
-    assert_eq!(scene.step(), PodStep::Wait(None));
+    assert!(scene.is_idle());
 }
 
 #[test]
 fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
-    let mut scene = released().workload(preempted()).pod(|pod| {
-        pod.resubmit = true;
-        pod.template.tolerations = tolerations("mine gpu=yes tier=spot extra gate");
-    });
+    let mut scene =
+        returning().workload(preempted()).tolerating("mine gpu=yes tier=spot extra gate");
     let spot = scene.cluster.flavor_mut("spot");
     (spot.node_taints, spot.tolerations) = (taints("gpu=yes tier=spot"), tolerations("extra"));
     assert_eq!(scene.eviction().resubmission.unwrap().tolerations, tolerations("mine gpu=yes"));
@@ -128,10 +118,9 @@ fn a_sequel_keeps_the_pods_own_tolerations_and_none_that_admission_gave() {
 
 #[test]
 fn a_saved_copy_waits_for_its_pod_to_go_and_is_dropped_if_that_stays() {
-    let saved = |change: fn(&mut Pod), workload| {
-        let mut scene = released().pod(|pod| pod.resubmit = true).pod(change);
-        scene.has_saved_copy = true;
-        scene.workload(workload)
+    let saved = |change: fn(&mut Pod), workload| Scene {
+        has_saved_copy: true,
+        ..returning().pod(change).workload(workload)
     };
     let stopping = saved(|pod| pod.deletion_due = Some(at(90)), preempted());
     assert!(matches!(stopping.step(), PodStep::Wait(_)));

@@ -3,15 +3,12 @@
 use super::*;
 use crate::{
     admission::timeout::{Beneficiary, WorkloadPods, timeout_decisions},
-    model::{BoundPod, PodId, QueueingStrategy, StopPolicy, condition::*},
+    model::{PodId, QueueingStrategy, StopPolicy},
 };
 
 pub fn for_work() -> Beneficiary {
-    Beneficiary::Work {
-        namespace: "ns".into(),
-        name: "next".into(),
-        description: "Pod ns/next".into(),
-    }
+    let [namespace, name, description] = ["ns", "next", "Pod ns/next"].map(String::from);
+    Beneficiary::Work { namespace, name, description }
 }
 
 /// Flavor `spot` has 8 CPUs of quota, and one node with 7 of its 8 free.
@@ -26,9 +23,7 @@ impl Line {
     fn new() -> Self {
         let mut cluster = cluster().group("cpu=8", &[("spot", "tier=spot")]);
         cluster = cluster.node("s", "amd64", "tier=spot", "gate tier=spot");
-        cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=8 pods=110");
-        let daemon = BoundPod { node: "s".into(), takes: amounts("cpu=1"), ..BoundPod::default() };
-        cluster.occupancy.set_bound_pod("daemon", Some(daemon));
+        cluster.fill("s", 8, "cpu=1");
         Self { cluster, entries: vec![], scheduler_is_silent: false }
     }
 
@@ -78,13 +73,8 @@ impl Line {
             claimants.partition(|it| it.workload.holds_quota());
         let (workloads, pods) =
             (self.entries.iter().map(|it| &it.0), self.entries.iter().flat_map(|it| &it.1));
-        let found = timeout_decisions(
-            ClusterSnapshot::of(&self.cluster),
-            &overdue,
-            &waiting,
-            workloads,
-            pods,
-        );
+        let snapshot = ClusterSnapshot::of(&self.cluster);
+        let found = timeout_decisions(snapshot, &overdue, &waiting, workloads, pods);
         let describe = found.iter().map(|it| {
             let (Beneficiary::Work { name, .. }
             | Beneficiary::Flavor(name)
@@ -100,40 +90,48 @@ fn blocked() -> Line {
     Line::new().unplaced("large", "cpu=8")
 }
 
+/// The same, with a pod waiting that would fit on the node.
+fn blocking_small() -> Line {
+    blocked().waiting("small", "cpu=1")
+}
+
+fn timed_out(workload: Workload) -> Workload {
+    workload.with(EVICTED, true, "PodsReadyTimeout")
+}
+
+fn add_a_cpu_of_quota(cluster: &mut Cluster) {
+    cluster.queue_mut().groups[0].flavors[0].nominal = amounts("cpu=9");
+}
+
 #[test]
 fn a_pod_is_deleted_for_one_that_a_node_could_take_and_that_lacks_its_quota() {
     assert_eq!(blocked().outcome(), "");
     assert_eq!(blocked().waiting("same", "cpu=8").outcome(), "");
-    assert_eq!(blocked().waiting("small", "cpu=1").outcome(), "large for small");
+    assert_eq!(blocking_small().outcome(), "large for small");
 
-    let small = || blocked().waiting("small", "cpu=1");
-    let quota = |it: &mut Cluster| it.queue_mut().groups[0].flavors[0].nominal = amounts("cpu=9");
-    assert_eq!(small().cluster(quota).outcome(), "");
-    assert_eq!(small().cluster(|it| it.queue_mut().stop_policy = StopPolicy::Hold).outcome(), "");
-    let memory =
-        |it: &mut Cluster| it.nodes.get_mut("s").unwrap().allocatable.extend(amounts("memory=9"));
+    assert_eq!(blocking_small().cluster(add_a_cpu_of_quota).outcome(), "");
+    let hold = |it: &mut Cluster| it.queue_mut().stop_policy = StopPolicy::Hold;
+    assert_eq!(blocking_small().cluster(hold).outcome(), "");
+    let memory = |it: &mut Cluster| it.node_mut("s").allocatable.extend(amounts("memory=9"));
     assert_eq!(blocked().waiting("uncovered", "cpu=1 memory=1").cluster(memory).outcome(), "");
 }
 
 #[test]
 fn a_cordon_an_empty_pool_and_a_node_that_is_not_ready_delete_nobody() {
     for outage in [
-        (|it| it.nodes.get_mut("s").unwrap().cordoned = true) as fn(&mut Cluster),
+        (|it| it.node_mut("s").cordoned = true) as fn(&mut Cluster),
         |it| it.nodes.clear(),
-        |it| it.nodes.get_mut("s").unwrap().taints.push(taint("node.kubernetes.io/not-ready")),
+        |it| it.node_mut("s").taints.push(taint("node.kubernetes.io/not-ready")),
     ] {
-        assert_eq!(blocked().waiting("small", "cpu=1").cluster(outage).outcome(), "");
+        assert_eq!(blocking_small().cluster(outage).outcome(), "");
     }
 }
 
 #[test]
 fn only_a_refusal_by_a_scheduler_that_has_seen_the_release_counts() {
     let outcome = |change: fn(&mut Pod), heard| {
-        blocked()
-            .pod(change)
-            .waiting("small", "cpu=1")
-            .pod(|it| it.scheduled_at = Some(at(heard)))
-            .outcome()
+        let line = blocked().pod(change).waiting("small", "cpu=1");
+        line.pod(|it| it.scheduled_at = Some(at(heard))).outcome()
     };
     assert_eq!(outcome(|it| it.unschedulable = None, 20), "");
     assert_eq!(outcome(|it| it.refused_since_release = false, 5), "");
@@ -158,11 +156,8 @@ fn a_pod_that_seems_to_fit_goes_only_for_a_constraint_that_the_next_does_not_sha
 #[test]
 fn no_more_pods_go_than_are_needed_and_the_latest_go_first() {
     let nowhere = |it: &mut Pod| it.template.node_selector = labels("no=where");
-    let stuck = || {
-        ["a", "b", "c", "d"]
-            .iter()
-            .fold(Line::new(), |line, it| line.unplaced(it, "cpu=2").pod(nowhere))
-    };
+    let add = |line: Line, name| line.unplaced(name, "cpu=2").pod(nowhere);
+    let stuck = || ["a", "b", "c", "d"].into_iter().fold(Line::new(), add);
     assert_eq!(stuck().waiting("one", "cpu=1").outcome(), "d for one");
     assert_eq!(stuck().waiting("three", "cpu=3").outcome(), "c d for three");
 }
@@ -191,12 +186,10 @@ fn one_of_kueues_jobs_counts_if_its_pods_could_get_past_the_taints() {
 #[test]
 fn a_pod_that_kueue_has_timed_out_goes_for_work_with_quota_only_if_it_blocks_all_admission() {
     for (why, expected) in [("Pending", ""), ("Waiting", "large for small")] {
-        let line = blocked().workload(|it| it.with(EVICTED, true, "PodsReadyTimeout"));
-        let line =
-            line.waiting("small", "cpu=1").workload(|it| it.with(QUOTA_RESERVED, false, why));
-        let quota =
-            |it: &mut Cluster| it.queue_mut().groups[0].flavors[0].nominal = amounts("cpu=9");
-        assert_eq!(line.cluster(quota).outcome(), expected);
+        let line = blocked().workload(timed_out).waiting("small", "cpu=1");
+        let line = line.workload(|it| it.with(QUOTA_RESERVED, false, why));
+
+        assert_eq!(line.cluster(add_a_cpu_of_quota).outcome(), expected);
     }
 }
 
@@ -205,10 +198,7 @@ fn a_timed_out_pod_that_no_scheduler_looks_at_goes_for_one_that_would_be_looked_
     for (scheduler, gates, expected) in
         [("", vec![], ""), ("typo", vec![], "a for b"), ("", vec!["other".into()], "a for b")]
     {
-        let line = Line::new()
-            .unplaced("a", "cpu=7")
-            .workload(|it| it.with(EVICTED, true, "PodsReadyTimeout"));
-        let line = line.pod(|it| {
+        let line = Line::new().unplaced("a", "cpu=7").workload(timed_out).pod(|it| {
             (it.unschedulable, it.scheduler, it.scheduling_gates) = (None, scheduler.into(), gates)
         });
         assert_eq!(line.waiting("b", "cpu=7").outcome(), expected, "{scheduler}");
@@ -218,17 +208,13 @@ fn a_timed_out_pod_that_no_scheduler_looks_at_goes_for_one_that_would_be_looked_
 #[test]
 fn nobody_is_deleted_for_a_pod_that_its_queue_would_not_admit() {
     let strict = |it: &mut Cluster| it.queue_mut().strategy = QueueingStrategy::StrictFifo;
-    assert_eq!(blocked().waiting("small", "cpu=1").cluster(strict).outcome(), "large for small");
-    assert_eq!(
-        blocked().waiting("head", "cpu=9").waiting("small", "cpu=1").cluster(strict).outcome(),
-        ""
-    );
+    assert_eq!(blocking_small().cluster(strict).outcome(), "large for small");
+    let behind_the_head = blocked().waiting("head", "cpu=9").waiting("small", "cpu=1");
+    assert_eq!(behind_the_head.cluster(strict).outcome(), "");
     for (team, expected) in [("a", "large for small"), ("b", "")] {
         let selector =
             serde_json::from_value(serde_json::json!({"matchLabels": {"team": team}})).ok();
-        let line = blocked()
-            .waiting("small", "cpu=1")
-            .cluster(|it| it.queue_mut().namespace_selector = selector);
+        let line = blocking_small().cluster(|it| it.queue_mut().namespace_selector = selector);
         assert_eq!(line.outcome(), expected);
     }
 }
@@ -242,11 +228,10 @@ fn in_a_stock_out_a_pod_that_would_come_back_moves_to_a_flavor_with_room_and_quo
         (true, "amd64", "cpu=7", ""),
     ] {
         let mut line = blocked().pod(|it| it.resubmit = returns).cluster(|it| it.nodes.clear());
-        line.cluster = line.cluster.group(quota, &[("regular", "tier=regular")]);
+        line.cluster = line.cluster.with_regular(quota);
         line.cluster = line.cluster.node("r", architecture, "tier=regular", "gate tier=regular");
-        line.cluster.nodes.get_mut("r").unwrap().allocatable = amounts("cpu=8 pods=110");
-        let regular = line.cluster.queue_mut().groups.remove(1).flavors;
-        line.cluster.queue_mut().groups[0].flavors.extend(regular);
+        line.cluster.node_mut("r").allocatable = amounts("cpu=8 pods=110");
+
         assert_eq!(line.outcome(), expected, "{returns} {architecture} {quota}");
     }
 }

@@ -6,9 +6,9 @@ pub mod groups;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::*;
+use super::{effects::apply_step, *};
 use crate::{
-    model::{Admission, Condition, Phase, PodId, PreemptionPolicy, condition},
+    model::{Admission, Phase, PodId, PreemptionPolicy},
     quota::{self, Ledger},
 };
 
@@ -48,6 +48,7 @@ pub struct Task {
     requests: VecDeque<Request>,
 }
 
+#[derive(Default)]
 pub struct World {
     pub cluster: Cluster,
     pub pods: Table<Pod>,
@@ -62,9 +63,9 @@ pub struct World {
     pub version: u64,
 }
 
-fn member(pod: &Arc<Pod>) -> Member {
+fn lone_member(pod: &Arc<Pod>, has_other_workload: bool, has_saved_copy: bool) -> Member {
     let images = Some(vec![Image::built_for(architectures(&pod.id))]);
-    Member { pod: pod.clone(), images, ..Member::default() }
+    Member { pod: pod.clone(), images, has_other_workload, has_saved_copy }
 }
 
 fn as_of<T>(history: &[T], lag: usize) -> &T {
@@ -75,18 +76,8 @@ impl World {
     pub fn new() -> Self {
         let mut cluster = two_tiers();
         cluster.queue_mut().preemption = PreemptionPolicy::LowerPriority;
-        Self {
-            cluster,
-            pods: Table::new(),
-            workloads: Table::new(),
-            saved: BTreeMap::new(),
-            tasks: vec![],
-            evicted: vec![],
-            resubmitted: vec![],
-            pod_history: vec![Table::new()],
-            workload_history: vec![Table::new()],
-            version: 0,
-        }
+        let (pod_history, workload_history) = (vec![Table::new()], vec![Table::new()]);
+        Self { cluster, pod_history, workload_history, ..Self::default() }
     }
 
     /// A lone pod's Workload is named by its UID.
@@ -98,8 +89,8 @@ impl World {
     pub fn put_pod(&mut self, name: &str, pod: Option<Pod>) {
         self.version += 1;
         self.pods.remove(name);
-        self.pods
-            .extend(pod.map(|it| (name.into(), Arc::new(Pod { version: self.version, ..it }))));
+        let stamped = pod.map(|it| Arc::new(Pod { version: self.version, ..it }));
+        self.pods.extend(stamped.map(|it| (name.into(), it)));
         self.pod_history.push(self.pods.clone());
     }
 
@@ -149,10 +140,9 @@ impl World {
         let workload = all.get(&id.uid);
         let (is_saved, has_slot) =
             (self.saved.contains_key(&id), groups::group_members(all, &id).is_some());
-        let member =
-            |pod| Member { has_other_workload: has_slot, has_saved_copy: is_saved, ..member(pod) };
+
         let seen = ReconcileInput {
-            members: Vec::from_iter(pod.map(member)),
+            members: Vec::from_iter(pod.map(|it| lone_member(it, has_slot, is_saved))),
             workloads: Vec::from_iter(workload.cloned()),
             overbooked: workload.is_some_and(|it| self.is_overbooked(it, all)),
             has_left_a_copy: is_saved,
@@ -164,10 +154,8 @@ impl World {
     fn begin(&mut self, task: Task) {
         let (plan, seen) = (self.plan(&task.seen), &task.seen);
         if plan.needs_confirmation() || (seen.group.is_none() && seen.members.is_empty()) {
-            self.start(Task {
-                requests: [Request::ReadPods, Request::ReadWorkload].into(),
-                ..task
-            });
+            let requests = [Request::ReadPods, Request::ReadWorkload].into();
+            self.start(Task { requests, ..task });
         } else {
             self.follow(plan, &task.id);
         }
@@ -185,15 +173,13 @@ impl World {
             start(requests);
         }
         for (pod, step) in plan.pods.into_iter().filter(|it| it.1.is_write()) {
-            let PodStep::Act(PodAction::Evict(Eviction { resubmission: Some(copy), .. })) = &step
-            else {
-                start([Request::Step(pod, Box::new(step))].into());
-                continue;
-            };
-            start(
-                [Request::Save(pod.clone(), copy.clone()), Request::Step(pod, Box::new(step))]
-                    .into(),
-            );
+            let mut requests = VecDeque::new();
+            if let PodStep::Act(PodAction::Evict(eviction)) = &step {
+                requests
+                    .extend(eviction.resubmission.clone().map(|it| Request::Save(pod.clone(), it)));
+            }
+            requests.push_back(Request::Step(pod, Box::new(step)));
+            start(requests);
         }
         start(plan.resubmit.then_some(Request::Resubmit).into_iter().collect());
     }
@@ -243,22 +229,13 @@ impl World {
     }
 
     /// `None` if the API server refuses.
-    fn serve(
-        &mut self,
-        Task { id, has_slot, seen, .. }: &mut Task,
-        request: Request,
-    ) -> Option<()> {
+    fn serve(&mut self, task: &mut Task, request: Request) -> Option<()> {
+        let Task { id, has_slot, seen, .. } = task;
         match (request, &seen.group) {
             (Request::ReadPods, Some(_)) => seen.members = self.members(seen, 0),
             (Request::ReadPods, None) => {
-                let has_other_workload = *has_slot;
-                let has_saved_copy = seen.has_left_a_copy;
-                let fresh = self.current(id).map(|it| Member {
-                    has_other_workload,
-                    has_saved_copy,
-                    ..member(&it)
-                });
-                seen.members = Vec::from_iter(fresh);
+                let fresh = |it| lone_member(&it, *has_slot, seen.has_left_a_copy);
+                seen.members = Vec::from_iter(self.current(id).map(fresh));
             }
             (Request::ReadWorkload, Some(group)) => {
                 (self.workloads.get(&group.name) == seen.workloads.first()).then_some(())?;
@@ -288,7 +265,10 @@ impl World {
             }
             (Request::Decide(workload, decision), _) => {
                 let (admission, conditions) = decision.status(&workload, at(0));
-                self.set_status(&workload, admission.cloned(), conditions)?;
+                self.workloads.get(&workload.name).filter(|it| it.version == workload.version)?;
+                let mut new = Workload { admission: admission.cloned(), ..(*workload).clone() };
+                new.set_conditions(conditions);
+                self.put_workload(&workload.name, Some(new));
             }
             (Request::Step(pod, step), _) => self.write_pod(&pod, *step)?,
             (Request::Change(change), _) => self.write_workload(id, *change)?,
@@ -302,26 +282,18 @@ impl World {
         }
         let pod = self.current(&seen.id)?;
         match step {
-            PodStep::Act(PodAction::Release(workload, release)) => {
+            PodStep::Act(PodAction::Release(..)) => {
                 let tested = |it: &Pod| {
                     (it.template.tolerations.clone(), it.revocation.clone(), it.released_by.clone())
                 };
                 (tested(seen) == tested(&pod)).then_some(())?;
-                self.change(&pod, |it| {
-                    it.template.tolerations.extend(release.tolerations);
-                    (it.released_by, it.released_towards) =
-                        (Some(workload.uid.clone()), release.flavors);
-                });
+                self.change(&pod, |it| apply_step(it, step));
             }
-            PodStep::Notify(notice) => self.change(&pod, |it| {
-                (it.waiting, it.admitted_notice) = if notice.is_for_admitted_pod() {
-                    (None, Some(notice))
-                } else {
-                    (Some(notice), None)
-                };
-            }),
+            PodStep::Notify(_) | PodStep::Act(PodAction::CarryOver(_)) => {
+                self.change(&pod, |it| apply_step(it, step))
+            }
             PodStep::Act(PodAction::Evict(_)) => {
-                let is_due = self.workload_of(&pod).is_some_and(|it| it.is(condition::EVICTED));
+                let is_due = self.workload_of(&pod).is_some_and(|it| it.is(EVICTED));
                 // A member that has ended may have given up its slot by now.
                 let is_due = is_due || (pod.group.is_some() && !pod.is_live());
                 assert!(is_due && pod.released_by.is_some(), "deleted the wrong pod: {pod:?}");
@@ -330,9 +302,7 @@ impl World {
                     self.delete(&pod);
                 }
             }
-            PodStep::Act(PodAction::CarryOver(counts)) => {
-                self.change(&pod, |it| it.carried_over = counts)
-            }
+
             // Only the cache ties a member that has shed its queue label to its group's Workload.
             PodStep::Flag(_) if pod.group.is_some() && pod.queue.is_none() => {}
             // Its precondition is the version that it was read at.
@@ -342,12 +312,9 @@ impl World {
         Some(())
     }
 
-    fn write_workload(
-        &mut self,
-        id: &PodId,
-        WorkloadChange { workload, action, .. }: WorkloadChange,
-    ) -> Option<()> {
-        if let WorkloadAction::Create(submission, members) = action {
+    fn write_workload(&mut self, id: &PodId, change: WorkloadChange) -> Option<()> {
+        let WorkloadChange { workload, action, .. } = change;
+        if let Create(submission, members) = action {
             let pods = members.as_ref().map_or(vec![id], |it| it.holders().collect());
             let can_run = pods.iter().all(|it| architectures(it) != "s390x");
             assert!(can_run, "a Workload for a pod that is known not to run");
@@ -359,47 +326,14 @@ impl World {
             return Some(());
         }
         let seen = workload?;
-        let mut new =
-            Workload::clone(self.workloads.get(&seen.name).filter(|it| it.uid == seen.uid)?);
-        let is_unguarded =
-            seen.group.is_none() && matches!(action, WorkloadAction::SetCondition(_));
-        (is_unguarded || new.version == seen.version).then_some(())?;
-        match action {
-            WorkloadAction::Delete(_) => {
-                self.put_workload(&seen.name, None);
-                return Some(());
-            }
-            WorkloadAction::Requeue => {
-                return self.set_status(&new, None, requeued_conditions(&new, at(0)));
-            }
-            WorkloadAction::SetCondition(it) => {
-                return self.set_status(&new, new.admission.clone(), vec![it]);
-            }
-            WorkloadAction::SetMembers(members, _) => new.group = Some(Arc::new(members)),
-            WorkloadAction::Resteer(sets) if seen.group.is_some() => new.pod_sets = sets,
-            WorkloadAction::Reclaim(counts) => {
-                new.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
-                let reduced =
-                    |it: Admission| Admission::new(it.cluster_queue, it.assignments, &new.pod_sets);
-                new.admission = new.admission.map(reduced);
-            }
-            other => panic!("nothing in this world calls for {other:?}"),
-        }
-        self.put_workload(&seen.name, Some(new));
-        Some(())
-    }
-
-    fn set_status(
-        &mut self,
-        seen: &Workload,
-        admission: Option<Admission>,
-        changed: Vec<Condition>,
-    ) -> Option<()> {
-        self.workloads.get(&seen.name).filter(|it| it.version == seen.version)?;
-        let mut workload = Workload { admission, ..seen.clone() };
-        workload.conditions.retain(|old| changed.iter().all(|new| new.kind != old.kind));
-        workload.conditions.extend(changed);
-        self.put_workload(&seen.name, Some(workload));
+        let current = self.workloads.get(&seen.name).filter(|it| it.uid == seen.uid)?;
+        let is_unguarded = seen.group.is_none() && matches!(action, SetCondition(_));
+        (is_unguarded || current.version == seen.version).then_some(())?;
+        let is_expected =
+            matches!(action, Delete(_) | Requeue | SetCondition(_) | SetMembers(..) | Reclaim(_))
+                || (matches!(action, Resteer(_)) && seen.group.is_some());
+        assert!(is_expected, "nothing in this world calls for {action:?}");
+        self.put_workload(&seen.name, Workload::clone(current).after(action));
         Some(())
     }
 }

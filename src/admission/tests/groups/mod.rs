@@ -24,17 +24,8 @@ fn nothing_is_submitted_until_all_are_there_nor_released_until_admitted() {
 #[test]
 fn like_pods_share_a_pod_set_that_runs_all_their_images_if_a_flavor_can() {
     let open_flavors = |images: [&str; 2]| {
-        let party = PodGroup::of([
-            member("a", 2).built_for(images[0]),
-            member("b", 2).built_for(images[1]),
-        ]);
-        let open = |set: &PodSet| {
-            let flavors = party.cluster.flavors.values();
-            flavors
-                .filter(|it| it.mismatch(&set.template).is_none())
-                .map(|it| &*it.name)
-                .collect::<String>()
-        };
+        let party = PodGroup::of([0, 1].map(|it| member(["a", "b"][it], 2).built_for(images[it])));
+        let open = |set: &PodSet| party.cluster.open_flavors(&set.template);
         party.workload().pod_sets.iter().map(open).collect::<Vec<_>>()
     };
     assert_eq!(open_flavors(["amd64 arm64", "arm64"]), ["regular"]);
@@ -47,13 +38,11 @@ fn one_members_image_holds_them_all_before_and_after_admission() {
     assert_eq!((&*party.states(), &party.workload), ("IncompatibleImage GroupMemberHeld", &None));
     assert!(party.last_message().starts_with("Pod a holds up the group"));
 
-    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
-    party.admit();
+    let mut party = PodGroup::just_admitted();
     party.members[1].images = None;
     assert_eq!(party.settled().states(), "Pending Pending");
 
-    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
-    party.admit();
+    let mut party = PodGroup::just_admitted();
     party.members[1] = member("b", 2).built_for("arm64");
     let party = party.settled();
     assert_eq!((&*party.states(), party.workload().holds_quota()), ("Pending Pending", false));
@@ -64,16 +53,14 @@ fn mistakes_in_a_group_are_named() {
     let total = |text: Option<&str>| {
         member("b", 2).with(|pod| pod.group.as_mut().unwrap().total = text.map(String::from))
     };
+    let other_queue = member("b", 2).with(|pod| pod.queue = Some("other".into()));
     for (second, cause) in [
         (member("b", 3), "total-count: pod a has 2, and pod b has 3"),
         (total(None), "Pod b lacks the annotation"),
         (total(Some("two")), "gives \"two\""),
         (total(Some("0")), "from 1 to 1000"),
         (total(Some("1001")), "from 1 to 1000"),
-        (
-            member("b", 2).with(|pod| pod.queue = Some("other".into())),
-            "pod a has lq, and pod b has other",
-        ),
+        (other_queue, "pod a has lq, and pod b has other"),
     ] {
         let party = PodGroup::of([member("a", 2), second]);
         assert_eq!((&*party.states(), &party.workload), ("InvalidPodGroup InvalidPodGroup", &None));
@@ -86,10 +73,8 @@ fn mistakes_in_a_group_are_named() {
 
 #[test]
 fn a_latecomer_gains_nothing_and_harms_nobody() {
-    for (late, state) in
-        [(member("d", 3), "SurplusGroupMember"), (member("d", 4), "InvalidPodGroup")]
-    {
-        let party = PodGroup::running().joined_by(late);
+    for (total, state) in [(3, "SurplusGroupMember"), (4, "InvalidPodGroup")] {
+        let party = PodGroup::running().joined_by(member("d", total));
         assert_eq!(party.states(), format!("released released released {state}"));
     }
     let party = PodGroup::running();
@@ -147,12 +132,11 @@ fn a_member_that_exits_cleanly_when_told_to_stop_has_not_succeeded() {
         party.change(name, |pod| pod.interrupted = true);
         party.after(name, Phase::Succeeded)
     };
-    assert!(
-        stopped(PodGroup::running(), "a").joined_by(member("d", 3)).states().ends_with(" released")
-    );
+    let replaced = stopped(PodGroup::running(), "a").joined_by(member("d", 3));
+    assert!(replaced.states().ends_with(" released"));
 
     let mut party = PodGroup::running().after("a", Phase::Succeeded);
-    party.evict();
+    party.evict("Preempted");
     let party = stopped(stopped(party.settled(), "b"), "c").joined_by(member("d", 3));
     assert!(party.last_message().ends_with("1 of 2 pods are here"));
     assert_eq!(party.joined_by(member("e", 3)).counts(), [2]);
@@ -168,30 +152,26 @@ fn a_count_without_a_name_gets_a_warning() {
 #[test]
 fn an_eviction_takes_every_member_and_frees_the_quota_when_the_last_has_stopped() {
     let mut party = PodGroup::running();
-    party.evict();
+    party.evict("Preempted");
     let party = party.settled().without("a").joined_by(member("d", 3)).without("b");
-    assert_eq!(
-        (&*party.states(), party.workload().holds_quota()),
-        ("deleted GroupIncomplete", true)
-    );
+    assert_eq!(party.states(), "deleted GroupIncomplete");
+    assert!(party.workload().holds_quota());
     assert!(!party.without("c").workload().holds_quota());
 }
 
 #[test]
 fn a_group_that_was_never_released_is_requeued_whole() {
-    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
-    party.admit();
-    party.evict();
+    let mut party = PodGroup::just_admitted();
+    party.evict("Preempted");
     let change = party.plan().change.unwrap();
-    assert_eq!((change.action, change.revocations.len()), (WorkloadAction::Requeue, 2));
+    assert_eq!((change.action, change.revocations.len()), (Requeue, 2));
     assert_eq!(party.settled().admitted().states(), "released released");
 }
 
 #[test]
 fn a_release_that_was_cut_short_is_completed_or_undone() {
     let halfway = || {
-        let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
-        party.admit();
+        let mut party = PodGroup::just_admitted();
         let mut plan = party.plan();
         plan.pods.truncate(1);
         party.follow(plan);
@@ -200,19 +180,18 @@ fn a_release_that_was_cut_short_is_completed_or_undone() {
     assert_eq!(halfway().states(), "released Pending");
     assert_eq!(halfway().settled().states(), "released released");
     let mut party = halfway();
-    party.evict();
+    party.evict("Preempted");
     assert_eq!(party.settled().states(), "deleted GroupIncomplete");
 }
 
 #[test]
 fn a_revoked_admission_releases_nobody_until_the_workload_has_moved_on() {
-    let mut party = PodGroup::of([member("a", 2), member("b", 2)]);
-    party.admit();
+    let mut party = PodGroup::just_admitted();
     let label = party.members[1].pod.revocation_of(party.workload());
     party.change("b", |pod| pod.revocation = label);
     let plan = party.plan();
     assert!(plan.pods.iter().all(|it| !it.1.is_write()));
-    assert!(matches!(plan.change.unwrap().action, WorkloadAction::SetMembers(..)));
+    assert!(matches!(plan.change.unwrap().action, SetMembers(..)));
     assert_eq!(party.settled().states(), "released released");
 }
 
@@ -241,13 +220,13 @@ fn the_group_is_ready_while_every_member_that_has_not_succeeded_is() {
 #[test]
 fn a_member_has_no_workload_of_its_own_unless_it_already_runs_on_one() {
     let join = |pod: &mut Pod| pod.group = member("", 2).pod.group.clone();
-    assert_eq!(Scene::new().pod(join).step(), PodStep::Wait(None));
-    assert!(matches!(
-        Scene::new().pod(join).workload(admitted()).action(),
-        Some(WorkloadAction::Delete(_))
-    ));
-    let evicted = admitted().with("Evicted", true, "Preempted");
-    assert_eq!(released().pod(join).workload(evicted).eviction().notice.reason, reason::PREEMPTED);
+    assert!(Scene::new().pod(join).is_idle());
+    assert!(Scene::new().pod(join).workload(admitted()).deletes_workload());
+
+    assert_eq!(
+        released().pod(join).workload(preempted()).eviction().notice.reason,
+        reason::PREEMPTED
+    );
 }
 
 proptest! {
@@ -269,7 +248,7 @@ proptest! {
                     }
                 }),
                 (3 | 4, _, Some(false)) => party.admit(),
-                (5, _, Some(true)) => party.evict(),
+                (5, _, Some(true)) => party.evict("Preempted"),
                 _ => {
                     let mut plan = party.plan();
                     if event == 6 {

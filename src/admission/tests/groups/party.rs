@@ -1,6 +1,6 @@
 //! A group's objects, and the effect of each plan on them.
 
-use super::*;
+use super::{super::effects::apply_step, *};
 
 pub struct PodGroup {
     pub cluster: Cluster,
@@ -34,6 +34,13 @@ impl PodGroup {
     pub fn of(members: impl IntoIterator<Item = Member>) -> Self {
         let members = members.into_iter().collect();
         Self { cluster: two_tiers(), members, workload: None, timeout: None, clock: 0 }.settled()
+    }
+
+    /// Members `a` and `b`, whose admission has not been acted on yet.
+    pub fn just_admitted() -> Self {
+        let mut pair = Self::of([member("a", 2), member("b", 2)]);
+        pair.admit();
+        pair
     }
 
     /// Members `a`, `b` and `c`, released towards the spot flavor.
@@ -71,48 +78,25 @@ impl PodGroup {
 
     pub fn follow(&mut self, plan: Plan) {
         for (pod, step) in plan.pods {
-            self.change(&pod.id.name, |pod| take(pod, step));
+            let node = matches!(step, PodStep::Act(PodAction::Release(..))).then(|| "s".into());
+            self.change(&pod.id.name, |pod| {
+                apply_step(pod, step);
+                pod.node = node.or(pod.node.take());
+            });
         }
         let Some(WorkloadChange { action, revocations, .. }) = plan.change else { return };
         for pod in revocations {
             let label = pod.revocation_of(self.workload());
             self.change(&pod.id.name, |pod| pod.revocation = label.or(pod.revocation.take()));
         }
-        let (old, uid) = (self.workload.take(), format!("w{}", self.clock));
-        let new = match (action, old) {
-            (WorkloadAction::Create(wanted, Some(group_members)), None) => Workload {
-                pod: None,
-                pod_sets: wanted.pod_sets,
-                priority: wanted.priority,
-                group: Some(Arc::new(group_members)),
-                ..workload(&uid, "")
-            },
-            (WorkloadAction::Delete(_), Some(_)) => return,
-            (WorkloadAction::SetMembers(group_members, _), Some(it)) => {
-                Workload { group: Some(Arc::new(group_members)), ..it }
+        let new = match (action, self.workload.take()) {
+            (Create(wanted, members), None) => {
+                let new = wanted.into_workload(&self.members[0].pod.id, members);
+                Some(Workload { uid: format!("w{}", self.clock), ..new })
             }
-            (WorkloadAction::Resteer(pod_sets), Some(it)) => Workload { pod_sets, ..it },
-            (WorkloadAction::Requeue, Some(it)) => {
-                Workload { admission: None, ..it }.with("Admitted", false, "")
-            }
-            (WorkloadAction::Park(parking), Some(it)) => {
-                let it = Workload { parking: Some(parking), active: false, ..it };
-                it.with("Evicted", true, "Deactivated")
-            }
-            (WorkloadAction::Resume(pod_sets), Some(it)) => {
-                Workload { pod_sets, parking: None, active: true, ..it }
-            }
-            (WorkloadAction::Reinstate, Some(it)) => it.with("Evicted", false, ""),
-            (WorkloadAction::SetCondition(new), Some(it)) => {
-                it.with(&new.kind, new.holds(), &new.reason)
-            }
-            (WorkloadAction::Reclaim(counts), Some(mut it)) => {
-                it.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
-                it
-            }
-            other => panic!("impossible: {other:?}"),
+            (action, old) => old.unwrap().after(action),
         };
-        self.store(new);
+        new.into_iter().for_each(|it| self.store(it));
     }
 
     pub fn store(&mut self, workload: Workload) {
@@ -129,8 +113,8 @@ impl PodGroup {
         self.settled()
     }
 
-    pub fn evict(&mut self) {
-        self.store(self.workload().clone().with("Evicted", true, "Preempted"));
+    pub fn evict(&mut self, reason: &str) {
+        self.store(self.workload().clone().with(EVICTED, true, reason));
     }
 
     pub fn change(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
@@ -166,9 +150,8 @@ impl PodGroup {
         let state = |pod: &Pod| match (pod.phase, &pod.released_by, &pod.waiting) {
             (Phase::Live, ..) if pod.deletion_due.is_some() => "deleted".into(),
             (Phase::Live, Some(_), _) => "released".into(),
-            (Phase::Live, None, why) => {
-                why.as_ref().map_or("silent".into(), |it| it.reason.clone())
-            }
+            (Phase::Live, None, Some(why)) => why.reason.clone(),
+            (Phase::Live, None, None) => "silent".into(),
             (phase, ..) => format!("{phase:?}"),
         };
         self.pods().map(state).collect::<Vec<_>>().join(" ")
@@ -180,26 +163,5 @@ impl PodGroup {
 
     pub fn counts(&self) -> Vec<i32> {
         self.workload().pod_sets.iter().map(PodSet::remaining).collect()
-    }
-}
-
-fn take(pod: &mut Pod, step: PodStep) {
-    match step {
-        PodStep::Wait(_) | PodStep::Act(PodAction::Announce(_)) => {}
-        PodStep::Notify(notice) if notice.is_for_admitted_pod() => {
-            (pod.admitted_notice, pod.waiting) = (Some(notice), None)
-        }
-        PodStep::Notify(notice) => (pod.waiting, pod.admitted_notice) = (Some(notice), None),
-        PodStep::Flag(found) => {
-            pod.bypass = found.map(|it| Bypass { reason: it.reason, since: at(60) })
-        }
-        PodStep::Act(PodAction::CarryOver(counts)) => pod.carried_over = counts,
-        PodStep::Act(PodAction::Evict(_)) => pod.deletion_due = Some(at(90)),
-        PodStep::Act(PodAction::Release(workload, release)) => {
-            (pod.released_by, pod.released_towards) = (Some(workload.uid.clone()), release.flavors);
-            pod.template.tolerations.extend(release.tolerations);
-            pod.node = Some("s".into());
-        }
-        other => panic!("not for a member: {other:?}"),
     }
 }

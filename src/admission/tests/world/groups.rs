@@ -63,6 +63,6 @@ impl World {
                 pods.entry(id).or_insert(fresh);
             }
         }
-        pods.values().map(member).collect()
+        pods.values().map(|it| lone_member(it, false, false)).collect()
     }
 }

@@ -1,0 +1,56 @@
+//! What each write does to a pod or a Workload, once the API server has accepted it.
+
+use super::*;
+use crate::model::{Admission, Condition};
+
+pub fn apply_step(pod: &mut Pod, step: PodStep) {
+    match step {
+        PodStep::Wait(_) | PodStep::Act(PodAction::Announce(_)) => {}
+        PodStep::Notify(notice) if notice.is_for_admitted_pod() => {
+            (pod.admitted_notice, pod.waiting) = (Some(notice), None)
+        }
+        PodStep::Notify(notice) => (pod.waiting, pod.admitted_notice) = (Some(notice), None),
+        PodStep::Flag(it) => pod.bypass = it.map(|it| Bypass { reason: it.reason, since: at(60) }),
+        PodStep::Act(PodAction::CarryOver(counts)) => pod.carried_over = counts,
+        PodStep::Act(PodAction::Evict(_)) => pod.deletion_due = Some(at(90)),
+        PodStep::Act(PodAction::Release(workload, release)) => {
+            (pod.released_by, pod.released_towards) = (Some(workload.uid.clone()), release.flavors);
+            pod.template.tolerations.extend(release.tolerations);
+        }
+        other => panic!("no test calls for {other:?}"),
+    }
+}
+
+impl Workload {
+    /// `None` if the action deletes it.
+    pub(super) fn after(mut self, action: WorkloadAction) -> Option<Self> {
+        match action {
+            Delete(_) => return None,
+            SetMembers(members, _) => self.group = Some(Arc::new(members)),
+            Resteer(sets) => self.pod_sets = sets,
+            Resume(sets) => (self.pod_sets, self.parking, self.active) = (sets, None, true),
+            SetCondition(condition) => self.set_conditions(vec![condition]),
+            Reinstate => self.set_conditions(vec![reinstated_condition(at(0))]),
+            Requeue => {
+                self.admission = None;
+                self.set_conditions(requeued_conditions(&self, at(0)));
+            }
+            Park(parking) => {
+                (self.parking, self.active) = (Some(parking), false);
+                self = self.with(EVICTED, true, "Deactivated");
+            }
+            Reclaim(counts) => {
+                self.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
+                let Admission { cluster_queue, assignments, .. } = self.admission.unwrap();
+                self.admission = Some(Admission::new(cluster_queue, assignments, &self.pod_sets));
+            }
+            other => panic!("no test calls for {other:?}"),
+        }
+        Some(self)
+    }
+
+    pub(super) fn set_conditions(&mut self, changed: Vec<Condition>) {
+        self.conditions.retain(|old| changed.iter().all(|new| new.kind != old.kind));
+        self.conditions.extend(changed);
+    }
+}
