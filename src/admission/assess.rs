@@ -49,10 +49,10 @@ pub struct Member {
 pub fn assess(
     input: &ReconcileInput,
     snapshot: ClusterSnapshot<'_>,
-    rules: &EvictionSettings,
+    settings: &EvictionSettings,
     now: Timestamp,
 ) -> Assessment {
-    let assessor = Assessor { input, snapshot, rules, now };
+    let assessor = Assessor { input, snapshot, settings, now };
     match &input.group {
         Some(id) => group::assess(assessor, id),
         None => lone::assess(assessor),
@@ -64,14 +64,14 @@ pub fn assess(
 pub(super) struct Assessor<'a> {
     pub input: &'a ReconcileInput,
     pub snapshot: ClusterSnapshot<'a>,
-    pub rules: &'a EvictionSettings,
+    pub settings: &'a EvictionSettings,
     pub now: Timestamp,
 }
 
 impl<'a> Assessor<'a> {
     pub fn pod(self, member: &'a Member, workload: Option<&'a Arc<Workload>>) -> PodState<'a> {
-        let Self { input, snapshot, rules, now } = self;
-        PodState { input, snapshot, rules, now, member, pod: &member.pod, workload }
+        let Self { input, snapshot, settings, now } = self;
+        PodState { input, snapshot, settings, now, member, pod: &member.pod, workload }
     }
 }
 
@@ -80,7 +80,7 @@ impl<'a> Assessor<'a> {
 pub(super) struct PodState<'a> {
     pub input: &'a ReconcileInput,
     pub snapshot: ClusterSnapshot<'a>,
-    pub rules: &'a EvictionSettings,
+    pub settings: &'a EvictionSettings,
     pub now: Timestamp,
     pub member: &'a Member,
     pub pod: &'a Pod,

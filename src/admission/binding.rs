@@ -77,11 +77,11 @@ impl BindRequest<'_> {
         // Each image is reported on its own, and one that cannot be judged may be only a warning.
         let (mut warnings, labels) = (Vec::new(), &self.node.labels);
         for image in self.images {
-            let judge = ImageChecker::new(std::slice::from_ref(image));
-            let why = judge.why(labels, self.features);
+            let checker = ImageChecker::new(std::slice::from_ref(image));
+            let why = checker.why(labels, self.features);
             let may_be_doubted =
                 self.on_unknown == OnUnknown::Admit && image.invalid_spec().is_none();
-            match judge.verdict(labels, self.features) {
+            match checker.verdict(labels, self.features) {
                 Verdict::Compatible => {}
                 Verdict::Unknown if may_be_doubted => warnings.push(why),
                 _ => object(BindCheck::Images, why),
@@ -112,10 +112,10 @@ impl BindRequest<'_> {
             return vec![];
         }
         let is_for_the_pod = |workload: &&Workload| {
-            let is_seated =
+            let has_slot =
                 workload.group.iter().flat_map(|it| it.holders()).any(|it| *it == pod.id);
             pod.is_released_by(workload)
-                && (is_seated || (workload.marked && workload.pod.as_ref() == Some(&pod.id)))
+                && (has_slot || (workload.marked && workload.pod.as_ref() == Some(&pod.id)))
         };
         let workload = match self.workload.map(|it| it.filter(is_for_the_pod)) {
             Ok(Some(workload)) if workload.permits_running() => workload,

@@ -106,15 +106,15 @@ fn growth(pod: &Pod, workload: &Workload) -> Option<Notice> {
 }
 
 fn penalty(state: &PodState<'_>, cause: &str) -> Option<Penalty> {
-    let PodState { pod, snapshot, rules, .. } = *state;
+    let PodState { pod, snapshot, settings, .. } = *state;
     if cause == reason::RESIZED {
-        return (rules.on_resize == BypassResponse::Delete).then_some(Penalty::Delete);
+        return (settings.on_resize == BypassResponse::Delete).then_some(Penalty::Delete);
     }
     // A node without the taint is its administrator's oversight, however the pod got there.
     let key = &snapshot.policy.admission_taint_key;
     let is_tainted = |name| snapshot.cluster.nodes.get(name).is_some_and(|it| it.has_taint(key));
     let is_at_fault = pod.queue.is_some() && pod.node.iter().all(is_tainted);
-    if rules.on_bypass != BypassResponse::Delete || !is_at_fault {
+    if settings.on_bypass != BypassResponse::Delete || !is_at_fault {
         return None;
     }
     match cause {

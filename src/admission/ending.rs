@@ -27,22 +27,23 @@ pub fn after_pod(input: &ReconcileInput) -> Assessment {
 }
 
 pub fn termination(state: &PodState<'_>, workload: &Workload) -> Termination {
-    let PodState { pod, rules, now, .. } = *state;
+    let PodState { pod, settings, now, .. } = *state;
     if workload.is(condition::FINISHED) {
         return Termination::HoldsQuota(None);
     }
     let finished =
         |reason, message| Condition::new(condition::FINISHED, true, reason, message, now);
     // A pod that its owner deleted is never let off early: the owner chooses the grace period.
-    let is_let_off = rules.free_quota == FreeQuota::OnDelete && pod.marked_for_eviction.is_some();
+    let is_freed_early =
+        settings.free_quota == FreeQuota::OnDelete && pod.marked_for_eviction.is_some();
     // The pod's own record counts too, as our view of the Workload may be from before admission.
     let runs_on_quota =
         pod.node.is_some() && (workload.holds_quota() || pod.is_released_by(workload));
     let condition = match (pod.phase, pod.deletion_due) {
         (Phase::Succeeded, _) => finished("Succeeded", "The pod succeeded"),
         (Phase::Failed, _) => finished("Failed", "The pod failed"),
-        (_, Some(due)) if runs_on_quota && !is_let_off => {
-            if rules.free_quota == FreeQuota::OnStop {
+        (_, Some(due)) if runs_on_quota && !is_freed_early => {
+            if settings.free_quota == FreeQuota::OnStop {
                 return Termination::HoldsQuota(None);
             }
             let deadline = due.checked_add(TERMINATION_MARGIN).unwrap_or(due);

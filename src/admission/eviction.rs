@@ -51,7 +51,7 @@ pub fn timed_out(
     beneficiary: &Beneficiary,
     why: &str,
 ) -> Eviction {
-    let timeout = state.rules.placement_timeout.unwrap_or_default();
+    let timeout = state.settings.placement_timeout.unwrap_or_default();
     let purpose = match beneficiary {
         Beneficiary::Work { description, .. } => format!("its quota is freed for {description}"),
         Beneficiary::Spare { spare, .. } => {

@@ -106,11 +106,11 @@ fn stopping(state: &PodState<'_>, workload: &Workload) -> Conclusion {
 
 fn running(state: &PodState<'_>, workload: &Arc<Workload>) -> Conclusion {
     let PodState { pod, snapshot, now, .. } = *state;
-    let reprieve = readiness::reprieve(workload, &[pod], snapshot, now);
-    let is_spared = workload.permits_running() || reprieve.is_some();
-    let action = readiness::action(workload, reprieve, pod.ready, "The pod", now);
+    let waiver = readiness::waiver(workload, &[pod], snapshot, now);
+    let is_spared = workload.permits_running() || waiver.is_some();
+    let action = readiness::action(workload, waiver, pod.ready, "The pod", now);
     match action.filter(|_| is_spared && pod.node.is_some()) {
         Some(action) => (state.idle(), Some(action)),
-        None => (released::assess(state, workload, reprieve), None),
+        None => (released::assess(state, workload, waiver), None),
     }
 }

@@ -23,7 +23,7 @@ impl Notice {
 
     pub fn is_warning(&self) -> bool {
         let ordinary = [reason::ADMITTED, reason::RESUBMITTED];
-        !reason::IN_LINE.iter().chain(&ordinary).any(|it| *it == self.reason)
+        !reason::QUEUED.iter().chain(&ordinary).any(|it| *it == self.reason)
     }
 
     /// Whether it holds the pod for images that are known not to run.
@@ -33,7 +33,7 @@ impl Notice {
 
     /// Whether it is about a pod that has been admitted.
     pub fn is_for_admitted_pod(&self) -> bool {
-        reason::ADMITTED_ALL_THE_SAME.contains(&self.reason.as_str())
+        reason::AFTER_ADMISSION.contains(&self.reason.as_str())
     }
 }
 
@@ -73,12 +73,14 @@ impl WaitReasons {
 }
 
 /// Explains what stands in each way out of a queue, starting with the nearest to a solution.
-pub fn blocked<'a>(ways: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Infeasible)>) -> Notice {
-    let mut ways: Vec<_> = ways.into_iter().collect();
-    ways.sort_by_key(|(_, obstacle)| classify(Some(obstacle)));
-    let (_, reason, summary) = classify(ways.first().map(|it| it.1));
+pub fn blocked<'a>(
+    candidates: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Infeasible)>,
+) -> Notice {
+    let mut candidates: Vec<_> = candidates.into_iter().collect();
+    candidates.sort_by_key(|(_, obstacle)| classify(Some(obstacle)));
+    let (_, reason, summary) = classify(candidates.first().map(|it| it.1));
     let mut message = summary.to_owned();
-    for (flavors, obstacle) in ways {
+    for (flavors, obstacle) in candidates {
         let names: Vec<_> = flavors.iter().map(|it| it.name.as_str()).collect();
         message += &format!(". Flavor {}: {}", names.join(" with "), obstacle.why());
     }

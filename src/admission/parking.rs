@@ -36,9 +36,9 @@ impl Parking {
     ) -> Self {
         let mut parking = Self::new(workload, notice);
         for pod in pending_pods {
-            let Ok(choice) = &pod.choice else { continue };
-            for pool in choice.all.iter().filter(|it| it.is_fixed_pool) {
-                let is_vain = |it: &_| pod.history.would_preempt_in_vain(it);
+            let Ok(options) = &pod.options else { continue };
+            for pool in options.all.iter().filter(|it| it.is_fixed_pool) {
+                let is_vain = |it: &_| pod.prior.would_preempt_in_vain(it);
                 if !parking.flavors.contains(&pool.name) && pod.demands_in(pool).iter().any(is_vain)
                 {
                     parking.flavors.push(pool.name.clone());
@@ -64,17 +64,17 @@ pub fn can_park(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -
 }
 
 /// Why pods that could be released are not.
-pub enum Shortage {
+pub enum NoRoomAction {
     WaitUntil(Timestamp),
     Park(Parking),
 }
 
 /// In a pool that does not grow, nothing is gained by releasing a pod that no node can take.
-pub fn shortage_of_room(
+pub fn no_room_action(
     workload: &Workload,
     releases: &[(&PendingPod<'_>, &Release)],
     now: Timestamp,
-) -> Option<Shortage> {
+) -> Option<NoRoomAction> {
     let snapshot = releases.first()?.0.snapshot;
     let is_fixed = |name: &String| snapshot.cluster.flavor(name).is_ok_and(|it| it.is_fixed_pool);
     let mut demands: Vec<(PodSetRequest, i32)> = Vec::new();
@@ -107,13 +107,13 @@ pub fn shortage_of_room(
         Room::Lacking => admitted + WATCH_LAG,
     };
     if now < deadline {
-        return Some(Shortage::WaitUntil(deadline));
+        return Some(NoRoomAction::WaitUntil(deadline));
     }
     let flavors = Vec::from_iter(workload.flavors().map(String::as_str)).join(" with ");
     let message = format!("No node of flavor {flavors} had room, so the quota was given back");
     let notice = Notice::new(reason::NO_ROOM, message);
     // Room is judged set by set while the Workload waits, and its sets may not fit together.
-    Some(Shortage::Park(if workload.pod_sets.len() > 1 {
+    Some(NoRoomAction::Park(if workload.pod_sets.len() > 1 {
         Parking::with_back_off(workload, notice, now)
     } else {
         Parking::new(workload, notice)
@@ -134,14 +134,14 @@ pub fn may_want_turn(workload: &Workload, pool: &Flavor) -> bool {
 /// Whether the pool has room now for what such a Workload wants of it.
 pub fn could_use_turn(
     snapshot: ClusterSnapshot<'_>,
-    claimant: &WorkloadPods<'_>,
+    entry: &WorkloadPods<'_>,
     pool: &Flavor,
     now: Timestamp,
 ) -> bool {
-    let workload = claimant.workload;
+    let workload = entry.workload;
     let has_room = |set| {
-        let pod = claimant.pending_pod(snapshot, set)?;
-        let demands = pod.history.waits_for_room_in(pool).then(|| pod.demands_in(pool))?;
+        let pod = entry.pending_pod(snapshot, set)?;
+        let demands = pod.prior.waits_for_room_in(pool).then(|| pod.demands_in(pool))?;
         (!demands.is_empty())
             .then(|| demands.into_iter().any(|it| room(snapshot, &[it]) == Room::Enough))
     };

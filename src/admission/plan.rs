@@ -11,12 +11,12 @@ use super::{
 use crate::model::{Notice, Pod};
 
 /// Waits shorter than this are not worth a condition and an Event.
-const QUIET_START: SignedDuration = SignedDuration::from_secs(2);
+const NOTICE_DELAY: SignedDuration = SignedDuration::from_secs(2);
 /// How long Kueue has to give a reason. Version 0.19 gives none for most of a run of identical
 /// Workloads.
-const KUEUES_SILENCE: SignedDuration = SignedDuration::from_secs(5);
+const KUEUE_REASON_DELAY: SignedDuration = SignedDuration::from_secs(5);
 /// How long a pod that has lost its Workload has to be admitted again.
-const SECOND_CHANCE: SignedDuration = SignedDuration::from_secs(60);
+const READMISSION_GRACE: SignedDuration = SignedDuration::from_secs(60);
 
 /// The pods' steps are taken first, and then the Workload is changed.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -123,7 +123,7 @@ fn notify(
     if is_needless || is_written {
         return PodStep::Wait(None);
     }
-    let due = unexplained_since.map_or(pod.created + QUIET_START, |it| it + KUEUES_SILENCE);
+    let due = unexplained_since.map_or(pod.created + NOTICE_DELAY, |it| it + KUEUE_REASON_DELAY);
     let may_end_soon = pod.queue.is_some() && !notice.is_for_admitted_pod();
     if may_end_soon && now < due { PodStep::Wait(Some(due)) } else { PodStep::Notify(notice) }
 }
@@ -141,7 +141,7 @@ fn report_bypass(
     let Some(reported) = pod.bypass.as_ref().filter(|it| it.reason == notice.reason || is_leaving)
     else {
         // Most pods are admitted before a mere possibility is worth a write.
-        let due = pod.created + QUIET_START;
+        let due = pod.created + NOTICE_DELAY;
         let is_early = notice.reason == reason::UNTAINTED_NODE_IN_REACH && now < due;
         return if is_early { own.until(Some(due)) } else { PodStep::Flag(Some(notice)) };
     };
@@ -149,7 +149,7 @@ fn report_bypass(
         Some(Penalty::Delete) => reported.since,
         // Time that Tollgate takes to submit the new Workload is not held against the pod.
         Some(Penalty::DeleteUnlessAdmitted { submitted }) if is_idle => {
-            submitted.map_or(reported.since, |it| it.max(reported.since)) + SECOND_CHANCE
+            submitted.map_or(reported.since, |it| it.max(reported.since)) + READMISSION_GRACE
         }
         _ => return own,
     };

@@ -9,7 +9,7 @@ use super::{
     assess::Assessor,
     group::{AssignedMember, GroupWorkload},
     notice::{WaitReasons, kueues_reason},
-    parking::{Shortage, can_park, shortage_of_room},
+    parking::{NoRoomAction, can_park, no_room_action},
     reason, resubmission,
     submission::PendingPod,
 };
@@ -204,10 +204,10 @@ impl<'a> QueuedWorkload<'a> {
         if !workload.permits_running() {
             return Progress::InLine;
         }
-        match shortage_of_room(workload, &Vec::from_iter(self.pending_pods().zip(&releases)), now) {
+        match no_room_action(workload, &Vec::from_iter(self.pending_pods().zip(&releases)), now) {
             None => Progress::Release(releases),
-            Some(Shortage::WaitUntil(time)) => held_for(None, Some(time)),
-            Some(Shortage::Park(parking)) => self.park(parking),
+            Some(NoRoomAction::WaitUntil(time)) => held_for(None, Some(time)),
+            Some(NoRoomAction::Park(parking)) => self.park(parking),
         }
     }
 
@@ -237,7 +237,7 @@ impl<'a> QueuedWorkload<'a> {
 
     /// Why the Workload is not admitted and, if Kueue has not said, since when it could have.
     fn why_in_line(&self, pod: &PendingPod<'_>) -> (Notice, Option<Timestamp>) {
-        let notice = match (kueues_reason(self.workload), &pod.choice) {
+        let notice = match (kueues_reason(self.workload), &pod.options) {
             (None, Err(missing)) => Notice::new(reason::QUEUE_NOT_READY, missing),
             (Some(it), Err(_)) if it.reason == reason::PENDING => {
                 Notice::new(reason::QUEUE_NOT_READY, it.message)

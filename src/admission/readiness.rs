@@ -11,23 +11,23 @@ use crate::{
 
 /// Why pods that Kueue has evicted as not ready are not deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reprieve {
+pub enum EvictionWaiver {
     /// They are ready, and nobody could say so in time. The Workload still holds their quota.
     Reinstate,
     /// The same, but Kueue has given up on the Workload, so they need a new one.
-    Recharge,
+    Replace,
     /// They get back the time that they spent without a node. While they have none, it is for the
     /// placement timeout to say whether their going would help.
     Wait(Option<Timestamp>),
 }
 
 /// `pods` are all that the Workload is still charged for.
-pub fn reprieve(
+pub fn waiver(
     workload: &Workload,
     pods: &[&Pod],
     snapshot: ClusterSnapshot<'_>,
     now: Timestamp,
-) -> Option<Reprieve> {
+) -> Option<EvictionWaiver> {
     if workload.deleting || !pods.iter().all(|it| it.is_live() && it.is_released_by(workload)) {
         return None;
     }
@@ -37,7 +37,7 @@ pub fn reprieve(
         let kinds = [condition::DEACTIVATION_TARGET, condition::EVICTED];
         let mut causes = kinds.into_iter().filter_map(|kind| workload.condition(kind));
         let has_given_up = causes.any(|it| it.reason.ends_with(eviction::REQUEUING_LIMIT));
-        return (has_given_up && are_ready).then_some(Reprieve::Recharge);
+        return (has_given_up && are_ready).then_some(EvictionWaiver::Replace);
     }
     let evicted = timed_out(workload)?.last_transition_time;
     // Kueue does not evict a Workload a second time, so a drain would go unsaid.
@@ -45,18 +45,18 @@ pub fn reprieve(
         return None;
     }
     if are_ready {
-        return Some(Reprieve::Reinstate);
+        return Some(EvictionWaiver::Reinstate);
     }
     // A group that is half placed holds nodes that it cannot use, which is what the timeout is for.
     // So its time runs from when any member was last given a node.
     let bound = pods.iter().filter(|it| it.node.is_some());
     let Some(placed) = bound.map(|it| it.scheduled_at).max() else {
-        return Some(Reprieve::Wait(None));
+        return Some(EvictionWaiver::Wait(None));
     };
     let has_been_ready = workload.condition(condition::PODS_READY).is_some();
     let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
     let end = evicted.checked_add(placed?.duration_since(admitted)).ok()?;
-    (now < end && !has_been_ready).then_some(Reprieve::Wait(Some(end)))
+    (now < end && !has_been_ready).then_some(EvictionWaiver::Wait(Some(end)))
 }
 
 /// The eviction, if `waitForPodsReady` is its cause.
@@ -67,18 +67,18 @@ pub fn timed_out(workload: &Workload) -> Option<&Condition> {
 /// What the Workload needs, given whether its pods are `ready`. `who` names them in a message.
 pub fn action(
     workload: &Workload,
-    reprieve: Option<Reprieve>,
+    waiver: Option<EvictionWaiver>,
     ready: bool,
     who: &str,
     now: Timestamp,
 ) -> Option<WorkloadAction> {
-    if reprieve == Some(Reprieve::Recharge) {
+    if waiver == Some(EvictionWaiver::Replace) {
         let why = "it was deactivated as not ready, and its pods are ready";
         return Some(WorkloadAction::Delete(why));
     }
     // An absent condition already means "not started", so False only ever follows True.
     if ready == workload.is(condition::PODS_READY) {
-        return (reprieve == Some(Reprieve::Reinstate)).then_some(WorkloadAction::Reinstate);
+        return (waiver == Some(EvictionWaiver::Reinstate)).then_some(WorkloadAction::Reinstate);
     }
     let (reason, state) = match (ready, workload.condition(condition::PODS_READY)) {
         (false, _) => ("WaitForRecovery", "no longer ready"),

@@ -11,7 +11,7 @@ macro_rules! reasons {
 
 reasons! {
     /// Waiting in the ordinary way.
-    IN_LINE:
+    QUEUED:
     PENDING = "Pending",
     ADMISSION_CHECKS_PENDING = "AdmissionChecksPending",
     GROUP_INCOMPLETE = "GroupIncomplete",
@@ -43,7 +43,7 @@ reasons! {
 
 reasons! {
     /// About a pod that has its quota.
-    ADMITTED_ALL_THE_SAME:
+    AFTER_ADMISSION:
     ADMITTED = "Admitted",
     NOT_PLACED = "NotPlaced",
     QUEUE_LABEL_IGNORED = "QueueLabelIgnored",

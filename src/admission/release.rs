@@ -42,7 +42,7 @@ pub struct Ungating {
 }
 
 /// Tolerations for the classes that have become known to run a pod since its release.
-pub fn further_classes(
+pub fn new_class_tolerations(
     pod: &Pod,
     snapshot: ClusterSnapshot<'_>,
     images: &[Image],
@@ -58,9 +58,9 @@ pub fn further_classes(
     unreleased.tolerations.retain(|it| it.key != *key);
     match NodeEvaluator::new(snapshot, &unreleased, images).placement(&flavors, &[]) {
         Ok(Placement { tolerations, doubt: None, .. }) if !flavors.is_empty() => {
-            let mut further = pod.template.lacking(&tolerations);
-            further.retain(|it| it.key == *key && !it.takes_any_value());
-            further
+            let mut added = pod.template.lacking(&tolerations);
+            added.retain(|it| it.key == *key && !it.takes_any_value());
+            added
         }
         _ => vec![],
     }
@@ -197,7 +197,7 @@ impl<'a> PendingPod<'a> {
         let cluster = self.snapshot.cluster;
         let nodes = cluster.nodes.values().filter(|it| belongs(it, flavors));
         let mut architectures = nodes.map(|it| it.labels.get("kubernetes.io/arch"));
-        self.history.predates_evidence
+        self.prior.predates_evidence
             && !cluster.gaps.unobserved.is_empty()
             && self.images.iter().any(|it| matches!(it.inspected, Some(Err(_))))
             && architectures.next().is_some_and(|first| architectures.any(|it| it != first))
@@ -220,7 +220,7 @@ impl<'a> PendingPod<'a> {
             return Ok((flavors, Placement { tolerations, doubt, ..Placement::default() }));
         }
         if flavors.is_empty() {
-            return self.choice.as_ref().map_err(not_ready)?.without_assignment(evaluator, &extra);
+            return self.options.as_ref().map_err(not_ready)?.without_assignment(evaluator, &extra);
         }
         if let Some(flavor) = flavors.iter().find(|it| it.topology_aware && !self.pod.is_gated()) {
             let message = format!(

@@ -3,8 +3,8 @@
 use jiff::SignedDuration;
 
 use super::{
-    PodAction, PodAssessment, Timeout, assess::PodState, eviction, readiness::Reprieve, reason,
-    release::further_classes,
+    PodAction, PodAssessment, Timeout, assess::PodState, eviction, readiness::EvictionWaiver,
+    reason, release::new_class_tolerations,
 };
 use crate::{
     model::{Notice, Pod, Taint, Toleration, Workload, condition},
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How long kube-scheduler gets before a pod is reported as not placed.
-const SCHEDULERS_TURN: SignedDuration = SignedDuration::from_secs(10);
+const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(10);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 /// Whether the pod may be running on the Workload's quota.
@@ -33,31 +33,31 @@ pub fn may_run_on(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>)
             && pod.template.tolerations.iter().any(opens))
 }
 
-/// `reprieve` is that of the whole Workload, as a group is spared an eviction only as a whole.
+/// `waiver` is that of the whole Workload, as a group is spared an eviction only as a whole.
 pub fn assess(
     state: &PodState<'_>,
     workload: &Workload,
-    reprieve: Option<Reprieve>,
+    waiver: Option<EvictionWaiver>,
 ) -> PodAssessment {
-    match reprieve {
+    match waiver {
         None if workload.deleting && workload.eviction().is_none() => state.idle(),
         None if !workload.permits_running() => {
             state.acting(PodAction::Evict(eviction::ordered(state, workload)))
         }
-        Some(Reprieve::Wait(end)) => running(state, workload).until(end),
+        Some(EvictionWaiver::Wait(end)) => running(state, workload).until(end),
         _ => running(state, workload),
     }
 }
 
 fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
-    let PodState { pod, snapshot, rules, now, .. } = *state;
+    let PodState { pod, snapshot, settings, now, .. } = *state;
     if pod.node.is_some() {
         return admitted(state, workload);
     }
     let images = state.member.images.as_deref().filter(|_| pod.seeks_node());
-    let further = images.map(|it| further_classes(pod, snapshot, it)).unwrap_or_default();
-    if !further.is_empty() {
-        return state.acting(PodAction::AddTolerations(further));
+    let added = images.map(|it| new_class_tolerations(pod, snapshot, it)).unwrap_or_default();
+    if !added.is_empty() {
+        return state.acting(PodAction::AddTolerations(added));
     }
     // Tolerations cannot be taken back, so the only safe way to free the quota is to delete the pod.
     if let Some(Timeout::Delete(beneficiary)) = &state.input.timeout
@@ -71,7 +71,7 @@ fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
     // The pod's owner can write the annotation, so a time to come is not believed.
     let recorded = pod.released_at.filter(|it| *it <= now + CLOCK_SKEW);
     let since = recorded.or(admitted_at).unwrap_or(pod.created);
-    let wait = rules.placement_timeout.map_or(SCHEDULERS_TURN, |it| it.min(SCHEDULERS_TURN));
+    let wait = settings.placement_timeout.map_or(SCHEDULING_GRACE, |it| it.min(SCHEDULING_GRACE));
     let late = since.checked_add(wait).unwrap_or(since);
     if now < late {
         return admitted(state, workload).until(Some(late));

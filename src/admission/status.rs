@@ -17,7 +17,7 @@ pub fn pod_state(pod: &Pod) -> (&'static str, &'static str) {
     let among =
         |notice: &Option<Notice>, values| notice.as_ref().map(|it| known(&it.reason, values));
     let admitted_notice =
-        among(&pod.admitted_notice, reason::ADMITTED_ALL_THE_SAME).unwrap_or(reason::ADMITTED);
+        among(&pod.admitted_notice, reason::AFTER_ADMISSION).unwrap_or(reason::ADMITTED);
     match (pod.phase, &pod.waiting) {
         (Phase::Succeeded, _) => ("finished", "Succeeded"),
         (Phase::Failed, _) => ("finished", "Failed"),
@@ -28,6 +28,6 @@ pub fn pod_state(pod: &Pod) -> (&'static str, &'static str) {
         (_, Some(it)) if it.is_warning() => ("held", known(&it.reason, reason::HELD)),
         (_, None) if pod.released_by.is_some() && pod.node.is_some() => ("placed", admitted_notice),
         (_, None) if pod.released_by.is_some() => ("released", admitted_notice),
-        _ => ("waiting", among(&pod.waiting, reason::IN_LINE).unwrap_or(reason::PENDING)),
+        _ => ("waiting", among(&pod.waiting, reason::QUEUED).unwrap_or(reason::PENDING)),
     }
 }

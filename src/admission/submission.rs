@@ -1,6 +1,6 @@
 //! The Workload that a pod should have, or why it should have none.
 
-use super::{history::History, reason, steering::Choice};
+use super::{prior::PriorDecisions, reason, steering::FlavorOptions};
 use crate::{
     compat::Image,
     model::{
@@ -49,9 +49,9 @@ pub struct PendingPod<'a> {
     pub snapshot: ClusterSnapshot<'a>,
     pub evaluator: NodeEvaluator<'a>,
     /// The error names the missing queue or flavor.
-    pub choice: Result<Choice<'a>, String>,
+    pub options: Result<FlavorOptions<'a>, String>,
     pub images: &'a [Image],
-    pub history: History<'a>,
+    pub prior: PriorDecisions<'a>,
 }
 
 impl<'a> PendingPod<'a> {
@@ -63,12 +63,12 @@ impl<'a> PendingPod<'a> {
         images: &'a [Image],
         queued: Option<(&'a Workload, &'a PodSet)>,
     ) -> Self {
-        let history = History::new(pod, snapshot, images, queued);
+        let prior = PriorDecisions::new(pod, snapshot, images, queued);
         let route = snapshot.cluster.route(&pod.id.namespace, queue);
-        let choice = route.and_then(|(_, it)| Choice::new(pod, it, snapshot, history));
+        let options = route.and_then(|(_, it)| FlavorOptions::new(pod, it, snapshot, prior));
         let evaluator =
             NodeEvaluator::new(snapshot, &pod.template, images).by(snapshot.enforcement_for(pod));
-        Self { pod, queue, snapshot, evaluator, choice, images, history }
+        Self { pod, queue, snapshot, evaluator, options, images, prior }
     }
 
     pub fn submission(&self) -> Result<Submission, Notice> {
@@ -77,9 +77,9 @@ impl<'a> PendingPod<'a> {
             queue: self.queue.into(),
             priority: self.priority()?,
             pod_sets: vec![PodSet {
-                topology: self.choice.as_ref().ok().and_then(Choice::topology).cloned(),
-                names_images: self.choice.as_ref().is_ok_and(|it| it.has_checks),
-                ..PodSet::single(self.template().map_err(|it| self.keeping_its_words(it))?)
+                topology: self.options.as_ref().ok().and_then(FlavorOptions::topology).cloned(),
+                names_images: self.options.as_ref().is_ok_and(|it| it.has_checks),
+                ..PodSet::single(self.template().map_err(|it| self.or_last_notice(it))?)
             }],
         })
     }
@@ -102,7 +102,7 @@ impl<'a> PendingPod<'a> {
         if let Some(invalid) = self.images.iter().find_map(Image::invalid_spec) {
             return Err(Notice::new(reason::INVALID_SPEC, invalid));
         }
-        self.lost_spec().map_or(Ok(()), |it| Err(self.keeping_its_words(it)))
+        self.lost_spec().map_or(Ok(()), |it| Err(self.or_last_notice(it)))
     }
 
     /// Set while the pod cannot be judged as it once was.
@@ -112,19 +112,19 @@ impl<'a> PendingPod<'a> {
     }
 
     /// A pod that stays held for lack of knowledge keeps the condition that says what was known.
-    fn keeping_its_words(&self, notice: Notice) -> Notice {
-        let is_for_lack =
+    fn or_last_notice(&self, notice: Notice) -> Notice {
+        let is_unknown =
             self.lost_spec().is_some() || notice.is_about_images() && self.is_in_doubt();
-        let said = self.pod.waiting.clone().filter(|_| self.history.is_held_for_images());
-        said.filter(|_| is_for_lack).unwrap_or(notice)
+        let last = self.pod.waiting.clone().filter(|_| self.prior.is_held_for_images());
+        last.filter(|_| is_unknown).unwrap_or(notice)
     }
 
     fn is_in_doubt(&self) -> bool {
         let is_doubted = |flavor: &&Flavor| {
             let placement = self.evaluator.placement(&[flavor], &[]);
-            placement.is_ok_and(|it| self.history.stays_closed(&[flavor], &it))
+            placement.is_ok_and(|it| self.prior.stays_closed(&[flavor], &it))
         };
-        self.choice.as_ref().is_ok_and(|it| it.all.iter().any(is_doubted))
+        self.options.as_ref().is_ok_and(|it| it.all.iter().any(is_doubted))
     }
 
     /// Whether `workload` waits, or would, for a ProvisioningRequest that Kueue cannot make of it.
@@ -134,7 +134,7 @@ impl<'a> PendingPod<'a> {
             cluster.admission_checks.get(check).is_some_and(|it| it == PROVISIONER)
         };
         let queue = cluster.route(&workload.namespace, self.queue);
-        self.choice.is_ok()
+        self.options.is_ok()
             && !workload.is(condition::ADMITTED)
             && workload.pod_sets.iter().any(|it| !it.names_images)
             && queue.is_ok_and(|(_, it)| it.admission_checks.iter().any(provisions))
@@ -151,28 +151,28 @@ impl<'a> PendingPod<'a> {
     }
 
     pub fn steers_like(&self, current: &[PodSet], wanted: &[PodSet]) -> bool {
-        let Ok(choice) = &self.choice else { return true };
+        let Ok(options) = &self.options else { return true };
         let mut pairs = current.iter().zip(wanted);
         pairs.all(|(now, wanted)| {
             now.topology == wanted.topology
                 && (now.names_images || !wanted.names_images)
-                && choice.is_same(&now.template, &wanted.template)
+                && options.is_same(&now.template, &wanted.template)
         })
     }
 
     /// Whether the queue still has every flavor that `workload` was given.
     pub fn is_still_offered(&self, workload: &Workload) -> bool {
-        self.choice.iter().all(|choice| workload.flavors().all(|it| choice.offers(it)))
+        self.options.iter().all(|options| workload.flavors().all(|it| options.offers(it)))
     }
 
     /// Each combination of flavors that Kueue could assign for `template` and that suits the pod.
-    pub fn open_ways(&self, template: &Template) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
-        self.requests_in(self.choice.iter().flat_map(|it| it.open_to(template))).collect()
+    pub fn open_candidates(&self, template: &Template) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
+        self.requests_in(self.options.iter().flat_map(|it| it.open_to(template))).collect()
     }
 
     /// What the pod would need of a node in each combination that includes a fixed pool.
     pub fn demands_in(&self, pool: &'a Flavor) -> Vec<PodSetRequest> {
-        let combinations = self.choice.iter().flat_map(|it| it.including(pool));
+        let combinations = self.options.iter().flat_map(|it| it.including(pool));
         self.requests_in(combinations).map(|(_, request)| request).collect()
     }
 
@@ -182,7 +182,7 @@ impl<'a> PendingPod<'a> {
     ) -> impl Iterator<Item = (Vec<&'a Flavor>, PodSetRequest)> {
         combinations.filter_map(|flavors| {
             let placement = self.evaluator.placement(&flavors, &[]).ok()?;
-            let request = self.history.demand(&flavors, &placement);
+            let request = self.prior.demand(&flavors, &placement);
             Some((flavors, request))
         })
     }
@@ -202,9 +202,9 @@ impl<'a> PendingPod<'a> {
 
     fn template(&self) -> Result<Template, Notice> {
         let node = self.pod.node.as_ref().map(|name| self.snapshot.cluster.nodes.get(name));
-        match (&self.choice, node) {
-            (Ok(choice), None) => choice.steer_by_images(&self.evaluator),
-            (Ok(choice), Some(Some(node))) => Ok(choice.steer_to_node(&node.labels)),
+        match (&self.options, node) {
+            (Ok(options), None) => options.steer_by_images(&self.evaluator),
+            (Ok(options), Some(Some(node))) => Ok(options.steer_to_node(&node.labels)),
             // Kueue would admit, and preempt, as soon as the queue appeared: before we could steer.
             (Err(missing), None)
                 if !self.evaluator.is_safe_anywhere()

@@ -44,7 +44,7 @@ pub struct Occupancy {
     pub generation: u64,
     /// By flavor. One that nobody is waiting for has none.
     pub turns: HashMap<String, Turn>,
-    residents: HashMap<String, BoundPod>,
+    bound: HashMap<String, BoundPod>,
     terminating: HashMap<String, BoundPod>,
     incoming: HashMap<String, ReleasedPod>,
     used: HashMap<String, Amounts>,
@@ -52,13 +52,13 @@ pub struct Occupancy {
 
 impl Occupancy {
     /// Returns whether anything has changed.
-    pub fn set_bound_pod(&mut self, key: &str, resident: Option<BoundPod>) -> bool {
-        if self.residents.get(key) == resident.as_ref() {
+    pub fn set_bound_pod(&mut self, key: &str, pod: Option<BoundPod>) -> bool {
+        if self.bound.get(key) == pod.as_ref() {
             return false;
         }
         self.generation += 1;
         self.terminating.remove(key);
-        if let Some(mut old) = self.residents.remove(key) {
+        if let Some(mut old) = self.bound.remove(key) {
             old.takes.values_mut().for_each(|it| *it = it.times(-1));
             let used = self.used.entry(old.node.clone()).or_default();
             add_to(used, &old.takes);
@@ -66,18 +66,18 @@ impl Occupancy {
                 self.used.remove(&old.node);
             }
         }
-        if let Some(new) = resident {
+        if let Some(new) = pod {
             self.incoming.remove(key);
             add_to(self.used.entry(new.node.clone()).or_default(), &new.takes);
             self.terminating.extend(new.deletion_due.map(|_| (key.into(), new.clone())));
-            self.residents.insert(key.into(), new);
+            self.bound.insert(key.into(), new);
         }
         true
     }
 
     /// Returns whether anything has changed.
     pub fn set_incoming(&mut self, key: &str, pod: Option<ReleasedPod>) -> bool {
-        let old = match pod.filter(|_| !self.residents.contains_key(key)) {
+        let old = match pod.filter(|_| !self.bound.contains_key(key)) {
             Some(pod) => self.incoming.insert(key.into(), pod),
             None => self.incoming.remove(key),
         };
@@ -92,7 +92,7 @@ impl Occupancy {
     }
 
     pub fn node_of(&self, key: &str) -> Option<&String> {
-        self.residents.get(key).map(|it| &it.node)
+        self.bound.get(key).map(|it| &it.node)
     }
 
     pub fn used(&self, node: &str) -> Option<&Amounts> {
@@ -100,7 +100,7 @@ impl Occupancy {
     }
 
     pub fn residents(&self) -> impl Iterator<Item = &BoundPod> {
-        self.residents.values()
+        self.bound.values()
     }
 
     pub fn terminating(&self) -> impl Iterator<Item = &BoundPod> {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// In a larger group, a running count would rewrite every member for each one that arrives.
-const MOST_MEMBERS_COUNTED_ALOUD: usize = 32;
+const MOST_MEMBERS_WITH_PROGRESS: usize = 32;
 
 pub fn assess(group: PodGroup<'_>) -> Assessment {
     let (pods, action) = form(group);
@@ -37,9 +37,10 @@ fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
     pods.extend(latecomers.map(|it| group.waiting(it, None)));
 
     let earlier_run = group.workload();
-    let make_way = |why| earlier_run.filter(|it| !it.deleting).map(|_| WorkloadAction::Delete(why));
+    let delete_earlier =
+        |why| earlier_run.filter(|it| !it.deleting).map(|_| WorkloadAction::Delete(why));
     let Some(first) = candidates.first() else {
-        return (pods, make_way("its pods are gone").filter(|_| group.members().is_empty()));
+        return (pods, delete_earlier("its pods are gone").filter(|_| group.members().is_empty()));
     };
 
     let source = format!("pod {}", first.pod.id.name);
@@ -69,9 +70,10 @@ fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
         Ok(_) if chosen.len() < needed => {
             (WaitReasons::for_all(incomplete(&group.id.name, chosen.len(), needed)), None)
         }
-        Ok(_) if earlier_run.is_some() => {
-            (WaitReasons::default(), make_way("it is finished, and the group has formed again"))
-        }
+        Ok(_) if earlier_run.is_some() => (
+            WaitReasons::default(),
+            delete_earlier("it is finished, and the group has formed again"),
+        ),
         Ok((submission, slots)) => {
             let members =
                 GroupMembers { group: group.id.clone(), total: spec.total, revision: 0, slots };
@@ -100,7 +102,7 @@ fn still_to_run(group: PodGroup<'_>, spec: GroupSpec<'_>) -> usize {
 }
 
 fn incomplete(group: &str, present: usize, needed: usize) -> Notice {
-    let message = if needed <= MOST_MEMBERS_COUNTED_ALOUD {
+    let message = if needed <= MOST_MEMBERS_WITH_PROGRESS {
         format!("Waiting for the rest of group {group}: {present} of {needed} pods are here")
     } else {
         format!("Waiting for the rest of group {group}, which needs {needed} pods")

@@ -97,14 +97,14 @@ fn accept<'a>(
     }
     let pending_pod =
         group.group.pending_pod(assigned.member, &group.workload.queue).ok_or(None)?;
-    let choice =
-        pending_pod.choice.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
+    let options =
+        pending_pod.options.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
     let flavors = snapshot.cluster.flavors_named(assigned.share.flavors());
-    if let Some(objection) = flavors.iter().find_map(|it| choice.objection(it)) {
+    if let Some(objection) = flavors.iter().find_map(|it| options.objection(it)) {
         return Err(Some(unfit(name, &objection)));
     }
     let placement = pending_pod.evaluator.placement(&flavors, &[]);
-    if placement.is_ok_and(|it| pending_pod.history.stays_closed(&flavors, &it)) {
+    if placement.is_ok_and(|it| pending_pod.prior.stays_closed(&flavors, &it)) {
         return Err(None);
     }
     let release = group.release(assigned).ok_or(None)??;

@@ -5,7 +5,7 @@ use crate::{
     admission::{
         Assessment, PodAction, PodAssessment, WorkloadAction, WorkloadChange,
         ending::{self, Termination},
-        readiness::{self, Reprieve},
+        readiness::{self, EvictionWaiver},
         reason, released,
     },
     model::{Condition, MemberSlot, Notice, condition},
@@ -13,11 +13,11 @@ use crate::{
 
 pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
     let GroupWorkload { workload, record, members, .. } = group;
-    let (now, reprieve) = (group.group.assessor.now, reprieve(group));
+    let (now, waiver) = (group.group.assessor.now, waiver(group));
     let is_ready = !record.slots.iter().flatten().any(|it| *it == MemberSlot::Vacant)
         && members.iter().all(|it| it.member.pod.ready);
-    let for_readiness = readiness::action(workload, reprieve, is_ready, "The group", now);
-    if reprieve == Some(Reprieve::Recharge) {
+    let for_readiness = readiness::action(workload, waiver, is_ready, "The group", now);
+    if waiver == Some(EvictionWaiver::Replace) {
         let change = for_readiness.map(|it| it.on(Some(workload), []));
         return Assessment { change, ..Assessment::default() };
     }
@@ -30,7 +30,7 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
     let (mut pods, mut revocations, mut is_revoked) = (Vec::new(), Vec::new(), false);
     for assigned in members {
         let pod = &assigned.member.pod;
-        let (slot, own) = assess_member(group, assigned, reprieve);
+        let (slot, own) = assess_member(group, assigned, waiver);
         if slot == MemberSlot::Vacant && pod.is_live() {
             revocations.push(pod.clone());
         }
@@ -55,13 +55,13 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
 }
 
 /// A group that lacks a member is not ready, whatever the others are.
-fn reprieve(group: &GroupWorkload<'_>) -> Option<Reprieve> {
+fn waiver(group: &GroupWorkload<'_>) -> Option<EvictionWaiver> {
     let GroupWorkload { group, workload, record, members } = group;
     let slots = record.slots.iter().flatten().filter(|it| **it != MemberSlot::Done);
     let pods = members.iter().map(|it| &*it.member.pod);
     let working: Vec<_> = pods.filter(|it| !it.has_done_its_work()).collect();
     let is_whole = slots.count() == members.len() && !working.is_empty();
-    readiness::reprieve(workload, &working, group.assessor.snapshot, group.assessor.now)
+    readiness::waiver(workload, &working, group.assessor.snapshot, group.assessor.now)
         .filter(|_| is_whole)
 }
 
@@ -69,7 +69,7 @@ fn reprieve(group: &GroupWorkload<'_>) -> Option<Reprieve> {
 fn assess_member(
     group: &GroupWorkload<'_>,
     assigned: &AssignedMember<'_>,
-    reprieve: Option<Reprieve>,
+    waiver: Option<EvictionWaiver>,
 ) -> (MemberSlot, PodAssessment) {
     let AssignedMember { member, share, .. } = assigned;
     let (pod, state) = (&member.pod, group.group.assessor.pod(member, Some(share)));
@@ -90,7 +90,7 @@ fn assess_member(
             }
         }
     } else if pod.is_released_by(share) || (may_run && !is_admitted) {
-        released::assess(&state, share, reprieve)
+        released::assess(&state, share, waiver)
     } else {
         let is_wanted = is_admitted && (may_run || group.suits(assigned));
         match is_wanted.then(|| group.release(assigned)) {
@@ -121,6 +121,6 @@ fn reclaim(GroupWorkload { workload, record, .. }: &GroupWorkload<'_>) -> Option
     let sets = workload.pod_sets.iter();
     let counts: Vec<_> =
         sets.clone().zip(done).map(|(set, done)| set.reclaimed.max(done as i32)).collect();
-    let is_news = sets.zip(&counts).any(|(set, count)| set.reclaimed != *count);
-    (is_news && workload.holds_quota()).then_some(WorkloadAction::Reclaim(counts))
+    let has_changed = sets.zip(&counts).any(|(set, count)| set.reclaimed != *count);
+    (has_changed && workload.holds_quota()).then_some(WorkloadAction::Reclaim(counts))
 }

@@ -32,12 +32,12 @@ pub fn arrange<'a>(
     let priority = priorities.min_by_key(|it| Reverse(it.value)).unwrap_or_default();
 
     let mut sets = Vec::new();
-    for like in partition(&members, |it| shape(group, &it.pod)) {
-        match pod_set(group, &like, queue) {
-            Ok(set) => sets.push((set, like)),
+    for identical in partition(&members, |it| shape(group, &it.pod)) {
+        match pod_set(group, &identical, queue) {
+            Ok(set) => sets.push((set, identical)),
             // No one flavor runs all their images, but each of them has a flavor.
             Err(_) => {
-                for same in partition(&like, |it| &it.images) {
+                for same in partition(&identical, |it| &it.images) {
                     sets.push((pod_set(group, &same, queue).map_err(WaitReasons::for_all)?, same));
                 }
             }

@@ -3,7 +3,7 @@
 mod template;
 
 pub use self::template::can_exclude;
-use super::{history::History, notice, reason};
+use super::{notice, prior::PriorDecisions, reason};
 use crate::{
     model::{
         ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, Template, Toleration,
@@ -16,7 +16,7 @@ use crate::{
 const MOST_COMBINATIONS: usize = 4096;
 
 /// The flavors that Kueue has to choose from for one pod.
-pub struct Choice<'a> {
+pub struct FlavorOptions<'a> {
     pod: &'a Pod,
     admission_key: &'a str,
     /// Every flavor of the queue.
@@ -24,18 +24,18 @@ pub struct Choice<'a> {
     /// The flavors of each resource group that the pod draws on.
     groups: Vec<Vec<&'a Flavor>>,
     /// Those that are ruled out by an earlier release.
-    forgone: Vec<&'a Flavor>,
+    ruled_out: Vec<&'a Flavor>,
     /// Whether an admission check may want to know what the pod will be once it is released.
     pub has_checks: bool,
-    history: History<'a>,
+    prior: PriorDecisions<'a>,
 }
 
-impl<'a> Choice<'a> {
+impl<'a> FlavorOptions<'a> {
     pub fn new(
         pod: &'a Pod,
         queue: &ClusterQueue,
         snapshot: ClusterSnapshot<'a>,
-        history: History<'a>,
+        prior: PriorDecisions<'a>,
     ) -> Result<Self, String> {
         let (cluster, demand) = (snapshot.cluster, queue.demand(&pod.template, 1));
         let groups = queue.groups.iter().filter(|group| !group.share_of(&demand).is_empty());
@@ -44,17 +44,21 @@ impl<'a> Choice<'a> {
             .collect::<Result<Vec<Vec<_>>, _>>()?;
         let (admission_key, all) =
             (&snapshot.policy.admission_taint_key, cluster.flavors_of(queue)?);
-        let has_checks = !queue.admission_checks.is_empty() && !history.has_old_workload();
+        let has_checks = !queue.admission_checks.is_empty() && !prior.has_old_workload();
         // A pod that has lost its Workload still tolerates its old flavors. Charged to others, it
         // could run on quota that it does not hold.
         let is_old = |it: &&Flavor| pod.released_towards.contains(&it.name);
         let used_groups = groups.iter().filter(|group| group.iter().any(is_old));
-        let forgone = used_groups.flatten().copied().filter(|it| !is_old(it)).collect();
-        Ok(Self { pod, admission_key, all, groups, forgone, has_checks, history })
+        let ruled_out = used_groups.flatten().copied().filter(|it| !is_old(it)).collect();
+        Ok(Self { pod, admission_key, all, groups, ruled_out, has_checks, prior })
     }
 
-    fn way(&self, evaluator: &NodeEvaluator<'_>, flavors: Vec<&'a Flavor>) -> Way<'a> {
-        Way { outcome: self.history.placement(evaluator, &flavors, &[]), flavors }
+    fn candidate(
+        &self,
+        evaluator: &NodeEvaluator<'_>,
+        flavors: Vec<&'a Flavor>,
+    ) -> FlavorCandidate<'a> {
+        FlavorCandidate { outcome: self.prior.placement(evaluator, &flavors, &[]), flavors }
     }
 
     /// The Workload template for a pod that has no node yet, or why it is held.
@@ -70,20 +74,23 @@ impl<'a> Choice<'a> {
                 format!("The queue offers over {MOST_COMBINATIONS} combinations of flavors");
             return Err(Notice::new(reason::CANNOT_STEER, message));
         }
-        let ways = Vec::from_iter(combinations.into_iter().map(|it| self.way(evaluator, it)));
+        let candidates =
+            Vec::from_iter(combinations.into_iter().map(|it| self.candidate(evaluator, it)));
 
         // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
         // it, as an autoscaler may yet add a node, but only if there is no other way.
-        let within_reach = widest_choice(&usable, &ways, |placement| !placement.no_feasible_node);
+        let within_reach =
+            widest_selection(&usable, &candidates, |placement| !placement.no_feasible_node);
         if let Some(allowed) = within_reach
-            && let Ok(template) = self.template_for(&allowed, &ways, &self.drawn_on())
+            && let Ok(template) = self.template_for(&allowed, &candidates, &self.drawn_on())
         {
-            return self.also_in_other_groups(evaluator, &allowed, &ways, template);
+            return self.also_in_other_groups(evaluator, &allowed, &candidates, template);
         }
-        let allowed = widest_choice(&usable, &ways, |_| true).ok_or_else(|| blocked(&ways))?;
-        match self.template_for(&allowed, &ways, &self.drawn_on()) {
-            Ok(template) => self.also_in_other_groups(evaluator, &allowed, &ways, template),
-            Err(flavor) => Err(self.cannot_exclude(flavor, &ways)),
+        let allowed =
+            widest_selection(&usable, &candidates, |_| true).ok_or_else(|| blocked(&candidates))?;
+        match self.template_for(&allowed, &candidates, &self.drawn_on()) {
+            Ok(template) => self.also_in_other_groups(evaluator, &allowed, &candidates, template),
+            Err(flavor) => Err(self.cannot_exclude(flavor, &candidates)),
         }
     }
 
@@ -94,35 +101,35 @@ impl<'a> Choice<'a> {
         &self,
         evaluator: &NodeEvaluator<'_>,
         allowed: &[&'a Flavor],
-        ways: &[Way<'a>],
+        candidates: &[FlavorCandidate<'a>],
         plain: Template,
     ) -> Result<Template, Notice> {
         let drawn_on = self.drawn_on();
         let others: Vec<_> = self.all.iter().copied().filter(|it| !drawn_on.contains(it)).collect();
         // With a topology Kueue chooses nodes by the terms too, and more terms would open more.
         let is_exact = self.has_topology() && !drawn_on.is_empty();
-        if others.is_empty() || is_exact || self.history.has_old_workload() {
+        if others.is_empty() || is_exact || self.prior.has_old_workload() {
             return Ok(plain);
         }
-        let mut bases: Vec<_> = ways.iter().map(|way| &way.flavors[..]).collect();
+        let mut bases: Vec<_> = candidates.iter().map(|candidate| &candidate.flavors[..]).collect();
         bases.retain(|base| base.iter().all(|it| allowed.contains(it)));
-        bases.extend(ways.is_empty().then_some(&[][..]));
-        let (mut allowed, mut ways) = (allowed.to_vec(), ways.to_vec());
+        bases.extend(candidates.is_empty().then_some(&[][..]));
+        let (mut allowed, mut candidates) = (allowed.to_vec(), candidates.to_vec());
         for &flavor in others.iter().filter(|it| self.objection(it).is_none()) {
-            let way = |base: &&[_]| self.way(evaluator, [base, &[flavor][..]].concat());
-            let own: Vec<_> = bases.iter().map(way).collect();
+            let candidate = |base: &&[_]| self.candidate(evaluator, [base, &[flavor][..]].concat());
+            let own: Vec<_> = bases.iter().map(candidate).collect();
             // Affinity for the sake of a flavor that the pod could never be on would be wasted.
-            let is_harmless =
-                |way: &Way<'_>| matches!(way.outcome, Ok(_) | Err(Infeasible::Contradiction(_)));
+            let is_harmless = |candidate: &FlavorCandidate<'_>| {
+                matches!(candidate.outcome, Ok(_) | Err(Infeasible::Contradiction(_)))
+            };
             allowed.extend(own.iter().all(is_harmless).then_some(flavor));
-            ways.extend(own);
+            candidates.extend(own);
         }
-        let had = |flavor: &Flavor| {
-            self.history.parking.iter().any(|it| it.flavors.contains(&flavor.name))
-        };
-        match self.template_for(&allowed, &ways, &self.all) {
+        let had =
+            |flavor: &Flavor| self.prior.parking.iter().any(|it| it.flavors.contains(&flavor.name));
+        match self.template_for(&allowed, &candidates, &self.all) {
             Ok(template) => Ok(template),
-            Err(flavor) if had(flavor) => Err(self.cannot_exclude(flavor, &ways)),
+            Err(flavor) if had(flavor) => Err(self.cannot_exclude(flavor, &candidates)),
             Err(_) => Ok(plain),
         }
     }
@@ -131,9 +138,11 @@ impl<'a> Choice<'a> {
         self.groups.concat()
     }
 
-    fn cannot_exclude(&self, flavor: &Flavor, ways: &[Way<'_>]) -> Notice {
-        let mut own = ways.iter().filter(|way| way.flavors.iter().any(|it| it.name == flavor.name));
-        let obstacle = own.find_map(|way| way.outcome.as_ref().err());
+    fn cannot_exclude(&self, flavor: &Flavor, candidates: &[FlavorCandidate<'_>]) -> Notice {
+        let mut own = candidates
+            .iter()
+            .filter(|candidate| candidate.flavors.iter().any(|it| it.name == flavor.name));
+        let obstacle = own.find_map(|candidate| candidate.outcome.as_ref().err());
         if let Some(full @ Infeasible::NoRoom(_)) = obstacle {
             return notice::blocked([(&[flavor][..], full)]);
         }
@@ -167,8 +176,8 @@ impl<'a> Choice<'a> {
     ) -> Result<(Vec<&'a Flavor>, Placement), Notice> {
         let (mut chosen, mut refused) = (None::<(Vec<_>, Placement)>, Vec::new());
         for flavor in self.usable(&self.all)? {
-            let outcome = self.history.placement(evaluator, &[flavor], extra);
-            let alone = Way { outcome, flavors: vec![flavor] };
+            let outcome = self.prior.placement(evaluator, &[flavor], extra);
+            let alone = FlavorCandidate { outcome, flavors: vec![flavor] };
             if alone.outcome.is_err() {
                 refused.push(alone);
                 continue;
@@ -187,7 +196,7 @@ impl<'a> Choice<'a> {
     /// Whether a Workload made with `current` leaves Kueue the same choice as `wanted`.
     pub fn is_same(&self, current: &Template, wanted: &Template) -> bool {
         let open = |flavor: &Flavor, template| flavor.mismatch(template).is_none();
-        let flavors = if self.history.has_old_workload() { &self.drawn_on() } else { &self.all };
+        let flavors = if self.prior.has_old_workload() { &self.drawn_on() } else { &self.all };
         flavors.iter().all(|it| open(it, current) == open(it, wanted))
             && wanted.tolerations.iter().all(|it| current.tolerations.contains(it))
             && (!self.has_topology() || current.terms == wanted.terms)
@@ -240,7 +249,7 @@ impl<'a> Choice<'a> {
 
     pub fn objection(&self, flavor: &Flavor) -> Option<String> {
         let name = &flavor.name;
-        if self.forgone.contains(&flavor) {
+        if self.ruled_out.contains(&flavor) {
             return Some(format!("the pod was released towards another flavor than {name}"));
         }
         if flavor.topology_aware && !self.pod.is_gated() {
@@ -261,14 +270,16 @@ impl<'a> Choice<'a> {
 
 /// One flavor from each group, and what releasing the pod towards them would come to.
 #[derive(Clone)]
-struct Way<'a> {
+struct FlavorCandidate<'a> {
     flavors: Vec<&'a Flavor>,
     outcome: Result<Placement, Infeasible>,
 }
 
-fn blocked(ways: &[Way<'_>]) -> Notice {
+fn blocked(candidates: &[FlavorCandidate<'_>]) -> Notice {
     notice::blocked(
-        ways.iter().filter_map(|way| Some((&way.flavors[..], way.outcome.as_ref().err()?))),
+        candidates.iter().filter_map(|candidate| {
+            Some((&candidate.flavors[..], candidate.outcome.as_ref().err()?))
+        }),
     )
 }
 
@@ -291,17 +302,19 @@ pub fn combinations(
 
 /// Kueue chooses in each group on its own, so every combination of the allowed flavors must be
 /// acceptable. This starts from the queue's most preferred way and adds flavors while that holds.
-fn widest_choice<'a>(
+fn widest_selection<'a>(
     groups: &[Vec<&'a Flavor>],
-    ways: &[Way<'a>],
+    candidates: &[FlavorCandidate<'a>],
     acceptable: impl Fn(&Placement) -> bool,
 ) -> Option<Vec<&'a Flavor>> {
     let (good, bad): (Vec<_>, Vec<_>) =
-        ways.iter().partition(|way| way.outcome.as_ref().is_ok_and(&acceptable));
+        candidates.iter().partition(|candidate| candidate.outcome.as_ref().is_ok_and(&acceptable));
     let mut allowed = good.first()?.flavors.clone();
     for &flavor in groups.iter().flatten() {
         let within = |it: &&Flavor| it.name == flavor.name || allowed.contains(it);
-        if !allowed.contains(&flavor) && !bad.iter().any(|way| way.flavors.iter().all(within)) {
+        if !allowed.contains(&flavor)
+            && !bad.iter().any(|candidate| candidate.flavors.iter().all(within))
+        {
             allowed.push(flavor);
         }
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Choice, Way};
+use super::{FlavorCandidate, FlavorOptions};
 use crate::model::{
     Flavor, NodeSelectorTerm, Operator, Requirement, Template, Toleration, tolerated,
 };
 
-impl<'a> Choice<'a> {
+impl<'a> FlavorOptions<'a> {
     /// The pod's template, also tolerating the taints that admission to `flavors` opens by itself.
     /// Any other taint of a flavor stays what it is in Kueue: something that a pod must opt in to.
     pub(super) fn tolerating(&self, flavors: &[&Flavor]) -> Template {
@@ -35,10 +35,10 @@ impl<'a> Choice<'a> {
     pub(super) fn template_for(
         &self,
         allowed: &[&Flavor],
-        ways: &[Way<'_>],
+        candidates: &[FlavorCandidate<'_>],
         among: &[&'a Flavor],
     ) -> Result<Template, &'a Flavor> {
-        let intruder = |template: &Template| {
+        let left_open = |template: &Template| {
             let mut others =
                 among.iter().filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
             others.find(|it| it.mismatch(template).is_none()).copied()
@@ -51,8 +51,11 @@ impl<'a> Choice<'a> {
         let mut affinities = vec![NodeSelectorTerm::default(); allowed.len()];
         for (flavor, affinity) in allowed.iter().zip(&mut affinities).filter(|it| picks_nodes(it.0))
         {
-            let mut ways = ways.iter().filter(|way| way.flavors.contains(flavor));
-            if let Some(placement) = ways.find_map(|way| way.outcome.as_ref().ok()) {
+            let mut candidates =
+                candidates.iter().filter(|candidate| candidate.flavors.contains(flavor));
+            if let Some(placement) =
+                candidates.find_map(|candidate| candidate.outcome.as_ref().ok())
+            {
                 template.tolerations.extend(template.lacking(&placement.tolerations));
                 *affinity = placement.node_affinity.term(&self.pod.id.uid);
             }
@@ -63,10 +66,10 @@ impl<'a> Choice<'a> {
             let terms = rules.flat_map(|it| template.terms_and(&it));
             Template { terms: terms.collect(), ..template.clone() }
         };
-        let is_fenced = affinities.iter().any(|it| *it != NodeSelectorTerm::default());
-        let loose = if is_fenced { steered(&[]) } else { template.clone() };
-        let chosen = if intruder(&loose).is_some() { steered(&self.all) } else { loose };
-        intruder(&chosen).map_or(Ok(chosen), Err)
+        let has_affinity = affinities.iter().any(|it| *it != NodeSelectorTerm::default());
+        let loose = if has_affinity { steered(&[]) } else { template.clone() };
+        let chosen = if left_open(&loose).is_some() { steered(&self.all) } else { loose };
+        left_open(&chosen).map_or(Ok(chosen), Err)
     }
 }
 

@@ -9,19 +9,19 @@ const DELETING: EvictionSettings = EvictionSettings {
 };
 
 /// `node` is `name` if a scheduler chose it, and `name!` if the pod did.
-fn intruder(own: &str, node: &str) -> Scene {
-    let mut scene = Scene::new().tolerating(own).pod(|pod| {
+fn bypassing(own: &str, node: &str) -> PodCase {
+    let mut case = PodCase::new().tolerating(own).pod(|pod| {
         pod.node = Some(node.trim_end_matches('!').to_owned()).filter(|it| !it.is_empty());
         pod.named_its_node = node.ends_with('!');
     });
     if node.starts_with("untainted") {
-        scene.cluster = scene.cluster.node("untainted", "amd64", "", "");
+        case.cluster = case.cluster.node("untainted", "amd64", "", "");
     }
-    scene
+    case
 }
 
 #[test]
-fn each_way_round_is_reported_and_none_that_ends_on_an_untainted_node_is_punished() {
+fn each_bypass_is_reported_and_none_that_ends_on_an_untainted_node_is_punished() {
     for (own, node, reason, is_deleted) in [
         ("gate", "", OWN_TOLERATION, true),
         ("gate=vfio:", "", OWN_TOLERATION, true),
@@ -35,9 +35,9 @@ fn each_way_round_is_reported_and_none_that_ends_on_an_untainted_node_is_punishe
         // The node got its taint after the pod.
         ("", "s", ON_UNTAINTED_NODE, false),
     ] {
-        let reported = intruder(own, node).flagged(reason);
+        let reported = bypassing(own, node).flagged(reason);
         reported.submission();
-        let step = Scene { rules: DELETING, ..reported }.pod_action();
+        let step = PodCase { settings: DELETING, ..reported }.pod_action();
         assert_eq!(matches!(step, Some(PodAction::Evict(_))), is_deleted, "{own} {node}");
     }
 }
@@ -45,42 +45,42 @@ fn each_way_round_is_reported_and_none_that_ends_on_an_untainted_node_is_punishe
 #[test]
 fn tolerations_that_do_not_open_the_admission_taint_are_no_bypass() {
     for own in ["tier", ":NoExecute", "gate:NoExecute", "gate:PreferNoSchedule"] {
-        Scene { rules: DELETING, ..intruder(own, "") }.submission();
+        PodCase { settings: DELETING, ..bypassing(own, "") }.submission();
     }
 }
 
 #[test]
 fn an_untainted_node_in_reach_is_reported_only_for_a_pod_that_has_to_wait() {
-    let mut scene = Scene { second: 1, rules: DELETING, ..Scene::new() };
-    scene.cluster = scene.cluster.node("open", "amd64", "", "");
-    scene.submission();
-    scene = scene.workload(pending());
-    assert_eq!(scene.step(), PodStep::Wait(Some(at(2))));
-    scene = Scene { second: 2, ..scene }.flagged(UNTAINTED_NODE_IN_REACH);
-    assert_eq!(scene.step(), PodStep::Wait(Some(at(5))));
-    scene.cluster = two_tiers();
-    assert_eq!(scene.step(), PodStep::Flag(None));
+    let mut case = PodCase { second: 1, settings: DELETING, ..PodCase::new() };
+    case.cluster = case.cluster.node("open", "amd64", "", "");
+    case.submission();
+    case = case.workload(pending());
+    assert_eq!(case.step(), PodStep::Wait(Some(at(2))));
+    case = PodCase { second: 2, ..case }.flagged(UNTAINTED_NODE_IN_REACH);
+    assert_eq!(case.step(), PodStep::Wait(Some(at(5))));
+    case.cluster = two_tiers();
+    assert_eq!(case.step(), PodStep::Flag(None));
 }
 
 #[test]
 fn a_pod_that_is_admitted_is_no_longer_flagged() {
-    let scene = intruder(":", "s").flagged(WILDCARD_TOLERATION).workload(admitted());
-    let scene = Scene { rules: DELETING, ..scene };
-    scene.release();
-    assert_eq!(scene.pod(|pod| pod.released_by = Some("w".into())).step(), PodStep::Flag(None));
+    let case = bypassing(":", "s").flagged(WILDCARD_TOLERATION).workload(admitted());
+    let case = PodCase { settings: DELETING, ..case };
+    case.release();
+    assert_eq!(case.pod(|pod| pod.released_by = Some("w".into())).step(), PodStep::Flag(None));
 }
 
 #[test]
 fn a_pod_that_lost_its_workload_gets_a_minute_from_the_new_ones_creation() {
-    let lost = Scene { rules: DELETING, ..released() }.flagged(ADMISSION_LOST);
-    let lost = Scene { second: 500, ..lost };
+    let lost = PodCase { settings: DELETING, ..released() }.flagged(ADMISSION_LOST);
+    let lost = PodCase { second: 500, ..lost };
     let mut again = Workload { created: at(490), ..workload("new", "") };
     again.pod_sets[0].template = lost.submitted();
-    let mut scene = lost.workload(again);
-    let told = scene.notice();
-    scene = scene.pod(|pod| pod.waiting = Some(told));
-    assert_eq!(scene.step(), PodStep::Wait(Some(at(550))));
-    assert_eq!(Scene { second: 550, ..scene }.eviction().notice.reason, BYPASSED);
+    let mut case = lost.workload(again);
+    let notified = case.notice();
+    case = case.pod(|pod| pod.waiting = Some(notified));
+    assert_eq!(case.step(), PodStep::Wait(Some(at(550))));
+    assert_eq!(PodCase { second: 550, ..case }.eviction().notice.reason, BYPASSED);
 }
 
 #[test]
@@ -90,9 +90,9 @@ fn only_growth_beyond_the_charge_counts_as_a_resize() {
     for grown in ["cpu=2", "cpu=1 memory=1Gi"] {
         let reported = sized(grown).flagged(RESIZED);
         let only_bypass = EvictionSettings { on_resize: BypassResponse::Report, ..DELETING };
-        let reported = Scene { rules: only_bypass, ..reported };
+        let reported = PodCase { settings: only_bypass, ..reported };
         assert!(reported.is_idle());
-        Scene { rules: DELETING, ..reported }.eviction();
+        PodCase { settings: DELETING, ..reported }.eviction();
     }
 }
 
@@ -106,19 +106,20 @@ fn a_pod_that_outlives_its_workload_while_stopping_is_reported_once() {
 
 #[test]
 fn a_pod_that_is_not_ours_is_never_deleted() {
-    let unlabelled = |scene: Scene| Scene { rules: DELETING, ..scene.pod(|pod| pod.queue = None) };
-    assert!(unlabelled(intruder(":", "s")).is_idle());
+    let unlabelled =
+        |case: PodCase| PodCase { settings: DELETING, ..case.pod(|pod| pod.queue = None) };
+    assert!(unlabelled(bypassing(":", "s")).is_idle());
     let lost = unlabelled(released()).flagged(ADMISSION_LOST);
-    let misinformed = Scene { pod: lost.pod.clone(), ..Scene::new() }
+    let misinformed = PodCase { pod: lost.pod.clone(), ..PodCase::new() }
         .pod(|pod| pod.admitted_notice = Some(Notice::new(QUEUE_LABEL_IGNORED, "")));
     assert_eq!(misinformed.reason(), RUNNING_WITHOUT_QUOTA);
-    assert!(Scene { second: 9999, ..lost }.is_idle());
+    assert!(PodCase { second: 9999, ..lost }.is_idle());
 }
 
 #[test]
 fn a_copied_record_of_a_release_is_no_bypass_without_the_toleration() {
     let copied = |node| {
-        Scene { rules: DELETING, ..intruder("", node) }
+        PodCase { settings: DELETING, ..bypassing("", node) }
             .pod(|pod| pod.released_by = Some("old".into()))
     };
     copied("").submission();
@@ -126,10 +127,10 @@ fn a_copied_record_of_a_release_is_no_bypass_without_the_toleration() {
 }
 
 #[test]
-fn a_pod_that_a_budget_shelters_is_flagged_only_if_its_quota_is_already_gone() {
+fn a_pod_that_a_disruption_budget_protects_is_flagged_only_if_its_quota_is_gone() {
     let blocked = |active| {
-        let scene = released().pod(|pod| pod.waiting = Some(Notice::new(EVICTION_BLOCKED, "")));
-        scene.workload(Workload { active, ..preempted() })
+        let case = released().pod(|pod| pod.waiting = Some(Notice::new(EVICTION_BLOCKED, "")));
+        case.workload(Workload { active, ..preempted() })
     };
     blocked(true).eviction();
     blocked(false).flagged(QUOTA_FREED_EARLY).eviction();

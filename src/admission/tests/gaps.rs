@@ -14,21 +14,21 @@ compatibilities:
     matchFeatures:
     - {feature: kernel.loadedmodule, matchExpressions: {vfio: {op: Exists}}}";
 
-fn held() -> Scene {
-    let notice = Scene::new().image("s390x").notice();
-    Scene::new().image("s390x").pod(|pod| pod.waiting = Some(notice))
+fn held() -> PodCase {
+    let notice = PodCase::new().image("s390x").notice();
+    PodCase::new().image("s390x").pod(|pod| pod.waiting = Some(notice))
 }
 
-fn without_a_record(scene: Scene) -> Scene {
-    scene.change_workload(|it| Workload { evidence: None, ..it })
+fn without_a_record(case: PodCase) -> PodCase {
+    case.change_workload(|it| Workload { evidence: None, ..it })
 }
 
 /// As after a restart, with the registry down.
-fn with_its_spec_lost(mut scene: Scene) -> Scene {
+fn with_its_spec_lost(mut case: PodCase) -> PodCase {
     let mut image = Image::built_for("");
     Evidence::of([&Image::built_for("amd64 arm64").with_artifact(NEEDS_VFIO)]).restore(&mut image);
-    scene.image = Some(image);
-    scene
+    case.image = Some(image);
+    case
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_pod_without_a_record_stays_held_or_steered_while_the_registry_is_silent() {
     assert!(held().image("").is_idle());
     held().image("amd64").submission();
 
-    let steered = || without_a_record(Scene::new().image("arm64").queued());
+    let steered = || without_a_record(PodCase::new().image("arm64").queued());
     assert_eq!(steered().image("").reason(), reason::PENDING);
     assert!(matches!(steered().image("amd64 arm64").action(), Some(Resteer(_))));
 }
@@ -48,39 +48,39 @@ fn a_failed_look_up_of_an_image_that_the_record_lacks_is_merely_unknown() {
 
 #[test]
 fn a_pod_without_a_record_is_not_released_blindly_to_mixed_nodes_after_an_upgrade() {
-    let scene = |is_just_started: bool, second_node| {
-        let mut scene = Scene::new().image("").workload(admitted());
-        scene.cluster = scene.cluster.node("t", second_node, "tier=spot", "gate=t tier=spot");
-        scene.cluster.gaps.unobserved.extend(is_just_started.then(|| "spot".into()));
-        without_a_record(scene)
+    let case = |is_just_started: bool, second_node| {
+        let mut case = PodCase::new().image("").workload(admitted());
+        case.cluster = case.cluster.node("t", second_node, "tier=spot", "gate=t tier=spot");
+        case.cluster.gaps.unobserved.extend(is_just_started.then(|| "spot".into()));
+        without_a_record(case)
     };
-    assert_eq!(scene(true, "arm64").parking().reason, reason::UNKNOWN_COMPATIBILITY);
-    scene(true, "amd64").release();
-    scene(false, "arm64").release();
+    assert_eq!(case(true, "arm64").parking().reason, reason::UNKNOWN_COMPATIBILITY);
+    case(true, "amd64").release();
+    case(false, "arm64").release();
 }
 
 #[test]
 fn a_pod_whose_spec_is_lost_keeps_its_place_and_takes_no_quota() {
     assert!(with_its_spec_lost(held()).is_idle());
-    assert_eq!(with_its_spec_lost(Scene::new()).reason(), reason::UNKNOWN_COMPATIBILITY);
-    assert_eq!(with_its_spec_lost(Scene::new().queued()).reason(), reason::PENDING);
-    assert_eq!(with_its_spec_lost(Scene::new().workload(admitted())).parking().until, None);
+    assert_eq!(with_its_spec_lost(PodCase::new()).reason(), reason::UNKNOWN_COMPATIBILITY);
+    assert_eq!(with_its_spec_lost(PodCase::new().queued()).reason(), reason::PENDING);
+    assert_eq!(with_its_spec_lost(PodCase::new().workload(admitted())).parking().until, None);
 }
 
 #[test]
-fn a_pools_last_node_speaks_for_it_while_it_is_replaced() {
+fn a_pool_is_judged_by_its_last_node_while_that_is_replaced() {
     for gates in [vec![], vec![ADMISSION_GATE.to_owned()]] {
-        let scene = |architectures| {
-            let mut scene =
-                Scene::new().image(architectures).pod(|pod| pod.scheduling_gates = gates.clone());
-            scene.cluster.gaps.departed = std::mem::take(&mut scene.cluster.nodes);
-            scene
+        let case = |architectures| {
+            let mut case =
+                PodCase::new().image(architectures).pod(|pod| pod.scheduling_gates = gates.clone());
+            case.cluster.gaps.departed = std::mem::take(&mut case.cluster.nodes);
+            case
         };
-        assert_eq!(scene("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
-        assert_eq!(scene("amd64").open_flavors(), "spot");
-        assert_eq!(scene("amd64").workload(admitted()).release().doubt, None);
+        assert_eq!(case("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
+        assert_eq!(case("amd64").open_flavors(), "spot");
+        assert_eq!(case("amd64").workload(admitted()).release().doubt, None);
 
-        let mut at_zero = scene("s390x");
+        let mut at_zero = case("s390x");
         at_zero.cluster.gaps.departed.clear();
         assert_eq!(at_zero.open_flavors(), "regular spot");
     }
@@ -88,19 +88,19 @@ fn a_pools_last_node_speaks_for_it_while_it_is_replaced() {
 
 #[test]
 fn a_held_pod_stays_held_if_its_pool_emptied_before_this_process_started() {
-    let mut scene = held();
-    scene.cluster.nodes.remove("s");
-    scene.cluster.gaps.unobserved.insert("spot".into());
-    assert!(scene.is_idle());
+    let mut case = held();
+    case.cluster.nodes.remove("s");
+    case.cluster.gaps.unobserved.insert("spot".into());
+    assert!(case.is_idle());
     let private = Image { name: "private".into(), ..Image::built_for("") };
-    let pod = Pod { evidence: Some("{}".into()), ..scene.pod.clone().unwrap() };
+    let pod = Pod { evidence: Some("{}".into()), ..case.pod.clone().unwrap() };
     let images = Some(vec![Image::built_for("s390x"), private]);
     let members = vec![Member { pod: pod.into(), images, ..Member::default() }];
     let input = ReconcileInput { members, ..ReconcileInput::default() };
-    let assessment = assess(&input, ClusterSnapshot::of(&scene.cluster), &scene.rules, at(60));
+    let assessment = assess(&input, ClusterSnapshot::of(&case.cluster), &case.settings, at(60));
     assert!(!plan(assessment, at(60)).has_writes());
-    scene.cluster.gaps.unobserved.clear();
-    scene.submission();
+    case.cluster.gaps.unobserved.clear();
+    case.submission();
 }
 
 #[test]
@@ -125,8 +125,8 @@ fn a_node_of_a_new_class_opens_nothing_until_it_has_had_time_to_publish_features
 #[test]
 fn an_extended_resource_that_dra_provides_does_not_switch_the_check_off() {
     for resource in ["example.com/gpu", "deviceclass.resource.kubernetes.io/gpu"] {
-        let mut scene = Scene::new().image("s390x").requesting(&format!("cpu=1 {resource}=1"));
-        scene.cluster.device_classes.insert("gpu".into(), "example.com/gpu".into());
-        assert_eq!(scene.reason(), reason::INCOMPATIBLE_IMAGE, "{resource}");
+        let mut case = PodCase::new().image("s390x").requesting(&format!("cpu=1 {resource}=1"));
+        case.cluster.device_classes.insert("gpu".into(), "example.com/gpu".into());
+        assert_eq!(case.reason(), reason::INCOMPATIBLE_IMAGE, "{resource}");
     }
 }

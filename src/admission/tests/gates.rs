@@ -2,12 +2,12 @@ use super::*;
 use crate::model::{ADMISSION_GATE, AdmissionCheckState, Operator, Topology};
 
 /// One flavor over an amd64 and an arm64 node, neither of which has a taint.
-fn gated() -> Scene {
+fn gated() -> PodCase {
     let cluster = cluster()
         .group("cpu=1", &[("spot", "tier=spot")])
         .node("x86", "amd64", "tier=spot", "")
         .node("arm", "arm64", "tier=spot", "");
-    Scene::of(cluster).pod(|pod| pod.scheduling_gates = vec![ADMISSION_GATE.into()])
+    PodCase::of(cluster).pod(|pod| pod.scheduling_gates = vec![ADMISSION_GATE.into()])
 }
 
 fn checked(selector: &str) -> Workload {
@@ -30,9 +30,9 @@ fn a_gated_pod_is_confined_to_the_nodes_of_its_flavor_that_can_run_it() {
 
 #[test]
 fn a_gated_pod_is_no_bypass_and_is_requeued_whatever_it_tolerates() {
-    let scene = || gated().tolerating("gate");
-    assert_eq!(scene().queued().reason(), reason::PENDING);
-    assert_eq!(scene().workload(preempted()).action(), Some(Requeue));
+    let case = || gated().tolerating("gate");
+    assert_eq!(case().queued().reason(), reason::PENDING);
+    assert_eq!(case().workload(preempted()).action(), Some(Requeue));
 }
 
 #[test]
@@ -50,26 +50,26 @@ fn an_admission_checks_selector_is_added_and_judged() {
 
 #[test]
 fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
-    let scene = || {
-        let mut scene = gated().pod(|pod| pod.topology = Some(Topology::Required("rack".into())));
-        scene.cluster.flavor_mut("spot").topology_aware = true;
-        scene
+    let case = || {
+        let mut case = gated().pod(|pod| pod.topology = Some(Topology::Required("rack".into())));
+        case.cluster.flavor_mut("spot").topology_aware = true;
+        case
     };
-    let ungated = scene().pod(|pod| pod.scheduling_gates.clear());
+    let ungated = case().pod(|pod| pod.scheduling_gates.clear());
     let notice = ungated.flagged(reason::UNTAINTED_NODE_IN_REACH).notice();
     assert_eq!(notice.reason, reason::NO_MATCHING_FLAVOR);
     assert!(notice.message.ends_with("scheduling gate tollgate.dev/admission"), "{notice:?}");
 
-    let pod_sets = scene().submission().pod_sets;
+    let pod_sets = case().submission().pod_sets;
     assert_eq!(pod_sets[0].topology, Some(Topology::Required("rack".into())));
     let mut placed = Workload { pod_sets, ..pending() }.admitted_to("spot");
     placed.admission.as_mut().unwrap().assignments[0].domains = vec![(labels("rack=a"), 1)];
-    let ungating = scene().workload(placed).release().ungating.unwrap();
+    let ungating = case().workload(placed).release().ungating.unwrap();
     assert_eq!(ungating.node_selector, labels("tier=spot rack=a"));
 }
 
 #[test]
 fn our_gate_is_taken_off_a_pod_that_kueue_has_claimed() {
-    let scene = gated().pod(|pod| (pod.queue, pod.left_alone) = (None, true));
-    assert_eq!(scene.step(), PodStep::Act(PodAction::Ungate));
+    let case = gated().pod(|pod| (pod.queue, pod.left_alone) = (None, true));
+    assert_eq!(case.step(), PodStep::Act(PodAction::Ungate));
 }

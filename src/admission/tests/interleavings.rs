@@ -29,7 +29,7 @@ enum Move {
     Advance(usize),
     Crash(usize),
     /// What kube-scheduler, the kubelet and the garbage collector would do next.
-    Tend(usize),
+    Progress(usize),
     Succeed(usize),
     Delete(usize),
     Unlabel(usize),
@@ -49,7 +49,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         25 => Just(Move::Advance(usize::MAX)),
         4 => index.clone().prop_map(Move::Advance),
         1 => index.clone().prop_map(Move::Crash),
-        6 => index.clone().prop_map(Move::Tend),
+        6 => index.clone().prop_map(Move::Progress),
         1 => index.clone().prop_map(Move::Succeed),
         2 => index.clone().prop_map(Move::Delete),
         1 => index.prop_map(Move::Unlabel),
@@ -73,7 +73,7 @@ fn play(world: &mut World, chosen: Move) -> Option<()> {
         Move::Admit { lag } => world.admit(lag),
         Move::Advance(index) => world.advance(task(index)?),
         Move::Crash(index) => world.crash(task(index)?),
-        Move::Tend(index) => tend(world, &*pod(index)?),
+        Move::Progress(index) => progress(world, &*pod(index)?),
         Move::Succeed(index) => {
             let running = pod(index).filter(|it| it.node.is_some())?;
             world.change(&running, |it| it.phase = Phase::Succeeded);
@@ -89,7 +89,7 @@ fn open_nodes<'a>(world: &'a World, pod: &'a Pod) -> impl Iterator<Item = &'a No
     nodes.filter(|it| it.taints.iter().all(|it| tolerated(it, &pod.template.tolerations)))
 }
 
-fn tend(world: &mut World, pod: &Pod) {
+fn progress(world: &mut World, pod: &Pod) {
     let open = open_nodes(world, pod).next().map(|it| it.name.clone());
     if pod.deletion_due.is_some() {
         world.put_pod(&pod.id.name, None);
@@ -142,7 +142,7 @@ fn settle(world: &mut World) {
         }
         world.admit(0);
         finish_tasks(world);
-        world.pods.clone().values().for_each(|it| tend(world, it));
+        world.pods.clone().values().for_each(|it| progress(world, it));
         if before == (world.version, world.saved.len()) {
             return;
         }

@@ -73,8 +73,8 @@ fn admitted() -> Workload {
 }
 
 /// Released by Workload `w` a second ago, and on the spot node.
-fn released() -> Scene {
-    Scene::new().pod(|pod| {
+fn released() -> PodCase {
+    PodCase::new().pod(|pod| {
         (pod.released_by, pod.released_at) = (Some("w".into()), Some(at(59)));
         pod.node = Some("s".into());
         pod.template.tolerations = tolerations("gate");
@@ -83,19 +83,19 @@ fn released() -> Scene {
 
 /// A pod with one image, a minute after its creation.
 #[derive(Default)]
-struct Scene {
+struct PodCase {
     cluster: Cluster,
     pod: Option<Pod>,
     workloads: Vec<Workload>,
     image: Option<Image>,
     second: i64,
-    rules: EvictionSettings,
+    settings: EvictionSettings,
     /// The input, but for the pod and its Workloads.
     extras: ReconcileInput,
     has_saved_copy: bool,
 }
 
-impl Scene {
+impl PodCase {
     fn new() -> Self {
         Self::of(two_tiers())
     }
@@ -140,7 +140,7 @@ impl Scene {
             has_left_a_copy: self.has_saved_copy && self.pod.is_none(),
             ..self.extras.clone()
         };
-        assess(&input, ClusterSnapshot::of(&self.cluster), &self.rules, at(self.second))
+        assess(&input, ClusterSnapshot::of(&self.cluster), &self.settings, at(self.second))
     }
 
     fn plan(&self) -> Plan {

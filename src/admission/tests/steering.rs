@@ -5,18 +5,18 @@ use crate::model::{NodeSelectorTerm, Operator};
 
 #[test]
 fn a_pod_that_runs_anywhere_is_submitted_as_it_is() {
-    assert_eq!(Scene::new().submitted(), template("cpu=1"));
-    assert_eq!(Scene::new().image("").submitted(), template("cpu=1"));
+    assert_eq!(PodCase::new().submitted(), template("cpu=1"));
+    assert_eq!(PodCase::new().image("").submitted(), template("cpu=1"));
 }
 
 #[test]
 fn tolerations_for_a_failing_node_are_submitted_only_if_kueue_could_use_them() {
     let default = "node.kubernetes.io/unreachable:NoExecute";
     let all = tolerations(&format!("own {default}"));
-    let scene = || Scene::new().pod(|pod| pod.template.tolerations.clone_from(&all));
-    assert_eq!(scene().submitted().tolerations, tolerations("own"));
+    let case = || PodCase::new().pod(|pod| pod.template.tolerations.clone_from(&all));
+    assert_eq!(case().submitted().tolerations, tolerations("own"));
 
-    let (mut tainted, mut topological) = (scene(), scene());
+    let (mut tainted, mut topological) = (case(), case());
     tainted.cluster.flavor_mut("spot").node_taints = taints(default);
     topological.cluster.flavor_mut("spot").topology_aware = true;
     assert_eq!(tainted.open_flavors(), "regular spot");
@@ -24,14 +24,14 @@ fn tolerations_for_a_failing_node_are_submitted_only_if_kueue_could_use_them() {
 
     let mut of_an_earlier_release = pending();
     of_an_earlier_release.pod_sets[0].template.tolerations.clone_from(&all);
-    assert!(!matches!(scene().workload(of_an_earlier_release).action(), Some(Resteer(_))));
+    assert!(!matches!(case().workload(of_an_earlier_release).action(), Some(Resteer(_))));
 }
 
 #[test]
 fn kueue_is_left_only_the_flavors_that_can_run_the_image() {
-    assert_eq!(Scene::new().image("arm64").open_flavors(), "regular");
+    assert_eq!(PodCase::new().image("arm64").open_flavors(), "regular");
     assert_eq!(
-        Scene::new().image("s390x").notice(),
+        PodCase::new().image("s390x").notice(),
         Notice::new(
             reason::INCOMPATIBLE_IMAGE,
             "No flavor can run the images. \
@@ -49,12 +49,12 @@ fn steering_narrows_each_of_the_pods_terms_and_names_every_key() {
         .node("b", "arm64", "pool=arm x=1", "gate pool=arm");
     let own = ["x", "y"].map(|key| requirement(key, Operator::Exists, ""));
     let term = |match_expressions| NodeSelectorTerm { match_expressions, match_fields: vec![] };
-    let scene = Scene::of(cluster)
+    let case = PodCase::of(cluster)
         .image("arm64")
         .pod(|pod| pod.template.terms = own.clone().map(|it| term(vec![it])).into());
     let ours =
         [requirement("pool", Operator::In, "arm"), requirement("tier", Operator::DoesNotExist, "")];
-    assert_eq!(scene.submitted().terms, own.map(|it| term([&[it][..], &ours].concat())));
+    assert_eq!(case.submitted().terms, own.map(|it| term([&[it][..], &ours].concat())));
 }
 
 #[test]
@@ -63,30 +63,30 @@ fn a_flavor_that_affinity_cannot_exclude_holds_the_pod() {
         .group("cpu=1", &[("plain", ""), ("arm", "pool=arm")])
         .node("p", "amd64", "", "gate")
         .node("a", "arm64", "pool=arm", "gate pool=arm");
-    let notice = Scene::of(cluster.clone()).image("arm64").notice();
+    let notice = PodCase::of(cluster.clone()).image("arm64").notice();
     assert_eq!(notice.reason, reason::CANNOT_STEER);
     assert!(
         ["flavor plain", "linux/arm64"].iter().all(|it| notice.message.contains(it)),
         "{notice:?}"
     );
-    assert_eq!(Scene::of(cluster).image("amd64").open_flavors(), "plain");
+    assert_eq!(PodCase::of(cluster).image("amd64").open_flavors(), "plain");
 }
 
 #[test]
 fn a_flavors_own_taints_are_opened_and_any_other_needs_the_pods_toleration() {
-    let mut scene = Scene::new();
-    scene.cluster.flavor_mut("spot").node_taints = taints("gate tier=spot");
-    scene.cluster.flavor_mut("regular").node_taints = taints("reserved");
-    assert_eq!(scene.open_flavors(), "spot");
-    let scene = scene.pod(|pod| pod.template.node_selector = labels("tier=regular"));
-    assert_eq!(scene.reason(), reason::NO_MATCHING_FLAVOR);
-    assert_eq!(scene.tolerating("reserved").open_flavors(), "regular");
+    let mut case = PodCase::new();
+    case.cluster.flavor_mut("spot").node_taints = taints("gate tier=spot");
+    case.cluster.flavor_mut("regular").node_taints = taints("reserved");
+    assert_eq!(case.open_flavors(), "spot");
+    let case = case.pod(|pod| pod.template.node_selector = labels("tier=regular"));
+    assert_eq!(case.reason(), reason::NO_MATCHING_FLAVOR);
+    assert_eq!(case.tolerating("reserved").open_flavors(), "regular");
 }
 
 #[test]
 fn a_flavor_whose_nodes_the_pod_excludes_is_a_last_resort() {
     let selecting =
-        |selector| Scene::new().pod(|pod| pod.template.node_selector = labels(selector));
+        |selector| PodCase::new().pod(|pod| pod.template.node_selector = labels(selector));
     assert_eq!(selecting("kubernetes.io/arch=arm64").open_flavors(), "regular");
     assert_eq!(selecting("pool=not-yet").open_flavors(), "regular spot");
 }
@@ -95,33 +95,33 @@ fn a_flavor_whose_nodes_the_pod_excludes_is_a_last_resort() {
 fn a_flavor_under_maintenance_is_a_last_resort_and_still_rules_images_out() {
     let cordon = |node: &mut Node| node.cordoned = true;
     for close in [cordon, |node: &mut Node| node.taints.push(taint("maintenance"))] {
-        let mut scene = Scene::new();
-        close(scene.cluster.node_mut("s"));
-        assert_eq!(scene.open_flavors(), "regular");
-        let scene = scene.image("amd64");
-        assert_eq!(scene.open_flavors(), "spot");
-        assert_eq!(scene.image("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
+        let mut case = PodCase::new();
+        close(case.cluster.node_mut("s"));
+        assert_eq!(case.open_flavors(), "regular");
+        let case = case.image("amd64");
+        assert_eq!(case.open_flavors(), "spot");
+        assert_eq!(case.image("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
     }
 }
 
 #[test]
 fn a_released_pod_that_lost_its_workload_is_charged_to_the_flavor_that_it_tolerates() {
-    let scene = Scene::new().pod(|pod| pod.released_towards = vec!["regular".into()]);
-    assert_eq!(scene.open_flavors(), "regular");
+    let case = PodCase::new().pod(|pod| pod.released_towards = vec!["regular".into()]);
+    assert_eq!(case.open_flavors(), "regular");
 }
 
 #[test]
 fn too_many_combinations_are_refused() {
     let names: Vec<_> = (0..65).map(|n| n.to_string()).collect();
     let flavors: Vec<_> = names.iter().map(|it| (it.as_str(), "")).collect();
-    let scene = Scene::of(cluster().group("cpu=1", &flavors).group("memory=1", &flavors));
-    let notice = scene.requesting("cpu=1 memory=1").notice();
+    let case = PodCase::of(cluster().group("cpu=1", &flavors).group("memory=1", &flavors));
+    let notice = case.requesting("cpu=1 memory=1").notice();
     assert_eq!(notice.message, "The queue offers over 4096 combinations of flavors");
 }
 
 #[test]
 fn a_pod_without_requests_goes_to_every_flavor_that_can_run_it_with_a_warning() {
-    let idle = |image| Scene::new().image(image).requesting("");
+    let idle = |image| PodCase::new().image(image).requesting("");
     let released = |image| idle(image).workload(workload("w", "").admitted_to("")).release();
     let release = released("amd64 arm64");
     assert_eq!(release.tolerations, tolerations("tier=spot tier=regular gate"));
@@ -131,16 +131,16 @@ fn a_pod_without_requests_goes_to_every_flavor_that_can_run_it_with_a_warning() 
 }
 
 #[test]
-fn a_change_of_verdict_resteers_a_pending_workload_and_withdraws_an_admitted_one() {
-    assert!(matches!(Scene::new().image("arm64").workload(pending()).action(), Some(Resteer(_))));
-    assert!(Scene::new().image("s390x").workload(pending()).deletes_workload());
-    assert!(Scene::new().image("arm64").workload(admitted()).deletes_workload());
+fn a_change_of_verdict_resteers_a_pending_workload_and_deletes_an_admitted_one() {
+    assert!(matches!(PodCase::new().image("arm64").workload(pending()).action(), Some(Resteer(_))));
+    assert!(PodCase::new().image("s390x").workload(pending()).deletes_workload());
+    assert!(PodCase::new().image("arm64").workload(admitted()).deletes_workload());
 }
 
 #[test]
 fn steering_that_kueue_ignored_gives_the_quota_back() {
-    let scene = Scene::new().image("arm64").queued().change_workload(|it| it.admitted_to("spot"));
-    assert_eq!(scene.parking().reason, reason::INCOMPATIBLE_IMAGE);
+    let case = PodCase::new().image("arm64").queued().change_workload(|it| it.admitted_to("spot"));
+    assert_eq!(case.parking().reason, reason::INCOMPATIBLE_IMAGE);
 }
 
 proptest! {
@@ -159,9 +159,9 @@ proptest! {
             let architecture = if runs { "amd64" } else { "arm64" };
             cluster = cluster.node(&marks, architecture, &marks, &format!("gate {marks}"));
         }
-        let scene = || Scene::of(cluster.clone()).image("amd64").requesting("cpu=1 memory=1");
-        prop_assert_eq!(matches!(scene().action(), Some(Create(..))), runs.contains(&true));
-        if let Some(Create(submission, _)) = scene().action() {
+        let case = || PodCase::of(cluster.clone()).image("amd64").requesting("cpu=1 memory=1");
+        prop_assert_eq!(matches!(case().action(), Some(Create(..))), runs.contains(&true));
+        if let Some(Create(submission, _)) = case().action() {
             let open = cluster.open_flavors( &submission.pod_sets[0].template);
             let picks: Vec<_> = pairs
                 .zip(runs)
@@ -172,7 +172,7 @@ proptest! {
                 prop_assert!(runs);
                 let admitted =
                     workload("w", "cpu=1 memory=1").admitted_to(&format!("{tier} {disk}"));
-                prop_assert_eq!(scene().workload(admitted).release().tolerations.len(), 3);
+                prop_assert_eq!(case().workload(admitted).release().tolerations.len(), 3);
             }
         }
     }

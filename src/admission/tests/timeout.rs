@@ -12,14 +12,14 @@ pub fn for_work() -> Beneficiary {
 }
 
 /// Flavor `spot` has 8 CPUs of quota, and one node with 7 of its 8 free.
-struct Line {
+struct TimeoutCase {
     cluster: Cluster,
     /// With no pod for one of Kueue's own jobs.
     entries: Vec<(Workload, Option<Pod>)>,
     scheduler_is_silent: bool,
 }
 
-impl Line {
+impl TimeoutCase {
     fn new() -> Self {
         let mut cluster = cluster().group("cpu=8", &[("spot", "tier=spot")]);
         cluster = cluster.node("s", "amd64", "tier=spot", "gate tier=spot");
@@ -64,13 +64,13 @@ impl Line {
 
     /// As "victims for gain, past those ahead".
     fn outcome(&self) -> String {
-        let claimants = self.entries.iter().map(|(workload, pod)| WorkloadPods {
+        let entries = self.entries.iter().map(|(workload, pod)| WorkloadPods {
             workload,
             pods: pod.iter().map(|it| (it, vec![Image::built_for("amd64")])).collect(),
             scheduler_is_silent: self.scheduler_is_silent,
         });
         let (overdue, waiting): (Vec<_>, Vec<_>) =
-            claimants.partition(|it| it.workload.holds_quota());
+            entries.partition(|it| it.workload.holds_quota());
         let (workloads, pods) =
             (self.entries.iter().map(|it| &it.0), self.entries.iter().flat_map(|it| &it.1));
         let snapshot = ClusterSnapshot::of(&self.cluster);
@@ -86,12 +86,12 @@ impl Line {
     }
 }
 
-fn blocked() -> Line {
-    Line::new().unplaced("large", "cpu=8")
+fn blocked() -> TimeoutCase {
+    TimeoutCase::new().unplaced("large", "cpu=8")
 }
 
 /// The same, with a pod waiting that would fit on the node.
-fn blocking_small() -> Line {
+fn blocking_small() -> TimeoutCase {
     blocked().waiting("small", "cpu=1")
 }
 
@@ -130,8 +130,8 @@ fn a_cordon_an_empty_pool_and_a_node_that_is_not_ready_delete_nobody() {
 #[test]
 fn only_a_refusal_by_a_scheduler_that_has_seen_the_release_counts() {
     let outcome = |change: fn(&mut Pod), heard| {
-        let line = blocked().pod(change).waiting("small", "cpu=1");
-        line.pod(|it| it.scheduled_at = Some(at(heard))).outcome()
+        let case = blocked().pod(change).waiting("small", "cpu=1");
+        case.pod(|it| it.scheduled_at = Some(at(heard))).outcome()
     };
     assert_eq!(outcome(|it| it.unschedulable = None, 20), "");
     assert_eq!(outcome(|it| it.refused_since_release = false, 5), "");
@@ -146,50 +146,50 @@ fn a_pod_that_seems_to_fit_goes_only_for_a_constraint_that_the_next_does_not_sha
         (Some(1), Some(2), "a for b"),
         (Some(1), None, "a for b"),
     ] {
-        let line = Line::new().unplaced("a", "cpu=7").pod(|it| it.other_constraints = own);
-        let line = line.waiting("b", "cpu=7").pod(|it| it.other_constraints = next);
-        assert_eq!(line.outcome(), expected, "{own:?} {next:?}");
-        assert_eq!(Line { scheduler_is_silent: true, ..line }.outcome(), "");
+        let case = TimeoutCase::new().unplaced("a", "cpu=7").pod(|it| it.other_constraints = own);
+        let case = case.waiting("b", "cpu=7").pod(|it| it.other_constraints = next);
+        assert_eq!(case.outcome(), expected, "{own:?} {next:?}");
+        assert_eq!(TimeoutCase { scheduler_is_silent: true, ..case }.outcome(), "");
     }
 }
 
 #[test]
 fn no_more_pods_go_than_are_needed_and_the_latest_go_first() {
     let nowhere = |it: &mut Pod| it.template.node_selector = labels("no=where");
-    let add = |line: Line, name| line.unplaced(name, "cpu=2").pod(nowhere);
-    let stuck = || ["a", "b", "c", "d"].into_iter().fold(Line::new(), add);
+    let add = |case: TimeoutCase, name| case.unplaced(name, "cpu=2").pod(nowhere);
+    let stuck = || ["a", "b", "c", "d"].into_iter().fold(TimeoutCase::new(), add);
     assert_eq!(stuck().waiting("one", "cpu=1").outcome(), "d for one");
     assert_eq!(stuck().waiting("three", "cpu=3").outcome(), "c d for three");
 }
 
 #[test]
 fn pods_that_would_take_the_quota_in_vain_step_aside_first() {
-    let line =
+    let case =
         blocked().waiting("second", "cpu=8").waiting("small", "cpu=1").waiting("last", "cpu=8");
-    assert_eq!(line.outcome(), "large for small, past second");
+    assert_eq!(case.outcome(), "large for small, past second");
 
-    let mut scene = Scene::new().queued();
-    scene.extras.timeout = Some(Timeout::StepAside(jiff::SignedDuration::from_secs(30)));
-    assert_eq!(scene.parking().until, Some(at(90)));
+    let mut case = PodCase::new().queued();
+    case.extras.timeout = Some(Timeout::StepAside(jiff::SignedDuration::from_secs(30)));
+    assert_eq!(case.parking().until, Some(at(90)));
 }
 
 #[test]
 fn one_of_kueues_jobs_counts_if_its_pods_could_get_past_the_taints() {
     for (granted, expected) in [("", ""), ("gate tier=spot", "large for job")] {
-        let mut line =
+        let mut case =
             blocked().cluster(|it| it.flavor_mut("spot").tolerations = tolerations(granted));
-        line.entries.push((Workload { pod: None, ..workload("job", "cpu=1") }, None));
-        assert_eq!(line.outcome(), expected);
+        case.entries.push((Workload { pod: None, ..workload("job", "cpu=1") }, None));
+        assert_eq!(case.outcome(), expected);
     }
 }
 
 #[test]
 fn a_pod_that_kueue_has_timed_out_goes_for_work_with_quota_only_if_it_blocks_all_admission() {
     for (why, expected) in [("Pending", ""), ("Waiting", "large for small")] {
-        let line = blocked().workload(timed_out).waiting("small", "cpu=1");
-        let line = line.workload(|it| it.with(QUOTA_RESERVED, false, why));
+        let case = blocked().workload(timed_out).waiting("small", "cpu=1");
+        let case = case.workload(|it| it.with(QUOTA_RESERVED, false, why));
 
-        assert_eq!(line.cluster(add_a_cpu_of_quota).outcome(), expected);
+        assert_eq!(case.cluster(add_a_cpu_of_quota).outcome(), expected);
     }
 }
 
@@ -198,10 +198,10 @@ fn a_timed_out_pod_that_no_scheduler_looks_at_goes_for_one_that_would_be_looked_
     for (scheduler, gates, expected) in
         [("", vec![], ""), ("typo", vec![], "a for b"), ("", vec!["other".into()], "a for b")]
     {
-        let line = Line::new().unplaced("a", "cpu=7").workload(timed_out).pod(|it| {
+        let case = TimeoutCase::new().unplaced("a", "cpu=7").workload(timed_out).pod(|it| {
             (it.unschedulable, it.scheduler, it.scheduling_gates) = (None, scheduler.into(), gates)
         });
-        assert_eq!(line.waiting("b", "cpu=7").outcome(), expected, "{scheduler}");
+        assert_eq!(case.waiting("b", "cpu=7").outcome(), expected, "{scheduler}");
     }
 }
 
@@ -214,8 +214,8 @@ fn nobody_is_deleted_for_a_pod_that_its_queue_would_not_admit() {
     for (team, expected) in [("a", "large for small"), ("b", "")] {
         let selector =
             serde_json::from_value(serde_json::json!({"matchLabels": {"team": team}})).ok();
-        let line = blocking_small().cluster(|it| it.queue_mut().namespace_selector = selector);
-        assert_eq!(line.outcome(), expected);
+        let case = blocking_small().cluster(|it| it.queue_mut().namespace_selector = selector);
+        assert_eq!(case.outcome(), expected);
     }
 }
 
@@ -227,11 +227,11 @@ fn in_a_stock_out_a_pod_that_would_come_back_moves_to_a_flavor_with_room_and_quo
         (true, "arm64", "cpu=8", ""),
         (true, "amd64", "cpu=7", ""),
     ] {
-        let mut line = blocked().pod(|it| it.resubmit = returns).cluster(|it| it.nodes.clear());
-        line.cluster = line.cluster.with_regular(quota);
-        line.cluster = line.cluster.node("r", architecture, "tier=regular", "gate tier=regular");
-        line.cluster.node_mut("r").allocatable = amounts("cpu=8 pods=110");
+        let mut case = blocked().pod(|it| it.resubmit = returns).cluster(|it| it.nodes.clear());
+        case.cluster = case.cluster.with_regular(quota);
+        case.cluster = case.cluster.node("r", architecture, "tier=regular", "gate tier=regular");
+        case.cluster.node_mut("r").allocatable = amounts("cpu=8 pods=110");
 
-        assert_eq!(line.outcome(), expected, "{returns} {architecture} {quota}");
+        assert_eq!(case.outcome(), expected, "{returns} {architecture} {quota}");
     }
 }

@@ -219,9 +219,9 @@ impl World {
     }
 
     fn plan(&self, input: &ReconcileInput) -> Plan {
-        let rules =
+        let settings =
             EvictionSettings { on_bypass: BypassResponse::Delete, ..EvictionSettings::default() };
-        plan(assess(input, ClusterSnapshot::of(&self.cluster), &rules, at(5)), at(5))
+        plan(assess(input, ClusterSnapshot::of(&self.cluster), &settings, at(5)), at(5))
     }
 
     fn current(&self, id: &PodId) -> Option<Arc<Pod>> {

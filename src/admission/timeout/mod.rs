@@ -3,7 +3,7 @@
 //! Time alone is no reason to delete a pod. While nodes are cordoned, out of stock or without a
 //! scheduler, the next pod in line would only take its place, and be deleted in its turn.
 
-mod round;
+mod search;
 
 use std::{
     cmp::Reverse,
@@ -12,7 +12,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use self::round::Round;
+use self::search::TimeoutSearch;
 use super::{
     EvictionSettings, Member, ReconcileInput, assess::Assessor, group, readiness, reason,
     release::request_of, submission::PendingPod,
@@ -142,36 +142,38 @@ pub fn timeout_decisions<'a>(
     workloads: impl Iterator<Item = &'a Workload>,
     pods: impl Iterator<Item = &'a Pod>,
 ) -> Vec<TimeoutDecision> {
-    let last_heard = last_heard(pods);
-    let mut blockers: Vec<_> =
-        overdue.iter().filter(|it| is_stuck(snapshot, it, &last_heard) || is_unseen(it)).collect();
+    let last_active = last_active(pods);
+    let mut blockers: Vec<_> = overdue
+        .iter()
+        .filter(|it| is_stuck(snapshot, it, &last_active) || is_ignored_by_scheduler(it))
+        .collect();
     // The last to have come has the least to lose.
     blockers.sort_by_key(|it| Reverse(place(it.workload)));
     let mut waiting = Vec::from_iter(waiting);
     waiting.sort_by_key(|it| place(it.workload));
-    let mut round = Round::new(snapshot, blockers, workloads);
+    let mut search = TimeoutSearch::new(snapshot, blockers, workloads);
 
     let mut found = Vec::new();
-    for blocker in round.blockers.clone() {
-        found.extend(round.move_to_another_flavor(blocker));
+    for blocker in search.blockers.clone() {
+        found.extend(search.move_to_another_flavor(blocker));
     }
     let mut passed_over = Vec::<(&WorkloadPods<'_>, &ClusterQueue)>::new();
     let mut has_head = HashSet::new();
     for waiter in waiting {
-        if round.blockers.is_empty() {
+        if search.blockers.is_empty() {
             break;
         }
-        let Some(queue) = round.queue_of(waiter.workload) else { continue };
+        let Some(queue) = search.queue_of(waiter.workload) else { continue };
         if queue.strategy == QueueingStrategy::StrictFifo && !has_head.insert(&queue.name) {
             continue;
         }
-        let Some(wanted) = round.placeable(waiter, queue) else {
+        let Some(wanted) = search.placeable(waiter, queue) else {
             passed_over.push((waiter, queue));
             continue;
         };
-        let Some(victims) = round.make_way(waiter, queue, &wanted) else { continue };
+        let Some(victims) = search.choose_victims(waiter, queue, &wanted) else { continue };
         let is_rival = |(rival, own): &&(&WorkloadPods<'_>, &ClusterQueue)| {
-            shares_quota(own, queue) && !rival.pods.is_empty() && round.could_take(rival, &victims)
+            shares_quota(own, queue) && !rival.pods.is_empty() && search.could_take(rival, &victims)
         };
         let ahead = passed_over.iter().filter(is_rival).map(|it| it.0.workload.uid.clone());
         let Workload { namespace, name, .. } = waiter.workload.clone();
@@ -195,27 +197,31 @@ pub fn replacement<'a>(
     now: Timestamp,
 ) -> Option<TimeoutDecision> {
     let workload = input.workloads.first().filter(|it| it.permits_running())?;
-    let last_heard = last_heard(pods);
+    let last_active = last_active(pods);
     let is_stuck = |Member { pod, images, .. }: &Member| {
         let is_late = pod.lacks_node() && pod.is_released_by(workload) && is_overdue(pod);
         let pods = Vec::from_iter(images.iter().filter(|_| is_late).map(|it| (&**pod, it.clone())));
         // What keeps a member off a node that has room could keep the spare off too.
-        is_stuck(snapshot, &WorkloadPods { workload, pods, scheduler_is_silent: true }, &last_heard)
+        is_stuck(
+            snapshot,
+            &WorkloadPods { workload, pods, scheduler_is_silent: true },
+            &last_active,
+        )
     };
-    let assessor = Assessor { input, snapshot, rules: &EvictionSettings::default(), now };
+    let assessor = Assessor { input, snapshot, settings: &EvictionSettings::default(), now };
     let (member, spare) = group::stuck_member_and_spare(assessor, is_stuck)?;
     let beneficiary = Beneficiary::Spare { member: member.id.clone(), spare: spare.id.clone() };
     Some(TimeoutDecision { beneficiary, victims: vec![workload.uid.clone()], ahead: vec![] })
 }
 
 /// When each scheduler last bound or refused one of these pods.
-fn last_heard<'a>(pods: impl Iterator<Item = &'a Pod>) -> HashMap<&'a str, Option<Timestamp>> {
-    let mut last_heard = HashMap::new();
+fn last_active<'a>(pods: impl Iterator<Item = &'a Pod>) -> HashMap<&'a str, Option<Timestamp>> {
+    let mut last_active = HashMap::new();
     for pod in pods {
-        let time = last_heard.entry(pod.scheduler.as_str()).or_default();
+        let time = last_active.entry(pod.scheduler.as_str()).or_default();
         *time = pod.scheduled_at.max(*time);
     }
-    last_heard
+    last_active
 }
 
 /// The lowest is first in line.
@@ -232,29 +238,30 @@ fn shares_quota(one: &ClusterQueue, other: &ClusterQueue) -> bool {
 /// not follow.
 fn is_stuck(
     snapshot: ClusterSnapshot<'_>,
-    claimant: &WorkloadPods<'_>,
-    last_heard: &HashMap<&str, Option<Timestamp>>,
+    entry: &WorkloadPods<'_>,
+    last_active: &HashMap<&str, Option<Timestamp>>,
 ) -> bool {
     let is_refused = |(pod, images): &(&Pod, Vec<Image>)| {
         let demand = [request_of(snapshot, pod, &pod.template, images)];
         // A scheduler writes nothing if it has nothing new to say. So its old refusal counts if it
         // has been at work since the release, or if no node is open to the pod anyway.
-        let heard = last_heard.get(pod.scheduler.as_str()).copied().flatten();
-        let since_release = heard.zip(pod.released_at).map(|(heard, at)| heard.duration_since(at));
+        let active = last_active.get(pod.scheduler.as_str()).copied().flatten();
+        let since_release =
+            active.zip(pod.released_at).map(|(active, at)| active.duration_since(at));
         let is_current = pod.refused_since_release
             || since_release > Some(ROUNDING)
             || demand[0].open_nodes(snapshot).next().is_none();
         pod.unschedulable.is_some()
             && is_current
-            && ((pod.other_constraints.is_some() && !claimant.scheduler_is_silent)
+            && ((pod.other_constraints.is_some() && !entry.scheduler_is_silent)
                 || !fits_now(snapshot, &demand))
     };
-    !claimant.pods.is_empty() && claimant.pods.iter().all(is_refused)
+    !entry.pods.is_empty() && entry.pods.iter().all(is_refused)
 }
 
 /// Whether Kueue has given up on pods that no scheduler has looked at. It takes the waiting pod
 /// to tell whether that is their own fault.
-fn is_unseen(claimant: &WorkloadPods<'_>) -> bool {
-    readiness::timed_out(claimant.workload).is_some()
-        && claimant.pods.iter().any(|(pod, _)| pod.unschedulable.is_none())
+fn is_ignored_by_scheduler(entry: &WorkloadPods<'_>) -> bool {
+    readiness::timed_out(entry.workload).is_some()
+        && entry.pods.iter().any(|(pod, _)| pod.unschedulable.is_none())
 }

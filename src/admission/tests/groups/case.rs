@@ -2,7 +2,7 @@
 
 use super::{super::effects::apply_step, *};
 
-pub struct PodGroup {
+pub struct GroupCase {
     pub cluster: Cluster,
     pub members: Vec<Member>,
     pub workload: Option<Workload>,
@@ -30,7 +30,7 @@ impl Member {
     }
 }
 
-impl PodGroup {
+impl GroupCase {
     pub fn of(members: impl IntoIterator<Item = Member>) -> Self {
         let members = members.into_iter().collect();
         Self { cluster: two_tiers(), members, workload: None, timeout: None, clock: 0 }.settled()
@@ -59,9 +59,9 @@ impl PodGroup {
     }
 
     pub fn plan(&self) -> Plan {
-        let rules =
+        let settings =
             EvictionSettings { free_quota: FreeQuota::OnStop, ..EvictionSettings::default() };
-        plan(assess(&self.input(), ClusterSnapshot::of(&self.cluster), &rules, at(60)), at(60))
+        plan(assess(&self.input(), ClusterSnapshot::of(&self.cluster), &settings, at(60)), at(60))
     }
 
     /// Follows plans until they change nothing more.

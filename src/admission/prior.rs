@@ -22,7 +22,7 @@ pub fn predates_evidence(pod: &Pod, workload: Option<&Workload>) -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub struct History<'a> {
+pub struct PriorDecisions<'a> {
     pod: &'a Pod,
     snapshot: ClusterSnapshot<'a>,
     images: &'a [Image],
@@ -33,7 +33,7 @@ pub struct History<'a> {
     pub predates_evidence: bool,
 }
 
-impl<'a> History<'a> {
+impl<'a> PriorDecisions<'a> {
     pub fn new(
         pod: &'a Pod,
         snapshot: ClusterSnapshot<'a>,

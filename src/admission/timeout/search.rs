@@ -25,7 +25,7 @@ use crate::{
 /// Kueue's reasons for a Workload that `waitForPodsReady.blockAdmission` holds back.
 const BLOCKED: [&str; 2] = ["Waiting", "WaitingForPodsReady"];
 
-pub struct Round<'a> {
+pub struct TimeoutSearch<'a> {
     snapshot: ClusterSnapshot<'a>,
     /// Whether Kueue admits nothing at all while any admitted pod is not ready.
     blocks_admission: bool,
@@ -35,21 +35,21 @@ pub struct Round<'a> {
     ledgers: HashMap<String, Ledger>,
 }
 
-impl<'a> Round<'a> {
+impl<'a> TimeoutSearch<'a> {
     pub fn new<'b>(
         snapshot: ClusterSnapshot<'a>,
         blockers: Vec<&'a WorkloadPods<'a>>,
         workloads: impl Iterator<Item = &'b Workload>,
     ) -> Self {
-        let mut round =
+        let mut search =
             Self { snapshot, blocks_admission: false, blockers, ledgers: HashMap::new() };
         for workload in workloads {
             let reason = workload.condition(condition::QUOTA_RESERVED).map(|it| it.reason.as_str());
-            round.blocks_admission |= reason.is_some_and(|it| BLOCKED.contains(&it));
+            search.blocks_admission |= reason.is_some_and(|it| BLOCKED.contains(&it));
             let held = workload.admission.iter().filter(|_| workload.holds_quota());
-            held.for_each(|it| round.post(it, Ledger::charge));
+            held.for_each(|it| search.book(it, Ledger::charge));
         }
-        round
+        search
     }
 
     /// `None` if the queue would not admit the Workload, whatever quota it had.
@@ -63,14 +63,14 @@ impl<'a> Round<'a> {
         (is_open && is_selected).then_some(queue)
     }
 
-    fn post(&mut self, admission: &Admission, how: fn(&mut Ledger, &Admission)) {
+    fn book(&mut self, admission: &Admission, how: fn(&mut Ledger, &Admission)) {
         how(self.ledgers.entry(admission.cluster_queue.clone()).or_default(), admission);
     }
 
     fn has_quota_for(&mut self, wanted: &Admission) -> bool {
-        self.post(wanted, Ledger::charge);
+        self.book(wanted, Ledger::charge);
         let fits = !is_overdrawn(self.snapshot.cluster, wanted, |it| self.ledgers.get(it));
-        self.post(wanted, Ledger::refund);
+        self.book(wanted, Ledger::refund);
         fits
     }
 
@@ -87,16 +87,16 @@ impl<'a> Round<'a> {
         if !is_whole || !pods.iter().all(|(pod, _)| can_move(pod)) {
             return None;
         }
-        self.post(held, Ledger::refund);
+        self.book(held, Ledger::refund);
         let mut taken = Vec::new();
         for set in workload.pod_sets.iter().filter(|it| it.remaining() > 0) {
             let elsewhere = |it| self.elsewhere(workload, queue, it, set.remaining());
             let Some(wanted) = blocker.first_of(set).and_then(elsewhere) else {
-                taken.iter().for_each(|it| self.post(it, Ledger::refund));
-                self.post(held, Ledger::charge);
+                taken.iter().for_each(|it| self.book(it, Ledger::refund));
+                self.book(held, Ledger::charge);
                 return None;
             };
-            self.post(&wanted, Ledger::charge);
+            self.book(&wanted, Ledger::charge);
             taken.push(wanted);
         }
         self.blockers.retain(|it| it.workload.uid != workload.uid);
@@ -125,11 +125,12 @@ impl<'a> Round<'a> {
         copy.created = Timestamp::MAX;
         let pending_pod = PendingPod::new(&copy, &workload.queue, snapshot, images, None);
         let set = PodSet { count, ..pending_pod.submission().ok()?.pod_sets.pop()? };
-        let ways = pending_pod.open_ways(&set.template);
-        if ways.iter().any(|(flavors, _)| flavors.iter().all(|it| own.contains(it))) {
+        let candidates = pending_pod.open_candidates(&set.template);
+        if candidates.iter().any(|(flavors, _)| flavors.iter().all(|it| own.contains(it))) {
             return None;
         }
-        let roomy = ways.into_iter().filter(|it| fits_now(snapshot, &[it.1.clone().times(count)]));
+        let roomy =
+            candidates.into_iter().filter(|it| fits_now(snapshot, &[it.1.clone().times(count)]));
         roomy.map(|(flavors, _)| charge(queue, &set, &flavors)).find(|it| self.has_quota_for(it))
     }
 
@@ -141,13 +142,13 @@ impl<'a> Round<'a> {
         };
         let (mut wanted, mut demands) = (Admission::default(), Vec::new());
         for set in &waiter.workload.pod_sets {
-            let mut ways = match waiter.pending_pod(snapshot, set) {
-                Some(pod) => pod.open_ways(&set.template),
-                None => ways_of_a_job(snapshot, queue, set),
+            let mut candidates = match waiter.pending_pod(snapshot, set) {
+                Some(pod) => pod.open_candidates(&set.template),
+                None => candidates_for_job(snapshot, queue, set),
             };
-            ways.sort_by_key(|(flavors, _)| !flavors.iter().any(is_blocked));
+            candidates.sort_by_key(|(flavors, _)| !flavors.iter().any(is_blocked));
             let (flavors, demand) =
-                ways.into_iter().find(|it| fits_now(snapshot, from_ref(&it.1)))?;
+                candidates.into_iter().find(|it| fits_now(snapshot, from_ref(&it.1)))?;
             for (flavor, amounts) in charge(queue, set, &flavors).usage {
                 add_to(wanted.usage.entry(flavor).or_default(), &amounts);
             }
@@ -163,7 +164,7 @@ impl<'a> Round<'a> {
         let mut stuck = self.blockers.iter().flat_map(|it| &it.pods);
         stuck.any(|(pod, images)| {
             if pod.unschedulable.is_none() {
-                return would_go_unseen(waiter, pod);
+                return would_be_ignored(waiter, pod);
             }
             pod.other_constraints.is_some()
                 && waiter.pods.iter().any(|it| it.0.other_constraints == pod.other_constraints)
@@ -172,7 +173,7 @@ impl<'a> Round<'a> {
     }
 
     /// The fewest blockers whose quota is enough, if any is needed and all of them together are.
-    pub fn make_way(
+    pub fn choose_victims(
         &mut self,
         waiter: &WorkloadPods<'_>,
         queue: &ClusterQueue,
@@ -192,15 +193,15 @@ impl<'a> Round<'a> {
                 |it: &&Workload| self.blocks_admission && readiness::timed_out(it).is_some();
             victims.extend(blockers.into_iter().filter(blocks_all));
             let held = victims.iter().flat_map(|it| &it.admission);
-            held.for_each(|it| self.post(it, Ledger::refund));
+            held.for_each(|it| self.book(it, Ledger::refund));
         } else {
             let held = blockers.iter().filter_map(|it| Some((*it, it.admission.as_ref()?)));
-            held.clone().for_each(|it| self.post(it.1, Ledger::refund));
+            held.clone().for_each(|it| self.book(it.1, Ledger::refund));
             let is_enough = self.has_quota_for(wanted);
             for (blocker, admission) in held.rev() {
-                self.post(admission, Ledger::charge);
+                self.book(admission, Ledger::charge);
                 if is_enough && !self.has_quota_for(wanted) {
-                    self.post(admission, Ledger::refund);
+                    self.book(admission, Ledger::refund);
                     victims.push(blocker);
                 }
             }
@@ -208,7 +209,7 @@ impl<'a> Round<'a> {
         if victims.is_empty() {
             return None;
         }
-        self.post(wanted, Ledger::charge);
+        self.book(wanted, Ledger::charge);
         // The nodes' room is not drawn down, so a flavor gets one clearance a round.
         self.blockers.retain(|it| {
             victims.iter().all(|victim| victim.uid != it.workload.uid)
@@ -227,12 +228,12 @@ impl<'a> Round<'a> {
     }
 }
 
-/// Whether the waiter would be ignored as `unseen` is, as when their scheduler is down.
-fn would_go_unseen(waiter: &WorkloadPods<'_>, unseen: &Pod) -> bool {
+/// Whether the waiter would be ignored as `ignored` is, as when their scheduler is down.
+fn would_be_ignored(waiter: &WorkloadPods<'_>, ignored: &Pod) -> bool {
     let mut pods = waiter.pods.iter().map(|(pod, _)| pod);
-    match &unseen.scheduling_gates[..] {
-        [] if waiter.pods.is_empty() => unseen.scheduler == DEFAULT_SCHEDULER,
-        [] => pods.any(|it| it.scheduler == unseen.scheduler),
+    match &ignored.scheduling_gates[..] {
+        [] if waiter.pods.is_empty() => ignored.scheduler == DEFAULT_SCHEDULER,
+        [] => pods.any(|it| it.scheduler == ignored.scheduler),
         gates => pods.any(|it| it.scheduling_gates.iter().any(|it| gates.contains(it))),
     }
 }
@@ -250,7 +251,7 @@ fn charge(queue: &ClusterQueue, set: &PodSet, flavors: &[&Flavor]) -> Admission 
 }
 
 /// The flavors that Kueue could give one of its own jobs, whose pods it pins to them.
-fn ways_of_a_job<'a>(
+fn candidates_for_job<'a>(
     snapshot: ClusterSnapshot<'a>,
     queue: &ClusterQueue,
     set: &PodSet,
@@ -260,7 +261,7 @@ fn ways_of_a_job<'a>(
     let flavors = |group: &ResourceGroup| {
         snapshot.cluster.flavors_named(group.flavors.iter().map(|it| &it.flavor))
     };
-    let way = |flavors: Vec<&'a Flavor>| {
+    let candidate = |flavors: Vec<&'a Flavor>| {
         let mut started = set.template.clone();
         started.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
         started.tolerations.extend(flavors.iter().flat_map(|it| it.tolerations.clone()));
@@ -268,5 +269,5 @@ fn ways_of_a_job<'a>(
         (flavors, request.times(set.remaining()))
     };
     let is_open = |it: &Flavor| it.mismatch(&set.template).is_none();
-    combinations(drawn_on.map(flavors).collect(), is_open).into_iter().map(way).collect()
+    combinations(drawn_on.map(flavors).collect(), is_open).into_iter().map(candidate).collect()
 }
