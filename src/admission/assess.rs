@@ -26,9 +26,9 @@ pub struct ReconcileInput {
     pub workloads: Vec<Arc<Workload>>,
     /// The Workload that preempted one of these.
     pub preemptor: Option<Arc<Workload>>,
-    /// Whether two embedded admitters have promised the quota of one of these twice.
+    /// Whether two embedded admitters have given away the same quota, and one of these holds it.
     pub overbooked: bool,
-    /// What the placement timeout calls for, if anything.
+    /// What the placement timeout has decided for the Workload, if anything.
     pub timeout: Option<Timeout>,
     /// Whether a lone pod that is gone has left a saved copy.
     pub has_left_a_copy: bool,
@@ -38,7 +38,7 @@ pub struct ReconcileInput {
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     pub pod: Arc<Pod>,
-    /// `None` while look-ups are under way. Only a pod that seeks a node needs any.
+    /// `None` while registry look-ups are under way. Only a pod without a node needs them.
     pub images: Option<Vec<Image>>,
     /// Whether a Workload that is not in the input stands for the pod.
     pub has_other_workload: bool,
@@ -75,7 +75,7 @@ impl<'a> Assessor<'a> {
     }
 }
 
-/// The same, for one pod.
+/// All that the assessment of one pod depends on.
 #[derive(Clone, Copy)]
 pub(super) struct PodState<'a> {
     pub input: &'a ReconcileInput,
@@ -84,20 +84,20 @@ pub(super) struct PodState<'a> {
     pub now: Timestamp,
     pub member: &'a Member,
     pub pod: &'a Pod,
-    /// The pod's own, or its share of its group's.
+    /// The pod's own Workload, or its share of its group's.
     pub workload: Option<&'a Arc<Workload>>,
 }
 
 impl<'a> PodState<'a> {
-    /// The flavors of a released pod. Its Workload names none if it requests nothing, and its
-    /// owner can remove our record, so both count.
+    /// The flavors of a released pod. The Workload names none if the pod requests nothing, and the
+    /// pod's owner can remove our annotation, so both sources are used.
     pub fn flavors(&self) -> Vec<&'a Flavor> {
         let assigned = self.workload.into_iter().flat_map(|it| it.flavors());
         let names: BTreeSet<_> = assigned.chain(&self.pod.released_towards).collect();
         self.snapshot.cluster.flavors_named(names)
     }
 
-    /// Nothing is to be said of the pod, or done to it.
+    /// The pod needs no condition and no action.
     pub fn idle(&self) -> PodAssessment {
         self.conclude(None, None)
     }
@@ -129,7 +129,7 @@ impl<'a> PodState<'a> {
         self.conclude(self.pod.queue.is_none().then(notice), None)
     }
 
-    /// Adds what is checked for every pod.
+    /// Adds the checks that apply to every pod.
     fn conclude(&self, notice: Option<Notice>, action: Option<PodAction>) -> PodAssessment {
         let is_evicted = matches!(action, Some(PodAction::Evict(_)));
         PodAssessment {

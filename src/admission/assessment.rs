@@ -9,10 +9,10 @@ use crate::model::{
     Condition, GroupMembers, Notice, Parking, Pod, PodId, PodSet, Toleration, Workload,
 };
 
-/// It is the same whether or not the pods' conditions say so already. See [`super::plan`].
+/// Does not depend on what the pods' conditions already say. [`super::plan`] compares with those.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Assessment {
-    /// A pod that nothing is to be said of may be left out.
+    /// A pod that needs no condition and no action may be left out.
     pub pods: Vec<PodAssessment>,
     pub change: Option<WorkloadChange>,
     /// Whether the pod is gone, and is to be created again from its saved copy.
@@ -24,7 +24,7 @@ pub struct PodAssessment {
     pub pod: Arc<Pod>,
     /// Why the pod waits, or that it is admitted.
     pub notice: Option<Notice>,
-    /// Set if `notice` stands in for a reason that Kueue has owed since this time.
+    /// Set if `notice` is a placeholder, because Kueue has given no reason since this time.
     pub unexplained_since: Option<Timestamp>,
     pub action: Option<PodAction>,
     pub bypass: Option<BypassFinding>,
@@ -61,7 +61,7 @@ pub struct WorkloadChange {
     /// `None` if the action creates it.
     pub workload: Option<Arc<Workload>>,
     pub action: WorkloadAction,
-    /// The pods whose admission the action takes away. See [`Pod::revokes`].
+    /// The pods whose admission must be revoked first. See [`Pod::revokes`].
     pub revocations: Vec<Arc<Pod>>,
 }
 

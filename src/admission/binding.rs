@@ -1,4 +1,4 @@
-//! What speaks against putting a pod on a node by hand.
+//! The checks that `tollgate bind` makes before it puts a pod on a node.
 
 use serde::Serialize;
 
@@ -44,7 +44,7 @@ pub struct BindRequest<'a> {
 #[derive(Debug, Default)]
 pub struct BindObjections {
     pub objections: Vec<Objection>,
-    /// About images that are not known to run, nor known not to.
+    /// One for each image whose compatibility with the node is unknown.
     pub warnings: Vec<String>,
 }
 

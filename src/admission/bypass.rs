@@ -58,7 +58,7 @@ fn cause(state: &PodState<'_>) -> Option<Notice> {
     }
     let key = &snapshot.policy.admission_taint_key;
     let opens = |it: &&Toleration| it.tolerates(&Taint::no_schedule(key, &it.value));
-    // The record alone lets a pod onto no node, and a copied manifest has it too.
+    // The annotation without the toleration opens no node, and a copied manifest has it too.
     if pod.released_by.is_some()
         && pod.template.tolerations.iter().any(|it| it.key == *key || opens(&it))
     {

@@ -14,7 +14,7 @@ pub enum Termination {
     HoldsQuota(Option<Timestamp>),
     /// The quota is freed. The condition is the Finished of a lone pod's Workload.
     Stopped(Condition),
-    /// The same, although the pod has not been seen to stop.
+    /// The quota is freed, although the pod has not been seen to stop.
     Overdue(Condition),
 }
 
@@ -33,7 +33,7 @@ pub fn termination(state: &PodState<'_>, workload: &Workload) -> Termination {
     }
     let finished =
         |reason, message| Condition::new(condition::FINISHED, true, reason, message, now);
-    // A pod that its owner deleted is never let off early: the owner chooses the grace period.
+    // If the owner deleted the pod, it stays charged: the owner chooses the grace period.
     let is_freed_early =
         settings.free_quota == FreeQuota::OnDelete && pod.marked_for_eviction.is_some();
     // The pod's own record counts too, as our view of the Workload may be from before admission.

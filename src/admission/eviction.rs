@@ -13,7 +13,8 @@ pub struct Eviction {
 }
 
 impl Eviction {
-    /// Whether the admitter called for it. Any other rests on the pod's state, which can change.
+    /// Whether the admitter evicted the Workload. Other evictions depend on the pod's current
+    /// state.
     pub fn is_ordered(&self) -> bool {
         [reason::PREEMPTED, reason::EVICTED].contains(&self.notice.reason.as_str())
     }

@@ -1,4 +1,5 @@
-//! A pod that queues alone. The precedence is fixed: gone, stopped, released, queued, new.
+//! A pod that is in no group. The first state that applies wins: gone, stopped, released, queued,
+//! new.
 
 use std::{cmp::Reverse, slice::from_ref, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! What a pod's owner is told.
+//! The reasons and messages in a pod's conditions and Events.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,6 @@ impl Notice {
         [reason::INCOMPATIBLE_IMAGE, reason::MIXED_NODE_CLASS].contains(&self.reason.as_str())
     }
 
-    /// Whether it is about a pod that has been admitted.
     pub fn is_for_admitted_pod(&self) -> bool {
         reason::AFTER_ADMISSION.contains(&self.reason.as_str())
     }
@@ -53,7 +52,7 @@ impl WaitReasons {
     pub fn by(faults: impl Iterator<Item = (PodId, Notice)>) -> Option<Self> {
         let own: BTreeMap<_, _> = faults.collect();
         let (pod, fault) = own.first_key_value()?;
-        // To wait for room is no fault of one member's.
+        // A lack of room is not caused by any one member.
         if own.values().all(|it| it.reason == reason::NO_ROOM) {
             return Some(Self::for_all(fault.clone()));
         }
@@ -72,7 +71,7 @@ impl WaitReasons {
     }
 }
 
-/// Explains what stands in each way out of a queue, starting with the nearest to a solution.
+/// Says why each combination of flavors is unusable, starting with the easiest to fix.
 pub fn blocked<'a>(
     candidates: impl IntoIterator<Item = (&'a [&'a Flavor], &'a Infeasible)>,
 ) -> Notice {

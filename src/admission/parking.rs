@@ -1,4 +1,4 @@
-//! Giving back quota that a pod cannot use, without deleting anything or losing a place in line.
+//! Parking deactivates a Workload whose pods cannot use its quota. It keeps its place in the queue.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -10,25 +10,25 @@ use crate::{
 
 const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_mins(10);
-/// Quota is freed on one watch's word, and room on another's.
+/// Workloads and pods have separate watches, so freed quota can be seen before the freed room.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(3);
-/// How long a pod keeps its quota while others land, or overstay their grace period.
+/// How long a pod keeps its quota while others are being bound, or outlast their grace period.
 const SETTLING: SignedDuration = SignedDuration::from_secs(15);
 
 impl Parking {
-    /// Until the cause has gone.
+    /// Parks the Workload until the cause has gone.
     pub fn new(workload: &Workload, notice: Notice) -> Self {
         let Notice { reason, message } = notice;
         Self { reason, message, flavors: workload.flavors().cloned().collect(), until: None }
     }
 
-    /// For a cause whose end can be found only by trying again.
+    /// Parks it for a while, as only another attempt can show that the cause has gone.
     pub fn with_back_off(workload: &Workload, notice: Notice, now: Timestamp) -> Self {
         let wait = LONGEST_BACK_OFF.min(FIRST_BACK_OFF * (1 << workload.back_offs.min(10)));
         Self { until: Some(now + wait), ..Self::new(workload, notice) }
     }
 
-    /// For a pending Workload, which is to wait for its turn wherever it would preempt in vain.
+    /// Parks a pending Workload, and keeps it from each fixed pool where preemption would not help.
     pub fn for_room<'a>(
         workload: &Workload,
         notice: Notice,
@@ -52,18 +52,18 @@ impl Parking {
         Notice::new(&self.reason, &self.message)
     }
 
-    /// Whoever can edit the Workload can set the time, so it is only compared.
+    /// Anyone who can edit the Workload can set the time, so no arithmetic is done on it.
     pub fn backs_off_until(&self, now: Timestamp) -> Option<Timestamp> {
         self.until.filter(|it| now < *it)
     }
 }
 
-/// A pod that may be running on the quota would be deleted for the deactivation.
+/// Not if the pod may be running on the quota: the deactivation would get it deleted.
 pub fn can_park(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
     !workload.is_always_active && !may_run_on(pod, workload, snapshot)
 }
 
-/// Why pods that could be released are not.
+/// What to do with admitted pods for which a fixed pool has no room.
 pub enum NoRoomAction {
     WaitUntil(Timestamp),
     Park(Parking),
@@ -112,7 +112,7 @@ pub fn no_room_action(
     let flavors = Vec::from_iter(workload.flavors().map(String::as_str)).join(" with ");
     let message = format!("No node of flavor {flavors} had room, so the quota was given back");
     let notice = Notice::new(reason::NO_ROOM, message);
-    // Room is judged set by set while the Workload waits, and its sets may not fit together.
+    // A waiting Workload's sets are checked one by one and may not fit together, so back off.
     Some(NoRoomAction::Park(if workload.pod_sets.len() > 1 {
         Parking::with_back_off(workload, notice, now)
     } else {

@@ -1,4 +1,4 @@
-//! From an assessment to writes: only what is not written already, and not before it is worth it.
+//! Turns an assessment into writes. Skips what is written already, and delays short-lived reasons.
 
 use std::sync::Arc;
 
@@ -60,8 +60,8 @@ impl Plan {
         self.resubmit || self.change.is_some() || self.pods.iter().any(|it| it.1.is_write())
     }
 
-    /// Whether it deletes something, frees quota that a pod may be using, or accuses a pod. Such a
-    /// plan is followed only if fresh reads lead to it too.
+    /// Whether it deletes something, frees quota that a pod may be using, or reports a bypass. The
+    /// cache may be stale, so such a plan is followed only if fresh reads lead to it too.
     pub fn needs_confirmation(&self) -> bool {
         use PodStep::{Act, DiscardCopy, Flag};
         let mut steps = self.pods.iter().map(|(_, step)| step);
@@ -112,7 +112,7 @@ fn notify(
     unexplained_since: Option<Timestamp>,
     now: Timestamp,
 ) -> PodStep {
-    // These two only correct an earlier condition, so a pod that starts at once costs no write.
+    // These reasons only replace an earlier one, so a pod that starts at once costs no write.
     let is_needless = match notice.reason.as_str() {
         reason::ADMITTED => pod.waiting.is_none() && pod.admitted_notice.is_none(),
         reason::NOT_QUEUED => pod.waiting.iter().all(|it| it.reason == reason::NOT_QUEUED),
@@ -128,7 +128,7 @@ fn notify(
     if may_end_soon && now < due { PodStep::Wait(Some(due)) } else { PodStep::Notify(notice) }
 }
 
-/// A bypass is reported before it is punished. Otherwise the pod takes its `own` step.
+/// A bypass is reported first, and the pod deleted later. In between, the pod takes its `own` step.
 fn report_bypass(
     pod: &Pod,
     BypassFinding { notice, penalty }: BypassFinding,
@@ -136,18 +136,18 @@ fn report_bypass(
     is_idle: bool,
     now: Timestamp,
 ) -> PodStep {
-    // For a pod that is on its way out, any earlier report is enough.
+    // For a pod that is stopping, any earlier report is enough.
     let is_leaving = notice.reason == reason::QUOTA_FREED_EARLY;
     let Some(reported) = pod.bypass.as_ref().filter(|it| it.reason == notice.reason || is_leaving)
     else {
-        // Most pods are admitted before a mere possibility is worth a write.
+        // This bypass has not happened yet, and most pods are admitted before it is worth a write.
         let due = pod.created + NOTICE_DELAY;
         let is_early = notice.reason == reason::UNTAINTED_NODE_IN_REACH && now < due;
         return if is_early { own.until(Some(due)) } else { PodStep::Flag(Some(notice)) };
     };
     let due = match penalty {
         Some(Penalty::Delete) => reported.since,
-        // Time that Tollgate takes to submit the new Workload is not held against the pod.
+        // The time that Tollgate takes to submit the new Workload does not count against the pod.
         Some(Penalty::DeleteUnlessAdmitted { submitted }) if is_idle => {
             submitted.map_or(reported.since, |it| it.max(reported.since)) + READMISSION_GRACE
         }

@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// Whether the pod was judged by a version that kept no record of what registries had said.
+/// Whether the pod was checked by a Tollgate version that did not record registries' answers.
 pub fn predates_evidence(pod: &Pod, workload: Option<&Workload>) -> bool {
     let is_held = || pod.waiting.as_ref().is_some_and(|it| it.is_about_images());
     pod.evidence.is_none() && workload.map_or_else(is_held, |it| it.evidence.is_none())
@@ -26,7 +26,7 @@ pub struct PriorDecisions<'a> {
     pod: &'a Pod,
     snapshot: ClusterSnapshot<'a>,
     images: &'a [Image],
-    /// Its part of its Workload, if it has one.
+    /// The pod's set in its Workload, if it has one.
     pod_set: Option<&'a PodSet>,
     workload: Option<&'a Workload>,
     pub parking: Option<&'a Parking>,
@@ -46,7 +46,7 @@ impl<'a> PriorDecisions<'a> {
         Self { pod, snapshot, images, pod_set, workload, parking, predates_evidence }
     }
 
-    /// Like [`NodeEvaluator::placement`], but what was closed is opened only on good grounds.
+    /// Like [`NodeEvaluator::placement`], but missing knowledge never reopens an excluded flavor.
     pub fn placement(
         &self,
         evaluator: &NodeEvaluator<'_>,
@@ -66,14 +66,14 @@ impl<'a> PriorDecisions<'a> {
         Ok(placement)
     }
 
-    /// Whether an earlier verdict closed these flavors, and only a lack of knowledge would open them.
+    /// Whether an earlier verdict excluded these flavors, and they cannot be checked now.
     pub fn stays_closed(&self, flavors: &[&Flavor], placement: &Placement) -> bool {
         placement.doubt.is_some()
             && self.may_have_lost_knowledge(flavors)
             && (self.is_held_for_images() || flavors.iter().any(|it| self.excludes(it)))
     }
 
-    /// A failed look-up loses knowledge only if there is no record to restore it from. A start
+    /// A failed look-up loses knowledge only if there is no record to restore it from. A restart
     /// loses it only for images that are known to restrict the nodes.
     fn may_have_lost_knowledge(&self, flavors: &[&Flavor]) -> bool {
         let is_unobserved =
@@ -83,13 +83,13 @@ impl<'a> PriorDecisions<'a> {
                 && self.images.iter().any(Image::is_known_to_restrict))
     }
 
-    /// Once a held pod has a Workload in line, its condition is merely out of date.
+    /// The condition does not count once the pod has an active Workload: it is then out of date.
     pub fn is_held_for_images(&self) -> bool {
         (self.pod_set.is_none() || self.parking.is_some())
             && self.pod.waiting.as_ref().is_some_and(|it| it.is_about_images())
     }
 
-    /// Whether its Workload is an older version's, which an upgrade must not rewrite.
+    /// Whether an older Tollgate version made the Workload. An upgrade must not rewrite it.
     pub fn has_old_workload(&self) -> bool {
         self.predates_evidence && self.pod_set.is_some()
     }
@@ -99,7 +99,7 @@ impl<'a> PriorDecisions<'a> {
     }
 
     /// A full pool stays open while Kueue could make room in it by preempting. Once that has
-    /// failed, the Workload waits for its turn at room that appears by itself.
+    /// failed, the Workload waits until room becomes free and is offered to it.
     fn check_room(&self, flavors: &[&Flavor], placement: &Placement) -> Result<(), Infeasible> {
         let demand = self.demand(flavors, placement);
         let turn = self.workload.map(|it| Turn::Of(it.uid.clone()));
@@ -119,7 +119,7 @@ impl<'a> PriorDecisions<'a> {
         Err(Infeasible::NoRoom(why.into()))
     }
 
-    /// Whether the Workload is kept from a fixed pool until it has its turn there.
+    /// Whether the Workload is kept from a fixed pool until room there is offered to it.
     pub fn waits_for_room_in(&self, flavor: &Flavor) -> bool {
         let parking = self.parking.filter(|it| it.reason == reason::NO_ROOM);
         flavor.is_fixed_pool
@@ -140,7 +140,7 @@ impl<'a> PriorDecisions<'a> {
         preempts && would_preempt_in_vain(self.snapshot, from_ref(demand), priority)
     }
 
-    /// What the pod's set would ask of the nodes, once released by way of `placement`.
+    /// What the pod's set would need of the nodes, once released with `placement`.
     pub fn demand(&self, flavors: &[&Flavor], placement: &Placement) -> PodSetRequest {
         let own = &self.pod.template;
         let terms = own.terms_and(&placement.node_affinity.term(&self.pod.id.uid));
@@ -154,7 +154,8 @@ impl<'a> PriorDecisions<'a> {
             .times(self.pod_set.map_or(1, PodSet::remaining))
     }
 
-    /// Whether the pod that this one follows got no node in a flavor that has not grown since.
+    /// Whether the pod, before it was resubmitted, got no node in a flavor that has not grown
+    /// since.
     fn has_failed_to_place(&self, flavor: &Flavor) -> bool {
         let mut nodes = self.snapshot.cluster.nodes.values();
         self.pod.resubmission.unplaced_in.contains(&flavor.name)

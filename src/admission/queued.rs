@@ -1,4 +1,4 @@
-//! A Workload that has released no pod yet. A group's pods go all together, or not at all.
+//! A Workload that has released no pod yet. A group's pods are released together, or not at all.
 
 use std::{slice::from_ref, sync::Arc};
 
@@ -30,7 +30,7 @@ enum Progress {
     Release(Vec<Release>),
     /// Tollgate holds the pods back, at least until the time if there is one.
     Held(WaitReasons, Option<Timestamp>),
-    /// The Workload is as it should be, and the next move is the admitter's.
+    /// The Workload needs no change, and waits for the admitter.
     InLine,
 }
 
@@ -108,7 +108,7 @@ impl<'a> QueuedWorkload<'a> {
             ([alone], None) if alone.member.pod.queue.is_none() => {
                 return delete("the pod has left the queue");
             }
-            // The record of the images that the Workload carries must not be lost meanwhile.
+            // The Workload carries the record of the images, so keep it until the look-ups end.
             ([alone], None) if alone.member.images.is_none() => return held_for(None, None),
             _ => {}
         }
@@ -194,7 +194,7 @@ impl<'a> QueuedWorkload<'a> {
             }
             Err(_) => return delete("the assigned flavors cannot run its pods"),
         };
-        // Someone began to give this version's admission back, so it can never release the pod.
+        // A replica has begun to give this admission back, so it must not release the pod.
         if members.iter().any(|it| it.member.pod.revokes(workload)) {
             return match self.group {
                 Some(group) => Progress::Change(group.set_members(group.record.slots.clone())),
@@ -224,7 +224,7 @@ impl<'a> QueuedWorkload<'a> {
         self.pending_pods().any(|it| it.lost_spec().is_some())
     }
 
-    /// The first pod of each pod set speaks for it.
+    /// Whether the Workload leaves Kueue the same flavors as `wanted`, for each set's first pod.
     fn steers_like(&self, wanted: &Submission) -> bool {
         let mut firsts = self.members.iter().zip(&self.pods).filter(|it| it.0.index == 0);
         firsts.all(|(AssignedMember { set, share, .. }, pending_pod)| {
@@ -235,7 +235,7 @@ impl<'a> QueuedWorkload<'a> {
         })
     }
 
-    /// Why the Workload is not admitted and, if Kueue has not said, since when it could have.
+    /// Why the Workload is not admitted. If Kueue has given no reason, also since when.
     fn why_in_line(&self, pod: &PendingPod<'_>) -> (Notice, Option<Timestamp>) {
         let notice = match (kueues_reason(self.workload), &pod.options) {
             (None, Err(missing)) => Notice::new(reason::QUEUE_NOT_READY, missing),

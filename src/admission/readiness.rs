@@ -12,12 +12,12 @@ use crate::{
 /// Why pods that Kueue has evicted as not ready are not deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EvictionWaiver {
-    /// They are ready, and nobody could say so in time. The Workload still holds their quota.
+    /// They are ready, but PodsReady was not set in time. The Workload still holds their quota.
     Reinstate,
-    /// The same, but Kueue has given up on the Workload, so they need a new one.
+    /// They are ready, but Kueue has deactivated the Workload, so they need a new one.
     Replace,
-    /// They get back the time that they spent without a node. While they have none, it is for the
-    /// placement timeout to say whether their going would help.
+    /// Their deadline is extended by the time that they spent without a node. While they have none,
+    /// the placement timeout decides whether to delete them.
     Wait(Option<Timestamp>),
 }
 
@@ -40,7 +40,7 @@ pub fn waiver(
         return (has_given_up && are_ready).then_some(EvictionWaiver::Replace);
     }
     let evicted = timed_out(workload)?.last_transition_time;
-    // Kueue does not evict a Workload a second time, so a drain would go unsaid.
+    // Kueue does not evict a Workload twice, so a drain of its queue must be checked here.
     if !workload.holds_quota() || quota::drain(snapshot.cluster, workload).is_some() {
         return None;
     }

@@ -10,7 +10,7 @@ macro_rules! reasons {
 }
 
 reasons! {
-    /// Waiting in the ordinary way.
+    /// The pod waits, and nobody needs to act.
     QUEUED:
     PENDING = "Pending",
     ADMISSION_CHECKS_PENDING = "AdmissionChecksPending",
@@ -19,7 +19,7 @@ reasons! {
 }
 
 reasons! {
-    /// Waiting until someone changes something.
+    /// The pod waits until someone changes something.
     HELD:
     CANNOT_STEER = "CannotSteer",
     DEACTIVATED = "Deactivated",
@@ -42,7 +42,7 @@ reasons! {
 }
 
 reasons! {
-    /// About a pod that has its quota.
+    /// The pod has its quota.
     AFTER_ADMISSION:
     ADMITTED = "Admitted",
     NOT_PLACED = "NotPlaced",

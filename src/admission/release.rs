@@ -24,12 +24,12 @@ pub struct Release {
     pub doubt: Option<String>,
     /// Whether every image is exempt from the check.
     pub unchecked: bool,
-    /// Asked for by admission checks.
+    /// Admission checks ask for these labels and annotations.
     pub labels: Labels,
     pub annotations: Labels,
-    /// About this pod.
+    /// Warnings about this pod.
     pub warnings: Vec<Notice>,
-    /// About an image or a node, and so the same for many pods.
+    /// Warnings about an image or a node, which are the same for many pods.
     pub shared_warnings: Vec<Notice>,
 }
 
@@ -41,7 +41,7 @@ pub struct Ungating {
     pub added: AddedPlacement,
 }
 
-/// Tolerations for the classes that have become known to run a pod since its release.
+/// Tolerations for the node classes that have become known to run a pod since its release.
 pub fn new_class_tolerations(
     pod: &Pod,
     snapshot: ClusterSnapshot<'_>,
@@ -53,7 +53,7 @@ pub fn new_class_tolerations(
     let key = &snapshot.policy.admission_taint_key;
     let flavors = pod.released_towards.iter().map(|it| snapshot.cluster.flavor(it));
     let Ok(flavors) = flavors.collect::<Result<Vec<_>, _>>() else { return vec![] };
-    // Each class is judged on its own, as if none had been opened yet.
+    // Check each class as if the pod tolerated none yet.
     let mut unreleased = pod.template.clone();
     unreleased.tolerations.retain(|it| it.key != *key);
     match NodeEvaluator::new(snapshot, &unreleased, images).placement(&flavors, &[]) {
@@ -97,7 +97,7 @@ impl Release {
 }
 
 impl<'a> PendingPod<'a> {
-    /// Judges the assigned flavors afresh: nodes and flavors may have changed since submission.
+    /// Checks the assigned flavors again: nodes and flavors may have changed since submission.
     pub fn release(&self, workload: &Workload, admission: &Admission) -> Result<Release, Notice> {
         self.check()?;
 
@@ -186,13 +186,14 @@ impl<'a> PendingPod<'a> {
             node_selector: new_keys.cloned().collect(),
             match_expressions: node_affinity.match_expressions.len(),
             match_fields: node_affinity.match_fields.len(),
-            // Without a mark, Kueue would count the pod against its node a second time.
+            // Unless it is marked, Kueue would count the pod against its node a second time.
             topology: by_topology && pod.topology.is_none(),
         };
         Ungating { node_selector, terms: confined.terms_and(&node_affinity), added }
     }
 
-    /// Just after an upgrade, a pod without a record may have been meant for only some nodes.
+    /// Whether, just after an upgrade, a failed look-up hides which of the nodes' architectures
+    /// fit.
     pub fn would_forget_platforms(&self, flavors: &[&Flavor]) -> bool {
         let cluster = self.snapshot.cluster;
         let nodes = cluster.nodes.values().filter(|it| belongs(it, flavors));

@@ -11,7 +11,7 @@ use crate::{
     placement::{ClusterSnapshot, unschedulable_reasons},
 };
 
-/// How long kube-scheduler gets before a pod is reported as not placed.
+/// How long kube-scheduler has to bind a pod before the pod is reported as not placed.
 const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(10);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
@@ -33,7 +33,7 @@ pub fn may_run_on(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>)
             && pod.template.tolerations.iter().any(opens))
 }
 
-/// `waiver` is that of the whole Workload, as a group is spared an eviction only as a whole.
+/// `waiver` is for the whole Workload, as a group is spared an eviction only as a whole.
 pub fn assess(
     state: &PodState<'_>,
     workload: &Workload,
@@ -68,7 +68,7 @@ fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
     }
 
     let admitted_at = workload.condition(condition::ADMITTED).map(|it| it.last_transition_time);
-    // The pod's owner can write the annotation, so a time to come is not believed.
+    // The pod's owner can write the annotation, so a time in the future is ignored.
     let recorded = pod.released_at.filter(|it| *it <= now + CLOCK_SKEW);
     let since = recorded.or(admitted_at).unwrap_or(pod.created);
     let wait = settings.placement_timeout.map_or(SCHEDULING_GRACE, |it| it.min(SCHEDULING_GRACE));

@@ -4,13 +4,13 @@ use jiff::Timestamp;
 
 use crate::model::{Condition, Workload, condition, eviction};
 
-/// The conditions that put an evicted Workload back in line.
+/// The conditions that put an evicted Workload back in the queue.
 pub fn requeued_conditions(workload: &Workload, now: Timestamp) -> Vec<Condition> {
     let (reason, message) = workload
         .eviction()
         .map_or(("Overbooked", "The quota was promised twice"), |it| (&it.reason, &it.message));
-    // Requeued=False parks the Workload until Kueue turns it back, which it does only for reasons
-    // that it knows. For any other, False would be for ever.
+    // Requeued=False holds the Workload until Kueue resets it, which Kueue does only for reasons
+    // that it knows. For any other reason, False would hold it for ever.
     let kueue_resumes_it = match reason {
         eviction::DEACTIVATED
         | eviction::INACTIVE_WORKLOAD
@@ -29,8 +29,8 @@ pub fn requeued_conditions(workload: &Workload, now: Timestamp) -> Vec<Condition
     ]
 }
 
-/// Kueue orders a Workload by its creation, or else by its last eviction for one of two reasons.
-/// Only the first is heeded whatever Kueue's settings, and only by recent versions.
+/// Kueue orders a Workload by its creation, or by its last eviction if that had one of these two
+/// reasons. The first counts under any settings, but only in recent versions.
 pub fn backdated_condition(workload: &Workload, since: Timestamp) -> Condition {
     let reason = if workload.keeps_templates_whole {
         eviction::ADMISSION_CHECK

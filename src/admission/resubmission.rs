@@ -1,4 +1,4 @@
-//! What a pod that is created again inherits: its own rules, a back-off, and its place in line.
+//! What a resubmitted pod inherits: its placement rules, a back-off and its place in the queue.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -13,7 +13,7 @@ use crate::{
 
 const FIRST_BACK_OFF: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_hours(1);
-/// A pod that has run for this long has shown that the earlier deletions were bad luck.
+/// After a run of this length, earlier deletions do not lengthen the back-off.
 const LONG_RUN: SignedDuration = SignedDuration::from_mins(10);
 
 /// How to undo a release, so that the new pod has to queue like any other.
@@ -59,7 +59,8 @@ impl Resubmission {
             forgotten_keys: keys.cloned().collect(),
             added_placement: pod.added_placement.clone(),
             history: ResubmissionHistory { back_off_seconds: 0, ..pod.resubmission.clone() },
-            // The pod's owner can write the record of a release, and not the Workload's time.
+            // The pod's owner can forge the record of a release, but not the Workload's creation
+            // time.
             queued_since: (!pod.has_started && pod.is_released_by(workload))
                 .then(|| pod.queued_since.unwrap_or(workload.created)),
             evidence: pod.evidence.clone().or(workload.evidence.clone()),
@@ -100,7 +101,7 @@ impl Resubmission {
         now: Timestamp,
     ) -> Self {
         let (unplaced_in, least_wait) = match beneficiary {
-            // Back any sooner, the pod could preempt the work that it has made way for.
+            // If it came back sooner, the pod could preempt the work that it was deleted for.
             Beneficiary::Work { .. } | Beneficiary::Spare { .. } => (vec![], timeout),
             Beneficiary::Flavor(_) => (pod.released_towards.clone(), SignedDuration::ZERO),
         };
@@ -135,20 +136,20 @@ impl Resubmission {
     }
 }
 
-/// What to tell a pod that has to wait before it queues, and when that ends.
+/// The condition for a pod that must back off before it queues, and when the back-off ends.
 pub fn back_off(pod: &Pod, now: Timestamp) -> Option<(Notice, Timestamp)> {
     let end = pod.back_off_end().filter(|end| now < *end)?;
     let message = format!("Created again after a deletion, and backing off until {end}");
     Some((Notice::new(reason::PENDING, message), end))
 }
 
-/// The time to order a pending Workload by, if its pods have inherited a place that it lacks.
+/// The time to backdate a pending Workload to, if its pods have inherited an earlier one.
 pub fn place_in_line<'a>(
     workload: &Workload,
     pods: impl IntoIterator<Item = &'a Pod>,
 ) -> Option<Timestamp> {
     let times = pods.into_iter().map(|it| it.queued_since).collect::<Option<Vec<_>>>()?;
-    // Kueue sends a Workload to the back by these on purpose, and ours is one of them.
+    // These evictions set the order already: Kueue's on purpose, and ours by backdating.
     let orders = [eviction::ADMISSION_CHECK, eviction::PODS_READY_TIMEOUT];
     let is_ordered = workload.eviction().is_some_and(|it| orders.contains(&it.reason.as_str()));
     let is_in_line = workload.condition(condition::REQUEUED).is_none_or(|it| it.holds());

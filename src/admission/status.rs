@@ -1,9 +1,9 @@
-//! How a pod stands, going by what is written on it.
+//! A pod's state for metrics and `status`, from what is written on the pod.
 
 use super::reason;
 use crate::model::{Notice, Phase, Pod};
 
-/// Pods carry reasons in their status, where others can write too.
+/// Maps an unknown reason to "Other", because anyone who can write a pod's status can invent one.
 pub fn known(text: &str, values: &[&'static str]) -> &'static str {
     values.iter().copied().find(|it| *it == text).unwrap_or("Other")
 }

@@ -105,13 +105,13 @@ impl<'a> PendingPod<'a> {
         self.lost_spec().map_or(Ok(()), |it| Err(self.or_last_notice(it)))
     }
 
-    /// Set while the pod cannot be judged as it once was.
+    /// Set while an image is known to have a compatibility spec that cannot be read.
     pub fn lost_spec(&self) -> Option<Notice> {
         let why = self.images.iter().find_map(Image::lost_spec)?;
         Some(Notice::new(reason::UNKNOWN_COMPATIBILITY, why))
     }
 
-    /// A pod that stays held for lack of knowledge keeps the condition that says what was known.
+    /// A held pod keeps its last condition while the images cannot be checked again.
     fn or_last_notice(&self, notice: Notice) -> Notice {
         let is_unknown =
             self.lost_spec().is_some() || notice.is_about_images() && self.is_in_doubt();
@@ -205,7 +205,7 @@ impl<'a> PendingPod<'a> {
         match (&self.options, node) {
             (Ok(options), None) => options.steer_by_images(&self.evaluator),
             (Ok(options), Some(Some(node))) => Ok(options.steer_to_node(&node.labels)),
-            // Kueue would admit, and preempt, as soon as the queue appeared: before we could steer.
+            // Once the queue appeared, Kueue would admit and preempt before we could steer.
             (Err(missing), None)
                 if !self.evaluator.is_safe_anywhere()
                     || (self.pod.is_gated() && self.pod.topology.is_some()) =>

@@ -22,7 +22,7 @@ pub struct Admission {
 #[serde(rename_all = "camelCase")]
 pub struct CohortRecord {
     pub name: String,
-    /// Of the ClusterQueue, in the flavors that the Workload uses.
+    /// The ClusterQueue's nominal quota in the flavors that the Workload uses.
     pub nominal_quota: Usage,
 }
 

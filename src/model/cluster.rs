@@ -27,8 +27,8 @@ pub struct Cluster {
 /// Where what is known about nodes may be incomplete for a short while.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gaps {
-    /// Nodes as they were until they lately left or lost a device. They stand in for a flavor that
-    /// has no other node to be judged by.
+    /// Nodes as they were before they recently left or lost a device. A flavor that has no other
+    /// node is checked against these.
     pub departed: BTreeMap<String, Node>,
     /// Nodes that have lately joined, and may not have published their features yet.
     pub joined: BTreeSet<String>,

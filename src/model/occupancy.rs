@@ -1,4 +1,4 @@
-//! What the pods on each node take of it, whoever has scheduled them.
+//! What the pods on each node request, whichever scheduler has bound them.
 
 use std::collections::HashMap;
 
@@ -20,7 +20,7 @@ pub struct BoundPod {
 /// Who may take a fixed pool's free room, while Workloads are waiting for some.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Turn {
-    /// Room has appeared, and they have yet to be offered it.
+    /// Room has become free, and has not been offered to any of them yet.
     Undecided,
     /// The Workload with this UID.
     Of(String),
@@ -28,7 +28,7 @@ pub enum Turn {
     Anyone,
 }
 
-/// A pod that has been released, and is not a resident yet.
+/// A pod that has been released, and is not bound yet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReleasedPod {
     pub flavors: Vec<String>,
@@ -38,11 +38,11 @@ pub struct ReleasedPod {
 /// Pods are keyed by namespaced name. By default, every node is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Occupancy {
-    /// Set while the residents have yet to be listed.
+    /// Set until the bound pods have been listed.
     pub is_unknown: bool,
     /// Counts the changes.
     pub generation: u64,
-    /// By flavor. One that nobody is waiting for has none.
+    /// By flavor. A flavor that no Workload is waiting for has no entry.
     pub turns: HashMap<String, Turn>,
     bound: HashMap<String, BoundPod>,
     terminating: HashMap<String, BoundPod>,
@@ -86,7 +86,7 @@ impl Occupancy {
         changed
     }
 
-    /// Forgets everything, for when nothing follows the residents.
+    /// Forgets everything, for when bound pods are not being watched.
     pub fn forget(&mut self) {
         *self = Self { is_unknown: true, generation: self.generation + 1, ..Self::default() };
     }

@@ -46,14 +46,14 @@ pub enum Exemption {
     Static,
 }
 
-/// What the pod's owner is told, in a condition and an Event.
+/// The reason and message of a pod's condition and Event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub reason: String,
     pub message: String,
 }
 
-/// A way round the queue, as last reported on the pod.
+/// A bypass of the queue, as last reported on the pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bypass {
     pub reason: String,
@@ -72,7 +72,7 @@ pub struct AddedPlacement {
     pub topology: bool,
 }
 
-/// What a pod that has been created again knows of those before it.
+/// What a resubmitted pod inherits from its predecessors.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ResubmissionHistory {
@@ -117,9 +117,9 @@ pub struct Pod {
     pub topology: Option<Topology>,
     /// Why its scheduler has not placed it, if that has said.
     pub unschedulable: Option<String>,
-    /// Whether a scheduler has said so since the release, and not only of the taints before it.
+    /// Whether a scheduler has refused it since the release, and not only before.
     pub refused_since_release: bool,
-    /// A digest of what else a scheduler looks at: volumes, ports, claims and other pods.
+    /// A digest of its other scheduling constraints: volumes, ports, claims and other pods.
     pub other_constraints: Option<u64>,
     /// When a scheduler bound it or, if it has no node, first refused it.
     pub scheduled_at: Option<Timestamp>,
@@ -128,7 +128,7 @@ pub struct Pod {
     pub has_started: bool,
     /// Whether Kubernetes is removing it unfinished, for a drain, a failed node or another pod.
     pub is_disrupted: bool,
-    /// Whether it was told to stop before it finished. Many programs then exit with 0.
+    /// Whether it was asked to stop before it finished. Many programs then exit with 0.
     pub interrupted: bool,
     /// Whether its success counts towards the next run of its group.
     pub carried_over: bool,
@@ -155,7 +155,7 @@ pub struct Pod {
     /// Whether it asks to be created again after a deletion that is not its own doing.
     pub resubmit: bool,
     pub resubmission: ResubmissionHistory,
-    /// When the first of the pods before it was created, if none of them ran.
+    /// When its first predecessor was created, if none of them ran.
     pub queued_since: Option<Timestamp>,
     /// A JSON patch must create the map before it can add to it.
     pub has_annotations: bool,
@@ -172,7 +172,8 @@ impl Pod {
         self.scheduling_gates.iter().any(|it| it == ADMISSION_GATE)
     }
 
-    /// An owner would make a replacement too, and without a queue the new pod would never run.
+    /// Whether it is resubmitted after a deletion. Not if an owner would replace it too, or if it
+    /// has no queue to release it.
     pub fn would_return(&self) -> bool {
         self.resubmit && self.owner.is_none() && self.queue.is_some()
     }
@@ -198,7 +199,7 @@ impl Pod {
         self.node.is_none() && self.is_live()
     }
 
-    /// The same, for a queued pod.
+    /// Whether it is a queued pod that has yet to get a node.
     pub fn seeks_node(&self) -> bool {
         self.queue.is_some() && self.lacks_node()
     }

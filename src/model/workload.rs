@@ -135,7 +135,7 @@ impl PodSet {
 pub struct Parking {
     pub reason: String,
     pub message: String,
-    /// Those that it had been given, and could not use.
+    /// The flavors that it had been given, and could not use.
     pub flavors: Vec<String>,
     /// The end of its back-off, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -146,7 +146,7 @@ pub struct Parking {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodUpdate {
-    /// Of the pod set.
+    /// The name of the pod set.
     pub name: String,
     pub labels: Labels,
     pub annotations: Labels,
@@ -182,7 +182,7 @@ pub struct Workload {
     pub marked: bool,
     /// Set if it is the Workload of a pod group.
     pub group: Option<Arc<GroupMembers>>,
-    /// As on a pod. `None` if it was made by a version that kept no such record.
+    /// What registries have said about the images. `None` if an older Tollgate version made it.
     pub evidence: Option<String>,
     pub queue: String,
     pub priority: Priority,
@@ -223,7 +223,7 @@ impl Workload {
         Self { admission: Some(admission), conditions, ..self }
     }
 
-    /// A finished Workload seats nobody.
+    /// A finished Workload has no members.
     pub fn group_members(&self) -> Option<&GroupMembers> {
         self.group.as_deref().filter(|_| !self.is(condition::FINISHED))
     }
@@ -252,7 +252,7 @@ impl Workload {
         message.split_once("(UID: ")?.1.split([',', ')']).next()
     }
 
-    /// What it stands for, in the words of whoever submitted that.
+    /// Names its owner, such as a Job, for messages.
     pub fn description(&self) -> String {
         let (kind, name) =
             self.owner.as_ref().map_or(("Workload", &self.name), |(kind, name)| (kind, name));

@@ -18,7 +18,7 @@ pub fn assess(group: PodGroup<'_>) -> Assessment {
 }
 
 fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
-    // The earlier run's Workload may go only once its pods remember how it ended.
+    // The earlier run's Workload may be deleted only once its pods record how it ended.
     let outdated =
         group.members().iter().filter(|it| it.pod.carried_over != counts_again(group, &it.pod));
     let record = |Member { pod, .. }: &Member| {
@@ -29,7 +29,7 @@ fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
     if !pods.is_empty() {
         return (pods, None);
     }
-    // What runs must be charged, however few of the group are left and whoever else has come.
+    // Running members must be charged, even if the group is incomplete. New pods wait.
     let mut candidates = group.candidates();
     let is_running =
         candidates.iter().any(|it| it.pod.node.is_some() && it.pod.released_by.is_some());

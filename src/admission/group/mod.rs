@@ -53,7 +53,7 @@ impl<'a> PodGroup<'a> {
         &self.assessor.input.members
     }
 
-    /// It may be that of an earlier run.
+    /// It may be the finished Workload of an earlier run.
     fn workload(&self) -> Option<&'a Arc<Workload>> {
         self.assessor.input.workloads.first()
     }
@@ -81,7 +81,8 @@ impl<'a> PodGroup<'a> {
         PendingPod::new(pod, queue, self.assessor.snapshot, images, queued)
     }
 
-    /// Such a member may be stopping without quota, or have a saved copy to discard.
+    /// Stopping members that the Workload has not released. They may lack quota, or have a stale
+    /// copy.
     fn stopping_unreleased(&self) -> impl Iterator<Item = PodAssessment> {
         let is_released = |pod: &Pod| self.workload().is_some_and(|it| pod.is_released_by(it));
         let members =

@@ -22,7 +22,7 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
         return Assessment { change, ..Assessment::default() };
     }
 
-    // Only the slots of pods that exist are filled in again.
+    // Vacate every slot first, so that those of vanished pods stay vacant.
     let mut slots = record.slots.clone();
     for slot in slots.iter_mut().flatten().filter(|it| **it != MemberSlot::Done) {
         *slot = MemberSlot::Vacant;

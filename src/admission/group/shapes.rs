@@ -9,7 +9,7 @@ use crate::{
     model::{MemberSlot, Notice, Pod, PodSet, Template},
 };
 
-/// The most that every version of Kueue takes.
+/// The limit that every supported version of Kueue accepts.
 const MOST_POD_SETS: usize = 8;
 
 /// The Workload for these members, with the slots of each pod set.
@@ -73,7 +73,7 @@ fn shape(group: PodGroup<'_>, pod: &Pod) -> impl PartialEq + use<> {
     (template, enforcement, pod.topology.clone(), pod.released_towards.clone(), pod.node.is_some())
 }
 
-/// Steered towards the flavors that run the images of all of them.
+/// A pod set that is steered towards the flavors that run the images of all `members`.
 fn pod_set(group: PodGroup<'_>, members: &[&Member], queue: &str) -> Result<PodSet, Notice> {
     let mut images: Vec<Image> = Vec::new();
     for image in members.iter().flat_map(|it| it.images.iter().flatten()) {
@@ -85,7 +85,7 @@ fn pod_set(group: PodGroup<'_>, members: &[&Member], queue: &str) -> Result<PodS
     Ok(PodSet { count: members.len() as i32, ..wanted.pod_sets.remove(0) })
 }
 
-/// In order of first appearance.
+/// Groups members by key, in order of first appearance.
 fn partition<'a, K: PartialEq>(
     members: &[&'a Member],
     key: impl Fn(&'a Member) -> K,

@@ -105,7 +105,7 @@ impl<'a> GroupWorkload<'a> {
         candidates
     }
 
-    /// Members that have succeeded stay owners, so that the record of their run lasts as they do.
+    /// Members that have succeeded stay owners, so that the Workload lasts as long as they do.
     pub fn set_members(&self, slots: Vec<Vec<MemberSlot>>) -> WorkloadAction {
         let revision = self.record.revision.wrapping_add(1);
         let record = GroupMembers { slots, revision, ..self.record.clone() };

@@ -7,7 +7,7 @@ use crate::{
     model::{Notice, Pod},
 };
 
-/// Each takes room in an annotation and in an owner reference of the Workload.
+/// Each member takes space in an annotation and an owner reference of the Workload.
 const MOST_MEMBERS: usize = 1000;
 const TOTAL: &str = "kueue.x-k8s.io/pod-group-total-count";
 const MOST_CHARACTERS_QUOTED: usize = 20;
@@ -35,7 +35,7 @@ impl<'a> GroupSpec<'a> {
         }
     }
 
-    /// `source` says whose terms these are.
+    /// Checks that the pod agrees with this spec. `source` names the spec's origin in messages.
     pub fn accepted_by(&self, pod: &Pod, source: &str) -> Result<(), Notice> {
         let (own, name) = (GroupSpec::of(pod)?, &pod.id.name);
         let disagreement = |what: &str, theirs: &dyn Display, own: &dyn Display| {

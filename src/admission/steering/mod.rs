@@ -23,7 +23,7 @@ pub struct FlavorOptions<'a> {
     pub all: Vec<&'a Flavor>,
     /// The flavors of each resource group that the pod draws on.
     groups: Vec<Vec<&'a Flavor>>,
-    /// Those that are ruled out by an earlier release.
+    /// The flavors that an earlier release of the pod rules out.
     ruled_out: Vec<&'a Flavor>,
     /// Whether an admission check may want to know what the pod will be once it is released.
     pub has_checks: bool,
@@ -77,8 +77,8 @@ impl<'a> FlavorOptions<'a> {
         let candidates =
             Vec::from_iter(combinations.into_iter().map(|it| self.candidate(evaluator, it)));
 
-        // A pod sent to nodes that its own rules exclude would sit on quota. That beats holding
-        // it, as an autoscaler may yet add a node, but only if there is no other way.
+        // A pod sent to nodes that its own rules exclude would hold quota without running. An
+        // autoscaler may yet add a node, so that is allowed, but only as a last resort.
         let within_reach =
             widest_selection(&usable, &candidates, |placement| !placement.no_feasible_node);
         if let Some(allowed) = within_reach
@@ -94,9 +94,9 @@ impl<'a> FlavorOptions<'a> {
         }
     }
 
-    /// Kueue's `resources` settings can turn a claim or a request into a resource of any group,
-    /// and we cannot read them. So the other groups' unsuitable flavors are closed too. If affinity
-    /// cannot say that, `plain` has to do until Kueue is seen to choose such a flavor.
+    /// Kueue's `resources` settings can turn a claim or a request into a resource of any group, and
+    /// we cannot read them. So the other groups' unsuitable flavors are excluded too. If affinity
+    /// cannot express that, `plain` is used until Kueue is seen to choose such a flavor.
     fn also_in_other_groups(
         &self,
         evaluator: &NodeEvaluator<'_>,
@@ -202,7 +202,7 @@ impl<'a> FlavorOptions<'a> {
             && (!self.has_topology() || current.terms == wanted.terms)
     }
 
-    /// The topology to ask Kueue for. A pod that has no gate is heeded only where the queue has one.
+    /// The topology to ask Kueue for. An ungated pod's request counts only if the queue has one.
     pub fn topology(&self) -> Option<&'a Topology> {
         self.pod.topology.as_ref().filter(|_| self.pod.is_gated() || self.has_topology())
     }
@@ -268,7 +268,7 @@ impl<'a> FlavorOptions<'a> {
     }
 }
 
-/// One flavor from each group, and what releasing the pod towards them would come to.
+/// One flavor from each resource group, and the outcome of releasing the pod to them.
 #[derive(Clone)]
 struct FlavorCandidate<'a> {
     flavors: Vec<&'a Flavor>,
@@ -301,7 +301,7 @@ pub fn combinations(
 }
 
 /// Kueue chooses in each group on its own, so every combination of the allowed flavors must be
-/// acceptable. This starts from the queue's most preferred way and adds flavors while that holds.
+/// acceptable. This starts from the queue's preferred one and adds flavors while that holds.
 fn widest_selection<'a>(
     groups: &[Vec<&'a Flavor>],
     candidates: &[FlavorCandidate<'a>],

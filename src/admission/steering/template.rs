@@ -23,7 +23,8 @@ impl<'a> FlavorOptions<'a> {
         template
     }
 
-    /// The API server pays for each field of a Workload on every write, and Kueue makes most.
+    /// Each field costs API server time on every write of a Workload, so needless ones are left
+    /// out.
     fn is_worth_passing_on(&self, toleration: &Toleration) -> bool {
         let mut taints = self.all.iter().flat_map(|it| &it.node_taints);
         !toleration.is_for_a_failing_node()
@@ -31,7 +32,8 @@ impl<'a> FlavorOptions<'a> {
             || taints.any(|it| toleration.tolerates(it))
     }
 
-    /// A template that leaves Kueue only `allowed` of `among`, or a flavor that none can exclude.
+    /// A template that leaves Kueue only `allowed` of `among`. The error is a flavor that stays
+    /// open.
     pub(super) fn template_for(
         &self,
         allowed: &[&Flavor],
@@ -82,8 +84,8 @@ pub fn can_exclude(other: &Flavor, wanted: &Flavor, all: &[&Flavor]) -> bool {
     other.topology_aware != wanted.topology_aware || other.mismatch(&template).is_some()
 }
 
-/// A term for a flavor's labels. Kueue ignores the keys that a flavor lacks, so to exclude `others`
-/// it must speak of their keys too.
+/// A term that selects a flavor by its labels. Kueue ignores the keys that a flavor lacks, so to
+/// exclude `others` the term must name their keys too.
 fn signature(flavor: &Flavor, others: &[&Flavor]) -> NodeSelectorTerm {
     let keys: BTreeSet<_> =
         others.iter().chain([&flavor]).flat_map(|it| it.node_labels.keys()).collect();

@@ -213,7 +213,7 @@ impl PodCase {
         parking
     }
 
-    /// The scene once its Workload has been submitted.
+    /// The same case, once its Workload has been submitted.
     #[track_caller]
     fn queued(self) -> Self {
         let pod_sets = self.submission().pod_sets;
@@ -237,7 +237,7 @@ impl PodCase {
         it
     }
 
-    /// The scene once its bypass has been reported.
+    /// The same case, once its bypass has been reported.
     #[track_caller]
     fn flagged(self, expected: &str) -> Self {
         let PodStep::Flag(Some(found)) = self.step() else { panic!("no flag: {:?}", self.plan()) };

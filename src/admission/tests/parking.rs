@@ -20,14 +20,14 @@ impl PodCase {
             .change_workload(|it| Workload { created: at(second), ..it }.admitted_to("spot"))
     }
 
-    /// The scene once its Workload has been parked, evicted and requeued.
+    /// The same case, once its Workload has been parked, evicted and requeued.
     #[track_caller]
     fn parked(self) -> Self {
         let park = Park(self.parking());
         self.change_workload(|it| it.after(park).unwrap().after(Requeue).unwrap())
     }
 
-    /// The scene once the pool's room has been offered to the Workload, if it can use that.
+    /// The same case, once the pool's room has been offered to the Workload if it can use that.
     fn offered_room(mut self) -> Self {
         let (workload, pool) = (&self.workloads[0], &self.cluster.flavors["spot"]);
         let pods = vec![(self.pod.as_ref().unwrap(), vec![self.image.clone().unwrap()])];

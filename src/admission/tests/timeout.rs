@@ -45,7 +45,7 @@ impl TimeoutCase {
         })
     }
 
-    /// These two change the last entry.
+    /// This and `workload` change the last entry.
     fn pod(mut self, change: impl FnOnce(&mut Pod)) -> Self {
         change(self.entries.last_mut().unwrap().1.as_mut().unwrap());
         self
@@ -62,7 +62,7 @@ impl TimeoutCase {
         self
     }
 
-    /// As "victims for gain, past those ahead".
+    /// Each decision as "victims for beneficiary, past those ahead".
     fn outcome(&self) -> String {
         let entries = self.entries.iter().map(|(workload, pod)| WorkloadPods {
             workload,

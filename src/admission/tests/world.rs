@@ -40,7 +40,7 @@ enum Request {
 /// several replicas.
 #[derive(Debug, Default)]
 pub struct Task {
-    /// Of a lone pod.
+    /// Set for a lone pod.
     id: PodId,
     /// Whether the cache shows it in a group's Workload. That is not read afresh.
     has_slot: bool,

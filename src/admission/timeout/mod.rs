@@ -25,7 +25,7 @@ use crate::{
     placement::{ClusterSnapshot, fits_now},
 };
 
-/// How long Workloads step aside: enough to park them all, delete a pod and admit another.
+/// How long Workloads are parked: enough to park them all, delete a pod and admit another.
 const STEP_ASIDE: SignedDuration = SignedDuration::from_secs(30);
 const PER_PARKING: SignedDuration = SignedDuration::from_millis(50);
 /// Times in the API have whole seconds.
@@ -52,7 +52,7 @@ pub enum Beneficiary {
 }
 
 impl Beneficiary {
-    /// Whether it calls for the deletion of this pod, which is one of `members`.
+    /// Whether this pod, which is one of `members`, is to be deleted.
     pub fn is_at_cost_of(&self, pod: &Pod, members: &[Member]) -> bool {
         let Self::Spare { member, spare } = self else { return true };
         let is_unreleased = |it: &Pod| it.seeks_node() && it.released_by.is_none();
@@ -73,7 +73,7 @@ impl Timeout {
 pub struct WorkloadPods<'a> {
     pub workload: &'a Workload,
     pub pods: Vec<(&'a Pod, Vec<Image>)>,
-    /// Whether the pods' scheduler has shown no life since a node last changed or gained room.
+    /// Whether the pods' scheduler has done nothing since a node last changed or gained room.
     pub scheduler_is_silent: bool,
 }
 
@@ -99,7 +99,7 @@ impl WorkloadPods<'_> {
 pub struct TimeoutDecision {
     pub beneficiary: Beneficiary,
     pub victims: Vec<String>,
-    /// Those that have to step aside first.
+    /// The Workloads ahead of the beneficiary, which have to be parked first.
     pub ahead: Vec<String>,
 }
 
@@ -134,7 +134,7 @@ pub fn is_in_line(workload: &Workload) -> bool {
         && workload.condition(condition::REQUEUED).is_none_or(|it| it.holds())
 }
 
-/// `overdue` hold quota and `waiting` are in line, of all the `workloads` and queued `pods`.
+/// `overdue` hold quota and `waiting` are pending. `workloads` and `pods` are all that are queued.
 pub fn timeout_decisions<'a>(
     snapshot: ClusterSnapshot<'_>,
     overdue: &[WorkloadPods<'_>],
@@ -147,7 +147,7 @@ pub fn timeout_decisions<'a>(
         .iter()
         .filter(|it| is_stuck(snapshot, it, &last_active) || is_ignored_by_scheduler(it))
         .collect();
-    // The last to have come has the least to lose.
+    // Prefer victims with a low priority, and then the newest.
     blockers.sort_by_key(|it| Reverse(place(it.workload)));
     let mut waiting = Vec::from_iter(waiting);
     waiting.sort_by_key(|it| place(it.workload));
@@ -187,8 +187,8 @@ pub fn timeout_decisions<'a>(
     found
 }
 
-/// For a group of which a member has no node and `is_overdue`, while a spare pod could run in its
-/// place. `pods` are all the queued pods.
+/// Decides to delete a group's member that has no node and `is_overdue`, if a spare pod could run
+/// in its place. `pods` are all the queued pods.
 pub fn replacement<'a>(
     snapshot: ClusterSnapshot<'_>,
     input: &ReconcileInput,
@@ -224,7 +224,7 @@ fn last_active<'a>(pods: impl Iterator<Item = &'a Pod>) -> HashMap<&'a str, Opti
     last_active
 }
 
-/// The lowest is first in line.
+/// The order in the queue, lowest first.
 pub fn place(workload: &Workload) -> impl Ord + use<> {
     (Reverse(workload.priority.value), workload.created, workload.name.clone(), workload.version)
 }
@@ -233,9 +233,8 @@ fn shares_quota(one: &ClusterQueue, other: &ClusterQueue) -> bool {
     one.name == other.name || (one.cohort.is_some() && one.cohort == other.cohort)
 }
 
-/// Whether a scheduler has refused all the pods, and would again. One that we see room for is
-/// only waiting for its scheduler, unless that is at work and the pod has constraints that we do
-/// not follow.
+/// Whether a scheduler has refused all the pods, and would again. A pod that seems to fit counts
+/// only if its scheduler is active and it has constraints that Tollgate does not model.
 fn is_stuck(
     snapshot: ClusterSnapshot<'_>,
     entry: &WorkloadPods<'_>,
@@ -243,8 +242,8 @@ fn is_stuck(
 ) -> bool {
     let is_refused = |(pod, images): &(&Pod, Vec<Image>)| {
         let demand = [request_of(snapshot, pod, &pod.template, images)];
-        // A scheduler writes nothing if it has nothing new to say. So its old refusal counts if it
-        // has been at work since the release, or if no node is open to the pod anyway.
+        // A scheduler does not repeat an unchanged refusal. So an old one counts if the scheduler
+        // has been active since the release, or if no node is open to the pod anyway.
         let active = last_active.get(pod.scheduler.as_str()).copied().flatten();
         let since_release =
             active.zip(pod.released_at).map(|(active, at)| active.duration_since(at));
@@ -259,8 +258,8 @@ fn is_stuck(
     !entry.pods.is_empty() && entry.pods.iter().all(is_refused)
 }
 
-/// Whether Kueue has given up on pods that no scheduler has looked at. It takes the waiting pod
-/// to tell whether that is their own fault.
+/// Whether Kueue has timed out pods that no scheduler has tried. Deleting them helps only a waiting
+/// pod that would not be ignored too.
 fn is_ignored_by_scheduler(entry: &WorkloadPods<'_>) -> bool {
     readiness::timed_out(entry.workload).is_some()
         && entry.pods.iter().any(|(pod, _)| pod.unschedulable.is_none())

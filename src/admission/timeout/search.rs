@@ -29,9 +29,9 @@ pub struct TimeoutSearch<'a> {
     snapshot: ClusterSnapshot<'a>,
     /// Whether Kueue admits nothing at all while any admitted pod is not ready.
     blocks_admission: bool,
-    /// Those that have not been chosen yet.
+    /// The stuck Workloads that have not been chosen as victims yet.
     pub blockers: Vec<&'a WorkloadPods<'a>>,
-    /// As they will be after the clearances so far.
+    /// Each ClusterQueue's usage, as it will be after the deletions decided so far.
     ledgers: HashMap<String, Ledger>,
 }
 
@@ -114,7 +114,7 @@ impl<'a> TimeoutSearch<'a> {
         count: i32,
     ) -> Option<Admission> {
         let snapshot = self.snapshot;
-        // Whatever else refuses the pod here may well refuse it there.
+        // The pod seems to fit, so the cause is unknown and may apply to other flavors too.
         if fits_now(snapshot, &[request_of(snapshot, pod, &pod.template, images)]) {
             return None;
         }
@@ -210,7 +210,7 @@ impl<'a> TimeoutSearch<'a> {
             return None;
         }
         self.book(wanted, Ledger::charge);
-        // The nodes' room is not drawn down, so a flavor gets one clearance a round.
+        // The search does not track the room that it gives away, so it serves each flavor once.
         self.blockers.retain(|it| {
             victims.iter().all(|victim| victim.uid != it.workload.uid)
                 && !it.workload.flavors().any(|flavor| wanted.usage.contains_key(flavor))

@@ -1,4 +1,4 @@
-//! Pod groups in that world.
+//! Pod groups in the test cluster.
 
 use super::*;
 use crate::model::{GroupId, Membership};
