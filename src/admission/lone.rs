@@ -27,9 +27,8 @@ pub fn assess(assessor: Assessor<'_>) -> Assessment {
 
     let mut workloads: Vec<_> =
         input.workloads.iter().filter(|it| it.marked || pod.queue.is_some()).collect();
-    workloads.sort_by_key(|it| {
-        (Reverse((pod.is_released_by(it), it.holds_quota())), it.created, &it.name)
-    });
+    let is_in_use = |it: &Workload| (pod.is_released_by(it), it.holds_quota());
+    workloads.sort_by_key(|it| (Reverse(is_in_use(it)), it.created, &it.name));
     if let Some(unmarked) = workloads.iter().find(|it| !it.marked) {
         return change(unmarked, WorkloadAction::Adopt);
     }

@@ -21,11 +21,9 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 /// our record. Requeueing such a pod would hand out the quota that it runs on.
 pub fn may_run_on(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
     let key = &snapshot.policy.admission_taint_key;
-    let opens = |it: &Toleration| {
-        it.key == *key
-            && (pod.node.is_some()
-                || (it.takes_any_value() && it.tolerates(&Taint::no_schedule(key, ""))))
-    };
+    let opens_all =
+        |it: &Toleration| it.takes_any_value() && it.tolerates(&Taint::no_schedule(key, ""));
+    let opens = |it: &Toleration| it.key == *key && (pod.node.is_some() || opens_all(it));
     pod.is_released_by(workload)
         || (!pod.is_gated()
             && workload.holds_quota()

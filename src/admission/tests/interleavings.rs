@@ -86,7 +86,7 @@ fn play(world: &mut World, chosen: Move) -> Option<()> {
 
 fn open_nodes<'a>(world: &'a World, pod: &'a Pod) -> impl Iterator<Item = &'a Node> {
     let nodes = world.cluster.nodes.values();
-    nodes.filter(|it| it.taints.iter().all(|it| tolerated(it, &pod.template.tolerations)))
+    nodes.filter(|node| node.taints.iter().all(|it| tolerated(it, &pod.template.tolerations)))
 }
 
 fn progress(world: &mut World, pod: &Pod) {

@@ -75,12 +75,12 @@ impl TimeoutCase {
             (self.entries.iter().map(|it| &it.0), self.entries.iter().flat_map(|it| &it.1));
         let snapshot = ClusterSnapshot::of(&self.cluster);
         let found = timeout_decisions(snapshot, &overdue, &waiting, workloads, pods);
-        let describe = found.iter().map(|it| {
+        let describe = found.iter().map(|decision| {
             let (Beneficiary::Work { name, .. }
             | Beneficiary::Flavor(name)
-            | Beneficiary::Spare { spare: PodId { name, .. }, .. }) = &it.beneficiary;
-            let past = it.ahead.iter().map(|it| format!(", past {it}"));
-            format!("{} for {name}{}", it.victims.join(" "), past.collect::<String>())
+            | Beneficiary::Spare { spare: PodId { name, .. }, .. }) = &decision.beneficiary;
+            let past = decision.ahead.iter().map(|it| format!(", past {it}"));
+            format!("{} for {name}{}", decision.victims.join(" "), past.collect::<String>())
         });
         describe.collect::<Vec<_>>().join("; ")
     }
@@ -198,8 +198,9 @@ fn a_timed_out_pod_that_no_scheduler_looks_at_goes_for_one_that_would_be_looked_
     for (scheduler, gates, expected) in
         [("", vec![], ""), ("typo", vec![], "a for b"), ("", vec!["other".into()], "a for b")]
     {
-        let case = TimeoutCase::new().unplaced("a", "cpu=7").workload(timed_out).pod(|it| {
-            (it.unschedulable, it.scheduler, it.scheduling_gates) = (None, scheduler.into(), gates)
+        let case = TimeoutCase::new().unplaced("a", "cpu=7").workload(timed_out).pod(|pod| {
+            (pod.unschedulable, pod.scheduler) = (None, scheduler.into());
+            pod.scheduling_gates = gates;
         });
         assert_eq!(case.waiting("b", "cpu=7").outcome(), expected, "{scheduler}");
     }

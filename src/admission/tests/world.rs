@@ -283,8 +283,8 @@ impl World {
         let pod = self.current(&seen.id)?;
         match step {
             PodStep::Act(PodAction::Release(..)) => {
-                let tested = |it: &Pod| {
-                    (it.template.tolerations.clone(), it.revocation.clone(), it.released_by.clone())
+                let tested = |Pod { template, revocation, released_by, .. }: &Pod| {
+                    (template.tolerations.clone(), revocation.clone(), released_by.clone())
                 };
                 (tested(seen) == tested(&pod)).then_some(())?;
                 self.change(&pod, |it| apply_step(it, step));

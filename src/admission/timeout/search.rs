@@ -138,7 +138,7 @@ impl<'a> TimeoutSearch<'a> {
     pub fn placeable(&self, waiter: &WorkloadPods, queue: &ClusterQueue) -> Option<Admission> {
         let snapshot = self.snapshot;
         let is_blocked = |flavor: &&Flavor| {
-            self.blockers.iter().any(|it| it.workload.flavors().any(|it| *it == flavor.name))
+            self.blockers.iter().flat_map(|it| it.workload.flavors()).any(|it| *it == flavor.name)
         };
         let (mut wanted, mut demands) = (Admission::default(), Vec::new());
         for set in &waiter.workload.pod_sets {
@@ -211,9 +211,9 @@ impl<'a> TimeoutSearch<'a> {
         }
         self.book(wanted, Ledger::charge);
         // The search does not track the room that it gives away, so it serves each flavor once.
-        self.blockers.retain(|it| {
-            victims.iter().all(|victim| victim.uid != it.workload.uid)
-                && !it.workload.flavors().any(|flavor| wanted.usage.contains_key(flavor))
+        self.blockers.retain(|WorkloadPods { workload, .. }| {
+            victims.iter().all(|it| it.uid != workload.uid)
+                && !workload.flavors().any(|it| wanted.usage.contains_key(it))
         });
         Some(victims)
     }
@@ -234,7 +234,7 @@ fn would_be_ignored(waiter: &WorkloadPods<'_>, ignored: &Pod) -> bool {
     match &ignored.scheduling_gates[..] {
         [] if waiter.pods.is_empty() => ignored.scheduler == DEFAULT_SCHEDULER,
         [] => pods.any(|it| it.scheduler == ignored.scheduler),
-        gates => pods.any(|it| it.scheduling_gates.iter().any(|it| gates.contains(it))),
+        gates => pods.any(|pod| pod.scheduling_gates.iter().any(|it| gates.contains(it))),
     }
 }
 

@@ -75,7 +75,7 @@ fn play_with_groups(world: &mut World, chosen: GroupMove) -> Option<()> {
 /// Those that could run, were their group complete.
 fn waiting_members(world: &World, group: &str) -> usize {
     let waiting = world.pods.values().filter(|it| it.seeks_node());
-    let members = waiting.filter(|it| it.group_id().is_some_and(|it| it.name == group));
+    let members = waiting.filter(|pod| pod.group_id().is_some_and(|it| it.name == group));
     members.filter(|it| architectures(&it.id) != "s390x").count()
 }
 

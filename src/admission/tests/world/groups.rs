@@ -13,7 +13,7 @@ pub(super) fn group_members<'a>(
     all: &'a Table<Workload>,
     pod: &PodId,
 ) -> Option<&'a Arc<Workload>> {
-    all.values().find(|it| it.group_members().is_some_and(|it| it.holders().any(|it| it == pod)))
+    all.values().find(|workload| workload.group.is_some() && workload.pods().any(|it| it == pod))
 }
 
 impl World {
