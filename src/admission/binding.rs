@@ -37,7 +37,7 @@ pub struct BindRequest<'a> {
     pub node: &'a Node,
     pub features: Option<&'a Features>,
     /// The other pods on the node.
-    pub residents: &'a [Pod],
+    pub other_pods: &'a [Pod],
     pub on_unknown: OnUnknown,
 }
 
@@ -64,7 +64,7 @@ impl BindRequest<'_> {
         let template = &self.pod.template;
         let (constraints, requests) = (PodConstraints::of(template), footprint(template));
         let filter = NodeFilter::new(&constraints).with_requests(&requests, Some(self.cluster));
-        for rejection in filter.rejections(self.node, &requested_by(self.residents)) {
+        for rejection in filter.rejections(self.node, &requested_by(self.other_pods)) {
             let check = match rejection.kind() {
                 FilterKind::Selectors => BindCheck::Selectors,
                 FilterKind::Taints | FilterKind::Cordon => BindCheck::Taints,

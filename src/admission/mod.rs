@@ -31,7 +31,7 @@ pub use assessment::{Assessment, PodAction, PodAssessment, WorkloadAction, Workl
 pub use bypass::BypassFinding;
 pub use ending::TERMINATION_MARGIN;
 pub use eviction::Eviction;
-pub use parking::{can_park, could_use_turn, may_want_turn};
+pub use parking::{can_park, could_use_room, waits_for_room};
 pub use plan::{Plan, PodStep, plan};
 pub use prior::predates_evidence;
 pub use release::{Release, Ungating};

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Release, reason, released::may_run_on, submission::PendingPod, timeout::WorkloadPods};
 use crate::{
-    model::{Flavor, Notice, Parking, Pod, Turn, Workload, condition},
+    model::{Flavor, Notice, Parking, Pod, RoomOffer, Workload, condition},
     placement::{ClusterSnapshot, PodSetRequest, Room, room},
 };
 
@@ -94,9 +94,9 @@ pub fn no_room_action(
     }
     let demands: Vec<_> = demands.into_iter().map(|(demand, count)| demand.times(count)).collect();
     let admitted = workload.condition(condition::ADMITTED)?.last_transition_time;
-    let is_anothers = |flavor: &String| match snapshot.cluster.occupancy.turns.get(flavor) {
-        Some(Turn::Of(uid)) => *uid != workload.uid,
-        turn => turn == Some(&Turn::Undecided),
+    let is_anothers = |flavor: &String| match snapshot.cluster.occupancy.room_offers.get(flavor) {
+        Some(RoomOffer::To(uid)) => *uid != workload.uid,
+        offer => offer == Some(&RoomOffer::Undecided),
     };
     let deadline = match room(snapshot, &demands) {
         Room::Enough if workload.flavors().any(is_anothers) => admitted + SETTLING,
@@ -121,7 +121,7 @@ pub fn no_room_action(
 }
 
 /// Whether a Workload is waiting for room in a fixed pool, going by the Workload alone.
-pub fn may_want_turn(workload: &Workload, pool: &Flavor) -> bool {
+pub fn waits_for_room(workload: &Workload, pool: &Flavor) -> bool {
     let is_steered_away =
         || workload.pod_sets.iter().any(|it| pool.mismatch(&it.template).is_some());
     let waits = match &workload.parking {
@@ -132,7 +132,7 @@ pub fn may_want_turn(workload: &Workload, pool: &Flavor) -> bool {
 }
 
 /// Whether the pool has room now for what such a Workload wants of it.
-pub fn could_use_turn(
+pub fn could_use_room(
     snapshot: ClusterSnapshot<'_>,
     entry: &WorkloadPods<'_>,
     pool: &Flavor,

@@ -6,8 +6,8 @@ use super::{reason, release::request_of};
 use crate::{
     compat::Image,
     model::{
-        Flavor, Parking, Pod, PodSet, PreemptionPolicy, ReclaimPolicy, Template, Toleration, Turn,
-        Workload,
+        Flavor, Parking, Pod, PodSet, PreemptionPolicy, ReclaimPolicy, RoomOffer, Template,
+        Toleration, Workload,
     },
     placement::{
         ClusterSnapshot, Infeasible, NodeEvaluator, Placement, PodSetRequest, fits_empty_nodes,
@@ -102,13 +102,13 @@ impl<'a> PriorDecisions<'a> {
     /// failed, the Workload waits until room becomes free and is offered to it.
     fn check_room(&self, flavors: &[&Flavor], placement: &Placement) -> Result<(), Infeasible> {
         let demand = self.demand(flavors, placement);
-        let turn = self.workload.map(|it| Turn::Of(it.uid.clone()));
-        let turns = &self.snapshot.cluster.occupancy.turns;
-        let has_turn =
-            turn.is_some() && flavors.iter().any(|it| turns.get(&it.name) == turn.as_ref());
+        let offer = self.workload.map(|it| RoomOffer::To(it.uid.clone()));
+        let room_offers = &self.snapshot.cluster.occupancy.room_offers;
+        let has_offer =
+            offer.is_some() && flavors.iter().any(|it| room_offers.get(&it.name) == offer.as_ref());
         let why = if !fits_empty_nodes(self.snapshot, from_ref(&demand)) {
             "its pool is fixed, and no node that is open to the pod is large enough"
-        } else if !has_turn
+        } else if !has_offer
             && (flavors.iter().any(|it| self.waits_for_room_in(it))
                 || self.would_preempt_in_vain(&demand))
         {

@@ -51,7 +51,7 @@ pub fn report(object: &DynamicObject) -> QueueReport {
     };
     QueueReport {
         inactive: active.filter(|it| !it.holds()).map(|it| it.message.clone()),
-        is_heeded: active.is_some(),
+        has_active_condition: active.is_some(),
         usage: status.flavors_reservation.iter().map(|it| (it.name.clone(), amounts(it))).collect(),
         created: created(&object.metadata),
     }

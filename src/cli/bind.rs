@@ -127,7 +127,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         cluster: &view.cluster,
         node: &node,
         features: view.features.of(&node.name),
-        residents: &load_residents(&observer, &pod, &node).await?,
+        other_pods: &load_residents(&observer, &pod, &node).await?,
         on_unknown: view.policy.on_unknown,
     }
     .assess();

@@ -10,8 +10,8 @@ use tokio::time::{Instant, timeout};
 
 use super::{Context, cache::Cache, cpu_budget::CpuBudget, timeouts::with_images};
 use crate::{
-    admission::{could_use_turn, may_want_turn, timeout::place},
-    model::{Flavor, Turn},
+    admission::{could_use_room, timeout::place, waits_for_room},
+    model::{Flavor, RoomOffer},
 };
 
 /// A Workload that has not been released by then is waiting for quota, in its place in line.
@@ -35,14 +35,14 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
                 Some((pool.name.clone(), turn_in(&context, cache, pool, &mut offers)?))
             };
             let turns = budget.spend(|| cache.fixed_pools().filter_map(turn).collect());
-            if cache.cluster.occupancy.turns != turns {
-                cache.cluster.occupancy.turns = turns;
+            if cache.cluster.occupancy.room_offers != turns {
+                cache.cluster.occupancy.room_offers = turns;
                 cache.request_resync();
             }
             seen = cache.generations();
         });
         budget.wait().await;
-        let is_contested = !cache.read().cluster.occupancy.turns.is_empty();
+        let is_contested = !cache.read().cluster.occupancy.room_offers.is_empty();
         let change = cache.wait_for(|it| it.generations() != seen);
         _ = timeout(if is_contested { TICK } else { Duration::MAX }, change).await;
     }
@@ -54,15 +54,15 @@ fn turn_in(
     cache: &Cache,
     pool: &Flavor,
     offers: &mut HashMap<String, Instant>,
-) -> Option<Turn> {
+) -> Option<RoomOffer> {
     let is_released = |it| cache.pods_of(it).all(|pod| pod.is_released_by(it));
-    if let Some(Turn::Of(uid)) = cache.cluster.occupancy.turns.get(&pool.name)
+    if let Some(RoomOffer::To(uid)) = cache.cluster.occupancy.room_offers.get(&pool.name)
         && offers.get(uid).is_some_and(|it| it.elapsed() < TURN)
         && cache.workloads().any(|it| it.uid == *uid && !is_released(it))
     {
-        return Some(Turn::Of(uid.clone()));
+        return Some(RoomOffer::To(uid.clone()));
     }
-    let mut waiting: Vec<_> = cache.workloads().filter(|it| may_want_turn(it, pool)).collect();
+    let mut waiting: Vec<_> = cache.workloads().filter(|it| waits_for_room(it, pool)).collect();
     if waiting.is_empty() {
         return None;
     }
@@ -70,17 +70,17 @@ fn turn_in(
     waiting.sort_by_key(|it| place(it));
     let (snapshot, now) = (context.snapshot(cache), Timestamp::now());
     let mut candidates = waiting.into_iter().filter_map(|it| with_images(context, cache, it));
-    let Some(first) = candidates.find(|it| could_use_turn(snapshot, it, pool, now)) else {
-        return Some(Turn::Anyone);
+    let Some(first) = candidates.find(|it| could_use_room(snapshot, it, pool, now)) else {
+        return Some(RoomOffer::Anyone);
     };
     offers.insert(first.workload.uid.clone(), Instant::now());
-    Some(Turn::Of(first.workload.uid.clone()))
+    Some(RoomOffer::To(first.workload.uid.clone()))
 }
 
 impl Cache {
     /// Keeps room that may have appeared from other pods until waiting Workloads are offered it.
     pub fn reopen_turns(&mut self) {
-        let turns = self.cluster.occupancy.turns.values_mut();
-        turns.filter(|it| **it == Turn::Anyone).for_each(|it| *it = Turn::Undecided);
+        let turns = self.cluster.occupancy.room_offers.values_mut();
+        turns.filter(|it| **it == RoomOffer::Anyone).for_each(|it| *it = RoomOffer::Undecided);
     }
 }

@@ -138,7 +138,7 @@ fn state(view: &View, key: &str, policy: StopPolicy) -> QueueState {
     match view.reports.get(key) {
         _ if policy != StopPolicy::None => QueueState::Stopped,
         Some(report) if report.inactive.is_some() => QueueState::Inactive,
-        Some(report) if report.is_heeded => QueueState::Active,
+        Some(report) if report.has_active_condition => QueueState::Active,
         _ => QueueState::Unknown,
     }
 }

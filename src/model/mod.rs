@@ -24,7 +24,7 @@ pub use cluster::Cluster;
 pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
 pub use node::Node;
 pub use node_labels::NodeLabels;
-pub use occupancy::{BoundPod, Occupancy, ReleasedPod, Turn};
+pub use occupancy::{BoundPod, Occupancy, ReleasedPod, RoomOffer};
 pub use pending_queue::PendingQueue;
 pub use pod::{
     ADMISSION_GATE, AddedPlacement, Bypass, DEFAULT_SCHEDULER, Exemption, Notice, Phase, Pod,

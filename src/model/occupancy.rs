@@ -19,11 +19,11 @@ pub struct BoundPod {
 
 /// Who may take a fixed pool's free room, while Workloads are waiting for some.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Turn {
+pub enum RoomOffer {
     /// Room has become free, and has not been offered to any of them yet.
     Undecided,
     /// The Workload with this UID.
-    Of(String),
+    To(String),
     /// None of them can use it.
     Anyone,
 }
@@ -43,7 +43,7 @@ pub struct Occupancy {
     /// Counts the changes.
     pub generation: u64,
     /// By flavor. A flavor that no Workload is waiting for has no entry.
-    pub turns: HashMap<String, Turn>,
+    pub room_offers: HashMap<String, RoomOffer>,
     bound: HashMap<String, BoundPod>,
     terminating: HashMap<String, BoundPod>,
     incoming: HashMap<String, ReleasedPod>,
@@ -99,7 +99,7 @@ impl Occupancy {
         self.used.get(node)
     }
 
-    pub fn residents(&self) -> impl Iterator<Item = &BoundPod> {
+    pub fn bound_pods(&self) -> impl Iterator<Item = &BoundPod> {
         self.bound.values()
     }
 

@@ -9,8 +9,7 @@ use super::Usage;
 pub struct QueueReport {
     /// Set if its Active condition is False.
     pub inactive: Option<String>,
-    /// Whether it has an Active condition at all.
-    pub is_heeded: bool,
+    pub has_active_condition: bool,
     pub usage: Usage,
     pub created: Timestamp,
 }

@@ -213,7 +213,7 @@ fn freed_by_node(snapshot: ClusterSnapshot<'_>, load: AssumedLoad) -> HashMap<&S
             let may_go = |pod: &&BoundPod| {
                 pod.deletion_due.is_some() || pod.priority.as_ref().is_some_and(is_lower)
             };
-            cluster.occupancy.residents().filter(may_go).collect()
+            cluster.occupancy.bound_pods().filter(may_go).collect()
         }
         _ => vec![],
     };

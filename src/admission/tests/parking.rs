@@ -1,7 +1,7 @@
 //! Quota that a pod cannot use goes back, and the pod gets a flavor that suits it.
 
 use super::{super::timeout::WorkloadPods, *};
-use crate::model::{ADMISSION_GATE, PreemptionPolicy, ReleasedPod, Turn};
+use crate::model::{ADMISSION_GATE, PreemptionPolicy, ReleasedPod, RoomOffer};
 
 /// Two nodes of 8 CPUs in the fixed pool `spot`, and a pod that needs a whole one.
 fn fixed(taken: [&str; 2]) -> PodCase {
@@ -32,10 +32,10 @@ impl PodCase {
         let (workload, pool) = (&self.workloads[0], &self.cluster.flavors["spot"]);
         let pods = vec![(self.pod.as_ref().unwrap(), vec![self.image.clone().unwrap()])];
         let entry = WorkloadPods { workload, pods, scheduler_is_silent: false };
-        if may_want_turn(workload, pool)
-            && could_use_turn(ClusterSnapshot::of(&self.cluster), &entry, pool, at(60))
+        if waits_for_room(workload, pool)
+            && could_use_room(ClusterSnapshot::of(&self.cluster), &entry, pool, at(60))
         {
-            self.cluster.occupancy.turns.insert("spot".into(), Turn::Of("w".into()));
+            self.cluster.occupancy.room_offers.insert("spot".into(), RoomOffer::To("w".into()));
         }
         self
     }
@@ -61,15 +61,15 @@ fn in_a_fixed_pool_a_pod_gives_its_quota_back_until_one_node_has_room() {
 
 #[test]
 fn a_newcomer_takes_no_room_that_is_being_offered_to_those_that_wait() {
-    for (turn, expected) in [
-        (Turn::Undecided, false),
-        (Turn::Of("other".into()), false),
-        (Turn::Of("w".into()), true),
-        (Turn::Anyone, true),
+    for (offer, expected) in [
+        (RoomOffer::Undecided, false),
+        (RoomOffer::To("other".into()), false),
+        (RoomOffer::To("w".into()), true),
+        (RoomOffer::Anyone, true),
     ] {
         let mut case = fixed(["", ""]).admitted_at(59);
-        case.cluster.occupancy.turns.insert("spot".into(), turn.clone());
-        assert_eq!(case.releases(), expected, "{turn:?}");
+        case.cluster.occupancy.room_offers.insert("spot".into(), offer.clone());
+        assert_eq!(case.releases(), expected, "{offer:?}");
     }
 }
 

@@ -26,7 +26,7 @@ pub fn admitter(view: &View, probes: &Probes) -> Vec<Finding> {
         .filter(|name| {
             view.reports
                 .get(*name)
-                .is_some_and(|it| !it.is_heeded && view.now > it.created + KUEUES_TURN)
+                .is_some_and(|it| !it.has_active_condition && view.now > it.created + KUEUES_TURN)
         })
         .collect();
     let (summary, fix) = if !view.has_queueing_api {

@@ -1,7 +1,7 @@
 //! A group is spared, and gives its quota back, as a whole.
 
 use super::*;
-use crate::{admission::timeout::replacement, model::Turn};
+use crate::{admission::timeout::replacement, model::RoomOffer};
 
 #[test]
 fn a_group_that_kueue_has_timed_out_runs_on_only_if_all_are_ready() {
@@ -26,7 +26,10 @@ fn in_a_fixed_pool_no_member_is_released_until_all_have_room() {
     assert_eq!((&*case.states(), case.workload().holds_quota()), ("NoRoom NoRoom", false));
 
     case.cluster.occupancy.set_bound_pod("s", None);
-    case.cluster.occupancy.turns.insert("spot".into(), Turn::Of(case.workload().uid.clone()));
+    case.cluster
+        .occupancy
+        .room_offers
+        .insert("spot".into(), RoomOffer::To(case.workload().uid.clone()));
     assert_eq!(case.settled().admitted().states(), "released released");
 }
 
