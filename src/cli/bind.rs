@@ -10,7 +10,7 @@ use super::{
     Answer,
     flags::{ClusterFlags, ControllerFlags, Output, RegistryFlags, name_of, namespace},
     observer::Observer,
-    output::{json, print, tell},
+    output::note,
     page::{Page, Tone},
 };
 use crate::{
@@ -98,15 +98,11 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         let pod = api::pod::decode(it)?;
         Ok((pod, it.annotations().get(names::WORKLOAD_ANNOTATION).cloned()))
     };
-    let (pod, workload) = object
-        .read(record)
-        .await?
-        .with_context(|| format!("namespace {namespace} has no pod {name}"))?;
-    let node = kubernetes
-        .object(Kind::Node, "", &node)
-        .read(api::node::decode)
-        .await?
-        .with_context(|| format!("the cluster has no node {node}"))?;
+    let found = object.read(record).await?;
+    let (pod, workload) =
+        found.with_context(|| format!("namespace {namespace} has no pod {name}"))?;
+    let found = kubernetes.object(Kind::Node, "", &node).read(api::node::decode).await?;
+    let node = found.with_context(|| format!("the cluster has no node {node}"))?;
     let registries = observer.registries(arguments.registries.into())?;
     observer.load(Kind::ConfigMap, "").await?;
     let images = observer.images_of(&pod, &registries).await;
@@ -136,10 +132,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
     if report.outcome != Outcome::Refused && !dry_run {
         bind(&kubernetes, &pod, &report).await?;
     }
-    print(&match arguments.output {
-        Output::Text => report.text(),
-        Output::Json => json(&report)?,
-    })?;
+    arguments.output.print(&report, || report.text())?;
     Ok(if report.outcome == Outcome::Refused { Answer::No } else { Answer::Yes })
 }
 
@@ -172,15 +165,12 @@ async fn bind(kubernetes: &Kubernetes, pod: &Pod, report: &Report) -> Result<()>
         Notice::new(reason::FORCED_BINDING, message)
     });
     let object = |kind, name| kubernetes.object(kind, &pod.id.namespace, name);
-    object(Kind::Pod, &pod.id.name)
-        .bind(pod_writes::binding(pod, &report.node, overridden.as_ref()))
-        .await?;
-    if let Some(notice) = overridden
-        && let Err(error) = object(Kind::Event, "")
-            .create(pod_writes::event(&pod.id, &notice, 0, Timestamp::now()))
-            .await
-    {
-        tell("note", &format!("only the annotation records this: {error}"));
+    let binding = pod_writes::binding(pod, &report.node, overridden.as_ref());
+    object(Kind::Pod, &pod.id.name).bind(binding).await?;
+    let Some(notice) = overridden else { return Ok(()) };
+    let event = pod_writes::event(&pod.id, &notice, 0, Timestamp::now());
+    if let Err(error) = object(Kind::Event, "").create(event).await {
+        note(&format!("only the annotation records this: {error}"));
     }
     Ok(())
 }
@@ -209,24 +199,18 @@ impl Report {
         };
         page.paragraph(Tone::Strong, &format!("Pod {namespace}/{pod} {outcome}"));
         for Objection { check, message, .. } in &self.objections {
-            page.row(
-                &[(Tone::Bad, &format!("  {:<11}", format!("{check:?}")))],
-                Tone::Plain,
-                message,
-            );
+            page.labelled(Tone::Bad, &format!("  {:<11}", format!("{check:?}")), message);
         }
         for warning in &self.warnings {
-            page.row(&[(Tone::Doubtful, "  Warning    ")], Tone::Plain, warning);
+            page.labelled(Tone::Doubtful, "  Warning    ", warning);
         }
         if self.outcome == Outcome::Refused {
-            page.paragraph(
-                Tone::Plain,
-                if self.can_be_forced {
-                    "--force overrides these, and records that on the pod."
-                } else {
-                    "Kubernetes binds no such pod, so --force cannot help."
-                },
-            );
+            let advice = if self.can_be_forced {
+                "--force overrides these, and records that on the pod."
+            } else {
+                "Kubernetes binds no such pod, so --force cannot help."
+            };
+            page.paragraph(Tone::Plain, advice);
         }
         page.into_text()
     }

@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use clap::Args;
 use futures::future::try_join_all;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
 use super::{
     Answer,
     flags::{ClusterFlags, ControllerFlags, Output, name_of, namespace},
     observer::Observer,
-    output::{json, print},
     page::{Page, Tone},
 };
 use crate::{
@@ -70,10 +69,7 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
             == Some(true);
 
     let diagnosis = examine(&observer.view, &probes);
-    print(&match arguments.output {
-        Output::Text => text(&diagnosis),
-        Output::Json => json(&diagnosis)?,
-    })?;
+    arguments.output.print(&diagnosis, || text(&diagnosis))?;
     Ok(match (diagnosis.count(Severity::Fault), diagnosis.count(Severity::Unchecked)) {
         (1.., _) => Answer::No,
         (_, unchecked) if unchecked == diagnosis.findings.len() => Answer::CannotTell,
@@ -82,15 +78,13 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
 }
 
 async fn probe_kueue(observer: &mut Observer<'_>, probes: &mut Probes) {
-    let crd =
-        observer.kubernetes.object(Kind::CustomResourceDefinition, "", "workloads.kueue.x-k8s.io");
-    let is_embedded = crd.read(|it| Ok(it.labels().contains_key(names::EMBEDDED_CRD_LABEL))).await;
-    probes.has_embedded_crds = observer.seen(DataSource::KueueConfiguration, is_embedded).flatten();
+    let (source, name) = (DataSource::KueueConfiguration, "workloads.kueue.x-k8s.io");
+    let is_embedded = |it: &DynamicObject| Ok(it.labels().contains_key(names::EMBEDDED_CRD_LABEL));
+    probes.has_embedded_crds =
+        observer.get(source, Kind::CustomResourceDefinition, name, is_embedded).await;
     let named = Selector::fields(format!("metadata.name={}", kueue_config::CONFIG_MAP));
-    probes.kueue_configuration = observer
-        .list(DataSource::KueueConfiguration, Kind::ConfigMap, "", &named, kueue_config::decode)
-        .await
-        .pop();
+    probes.kueue_configuration =
+        observer.list(source, Kind::ConfigMap, "", &named, kueue_config::decode).await.pop();
 }
 
 /// Dry runs show what Kueue's webhook would do to a pod with each of the queue labels.
@@ -105,14 +99,9 @@ async fn probe_webhooks(observer: &mut Observer<'_>, probes: &mut Probes) {
     let (mut failure, mut is_answered) = (None, false);
     for namespace in namespaces {
         let claims = async |label| {
-            let pod = observer
-                .kubernetes
-                .object(Kind::Pod, &namespace, "")
-                .dry_run(manifests::probe(label))
-                .await?;
-            Ok::<_, Error>(
-                api::pod::decode(&pod).is_ok_and(|it| it.exemption == Some(Exemption::KueuePod)),
-            )
+            let pods = observer.kubernetes.object(Kind::Pod, &namespace, "");
+            let pod = api::pod::decode(&pods.rehearse(manifests::probe(label)).await?);
+            Ok::<_, Error>(pod.is_ok_and(|it| it.exemption == Some(Exemption::KueuePod)))
         };
         match tokio::try_join!(claims(names::KUEUE_QUEUE_LABEL), claims(names::QUEUE_LABEL)) {
             Ok((kueues, ours)) => {
@@ -172,7 +161,7 @@ async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
 
 /// `None` if the cluster has no such kind, or it cannot be read.
 async fn binds(observer: &mut Observer<'_>, kind: Kind, policy: &str) -> Option<bool> {
-    let names_it = |it: &kube::api::DynamicObject| Ok(it.data["spec"]["policyName"] == policy);
+    let names_it = |it: &DynamicObject| Ok(it.data["spec"]["policyName"] == policy);
     let outcome = observer.load_list(kind, "", &Selector::default(), names_it).await;
     Some(observer.seen(DataSource::Policies, outcome)??.contains(&true))
 }
@@ -192,20 +181,15 @@ fn text(diagnosis: &Diagnosis) -> String {
         if !finding.fixes.is_empty() {
             page.gap();
         }
-        page.row(
-            &[mark, (Tone::Plain, &format!("{:<16}", finding.check))],
-            Tone::Plain,
-            &finding.summary,
-        );
+        let check = format!("{:<16}", finding.check);
+        page.row(&[mark, (Tone::Plain, &check)], Tone::Plain, &finding.summary);
         page.fixes(2, &finding.fixes);
     }
     page.unseen(&diagnosis.unseen);
     page.gap();
     let [faults, advice, unchecked] =
         [Severity::Fault, Severity::Advice, Severity::Unchecked].map(|it| diagnosis.count(it));
-    page.paragraph(
-        Tone::Strong,
-        &format!("Faults: {faults}. Advice: {advice}. Not checked: {unchecked}."),
-    );
+    let totals = format!("Faults: {faults}. Advice: {advice}. Not checked: {unchecked}.");
+    page.paragraph(Tone::Strong, &totals);
     page.into_text()
 }

@@ -5,7 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use serde::Serialize;
 
+use super::output::{json, print};
 use crate::{
     api::lease::LeaderSettings,
     client::{self, without_secrets},
@@ -22,6 +24,12 @@ const FIRST_ANSWER: Duration = Duration::from_secs(4);
 pub enum Output {
     Text,
     Json,
+}
+
+impl Output {
+    pub fn print(self, answer: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        print(&if self == Self::Json { json(answer)? } else { text() })
+    }
 }
 
 #[derive(Args)]
@@ -95,10 +103,8 @@ impl ClusterFlags {
             ("cluster", &self.cluster),
             ("user", &self.user),
         ];
-        flags
-            .iter()
-            .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)))
-            .collect()
+        let given = flags.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        given.map(|(name, value)| format!("--{name}={value}")).collect()
     }
 
     /// Those that one of our own commands needs besides.
@@ -129,11 +135,8 @@ impl ClusterFlags {
                 config.auth_info.impersonate_groups = Some(self.as_group.clone());
             }
             let url = &config.cluster_url;
-            let server = format!(
-                "{}{}",
-                url.host().unwrap_or_default(),
-                url.port().map(|it| format!(":{it}")).unwrap_or_default()
-            );
+            let port = url.port().map(|it| format!(":{it}")).unwrap_or_default();
+            let server = format!("{}{port}", url.host().unwrap_or_default());
             anyhow::Ok((client::connect(config)?, server))
         };
         client
@@ -182,11 +185,9 @@ pub struct ControllerFlags {
 impl ControllerFlags {
     /// Patterns of images add to the leader's. Every other flag replaces the leader's value.
     pub fn apply(&self, cluster: &ClusterFlags, leader: LeaderSettings) -> LeaderSettings {
+        let taint_key = self.admission_taint_key.clone();
         LeaderSettings {
-            admission_taint_key: self
-                .admission_taint_key
-                .clone()
-                .unwrap_or(leader.admission_taint_key),
+            admission_taint_key: taint_key.unwrap_or(leader.admission_taint_key),
             holds_unknown: self.on_unknown.map_or(leader.holds_unknown, |it| it == OnUnknown::Hold),
             skip_image_check: [leader.skip_image_check, self.skip_image_check.clone()].concat(),
             nfd_namespace: cluster.nfd_namespace.clone().unwrap_or(leader.nfd_namespace),
@@ -259,9 +260,7 @@ pub fn taint_key(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed =
-        text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
-    parsed
-        .filter(|it| (1..=86_400).contains(&it.as_secs()))
-        .ok_or("expected a duration from 1s to 24h, such as 30s or 5m")
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|it| it.try_into().ok());
+    let in_range = parsed.filter(|it: &Duration| (1..=86_400).contains(&it.as_secs()));
+    in_range.ok_or("expected a duration from 1s to 24h, such as 30s or 5m")
 }

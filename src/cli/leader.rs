@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::SignedDuration;
 
-use super::{flags::ControllerFlags, observer::Observer, output::tell};
+use super::{flags::ControllerFlags, observer::Observer, output::note};
 use crate::{
     api::{self, kinds::Kind, lease::Tenure, names},
     diagnosis::{DataSource, Leader, age},
@@ -67,10 +67,8 @@ impl Observer<'_> {
         if self.view.now > *renew_time + STALE_LEASE {
             tokio::time::sleep(RENEWAL).await;
             if self.read_lease().await.flatten().is_none_or(|it| it.renew_time == *renew_time) {
-                return Leader::Absent(format!(
-                    "{lease} was last renewed {} ago",
-                    age(*renew_time, self.view.now)
-                ));
+                let age = age(*renew_time, self.view.now);
+                return Leader::Absent(format!("{lease} was last renewed {age} ago"));
             }
         }
         Leader::Present
@@ -94,5 +92,5 @@ impl Observer<'_> {
 }
 
 fn note_defaults(why: &str) {
-    tell("note", &format!("{why}, so its settings are taken to be the defaults"));
+    note(&format!("{why}, so its settings are taken to be the defaults"));
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::{Answer, flags::Output, output};
+use super::{Answer, flags::Output, output::printable};
 use crate::{
     api::files::{self, SpecText},
     compat::lint::{LintLevel, Problem, lint},
@@ -44,9 +44,6 @@ pub fn run(arguments: &Arguments) -> Result<Answer> {
             lines += &format!("{file}: no problems\n");
         }
     }
-    output::print(&match arguments.output {
-        Output::Text => output::printable(&lines),
-        Output::Json => output::json(&json!({"problems": entries}))?,
-    })?;
+    arguments.output.print(&json!({"problems": entries}), || printable(&lines))?;
     Ok(if entries.is_empty() { Answer::Yes } else { Answer::No })
 }

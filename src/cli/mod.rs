@@ -85,8 +85,8 @@ enum Answer {
 
 /// Runs the `tollgate` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = match parse(std::env::args_os().collect()).unwrap_or_else(|it| it.exit()).command
-    {
+    let cli = parse(std::env::args_os().collect()).unwrap_or_else(|it| it.exit());
+    let outcome = match cli.command {
         Command::Explain(arguments) => block_on(explain::run(*arguments)),
         Command::Status(arguments) => block_on(status::run(&arguments)),
         Command::Doctor(arguments) => block_on(doctor::run(&arguments)),
@@ -97,7 +97,7 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => check::run(*arguments),
         Command::Lint(arguments) => lint::run(&arguments),
         Command::Bind(arguments) => block_on(bind::run(*arguments)),
-        Command::Crds => crds::print().map(|()| Answer::Yes),
+        Command::Crds => crds::run(),
     };
     let answer = outcome.unwrap_or_else(|error| {
         output::tell("error", &format!("{error:#}"));

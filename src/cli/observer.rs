@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::{flags::ClusterFlags, output::tell};
+use super::{flags::ClusterFlags, output::note};
 use crate::{
     admission::Member,
     api::{
@@ -79,6 +79,18 @@ impl<'a> Observer<'a> {
         outcome.map_err(|it| self.view.unseen.insert(source, why(it))).ok()
     }
 
+    /// A cluster-scoped object. `None` if it does not exist or cannot be read.
+    pub async fn get<T>(
+        &mut self,
+        source: DataSource,
+        kind: Kind,
+        name: &str,
+        decode: Decode<T>,
+    ) -> Option<T> {
+        let outcome = self.kubernetes.object(kind, "", name).read(decode).await;
+        self.seen(source, outcome).flatten()
+    }
+
     /// `None` if the cluster lacks the kind. Like the controller, this goes on without an object
     /// that it cannot decode.
     pub async fn load_list<T>(
@@ -91,7 +103,7 @@ impl<'a> Observer<'a> {
         let mut all = Vec::new();
         let keep = |object: DynamicObject| match decode(&object) {
             Ok(value) => all.push(value),
-            Err(error) => tell("note", &format!("ignoring {}: {error}", object.name_any())),
+            Err(error) => note(&format!("ignoring {}: {error}", object.name_any())),
         };
         match self.kubernetes.list(kind, namespace, selector, keep).await {
             Err(error) if error.code() == Some(404) => Ok(None),
@@ -113,7 +125,7 @@ impl<'a> Observer<'a> {
     }
 
     /// In every namespace, or failing that in the user's own.
-    pub async fn list_widely<T>(
+    async fn list_widely<T>(
         &mut self,
         source: DataSource,
         kind: Kind,
@@ -186,14 +198,8 @@ impl<'a> Observer<'a> {
         for entry in KINDS.iter().filter(|it| matches!(it.listed, Listed::Always(_))) {
             self.read_entry(entry).await;
         }
-        let workloads = self
-            .list_widely(
-                DataSource::Workloads,
-                Kind::Workload,
-                &Selector::default(),
-                api::workload::decode,
-            )
-            .await;
+        let (all, decode) = (Selector::default(), api::workload::decode);
+        let workloads = self.list_widely(DataSource::Workloads, Kind::Workload, &all, decode).await;
         self.view.workloads = workloads.into_iter().map(Arc::new).collect();
         let View { cluster, now, .. } = &mut self.view;
         let grace = self.settings.node_data_grace.parse().unwrap_or(SignedDuration::ZERO);
@@ -204,15 +210,10 @@ impl<'a> Observer<'a> {
     /// The pods that compete for quota and, as `residents`, for nodes. No registry is asked.
     pub async fn read_rivals(&mut self, residents: impl Iterator<Item = &Pod>) {
         for pod in residents {
-            let (key, node) =
-                (namespaced(&pod.id.namespace, &pod.id.name), pod.node.clone().unwrap_or_default());
-            let resident = BoundPod {
-                node,
-                takes: footprint(&pod.template),
-                deletion_due: pod.deletion_due,
-                priority: None,
-            };
-            self.view.cluster.occupancy.set_bound_pod(&key, Some(resident));
+            let (node, takes) = (pod.node.clone().unwrap_or_default(), footprint(&pod.template));
+            let bound = BoundPod { node, takes, deletion_due: pod.deletion_due, priority: None };
+            let key = namespaced(&pod.id.namespace, &pod.id.name);
+            self.view.cluster.occupancy.set_bound_pod(&key, Some(bound));
         }
         self.read(Kind::Namespace).await;
         let unchecked = self.settings.unchecked_images();
@@ -227,27 +228,19 @@ impl<'a> Observer<'a> {
     }
 
     pub async fn read_namespace(&mut self, name: &str) {
-        let labels = self
-            .kubernetes
-            .object(Kind::Namespace, "", name)
-            .read(|it| Ok(it.labels().clone()))
-            .await;
-        let labels = self.seen(DataSource::Namespaces, labels).flatten();
+        let decode: Decode<_> = |it| Ok(it.labels().clone());
+        let labels = self.get(DataSource::Namespaces, Kind::Namespace, name, decode).await;
         self.view.cluster.namespaces.extend(labels.map(|it| (name.into(), it)));
+    }
+
+    pub async fn pods(&mut self, selector: Selector) -> Vec<Pod> {
+        self.list_widely(DataSource::Pods, Kind::Pod, &selector, api::pod::decode).await
     }
 
     pub async fn labelled_pods(&mut self) -> Vec<Pod> {
         let mut pods = Vec::new();
         for selector in names::queue_selectors() {
-            pods.extend(
-                self.list_widely(
-                    DataSource::Pods,
-                    Kind::Pod,
-                    &Selector::labels(selector),
-                    api::pod::decode,
-                )
-                .await,
-            );
+            pods.extend(self.pods(Selector::labels(selector)).await);
         }
         pods
     }

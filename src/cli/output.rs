@@ -23,7 +23,11 @@ pub fn printable(text: &str) -> String {
 
 /// False if the reader has had enough, as `head` does, which is not an error.
 pub fn offer(text: &str) -> Result<bool> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+    is_still_read(std::io::stdout().write_all(text.as_bytes()))
+}
+
+fn is_still_read(written: std::io::Result<()>) -> Result<bool> {
+    match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         outcome => Ok(outcome.map(|()| true)?),
     }
@@ -50,6 +54,10 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(printable_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
+pub fn yaml_document(value: &impl Serialize) -> Result<String> {
+    Ok(format!("---\n{}", serde_saphyr::to_string(value)?))
+}
+
 /// For JSON that is too large to hold. serde_json writes whole characters, so each piece is text.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     struct Printable<W>(W);
@@ -67,15 +75,16 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 
     let mut out = Printable(std::io::BufWriter::with_capacity(1 << 16, std::io::stdout().lock()));
     let written = serde_json::to_writer_pretty(&mut out, value).map_err(std::io::Error::from);
-    match written.and_then(|()| writeln!(out)).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
+    is_still_read(written.and_then(|()| writeln!(out)).and_then(|()| out.flush())).map(drop)
 }
 
 /// On standard error, if that is still open.
 pub fn aside(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+pub fn note(text: &str) {
+    tell("note", text);
 }
 
 /// One line on standard error.

@@ -21,6 +21,8 @@ pub enum Tone {
     Code = 36,
 }
 
+pub type Row = Vec<(Tone, String)>;
+
 pub struct Page {
     text: String,
     width: usize,
@@ -54,6 +56,11 @@ impl Page {
         self.row(&[], tone, text);
     }
 
+    /// Plain text after a label in its own tone.
+    pub fn labelled(&mut self, tone: Tone, label: &str, text: &str) {
+        self.row(&[(tone, label)], Tone::Plain, text);
+    }
+
     /// `text` wraps in the room to the right of `cells`. Words are never broken.
     pub fn row(&mut self, cells: &[(Tone, &str)], tone: Tone, text: &str) {
         let margin: usize = cells.iter().map(|it| display_width(it.1)).sum();
@@ -67,13 +74,15 @@ impl Page {
         }
     }
 
-    /// The first row is the heading.
-    pub fn table(&mut self, indent: usize, rows: &[Vec<(Tone, String)>]) {
+    pub fn table(&mut self, indent: usize, heading: &[&str], body: impl IntoIterator<Item = Row>) {
+        let mut rows =
+            vec![heading.iter().map(|it| (Tone::Faint, it.to_string())).collect::<Row>()];
+        rows.extend(body);
         let width = |cell: &(Tone, String)| display_width(&one_line(&cell.1));
         let widest =
             |column| rows.iter().filter_map(|row| row.get(column).map(width)).max().unwrap_or(0);
-        let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(widest).collect();
-        for row in rows {
+        let widths: Vec<_> = (0..heading.len()).map(widest).collect();
+        for row in &rows {
             let cells = row.iter().zip(&widths).map(|(cell, room)| {
                 self.paint(cell.0, &cell.1) + &" ".repeat(room + 2 - width(cell))
             });
@@ -106,16 +115,11 @@ impl Page {
         }
         if !forbidden.is_empty() {
             let all: Vec<_> = forbidden.iter().map(|it| it.what.description()).collect();
-            self.paragraph(
-                Tone::Faint,
-                &format!("Not seen, for lack of permission: {}.", all.join(", ")),
-            );
+            let text = format!("Not seen, for lack of permission: {}.", all.join(", "));
+            self.paragraph(Tone::Faint, &text);
         }
-        for it in failed {
-            self.paragraph(
-                Tone::Faint,
-                &format!("Not seen: {} ({}).", it.what.description(), it.why),
-            );
+        for Unseen { what, why } in failed {
+            self.paragraph(Tone::Faint, &format!("Not seen: {} ({why}).", what.description()));
         }
     }
 

@@ -165,15 +165,13 @@ pub fn run(arguments: Arguments) -> Answer {
     };
     tracing_subscriber::registry().with(output).with(filter).init();
 
+    let (extender, scheduler) = (arguments.extender_addr, arguments.extender_scheduler_name);
     let settings = ControllerSettings {
         admitter: arguments.admitter,
         policy: Policy {
             admission_taint_key: arguments.admission_taint_key,
             on_unknown: arguments.on_unknown,
-            scheduler: arguments
-                .extender_addr
-                .as_ref()
-                .map(|_| arguments.extender_scheduler_name.clone()),
+            scheduler: extender.is_some().then(|| scheduler.clone()),
         },
         eviction: EvictionSettings {
             on_bypass: arguments.on_bypass,
@@ -193,21 +191,17 @@ pub fn run(arguments: Arguments) -> Answer {
         leader_elect: arguments.leader_elect,
         health_addresses: arguments.health_addr,
         metrics_addresses: arguments.metrics_addr,
-        extender_addresses: arguments.extender_addr,
-        scheduler_name: arguments.extender_scheduler_name,
+        extender_addresses: extender,
+        scheduler_name: scheduler,
         mirrors_specs: arguments.mirror_specs,
     };
     let work = async { controller::run(arguments.cluster.connect().await?, settings).await };
     // The API server is the bottleneck, and handing work between threads costs more than the work.
     let outcome = super::block_in(&mut tokio::runtime::Builder::new_current_thread(), work);
     // Through the log, so that the last line has the same form as the rest.
-    outcome.map_or_else(
-        |error| {
-            tracing::error!(error = format!("{error:#}"), "stopping");
-            Answer::CannotTell
-        },
-        |()| Answer::Yes,
-    )
+    let Err(error) = outcome else { return Answer::Yes };
+    tracing::error!(error = format!("{error:#}"), "stopping");
+    Answer::CannotTell
 }
 
 fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
@@ -262,10 +256,8 @@ mod tests {
         let arguments = parse("--kueue-config=/absent.yaml --zap-log-level=2").unwrap();
         assert_eq!(arguments.admission_taint_key, "kueue.x-k8s.io/kueue-admission");
         assert_eq!((arguments.log_level, arguments.leader_elect), (Level::INFO, true));
-        assert_eq!(
-            (arguments.health_addr[1].to_string(), arguments.metrics_addr[0].port()),
-            ("0.0.0.0:8081".into(), 8080)
-        );
+        assert_eq!(arguments.health_addr[1].to_string(), "0.0.0.0:8081");
+        assert_eq!(arguments.metrics_addr[0].port(), 8080);
         assert!(!parse("--leader-elect=false").unwrap().leader_elect);
     }
 

@@ -8,7 +8,7 @@ use super::{
     Answer,
     flags::{ClusterFlags, ControllerFlags},
     observer::Observer,
-    output::{print, tell},
+    output::{note, print, yaml_document},
 };
 use crate::{
     api::{self, kinds::Kind},
@@ -35,7 +35,7 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
     let cluster =
         cluster.map(|it| (it.kind, observer.namespace_of(it), Selector::labels(it.label)));
     let unfinished = Selector::fields("status.phase!=Succeeded,status.phase!=Failed".into());
-    let mut text = document(&export::settings(&observer.settings))?;
+    let mut text = yaml_document(&export::settings(&observer.settings))?;
     for (kind, namespace, selector) in cluster.chain([(Kind::Pod, String::new(), unfinished)]) {
         let reduce = |object: &DynamicObject| {
             let (metadata, is_pod) = (&object.metadata, kind == Kind::Pod);
@@ -43,35 +43,21 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
             let order =
                 is_pod.then(|| (metadata.creation_timestamp.clone(), api::version(metadata)));
             let is_kept = !is_pod || metadata.deletion_timestamp.is_none();
-            Ok(is_kept.then(|| (order, document(&export::reduced(kind, kueue, object)))))
+            Ok(is_kept.then(|| (order, yaml_document(&export::reduced(kind, kueue, object)))))
         };
         let listed = observer.load_list(kind, &namespace, &selector, reduce).await?;
         let mut found: Vec<_> = listed.into_iter().flatten().flatten().collect();
         found.sort_by(|a, b| a.0.cmp(&b.0));
         text += &found.into_iter().map(|it| it.1).collect::<Result<String>>()?;
     }
-    let workloads = observer
-        .list(
-            DataSource::Workloads,
-            Kind::Workload,
-            "",
-            &Selector::default(),
-            api::workload::decode,
-        )
-        .await;
+    let (all, decode) = (Selector::default(), api::workload::decode);
+    let workloads = observer.list(DataSource::Workloads, Kind::Workload, "", &all, decode).await;
     let foreign =
         workloads.iter().filter(|it| it.holds_quota() && !it.marked && it.group.is_none()).count();
     if foreign > 0 {
-        tell(
-            "note",
-            &format!(
-                "the quota of Workloads that are not Tollgate's is left out; there are {foreign}"
-            ),
-        );
+        note(&format!(
+            "the quota of Workloads that are not Tollgate's is left out; there are {foreign}"
+        ));
     }
     print(&text).map(|()| Answer::Yes)
-}
-
-fn document(object: &serde_json::Value) -> Result<String> {
-    Ok(format!("---\n{}", serde_saphyr::to_string(object)?))
 }

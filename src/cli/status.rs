@@ -11,7 +11,7 @@ use super::{
     Answer,
     flags::{ClusterFlags, Output, namespace},
     observer::Observer,
-    output::{json, offer, tell},
+    output::{json, note, offer},
     page::{Page, Tone},
 };
 use crate::{
@@ -74,7 +74,7 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
                 }
             }
             Err(error) if shown.is_empty() => return Err(error),
-            Err(error) => tell("note", &format!("{error:#}")),
+            Err(error) => note(&format!("{error:#}")),
         }
         tokio::time::sleep(PERIOD.max(started.elapsed().min(PERIOD) * REST_PER_LOOK)).await;
     }
@@ -90,23 +90,13 @@ async fn look(arguments: &Arguments) -> Result<(Status, Option<String>)> {
     observer.read(Kind::LocalQueue).await;
     let pods = observer.labelled_pods().await;
     let Observer { view, namespace, .. } = observer;
-    if [DataSource::ClusterQueues, DataSource::LocalQueues, DataSource::Pods]
-        .iter()
-        .all(|it| !view.sees(&[*it]))
-    {
-        bail!(
-            "cannot list queues or pods in namespace {namespace}: {}",
-            view.unseen[&DataSource::Pods]
-        );
+    let sources = [DataSource::ClusterQueues, DataSource::LocalQueues, DataSource::Pods];
+    if sources.iter().all(|it| view.unseen.contains_key(it)) {
+        let why = &view.unseen[&DataSource::Pods];
+        bail!("cannot list queues or pods in namespace {namespace}: {why}");
     }
     let scope = (!arguments.all_namespaces).then_some(namespace);
     Ok((status(&view, &pods, scope.as_deref()), scope))
-}
-
-type Row = Vec<(Tone, String)>;
-
-fn heading(titles: &str) -> Row {
-    titles.split(' ').map(|it| (Tone::Faint, it.into())).collect()
 }
 
 fn plain(value: impl ToString) -> (Tone, String) {
@@ -142,38 +132,33 @@ fn state(state: QueueState) -> (Tone, String) {
 fn cluster_queue(page: &mut Page, queue: &ClusterQueueStatus) {
     let Pods { waiting, running, held, held_by_reason, .. } = &queue.pods;
     let oldest = oldest(&queue.pods).map(|it| format!(", oldest wait {it}")).unwrap_or_default();
-    page.paragraph(
-        Tone::Strong,
-        &format!(
-            "ClusterQueue {}: {running} running, {waiting} waiting, {held} held{oldest}",
-            queue.name
-        ),
-    );
+    let counts = format!("{running} running, {waiting} waiting, {held} held{oldest}");
+    page.paragraph(Tone::Strong, &format!("ClusterQueue {}: {counts}", queue.name));
     if queue.state != QueueState::Active {
         let why = queue.message.as_deref().unwrap_or("no admitter has said that it is active");
-        page.row(&[(Tone::Bad, &format!("  {:?}: ", queue.state))], Tone::Plain, why);
+        page.labelled(Tone::Bad, &format!("  {:?}: ", queue.state), why);
     }
     if *held > 0 {
         let reasons: Vec<_> =
             held_by_reason.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
-        page.row(&[(Tone::Doubtful, "  Held: ")], Tone::Plain, &reasons.join(", "));
+        page.labelled(Tone::Doubtful, "  Held: ", &reasons.join(", "));
     }
-    let mut rows = vec![heading("FLAVOR RUNNING RESOURCE USED QUOTA ")];
+    let mut rows = Vec::new();
     for flavor in &queue.flavors {
         for (index, resource) in flavor.resources.iter().enumerate() {
             let once = |text: String| plain(if index == 0 { text } else { String::new() });
-            let quota = resource.quota.unwrap_or_default();
+
             rows.push(vec![
                 once(flavor.name.clone()),
                 once(flavor.running.to_string()),
                 plain(&resource.name),
                 plain(resource.used),
-                plain(quota),
+                plain(resource.quota.unwrap_or_default()),
                 bar(resource),
             ]);
         }
     }
-    page.table(2, &rows);
+    page.table(2, &["FLAVOR", "RUNNING", "RESOURCE", "USED", "QUOTA", ""], rows);
 }
 
 /// It looks empty or full only if it is.
@@ -190,13 +175,9 @@ fn bar(resource: &Resource) -> (Tone, String) {
 
 fn local_queues(page: &mut Page, queues: &[LocalQueueStatus], with_namespaces: bool) {
     let row = |queue: &LocalQueueStatus| {
-        let (pods, name) = (&queue.pods, &queue.name);
+        let LocalQueueStatus { namespace, name, pods, .. } = queue;
         vec![
-            plain(if with_namespaces {
-                format!("{}/{name}", queue.namespace)
-            } else {
-                name.clone()
-            }),
+            plain(if with_namespaces { format!("{namespace}/{name}") } else { name.clone() }),
             plain(queue.cluster_queue.as_deref().unwrap_or("-")),
             state(queue.state),
             plain(pods.running),
@@ -205,6 +186,6 @@ fn local_queues(page: &mut Page, queues: &[LocalQueueStatus], with_namespaces: b
             plain(oldest(pods).unwrap_or("-".into())),
         ]
     };
-    let heading = heading("LOCALQUEUE CLUSTERQUEUE STATE RUNNING WAITING HELD OLDEST");
-    page.table(0, &Vec::from_iter([heading].into_iter().chain(queues.iter().map(row))));
+    let heading = ["LOCALQUEUE", "CLUSTERQUEUE", "STATE", "RUNNING", "WAITING", "HELD", "OLDEST"];
+    page.table(0, &heading, queues.iter().map(row));
 }

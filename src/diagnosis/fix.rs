@@ -1,7 +1,7 @@
 //! What to do about a finding.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::View;
 use crate::{
@@ -62,7 +62,7 @@ impl View {
         self.command("tollgate", &Vec::from_iter(words.iter().copied().chain(flags)))
     }
 
-    pub fn kubectl(&self, words: &[&str]) -> String {
+    fn kubectl(&self, words: &[&str]) -> String {
         self.command("kubectl", words)
     }
 
@@ -76,18 +76,27 @@ impl View {
         self.kubectl(&[&["taint", "nodes"], &names[..], &[taint, "--overwrite"]].concat())
     }
 
+    /// A fix that is one kubectl command.
+    pub fn fix(&self, summary: impl Into<String>, words: &[&str]) -> Fix {
+        Fix::new(summary).running(self.kubectl(words))
+    }
+
+    pub fn run_doctor(&self, summary: &str) -> Fix {
+        Fix::new(summary).running(self.tollgate(&["doctor"]))
+    }
+
+    pub fn edit_queue(&self, summary: impl Into<String>, cluster_queue: &str) -> Fix {
+        self.fix(summary, &["edit", "clusterqueue", cluster_queue])
+    }
+
     pub fn split_class(&self, nodes: &[&Node]) -> Fix {
-        let taint = format!(
-            "{}={}:NoSchedule",
-            self.policy.admission_taint_key,
-            unused_class(self.snapshot())
-        );
-        Fix::new("Give the unlike nodes a class of their own").running(self.taint(nodes, &taint))
+        let (key, class) = (&self.policy.admission_taint_key, unused_class(self.snapshot()));
+        let command = self.taint(nodes, &format!("{key}={class}:NoSchedule"));
+        Fix::new("Give the unlike nodes a class of their own").running(command)
     }
 
     pub fn resume(&self, target: &[&str]) -> Fix {
-        Fix::new("Resume it")
-            .running(self.patch(target, serde_json::json!({"spec": {"stopPolicy": "None"}})))
+        Fix::new("Resume it").running(self.patch(target, json!({"spec": {"stopPolicy": "None"}})))
     }
 }
 

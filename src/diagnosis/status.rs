@@ -85,9 +85,9 @@ fn is_running(pod: &Pod) -> bool {
 
 impl Pods {
     fn of(pods: &[&Pod]) -> Self {
-        let mut counts =
-            Self { running: pods.iter().filter(|it| is_running(it)).count(), ..Self::default() };
+        let mut counts = Self::default();
         for pod in pods {
+            counts.running += usize::from(is_running(pod));
             match pod_state(pod) {
                 ("waiting", _) => counts.waiting += 1,
                 ("held", reason) => {
@@ -105,19 +105,16 @@ impl Pods {
 
 /// ClusterQueues are always shown whole. `namespace` chooses the LocalQueues.
 pub fn status(view: &View, pods: &[Pod], namespace: Option<&str>) -> Status {
-    let mut by_queue: BTreeMap<_, Vec<&Pod>> = view
-        .cluster
-        .local_queues
-        .values()
-        .map(|it| ((it.namespace.as_str(), it.name.as_str()), vec![]))
-        .collect();
+    let queues = view.cluster.local_queues.values();
+    let mut by_queue: BTreeMap<_, Vec<&Pod>> =
+        queues.map(|it| ((&it.namespace, &it.name), vec![])).collect();
     for pod in pods.iter().filter(|it| pod_state(it).0 != "finished") {
         if let Some(queue) = &pod.queue {
             by_queue.entry((&pod.id.namespace, queue)).or_default().push(pod);
         }
     }
     let whole = |queue: &ClusterQueue| {
-        let leads_here = |(namespace, name): &(&str, &str)| {
+        let leads_here = |(namespace, name): &(&String, &String)| {
             view.cluster.route(namespace, name).is_ok_and(|it| it.1.name == queue.name)
         };
         let pods: Vec<_> =
@@ -127,9 +124,7 @@ pub fn status(view: &View, pods: &[Pod], namespace: Option<&str>) -> Status {
     let shown = by_queue.iter().filter(|((own, _), _)| namespace.is_none_or(|it| it == *own));
     Status {
         cluster_queues: view.cluster.cluster_queues.values().map(whole).collect(),
-        local_queues: shown
-            .map(|((namespace, name), pods)| local_queue(view, namespace, name, pods))
-            .collect(),
+        local_queues: shown.map(|(key, pods)| local_queue(view, key.0, key.1, pods)).collect(),
         unseen: view.blind_spots(),
     }
 }
@@ -177,11 +172,9 @@ fn local_queue(view: &View, namespace: &str, name: &str, pods: &[&Pod]) -> Local
     let key = namespaced(namespace, name);
     let queue = view.cluster.local_queues.get(&key);
     let flavors = usage(view, &key).into_iter().flatten().map(|(name, used)| {
-        flavor(
-            name,
-            pods,
-            used.iter().map(|(name, &used)| Resource { name: name.clone(), used, quota: None }),
-        )
+        let resource =
+            |(name, &used): (&String, _)| Resource { name: name.clone(), used, quota: None };
+        flavor(name, pods, used.iter().map(resource))
     });
     LocalQueueStatus {
         namespace: namespace.into(),

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::{
     admission::Member,
-    compat::{FeatureIndex, SpecIndex},
-    model::{Cluster, Exemption, Node, Pod, QueueReport, Workload},
+    compat::{FeatureIndex, ImageChecker, SpecIndex, Verdict},
+    model::{Cluster, ClusterQueue, Exemption, Flavor, Node, Pod, QueueReport, Workload},
     placement::{ClusterSnapshot, Memo, Policy},
 };
 
@@ -145,12 +145,8 @@ impl View {
     }
 
     pub fn snapshot(&self) -> ClusterSnapshot<'_> {
-        ClusterSnapshot {
-            cluster: &self.cluster,
-            features: &self.features,
-            policy: &self.policy,
-            memo: &self.memo,
-        }
+        let Self { cluster, features, policy, memo, .. } = self;
+        ClusterSnapshot { cluster, features, policy, memo }
     }
 
     pub fn sees(&self, sources: &[DataSource]) -> bool {
@@ -167,14 +163,12 @@ impl View {
 
     /// The one that stands for the pod, if any does.
     pub fn workload_of(&self, pod: &Pod) -> Option<&Arc<Workload>> {
-        let names_it = |it: &&Arc<Workload>| {
-            it.pod.as_ref() == Some(&pod.id)
-                || it.group_members().is_some_and(|it| it.holders().any(|it| *it == pod.id))
+        let names_pod = |workload: &&Arc<Workload>| {
+            let mut members = workload.group_members().into_iter().flat_map(|it| it.holders());
+            workload.pod.as_ref() == Some(&pod.id) || members.any(|it| *it == pod.id)
         };
-        self.workloads
-            .iter()
-            .filter(names_it)
-            .max_by_key(|it| (pod.is_released_by(it), it.holds_quota()))
+        let own = self.workloads.iter().filter(names_pod);
+        own.max_by_key(|it| (pod.is_released_by(it), it.holds_quota()))
     }
 
     /// Whether Kueue has gated a lone pod, and made no Workload for it.
@@ -193,9 +187,17 @@ impl View {
 
     /// The value of the node's admission taint, if it has that.
     pub fn class_of<'a>(&self, node: &'a Node) -> Option<&'a str> {
-        node.permanent_taints()
-            .find(|it| it.key == self.policy.admission_taint_key)
-            .map(|it| it.value.as_str())
+        let key = &self.policy.admission_taint_key;
+        node.permanent_taints().find(|it| it.key == *key).map(|it| it.value.as_str())
+    }
+
+    /// Empty if the queue or one of its flavors is missing.
+    pub fn flavors_of(&self, queue: Option<&ClusterQueue>) -> Vec<&Flavor> {
+        queue.and_then(|it| self.cluster.flavors_of(it).ok()).unwrap_or_default()
+    }
+
+    pub fn verdict(&self, checker: &ImageChecker<'_>, node: &Node) -> Verdict {
+        checker.verdict(&node.labels, self.features.of(&node.name))
     }
 }
 
@@ -204,10 +206,7 @@ impl View {
     /// With everything in sight, a minute after the epoch.
     pub fn of(cluster: Cluster) -> Self {
         let policy = ClusterSnapshot::of(&cluster).policy.clone();
-        Self {
-            cluster,
-            leader: Leader::Present,
-            ..Self::new(policy, crate::model::fixtures::at(60))
-        }
+        let now = crate::model::fixtures::at(60);
+        Self { cluster, leader: Leader::Present, ..Self::new(policy, now) }
     }
 }

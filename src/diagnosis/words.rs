@@ -13,8 +13,12 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 
 /// `a, b, c, d and 7 more`
 pub fn some<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    first_few(MOST_NAMES, names)
+}
+
+pub fn first_few<T: AsRef<str>>(most: usize, names: impl IntoIterator<Item = T>) -> String {
     let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(MOST_NAMES).map(|it| it.as_ref().to_owned()).collect();
+    let shown: Vec<_> = names.by_ref().take(most).map(|it| it.as_ref().to_owned()).collect();
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -41,10 +45,8 @@ mod tests {
 
     #[test]
     fn only_a_close_name_is_offered() {
-        for (name, expected) in
-            [("usr-queue", Some("user-queue")), ("User_Queue", Some("user-queue")), ("gpu", None)]
-        {
-            assert_eq!(nearest(name, ["batch", "user-queue"]), expected);
-        }
+        let offered =
+            ["usr-queue", "User_Queue", "gpu"].map(|it| nearest(it, ["batch", "user-queue"]));
+        assert_eq!(offered, [Some("user-queue"), Some("user-queue"), None]);
     }
 }

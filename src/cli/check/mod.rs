@@ -15,7 +15,7 @@ use super::{
     Answer,
     flags::{ClusterFlags, ControllerFlags, Output, RegistryFlags},
     observer::Observer,
-    output::{json, print, printable, tell},
+    output::{note, printable},
 };
 use crate::{
     api::{
@@ -57,10 +57,9 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
     let mut nodes = Nodes::default();
     for path in &features {
         let file = path.display();
-        for kind in
-            nodes.read(&super::read(path)?).map_err(|it| anyhow!("cannot read {file}: {it}"))?
-        {
-            tell("note", &format!("ignoring objects of kind {kind:?} in {file}"));
+        let ignored = nodes.read(&super::read(path)?);
+        for kind in ignored.map_err(|it| anyhow!("cannot read {file}: {it}"))? {
+            note(&format!("ignoring objects of kind {kind:?} in {file}"));
         }
     }
     super::block_on(async {
@@ -77,10 +76,7 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
     })?;
 
     let report = Report::new(&image, &nodes);
-    print(&match output {
-        Output::Text => printable(&report.to_string()),
-        Output::Json => json(&report)?,
-    })?;
+    output.print(&report, || printable(&report.to_string()))?;
     Ok(match report.verdict {
         Verdict::Compatible => Answer::Yes,
         Verdict::Incompatible => Answer::No,
@@ -104,22 +100,21 @@ async fn from_cluster(
     image: &mut Image,
     registries: &mut registry::RegistrySettings,
 ) -> Result<Nodes> {
-    let mut observer = Observer::without_kueue(flags, None)
-        .await
-        .context("give --features to check without a cluster")?;
+    let connected = Observer::without_kueue(flags, None).await;
+    let mut observer = connected.context("give --features to check without a cluster")?;
     observer.read_settings(&ControllerFlags::default()).await;
     observer.inherit_registries(registries);
     observer.load(Kind::Node, "").await?;
     ensure!(!observer.view.cluster.nodes.is_empty(), "the cluster has no nodes");
     observer.load(Kind::NodeFeature, "").await?;
     if !observer.view.has_nfd {
-        tell("note", "Node Feature Discovery is not installed");
+        note("Node Feature Discovery is not installed");
     }
     if !image.name.is_empty() {
         observer.load(Kind::ConfigMap, "").await?;
         image.specs.extend(observer.view.specs.image(&image.name, None).specs);
         if observer.settings.unchecked_images().cover(&spellings(&image.name)) {
-            tell("note", "the controller's --skip-image-check lets this image go to any node");
+            note("the controller's --skip-image-check lets this image go to any node");
         }
     }
     let nodes = observer.view.cluster.nodes.into_iter();

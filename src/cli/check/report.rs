@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::{
     api::files::Nodes,
-    compat::{CheckResult, Image, ImageChecker, MatchResult, RuleReport, Verdict},
+    compat::{Check, Finding, Image, ImageChecker, RuleReport, Verdict},
+    diagnosis::first_few,
 };
 
 const MOST_NODES_NAMED: usize = 5;
@@ -34,11 +35,8 @@ impl<'a> Report<'a> {
         let judge = ImageChecker::new(slice::from_ref(image));
         let describe = |(name, labels): (&'a String, _)| {
             let checks = judge.checks(image, labels, nodes.features.of(name));
-            NodeReport {
-                name,
-                verdict: checks.iter().map(|it| it.verdict).max().unwrap_or(Verdict::Compatible),
-                checks,
-            }
+            let worst = checks.iter().map(|it| it.verdict).max();
+            NodeReport { name, verdict: worst.unwrap_or(Verdict::Compatible), checks }
         };
         let nodes: Vec<_> = nodes.labels.iter().map(describe).collect();
         Self {
@@ -75,16 +73,11 @@ impl fmt::Display for Report<'_> {
         }
         let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
         for node in &self.nodes {
-            groups
-                .entry((node.verdict, node.to_string()))
-                .or_default()
-                .push(node.name.escape_debug().to_string());
+            let name = node.name.escape_debug().to_string();
+            groups.entry((node.verdict, node.to_string())).or_default().push(name);
         }
         for ((verdict, body), names) in groups {
-            let shown = names[..names.len().min(MOST_NODES_NAMED)].join(", ");
-            let more = names.len().saturating_sub(MOST_NODES_NAMED);
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            writeln!(f, "{verdict:?}: {shown}{more}\n{body}")?;
+            writeln!(f, "{verdict:?}: {}\n{body}", first_few(MOST_NODES_NAMED, names))?;
         }
         let [yes, unknown, no] = [Verdict::Compatible, Verdict::Unknown, Verdict::Incompatible]
             .map(|verdict| self.nodes.iter().filter(|it| it.verdict == verdict).count());

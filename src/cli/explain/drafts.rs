@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use super::{Subject, look_up, mates_of, residents};
 use crate::{
     api::{self, kinds::Kind, manifests},
-    cli::{flags, observer::Observer, output::tell, read_at_most},
+    cli::{flags, observer::Observer, output::note, read_at_most},
     diagnosis::{
         DataSource,
         explain::{self, Explanation},
     },
     disk,
-    model::{PodId, is_object_name},
+    model::{Pod, PodId, Workload, is_object_name},
     registry,
 };
 
@@ -31,7 +31,7 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
         let (pods, others) = manifests::pods(&read_at_most(path, MOST_FILE_BYTES)?)
             .map_err(|it| anyhow!("cannot read {file}: {it}"))?;
         for kind in others {
-            tell("note", &format!("ignoring objects of kind {kind:?} in {file}"));
+            note(&format!("ignoring objects of kind {kind:?} in {file}"));
         }
         for own in pods.iter().filter_map(|it| it["metadata"]["namespace"].as_str()) {
             flags::namespace(own)
@@ -72,10 +72,8 @@ pub async fn forecast(
         if !observer.view.cluster.namespaces.contains_key(&id.namespace) {
             observer.read_namespace(&id.namespace).await;
         }
-        match rehearse(observer, draft, &id)
-            .await
-            .with_context(|| format!("cannot read pod {}", id.name))?
-        {
+        let outcome = rehearse(observer, draft, &id).await;
+        match outcome.with_context(|| format!("cannot read pod {}", id.name))? {
             Ok(subject) => subjects.push(subject),
             Err(why) => refusals.push((index, id, why)),
         }
@@ -99,14 +97,12 @@ pub async fn forecast(
     for subject in &subjects {
         let (pod, group) = (&subject.member.pod, subject.member.pod.group_id());
         let all = subjects.iter().map(|it| &it.member).chain(&others);
-        let mates: Vec<_> = all
-            .filter(|it| group.is_some() && it.pod.group_id() == group && it.pod.id != pod.id)
-            .cloned()
-            .collect();
+        let is_mate = |it: &Pod| group.is_some() && it.group_id() == group && it.id != pod.id;
+        let mates: Vec<_> = all.filter(|it| is_mate(&it.pod)).cloned().collect();
         // Each member of a group is told about the same Workload.
-        view.workloads.retain(|it| {
-            !(it.name.is_empty() && it.group.iter().any(|it| Some(&it.group) == group.as_ref()))
-        });
+        let is_of_group =
+            |it: &Workload| it.group.iter().any(|own| Some(&own.group) == group.as_ref());
+        view.workloads.retain(|it| !(it.name.is_empty() && is_of_group(it)));
         let (explanation, submitted) =
             explain::forecast(view, subject.inquiry(&mates, &residents, &[]));
         view.workloads.extend(submitted.map(Arc::new));
@@ -131,7 +127,7 @@ async fn rehearse(
     draft["metadata"]["managedFields"] = Value::Null;
     let mut outcome = pods.dry_run(draft.clone()).await;
     if outcome.as_ref().is_err_and(|it| it.is_duplicate()) {
-        tell("note", &format!("pod {id} exists, so this is about another like it"));
+        note(&format!("pod {id} exists, so this is about another like it"));
         let mut twin = draft.clone();
         (twin["metadata"]["name"], twin["metadata"]["generateName"]) =
             (Value::Null, json!("twin-"));
@@ -162,13 +158,10 @@ async fn with_defaults(observer: &mut Observer<'_>, mut draft: Value) -> Result<
         spec["schedulerName"] = json!("default-scheduler");
     }
     if let Some(name) = spec["priorityClassName"].as_str().filter(|it| is_object_name(it)) {
-        let class = observer
-            .kubernetes
-            .object(Kind::PriorityClass, "", name)
-            .read(api::queue::decode_priority_class)
-            .await;
-        spec["priority"] =
-            json!(observer.seen(DataSource::PriorityClasses, class).flatten().unwrap_or_default());
+        let decode = api::queue::decode_priority_class;
+        let priority =
+            observer.get(DataSource::PriorityClasses, Kind::PriorityClass, name, decode).await;
+        spec["priority"] = json!(priority.unwrap_or_default());
     }
     Ok(serde_json::from_value(draft)?)
 }

@@ -65,8 +65,7 @@ struct Subject {
 
 impl Subject {
     fn decode(object: &DynamicObject) -> Decoded<Self> {
-        let member = Member { pod: Arc::new(api::pod::decode(object)?), ..Member::default() };
-        Ok(Self { member, labels: object.labels().clone() })
+        Ok(Self { member: member(api::pod::decode(object)?), labels: object.labels().clone() })
     }
 
     fn inquiry<'a>(
@@ -114,9 +113,8 @@ async fn existing(
     let mut events = Vec::new();
     if found.as_ref().is_none_or(|it| it.member.pod.deletion_due.is_some()) {
         let about = Selector::fields(format!("involvedObject.kind=Pod,involvedObject.name={name}"));
-        events = observer
-            .list(DataSource::Events, Kind::Event, &namespace, &about, api::event::decode)
-            .await;
+        let decode = api::event::decode;
+        events = observer.list(DataSource::Events, Kind::Event, &namespace, &about, decode).await;
     }
     let Some(mut subject) = found else {
         let id = PodId { namespace, name: name.into(), uid: String::new() };
@@ -145,9 +143,9 @@ async fn existing(
 
 async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
     let PodId { namespace, name, .. } = id;
-    let others = observer
-        .list(DataSource::Pods, Kind::Pod, namespace, &Selector::default(), |it| Ok(it.name_any()))
-        .await;
+    let all = Selector::default();
+    let others =
+        observer.list(DataSource::Pods, Kind::Pod, namespace, &all, |it| Ok(it.name_any())).await;
     let events = if observer.view.sees(&[DataSource::Events]) {
         "no Event says what became of one"
     } else {
@@ -162,10 +160,13 @@ async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
 async fn mates_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
     let Some(group) = pod.group_id() else { return vec![] };
     let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
-    let all = observer
-        .list(DataSource::Pods, Kind::Pod, &group.namespace, &selector, Subject::decode)
-        .await;
-    all.into_iter().map(|it| it.member).filter(|it| it.pod.id.name != pod.id.name).collect()
+    let pods =
+        observer.list(DataSource::Pods, Kind::Pod, &group.namespace, &selector, api::pod::decode);
+    pods.await.into_iter().filter(|it| it.id.name != pod.id.name).map(member).collect()
+}
+
+fn member(pod: Pod) -> Member {
+    Member { pod: Arc::new(pod), ..Member::default() }
 }
 
 /// Fills in their images, and reads node features if any of those has a spec.
@@ -195,11 +196,8 @@ async fn look_up(
 async fn residents(observer: &mut Observer<'_>) -> Residents {
     let mut by_node = Residents::new();
     if observer.view.sees(&[DataSource::Nodes]) {
-        let running =
-            Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
-        for pod in
-            observer.list_widely(DataSource::Pods, Kind::Pod, &running, api::pod::decode).await
-        {
+        let running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+        for pod in observer.pods(Selector::fields(running.into())).await {
             by_node.entry(pod.node.clone().unwrap_or_default()).or_default().push(pod);
         }
     }

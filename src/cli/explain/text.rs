@@ -38,10 +38,8 @@ fn add(page: &mut Page, explanation: &Explanation) {
     }
     if !explanation.fixes.is_empty() {
         page.gap();
-        page.paragraph(
-            Tone::Strong,
-            if explanation.fixes.len() == 1 { "To fix:" } else { "To fix, one of:" },
-        );
+        let title = if explanation.fixes.len() == 1 { "To fix:" } else { "To fix, one of:" };
+        page.paragraph(Tone::Strong, title);
         page.fixes(2, &explanation.fixes);
     }
 }

@@ -42,18 +42,14 @@ impl<'a> Loggers<'a> {
                 Destination::Stdout | Destination::Stderr => Sink::Stderr,
                 Destination::File(path) => {
                     spare(path)?;
-                    Sink::File(
-                        File::create(path)
-                            .with_context(|| format!("cannot write {}", path.display()))?,
-                    )
+                    let context = || format!("cannot write {}", path.display());
+                    Sink::File(File::create(path).with_context(context)?)
                 }
             };
             Ok((sink, *format))
         };
-        Ok(Self {
-            config,
-            sinks: config.iter().flat_map(|it| &it.loggers).map(open).collect::<Result<_>>()?,
-        })
+        let sinks = config.iter().flat_map(|it| &it.loggers).map(open).collect::<Result<_>>()?;
+        Ok(Self { config, sinks })
     }
 
     pub fn is_quiet(&self) -> bool {

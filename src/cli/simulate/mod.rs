@@ -16,7 +16,7 @@ use self::loggers::Loggers;
 use super::{
     Answer,
     flags::Output,
-    output::{print, print_json, tell},
+    output::{note, print, print_json},
     page::{Page, Tone},
 };
 use crate::{
@@ -73,10 +73,8 @@ struct Comparison<'a> {
 
 fn scenarios(arguments: &Arguments, config: Option<&Config>) -> Result<Vec<Scenario>> {
     let machines = config.map(|it| it.machines.clone()).unwrap_or_default();
-    let mut base = arguments
-        .filename
-        .iter()
-        .try_fold(Scenario { machines, ..Scenario::default() }, Scenario::with_path)?;
+    let empty = Scenario { machines, ..Scenario::default() };
+    let mut base = arguments.filename.iter().try_fold(empty, Scenario::with_path)?;
     if let Some(run_for) = &arguments.run_for {
         let settings = serde_json::json!({"apiVersion": names::SIMULATION_VERSION, "kind": "Simulation", "spec": {"runFor": run_for}});
         base = base.with_text("--run-for", &settings.to_string());
@@ -96,34 +94,27 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         sources.chain(config.iter().map(|it| &*it.path)).flat_map(Path::canonicalize).collect();
     drop(scenarios);
     let spare = |path: &Path| {
-        ensure!(
-            !path.canonicalize().is_ok_and(|it| inputs.contains(&it)),
-            "{} is an input, and would be overwritten",
-            path.display()
-        );
+        let is_input = path.canonicalize().is_ok_and(|it| inputs.contains(&it));
+        ensure!(!is_input, "{} is an input, and would be overwritten", path.display());
         Ok(())
     };
     arguments.report.as_deref().map(spare).transpose()?;
     let mut loggers = Loggers::open(config.as_ref(), arguments.output, spare)?;
-    config.iter().flat_map(|it| &it.notes).for_each(|it| tell("note", it));
+    config.iter().flat_map(|it| &it.notes).for_each(|it| note(it));
 
     let watcher =
         progress::watch(simulators.iter().map(Simulator::handle).collect(), loggers.is_quiet());
-    let mut is_cancelled = loggers.follow(&mut simulators[0], arguments.until)?;
-    for simulator in &mut simulators {
-        if !is_cancelled {
-            is_cancelled = Ending::Cancelled
-                == match arguments.until {
-                    Some(time) => simulator.run_until(Duration::from_millis(time)),
-                    None => simulator.run(),
-                };
-        }
-    }
+    let run = |simulator: &mut Simulator| match arguments.until {
+        Some(time) => simulator.run_until(Duration::from_millis(time)),
+        None => simulator.run(),
+    };
+    let is_cancelled = loggers.follow(&mut simulators[0], arguments.until)?
+        || simulators.iter_mut().any(|it| run(it) == Ending::Cancelled);
     drop(watcher);
 
     let reports: Vec<_> = simulators.iter_mut().map(Simulator::report).collect();
     let notes = std::collections::BTreeSet::from_iter(reports.iter().flat_map(Report::notes));
-    notes.into_iter().for_each(|it| tell("note", it));
+    notes.into_iter().for_each(|it| note(it));
     match (arguments.output, &reports[..]) {
         (Output::Text, _) if loggers.has_json_on_stdout() => super::output::aside(&text(&reports)),
         (Output::Text, _) => print(&text(&reports))?,
@@ -152,22 +143,16 @@ fn text(reports: &[Report<'_>]) -> String {
     for table in all.into_iter().filter(|it| !it.rows.is_empty()) {
         page.gap();
         page.paragraph(Tone::Strong, table.title);
-        let heading = table.heading.iter().map(|it| (Tone::Faint, it.to_string())).collect();
-        let rows =
-            table.rows.into_iter().map(|row| row.into_iter().map(|it| (Tone::Plain, it)).collect());
-        page.table(2, &Vec::from_iter([heading].into_iter().chain(rows)));
+        let plain = |row: Vec<String>| row.into_iter().map(|it| (Tone::Plain, it)).collect();
+        page.table(2, &table.heading, table.rows.into_iter().map(plain));
     }
     for (report, name) in reports.iter().zip(names).filter(|it| !it.0.summary.stuck.is_empty()) {
         page.gap();
-        let title = if report.summary.is_finished {
-            "Pods that never ran"
-        } else {
-            "Pods that have not run"
-        };
-        page.row(&[(Tone::Strong, name)], Tone::Bad, title);
-        tables::reasons(&report.summary)
-            .iter()
-            .for_each(|it| page.row(&[(Tone::Plain, "  - ")], Tone::Plain, it));
+        let ran = if report.summary.is_finished { "never ran" } else { "have not run" };
+        page.row(&[(Tone::Strong, name)], Tone::Bad, &format!("Pods that {ran}"));
+        for reason in tables::reasons(&report.summary) {
+            page.labelled(Tone::Plain, "  - ", &reason);
+        }
     }
     page.into_text()
 }

@@ -3,7 +3,7 @@
 use super::{Finding, Probes, Severity};
 use crate::{
     diagnosis::{DataSource, Fix, View, view::KUEUES_TURN, words::some},
-    model::namespaced,
+    model::{QueueReport, namespaced},
 };
 
 /// Each of these switches the pod webhook on, but not the pod controller.
@@ -11,24 +11,14 @@ const IMPLYING_PODS: [&str; 3] =
     ["deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"];
 
 pub fn admitter(view: &View, probes: &Probes) -> Vec<Finding> {
-    let embedded = Fix::new("Install Kueue, or use Tollgate's own admitter")
-        .running(view.kubectl(&["apply", "-k", "config/embedded"]));
-    let kueues_pods = Fix::new("Look at Kueue's controller").running(view.kubectl(&[
-        "get",
-        "pods",
-        "-n",
-        "kueue-system",
-    ]));
-    let ignored: Vec<_> = view
-        .cluster
-        .cluster_queues
-        .keys()
-        .filter(|name| {
-            view.reports
-                .get(*name)
-                .is_some_and(|it| !it.has_active_condition && view.now > it.created + KUEUES_TURN)
-        })
-        .collect();
+    let install = ["apply", "-k", "config/embedded"];
+    let embedded = view.fix("Install Kueue, or use Tollgate's own admitter", &install);
+    let kueues_pods =
+        view.fix("Look at Kueue's controller", &["get", "pods", "-n", "kueue-system"]);
+    let is_ignored = |it: &QueueReport| !it.is_heeded && view.now > it.created + KUEUES_TURN;
+    let queues = view.cluster.cluster_queues.keys();
+    let ignored: Vec<_> =
+        queues.filter(|it| view.reports.get(*it).is_some_and(is_ignored)).collect();
     let (summary, fix) = if !view.has_queueing_api {
         ("Kueue is not installed, so no pod can be admitted".into(), embedded)
     } else if (probes.has_embedded_crds, view.is_embedded) == (Some(true), Some(false)) {
@@ -49,13 +39,10 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
     let edit = |summary: &str| {
         let (name, namespace) = configuration
             .map_or(("kueue-manager-config", "kueue-system"), |it| (&it.name, &it.namespace));
-        Fix::new(format!("{summary}, and restart Kueue")).running(view.kubectl(&[
-            "edit",
-            "configmap",
-            name,
-            "-n",
-            namespace,
-        ]))
+        view.fix(
+            format!("{summary}, and restart Kueue"),
+            &["edit", "configmap", name, "-n", namespace],
+        )
     };
     let mut findings = Vec::new();
     if let Some(sign) = half_disabled(view, probes) {
@@ -65,12 +52,10 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
         let fix = edit(
             "Take deployment, statefulset and LeaderWorkerSet out of integrations.frameworks too",
         );
+        let removal = serde_json::json!({"metadata": {"finalizers": null}});
         let stranded =
             Fix::new("Then create each such pod again. To delete it, remove Kueue's finalizer")
-                .running(view.patch(
-                    &["pod", "POD", "-n", "NAMESPACE"],
-                    serde_json::json!({"metadata": {"finalizers": null}}),
-                ));
+                .running(view.patch(&["pod", "POD", "-n", "NAMESPACE"], removal));
         findings.push(Severity::Fault.of(summary, [fix, stranded]));
     } else if probes.claims_labelled_pods {
         let summary = "Kueue's pod integration takes the pods labelled kueue.x-k8s.io/queue-name. They get no image check, and no tolerations from Tollgate";
@@ -87,11 +72,9 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
             "In namespace {namespace}, Kueue's pod integration also takes the pods labelled tollgate.dev/queue"
         );
         let fix = if view.cluster.local_queues.contains_key(&namespaced(namespace, "default")) {
-            let delete = view.kubectl(&["delete", "localqueue", "default", "-n", namespace]);
-            Fix::new(
-                "A LocalQueue called default does that. Create it under another name, and then",
-            )
-            .running(delete)
+            let advice =
+                "A LocalQueue called default does that. Create it under another name, and then";
+            view.fix(advice, &["delete", "localqueue", "default", "-n", namespace])
         } else {
             edit("Turn manageJobsWithoutQueueName off")
         };

@@ -65,12 +65,8 @@ impl Diagnosis {
 
 impl Severity {
     fn of(self, summary: impl Into<String>, fixes: impl IntoIterator<Item = Fix>) -> Finding {
-        Finding {
-            check: "",
-            severity: self,
-            summary: summary.into(),
-            fixes: fixes.into_iter().collect(),
-        }
+        let (summary, fixes) = (summary.into(), Vec::from_iter(fixes));
+        Finding { check: "", severity: self, summary, fixes }
     }
 }
 
@@ -164,12 +160,8 @@ const CHECKS: [Check; 12] = [
 pub fn examine(view: &View, probes: &Probes) -> Diagnosis {
     let mut findings = Vec::new();
     for check in CHECKS {
-        let hidden: Vec<_> = check
-            .needs
-            .iter()
-            .filter(|it| !view.sees(&[**it]))
-            .map(|it| it.description())
-            .collect();
+        let unseen = check.needs.iter().filter(|it| view.unseen.contains_key(it));
+        let hidden: Vec<_> = unseen.map(|it| it.description()).collect();
         let mut found = if hidden.is_empty() {
             (check.run)(view, probes)
         } else {

@@ -29,20 +29,17 @@ pub fn untainted(view: &View, probes: &Probes) -> Vec<Finding> {
     let taint = format!("{key}:NoSchedule");
     let bare: Vec<_> = all.iter().copied().filter(|it| !it.has_taint(key)).collect();
     if !bare.is_empty() {
+        let names = names(&bare);
         let summary = format!(
-            "Job node {} lacks the taint {key}, so a pod without the gate can start there without admission",
-            names(&bare)
+            "Job node {names} lacks the taint {key}, so a pod without the gate can start there without admission"
         );
         let fix =
             Fix::new("Taint them, in their pool's template too").running(view.taint(&bare, &taint));
         vec![probes.without_taints().of(summary, [fix])]
     } else if all.is_empty() && !in_use(view).is_empty() {
-        let fix = Fix::new("Label and taint your job nodes, unless their pools are scaled to zero")
-            .running(view.kubectl(&["taint", "nodes", "NODE", &taint]));
-        vec![
-            Severity::Advice
-                .of("No node has the admission taint, or the labels of a flavor", [fix]),
-        ]
+        let summary = "No node has the admission taint, or the labels of a flavor";
+        let advice = "Label and taint your job nodes, unless their pools are scaled to zero";
+        vec![Severity::Advice.of(summary, [view.fix(advice, &["taint", "nodes", "NODE", &taint])])]
     } else {
         vec![]
     }
@@ -74,9 +71,8 @@ pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
         let explain = view.tollgate(&["explain", &pod.id.name, "-n", &pod.id.namespace]);
         let summary =
             format!("Pod {} is held, as only some nodes of a class can run its images", pod.id);
-        findings.push(
-            Severity::Fault.of(summary, [Fix::new("See which to split off").running(explain)]),
-        );
+        let fix = Fix::new("See which to split off").running(explain);
+        findings.push(Severity::Fault.of(summary, [fix]));
     }
     findings
 }
@@ -88,10 +84,9 @@ fn first_difference<'a>(
 ) -> Option<(String, Vec<&'a Node>, Vec<&'a Node>)> {
     let split = |what: String, kind: &dyn Fn(&Node) -> Option<String>| {
         let mut kinds = BTreeMap::<_, Vec<_>>::new();
-        nodes
-            .iter()
-            .filter_map(|&it| Some((kind(it)?, it)))
-            .for_each(|(kind, it)| kinds.entry(kind).or_default().push(it));
+        for (kind, node) in nodes.iter().filter_map(|&it| Some((kind(it)?, it))) {
+            kinds.entry(kind).or_default().push(node);
+        }
         let mut kinds: Vec<_> = kinds.into_values().collect();
         kinds.sort_by_key(Vec::len);
         let many = kinds.pop()?;
@@ -101,17 +96,14 @@ fn first_difference<'a>(
     let by_spec = view.specs.iter().filter_map(|binding| {
         let image = [Image { specs: vec![binding.spec.clone()], ..Image::default() }];
         let judge = ImageChecker::new(&image);
-        let verdict = |node: &Node| judge.verdict(&node.labels, view.features.of(&node.name));
-        let known = |node: &Node| {
-            Some(verdict(node)).filter(|it| *it != Verdict::Unknown).map(|it| format!("{it:?}"))
+        let known = |node: &Node| match view.verdict(&judge, node) {
+            Verdict::Unknown => None,
+            verdict => Some(format!("{verdict:?}")),
         };
         split(format!("whether it matches {}", binding.spec.origin), &known)
     });
-    ["kubernetes.io/os", "kubernetes.io/arch"]
-        .into_iter()
-        .filter_map(by_label)
-        .chain(by_spec)
-        .next()
+    let by_platform = ["kubernetes.io/os", "kubernetes.io/arch"].into_iter().filter_map(by_label);
+    by_platform.chain(by_spec).next()
 }
 
 pub fn features(view: &View, _: &Probes) -> Vec<Finding> {
@@ -119,19 +111,17 @@ pub fn features(view: &View, _: &Probes) -> Vec<Finding> {
     for named in view.specs.iter().map(|it| &it.spec) {
         if let Err(why) = &named.spec {
             let fix = Fix::new("Find the mistake").running("tollgate lint FILE".into());
-            findings.push(Severity::Fault.of(
-                format!("{} holds back the pods that it applies to: {why}", named.origin),
-                [fix],
-            ));
+            let summary = format!("{} holds back the pods that it applies to: {why}", named.origin);
+            findings.push(Severity::Fault.of(summary, [fix]));
         }
     }
     let silent: Vec<_> =
         job_nodes(view).into_iter().filter(|it| view.features.of(&it.name).is_none()).collect();
     if !view.has_nfd {
         let severity = if view.specs.is_empty() { Severity::Advice } else { Severity::Fault };
-        let install = view.kubectl(&["apply", "-k", "https://github.com/kubernetes-sigs/node-feature-discovery/deployment/overlays/default?ref=VERSION"]);
+        let install = view.fix("Install it",&["apply", "-k", "https://github.com/kubernetes-sigs/node-feature-discovery/deployment/overlays/default?ref=VERSION"]);
         let summary = "Node Feature Discovery is not installed, so platforms are checked and compatibility specs are not";
-        findings.push(severity.of(summary, [Fix::new("Install it").running(install)]));
+        findings.push(severity.of(summary, [install]));
     } else if !silent.is_empty() {
         let taint = &view.policy.admission_taint_key;
         let fix = Fix::new("See that --nfd-namespace is right, and that nfd-worker tolerates the job nodes' taints").writing("tolerations: [{operator: Exists}]");

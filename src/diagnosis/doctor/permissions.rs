@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Probes, Severity};
-use crate::diagnosis::{Fix, View};
+use super::{Finding, Probes, Severity, installation::install};
+use crate::{diagnosis::View, model::namespaced};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Permission {
@@ -48,18 +48,12 @@ const IF_EMBEDDED: [Rule; 2] = [
 
 pub fn needed_permissions(is_embedded: bool) -> Vec<Permission> {
     let everywhere = EVERYWHERE.iter().chain(IF_EMBEDDED.iter().filter(|_| is_embedded));
+    let rules = everywhere.map(|it| (false, it)).chain(AT_HOME.iter().map(|it| (true, it)));
     let mut all = Vec::new();
-    for (is_local, &(group, resources, name, verbs)) in
-        everywhere.map(|it| (false, it)).chain(AT_HOME.iter().map(|it| (true, it)))
-    {
+    for (is_local, &(group, resources, name, verbs)) in rules {
         for resource in resources.split(' ') {
-            all.extend(verbs.split(' ').map(|verb| Permission {
-                is_local,
-                group,
-                resource,
-                name,
-                verb,
-            }));
+            let permission = |verb| Permission { is_local, group, resource, name, verb };
+            all.extend(verbs.split(' ').map(permission));
         }
     }
     all
@@ -73,17 +67,10 @@ pub fn missing(view: &View, probes: &Probes) -> Vec<Finding> {
     }
     let denied: Vec<_> =
         verbs.iter().map(|(resource, verbs)| format!("{} {resource}", verbs.join("/"))).collect();
-    let summary = format!(
-        "ServiceAccount {}/{} may not {}",
-        probes.system_namespace,
-        probes.service_account,
-        denied.join(", ")
-    );
-    let apply = view.kubectl(&["apply", "-k", view.kustomization(probes)]);
-    vec![Severity::Fault.of(
-        summary,
-        [Fix::new("Install Tollgate's roles again, with your overlay, Helm or").running(apply)],
-    )]
+    let account = namespaced(&probes.system_namespace, &probes.service_account);
+    let summary = format!("ServiceAccount {account} may not {}", denied.join(", "));
+    let fix = install(view, probes, "Install Tollgate's roles again, with your overlay, Helm or");
+    vec![Severity::Fault.of(summary, [fix])]
 }
 
 #[cfg(test)]
@@ -103,25 +90,19 @@ mod tests {
     fn the_permissions_are_those_of_the_shipped_roles() {
         let each = |value: &Value| value.as_array().cloned().unwrap_or(vec![json!("")]);
         let roles = shipped("base/rbac.yaml").into_iter().filter(|it| it["rules"].is_array());
-        let mut rules: Vec<_> = roles
-            .flat_map(|role| {
-                each(&role["rules"]).into_iter().map(move |it| (role["kind"] == "Role", it))
-            })
-            .collect();
-        rules.extend(
-            each(&shipped("embedded/rbac-patch.yaml")[0])
-                .iter()
-                .map(|it| (false, it["value"].clone())),
-        );
+        let mut rules = Vec::new();
+        for role in roles {
+            rules.extend(each(&role["rules"]).into_iter().map(|it| (role["kind"] == "Role", it)));
+        }
+        let patches = each(&shipped("embedded/rbac-patch.yaml")[0]);
+        rules.extend(patches.iter().map(|it| (false, it["value"].clone())));
         let mut granted = BTreeSet::new();
         for (is_local, rule) in rules {
             let (group, name) = (&rule["apiGroups"][0], &each(&rule["resourceNames"])[0]);
             for resource in each(&rule["resources"]) {
-                granted.extend(
-                    each(&rule["verbs"])
-                        .iter()
-                        .map(|verb| json!([is_local, group, resource, name, verb]).to_string()),
-                );
+                for verb in each(&rule["verbs"]) {
+                    granted.insert(json!([is_local, group, resource, name, verb]).to_string());
+                }
             }
         }
         let spelt = |it: Permission| {

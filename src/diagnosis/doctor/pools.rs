@@ -1,10 +1,7 @@
 //! Whether each flavor's pool can grow, and whether Tollgate has been told.
 
 use super::{Finding, Probes, Severity, flavors::in_use};
-use crate::{
-    diagnosis::{Fix, View},
-    model::{Flavor, Node},
-};
+use crate::{diagnosis::View, model::Flavor};
 
 const ANNOTATION: &str = "tollgate.dev/fixed-pool";
 /// Karpenter labels its nodes. The Cluster Autoscaler leaves no mark on a node that is in use.
@@ -16,7 +13,7 @@ pub fn fixed_pools(view: &View, probes: &Probes) -> Vec<Finding> {
 
 fn finding(view: &View, probes: &Probes, flavor: &Flavor) -> Option<Finding> {
     let name = &flavor.name;
-    let nodes: Vec<&Node> =
+    let nodes: Vec<_> =
         view.cluster.nodes.values().filter(|it| flavor.includes(&it.labels)).collect();
     let is_autoscaled = nodes.iter().any(|it| it.labels.get(KARPENTER).is_some());
     let has_unplaced_pods = probes.pods.iter().any(|it| {
@@ -24,16 +21,11 @@ fn finding(view: &View, probes: &Probes, flavor: &Flavor) -> Option<Finding> {
     });
     let annotate = |summary: &str, value: &str| {
         let pair = format!("{ANNOTATION}={value}");
-        Fix::new(summary).running(view.kubectl(&[
-            "annotate",
-            "resourceflavor",
-            name,
-            &pair,
-            "--overwrite",
-        ]))
+        view.fix(summary, &["annotate", "resourceflavor", name, &pair, "--overwrite"])
     };
-    let fixed = || annotate("If no autoscaler adds nodes to it", "true");
-    let growing = || annotate("If one does", "false");
+    // Kueue counts the room on a topology-aware flavor's nodes itself.
+    let needs_annotation =
+        !flavor.topology_aware && !is_autoscaled && (nodes.len() > 1 || has_unplaced_pods);
     let (severity, summary) = match flavor.fixed_pool_annotation.as_deref().map(str::trim) {
         Some(_) if flavor.is_fixed_pool && (is_autoscaled || nodes.is_empty()) => {
             let sign =
@@ -41,27 +33,21 @@ fn finding(view: &View, probes: &Probes, flavor: &Flavor) -> Option<Finding> {
             let summary = format!(
                 "Flavor {name} is marked as a fixed pool, but {sign}. No autoscaler sees its pods' demand"
             );
-            return Some(
-                Severity::Advice.of(summary, [annotate("If it is meant to grow", "false")]),
-            );
+            let fix = annotate("If it is meant to grow", "false");
+            return Some(Severity::Advice.of(summary, [fix]));
         }
         Some(value) if !flavor.is_fixed_pool && !value.eq_ignore_ascii_case("false") => (
             Severity::Fault,
             format!("Flavor {name} has {ANNOTATION}={value:?}, which is neither true nor false"),
         ),
-        // Kueue counts the room on a topology-aware flavor's nodes itself.
-        None if !flavor.topology_aware
-            && !is_autoscaled
-            && (nodes.len() > 1 || has_unplaced_pods) =>
-        {
-            (
-                Severity::Advice,
-                format!(
-                    "Flavor {name} is taken to be a pool that can grow. A pod that fits no node's free room holds its quota, and is deleted when other work needs that"
-                ),
-            )
-        }
+        None if needs_annotation => (
+            Severity::Advice,
+            format!(
+                "Flavor {name} is taken to be a pool that can grow. A pod that fits no node's free room holds its quota, and is deleted when other work needs that"
+            ),
+        ),
         _ => return None,
     };
-    Some(severity.of(summary, [fixed(), growing()]))
+    let fixed = annotate("If no autoscaler adds nodes to it", "true");
+    Some(severity.of(summary, [fixed, annotate("If one does", "false")]))
 }

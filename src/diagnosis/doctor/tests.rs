@@ -4,12 +4,8 @@ use super::*;
 use crate::model::{QueueReport, fixtures::*};
 
 fn with_taints(taints: &str) -> View {
-    View::of(cluster().group("cpu=1", &[("spot", "tier=spot")]).node(
-        "s",
-        "amd64",
-        "tier=spot",
-        taints,
-    ))
+    let cluster = cluster().group("cpu=1", &[("spot", "tier=spot")]);
+    View::of(cluster.node("s", "amd64", "tier=spot", taints))
 }
 
 fn severities(view: &View, probes: &Probes, check: &str) -> Vec<Severity> {

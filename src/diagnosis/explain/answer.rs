@@ -129,13 +129,8 @@ impl Stop {
         summary: impl Into<String>,
     ) -> Box<Self> {
         let step = Step { step, state: State::Blocked, summary: summary.into(), details: vec![] };
-        Box::new(Self {
-            step,
-            runs: Outlook::No,
-            cause: cause.into(),
-            headline: headline.into(),
-            fixes: vec![],
-        })
+        let (cause, headline) = (cause.into(), headline.into());
+        Box::new(Self { step, runs: Outlook::No, cause, headline, fixes: vec![] })
     }
 
     pub fn details(mut self: Box<Self>, details: impl IntoIterator<Item = String>) -> Box<Self> {

@@ -61,9 +61,8 @@ impl Walk<'_> {
 
     /// How the pod bypasses the queue, if it does.
     pub(super) fn bypass(&self, workload: Option<&Arc<Workload>>) -> Option<Notice> {
-        let finding =
-            self.view.sees(&[DataSource::Workloads]).then(|| self.assess(workload).0.bypass);
-        finding.flatten().map(|it| it.notice)
+        let (own, _) = self.view.sees(&[DataSource::Workloads]).then(|| self.assess(workload))?;
+        own.bypass.map(|it| it.notice)
     }
 
     /// The pod's own part, and the rest.

@@ -83,10 +83,7 @@ impl Walk<'_> {
                 (self.reconcile_input(Some(own)), |it: &Pod| it.id == self.pod.id);
             replacement(view.snapshot(), &input, is_own, pods, view.now)
         };
-        found
-            .into_iter()
-            .find(|it| it.victims.contains(&own.uid))
-            .or_else(for_a_spare)
-            .map(|it| it.beneficiary)
+        let of_own = found.into_iter().find(|it| it.victims.contains(&own.uid));
+        of_own.or_else(for_a_spare).map(|it| it.beneficiary)
     }
 }

@@ -1,6 +1,6 @@
 //! A pod that has finished, is being deleted or is gone.
 
-use super::{Explanation, Flow, Stage, Stop, Walk, cause};
+use super::{Explanation, Flow, Stage, Stop, Walk, cause, intake::WITHOUT_BYPASS};
 use crate::{
     admission::reason,
     diagnosis::{Fix, View, age},
@@ -21,9 +21,8 @@ fn deletion<'a>(
     events: impl Iterator<Item = &'a PodEvent>,
     now: &str,
 ) -> Option<Box<Stop>> {
-    let event = events
-        .filter(|it| reason::EVICTIONS.contains(&it.reason.as_str()))
-        .max_by_key(|it| it.time)?;
+    let evictions = events.filter(|it| reason::EVICTIONS.contains(&it.reason.as_str()));
+    let event = evictions.max_by_key(|it| it.time)?;
     let (what, fix) = match event.reason.as_str() {
         reason::PREEMPTED => (
             "was preempted",
@@ -33,12 +32,7 @@ fn deletion<'a>(
         reason::PLACEMENT_TIMEOUT => {
             ("was deleted for want of a node", Fix::new("Create it again once a node has room"))
         }
-        reason::BYPASSED => (
-            "was deleted for getting round its queue",
-            Fix::new(
-                "Create it again without nodeName, and without a toleration for the admission taint",
-            ),
-        ),
+        reason::BYPASSED => ("was deleted for getting round its queue", Fix::new(WITHOUT_BYPASS)),
         _ => ("was evicted", Fix::new("Create it again")),
     };
     let headline = format!("{what} {} ago, {now}", age(event.time, view.now));
@@ -51,29 +45,22 @@ impl Walk<'_> {
         let pod = self.pod;
         if pod.deletion_due.is_some() {
             let own = self.inquiry.events.iter().filter(|it| it.pod_uid == pod.id.uid);
-            let by_someone = || {
-                Stop::at(
-                    Stage::Pod,
-                    cause::DELETED,
-                    "is being deleted",
-                    "No Event says that Tollgate did it",
-                )
-            };
-            let stop = deletion(self.view, own, "and is stopping").unwrap_or_else(by_someone);
-            let finalizers = Fix::new("It should be gone by now. See whether a finalizer keeps it")
-                .running(self.on_pod("get", &["-o", "jsonpath={.metadata.finalizers}"]));
+            let stop = deletion(self.view, own, "and is stopping").unwrap_or_else(|| {
+                let summary = "No Event says that Tollgate did it";
+                Stop::at(Stage::Pod, cause::DELETED, "is being deleted", summary)
+            });
+            let advice = "It should be gone by now. See whether a finalizer keeps it";
+            let finalizers = self.on_pod(advice, "get", &["-o", "jsonpath={.metadata.finalizers}"]);
             return Err(stop.fixes((pod.deletion_due < Some(self.view.now)).then_some(finalizers)));
         }
         match pod.phase {
             Phase::Live => Ok(None),
             Phase::Succeeded => Ok(Some("has succeeded".into())),
-            Phase::Failed => Err(Stop::at(
-                Stage::Pod,
-                cause::FAILED,
-                "has failed",
-                "It holds no quota of its own any more",
-            )
-            .fix(Fix::new("See how it ended").running(self.on_pod("describe", &[])))),
+            Phase::Failed => {
+                let summary = "It holds no quota of its own any more";
+                let fix = self.on_pod("See how it ended", "describe", &[]);
+                Err(Stop::at(Stage::Pod, cause::FAILED, "has failed", summary).fix(fix))
+            }
         }
     }
 }

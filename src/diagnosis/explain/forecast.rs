@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Explanation, Flow, Forecast, Inquiry, Next, Stage, State, Stop, Walk, answer::Victim, cause,
+    Explanation, Flow, Forecast, Inquiry, Next, QuotaUse, Stage, Stop, Walk, answer::Victim, cause,
 };
 use crate::{
     admission::{Submission, reason},
@@ -11,7 +11,9 @@ use crate::{
         DataSource, Fix, Leader, View,
         words::{count, some},
     },
-    model::{ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, PodId, Template, Workload},
+    model::{
+        ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, Pod, PodId, Template, Workload,
+    },
     quota::{self, AdmissionForecast},
 };
 
@@ -41,19 +43,13 @@ impl<'a> Walk<'a> {
             let summary = format!("It sets nodeName to {node}, which gets round its queue");
             let fix = Fix::new("Choose the node with a selector in place of nodeName")
                 .writing("nodeSelector: {kubernetes.io/hostname: NODE}");
-            return Err(Stop::at(
-                Stage::Pod,
-                cause::BOUND_WITHOUT_ADMISSION,
-                "would be on a node without admission",
-                summary,
-            )
-            .fix(fix));
+            return Err(self.on_node_without_admission(Stage::Pod, summary).fix(fix));
         }
         let (queue, workload) = match self.up_to_quota(None)? {
-            (Some(queue), Next::Submit(submission, group_members))
+            (Some(queue), Next::Submit(new, members))
                 if view.sees(&[DataSource::OtherWorkloads]) =>
             {
-                (queue, &submitted.insert(self.workload_for(submission, group_members)).clone())
+                (queue, &submitted.insert(self.workload_for(new, members)).clone())
             }
             (_, Next::Waits(notice)) => return Err(self.held(&notice, None)),
             (_, Next::Other) if self.has_evidence() => {
@@ -61,10 +57,10 @@ impl<'a> Walk<'a> {
                 return Ok("would take a place in its group".into());
             }
             _ => {
-                return Err(unseen(
+                return unseen(
                     Stage::Quota,
                     "Its flavor and its wait depend on what you cannot see",
-                ));
+                );
             }
         };
         let foreseen = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
@@ -86,10 +82,8 @@ impl<'a> Walk<'a> {
             Next::Release(release) => release,
             Next::Waits(notice) => return Err(self.held(&notice, None)),
             _ => {
-                return Err(unseen(
-                    Stage::Admission,
-                    "Tollgate would judge the flavor again, and submit it anew",
-                ));
+                let why = "Tollgate would judge the flavor again, and submit it anew";
+                return unseen(Stage::Admission, why);
             }
         };
         let flavors: Vec<_> =
@@ -99,37 +93,32 @@ impl<'a> Walk<'a> {
             return Err(self.awaits_controller().headed("would wait for Tollgate"));
         }
         if !queue.admission_checks.is_empty() {
-            let summary = format!(
-                "ClusterQueue {} has admission checks, whose answers cannot be foreseen",
-                queue.name
+            let name = &queue.name;
+            let why = format!(
+                "ClusterQueue {name} has admission checks, whose answers cannot be foreseen"
             );
+            let headline = "would wait for an admission check";
             return Err(Stop::at(
                 Stage::Admission,
                 reason::ADMISSION_CHECKS_PENDING,
-                "would wait for an admission check",
-                summary,
+                headline,
+                why,
             ));
         }
-        self.pass(
-            Stage::Admission,
-            format!("It would be released to flavor {}", release.flavors.join(", ")),
-        );
-        self.detail(release.warnings.iter().map(|it| it.message.clone()).collect());
+        let names = release.flavors.join(", ");
+        self.pass(Stage::Admission, format!("It would be released to flavor {names}"));
+        self.detail(release.warnings.iter().map(|it| it.message.clone()));
         self.foresee_nodes(&release.applied_to(&pod.template), &flavors, &foreseen.victims)
     }
 
-    fn workload_for(
-        &self,
-        submission: Submission,
-        group_members: Option<GroupMembers>,
-    ) -> Workload {
+    fn workload_for(&self, submission: Submission, members: Option<GroupMembers>) -> Workload {
         let id = &self.pod.id;
         Workload {
             uid: format!("draft-{}", id.uid),
             // It joins the line behind every Workload that exists.
             version: u64::MAX,
             created: self.view.now,
-            ..submission.into_workload(id, group_members)
+            ..submission.into_workload(id, members)
         }
     }
 
@@ -149,38 +138,20 @@ impl<'a> Walk<'a> {
             Some(Forecast { waits: !foreseen.fits_now, preempts, ..Forecast::default() });
         if foreseen.fits_now {
             self.pass(Stage::Quota, "There is room now");
+            let given =
+                self.quota.iter().filter(|it| foreseen.admission.usage.contains_key(&it.flavor));
+            self.detail(Vec::from_iter(given.map(QuotaUse::describe)));
         } else {
-            self.add(
-                Stage::Quota,
-                State::Warning,
-                "It would preempt these, and wait for them to stop",
-            );
-            self.detail(foreseen.victims.iter().map(|it| it.description()).collect());
+            self.warn(Stage::Quota, "It would preempt these, and wait for them to stop");
+            self.detail(foreseen.victims.iter().map(|it| it.description()));
         }
-        let given = self
-            .quota
-            .iter()
-            .filter(|it| foreseen.fits_now && foreseen.admission.usage.contains_key(&it.flavor));
-        let describe = |it: &super::QuotaUse| {
-            format!(
-                "Flavor {}: it asks for {} {}, with {} of {} in use",
-                it.flavor, it.asked, it.resource, it.used, it.quota
-            )
-        };
-        self.detail(given.map(describe).collect());
 
-        let flavors = self.view.cluster.flavors_of(queue).unwrap_or_default();
+        let flavors = self.view.flavors_of(Some(queue));
         let ignored: Vec<_> =
             queue.unsupported.iter().chain(flavors.iter().flat_map(|it| &it.unsupported)).collect();
         if !ignored.is_empty() {
-            self.add(
-                Stage::Quota,
-                State::Warning,
-                format!(
-                    "Kueue may decide otherwise, as this forecast leaves out {}",
-                    some(ignored)
-                ),
-            );
+            let warning = "Kueue may decide otherwise, as this forecast leaves out";
+            self.warn(Stage::Quota, format!("{warning} {}", some(ignored)));
         }
     }
 
@@ -194,14 +165,10 @@ impl<'a> Walk<'a> {
         self.gates()?;
 
         if !view.sees(&[DataSource::Nodes]) {
-            return Err(unseen(
-                Stage::Nodes,
-                "Whether a node has room depends on what you cannot see",
-            ));
+            return unseen(Stage::Nodes, "Whether a node has room depends on what you cannot see");
         }
-        let results = self.filter_nodes(template, flavors, |it| {
-            !victims.iter().any(|victim| it.is_released_by(victim))
-        });
+        let stays = |pod: &Pod| !victims.iter().any(|it| pod.is_released_by(it));
+        let results = self.filter_nodes(template, flavors, stays);
         let mut names: Vec<_> = results.feasible.iter().map(|it| it.name.clone()).collect();
         names.retain(|it| pod.node.as_ref().is_none_or(|node| node == it));
         if names.is_empty() {
@@ -213,10 +180,8 @@ impl<'a> Walk<'a> {
             let outcome = pod.queue.as_ref().map(|_| outcome.into());
             return Err(self.no_node_fits("would fit no node", &results).details(outcome));
         }
-        self.pass(
-            Stage::Nodes,
-            format!("It fits {}: {}", count(names.len(), "node"), some(&names)),
-        );
+        let summary = format!("It fits {}: {}", count(names.len(), "node"), some(&names));
+        self.pass(Stage::Nodes, summary);
         self.forecast.iter_mut().for_each(|it| {
             it.nodes.clone_from(&names);
             it.waits &= pod.queue.is_some();
@@ -224,18 +189,16 @@ impl<'a> Walk<'a> {
         if pod.scheduler != DEFAULT_SCHEDULER && !view.snapshot().uses_extender(pod) {
             let summary =
                 format!("Whether a scheduler called {} is running cannot be seen", pod.scheduler);
-            return Err(unseen(Stage::Scheduler, &summary));
+            return unseen(Stage::Scheduler, &summary);
         }
+        let preempted = some(victims.iter().map(|it| it.description()));
         Ok(match victims {
             [] => "would run".into(),
-            _ => format!(
-                "would run, after preempting {}",
-                some(victims.iter().map(|it| it.description()))
-            ),
+            _ => format!("would run, after preempting {preempted}"),
         })
     }
 }
 
-fn unseen(stage: Stage, why: &str) -> Box<Stop> {
-    Stop::at(stage, cause::UNSEEN, "may or may not run", why).in_doubt()
+fn unseen(stage: Stage, why: &str) -> Flow<String> {
+    Err(Stop::at(stage, cause::UNSEEN, "may or may not run", why).in_doubt())
 }

@@ -8,7 +8,7 @@ use super::{Stage, Stop, Walk};
 use crate::{
     admission::reason,
     diagnosis::{Fix, nearest},
-    model::{ADMISSION_GATE, ClusterQueue, Notice, Workload},
+    model::{ADMISSION_GATE, Notice, Workload},
 };
 
 pub fn stage_of(notice: &Notice) -> Stage {
@@ -36,14 +36,6 @@ pub fn gate_it(why: &str) -> Fix {
 }
 
 impl Walk<'_> {
-    /// For a reason that comes before quota.
-    pub(super) fn held_in(&self, queue: Option<&ClusterQueue>, notice: &Notice) -> Box<Stop> {
-        match stage_of(notice) {
-            Stage::Images => self.held_by_images(queue, notice),
-            _ => self.held(notice, None),
-        }
-    }
-
     pub(super) fn held(&self, notice: &Notice, workload: Option<&Arc<Workload>>) -> Box<Stop> {
         let stage = stage_of(notice);
         let headline = match (stage, notice.reason.as_str()) {
@@ -62,60 +54,44 @@ impl Walk<'_> {
         let (view, pod, namespace) = (self.view, self.pod, self.pod.id.namespace.as_str());
         let group =
             pod.group.as_ref().map(|it| format!("kueue.x-k8s.io/pod-group-name={}", it.name));
-        let members =
-            view.kubectl(&["get", "pods", "-n", namespace, "-l", &group.unwrap_or_default()]);
-        let doctor = view.tollgate(&["doctor"]);
+        let members = ["get", "pods", "-n", namespace, "-l", &group.unwrap_or_default()];
         let fix = match (notice.reason.as_str(), workload) {
             (reason::ADMISSION_CHECKS_PENDING, Some(workload)) => {
                 let unready = workload.checks.iter().filter(|it| it.state != "Ready");
-                let describe = |name| view.kubectl(&["describe", "admissioncheck", name]);
-                return unready
-                    .map(|it| {
-                        Fix::new(format!("See which controller has to answer {}", it.name))
-                            .running(describe(&it.name))
-                    })
-                    .collect();
-            }
-            (reason::DEACTIVATED, Some(workload)) => {
-                Fix::new("Activate it again").running(view.patch(
-                    &["workload", &workload.name, "-n", namespace],
-                    json!({"spec": {"active": true}}),
-                ))
-            }
-            (reason::PRIORITY_CLASS_NOT_FOUND, _) => {
-                let classes = view.cluster.priority_classes.keys().map(String::as_str);
-                match nearest(pod.workload_priority_class.as_deref().unwrap_or_default(), classes) {
-                    Some(class) => self.set_label(
-                        format!("Use {class}"),
-                        "kueue.x-k8s.io/priority-class",
-                        class,
-                    ),
-                    None => Fix::new("Name one of these")
-                        .running(view.kubectl(&["get", "workloadpriorityclasses"])),
-                }
-            }
-            (reason::NO_ROOM, _) => {
-                Fix::new("Add a node that can hold it or, if one is large enough, wait. This shows what fills them")
-                    .running(view.kubectl(&["describe", "nodes"]))
-            }
-            (reason::GROUP_INCOMPLETE, _) => {
-                Fix::new("Create the other members. These exist").running(members)
-            }
-            (reason::INVALID_GROUP | reason::GROUP_MEMBER_HELD, _) => {
-                Fix::new("Mend or replace that member, among these").running(members)
-            }
-            (reason::SURPLUS_MEMBER, _) if !self.is_draft => {
-                Fix::new("Delete it").running(self.on_pod("delete", &[]))
-            }
-            (reason::NO_MATCHING_FLAVOR, _) if notice.message.contains(ADMISSION_GATE) => {
+                let describe = |name: &str| {
+        let summary = format!("See which controller has to answer {name}");
+        view.fix(summary, &["describe", "admissioncheck", name])
+    };
+    return unready.map(|it| describe(&it.name)).collect();
+}
+(reason::DEACTIVATED, Some(workload)) => {
+    let target = ["workload", &workload.name, "-n", namespace];
+    let activate = view.patch(&target, json!({"spec": {"active": true}}));
+    Fix::new("Activate it again").running(activate)
+}
+(reason::PRIORITY_CLASS_NOT_FOUND, _) => {
+    let classes = view.cluster.priority_classes.keys().map(String::as_str);
+    let key = "kueue.x-k8s.io/priority-class";
+    match nearest(pod.workload_priority_class.as_deref().unwrap_or_default(), classes) {
+        Some(class) => self.set_metadata(&format!("Use {class}"), "label", key, class),
+        None => view.fix("Name one of these", &["get", "workloadpriorityclasses"]),
+    }
+}
+(reason::NO_ROOM, _) => view.fix(
+    "Add a node that can hold it or, if one is large enough, wait. This shows what fills them",
+    &["describe", "nodes"],
+),
+(reason::GROUP_INCOMPLETE, _) => view.fix("Create the other members. These exist", &members),
+(reason::INVALID_GROUP | reason::GROUP_MEMBER_HELD, _) => view.fix("Mend or replace that member, among these", &members),
+(reason::SURPLUS_MEMBER, _) if !self.is_draft => self.on_pod("Delete it", "delete", &[]),
+(reason::NO_MATCHING_FLAVOR, _) if notice.message.contains(ADMISSION_GATE) => {
                 gate_it("Create it with the gate")
             }
             (reason::NO_MATCHING_FLAVOR, _) => {
-                Fix::new("Make its node selector, affinity and tolerations suit one of these")
-                    .running(view.kubectl(&["get", "resourceflavors", "-o", "yaml"]))
+                view.fix("Make its node selector, affinity and tolerations suit one of these", &["get", "resourceflavors", "-o", "yaml"])
             }
             (reason::CANNOT_STEER | reason::WRITE_REFUSED | reason::QUEUE_NOT_READY, _) => {
-                Fix::new("Have an administrator check the set-up").running(doctor)
+                view.run_doctor("Have an administrator check the set-up")
             }
             _ => return vec![],
         };

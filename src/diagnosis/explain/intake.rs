@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Flow, Stage, State, Stop, Walk, cause};
+use super::{Flow, Stage, Stop, Walk, cause};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest, words::some},
-    model::{ADMISSION_GATE, Exemption, Workload, condition},
+    model::{ADMISSION_GATE, Exemption, Node, Workload, condition},
 };
 
 pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
+pub const WITHOUT_BYPASS: &str =
+    "Create it again without nodeName, and without a toleration for the admission taint";
 
 fn resembles_a_queue_label(key: &str) -> bool {
     let name = key.rsplit('/').next().unwrap_or(key);
@@ -35,35 +37,26 @@ impl Walk<'_> {
         let summary = format!(
             "The kubelet of node {node} runs it from a file. No queue, scheduler or image check applies, and deleting it here does not stop it"
         );
-        Stop::at(Stage::Pod, cause::STATIC_POD, "is the mirror of a static pod", summary)
-            .fix(Fix::new(format!(
-                "To change or stop it, edit its manifest in the staticPodPath of node {node}"
-            )))
-            .harmless()
+        let advice =
+            format!("To change or stop it, edit its manifest in the staticPodPath of node {node}");
+        let headline = "is the mirror of a static pod";
+        Stop::at(Stage::Pod, cause::STATIC_POD, headline, summary).fix(Fix::new(advice)).harmless()
     }
 
     fn claimed(&self, by: Exemption) -> Box<Stop> {
-        let (pod, view) = (self.pod, self.view);
+        let (pod, view, labels) = (self.pod, self.view, self.inquiry.labels);
         let (headline, fix) = if by == Exemption::KueuePod {
-            let queue = self
-                .inquiry
-                .labels
-                .get("kueue.x-k8s.io/queue-name")
-                .map_or("QUEUE", String::as_str);
-            let fix = if self.inquiry.labels.contains_key(QUEUE_LABEL) {
-                Fix::new("Find out why Kueue takes pods that have Tollgate's label")
-                    .running(view.tollgate(&["doctor"]))
+            let queue = labels.get("kueue.x-k8s.io/queue-name").map_or("QUEUE", String::as_str);
+            let fix = if labels.contains_key(QUEUE_LABEL) {
+                view.run_doctor("Find out why Kueue takes pods that have Tollgate's label")
             } else {
                 Fix::new("For Tollgate to queue it, create it with this label in place of Kueue's")
                     .setting(QUEUE_LABEL, queue)
             };
             ("is claimed by Kueue's own pod integration", fix)
         } else {
-            let workloads = view.kubectl(&["get", "workloads", "-n", &pod.id.namespace]);
-            (
-                "belongs to a job that Kueue queues",
-                Fix::new("Look at that job's Workload").running(workloads),
-            )
+            let list = ["get", "workloads", "-n", &pod.id.namespace];
+            ("belongs to a job that Kueue queues", view.fix("Look at that job's Workload", &list))
         };
         let theirs = view.workload_of(pod).and_then(|it| it.condition(condition::QUOTA_RESERVED));
         let details = [
@@ -79,11 +72,9 @@ impl Walk<'_> {
         if pod.node.is_some() {
             stop.harmless()
         } else if !self.is_draft && view.sees(&[DataSource::Workloads]) && view.is_stranded(pod) {
-            stop.details([
-                "Kueue has made no Workload for it, so its pod integration may be half disabled"
-                    .into(),
-            ])
-            .fix(Fix::new("Have an administrator check that").running(view.tollgate(&["doctor"])))
+            let sign =
+                "Kueue has made no Workload for it, so its pod integration may be half disabled";
+            stop.details([sign.into()]).fix(view.run_doctor("Have an administrator check that"))
         } else {
             stop.fix(fix)
         }
@@ -92,37 +83,22 @@ impl Walk<'_> {
     fn unlabelled(&mut self) -> Flow {
         let (pod, view) = (self.pod, self.view);
         let key = &view.policy.admission_taint_key;
-        let on_job_node = pod
-            .node
-            .as_ref()
-            .and_then(|it| view.cluster.nodes.get(it))
-            .filter(|it| it.has_taint(key));
-        let (cause, headline, summary) = if let Some(node) = on_job_node {
+        let node = pod.node.as_ref().and_then(|it| view.cluster.nodes.get(it));
+        let no_label =
+            |why| Stop::at(Stage::Queue, cause::NO_QUEUE_LABEL, "has no queue label", why);
+        let stop = if let Some(Node { name, .. }) = node.filter(|it| it.has_taint(key)) {
             let summary = format!(
-                "It has no queue label, so no quota is charged for it, and node {} is a job node",
-                node.name
+                "It has no queue label, so no quota is charged for it, and node {name} is a job node"
             );
-            let headline = if self.is_draft {
-                "would be on a node without admission"
-            } else {
-                "is on a node without admission"
-            };
-            (cause::BOUND_WITHOUT_ADMISSION, headline, summary)
+            self.on_node_without_admission(Stage::Queue, summary)
         } else if pod.is_gated() {
-            let summary =
-                format!("Only admission through a queue removes its gate {ADMISSION_GATE}");
-            (cause::NO_QUEUE_LABEL, "has no queue label", summary)
+            no_label(format!("Only admission through a queue removes its gate {ADMISSION_GATE}"))
         } else if pod.node.is_none() && self.is_kept_out_by_admission() {
-            let summary = format!("Only pods that a queue has admitted get past the taint {key}");
-            (cause::NO_QUEUE_LABEL, "has no queue label", summary)
+            no_label(format!("Only pods that a queue has admitted get past the taint {key}"))
         } else {
-            let summary = "It has no queue label, so it is not queued and uses no quota";
-            self.add(Stage::Queue, State::Warning, summary);
-            if pod.node.is_none() && !view.sees(&[DataSource::Nodes]) {
-                self.detail(vec![format!(
-                    "If it is meant for job nodes, it needs the label {QUEUE_LABEL}"
-                )]);
-            }
+            self.warn(Stage::Queue, "It has no queue label, so it is not queued and uses no quota");
+            let hint = format!("If it is meant for job nodes, it needs the label {QUEUE_LABEL}");
+            self.detail((pod.node.is_none() && !view.sees(&[DataSource::Nodes])).then_some(hint));
             return Ok(());
         };
         let queues = self.local_queues();
@@ -134,19 +110,20 @@ impl Walk<'_> {
                 .then(|| format!("Its namespace has the LocalQueues {}", some(&queues))),
         ];
         let queue = wanted.or(queues.first().copied()).unwrap_or("QUEUE");
-        Err(Stop::at(Stage::Queue, cause, headline, summary)
-            .details(details.into_iter().flatten())
-            .fix(self.set_label("Label it with a queue", QUEUE_LABEL, queue)))
+        let fix = self.set_queue("Label it with a queue", queue);
+        Err(stop.details(details.into_iter().flatten()).fix(fix))
     }
 
     /// For a pod without a queue label, if nodes cannot be seen.
     pub(super) fn perhaps_label(&self) -> Option<Fix> {
         let queue = self.local_queues().first().copied().filter(|_| self.pod.queue.is_none())?;
-        Some(self.set_label(
-            "If it is meant for job nodes, label it with a queue",
-            QUEUE_LABEL,
-            queue,
-        ))
+        Some(self.set_queue("If it is meant for job nodes, label it with a queue", queue))
+    }
+
+    pub(super) fn on_node_without_admission(&self, stage: Stage, summary: String) -> Box<Stop> {
+        let is = if self.is_draft { "would be" } else { "is" };
+        let headline = format!("{is} on a node without admission");
+        Stop::at(stage, cause::BOUND_WITHOUT_ADMISSION, headline, summary)
     }
 
     pub(super) fn bound_without_admission(&self, workload: Option<&Arc<Workload>>) -> Box<Stop> {
@@ -164,29 +141,20 @@ impl Walk<'_> {
                 })
             }
             Some(reason::ADMISSION_LOST) | None => None,
-            Some(_) => Some(Fix::new(
-                "Create it again without nodeName, and without a toleration for the admission taint",
-            )),
+            Some(_) => Some(Fix::new(WITHOUT_BYPASS)),
         };
         let summary =
             found.map_or(format!("It is on node {node}, and holds no quota"), |it| it.message);
-        Stop::at(
-            Stage::Admission,
-            cause::BOUND_WITHOUT_ADMISSION,
-            "is on a node without admission",
-            summary,
-        )
-        .details(pod.waiting.iter().map(|it| it.message.clone()))
-        .fix(
-            Fix::new("Leave it in line, to be charged when there is room; or delete it")
-                .running(self.on_pod("delete", &[])),
-        )
-        .fixes(fix)
+        let advice = "Leave it in line, to be charged when there is room; or delete it";
+        self.on_node_without_admission(Stage::Admission, summary)
+            .details(pod.waiting.iter().map(|it| it.message.clone()))
+            .fix(self.on_pod(advice, "delete", &[]))
+            .fixes(fix)
     }
 
     pub(super) fn mention_bypass(&mut self, workload: Option<&Arc<Workload>>) {
         if let Some(found) = self.bypass(workload) {
-            self.add(Stage::Pod, State::Warning, found.message);
+            self.warn(Stage::Pod, found.message);
         }
     }
 }

@@ -25,7 +25,7 @@ use self::{
 };
 use super::{DataSource, Fix, Leader, View};
 use crate::{
-    admission::Member,
+    admission::{Member, reason},
     compat::Image,
     model::{ClusterQueue, Labels, Pod, PodEvent, Workload},
 };
@@ -65,15 +65,8 @@ pub fn explain(view: &View, inquiry: Inquiry<'_>) -> Explanation {
 
 impl<'a> Walk<'a> {
     fn new(view: &'a View, inquiry: Inquiry<'a>, is_draft: bool) -> Self {
-        Self {
-            view,
-            inquiry,
-            pod: inquiry.pod,
-            is_draft,
-            steps: vec![],
-            quota: vec![],
-            forecast: None,
-        }
+        let pod = inquiry.pod;
+        Self { view, inquiry, pod, is_draft, steps: vec![], quota: vec![], forecast: None }
     }
 
     /// Returns how the sentence about a pod that nothing blocks ends.
@@ -111,18 +104,13 @@ impl<'a> Walk<'a> {
     fn waiting(&mut self, workload: Option<&Arc<Workload>>) -> Flow {
         let (queue, next) = self.up_to_quota(workload)?;
         match (next, workload) {
-            (Next::Waits(notice), _) if notice.reason != crate::admission::reason::PENDING => {
+            (Next::Waits(notice), _) if notice.reason != reason::PENDING => {
                 Err(self.held(&notice, workload))
             }
             (_, Some(workload)) if !workload.holds_quota() && !workload.is_parked() => {
                 Err(self.short_of_quota(queue, workload))
             }
-            (Next::Waits(notice), None) => Err(Stop::at(
-                Stage::Quota,
-                cause::WAITING_FOR_QUOTA,
-                "is waiting for quota",
-                notice.message,
-            )),
+            (Next::Waits(notice), None) => Err(self.waits_for_quota(notice.message)),
             _ => Ok(()),
         }
     }
@@ -137,64 +125,68 @@ impl<'a> Walk<'a> {
         if let Next::Waits(notice) = &next
             && holds::stage_of(notice) < Stage::Quota
         {
-            return Err(self.held_in(queue, notice));
+            return Err(match holds::stage_of(notice) {
+                Stage::Images => self.held_by_images(queue, notice),
+                _ => self.held(notice, None),
+            });
         }
         self.images_pass(queue);
         Ok((queue, next))
     }
 
     fn awaits_controller(&self) -> Box<Stop> {
-        let doctor = Fix::new("Check the installation").running(self.view.tollgate(&["doctor"]));
-        let (cause, why) = match &self.view.leader {
-            Leader::Absent(why) => {
-                (cause::NO_CONTROLLER, format!("Tollgate is not running: {why}"))
-            }
-            _ => (
-                cause::AWAITING_CONTROLLER,
-                "Tollgate has yet to take the pod's next step, which normally takes under a second"
-                    .into(),
-            ),
+        let stop = |cause, why: &str| {
+            let doctor = self.view.run_doctor("Check the installation");
+            Stop::at(Stage::Controller, cause, "is waiting for Tollgate", why).fix(doctor)
         };
-        Stop::at(Stage::Controller, cause, "is waiting for Tollgate", why).fix(doctor)
+        if let Leader::Absent(why) = &self.view.leader {
+            return stop(cause::NO_CONTROLLER, &format!("Tollgate is not running: {why}"));
+        }
+        let why =
+            "Tollgate has yet to take the pod's next step, which normally takes under a second";
+        stop(cause::AWAITING_CONTROLLER, why)
     }
 
     fn pass(&mut self, stage: Stage, summary: impl Into<String>) {
         self.add(stage, State::Passed, summary);
     }
 
+    fn warn(&mut self, stage: Stage, summary: impl Into<String>) {
+        self.add(stage, State::Warning, summary);
+    }
+
     fn add(&mut self, step: Stage, state: State, summary: impl Into<String>) {
         self.steps.push(Step { step, state, summary: summary.into(), details: vec![] });
     }
 
-    fn detail(&mut self, details: Vec<String>) {
+    fn detail(&mut self, details: impl IntoIterator<Item = String>) {
         if let Some(step) = self.steps.last_mut() {
             step.details.extend(details);
         }
     }
 
-    /// A kubectl command about the pod itself.
-    fn on_pod(&self, verb: &str, more: &[&str]) -> String {
+    /// A fix that is a kubectl command about the pod itself.
+    fn on_pod(&self, summary: &str, verb: &str, more: &[&str]) -> Fix {
         let id = &self.pod.id;
-        self.view.kubectl(&[&[verb, "pod", &id.name, "-n", &id.namespace], more].concat())
+        self.view.fix(summary, &[&[verb, "pod", &id.name, "-n", &id.namespace], more].concat())
     }
 
     /// A command for a pod that exists, and a line of YAML for one that does not.
-    fn set_label(&self, summary: impl Into<String>, key: &str, value: &str) -> Fix {
-        self.set_metadata(Fix::new(summary), "label", key, value)
-    }
-
-    fn set_metadata(&self, fix: Fix, verb: &str, key: &str, value: &str) -> Fix {
+    fn set_metadata(&self, summary: &str, verb: &str, key: &str, value: &str) -> Fix {
         if self.is_draft {
-            fix.setting(key, value)
+            Fix::new(summary).setting(key, value)
         } else {
-            fix.running(self.on_pod(verb, &[&format!("{key}={value}"), "--overwrite"]))
+            self.on_pod(summary, verb, &[&format!("{key}={value}"), "--overwrite"])
         }
     }
 
+    fn set_queue(&self, summary: &str, queue: &str) -> Fix {
+        self.set_metadata(summary, "label", intake::QUEUE_LABEL, queue)
+    }
+
     fn conclude(self, end: Flow<String>) -> Explanation {
-        let mut explanation = Explanation::new(self.view, &self.pod.id, self.steps, end);
-        (explanation.quota, explanation.forecast) = (self.quota, self.forecast);
-        explanation
+        let Self { view, pod, steps, quota, forecast, .. } = self;
+        Explanation { quota, forecast, ..Explanation::new(view, &pod.id, steps, end) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! From a pod that needs no more admission to a node.
 
 use jiff::SignedDuration;
+use serde_json::json;
 
 use super::{Flow, Stage, Stop, Walk, cause};
 use crate::{
@@ -39,18 +40,7 @@ impl<'a> Walk<'a> {
         let since = pod.released_at.unwrap_or(pod.created);
         let is_default = pod.scheduler == DEFAULT_SCHEDULER;
         if pod.unschedulable.is_none() && (!is_default || view.now > since + SCHEDULERS_TURN) {
-            let summary = format!(
-                "No scheduler called {} has looked at it in {}",
-                pod.scheduler,
-                age(since, view.now)
-            );
-            return Err(Stop::at(
-                Stage::Scheduler,
-                cause::NO_SCHEDULER,
-                "names a scheduler that nothing serves",
-                summary,
-            )
-            .fixes(self.scheduler_fixes()));
+            return Err(self.no_scheduler(&age(since, view.now)));
         }
         let said = pod.unschedulable.iter().map(|it| format!("The scheduler says: {it}"));
         let headline = if pod.released_by.is_some() {
@@ -58,14 +48,10 @@ impl<'a> Walk<'a> {
         } else {
             "fits no node"
         };
+        let no_fit =
+            |summary: String| Stop::at(Stage::Nodes, cause::NO_NODE_FITS, headline, summary);
         if !view.sees(&[DataSource::Nodes]) && pod.unschedulable.is_some() {
-            return Err(Stop::at(
-                Stage::Nodes,
-                cause::NO_NODE_FITS,
-                headline,
-                said.collect::<String>(),
-            )
-            .fixes(self.perhaps_label()));
+            return Err(no_fit(said.collect()).fixes(self.perhaps_label()));
         }
         let flavors: Vec<_> =
             pod.released_towards.iter().flat_map(|it| view.cluster.flavor(it)).collect();
@@ -74,81 +60,58 @@ impl<'a> Walk<'a> {
             return Err(self.no_node_fits(headline, &results));
         }
         if pod.unschedulable.is_none() {
-            return Err(Stop::at(
-                Stage::Scheduler,
-                cause::AWAITING_SCHEDULER,
-                "is waiting for the scheduler",
-                "It has only just become the scheduler's turn",
-            ));
+            let headline = "is waiting for the scheduler";
+            let summary = "It has only just become the scheduler's turn";
+            return Err(Stop::at(Stage::Scheduler, cause::AWAITING_SCHEDULER, headline, summary));
         }
         let summary = format!(
             "By taints, selectors and the pods that you can see, it fits {}. Volumes, ports and pod affinity may not",
             some(results.feasible.iter().map(|it| &it.name))
         );
-        Err(Stop::at(Stage::Nodes, cause::NO_NODE_FITS, headline, summary)
-            .details(reasons(&results))
-            .details(said))
+        Err(no_fit(summary).details(reasons(&results)).details(said))
     }
 
     pub(super) fn gates(&mut self) -> Flow {
         let foreign: Vec<_> =
             self.pod.scheduling_gates.iter().filter(|it| *it != ADMISSION_GATE).collect();
         let Some(gate) = foreign.first() else { return Ok(()) };
+        let stop = |headline, why| Stop::at(Stage::Gates, cause::FOREIGN_GATE, headline, why);
+        let gates = some(&foreign);
         if self.is_draft {
-            let summary =
-                format!("Whoever owns the gate {} has to remove it first", some(&foreign));
-            return Err(Stop::at(
-                Stage::Gates,
-                cause::FOREIGN_GATE,
-                "would wait for another controller's gate",
-                summary,
-            ));
+            let why = format!("Whoever owns the gate {gates} has to remove it first");
+            return Err(stop("would wait for another controller's gate", why));
         }
-        let removal =
-            serde_json::json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": gate}]}});
-        let summary = format!(
-            "It has the scheduling gate {}, which is not Tollgate's to remove",
-            some(&foreign)
-        );
-        let fix = Fix::new("Wait for the gate's controller, or remove the gate")
-            .running(self.on_pod("patch", &["-p", &removal.to_string()]));
-        Err(Stop::at(
-            Stage::Gates,
-            cause::FOREIGN_GATE,
-            "is held by another controller's gate",
-            summary,
-        )
-        .fix(fix))
+        let removal = json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": gate}]}});
+        let why = format!("It has the scheduling gate {gates}, which is not Tollgate's to remove");
+        let advice = "Wait for the gate's controller, or remove the gate";
+        let fix = self.on_pod(advice, "patch", &["-p", &removal.to_string()]);
+        Err(stop("is held by another controller's gate", why).fix(fix))
     }
 
-    fn scheduler_fixes(&self) -> Vec<Fix> {
+    fn no_scheduler(&self, waited: &str) -> Box<Stop> {
         let (pod, view) = (self.pod, self.view);
         let results = self.filter_nodes(&pod.template, &[], |_| true);
         let node = results.feasible.first().map_or("NODE", |it| &it.name);
-        let mut fixes = Vec::new();
-        if pod.scheduler == "custom-scheduler" {
-            fixes.push(
-                Fix::new("Install Tollgate's second scheduler, from its repository")
-                    .running("make deploy IMAGE=TOLLGATE_IMAGE".into()),
-            );
-        }
-        if pod.scheduler != DEFAULT_SCHEDULER {
-            fixes.push(
-                Fix::new("Create the pod again, with").setting("schedulerName", DEFAULT_SCHEDULER),
-            );
-        }
+        let install = Fix::new("Install Tollgate's second scheduler, from its repository")
+            .running("make deploy IMAGE=TOLLGATE_IMAGE".into());
+        let rename =
+            Fix::new("Create the pod again, with").setting("schedulerName", DEFAULT_SCHEDULER);
         let bind = view.tollgate(&["bind", &pod.id.name, node, "-n", &pod.id.namespace]);
-        fixes.push(Fix::new("Place it by hand").running(bind));
-        fixes
+        let headline = "names a scheduler that nothing serves";
+        let summary = format!("No scheduler called {} has looked at it in {waited}", pod.scheduler);
+        Stop::at(Stage::Scheduler, cause::NO_SCHEDULER, headline, summary)
+            .fixes((pod.scheduler == "custom-scheduler").then_some(install))
+            .fixes((pod.scheduler != DEFAULT_SCHEDULER).then_some(rename))
+            .fix(Fix::new("Place it by hand").running(bind))
     }
 
     pub(super) fn no_node_fits(&self, headline: &str, results: &FilterResults<'_>) -> Box<Stop> {
-        let uncordon = results.first_rejected_by(FilterKind::Cordon).map(|node| {
-            Fix::new("Open a cordoned node").running(self.view.kubectl(&["uncordon", &node.name]))
-        });
+        let cordoned = results.first_rejected_by(FilterKind::Cordon);
+        let uncordon =
+            cordoned.map(|it| self.view.fix("Open a cordoned node", &["uncordon", &it.name]));
         let full = results.first_rejected_by(FilterKind::Resources).map(|node| {
-            Fix::new("Add a node, or make room. This shows what fills one")
-                .running(self.view.kubectl(&["describe", "node", &node.name]))
+            let advice = "Add a node, or make room. This shows what fills one";
+            self.view.fix(advice, &["describe", "node", &node.name])
         });
         let rules =
             Fix::new("Add a node that suits the pod, or change its selectors and tolerations");

@@ -1,6 +1,6 @@
 //! From a queue label to a ClusterQueue that can admit the pod.
 
-use super::{Flow, Stage, State, Stop, Walk, cause, intake::QUEUE_LABEL};
+use super::{Flow, Stage, State, Stop, Walk, cause};
 use crate::{
     diagnosis::{DataSource, Fix, nearest, words::some},
     model::{ClusterQueue, LocalQueue, StopPolicy, namespaced},
@@ -18,15 +18,11 @@ impl<'a> Walk<'a> {
         let (view, namespace) = (self.view, &self.pod.id.namespace);
         let name = self.pod.queue.as_deref().unwrap_or_default();
         if !view.has_queueing_api {
-            let fix = Fix::new("Install Kueue, or Tollgate's own admitter")
-                .running(view.kubectl(&["apply", "-k", "config/embedded"]));
-            return Err(Stop::at(
-                Stage::Queue,
-                cause::NO_SUCH_QUEUE,
-                "has no queue to wait in",
-                "The cluster does not serve Kueue's API",
-            )
-            .fix(fix));
+            let install = ["apply", "-k", "config/embedded"];
+            let summary = "The cluster does not serve Kueue's API";
+            let stop =
+                Stop::at(Stage::Queue, cause::NO_SUCH_QUEUE, "has no queue to wait in", summary);
+            return Err(stop.fix(view.fix("Install Kueue, or Tollgate's own admitter", &install)));
         }
         if !view.sees(&[DataSource::LocalQueues]) {
             self.add(Stage::Queue, State::Unknown, format!("It names LocalQueue {name}"));
@@ -38,14 +34,12 @@ impl<'a> Walk<'a> {
             let fix = view.resume(&["localqueue", name, "-n", namespace]);
             return Err(stopped("LocalQueue", name, local.stop_policy).fix(fix));
         }
-        let queue = view
-            .sees(&[DataSource::ClusterQueues])
-            .then(|| self.cluster_queue(local))
-            .transpose()?;
+        let is_visible = view.sees(&[DataSource::ClusterQueues]);
+        let queue = is_visible.then(|| self.cluster_queue(local)).transpose()?;
         if let Some(why) = view.inactive(&local.cluster_queue).or(view.inactive(&key)) {
-            let describe = view.kubectl(&["describe", "clusterqueue", &local.cluster_queue]);
-            return Err(inactive(why)
-                .fix(Fix::new("An administrator can see why, and mend it").running(describe)));
+            let describe = ["describe", "clusterqueue", &local.cluster_queue];
+            let fix = view.fix("An administrator can see why, and mend it", &describe);
+            return Err(inactive(why).fix(fix));
         }
         self.pass(Stage::Queue, format!("{name}, of ClusterQueue {}", local.cluster_queue));
         Ok(queue)
@@ -55,7 +49,7 @@ impl<'a> Walk<'a> {
         let (namespace, queues) = (&self.pod.id.namespace, self.local_queues());
         let close = nearest(name, queues.iter().copied());
         let fix = match close.or(queues.first().copied()) {
-            Some(queue) => self.set_label(format!("Use {queue}"), QUEUE_LABEL, queue),
+            Some(queue) => self.set_queue(&format!("Use {queue}"), queue),
             None => Fix::new(
                 "Have an administrator create a LocalQueue there, as in examples/queue.yaml",
             ),
@@ -72,45 +66,34 @@ impl<'a> Walk<'a> {
 
     fn cluster_queue(&self, local: &LocalQueue) -> Flow<&'a ClusterQueue> {
         let (view, name, namespace) = (self.view, local.cluster_queue.as_str(), &local.namespace);
-        let edit = |summary: &str| {
-            Fix::new(summary).running(view.kubectl(&["edit", "clusterqueue", name]))
-        };
+
         let (_, queue) = view.cluster.route(namespace, &local.name).map_err(|missing| {
             let close = nearest(name, view.cluster.cluster_queues.keys().map(String::as_str));
-            let point = close.map(|it| {
-                Fix::new("Create the LocalQueue again, with").setting("clusterQueue", it)
-            });
+            let again = Fix::new("Create the LocalQueue again, with");
+            let point = close.map(|it| again.setting("clusterQueue", it));
             inactive(&missing).fixes(point).fix(Fix::new(format!("Create ClusterQueue {name}")))
         })?;
         if queue.stop_policy != StopPolicy::None {
             return Err(stopped("ClusterQueue", name, queue.stop_policy)
                 .fix(view.resume(&["clusterqueue", name])));
         }
-        if let (true, Err(missing)) =
-            (view.sees(&[DataSource::ResourceFlavors]), view.cluster.flavors_of(queue))
+        if view.sees(&[DataSource::ResourceFlavors])
+            && let Err(missing) = view.cluster.flavors_of(queue)
         {
-            let why = format!("ClusterQueue {name} is inactive: {missing}");
-            return Err(inactive(&why).fix(edit("Create that flavor, or take it out of the queue")));
+            let fix = view.edit_queue("Create that flavor, or take it out of the queue", name);
+            return Err(inactive(&format!("ClusterQueue {name} is inactive: {missing}")).fix(fix));
         }
-        let labels = view.cluster.namespaces.get(namespace);
-        if queue
-            .namespace_selector
-            .as_ref()
-            .is_none_or(|it| labels.is_some_and(|labels| !it.matches(labels)))
-        {
+        let (selector, labels) =
+            (&queue.namespace_selector, view.cluster.namespaces.get(namespace));
+        if selector.as_ref().is_none_or(|it| labels.is_some_and(|labels| !it.matches(labels))) {
             let summary = format!(
                 "The namespaceSelector of ClusterQueue {name} does not select namespace {namespace}"
             );
-            return Err(Stop::at(
-                Stage::Queue,
-                cause::NAMESPACE_NOT_SELECTED,
-                "may not use its queue",
-                summary,
-            )
-            .fix(
-                edit("Change the selector. This one selects every namespace")
-                    .writing("namespaceSelector: {}"),
-            ));
+            let fix =
+                view.edit_queue("Change the selector. This one selects every namespace", name);
+            let headline = "may not use its queue";
+            return Err(Stop::at(Stage::Queue, cause::NAMESPACE_NOT_SELECTED, headline, summary)
+                .fix(fix.writing("namespaceSelector: {}")));
         }
         Ok(queue)
     }

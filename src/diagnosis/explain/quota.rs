@@ -5,41 +5,46 @@ use std::cmp::Reverse;
 use super::{QuotaUse, Stage, Stop, Walk, cause};
 use crate::{
     diagnosis::{DataSource, Fix, age, words::some},
-    model::{Amounts, ClusterQueue, PreemptionPolicy, Workload, add_to, condition, eviction},
+    model::{
+        Amounts, ClusterQueue, PreemptionPolicy, Quantity, Workload, add_to, condition, eviction,
+    },
     quota::{self, Ledger},
 };
 
+impl QuotaUse {
+    fn request(&self) -> String {
+        format!("Flavor {}: it asks for {} {}", self.flavor, self.asked, self.resource)
+    }
+
+    pub(super) fn describe(&self) -> String {
+        format!("{}, with {} of {} in use", self.request(), self.used, self.quota)
+    }
+}
+
 impl Walk<'_> {
+    pub(super) fn waits_for_quota(&self, summary: String) -> Box<Stop> {
+        let headline = if self.is_draft { "would wait for quota" } else { "is waiting for quota" };
+        Stop::at(Stage::Quota, cause::WAITING_FOR_QUOTA, headline, summary)
+    }
+
     pub(super) fn short_of_quota(
         &mut self,
         queue: Option<&ClusterQueue>,
         workload: &Workload,
     ) -> Box<Stop> {
-        let said = workload
-            .condition(condition::QUOTA_RESERVED)
-            .filter(|it| !it.holds() && !it.message.is_empty());
-        let said = said.map(|it| format!("The admitter says: {}", it.message));
-        let headline = if self.is_draft { "would wait for quota" } else { "is waiting for quota" };
+        let refusal = workload.condition(condition::QUOTA_RESERVED).filter(|it| !it.holds());
+        let said = refusal.map(|it| &it.message).filter(|it| !it.is_empty());
+        let said = said.map(|it| format!("The admitter says: {it}"));
         let Some(queue) = queue else {
-            let asked = workload
-                .requests()
-                .into_iter()
-                .map(|(resource, amount)| format!("{amount} {resource}"));
+            let asked = workload.requests().into_iter().map(|(name, it)| format!("{it} {name}"));
             let ours = self.view.all_workloads().into_iter().filter(|it| {
                 it.holds_quota() && it.queue == workload.queue && it.namespace == workload.namespace
             });
-            let ours: Vec<_> = ours.map(Workload::description).collect();
-            return Stop::at(
-                Stage::Quota,
-                cause::WAITING_FOR_QUOTA,
-                headline,
-                format!("It asks for {}", some(asked)),
-            )
-            .details(
-                (!ours.is_empty())
-                    .then(|| format!("In this namespace, quota is held by {}", some(ours))),
-            )
-            .details(said);
+            let ours = some(ours.map(Workload::description));
+            let holders =
+                (!ours.is_empty()).then(|| format!("In this namespace, quota is held by {ours}"));
+            let stop = self.waits_for_quota(format!("It asks for {}", some(asked)));
+            return stop.details(holders).details(said);
         };
         self.quota = self.uses(queue, workload);
         if let Some(stop) = self.beyond_quota(queue, workload) {
@@ -55,15 +60,10 @@ impl Walk<'_> {
         let cohort = queue.cohort.is_some().then(|| {
             "The queue can also borrow from its cohort, and these figures leave that out".into()
         });
-        Stop::at(
-            Stage::Quota,
-            cause::WAITING_FOR_QUOTA,
-            headline,
-            self.place_in_line(queue, workload),
-        )
-        .details(short.iter().map(|it| self.shortage(queue, it)).chain(cohort))
-        .details(said.filter(|_| short.is_empty() || self.involves_preemption(workload)))
-        .fixes(raise.into_iter().chain(outrank))
+        self.waits_for_quota(self.place_in_line(queue, workload))
+            .details(short.iter().map(|it| self.shortage(queue, it)).chain(cohort))
+            .details(said.filter(|_| short.is_empty() || self.involves_preemption(workload)))
+            .fixes(raise.into_iter().chain(outrank))
     }
 
     /// Whether it has preempted others or has been preempted, which the figures do not show.
@@ -84,23 +84,18 @@ impl Walk<'_> {
         let mut uses = Vec::new();
         for quota in queue.quotas() {
             let (flavor, mut asked) = (view.cluster.flavors.get(&quota.flavor), Amounts::new());
-            let open = workload
-                .pod_sets
-                .iter()
-                .filter(|set| flavor.is_none_or(|it| it.mismatch(&set.template).is_none()));
-            open.for_each(|set| add_to(&mut asked, &queue.demand(&set.template, set.remaining())));
+            for set in &workload.pod_sets {
+                if flavor.is_none_or(|it| it.mismatch(&set.template).is_none()) {
+                    add_to(&mut asked, &queue.demand(&set.template, set.remaining()));
+                }
+            }
             for (resource, &nominal) in &quota.nominal {
                 let Some(&asked) = asked.get(resource) else { continue };
                 let used =
                     reported.and_then(|it| it.usage.get(&quota.flavor)?.get(resource).copied());
                 let used = used.unwrap_or_else(|| ledger.used(&quota.flavor, resource));
-                uses.push(QuotaUse {
-                    flavor: quota.flavor.clone(),
-                    resource: resource.clone(),
-                    asked,
-                    used,
-                    quota: nominal,
-                });
+                let (flavor, resource) = (quota.flavor.clone(), resource.clone());
+                uses.push(QuotaUse { flavor, resource, asked, used, quota: nominal });
             }
         }
         uses
@@ -108,20 +103,16 @@ impl Walk<'_> {
 
     /// For a Workload that would not fit an empty queue.
     fn beyond_quota(&self, queue: &ClusterQueue, workload: &Workload) -> Option<Box<Stop>> {
-        let stop = |summary| {
-            Stop::at(
-                Stage::Quota,
-                cause::EXCEEDS_QUOTA,
-                "asks for more than its queue has",
-                summary,
-            )
-        };
+        let headline = "asks for more than its queue has";
+        let stop = |summary| Stop::at(Stage::Quota, cause::EXCEEDS_QUOTA, headline, summary);
         let demand = workload.pod_sets.iter().flat_map(|it| queue.demand(&it.template, 1));
         if let Some(resource) = demand.map(|it| it.0).find(|it| !queue.covers(it)) {
-            let edit = self.view.kubectl(&["edit", "clusterqueue", &queue.name]);
-            return Some(stop(format!("ClusterQueue {} has no quota for {resource}", queue.name))
-                .fix(Fix::new(format!("Add {resource} to the queue's coveredResources, with a quota in each flavor")).running(edit))
-                .fix(Fix::new(format!("Create the pod without its request for {resource}"))));
+            let add = format!(
+                "Add {resource} to the queue's coveredResources, with a quota in each flavor"
+            );
+            let remove = Fix::new(format!("Create the pod without its request for {resource}"));
+            let stop = stop(format!("ClusterQueue {} has no quota for {resource}", queue.name));
+            return Some(stop.fixes([self.view.edit_queue(add, &queue.name), remove]));
         }
         if queue.cohort.is_some() || !self.view.sees(&[DataSource::ResourceFlavors]) {
             return None;
@@ -129,18 +120,11 @@ impl Walk<'_> {
         quota::forecast(&self.view.cluster, &[], workload).err()?;
         let over: Vec<_> = self.quota.iter().filter(|it| it.asked > it.quota).collect();
         let first = over.first()?;
-        let describe = |it: &&QuotaUse| {
-            format!(
-                "Flavor {}: it asks for {} {}, and the whole quota is {}",
-                it.flavor, it.asked, it.resource, it.quota
-            )
-        };
-        Some(
-            stop("It would not fit even if the queue were empty".into())
-                .details(over.iter().map(describe))
-                .fix(Fix::new("Create the pod with smaller requests"))
-                .fix(self.raise(queue, first, first.asked)),
-        )
+        let details =
+            over.iter().map(|it| format!("{}, and the whole quota is {}", it.request(), it.quota));
+        let stop = stop("It would not fit even if the queue were empty".into()).details(details);
+        let shrink = Fix::new("Create the pod with smaller requests");
+        Some(stop.fixes([shrink, self.raise(queue, first, first.asked)]))
     }
 
     fn place_in_line(&self, queue: &ClusterQueue, workload: &Workload) -> String {
@@ -155,20 +139,17 @@ impl Walk<'_> {
         } else {
             "in line from this namespace"
         };
-        let waited = if self.is_draft {
-            String::new()
+        let (all, priority) = (line.len(), workload.priority.value);
+        let place = format!("Number {place} of {all} {among}, at priority {priority}");
+        if self.is_draft {
+            place
         } else {
-            format!(", after {}", age(workload.created, view.now))
-        };
-        format!(
-            "Number {place} of {} {among}, at priority {}{waited}",
-            line.len(),
-            workload.priority.value
-        )
+            format!("{place}, after {}", age(workload.created, view.now))
+        }
     }
 
     fn shortage(&self, queue: &ClusterQueue, short: &QuotaUse) -> String {
-        let QuotaUse { flavor, resource, asked, used, quota } = short;
+        let QuotaUse { flavor, resource, .. } = short;
         let share =
             |it: &Workload| it.admission.as_ref()?.usage.get(flavor)?.get(resource).copied();
         let holders = quota::holders(queue, &self.view.all_workloads());
@@ -177,15 +158,11 @@ impl Walk<'_> {
         shares.sort_by_key(|(amount, _)| Reverse(*amount));
         let by =
             some(shares.iter().map(|(amount, it)| format!("{amount} by {}", it.description())));
-        let by = if by.is_empty() { by } else { format!(": {by}") };
-        format!(
-            "Flavor {flavor}: it asks for {asked} {resource}, with {used} of {quota} in use{by}"
-        )
+        if by.is_empty() { short.describe() } else { format!("{}: {by}", short.describe()) }
     }
 
-    fn raise(&self, queue: &ClusterQueue, short: &QuotaUse, to: crate::model::Quantity) -> Fix {
-        Fix::new(format!("Raise the quota for {} in flavor {}", short.resource, short.flavor))
-            .running(self.view.kubectl(&["edit", "clusterqueue", &queue.name]))
-            .writing(format!("nominalQuota: {to}"))
+    fn raise(&self, queue: &ClusterQueue, short: &QuotaUse, to: Quantity) -> Fix {
+        let advice = format!("Raise the quota for {} in flavor {}", short.resource, short.flavor);
+        self.view.edit_queue(advice, &queue.name).writing(format!("nominalQuota: {to}"))
     }
 }

@@ -71,12 +71,7 @@ fn without_sight_of_the_nodes_a_missing_label_is_only_a_possibility() {
     let mut view = View::of(cluster());
     view.unseen.insert(DataSource::Nodes, "forbidden".into());
     let said = Some("1 Insufficient cpu, 2 node(s) had untolerated taint(s)".into());
-    let unqueued = Pod {
-        queue: None,
-        scheduler: "default-scheduler".into(),
-        unschedulable: said,
-        ..pod("cpu=1")
-    };
+    let unqueued = Pod { queue: None, unschedulable: said, ..draft("cpu=1") };
     let answer = asking(unqueued.clone(), |it| explain(&view, it));
     assert_eq!(answer.cause.unwrap(), cause::NO_NODE_FITS);
     assert!(answer.fixes[0].command.as_ref().unwrap().contains("tollgate.dev/queue=lq"));
