@@ -20,7 +20,7 @@ use crate::{
     },
     client::{Error, Kubernetes, Selector, discovery},
     compat::{Image, pod_images},
-    diagnosis::{DataSource, View},
+    diagnosis::{DataSource, ReadFailure, View},
     model::{BoundPod, Pod, namespaced},
     placement::footprint,
     registry::{
@@ -74,8 +74,13 @@ impl<'a> Observer<'a> {
 
     /// `None` if the answer is an error, which is then noted against `source`.
     pub fn seen<T>(&mut self, source: DataSource, outcome: Result<T, Error>) -> Option<T> {
-        let why =
-            |error: Error| if error.is_forbidden() { "forbidden".into() } else { error.why() };
+        let why = |error: Error| {
+            if error.is_forbidden() {
+                ReadFailure::Forbidden
+            } else {
+                ReadFailure::Other(error.why())
+            }
+        };
         outcome.map_err(|it| self.view.unseen.insert(source, why(it))).ok()
     }
 

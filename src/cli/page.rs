@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use textwrap::{Options, WordSplitter, core::display_width};
 
 use super::output::one_line;
-use crate::diagnosis::{Fix, Unseen};
+use crate::diagnosis::{Fix, ReadFailure, Unseen};
 
 const WIDTH_OF_A_PIPE: usize = 80;
 
@@ -109,7 +109,7 @@ impl Page {
 
     pub fn unseen(&mut self, unseen: &[Unseen]) {
         let (forbidden, failed): (Vec<_>, Vec<_>) =
-            unseen.iter().partition(|it| it.why == "forbidden");
+            unseen.iter().partition(|it| it.why == ReadFailure::Forbidden);
         if !unseen.is_empty() {
             self.gap();
         }

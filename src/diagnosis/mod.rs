@@ -10,5 +10,5 @@ mod view;
 mod words;
 
 pub use fix::Fix;
-pub use view::{DataSource, Leader, Unseen, View};
+pub use view::{DataSource, Leader, ReadFailure, Unseen, View};
 pub use words::{age, first_few, nearest};

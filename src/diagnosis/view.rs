@@ -80,8 +80,18 @@ impl DataSource {
 #[derive(Clone, Debug, Serialize)]
 pub struct Unseen {
     pub what: DataSource,
-    /// `forbidden`, or the error.
-    pub why: String,
+    pub why: ReadFailure,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
+#[serde(rename_all = "lowercase")]
+pub enum ReadFailure {
+    /// RBAC denied the request.
+    #[error("forbidden")]
+    Forbidden,
+    #[error("{0}")]
+    #[serde(untagged)]
+    Other(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -110,7 +120,7 @@ pub struct View {
     pub leader: Leader,
     /// Whether the leader has said that it runs the embedded admitter.
     pub is_embedded: Option<bool>,
-    pub unseen: BTreeMap<DataSource, String>,
+    pub unseen: BTreeMap<DataSource, ReadFailure>,
     /// The flags that make a printed command reach the same cluster.
     pub cluster_flags: Vec<String>,
     /// Those that make one of our own commands find the same installation, and the same registries.

@@ -1,7 +1,10 @@
 //! What is hard to set up on a cluster. tests/e2e/process/doctor.rs has each fault.
 
 use super::*;
-use crate::model::{QueueReport, fixtures::*};
+use crate::{
+    diagnosis::ReadFailure,
+    model::{QueueReport, fixtures::*},
+};
 
 fn with_taints(taints: &str) -> View {
     let cluster = cluster().group("cpu=1", &[("spot", "tier=spot")]);
@@ -55,7 +58,7 @@ fn kueues_configuration_shows_a_half_disabled_integration_before_any_pod_does() 
 #[test]
 fn what_cannot_be_seen_is_never_called_sound() {
     let mut view = with_taints("");
-    view.unseen.insert(DataSource::Nodes, "forbidden".into());
+    view.unseen.insert(DataSource::Nodes, ReadFailure::Forbidden);
     assert_eq!(severities(&view, &Probes::default(), "AdmissionTaint"), [Severity::Unchecked]);
 }
 

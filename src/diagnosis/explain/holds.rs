@@ -7,8 +7,8 @@ use serde_json::json;
 use super::{Stage, Stop, Walk};
 use crate::{
     admission::reason,
-    diagnosis::{Fix, nearest},
-    model::{ADMISSION_GATE, Notice, Workload},
+    diagnosis::{DataSource, Fix, nearest},
+    model::{ADMISSION_GATE, Flavor, FlavorQuota, Notice, Toleration, Workload},
 };
 
 pub fn stage_of(notice: &Notice) -> Stage {
@@ -50,6 +50,30 @@ impl Walk<'_> {
             .fixes(self.fixes_for(notice, workload))
     }
 
+    /// Whether a resource group leaves the pod only topology-aware flavors, which need the gate.
+    fn needs_topology(&self) -> bool {
+        let (view, pod) = (self.view, self.pod);
+        let route = view.cluster.route(&pod.id.namespace, pod.queue.as_deref().unwrap_or_default());
+        let (Ok((_, queue)), true) = (route, view.sees(&[DataSource::ResourceFlavors])) else {
+            return pod.topology.is_some();
+        };
+        let suits = |flavor: &&Flavor| {
+            let (mut template, key) = (pod.template.clone(), &view.policy.admission_taint_key);
+            let opened =
+                flavor.node_taints.iter().filter(|it| it.key == *key || !flavor.is_reserved_by(it));
+            template.tolerations.extend(opened.map(Toleration::equal));
+            !flavor.topology_aware && pod.topology.is_none() && flavor.mismatch(&template).is_none()
+        };
+        let demand = queue.demand(&pod.template, 1);
+        let used = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
+        let flavor = |quota: &FlavorQuota| view.cluster.flavors.get(&quota.flavor);
+        let mut groups: Vec<Vec<_>> =
+            used.map(|it| it.flavors.iter().filter_map(flavor).collect()).collect();
+        // A pod that is charged nothing may go to any flavor of the queue.
+        groups.extend(groups.is_empty().then(|| view.flavors_of(Some(queue))));
+        groups.iter().any(|all| all.iter().any(|it| it.topology_aware) && !all.iter().any(suits))
+    }
+
     fn fixes_for(&self, notice: &Notice, workload: Option<&Arc<Workload>>) -> Vec<Fix> {
         let (view, pod, namespace) = (self.view, self.pod, self.pod.id.namespace.as_str());
         let group =
@@ -84,7 +108,7 @@ impl Walk<'_> {
 (reason::GROUP_INCOMPLETE, _) => view.fix("Create the other members. These exist", &members),
 (reason::INVALID_GROUP | reason::GROUP_MEMBER_HELD, _) => view.fix("Mend or replace that member, among these", &members),
 (reason::SURPLUS_MEMBER, _) if !self.is_draft => self.on_pod("Delete it", "delete", &[]),
-(reason::NO_MATCHING_FLAVOR, _) if notice.message.contains(ADMISSION_GATE) => {
+(reason::NO_MATCHING_FLAVOR, _) if !pod.is_gated() && self.needs_topology() => {
                 gate_it("Create it with the gate")
             }
             (reason::NO_MATCHING_FLAVOR, _) => {

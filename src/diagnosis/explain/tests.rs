@@ -4,7 +4,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    model::{Cluster, PreemptionPolicy, QueueingStrategy, fixtures::*},
+    diagnosis::ReadFailure,
+    model::{ADMISSION_GATE, Cluster, PreemptionPolicy, QueueingStrategy, Topology, fixtures::*},
     quota::{Decision, decide},
 };
 
@@ -69,7 +70,7 @@ fn only_the_last_pod_of_a_name_counts_for_what_became_of_it() {
 #[test]
 fn without_sight_of_the_nodes_a_missing_label_is_only_a_possibility() {
     let mut view = View::of(cluster());
-    view.unseen.insert(DataSource::Nodes, "forbidden".into());
+    view.unseen.insert(DataSource::Nodes, ReadFailure::Forbidden);
     let said = Some("1 Insufficient cpu, 2 node(s) had untolerated taint(s)".into());
     let unqueued = Pod { queue: None, unschedulable: said, ..draft("cpu=1") };
     let answer = asking(unqueued.clone(), |it| explain(&view, it));
@@ -108,6 +109,26 @@ fn the_image_to_check_is_the_one_that_fails_even_if_its_name_contains_anothers()
         .map(|(name, architecture)| Image { name: name.into(), ..Image::built_for(architecture) });
     let answer = asking(pod("cpu=1"), |it| explain(&view, Inquiry { images: &images, ..it }));
     assert!(answer.fixes[0].command.as_ref().unwrap().contains("check app-arm"));
+}
+
+#[test]
+fn the_gate_is_the_fix_where_only_topology_aware_flavors_are_left() {
+    for (is_gated, asks_for_topology, selected, expected) in [
+        (false, true, "spot", true),
+        (false, false, "racked", true),
+        (true, true, "neither", false),
+    ] {
+        let flavors = [("spot", "tier=spot"), ("racked", "tier=racked")];
+        let mut view = View::of(cluster().group("cpu=1", &flavors));
+        view.cluster.flavor_mut("racked").topology_aware = true;
+        let mut pod = pod("cpu=1");
+        pod.scheduling_gates.extend(is_gated.then(|| ADMISSION_GATE.into()));
+        pod.topology = asks_for_topology.then(|| Topology::Required("rack".into()));
+        pod.template.node_selector.insert("tier".into(), selected.into());
+        let answer = asking(pod, |it| explain(&view, it));
+        assert_eq!(answer.cause.unwrap(), reason::NO_MATCHING_FLAVOR);
+        assert_eq!(answer.fixes[0].summary == "Create it with the gate", expected, "{selected}");
+    }
 }
 
 proptest! {
