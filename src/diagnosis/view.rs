@@ -206,6 +206,11 @@ impl View {
         queue.and_then(|it| self.cluster.flavors_of(it).ok()).unwrap_or_default()
     }
 
+    /// Leaves out the flavors that do not exist.
+    pub fn flavors_named<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<&Flavor> {
+        names.into_iter().filter_map(|it| self.cluster.flavors.get(it)).collect()
+    }
+
     pub fn verdict(&self, checker: &ImageChecker<'_>, node: &Node) -> Verdict {
         checker.verdict(&node.labels, self.features.of(&node.name))
     }

@@ -64,12 +64,8 @@ fn mark_of(holds: bool) -> &'static str {
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.image.is_empty() {
-            writeln!(
-                f,
-                "Image  {}\nDigest {}\n",
-                self.image.escape_debug(),
-                self.digest.unwrap_or("unknown")
-            )?;
+            let digest = self.digest.unwrap_or("unknown");
+            writeln!(f, "Image  {}\nDigest {digest}\n", self.image.escape_debug())?;
         }
         let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
         for node in &self.nodes {

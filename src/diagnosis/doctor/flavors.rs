@@ -15,8 +15,7 @@ use crate::{
 /// Those that some queue hands out.
 pub fn in_use(view: &View) -> Vec<&Flavor> {
     let quotas = view.cluster.cluster_queues.values().flat_map(|it| it.quotas());
-    let names: BTreeSet<_> = quotas.map(|it| &it.flavor).collect();
-    names.into_iter().flat_map(|it| view.cluster.flavor(it)).collect()
+    view.flavors_named(BTreeSet::from_iter(quotas.map(|it| &it.flavor)))
 }
 
 pub fn queues(view: &View, _: &Probes) -> Vec<Finding> {

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    Explanation, Flow, Forecast, Inquiry, Next, QuotaUse, Stage, Stop, Walk, answer::Victim, cause,
-};
+use super::{Explanation, Flow, Inquiry, Next, QuotaUse, Stage, Stop, Walk, answer::Victim, cause};
 use crate::{
     admission::{Submission, reason},
     diagnosis::{
@@ -20,9 +18,8 @@ use crate::{
 /// Also returns the Workload that the pod would have, for the pods that follow it.
 pub fn forecast(view: &View, inquiry: Inquiry<'_>) -> (Explanation, Option<Workload>) {
     let (mut walk, mut submitted) = (Walk::new(view, inquiry, true), None);
-    walk.forecast = Some(Forecast { waits: true, ..Forecast::default() });
     let end = walk.foresee(&mut submitted);
-    walk.forecast.iter_mut().for_each(|it| it.waits |= end.is_err());
+    walk.forecast.waits |= end.is_err();
     (walk.conclude(end), submitted)
 }
 
@@ -86,9 +83,8 @@ impl<'a> Walk<'a> {
                 return unseen(Stage::Admission, why);
             }
         };
-        let flavors: Vec<_> =
-            release.flavors.iter().flat_map(|it| view.cluster.flavor(it)).collect();
-        self.forecast.iter_mut().for_each(|it| it.flavors.clone_from(&release.flavors));
+        let flavors = view.flavors_named(&release.flavors);
+        self.forecast.flavors.clone_from(&release.flavors);
         if matches!(view.leader, Leader::Absent(_)) {
             return Err(self.awaits_controller().headed("would wait for Tollgate"));
         }
@@ -133,9 +129,8 @@ impl<'a> Walk<'a> {
             let (kind, name) = it.owner.clone().unwrap_or(("Workload".into(), it.name.clone()));
             Victim { namespace: it.namespace.clone(), kind, name, priority: it.priority.value }
         };
-        let preempts = foreseen.victims.iter().map(victim).collect();
-        self.forecast =
-            Some(Forecast { waits: !foreseen.fits_now, preempts, ..Forecast::default() });
+        self.forecast.preempts = foreseen.victims.iter().map(victim).collect();
+        self.forecast.waits = !foreseen.fits_now;
         if foreseen.fits_now {
             self.pass(Stage::Quota, "There is room now");
             let given =
@@ -182,10 +177,8 @@ impl<'a> Walk<'a> {
         }
         let summary = format!("It fits {}: {}", count(names.len(), "node"), some(&names));
         self.pass(Stage::Nodes, summary);
-        self.forecast.iter_mut().for_each(|it| {
-            it.nodes.clone_from(&names);
-            it.waits &= pod.queue.is_some();
-        });
+        self.forecast.nodes = names;
+        self.forecast.waits &= pod.queue.is_some();
         if pod.scheduler != DEFAULT_SCHEDULER && !view.snapshot().uses_extender(pod) {
             let summary =
                 format!("Whether a scheduler called {} is running cannot be seen", pod.scheduler);

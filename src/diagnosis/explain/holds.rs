@@ -8,7 +8,7 @@ use super::{Stage, Stop, Walk};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest},
-    model::{ADMISSION_GATE, Flavor, FlavorQuota, Notice, Toleration, Workload},
+    model::{ADMISSION_GATE, Flavor, Notice, Toleration, Workload},
 };
 
 pub fn stage_of(notice: &Notice) -> Stage {
@@ -66,9 +66,8 @@ impl Walk<'_> {
         };
         let demand = queue.demand(&pod.template, 1);
         let used = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
-        let flavor = |quota: &FlavorQuota| view.cluster.flavors.get(&quota.flavor);
-        let mut groups: Vec<Vec<_>> =
-            used.map(|it| it.flavors.iter().filter_map(flavor).collect()).collect();
+        let mut groups: Vec<_> =
+            used.map(|it| view.flavors_named(it.flavors.iter().map(|own| &own.flavor))).collect();
         // A pod that is charged nothing may go to any flavor of the queue.
         groups.extend(groups.is_empty().then(|| view.flavors_of(Some(queue))));
         groups.iter().any(|all| all.iter().any(|it| it.topology_aware) && !all.iter().any(suits))

@@ -52,7 +52,7 @@ struct Walk<'a> {
     is_draft: bool,
     steps: Vec<Step>,
     quota: Vec<QuotaUse>,
-    forecast: Option<Forecast>,
+    forecast: Forecast,
 }
 
 type Flow<T = ()> = Result<T, Box<Stop>>;
@@ -65,8 +65,8 @@ pub fn explain(view: &View, inquiry: Inquiry<'_>) -> Explanation {
 
 impl<'a> Walk<'a> {
     fn new(view: &'a View, inquiry: Inquiry<'a>, is_draft: bool) -> Self {
-        let pod = inquiry.pod;
-        Self { view, inquiry, pod, is_draft, steps: vec![], quota: vec![], forecast: None }
+        let (pod, forecast) = (inquiry.pod, Forecast { waits: true, ..Forecast::default() });
+        Self { view, inquiry, pod, is_draft, steps: vec![], quota: vec![], forecast }
     }
 
     /// Returns how the sentence about a pod that nothing blocks ends.
@@ -185,7 +185,8 @@ impl<'a> Walk<'a> {
     }
 
     fn conclude(self, end: Flow<String>) -> Explanation {
-        let Self { view, pod, steps, quota, forecast, .. } = self;
+        let Self { view, pod, steps, quota, .. } = self;
+        let forecast = self.is_draft.then_some(self.forecast);
         Explanation { quota, forecast, ..Explanation::new(view, &pod.id, steps, end) }
     }
 }

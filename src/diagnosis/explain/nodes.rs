@@ -53,8 +53,7 @@ impl<'a> Walk<'a> {
         if !view.sees(&[DataSource::Nodes]) && pod.unschedulable.is_some() {
             return Err(no_fit(said.collect()).fixes(self.perhaps_label()));
         }
-        let flavors: Vec<_> =
-            pod.released_towards.iter().flat_map(|it| view.cluster.flavor(it)).collect();
+        let flavors = view.flavors_named(&pod.released_towards);
         let results = self.filter_nodes(&pod.template, &flavors, |_| true);
         if results.feasible.is_empty() && view.sees(&[DataSource::Nodes]) {
             return Err(self.no_node_fits(headline, &results));
