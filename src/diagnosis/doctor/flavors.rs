@@ -43,8 +43,8 @@ pub fn queues(view: &View, _: &Probes) -> Vec<Finding> {
         if let Err(missing) = cluster.route(namespace, name) {
             let delete = ["delete", "localqueue", name, "-n", namespace];
             let fix = view.fix("Create that ClusterQueue, or delete the LocalQueue", &delete);
-            findings
-                .push(Severity::Fault.of(format!("In namespace {namespace}, {missing}"), [fix]));
+            let summary = format!("In namespace {namespace}, {missing}");
+            findings.push(Severity::Fault.of(summary, [fix]));
         }
     }
     findings

@@ -39,10 +39,8 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
     let edit = |summary: &str| {
         let (name, namespace) = configuration
             .map_or(("kueue-manager-config", "kueue-system"), |it| (&it.name, &it.namespace));
-        view.fix(
-            format!("{summary}, and restart Kueue"),
-            &["edit", "configmap", name, "-n", namespace],
-        )
+        let summary = format!("{summary}, and restart Kueue");
+        view.fix(summary, &["edit", "configmap", name, "-n", namespace])
     };
     let mut findings = Vec::new();
     if let Some(sign) = half_disabled(view, probes) {

@@ -10,6 +10,8 @@ use crate::{
     model::Node,
 };
 
+const NFD_KUSTOMIZATION: &str = "https://github.com/kubernetes-sigs/node-feature-discovery/deployment/overlays/default?ref=VERSION";
+
 fn names(nodes: &[&Node]) -> String {
     some(nodes.iter().map(|it| &it.name))
 }
@@ -119,7 +121,7 @@ pub fn features(view: &View, _: &Probes) -> Vec<Finding> {
         job_nodes(view).into_iter().filter(|it| view.features.of(&it.name).is_none()).collect();
     if !view.has_nfd {
         let severity = if view.specs.is_empty() { Severity::Advice } else { Severity::Fault };
-        let install = view.fix("Install it",&["apply", "-k", "https://github.com/kubernetes-sigs/node-feature-discovery/deployment/overlays/default?ref=VERSION"]);
+        let install = view.fix("Install it", &["apply", "-k", NFD_KUSTOMIZATION]);
         let summary = "Node Feature Discovery is not installed, so platforms are checked and compatibility specs are not";
         findings.push(severity.of(summary, [install]));
     } else if !silent.is_empty() {

@@ -54,10 +54,8 @@ impl<'a> Walk<'a> {
                 return Ok("would take a place in its group".into());
             }
             _ => {
-                return unseen(
-                    Stage::Quota,
-                    "Its flavor and its wait depend on what you cannot see",
-                );
+                let why = "Its flavor and its wait depend on what you cannot see";
+                return unseen(Stage::Quota, why);
             }
         };
         let foreseen = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
@@ -93,13 +91,9 @@ impl<'a> Walk<'a> {
             let why = format!(
                 "ClusterQueue {name} has admission checks, whose answers cannot be foreseen"
             );
-            let headline = "would wait for an admission check";
-            return Err(Stop::at(
-                Stage::Admission,
-                reason::ADMISSION_CHECKS_PENDING,
-                headline,
-                why,
-            ));
+            let (cause, headline) =
+                (reason::ADMISSION_CHECKS_PENDING, "would wait for an admission check");
+            return Err(Stop::at(Stage::Admission, cause, headline, why));
         }
         let names = release.flavors.join(", ");
         self.pass(Stage::Admission, format!("It would be released to flavor {names}"));

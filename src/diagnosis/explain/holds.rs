@@ -82,36 +82,43 @@ impl Walk<'_> {
             (reason::ADMISSION_CHECKS_PENDING, Some(workload)) => {
                 let unready = workload.checks.iter().filter(|it| it.state != "Ready");
                 let describe = |name: &str| {
-        let summary = format!("See which controller has to answer {name}");
-        view.fix(summary, &["describe", "admissioncheck", name])
-    };
-    return unready.map(|it| describe(&it.name)).collect();
-}
-(reason::DEACTIVATED, Some(workload)) => {
-    let target = ["workload", &workload.name, "-n", namespace];
-    let activate = view.patch(&target, json!({"spec": {"active": true}}));
-    Fix::new("Activate it again").running(activate)
-}
-(reason::PRIORITY_CLASS_NOT_FOUND, _) => {
-    let classes = view.cluster.priority_classes.keys().map(String::as_str);
-    let key = "kueue.x-k8s.io/priority-class";
-    match nearest(pod.workload_priority_class.as_deref().unwrap_or_default(), classes) {
-        Some(class) => self.set_metadata(&format!("Use {class}"), "label", key, class),
-        None => view.fix("Name one of these", &["get", "workloadpriorityclasses"]),
-    }
-}
-(reason::NO_ROOM, _) => view.fix(
-    "Add a node that can hold it or, if one is large enough, wait. This shows what fills them",
-    &["describe", "nodes"],
-),
-(reason::GROUP_INCOMPLETE, _) => view.fix("Create the other members. These exist", &members),
-(reason::INVALID_GROUP | reason::GROUP_MEMBER_HELD, _) => view.fix("Mend or replace that member, among these", &members),
-(reason::SURPLUS_MEMBER, _) if !self.is_draft => self.on_pod("Delete it", "delete", &[]),
-(reason::NO_MATCHING_FLAVOR, _) if !pod.is_gated() && self.needs_topology() => {
+                    let summary = format!("See which controller has to answer {name}");
+                    view.fix(summary, &["describe", "admissioncheck", name])
+                };
+                return unready.map(|it| describe(&it.name)).collect();
+            }
+            (reason::DEACTIVATED, Some(workload)) => {
+                let target = ["workload", &workload.name, "-n", namespace];
+                let activate = view.patch(&target, json!({"spec": {"active": true}}));
+                Fix::new("Activate it again").running(activate)
+            }
+            (reason::PRIORITY_CLASS_NOT_FOUND, _) => {
+                let classes = view.cluster.priority_classes.keys().map(String::as_str);
+                let key = "kueue.x-k8s.io/priority-class";
+                match nearest(pod.workload_priority_class.as_deref().unwrap_or_default(), classes) {
+                    Some(class) => self.set_metadata(&format!("Use {class}"), "label", key, class),
+                    None => view.fix("Name one of these", &["get", "workloadpriorityclasses"]),
+                }
+            }
+            (reason::NO_ROOM, _) => {
+                let advice = "Add a node that can hold it or, if one is large enough, wait";
+                view.fix(format!("{advice}. This shows what fills them"), &["describe", "nodes"])
+            }
+            (reason::GROUP_INCOMPLETE, _) => {
+                view.fix("Create the other members. These exist", &members)
+            }
+            (reason::INVALID_GROUP | reason::GROUP_MEMBER_HELD, _) => {
+                view.fix("Mend or replace that member, among these", &members)
+            }
+            (reason::SURPLUS_MEMBER, _) if !self.is_draft => {
+                self.on_pod("Delete it", "delete", &[])
+            }
+            (reason::NO_MATCHING_FLAVOR, _) if !pod.is_gated() && self.needs_topology() => {
                 gate_it("Create it with the gate")
             }
             (reason::NO_MATCHING_FLAVOR, _) => {
-                view.fix("Make its node selector, affinity and tolerations suit one of these", &["get", "resourceflavors", "-o", "yaml"])
+                let advice = "Make its node selector, affinity and tolerations suit one of these";
+                view.fix(advice, &["get", "resourceflavors", "-o", "yaml"])
             }
             (reason::CANNOT_STEER | reason::WRITE_REFUSED | reason::QUEUE_NOT_READY, _) => {
                 view.run_doctor("Have an administrator check the set-up")
