@@ -25,7 +25,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct BindArgs {
     /// A pod that has no node yet
     #[arg(value_parser = |it: &str| name_of("pod", it))]
     pod: String,
@@ -66,7 +66,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
-enum Outcome {
+enum BindOutcome {
     Bound,
     Forced,
     Refused,
@@ -74,11 +74,11 @@ enum Outcome {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct BindReport {
     namespace: String,
     pod: String,
     node: String,
-    outcome: Outcome,
+    outcome: BindOutcome,
     dry_run: bool,
     objections: Vec<Objection>,
     warnings: Vec<String>,
@@ -86,9 +86,9 @@ struct Report {
     can_be_forced: bool,
 }
 
-pub async fn run(arguments: Arguments) -> Result<Answer> {
-    let Arguments { pod: name, node, force, dry_run, on_unknown, skip_image_check, .. } = arguments;
-    let mut observer = Observer::without_kueue(&arguments.cluster, arguments.namespace).await?;
+pub async fn run(args: BindArgs) -> Result<Answer> {
+    let BindArgs { pod: name, node, force, dry_run, on_unknown, skip_image_check, .. } = args;
+    let mut observer = Observer::without_kueue(&args.cluster, args.namespace).await?;
     let given = ControllerFlags { on_unknown, skip_image_check, admission_taint_key: None };
     observer.read_settings(&given).await;
 
@@ -103,7 +103,7 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         found.with_context(|| format!("namespace {namespace} has no pod {name}"))?;
     let found = kubernetes.object(Kind::Node, "", &node).read(api::node::decode).await?;
     let node = found.with_context(|| format!("the cluster has no node {node}"))?;
-    let registries = observer.registries(arguments.registries.into())?;
+    let registries = observer.registries(args.registries.into())?;
     observer.load(Kind::ConfigMap, "").await?;
     let images = observer.images_of(&pod, &registries).await;
     if pod.template.requests().keys().any(|it| !node.allocatable.contains_key(it)) {
@@ -123,17 +123,17 @@ pub async fn run(arguments: Arguments) -> Result<Answer> {
         cluster: &view.cluster,
         node: &node,
         features: view.features.of(&node.name),
-        other_pods: &load_residents(&observer, &pod, &node).await?,
+        residents: &load_bound_pods(&observer, &pod, &node).await?,
         on_unknown: view.policy.on_unknown,
     }
     .assess();
 
-    let report = Report::new(&pod, &node, assessment, force, dry_run);
-    if report.outcome != Outcome::Refused && !dry_run {
+    let report = BindReport::new(&pod, &node, assessment, force, dry_run);
+    if report.outcome != BindOutcome::Refused && !dry_run {
         bind(&kubernetes, &pod, &report).await?;
     }
-    arguments.output.print(&report, || report.text())?;
-    Ok(if report.outcome == Outcome::Refused { Answer::No } else { Answer::Yes })
+    args.output.print(&report, || report.text())?;
+    Ok(if report.outcome == BindOutcome::Refused { Answer::No } else { Answer::Yes })
 }
 
 /// Returns the pod's Workload, and puts the flavors into the view.
@@ -151,14 +151,14 @@ async fn load_admission(
     Ok(workload)
 }
 
-async fn load_residents(observer: &Observer<'_>, pod: &Pod, node: &Node) -> Result<Vec<Pod>> {
+async fn load_bound_pods(observer: &Observer<'_>, pod: &Pod, node: &Node) -> Result<Vec<Pod>> {
     let on_node = Selector::fields(format!("spec.nodeName={}", node.name));
     let pods = observer.load_list(Kind::Pod, "", &on_node, api::pod::decode).await?;
     Ok(pods.into_iter().flatten().filter(|it| it.id != pod.id).collect())
 }
 
-async fn bind(kubernetes: &Kubernetes, pod: &Pod, report: &Report) -> Result<()> {
-    let overridden = (report.outcome == Outcome::Forced).then(|| {
+async fn bind(kubernetes: &Kubernetes, pod: &Pod, report: &BindReport) -> Result<()> {
+    let overridden = (report.outcome == BindOutcome::Forced).then(|| {
         let all: Vec<_> = report.objections.iter().map(|it| it.message.as_str()).collect();
         let message =
             format!("Bound to node {} by force, although {}", report.node, all.join("; "));
@@ -175,14 +175,14 @@ async fn bind(kubernetes: &Kubernetes, pod: &Pod, report: &Report) -> Result<()>
     Ok(())
 }
 
-impl Report {
+impl BindReport {
     fn new(pod: &Pod, node: &Node, assessment: BindObjections, force: bool, dry_run: bool) -> Self {
         let can_be_forced = assessment.can_be_forced();
         let BindObjections { objections, warnings } = assessment;
         let outcome = match (objections.is_empty(), force && can_be_forced) {
-            (true, _) => Outcome::Bound,
-            (false, true) => Outcome::Forced,
-            (false, false) => Outcome::Refused,
+            (true, _) => BindOutcome::Bound,
+            (false, true) => BindOutcome::Forced,
+            (false, false) => BindOutcome::Refused,
         };
         let (namespace, pod, node) =
             (pod.id.namespace.clone(), pod.id.name.clone(), node.name.clone());
@@ -193,9 +193,9 @@ impl Report {
         let (Self { namespace, pod, node, .. }, mut page) = (self, Page::new());
         let bound = if self.dry_run { "would be bound" } else { "is bound" };
         let outcome = match self.outcome {
-            Outcome::Bound => format!("{bound} to node {node}."),
-            Outcome::Forced => format!("{bound} to node {node} by force, despite:"),
-            Outcome::Refused => format!("cannot be bound to node {node}:"),
+            BindOutcome::Bound => format!("{bound} to node {node}."),
+            BindOutcome::Forced => format!("{bound} to node {node} by force, despite:"),
+            BindOutcome::Refused => format!("cannot be bound to node {node}:"),
         };
         page.paragraph(Tone::Strong, &format!("Pod {namespace}/{pod} {outcome}"));
         for Objection { check, message, .. } in &self.objections {
@@ -204,7 +204,7 @@ impl Report {
         for warning in &self.warnings {
             page.labelled(Tone::Doubtful, "  Warning    ", warning);
         }
-        if self.outcome == Outcome::Refused {
+        if self.outcome == BindOutcome::Refused {
             let advice = if self.can_be_forced {
                 "--force overrides these, and records that on the pod."
             } else {

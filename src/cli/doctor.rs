@@ -28,7 +28,7 @@ use crate::{
 const MOST_NAMESPACES_PROBED: usize = 20;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct DoctorArgs {
     /// Where to try a new pod, besides the namespaces that have queues
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
@@ -48,15 +48,15 @@ pub struct Arguments {
     controller: ControllerFlags,
 }
 
-pub async fn run(arguments: &Arguments) -> Result<Answer> {
-    let mut observer = Observer::new(&arguments.cluster, arguments.namespace.clone()).await?;
-    observer.read_controller(&arguments.controller).await;
-    observer.read_surroundings().await;
+pub async fn run(args: &DoctorArgs) -> Result<Answer> {
+    let mut observer = Observer::new(&args.cluster, args.namespace.clone()).await?;
+    observer.read_controller(&args.controller).await;
+    observer.read_cluster().await;
     observer.read(Kind::NodeFeature).await;
     let mut probes = Probes {
         pods: observer.labelled_pods().await,
-        service_account: arguments.service_account.clone(),
-        system_namespace: arguments.cluster.system_namespace.clone(),
+        service_account: args.service_account.clone(),
+        system_namespace: args.cluster.system_namespace.clone(),
         ..Probes::default()
     };
     probe_kueue(&mut observer, &mut probes).await;
@@ -69,7 +69,7 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
             == Some(true);
 
     let diagnosis = examine(&observer.view, &probes);
-    arguments.output.print(&diagnosis, || text(&diagnosis))?;
+    args.output.print(&diagnosis, || text(&diagnosis))?;
     Ok(match (diagnosis.count(Severity::Fault), diagnosis.count(Severity::Unchecked)) {
         (1.., _) => Answer::No,
         (_, unchecked) if unchecked == diagnosis.findings.len() => Answer::CannotTell,

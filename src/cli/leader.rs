@@ -29,7 +29,7 @@ impl Observer<'_> {
     /// list the view's blind spots, as an unreadable Lease gets no note.
     pub async fn read_controller(&mut self, given: &ControllerFlags) {
         if let Some(tenure) = self.adopt_settings(given).await {
-            self.view.leader = self.judge(tenure.as_ref()).await;
+            self.view.leader = self.leader_state(tenure.as_ref()).await;
         }
     }
 
@@ -55,7 +55,7 @@ impl Observer<'_> {
         self.seen(DataSource::Lease, outcome)
     }
 
-    async fn judge(&mut self, tenure: Option<&Tenure>) -> Leader {
+    async fn leader_state(&mut self, tenure: Option<&Tenure>) -> Leader {
         let lease = format!("the Lease {}/{}", self.flags.system_namespace, names::LEASE);
         let Some(Tenure { holder_identity, renew_time, .. }) = tenure else {
             return Leader::Absent(format!("{lease} does not exist"));
@@ -84,10 +84,10 @@ impl Observer<'_> {
         let (access, published) = (&mut own.access, &self.settings);
         access.inherit(&published.allowed_registries, &published.insecure_registries);
         let flags = [("allowed", &access.allowed), ("insecure", &access.insecure)].into_iter();
-        let spelt = flags.flat_map(|(name, hosts)| {
+        let spelled = flags.flat_map(|(name, hosts)| {
             hosts.iter().map(move |it| format!("--{name}-registry={it}"))
         });
-        self.view.registry_flags = spelt.collect();
+        self.view.registry_flags = spelled.collect();
     }
 }
 

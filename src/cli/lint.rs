@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct LintArgs {
     /// Specs, or manifests of ConfigMaps that hold them; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -22,9 +22,9 @@ pub struct Arguments {
     output: Output,
 }
 
-pub fn run(arguments: &Arguments) -> Result<Answer> {
+pub fn run(args: &LintArgs) -> Result<Answer> {
     let (mut lines, mut entries) = (String::new(), Vec::new());
-    for path in &arguments.files {
+    for path in &args.files {
         let (file, before) = (path.display().to_string(), entries.len());
         for SpecText { place, text, faults } in files::specs(&super::read(path)?) {
             let error = |message| Problem { severity: LintLevel::Error, message };
@@ -44,6 +44,6 @@ pub fn run(arguments: &Arguments) -> Result<Answer> {
             lines += &format!("{file}: no problems\n");
         }
     }
-    arguments.output.print(&json!({"problems": entries}), || printable(&lines))?;
+    args.output.print(&json!({"problems": entries}), || printable(&lines))?;
     Ok(if entries.is_empty() { Answer::Yes } else { Answer::No })
 }

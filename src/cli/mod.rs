@@ -40,39 +40,39 @@ enum Command {
     ///
     /// Exits 0 if the pod has a node or would get one, 1 if something blocks it, and 2 if that
     /// cannot be told.
-    Explain(Box<explain::Arguments>),
+    Explain(Box<explain::ExplainArgs>),
     /// Show each queue's quota and pods
-    Status(Box<status::Arguments>),
+    Status(Box<status::StatusArgs>),
     /// Find faults in the set-up, and print the fix for each
     ///
     /// Exits 1 if there is a fault, 0 if there is at most advice, and 2 if nothing could be checked.
-    Doctor(Box<doctor::Arguments>),
+    Doctor(Box<doctor::DoctorArgs>),
     /// Play pods through queues and nodes on a virtual clock, with no cluster
     ///
     /// Exits 0 if every pod gets to run, 1 if some never can, and 2 if the input is faulty.
-    Simulate(Box<simulate::Arguments>),
+    Simulate(Box<simulate::SimulateArgs>),
     /// Print the cluster as input for simulate, without secrets or environment variables
-    Snapshot(Box<snapshot::Arguments>),
+    Snapshot(Box<snapshot::SnapshotArgs>),
     /// Run the controller
-    Run(Box<run::Arguments>),
+    Run(Box<run::RunArgs>),
     /// Show which nodes can run an image or match a spec
     ///
     /// Exits 0 if a node does, 1 if none does, and 2 if that cannot be told.
-    Check(Box<check::Arguments>),
+    Check(Box<check::CheckArgs>),
     /// Find mistakes in a compatibility spec, and places where NFD would read it differently
     ///
     /// Exits 0 if there are none, 1 if there are, and 2 if a file cannot be read.
-    Lint(lint::Arguments),
+    Lint(lint::LintArgs),
     /// Put a pod on a node without a scheduler, if nothing speaks against it
     ///
     /// Checks admission, taints, selectors, room and images. Exits 0 if the pod is bound, 1 if
     /// there are objections, and 2 if the cluster cannot be read or refuses the Binding.
-    Bind(Box<bind::Arguments>),
+    Bind(Box<bind::BindArgs>),
     /// Print the embedded admitter's CRDs, as in config/embedded/crds
     Crds,
     /// Print the completion script for a shell
     #[command(alias = "completions")]
-    Completion(completion::Arguments),
+    Completion(completion::CompletionArgs),
 }
 
 /// A command's answer, which is its exit code.
@@ -87,20 +87,20 @@ enum Answer {
 pub fn main() -> ExitCode {
     let cli = parse(std::env::args_os().collect()).unwrap_or_else(|it| it.exit());
     let outcome = match cli.command {
-        Command::Explain(arguments) => block_on(explain::run(*arguments)),
-        Command::Status(arguments) => block_on(status::run(&arguments)),
-        Command::Doctor(arguments) => block_on(doctor::run(&arguments)),
-        Command::Simulate(arguments) => block_on(simulate::run(*arguments)),
-        Command::Snapshot(arguments) => block_on(snapshot::run(&arguments)),
-        Command::Completion(arguments) => completion::run(&arguments),
-        Command::Run(arguments) => Ok(run::run(*arguments)),
-        Command::Check(arguments) => check::run(*arguments),
-        Command::Lint(arguments) => lint::run(&arguments),
-        Command::Bind(arguments) => block_on(bind::run(*arguments)),
+        Command::Explain(args) => block_on(explain::run(*args)),
+        Command::Status(args) => block_on(status::run(&args)),
+        Command::Doctor(args) => block_on(doctor::run(&args)),
+        Command::Simulate(args) => block_on(simulate::run(*args)),
+        Command::Snapshot(args) => block_on(snapshot::run(&args)),
+        Command::Completion(args) => completion::run(&args),
+        Command::Run(args) => Ok(run::run(*args)),
+        Command::Check(args) => check::run(*args),
+        Command::Lint(args) => lint::run(&args),
+        Command::Bind(args) => block_on(bind::run(*args)),
         Command::Crds => crds::run(),
     };
     let answer = outcome.unwrap_or_else(|error| {
-        output::tell("error", &format!("{error:#}"));
+        output::log_line("error", &format!("{error:#}"));
         Answer::CannotTell
     });
     ExitCode::from(answer as u8)

@@ -199,7 +199,7 @@ impl<'a> Observer<'a> {
     }
 
     /// The Workloads, and the kinds that every pod is judged against.
-    pub async fn read_surroundings(&mut self) {
+    pub async fn read_cluster(&mut self) {
         for entry in KINDS.iter().filter(|it| matches!(it.listed, Listed::Always(_))) {
             self.read_entry(entry).await;
         }
@@ -212,9 +212,9 @@ impl<'a> Observer<'a> {
         cluster.gaps.joined = young.map(|it| it.name.clone()).collect();
     }
 
-    /// The pods that compete for quota and, as `residents`, for nodes. No registry is asked.
-    pub async fn read_rivals(&mut self, residents: impl Iterator<Item = &Pod>) {
-        for pod in residents {
+    /// The pods that compete for quota and, as `bound_pods`, for nodes. No registry is asked.
+    pub async fn read_competing_pods(&mut self, bound_pods: impl Iterator<Item = &Pod>) {
+        for pod in bound_pods {
             let (node, takes) = (pod.node.clone().unwrap_or_default(), footprint(&pod.template));
             let bound = BoundPod { node, takes, deletion_due: pod.deletion_due, priority: None };
             let key = namespaced(&pod.id.namespace, &pod.id.name);

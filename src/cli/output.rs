@@ -22,7 +22,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// False if the reader has had enough, as `head` does, which is not an error.
-pub fn offer(text: &str) -> Result<bool> {
+pub fn try_print(text: &str) -> Result<bool> {
     is_still_read(std::io::stdout().write_all(text.as_bytes()))
 }
 
@@ -34,7 +34,7 @@ fn is_still_read(written: std::io::Result<()>) -> Result<bool> {
 }
 
 pub fn print(text: &str) -> Result<()> {
-    offer(text).map(drop)
+    try_print(text).map(drop)
 }
 
 /// JSON itself escapes only the first 32 control characters.
@@ -79,17 +79,17 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 /// On standard error, if that is still open.
-pub fn aside(text: &str) {
+pub fn print_stderr(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 pub fn note(text: &str) {
-    tell("note", text);
+    log_line("note", text);
 }
 
 /// One line on standard error.
-pub fn tell(kind: &str, text: &str) {
-    aside(&format!("{kind}: {}\n", one_line(&text.replace('\n', " "))));
+pub fn log_line(kind: &str, text: &str) {
+    print_stderr(&format!("{kind}: {}\n", one_line(&text.replace('\n', " "))));
 }
 
 #[cfg(test)]

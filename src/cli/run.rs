@@ -36,7 +36,7 @@ choices!(EvictWith {
 #[command(mut_arg("nfd_namespace", |it| {
     it.default_value(NFD_NAMESPACE).help("Where Node Feature Discovery publishes NodeFeature objects")
 }))]
-pub struct Arguments {
+pub struct RunArgs {
     /// Who decides which Workloads get quota
     #[arg(long, value_enum, default_value_t = AdmitterKind::Kueue)]
     admitter: AdmitterKind,
@@ -155,47 +155,47 @@ pub struct Arguments {
 /// An alias, so that clap takes the list as one value.
 type Addresses = Vec<SocketAddr>;
 
-pub fn run(arguments: Arguments) -> Answer {
+pub fn run(args: RunArgs) -> Answer {
     // At debug level, libraries would log whole requests.
-    let filter = Targets::new().with_target("tollgate", arguments.log_level);
+    let filter = Targets::new().with_target("tollgate", args.log_level);
     let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let output = match arguments.log_format {
+    let output = match args.log_format {
         Output::Text => output.boxed(),
         Output::Json => output.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(output).with(filter).init();
 
-    let (extender, scheduler) = (arguments.extender_addr, arguments.extender_scheduler_name);
+    let (extender, scheduler) = (args.extender_addr, args.extender_scheduler_name);
     let settings = ControllerSettings {
-        admitter: arguments.admitter,
+        admitter: args.admitter,
         policy: Policy {
-            admission_taint_key: arguments.admission_taint_key,
-            on_unknown: arguments.on_unknown,
+            admission_taint_key: args.admission_taint_key,
+            on_unknown: args.on_unknown,
             scheduler: extender.is_some().then(|| scheduler.clone()),
         },
-        eviction: EvictionSettings {
-            on_bypass: arguments.on_bypass,
-            on_resize: arguments.on_resize,
-            free_quota: arguments.free_quota,
-            placement_timeout: Some(arguments.placement_timeout)
+        rules: EvictionSettings {
+            on_bypass: args.on_bypass,
+            on_resize: args.on_resize,
+            free_quota: args.free_quota,
+            placement_timeout: Some(args.placement_timeout)
                 .filter(|it| !it.is_zero())
                 .and_then(|it| it.try_into().ok()),
         },
-        evict_with: arguments.evict_with,
-        registries: arguments.registries.into(),
-        image_recheck: arguments.image_recheck,
-        node_data_grace: arguments.node_data_grace,
-        unchecked_images: ImagePatterns::new(&arguments.skip_image_check.join(",")),
-        system_namespace: arguments.cluster.system_namespace.clone(),
-        nfd_namespace: arguments.cluster.nfd_namespace.clone().unwrap_or_default(),
-        leader_elect: arguments.leader_elect,
-        health_addresses: arguments.health_addr,
-        metrics_addresses: arguments.metrics_addr,
+        evict_with: args.evict_with,
+        registries: args.registries.into(),
+        image_recheck: args.image_recheck,
+        node_data_grace: args.node_data_grace,
+        unchecked_images: ImagePatterns::new(&args.skip_image_check.join(",")),
+        system_namespace: args.cluster.system_namespace.clone(),
+        nfd_namespace: args.cluster.nfd_namespace.clone().unwrap_or_default(),
+        leader_elect: args.leader_elect,
+        health_addresses: args.health_addr,
+        metrics_addresses: args.metrics_addr,
         extender_addresses: extender,
         scheduler_name: scheduler,
-        mirrors_specs: arguments.mirror_specs,
+        mirrors_specs: args.mirror_specs,
     };
-    let work = async { controller::run(arguments.cluster.connect().await?, settings).await };
+    let work = async { controller::run(args.cluster.connect().await?, settings).await };
     // The API server is the bottleneck, and handing work between threads costs more than the work.
     let outcome = super::block_in(&mut tokio::runtime::Builder::new_current_thread(), work);
     // Through the log, so that the last line has the same form as the rest.
@@ -243,21 +243,21 @@ mod tests {
     #[derive(Parser)]
     struct Run {
         #[command(flatten)]
-        arguments: Arguments,
+        args: RunArgs,
     }
 
-    fn parse(flags: &str) -> Result<Arguments, String> {
+    fn parse(flags: &str) -> Result<RunArgs, String> {
         let words = std::iter::once("run").chain(flags.split_whitespace());
-        Run::try_parse_from(words).map(|it| it.arguments).map_err(|it| it.to_string())
+        Run::try_parse_from(words).map(|it| it.args).map_err(|it| it.to_string())
     }
 
     #[test]
     fn the_go_controllers_flags_and_defaults_hold() {
-        let arguments = parse("--kueue-config=/absent.yaml --zap-log-level=2").unwrap();
-        assert_eq!(arguments.admission_taint_key, "kueue.x-k8s.io/kueue-admission");
-        assert_eq!((arguments.log_level, arguments.leader_elect), (Level::INFO, true));
-        assert_eq!(arguments.health_addr[1].to_string(), "0.0.0.0:8081");
-        assert_eq!(arguments.metrics_addr[0].port(), 8080);
+        let args = parse("--kueue-config=/absent.yaml --zap-log-level=2").unwrap();
+        assert_eq!(args.admission_taint_key, "kueue.x-k8s.io/kueue-admission");
+        assert_eq!((args.log_level, args.leader_elect), (Level::INFO, true));
+        assert_eq!(args.health_addr[1].to_string(), "0.0.0.0:8081");
+        assert_eq!(args.metrics_addr[0].port(), 8080);
         assert!(!parse("--leader-elect=false").unwrap().leader_elect);
     }
 

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct SnapshotArgs {
     #[command(flatten)]
     cluster: ClusterFlags,
 
@@ -27,9 +27,9 @@ pub struct Arguments {
 }
 
 /// Prints nothing unless it can read everything: part of a cluster would mislead.
-pub async fn run(arguments: &Arguments) -> Result<Answer> {
-    let mut observer = Observer::new(&arguments.cluster, None).await?;
-    observer.read_settings(&arguments.controller).await;
+pub async fn run(args: &SnapshotArgs) -> Result<Answer> {
+    let mut observer = Observer::new(&args.cluster, None).await?;
+    observer.read_settings(&args.controller).await;
     let kueue = observer.kubernetes.kueue;
     let cluster = KINDS.iter().filter(|it| it.is_simulated);
     let cluster =

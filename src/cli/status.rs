@@ -11,7 +11,7 @@ use super::{
     Answer,
     flags::{ClusterFlags, Output, namespace},
     observer::Observer,
-    output::{json, note, offer},
+    output::{json, note, try_print},
     page::{Page, Tone},
 };
 use crate::{
@@ -19,19 +19,19 @@ use crate::{
     diagnosis::{
         DataSource, age,
         status::{
-            ClusterQueueStatus, LocalQueueStatus, Pods, QueueState, Resource, Status, status,
+            ClusterQueueStatus, LocalQueueStatus, Overview, Pods, QueueState, Resource, status,
         },
     },
 };
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// Each look lists every queued pod, so on a large cluster looks are spaced out.
-const REST_PER_LOOK: u32 = 10;
+const PAUSE_FACTOR: u32 = 10;
 const BAR_CELLS: usize = 20;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct StatusArgs {
     /// Whose LocalQueues to show [default: the namespace of the kubeconfig context]
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
@@ -52,16 +52,15 @@ pub struct Arguments {
     cluster: ClusterFlags,
 }
 
-pub async fn run(arguments: &Arguments) -> Result<Answer> {
-    let redraws =
-        arguments.watch && arguments.output == Output::Text && std::io::stdout().is_terminal();
+pub async fn run(args: &StatusArgs) -> Result<Answer> {
+    let redraws = args.watch && args.output == Output::Text && std::io::stdout().is_terminal();
     let mut shown = String::new();
     loop {
         let started = Instant::now();
-        match look(arguments).await {
+        match read_status(args).await {
             Ok((status, scope)) => {
                 let (data, text) = (json(&status)?, text(&status, scope.as_deref()));
-                let next = match arguments.output {
+                let next = match args.output {
                     Output::Text if redraws => format!("{CLEAR_SCREEN}{text}"),
                     _ if data == shown => String::new(),
                     Output::Text if !shown.is_empty() => format!("\n{text}"),
@@ -69,20 +68,20 @@ pub async fn run(arguments: &Arguments) -> Result<Answer> {
                     Output::Json => data.clone(),
                 };
                 shown = data;
-                if !offer(&next)? || !arguments.watch {
+                if !try_print(&next)? || !args.watch {
                     return Ok(Answer::Yes);
                 }
             }
             Err(error) if shown.is_empty() => return Err(error),
             Err(error) => note(&format!("{error:#}")),
         }
-        tokio::time::sleep(PERIOD.max(started.elapsed().min(PERIOD) * REST_PER_LOOK)).await;
+        tokio::time::sleep(PERIOD.max(started.elapsed().min(PERIOD) * PAUSE_FACTOR)).await;
     }
 }
 
 /// Also returns the namespace, unless all are shown.
-async fn look(arguments: &Arguments) -> Result<(Status, Option<String>)> {
-    let mut observer = Observer::new(&arguments.cluster, arguments.namespace.clone()).await?;
+async fn read_status(args: &StatusArgs) -> Result<(Overview, Option<String>)> {
+    let mut observer = Observer::new(&args.cluster, args.namespace.clone()).await?;
     if !observer.view.has_queueing_api {
         bail!("the cluster does not serve Kueue's API; `tollgate doctor` says what to do");
     }
@@ -95,7 +94,7 @@ async fn look(arguments: &Arguments) -> Result<(Status, Option<String>)> {
         let why = &view.unseen[&DataSource::Pods];
         bail!("cannot list queues or pods in namespace {namespace}: {why}");
     }
-    let scope = (!arguments.all_namespaces).then_some(namespace);
+    let scope = (!args.all_namespaces).then_some(namespace);
     Ok((status(&view, &pods, scope.as_deref()), scope))
 }
 
@@ -103,7 +102,7 @@ fn plain(value: impl ToString) -> (Tone, String) {
     (Tone::Plain, value.to_string())
 }
 
-fn text(status: &Status, namespace: Option<&str>) -> String {
+fn text(status: &Overview, namespace: Option<&str>) -> String {
     let mut page = Page::new();
     for queue in &status.cluster_queues {
         cluster_queue(&mut page, queue);

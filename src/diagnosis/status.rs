@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct Overview {
     pub cluster_queues: Vec<ClusterQueueStatus>,
     pub local_queues: Vec<LocalQueueStatus>,
     pub unseen: Vec<Unseen>,
@@ -104,7 +104,7 @@ impl Pods {
 }
 
 /// ClusterQueues are always shown whole. `namespace` chooses the LocalQueues.
-pub fn status(view: &View, pods: &[Pod], namespace: Option<&str>) -> Status {
+pub fn status(view: &View, pods: &[Pod], namespace: Option<&str>) -> Overview {
     let queues = view.cluster.local_queues.values();
     let mut by_queue: BTreeMap<_, Vec<&Pod>> =
         queues.map(|it| ((&it.namespace, &it.name), vec![])).collect();
@@ -122,10 +122,10 @@ pub fn status(view: &View, pods: &[Pod], namespace: Option<&str>) -> Status {
         cluster_queue(view, queue, &pods)
     };
     let shown = by_queue.iter().filter(|((own, _), _)| namespace.is_none_or(|it| it == *own));
-    Status {
+    Overview {
         cluster_queues: view.cluster.cluster_queues.values().map(whole).collect(),
         local_queues: shown.map(|(key, pods)| local_queue(view, key.0, key.1, pods)).collect(),
-        unseen: view.blind_spots(),
+        unseen: view.unseen_sources(),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How long Kueue may take over a new object before it is taken not to be there.
-pub const KUEUES_TURN: SignedDuration = SignedDuration::from_secs(10);
+pub const KUEUE_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 /// Something that a user may not be allowed to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -163,7 +163,7 @@ impl View {
         sources.iter().all(|it| !self.unseen.contains_key(it))
     }
 
-    pub fn blind_spots(&self) -> Vec<Unseen> {
+    pub fn unseen_sources(&self) -> Vec<Unseen> {
         self.unseen.iter().map(|(&what, why)| Unseen { what, why: why.clone() }).collect()
     }
 
@@ -186,7 +186,7 @@ impl View {
         pod.exemption == Some(Exemption::KueuePod)
             && pod.scheduling_gates.iter().any(|it| it == "kueue.x-k8s.io/admission")
             && (pod.group.is_none() && pod.owner.is_none())
-            && self.now > pod.created + KUEUES_TURN
+            && self.now > pod.created + KUEUE_GRACE
             && self.workload_of(pod).is_none()
     }
 

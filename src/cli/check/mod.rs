@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args};
 
-use self::report::Report;
+use self::report::CheckReport;
 use super::{
     Answer,
     flags::{ClusterFlags, ControllerFlags, Output, RegistryFlags},
@@ -28,7 +28,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("subject").args(["image", "spec"]).required(true).multiple(true)))]
-pub struct Arguments {
+pub struct CheckArgs {
     /// The image, as a pod would name it
     image: Option<String>,
 
@@ -50,8 +50,8 @@ pub struct Arguments {
     registries: RegistryFlags,
 }
 
-pub fn run(arguments: Arguments) -> Result<Answer> {
-    let Arguments { image: name, spec, features, output, cluster, registries } = arguments;
+pub fn run(args: CheckArgs) -> Result<Answer> {
+    let CheckArgs { image: name, spec, features, output, cluster, registries } = args;
     let specs = spec.as_deref().map(read_spec).into_iter().collect::<Result<_>>()?;
     let mut image = Image { name: name.clone().unwrap_or_default(), specs, ..Image::default() };
     let mut nodes = Nodes::default();
@@ -75,7 +75,7 @@ pub fn run(arguments: Arguments) -> Result<Answer> {
         Ok(())
     })?;
 
-    let report = Report::new(&image, &nodes);
+    let report = CheckReport::new(&image, &nodes);
     output.print(&report, || printable(&report.to_string()))?;
     Ok(match report.verdict {
         Verdict::Compatible => Answer::Yes,

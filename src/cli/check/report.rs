@@ -13,7 +13,7 @@ use crate::{
 const MOST_NODES_NAMED: usize = 5;
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct CheckReport<'a> {
     #[serde(skip_serializing_if = "str::is_empty")]
     image: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,11 +30,11 @@ struct NodeReport<'a> {
     checks: Vec<CheckResult>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> CheckReport<'a> {
     pub fn new(image: &'a Image, nodes: &'a Nodes) -> Self {
-        let judge = ImageChecker::new(slice::from_ref(image));
+        let checker = ImageChecker::new(slice::from_ref(image));
         let describe = |(name, labels): (&'a String, _)| {
-            let checks = judge.checks(image, labels, nodes.features.of(name));
+            let checks = checker.checks(image, labels, nodes.features.of(name));
             let worst = checks.iter().map(|it| it.verdict).max();
             NodeReport { name, verdict: worst.unwrap_or(Verdict::Compatible), checks }
         };
@@ -61,7 +61,7 @@ fn mark_of(holds: bool) -> &'static str {
 }
 
 /// Nodes with the same findings are listed together, the best first.
-impl fmt::Display for Report<'_> {
+impl fmt::Display for CheckReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.image.is_empty() {
             let digest = self.digest.unwrap_or("unknown");

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{Subject, look_up, mates_of, residents};
+use super::{LabelledPod, bound_pods, inspect_images, siblings_of};
 use crate::{
     api::{self, kinds::Kind, manifests},
     cli::{flags, observer::Observer, output::note, read_at_most},
@@ -60,8 +60,8 @@ pub async fn forecast(
     if let Some(own) = drafts.first().and_then(|it| it["metadata"]["namespace"].as_str()) {
         observer.namespace = own.into();
     }
-    observer.read_surroundings().await;
-    let (mut subjects, mut refusals) = (Vec::new(), Vec::new());
+    observer.read_cluster().await;
+    let (mut targets, mut refusals) = (Vec::new(), Vec::new());
     for (index, draft) in drafts.into_iter().enumerate() {
         let text = |field: &str| draft["metadata"][field].as_str().map(String::from);
         let id = PodId {
@@ -72,39 +72,43 @@ pub async fn forecast(
         if !observer.view.cluster.namespaces.contains_key(&id.namespace) {
             observer.read_namespace(&id.namespace).await;
         }
-        let outcome = rehearse(observer, draft, &id).await;
+        let outcome = dry_run(observer, draft, &id).await;
         match outcome.with_context(|| format!("cannot read pod {}", id.name))? {
-            Ok(subject) => subjects.push(subject),
+            Ok(target) => targets.push(target),
             Err(why) => refusals.push((index, id, why)),
         }
     }
     let mut others = Vec::new();
-    let mut by_group: Vec<_> = subjects.iter().map(|it| &it.member.pod).collect();
+    let mut by_group: Vec<_> = targets.iter().map(|it| &it.member.pod).collect();
     by_group.sort_by_key(|it| it.group_id());
     by_group.dedup_by_key(|it| it.group_id());
     for pod in by_group {
-        others.extend(mates_of(observer, pod).await);
+        others.extend(siblings_of(observer, pod).await);
     }
     others.retain(|other| {
-        !subjects.iter().any(|it| it.member.pod.id.to_string() == other.pod.id.to_string())
+        !targets.iter().any(|it| it.member.pod.id.to_string() == other.pod.id.to_string())
     });
-    look_up(observer, registries, subjects.iter_mut().map(|it| &mut it.member).chain(&mut others))
-        .await;
-    let residents = residents(observer).await;
+    inspect_images(
+        observer,
+        registries,
+        targets.iter_mut().map(|it| &mut it.member).chain(&mut others),
+    )
+    .await;
+    let bound_pods = bound_pods(observer).await;
 
     let view = &mut observer.view;
     let mut explanations = Vec::new();
-    for subject in &subjects {
-        let (pod, group) = (&subject.member.pod, subject.member.pod.group_id());
-        let all = subjects.iter().map(|it| &it.member).chain(&others);
-        let is_mate = |it: &Pod| group.is_some() && it.group_id() == group && it.id != pod.id;
-        let mates: Vec<_> = all.filter(|it| is_mate(&it.pod)).cloned().collect();
+    for target in &targets {
+        let (pod, group) = (&target.member.pod, target.member.pod.group_id());
+        let all = targets.iter().map(|it| &it.member).chain(&others);
+        let is_sibling = |it: &Pod| group.is_some() && it.group_id() == group && it.id != pod.id;
+        let siblings: Vec<_> = all.filter(|it| is_sibling(&it.pod)).cloned().collect();
         // Each member of a group is told about the same Workload.
         let is_of_group =
             |it: &Workload| it.group.iter().any(|own| Some(&own.group) == group.as_ref());
         view.workloads.retain(|it| !(it.name.is_empty() && is_of_group(it)));
         let (explanation, submitted) =
-            explain::forecast(view, subject.inquiry(&mates, &residents, &[]));
+            explain::forecast(view, target.input(&siblings, &bound_pods, &[]));
         view.workloads.extend(submitted.map(Arc::new));
         explanations.push(explanation);
     }
@@ -115,11 +119,11 @@ pub async fn forecast(
 }
 
 /// The pod as defaults, policies and webhooks would leave it, or why the API server would refuse it.
-async fn rehearse(
+async fn dry_run(
     observer: &mut Observer<'_>,
     mut draft: Value,
     id: &PodId,
-) -> Result<Result<Subject, String>> {
+) -> Result<Result<LabelledPod, String>> {
     let pods = observer.kubernetes.object(Kind::Pod, &id.namespace, &id.name);
     // As kubectl get -o yaml leaves it.
     draft["metadata"]["resourceVersion"] = Value::Null;
@@ -133,9 +137,9 @@ async fn rehearse(
             (Value::Null, json!("twin-"));
         outcome = pods.dry_run(twin).await;
     }
-    let is_judged = |code: Option<u16>| matches!(code, Some(400 | 403 | 404 | 413 | 422 | 500));
+    let is_rejection = |code: Option<u16>| matches!(code, Some(400 | 403 | 404 | 413 | 422 | 500));
     let mut object = match outcome {
-        Err(error) if is_judged(error.code()) && !error.is_forbidden() => {
+        Err(error) if is_rejection(error.code()) && !error.is_forbidden() => {
             return Ok(Err(error.why()));
         }
         outcome => match observer.seen(DataSource::DryRun, outcome) {
@@ -146,9 +150,9 @@ async fn rehearse(
     let metadata = &mut object.metadata;
     (metadata.namespace, metadata.name, metadata.uid) =
         (Some(id.namespace.clone()), Some(id.name.clone()), Some(id.uid.clone()));
-    let mut subject = Subject::decode(&object)?;
-    Arc::make_mut(&mut subject.member.pod).created = observer.view.now;
-    Ok(Ok(subject))
+    let mut target = LabelledPod::decode(&object)?;
+    Arc::make_mut(&mut target.member.pod).created = observer.view.now;
+    Ok(Ok(target))
 }
 
 /// Those that a forecast cannot do without.

@@ -21,7 +21,7 @@ use crate::{
     client::Selector,
     diagnosis::{
         DataSource,
-        explain::{self, Explanation, Inquiry, Outlook},
+        explain::{self, ExplainInput, Explanation, Outlook},
         nearest,
     },
     model::{Labels, Pod, PodEvent, PodId},
@@ -30,7 +30,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("subject").args(["pod", "filename"]).required(true)))]
-pub struct Arguments {
+pub struct ExplainArgs {
     /// A pod that exists, or did a while ago
     #[arg(value_parser = |it: &str| name_of("pod", it))]
     pod: Option<String>,
@@ -58,40 +58,47 @@ pub struct Arguments {
 }
 
 /// A pod, with what the model leaves out.
-struct Subject {
+struct LabelledPod {
     member: Member,
     labels: Labels,
 }
 
-impl Subject {
+impl LabelledPod {
     fn decode(object: &DynamicObject) -> Decoded<Self> {
         Ok(Self { member: member(api::pod::decode(object)?), labels: object.labels().clone() })
     }
 
-    fn inquiry<'a>(
+    fn input<'a>(
         &'a self,
-        mates: &'a [Member],
-        residents: &'a Residents,
+        siblings: &'a [Member],
+        bound_pods: &'a PodsByNode,
         events: &'a [PodEvent],
-    ) -> Inquiry<'a> {
+    ) -> ExplainInput<'a> {
         let images = self.member.images.as_deref().unwrap_or_default();
-        Inquiry { pod: &self.member.pod, labels: &self.labels, images, mates, residents, events }
+        ExplainInput {
+            pod: &self.member.pod,
+            labels: &self.labels,
+            images,
+            siblings,
+            bound_pods,
+            events,
+        }
     }
 }
 
-type Residents = BTreeMap<String, Vec<Pod>>;
+type PodsByNode = BTreeMap<String, Vec<Pod>>;
 
-pub async fn run(arguments: Arguments) -> Result<Answer> {
+pub async fn run(args: ExplainArgs) -> Result<Answer> {
     // A mistake in a file is reported whether or not there is a cluster.
-    let drafts = drafts::read(&arguments.filename, arguments.namespace.as_deref())?;
-    let mut observer = Observer::new(&arguments.cluster, arguments.namespace).await?;
-    observer.read_controller(&arguments.controller).await;
-    let registries = observer.registries(arguments.registries.into())?;
-    let explanations = match &arguments.pod {
+    let drafts = drafts::read(&args.filename, args.namespace.as_deref())?;
+    let mut observer = Observer::new(&args.cluster, args.namespace).await?;
+    observer.read_controller(&args.controller).await;
+    let registries = observer.registries(args.registries.into())?;
+    let explanations = match &args.pod {
         Some(name) => vec![existing(&mut observer, &registries, name).await?],
         None => drafts::forecast(&mut observer, &registries, drafts).await?,
     };
-    print(&match arguments.output {
+    print(&match args.output {
         Output::Text => text::of(&explanations),
         Output::Json => explanations.iter().map(json).collect::<Result<_>>()?,
     })?;
@@ -109,36 +116,36 @@ async fn existing(
 ) -> Result<Explanation> {
     let namespace = observer.namespace.clone();
     let found =
-        observer.kubernetes.object(Kind::Pod, &namespace, name).read(Subject::decode).await?;
+        observer.kubernetes.object(Kind::Pod, &namespace, name).read(LabelledPod::decode).await?;
     let mut events = Vec::new();
     if found.as_ref().is_none_or(|it| it.member.pod.deletion_due.is_some()) {
         let about = Selector::fields(format!("involvedObject.kind=Pod,involvedObject.name={name}"));
         let decode = api::event::decode;
         events = observer.list(DataSource::Events, Kind::Event, &namespace, &about, decode).await;
     }
-    let Some(mut subject) = found else {
+    let Some(mut target) = found else {
         let id = PodId { namespace, name: name.into(), uid: String::new() };
         return match explain::gone(&observer.view, &id, &events) {
             Some(explanation) => Ok(explanation),
             None => Err(no_such_pod(observer, &id).await),
         };
     };
-    observer.read_surroundings().await;
+    observer.read_cluster().await;
     observer.read_namespace(&namespace).await;
-    let pod = subject.member.pod.clone();
-    let mut mates = mates_of(observer, &pod).await;
-    look_up(observer, registries, mates.iter_mut().chain([&mut subject.member])).await;
+    let pod = target.member.pod.clone();
+    let mut siblings = siblings_of(observer, &pod).await;
+    inspect_images(observer, registries, siblings.iter_mut().chain([&mut target.member])).await;
     let awaits_scheduler = pod.lacks_node() && (pod.queue.is_none() || pod.released_by.is_some());
-    let residents = if awaits_scheduler { residents(observer).await } else { Residents::new() };
+    let bound_pods = if awaits_scheduler { bound_pods(observer).await } else { PodsByNode::new() };
     if awaits_scheduler && pod.released_by.is_some() {
-        observer.read_rivals(residents.values().flatten()).await;
+        observer.read_competing_pods(bound_pods.values().flatten()).await;
     }
     if pod.waiting.as_ref().is_some_and(|it| it.is_about_images()) {
         // Only the controller remembers the nodes and features that have lately gone.
         let cluster = &mut observer.view.cluster;
         cluster.gaps.unobserved = cluster.flavors.keys().cloned().collect();
     }
-    Ok(explain::explain(&observer.view, subject.inquiry(&mates, &residents, &events)))
+    Ok(explain::explain(&observer.view, target.input(&siblings, &bound_pods, &events)))
 }
 
 async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
@@ -157,7 +164,7 @@ async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
 }
 
 /// The other pods that exist of its group.
-async fn mates_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
+async fn siblings_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
     let Some(group) = pod.group_id() else { return vec![] };
     let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
     let pods =
@@ -170,7 +177,7 @@ fn member(pod: Pod) -> Member {
 }
 
 /// Fills in their images, and reads node features if any of those has a spec.
-async fn look_up(
+async fn inspect_images(
     observer: &mut Observer<'_>,
     registries: &registry::Client,
     members: impl Iterator<Item = &mut Member>,
@@ -193,8 +200,8 @@ async fn look_up(
     }
 }
 
-async fn residents(observer: &mut Observer<'_>) -> Residents {
-    let mut by_node = Residents::new();
+async fn bound_pods(observer: &mut Observer<'_>) -> PodsByNode {
+    let mut by_node = PodsByNode::new();
     if observer.view.sees(&[DataSource::Nodes]) {
         let running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
         for pod in observer.pods(Selector::fields(running.into())).await {

@@ -2,7 +2,7 @@
 
 use crate::{
     cli::page::{Page, Tone},
-    diagnosis::explain::{Explanation, State},
+    diagnosis::explain::{Explanation, StepState},
 };
 
 pub fn of(explanations: &[Explanation]) -> String {
@@ -24,10 +24,10 @@ fn add(page: &mut Page, explanation: &Explanation) {
     }
     for step in &explanation.steps {
         let mark = match step.state {
-            State::Passed => (Tone::Good, "  ok    "),
-            State::Warning => (Tone::Doubtful, "  note  "),
-            State::Unknown => (Tone::Doubtful, "  ?     "),
-            State::Blocked => (Tone::Bad, "  STOP  "),
+            StepState::Passed => (Tone::Good, "  ok    "),
+            StepState::Warning => (Tone::Doubtful, "  note  "),
+            StepState::Unknown => (Tone::Doubtful, "  ?     "),
+            StepState::Blocked => (Tone::Bad, "  STOP  "),
         };
         let stage = format!("{:<11}", format!("{:?}", step.step));
         page.row(&[mark, (Tone::Plain, &stage)], Tone::Plain, &step.summary);

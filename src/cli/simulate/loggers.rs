@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     cli::{
         flags::Output,
-        output::{aside, one_line, print, printable_json},
+        output::{one_line, print, print_stderr, printable_json},
     },
     sim::{
         Simulator,
@@ -30,18 +30,18 @@ pub struct Loggers<'a> {
 }
 
 impl<'a> Loggers<'a> {
-    /// `spare` refuses a file that must not be overwritten.
+    /// `check_path` refuses a file that must not be overwritten.
     pub fn open(
         config: Option<&'a Config>,
         output: Output,
-        spare: impl Fn(&Path) -> Result<()>,
+        check_path: impl Fn(&Path) -> Result<()>,
     ) -> Result<Self> {
         let open = |(destination, format): &(Destination, Format)| {
             let sink = match destination {
                 Destination::Stdout if output == Output::Text => Sink::Stdout,
                 Destination::Stdout | Destination::Stderr => Sink::Stderr,
                 Destination::File(path) => {
-                    spare(path)?;
+                    check_path(path)?;
                     let context = || format!("cannot write {}", path.display());
                     Sink::File(File::create(path).with_context(context)?)
                 }
@@ -76,7 +76,7 @@ impl<'a> Loggers<'a> {
                     record.lines(*format)?.iter().map(|it| clean(it) + "\n").collect();
                 match sink {
                     Sink::Stdout => print(&text)?,
-                    Sink::Stderr => aside(&text),
+                    Sink::Stderr => print_stderr(&text),
                     Sink::File(file) => {
                         file.write_all(text.as_bytes()).context("cannot write metrics")?
                     }

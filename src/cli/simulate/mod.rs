@@ -31,7 +31,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("input").args(["filename", "config"]).required(true).multiple(true)))]
-pub struct Arguments {
+pub struct SimulateArgs {
     /// Files or folders of manifests; - is standard input
     #[arg(short, long, value_name = "PATH", num_args = 1..)]
     filename: Vec<PathBuf>,
@@ -71,57 +71,59 @@ struct Comparison<'a> {
     compared: &'a Report<'a>,
 }
 
-fn scenarios(arguments: &Arguments, config: Option<&Config>) -> Result<Vec<Scenario>> {
+fn scenarios(args: &SimulateArgs, config: Option<&Config>) -> Result<Vec<Scenario>> {
     let machines = config.map(|it| it.machines.clone()).unwrap_or_default();
     let empty = Scenario { machines, ..Scenario::default() };
-    let mut base = arguments.filename.iter().try_fold(empty, Scenario::with_path)?;
-    if let Some(run_for) = &arguments.run_for {
+    let mut base = args.filename.iter().try_fold(empty, Scenario::with_path)?;
+    if let Some(run_for) = &args.run_for {
         let settings = serde_json::json!({"apiVersion": names::SIMULATION_VERSION, "kind": "Simulation", "spec": {"runFor": run_for}});
         base = base.with_text("--run-for", &settings.to_string());
     }
-    let base = base.with_seed(arguments.seed);
-    let other = arguments.compare.iter().try_fold(base.clone(), Scenario::with_path)?;
-    Ok([base].into_iter().chain((!arguments.compare.is_empty()).then_some(other)).collect())
+    let base = base.with_seed(args.seed);
+    let other = args.compare.iter().try_fold(base.clone(), Scenario::with_path)?;
+    Ok([base].into_iter().chain((!args.compare.is_empty()).then_some(other)).collect())
 }
 
-pub async fn run(arguments: Arguments) -> Result<Answer> {
-    let config = arguments.config.as_deref().map(Config::read).transpose()?;
-    let scenarios = scenarios(&arguments, config.as_ref())?;
+pub async fn run(args: SimulateArgs) -> Result<Answer> {
+    let config = args.config.as_deref().map(Config::read).transpose()?;
+    let scenarios = scenarios(&args, config.as_ref())?;
     let mut simulators = scenarios.iter().map(Simulator::new).collect::<Result<Vec<_>, _>>()?;
 
     let sources = scenarios.iter().flat_map(|it| &it.sources).map(|it| Path::new(&it.name));
     let inputs: Vec<_> =
         sources.chain(config.iter().map(|it| &*it.path)).flat_map(Path::canonicalize).collect();
     drop(scenarios);
-    let spare = |path: &Path| {
+    let check_path = |path: &Path| {
         let is_input = path.canonicalize().is_ok_and(|it| inputs.contains(&it));
         ensure!(!is_input, "{} is an input, and would be overwritten", path.display());
         Ok(())
     };
-    arguments.report.as_deref().map(spare).transpose()?;
-    let mut loggers = Loggers::open(config.as_ref(), arguments.output, spare)?;
+    args.report.as_deref().map(check_path).transpose()?;
+    let mut loggers = Loggers::open(config.as_ref(), args.output, check_path)?;
     config.iter().flat_map(|it| &it.notes).for_each(|it| note(it));
 
     let watcher =
         progress::watch(simulators.iter().map(Simulator::handle).collect(), loggers.is_quiet());
-    let run = |simulator: &mut Simulator| match arguments.until {
+    let run = |simulator: &mut Simulator| match args.until {
         Some(time) => simulator.run_until(Duration::from_millis(time)),
         None => simulator.run(),
     };
-    let is_cancelled = loggers.follow(&mut simulators[0], arguments.until)?
+    let is_cancelled = loggers.follow(&mut simulators[0], args.until)?
         || simulators.iter_mut().any(|it| run(it) == Ending::Cancelled);
     drop(watcher);
 
     let reports: Vec<_> = simulators.iter_mut().map(Simulator::report).collect();
     let notes = std::collections::BTreeSet::from_iter(reports.iter().flat_map(Report::notes));
     notes.into_iter().for_each(|it| note(it));
-    match (arguments.output, &reports[..]) {
-        (Output::Text, _) if loggers.has_json_on_stdout() => super::output::aside(&text(&reports)),
+    match (args.output, &reports[..]) {
+        (Output::Text, _) if loggers.has_json_on_stdout() => {
+            super::output::print_stderr(&text(&reports))
+        }
         (Output::Text, _) => print(&text(&reports))?,
         (Output::Json, [base, compared]) => print_json(&Comparison { base, compared })?,
         (Output::Json, _) => print_json(&reports[0])?,
     }
-    if let Some(path) = &arguments.report {
+    if let Some(path) = &args.report {
         std::fs::write(path, html::page(&reports))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -53,25 +53,26 @@ pub fn queues(view: &View, _: &Probes) -> Vec<Finding> {
 /// A node without any taint is left to the check of the admission taint.
 pub fn leaks(view: &View, probes: &Probes) -> Vec<Finding> {
     let (flavors, key, mut findings) = (in_use(view), &view.policy.admission_taint_key, Vec::new());
-    for victim in flavors.iter().filter(|it| !it.node_labels.is_empty()) {
+    for exposed in flavors.iter().filter(|it| !it.node_labels.is_empty()) {
         // By the taint that would close them: the nodes, and the flavors that they are open to.
         let mut by_taint = BTreeMap::<_, (BTreeMap<_, _>, BTreeSet<_>)>::new();
         let tainted = view.cluster.nodes.values().filter(|it| it.has_taint(key));
-        for node in tainted.filter(|it| victim.includes(&it.labels)) {
+        for node in tainted.filter(|it| exposed.includes(&it.labels)) {
             let others = flavors.iter().filter(|it| !it.includes(&node.labels));
-            for intruder in others.filter(|it| is_open_to(it, node, key)) {
-                let mut labels = victim.node_labels.iter();
-                let apart = labels.find(|it| intruder.node_labels.get(it.0) != Some(it.1));
+            for other in others.filter(|it| is_open_to(it, node, key)) {
+                let mut labels = exposed.node_labels.iter();
+                let apart = labels.find(|it| other.node_labels.get(it.0) != Some(it.1));
                 let taint = apart.map(|(key, value)| format!("{key}={value}:NoSchedule"));
-                let (nodes, intruders) = by_taint.entry(taint).or_default();
+                let (nodes, open_flavors) = by_taint.entry(taint).or_default();
                 nodes.insert(&node.name, node);
-                intruders.insert(&intruder.name);
+                open_flavors.insert(&other.name);
             }
         }
-        for (taint, (nodes, intruders)) in by_taint {
-            let (name, intruders, reached) = (&victim.name, some(intruders), some(nodes.keys()));
+        for (taint, (nodes, open_flavors)) in by_taint {
+            let (name, open_flavors, reached) =
+                (&exposed.name, some(open_flavors), some(nodes.keys()));
             let summary = format!(
-                "Pods that are charged to flavor {intruders} can land on node {reached} of flavor {name}"
+                "Pods that are charged to flavor {open_flavors} can land on node {reached} of flavor {name}"
             );
             let fix = match taint {
                 Some(taint) => Fix::new("Taint the nodes with their flavor's label")

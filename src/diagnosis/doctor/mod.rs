@@ -70,7 +70,7 @@ impl Severity {
     }
 }
 
-struct Check {
+struct CheckEntry {
     name: &'static str,
     needs: &'static [DataSource],
     run: fn(&View, &Probes) -> Vec<Finding>,
@@ -82,74 +82,74 @@ const FLAVORS: &[DataSource] = &[DataSource::ClusterQueues, DataSource::Resource
 const NODES: &[DataSource] =
     &[DataSource::Nodes, DataSource::ClusterQueues, DataSource::ResourceFlavors];
 
-const CHECKS: [Check; 12] = [
-    Check {
+const CHECKS: [CheckEntry; 12] = [
+    CheckEntry {
         name: "Kueue",
         needs: &[DataSource::ClusterQueues],
         run: kueue::admitter,
         all_clear: "The queueing API is served, and something admits",
     },
-    Check {
+    CheckEntry {
         name: "PodIntegration",
         needs: &[DataSource::DryRun, DataSource::Pods],
         run: kueue::pod_integration,
         all_clear: "Kueue claims no bare pods",
     },
-    Check {
+    CheckEntry {
         name: "Leader",
         needs: &[DataSource::Lease],
         run: installation::leader,
         all_clear: "A replica of Tollgate leads",
     },
-    Check {
+    CheckEntry {
         name: "RBAC",
         needs: &[DataSource::Permissions],
         run: permissions::missing,
         all_clear: "Tollgate has the permissions that it needs",
     },
-    Check {
+    CheckEntry {
         name: "Queues",
         needs: FLAVORS,
         run: flavors::queues,
         all_clear: "Every queue can admit",
     },
-    Check {
+    CheckEntry {
         name: "AdmissionTaint",
         needs: NODES,
         run: nodes::untainted,
         all_clear: "No job node lacks the admission taint",
     },
-    Check {
+    CheckEntry {
         name: "Leaks",
         needs: NODES,
         run: flavors::leaks,
         all_clear: "No flavor opens another's nodes",
     },
-    Check {
+    CheckEntry {
         name: "Steering",
         needs: FLAVORS,
         run: flavors::steering,
         all_clear: "Kueue can be kept from each flavor",
     },
-    Check {
+    CheckEntry {
         name: "FixedPools",
         needs: NODES,
         run: pools::fixed_pools,
         all_clear: "No flavor needs to say whether its pool can grow",
     },
-    Check {
+    CheckEntry {
         name: "NodeClasses",
         needs: NODES,
         run: nodes::mixed_classes,
         all_clear: "The nodes of each class are alike",
     },
-    Check {
+    CheckEntry {
         name: "NFD",
         needs: &[DataSource::NodeFeatures, DataSource::Specs, DataSource::Nodes],
         run: nodes::features,
         all_clear: "Every job node publishes its features",
     },
-    Check {
+    CheckEntry {
         name: "BypassPolicy",
         needs: &[DataSource::Policies],
         run: installation::bypass_policy,
@@ -172,7 +172,7 @@ pub fn examine(view: &View, probes: &Probes) -> Diagnosis {
         }
         findings.extend(found.into_iter().map(|it| Finding { check: check.name, ..it }));
     }
-    Diagnosis { findings, unseen: view.blind_spots() }
+    Diagnosis { findings, unseen: view.unseen_sources() }
 }
 
 impl Probes {

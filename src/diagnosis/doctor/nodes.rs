@@ -97,8 +97,8 @@ fn first_difference<'a>(
     let by_label = |key: &str| split(key.into(), &|node| node.labels.get(key).cloned());
     let by_spec = view.specs.iter().filter_map(|binding| {
         let image = [Image { specs: vec![binding.spec.clone()], ..Image::default() }];
-        let judge = ImageChecker::new(&image);
-        let known = |node: &Node| match view.verdict(&judge, node) {
+        let checker = ImageChecker::new(&image);
+        let known = |node: &Node| match view.verdict(&checker, node) {
             Verdict::Unknown => None,
             verdict => Some(format!("{verdict:?}")),
         };

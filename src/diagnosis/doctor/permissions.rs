@@ -21,9 +21,9 @@ const KUEUE: &str = "kueue.x-k8s.io";
 const LEASES: &str = "coordination.k8s.io";
 
 /// The group, resources, name and verbs of each rule in config/base/rbac.yaml.
-type Rule = (&'static str, &'static str, &'static str, &'static str);
+type RbacRule = (&'static str, &'static str, &'static str, &'static str);
 
-const EVERYWHERE: [Rule; 10] = [
+const EVERYWHERE: [RbacRule; 10] = [
     ("", "pods", "", "get list watch patch delete create"),
     ("", "pods/eviction events", "", "create"),
     ("", "pods/status", "", "patch"),
@@ -35,20 +35,21 @@ const EVERYWHERE: [Rule; 10] = [
     ("resource.k8s.io", "deviceclasses", "", "list watch"),
     ("nfd.k8s-sigs.io", "nodefeatures", "", "list watch"),
 ];
-const AT_HOME: [Rule; 4] = [
+const IN_SYSTEM_NAMESPACE: [RbacRule; 4] = [
     ("", "configmaps", "", "list watch"),
     ("", "podtemplates", "", "get list watch create delete"),
     (LEASES, "leases", "", "create"),
     (LEASES, "leases", "tollgate", "get patch"),
 ];
-const IF_EMBEDDED: [Rule; 2] = [
+const IF_EMBEDDED: [RbacRule; 2] = [
     (KUEUE, "clusterqueues/status localqueues/status", "", "patch"),
     ("apiextensions.k8s.io", "customresourcedefinitions", "workloads.kueue.x-k8s.io", "get"),
 ];
 
 pub fn needed_permissions(is_embedded: bool) -> Vec<Permission> {
     let everywhere = EVERYWHERE.iter().chain(IF_EMBEDDED.iter().filter(|_| is_embedded));
-    let rules = everywhere.map(|it| (false, it)).chain(AT_HOME.iter().map(|it| (true, it)));
+    let rules =
+        everywhere.map(|it| (false, it)).chain(IN_SYSTEM_NAMESPACE.iter().map(|it| (true, it)));
     let mut all = Vec::new();
     for (is_local, &(group, resources, name, verbs)) in rules {
         for resource in resources.split(' ') {

@@ -49,7 +49,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum State {
+pub enum StepState {
     Passed,
     Warning,
     Unknown,
@@ -67,13 +67,13 @@ pub enum Outlook {
 #[derive(Clone, Debug, Serialize)]
 pub struct Step {
     pub step: Stage,
-    pub state: State,
+    pub state: StepState,
     pub summary: String,
     pub details: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct QuotaUse {
+pub struct FlavorUsage {
     pub flavor: String,
     pub resource: String,
     pub asked: Quantity,
@@ -106,7 +106,7 @@ pub struct Explanation {
     pub summary: String,
     pub steps: Vec<Step>,
     pub fixes: Vec<Fix>,
-    pub quota: Vec<QuotaUse>,
+    pub quota: Vec<FlavorUsage>,
     pub forecast: Option<Forecast>,
     pub unseen: Vec<Unseen>,
 }
@@ -128,7 +128,8 @@ impl Stop {
         headline: impl Into<String>,
         summary: impl Into<String>,
     ) -> Box<Self> {
-        let step = Step { step, state: State::Blocked, summary: summary.into(), details: vec![] };
+        let step =
+            Step { step, state: StepState::Blocked, summary: summary.into(), details: vec![] };
         let (cause, headline) = (cause.into(), headline.into());
         Box::new(Self { step, runs: Outlook::No, cause, headline, fixes: vec![] })
     }
@@ -154,13 +155,13 @@ impl Stop {
 
     /// For a path that cannot be followed any further.
     pub fn in_doubt(mut self: Box<Self>) -> Box<Self> {
-        (self.step.state, self.runs) = (State::Unknown, Outlook::Unknown);
+        (self.step.state, self.runs) = (StepState::Unknown, Outlook::Unknown);
         self
     }
 
     /// For a pod that has left the path, and runs all the same.
     pub fn harmless(mut self: Box<Self>) -> Box<Self> {
-        (self.step.state, self.runs) = (State::Warning, Outlook::Yes);
+        (self.step.state, self.runs) = (StepState::Warning, Outlook::Yes);
         self
     }
 }
@@ -184,7 +185,7 @@ impl Explanation {
             fixes,
             quota: vec![],
             forecast: None,
-            unseen: view.blind_spots(),
+            unseen: view.unseen_sources(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Walk;
+use super::Explainer;
 use crate::{
     admission::{
         Assessment, EvictionSettings, Member, PodAction, PodAssessment, ReconcileInput, Release,
@@ -32,7 +32,7 @@ pub enum Next {
     Other,
 }
 
-impl Walk<'_> {
+impl Explainer<'_> {
     pub(super) fn has_evidence(&self) -> bool {
         self.view.sees(&EVIDENCE)
     }
@@ -40,15 +40,15 @@ impl Walk<'_> {
     /// The controller's last word counts where it knows more: it may see more, reach a registry
     /// that we cannot, or remember nodes that have just left.
     pub(super) fn next(&self, workload: Option<&Arc<Workload>>) -> Next {
-        let said = self.pod.waiting.clone();
+        let reported = self.pod.waiting.clone();
         let is_uninspected = |it: &Image| it.inspected.as_ref().is_some_and(Result::is_err);
         let knows_more = |it: &Notice| {
             [reason::WRITE_REFUSED, reason::NO_ROOM].contains(&it.reason.as_str())
                 || workload.is_some_and(|it| it.is_parked())
-                || (it.is_about_images() && self.inquiry.images.iter().any(is_uninspected))
+                || (it.is_about_images() && self.input.images.iter().any(is_uninspected))
         };
-        if !self.has_evidence() || said.as_ref().is_some_and(knows_more) {
-            return said.map_or(Next::Other, Next::Waits);
+        if !self.has_evidence() || reported.as_ref().is_some_and(knows_more) {
+            return reported.map_or(Next::Other, Next::Waits);
         }
         let (own, assessment) = self.assess(workload);
         match (own.notice, own.action, assessment.change.map(|it| it.action)) {
@@ -75,14 +75,14 @@ impl Walk<'_> {
     }
 
     pub(super) fn reconcile_input(&self, workload: Option<&Arc<Workload>>) -> ReconcileInput {
-        let (pod, images) = (self.inquiry.pod.clone(), Some(self.inquiry.images.to_vec()));
+        let (pod, images) = (self.input.pod.clone(), Some(self.input.images.to_vec()));
         let runs_alone = workload.is_some_and(|it| it.group.is_none() && pod.is_released_by(it));
         let slot_in = workload.and_then(|it| it.group.as_ref()).map(|it| it.group.clone());
         let group = slot_in.or(pod.group_id()).filter(|_| !runs_alone);
         let mut members = vec![Member { pod, images, ..Member::default() }];
         let mut workload = workload;
         if let Some(id) = &group {
-            members.extend(self.inquiry.mates.iter().cloned());
+            members.extend(self.input.siblings.iter().cloned());
             let mut all = workload.into_iter().chain(&self.view.workloads);
             workload = all.find(|workload| workload.group.iter().any(|it| it.group == *id));
         }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::SignedDuration;
 
-use super::Walk;
+use super::Explainer;
 use crate::{
     admission::timeout::{
         Beneficiary, WorkloadPods, is_in_line, is_overdue, replacement, timeout_decisions,
@@ -24,7 +24,7 @@ const EVIDENCE: [DataSource; 7] = [
     DataSource::OtherPods,
 ];
 
-impl Walk<'_> {
+impl Explainer<'_> {
     /// `None` for a pod that holds no quota.
     pub(super) fn coming_deletion(&self) -> Option<String> {
         let (pod, view) = (self.pod, self.view);
@@ -63,13 +63,13 @@ impl Walk<'_> {
     fn gain_from_deleting(&self, own: &Arc<Workload>) -> Option<Beneficiary> {
         let view = self.view;
         let members: HashMap<_, _> = view.queued.iter().map(|it| (&it.pod.id, it)).collect();
-        let claimants = view.workloads.iter().map(|workload| {
+        let workload_pods = view.workloads.iter().map(|workload| {
             let members = workload.pods().filter_map(|it| members.get(it));
             let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
             WorkloadPods { workload, pods: pods.collect(), scheduler_is_silent: false }
         });
         let (waiting, mut unplaced): (Vec<_>, Vec<_>) =
-            claimants.partition(|it| is_in_line(it.workload));
+            workload_pods.partition(|it| is_in_line(it.workload));
         unplaced.retain(|WorkloadPods { workload, pods, .. }| {
             workload.holds_quota()
                 && pods.iter().all(|(pod, _)| pod.lacks_node() && pod.is_released_by(workload))

@@ -1,6 +1,6 @@
 //! A pod that has finished, is being deleted or is gone.
 
-use super::{Explanation, Flow, Stage, Stop, Walk, cause, intake::WITHOUT_BYPASS};
+use super::{Explainer, Explanation, Flow, Stage, Stop, cause, unqueued::WITHOUT_BYPASS};
 use crate::{
     admission::reason,
     diagnosis::{Fix, View, age},
@@ -39,12 +39,12 @@ fn deletion<'a>(
     Some(Stop::at(Stage::Pod, &event.reason, headline, &event.message).fix(fix))
 }
 
-impl Walk<'_> {
+impl Explainer<'_> {
     /// `Some` for a pod that has succeeded.
     pub(super) fn ending(&mut self) -> Flow<Option<String>> {
         let pod = self.pod;
         if pod.deletion_due.is_some() {
-            let own = self.inquiry.events.iter().filter(|it| it.pod_uid == pod.id.uid);
+            let own = self.input.events.iter().filter(|it| it.pod_uid == pod.id.uid);
             let stop = deletion(self.view, own, "and is stopping").unwrap_or_else(|| {
                 let summary = "No Event says that Tollgate did it";
                 Stop::at(Stage::Pod, cause::DELETED, "is being deleted", summary)

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Explanation, Flow, Inquiry, Next, QuotaUse, Stage, Stop, Walk, answer::Victim, cause};
+use super::{
+    ExplainInput, Explainer, Explanation, FlavorUsage, Flow, Next, Stage, Stop, answer::Victim,
+    cause,
+};
 use crate::{
     admission::{Submission, reason},
     diagnosis::{
@@ -16,11 +19,11 @@ use crate::{
 };
 
 /// Also returns the Workload that the pod would have, for the pods that follow it.
-pub fn forecast(view: &View, inquiry: Inquiry<'_>) -> (Explanation, Option<Workload>) {
-    let (mut walk, mut submitted) = (Walk::new(view, inquiry, true), None);
-    let end = walk.foresee(&mut submitted);
-    walk.forecast.waits |= end.is_err();
-    (walk.conclude(end), submitted)
+pub fn forecast(view: &View, input: ExplainInput<'_>) -> (Explanation, Option<Workload>) {
+    let (mut explainer, mut submitted) = (Explainer::new(view, input, true), None);
+    let end = explainer.predict(&mut submitted);
+    explainer.forecast.waits |= end.is_err();
+    (explainer.conclude(end), submitted)
 }
 
 /// For a pod that the API server would not take.
@@ -29,12 +32,12 @@ pub fn refused(view: &View, pod: &PodId, why: &str) -> Explanation {
     Explanation::new(view, pod, vec![], Err(stop))
 }
 
-impl<'a> Walk<'a> {
-    fn foresee(&mut self, submitted: &mut Option<Workload>) -> Flow<String> {
+impl<'a> Explainer<'a> {
+    fn predict(&mut self, submitted: &mut Option<Workload>) -> Flow<String> {
         let (pod, view) = (self.pod, self.view);
         if pod.queue.is_none() {
             self.unqueued()?;
-            return self.foresee_nodes(&pod.template, &[], &[]);
+            return self.predict_nodes(&pod.template, &[], &[]);
         }
         if let Some(node) = &pod.node {
             let summary = format!("It sets nodeName to {node}, which gets round its queue");
@@ -58,8 +61,8 @@ impl<'a> Walk<'a> {
                 return unseen(Stage::Quota, why);
             }
         };
-        let foreseen = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
-            Ok(foreseen) => foreseen,
+        let predicted = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
+            Ok(predicted) => predicted,
             // Kueue's Cohort objects can add quota, and are not read.
             Err(_) if queue.cohort.is_some() && view.is_embedded != Some(true) => {
                 let stop = self.short_of_quota(Some(queue), workload);
@@ -67,10 +70,10 @@ impl<'a> Walk<'a> {
             }
             Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
         };
-        self.foresee_quota(queue, workload, &foreseen);
+        self.predict_quota(queue, workload, &predicted);
 
-        let admitted = workload.clone().admitted(foreseen.admission, view.now);
-        if foreseen.fits_now {
+        let admitted = workload.clone().admitted(predicted.admission, view.now);
+        if predicted.fits_now {
             *submitted = Some(admitted.clone());
         }
         let release = match self.next(Some(&Arc::new(admitted))) {
@@ -98,7 +101,7 @@ impl<'a> Walk<'a> {
         let names = release.flavors.join(", ");
         self.pass(Stage::Admission, format!("It would be released to flavor {names}"));
         self.detail(release.warnings.iter().map(|it| it.message.clone()));
-        self.foresee_nodes(&release.applied_to(&pod.template), &flavors, &foreseen.victims)
+        self.predict_nodes(&release.applied_to(&pod.template), &flavors, &predicted.victims)
     }
 
     fn workload_for(&self, submission: Submission, members: Option<GroupMembers>) -> Workload {
@@ -112,27 +115,27 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn foresee_quota(
+    fn predict_quota(
         &mut self,
         queue: &ClusterQueue,
         workload: &Workload,
-        foreseen: &AdmissionForecast<'_>,
+        predicted: &AdmissionForecast<'_>,
     ) {
         self.quota = self.uses(queue, workload);
         let victim = |it: &&Workload| {
             let (kind, name) = it.owner.clone().unwrap_or(("Workload".into(), it.name.clone()));
             Victim { namespace: it.namespace.clone(), kind, name, priority: it.priority.value }
         };
-        self.forecast.preempts = foreseen.victims.iter().map(victim).collect();
-        self.forecast.waits = !foreseen.fits_now;
-        if foreseen.fits_now {
+        self.forecast.preempts = predicted.victims.iter().map(victim).collect();
+        self.forecast.waits = !predicted.fits_now;
+        if predicted.fits_now {
             self.pass(Stage::Quota, "There is room now");
             let given =
-                self.quota.iter().filter(|it| foreseen.admission.usage.contains_key(&it.flavor));
-            self.detail(Vec::from_iter(given.map(QuotaUse::describe)));
+                self.quota.iter().filter(|it| predicted.admission.usage.contains_key(&it.flavor));
+            self.detail(Vec::from_iter(given.map(FlavorUsage::describe)));
         } else {
             self.warn(Stage::Quota, "It would preempt these, and wait for them to stop");
-            self.detail(foreseen.victims.iter().map(|it| it.description()));
+            self.detail(predicted.victims.iter().map(|it| it.description()));
         }
 
         let flavors = self.view.flavors_of(Some(queue));
@@ -144,7 +147,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn foresee_nodes(
+    fn predict_nodes(
         &mut self,
         template: &Template,
         flavors: &[&Flavor],

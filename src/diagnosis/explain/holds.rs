@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Stage, Stop, Walk};
+use super::{Explainer, Stage, Stop};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest},
@@ -35,7 +35,7 @@ pub fn gate_it(why: &str) -> Fix {
     Fix::new(why).writing(format!("schedulingGates: [{{name: {ADMISSION_GATE}}}]"))
 }
 
-impl Walk<'_> {
+impl Explainer<'_> {
     pub(super) fn held(&self, notice: &Notice, workload: Option<&Arc<Workload>>) -> Box<Stop> {
         let stage = stage_of(notice);
         let headline = match (stage, notice.reason.as_str()) {

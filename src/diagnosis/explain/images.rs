@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Stage, State, Stop, Walk, holds::gate_it};
+use super::{Explainer, Stage, StepState, Stop, holds::gate_it};
 use crate::{
     admission::reason,
     compat::{Image, ImageChecker, Verdict},
@@ -34,17 +34,17 @@ impl<'a> Class<'a> {
     }
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Explainer<'a> {
     pub(super) fn images_pass(&mut self, queue: Option<&'a ClusterQueue>) {
         use DataSource::{NodeFeatures, Nodes, ResourceFlavors, Specs};
         if !self.view.sees(&[Nodes, NodeFeatures, Specs, ResourceFlavors]) || queue.is_none() {
             let (state, summary) = match self.view.workload_of(self.pod) {
-                Some(_) => (State::Passed, "Tollgate found a flavor that they may run in"),
-                None => (State::Unknown, "They cannot be compared with the nodes"),
+                Some(_) => (StepState::Passed, "Tollgate found a flavor that they may run in"),
+                None => (StepState::Unknown, "They cannot be compared with the nodes"),
             };
             return self.add(Stage::Images, state, summary);
         }
-        if self.inquiry.images.is_empty() {
+        if self.input.images.is_empty() {
             return self.pass(Stage::Images, "They are exempt from the check");
         }
         let classes = self.classes(queue);
@@ -105,27 +105,29 @@ impl<'a> Walk<'a> {
         // A flavor that has no nodes is judged by its labels.
         let flavors = view.flavors_of(queue);
         let blame = |image: &&Image| {
-            let judge = ImageChecker::new(std::slice::from_ref(*image));
+            let checker = ImageChecker::new(std::slice::from_ref(*image));
             let nodes = classes.iter().flat_map(|class| &class.nodes);
             let verdicts: Vec<_> = nodes
-                .map(|(_, node)| view.verdict(&judge, node))
-                .chain(flavors.iter().map(|it| judge.verdict(&it.node_labels.clone().into(), None)))
+                .map(|(_, node)| view.verdict(&checker, node))
+                .chain(
+                    flavors.iter().map(|it| checker.verdict(&it.node_labels.clone().into(), None)),
+                )
                 .collect();
             let counts = [Verdict::Incompatible, Verdict::Unknown]
                 .map(|wanted| verdicts.iter().filter(|it| **it == wanted).count());
             Reverse((image.invalid_spec().or(image.lost_spec()).is_some(), counts))
         };
-        self.inquiry.images.iter().min_by_key(blame)
+        self.input.images.iter().min_by_key(blame)
     }
 
     fn classes(&self, queue: Option<&ClusterQueue>) -> Vec<Class<'a>> {
-        let (view, judge) = (self.view, ImageChecker::new(self.inquiry.images));
+        let (view, checker) = (self.view, ImageChecker::new(self.input.images));
         let mut classes = Vec::new();
         for flavor in view.flavors_of(queue) {
             let mut by_name = BTreeMap::<_, Vec<_>>::new();
             for node in self.selected_nodes().filter(|it| flavor.includes(&it.labels)) {
                 let name = view.class_of(node).unwrap_or_default();
-                by_name.entry(name).or_default().push((view.verdict(&judge, node), node));
+                by_name.entry(name).or_default().push((view.verdict(&checker, node), node));
             }
             let flavor = &flavor.name;
             classes.extend(by_name.into_iter().map(|(name, nodes)| Class { flavor, name, nodes }));
@@ -143,7 +145,7 @@ impl<'a> Walk<'a> {
 
     fn why(&self, node: &Node) -> String {
         let features = self.view.features.of(&node.name);
-        let why = ImageChecker::new(self.inquiry.images).why(&node.labels, features);
+        let why = ImageChecker::new(self.input.images).why(&node.labels, features);
         format!("On {}, {why}", node.name)
     }
 }

@@ -7,20 +7,20 @@ mod ending;
 mod forecast;
 mod holds;
 mod images;
-mod intake;
 mod nodes;
 mod queue;
 mod quota;
+mod unqueued;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use self::{
-    answer::{Explanation, Outlook, State},
+    answer::{Explanation, Outlook, StepState},
     ending::gone,
     forecast::{forecast, refused},
 };
 use self::{
-    answer::{Forecast, QuotaUse, Stage, Step, Stop, cause},
+    answer::{FlavorUsage, Forecast, Stage, Step, Stop, cause},
     assessment::Next,
 };
 use super::{DataSource, Fix, Leader, View};
@@ -32,41 +32,41 @@ use crate::{
 
 /// A pod, and what has been read for its sake.
 #[derive(Clone, Copy)]
-pub struct Inquiry<'a> {
+pub struct ExplainInput<'a> {
     pub pod: &'a Arc<Pod>,
     pub labels: &'a Labels,
     pub images: &'a [Image],
     /// The other pods of its group.
-    pub mates: &'a [Member],
+    pub siblings: &'a [Member],
     /// The pods on each node. They are needed only for a pod that awaits a scheduler.
-    pub residents: &'a BTreeMap<String, Vec<Pod>>,
+    pub bound_pods: &'a BTreeMap<String, Vec<Pod>>,
     pub events: &'a [PodEvent],
 }
 
 /// The way so far. Each step of it either passes, or ends the walk with a [`Stop`].
-struct Walk<'a> {
+struct Explainer<'a> {
     view: &'a View,
-    inquiry: Inquiry<'a>,
+    input: ExplainInput<'a>,
     pod: &'a Pod,
     /// Whether the pod has yet to be created.
     is_draft: bool,
     steps: Vec<Step>,
-    quota: Vec<QuotaUse>,
+    quota: Vec<FlavorUsage>,
     forecast: Forecast,
 }
 
 type Flow<T = ()> = Result<T, Box<Stop>>;
 
-pub fn explain(view: &View, inquiry: Inquiry<'_>) -> Explanation {
-    let mut walk = Walk::new(view, inquiry, false);
-    let end = walk.whole_path();
-    walk.conclude(end)
+pub fn explain(view: &View, input: ExplainInput<'_>) -> Explanation {
+    let mut explainer = Explainer::new(view, input, false);
+    let end = explainer.whole_path();
+    explainer.conclude(end)
 }
 
-impl<'a> Walk<'a> {
-    fn new(view: &'a View, inquiry: Inquiry<'a>, is_draft: bool) -> Self {
-        let (pod, forecast) = (inquiry.pod, Forecast { waits: true, ..Forecast::default() });
-        Self { view, inquiry, pod, is_draft, steps: vec![], quota: vec![], forecast }
+impl<'a> Explainer<'a> {
+    fn new(view: &'a View, input: ExplainInput<'a>, is_draft: bool) -> Self {
+        let (pod, forecast) = (input.pod, Forecast { waits: true, ..Forecast::default() });
+        Self { view, input, pod, is_draft, steps: vec![], quota: vec![], forecast }
     }
 
     /// Returns how the sentence about a pod that nothing blocks ends.
@@ -148,14 +148,14 @@ impl<'a> Walk<'a> {
     }
 
     fn pass(&mut self, stage: Stage, summary: impl Into<String>) {
-        self.add(stage, State::Passed, summary);
+        self.add(stage, StepState::Passed, summary);
     }
 
     fn warn(&mut self, stage: Stage, summary: impl Into<String>) {
-        self.add(stage, State::Warning, summary);
+        self.add(stage, StepState::Warning, summary);
     }
 
-    fn add(&mut self, step: Stage, state: State, summary: impl Into<String>) {
+    fn add(&mut self, step: Stage, state: StepState, summary: impl Into<String>) {
         self.steps.push(Step { step, state, summary: summary.into(), details: vec![] });
     }
 
@@ -181,7 +181,7 @@ impl<'a> Walk<'a> {
     }
 
     fn set_queue(&self, summary: &str, queue: &str) -> Fix {
-        self.set_metadata(summary, "label", intake::QUEUE_LABEL, queue)
+        self.set_metadata(summary, "label", unqueued::QUEUE_LABEL, queue)
     }
 
     fn conclude(self, end: Flow<String>) -> Explanation {

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::{Flow, Stage, Stop, Walk, cause};
+use super::{Explainer, Flow, Stage, Stop, cause};
 use crate::{
     diagnosis::{
         DataSource, Fix, age,
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The default scheduler is taken to be busy, and not missing, for this long.
-const SCHEDULERS_TURN: SignedDuration = SignedDuration::from_secs(10);
+const SCHEDULER_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 /// One line for each reason, the commonest first.
 fn reasons(results: &FilterResults<'_>) -> Vec<String> {
@@ -28,7 +28,7 @@ fn reasons(results: &FilterResults<'_>) -> Vec<String> {
     results.by_reason(None).into_iter().map(describe).collect()
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Explainer<'a> {
     pub(super) fn placement(&mut self) -> Flow<String> {
         let (pod, view) = (self.pod, self.view);
         if let Some(node) = &pod.node {
@@ -39,10 +39,10 @@ impl<'a> Walk<'a> {
         self.gates()?;
         let since = pod.released_at.unwrap_or(pod.created);
         let is_default = pod.scheduler == DEFAULT_SCHEDULER;
-        if pod.unschedulable.is_none() && (!is_default || view.now > since + SCHEDULERS_TURN) {
+        if pod.unschedulable.is_none() && (!is_default || view.now > since + SCHEDULER_GRACE) {
             return Err(self.no_scheduler(&age(since, view.now)));
         }
-        let said = pod.unschedulable.iter().map(|it| format!("The scheduler says: {it}"));
+        let reported = pod.unschedulable.iter().map(|it| format!("The scheduler says: {it}"));
         let headline = if pod.released_by.is_some() {
             "is admitted, but no node fits it"
         } else {
@@ -51,7 +51,7 @@ impl<'a> Walk<'a> {
         let no_fit =
             |summary: String| Stop::at(Stage::Nodes, cause::NO_NODE_FITS, headline, summary);
         if !view.sees(&[DataSource::Nodes]) && pod.unschedulable.is_some() {
-            return Err(no_fit(said.collect()).fixes(self.perhaps_label()));
+            return Err(no_fit(reported.collect()).fixes(self.perhaps_label()));
         }
         let flavors = view.flavors_named(&pod.released_towards);
         let results = self.filter_nodes(&pod.template, &flavors, |_| true);
@@ -67,7 +67,7 @@ impl<'a> Walk<'a> {
             "By taints, selectors and the pods that you can see, it fits {}. Volumes, ports and pod affinity may not",
             some(results.feasible.iter().map(|it| &it.name))
         );
-        Err(no_fit(summary).details(reasons(&results)).details(said))
+        Err(no_fit(summary).details(reasons(&results)).details(reported))
     }
 
     pub(super) fn gates(&mut self) -> Flow {
@@ -112,13 +112,13 @@ impl<'a> Walk<'a> {
             let advice = "Add a node, or make room. This shows what fills one";
             self.view.fix(advice, &["describe", "node", &node.name])
         });
-        let rules =
+        let add_node =
             Fix::new("Add a node that suits the pod, or change its selectors and tolerations");
         let all = count(self.view.cluster.nodes.len(), "node");
         let fixes: Vec<_> = uncordon.into_iter().chain(full).collect();
         Stop::at(Stage::Nodes, cause::NO_NODE_FITS, headline, format!("0 of {all} can take it"))
             .details(reasons(results))
-            .fixes(if fixes.is_empty() { vec![rules] } else { fixes })
+            .fixes(if fixes.is_empty() { vec![add_node] } else { fixes })
     }
 
     /// Only the residents that `stay` take room.
@@ -128,7 +128,7 @@ impl<'a> Walk<'a> {
         flavors: &[&Flavor],
         stay: impl Fn(&Pod) -> bool,
     ) -> FilterResults<'a> {
-        let (view, snapshot, images) = (self.view, self.view.snapshot(), self.inquiry.images);
+        let (view, snapshot, images) = (self.view, self.view.snapshot(), self.input.images);
         let constraints = PodConstraints::within(&view.cluster, template);
         let requests = footprint(template);
         let images = snapshot.uses_extender(self.pod).then(|| {
@@ -146,8 +146,8 @@ impl<'a> Walk<'a> {
             .with_images(images.as_ref());
         let mut results = FilterResults::default();
         for node in view.cluster.nodes.values() {
-            let residents = self.inquiry.residents.get(&node.name).into_iter().flatten();
-            let used = requested_by(residents.filter(|it| stay(it)));
+            let bound_pods = self.input.bound_pods.get(&node.name).into_iter().flatten();
+            let used = requested_by(bound_pods.filter(|it| stay(it)));
             match filter.rejection(node, &used) {
                 // What keeps the pod from a node that was never meant for it is of no interest.
                 Some(_) if !belongs(node, flavors) => {

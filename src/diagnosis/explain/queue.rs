@@ -1,12 +1,12 @@
 //! From a queue label to a ClusterQueue that can admit the pod.
 
-use super::{Flow, Stage, State, Stop, Walk, cause};
+use super::{Explainer, Flow, Stage, StepState, Stop, cause};
 use crate::{
     diagnosis::{DataSource, Fix, nearest, words::some},
     model::{ClusterQueue, LocalQueue, StopPolicy, namespaced},
 };
 
-impl<'a> Walk<'a> {
+impl<'a> Explainer<'a> {
     /// The names of those in the pod's namespace.
     pub(super) fn local_queues(&self) -> Vec<&'a str> {
         let all = self.view.cluster.local_queues.values();
@@ -25,7 +25,7 @@ impl<'a> Walk<'a> {
             return Err(stop.fix(view.fix("Install Kueue, or Tollgate's own admitter", &install)));
         }
         if !view.sees(&[DataSource::LocalQueues]) {
-            self.add(Stage::Queue, State::Unknown, format!("It names LocalQueue {name}"));
+            self.add(Stage::Queue, StepState::Unknown, format!("It names LocalQueue {name}"));
             return Ok(None);
         }
         let key = namespaced(namespace, name);

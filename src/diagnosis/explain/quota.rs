@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{QuotaUse, Stage, Stop, Walk, cause};
+use super::{Explainer, FlavorUsage, Stage, Stop, cause};
 use crate::{
     diagnosis::{DataSource, Fix, age, words::some},
     model::{
@@ -11,7 +11,7 @@ use crate::{
     quota::{self, Ledger},
 };
 
-impl QuotaUse {
+impl FlavorUsage {
     fn request(&self) -> String {
         format!("Flavor {}: it asks for {} {}", self.flavor, self.asked, self.resource)
     }
@@ -21,7 +21,7 @@ impl QuotaUse {
     }
 }
 
-impl Walk<'_> {
+impl Explainer<'_> {
     pub(super) fn waits_for_quota(&self, summary: String) -> Box<Stop> {
         let headline = if self.is_draft { "would wait for quota" } else { "is waiting for quota" };
         Stop::at(Stage::Quota, cause::WAITING_FOR_QUOTA, headline, summary)
@@ -33,8 +33,8 @@ impl Walk<'_> {
         workload: &Workload,
     ) -> Box<Stop> {
         let refusal = workload.condition(condition::QUOTA_RESERVED).filter(|it| !it.holds());
-        let said = refusal.map(|it| &it.message).filter(|it| !it.is_empty());
-        let said = said.map(|it| format!("The admitter says: {it}"));
+        let reported = refusal.map(|it| &it.message).filter(|it| !it.is_empty());
+        let reported = reported.map(|it| format!("The admitter says: {it}"));
         let Some(queue) = queue else {
             let asked = workload.requests().into_iter().map(|(name, it)| format!("{it} {name}"));
             let ours = self.view.all_workloads().into_iter().filter(|it| {
@@ -44,7 +44,7 @@ impl Walk<'_> {
             let holders =
                 (!ours.is_empty()).then(|| format!("In this namespace, quota is held by {ours}"));
             let stop = self.waits_for_quota(format!("It asks for {}", some(asked)));
-            return stop.details(holders).details(said);
+            return stop.details(holders).details(reported);
         };
         self.quota = self.uses(queue, workload);
         if let Some(stop) = self.beyond_quota(queue, workload) {
@@ -60,9 +60,9 @@ impl Walk<'_> {
         let cohort = queue.cohort.is_some().then(|| {
             "The queue can also borrow from its cohort, and these figures leave that out".into()
         });
-        self.waits_for_quota(self.place_in_line(queue, workload))
+        self.waits_for_quota(self.queue_position(queue, workload))
             .details(short.iter().map(|it| self.shortage(queue, it)).chain(cohort))
-            .details(said.filter(|_| short.is_empty() || self.involves_preemption(workload)))
+            .details(reported.filter(|_| short.is_empty() || self.involves_preemption(workload)))
             .fixes(raise.into_iter().chain(outrank))
     }
 
@@ -76,7 +76,7 @@ impl Walk<'_> {
     }
 
     /// What the Workload asks of each flavor that it may get.
-    pub(super) fn uses(&self, queue: &ClusterQueue, workload: &Workload) -> Vec<QuotaUse> {
+    pub(super) fn uses(&self, queue: &ClusterQueue, workload: &Workload) -> Vec<FlavorUsage> {
         let view = self.view;
         let ledger = Ledger::of(quota::holders(queue, &view.all_workloads()));
         let reported =
@@ -95,7 +95,7 @@ impl Walk<'_> {
                     reported.and_then(|it| it.usage.get(&quota.flavor)?.get(resource).copied());
                 let used = used.unwrap_or_else(|| ledger.used(&quota.flavor, resource));
                 let (flavor, resource) = (quota.flavor.clone(), resource.clone());
-                uses.push(QuotaUse { flavor, resource, asked, used, quota: nominal });
+                uses.push(FlavorUsage { flavor, resource, asked, used, quota: nominal });
             }
         }
         uses
@@ -127,19 +127,19 @@ impl Walk<'_> {
         Some(stop.fixes([shrink, self.raise(queue, first, first.asked)]))
     }
 
-    fn place_in_line(&self, queue: &ClusterQueue, workload: &Workload) -> String {
+    fn queue_position(&self, queue: &ClusterQueue, workload: &Workload) -> String {
         let view = self.view;
         let mut all = view.all_workloads();
         all.extend(self.is_draft.then_some(workload));
-        let line = quota::pending_workloads(&view.cluster, queue, &all);
+        let pending = quota::pending_workloads(&view.cluster, queue, &all);
         let place =
-            line.iter().position(|it| it.uid == workload.uid).map_or(line.len(), |it| it + 1);
+            pending.iter().position(|it| it.uid == workload.uid).map_or(pending.len(), |it| it + 1);
         let among = if view.sees(&[DataSource::OtherWorkloads, DataSource::OtherLocalQueues]) {
             "in line"
         } else {
             "in line from this namespace"
         };
-        let (all, priority) = (line.len(), workload.priority.value);
+        let (all, priority) = (pending.len(), workload.priority.value);
         let place = format!("Number {place} of {all} {among}, at priority {priority}");
         if self.is_draft {
             place
@@ -148,8 +148,8 @@ impl Walk<'_> {
         }
     }
 
-    fn shortage(&self, queue: &ClusterQueue, short: &QuotaUse) -> String {
-        let QuotaUse { flavor, resource, .. } = short;
+    fn shortage(&self, queue: &ClusterQueue, short: &FlavorUsage) -> String {
+        let FlavorUsage { flavor, resource, .. } = short;
         let share =
             |it: &Workload| it.admission.as_ref()?.usage.get(flavor)?.get(resource).copied();
         let holders = quota::holders(queue, &self.view.all_workloads());
@@ -161,7 +161,7 @@ impl Walk<'_> {
         if by.is_empty() { short.describe() } else { format!("{}: {by}", short.describe()) }
     }
 
-    fn raise(&self, queue: &ClusterQueue, short: &QuotaUse, to: Quantity) -> Fix {
+    fn raise(&self, queue: &ClusterQueue, short: &FlavorUsage, to: Quantity) -> Fix {
         let advice = format!("Raise the quota for {} in flavor {}", short.resource, short.flavor);
         self.view.edit_queue(advice, &queue.name).writing(format!("nominalQuota: {to}"))
     }

@@ -20,19 +20,19 @@ fn draft(requests: &str) -> Pod {
     Pod { scheduler: "default-scheduler".into(), ..pod(requests) }
 }
 
-fn asking<T>(pod: Pod, ask: impl FnOnce(Inquiry<'_>) -> T) -> T {
-    ask(Inquiry {
+fn with_input<T>(pod: Pod, ask: impl FnOnce(ExplainInput<'_>) -> T) -> T {
+    ask(ExplainInput {
         pod: &Arc::new(pod),
         labels: &Labels::new(),
         images: &[Image::built_for("amd64")],
-        mates: &[],
-        residents: &BTreeMap::new(),
+        siblings: &[],
+        bound_pods: &BTreeMap::new(),
         events: &[],
     })
 }
 
 fn cause_of(view: &View, pod: Pod) -> String {
-    asking(pod, |it| explain(view, it)).cause.unwrap_or_default()
+    with_input(pod, |it| explain(view, it)).cause.unwrap_or_default()
 }
 
 #[test]
@@ -71,12 +71,12 @@ fn only_the_last_pod_of_a_name_counts_for_what_became_of_it() {
 fn without_sight_of_the_nodes_a_missing_label_is_only_a_possibility() {
     let mut view = View::of(cluster());
     view.unseen.insert(DataSource::Nodes, ReadFailure::Forbidden);
-    let said = Some("1 Insufficient cpu, 2 node(s) had untolerated taint(s)".into());
-    let unqueued = Pod { queue: None, unschedulable: said, ..draft("cpu=1") };
-    let answer = asking(unqueued.clone(), |it| explain(&view, it));
+    let reported = Some("1 Insufficient cpu, 2 node(s) had untolerated taint(s)".into());
+    let unqueued = Pod { queue: None, unschedulable: reported, ..draft("cpu=1") };
+    let answer = with_input(unqueued.clone(), |it| explain(&view, it));
     assert_eq!(answer.cause.unwrap(), cause::NO_NODE_FITS);
     assert!(answer.fixes[0].command.as_ref().unwrap().contains("tollgate.dev/queue=lq"));
-    assert_eq!(asking(unqueued, |it| forecast(&view, it)).0.runs, Outlook::Unknown);
+    assert_eq!(with_input(unqueued, |it| forecast(&view, it)).0.runs, Outlook::Unknown);
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_forecast_promises_nothing_that_rests_on_others() {
     for (change, runs, cause) in cases {
         let (mut view, mut draft) = (View::of(spot("cpu=1")), draft("cpu=1"));
         change(&mut view, &mut draft);
-        let answer = asking(draft, |it| forecast(&view, it)).0;
+        let answer = with_input(draft, |it| forecast(&view, it)).0;
         assert_eq!((answer.runs, &*answer.cause.unwrap_or_default()), (runs, cause));
         assert_eq!(answer.forecast.unwrap().waits, runs != Outlook::Yes);
     }
@@ -107,7 +107,8 @@ fn the_image_to_check_is_the_one_that_fails_even_if_its_name_contains_anothers()
     let view = View::of(spot("cpu=1"));
     let images = [("app", "amd64"), ("app-arm", "arm64")]
         .map(|(name, architecture)| Image { name: name.into(), ..Image::built_for(architecture) });
-    let answer = asking(pod("cpu=1"), |it| explain(&view, Inquiry { images: &images, ..it }));
+    let answer =
+        with_input(pod("cpu=1"), |it| explain(&view, ExplainInput { images: &images, ..it }));
     assert!(answer.fixes[0].command.as_ref().unwrap().contains("check app-arm"));
 }
 
@@ -125,7 +126,7 @@ fn the_gate_is_the_fix_where_only_topology_aware_flavors_are_left() {
         pod.scheduling_gates.extend(is_gated.then(|| ADMISSION_GATE.into()));
         pod.topology = asks_for_topology.then(|| Topology::Required("rack".into()));
         pod.template.node_selector.insert("tier".into(), selected.into());
-        let answer = asking(pod, |it| explain(&view, it));
+        let answer = with_input(pod, |it| explain(&view, it));
         assert_eq!(answer.cause.unwrap(), reason::NO_MATCHING_FLAVOR);
         assert_eq!(answer.fixes[0].summary == "Create it with the gate", expected, "{selected}");
     }
@@ -151,18 +152,18 @@ proptest! {
             view.workloads.push(Arc::new(if holds { other.admitted_to("spot") } else { other }));
         }
         let draft = Pod { priority, ..draft(&format!("cpu={cpu}")) };
-        let (explanation, submitted) = asking(draft, |it| forecast(&view, it));
+        let (explanation, submitted) = with_input(draft, |it| forecast(&view, it));
         let submitted = Workload { admission: None, conditions: vec![], ..submitted.unwrap() };
-        let foreseen = explanation.forecast.unwrap();
+        let predicted = explanation.forecast.unwrap();
 
         let decisions = decide(&view.cluster, &[view.all_workloads(), vec![&submitted]].concat());
         let is_admitted = decisions.iter().any(|it| it.0.uid == submitted.uid && matches!(it.1, Decision::Admit(_)));
         let is_its_victim = |it: &&(&Workload, Decision)| {
             matches!(&it.1, Decision::Evict { message, .. } if message.contains(&submitted.uid))
         };
-        prop_assert_eq!(!foreseen.waits, is_admitted);
+        prop_assert_eq!(!predicted.waits, is_admitted);
         prop_assert_eq!(
-            Vec::from_iter(foreseen.preempts.iter().map(|it| &it.name)),
+            Vec::from_iter(predicted.preempts.iter().map(|it| &it.name)),
             Vec::from_iter(decisions.iter().filter(is_its_victim).map(|it| &it.0.name))
         );
     }

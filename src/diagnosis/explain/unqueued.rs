@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Flow, Stage, Stop, Walk, cause};
+use super::{Explainer, Flow, Stage, Stop, cause};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest, words::some},
@@ -18,7 +18,7 @@ fn resembles_a_queue_label(key: &str) -> bool {
     ["queue", "queue-name"].iter().any(|it| strsim::damerau_levenshtein(name, it) <= 1)
 }
 
-impl Walk<'_> {
+impl Explainer<'_> {
     /// Passes if the pod needs no admission.
     pub(super) fn unqueued(&mut self) -> Flow {
         match self.pod.exemption {
@@ -44,7 +44,7 @@ impl Walk<'_> {
     }
 
     fn claimed(&self, by: Exemption) -> Box<Stop> {
-        let (pod, view, labels) = (self.pod, self.view, self.inquiry.labels);
+        let (pod, view, labels) = (self.pod, self.view, self.input.labels);
         let (headline, fix) = if by == Exemption::KueuePod {
             let queue = labels.get("kueue.x-k8s.io/queue-name").map_or("QUEUE", String::as_str);
             let fix = if labels.contains_key(QUEUE_LABEL) {
@@ -102,10 +102,10 @@ impl Walk<'_> {
             return Ok(());
         };
         let queues = self.local_queues();
-        let slip = self.inquiry.labels.iter().find(|(key, _)| resembles_a_queue_label(key));
-        let wanted = slip.and_then(|(_, value)| nearest(value, queues.iter().copied()));
+        let typo = self.input.labels.iter().find(|(key, _)| resembles_a_queue_label(key));
+        let wanted = typo.and_then(|(_, value)| nearest(value, queues.iter().copied()));
         let details = [
-            slip.map(|(key, _)| format!("Its label {key} looks like a slip for {QUEUE_LABEL}")),
+            typo.map(|(key, _)| format!("Its label {key} looks like a slip for {QUEUE_LABEL}")),
             (queues.len() > 1)
                 .then(|| format!("Its namespace has the LocalQueues {}", some(&queues))),
         ];
