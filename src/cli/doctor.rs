@@ -24,7 +24,7 @@ use crate::{
     model::Exemption,
 };
 
-/// Each costs a dry run through every webhook.
+/// Each namespace costs a dry run through every webhook.
 const MOST_NAMESPACES_PROBED: usize = 20;
 
 #[derive(Args)]
@@ -159,7 +159,7 @@ async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
         observer.seen(DataSource::Permissions, answers).into_iter().flatten().flatten().collect();
 }
 
-/// `None` if the cluster has no such kind, or it cannot be read.
+/// Whether a binding names the policy. `None` if the kind is missing or cannot be read.
 async fn binds(observer: &mut Observer<'_>, kind: Kind, policy: &str) -> Option<bool> {
     let names_it = |it: &DynamicObject| Ok(it.data["spec"]["policyName"] == policy);
     let outcome = observer.load_list(kind, "", &Selector::default(), names_it).await;
@@ -169,7 +169,7 @@ async fn binds(observer: &mut Observer<'_>, kind: Kind, policy: &str) -> Option<
 fn text(diagnosis: &Diagnosis) -> String {
     let mut page = Page::new();
     let mut findings: Vec<_> = diagnosis.findings.iter().collect();
-    // The worst come last, where the eye is when the command ends.
+    // The worst findings come last, so that they stay on the screen.
     findings.sort_by_key(|it| std::cmp::Reverse(it.severity));
     for finding in findings {
         let mark = match finding.severity {

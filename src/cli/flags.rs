@@ -17,7 +17,7 @@ use crate::{
 };
 
 const SYSTEM_NAMESPACE: &str = "tollgate-system";
-/// How long the API server has to show that it is there.
+/// How long a command waits for the API server's first answer.
 const FIRST_ANSWER: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -94,7 +94,7 @@ impl ClusterFlags {
         anyhow::bail!("cannot reach the cluster at {server}: {}", first_line(&why))
     }
 
-    /// Those that a printed command needs to reach the same cluster.
+    /// The flags that a printed command needs to reach the same cluster.
     pub fn as_given(&self) -> Vec<String> {
         let file = self.kubeconfig.as_ref().map(|it| it.display().to_string());
         let flags = [
@@ -107,7 +107,7 @@ impl ClusterFlags {
         given.map(|(name, value)| format!("--{name}={value}")).collect()
     }
 
-    /// Those that one of our own commands needs besides.
+    /// The further flags that a printed `tollgate` command needs to find the same installation.
     pub fn installation(&self) -> Vec<String> {
         let system = Some(&self.system_namespace).filter(|it| *it != SYSTEM_NAMESPACE);
         let flags = [("system", system), ("nfd", self.nfd_namespace.as_ref())].into_iter();
@@ -128,7 +128,7 @@ impl ClusterFlags {
                 None if is_chosen => Config::from_kubeconfig(&options).await?,
                 None => Config::infer().await?,
             };
-            // Its retries would go on past the Lease, and take a disruption budget for overload.
+            // kube's retries would outlast the Lease, and mistake a disruption budget for overload.
             config.default_retry = false;
             if self.impersonate.is_some() {
                 config.auth_info.impersonate.clone_from(&self.impersonate);
@@ -146,7 +146,7 @@ impl ClusterFlags {
     }
 }
 
-/// Each layer of the client wraps an error in words of its own.
+/// Strips the text that each layer of the client adds to an error.
 fn root_cause(error: &kube::Error) -> String {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
     match error {

@@ -26,7 +26,7 @@ impl Observer<'_> {
     }
 
     /// Takes the leader's settings, and finds out whether it is alive. The caller's answer must
-    /// list the view's blind spots, as an unreadable Lease gets no note.
+    /// list what the view lacks, as an unreadable Lease gets no note.
     pub async fn read_controller(&mut self, given: &ControllerFlags) {
         if let Some(tenure) = self.adopt_settings(given).await {
             self.view.leader = self.leader_state(tenure.as_ref()).await;
@@ -63,7 +63,7 @@ impl Observer<'_> {
         if holder_identity.is_empty() {
             return Leader::Absent(format!("nobody holds {lease}"));
         }
-        // Our clock may be the one that is wrong.
+        // Our clock may be wrong, so an old Lease counts as stale only if it is not renewed.
         if self.view.now > *renew_time + STALE_LEASE {
             tokio::time::sleep(RENEWAL).await;
             if self.read_lease().await.flatten().is_none_or(|it| it.renew_time == *renew_time) {

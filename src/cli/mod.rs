@@ -137,7 +137,7 @@ fn read_at_most(path: &Path, most: u64) -> Result<String> {
     disk::read(path, most).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// With a thread on the side, so that a command that is busy still notices Ctrl-C.
+/// Uses worker threads, so that a busy command still notices Ctrl-C.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     block_in(runtime::Builder::new_multi_thread().worker_threads(2), work)
 }

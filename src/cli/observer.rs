@@ -35,10 +35,10 @@ type Decode<T> = fn(&DynamicObject) -> Decoded<T>;
 pub struct Observer<'a> {
     pub kubernetes: Kubernetes,
     pub view: View,
-    /// The one to fall back on, where the user may not list across namespaces.
+    /// The user's namespace, which is listed instead if they may not list all namespaces.
     pub namespace: String,
     pub flags: &'a ClusterFlags,
-    /// The leader's, with what the flags override. The defaults until the Lease has been read.
+    /// The leader's settings, overridden by flags. They are the defaults until the Lease is read.
     pub settings: LeaderSettings,
     images: HashMap<Vec<(ImageRequest, bool)>, Vec<Image>>,
 }
@@ -72,7 +72,7 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    /// `None` if the answer is an error, which is then noted against `source`.
+    /// On an error, records `source` as unseen and returns `None`.
     pub fn seen<T>(&mut self, source: DataSource, outcome: Result<T, Error>) -> Option<T> {
         let why = |error: Error| {
             if error.is_forbidden() {
@@ -129,7 +129,7 @@ impl<'a> Observer<'a> {
         self.seen(source, outcome).flatten().unwrap_or_default()
     }
 
-    /// In every namespace, or failing that in the user's own.
+    /// Lists all namespaces or, if that fails, the user's own.
     async fn list_widely<T>(
         &mut self,
         source: DataSource,
@@ -150,7 +150,7 @@ impl<'a> Observer<'a> {
         entry.namespace(&self.flags.system_namespace, &self.settings.nfd_namespace).into()
     }
 
-    /// Puts a kind of the cluster into the view. `labels` narrows it, unless it is empty.
+    /// Puts the objects of a kind into the view. `labels` is a selector, and may be empty.
     pub async fn load(&mut self, kind: Kind, labels: &str) -> Result<(), Error> {
         for entry in KINDS.iter().filter(|it| it.kind == kind) {
             self.load_entry(entry, &self.namespace_of(entry), labels).await?;
@@ -181,7 +181,7 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    /// Puts as much of a kind of the cluster into the view as the user may read.
+    /// Puts those objects of a kind into the view that the user may read.
     pub async fn read(&mut self, kind: Kind) {
         for entry in KINDS.iter().filter(|it| it.kind == kind) {
             self.read_entry(entry).await;
@@ -198,7 +198,7 @@ impl<'a> Observer<'a> {
         self.seen(source, outcome);
     }
 
-    /// The Workloads, and the kinds that every pod is judged against.
+    /// Reads the Workloads, and the kinds that the assessment of any pod needs.
     pub async fn read_cluster(&mut self) {
         for entry in KINDS.iter().filter(|it| matches!(it.listed, Listed::Always(_))) {
             self.read_entry(entry).await;
@@ -212,7 +212,7 @@ impl<'a> Observer<'a> {
         cluster.gaps.joined = young.map(|it| it.name.clone()).collect();
     }
 
-    /// The pods that compete for quota and, as `bound_pods`, for nodes. No registry is asked.
+    /// Reads the queued pods, and records what `bound_pods` take of nodes. No registry is asked.
     pub async fn read_competing_pods(&mut self, bound_pods: impl Iterator<Item = &Pod>) {
         for pod in bound_pods {
             let (node, takes) = (pod.node.clone().unwrap_or_default(), footprint(&pod.template));

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-/// Those that change the direction of text can make one command look like another.
+/// Characters that change the direction of text can make one command look like another.
 fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -21,7 +21,7 @@ pub fn printable(text: &str) -> String {
     text.split('\n').map(one_line).collect::<Vec<_>>().join("\n")
 }
 
-/// False if the reader has had enough, as `head` does, which is not an error.
+/// Returns false if the reader has closed the pipe, as `head` does. That is not an error.
 pub fn try_print(text: &str) -> Result<bool> {
     is_still_read(std::io::stdout().write_all(text.as_bytes()))
 }
@@ -78,7 +78,7 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     is_still_read(written.and_then(|()| writeln!(out)).and_then(|()| out.flush())).map(drop)
 }
 
-/// On standard error, if that is still open.
+/// Ignores a failure, as there is nowhere left to report it.
 pub fn print_stderr(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

@@ -61,7 +61,7 @@ impl Page {
         self.row(&[(tone, label)], Tone::Plain, text);
     }
 
-    /// `text` wraps in the room to the right of `cells`. Words are never broken.
+    /// `text` wraps in the space to the right of `cells`. Words are never broken.
     pub fn row(&mut self, cells: &[(Tone, &str)], tone: Tone, text: &str) {
         let margin: usize = cells.iter().map(|it| display_width(it.1)).sum();
         let options = Options::new(self.width.saturating_sub(margin))

@@ -25,7 +25,7 @@ use crate::{
 };
 
 const PERIOD: Duration = Duration::from_secs(2);
-/// Each look lists every queued pod, so on a large cluster looks are spaced out.
+/// Each refresh lists every queued pod, so the pause after it grows with the time that it took.
 const PAUSE_FACTOR: u32 = 10;
 const BAR_CELLS: usize = 20;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -160,7 +160,7 @@ fn cluster_queue(page: &mut Page, queue: &ClusterQueueStatus) {
     page.table(2, &["FLAVOR", "RUNNING", "RESOURCE", "USED", "QUOTA", ""], rows);
 }
 
-/// It looks empty or full only if it is.
+/// Rounding never makes the bar look empty or full.
 fn bar(resource: &Resource) -> (Tone, String) {
     let fraction = resource.used.fraction_of(resource.quota.unwrap_or_default());
     let (tone, cells) = match fraction {

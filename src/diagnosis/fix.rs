@@ -40,7 +40,7 @@ impl Fix {
     }
 }
 
-/// A word for a POSIX shell. Taints and labels stay bare, as people write them.
+/// Quotes a word for a POSIX shell. Taints and labels stay bare, as people write them.
 fn quoted(word: &str) -> String {
     let is_plain = |it: char| it.is_ascii_alphanumeric() || "-_./:=,@".contains(it);
     if !word.is_empty() && !word.starts_with('=') && word.chars().all(is_plain) {

@@ -33,7 +33,7 @@ pub enum QueueState {
 #[serde(rename_all = "camelCase")]
 pub struct Pods {
     pub waiting: usize,
-    /// Those that hold quota: released, on a node, or stopping there.
+    /// Pods that hold quota: released, on a node, or stopping there.
     pub running: usize,
     pub held: usize,
     pub held_by_reason: BTreeMap<&'static str, usize>,
@@ -138,7 +138,7 @@ fn state(view: &View, key: &str, policy: StopPolicy) -> QueueState {
     }
 }
 
-/// As the admitter reports it, so that Kueue's own jobs count too.
+/// The usage that the admitter reports, which includes Kueue's own jobs.
 fn usage<'a>(view: &'a View, key: &str) -> Option<&'a Usage> {
     view.reports.get(key).map(|it| &it.usage)
 }

@@ -12,7 +12,7 @@ use crate::{
     placement::{ClusterSnapshot, Memo, Policy},
 };
 
-/// How long Kueue may take over a new object before it is taken not to be there.
+/// How long Kueue may take over a new object before we assume that it is not running.
 pub const KUEUE_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 /// Something that a user may not be allowed to read.
@@ -99,7 +99,7 @@ pub enum Leader {
     #[default]
     Unseen,
     Present,
-    /// With what shows that.
+    /// Holds the evidence, as part of a sentence.
     Absent(String),
 }
 
@@ -109,11 +109,11 @@ pub struct View {
     pub specs: SpecIndex,
     pub policy: Policy,
     pub workloads: Vec<Arc<Workload>>,
-    /// By the keys that the queues have in `cluster`.
+    /// The status of each queue, under the key that it has in `cluster`.
     pub reports: BTreeMap<String, QueueReport>,
     /// Every queued pod, with its images as recorded. Read only for a released pod without a node.
     pub queued: Vec<Member>,
-    /// The leader's, if it has said. Zero is never.
+    /// The leader's setting, if it is published. Zero turns the timeout off.
     pub placement_timeout: Option<SignedDuration>,
     pub has_queueing_api: bool,
     pub has_nfd: bool,
@@ -123,7 +123,7 @@ pub struct View {
     pub unseen: BTreeMap<DataSource, ReadFailure>,
     /// The flags that make a printed command reach the same cluster.
     pub cluster_flags: Vec<String>,
-    /// Those that make one of our own commands find the same installation, and the same registries.
+    /// The flags that make a printed `tollgate` command use the same installation and registries.
     pub installation_flags: Vec<String>,
     pub registry_flags: Vec<String>,
     pub now: Timestamp,
@@ -171,7 +171,7 @@ impl View {
         self.workloads.iter().map(Arc::as_ref).collect()
     }
 
-    /// The one that stands for the pod, if any does.
+    /// The pod's Workload. Of several, it prefers the one that released the pod.
     pub fn workload_of(&self, pod: &Pod) -> Option<&Arc<Workload>> {
         let names_pod = |workload: &&Arc<Workload>| {
             let mut members = workload.group_members().into_iter().flat_map(|it| it.holders());
@@ -218,7 +218,7 @@ impl View {
 
 #[cfg(test)]
 impl View {
-    /// With everything in sight, a minute after the epoch.
+    /// A view in which everything could be read, a minute after the epoch.
     pub fn of(cluster: Cluster) -> Self {
         let policy = ClusterSnapshot::of(&cluster).policy.clone();
         let now = crate::model::fixtures::at(60);

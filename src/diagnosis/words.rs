@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 const MOST_NAMES: usize = 4;
 
-/// The candidate that `name` is most likely a slip for, if any is close.
+/// The candidate that `name` is most likely a typo of, if any is close.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distance = |it: &str| strsim::damerau_levenshtein(&name.to_lowercase(), it);
     let best = candidates.into_iter().min_by_key(|it| distance(it))?;

@@ -1,4 +1,4 @@
-//! Nodes against rules.
+//! The report of `tollgate check`: each node's verdict, rule by rule.
 
 use std::{fmt, slice};
 
@@ -18,7 +18,7 @@ pub struct CheckReport<'a> {
     image: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     digest: Option<&'a str>,
-    /// The best of any node.
+    /// The best verdict of any node.
     pub verdict: Verdict,
     nodes: Vec<NodeReport<'a>>,
 }

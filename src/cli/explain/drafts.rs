@@ -49,7 +49,7 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
     Ok(all)
 }
 
-/// Each pod finds the ones before it already in line.
+/// Each pod's forecast counts the pods before it as already submitted.
 pub async fn forecast(
     observer: &mut Observer<'_>,
     registries: &registry::Client,
@@ -103,7 +103,7 @@ pub async fn forecast(
         let all = targets.iter().map(|it| &it.member).chain(&others);
         let is_sibling = |it: &Pod| group.is_some() && it.group_id() == group && it.id != pod.id;
         let siblings: Vec<_> = all.filter(|it| is_sibling(&it.pod)).cloned().collect();
-        // Each member of a group is told about the same Workload.
+        // A group has one Workload, so drop the one that was forecast for an earlier member.
         let is_of_group =
             |it: &Workload| it.group.iter().any(|own| Some(&own.group) == group.as_ref());
         view.workloads.retain(|it| !(it.name.is_empty() && is_of_group(it)));
@@ -125,7 +125,7 @@ async fn dry_run(
     id: &PodId,
 ) -> Result<Result<LabelledPod, String>> {
     let pods = observer.kubernetes.object(Kind::Pod, &id.namespace, &id.name);
-    // As kubectl get -o yaml leaves it.
+    // The output of `kubectl get -o yaml` has these fields, which a new pod must lack.
     draft["metadata"]["resourceVersion"] = Value::Null;
     draft["status"] = Value::Null;
     draft["metadata"]["managedFields"] = Value::Null;
@@ -155,7 +155,7 @@ async fn dry_run(
     Ok(Ok(target))
 }
 
-/// Those that a forecast cannot do without.
+/// Fills in the API server's defaults that a forecast needs, for a user who may not dry-run.
 async fn with_defaults(observer: &mut Observer<'_>, mut draft: Value) -> Result<DynamicObject> {
     let spec = &mut draft["spec"];
     if spec["schedulerName"].is_null() {

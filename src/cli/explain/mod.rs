@@ -57,7 +57,7 @@ pub struct ExplainArgs {
     registries: RegistryFlags,
 }
 
-/// A pod, with what the model leaves out.
+/// A pod and its labels, which the model leaves out.
 struct LabelledPod {
     member: Member,
     labels: Labels,
@@ -163,7 +163,7 @@ async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
     anyhow!("namespace {namespace} has no pod {name}, and {events}{hint}")
 }
 
-/// The other pods that exist of its group.
+/// The other existing members of the pod's group.
 async fn siblings_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
     let Some(group) = pod.group_id() else { return vec![] };
     let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
@@ -176,7 +176,7 @@ fn member(pod: Pod) -> Member {
     Member { pod: Arc::new(pod), ..Member::default() }
 }
 
-/// Fills in their images, and reads node features if any of those has a spec.
+/// Fills in the members' images. Reads DeviceClasses and node features only if they matter.
 async fn inspect_images(
     observer: &mut Observer<'_>,
     registries: &registry::Client,

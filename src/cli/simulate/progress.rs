@@ -11,7 +11,7 @@ use crate::sim::Handle;
 const DELAY: Duration = Duration::from_secs(1);
 const PERIOD: Duration = Duration::from_millis(200);
 
-/// It ends when this is dropped.
+/// Dropping this removes the bar and stops listening for Ctrl-C.
 pub struct Watcher(JoinHandle<()>, ProgressBar);
 
 pub fn watch(runs: Vec<Handle>, shows_bar: bool) -> Watcher {

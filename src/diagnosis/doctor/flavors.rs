@@ -12,7 +12,7 @@ use crate::{
     placement::is_open_to,
 };
 
-/// Those that some queue hands out.
+/// The flavors that some ClusterQueue offers.
 pub fn in_use(view: &View) -> Vec<&Flavor> {
     let quotas = view.cluster.cluster_queues.values().flat_map(|it| it.quotas());
     view.flavors_named(BTreeSet::from_iter(quotas.map(|it| &it.flavor)))

@@ -1,4 +1,4 @@
-//! Tollgate's own parts.
+//! Checks of Tollgate's leader and admission policy.
 
 use super::{Finding, Probes, Severity};
 use crate::diagnosis::{Fix, Leader, View};

@@ -1,4 +1,4 @@
-//! Kueue, and how it gets on with Tollgate.
+//! Checks that Kueue runs, and that its pod integration leaves Tollgate's pods alone.
 
 use super::{Finding, Probes, Severity};
 use crate::{
@@ -81,7 +81,7 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
     findings
 }
 
-/// What shows it, if anything does.
+/// The evidence, if any, that Kueue's pod webhook runs without its pod controller.
 fn half_disabled(view: &View, probes: &Probes) -> Option<String> {
     let stranded: Vec<_> =
         probes.pods.iter().filter(|it| view.is_stranded(it)).map(|it| it.id.to_string()).collect();

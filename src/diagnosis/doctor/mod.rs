@@ -74,7 +74,7 @@ struct CheckEntry {
     name: &'static str,
     needs: &'static [DataSource],
     run: fn(&View, &Probes) -> Vec<Finding>,
-    /// What it means that nothing was found.
+    /// The summary if the check finds nothing.
     all_clear: &'static str,
 }
 
@@ -176,7 +176,7 @@ pub fn examine(view: &View, probes: &Probes) -> Diagnosis {
 }
 
 impl Probes {
-    /// What it is to lack taints, which gated pods do not need.
+    /// How serious a missing taint is. Gated pods need no taints.
     fn without_taints(&self) -> Severity {
         let mut queued = self.pods.iter().filter(|it| it.queue.is_some()).peekable();
         let are_all_gated = queued.peek().is_some()

@@ -79,7 +79,7 @@ pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
     findings
 }
 
-/// What the nodes differ in, then the rarest kind of them and the commonest.
+/// Returns what the nodes differ in, and the smallest and largest set that agree on it.
 fn first_difference<'a>(
     view: &View,
     nodes: &[&'a Node],

@@ -1,4 +1,4 @@
-//! Whether each flavor's pool can grow, and whether Tollgate has been told.
+//! Whether each flavor's pool can grow, and whether its annotation says so.
 
 use super::{Finding, Probes, Severity, flavors::in_use};
 use crate::{diagnosis::View, model::Flavor};

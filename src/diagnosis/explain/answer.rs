@@ -56,7 +56,7 @@ pub enum StepState {
     Blocked,
 }
 
-/// Whether the pod has a node by right, or would get one without waiting.
+/// Whether the pod has a node without bypassing its queue, or would get one without waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Outlook {
     Yes,
@@ -111,7 +111,7 @@ pub struct Explanation {
     pub unseen: Vec<Unseen>,
 }
 
-/// The end of a walk, short of its goal.
+/// The step that keeps a pod from running, with its fixes.
 pub struct Stop {
     step: Step,
     runs: Outlook,
@@ -153,13 +153,13 @@ impl Stop {
         self
     }
 
-    /// For a path that cannot be followed any further.
+    /// Marks the outcome as unknown.
     pub fn in_doubt(mut self: Box<Self>) -> Box<Self> {
         (self.step.state, self.runs) = (StepState::Unknown, Outlook::Unknown);
         self
     }
 
-    /// For a pod that has left the path, and runs all the same.
+    /// Makes this a warning, for a pod that runs without Tollgate.
     pub fn harmless(mut self: Box<Self>) -> Box<Self> {
         (self.step.state, self.runs) = (StepState::Warning, Outlook::Yes);
         self

@@ -1,4 +1,4 @@
-//! What the controller's own core makes of the pod.
+//! Runs the controller's assessment on the pod.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::{
     model::{GroupMembers, Notice, Workload},
 };
 
-/// What the core's decisions rest on.
+/// The data that an assessment needs.
 const EVIDENCE: [DataSource; 8] = [
     DataSource::Nodes,
     DataSource::NodeFeatures,
@@ -37,7 +37,7 @@ impl Explainer<'_> {
         self.view.sees(&EVIDENCE)
     }
 
-    /// The controller's last word counts where it knows more: it may see more, reach a registry
+    /// The pod's condition wins where the controller knows more: it may see more, reach a registry
     /// that we cannot, or remember nodes that have just left.
     pub(super) fn next(&self, workload: Option<&Arc<Workload>>) -> Next {
         let reported = self.pod.waiting.clone();
@@ -65,7 +65,7 @@ impl Explainer<'_> {
         own.bypass.map(|it| it.notice)
     }
 
-    /// The pod's own part, and the rest.
+    /// Returns this pod's part of the assessment, and the rest of it.
     fn assess(&self, workload: Option<&Arc<Workload>>) -> (PodAssessment, Assessment) {
         let (view, input) = (self.view, self.reconcile_input(workload));
         let mut assessment =

@@ -13,7 +13,7 @@ use crate::{
     model::{Pod, Workload},
 };
 
-/// What the controller's choice of pods to delete rests on.
+/// The data that the controller needs to choose which pods to delete.
 const EVIDENCE: [DataSource; 7] = [
     DataSource::Namespaces,
     DataSource::Nodes,
@@ -59,7 +59,7 @@ impl Explainer<'_> {
         })
     }
 
-    /// As if the time of every pod without a node were up.
+    /// Who would gain, if every released pod without a node had passed the placement timeout.
     fn gain_from_deleting(&self, own: &Arc<Workload>) -> Option<Beneficiary> {
         let view = self.view;
         let members: HashMap<_, _> = view.queued.iter().map(|it| (&it.pod.id, it)).collect();

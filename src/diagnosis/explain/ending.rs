@@ -9,7 +9,7 @@ use crate::{
 
 /// `None` if no Event says what became of the pod.
 pub fn gone(view: &View, pod: &PodId, events: &[PodEvent]) -> Option<Explanation> {
-    // An earlier pod of the name says nothing about the last.
+    // Events of an earlier pod with the same name do not count.
     let last = &events.iter().max_by_key(|it| it.time)?.pod_uid;
     let stop = deletion(view, events.iter().filter(|it| it.pod_uid == *last), "and is gone")?;
     Some(Explanation::new(view, pod, vec![], Err(stop)))

@@ -108,7 +108,7 @@ impl<'a> Explainer<'a> {
         let id = &self.pod.id;
         Workload {
             uid: format!("draft-{}", id.uid),
-            // It joins the line behind every Workload that exists.
+            // It is queued behind every Workload that exists.
             version: u64::MAX,
             created: self.view.now,
             ..submission.into_workload(id, members)

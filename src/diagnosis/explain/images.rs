@@ -95,7 +95,7 @@ impl<'a> Explainer<'a> {
             .fixes(fixes)
     }
 
-    /// The image that is most to blame for a hold.
+    /// The image with a broken spec, or else the one that the most nodes reject.
     fn worst_image(
         &self,
         queue: Option<&ClusterQueue>,

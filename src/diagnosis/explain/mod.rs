@@ -1,4 +1,4 @@
-//! Walks a pod's path, and stops at what blocks it.
+//! Follows a pod from its queue to a node, and stops at the first step that blocks it.
 
 mod answer;
 mod assessment;
@@ -30,7 +30,7 @@ use crate::{
     model::{ClusterQueue, Labels, Pod, PodEvent, Workload},
 };
 
-/// A pod, and what has been read for its sake.
+/// A pod, and the objects that were read to explain it.
 #[derive(Clone, Copy)]
 pub struct ExplainInput<'a> {
     pub pod: &'a Arc<Pod>,
@@ -43,7 +43,7 @@ pub struct ExplainInput<'a> {
     pub events: &'a [PodEvent],
 }
 
-/// The way so far. Each step of it either passes, or ends the walk with a [`Stop`].
+/// Collects the steps of an explanation. Each either passes, or ends it with a [`Stop`].
 struct Explainer<'a> {
     view: &'a View,
     input: ExplainInput<'a>,
@@ -69,7 +69,7 @@ impl<'a> Explainer<'a> {
         Self { view, input, pod, is_draft, steps: vec![], quota: vec![], forecast }
     }
 
-    /// Returns how the sentence about a pod that nothing blocks ends.
+    /// If nothing blocks the pod, returns the headline, such as "has succeeded".
     fn whole_path(&mut self) -> Flow<String> {
         let (pod, workload) = (self.pod, self.view.workload_of(self.pod));
         if let Some(ending) = self.ending()? {
@@ -100,7 +100,7 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    /// Passes only if the next move is Tollgate's.
+    /// Returns `Ok` only if the pod waits for nothing but the controller.
     fn waiting(&mut self, workload: Option<&Arc<Workload>>) -> Flow {
         let (queue, next) = self.up_to_quota(workload)?;
         match (next, workload) {

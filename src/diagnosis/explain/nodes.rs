@@ -1,4 +1,4 @@
-//! From a pod that needs no more admission to a node.
+//! The steps after admission: scheduling gates, the scheduler and node fit.
 
 use jiff::SignedDuration;
 use serde_json::json;
@@ -121,7 +121,7 @@ impl<'a> Explainer<'a> {
             .fixes(if fixes.is_empty() { vec![add_node] } else { fixes })
     }
 
-    /// Only the residents that `stay` take room.
+    /// Only the bound pods for which `stay` is true count against a node's resources.
     pub(super) fn filter_nodes(
         &self,
         template: &Template,

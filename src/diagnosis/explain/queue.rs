@@ -7,7 +7,7 @@ use crate::{
 };
 
 impl<'a> Explainer<'a> {
-    /// The names of those in the pod's namespace.
+    /// The names of the LocalQueues in the pod's namespace.
     pub(super) fn local_queues(&self) -> Vec<&'a str> {
         let all = self.view.cluster.local_queues.values();
         all.filter(|it| it.namespace == self.pod.id.namespace).map(|it| it.name.as_str()).collect()

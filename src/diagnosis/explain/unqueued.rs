@@ -1,4 +1,4 @@
-//! Pods that Tollgate does not queue, and pods that get round the queue.
+//! Pods that Tollgate does not queue, and pods that bypass the queue.
 
 use std::sync::Arc;
 
@@ -114,7 +114,7 @@ impl Explainer<'_> {
         Err(stop.details(details.into_iter().flatten()).fix(fix))
     }
 
-    /// For a pod without a queue label, if nodes cannot be seen.
+    /// Suggests a queue label to a pod that has none, for when the nodes cannot be read.
     pub(super) fn perhaps_label(&self) -> Option<Fix> {
         let queue = self.local_queues().first().copied().filter(|_| self.pod.queue.is_none())?;
         Some(self.set_queue("If it is meant for job nodes, label it with a queue", queue))
