@@ -73,7 +73,7 @@ pub struct Step {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct FlavorUsage {
+pub struct QuotaRequest {
     pub flavor: String,
     pub resource: String,
     pub asked: Quantity,
@@ -106,7 +106,7 @@ pub struct Explanation {
     pub summary: String,
     pub steps: Vec<Step>,
     pub fixes: Vec<Fix>,
-    pub quota: Vec<FlavorUsage>,
+    pub quota: Vec<QuotaRequest>,
     pub forecast: Option<Forecast>,
     pub unseen: Vec<Unseen>,
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    ExplainInput, Explainer, Explanation, FlavorUsage, Flow, Next, Stage, Stop, answer::Victim,
+    ExplainInput, Explainer, Explanation, Flow, Next, QuotaRequest, Stage, Stop, answer::Victim,
     cause,
 };
 use crate::{
@@ -132,7 +132,7 @@ impl<'a> Explainer<'a> {
             self.pass(Stage::Quota, "There is room now");
             let given =
                 self.quota.iter().filter(|it| predicted.admission.usage.contains_key(&it.flavor));
-            self.detail(Vec::from_iter(given.map(FlavorUsage::describe)));
+            self.detail(Vec::from_iter(given.map(QuotaRequest::describe)));
         } else {
             self.warn(Stage::Quota, "It would preempt these, and wait for them to stop");
             self.detail(predicted.victims.iter().map(|it| it.description()));

@@ -20,7 +20,7 @@ pub use self::{
     forecast::{forecast, refused},
 };
 use self::{
-    answer::{FlavorUsage, Forecast, Stage, Step, Stop, cause},
+    answer::{Forecast, QuotaRequest, Stage, Step, Stop, cause},
     assessment::Next,
 };
 use super::{DataSource, Fix, Leader, View};
@@ -51,7 +51,7 @@ struct Explainer<'a> {
     /// Whether the pod has yet to be created.
     is_draft: bool,
     steps: Vec<Step>,
-    quota: Vec<FlavorUsage>,
+    quota: Vec<QuotaRequest>,
     forecast: Forecast,
 }
 

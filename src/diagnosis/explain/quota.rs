@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Explainer, FlavorUsage, Stage, Stop, cause};
+use super::{Explainer, QuotaRequest, Stage, Stop, cause};
 use crate::{
     diagnosis::{DataSource, Fix, age, words::some},
     model::{
@@ -11,7 +11,7 @@ use crate::{
     quota::{self, Ledger},
 };
 
-impl FlavorUsage {
+impl QuotaRequest {
     fn request(&self) -> String {
         format!("Flavor {}: it asks for {} {}", self.flavor, self.asked, self.resource)
     }
@@ -76,7 +76,7 @@ impl Explainer<'_> {
     }
 
     /// What the Workload asks of each flavor that it may get.
-    pub(super) fn uses(&self, queue: &ClusterQueue, workload: &Workload) -> Vec<FlavorUsage> {
+    pub(super) fn uses(&self, queue: &ClusterQueue, workload: &Workload) -> Vec<QuotaRequest> {
         let view = self.view;
         let ledger = Ledger::of(quota::holders(queue, &view.all_workloads()));
         let reported =
@@ -95,7 +95,7 @@ impl Explainer<'_> {
                     reported.and_then(|it| it.usage.get(&quota.flavor)?.get(resource).copied());
                 let used = used.unwrap_or_else(|| ledger.used(&quota.flavor, resource));
                 let (flavor, resource) = (quota.flavor.clone(), resource.clone());
-                uses.push(FlavorUsage { flavor, resource, asked, used, quota: nominal });
+                uses.push(QuotaRequest { flavor, resource, asked, used, quota: nominal });
             }
         }
         uses
@@ -148,8 +148,8 @@ impl Explainer<'_> {
         }
     }
 
-    fn shortage(&self, queue: &ClusterQueue, short: &FlavorUsage) -> String {
-        let FlavorUsage { flavor, resource, .. } = short;
+    fn shortage(&self, queue: &ClusterQueue, short: &QuotaRequest) -> String {
+        let QuotaRequest { flavor, resource, .. } = short;
         let share =
             |it: &Workload| it.admission.as_ref()?.usage.get(flavor)?.get(resource).copied();
         let holders = quota::holders(queue, &self.view.all_workloads());
@@ -161,7 +161,7 @@ impl Explainer<'_> {
         if by.is_empty() { short.describe() } else { format!("{}: {by}", short.describe()) }
     }
 
-    fn raise(&self, queue: &ClusterQueue, short: &FlavorUsage, to: Quantity) -> Fix {
+    fn raise(&self, queue: &ClusterQueue, short: &QuotaRequest, to: Quantity) -> Fix {
         let advice = format!("Raise the quota for {} in flavor {}", short.resource, short.flavor);
         self.view.edit_queue(advice, &queue.name).writing(format!("nominalQuota: {to}"))
     }
