@@ -123,7 +123,7 @@ pub async fn run(args: BindArgs) -> Result<Answer> {
         cluster: &view.cluster,
         node: &node,
         features: view.features.of(&node.name),
-        residents: &load_bound_pods(&observer, &pod, &node).await?,
+        other_pods: &load_bound_pods(&observer, &pod, &node).await?,
         on_unknown: view.policy.on_unknown,
     }
     .assess();

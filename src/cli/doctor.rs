@@ -100,7 +100,7 @@ async fn probe_webhooks(observer: &mut Observer<'_>, probes: &mut Probes) {
     for namespace in namespaces {
         let claims = async |label| {
             let pods = observer.kubernetes.object(Kind::Pod, &namespace, "");
-            let pod = api::pod::decode(&pods.rehearse(manifests::probe(label)).await?);
+            let pod = api::pod::decode(&pods.dry_run(manifests::probe(label)).await?);
             Ok::<_, Error>(pod.is_ok_and(|it| it.exemption == Some(Exemption::KueuePod)))
         };
         match tokio::try_join!(claims(names::KUEUE_QUEUE_LABEL), claims(names::QUEUE_LABEL)) {

@@ -173,7 +173,7 @@ pub fn run(args: RunArgs) -> Answer {
             on_unknown: args.on_unknown,
             scheduler: extender.is_some().then(|| scheduler.clone()),
         },
-        rules: EvictionSettings {
+        eviction: EvictionSettings {
             on_bypass: args.on_bypass,
             on_resize: args.on_resize,
             free_quota: args.free_quota,

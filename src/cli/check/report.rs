@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     api::files::Nodes,
-    compat::{Check, Finding, Image, ImageChecker, RuleReport, Verdict},
+    compat::{CheckResult, Image, ImageChecker, MatchResult, RuleReport, Verdict},
     diagnosis::first_few,
 };
 

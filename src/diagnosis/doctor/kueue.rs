@@ -15,7 +15,8 @@ pub fn admitter(view: &View, probes: &Probes) -> Vec<Finding> {
     let embedded = view.fix("Install Kueue, or use Tollgate's own admitter", &install);
     let kueues_pods =
         view.fix("Look at Kueue's controller", &["get", "pods", "-n", "kueue-system"]);
-    let is_ignored = |it: &QueueReport| !it.is_heeded && view.now > it.created + KUEUE_GRACE;
+    let is_ignored =
+        |it: &QueueReport| !it.has_active_condition && view.now > it.created + KUEUE_GRACE;
     let queues = view.cluster.cluster_queues.keys();
     let ignored: Vec<_> =
         queues.filter(|it| view.reports.get(*it).is_some_and(is_ignored)).collect();
