@@ -8,7 +8,7 @@ use super::input::{Prototype, Setup};
 use crate::{
     admission::Release,
     compat::{Image, pod_images::by_specs_alone},
-    model::{AddedPlacement, Admission, Pod, ResourceGroup, Template, Usage, Workload},
+    model::{AddedPlacement, Admission, Cluster, Pod, ResourceGroup, Template, Workload},
     placement::{ClusterSnapshot, Memo, untainted_node},
 };
 
@@ -40,6 +40,7 @@ pub struct WorkloadTemplate {
     pub slots: Vec<Vec<usize>>,
 }
 
+#[derive(Default)]
 pub struct Intake {
     pub setup: Setup,
     memo: Memo,
@@ -54,16 +55,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(setup: Setup) -> Self {
-        Self {
-            setup,
-            memo: Memo::default(),
-            shapes: vec![],
-            routes: vec![],
-            templates: vec![],
-            note: None,
-            shape_numbers: HashMap::new(),
-            direct_routes: HashMap::new(),
-        }
+        Self { setup, ..Self::default() }
     }
 
     pub fn snapshot(&self) -> ClusterSnapshot<'_> {
@@ -115,40 +107,36 @@ impl Intake {
 
     /// For a pod that does not queue. One from a snapshot is charged to the flavors that it has.
     pub fn direct_route(&mut self, shape: usize) -> usize {
-        let (pod, cluster) = (&self.shapes[shape].prototype.pod, &self.setup.cluster);
+        let pod = &self.shapes[shape].prototype.pod;
         *self.direct_routes.entry(shape).or_insert_with(|| {
-            let name = pod.queue.as_ref().filter(|_| !pod.released_towards.is_empty());
-            let admission =
-                name.and_then(|it| cluster.route(&pod.id.namespace, it).ok()).map(|(_, queue)| {
-                    let demand = queue.demand(&pod.template, 1);
-                    let charge = |group: &ResourceGroup| {
-                        let quota = group
-                            .flavors
-                            .iter()
-                            .find(|it| pod.released_towards.contains(&it.flavor))?;
-                        Some((quota.flavor.clone(), group.share_of(&demand)))
-                    };
-                    let usage: Usage = queue.groups.iter().filter_map(charge).collect();
-                    Admission { cluster_queue: queue.name.clone(), usage, assignments: vec![] }
-                });
-            let (template, flavors) = (pod.template.clone(), pod.released_towards.clone());
             self.routes.push(Route {
                 shape,
-                template,
-                admission,
-                flavors,
+                template: pod.template.clone(),
+                admission: existing_admission(pod, &self.setup.cluster),
+                flavors: pod.released_towards.clone(),
                 added_placement: pod.added_placement.clone(),
             });
             self.routes.len() - 1
         })
     }
 
-    /// The one that decides its place in its queue.
+    /// The priority that orders the pod in its queue.
     pub fn priority(&self, pod: &Pod) -> i32 {
         let class = pod.workload_priority_class.as_ref().filter(|_| pod.queue.is_some());
-        class
-            .and_then(|it| self.setup.cluster.priority_classes.get(it))
-            .copied()
-            .unwrap_or(pod.priority)
+        let value = class.and_then(|it| self.setup.cluster.priority_classes.get(it));
+        value.copied().unwrap_or(pod.priority)
     }
+}
+
+/// The quota that a pod holds if a snapshot shows it as released.
+fn existing_admission(pod: &Pod, cluster: &Cluster) -> Option<Admission> {
+    let name = pod.queue.as_ref().filter(|_| !pod.released_towards.is_empty())?;
+    let (_, queue) = cluster.route(&pod.id.namespace, name).ok()?;
+    let demand = queue.demand(&pod.template, 1);
+    let charge = |group: &ResourceGroup| {
+        let quota = group.flavors.iter().find(|it| pod.released_towards.contains(&it.flavor))?;
+        Some((quota.flavor.clone(), group.share_of(&demand)))
+    };
+    let usage = queue.groups.iter().filter_map(charge).collect();
+    Some(Admission { cluster_queue: queue.name.clone(), usage, assignments: vec![] })
 }

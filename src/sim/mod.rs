@@ -77,27 +77,22 @@ pub enum Ending {
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     catalog: Catalog,
     inbox: Mutex<Vec<Prototype>>,
     is_cancelled: AtomicBool,
-    /// Pods that are yet to end, and all there are.
-    progress: [AtomicUsize; 2],
+    unfinished: AtomicUsize,
+    total: AtomicUsize,
 }
 
 impl Simulator {
     /// Reads the scenario. An error names the file, the line and the cause.
     pub fn new(scenario: &Scenario) -> Result<Self, Error> {
         let input::Loaded { setup, catalog, pods, notes } = input::load(scenario)?;
-        let total = pods.iter().map(Prototype::count).sum();
-        let shared = Shared {
-            catalog,
-            inbox: Mutex::new(pods),
-            is_cancelled: AtomicBool::new(false),
-            progress: [total, total].map(AtomicUsize::new),
-        };
-        let world = World::new(setup, scenario.seed);
-        Ok(Self { world, handle: Handle(Arc::new(shared)), notes, is_cancelled: false })
+        let handle = Handle(Arc::new(Shared { catalog, ..Shared::default() }));
+        handle.submit(pods);
+        Ok(Self { world: World::new(setup, scenario.seed), handle, notes, is_cancelled: false })
     }
 
     /// Adds a filter, which runs after the built-in ones and those registered before it.
@@ -145,7 +140,7 @@ impl Simulator {
             }
             let submitted = std::mem::take(&mut *shared.inbox.lock());
             submitted.into_iter().for_each(|it| self.world.expect(it));
-            shared.progress[0].store(self.world.unfinished, Relaxed);
+            shared.unfinished.store(self.world.unfinished, Relaxed);
             match self.world.next_time() {
                 None => return Ending::Finished,
                 Some(time) if time > limit => return Ending::Paused,
@@ -171,11 +166,14 @@ impl Handle {
     /// Adds the Pods of a YAML or JSON manifest. Each arrives at the virtual time that the run has
     /// reached, or at its `tollgate.dev/submit-at` if that is later.
     pub fn submit_pod(&self, manifest: &str) -> Result<(), Error> {
-        let pods = self.0.catalog.pods_of(manifest)?;
+        self.0.catalog.pods_of(manifest).map(|pods| self.submit(pods))
+    }
+
+    fn submit(&self, pods: Vec<Prototype>) {
         let count = pods.iter().map(Prototype::count).sum();
-        self.0.progress.iter().for_each(|it| _ = it.fetch_add(count, Relaxed));
+        self.0.unfinished.fetch_add(count, Relaxed);
+        self.0.total.fetch_add(count, Relaxed);
         self.0.inbox.lock().extend(pods);
-        Ok(())
     }
 
     /// Makes the current run return before its next event or, if there is none, the next run.
@@ -185,7 +183,7 @@ impl Handle {
 
     /// How many of the submitted pods have ended, and how many there are.
     pub fn progress(&self) -> (usize, usize) {
-        let [unfinished, total] = self.0.progress.each_ref().map(|it| it.load(Relaxed));
+        let (unfinished, total) = (self.0.unfinished.load(Relaxed), self.0.total.load(Relaxed));
         (total.saturating_sub(unfinished), total)
     }
 }

@@ -54,3 +54,10 @@ pub struct Record {
     /// Why it has not run.
     pub notice: Option<Arc<Notice>>,
 }
+
+impl Record {
+    /// How long it has been on a node, if it got one.
+    pub fn time_on_node(&self, now: Time) -> Option<Time> {
+        Some(self.ended.unwrap_or(now) - self.started?)
+    }
+}

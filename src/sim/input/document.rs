@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::core::{DynamicObject, ObjectMeta, ResourceExt};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
@@ -40,6 +40,16 @@ impl Fault {
     pub fn in_annotation(key: &str, cause: impl fmt::Display) -> Self {
         Self::at(&format!("metadata.annotations.{key}"), cause)
     }
+}
+
+/// The value of an annotation, if the object has it.
+pub fn annotation<T>(
+    object: &DynamicObject,
+    key: &str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, Fault> {
+    let text = object.annotations().get(key);
+    text.map(|it| parse(it).map_err(|why| Fault::in_annotation(key, why))).transpose()
 }
 
 impl From<serde_json::Error> for Fault {
@@ -102,10 +112,8 @@ const OTHER_METADATA: [&str; 9] = [
 pub fn unknown_fields<Spec: de::DeserializeOwned>(object: &DynamicObject) -> Vec<String> {
     let mut found = Vec::new();
     let note = |path: serde_ignored::Path<'_>| {
-        found.push(format!(
-            "ignoring the unknown field spec.{}",
-            path.to_string().replace("?.", "")
-        ));
+        let path = path.to_string().replace("?.", "");
+        found.push(format!("ignoring the unknown field spec.{path}"));
     };
     // Faults in the fields that matter are found when those are decoded.
     let _: Result<Spec, _> = serde_ignored::deserialize(&object.data["spec"], note);
@@ -133,30 +141,19 @@ impl Source {
     }
 
     /// The items of a list such as PodList need not repeat their kind.
-    fn open(
-        self: &Arc<Self>,
-        document: Spanned<Document>,
-        implied: &str,
-        objects: &mut Vec<Object>,
-    ) {
+    fn open(self: &Arc<Self>, document: Spanned<Document>, implied: &str, all: &mut Vec<Object>) {
         let Spanned { value: document, referenced: start, .. } = document;
         if let Some(implied) = document.kind.strip_suffix("List") {
-            return document
-                .items
-                .into_iter()
-                .flatten()
-                .for_each(|it| self.open(it, implied, objects));
+            return document.items.into_iter().flatten().for_each(|it| self.open(it, implied, all));
         }
+        let (line, column) = (start.line(), start.column());
         let kind = if document.kind.is_empty() { implied.into() } else { document.kind };
         let own = document.metadata.unwrap_or_default();
         let texts = |all: Option<BTreeMap<_, Option<_>>>| {
-            all.map(|it| {
-                it.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect()
-            })
+            Some(all?.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect())
         };
-        let generated = own.generate_name.map(|it| {
-            format!("{it}{}", &names::hash(&format!("{}:{}", start.line(), start.column()))[..5])
-        });
+        let generated =
+            own.generate_name.map(|it| it + &names::hash(&format!("{line}:{column}"))[..5]);
         let metadata = ObjectMeta {
             name: own.name.or(generated),
             namespace: own.namespace.filter(|it| !it.is_empty()).or(Some("default".into())),
@@ -170,21 +167,15 @@ impl Source {
             (without_nulls(document.spec), without_nulls(document.status));
         (data["value"], data["globalDefault"]) = (document.value, document.global_default);
         let title = format!("{kind} {}", metadata.name.as_deref().unwrap_or_default());
-        objects.push(Object {
-            origin: Origin {
-                source: self.clone(),
-                start: Some((start.line(), start.column())),
-                title: title.trim().into(),
-            },
-            api_version: document.api_version,
-            stray_fields: own
-                .other
-                .into_keys()
-                .filter(|it| !OTHER_METADATA.contains(&it.as_str()))
-                .collect(),
-            kind,
-            body: DynamicObject { types: None, metadata, data },
-        });
+        let origin = Origin {
+            source: self.clone(),
+            start: Some((line, column)),
+            title: title.trim().into(),
+        };
+        let stray = own.other.into_keys().filter(|it| !OTHER_METADATA.contains(&it.as_str()));
+        let (api_version, body) =
+            (document.api_version, DynamicObject { types: None, metadata, data });
+        all.push(Object { origin, api_version, kind, body, stray_fields: stray.collect() });
     }
 }
 
@@ -214,6 +205,10 @@ impl Origin {
             .find_map(|it| self.start.map_or(Some(it), |start| Tree::starting_at(it, start)));
         let line = object.map(|it| Tree::line_of(it, &fault)).or(self.start.map(|it| it.0));
         Error(self.words(line, &fault))
+    }
+
+    pub fn error_at(&self, path: &str, cause: &str) -> Error {
+        self.error(Fault::at(path, cause))
     }
 
     pub fn note(&self, text: &str) -> String {

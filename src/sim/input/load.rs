@@ -15,7 +15,7 @@ use super::{
     pods::{MOST_PODS, doubts, form_groups},
 };
 use crate::{
-    api::{self, files, kinds::Kind, names},
+    api::{self, files::Nodes, kinds::Kind, names},
     compat::{FeatureIndex, SpecIndex},
     model::{Cluster, Pod},
     quota,
@@ -42,6 +42,7 @@ pub struct Setup {
 }
 
 /// What it takes to complete a pod, as the API server would.
+#[derive(Default)]
 pub struct Catalog {
     priorities: BTreeMap<String, i32>,
     default_priority: i32,
@@ -55,6 +56,7 @@ pub struct Loaded {
     pub notes: Vec<String>,
 }
 
+#[derive(Default)]
 struct Loader {
     setup: Setup,
     catalog: Catalog,
@@ -63,16 +65,11 @@ struct Loader {
 }
 
 pub fn load(scenario: &Scenario) -> Result<Loaded, Error> {
-    let system = [
-        ("system-cluster-critical".into(), 2_000_000_000),
-        ("system-node-critical".into(), 2_000_001_000),
-    ];
-    let mut loader = Loader {
-        setup: Setup { machines: scenario.machines.clone(), ..Setup::default() },
-        catalog: Catalog { priorities: system.into(), default_priority: 0, run_for: None },
-        notes: BTreeMap::new(),
-    };
-    let mut published = files::Nodes::default();
+    let mut loader = Loader::default();
+    loader.setup.machines.clone_from(&scenario.machines);
+    loader.catalog.priorities.insert("system-cluster-critical".into(), 2_000_000_000);
+    loader.catalog.priorities.insert("system-node-critical".into(), 2_000_001_000);
+    let mut published = Nodes::default();
     let (pods, others): (Vec<_>, Vec<_>) =
         loader.gather(scenario, &mut published)?.into_iter().partition(|it| it.kind == "Pod");
     for object in &others {
@@ -81,17 +78,12 @@ pub fn load(scenario: &Scenario) -> Result<Loaded, Error> {
     loader.add_nodes(&published.features)?;
     loader.catalog.run_for = loader.setup.settings.run_for;
 
-    let prototypes = loader.add_pods(pods)?;
+    let pods = loader.add_pods(pods)?;
     let notes = loader.notes.into_iter().map(|(text, (origin, count))| match count {
         1 => origin.note(&text),
         _ => origin.note(&format!("{text} (and {} more like it)", count - 1)),
     });
-    Ok(Loaded {
-        setup: loader.setup,
-        catalog: loader.catalog,
-        pods: prototypes,
-        notes: notes.collect(),
-    })
+    Ok(Loaded { setup: loader.setup, catalog: loader.catalog, pods, notes: notes.collect() })
 }
 
 /// Such as a DaemonSet's pod in a snapshot.
@@ -100,46 +92,34 @@ fn is_fixture(prototype: &Prototype) -> bool {
 }
 
 impl Catalog {
-    fn complete(&self, object: &Object) -> Result<Prototype, Error> {
-        let complete = || {
-            check_names(object)?;
-            let mut prototype = Prototype::decode(&object.body)?;
-            let pod = Arc::make_mut(&mut prototype.pod);
-            let own = (!object.body.data["spec"]["priority"].is_null()).then_some(pod.priority);
-            pod.priority = match pod.priority_class.as_ref().filter(|it| !it.is_empty()) {
-                None => own.unwrap_or(self.default_priority),
-                Some(class) => self.priorities.get(class).copied().or(own).ok_or_else(|| {
-                    Fault::at(
-                        "spec.priorityClassName",
-                        format!("there is no PriorityClass {class:?}"),
-                    )
-                })?,
-            };
-            prototype.run_for =
-                prototype.run_for.or(self.run_for.filter(|_| !is_fixture(&prototype)));
-            Ok(prototype)
+    fn complete(&self, object: &Object) -> Result<Prototype, Fault> {
+        check_names(object)?;
+        let mut prototype = Prototype::decode(&object.body)?;
+        let pod = Arc::make_mut(&mut prototype.pod);
+        let own = (!object.body.data["spec"]["priority"].is_null()).then_some(pod.priority);
+        pod.priority = match pod.priority_class.as_ref().filter(|it| !it.is_empty()) {
+            None => own.unwrap_or(self.default_priority),
+            Some(class) => self.priorities.get(class).copied().or(own).ok_or_else(|| {
+                Fault::at("spec.priorityClassName", format!("there is no PriorityClass {class:?}"))
+            })?,
         };
-        complete().map_err(|it| object.origin.error(it))
+        prototype.run_for = prototype.run_for.or(self.run_for.filter(|_| !is_fixture(&prototype)));
+        Ok(prototype)
     }
 
-    pub fn pods_of(&self, manifest: &str) -> Result<Vec<Prototype>, Error> {
-        let source =
-            Arc::new(Source { name: "the submitted manifest".into(), text: manifest.into() });
+    pub fn pods_of(&self, text: &str) -> Result<Vec<Prototype>, Error> {
+        let source = Arc::new(Source { name: "the submitted manifest".into(), text: text.into() });
         let objects = source.objects()?;
-        match objects.iter().find(|it| it.kind != "Pod") {
-            Some(other) => {
-                Err(other.origin.error(Fault::at("kind", "only a Pod can be submitted")))
-            }
-            None if objects.is_empty() => Err(source.error("it is empty")),
-            None => {
-                let mut all =
-                    objects.iter().map(|it| self.complete(it)).collect::<Result<Vec<_>, _>>()?;
-                form_groups(&mut all)
-                    .map_err(|(index, fault)| objects[index].origin.error(fault))?;
-                all.retain(|it| it.pod.is_live());
-                Ok(all)
-            }
+        if let Some(other) = objects.iter().find(|it| it.kind != "Pod") {
+            return Err(other.origin.error_at("kind", "only a Pod can be submitted"));
+        } else if objects.is_empty() {
+            return Err(source.error("it is empty"));
         }
+        let complete = |it: &Object| self.complete(it).map_err(|fault| it.origin.error(fault));
+        let mut all = objects.iter().map(complete).collect::<Result<Vec<_>, _>>()?;
+        form_groups(&mut all).map_err(|(index, fault)| objects[index].origin.error(fault))?;
+        all.retain(|it| it.pod.is_live());
+        Ok(all)
     }
 }
 
@@ -149,11 +129,9 @@ fn check_names(object: &Object) -> Result<(), Fault> {
         return Err(Fault::at("metadata.name", "it is missing"));
     }
     for key in object.body.annotations().keys().filter(|it| !ANNOTATIONS.contains(&it.as_str())) {
-        let is_near = |it: &&&str| {
-            strsim::damerau_levenshtein(&key.to_lowercase(), &it.to_lowercase())
-                <= 1 + it.len() / 20
-        };
-        if let Some(meant) = ANNOTATIONS.iter().find(is_near) {
+        let distance =
+            |it: &str| strsim::damerau_levenshtein(&key.to_lowercase(), &it.to_lowercase());
+        if let Some(meant) = ANNOTATIONS.iter().find(|it| distance(it) <= 1 + it.len() / 20) {
             return Err(Fault::in_annotation(key, format!("did you mean {meant}?")));
         }
     }
@@ -168,36 +146,30 @@ fn refuse_any(unsupported: &[String]) -> Result<(), Fault> {
 }
 
 impl Loader {
-    fn note(&mut self, origin: &Origin, text: String) {
-        self.notes.entry(text).or_insert((origin.clone(), 0)).1 += 1;
+    fn note(&mut self, origin: &Origin, text: impl Into<String>) {
+        self.notes.entry(text.into()).or_insert((origin.clone(), 0)).1 += 1;
     }
 
     fn add_pods(&mut self, objects: Vec<Object>) -> Result<Vec<Prototype>, Error> {
         let (mut prototypes, mut origins, mut count) = (Vec::new(), Vec::new(), 0);
         for object in objects {
-            let prototype = self.catalog.complete(&object)?;
+            let origin = &object.origin;
+            let prototype = self.catalog.complete(&object).map_err(|it| origin.error(it))?;
             if !prototype.pod.is_live() {
-                self.note(
-                    &object.origin,
-                    "ignoring it, as its status says that it has finished".into(),
-                );
+                self.note(origin, "ignoring it, as its status says that it has finished");
                 continue;
             }
             count += prototype.count();
             if count > MOST_PODS as usize {
-                return Err(object
-                    .origin
-                    .error(Fault(format!("this makes over {MOST_PODS} pods in all"))));
+                return Err(origin.error(Fault(format!("this makes over {MOST_PODS} pods in all"))));
             }
-            let is_endless = prototype.run_for.is_none() && !is_fixture(&prototype);
-            let endless = is_endless.then(|| {
-                format!("it runs for ever, as it has no simSpec or {}", names::RUN_FOR_ANNOTATION)
-            });
-            let notes = doubts(&object.body)
-                .into_iter()
-                .chain(endless)
-                .chain(self.uncharged(&prototype.pod));
-            notes.for_each(|it| self.note(&object.origin, it));
+            let mut notes = doubts(&object.body);
+            if prototype.run_for.is_none() && !is_fixture(&prototype) {
+                let key = names::RUN_FOR_ANNOTATION;
+                notes.push(format!("it runs for ever, as it has no simSpec or {key}"));
+            }
+            notes.extend(self.uncharged(&prototype.pod));
+            notes.into_iter().for_each(|it| self.note(origin, it));
             prototypes.push(prototype);
             origins.push(object.origin);
         }
@@ -216,59 +188,41 @@ impl Loader {
     }
 
     /// In order, each in the place of any earlier one of its name.
-    fn gather(
-        &mut self,
-        scenario: &Scenario,
-        published: &mut files::Nodes,
-    ) -> Result<Vec<Object>, Error> {
+    fn gather(&mut self, scenario: &Scenario, published: &mut Nodes) -> Result<Vec<Object>, Error> {
         let (mut all, mut places) = (Vec::<Object>::new(), HashMap::new());
         let mut is_empty = scenario.machines.is_empty();
         for source in &scenario.sources {
             let mut objects = source.objects()?;
             is_empty &= objects.is_empty();
             if objects.is_empty() {
-                self.note(&Origin::whole(source.clone()), "it is empty".into());
+                self.note(&Origin::whole(source.clone()), "it is empty");
             }
             if objects.extract_if(.., |it| it.kind == "NodeFeature").count() > 0 {
                 published.read(&source.text).map_err(|it| source.error(it))?;
             }
             for object in objects {
-                for field in &object.stray_fields {
-                    self.note(
-                        &object.origin,
-                        format!("ignoring the unknown field metadata.{field}"),
-                    );
+                let Object { origin, kind, body, stray_fields, .. } = &object;
+                for field in stray_fields {
+                    self.note(origin, format!("ignoring the unknown field metadata.{field}"));
                 }
-                let is_namespaced = object.kind == "Pod"
-                    || KindEntry::named(&object.kind).any(|it| it.scope != Scope::Cluster);
-                let namespace = object.body.namespace().filter(|_| is_namespaced);
-                let key = (object.kind.clone(), namespace, object.body.name_any());
-                let place = if object.kind == "Simulation" {
-                    all.len()
-                } else {
-                    *places.entry(key).or_insert(all.len())
+                let is_namespaced =
+                    kind == "Pod" || KindEntry::named(kind).any(|it| it.scope != Scope::Cluster);
+                let key =
+                    (kind.clone(), body.namespace().filter(|_| is_namespaced), body.name_any());
+                let place = *places.entry(key).or_insert(all.len());
+                // Each Simulation changes only what it sets, so none replaces another.
+                let Some(earlier) = all.get_mut(place).filter(|_| kind != "Simulation") else {
+                    all.push(object);
+                    continue;
                 };
-                match all.get_mut(place) {
-                    None => all.push(object),
-                    Some(earlier)
-                        if Arc::ptr_eq(&earlier.origin.source, source)
-                            && !object.kind.is_empty() =>
-                    {
-                        return Err(object.origin.error(Fault::at(
-                            "metadata.name",
-                            "the file has another of this name",
-                        )));
-                    }
-                    Some(earlier) => {
-                        if object.kind == "Pod" {
-                            self.note(
-                                &object.origin,
-                                "it replaces an earlier pod of its name".into(),
-                            );
-                        }
-                        *earlier = object;
-                    }
+                if Arc::ptr_eq(&earlier.origin.source, source) && !kind.is_empty() {
+                    return Err(
+                        origin.error_at("metadata.name", "the file has another of this name")
+                    );
+                } else if kind == "Pod" {
+                    self.note(origin, "it replaces an earlier pod of its name");
                 }
+                *earlier = object;
             }
         }
         match scenario.sources.first().filter(|_| is_empty) {
@@ -320,7 +274,7 @@ impl Loader {
                 if cluster.flavors.get_mut(&key).is_some_and(|it| mem::take(&mut it.is_fixed_pool))
                 {
                     let text = "its fixed pool is not simulated: here, a pod that finds no room keeps its quota";
-                    self.note(&object.origin, text.into());
+                    self.note(&object.origin, text);
                 }
             }
             Kind::ClusterQueue => {
@@ -346,9 +300,8 @@ impl Loader {
     /// Copies have the features of the node that they are made from, and then their own.
     fn add_nodes(&mut self, published: &FeatureIndex) -> Result<(), Error> {
         let Setup { cluster, machines, features, .. } = &mut self.setup;
-        if machines.iter().map(|it| u64::from(it.copies.unwrap_or(1))).sum::<u64>()
-            > MOST_NODES.into()
-        {
+        let count: u64 = machines.iter().map(|it| u64::from(it.copies.unwrap_or(1))).sum();
+        if count > MOST_NODES.into() {
             return Err(Error(format!("there are over {MOST_NODES} nodes")));
         }
 
@@ -361,10 +314,8 @@ impl Loader {
             for node in machine.nodes() {
                 let name = node.name.clone();
                 for (order, from) in [&machine.node.name, &name].into_iter().enumerate() {
-                    features.set(
-                        &format!("{order}{name}"),
-                        published.of(from).map(|it| (name.clone(), it.clone())),
-                    );
+                    let found = published.of(from).map(|it| (name.clone(), it.clone()));
+                    features.set(&format!("{order}{name}"), found);
                 }
                 if cluster.nodes.insert(name.clone(), node).is_some() {
                     return Err(Error(format!("node {name} is given twice, once as a copy")));

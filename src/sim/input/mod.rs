@@ -53,7 +53,8 @@ impl Scenario {
 }
 
 /// Input that cannot be read, is faulty, or needs something that is not simulated.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Error(String);
 
 impl Error {
@@ -61,11 +62,3 @@ impl Error {
         Self(format!("cannot read {}: {cause}", path.display()))
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}

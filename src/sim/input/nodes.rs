@@ -2,10 +2,10 @@
 
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::Fault;
+use super::{Fault, document::annotation};
 use crate::{
     api::{self, names},
-    model::{Labels, Node, Quantity},
+    model::{Labels, Node, Quantity, Taint},
 };
 
 pub const MOST_NODES: u32 = 100_000;
@@ -33,28 +33,21 @@ pub struct Machine {
 
 /// The value of the annotation that multiplies an object.
 pub fn copies(object: &DynamicObject, most: u32) -> Result<Option<u32>, Fault> {
-    let parse = |text: &String| {
-        text.trim().parse().ok().filter(|it| *it <= most).ok_or_else(|| {
-            Fault::in_annotation(
-                names::COPIES_ANNOTATION,
-                format!("{text:?} is not a whole number from 0 to {most}"),
-            )
-        })
-    };
-    object.annotations().get(names::COPIES_ANNOTATION).map(parse).transpose()
+    annotation(object, names::COPIES_ANNOTATION, |text| {
+        let count = text.trim().parse().ok().filter(|it| *it <= most);
+        count.ok_or_else(|| format!("{text:?} is not a whole number from 0 to {most}"))
+    })
 }
 
 impl Machine {
     pub fn decode(object: &DynamicObject) -> Result<Self, Fault> {
         let node = api::node::decode(object)?;
-        let is_odd =
-            |effect: &str| !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect);
-        if let Some(index) = node.taints.iter().position(|it| is_odd(&it.effect)) {
-            let cause = format!(
-                "{:?} is none of NoSchedule, PreferNoSchedule and NoExecute",
-                node.taints[index].effect
-            );
-            return Err(Fault::at(&format!("spec.taints[{index}].effect"), cause));
+        for (index, Taint { effect, .. }) in node.taints.iter().enumerate() {
+            if !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect.as_str()) {
+                let cause =
+                    format!("{effect:?} is none of NoSchedule, PreferNoSchedule and NoExecute");
+                return Err(Fault::at(&format!("spec.taints[{index}].effect"), cause));
+            }
         }
         Ok(Self { node, annotations: object.annotations().clone(), ..Self::default() })
     }

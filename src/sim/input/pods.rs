@@ -5,7 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, LONGEST, Spread, document::unknown_fields, duration, nodes::copies};
+use super::{
+    Fault, LONGEST, Spread,
+    document::{annotation, unknown_fields},
+    duration,
+    nodes::copies,
+};
 use crate::{
     admission::group::GroupSpec,
     api::{self, files, names},
@@ -19,10 +24,16 @@ const USUAL_GRACE_SECONDS: u32 = 30;
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Phase {
-    pub seconds: u32,
+    seconds: u32,
     /// Early k8s-cluster-simulator read only the second spelling.
     #[serde(alias = "resourceusage")]
     pub resource_usage: Amounts,
+}
+
+impl Phase {
+    pub fn length(&self) -> Time {
+        Time::from(self.seconds) * 1000
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -104,47 +115,34 @@ impl Prototype {
         if pod.left_alone {
             pod.scheduling_gates.retain(|it| it != ADMISSION_GATE);
         }
-        let annotation = |key| object.annotations().get(key).map(|it| (key, it));
-        let spread =
-            |(key, text): (_, &String)| text.parse().map_err(|it| Fault::in_annotation(key, it));
-        let time =
-            |(key, text): (_, &String)| duration(text).map_err(|it| Fault::in_annotation(key, it));
-        let phases = annotation(names::PHASES_ANNOTATION).map(|it| phases(it.1)).transpose()?;
-        let run_for = annotation(names::RUN_FOR_ANNOTATION).map(spread).transpose()?;
+        let phases = annotation(object, names::PHASES_ANNOTATION, phases)?;
+        let run_for = annotation(object, names::RUN_FOR_ANNOTATION, str::parse)?;
         if phases.is_some() && run_for.is_some() {
-            return Err(Fault::in_annotation(
-                names::RUN_FOR_ANNOTATION,
-                "simSpec gives the run time already",
-            ));
+            let cause = "simSpec gives the run time already";
+            return Err(Fault::in_annotation(names::RUN_FOR_ANNOTATION, cause));
         }
-        let length = |all: &Vec<Phase>| {
-            Spread::Fixed(all.iter().map(|it| Time::from(it.seconds) * 1000).sum())
-        };
+        let length = |all: &Vec<Phase>| Spread::Fixed(all.iter().map(Phase::length).sum());
+        let submit_at = annotation(object, names::SUBMIT_AT_ANNOTATION, duration)?;
+        let submit_every = annotation(object, names::SUBMIT_EVERY_ANNOTATION, str::parse)?;
+        let copies = copies(object, MOST_PODS)?;
+        let group = pod.group_id().map(|_| GroupSpec::of(&pod)).transpose();
         let group =
-            pod.group_id().map(|_| GroupSpec::of(&pod).map(|it| it.total as u32)).transpose();
+            group.map_err(|it| Fault::in_annotation(names::GROUP_TOTAL_ANNOTATION, it.message))?;
+        let grace = spec.termination_grace_period_seconds.unwrap_or(USUAL_GRACE_SECONDS);
         let prototype = Self {
             labels: object.labels().clone(),
             annotations: object.annotations().clone(),
             requests: pod.template.requests(),
-            grace: Time::from(spec.termination_grace_period_seconds.unwrap_or(USUAL_GRACE_SECONDS))
-                * 1000,
+            grace: Time::from(grace) * 1000,
             ports: host_ports(spec),
             run_for: run_for.or(phases.as_ref().map(length)),
             phases: phases.unwrap_or_default(),
-            submit_at: annotation(names::SUBMIT_AT_ANNOTATION)
-                .map(time)
-                .transpose()?
-                .unwrap_or_default(),
-            submit_every: annotation(names::SUBMIT_EVERY_ANNOTATION)
-                .map(spread)
-                .transpose()?
-                .unwrap_or(Spread::Fixed(0)),
-            copies: copies(object, MOST_PODS)?,
+            submit_at: submit_at.unwrap_or_default(),
+            submit_every: submit_every.unwrap_or(Spread::Fixed(0)),
+            copies,
             together: 1,
             has_many_groups: false,
-            group_size: group
-                .map_err(|it| Fault::in_annotation(names::GROUP_TOTAL_ANNOTATION, it.message))?
-                .unwrap_or(1),
+            group_size: group.map_or(1, |it| it.total as u32),
             pod: Arc::new(pod),
         };
         prototype.check().map(|()| prototype)
@@ -157,10 +155,8 @@ impl Prototype {
         } else if self.submit_every.mean().saturating_mul(self.count() as Time) > longest {
             Err(Fault::in_annotation(every, "the arrivals would take over 100 years"))
         } else if self.run_for.is_some_and(|it| it.mean() > longest) {
-            Err(Fault::in_annotation(
-                names::PHASES_ANNOTATION,
-                "the phases would take over 100 years",
-            ))
+            let cause = "the phases would take over 100 years";
+            Err(Fault::in_annotation(names::PHASES_ANNOTATION, cause))
         } else {
             Ok(())
         }
@@ -185,9 +181,8 @@ impl Prototype {
 
     /// What it uses after running for this long, by its simSpec.
     pub fn usage_after(&self, mut time: Time) -> Option<&Amounts> {
-        let lasts_beyond = |it: &&Phase| {
-            time.checked_sub(Time::from(it.seconds) * 1000).map(|left| time = left).is_none()
-        };
+        let lasts_beyond =
+            |it: &&Phase| time.checked_sub(it.length()).map(|left| time = left).is_none();
         self.phases.iter().find(lasts_beyond).map(|it| &it.resource_usage)
     }
 }
@@ -224,11 +219,9 @@ pub fn form_groups(prototypes: &mut [Prototype]) -> Result<(), (usize, Fault)> {
     Ok(())
 }
 
-fn phases(text: &str) -> Result<Vec<Phase>, Fault> {
-    let lists = files::documents::<Vec<Phase>>(text).map_err(|it| format!("{it} of its text"));
-    let phases =
-        lists.and_then(|mut it| it.pop().ok_or("it is empty; for no phases, write []".into()));
-    phases.map_err(|it| Fault::in_annotation(names::PHASES_ANNOTATION, it))
+fn phases(text: &str) -> Result<Vec<Phase>, String> {
+    let mut lists = files::documents(text).map_err(|it| format!("{it} of its text"))?;
+    lists.pop().ok_or("it is empty; for no phases, write []".into())
 }
 
 fn host_ports(spec: Spec) -> Vec<Port> {
@@ -250,11 +243,7 @@ pub fn doubts(object: &DynamicObject) -> Vec<String> {
         "activeDeadlineSeconds",
     ];
     let is_set = |path: &&str| spec.pointer(&format!("/{path}")).is_some();
-    let mut found: Vec<_> = unmodelled
-        .into_iter()
-        .filter(is_set)
-        .map(|it| format!("spec.{} is not simulated", it.replace('/', ".")))
-        .collect();
-    found.extend(unknown_fields::<k8s_openapi::api::core::v1::PodSpec>(object));
-    found
+    let note = |path: &str| format!("spec.{} is not simulated", path.replace('/', "."));
+    let unknown = unknown_fields::<k8s_openapi::api::core::v1::PodSpec>(object);
+    unmodelled.into_iter().filter(is_set).map(note).chain(unknown).collect()
 }

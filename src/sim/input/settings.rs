@@ -78,10 +78,8 @@ impl Settings {
     /// Changes only what the object sets.
     pub(super) fn apply(&mut self, object: &Object) -> Result<(), Fault> {
         if object.api_version != names::SIMULATION_VERSION {
-            return Err(Fault::at(
-                "apiVersion",
-                format!("this release reads {}", names::SIMULATION_VERSION),
-            ));
+            let cause = format!("this release reads {}", names::SIMULATION_VERSION);
+            return Err(Fault::at("apiVersion", cause));
         }
         let spec: Spec = api::section(&object.body, "spec")?;
         if let Some(weights @ Weights { least_allocated, most_allocated, balanced }) = spec.scorers

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::Format;
 use crate::{
     api::{self, files},
+    model::Amounts,
     sim::{
         Error, Time,
         input::{Dialect, Fault, Machine, Origin, Source},
@@ -45,6 +46,16 @@ struct Fields {
     rest: Map<String, Value>,
 }
 
+/// A single value as text, which is empty for null.
+fn scalar(path: &str, value: Value) -> Result<String, Fault> {
+    match value {
+        Value::Null => Ok(String::new()),
+        Value::String(text) => Ok(text),
+        Value::Array(_) | Value::Object(_) => Err(Fault::at(path, "expected a single value")),
+        other => Ok(other.to_string()),
+    }
+}
+
 impl Fields {
     fn of(path: String, value: Value) -> Result<Self, Fault> {
         Ok(Self { rest: api::decode_at::<Option<_>>(&path, &value)?.unwrap_or_default(), path })
@@ -65,37 +76,19 @@ impl Fields {
 
     fn parts(&mut self, name: &str) -> Result<Vec<Self>, Fault> {
         let items: Option<Vec<Value>> = api::decode_at(&self.place(name), &self.take(name))?;
-        items
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .map(|(index, it)| Self::of(format!("{}[{index}]", self.place(name)), it))
-            .collect()
+        let part = |(index, item)| Self::of(format!("{}[{index}]", self.place(name)), item);
+        items.into_iter().flatten().enumerate().map(part).collect()
     }
 
-    /// Empty if it is absent.
     fn text(&mut self, name: &str) -> Result<String, Fault> {
-        match self.take(name) {
-            Value::Null => Ok(String::new()),
-            Value::String(text) => Ok(text),
-            Value::Array(_) | Value::Object(_) => {
-                Err(Fault::at(&self.place(name), "expected a single value"))
-            }
-            other => Ok(other.to_string()),
-        }
+        scalar(&self.place(name), self.take(name))
     }
 
     /// These keys keep their case.
     fn texts(&mut self, name: &str) -> Result<Value, Fault> {
-        let part = self.part(name)?;
-        let one = |(key, value): (&String, &Value)| {
-            let mut alone = Self {
-                path: part.path.clone(),
-                rest: Map::from_iter([(key.clone(), value.clone())]),
-            };
-            Ok((key.clone(), alone.text(key)?))
-        };
-        part.rest.iter().map(one).collect()
+        let Self { path, rest } = self.part(name)?;
+        let entry = |(key, value)| scalar(&format!("{path}.{key}"), value).map(|it| (key, it));
+        rest.into_iter().map(entry).collect()
     }
 
     /// `None` if it is absent or 0.
@@ -117,22 +110,17 @@ impl Fields {
 impl Config {
     /// The extension may be left out.
     pub fn read(name: &Path) -> Result<Self, Error> {
-        let extended = EXTENSIONS.iter().map(|it| name.with_added_extension(it));
-        let path = [name.to_owned()]
-            .into_iter()
-            .chain(extended)
-            .find(|it| it.is_file())
-            .unwrap_or(name.into());
+        let mut extended = EXTENSIONS.iter().map(|it| name.with_added_extension(it));
+        let path = extended.find(|it| !name.is_file() && it.is_file()).unwrap_or(name.into());
         let source = Source::read(&path)?;
         let root = match path.extension().and_then(|it| it.to_str()) {
             Some("hcl" | "properties" | "props" | "prop") => {
                 Err("only YAML, JSON and TOML are read".into())
             }
-            Some("toml") => toml::from_str(&source.text).map_err(|it| {
-                let line = it.span().map_or(0, |span| {
-                    source.text.bytes().take(span.start).filter(|it| *it == b'\n').count()
-                });
-                format!("{} at line {}", it.message(), line + 1)
+            Some("toml") => toml::from_str(&source.text).map_err(|error| {
+                let before = source.text.bytes().take(error.span().map_or(0, |it| it.start));
+                let line = before.filter(|it| *it == b'\n').count() + 1;
+                format!("{} at line {line}", error.message())
             }),
             _ => files::documents(&source.text).map(|it| it.into_iter().next().unwrap_or_default()),
         };
@@ -177,9 +165,8 @@ impl Config {
         if !console.rest.is_empty() {
             console.rest.insert("dest".into(), json!("stdout"));
         }
-        let older = [Fields::of("metricsFile".into(), file)?, console]
-            .into_iter()
-            .filter(|it| !it.rest.is_empty());
+        let older = [Fields::of("metricsFile".into(), file)?, console];
+        let older = older.into_iter().filter(|it| !it.rest.is_empty());
         for mut logger in root.parts("metricsLogger")?.into_iter().chain(older) {
             let place = [logger.text("dest")?, logger.text("path")?].concat();
             let destination = match place.to_lowercase().as_str() {
@@ -188,10 +175,9 @@ impl Config {
                 "stderr" | "/dev/stderr" => Destination::Stderr,
                 _ => Destination::File(place.into()),
             };
-            self.loggers.push((
-                destination,
-                api::decode_at(&logger.place("formatter"), &json!(logger.text("formatter")?))?,
-            ));
+            let formatter = json!(logger.text("formatter")?);
+            self.loggers
+                .push((destination, api::decode_at(&logger.place("formatter"), &formatter)?));
             self.notes.extend(logger.unknown());
         }
         Ok(())
@@ -214,15 +200,13 @@ impl Config {
         });
         let (holder, field) =
             if is_latest { (&mut status, "allocatable") } else { (&mut node, "capacity") };
-        let resources: crate::model::Amounts =
-            api::decode_at(&holder.place(field), &holder.texts(field)?)?;
+        let resources: Amounts = api::decode_at(&holder.place(field), &holder.texts(field)?)?;
         if !resources.contains_key("pods") {
             self.notes.push(format!("node {name} has room for no pod, as it does not list pods"));
         }
-        let taint = |mut it: Fields| {
-            Ok(
-                json!({"key": it.text("key")?, "value": it.text("value")?, "effect": it.text("effect")?}),
-            )
+        let taint = |mut taint: Fields| {
+            let field = |name| Ok((name, taint.text(name)?));
+            ["key", "value", "effect"].into_iter().map(field).collect::<Result<Value, Fault>>()
         };
         let taints =
             if is_latest { &mut spec } else { &mut node }.parts("taints")?.into_iter().map(taint);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::Metrics;
+use super::metrics::{Metrics, NodeMetrics, PodMetrics};
 use crate::model::Amounts;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -50,28 +50,22 @@ impl Layout {
         let fixed = |cells: &mut dyn Iterator<Item = &str>| {
             cells.zip(self.widths).map(|(it, &width)| cell(it, width)).collect::<String>()
         };
-        let names: String =
-            self.per_resource.iter().map(|&(name, width)| cell(name, width)).collect();
-        let titles: String = resources
-            .iter()
-            .map(|&it| cell(if it == "memory" { "memory (MB)" } else { it }, names.len() - 1))
-            .collect();
+        let names = self.per_resource.map(|(name, width)| cell(name, width)).concat();
+        let title = |it| cell(if it == "memory" { "memory (MB)" } else { it }, names.len() - 1);
+        let titles: String = resources.iter().copied().map(title).collect();
+        let first = fixed(&mut self.heading[0].split('|')) + &titles;
         let second = fixed(&mut self.heading[1].split('|')) + &names.repeat(resources.len());
         let rule = "-".repeat(second.len());
         let body = rows.map(|(cells, figures)| {
-            let columns = resources.iter().flat_map(|resource| {
-                figures
-                    .iter()
-                    .zip(self.per_resource)
-                    .map(move |(it, (_, width))| cell(&whole(it, resource).to_string(), width))
-            });
-            fixed(&mut cells.iter().map(String::as_str)) + &columns.collect::<String>()
+            let mut line = fixed(&mut cells.iter().map(String::as_str));
+            for resource in resources {
+                for (amounts, (_, width)) in figures.iter().zip(self.per_resource) {
+                    line += &cell(&whole(amounts, resource).to_string(), width);
+                }
+            }
+            line
         });
-        [fixed(&mut self.heading[0].split('|')) + &titles, second, rule]
-            .into_iter()
-            .chain(body)
-            .chain([String::new()])
-            .collect()
+        [first, second, rule].into_iter().chain(body).chain([String::new()]).collect()
     }
 }
 
@@ -87,43 +81,22 @@ impl Metrics {
     fn table(&self) -> Vec<String> {
         let resources = self.nodes.values().flat_map(|it| it.allocatable.keys());
         let resources = &resources.map(String::as_str).filter(|it| *it != "pods").collect();
-        let nodes = self.nodes.iter().map(|(name, it)| {
-            let counts = [
-                it.running_pods_num,
-                it.terminating_pods_num,
-                it.failed_pods_num,
-                whole(&it.allocatable, "pods") as usize,
-            ];
-            let cells = [name.clone()].into_iter().chain(counts.map(|it| it.to_string())).collect();
-            (cells, [&it.total_resource_usage, &it.total_resource_request, &it.allocatable])
+        let nodes = self.nodes.iter().map(|(name, node)| {
+            let counts = node.pod_counts().map(|it| it.to_string());
+            ([name.clone()].into_iter().chain(counts).collect(), node.figures())
         });
-        let pods = self.pods.iter().map(|(name, it)| {
-            let cells = vec![
-                name.clone(),
-                it.status.into(),
-                it.priority.to_string(),
-                it.node.clone(),
-                it.bound_at.clone(),
-                it.executed_seconds.to_string(),
-            ];
-            (cells, [&it.resource_usage, &it.resource_request, &it.resource_limit])
+        let pods = self.pods.iter().map(|(name, pod)| {
+            let PodMetrics { status, priority, node, bound_at, executed_seconds, .. } = pod;
+            let cells: [&dyn ToString; _] =
+                [name, status, priority, node, bound_at, executed_seconds];
+            (cells.map(ToString::to_string).into(), pod.figures())
         });
-        let queue = vec![
-            "      PendingPods ".into(),
-            "-".repeat(18),
-            format!("Queue {:<8} ", self.queue.pending_pods_num),
-        ];
-        let blank = vec![String::new()];
-        [
-            vec![self.clock.clone()],
-            blank.clone(),
-            NODES.lines(resources, nodes),
-            PODS.lines(resources, pods),
-            queue,
-            blank.clone(),
-            blank,
-        ]
-        .concat()
+        let mut lines = vec![self.clock.clone(), String::new()];
+        lines.extend(NODES.lines(resources, nodes));
+        lines.extend(PODS.lines(resources, pods));
+        let queue = format!("Queue {:<8} ", self.queue.pending_pods_num);
+        lines.extend(["      PendingPods ", &"-".repeat(18), &queue, "", ""].map(String::from));
+        lines
     }
 
     fn for_people(&self) -> Vec<String> {
@@ -135,36 +108,39 @@ impl Metrics {
             names.keys().filter(|it| *it != "pods").map(triple).collect::<String>()
         };
         let mut lines = vec![format!("Metrics {}", self.clock), "  Nodes".into()];
-        lines.extend(self.nodes.iter().map(|(name, it)| {
-            let pods = format!(
-                "{}({})/{}",
-                it.running_pods_num,
-                it.terminating_pods_num,
-                whole(&it.allocatable, "pods")
-            );
-            let resources = triples(
-                &it.allocatable,
-                [&it.total_resource_usage, &it.total_resource_request, &it.allocatable],
-            );
-            format!("    {name}: Pods {pods}{resources}, Failed {}", it.failed_pods_num)
-        }));
+        for (name, node) in &self.nodes {
+            let [running, terminating, failed, capacity] = node.pod_counts();
+            let pods = format!("{running}({terminating})/{capacity}");
+            let resources = triples(&node.allocatable, node.figures());
+            lines.push(format!("    {name}: Pods {pods}{resources}, Failed {failed}"));
+        }
         lines.push("  Pods".into());
-        lines.extend(self.pods.iter().map(|(name, it)| {
-            let resources = triples(
-                &it.resource_request,
-                [&it.resource_usage, &it.resource_request, &it.resource_limit],
-            );
-            let state = format!("status {}, elapsed {} s", it.status, it.executed_seconds);
-            format!(
-                "    {name}: prio {}, bound at {} on {}, {state}{resources}",
-                it.priority, it.bound_at, it.node
-            )
-        }));
-        lines.extend([
-            "  Queue".into(),
-            format!("    PendingPods {}", self.queue.pending_pods_num),
-            String::new(),
-        ]);
+        for (name, pod) in &self.pods {
+            let binding = format!("bound at {} on {}", pod.bound_at, pod.node);
+            let state = format!("status {}, elapsed {} s", pod.status, pod.executed_seconds);
+            let resources = triples(&pod.resource_request, pod.figures());
+            lines.push(format!("    {name}: prio {}, {binding}, {state}{resources}", pod.priority));
+        }
+        let queue = format!("    PendingPods {}", self.queue.pending_pods_num);
+        lines.extend(["  Queue".into(), queue, String::new()]);
         lines
+    }
+}
+
+impl NodeMetrics {
+    /// Running, terminating, failed, and how many the node has room for.
+    fn pod_counts(&self) -> [usize; 4] {
+        let capacity = whole(&self.allocatable, "pods") as usize;
+        [self.running_pods_num, self.terminating_pods_num, self.failed_pods_num, capacity]
+    }
+
+    fn figures(&self) -> [&Amounts; 3] {
+        [&self.total_resource_usage, &self.total_resource_request, &self.allocatable]
+    }
+}
+
+impl PodMetrics {
+    fn figures(&self) -> [&Amounts; 3] {
+        [&self.resource_usage, &self.resource_request, &self.resource_limit]
     }
 }

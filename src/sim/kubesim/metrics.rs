@@ -70,25 +70,17 @@ impl Config {
     }
 
     fn measure(&self, world: &World) -> Metrics {
-        let idle = |(name, it): (&String, &crate::model::Node)| {
-            (
-                name.clone(),
-                NodeMetrics { allocatable: it.allocatable.clone(), ..NodeMetrics::default() },
-            )
-        };
-        let mut nodes: BTreeMap<_, _> = world.intake.setup.cluster.nodes.iter().map(idle).collect();
-        let (mut pods, mut pending) = (BTreeMap::new(), 0);
+        let mut nodes = BTreeMap::<_, NodeMetrics>::new();
+        for (name, node) in &world.cluster().nodes {
+            nodes.entry(name.clone()).or_default().allocatable = node.allocatable.clone();
+        }
+        let (mut pods, mut queue) = (BTreeMap::new(), QueueMetrics { pending_pods_num: 0 });
         for (index, record) in world.pods.iter().enumerate() {
             let prototype = world.prototype(index);
-            let name = match (record.outcome, record.node) {
-                (Outcome::Pending, _) => {
-                    pending += 1;
-                    continue;
-                }
-                (Outcome::OverCapacity, _) => prototype.pod.node.as_ref(),
-                (_, host) => host
-                    .filter(|_| record.ended.is_none())
-                    .map(|it| &world.scheduler.hosts[it].node.name),
+            queue.pending_pods_num += usize::from(record.outcome == Outcome::Pending);
+            let name = match record.outcome {
+                Outcome::OverCapacity => prototype.pod.node.as_ref(),
+                _ => world.node_name(index).filter(|_| record.ended.is_none()),
             };
             let Some((name, node)) = name.and_then(|it| Some((it, nodes.get_mut(it)?))) else {
                 continue;
@@ -108,12 +100,8 @@ impl Config {
                 add_to(&mut node.total_resource_usage, &usage);
             }
             let mut limits = Amounts::new();
-            prototype
-                .pod
-                .template
-                .containers
-                .iter()
-                .for_each(|it| add_to(&mut limits, &it.resources.limits));
+            let containers = &prototype.pod.template.containers;
+            containers.iter().for_each(|it| add_to(&mut limits, &it.resources.limits));
             let metrics = PodMetrics {
                 resource_request: prototype.requests.clone(),
                 resource_limit: limits,
@@ -124,13 +112,8 @@ impl Config {
                 priority: prototype.pod.priority,
                 status,
             };
-            pods.insert(format!("{}/{}", prototype.pod.id.namespace, world.name(index)), metrics);
+            pods.insert(world.pod_id(index).to_string(), metrics);
         }
-        Metrics {
-            clock: self.clock(world.now),
-            nodes,
-            pods,
-            queue: QueueMetrics { pending_pods_num: pending },
-        }
+        Metrics { clock: self.clock(world.now), nodes, pods, queue }
     }
 }

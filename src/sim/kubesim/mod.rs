@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 pub use self::{
     config::{Config, Destination},
     formats::Format,
-    metrics::Metrics,
 };
 use super::input::{Dialect, Setup};
 

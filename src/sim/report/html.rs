@@ -29,14 +29,9 @@ pub fn page(runs: &[Report<'_>]) -> String {
         _ => (["", ""], runs.iter().flat_map(|it| tables::of(&it.summary)).collect()),
     };
     let section = |title: &str, key: &str, part: &dyn Fn(&Report<'_>) -> String| {
-        let parts = runs
-            .iter()
-            .zip(names)
-            .map(|(run, name)| format!("<div><h3>{name}</h3>{}</div>", part(run)));
-        format!(
-            "<h2>{title}</h2><p class=key>{key}</p><div class=runs>{}</div>\n",
-            parts.collect::<String>()
-        )
+        let column = |(run, name)| format!("<div><h3>{name}</h3>{}</div>", part(run));
+        let columns: String = runs.iter().zip(names).map(column).collect();
+        format!("<h2>{title}</h2><p class=key>{key}</p><div class=runs>{columns}</div>\n")
     };
     let width = if runs.len() == 1 { 1100.0 } else { 540.0 };
     let body = [
@@ -71,26 +66,19 @@ pub fn page(runs: &[Report<'_>]) -> String {
 }
 
 fn outcome(run: &Report<'_>) -> String {
-    let items = tables::reasons(&run.summary)
-        .into_iter()
-        .chain(run.notes.iter().map(|it| format!("Note: {it}")));
-    let items: String = items.map(|it| format!("<li>{}</li>", escaped(&it))).collect();
-    format!(
-        "<p>{} The seed is {}.</p><ul>{items}</ul>",
-        tables::headline(&run.summary),
-        run.world.seed
-    )
+    let mut items = tables::reasons(&run.summary);
+    items.extend(run.notes.iter().map(|it| format!("Note: {it}")));
+    let items: String = items.iter().map(|it| format!("<li>{}</li>", escaped(it))).collect();
+    let headline = tables::headline(&run.summary);
+    format!("<p>{headline} The seed is {}.</p><ul>{items}</ul>", run.world.seed)
 }
 
-fn table(table: &Table) -> String {
-    let heading: String = table.heading.iter().map(|it| format!("<th>{it}")).collect();
+fn table(Table { title, heading, rows, .. }: &Table) -> String {
+    let heading: String = heading.iter().map(|it| format!("<th>{it}")).collect();
     let cells =
         |row: &Vec<String>| row.iter().map(|it| format!("<td>{}", escaped(it))).collect::<String>();
-    let rows: String = table.rows.iter().map(|it| format!("<tr>{}\n", cells(it))).collect();
-    format!(
-        "<h2>{}</h2><div class=scroll><table><tr>{heading}\n{rows}</table></div>\n",
-        table.title
-    )
+    let rows: String = rows.iter().map(|it| format!("<tr>{}\n", cells(it))).collect();
+    format!("<h2>{title}</h2><div class=scroll><table><tr>{heading}\n{rows}</table></div>\n")
 }
 
 struct Series<'a> {
@@ -111,43 +99,30 @@ fn quota_series(summary: &Summary) -> Vec<Series<'_>> {
 }
 
 fn depth_series(summary: &Summary) -> Vec<Series<'_>> {
-    summary
-        .depths
-        .iter()
-        .map(|(queue, curve)| Series {
-            title: queue_name(queue.as_ref()),
-            curve,
-            quota: None,
-            resource: "",
-        })
-        .collect()
+    let series = summary.depths.iter().map(|(queue, curve)| {
+        let title = queue_name(queue.as_ref());
+        Series { title, curve, quota: None, resource: "" }
+    });
+    series.collect()
 }
 
 /// Charts of one title have one scale in all `runs`.
-fn charts(
-    run: &Report<'_>,
-    runs: &[Report<'_>],
-    series: fn(&Summary) -> Vec<Series<'_>>,
-) -> String {
-    let (own, all) =
-        (series(&run.summary), Vec::from_iter(runs.iter().flat_map(|it| series(&it.summary))));
+fn charts(run: &Report, runs: &[Report], series: fn(&Summary) -> Vec<Series<'_>>) -> String {
+    let own = series(&run.summary);
+    let all = Vec::from_iter(runs.iter().flat_map(|it| series(&it.summary)));
     let rest = match own.len() {
         0 => "<p>There is nothing to show.</p>".into(),
         1..=MOST_CHARTS => String::new(),
         count => format!("<p>These are the first {MOST_CHARTS} of {count}.</p>"),
     };
     let draw = |series: &Series<'_>| {
-        let values = all
-            .iter()
-            .filter(|it| it.title == series.title)
-            .flat_map(|it| it.curve.values().chain(it.quota));
+        let namesakes = all.iter().filter(|it| it.title == series.title);
+        let values = namesakes.flat_map(|it| it.curve.values().chain(it.quota));
         // The margin absorbs rounding in the sums.
         chart(series, (values.fold(1.0, f64::max) - 1e-6).ceil(), run.summary.duration)
     };
-    format!(
-        "<div class=charts>{}</div>{rest}",
-        own.iter().take(MOST_CHARTS).map(draw).collect::<String>()
-    )
+    let charts: String = own.iter().take(MOST_CHARTS).map(draw).collect();
+    format!("<div class=charts>{charts}</div>{rest}")
 }
 
 /// Labels for the start, middle and end of a time axis.
@@ -165,18 +140,12 @@ fn chart(series: &Series<'_>, most: f64, end: Seconds) -> String {
     let &Series { ref title, curve, quota, resource } = series;
     let (left, right, top, bottom) = (52.0, 358.0, 10.0, 110.0);
 
-    let (y, step) = (
-        |value: f64| bottom - value / most * (bottom - top),
-        (right - left) / curve.values().len() as f64,
-    );
+    let y = |value: f64| bottom - value / most * (bottom - top);
+    let step = (right - left) / curve.values().len() as f64;
     let outline: String = curve.values().map(|it| format!("V{:.1}h{step:.3}", y(it))).collect();
     let label = |value: f64| {
-        format!(
-            "<text class=end x={} y={:.1}>{}</text>",
-            left - 5.0,
-            y(value) + 4.0,
-            amount(resource, value)
-        )
+        let (x, y) = (left - 5.0, y(value) + 4.0);
+        format!("<text class=end x={x} y={y:.1}>{}</text>", amount(resource, value))
     };
     let limit = quota.map(|it| {
         let own_label =
@@ -204,31 +173,19 @@ fn bars(name: &str, rows: Vec<(String, String, Vec<Bar>)>, end: Time, width: f64
     let row = |(index, (label, tip, bars)): (usize, (String, String, Vec<Bar>))| {
         let y = index as f64 * ROW;
         let bar = |(style, from, to): Bar| {
-            format!(
-                "<rect {style} x={:.1} y={} width={:.1} height=\"10\"/>",
-                x(from),
-                y + 2.0,
-                (x(to) - x(from)).max(0.8)
-            )
+            let (x, y, width) = (x(from), y + 2.0, (x(to) - x(from)).max(0.8));
+            format!("<rect {style} x={x:.1} y={y} width={width:.1} height=\"10\"/>")
         };
         // The end of a name tells more than its start.
         let cut = label.chars().count().saturating_sub(LONGEST_LABEL);
         let label: String = "…".chars().take(cut.min(1)).chain(label.chars().skip(cut)).collect();
         let bars: String = bars.into_iter().map(bar).collect();
-        format!(
-            "<g><title>{}</title><text class=end x={} y={}>{}</text>{bars}</g>\n",
-            escaped(&tip),
-            left - 6.0,
-            y + 11.0,
-            escaped(&label)
-        )
+        let (tip, label, x, y) = (escaped(&tip), escaped(&label), left - 6.0, y + 11.0);
+        format!("<g><title>{tip}</title><text class=end x={x} y={y}>{label}</text>{bars}</g>\n")
     };
     let rows: String = rows.into_iter().enumerate().map(row).collect();
-    format!(
-        "<svg viewBox=\"0 0 {width} {}\" role=img aria-label={name}>{rows}{}</svg>",
-        bottom + 20.0,
-        time_axis(left, right, bottom, Seconds(end))
-    )
+    let (height, axis) = (bottom + 20.0, time_axis(left, right, bottom, Seconds(end)));
+    format!("<svg viewBox=\"0 0 {width} {height}\" role=img aria-label={name}>{rows}{axis}</svg>")
 }
 
 fn waits(run: &Report<'_>, runs: &[Report<'_>], width: f64) -> String {
@@ -239,12 +196,8 @@ fn waits(run: &Report<'_>, runs: &[Report<'_>], width: f64) -> String {
         let tip = format!("{name}: {}", marks.map(span).join(", "));
         Some((name, tip, marks.map(|it| ("class=run opacity=.35", 0, it.0)).into()))
     });
-    bars(
-        "Waits",
-        rows.take(MOST_CHARTS).collect(),
-        runs.iter().flat_map(|it| it.summary.total.wait).map(|it| it.max.0).max().unwrap_or(0),
-        width,
-    )
+    let longest = runs.iter().flat_map(|it| it.summary.total.wait).map(|it| it.max.0).max();
+    bars("Waits", rows.take(MOST_CHARTS).collect(), longest.unwrap_or(0), width)
 }
 
 fn timeline(run: &Report<'_>, width: f64) -> String {
@@ -252,21 +205,15 @@ fn timeline(run: &Report<'_>, width: f64) -> String {
     let every = records.len().div_ceil(MOST_TIMELINE_PODS).max(1);
     let rows = records.iter().enumerate().step_by(every).map(|(index, record)| {
         let (pod, end) = (run.pod(index), record.ended.unwrap_or(now));
-        let style = if matches!(record.outcome, Outcome::Preempted | Outcome::Evicted) {
-            "class=lost"
-        } else {
-            "class=run"
-        };
+        let is_lost = matches!(record.outcome, Outcome::Preempted | Outcome::Evicted);
+        let style = if is_lost { "class=lost" } else { "class=run" };
         let wait = Some(("class=wait", record.submitted, record.started.unwrap_or(end)))
             .filter(|it| it.1 < it.2 || record.started.is_none());
         let place = pod.node.map(|it| format!(" on {it}")).unwrap_or_default();
         let tip = format!("{}/{}: {:?}{place}", pod.namespace, pod.name, pod.outcome);
         (pod.name, tip, wait.into_iter().chain(record.started.map(|it| (style, it, end))).collect())
     });
-    let sample = if every > 1 {
-        format!("<p class=key>One pod in {every} is shown, in order of arrival.</p>")
-    } else {
-        String::new()
-    };
-    sample + &bars("Timeline", rows.collect(), now, width)
+    let sample = (every > 1)
+        .then(|| format!("<p class=key>One pod in {every} is shown, in order of arrival.</p>"));
+    sample.unwrap_or_default() + &bars("Timeline", rows.collect(), now, width)
 }

@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use self::summary::Summary;
 use super::{Outcome, Time, kubesim, world::World};
+use crate::model::PodId;
 
 /// A run so far. It serialises to what `tollgate simulate -o json` prints.
 pub struct Report<'a> {
@@ -44,13 +45,13 @@ pub struct PodReport {
     #[serde(serialize_with = "seconds")]
     pub submitted_at: Duration,
     /// When it got quota.
-    #[serde(serialize_with = "seconds_or_null")]
+    #[serde(serialize_with = "optional_seconds")]
     pub admitted_at: Option<Duration>,
     /// When it got a node.
-    #[serde(serialize_with = "seconds_or_null")]
+    #[serde(serialize_with = "optional_seconds")]
     pub started_at: Option<Duration>,
     /// When it was gone, which for a preempted pod is after its grace period.
-    #[serde(serialize_with = "seconds_or_null")]
+    #[serde(serialize_with = "optional_seconds")]
     pub ended_at: Option<Duration>,
     /// What has become of it.
     pub outcome: Outcome,
@@ -66,11 +67,8 @@ fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Er
     Seconds(time.as_millis() as Time).serialize(serializer)
 }
 
-fn seconds_or_null<S: Serializer>(
-    time: &Option<Duration>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    time.map(|it| Seconds(it.as_millis() as Time)).serialize(serializer)
+fn optional_seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    time.map(|it| Seconds(it.as_millis() as Time)).serialize(to)
 }
 
 /// Milliseconds, written as seconds.
@@ -104,26 +102,23 @@ impl<'a> Report<'a> {
     fn pod(&self, index: usize) -> PodReport {
         let world = self.world;
         let (record, pod) = (&world.pods[index], &world.prototype(index).pod);
+        let PodId { name, namespace, .. } = world.pod_id(index);
+        let route = record.route.map(|it| &world.intake.routes[it]);
         let time = |it: Option<Time>| it.map(Duration::from_millis);
         PodReport {
-            name: world.name(index),
-            namespace: pod.id.namespace.clone(),
+            name,
+            namespace,
             attempt: record.retries + 1,
             queue: pod.queue.clone(),
             priority: world.intake.priority(pod),
-            flavors: record
-                .route
-                .map(|it| world.intake.routes[it].flavors.clone())
-                .unwrap_or_default(),
-            node: record.node.map(|it| world.scheduler.hosts[it].node.name.clone()),
+            flavors: route.map(|it| it.flavors.clone()).unwrap_or_default(),
+            node: world.node_name(index).cloned(),
             submitted_at: Duration::from_millis(record.submitted),
             admitted_at: time(record.admitted),
             started_at: time(record.started),
             ended_at: time(record.ended),
             outcome: record.outcome,
-            preempted_by: record
-                .preemptor
-                .map(|it| format!("{}/{}", world.prototype(it).pod.id.namespace, world.name(it))),
+            preempted_by: record.preemptor.map(|it| world.pod_id(it).to_string()),
             reason: record.notice.as_ref().map(|it| it.reason.clone()),
             message: record.notice.as_ref().map(|it| it.message.clone()),
         }
@@ -154,10 +149,8 @@ impl Serialize for Report<'_> {
         fields.serialize_entry("cancelled", &self.is_cancelled)?;
         fields.serialize_entry("notes", &self.notes)?;
         fields.serialize_entry("summary", &self.summary)?;
-        fields.serialize_entry(
-            "nodes",
-            &Lazy(|| kubesim::node_manifests(&self.world.intake.setup)),
-        )?;
+        let setup = &self.world.intake.setup;
+        fields.serialize_entry("nodes", &Lazy(|| kubesim::node_manifests(setup)))?;
         fields.serialize_entry("pods", &Lazy(|| self.pods()))?;
         fields.end()
     }

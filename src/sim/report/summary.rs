@@ -1,14 +1,21 @@
 //! The figures of a run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
 
 use serde::Serialize;
 
 use super::{Seconds, curve::Curve};
 use crate::{
-    model::{Amounts, Quantity, add_to},
+    model::{Amounts, FlavorQuota, Quantity, add_to},
     placement::footprint,
-    sim::{Outcome, Time, record::Record, world::World},
+    sim::{
+        Outcome, Time,
+        record::Record,
+        world::{Stream, World},
+    },
 };
 
 #[derive(Serialize)]
@@ -101,7 +108,7 @@ impl Tally {
         self.pods += 1;
         self.waits.extend(record.started.map(|it| it - record.submitted));
         if record.outcome == Outcome::Preempted {
-            let lost = record.started.map_or(0, |it| record.ended.unwrap_or(now) - it);
+            let lost = record.time_on_node(now).unwrap_or(0);
             self.preempted += 1;
             self.lost_seconds.0 += lost;
             self.lost_cpu_seconds += cpu * lost as f64 / 1000.0;
@@ -113,18 +120,11 @@ impl Tally {
         let mut waits = std::mem::take(&mut self.waits);
         waits.sort_unstable();
         let at = |percent: usize| Seconds(waits[(waits.len() * percent).div_ceil(100) - 1]);
-        let wait = (!waits.is_empty()).then(|| Waits {
-            p50: at(50),
-            p90: at(90),
-            p99: at(99),
-            max: at(100),
-        });
-        Self {
-            started: waits.len(),
-            wait,
-            lost_cpu_seconds: rounded(self.lost_cpu_seconds),
-            ..self
+        self.started = waits.len();
+        if !waits.is_empty() {
+            self.wait = Some(Waits { p50: at(50), p90: at(90), p99: at(99), max: at(100) });
         }
+        Self { lost_cpu_seconds: rounded(self.lost_cpu_seconds), ..self }
     }
 }
 
@@ -132,23 +132,19 @@ impl Summary {
     pub(super) fn of(world: &World) -> Self {
         let (mut outcomes, mut total) = (BTreeMap::new(), Tally::default());
         let (mut tallies, mut depths) = (BTreeMap::<_, Tally>::new(), BTreeMap::new());
-        let facts = world.streams.iter().map(|it| {
-            let pod = &it.prototype.pod;
-            let target = |name| {
-                world.intake.setup.cluster.route(&pod.id.namespace, name).map(|it| &it.1.name)
-            };
-            let cpu = it.prototype.requests.get("cpu").map_or(0.0, |it| it.approximately());
-            (pod.queue.as_ref().map(|it| target(it).unwrap_or(it)), world.intake.priority(pod), cpu)
-        });
-        let facts: Vec<_> = facts.collect();
+        let mut facts = Vec::new();
+        for Stream { prototype, .. } in &world.streams {
+            let pod = &prototype.pod;
+            let target = |name| world.cluster().route(&pod.id.namespace, name).map(|it| &it.1.name);
+            let queue = pod.queue.as_ref().map(|it| target(it).unwrap_or(it));
+            let cpu = prototype.requests.get("cpu").map_or(0.0, |it| it.approximately());
+            facts.push((queue, world.intake.priority(pod), cpu));
+        }
         for record in &world.pods {
             let (queue, priority, cpu) = facts[record.prototype];
             *outcomes.entry(record.outcome).or_default() += 1;
             total.add(record, cpu, world.now);
-            tallies
-                .entry((queue, std::cmp::Reverse(priority)))
-                .or_default()
-                .add(record, cpu, world.now);
+            tallies.entry((queue, Reverse(priority))).or_default().add(record, cpu, world.now);
             let depth = depths.entry(queue).or_insert_with(|| Curve::until(world.now));
             depth.add(record.submitted, record.started.or(record.ended), 1.0);
         }
@@ -173,41 +169,31 @@ impl Summary {
 
 fn quota_use(world: &World) -> Vec<QuotaUse> {
     let (mut all, mut places) = (Vec::new(), HashMap::new());
-    for (name, queue) in &world.intake.setup.cluster.cluster_queues {
-        for (flavor, (resource, &quota)) in
-            queue.quotas().flat_map(|it| it.nominal.iter().map(move |one| (&it.flavor, one)))
-        {
-            places.insert([name, flavor, resource], all.len());
-            let [queue, flavor, resource] = [name, flavor, resource].map(String::clone);
-            all.push(QuotaUse {
-                queue,
-                flavor,
-                resource,
-                quota,
-                mean_used: 0.0,
-                curve: Curve::until(world.now),
-            });
+    for (name, queue) in &world.cluster().cluster_queues {
+        for FlavorQuota { flavor, nominal, .. } in queue.quotas() {
+            for (resource, &quota) in nominal {
+                places.insert([name, flavor, resource], all.len());
+                let [queue, flavor, resource] = [name, flavor, resource].map(String::clone);
+                let curve = Curve::until(world.now);
+                all.push(QuotaUse { queue, flavor, resource, quota, mean_used: 0.0, curve });
+            }
         }
     }
-    let charges = world.intake.routes.iter().map(|route| {
-        let mut charges = Vec::new();
-        for (queue, (flavor, amounts)) in route
-            .admission
-            .iter()
-            .flat_map(|it| it.usage.iter().map(move |one| (&it.cluster_queue, one)))
-        {
-            charges.extend(amounts.iter().filter_map(|(resource, amount)| {
-                Some((*places.get(&[queue, flavor, resource])?, amount.approximately()))
-            }));
+    let mut charges = vec![vec![]; world.intake.routes.len()];
+    for (route, charges) in world.intake.routes.iter().zip(&mut charges) {
+        let Some(admission) = &route.admission else { continue };
+        for (flavor, amounts) in &admission.usage {
+            for (resource, amount) in amounts {
+                let place = places.get(&[&admission.cluster_queue, flavor, resource]);
+                charges.extend(place.map(|&it| (it, amount.approximately())));
+            }
         }
-        charges
-    });
-    let charges: Vec<_> = charges.collect();
+    }
     for record in &world.pods {
         let Some((route, admitted)) = record.route.zip(record.admitted) else { continue };
-        charges[route]
-            .iter()
-            .for_each(|&(place, amount)| all[place].curve.add(admitted, record.freed, amount));
+        for &(place, amount) in &charges[route] {
+            all[place].curve.add(admitted, record.freed, amount);
+        }
     }
     all.iter_mut().for_each(|it| it.mean_used = rounded(it.curve.mean()));
     all
@@ -218,61 +204,48 @@ fn node_use(world: &World) -> Vec<NodeUse> {
     let mut times: Vec<_> =
         world.streams.iter().map(|it| (0.0, vec![0.0; it.prototype.phases.len()])).collect();
     for record in &world.pods {
-        let Some(mut left) = record.started.map(|it| record.ended.unwrap_or(world.now) - it) else {
-            continue;
-        };
+        let Some(mut left) = record.time_on_node(world.now) else { continue };
         let (whole, by_phase) = &mut times[record.prototype];
         *whole += left as f64;
         for (phase, sum) in world.streams[record.prototype].prototype.phases.iter().zip(by_phase) {
-            let part = left.min(Time::from(phase.seconds) * 1000);
+            let part = left.min(phase.length());
             (*sum, left) = (*sum + part as f64, left - part);
         }
     }
     let [mut requested, mut used] = [(); 2].map(|()| HashMap::<String, f64>::new());
     let add = |sums: &mut HashMap<String, f64>, amounts: &Amounts, time: f64| {
-        amounts.iter().for_each(|(resource, it)| {
-            *sums.entry(resource.clone()).or_default() += it.approximately() * time
-        });
+        for (resource, amount) in amounts {
+            *sums.entry(resource.clone()).or_default() += amount.approximately() * time;
+        }
     };
-    for (stream, (whole, by_phase)) in world.streams.iter().zip(times) {
-        add(&mut requested, &footprint(&stream.prototype.pod.template), whole);
-        stream
-            .prototype
-            .phases
-            .iter()
-            .zip(by_phase)
-            .for_each(|(phase, time)| add(&mut used, &phase.resource_usage, time));
+    for (Stream { prototype, .. }, (whole, by_phase)) in world.streams.iter().zip(times) {
+        add(&mut requested, &footprint(&prototype.pod.template), whole);
+        for (phase, time) in prototype.phases.iter().zip(by_phase) {
+            add(&mut used, &phase.resource_usage, time);
+        }
     }
     let mut total = Amounts::new();
-    world.intake.setup.cluster.nodes.values().for_each(|it| add_to(&mut total, &it.allocatable));
+    world.cluster().nodes.values().for_each(|it| add_to(&mut total, &it.allocatable));
     let describe = |(resource, allocatable): (String, Quantity)| {
         let fraction =
             |sum: &f64| rounded(sum / allocatable.approximately() / world.now.max(1) as f64);
-        NodeUse {
-            allocatable,
-            requested: requested.get(&resource).map_or(0.0, fraction),
-            used: used.get(&resource).map(fraction),
-            resource,
-        }
+        let requested = requested.get(&resource).map_or(0.0, fraction);
+        NodeUse { allocatable, requested, used: used.get(&resource).map(fraction), resource }
     };
     total.into_iter().map(describe).collect()
 }
 
 fn stuck(world: &World) -> Vec<Stuck> {
     let mut by_notice = BTreeMap::new();
-    for (index, notice) in
-        world.pods.iter().enumerate().filter_map(|(index, it)| Some((index, it.notice.as_ref()?)))
-    {
+    for (index, record) in world.pods.iter().enumerate() {
+        let Some(notice) = &record.notice else { continue };
         by_notice.entry((&notice.reason, &notice.message)).or_insert((0, index)).0 += 1;
     }
-    let describe =
-        |((reason, message), (pods, first)): ((&String, &String), (usize, usize))| Stuck {
-            pods,
-            first: format!("{}/{}", world.prototype(first).pod.id.namespace, world.name(first)),
-            reason: reason.clone(),
-            message: message.clone(),
-        };
-    let mut all: Vec<_> = by_notice.into_iter().map(describe).collect();
-    all.sort_by_key(|it| std::cmp::Reverse(it.pods));
+    let mut all = Vec::new();
+    for ((reason, message), (pods, first)) in by_notice {
+        let first = world.pod_id(first).to_string();
+        all.push(Stuck { pods, first, reason: reason.clone(), message: message.clone() });
+    }
+    all.sort_by_key(|it| Reverse(it.pods));
     all
 }

@@ -1,8 +1,10 @@
 //! The figures of one run, or of two side by side, in words. The terminal and the page show the same.
 
+use std::iter::{once, zip};
+
 use super::{
     Seconds,
-    summary::{Summary, Tally, Waits},
+    summary::{NodeUse, QueueTally, QuotaUse, Summary, Tally},
 };
 
 const NOTHING: &str = "-";
@@ -35,11 +37,8 @@ pub fn amount(resource: &str, value: f64) -> String {
         resource == "memory" || resource.ends_with("storage") || resource.starts_with("hugepages-");
     let power = if is_bytes { (value.max(1.0).log2() as usize / 10).min(6) } else { 0 };
     let scaled = value / 1024_f64.powi(power as i32);
-    format!(
-        "{}{}",
-        (scaled * 100.0).round() / 100.0,
-        ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power]
-    )
+    let suffix = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power];
+    format!("{}{suffix}", (scaled * 100.0).round() / 100.0)
 }
 
 fn percent(fraction: f64) -> String {
@@ -50,8 +49,10 @@ pub fn queue_name(queue: Option<&String>) -> String {
     queue.cloned().unwrap_or("(no queue)".into())
 }
 
-fn wait(tally: &Tally, which: fn(Waits) -> Seconds) -> String {
-    tally.wait.map_or(NOTHING.into(), |it| span(which(it)))
+fn percentiles(tally: &Tally) -> [String; 4] {
+    tally
+        .wait
+        .map_or([NOTHING; 4].map(String::from), |it| [it.p50, it.p90, it.p99, it.max].map(span))
 }
 
 pub fn headline(summary: &Summary) -> String {
@@ -69,106 +70,71 @@ pub fn reasons(summary: &Summary) -> Vec<String> {
         format!("{}{others}: {}: {}", it.first, it.reason, it.message)
     });
     let rest: usize = summary.stuck.iter().skip(MOST_REASONS).map(|it| it.pods).sum();
-    shown
-        .chain((rest > 0).then(|| format!("{rest} more, for other reasons, which -o json gives")))
-        .collect()
+    let rest = (rest > 0).then(|| format!("{rest} more, for other reasons, which -o json gives"));
+    shown.chain(rest).collect()
+}
+
+impl Table {
+    fn new(title: &'static str, heading: &'static str, keys: usize) -> Self {
+        Self { title, heading: heading.split(' ').collect(), keys, rows: vec![] }
+    }
+
+    fn add(&mut self, cells: &[&dyn ToString]) {
+        self.rows.push(cells.iter().map(|it| it.to_string()).collect());
+    }
+}
+
+fn cpu_hours_lost(tally: &Tally) -> String {
+    format!("{:.2}", tally.lost_cpu_seconds / 3600.0)
 }
 
 pub fn of(summary: &Summary) -> Vec<Table> {
-    let table = |title, heading: &'static str, keys, rows| Table {
-        title,
-        heading: heading.split(' ').collect(),
-        keys,
-        rows,
-    };
-    let waits = summary.queues.iter().map(|it| {
-        let tally = &it.tally;
-        vec![
-            queue_name(it.queue.as_ref()),
-            it.priority.to_string(),
-            tally.pods.to_string(),
-            tally.started.to_string(),
-            wait(tally, |it| it.p50),
-            wait(tally, |it| it.p90),
-            wait(tally, |it| it.p99),
-            wait(tally, |it| it.max),
-        ]
-    });
-    let losses = summary.queues.iter().filter(|it| it.tally.preempted > 0).map(|it| {
-        let tally = &it.tally;
-        let cpu_hours = format!("{:.2}", tally.lost_cpu_seconds / 3600.0);
-        vec![
-            queue_name(it.queue.as_ref()),
-            it.priority.to_string(),
-            tally.preempted.to_string(),
-            span(tally.lost_seconds),
-            cpu_hours,
-        ]
-    });
-    let quota = summary.quota.iter().map(|it| {
-        let share = percent(it.mean_used / it.quota.approximately());
-        vec![
-            it.queue.clone(),
-            it.flavor.clone(),
-            it.resource.clone(),
-            it.quota.to_string(),
-            amount(&it.resource, it.mean_used),
-            share,
-        ]
-    });
-    let nodes = summary.nodes.iter().map(|it| {
-        let total = amount(&it.resource, it.allocatable.approximately());
-        vec![
-            it.resource.clone(),
-            total,
-            percent(it.requested),
-            it.used.map_or(NOTHING.into(), percent),
-        ]
-    });
-    vec![
-        table(
-            "Waits, from creation to a node",
-            "QUEUE PRIORITY PODS STARTED P50 P90 P99 MAX",
-            2,
-            waits.collect(),
-        ),
-        table(LOSSES, "QUEUE PRIORITY PREEMPTED LOST CPU-HOURS", 2, losses.collect()),
-        table(
-            "Quota in use, on average",
-            "QUEUE FLAVOR RESOURCE QUOTA USED SHARE",
-            3,
-            quota.collect(),
-        ),
-        table(
-            "Nodes in use, on average",
-            "RESOURCE ALLOCATABLE REQUESTED USED",
-            1,
-            nodes.collect(),
-        ),
-    ]
+    let heading = "QUEUE PRIORITY PODS STARTED P50 P90 P99 MAX";
+    let mut waits = Table::new("Waits, from creation to a node", heading, 2);
+    let mut losses = Table::new(LOSSES, "QUEUE PRIORITY PREEMPTED LOST CPU-HOURS", 2);
+    for QueueTally { queue, priority, tally } in &summary.queues {
+        let (queue, [p50, p90, p99, max]) = (queue_name(queue.as_ref()), percentiles(tally));
+        waits.add(&[&queue, priority, &tally.pods, &tally.started, &p50, &p90, &p99, &max]);
+        if tally.preempted > 0 {
+            let lost = span(tally.lost_seconds);
+            losses.add(&[&queue, priority, &tally.preempted, &lost, &cpu_hours_lost(tally)]);
+        }
+    }
+    let heading = "QUEUE FLAVOR RESOURCE QUOTA USED SHARE";
+    let mut quotas = Table::new("Quota in use, on average", heading, 3);
+    for QuotaUse { queue, flavor, resource, quota, mean_used, .. } in &summary.quota {
+        let share = percent(mean_used / quota.approximately());
+        quotas.add(&[queue, flavor, resource, quota, &amount(resource, *mean_used), &share]);
+    }
+    let mut nodes =
+        Table::new("Nodes in use, on average", "RESOURCE ALLOCATABLE REQUESTED USED", 1);
+    for NodeUse { resource, allocatable, requested, used } in &summary.nodes {
+        let total = amount(resource, allocatable.approximately());
+        nodes.add(&[resource, &total, &percent(*requested), &used.map_or(NOTHING.into(), percent)]);
+    }
+    vec![waits, losses, quotas, nodes]
 }
 
 /// A cell that differs reads `base -> compared`.
 pub fn compared(runs: [&Summary; 2]) -> Vec<Table> {
-    type Figure = fn(&Summary) -> String;
-    let figures: [(_, Figure); 8] = [
-        ("Simulated time", |it| span(it.duration)),
-        ("Pods started", |it| it.total.started.to_string()),
-        ("Pods not started", |it| (it.total.pods - it.total.started).to_string()),
-        ("Median wait", |it| wait(&it.total, |it| it.p50)),
-        ("90th percentile", |it| wait(&it.total, |it| it.p90)),
-        ("99th percentile", |it| wait(&it.total, |it| it.p99)),
-        ("Preemptions", |it| it.total.preempted.to_string()),
-        ("CPU-hours lost", |it| format!("{:.2}", it.total.lost_cpu_seconds / 3600.0)),
-    ];
-    let rows =
-        figures.map(|(name, figure)| vec![name.into(), figure(runs[0]), figure(runs[1])]).into();
-    let overall = Table { title: "Overall", heading: vec!["", "BASE", "COMPARED"], keys: 1, rows };
-    let [base, other] = runs.map(of);
-    [overall]
-        .into_iter()
-        .chain(base.into_iter().zip(other).map(|(a, b)| side_by_side(a, &b)))
-        .collect()
+    let [base, other] = runs.map(|&Summary { duration, ref total, .. }| {
+        let [p50, p90, p99, _] = percentiles(total);
+        [
+            ("Simulated time", span(duration)),
+            ("Pods started", total.started.to_string()),
+            ("Pods not started", (total.pods - total.started).to_string()),
+            ("Median wait", p50),
+            ("90th percentile", p90),
+            ("99th percentile", p99),
+            ("Preemptions", total.preempted.to_string()),
+            ("CPU-hours lost", cpu_hours_lost(total)),
+        ]
+    });
+    let mut overall = Table::new("Overall", " BASE COMPARED", 1);
+    zip(base, other)
+        .for_each(|((name, before), (_, after))| overall.add(&[&name, &before, &after]));
+    let merged = zip(of(runs[0]), of(runs[1])).map(|(base, other)| side_by_side(base, &other));
+    once(overall).chain(merged).collect()
 }
 
 fn side_by_side(base: Table, other: &Table) -> Table {
@@ -181,18 +147,14 @@ fn side_by_side(base: Table, other: &Table) -> Table {
     let all = base.rows.iter().chain(other.rows.iter().filter(|it| find(&base, it).is_none()));
     let merge = |row: &Vec<String>| {
         let sides = [&base, other].map(|it| find(it, row));
-        let cell = |&column: &usize| match sides
-            .each_ref()
-            .map(|it| it.as_ref().map_or(absent, |it| &it[column]))
-        {
-            [before, after] if column >= keys && before != after => format!("{before} -> {after}"),
+        let text =
+            |side: usize, column: usize| sides[side].as_ref().map_or(absent, |it| &it[column]);
+        let cell = |&column: &usize| match (text(0, column), text(1, column)) {
+            (before, after) if column >= keys && before != after => format!("{before} -> {after}"),
             _ => row[column].clone(),
         };
         columns.iter().map(cell).collect()
     };
-    Table {
-        heading: columns.iter().map(|&it| base.heading[it]).collect(),
-        rows: all.map(merge).collect(),
-        ..base
-    }
+    let heading = columns.iter().map(|&it| base.heading[it]).collect();
+    Table { heading, rows: all.map(merge).collect(), ..base }
 }

@@ -78,14 +78,12 @@ impl HostState {
     }
 
     fn post(&mut self, requests: &Requests, sign: i32) {
-        requests
-            .amounts
-            .iter()
-            .for_each(|&(index, amount)| self.free[index] = self.free[index] - amount.times(sign));
-        self.load
-            .iter_mut()
-            .zip(requests.load)
-            .for_each(|(own, more)| own.0 += f64::from(sign) * more);
+        for &(index, amount) in &requests.amounts {
+            self.free[index] = self.free[index] - amount.times(sign);
+        }
+        for ((taken, _), more) in self.load.iter_mut().zip(requests.load) {
+            *taken += f64::from(sign) * more;
+        }
     }
 
     /// The weighted sum of scores from 0 to 100, with the pod on the node. `None` if it has no room.

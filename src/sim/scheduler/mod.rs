@@ -15,12 +15,11 @@ use self::{host::Requests, ranking::Ranking};
 use super::{
     Filter, NodeInfo, PodInfo, Scorer,
     input::{Port, Setup, Weights},
-    intake::Intake,
+    intake::{Intake, Route},
 };
 use crate::{
-    admission::reason,
-    compat::Image,
-    model::{ADMISSION_GATE, Amounts, Notice},
+    compat::{FeatureIndex, Image},
+    model::{ADMISSION_GATE, Amounts},
     placement::{FilterResults, ImageFilter, NodeFilter, PodConstraints, Rejection, footprint},
 };
 
@@ -34,6 +33,17 @@ struct FeasibleNodes {
     positions: Vec<Option<u32>>,
 }
 
+impl FeasibleNodes {
+    fn new((constraints, images): &FilterKey, all: &[HostState], features: &FeatureIndex) -> Self {
+        let images = ImageFilter::incompatible(images, features);
+        let filter = NodeFilter::new(constraints).with_images(Some(&images));
+        let hosts: Vec<_> = (0..all.len()).filter(|&it| filter.accepts(&all[it].node)).collect();
+        let mut positions = vec![None; all.len()];
+        hosts.iter().zip(0..).for_each(|(&host, position)| positions[host] = Some(position));
+        Self { hosts, positions }
+    }
+}
+
 /// The pods that have the same feasible nodes and the same requests, whatever their queues.
 struct EquivalenceClass {
     feasible: Arc<FeasibleNodes>,
@@ -43,6 +53,7 @@ struct EquivalenceClass {
 /// The key of a [`FeasibleNodes`].
 type FilterKey = (PodConstraints, Vec<Image>);
 
+#[derive(Default)]
 pub struct Scheduler {
     /// Shuffled by the seed, as ties go to the first.
     pub hosts: Vec<HostState>,
@@ -66,30 +77,12 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(setup: &Setup, seed: u64) -> Self {
         let nodes = setup.cluster.nodes.values();
-        let resources = Vec::from_iter(BTreeSet::from_iter(
-            nodes.clone().flat_map(|it| it.allocatable.keys().cloned()),
-        ));
+        let names = nodes.clone().flat_map(|it| it.allocatable.keys().cloned());
+        let resources = Vec::from_iter(BTreeSet::from_iter(names));
         let mut hosts: Vec<_> = nodes.map(|it| HostState::new(it.clone(), &resources)).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut hosts);
-        Self {
-            by_name: hosts
-                .iter()
-                .enumerate()
-                .map(|(index, it)| (it.node.name.clone(), index))
-                .collect(),
-            hosts,
-            resources,
-            weights: setup.settings.weights,
-            filters: vec![],
-            scorers: vec![],
-            routes: vec![],
-            classes: vec![],
-            class_numbers: HashMap::new(),
-            feasible_by_key: HashMap::new(),
-            ranked: VecDeque::new(),
-            changes: VecDeque::new(),
-            change_count: 0,
-        }
+        let by_name = hosts.iter().map(|it| it.node.name.clone()).zip(0..).collect();
+        Self { hosts, by_name, resources, weights: setup.settings.weights, ..Self::default() }
     }
 
     pub fn host_named(&self, name: &str) -> Option<usize> {
@@ -109,34 +102,18 @@ impl Scheduler {
         }
     }
 
-    fn feasible(&mut self, filter_key: &FilterKey, intake: &Intake) -> Arc<FeasibleNodes> {
-        let feasible = self.feasible_by_key.entry(filter_key.clone()).or_insert_with_key(
-            |(constraints, images)| {
-                let images = ImageFilter::incompatible(images, &intake.setup.features);
-                let filter = NodeFilter::new(constraints).with_images(Some(&images));
-                let hosts: Vec<_> = (0..self.hosts.len())
-                    .filter(|&it| filter.accepts(&self.hosts[it].node))
-                    .collect();
-                let mut positions = vec![None; self.hosts.len()];
-                hosts
-                    .iter()
-                    .zip(0..)
-                    .for_each(|(&host, position)| positions[host] = Some(position));
-                Arc::new(FeasibleNodes { hosts, positions })
-            },
-        );
-        feasible.clone()
-    }
-
     fn class_of(&mut self, route: usize, intake: &Intake) -> usize {
         self.learn_routes(intake);
         if let Some(known) = self.routes[route].1 {
             return known;
         }
-        let (template, shape) =
-            (&intake.routes[route].template, &intake.shapes[intake.routes[route].shape]);
+        let Route { template, shape, .. } = &intake.routes[route];
+        let shape = &intake.shapes[*shape];
         let filter_key = (PodConstraints::of(template), shape.images.clone());
-        let feasible = self.feasible(&filter_key, intake);
+        let filter =
+            |key: &_| Arc::new(FeasibleNodes::new(key, &self.hosts, &intake.setup.features));
+        let feasible =
+            self.feasible_by_key.entry(filter_key.clone()).or_insert_with_key(filter).clone();
         let key = (filter_key, footprint(template), shape.prototype.ports.clone());
         let class = *self.class_numbers.entry(key).or_insert_with(|| {
             self.classes.push(EquivalenceClass { feasible, ranking: None });
@@ -153,22 +130,20 @@ impl Scheduler {
         match ranking.as_mut().map(|it| (self.change_count - it.seen, it)) {
             Some((missed, ranking)) if missed <= self.changes.len().min(feasible.hosts.len()) => {
                 for &host in self.changes.range(self.changes.len() - missed..) {
-                    feasible.positions[host]
-                        .into_iter()
-                        .for_each(|it| ranking.set(it as usize, score(host)));
+                    if let Some(position) = feasible.positions[host] {
+                        ranking.set(position as usize, score(host));
+                    }
                 }
                 ranking.seen = self.change_count;
             }
             _ => {
-                *ranking = Some(Ranking::new(
-                    feasible.hosts.iter().map(|&it| score(it)),
-                    self.change_count,
-                ))
+                let scores = feasible.hosts.iter().map(|&it| score(it));
+                *ranking = Some(Ranking::new(scores, self.change_count));
             }
         }
         self.ranked.extend(is_new.then_some(class));
-        if let Some(oldest) =
-            (self.ranked.len() > MOST_RANKINGS).then(|| self.ranked.pop_front()).flatten()
+        if self.ranked.len() > MOST_RANKINGS
+            && let Some(oldest) = self.ranked.pop_front()
         {
             self.classes[oldest].ranking = None;
         }
@@ -188,15 +163,13 @@ impl Scheduler {
         }
         // A plugin may depend on anything, so it is asked afresh about every node.
         let scored = ranking.all().filter_map(|(position, built_in)| {
-            let node = &NodeInfo {
-                host: &self.hosts[feasible.hosts[position]],
-                resources: &self.resources,
-            };
+            let host = feasible.hosts[position];
+            let node = &NodeInfo { host: &self.hosts[host], resources: &self.resources };
             self.filters.iter_mut().try_for_each(|it| it.filter(pod, node)).ok()?;
             let scores = self.scorers.iter_mut().map(|(weight, scorer)| {
                 i128::from(*weight) * i128::from(scorer.score(pod, node).unwrap_or(0))
             });
-            Some((i128::from(built_in) + scores.sum::<i128>(), Reverse(feasible.hosts[position])))
+            Some((i128::from(built_in) + scores.sum::<i128>(), Reverse(host)))
         });
         scored.max().map(|it| it.1.0)
     }
@@ -224,12 +197,9 @@ impl Scheduler {
     }
 
     /// Why the pod has no node, as a count of nodes for each reason.
-    pub fn why_not(&mut self, number: usize, pod: &PodInfo<'_>, intake: &Intake) -> Notice {
+    pub fn why_not(&mut self, number: usize, pod: &PodInfo<'_>, intake: &Intake) -> String {
         if let Some(gate) = gate(number, intake) {
-            return Notice::new(
-                reason::NOT_PLACED,
-                format!("Nothing removes its scheduling gate {gate}"),
-            );
+            return format!("Nothing removes its scheduling gate {gate}");
         }
         self.learn_routes(intake);
         let (route, requests) = (&intake.routes[number], &self.routes[number].0);
@@ -258,12 +228,9 @@ impl Scheduler {
             }
         }
         let groups = results.by_reason(Some("open to it by now")).into_iter();
-        let parts: Vec<_> =
+        let parts: String =
             groups.map(|(why, nodes)| format!(". {}: {why}", nodes.len())).collect();
-        Notice::new(
-            reason::NOT_PLACED,
-            format!("0 of {} nodes can take it{}", self.hosts.len(), parts.concat()),
-        )
+        format!("0 of {} nodes can take it{parts}", self.hosts.len())
     }
 }
 

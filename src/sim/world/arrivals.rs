@@ -28,12 +28,8 @@ impl World {
         if prototype.count() > 0 {
             self.unfinished += prototype.count();
             self.arrivals.push(Reverse((prototype.submit_at.max(self.now), self.streams.len())));
-            self.streams.push(Stream {
-                shape: self.intake.shape_of(&prototype.pod, &prototype),
-                prototype,
-                next_copy: 0,
-                dice,
-            });
+            let shape = self.intake.shape_of(&prototype.pod, &prototype);
+            self.streams.push(Stream { prototype, shape, next_copy: 0, dice });
         }
     }
 
@@ -54,31 +50,28 @@ impl World {
                 &mut self.streams[number];
             let copy = std::mem::replace(next_copy, *next_copy + 1);
             if (*next_copy as usize) < prototype.count() {
-                let gap = if *next_copy % prototype.together == 0 {
-                    prototype.submit_every.draw(arrivals)
-                } else {
-                    0
-                };
+                let is_next_group = *next_copy % prototype.together == 0;
+                let gap = if is_next_group { prototype.submit_every.draw(arrivals) } else { 0 };
                 self.arrivals.push(Reverse((self.now + gap, number)));
             }
             let run_for = prototype.run_for.map(|it| it.draw(run_times));
-            let record = Record { prototype: number, copy, run_for, ..Record::default() };
+            let (pod, submitted) = (self.pods.len(), self.now);
+            self.pods.push(Record {
+                prototype: number,
+                copy,
+                run_for,
+                submitted,
+                ..Record::default()
+            });
             if prototype.pod.queue.is_some() && !prototype.pod.released_towards.is_empty() {
-                let (pod, group) = (self.pods.len(), prototype.group(copy));
-                released.entry(group.ok_or(pod)).or_default().push(pod);
-                self.pods.push(Record { submitted: self.now, ..record });
+                released.entry(prototype.group(copy).ok_or(pod)).or_default().push(pod);
             } else {
-                self.arrive(record);
+                self.queue(pod);
             }
         }
         let mut released = Vec::from_iter(released.into_values());
         released.sort();
         released.into_iter().for_each(|it| self.adopt(it));
-    }
-
-    pub(super) fn arrive(&mut self, record: Record) {
-        self.pods.push(Record { submitted: self.now, ..record });
-        self.queue(self.pods.len() - 1);
     }
 
     pub(super) fn queue(&mut self, pod: usize) {

@@ -11,7 +11,7 @@ use crate::{
         ADMISSION_GATE, Admission, Condition, GroupId, GroupMembers, MemberSlot, Phase, Pod, PodId,
         Workload, condition,
     },
-    sim::{Outcome, Time},
+    sim::{Outcome, Time, input::Settings, record::Record},
 };
 
 pub fn timestamp(time: Time) -> Timestamp {
@@ -24,24 +24,16 @@ pub fn number(pod: &PodId) -> Option<usize> {
 }
 
 impl World {
-    pub(super) fn rules(&self) -> EvictionSettings {
-        let settings = &self.intake.setup.settings;
-        let placement_timeout =
-            settings.placement_timeout.map(|it| SignedDuration::from_millis(it as i64));
-        EvictionSettings {
-            free_quota: settings.free_quota,
-            placement_timeout,
-            ..EvictionSettings::default()
-        }
-    }
-
     pub(super) fn assess(&self, input: &ReconcileInput) -> Assessment {
-        assess(input, self.intake.snapshot(), &self.rules(), timestamp(self.now))
+        let Settings { free_quota, placement_timeout, .. } = *self.settings();
+        let placement_timeout = placement_timeout.map(|it| SignedDuration::from_millis(it as i64));
+        let settings = EvictionSettings { free_quota, placement_timeout, ..Default::default() };
+        assess(input, self.intake.snapshot(), &settings, timestamp(self.now))
     }
 
     /// For a lone pod, or the pods of a group, that have no Workload.
     pub(super) fn input_of_pods(&self, pods: &[usize], group: Option<&GroupId>) -> ReconcileInput {
-        let mut members = self.members(pods.iter(), group);
+        let mut members = self.members(pods.iter().copied(), group);
         let successes = group.and_then(|it| self.groups.get(it)).map_or(0, |it| it.successes);
         for index in 0..successes {
             let mut done =
@@ -59,23 +51,21 @@ impl World {
         let live = own.pods.iter().filter(|&&it| self.pods[it].ended.is_none());
         ReconcileInput {
             group: own.group.clone(),
-            members: self.members(live.chain(spares), own.group.as_ref()),
+            members: self.members(live.chain(spares).copied(), own.group.as_ref()),
             workloads: vec![Arc::new(self.workload(id))],
             ..ReconcileInput::default()
         }
     }
 
-    fn members<'a>(
-        &self,
-        pods: impl Iterator<Item = &'a usize>,
-        group: Option<&GroupId>,
-    ) -> Vec<Member> {
-        pods.zip(0..).map(|(&pod, order)| self.member(pod, group, order)).collect()
+    fn members(&self, pods: impl Iterator<Item = usize>, group: Option<&GroupId>) -> Vec<Member> {
+        pods.zip(0..).map(|(pod, order)| self.member(pod, group, order)).collect()
     }
 
-    pub(super) fn pod_id(&self, pod: usize) -> PodId {
-        let namespace = self.prototype(pod).pod.id.namespace.clone();
-        PodId { namespace, name: self.name(pod), uid: pod.to_string() }
+    /// The UID is the pod's index in [`World::pods`].
+    pub fn pod_id(&self, pod: usize) -> PodId {
+        let prototype = self.prototype(pod);
+        let namespace = prototype.pod.id.namespace.clone();
+        PodId { namespace, name: prototype.name(self.pods[pod].copy), uid: pod.to_string() }
     }
 
     fn member(&self, pod: usize, group: Option<&GroupId>, order: i64) -> Member {
@@ -88,7 +78,7 @@ impl World {
             owner: prototype.pod.owner.clone(),
             resubmit: prototype.pod.resubmit,
             queued_since: inherited.and_then(|it| it.queued_since),
-            node: record.node.map(|it| self.scheduler.hosts[it].node.name.clone()),
+            node: self.node_name(pod).cloned(),
             has_started: record.started.is_some(),
             scheduled_at: record.started.map(timestamp),
             other_constraints: is_constrained.then_some(number as u64),
@@ -113,19 +103,21 @@ impl World {
         Member { pod: Arc::new(new), images: Some(shape.images.clone()), ..Member::default() }
     }
 
+    pub(super) fn member_slot(&self, pod: usize) -> MemberSlot {
+        match self.pods[pod] {
+            Record { ended: None, .. } => MemberSlot::Taken(self.pod_id(pod)),
+            Record { outcome: Outcome::Succeeded, .. } => MemberSlot::Done,
+            _ => MemberSlot::Vacant,
+        }
+    }
+
     fn workload(&self, id: usize) -> Workload {
         let own = &self.workloads[&id];
         let template = &self.intake.templates[own.template];
         let (uid, version, created) = (id.to_string(), id as u64, own.created);
         let mut workload = Workload { uid, version, created, ..template.workload.clone() };
         if let Some((group, usual)) = own.group.clone().zip(workload.group.take()) {
-            let slot = |&position: &usize| match &self.pods[own.pods[position]] {
-                record if record.ended.is_none() => {
-                    MemberSlot::Taken(self.pod_id(own.pods[position]))
-                }
-                record if record.outcome == Outcome::Succeeded => MemberSlot::Done,
-                _ => MemberSlot::Vacant,
-            };
+            let slot = |&position: &usize| self.member_slot(own.pods[position]);
             let slots: Vec<Vec<_>> =
                 template.slots.iter().map(|set| set.iter().map(slot).collect()).collect();
             for (set, slots) in workload.pod_sets.iter_mut().zip(&slots) {
@@ -136,10 +128,9 @@ impl World {
         } else {
             workload.pod = Some(self.pod_id(own.pods[0]));
         }
-        if let Some(Admission { cluster_queue, assignments, .. }) =
-            own.admission.as_deref().cloned()
-        {
-            let admission = Admission::new(cluster_queue, assignments, &workload.pod_sets);
+        if let Some(held) = own.admission.as_deref().cloned() {
+            let admission =
+                Admission::new(held.cluster_queue, held.assignments, &workload.pod_sets);
             workload = workload.admitted(admission, timestamp(self.now));
         }
         let evicted = |cause| Condition::new(condition::EVICTED, true, cause, "", created);

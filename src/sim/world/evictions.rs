@@ -28,7 +28,7 @@ impl World {
     pub(super) fn evict(&mut self, id: usize, cause: &'static str, preemptor: Option<usize>) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         workload.eviction = Some(cause);
-        if self.intake.setup.settings.free_quota == FreeQuota::OnDelete {
+        if self.settings().free_quota == FreeQuota::OnDelete {
             self.free_quota(id);
         }
         self.delete_pods(id, None, preemptor);
@@ -91,16 +91,15 @@ impl World {
     fn save_copy(&mut self, pod: usize, released: &Pod, resubmission: &Resubmission) {
         let (record, history) = (&self.pods[pod], &resubmission.history);
         let key = (record.route, history.unplaced_in.clone());
-        let shape = *self.resubmitted_shapes.entry(key).or_insert_with(|| {
-            self.intake.shape_of(
-                &resubmission.applied_to(released),
-                &self.streams[record.prototype].prototype,
-            )
-        });
-        let (queued_since, back_off) =
-            (resubmission.queued_since, Time::from(history.back_off_seconds) * 1000);
-        self.resubmitted
-            .insert(pod, Inheritance { shape, queued_since, count: history.count, back_off });
+        let prototype = &self.streams[record.prototype].prototype;
+        let new_shape = || self.intake.shape_of(&resubmission.applied_to(released), prototype);
+        let inheritance = Inheritance {
+            shape: *self.resubmitted_shapes.entry(key).or_insert_with(new_shape),
+            queued_since: resubmission.queued_since,
+            count: history.count,
+            back_off: Time::from(history.back_off_seconds) * 1000,
+        };
+        self.resubmitted.insert(pod, inheritance);
     }
 
     /// For a pod that has ended. Returns whether it is created again.
@@ -112,14 +111,8 @@ impl World {
             return false;
         };
         let (new, submitted, back_off) = (self.pods.len(), self.now, inherited.back_off);
-        self.pods.push(Record {
-            prototype,
-            copy,
-            retries: retries + 1,
-            run_for,
-            submitted,
-            ..Record::default()
-        });
+        let copy = Record { prototype, copy, run_for, submitted, ..Record::default() };
+        self.pods.push(Record { retries: retries + 1, ..copy });
         self.resubmitted.insert(new, inherited);
         if back_off == 0 {
             self.queue(new);

@@ -64,10 +64,8 @@ impl World {
                 workload.live += 1;
             }
         }
-        let pods = &self.pods;
-        self.groups
-            .entry(group)
-            .and_modify(|group| group.waiting.retain(|&it| pods[it].workload.is_none()));
+        let waiting = &mut self.groups.entry(group).or_default().waiting;
+        waiting.retain(|&it| self.pods[it].workload.is_none());
         self.new_routes(id).into_iter().for_each(|(pod, route)| self.release_pod(pod, route));
     }
 

@@ -24,13 +24,13 @@ use self::{
 };
 use super::{
     Outcome, Time,
-    input::{Prototype, Setup},
+    input::{Prototype, Settings, Setup},
     intake::Intake,
     record::Record,
     scheduler::Scheduler,
 };
 use crate::{
-    model::{GroupId, Notice, PendingQueue},
+    model::{Cluster, GroupId, Notice, PendingQueue},
     quota::Admitter,
 };
 
@@ -115,8 +115,17 @@ impl World {
         &self.streams[self.pods[pod].prototype].prototype
     }
 
-    pub fn name(&self, pod: usize) -> String {
-        self.prototype(pod).name(self.pods[pod].copy)
+    pub fn cluster(&self) -> &Cluster {
+        &self.intake.setup.cluster
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.intake.setup.settings
+    }
+
+    /// The node that the pod has or had.
+    pub fn node_name(&self, pod: usize) -> Option<&String> {
+        self.pods[pod].node.map(|it| &self.scheduler.hosts[it].node.name)
     }
 
     fn next_stop(&mut self) -> Option<(Time, usize)> {

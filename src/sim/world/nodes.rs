@@ -2,12 +2,22 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use super::World;
+use super::{Stream, World};
 use crate::{
     admission::reason,
     model::Notice,
-    sim::{Outcome, PodInfo},
+    sim::{Outcome, PodInfo, record::Record},
 };
+
+fn not_placed(message: String) -> Arc<Notice> {
+    Arc::new(Notice::new(reason::NOT_PLACED, message))
+}
+
+/// For a pod in the scheduling queue, which always has a placement.
+fn scheduling_input<'a>(record: &Record, streams: &'a [Stream]) -> (usize, PodInfo<'a>) {
+    let info = PodInfo { prototype: &streams[record.prototype].prototype, copy: record.copy };
+    (record.route.unwrap_or_default(), info)
+}
 
 impl World {
     fn turn(&self, pod: usize) -> (Reverse<i32>, usize) {
@@ -17,26 +27,20 @@ impl World {
     /// To the scheduler, or straight to the node that it names.
     pub(super) fn send(&mut self, pod: usize, route: usize) {
         self.pods[pod].route = Some(route);
-        if let Some(name) =
-            self.prototype(pod).pod.node.clone().filter(|_| self.pods[pod].retries == 0)
-        {
-            return self.insist(pod, route, &name);
+        let named = self.prototype(pod).pod.node.clone().filter(|_| self.pods[pod].retries == 0);
+        if let Some(node) = named {
+            return self.insist(pod, route, &node);
         }
         // A plugin's filter may tell apart any two pods.
         let class = if self.scheduler.filters.is_empty() { route } else { usize::MAX - pod };
         self.unplaced.join(class, self.turn(pod));
         self.unplaced_as.insert(pod, class);
-        let timeout = self
-            .intake
-            .setup
-            .settings
-            .placement_timeout
-            .filter(|_| self.pods[pod].workload.is_some());
+        let timeout = self.pods[pod].workload.and(self.settings().placement_timeout);
         self.deadlines.extend(timeout.map(|it| (self.now + it, pod)));
     }
 
     fn insist(&mut self, pod: usize, route: usize, node: &str) {
-        let why = |text| Some(Arc::new(Notice::new(reason::NOT_PLACED, text)));
+        let why = |text| Some(not_placed(text));
         match self.scheduler.host_named(node) {
             None => self.pods[pod].notice = why(format!("Its node {node} does not exist")),
             Some(host) if self.bind(pod, route, host) => {}
@@ -65,18 +69,12 @@ impl World {
         }
         self.unplaced.wake_fresh();
         while let Some(((_, pod), class)) = self.unplaced.head() {
-            let record = &self.pods[pod];
-            let info =
-                PodInfo { prototype: &self.streams[record.prototype].prototype, copy: record.copy };
-            match record
-                .route
-                .and_then(|it| Some((it, self.scheduler.choose(it, &info, &self.intake)?)))
-            {
-                Some((route, host)) => {
-                    self.leave_node_or_line(pod);
-                    self.bind(pod, route, host);
-                }
-                None => self.unplaced.park(class),
+            let (route, info) = scheduling_input(&self.pods[pod], &self.streams);
+            if let Some(host) = self.scheduler.choose(route, &info, &self.intake) {
+                self.leave_node_or_line(pod);
+                self.bind(pod, route, host);
+            } else {
+                self.unplaced.park(class);
             }
         }
     }
@@ -93,12 +91,8 @@ impl World {
 
     /// It takes a look at every node, so like pods get the answer of the first.
     pub(super) fn obstacle(&mut self, pod: usize) -> Arc<Notice> {
-        let record = &self.pods[pod];
-        let info =
-            PodInfo { prototype: &self.streams[record.prototype].prototype, copy: record.copy };
-        let why = || {
-            Arc::new(self.scheduler.why_not(record.route.unwrap_or_default(), &info, &self.intake))
-        };
+        let (route, info) = scheduling_input(&self.pods[pod], &self.streams);
+        let why = || not_placed(self.scheduler.why_not(route, &info, &self.intake));
         self.obstacles.entry(self.unplaced_as[&pod]).or_insert_with(why).clone()
     }
 }

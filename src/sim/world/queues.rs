@@ -15,7 +15,7 @@ use crate::{
     admission::{PodAction, Submission, WorkloadAction, reason},
     model::{
         Admission, Assignment, GroupId, GroupMembers, MemberSlot, Notice, PodSet, Priority,
-        eviction,
+        Workload, eviction,
     },
     quota::{self, AdmitterAction, FlavorAssignment, HeldQuota},
     sim::{Outcome, intake::WorkloadTemplate},
@@ -24,6 +24,7 @@ use crate::{
 /// How often a Workload goes back in line for being preempted in the instant of its admission.
 const MOST_REQUEUES: u8 = 8;
 
+#[derive(Default)]
 pub struct SimulatedWorkload {
     /// A spare pod of a group takes the position of the one that it replaces.
     pub pods: Vec<usize>,
@@ -72,7 +73,7 @@ impl World {
             }
         };
         let count = self.intake.templates[template].slots.iter().map(Vec::len).sum();
-        let id = self.create_workload(pods[..count].to_vec(), group.cloned(), template);
+        let id = self.create_workload(&pods[..count], group, template);
         self.enqueue(id);
         count
     }
@@ -83,72 +84,62 @@ impl World {
         let action = assessment.change.take().map(|it| it.action);
         self.note_reasons(assessment);
         let WorkloadAction::Create(submission, members) = action? else { return None };
-        let mut template = self.template_of(pods, submission, members);
-        let (cluster, workload) = (&self.intake.setup.cluster, &template.workload);
-        match quota::cluster_queue_for(cluster, workload) {
+        let workload = submission.into_workload(&self.pod_id(pods[0]), members);
+        let (cluster, priority) = (&self.intake.setup.cluster, workload.priority.value);
+        match quota::cluster_queue_for(cluster, &workload) {
             Ok(queue) => {
-                template.request = Some(self.admitter.intern_request(
-                    cluster,
-                    queue,
-                    workload.priority.value,
-                    &workload.pod_sets,
-                ));
-                self.intake.templates.push(template);
-                Some(self.intake.templates.len() - 1)
+                let request =
+                    self.admitter.intern_request(cluster, queue, priority, &workload.pod_sets);
+                Some(self.add_template(pods, workload, Some(request)))
             }
             Err(why) => {
-                let notice = Arc::new(Notice::new(reason::QUEUE_NOT_READY, why));
-                pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
+                self.set_notice(pods, Notice::new(reason::QUEUE_NOT_READY, why));
                 None
             }
         }
     }
 
-    fn template_of(
-        &self,
+    fn set_notice(&mut self, pods: &[usize], notice: Notice) {
+        let notice = Arc::new(notice);
+        pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
+    }
+
+    fn add_template(
+        &mut self,
         pods: &[usize],
-        submission: Submission,
-        members: Option<GroupMembers>,
-    ) -> WorkloadTemplate {
+        workload: Workload,
+        request: Option<usize>,
+    ) -> usize {
         let position = |slot: &MemberSlot| {
             let MemberSlot::Taken(holder) = slot else { return None };
             pods.binary_search(&number(holder)?).ok()
         };
-        let slots = members.as_ref().map_or(vec![vec![0]], |members| {
+        let slots = workload.group.as_ref().map_or(vec![vec![0]], |members| {
             members.slots.iter().map(|set| set.iter().filter_map(position).collect()).collect()
         });
-        let workload = submission.into_workload(&self.pod_id(pods[0]), members);
-        WorkloadTemplate { request: None, workload, slots }
+        self.intake.templates.push(WorkloadTemplate { request, workload, slots });
+        self.intake.templates.len() - 1
     }
 
     fn create_workload(
         &mut self,
-        pods: Vec<usize>,
-        group: Option<GroupId>,
+        pods: &[usize],
+        group: Option<&GroupId>,
         template: usize,
     ) -> usize {
         let id = self.workload_count;
         self.workload_count += 1;
-        pods.iter()
-            .for_each(|&it| (self.pods[it].workload, self.pods[it].notice) = (Some(id), None));
-        if let Some(group) = &group {
+        for &pod in pods {
+            (self.pods[pod].workload, self.pods[pod].notice) = (Some(id), None);
+        }
+        if let Some(group) = group {
             self.groups.entry(group.clone()).or_default().workload = Some(id);
         }
-        let places =
-            pods.iter().map(|pod| self.resubmitted.get(pod).and_then(|it| it.queued_since));
-        let created = places.map(|it| it.unwrap_or(timestamp(self.now))).max().unwrap_or_default();
-        let (live, admission, eviction) = (pods.len(), None, None);
-        let workload = SimulatedWorkload {
-            pods,
-            group,
-            template,
-            created,
-            admission,
-            eviction,
-            live,
-            requeues: 0,
-        };
-        self.workloads.insert(id, workload);
+        let since = pods.iter().map(|pod| self.resubmitted.get(pod)?.queued_since);
+        let created = since.map(|it| it.unwrap_or(timestamp(self.now))).max().unwrap_or_default();
+        let (live, pods, group) = (pods.len(), pods.to_vec(), group.cloned());
+        let new = SimulatedWorkload { pods, group, template, created, live, ..Default::default() };
+        self.workloads.insert(id, new);
         id
     }
 
@@ -165,46 +156,36 @@ impl World {
             pods.iter().map(|&it| self.intake.direct_route(self.shape(it))).collect();
         let (mut cluster_queue, mut pod_sets, mut assignments) = (String::new(), vec![], vec![]);
         for (index, route) in routes.iter().map(|&it| &self.intake.routes[it]).enumerate() {
-            let (name, held) = (index.to_string(), route.admission.clone().unwrap_or_default());
-            pod_sets.push(PodSet { name: name.clone(), ..PodSet::single(route.template.clone()) });
-            assignments.push(Assignment {
-                pod_set: name,
-                count: 1,
-                usage: held.usage,
-                domains: vec![],
-            });
+            let (pod_set, held) = (index.to_string(), route.admission.clone().unwrap_or_default());
+            let single = PodSet::single(route.template.clone());
+            pod_sets.push(PodSet { name: pod_set.clone(), ..single });
+            assignments.push(Assignment { pod_set, count: 1, usage: held.usage, domains: vec![] });
             cluster_queue = cluster_queue.max(held.cluster_queue);
         }
         let admission = Arc::new(Admission::new(cluster_queue, assignments, &[]));
 
         let (first, now) = (self.prototype(pods[0]), timestamp(self.now));
         let priorities = pods.iter().map(|&it| self.intake.priority(&self.prototype(it).pod));
-        let priority = priorities.max().unwrap_or_default();
+        let value = priorities.max().unwrap_or_default();
         let queue = first.pod.queue.clone().unwrap_or_default();
-        let submission = Submission {
-            queue,
-            priority: Priority { value: priority, ..Priority::default() },
-            pod_sets,
-        };
+        let submission =
+            Submission { queue, priority: Priority { value, ..Priority::default() }, pod_sets };
         let (group, total) = (first.group(self.pods[pods[0]].copy), first.group_size as usize);
-        let slots = pods.iter().map(|&it| vec![MemberSlot::Taken(self.pod_id(it))]).collect();
+        let slots = pods.iter().map(|&it| vec![self.member_slot(it)]).collect();
         let members = group.clone().map(|group| GroupMembers { group, total, revision: 0, slots });
-        let template = self.template_of(&pods, submission, members);
-        let is_drained = quota::drain(
-            &self.intake.setup.cluster,
-            &template.workload.clone().admitted((*admission).clone(), now),
-        )
-        .is_some();
-        self.intake.templates.push(template);
+        let workload = submission.into_workload(&self.pod_id(pods[0]), members);
+        let admitted = workload.clone().admitted(Admission::clone(&admission), now);
+        let is_drained = quota::drain(self.cluster(), &admitted).is_some();
 
-        let id = self.create_workload(pods.clone(), group.clone(), self.intake.templates.len() - 1);
+        let template = self.add_template(&pods, workload, None);
+        let id = self.create_workload(&pods, group.as_ref(), template);
         if let Some(group) = group.and_then(|it| self.groups.get_mut(&it)) {
             // A snapshot leaves out the pods that have finished.
             group.successes = total.saturating_sub(pods.len());
         }
         let holding = HeldQuota {
             admission: &admission,
-            priority,
+            priority: value,
             created: now,
             reserved: now,
             is_evicted: false,
@@ -223,8 +204,9 @@ impl World {
             if rulings.is_empty() {
                 return;
             }
-            let victim = |it: &AdmitterAction| {
-                if let AdmitterAction::Preempt { victim, .. } = it { Some(*victim) } else { None }
+            let victim = |action: &AdmitterAction| match action {
+                AdmitterAction::Preempt { victim, .. } => Some(*victim),
+                AdmitterAction::Admit(..) => None,
             };
             let mut victims: HashSet<_> = rulings.iter().filter_map(victim).collect();
             for ruling in rulings {
@@ -270,9 +252,8 @@ impl World {
             routes
         };
         if routes.is_empty() {
-            let why =
-                Notice::new(reason::NO_MATCHING_FLAVOR, "The assigned flavors cannot run the pod");
-            pods.iter().for_each(|&it| self.pods[it].notice = Some(Arc::new(why.clone())));
+            let why = "The assigned flavors cannot run the pod";
+            self.set_notice(&pods, Notice::new(reason::NO_MATCHING_FLAVOR, why));
         }
         pods.into_iter().zip(routes.iter()).for_each(|(pod, &route)| self.release_pod(pod, route));
     }
@@ -332,9 +313,8 @@ impl World {
         let mut shared = HashMap::new();
         for (&id, workload) in &self.workloads {
             let Some(why) = self.admitter.why(id) else { continue };
-            let notice = shared
-                .entry(why)
-                .or_insert_with_key(|it| Arc::new(Notice::new(reason::PENDING, it)));
+            let new_notice = |why: &String| Arc::new(Notice::new(reason::PENDING, why));
+            let notice = shared.entry(why).or_insert_with_key(new_notice);
             workload.pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
         }
     }

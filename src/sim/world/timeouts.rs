@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
+    iter::empty,
 };
 
 use super::{
@@ -61,13 +62,11 @@ impl World {
             Vec::from_iter(ids.iter().filter(|id| self.workloads[id].pods.iter().all(is_late)));
         // Identical Workloads fare alike, so the first of each kind speaks for the rest.
         let mut firsts = BTreeMap::new();
-        for (&id, workload) in
-            self.workloads.iter().filter(|(id, _)| self.admitter.is_waiting(**id))
-        {
+        for (&id, workload) in self.workloads.iter().filter(|it| self.admitter.is_waiting(*it.0)) {
             let first = firsts.entry(workload.template).or_insert((workload.created, id));
             *first = (workload.created, id).min(*first);
         }
-        let may_move = self.intake.setup.cluster.flavors.len() > 1
+        let may_move = self.cluster().flavors.len() > 1
             && self.overdue.iter().any(|&it| self.prototype(it).pod.would_return());
         let has_spares = |id: &&usize| {
             self.workloads[id].group.iter().any(|it| !self.groups[it].waiting.is_empty())
@@ -87,14 +86,9 @@ impl World {
             [&overdue, &waiting].map(|it| Vec::from_iter(it.iter().map(claimant)));
         let (snapshot, held, now) = (self.intake.snapshot(), self.holdings(), timestamp(self.now));
         let is_overdue = |pod: &Pod| number(&pod.id).is_some_and(|it| self.overdue.contains(&it));
-        let mut found =
-            timeout_decisions(snapshot, &overdue, &waiting, held.iter(), [].into_iter())
-                .into_iter();
-        found.next().or_else(|| {
-            with_spares
-                .iter()
-                .find_map(|it| replacement(snapshot, it, is_overdue, [].into_iter(), now))
-        })
+        let found = timeout_decisions(snapshot, &overdue, &waiting, held.iter(), empty());
+        let replace = |input| replacement(snapshot, input, is_overdue, empty(), now);
+        found.into_iter().next().or_else(|| with_spares.iter().find_map(replace))
     }
 
     /// One Workload for all the pods of each route.
