@@ -73,6 +73,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn a_mistake_is_told_with_its_file_line_and_cause() {
+    let in_annotation = |rest| format!("line 14: Pod p: metadata.annotations.tollgate.dev/{rest}");
     for (from, to, expected) in [
         (
             "cpu: 4",
@@ -84,26 +85,10 @@ fn a_mistake_is_told_with_its_file_line_and_cause() {
             "gpu: -1",
             "line 27: Pod p: spec.containers[0].resources.requests.nvidia.com/gpu: \"-1\"",
         ),
-        (
-            "30s",
-            "30",
-            "line 14: Pod p: metadata.annotations.tollgate.dev/submit-at: \"30\" is not a duration",
-        ),
-        (
-            "submit-at",
-            "submit_at",
-            "line 14: Pod p: metadata.annotations.tollgate.dev/submit_at: did you mean",
-        ),
-        (
-            "submit-at",
-            "submit-every",
-            "line 14: Pod p: metadata.annotations.tollgate.dev/submit-every: it needs",
-        ),
-        (
-            "submit-at: 30s",
-            "copies: 5000001",
-            "line 14: Pod p: metadata.annotations.tollgate.dev/copies",
-        ),
+        ("30s", "30", &in_annotation("submit-at: \"30\" is not a duration")),
+        ("submit-at", "submit_at", &in_annotation("submit_at: did you mean")),
+        ("submit-at", "submit-every", &in_annotation("submit-every: it needs")),
+        ("submit-at: 30s", "copies: 5000001", &in_annotation("copies")),
         ("submit-at", "run-for", "simSpec gives the run time already"),
         ("seconds: 15", "seconds: -15", "line 15: Pod p: metadata.annotations.simSpec"),
         ("        resourceUsage: {cpu: 3}\n", "", "resourceUsage"),
@@ -182,10 +167,7 @@ fn deep_nesting_and_exploding_aliases_are_refused() {
 
 #[test]
 fn a_later_file_replaces_an_object_and_the_pods_stay_the_same() {
-    let stream = pod("p", 1, 0, 0)
-        .annotated("copies", "9")
-        .annotated("submit-every", "~5s")
-        .annotated("run-for", "~30s");
+    let stream = pod("p", 1, 0, 0).repeated("9", 5, "~30s");
     let base = scenario(&[node("n", 1)], [stream]);
     let [before, after] = [base.clone(), base.with_text("more", &node("n", 9).to_string())]
         .map(|it| Vec::from_iter(finished(&it).report().pods()));

@@ -26,21 +26,15 @@ fn node(name: &str, cpu: u32) -> Value {
 /// A flavor and a large node of it, both called `name`.
 fn tier(name: &str) -> [Value; 2] {
     let taints = json!([{"key": "tier", "value": name, "effect": "NoSchedule"}, {"key": TAINT, "effect": "NoSchedule"}]);
-    [
-        object("ResourceFlavor", name, json!({"spec": {"nodeLabels": {"tier": name}}})),
-        merged(
-            node(name, 64),
-            json!({"metadata": {"labels": {"tier": name}}, "spec": {"taints": taints}}),
-        ),
-    ]
+    let tainted = json!({"metadata": {"labels": {"tier": name}}, "spec": {"taints": taints}});
+    let flavor = object("ResourceFlavor", name, json!({"spec": {"nodeLabels": {"tier": name}}}));
+    [flavor, merged(node(name, 64), tainted)]
 }
 
 /// A ClusterQueue that preempts lower priorities, with `cpu` in each flavor, and its LocalQueue.
 fn queue(name: &str, flavors: &[&str], cpu: u32, spec: Value) -> [Value; 2] {
-    let flavors: Value = flavors
-        .iter()
-        .map(|it| json!({"name": it, "resources": [{"name": "cpu", "nominalQuota": cpu}]}))
-        .collect();
+    let quota = |name| json!({"name": name, "resources": [{"name": "cpu", "nominalQuota": cpu}]});
+    let flavors: Value = flavors.iter().map(quota).collect();
     let usual = json!({
         "namespaceSelector": {},
         "preemption": {"withinClusterQueue": "LowerPriority"},
@@ -50,6 +44,15 @@ fn queue(name: &str, flavors: &[&str], cpu: u32, spec: Value) -> [Value; 2] {
         object("ClusterQueue", name, json!({"spec": merged(usual, spec)})),
         object("LocalQueue", name, json!({"spec": {"clusterQueue": name}})),
     ]
+}
+
+/// A flavor and a node for each name, and queue `a` over them.
+fn tiers(flavors: &[&str], cpu: u32, spec: Value) -> Vec<Value> {
+    flavors.iter().flat_map(|it| tier(it)).chain(queue("a", flavors, cpu, spec)).collect()
+}
+
+fn spot(cpu: u32) -> Vec<Value> {
+    tiers(&["spot"], cpu, json!({}))
 }
 
 fn settings(spec: Value) -> Value {
@@ -74,6 +77,17 @@ impl Draft {
 
     fn spec(self, change: Value) -> Self {
         self.with(json!({"spec": change}))
+    }
+
+    fn container(mut self, change: Value) -> Self {
+        json_patch::merge(&mut self.0["spec"]["containers"][0], &change);
+        self
+    }
+
+    /// Copies that come at random, `gap` seconds apart on average.
+    fn repeated(self, copies: &str, gap: u32, run_for: &str) -> Self {
+        let copied = self.annotated("copies", copies).annotated("run-for", run_for);
+        copied.annotated("submit-every", &format!("~{gap}s"))
     }
 
     fn annotated(self, name: &str, value: &str) -> Self {

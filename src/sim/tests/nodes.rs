@@ -25,34 +25,27 @@ fn a_pod_waits_for_room_an_exact_fit_will_do_and_a_small_one_may_pass() {
 fn taints_cordons_selectors_and_affinity_close_nodes() {
     let zone = json!({"matchExpressions": [{"key": "zone", "operator": "DoesNotExist"}]});
     let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [zone]}}});
+    let tainted = |effect: &str| json!({"spec": {"taints": [{"key": "a", "effect": effect}]}});
     for (large, spec, expected) in [
         (json!({}), json!({}), "large"),
-        (json!({"spec": {"taints": [{"key": "a", "effect": "NoExecute"}]}}), json!({}), "small"),
-        (
-            json!({"spec": {"taints": [{"key": "a", "effect": "PreferNoSchedule"}]}}),
-            json!({}),
-            "large",
-        ),
+        (tainted("NoExecute"), json!({}), "small"),
+        (tainted("PreferNoSchedule"), json!({}), "large"),
         (json!({"spec": {"unschedulable": true}}), json!({}), "small"),
         (json!({"status": {"allocatable": {"pods": 0}}}), json!({}), "small"),
         (json!({}), json!({"nodeSelector": {"kubernetes.io/hostname": "small"}}), "small"),
         (json!({"metadata": {"labels": {"zone": "a"}}}), json!({"affinity": affinity}), "small"),
     ] {
-        let found = run(
-            &[node("small", 2), merged(node("large", 64), large)],
-            [pod("p", 1, 0, 1).spec(spec)],
-        );
+        let nodes = [node("small", 2), merged(node("large", 64), large)];
+        let found = run(&nodes, [pod("p", 1, 0, 1).spec(spec)]);
         assert_eq!(found, [format!("p 0-1 Succeeded {expected}")]);
     }
 }
 
 #[test]
 fn a_host_port_is_taken_for_its_protocol_and_address() {
-    let on = |name, port: Value| {
-        let mut draft = pod(name, 1, 0, 10);
-        draft.0["spec"]["containers"][0]["ports"] =
-            json!([merged(json!({"containerPort": 80, "hostPort": 80}), port)]);
-        draft
+    let on = |name, port| {
+        let port = merged(json!({"containerPort": 80, "hostPort": 80}), port);
+        pod(name, 1, 0, 10).container(json!({"ports": [port]}))
     };
     let pods = [
         on("one", json!({"hostIP": "10.0.0.1"})),
@@ -83,8 +76,8 @@ fn the_weights_decide_between_nodes() {
             sized("even", 4, "4Gi"),
             settings(json!({"scorers": scorers})),
         ];
-        let mut draft = pod("p", 1, 0, 1);
-        draft.0["spec"]["containers"][0]["resources"]["requests"]["memory"] = json!("1Gi");
+        let draft =
+            pod("p", 1, 0, 1).container(json!({"resources": {"requests": {"memory": "1Gi"}}}));
         assert_eq!(run(&cluster, [draft]), [format!("p 0-1 Succeeded {expected}")]);
     }
 }
@@ -92,12 +85,7 @@ fn the_weights_decide_between_nodes() {
 fn crowd() -> Scenario {
     let nodes =
         merged(node("n", 8), json!({"metadata": {"annotations": {"tollgate.dev/copies": "7"}}}));
-    let stream = |cpu: u32| {
-        pod(&cpu.to_string(), cpu, 0, 0)
-            .annotated("copies", "60")
-            .annotated("submit-every", &format!("~{cpu}s"))
-            .annotated("run-for", "~20s")
-    };
+    let stream = |cpu: u32| pod(&cpu.to_string(), cpu, 0, 0).repeated("60", cpu, "~20s");
     scenario(&[nodes], [1, 3, 8].map(stream))
 }
 

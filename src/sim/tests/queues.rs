@@ -5,18 +5,9 @@ use proptest::prelude::*;
 use super::*;
 use crate::model::fixtures::seeded;
 
-fn spot(cpu: u32) -> Vec<Value> {
-    [tier("spot"), queue("a", &["spot"], cpu, json!({}))].concat()
-}
-
 #[test]
 fn pods_take_flavors_in_order_and_then_wait_by_priority() {
-    let cluster = [
-        tier("spot"),
-        tier("regular"),
-        queue("a", &["spot", "regular"], 1, json!({"preemption": null})),
-    ]
-    .concat();
+    let cluster = tiers(&["spot", "regular"], 1, json!({"preemption": null}));
     let pods = [("first", 0, 0), ("second", 1, 0), ("low", 2, 0), ("high", 3, 9)]
         .map(|(name, at, priority)| pod(name, 1, at, 60).queued("a", priority));
     assert_eq!(
@@ -79,9 +70,8 @@ fn the_summary_has_waits_losses_and_use() {
 #[test]
 fn borrowed_quota_is_taken_back() {
     let shared = json!({"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}});
-    let cluster =
-        [tier("spot"), queue("a", &["spot"], 1, shared.clone()), queue("b", &["spot"], 1, shared)]
-            .concat();
+    let mut cluster = tiers(&["spot"], 1, shared.clone());
+    cluster.extend(queue("b", &["spot"], 1, shared));
     let pods = [
         pod("own", 1, 0, 99).queued("a", 9),
         pod("borrower", 1, 1, 99).queued("a", 9),
@@ -162,8 +152,7 @@ fn each_numbered_group_gets_its_share_of_every_role() {
 
 #[test]
 fn a_pod_of_a_snapshot_comes_back_without_what_its_release_added() {
-    let cluster =
-        [tier("spot"), tier("regular"), queue("a", &["spot", "regular"], 1, json!({}))].concat();
+    let cluster = tiers(&["spot", "regular"], 1, json!({}));
     let on_spot = || json!({"nodeSelector": {"tier": "spot"}});
     let old =
         pod("old", 1, 0, 100).queued("a", 0).spec(on_spot()).spec(json!({"nodeName": "spot"}));
@@ -178,25 +167,18 @@ fn a_pod_of_a_snapshot_comes_back_without_what_its_release_added() {
 #[test]
 fn an_image_is_steered_to_the_flavor_that_runs_it_or_held() {
     let features = |node: &str, module: &str| {
-        object(
-            "NodeFeature",
-            node,
-            json!({"spec": {"features": {"flags": {"kernel.loadedmodule": {"elements": {module: {}}}}}}}),
-        )
+        let flags = json!({"kernel.loadedmodule": {"elements": {module: {}}}});
+        object("NodeFeature", node, json!({"spec": {"features": {"flags": flags}}}))
     };
     let needing = |module: &str| {
         let test = json!({"feature": "kernel.loadedmodule", "matchExpressions": {module: {"op": "Exists"}}});
         let spec =
             json!({"compatibilities": [{"rules": [{"name": "driver", "matchFeatures": [test]}]}]});
         let labels = json!({"tollgate.dev/compatibility-spec": "true"});
-        object(
-            "ConfigMap",
-            module,
-            json!({"metadata": {"labels": labels}, "data": {"images": module, "spec.yaml": spec.to_string()}}),
-        )
+        let data = json!({"images": module, "spec.yaml": spec.to_string()});
+        object("ConfigMap", module, json!({"metadata": {"labels": labels}, "data": data}))
     };
-    let mut cluster =
-        [tier("spot"), tier("regular"), queue("a", &["spot", "regular"], 9, json!({}))].concat();
+    let mut cluster = tiers(&["spot", "regular"], 9, json!({}));
     cluster[3]["metadata"]["annotations"] = json!({"tollgate.dev/copies": "1"});
     cluster.extend([
         features("spot", "nvme"),
@@ -204,22 +186,16 @@ fn an_image_is_steered_to_the_flavor_that_runs_it_or_held() {
         needing("rdma"),
         needing("vfio"),
     ]);
-    let using = |name, image| {
-        let mut draft = pod(name, 1, 0, 5);
-        draft.0["spec"]["containers"][0]["image"] = json!(image);
-        draft
-    };
+    let using = |name, image: &str| pod(name, 1, 0, 5).container(json!({"image": image}));
+    let on_spot =
+        json!({"tolerations": [{"operator": "Exists"}], "nodeSelector": {"tier": "spot"}});
     let pods = [
         using("steered", "rdma").queued("a", 0),
         using("gated", "rdma")
             .queued("a", 0)
             .spec(json!({"schedulingGates": [{"name": "tollgate.dev/admission"}]})),
-        using("unqueued", "nvme-free").spec(
-            json!({"tolerations": [{"operator": "Exists"}], "nodeSelector": {"tier": "spot"}}),
-        ),
-        using("filtered", "rdma").spec(
-            json!({"tolerations": [{"operator": "Exists"}], "nodeSelector": {"tier": "spot"}}),
-        ),
+        using("unqueued", "nvme-free").spec(on_spot.clone()),
+        using("filtered", "rdma").spec(on_spot),
         using("held", "vfio").queued("a", 0),
     ];
     assert_eq!(
@@ -236,37 +212,23 @@ fn an_image_is_steered_to_the_flavor_that_runs_it_or_held() {
 
 #[test]
 fn a_pod_that_can_never_run_ends_the_run_with_its_reason() {
+    let asking = |cpu| pod("p", cpu, 0, 5);
+    let gated = json!({"schedulingGates": [{"name": "other"}]});
     for (draft, outcome, part) in [
-        (
-            pod("p", 100, 0, 5).queued("a", 0),
-            "Pending",
-            "100 cpu exceeds flavor spot's whole quota of 99",
-        ),
-        (pod("p", 1, 0, 5).queued("b", 0), "Pending", "LocalQueue b does not exist"),
-        (
-            pod("p", 1, 0, 5),
-            "Pending",
-            "0 of 1 nodes can take it. 1: the pod does not tolerate tier=spot",
-        ),
-        (pod("p", 65, 0, 5).queued("a", 0), "Pending", "too little cpu in all"),
-        (pod("p", 1, 0, 5).queued("a", 0).in_group(2), "Pending", "group group: 1 of 2"),
-        (
-            pod("p", 1, 0, 5).spec(json!({"schedulingGates": [{"name": "other"}]})),
-            "Pending",
-            "gate other",
-        ),
-        (pod("p", 1, 0, 5).spec(json!({"nodeName": "gone"})), "Pending", "gone does not exist"),
-        (pod("p", 65, 0, 5).spec(json!({"nodeName": "spot"})), "OverCapacity", "no room"),
+        (asking(100).queued("a", 0), "Pending", "100 cpu exceeds flavor spot's whole quota of 99"),
+        (asking(1).queued("b", 0), "Pending", "LocalQueue b does not exist"),
+        (asking(1), "Pending", "0 of 1 nodes can take it. 1: the pod does not tolerate tier=spot"),
+        (asking(65).queued("a", 0), "Pending", "too little cpu in all"),
+        (asking(1).queued("a", 0).in_group(2), "Pending", "group group: 1 of 2"),
+        (asking(1).spec(gated), "Pending", "gate other"),
+        (asking(1).spec(json!({"nodeName": "gone"})), "Pending", "gone does not exist"),
+        (asking(65).spec(json!({"nodeName": "spot"})), "OverCapacity", "no room"),
     ] {
         let mut simulator = finished(&scenario(&spot(99), [draft]));
         let report = simulator.report();
         let pod = json!(report.pods().next());
-        assert!(
-            report.has_failures()
-                && pod["outcome"] == outcome
-                && pod["message"].as_str().unwrap().contains(part),
-            "{pod}"
-        );
+        assert!(report.has_failures() && pod["outcome"] == outcome, "{pod}");
+        assert!(pod["message"].as_str().unwrap().contains(part), "{pod}");
     }
 }
 
@@ -282,8 +244,7 @@ fn a_pod_of_a_snapshot_holds_the_quota_of_its_flavor_from_the_start() {
         run(&spot(1), [pod("new", 1, 0, 5).queued("a", 0), running()]),
         ["new 100-105 Succeeded spot", "old 0-100 Succeeded spot"]
     );
-    let draining =
-        [tier("spot"), queue("a", &["spot"], 1, json!({"stopPolicy": "HoldAndDrain"}))].concat();
+    let draining = tiers(&["spot"], 1, json!({"stopPolicy": "HoldAndDrain"}));
     assert_eq!(run(&draining, [running()]), ["old 0-30 Evicted spot"]);
 }
 
@@ -300,10 +261,8 @@ proptest! {
         let shared = json!({"cohortName": "all", "queueingStrategy": strategy, "preemption": {"reclaimWithinCohort": reclaim}});
         let mut cluster = [tier("spot"), queue("a", &["spot"], 4, shared.clone()), queue("b", &["spot"], 2, shared)].concat();
         for (index, &(queue, cpu, priority, together, grace)) in streams.iter().enumerate() {
-            let mut draft = pod(&format!("{cpu}x{index}"), cpu, 0, 0).queued(["a", "b"][queue], priority).spec(json!({"terminationGracePeriodSeconds": grace}));
-            for (name, value) in [("copies", "8"), ("submit-every", "~20s"), ("run-for", "0s..60s"), ("resubmit", "true")] {
-                draft = draft.annotated(name, value);
-            }
+            let draft = pod(&format!("{cpu}x{index}"), cpu, 0, 0).queued(["a", "b"][queue], priority).spec(json!({"terminationGracePeriodSeconds": grace}));
+            let draft = draft.repeated("8", 20, "0s..60s").annotated("resubmit", "true");
             let name = json!({"metadata": {"labels": {"kueue.x-k8s.io/pod-group-name": format!("g{index}")}}});
             cluster.push(if together > 1 { draft.in_group(together).with(name) } else { draft }.0);
         }

@@ -1,10 +1,6 @@
 use super::*;
 
-/// One node of 64 CPUs, and quota for a pod that is too large for it.
-fn spot() -> Vec<Value> {
-    [tier("spot"), queue("a", &["spot"], 65, json!({}))].concat()
-}
-
+/// It fits the quota of `spot(65)`, but not the node.
 fn large(name: &str) -> Draft {
     pod(name, 65, 0, 5).queued("a", 0)
 }
@@ -12,11 +8,11 @@ fn large(name: &str) -> Draft {
 #[test]
 fn a_pod_without_a_node_goes_only_when_work_that_can_run_needs_its_quota() {
     assert_eq!(
-        run(&spot(), [large("a"), large("b")]),
+        run(&spot(65), [large("a"), large("b")]),
         ["a Pending NotPlaced", "b Pending Pending"]
     );
     assert_eq!(
-        run(&spot(), [large("a"), large("b"), pod("small", 1, 2000, 5).queued("a", 0)]),
+        run(&spot(65), [large("a"), large("b"), pod("small", 1, 2000, 5).queued("a", 0)]),
         ["a PlacementTimeout NotPlaced", "b Pending NotPlaced", "small 2000-2005 Succeeded spot"]
     );
 }
@@ -37,7 +33,7 @@ fn a_pod_that_asks_comes_back_on_a_flavor_that_has_room() {
 fn a_spare_pod_replaces_a_member_that_has_had_no_node_for_too_long() {
     let member = |name, second| pod(name, 1, second, 7200).queued("a", 0).in_group(2);
     let picky = |it: Draft| it.spec(json!({"nodeSelector": {"disk": "none"}}));
-    let with = |spare| run(&spot(), [member("a", 0), picky(member("b", 0)), spare]);
+    let with = |spare| run(&spot(65), [member("a", 0), picky(member("b", 0)), spare]);
     let first = "a 0-7200 Succeeded spot";
     let timed_out = "b PlacementTimeout NotPlaced";
     assert_eq!(with(member("spare", 1200)), [first, timed_out, "spare 1200-8400 Succeeded spot"]);
@@ -50,7 +46,7 @@ fn a_spare_pod_replaces_a_member_that_has_had_no_node_for_too_long() {
 
 #[test]
 fn a_fixed_pool_is_named_as_left_out() {
-    let mut cluster = spot();
+    let mut cluster = spot(65);
     cluster[0]["metadata"]["annotations"] = json!({"tollgate.dev/fixed-pool": "true"});
     let notes = result(&scenario(&cluster, [large("a")]))["notes"].to_string();
     assert!(notes.contains("its fixed pool is not simulated"), "{notes}");
