@@ -21,7 +21,7 @@
 //! ```
 
 pub(crate) mod input;
-mod intake;
+mod interner;
 pub(crate) mod kubesim;
 mod plugin;
 mod record;
@@ -40,7 +40,7 @@ use std::{
 use parking_lot::Mutex;
 
 use self::{
-    input::{Catalog, Prototype},
+    input::{Catalog, PodManifest},
     world::World,
 };
 pub use self::{
@@ -75,12 +75,12 @@ pub enum Ending {
 
 /// Reaches a [`Simulator`] while it runs, from a plugin or from another thread.
 #[derive(Clone)]
-pub struct Handle(Arc<Shared>);
+pub struct Handle(Arc<HandleState>);
 
 #[derive(Default)]
-struct Shared {
+struct HandleState {
     catalog: Catalog,
-    inbox: Mutex<Vec<Prototype>>,
+    inbox: Mutex<Vec<PodManifest>>,
     is_cancelled: AtomicBool,
     unfinished: AtomicUsize,
     total: AtomicUsize,
@@ -90,7 +90,7 @@ impl Simulator {
     /// Reads the scenario. An error names the file, the line and the cause.
     pub fn new(scenario: &Scenario) -> Result<Self, Error> {
         let input::Loaded { setup, catalog, pods, notes } = input::load(scenario)?;
-        let handle = Handle(Arc::new(Shared { catalog, ..Shared::default() }));
+        let handle = Handle(Arc::new(HandleState { catalog, ..HandleState::default() }));
         handle.submit(pods);
         Ok(Self { world: World::new(setup, scenario.seed), handle, notes, is_cancelled: false })
     }
@@ -139,7 +139,7 @@ impl Simulator {
                 return Ending::Cancelled;
             }
             let submitted = std::mem::take(&mut *shared.inbox.lock());
-            submitted.into_iter().for_each(|it| self.world.expect(it));
+            submitted.into_iter().for_each(|it| self.world.add_source(it));
             shared.unfinished.store(self.world.unfinished, Relaxed);
             match self.world.next_time() {
                 None => return Ending::Finished,
@@ -157,7 +157,7 @@ impl Simulator {
     /// What has happened so far.
     pub fn report(&mut self) -> Report<'_> {
         self.world.explain_waits();
-        let notes = self.notes.iter().chain(&self.world.intake.note).cloned().collect();
+        let notes = self.notes.iter().chain(&self.world.interner.note).cloned().collect();
         Report::new(&self.world, notes, self.is_cancelled)
     }
 }
@@ -169,8 +169,8 @@ impl Handle {
         self.0.catalog.pods_of(manifest).map(|pods| self.submit(pods))
     }
 
-    fn submit(&self, pods: Vec<Prototype>) {
-        let count = pods.iter().map(Prototype::count).sum();
+    fn submit(&self, pods: Vec<PodManifest>) {
+        let count = pods.iter().map(PodManifest::count).sum();
         self.0.unfinished.fetch_add(count, Relaxed);
         self.0.total.fetch_add(count, Relaxed);
         self.0.inbox.lock().extend(pods);

@@ -1,6 +1,6 @@
 //! What a scheduling plugin is, and what it is shown.
 
-use super::{input::Prototype, scheduler::HostState};
+use super::{input::PodManifest, scheduler::HostState};
 use crate::model::Amounts;
 
 /// Says which nodes a pod may go to. A pod that finds none is tried again when any pod leaves a node.
@@ -20,39 +20,39 @@ pub trait Scorer: Send {
 
 /// A pod that needs a node. Amounts are in units: cores, bytes or devices.
 pub struct PodInfo<'a> {
-    pub(super) prototype: &'a Prototype,
+    pub(super) manifest: &'a PodManifest,
     pub(super) copy: u32,
 }
 
 impl PodInfo<'_> {
     /// With its number, if it is one of several copies.
     pub fn name(&self) -> String {
-        self.prototype.name(self.copy)
+        self.manifest.name(self.copy)
     }
 
     /// `default` if its manifest gives none.
     pub fn namespace(&self) -> &str {
-        &self.prototype.pod.id.namespace
+        &self.manifest.pod.id.namespace
     }
 
     /// The value of its PriorityClass.
     pub fn priority(&self) -> i32 {
-        self.prototype.pod.priority
+        self.manifest.pod.priority
     }
 
     /// As in its manifest.
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.prototype.labels.get(key).map(String::as_str)
+        self.manifest.labels.get(key).map(String::as_str)
     }
 
     /// As in its manifest.
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.prototype.annotations.get(key).map(String::as_str)
+        self.manifest.annotations.get(key).map(String::as_str)
     }
 
     /// By kube-scheduler's formula, which counts init containers and overhead.
     pub fn request(&self, resource: &str) -> f64 {
-        units(&self.prototype.requests, resource)
+        units(&self.manifest.requests, resource)
     }
 }
 

@@ -29,8 +29,8 @@ pub enum Outcome {
 }
 
 #[derive(Default)]
-pub struct Record {
-    pub prototype: usize,
+pub struct PodRecord {
+    pub source: usize,
     pub copy: u32,
     /// How often it has been created again after a preemption.
     pub retries: u32,
@@ -38,7 +38,7 @@ pub struct Record {
     pub run_for: Option<Time>,
     pub workload: Option<usize>,
     /// How it goes to a node, once it may.
-    pub route: Option<usize>,
+    pub placement: Option<usize>,
     pub node: Option<usize>,
     pub submitted: Time,
     pub admitted: Option<Time>,
@@ -55,7 +55,7 @@ pub struct Record {
     pub notice: Option<Arc<Notice>>,
 }
 
-impl Record {
+impl PodRecord {
     /// How long it has been on a node, if it got one.
     pub fn time_on_node(&self, now: Time) -> Option<Time> {
         Some(self.ended.unwrap_or(now) - self.started?)

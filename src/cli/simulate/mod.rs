@@ -23,7 +23,7 @@ use crate::{
     api::names,
     sim::{
         Ending, Report, Scenario, Simulator,
-        input::{Spread, duration},
+        input::{Distribution, duration},
         kubesim::Config,
         report::{html, tables},
     },
@@ -49,7 +49,7 @@ pub struct SimulateArgs {
     seed: u64,
 
     /// How long pods run that do not say, such as 10m, 1m..1h or ~10m [default: for ever]
-    #[arg(long, value_name = "DURATION", value_parser = |it: &str| it.parse::<Spread>().map(|_| it.to_owned()))]
+    #[arg(long, value_name = "DURATION", value_parser = |it: &str| it.parse::<Distribution>().map(|_| it.to_owned()))]
     run_for: Option<String>,
 
     /// Stop at this simulated time [default: when nothing more would happen]
@@ -72,8 +72,8 @@ struct Comparison<'a> {
 }
 
 fn scenarios(args: &SimulateArgs, config: Option<&Config>) -> Result<Vec<Scenario>> {
-    let machines = config.map(|it| it.machines.clone()).unwrap_or_default();
-    let empty = Scenario { machines, ..Scenario::default() };
+    let nodes = config.map(|it| it.nodes.clone()).unwrap_or_default();
+    let empty = Scenario { nodes, ..Scenario::default() };
     let mut base = args.filename.iter().try_fold(empty, Scenario::with_path)?;
     if let Some(run_for) = &args.run_for {
         let settings = serde_json::json!({"apiVersion": names::SIMULATION_VERSION, "kind": "Simulation", "spec": {"runFor": run_for}});

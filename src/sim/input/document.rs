@@ -14,7 +14,7 @@ use crate::{
     model::Labels,
 };
 
-pub struct Source {
+pub struct SourceFile {
     pub name: String,
     pub text: String,
 }
@@ -22,7 +22,7 @@ pub struct Source {
 /// Where an object starts.
 #[derive(Clone)]
 pub struct Origin {
-    pub source: Arc<Source>,
+    pub source: Arc<SourceFile>,
     /// The line and column. `None` for a file that is one object.
     start: Option<(u64, u64)>,
     /// Its kind and name.
@@ -61,21 +61,21 @@ impl From<serde_json::Error> for Fault {
 /// Labels and the like are typed, so that an unquoted `1.10` stays the text that it is.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a Kubernetes object")]
-struct Document {
+struct WrittenObject {
     api_version: String,
     kind: String,
-    metadata: Option<Metadata>,
+    metadata: Option<WrittenMetadata>,
     spec: Value,
     status: Value,
     data: Option<Labels>,
     value: Value,
     global_default: Value,
-    items: Option<Vec<Spanned<Document>>>,
+    items: Option<Vec<Spanned<WrittenObject>>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct WrittenMetadata {
     name: Option<String>,
     generate_name: Option<String>,
     namespace: Option<String>,
@@ -86,7 +86,7 @@ struct Metadata {
     other: BTreeMap<String, de::IgnoredAny>,
 }
 
-pub struct Object {
+pub struct ManifestObject {
     pub origin: Origin,
     pub api_version: String,
     pub kind: String,
@@ -120,7 +120,7 @@ pub fn unknown_fields<Spec: de::DeserializeOwned>(object: &DynamicObject) -> Vec
     found
 }
 
-impl Source {
+impl SourceFile {
     pub fn read(path: &Path) -> Result<Arc<Self>, Error> {
         let text = disk::read(path, disk::MOST_BYTES).map_err(|it| Error::in_file(path, it))?;
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
@@ -132,16 +132,21 @@ impl Source {
     }
 
     /// With Lists opened up.
-    pub(super) fn objects(self: &Arc<Self>) -> Result<Vec<Object>, Error> {
+    pub(super) fn objects(self: &Arc<Self>) -> Result<Vec<ManifestObject>, Error> {
         let documents =
-            files::documents::<Spanned<Document>>(&self.text).map_err(|it| self.error(it))?;
+            files::documents::<Spanned<WrittenObject>>(&self.text).map_err(|it| self.error(it))?;
         let mut objects = Vec::new();
         documents.into_iter().for_each(|it| self.open(it, "", &mut objects));
         Ok(objects)
     }
 
     /// The items of a list such as PodList need not repeat their kind.
-    fn open(self: &Arc<Self>, document: Spanned<Document>, implied: &str, all: &mut Vec<Object>) {
+    fn open(
+        self: &Arc<Self>,
+        document: Spanned<WrittenObject>,
+        implied: &str,
+        all: &mut Vec<ManifestObject>,
+    ) {
         let Spanned { value: document, referenced: start, .. } = document;
         if let Some(implied) = document.kind.strip_suffix("List") {
             return document.items.into_iter().flatten().for_each(|it| self.open(it, implied, all));
@@ -175,7 +180,7 @@ impl Source {
         let stray = own.other.into_keys().filter(|it| !OTHER_METADATA.contains(&it.as_str()));
         let (api_version, body) =
             (document.api_version, DynamicObject { types: None, metadata, data });
-        all.push(Object { origin, api_version, kind, body, stray_fields: stray.collect() });
+        all.push(ManifestObject { origin, api_version, kind, body, stray_fields: stray.collect() });
     }
 }
 
@@ -193,18 +198,18 @@ fn without_nulls(mut value: Value) -> Value {
 }
 
 impl Origin {
-    pub fn whole(source: Arc<Source>) -> Self {
+    pub fn whole(source: Arc<SourceFile>) -> Self {
         Self { source, start: None, title: String::new() }
     }
 
     /// This reads the file again, to find the line of the field.
     pub fn error(&self, Fault(fault): Fault) -> Error {
-        let documents = files::documents::<Spanned<Tree>>(&self.source.text).unwrap_or_default();
+        let documents = files::documents::<Spanned<KeyTree>>(&self.source.text).unwrap_or_default();
         let object = documents
             .iter()
-            .find_map(|it| self.start.map_or(Some(it), |start| Tree::starting_at(it, start)));
-        let line = object.map(|it| Tree::line_of(it, &fault)).or(self.start.map(|it| it.0));
-        Error(self.words(line, &fault))
+            .find_map(|it| self.start.map_or(Some(it), |start| KeyTree::starting_at(it, start)));
+        let line = object.map(|it| KeyTree::line_of(it, &fault)).or(self.start.map(|it| it.0));
+        Error(self.located(line, &fault))
     }
 
     pub fn error_at(&self, path: &str, cause: &str) -> Error {
@@ -212,10 +217,10 @@ impl Origin {
     }
 
     pub fn note(&self, text: &str) -> String {
-        self.words(self.start.map(|it| it.0), text)
+        self.located(self.start.map(|it| it.0), text)
     }
 
-    fn words(&self, line: Option<u64>, text: &str) -> String {
+    fn located(&self, line: Option<u64>, text: &str) -> String {
         let line = line.map(|it| format!(", line {it}")).unwrap_or_default();
         let title = if self.title.is_empty() { String::new() } else { format!("{}: ", self.title) };
         format!("{}{line}: {title}{text}", self.source.name)
@@ -224,9 +229,9 @@ impl Origin {
 
 /// The keys of a document, each with its line. An item's key is `[index]`.
 #[derive(Default)]
-struct Tree(Vec<(String, u64, Spanned<Tree>)>);
+struct KeyTree(Vec<(String, u64, Spanned<KeyTree>)>);
 
-impl Tree {
+impl KeyTree {
     fn starting_at(tree: &Spanned<Self>, start: (u64, u64)) -> Option<&Spanned<Self>> {
         if (tree.referenced.line(), tree.referenced.column()) == start {
             return Some(tree);
@@ -254,7 +259,7 @@ impl Tree {
     }
 }
 
-impl<'de> Deserialize<'de> for Tree {
+impl<'de> Deserialize<'de> for KeyTree {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
@@ -268,7 +273,7 @@ macro_rules! leaves {
     };
 }
 
-impl<'de> de::Visitor<'de> for Tree {
+impl<'de> de::Visitor<'de> for KeyTree {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,10 +9,10 @@ use std::{
 use kube::ResourceExt;
 
 use super::{
-    Error, Fault, Machine, Origin, Prototype, Scenario, Settings, Source, Spread,
-    document::{Object, unknown_fields},
+    Distribution, Error, Fault, NodeManifest, Origin, PodManifest, Scenario, Settings, SourceFile,
+    document::{ManifestObject, unknown_fields},
     nodes::MOST_NODES,
-    pods::{MOST_PODS, doubts, form_groups},
+    pods::{MOST_PODS, form_groups, pod_notes},
 };
 use crate::{
     api::{self, files::Nodes, kinds::Kind, names},
@@ -35,7 +35,7 @@ const ANNOTATIONS: [&str; 6] = [
 #[derive(Default)]
 pub struct Setup {
     pub cluster: Cluster,
-    pub machines: Vec<Machine>,
+    pub nodes: Vec<NodeManifest>,
     pub features: FeatureIndex,
     pub specs: SpecIndex,
     pub settings: Settings,
@@ -46,13 +46,13 @@ pub struct Setup {
 pub struct Catalog {
     priorities: BTreeMap<String, i32>,
     default_priority: i32,
-    run_for: Option<Spread>,
+    run_for: Option<Distribution>,
 }
 
 pub struct Loaded {
     pub setup: Setup,
     pub catalog: Catalog,
-    pub pods: Vec<Prototype>,
+    pub pods: Vec<PodManifest>,
     pub notes: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ struct Loader {
 
 pub fn load(scenario: &Scenario) -> Result<Loaded, Error> {
     let mut loader = Loader::default();
-    loader.setup.machines.clone_from(&scenario.machines);
+    loader.setup.nodes.clone_from(&scenario.nodes);
     loader.catalog.priorities.insert("system-cluster-critical".into(), 2_000_000_000);
     loader.catalog.priorities.insert("system-node-critical".into(), 2_000_001_000);
     let mut published = Nodes::default();
@@ -87,15 +87,15 @@ pub fn load(scenario: &Scenario) -> Result<Loaded, Error> {
 }
 
 /// Such as a DaemonSet's pod in a snapshot.
-fn is_fixture(prototype: &Prototype) -> bool {
-    prototype.pod.node.is_some() && prototype.pod.queue.is_none()
+fn is_background_pod(manifest: &PodManifest) -> bool {
+    manifest.pod.node.is_some() && manifest.pod.queue.is_none()
 }
 
 impl Catalog {
-    fn complete(&self, object: &Object) -> Result<Prototype, Fault> {
+    fn complete(&self, object: &ManifestObject) -> Result<PodManifest, Fault> {
         check_names(object)?;
-        let mut prototype = Prototype::decode(&object.body)?;
-        let pod = Arc::make_mut(&mut prototype.pod);
+        let mut manifest = PodManifest::decode(&object.body)?;
+        let pod = Arc::make_mut(&mut manifest.pod);
         let own = (!object.body.data["spec"]["priority"].is_null()).then_some(pod.priority);
         pod.priority = match pod.priority_class.as_ref().filter(|it| !it.is_empty()) {
             None => own.unwrap_or(self.default_priority),
@@ -103,19 +103,22 @@ impl Catalog {
                 Fault::at("spec.priorityClassName", format!("there is no PriorityClass {class:?}"))
             })?,
         };
-        prototype.run_for = prototype.run_for.or(self.run_for.filter(|_| !is_fixture(&prototype)));
-        Ok(prototype)
+        manifest.run_for =
+            manifest.run_for.or(self.run_for.filter(|_| !is_background_pod(&manifest)));
+        Ok(manifest)
     }
 
-    pub fn pods_of(&self, text: &str) -> Result<Vec<Prototype>, Error> {
-        let source = Arc::new(Source { name: "the submitted manifest".into(), text: text.into() });
+    pub fn pods_of(&self, text: &str) -> Result<Vec<PodManifest>, Error> {
+        let source =
+            Arc::new(SourceFile { name: "the submitted manifest".into(), text: text.into() });
         let objects = source.objects()?;
         if let Some(other) = objects.iter().find(|it| it.kind != "Pod") {
             return Err(other.origin.error_at("kind", "only a Pod can be submitted"));
         } else if objects.is_empty() {
             return Err(source.error("it is empty"));
         }
-        let complete = |it: &Object| self.complete(it).map_err(|fault| it.origin.error(fault));
+        let complete =
+            |it: &ManifestObject| self.complete(it).map_err(|fault| it.origin.error(fault));
         let mut all = objects.iter().map(complete).collect::<Result<Vec<_>, _>>()?;
         form_groups(&mut all).map_err(|(index, fault)| objects[index].origin.error(fault))?;
         all.retain(|it| it.pod.is_live());
@@ -124,7 +127,7 @@ impl Catalog {
 }
 
 /// A misspelt annotation would silently change the result.
-fn check_names(object: &Object) -> Result<(), Fault> {
+fn check_names(object: &ManifestObject) -> Result<(), Fault> {
     if object.body.name_any().is_empty() {
         return Err(Fault::at("metadata.name", "it is missing"));
     }
@@ -150,35 +153,35 @@ impl Loader {
         self.notes.entry(text.into()).or_insert((origin.clone(), 0)).1 += 1;
     }
 
-    fn add_pods(&mut self, objects: Vec<Object>) -> Result<Vec<Prototype>, Error> {
-        let (mut prototypes, mut origins, mut count) = (Vec::new(), Vec::new(), 0);
+    fn add_pods(&mut self, objects: Vec<ManifestObject>) -> Result<Vec<PodManifest>, Error> {
+        let (mut manifests, mut origins, mut count) = (Vec::new(), Vec::new(), 0);
         for object in objects {
             let origin = &object.origin;
-            let prototype = self.catalog.complete(&object).map_err(|it| origin.error(it))?;
-            if !prototype.pod.is_live() {
+            let manifest = self.catalog.complete(&object).map_err(|it| origin.error(it))?;
+            if !manifest.pod.is_live() {
                 self.note(origin, "ignoring it, as its status says that it has finished");
                 continue;
             }
-            count += prototype.count();
+            count += manifest.count();
             if count > MOST_PODS as usize {
                 return Err(origin.error(Fault(format!("this makes over {MOST_PODS} pods in all"))));
             }
-            let mut notes = doubts(&object.body);
-            if prototype.run_for.is_none() && !is_fixture(&prototype) {
+            let mut notes = pod_notes(&object.body);
+            if manifest.run_for.is_none() && !is_background_pod(&manifest) {
                 let key = names::RUN_FOR_ANNOTATION;
                 notes.push(format!("it runs for ever, as it has no simSpec or {key}"));
             }
-            notes.extend(self.uncharged(&prototype.pod));
+            notes.extend(self.missing_flavor_note(&manifest.pod));
             notes.into_iter().for_each(|it| self.note(origin, it));
-            prototypes.push(prototype);
+            manifests.push(manifest);
             origins.push(object.origin);
         }
-        form_groups(&mut prototypes).map_err(|(index, fault)| origins[index].error(fault))?;
-        Ok(prototypes)
+        form_groups(&mut manifests).map_err(|(index, fault)| origins[index].error(fault))?;
+        Ok(manifests)
     }
 
     /// As when a comparison renames the flavor that a running pod has.
-    fn uncharged(&self, pod: &Pod) -> Option<String> {
+    fn missing_flavor_note(&self, pod: &Pod) -> Option<String> {
         let queue = self.setup.cluster.route(&pod.id.namespace, pod.queue.as_ref()?).ok();
         let is_offered = |name: &&String| {
             queue.iter().flat_map(|it| it.1.quotas()).any(|it| it.flavor == **name)
@@ -188,9 +191,13 @@ impl Loader {
     }
 
     /// In order, each in the place of any earlier one of its name.
-    fn gather(&mut self, scenario: &Scenario, published: &mut Nodes) -> Result<Vec<Object>, Error> {
-        let (mut all, mut places) = (Vec::<Object>::new(), HashMap::new());
-        let mut is_empty = scenario.machines.is_empty();
+    fn gather(
+        &mut self,
+        scenario: &Scenario,
+        published: &mut Nodes,
+    ) -> Result<Vec<ManifestObject>, Error> {
+        let (mut all, mut places) = (Vec::<ManifestObject>::new(), HashMap::new());
+        let mut is_empty = scenario.nodes.is_empty();
         for source in &scenario.sources {
             let mut objects = source.objects()?;
             is_empty &= objects.is_empty();
@@ -201,7 +208,7 @@ impl Loader {
                 published.read(&source.text).map_err(|it| source.error(it))?;
             }
             for object in objects {
-                let Object { origin, kind, body, stray_fields, .. } = &object;
+                let ManifestObject { origin, kind, body, stray_fields, .. } = &object;
                 for field in stray_fields {
                     self.note(origin, format!("ignoring the unknown field metadata.{field}"));
                 }
@@ -231,7 +238,7 @@ impl Loader {
         }
     }
 
-    fn add(&mut self, object: &Object) -> Result<(), Fault> {
+    fn add(&mut self, object: &ManifestObject) -> Result<(), Fault> {
         let (body, kind) = (&object.body, object.kind.as_str());
         let entries = || KindEntry::named(kind).filter(|it| it.is_simulated);
         match (kind, entries().find(|it| it.selects(body)), entries().next()) {
@@ -250,12 +257,12 @@ impl Loader {
     }
 
     /// Stores an object as the controller would, and refuses what cannot be simulated.
-    fn store(&mut self, entry: &KindEntry, object: &Object) -> Result<(), Fault> {
+    fn store(&mut self, entry: &KindEntry, object: &ManifestObject) -> Result<(), Fault> {
         let (body, key) = (&object.body, entry.key(&object.body));
-        let Setup { cluster, features, specs, machines, .. } = &mut self.setup;
+        let Setup { cluster, features, specs, nodes, .. } = &mut self.setup;
         // A manifest may stand for many nodes, which `add_nodes` makes.
         if entry.kind == Kind::Node {
-            machines.push(Machine::of_manifest(body)?);
+            nodes.push(NodeManifest::of_manifest(body)?);
             let unknown = unknown_fields::<k8s_openapi::api::core::v1::NodeSpec>(body);
             unknown.into_iter().for_each(|it| self.note(&object.origin, it));
             return Ok(());
@@ -299,21 +306,21 @@ impl Loader {
 
     /// Copies have the features of the node that they are made from, and then their own.
     fn add_nodes(&mut self, published: &FeatureIndex) -> Result<(), Error> {
-        let Setup { cluster, machines, features, .. } = &mut self.setup;
-        let count: u64 = machines.iter().map(|it| u64::from(it.copies.unwrap_or(1))).sum();
+        let Setup { cluster, nodes, features, .. } = &mut self.setup;
+        let count: u64 = nodes.iter().map(|it| u64::from(it.copies.unwrap_or(1))).sum();
         if count > MOST_NODES.into() {
             return Err(Error(format!("there are over {MOST_NODES} nodes")));
         }
 
         // A manifest replaces a node of the same name from a configuration.
         let mut seen = std::collections::HashSet::new();
-        machines.reverse();
-        machines.retain(|it| seen.insert(it.node.name.clone()));
-        machines.reverse();
-        for machine in machines {
-            for node in machine.nodes() {
+        nodes.reverse();
+        nodes.retain(|it| seen.insert(it.node.name.clone()));
+        nodes.reverse();
+        for manifest in nodes {
+            for node in manifest.nodes() {
                 let name = node.name.clone();
-                for (order, from) in [&machine.node.name, &name].into_iter().enumerate() {
+                for (order, from) in [&manifest.node.name, &name].into_iter().enumerate() {
                     let found = published.of(from).map(|it| (name.clone(), it.clone()));
                     features.set(&format!("{order}{name}"), found);
                 }

@@ -1,30 +1,30 @@
 //! From files to a cluster and its pods.
 
+mod distribution;
 mod document;
 mod load;
 mod nodes;
 mod pods;
 mod settings;
-mod spread;
 
 use std::{fmt, path::Path, sync::Arc};
 
 pub use self::{
-    document::{Fault, Origin, Source},
+    distribution::{Distribution, LONGEST, duration},
+    document::{Fault, Origin, SourceFile},
     load::{Catalog, Loaded, Setup, load},
-    nodes::{Dialect, Machine},
-    pods::{Port, Prototype},
+    nodes::{Dialect, NodeManifest},
+    pods::{PodManifest, Port},
     settings::{Settings, Weights},
-    spread::{LONGEST, Spread, duration},
 };
 use crate::disk;
 
 /// Manifests and a seed. An object replaces any earlier one of its kind and name.
 #[derive(Clone, Default)]
 pub struct Scenario {
-    pub(crate) sources: Vec<Arc<Source>>,
+    pub(crate) sources: Vec<Arc<SourceFile>>,
     /// From a configuration of k8s-cluster-simulator.
-    pub(crate) machines: Vec<Machine>,
+    pub(crate) nodes: Vec<NodeManifest>,
     pub(crate) seed: u64,
 }
 
@@ -33,7 +33,7 @@ impl Scenario {
     pub fn with_path(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         for file in disk::expand(path).map_err(|it| Error::in_file(path, it))? {
-            self.sources.push(Source::read(&file)?);
+            self.sources.push(SourceFile::read(&file)?);
         }
         Ok(self)
     }
@@ -41,7 +41,7 @@ impl Scenario {
     /// Adds YAML or JSON manifests. `name` stands for them in errors.
     #[must_use]
     pub fn with_text(mut self, name: &str, text: &str) -> Self {
-        self.sources.push(Arc::new(Source { name: name.into(), text: text.into() }));
+        self.sources.push(Arc::new(SourceFile { name: name.into(), text: text.into() }));
         self
     }
 

@@ -23,7 +23,7 @@ pub enum Dialect {
 
 /// A node, or several like ones, with what the model leaves out.
 #[derive(Clone, Default)]
-pub struct Machine {
+pub struct NodeManifest {
     pub node: Node,
     pub copies: Option<u32>,
     pub namespace: Option<String>,
@@ -39,7 +39,7 @@ pub fn copies(object: &DynamicObject, most: u32) -> Result<Option<u32>, Fault> {
     })
 }
 
-impl Machine {
+impl NodeManifest {
     pub fn decode(object: &DynamicObject) -> Result<Self, Fault> {
         let node = api::node::decode(object)?;
         for (index, Taint { effect, .. }) in node.taints.iter().enumerate() {
@@ -54,15 +54,15 @@ impl Machine {
 
     /// With what a kubelet would fill in.
     pub(super) fn of_manifest(object: &DynamicObject) -> Result<Self, Fault> {
-        let (mut machine, status) = (Self::decode(object)?, &object.data["status"]);
+        let (mut manifest, status) = (Self::decode(object)?, &object.data["status"]);
         let field = ["allocatable", "capacity"].into_iter().find(|it| !status[it].is_null());
         let field =
             field.ok_or_else(|| Fault::at("status", "it has neither allocatable nor capacity"))?;
-        let resources = &mut machine.node.allocatable;
+        let resources = &mut manifest.node.allocatable;
         *resources = api::decode_at(&format!("status.{field}"), &status[field])?;
         resources.entry("pods".into()).or_insert(Quantity::units(USUAL_PODS));
         resources.retain(|_, it| *it > Quantity::ZERO);
-        Ok(Self { copies: copies(object, MOST_NODES)?, ..machine })
+        Ok(Self { copies: copies(object, MOST_NODES)?, ..manifest })
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = Node> {

@@ -6,7 +6,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Fault, LONGEST, Spread,
+    Distribution, Fault, LONGEST,
     document::{annotation, unknown_fields},
     duration,
     nodes::copies,
@@ -23,14 +23,15 @@ const USUAL_GRACE_SECONDS: u32 = 30;
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Phase {
+#[serde(expecting = "struct Phase")]
+pub struct UsagePhase {
     seconds: u32,
     /// Early k8s-cluster-simulator read only the second spelling.
     #[serde(alias = "resourceusage")]
     pub resource_usage: Amounts,
 }
 
-impl Phase {
+impl UsagePhase {
     pub fn length(&self) -> Time {
         Time::from(self.seconds) * 1000
     }
@@ -67,45 +68,46 @@ impl Port {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct ExtraPodSpec {
     termination_grace_period_seconds: Option<u32>,
     host_network: bool,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
+    containers: Vec<ExtraContainer>,
+    init_containers: Vec<ExtraContainer>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Container {
+struct ExtraContainer {
     ports: Vec<Port>,
     restart_policy: String,
 }
 
 /// One manifest, which may stand for a whole stream of pods.
-pub struct Prototype {
+pub struct PodManifest {
     pub pod: Arc<Pod>,
     pub labels: Labels,
     pub annotations: Labels,
     pub requests: Amounts,
     pub ports: Vec<Port>,
     pub grace: Time,
-    pub phases: Vec<Phase>,
+    pub phases: Vec<UsagePhase>,
     /// `None` for ever.
-    pub run_for: Option<Spread>,
+    pub run_for: Option<Distribution>,
     pub submit_at: Time,
-    pub submit_every: Spread,
+    pub submit_every: Distribution,
     pub copies: Option<u32>,
     /// 1 if it has no group.
     pub group_size: u32,
     /// How many of its copies each group has. They arrive together.
-    pub together: u32,
+    pub copies_per_group: u32,
     /// Whether its copies fill several groups.
     has_many_groups: bool,
 }
 
-impl Prototype {
+impl PodManifest {
     pub(super) fn decode(object: &DynamicObject) -> Result<Self, Fault> {
-        let (mut pod, spec) = (api::pod::decode(object)?, api::section::<Spec>(object, "spec")?);
+        let (mut pod, spec) =
+            (api::pod::decode(object)?, api::section::<ExtraPodSpec>(object, "spec")?);
         if spec.containers.is_empty() {
             return Err(Fault::at("spec.containers", "a pod needs at least one"));
         }
@@ -121,7 +123,8 @@ impl Prototype {
             let cause = "simSpec gives the run time already";
             return Err(Fault::in_annotation(names::RUN_FOR_ANNOTATION, cause));
         }
-        let length = |all: &Vec<Phase>| Spread::Fixed(all.iter().map(Phase::length).sum());
+        let length =
+            |all: &Vec<UsagePhase>| Distribution::Fixed(all.iter().map(UsagePhase::length).sum());
         let submit_at = annotation(object, names::SUBMIT_AT_ANNOTATION, duration)?;
         let submit_every = annotation(object, names::SUBMIT_EVERY_ANNOTATION, str::parse)?;
         let copies = copies(object, MOST_PODS)?;
@@ -129,7 +132,7 @@ impl Prototype {
         let group =
             group.map_err(|it| Fault::in_annotation(names::GROUP_TOTAL_ANNOTATION, it.message))?;
         let grace = spec.termination_grace_period_seconds.unwrap_or(USUAL_GRACE_SECONDS);
-        let prototype = Self {
+        let manifest = Self {
             labels: object.labels().clone(),
             annotations: object.annotations().clone(),
             requests: pod.template.requests(),
@@ -138,14 +141,14 @@ impl Prototype {
             run_for: run_for.or(phases.as_ref().map(length)),
             phases: phases.unwrap_or_default(),
             submit_at: submit_at.unwrap_or_default(),
-            submit_every: submit_every.unwrap_or(Spread::Fixed(0)),
+            submit_every: submit_every.unwrap_or(Distribution::Fixed(0)),
             copies,
-            together: 1,
+            copies_per_group: 1,
             has_many_groups: false,
             group_size: group.map_or(1, |it| it.total as u32),
             pod: Arc::new(pod),
         };
-        prototype.check().map(|()| prototype)
+        manifest.check().map(|()| manifest)
     }
 
     fn check(&self) -> Result<(), Fault> {
@@ -174,7 +177,7 @@ impl Prototype {
     pub fn group(&self, copy: u32) -> Option<GroupId> {
         let mut id = self.pod.group_id()?;
         if self.has_many_groups {
-            id.name = format!("{}-{}", id.name, copy / self.together);
+            id.name = format!("{}-{}", id.name, copy / self.copies_per_group);
         }
         Some(id)
     }
@@ -182,19 +185,19 @@ impl Prototype {
     /// What it uses after running for this long, by its simSpec.
     pub fn usage_after(&self, mut time: Time) -> Option<&Amounts> {
         let lasts_beyond =
-            |it: &&Phase| time.checked_sub(it.length()).map(|left| time = left).is_none();
+            |it: &&UsagePhase| time.checked_sub(it.length()).map(|left| time = left).is_none();
         self.phases.iter().find(lasts_beyond).map(|it| &it.resource_usage)
     }
 }
 
 /// Shares out the copies of manifests that name one group, if there are more than it holds, among
 /// numbered groups. An error comes with the position of the manifest at fault.
-pub fn form_groups(prototypes: &mut [Prototype]) -> Result<(), (usize, Fault)> {
+pub fn form_groups(manifests: &mut [PodManifest]) -> Result<(), (usize, Fault)> {
     let mut roles = BTreeMap::<_, Vec<_>>::new();
-    for (index, prototype) in prototypes.iter_mut().enumerate() {
-        prototype.together = prototype.group_size;
-        if let Some(group) = prototype.pod.group_id() {
-            roles.entry(group).or_default().push((index, prototype));
+    for (index, manifest) in manifests.iter_mut().enumerate() {
+        manifest.copies_per_group = manifest.group_size;
+        if let Some(group) = manifest.pod.group_id() {
+            roles.entry(group).or_default().push((index, manifest));
         }
     }
     for mut roles in roles.into_values() {
@@ -213,18 +216,18 @@ pub fn form_groups(prototypes: &mut [Prototype]) -> Result<(), (usize, Fault)> {
                 );
                 return Err((*index, Fault::in_annotation(names::COPIES_ANNOTATION, cause)));
             }
-            (role.together, role.has_many_groups) = (share.max(1) as u32, true);
+            (role.copies_per_group, role.has_many_groups) = (share.max(1) as u32, true);
         }
     }
     Ok(())
 }
 
-fn phases(text: &str) -> Result<Vec<Phase>, String> {
+fn phases(text: &str) -> Result<Vec<UsagePhase>, String> {
     let mut lists = files::documents(text).map_err(|it| format!("{it} of its text"))?;
     lists.pop().ok_or("it is empty; for no phases, write []".into())
 }
 
-fn host_ports(spec: Spec) -> Vec<Port> {
+fn host_ports(spec: ExtraPodSpec) -> Vec<Port> {
     let sidecars = spec.init_containers.into_iter().filter(|it| it.restart_policy == "Always");
     let mut ports: Vec<_> = sidecars.chain(spec.containers).flat_map(|it| it.ports).collect();
     ports.iter_mut().filter(|_| spec.host_network).for_each(|it| it.number = it.inner);
@@ -233,7 +236,7 @@ fn host_ports(spec: Spec) -> Vec<Port> {
 }
 
 /// What would make a difference in a cluster and makes none here, or may be a slip.
-pub fn doubts(object: &DynamicObject) -> Vec<String> {
+pub fn pod_notes(object: &DynamicObject) -> Vec<String> {
     let spec = &object.data["spec"];
     let unmodelled = [
         "affinity/podAffinity",

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Fault, Spread, document::Object, duration};
+use super::{Distribution, Fault, document::ManifestObject, duration};
 use crate::{
     admission::FreeQuota,
     api::{self, names},
@@ -25,7 +25,7 @@ pub struct Weights {
 pub struct Settings {
     pub weights: Weights,
     /// For pods that do not say.
-    pub run_for: Option<Spread>,
+    pub run_for: Option<Distribution>,
     pub placement_timeout: Option<Time>,
     pub free_quota: FreeQuota,
     pub policy: Policy,
@@ -52,7 +52,8 @@ impl Default for Settings {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Spec {
+#[serde(expecting = "struct Spec")]
+struct SimulationSpec {
     scorers: Option<Weights>,
     run_for: Option<String>,
     placement_timeout: Option<String>,
@@ -76,12 +77,12 @@ fn choice<T: Copy>(
 
 impl Settings {
     /// Changes only what the object sets.
-    pub(super) fn apply(&mut self, object: &Object) -> Result<(), Fault> {
+    pub(super) fn apply(&mut self, object: &ManifestObject) -> Result<(), Fault> {
         if object.api_version != names::SIMULATION_VERSION {
             let cause = format!("this release reads {}", names::SIMULATION_VERSION);
             return Err(Fault::at("apiVersion", cause));
         }
-        let spec: Spec = api::section(&object.body, "spec")?;
+        let spec: SimulationSpec = api::section(&object.body, "spec")?;
         if let Some(weights @ Weights { least_allocated, most_allocated, balanced }) = spec.scorers
         {
             if least_allocated.max(most_allocated).max(balanced) > MOST_WEIGHT {

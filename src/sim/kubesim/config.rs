@@ -13,7 +13,7 @@ use crate::{
     model::Amounts,
     sim::{
         Error, Time,
-        input::{Dialect, Fault, Machine, Origin, Source},
+        input::{Dialect, Fault, NodeManifest, Origin, SourceFile},
     },
 };
 
@@ -32,7 +32,7 @@ pub enum Destination {
 
 pub struct Config {
     pub path: PathBuf,
-    pub machines: Vec<Machine>,
+    pub nodes: Vec<NodeManifest>,
     pub start: (Timestamp, Offset),
     /// Between two records of metrics.
     pub period: Time,
@@ -41,7 +41,7 @@ pub struct Config {
 }
 
 /// A map whose fields are taken out by name.
-struct Fields {
+struct ConfigSection {
     path: String,
     rest: Map<String, Value>,
 }
@@ -56,7 +56,7 @@ fn scalar(path: &str, value: Value) -> Result<String, Fault> {
     }
 }
 
-impl Fields {
+impl ConfigSection {
     fn of(path: String, value: Value) -> Result<Self, Fault> {
         Ok(Self { rest: api::decode_at::<Option<_>>(&path, &value)?.unwrap_or_default(), path })
     }
@@ -112,7 +112,7 @@ impl Config {
     pub fn read(name: &Path) -> Result<Self, Error> {
         let mut extended = EXTENSIONS.iter().map(|it| name.with_added_extension(it));
         let path = extended.find(|it| !name.is_file() && it.is_file()).unwrap_or(name.into());
-        let source = Source::read(&path)?;
+        let source = SourceFile::read(&path)?;
         let root = match path.extension().and_then(|it| it.to_str()) {
             Some("hcl" | "properties" | "props" | "prop") => {
                 Err("only YAML, JSON and TOML are read".into())
@@ -131,13 +131,13 @@ impl Config {
     }
 
     fn decode(root: Value, path: PathBuf) -> Result<Self, Fault> {
-        let mut root = Fields::of(String::new(), root)?;
+        let mut root = ConfigSection::of(String::new(), root)?;
         let tick = root.seconds("tick")?.unwrap_or(USUAL_TICK);
         // A record is written at the first tick at which more than metricsTick has passed.
         let ticks = Time::from(root.seconds("metricsTick")?.unwrap_or(tick) / tick) + 1;
         let mut config = Self {
             path,
-            machines: vec![],
+            nodes: vec![],
             start: start(&root.text("startClock")?)?,
             period: ticks * Time::from(tick) * 1000,
             loggers: vec![],
@@ -156,7 +156,7 @@ impl Config {
         Ok(config)
     }
 
-    fn read_loggers(&mut self, root: &mut Fields) -> Result<(), Fault> {
+    fn read_loggers(&mut self, root: &mut ConfigSection) -> Result<(), Fault> {
         let file = match root.take("metricsFile") {
             path @ Value::String(_) => json!({"path": path, "formatter": "JSON"}),
             other => other,
@@ -165,7 +165,7 @@ impl Config {
         if !console.rest.is_empty() {
             console.rest.insert("dest".into(), json!("stdout"));
         }
-        let older = [Fields::of("metricsFile".into(), file)?, console];
+        let older = [ConfigSection::of("metricsFile".into(), file)?, console];
         let older = older.into_iter().filter(|it| !it.rest.is_empty());
         for mut logger in root.parts("metricsLogger")?.into_iter().chain(older) {
             let place = [logger.text("dest")?, logger.text("path")?].concat();
@@ -183,7 +183,7 @@ impl Config {
         Ok(())
     }
 
-    fn read_node(&mut self, mut node: Fields) -> Result<(), Fault> {
+    fn read_node(&mut self, mut node: ConfigSection) -> Result<(), Fault> {
         let is_latest =
             node.rest.keys().any(|it| WHOLE_OBJECTS.contains(&it.to_lowercase().as_str()));
         let [mut metadata, mut spec, mut status] =
@@ -204,7 +204,7 @@ impl Config {
         if !resources.contains_key("pods") {
             self.notes.push(format!("node {name} has room for no pod, as it does not list pods"));
         }
-        let taint = |mut taint: Fields| {
+        let taint = |mut taint: ConfigSection| {
             let field = |name| Ok((name, taint.text(name)?));
             ["key", "value", "effect"].into_iter().map(field).collect::<Result<Value, Fault>>()
         };
@@ -221,12 +221,13 @@ impl Config {
         let relocate = |Fault(it)| {
             Fault(node.place(if is_latest { &it } else { it.trim_start_matches("spec.") }))
         };
-        let machine = Machine::decode(&serde_json::from_value(manifest)?).map_err(relocate)?;
-        self.machines.retain(|it| it.node.name != name);
-        self.machines.push(Machine {
+        let manifest =
+            NodeManifest::decode(&serde_json::from_value(manifest)?).map_err(relocate)?;
+        self.nodes.retain(|it| it.node.name != name);
+        self.nodes.push(NodeManifest {
             namespace: Some(namespace).filter(|it| !it.is_empty()),
             dialect: if is_latest { Dialect::Latest } else { Dialect::Early },
-            ..machine
+            ..manifest
         });
         self.notes.extend(node.unknown());
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::metrics::{Metrics, NodeMetrics, PodMetrics};
+use super::metrics::{MetricsRecord, NodeMetrics, PodMetrics};
 use crate::model::Amounts;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -69,11 +69,11 @@ impl Layout {
     }
 }
 
-impl Metrics {
+impl MetricsRecord {
     pub fn lines(&self, format: Format) -> serde_json::Result<Vec<String>> {
         Ok(match format {
             Format::Json => vec![serde_json::to_string(self)?],
-            Format::HumanReadable => self.for_people(),
+            Format::HumanReadable => self.human_readable(),
             Format::Table => self.table(),
         })
     }
@@ -99,7 +99,7 @@ impl Metrics {
         lines
     }
 
-    fn for_people(&self) -> Vec<String> {
+    fn human_readable(&self) -> Vec<String> {
         let triples = |names: &Amounts, figures: [&Amounts; 3]| {
             let triple = |name: &String| {
                 let [a, b, c] = figures.map(|it| whole(it, name));

@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Metrics {
+pub struct MetricsRecord {
     pub(super) clock: String,
     pub(super) nodes: BTreeMap<String, NodeMetrics>,
     pub(super) pods: BTreeMap<String, PodMetrics>,
@@ -52,7 +52,7 @@ pub(super) struct QueueMetrics {
 
 impl Config {
     /// Runs on to the next record. `None` if the run ends or is cancelled first, or `limit` comes.
-    pub fn next_record(&self, simulator: &mut Simulator, limit: Time) -> Option<Metrics> {
+    pub fn next_record(&self, simulator: &mut Simulator, limit: Time) -> Option<MetricsRecord> {
         let due = (simulator.world.now / self.period + 1) * self.period;
         (due <= limit && simulator.advance(due) == Ending::Paused).then(|| {
             simulator.world.now = due;
@@ -69,17 +69,17 @@ impl Config {
         }
     }
 
-    fn measure(&self, world: &World) -> Metrics {
+    fn measure(&self, world: &World) -> MetricsRecord {
         let mut nodes = BTreeMap::<_, NodeMetrics>::new();
         for (name, node) in &world.cluster().nodes {
             nodes.entry(name.clone()).or_default().allocatable = node.allocatable.clone();
         }
         let (mut pods, mut queue) = (BTreeMap::new(), QueueMetrics { pending_pods_num: 0 });
         for (index, record) in world.pods.iter().enumerate() {
-            let prototype = world.prototype(index);
+            let manifest = world.manifest(index);
             queue.pending_pods_num += usize::from(record.outcome == Outcome::Pending);
             let name = match record.outcome {
-                Outcome::OverCapacity => prototype.pod.node.as_ref(),
+                Outcome::OverCapacity => manifest.pod.node.as_ref(),
                 _ => world.node_name(index).filter(|_| record.ended.is_none()),
             };
             let Some((name, node)) = name.and_then(|it| Some((it, nodes.get_mut(it)?))) else {
@@ -88,7 +88,7 @@ impl Config {
             // A pod that has been deleted stays as it was then.
             let executed = record.started.map(|it| record.evicted.unwrap_or(world.now) - it);
             let usage =
-                executed.and_then(|it| prototype.usage_after(it)).cloned().unwrap_or_default();
+                executed.and_then(|it| manifest.usage_after(it)).cloned().unwrap_or_default();
             let (status, count) = match record.outcome {
                 Outcome::OverCapacity => ("OverCapacity", &mut node.failed_pods_num),
                 Outcome::Running => ("Ok", &mut node.running_pods_num),
@@ -96,24 +96,24 @@ impl Config {
             };
             *count += 1;
             if executed.is_some() {
-                add_to(&mut node.total_resource_request, &prototype.requests);
+                add_to(&mut node.total_resource_request, &manifest.requests);
                 add_to(&mut node.total_resource_usage, &usage);
             }
             let mut limits = Amounts::new();
-            let containers = &prototype.pod.template.containers;
+            let containers = &manifest.pod.template.containers;
             containers.iter().for_each(|it| add_to(&mut limits, &it.resources.limits));
             let metrics = PodMetrics {
-                resource_request: prototype.requests.clone(),
+                resource_request: manifest.requests.clone(),
                 resource_limit: limits,
                 resource_usage: usage,
                 bound_at: self.clock(record.started.unwrap_or(record.submitted)),
                 node: name.clone(),
                 executed_seconds: executed.unwrap_or_default() / 1000,
-                priority: prototype.pod.priority,
+                priority: manifest.pod.priority,
                 status,
             };
             pods.insert(world.pod_id(index).to_string(), metrics);
         }
-        Metrics { clock: self.clock(world.now), nodes, pods, queue }
+        MetricsRecord { clock: self.clock(world.now), nodes, pods, queue }
     }
 }

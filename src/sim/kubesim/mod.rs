@@ -21,9 +21,9 @@ const CONDITIONS: [[&str; 3]; 4] = [
 ];
 
 /// Every node, with the fields and conditions that it would have there.
-pub(super) fn node_manifests(setup: &Setup) -> impl Iterator<Item = Value> {
-    setup.machines.iter().flat_map(|machine| {
-        let last = match machine.dialect {
+pub(super) fn node_objects(setup: &Setup) -> impl Iterator<Item = Value> {
+    setup.nodes.iter().flat_map(|manifest| {
+        let last = match manifest.dialect {
             Dialect::Early => ["NetworkUnavailable", "False", "RouteCreated"],
             Dialect::Latest => ["PIDPressure", "False", "KubeletHasSufficientPID"],
         };
@@ -32,11 +32,11 @@ pub(super) fn node_manifests(setup: &Setup) -> impl Iterator<Item = Value> {
             json!({"type": kind, "status": status, "reason": reason})
         };
         let conditions: Value = conditions.map(spell).collect();
-        machine.nodes().map(move |node| {
-            let (annotations, all) = (&machine.annotations, &node.allocatable);
+        manifest.nodes().map(move |node| {
+            let (annotations, all) = (&manifest.annotations, &node.allocatable);
             let mut metadata =
                 json!({"name": node.name, "labels": node.labels, "annotations": annotations});
-            if let Some(namespace) = &machine.namespace {
+            if let Some(namespace) = &manifest.namespace {
                 metadata["namespace"] = json!(namespace);
             }
             json!({

@@ -4,7 +4,7 @@ use super::{
     Report, Seconds,
     curve::Curve,
     summary::Summary,
-    tables::{self, Table, amount, queue_name, span},
+    tables::{self, ReportTable, amount, queue_name, span},
 };
 use crate::sim::{Outcome, Time};
 
@@ -73,7 +73,7 @@ fn outcome(run: &Report<'_>) -> String {
     format!("<p>{headline} The seed is {}.</p><ul>{items}</ul>", run.world.seed)
 }
 
-fn table(Table { title, heading, rows, .. }: &Table) -> String {
+fn table(ReportTable { title, heading, rows, .. }: &ReportTable) -> String {
     let heading: String = heading.iter().map(|it| format!("<th>{it}")).collect();
     let cells =
         |row: &Vec<String>| row.iter().map(|it| format!("<td>{}", escaped(it))).collect::<String>();
@@ -191,7 +191,7 @@ fn bars(name: &str, rows: Vec<(String, String, Vec<Bar>)>, end: Time, width: f64
 fn waits(run: &Report<'_>, runs: &[Report<'_>], width: f64) -> String {
     let rows = run.summary.queues.iter().filter_map(|it| {
         let (wait, name) =
-            (it.tally.wait?, format!("{} at {}", queue_name(it.queue.as_ref()), it.priority));
+            (it.stats.wait?, format!("{} at {}", queue_name(it.queue.as_ref()), it.priority));
         let marks = [wait.p50, wait.p90, wait.p99, wait.max];
         let tip = format!("{name}: {}", marks.map(span).join(", "));
         Some((name, tip, marks.map(|it| ("class=run opacity=.35", 0, it.0)).into()))

@@ -101,17 +101,17 @@ impl<'a> Report<'a> {
 
     fn pod(&self, index: usize) -> PodReport {
         let world = self.world;
-        let (record, pod) = (&world.pods[index], &world.prototype(index).pod);
+        let (record, pod) = (&world.pods[index], &world.manifest(index).pod);
         let PodId { name, namespace, .. } = world.pod_id(index);
-        let route = record.route.map(|it| &world.intake.routes[it]);
+        let placement = record.placement.map(|it| &world.interner.placements[it]);
         let time = |it: Option<Time>| it.map(Duration::from_millis);
         PodReport {
             name,
             namespace,
             attempt: record.retries + 1,
             queue: pod.queue.clone(),
-            priority: world.intake.priority(pod),
-            flavors: route.map(|it| it.flavors.clone()).unwrap_or_default(),
+            priority: world.interner.priority(pod),
+            flavors: placement.map(|it| it.flavors.clone()).unwrap_or_default(),
             node: world.node_name(index).cloned(),
             submitted_at: Duration::from_millis(record.submitted),
             admitted_at: time(record.admitted),
@@ -149,8 +149,8 @@ impl Serialize for Report<'_> {
         fields.serialize_entry("cancelled", &self.is_cancelled)?;
         fields.serialize_entry("notes", &self.notes)?;
         fields.serialize_entry("summary", &self.summary)?;
-        let setup = &self.world.intake.setup;
-        fields.serialize_entry("nodes", &Lazy(|| kubesim::node_manifests(setup)))?;
+        let setup = &self.world.interner.setup;
+        fields.serialize_entry("nodes", &Lazy(|| kubesim::node_objects(setup)))?;
         fields.serialize_entry("pods", &Lazy(|| self.pods()))?;
         fields.end()
     }

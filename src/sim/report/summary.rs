@@ -13,8 +13,8 @@ use crate::{
     placement::footprint,
     sim::{
         Outcome, Time,
-        record::Record,
-        world::{Stream, World},
+        record::PodRecord,
+        world::{PodSource, World},
     },
 };
 
@@ -25,10 +25,10 @@ pub struct Summary {
     #[serde(rename = "finished")]
     pub is_finished: bool,
     pub outcomes: BTreeMap<Outcome, usize>,
-    pub total: Tally,
-    pub queues: Vec<QueueTally>,
-    pub quota: Vec<QuotaUse>,
-    pub nodes: Vec<NodeUse>,
+    pub total: PodStats,
+    pub queues: Vec<QueueStats>,
+    pub quota: Vec<QuotaUsage>,
+    pub nodes: Vec<NodeUsage>,
     /// The pods that have not run, by why not, the most first.
     pub stuck: Vec<Stuck>,
     /// How many pods wait, by queue.
@@ -38,7 +38,7 @@ pub struct Summary {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tally {
+pub struct PodStats {
     pub pods: usize,
     pub started: usize,
     /// From creation to a node, of those that started.
@@ -60,17 +60,17 @@ pub struct Waits {
 }
 
 #[derive(Serialize)]
-pub struct QueueTally {
+pub struct QueueStats {
     /// The ClusterQueue or, if there is none, the name that the pods gave.
     pub queue: Option<String>,
     pub priority: i32,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub stats: PodStats,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct QuotaUse {
+pub struct QuotaUsage {
     pub queue: String,
     pub flavor: String,
     pub resource: String,
@@ -83,7 +83,7 @@ pub struct QuotaUse {
 
 /// The fractions are means over time and over all nodes.
 #[derive(Serialize)]
-pub struct NodeUse {
+pub struct NodeUsage {
     pub resource: String,
     pub allocatable: Quantity,
     pub requested: f64,
@@ -103,8 +103,8 @@ fn rounded(value: f64) -> f64 {
     (value * 1e4).round() / 1e4
 }
 
-impl Tally {
-    fn add(&mut self, record: &Record, cpu: f64, now: Time) {
+impl PodStats {
+    fn add(&mut self, record: &PodRecord, cpu: f64, now: Time) {
         self.pods += 1;
         self.waits.extend(record.started.map(|it| it - record.submitted));
         if record.outcome == Outcome::Preempted {
@@ -130,28 +130,28 @@ impl Tally {
 
 impl Summary {
     pub(super) fn of(world: &World) -> Self {
-        let (mut outcomes, mut total) = (BTreeMap::new(), Tally::default());
-        let (mut tallies, mut depths) = (BTreeMap::<_, Tally>::new(), BTreeMap::new());
+        let (mut outcomes, mut total) = (BTreeMap::new(), PodStats::default());
+        let (mut by_queue, mut depths) = (BTreeMap::<_, PodStats>::new(), BTreeMap::new());
         let mut facts = Vec::new();
-        for Stream { prototype, .. } in &world.streams {
-            let pod = &prototype.pod;
+        for PodSource { manifest, .. } in &world.sources {
+            let pod = &manifest.pod;
             let target = |name| world.cluster().route(&pod.id.namespace, name).map(|it| &it.1.name);
             let queue = pod.queue.as_ref().map(|it| target(it).unwrap_or(it));
-            let cpu = prototype.requests.get("cpu").map_or(0.0, |it| it.approximately());
-            facts.push((queue, world.intake.priority(pod), cpu));
+            let cpu = manifest.requests.get("cpu").map_or(0.0, |it| it.approximately());
+            facts.push((queue, world.interner.priority(pod), cpu));
         }
         for record in &world.pods {
-            let (queue, priority, cpu) = facts[record.prototype];
+            let (queue, priority, cpu) = facts[record.source];
             *outcomes.entry(record.outcome).or_default() += 1;
             total.add(record, cpu, world.now);
-            tallies.entry((queue, Reverse(priority))).or_default().add(record, cpu, world.now);
+            by_queue.entry((queue, Reverse(priority))).or_default().add(record, cpu, world.now);
             let depth = depths.entry(queue).or_insert_with(|| Curve::until(world.now));
             depth.add(record.submitted, record.started.or(record.ended), 1.0);
         }
-        let queues = tallies.into_iter().map(|((queue, priority), tally)| QueueTally {
+        let queues = by_queue.into_iter().map(|((queue, priority), stats)| QueueStats {
             queue: queue.cloned(),
             priority: priority.0,
-            tally: tally.close(),
+            stats: stats.close(),
         });
         Self {
             duration: Seconds(world.now),
@@ -159,15 +159,15 @@ impl Summary {
             outcomes,
             total: total.close(),
             queues: queues.collect(),
-            quota: quota_use(world),
-            nodes: node_use(world),
+            quota: quota_usage(world),
+            nodes: node_usage(world),
             stuck: stuck(world),
             depths: depths.into_iter().map(|(queue, curve)| (queue.cloned(), curve)).collect(),
         }
     }
 }
 
-fn quota_use(world: &World) -> Vec<QuotaUse> {
+fn quota_usage(world: &World) -> Vec<QuotaUsage> {
     let (mut all, mut places) = (Vec::new(), HashMap::new());
     for (name, queue) in &world.cluster().cluster_queues {
         for FlavorQuota { flavor, nominal, .. } in queue.quotas() {
@@ -175,13 +175,13 @@ fn quota_use(world: &World) -> Vec<QuotaUse> {
                 places.insert([name, flavor, resource], all.len());
                 let [queue, flavor, resource] = [name, flavor, resource].map(String::clone);
                 let curve = Curve::until(world.now);
-                all.push(QuotaUse { queue, flavor, resource, quota, mean_used: 0.0, curve });
+                all.push(QuotaUsage { queue, flavor, resource, quota, mean_used: 0.0, curve });
             }
         }
     }
-    let mut charges = vec![vec![]; world.intake.routes.len()];
-    for (route, charges) in world.intake.routes.iter().zip(&mut charges) {
-        let Some(admission) = &route.admission else { continue };
+    let mut charges = vec![vec![]; world.interner.placements.len()];
+    for (placement, charges) in world.interner.placements.iter().zip(&mut charges) {
+        let Some(admission) = &placement.admission else { continue };
         for (flavor, amounts) in &admission.usage {
             for (resource, amount) in amounts {
                 let place = places.get(&[&admission.cluster_queue, flavor, resource]);
@@ -190,8 +190,8 @@ fn quota_use(world: &World) -> Vec<QuotaUse> {
         }
     }
     for record in &world.pods {
-        let Some((route, admitted)) = record.route.zip(record.admitted) else { continue };
-        for &(place, amount) in &charges[route] {
+        let Some((placement, admitted)) = record.placement.zip(record.admitted) else { continue };
+        for &(place, amount) in &charges[placement] {
             all[place].curve.add(admitted, record.freed, amount);
         }
     }
@@ -199,15 +199,15 @@ fn quota_use(world: &World) -> Vec<QuotaUse> {
     all
 }
 
-fn node_use(world: &World) -> Vec<NodeUse> {
+fn node_usage(world: &World) -> Vec<NodeUsage> {
     // For each stream: how long its pods were on nodes, and how long in each phase.
     let mut times: Vec<_> =
-        world.streams.iter().map(|it| (0.0, vec![0.0; it.prototype.phases.len()])).collect();
+        world.sources.iter().map(|it| (0.0, vec![0.0; it.manifest.phases.len()])).collect();
     for record in &world.pods {
         let Some(mut left) = record.time_on_node(world.now) else { continue };
-        let (whole, by_phase) = &mut times[record.prototype];
+        let (whole, by_phase) = &mut times[record.source];
         *whole += left as f64;
-        for (phase, sum) in world.streams[record.prototype].prototype.phases.iter().zip(by_phase) {
+        for (phase, sum) in world.sources[record.source].manifest.phases.iter().zip(by_phase) {
             let part = left.min(phase.length());
             (*sum, left) = (*sum + part as f64, left - part);
         }
@@ -218,9 +218,9 @@ fn node_use(world: &World) -> Vec<NodeUse> {
             *sums.entry(resource.clone()).or_default() += amount.approximately() * time;
         }
     };
-    for (Stream { prototype, .. }, (whole, by_phase)) in world.streams.iter().zip(times) {
-        add(&mut requested, &footprint(&prototype.pod.template), whole);
-        for (phase, time) in prototype.phases.iter().zip(by_phase) {
+    for (PodSource { manifest, .. }, (whole, by_phase)) in world.sources.iter().zip(times) {
+        add(&mut requested, &footprint(&manifest.pod.template), whole);
+        for (phase, time) in manifest.phases.iter().zip(by_phase) {
             add(&mut used, &phase.resource_usage, time);
         }
     }
@@ -230,7 +230,7 @@ fn node_use(world: &World) -> Vec<NodeUse> {
         let fraction =
             |sum: &f64| rounded(sum / allocatable.approximately() / world.now.max(1) as f64);
         let requested = requested.get(&resource).map_or(0.0, fraction);
-        NodeUse { allocatable, requested, used: used.get(&resource).map(fraction), resource }
+        NodeUsage { allocatable, requested, used: used.get(&resource).map(fraction), resource }
     };
     total.into_iter().map(describe).collect()
 }

@@ -4,7 +4,7 @@ use std::iter::{once, zip};
 
 use super::{
     Seconds,
-    summary::{NodeUse, QueueTally, QuotaUse, Summary, Tally},
+    summary::{NodeUsage, PodStats, QueueStats, QuotaUsage, Summary},
 };
 
 const NOTHING: &str = "-";
@@ -13,7 +13,7 @@ const MOST_REASONS: usize = 10;
 /// There is no room for these beside a second run.
 const DETAILS: [&str; 4] = ["PODS", "P90", "MAX", "LOST"];
 
-pub struct Table {
+pub struct ReportTable {
     pub title: &'static str,
     pub heading: Vec<&'static str>,
     /// How many columns say what a row is about.
@@ -49,8 +49,8 @@ pub fn queue_name(queue: Option<&String>) -> String {
     queue.cloned().unwrap_or("(no queue)".into())
 }
 
-fn percentiles(tally: &Tally) -> [String; 4] {
-    tally
+fn percentiles(stats: &PodStats) -> [String; 4] {
+    stats
         .wait
         .map_or([NOTHING; 4].map(String::from), |it| [it.p50, it.p90, it.p99, it.max].map(span))
 }
@@ -74,7 +74,7 @@ pub fn reasons(summary: &Summary) -> Vec<String> {
     shown.chain(rest).collect()
 }
 
-impl Table {
+impl ReportTable {
     fn new(title: &'static str, heading: &'static str, keys: usize) -> Self {
         Self { title, heading: heading.split(' ').collect(), keys, rows: vec![] }
     }
@@ -84,31 +84,31 @@ impl Table {
     }
 }
 
-fn cpu_hours_lost(tally: &Tally) -> String {
-    format!("{:.2}", tally.lost_cpu_seconds / 3600.0)
+fn cpu_hours_lost(stats: &PodStats) -> String {
+    format!("{:.2}", stats.lost_cpu_seconds / 3600.0)
 }
 
-pub fn of(summary: &Summary) -> Vec<Table> {
+pub fn of(summary: &Summary) -> Vec<ReportTable> {
     let heading = "QUEUE PRIORITY PODS STARTED P50 P90 P99 MAX";
-    let mut waits = Table::new("Waits, from creation to a node", heading, 2);
-    let mut losses = Table::new(LOSSES, "QUEUE PRIORITY PREEMPTED LOST CPU-HOURS", 2);
-    for QueueTally { queue, priority, tally } in &summary.queues {
-        let (queue, [p50, p90, p99, max]) = (queue_name(queue.as_ref()), percentiles(tally));
-        waits.add(&[&queue, priority, &tally.pods, &tally.started, &p50, &p90, &p99, &max]);
-        if tally.preempted > 0 {
-            let lost = span(tally.lost_seconds);
-            losses.add(&[&queue, priority, &tally.preempted, &lost, &cpu_hours_lost(tally)]);
+    let mut waits = ReportTable::new("Waits, from creation to a node", heading, 2);
+    let mut losses = ReportTable::new(LOSSES, "QUEUE PRIORITY PREEMPTED LOST CPU-HOURS", 2);
+    for QueueStats { queue, priority, stats } in &summary.queues {
+        let (queue, [p50, p90, p99, max]) = (queue_name(queue.as_ref()), percentiles(stats));
+        waits.add(&[&queue, priority, &stats.pods, &stats.started, &p50, &p90, &p99, &max]);
+        if stats.preempted > 0 {
+            let lost = span(stats.lost_seconds);
+            losses.add(&[&queue, priority, &stats.preempted, &lost, &cpu_hours_lost(stats)]);
         }
     }
     let heading = "QUEUE FLAVOR RESOURCE QUOTA USED SHARE";
-    let mut quotas = Table::new("Quota in use, on average", heading, 3);
-    for QuotaUse { queue, flavor, resource, quota, mean_used, .. } in &summary.quota {
+    let mut quotas = ReportTable::new("Quota in use, on average", heading, 3);
+    for QuotaUsage { queue, flavor, resource, quota, mean_used, .. } in &summary.quota {
         let share = percent(mean_used / quota.approximately());
         quotas.add(&[queue, flavor, resource, quota, &amount(resource, *mean_used), &share]);
     }
     let mut nodes =
-        Table::new("Nodes in use, on average", "RESOURCE ALLOCATABLE REQUESTED USED", 1);
-    for NodeUse { resource, allocatable, requested, used } in &summary.nodes {
+        ReportTable::new("Nodes in use, on average", "RESOURCE ALLOCATABLE REQUESTED USED", 1);
+    for NodeUsage { resource, allocatable, requested, used } in &summary.nodes {
         let total = amount(resource, allocatable.approximately());
         nodes.add(&[resource, &total, &percent(*requested), &used.map_or(NOTHING.into(), percent)]);
     }
@@ -116,7 +116,7 @@ pub fn of(summary: &Summary) -> Vec<Table> {
 }
 
 /// A cell that differs reads `base -> compared`.
-pub fn compared(runs: [&Summary; 2]) -> Vec<Table> {
+pub fn compared(runs: [&Summary; 2]) -> Vec<ReportTable> {
     let [base, other] = runs.map(|&Summary { duration, ref total, .. }| {
         let [p50, p90, p99, _] = percentiles(total);
         [
@@ -130,18 +130,18 @@ pub fn compared(runs: [&Summary; 2]) -> Vec<Table> {
             ("CPU-hours lost", cpu_hours_lost(total)),
         ]
     });
-    let mut overall = Table::new("Overall", " BASE COMPARED", 1);
+    let mut overall = ReportTable::new("Overall", " BASE COMPARED", 1);
     zip(base, other)
         .for_each(|((name, before), (_, after))| overall.add(&[&name, &before, &after]));
     let merged = zip(of(runs[0]), of(runs[1])).map(|(base, other)| side_by_side(base, &other));
     once(overall).chain(merged).collect()
 }
 
-fn side_by_side(base: Table, other: &Table) -> Table {
+fn side_by_side(base: ReportTable, other: &ReportTable) -> ReportTable {
     let (keys, absent) = (base.keys, if base.title == LOSSES { "0" } else { NOTHING });
     let columns: Vec<_> =
         (0..base.heading.len()).filter(|&it| !DETAILS.contains(&base.heading[it])).collect();
-    let find = |table: &Table, row: &[String]| {
+    let find = |table: &ReportTable, row: &[String]| {
         table.rows.iter().find(|it| it[..keys] == row[..keys]).cloned()
     };
     let all = base.rows.iter().chain(other.rows.iter().filter(|it| find(&base, it).is_none()));
@@ -156,5 +156,5 @@ fn side_by_side(base: Table, other: &Table) -> Table {
         columns.iter().map(cell).collect()
     };
     let heading = columns.iter().map(|&it| base.heading[it]).collect();
-    Table { heading, rows: all.map(merge).collect(), ..base }
+    ReportTable { heading, rows: all.map(merge).collect(), ..base }
 }

@@ -68,16 +68,16 @@ impl HostState {
     }
 
     pub fn add(&mut self, requests: &Requests) {
-        self.post(requests, 1);
+        self.account(requests, 1);
         self.ports.extend_from_slice(&requests.ports);
     }
 
     pub fn remove(&mut self, requests: &Requests) {
-        self.post(requests, -1);
+        self.account(requests, -1);
         self.ports.retain(|it| !requests.ports.contains(it));
     }
 
-    fn post(&mut self, requests: &Requests, sign: i32) {
+    fn account(&mut self, requests: &Requests, sign: i32) {
         for &(index, amount) in &requests.amounts {
             self.free[index] = self.free[index] - amount.times(sign);
         }

@@ -15,7 +15,7 @@ use self::{host::Requests, ranking::Ranking};
 use super::{
     Filter, NodeInfo, PodInfo, Scorer,
     input::{Port, Setup, Weights},
-    intake::{Intake, Route},
+    interner::{Interner, PodPlacement},
 };
 use crate::{
     compat::{FeatureIndex, Image},
@@ -63,7 +63,7 @@ pub struct Scheduler {
     pub filters: Vec<Box<dyn Filter>>,
     pub scorers: Vec<(u32, Box<dyn Scorer>)>,
     /// By route: its requests (`None` if no node has one of the resources), and its class if known.
-    routes: Vec<(Option<Requests>, Option<usize>)>,
+    placements: Vec<(Option<Requests>, Option<usize>)>,
     classes: Vec<EquivalenceClass>,
     class_numbers: HashMap<(FilterKey, Amounts, Vec<Port>), usize>,
     feasible_by_key: HashMap<FilterKey, Arc<FeasibleNodes>>,
@@ -94,37 +94,37 @@ impl Scheduler {
         self.hosts.iter().map(|host| (host.node.name.as_str(), host.requested(&self.resources)))
     }
 
-    fn learn_routes(&mut self, intake: &Intake) {
-        for route in &intake.routes[self.routes.len()..] {
-            let ports = &intake.shapes[route.shape].prototype.ports;
-            let requests = Requests::new(&footprint(&route.template), ports, &self.resources);
-            self.routes.push((requests, None));
+    fn add_new_placements(&mut self, interner: &Interner) {
+        for placement in &interner.placements[self.placements.len()..] {
+            let ports = &interner.shapes[placement.shape].manifest.ports;
+            let requests = Requests::new(&footprint(&placement.template), ports, &self.resources);
+            self.placements.push((requests, None));
         }
     }
 
-    fn class_of(&mut self, route: usize, intake: &Intake) -> usize {
-        self.learn_routes(intake);
-        if let Some(known) = self.routes[route].1 {
+    fn class_of(&mut self, placement: usize, interner: &Interner) -> usize {
+        self.add_new_placements(interner);
+        if let Some(known) = self.placements[placement].1 {
             return known;
         }
-        let Route { template, shape, .. } = &intake.routes[route];
-        let shape = &intake.shapes[*shape];
+        let PodPlacement { template, shape, .. } = &interner.placements[placement];
+        let shape = &interner.shapes[*shape];
         let filter_key = (PodConstraints::of(template), shape.images.clone());
         let filter =
-            |key: &_| Arc::new(FeasibleNodes::new(key, &self.hosts, &intake.setup.features));
+            |key: &_| Arc::new(FeasibleNodes::new(key, &self.hosts, &interner.setup.features));
         let feasible =
             self.feasible_by_key.entry(filter_key.clone()).or_insert_with_key(filter).clone();
-        let key = (filter_key, footprint(template), shape.prototype.ports.clone());
+        let key = (filter_key, footprint(template), shape.manifest.ports.clone());
         let class = *self.class_numbers.entry(key).or_insert_with(|| {
             self.classes.push(EquivalenceClass { feasible, ranking: None });
             self.classes.len() - 1
         });
-        *self.routes[route].1.insert(class)
+        *self.placements[placement].1.insert(class)
     }
 
-    fn update_ranking(&mut self, route: usize, class: usize) {
+    fn update_ranking(&mut self, placement: usize, class: usize) {
         let (requests, EquivalenceClass { feasible, ranking }) =
-            (&self.routes[route].0, &mut self.classes[class]);
+            (&self.placements[placement].0, &mut self.classes[class]);
         let score = |host: usize| self.hosts[host].score(requests.as_ref()?, self.weights);
         let is_new = ranking.is_none();
         match ranking.as_mut().map(|it| (self.change_count - it.seen, it)) {
@@ -150,12 +150,17 @@ impl Scheduler {
     }
 
     /// The best node for the pod, if any will do.
-    pub fn choose(&mut self, route: usize, pod: &PodInfo<'_>, intake: &Intake) -> Option<usize> {
-        if gate(route, intake).is_some() {
+    pub fn choose(
+        &mut self,
+        placement: usize,
+        pod: &PodInfo<'_>,
+        interner: &Interner,
+    ) -> Option<usize> {
+        if gate(placement, interner).is_some() {
             return None;
         }
-        let class = self.class_of(route, intake);
-        self.update_ranking(route, class);
+        let class = self.class_of(placement, interner);
+        self.update_ranking(placement, class);
         let (feasible, ranking) =
             (&self.classes[class].feasible, self.classes[class].ranking.as_ref()?);
         if self.filters.is_empty() && self.scorers.is_empty() {
@@ -175,16 +180,17 @@ impl Scheduler {
     }
 
     /// False if the node has no room.
-    pub fn bind(&mut self, route: usize, host: usize, intake: &Intake) -> bool {
-        self.learn_routes(intake);
-        let requests = self.routes[route].0.as_ref().filter(|it| self.hosts[host].has_room(it));
+    pub fn bind(&mut self, placement: usize, host: usize, interner: &Interner) -> bool {
+        self.add_new_placements(interner);
+        let requests =
+            self.placements[placement].0.as_ref().filter(|it| self.hosts[host].has_room(it));
         let is_bound = requests.map(|it| self.hosts[host].add(it)).is_some();
         self.changed(host);
         is_bound
     }
 
-    pub fn vacate(&mut self, route: usize, host: usize) {
-        self.routes[route].0.iter().for_each(|it| self.hosts[host].remove(it));
+    pub fn vacate(&mut self, placement: usize, host: usize) {
+        self.placements[placement].0.iter().for_each(|it| self.hosts[host].remove(it));
         self.changed(host);
     }
 
@@ -197,16 +203,19 @@ impl Scheduler {
     }
 
     /// Why the pod has no node, as a count of nodes for each reason.
-    pub fn why_not(&mut self, number: usize, pod: &PodInfo<'_>, intake: &Intake) -> String {
-        if let Some(gate) = gate(number, intake) {
+    pub fn why_not(&mut self, placement: usize, pod: &PodInfo<'_>, interner: &Interner) -> String {
+        if let Some(gate) = gate(placement, interner) {
             return format!("Nothing removes its scheduling gate {gate}");
         }
-        self.learn_routes(intake);
-        let (route, requests) = (&intake.routes[number], &self.routes[number].0);
+        self.add_new_placements(interner);
+        let (requests, placement) =
+            (&self.placements[placement].0, &interner.placements[placement]);
         let (constraints, amounts) =
-            (PodConstraints::of(&route.template), footprint(&route.template));
-        let images =
-            ImageFilter::incompatible(&intake.shapes[route.shape].images, &intake.setup.features);
+            (PodConstraints::of(&placement.template), footprint(&placement.template));
+        let images = ImageFilter::incompatible(
+            &interner.shapes[placement.shape].images,
+            &interner.setup.features,
+        );
         let filter =
             NodeFilter::new(&constraints).with_requests(&amounts, None).with_images(Some(&images));
         let mut results = FilterResults::default();
@@ -235,8 +244,8 @@ impl Scheduler {
 }
 
 /// Admission removes ours, and nothing here removes any other.
-fn gate(route: usize, intake: &Intake) -> Option<&String> {
-    let route = &intake.routes[route];
-    let mut gates = intake.shapes[route.shape].pod.scheduling_gates.iter();
-    gates.find(|it| *it != ADMISSION_GATE || route.admission.is_none())
+fn gate(placement: usize, interner: &Interner) -> Option<&String> {
+    let placement = &interner.placements[placement];
+    let mut gates = interner.shapes[placement.shape].pod.scheduling_gates.iter();
+    gates.find(|it| *it != ADMISSION_GATE || placement.admission.is_none())
 }

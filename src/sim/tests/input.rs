@@ -72,7 +72,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn a_mistake_is_told_with_its_file_line_and_cause() {
+fn an_error_gives_its_file_line_and_cause() {
     let in_annotation = |rest| format!("line 14: Pod p: metadata.annotations.tollgate.dev/{rest}");
     for (from, to, expected) in [
         (

@@ -36,7 +36,7 @@ fn scores_are_weighted_and_added_and_an_error_counts_as_zero() {
 }
 
 #[test]
-fn a_filter_tells_like_pods_apart_and_its_reason_is_reported() {
+fn a_filter_can_distinguish_identical_pods_and_its_reason_is_reported() {
     let mut simulator =
         Simulator::new(&scenario(&[node("n", 4)], [pod("p", 1, 0, 1).annotated("copies", "2")]))
             .unwrap();

@@ -59,18 +59,18 @@ fn settings(spec: Value) -> Value {
     json!({"apiVersion": "tollgate.dev/v1alpha1", "kind": "Simulation", "spec": spec})
 }
 
-struct Draft(Value);
+struct PodBuilder(Value);
 
 /// It asks for `cpu`, comes at `second`, and runs for `seconds`.
-fn pod(name: &str, cpu: u32, second: u32, seconds: u32) -> Draft {
+fn pod(name: &str, cpu: u32, second: u32, seconds: u32) -> PodBuilder {
     let containers =
         json!([{"name": "main", "image": "app", "resources": {"requests": {"cpu": cpu}}}]);
-    Draft(object("Pod", name, json!({"spec": {"containers": containers}})))
+    PodBuilder(object("Pod", name, json!({"spec": {"containers": containers}})))
         .annotated("submit-at", &format!("{second}s"))
         .annotated("run-for", &format!("{seconds}s"))
 }
 
-impl Draft {
+impl PodBuilder {
     fn with(self, change: Value) -> Self {
         Self(merged(self.0, change))
     }
@@ -106,7 +106,7 @@ impl Draft {
     }
 }
 
-fn scenario<const N: usize>(cluster: &[Value], pods: [Draft; N]) -> Scenario {
+fn scenario<const N: usize>(cluster: &[Value], pods: [PodBuilder; N]) -> Scenario {
     let items = [cluster, &pods.map(|it| it.0)].concat();
     Scenario::default().with_text("test", &json!({"kind": "List", "items": items}).to_string())
 }
@@ -131,7 +131,7 @@ fn history(simulator: &mut Simulator) -> Vec<String> {
     simulator.report().pods().map(describe).collect()
 }
 
-fn run<const N: usize>(cluster: &[Value], pods: [Draft; N]) -> Vec<String> {
+fn run<const N: usize>(cluster: &[Value], pods: [PodBuilder; N]) -> Vec<String> {
     history(&mut finished(&scenario(cluster, pods)))
 }
 

@@ -76,9 +76,9 @@ fn the_weights_decide_between_nodes() {
             sized("even", 4, "4Gi"),
             settings(json!({"scorers": scorers})),
         ];
-        let draft =
+        let builder =
             pod("p", 1, 0, 1).container(json!({"resources": {"requests": {"memory": "1Gi"}}}));
-        assert_eq!(run(&cluster, [draft]), [format!("p 0-1 Succeeded {expected}")]);
+        assert_eq!(run(&cluster, [builder]), [format!("p 0-1 Succeeded {expected}")]);
     }
 }
 
@@ -97,7 +97,7 @@ fn the_seed_decides_everything_random() {
 
 /// With a filter, every pod is tried on its own against every node.
 #[test]
-fn sharing_answers_between_like_pods_changes_no_placement() {
+fn sharing_rankings_between_identical_pods_changes_no_placement() {
     struct Any;
     impl Filter for Any {
         fn filter(&mut self, _: &PodInfo<'_>, node: &NodeInfo<'_>) -> Result<(), String> {

@@ -22,7 +22,7 @@ fn pods_take_flavors_in_order_and_then_wait_by_priority() {
 }
 
 #[test]
-fn a_victim_keeps_its_quota_through_its_grace_period_unless_told_otherwise() {
+fn a_victim_keeps_its_quota_through_its_grace_period_by_default() {
     let pods = |seconds| {
         [pod("low", 1, 0, seconds).queued("a", 0), pod("high", 1, 100, 50).queued("a", 9)]
     };
@@ -214,7 +214,7 @@ fn an_image_is_steered_to_the_flavor_that_runs_it_or_held() {
 fn a_pod_that_can_never_run_ends_the_run_with_its_reason() {
     let asking = |cpu| pod("p", cpu, 0, 5);
     let gated = json!({"schedulingGates": [{"name": "other"}]});
-    for (draft, outcome, part) in [
+    for (builder, outcome, part) in [
         (asking(100).queued("a", 0), "Pending", "100 cpu exceeds flavor spot's whole quota of 99"),
         (asking(1).queued("b", 0), "Pending", "LocalQueue b does not exist"),
         (asking(1), "Pending", "0 of 1 nodes can take it. 1: the pod does not tolerate tier=spot"),
@@ -224,7 +224,7 @@ fn a_pod_that_can_never_run_ends_the_run_with_its_reason() {
         (asking(1).spec(json!({"nodeName": "gone"})), "Pending", "gone does not exist"),
         (asking(65).spec(json!({"nodeName": "spot"})), "OverCapacity", "no room"),
     ] {
-        let mut simulator = finished(&scenario(&spot(99), [draft]));
+        let mut simulator = finished(&scenario(&spot(99), [builder]));
         let report = simulator.report();
         let pod = json!(report.pods().next());
         assert!(report.has_failures() && pod["outcome"] == outcome, "{pod}");
@@ -261,10 +261,10 @@ proptest! {
         let shared = json!({"cohortName": "all", "queueingStrategy": strategy, "preemption": {"reclaimWithinCohort": reclaim}});
         let mut cluster = [tier("spot"), queue("a", &["spot"], 4, shared.clone()), queue("b", &["spot"], 2, shared)].concat();
         for (index, &(queue, cpu, priority, together, grace)) in streams.iter().enumerate() {
-            let draft = pod(&format!("{cpu}x{index}"), cpu, 0, 0).queued(["a", "b"][queue], priority).spec(json!({"terminationGracePeriodSeconds": grace}));
-            let draft = draft.repeated("8", 20, "0s..60s").annotated("resubmit", "true");
+            let builder = pod(&format!("{cpu}x{index}"), cpu, 0, 0).queued(["a", "b"][queue], priority).spec(json!({"terminationGracePeriodSeconds": grace}));
+            let builder = builder.repeated("8", 20, "0s..60s").annotated("resubmit", "true");
             let name = json!({"metadata": {"labels": {"kueue.x-k8s.io/pod-group-name": format!("g{index}")}}});
-            cluster.push(if together > 1 { draft.in_group(together).with(name) } else { draft }.0);
+            cluster.push(if together > 1 { builder.in_group(together).with(name) } else { builder }.0);
         }
         let mut simulator = finished(&scenario(&cluster, []).with_seed(seed));
         let pods: Vec<_> = simulator.report().pods().collect();

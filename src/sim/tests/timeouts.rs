@@ -1,7 +1,7 @@
 use super::*;
 
 /// It fits the quota of `spot(65)`, but not the node.
-fn large(name: &str) -> Draft {
+fn large(name: &str) -> PodBuilder {
     pod(name, 65, 0, 5).queued("a", 0)
 }
 
@@ -32,7 +32,7 @@ fn a_pod_that_asks_comes_back_on_a_flavor_that_has_room() {
 #[test]
 fn a_spare_pod_replaces_a_member_that_has_had_no_node_for_too_long() {
     let member = |name, second| pod(name, 1, second, 7200).queued("a", 0).in_group(2);
-    let picky = |it: Draft| it.spec(json!({"nodeSelector": {"disk": "none"}}));
+    let picky = |it: PodBuilder| it.spec(json!({"nodeSelector": {"disk": "none"}}));
     let with = |spare| run(&spot(65), [member("a", 0), picky(member("b", 0)), spare]);
     let first = "a 0-7200 Succeeded spot";
     let timed_out = "b PlacementTimeout NotPlaced";

@@ -5,66 +5,60 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use super::World;
 use crate::{
     api::names,
-    sim::{input::Prototype, record::Record},
+    sim::{input::PodManifest, record::PodRecord},
 };
 
 /// The copies of one prototype.
-pub struct Stream {
-    pub prototype: Arc<Prototype>,
+pub struct PodSource {
+    pub manifest: Arc<PodManifest>,
     shape: usize,
     next_copy: u32,
     /// For arrivals and for run times. Neither depends on anything else in the scenario, so two
     /// configurations meet the same pods.
-    dice: [fastrand::Rng; 2],
+    rng: [fastrand::Rng; 2],
 }
 
 impl World {
-    pub fn expect(&mut self, prototype: Prototype) {
+    pub fn add_source(&mut self, manifest: PodManifest) {
         let seed = |purpose| {
-            let hash = names::hash(&format!("{} {purpose} {}", self.seed, prototype.pod.id));
+            let hash = names::hash(&format!("{} {purpose} {}", self.seed, manifest.pod.id));
             fastrand::Rng::with_seed(u64::from_str_radix(&hash, 16).unwrap_or_default())
         };
-        let (dice, prototype) = (["arrivals", "run times"].map(seed), Arc::new(prototype));
-        if prototype.count() > 0 {
-            self.unfinished += prototype.count();
-            self.arrivals.push(Reverse((prototype.submit_at.max(self.now), self.streams.len())));
-            let shape = self.intake.shape_of(&prototype.pod, &prototype);
-            self.streams.push(Stream { prototype, shape, next_copy: 0, dice });
+        let (rng, manifest) = (["arrivals", "run times"].map(seed), Arc::new(manifest));
+        if manifest.count() > 0 {
+            self.unfinished += manifest.count();
+            self.arrivals.push(Reverse((manifest.submit_at.max(self.now), self.sources.len())));
+            let shape = self.interner.shape_of(&manifest.pod, &manifest);
+            self.sources.push(PodSource { manifest, shape, next_copy: 0, rng });
         }
     }
 
     pub(super) fn shape(&self, pod: usize) -> usize {
         let record = &self.pods[pod];
-        let released = record.route.map(|it| self.intake.routes[it].shape);
+        let released = record.placement.map(|it| self.interner.placements[it].shape);
         let own = released.or_else(|| Some(self.resubmitted.get(&pod)?.shape));
-        own.unwrap_or(self.streams[record.prototype].shape)
+        own.unwrap_or(self.sources[record.source].shape)
     }
 
-    pub(super) fn let_arrive(&mut self) {
+    pub(super) fn create_due_pods(&mut self) {
         // Released in the cluster that a snapshot was taken of: alone, or by group.
         let mut released = BTreeMap::<_, Vec<_>>::new();
-        while let Some(&Reverse((_, number))) = self.arrivals.peek().filter(|it| it.0.0 == self.now)
+        while let Some(&Reverse((_, source))) = self.arrivals.peek().filter(|it| it.0.0 == self.now)
         {
             self.arrivals.pop();
-            let Stream { prototype, next_copy, dice: [arrivals, run_times], .. } =
-                &mut self.streams[number];
+            let PodSource { manifest, next_copy, rng: [arrivals, run_times], .. } =
+                &mut self.sources[source];
             let copy = std::mem::replace(next_copy, *next_copy + 1);
-            if (*next_copy as usize) < prototype.count() {
-                let is_next_group = *next_copy % prototype.together == 0;
-                let gap = if is_next_group { prototype.submit_every.draw(arrivals) } else { 0 };
-                self.arrivals.push(Reverse((self.now + gap, number)));
+            if (*next_copy as usize) < manifest.count() {
+                let is_next_group = *next_copy % manifest.copies_per_group == 0;
+                let gap = if is_next_group { manifest.submit_every.draw(arrivals) } else { 0 };
+                self.arrivals.push(Reverse((self.now + gap, source)));
             }
-            let run_for = prototype.run_for.map(|it| it.draw(run_times));
+            let run_for = manifest.run_for.map(|it| it.draw(run_times));
             let (pod, submitted) = (self.pods.len(), self.now);
-            self.pods.push(Record {
-                prototype: number,
-                copy,
-                run_for,
-                submitted,
-                ..Record::default()
-            });
-            if prototype.pod.queue.is_some() && !prototype.pod.released_towards.is_empty() {
-                released.entry(prototype.group(copy).ok_or(pod)).or_default().push(pod);
+            self.pods.push(PodRecord { source, copy, run_for, submitted, ..PodRecord::default() });
+            if manifest.pod.queue.is_some() && !manifest.pod.released_towards.is_empty() {
+                released.entry(manifest.group(copy).ok_or(pod)).or_default().push(pod);
             } else {
                 self.queue(pod);
             }
@@ -75,13 +69,13 @@ impl World {
     }
 
     pub(super) fn queue(&mut self, pod: usize) {
-        let (record, prototype) = (&self.pods[pod], self.prototype(pod));
+        let (record, manifest) = (&self.pods[pod], self.manifest(pod));
         let is_queued =
-            prototype.pod.queue.is_some() && (prototype.pod.node.is_none() || record.retries > 0);
-        match prototype.group(record.copy) {
+            manifest.pod.queue.is_some() && (manifest.pod.node.is_none() || record.retries > 0);
+        match manifest.group(record.copy) {
             _ if !is_queued => {
-                let route = self.intake.direct_route(self.shape(pod));
-                self.send(pod, route);
+                let placement = self.interner.unqueued_placement(self.shape(pod));
+                self.schedule_pod(pod, placement);
             }
             Some(group) => self.join_group(group, pod),
             None => _ = self.submit(&[pod], None),

@@ -11,7 +11,7 @@ use crate::{
         ADMISSION_GATE, Admission, Condition, GroupId, GroupMembers, MemberSlot, Phase, Pod, PodId,
         Workload, condition,
     },
-    sim::{Outcome, Time, input::Settings, record::Record},
+    sim::{Outcome, Time, input::Settings, record::PodRecord},
 };
 
 pub fn timestamp(time: Time) -> Timestamp {
@@ -19,7 +19,7 @@ pub fn timestamp(time: Time) -> Timestamp {
 }
 
 /// The number of a pod that [`World::member`] has shown to the core.
-pub fn number(pod: &PodId) -> Option<usize> {
+pub fn pod_index(pod: &PodId) -> Option<usize> {
     pod.uid.parse().ok()
 }
 
@@ -28,7 +28,7 @@ impl World {
         let Settings { free_quota, placement_timeout, .. } = *self.settings();
         let placement_timeout = placement_timeout.map(|it| SignedDuration::from_millis(it as i64));
         let settings = EvictionSettings { free_quota, placement_timeout, ..Default::default() };
-        assess(input, self.intake.snapshot(), &settings, timestamp(self.now))
+        assess(input, self.interner.snapshot(), &settings, timestamp(self.now))
     }
 
     /// For a lone pod, or the pods of a group, that have no Workload.
@@ -63,26 +63,27 @@ impl World {
 
     /// The UID is the pod's index in [`World::pods`].
     pub fn pod_id(&self, pod: usize) -> PodId {
-        let prototype = self.prototype(pod);
-        let namespace = prototype.pod.id.namespace.clone();
-        PodId { namespace, name: prototype.name(self.pods[pod].copy), uid: pod.to_string() }
+        let manifest = self.manifest(pod);
+        let namespace = manifest.pod.id.namespace.clone();
+        PodId { namespace, name: manifest.name(self.pods[pod].copy), uid: pod.to_string() }
     }
 
     fn member(&self, pod: usize, group: Option<&GroupId>, order: i64) -> Member {
-        let (record, prototype, number) = (&self.pods[pod], self.prototype(pod), self.shape(pod));
-        let (shape, inherited) = (&self.intake.shapes[number], self.resubmitted.get(&pod));
-        let is_constrained = !prototype.ports.is_empty() || !self.scheduler.filters.is_empty();
+        let (record, manifest, shape_index) =
+            (&self.pods[pod], self.manifest(pod), self.shape(pod));
+        let (shape, inherited) = (&self.interner.shapes[shape_index], self.resubmitted.get(&pod));
+        let is_constrained = !manifest.ports.is_empty() || !self.scheduler.filters.is_empty();
         let mut new = Pod {
             id: self.pod_id(pod),
             created: Timestamp::constant(order, 0),
-            owner: prototype.pod.owner.clone(),
-            resubmit: prototype.pod.resubmit,
+            owner: manifest.pod.owner.clone(),
+            resubmit: manifest.pod.resubmit,
             queued_since: inherited.and_then(|it| it.queued_since),
             node: self.node_name(pod).cloned(),
             has_started: record.started.is_some(),
             scheduled_at: record.started.map(timestamp),
-            other_constraints: is_constrained.then_some(number as u64),
-            released_by: record.route.and(record.workload).map(|it| it.to_string()),
+            other_constraints: is_constrained.then_some(shape_index as u64),
+            released_by: record.placement.and(record.workload).map(|it| it.to_string()),
             ..Pod::clone(&shape.pod)
         };
         // A pod is queued only once its back-off has ended.
@@ -91,10 +92,10 @@ impl World {
         if let Some((membership, group)) = new.group.as_mut().zip(group) {
             membership.name.clone_from(&group.name);
         }
-        if let Some(route) = record.route.map(|it| &self.intake.routes[it]) {
-            new.template.clone_from(&route.template);
+        if let Some(placement) = record.placement.map(|it| &self.interner.placements[it]) {
+            new.template.clone_from(&placement.template);
             (new.released_towards, new.added_placement) =
-                (route.flavors.clone(), route.added_placement.clone());
+                (placement.flavors.clone(), placement.added_placement.clone());
             new.scheduling_gates.retain(|it| it != ADMISSION_GATE);
             new.refused_since_release = new.node.is_none();
             new.unschedulable =
@@ -105,15 +106,15 @@ impl World {
 
     pub(super) fn member_slot(&self, pod: usize) -> MemberSlot {
         match self.pods[pod] {
-            Record { ended: None, .. } => MemberSlot::Taken(self.pod_id(pod)),
-            Record { outcome: Outcome::Succeeded, .. } => MemberSlot::Done,
+            PodRecord { ended: None, .. } => MemberSlot::Taken(self.pod_id(pod)),
+            PodRecord { outcome: Outcome::Succeeded, .. } => MemberSlot::Done,
             _ => MemberSlot::Vacant,
         }
     }
 
     fn workload(&self, id: usize) -> Workload {
         let own = &self.workloads[&id];
-        let template = &self.intake.templates[own.template];
+        let template = &self.interner.templates[own.template];
         let (uid, version, created) = (id.to_string(), id as u64, own.created);
         let mut workload = Workload { uid, version, created, ..template.workload.clone() };
         if let Some((group, usual)) = own.group.clone().zip(workload.group.take()) {
@@ -139,9 +140,11 @@ impl World {
     }
 
     /// Gives each pod that waits the core's reason.
-    pub(super) fn note_reasons(&mut self, assessment: Assessment) {
+    pub(super) fn record_notices(&mut self, assessment: Assessment) {
         for own in assessment.pods {
-            let Some(record) = number(&own.pod.id).map(|it| &mut self.pods[it]) else { continue };
+            let Some(record) = pod_index(&own.pod.id).map(|it| &mut self.pods[it]) else {
+                continue;
+            };
             if record.workload.is_none() {
                 record.notice = own.notice.map(Arc::new);
             }

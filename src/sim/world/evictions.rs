@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::{Timer, World, assess::number};
+use super::{Wakeup, World, assess::pod_index};
 use crate::{
     admission::{FreeQuota, PodAction, Resubmission, Timeout, WorkloadAction, reason},
     model::Pod,
-    sim::{Outcome, Time, record::Record},
+    sim::{Outcome, Time, record::PodRecord},
 };
 
 /// Pods could otherwise preempt each other for ever.
@@ -51,10 +51,11 @@ impl World {
         {
             self.free_quota(id);
         }
-        assessment.pods.sort_by_key(|it| number(&it.pod.id));
+        assessment.pods.sort_by_key(|it| pod_index(&it.pod.id));
         let mut has_deleted = false;
         for own in assessment.pods {
-            let (Some(pod), Some(PodAction::Evict(eviction))) = (number(&own.pod.id), own.action)
+            let (Some(pod), Some(PodAction::Evict(eviction))) =
+                (pod_index(&own.pod.id), own.action)
             else {
                 continue;
             };
@@ -67,7 +68,7 @@ impl World {
                 reason::PREEMPTED => self.delete(pod, Outcome::Preempted, preemptor),
                 reason::EVICTED => self.delete(pod, Outcome::Evicted, None),
                 _ => {
-                    self.pods[pod].notice = Some(self.obstacle(pod));
+                    self.pods[pod].notice = Some(self.unschedulable_notice(pod));
                     self.end(pod, Outcome::PlacementTimeout);
                 }
             }
@@ -77,7 +78,7 @@ impl World {
 
     /// A pod that has a node gets its grace period.
     fn delete(&mut self, pod: usize, outcome: Outcome, preemptor: Option<usize>) {
-        let (gone, record) = (self.now + self.prototype(pod).grace, &mut self.pods[pod]);
+        let (gone, record) = (self.now + self.manifest(pod).grace, &mut self.pods[pod]);
         (record.evicted, record.outcome, record.preemptor, record.notice) =
             (Some(self.now), outcome, preemptor, None);
         if record.node.is_none() || gone == self.now {
@@ -90,9 +91,9 @@ impl World {
 
     fn save_copy(&mut self, pod: usize, released: &Pod, resubmission: &Resubmission) {
         let (record, history) = (&self.pods[pod], &resubmission.history);
-        let key = (record.route, history.unplaced_in.clone());
-        let prototype = &self.streams[record.prototype].prototype;
-        let new_shape = || self.intake.shape_of(&resubmission.applied_to(released), prototype);
+        let key = (record.placement, history.unplaced_in.clone());
+        let manifest = &self.sources[record.source].manifest;
+        let new_shape = || self.interner.shape_of(&resubmission.applied_to(released), manifest);
         let inheritance = Inheritance {
             shape: *self.resubmitted_shapes.entry(key).or_insert_with(new_shape),
             queued_since: resubmission.queued_since,
@@ -104,20 +105,20 @@ impl World {
 
     /// For a pod that has ended. Returns whether it is created again.
     pub(super) fn resubmit(&mut self, old: usize) -> bool {
-        let Record { prototype, copy, retries, run_for, outcome, .. } = self.pods[old];
+        let PodRecord { source, copy, retries, run_for, outcome, .. } = self.pods[old];
         let is_deleted =
             matches!(outcome, Outcome::Preempted | Outcome::Evicted | Outcome::PlacementTimeout);
         let Some(inherited) = self.resubmitted.remove(&old).filter(|_| is_deleted) else {
             return false;
         };
         let (new, submitted, back_off) = (self.pods.len(), self.now, inherited.back_off);
-        let copy = Record { prototype, copy, run_for, submitted, ..Record::default() };
-        self.pods.push(Record { retries: retries + 1, ..copy });
+        let copy = PodRecord { source, copy, run_for, submitted, ..PodRecord::default() };
+        self.pods.push(PodRecord { retries: retries + 1, ..copy });
         self.resubmitted.insert(new, inherited);
         if back_off == 0 {
             self.queue(new);
         } else {
-            self.timers.push(Reverse((self.now + back_off, Timer::BackOff(new))));
+            self.wakeups.push(Reverse((self.now + back_off, Wakeup::BackOff(new))));
         }
         true
     }

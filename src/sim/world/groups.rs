@@ -1,6 +1,6 @@
 //! Pods gather in groups, and spare pods replace members.
 
-use super::{World, assess::number};
+use super::{World, assess::pod_index};
 use crate::{
     admission::WorkloadAction,
     model::{GroupId, MemberSlot},
@@ -29,7 +29,7 @@ impl World {
     /// The core is spared the question while the group has too few pods for any answer but no.
     fn form(&mut self, id: &GroupId) {
         let GroupState { waiting, successes, .. } = &self.groups[id];
-        let total = waiting.first().map(|&it| self.prototype(it).group_size as usize);
+        let total = waiting.first().map(|&it| self.manifest(it).group_size as usize);
         if total.is_some_and(|total| waiting.len() + successes >= total) {
             let count = self.submit(&waiting.clone(), Some(id));
             self.groups.entry(id.clone()).and_modify(|group| drop(group.waiting.drain(..count)));
@@ -53,10 +53,10 @@ impl World {
         else {
             return;
         };
-        let positions = self.intake.templates[workload.template].slots.iter().flatten();
+        let positions = self.interner.templates[workload.template].slots.iter().flatten();
         for (slot, &position) in members.slots.iter().flatten().zip(positions) {
             if let MemberSlot::Taken(holder) = slot
-                && let Some(spare) = number(holder).filter(|&it| it != workload.pods[position])
+                && let Some(spare) = pod_index(holder).filter(|&it| it != workload.pods[position])
             {
                 let replaced = std::mem::replace(&mut workload.pods[position], spare);
                 self.pods[replaced].freed = Some(self.now);
@@ -66,7 +66,9 @@ impl World {
         }
         let waiting = &mut self.groups.entry(group).or_default().waiting;
         waiting.retain(|&it| self.pods[it].workload.is_none());
-        self.new_routes(id).into_iter().for_each(|(pod, route)| self.release_pod(pod, route));
+        self.new_placements(id)
+            .into_iter()
+            .for_each(|(pod, placement)| self.release_pod(pod, placement));
     }
 
     /// `pods` are those of the group's Workload, which has finished.
@@ -86,7 +88,7 @@ impl World {
             match &self.groups[&id] {
                 GroupState { waiting, .. } if waiting.is_empty() => {}
                 GroupState { workload: Some(workload), .. } => {
-                    self.note_reasons(self.assess(&self.input_of(*workload)));
+                    self.record_notices(self.assess(&self.input_of(*workload)));
                 }
                 GroupState { waiting, .. } => _ = self.submit(&waiting.clone(), Some(&id)),
             }

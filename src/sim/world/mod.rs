@@ -16,17 +16,17 @@ use std::{
     sync::Arc,
 };
 
-pub use self::arrivals::Stream;
+pub use self::arrivals::PodSource;
 use self::{
     evictions::Inheritance,
     groups::GroupState,
-    queues::{KnownAnswers, SimulatedWorkload},
+    queues::{AssessmentCache, SimulatedWorkload},
 };
 use super::{
     Outcome, Time,
-    input::{Prototype, Settings, Setup},
-    intake::Intake,
-    record::Record,
+    input::{PodManifest, Settings, Setup},
+    interner::Interner,
+    record::PodRecord,
     scheduler::Scheduler,
 };
 use crate::{
@@ -35,7 +35,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
+enum Wakeup {
     /// This pod's back-off ends.
     BackOff(usize),
     /// The placement timeout is due another review.
@@ -45,12 +45,12 @@ enum Timer {
 pub struct World {
     pub now: Time,
     pub seed: u64,
-    pub intake: Intake,
+    pub interner: Interner,
     pub scheduler: Scheduler,
     admitter: Admitter,
-    pub streams: Vec<Stream>,
+    pub sources: Vec<PodSource>,
     /// In order of arrival.
-    pub pods: Vec<Record>,
+    pub pods: Vec<PodRecord>,
     /// Including those that are yet to arrive.
     pub unfinished: usize,
     /// The next arrival of each stream.
@@ -58,7 +58,7 @@ pub struct World {
     /// These two may hold entries that are out of date.
     stops: BinaryHeap<Reverse<(Time, usize)>>,
     deadlines: VecDeque<(Time, usize)>,
-    timers: BinaryHeap<Reverse<(Time, Timer)>>,
+    wakeups: BinaryHeap<Reverse<(Time, Wakeup)>>,
     /// The pods that are past their deadline and still have no node.
     overdue: BTreeSet<usize>,
     next_review: Time,
@@ -69,15 +69,15 @@ pub struct World {
     resubmitted_shapes: HashMap<(Option<usize>, Vec<String>), usize>,
     workloads: HashMap<usize, SimulatedWorkload>,
     workload_count: usize,
-    known: KnownAnswers,
+    cache: AssessmentCache,
     groups: BTreeMap<GroupId, GroupState>,
     /// The pods that may have a node and have none, by priority and then arrival.
     unplaced: PendingQueue<(Reverse<i32>, usize)>,
     /// The class in that line of each.
-    unplaced_as: HashMap<usize, usize>,
+    unplaced_classes: HashMap<usize, usize>,
     has_new_room: bool,
     /// Why the pods of each class in that line get no node.
-    obstacles: HashMap<usize, Arc<Notice>>,
+    unschedulable_notices: HashMap<usize, Arc<Notice>>,
 }
 
 impl World {
@@ -87,14 +87,14 @@ impl World {
             seed,
             scheduler: Scheduler::new(&setup, seed),
             admitter: Admitter::new(&setup.cluster),
-            intake: Intake::new(setup),
-            streams: vec![],
+            interner: Interner::new(setup),
+            sources: vec![],
             pods: vec![],
             unfinished: 0,
             arrivals: BinaryHeap::new(),
             stops: BinaryHeap::new(),
             deadlines: VecDeque::new(),
-            timers: BinaryHeap::new(),
+            wakeups: BinaryHeap::new(),
             overdue: BTreeSet::new(),
             next_review: 0,
             is_review_set: false,
@@ -102,25 +102,25 @@ impl World {
             resubmitted_shapes: HashMap::new(),
             workloads: HashMap::new(),
             workload_count: 0,
-            known: KnownAnswers::default(),
+            cache: AssessmentCache::default(),
             groups: BTreeMap::new(),
             unplaced: PendingQueue::default(),
-            unplaced_as: HashMap::new(),
+            unplaced_classes: HashMap::new(),
             has_new_room: false,
-            obstacles: HashMap::new(),
+            unschedulable_notices: HashMap::new(),
         }
     }
 
-    pub fn prototype(&self, pod: usize) -> &Prototype {
-        &self.streams[self.pods[pod].prototype].prototype
+    pub fn manifest(&self, pod: usize) -> &PodManifest {
+        &self.sources[self.pods[pod].source].manifest
     }
 
     pub fn cluster(&self) -> &Cluster {
-        &self.intake.setup.cluster
+        &self.interner.setup.cluster
     }
 
     fn settings(&self) -> &Settings {
-        &self.intake.setup.settings
+        &self.interner.setup.settings
     }
 
     /// The node that the pod has or had.
@@ -139,7 +139,7 @@ impl World {
     }
 
     fn next_deadline(&mut self) -> Option<(Time, usize)> {
-        while self.deadlines.front().is_some_and(|it| !self.unplaced_as.contains_key(&it.1)) {
+        while self.deadlines.front().is_some_and(|it| !self.unplaced_classes.contains_key(&it.1)) {
             self.deadlines.pop_front();
         }
         self.deadlines.front().copied()
@@ -147,9 +147,9 @@ impl World {
 
     pub fn next_time(&mut self) -> Option<Time> {
         let arrival = self.arrivals.peek().map(|it| it.0);
-        let timer = self.timers.peek().map(|it| it.0.0);
+        let wakeup = self.wakeups.peek().map(|it| it.0.0);
         let others = [arrival, self.next_stop(), self.next_deadline()];
-        others.into_iter().flatten().map(|it| it.0).chain(timer).min()
+        others.into_iter().flatten().map(|it| it.0).chain(wakeup).min()
     }
 
     /// Does all that is due at `time`, which must be that of [`World::next_time`].
@@ -159,20 +159,20 @@ impl World {
             let outcome = self.pods[pod].outcome;
             self.end(pod, if outcome == Outcome::Running { Outcome::Succeeded } else { outcome });
         }
-        self.let_arrive();
-        while let Some(&Reverse((_, timer))) = self.timers.peek().filter(|it| it.0.0 == time) {
-            self.timers.pop();
-            if let Timer::BackOff(pod) = timer {
+        self.create_due_pods();
+        while let Some(&Reverse((_, wakeup))) = self.wakeups.peek().filter(|it| it.0.0 == time) {
+            self.wakeups.pop();
+            if let Wakeup::BackOff(pod) = wakeup {
                 self.queue(pod);
             }
         }
-        self.settle_quota();
+        self.run_admitter();
         self.place();
         self.time_out();
     }
 
     fn end(&mut self, pod: usize, outcome: Outcome) {
-        self.leave_node_or_line(pod);
+        self.leave_node_or_queue(pod);
         let record = &mut self.pods[pod];
         (record.ended, record.stops, record.outcome) = (Some(self.now), None, outcome);
         self.leave_workload(pod);
@@ -183,19 +183,21 @@ impl World {
 
     /// Gives every pod that is waiting its reason.
     pub fn explain_waits(&mut self) {
-        self.obstacles.clear();
+        self.unschedulable_notices.clear();
         self.explain_groups();
         self.explain_queues();
-        let mut unplaced = Vec::from_iter(self.unplaced_as.keys().copied());
+        let mut unplaced = Vec::from_iter(self.unplaced_classes.keys().copied());
         unplaced.sort_unstable();
-        unplaced.into_iter().for_each(|it| self.pods[it].notice = Some(self.obstacle(it)));
+        unplaced
+            .into_iter()
+            .for_each(|it| self.pods[it].notice = Some(self.unschedulable_notice(it)));
     }
 
     /// Whether more is due to happen.
     pub fn is_unfinished(&self) -> bool {
         !self.arrivals.is_empty()
             || self.pods.iter().any(|it| it.stops.is_some())
-            || !self.timers.is_empty()
-            || self.deadlines.iter().any(|it| self.unplaced_as.contains_key(&it.1))
+            || !self.wakeups.is_empty()
+            || self.deadlines.iter().any(|it| self.unplaced_classes.contains_key(&it.1))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use super::{Stream, World};
+use super::{PodSource, World};
 use crate::{
     admission::reason,
     model::Notice,
-    sim::{Outcome, PodInfo, record::Record},
+    sim::{Outcome, PodInfo, record::PodRecord},
 };
 
 fn not_placed(message: String) -> Arc<Notice> {
@@ -14,36 +14,36 @@ fn not_placed(message: String) -> Arc<Notice> {
 }
 
 /// For a pod in the scheduling queue, which always has a placement.
-fn scheduling_input<'a>(record: &Record, streams: &'a [Stream]) -> (usize, PodInfo<'a>) {
-    let info = PodInfo { prototype: &streams[record.prototype].prototype, copy: record.copy };
-    (record.route.unwrap_or_default(), info)
+fn scheduling_input<'a>(record: &PodRecord, sources: &'a [PodSource]) -> (usize, PodInfo<'a>) {
+    let info = PodInfo { manifest: &sources[record.source].manifest, copy: record.copy };
+    (record.placement.unwrap_or_default(), info)
 }
 
 impl World {
-    fn turn(&self, pod: usize) -> (Reverse<i32>, usize) {
-        (Reverse(self.prototype(pod).pod.priority), pod)
+    fn queue_key(&self, pod: usize) -> (Reverse<i32>, usize) {
+        (Reverse(self.manifest(pod).pod.priority), pod)
     }
 
     /// To the scheduler, or straight to the node that it names.
-    pub(super) fn send(&mut self, pod: usize, route: usize) {
-        self.pods[pod].route = Some(route);
-        let named = self.prototype(pod).pod.node.clone().filter(|_| self.pods[pod].retries == 0);
+    pub(super) fn schedule_pod(&mut self, pod: usize, placement: usize) {
+        self.pods[pod].placement = Some(placement);
+        let named = self.manifest(pod).pod.node.clone().filter(|_| self.pods[pod].retries == 0);
         if let Some(node) = named {
-            return self.insist(pod, route, &node);
+            return self.bind_to_named_node(pod, placement, &node);
         }
         // A plugin's filter may tell apart any two pods.
-        let class = if self.scheduler.filters.is_empty() { route } else { usize::MAX - pod };
-        self.unplaced.join(class, self.turn(pod));
-        self.unplaced_as.insert(pod, class);
+        let class = if self.scheduler.filters.is_empty() { placement } else { usize::MAX - pod };
+        self.unplaced.join(class, self.queue_key(pod));
+        self.unplaced_classes.insert(pod, class);
         let timeout = self.pods[pod].workload.and(self.settings().placement_timeout);
         self.deadlines.extend(timeout.map(|it| (self.now + it, pod)));
     }
 
-    fn insist(&mut self, pod: usize, route: usize, node: &str) {
+    fn bind_to_named_node(&mut self, pod: usize, placement: usize, node: &str) {
         let why = |text| Some(not_placed(text));
         match self.scheduler.host_named(node) {
             None => self.pods[pod].notice = why(format!("Its node {node} does not exist")),
-            Some(host) if self.bind(pod, route, host) => {}
+            Some(host) if self.bind(pod, placement, host) => {}
             Some(_) => {
                 self.pods[pod].notice = why(format!("Its node {node} has no room for it"));
                 self.end(pod, Outcome::OverCapacity);
@@ -51,8 +51,8 @@ impl World {
         }
     }
 
-    fn bind(&mut self, pod: usize, route: usize, host: usize) -> bool {
-        let is_bound = self.scheduler.bind(route, host, &self.intake);
+    fn bind(&mut self, pod: usize, placement: usize, host: usize) -> bool {
+        let is_bound = self.scheduler.bind(placement, host, &self.interner);
         if is_bound {
             let record = &mut self.pods[pod];
             (record.node, record.started, record.outcome) =
@@ -69,30 +69,30 @@ impl World {
         }
         self.unplaced.wake_fresh();
         while let Some(((_, pod), class)) = self.unplaced.head() {
-            let (route, info) = scheduling_input(&self.pods[pod], &self.streams);
-            if let Some(host) = self.scheduler.choose(route, &info, &self.intake) {
-                self.leave_node_or_line(pod);
-                self.bind(pod, route, host);
+            let (placement, info) = scheduling_input(&self.pods[pod], &self.sources);
+            if let Some(host) = self.scheduler.choose(placement, &info, &self.interner) {
+                self.leave_node_or_queue(pod);
+                self.bind(pod, placement, host);
             } else {
                 self.unplaced.park(class);
             }
         }
     }
 
-    pub(super) fn leave_node_or_line(&mut self, pod: usize) {
-        if let Some((route, host)) = self.pods[pod].route.zip(self.pods[pod].node) {
-            self.scheduler.vacate(route, host);
+    pub(super) fn leave_node_or_queue(&mut self, pod: usize) {
+        if let Some((placement, host)) = self.pods[pod].placement.zip(self.pods[pod].node) {
+            self.scheduler.vacate(placement, host);
             self.has_new_room = true;
-        } else if let Some(class) = self.unplaced_as.remove(&pod) {
-            self.unplaced.leave(class, self.turn(pod));
+        } else if let Some(class) = self.unplaced_classes.remove(&pod) {
+            self.unplaced.leave(class, self.queue_key(pod));
             self.overdue.remove(&pod);
         }
     }
 
     /// It takes a look at every node, so like pods get the answer of the first.
-    pub(super) fn obstacle(&mut self, pod: usize) -> Arc<Notice> {
-        let (route, info) = scheduling_input(&self.pods[pod], &self.streams);
-        let why = || not_placed(self.scheduler.why_not(route, &info, &self.intake));
-        self.obstacles.entry(self.unplaced_as[&pod]).or_insert_with(why).clone()
+    pub(super) fn unschedulable_notice(&mut self, pod: usize) -> Arc<Notice> {
+        let (placement, info) = scheduling_input(&self.pods[pod], &self.sources);
+        let why = || not_placed(self.scheduler.why_not(placement, &info, &self.interner));
+        self.unschedulable_notices.entry(self.unplaced_classes[&pod]).or_insert_with(why).clone()
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     World,
-    assess::{number, timestamp},
+    assess::{pod_index, timestamp},
 };
 use crate::{
     admission::{PodAction, Submission, WorkloadAction, reason},
@@ -18,7 +18,7 @@ use crate::{
         Workload, eviction,
     },
     quota::{self, AdmitterAction, FlavorAssignment, HeldQuota},
-    sim::{Outcome, intake::WorkloadTemplate},
+    sim::{Outcome, interner::WorkloadTemplate},
 };
 
 /// How often a Workload goes back in line for being preempted in the instant of its admission.
@@ -39,15 +39,15 @@ pub struct SimulatedWorkload {
     requeues: u8,
 }
 
-type Routes = Arc<[usize]>;
+type Placements = Arc<[usize]>;
 
 /// The core's answers, which hold for all identical pods: nothing changes nodes or queues in a run.
 #[derive(Default)]
-pub struct KnownAnswers {
+pub struct AssessmentCache {
     /// By the shapes of the pods and the successes that their group has carried over.
     templates: HashMap<(Vec<usize>, usize), Result<usize, Arc<Notice>>>,
     /// By template and flavors: the admission, and the route of each pod if they are released.
-    releases: HashMap<(usize, FlavorAssignment), (Arc<Admission>, Routes)>,
+    releases: HashMap<(usize, FlavorAssignment), (Arc<Admission>, Placements)>,
 }
 
 impl World {
@@ -55,7 +55,7 @@ impl World {
     pub(super) fn submit(&mut self, pods: &[usize], group: Option<&GroupId>) -> usize {
         let successes = group.map_or(0, |it| self.groups[it].successes);
         let key = (pods.iter().map(|&it| self.shape(it)).collect(), successes);
-        let template = match self.known.templates.get(&key).cloned() {
+        let template = match self.cache.templates.get(&key).cloned() {
             Some(Ok(template)) => template,
             Some(Err(why)) => {
                 self.pods[pods[0]].notice = Some(why);
@@ -65,14 +65,14 @@ impl World {
                 let Some(template) = self.new_template(pods, group) else {
                     // What holds a group back names its pods, so that is not shared.
                     let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
-                    self.known.templates.extend(why.map(|it| (key, Err(it))));
+                    self.cache.templates.extend(why.map(|it| (key, Err(it))));
                     return 0;
                 };
-                self.known.templates.insert(key, Ok(template));
+                self.cache.templates.insert(key, Ok(template));
                 template
             }
         };
-        let count = self.intake.templates[template].slots.iter().map(Vec::len).sum();
+        let count = self.interner.templates[template].slots.iter().map(Vec::len).sum();
         let id = self.create_workload(&pods[..count], group, template);
         self.enqueue(id);
         count
@@ -82,10 +82,10 @@ impl World {
     fn new_template(&mut self, pods: &[usize], group: Option<&GroupId>) -> Option<usize> {
         let mut assessment = self.assess(&self.input_of_pods(pods, group));
         let action = assessment.change.take().map(|it| it.action);
-        self.note_reasons(assessment);
+        self.record_notices(assessment);
         let WorkloadAction::Create(submission, members) = action? else { return None };
         let workload = submission.into_workload(&self.pod_id(pods[0]), members);
-        let (cluster, priority) = (&self.intake.setup.cluster, workload.priority.value);
+        let (cluster, priority) = (&self.interner.setup.cluster, workload.priority.value);
         match quota::cluster_queue_for(cluster, &workload) {
             Ok(queue) => {
                 let request =
@@ -112,13 +112,13 @@ impl World {
     ) -> usize {
         let position = |slot: &MemberSlot| {
             let MemberSlot::Taken(holder) = slot else { return None };
-            pods.binary_search(&number(holder)?).ok()
+            pods.binary_search(&pod_index(holder)?).ok()
         };
         let slots = workload.group.as_ref().map_or(vec![vec![0]], |members| {
             members.slots.iter().map(|set| set.iter().filter_map(position).collect()).collect()
         });
-        self.intake.templates.push(WorkloadTemplate { request, workload, slots });
-        self.intake.templates.len() - 1
+        self.interner.templates.push(WorkloadTemplate { request, workload, slots });
+        self.interner.templates.len() - 1
     }
 
     fn create_workload(
@@ -145,27 +145,30 @@ impl World {
 
     pub(super) fn enqueue(&mut self, id: usize) {
         let SimulatedWorkload { template, created, .. } = self.workloads[&id];
-        if let Some(request) = self.intake.templates[template].request {
+        if let Some(request) = self.interner.templates[template].request {
             self.admitter.enqueue(id, request, created);
         }
     }
 
     /// For pods that a snapshot shows as released. Each gets a pod set, charged to its flavors.
     pub(super) fn adopt(&mut self, pods: Vec<usize>) {
-        let routes: Vec<_> =
-            pods.iter().map(|&it| self.intake.direct_route(self.shape(it))).collect();
+        let placements: Vec<_> =
+            pods.iter().map(|&it| self.interner.unqueued_placement(self.shape(it))).collect();
         let (mut cluster_queue, mut pod_sets, mut assignments) = (String::new(), vec![], vec![]);
-        for (index, route) in routes.iter().map(|&it| &self.intake.routes[it]).enumerate() {
-            let (pod_set, held) = (index.to_string(), route.admission.clone().unwrap_or_default());
-            let single = PodSet::single(route.template.clone());
+        for (index, placement) in
+            placements.iter().map(|&it| &self.interner.placements[it]).enumerate()
+        {
+            let (pod_set, held) =
+                (index.to_string(), placement.admission.clone().unwrap_or_default());
+            let single = PodSet::single(placement.template.clone());
             pod_sets.push(PodSet { name: pod_set.clone(), ..single });
             assignments.push(Assignment { pod_set, count: 1, usage: held.usage, domains: vec![] });
             cluster_queue = cluster_queue.max(held.cluster_queue);
         }
         let admission = Arc::new(Admission::new(cluster_queue, assignments, &[]));
 
-        let (first, now) = (self.prototype(pods[0]), timestamp(self.now));
-        let priorities = pods.iter().map(|&it| self.intake.priority(&self.prototype(it).pod));
+        let (first, now) = (self.manifest(pods[0]), timestamp(self.now));
+        let priorities = pods.iter().map(|&it| self.interner.priority(&self.manifest(it).pod));
         let value = priorities.max().unwrap_or_default();
         let queue = first.pod.queue.clone().unwrap_or_default();
         let submission =
@@ -183,38 +186,40 @@ impl World {
             // A snapshot leaves out the pods that have finished.
             group.successes = total.saturating_sub(pods.len());
         }
-        let holding = HeldQuota {
+        let held_quota = HeldQuota {
             admission: &admission,
             priority: value,
             created: now,
             reserved: now,
             is_evicted: false,
         };
-        self.admitter.hold(id, holding);
+        self.admitter.hold(id, held_quota);
         self.workloads.entry(id).and_modify(|it| it.admission = Some(admission));
-        pods.into_iter().zip(routes).for_each(|(pod, route)| self.release_pod(pod, route));
+        pods.into_iter()
+            .zip(placements)
+            .for_each(|(pod, placement)| self.release_pod(pod, placement));
         if is_drained {
             self.evict(id, eviction::CLUSTER_QUEUE_STOPPED, None);
         }
     }
 
-    pub(super) fn settle_quota(&mut self) {
+    pub(super) fn run_admitter(&mut self) {
         loop {
-            let rulings = self.admitter.schedule(timestamp(self.now));
-            if rulings.is_empty() {
+            let actions = self.admitter.schedule(timestamp(self.now));
+            if actions.is_empty() {
                 return;
             }
             let victim = |action: &AdmitterAction| match action {
                 AdmitterAction::Preempt { victim, .. } => Some(*victim),
                 AdmitterAction::Admit(..) => None,
             };
-            let mut victims: HashSet<_> = rulings.iter().filter_map(victim).collect();
-            for ruling in rulings {
-                match ruling {
+            let mut victims: HashSet<_> = actions.iter().filter_map(victim).collect();
+            for action in actions {
+                match action {
                     AdmitterAction::Admit(id, _) if victims.contains(&id) && self.requeue(id) => {
                         _ = victims.remove(&id)
                     }
-                    AdmitterAction::Admit(id, grant) => self.release(id, grant),
+                    AdmitterAction::Admit(id, flavors) => self.release(id, flavors),
                     AdmitterAction::Preempt { victim, by, .. } if victims.contains(&victim) => {
                         let preemptor = self.workloads.get(&by).map(|it| it.pods[0]);
                         self.evict(victim, eviction::PREEMPTED, preemptor);
@@ -238,43 +243,46 @@ impl World {
         true
     }
 
-    fn release(&mut self, id: usize, grant: FlavorAssignment) {
+    fn release(&mut self, id: usize, flavors: FlavorAssignment) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
-        let (key, pods) = ((workload.template, grant), workload.pods.clone());
-        let routes = if let Some((admission, routes)) = self.known.releases.get(&key) {
+        let (key, pods) = ((workload.template, flavors), workload.pods.clone());
+        let placements = if let Some((admission, placements)) = self.cache.releases.get(&key) {
             workload.admission = Some(admission.clone());
-            routes.clone()
+            placements.clone()
         } else {
             let admission = Arc::new(self.admitter.admission(&key.1));
             workload.admission = Some(admission.clone());
-            let routes: Arc<[_]> = self.new_routes(id).into_iter().map(|it| it.1).collect();
-            self.known.releases.insert(key, (admission, routes.clone()));
-            routes
+            let placements: Arc<[_]> = self.new_placements(id).into_iter().map(|it| it.1).collect();
+            self.cache.releases.insert(key, (admission, placements.clone()));
+            placements
         };
-        if routes.is_empty() {
+        if placements.is_empty() {
             let why = "The assigned flavors cannot run the pod";
             self.set_notice(&pods, Notice::new(reason::NO_MATCHING_FLAVOR, why));
         }
-        pods.into_iter().zip(routes.iter()).for_each(|(pod, &route)| self.release_pod(pod, route));
+        pods.into_iter()
+            .zip(placements.iter())
+            .for_each(|(pod, &placement)| self.release_pod(pod, placement));
     }
 
     /// The pods of a Workload that the core would release now, in order, each with its route.
-    pub(super) fn new_routes(&mut self, id: usize) -> Vec<(usize, usize)> {
-        let mut routes = Vec::new();
+    pub(super) fn new_placements(&mut self, id: usize) -> Vec<(usize, usize)> {
+        let mut placements = Vec::new();
         for own in self.assess(&self.input_of(id)).pods {
             if let (Some(pod), Some(PodAction::Release(share, release))) =
-                (number(&own.pod.id), own.action)
+                (pod_index(&own.pod.id), own.action)
             {
-                routes.push((pod, self.intake.add_route(self.shape(pod), &share, release)));
+                placements
+                    .push((pod, self.interner.add_placement(self.shape(pod), &share, release)));
             }
         }
-        routes.sort_unstable();
-        routes
+        placements.sort_unstable();
+        placements
     }
 
-    pub(super) fn release_pod(&mut self, pod: usize, route: usize) {
+    pub(super) fn release_pod(&mut self, pod: usize, placement: usize) {
         self.pods[pod].admitted = Some(self.now);
-        self.send(pod, route);
+        self.schedule_pod(pod, placement);
     }
 
     pub(super) fn free_quota(&mut self, id: usize) {
@@ -295,7 +303,8 @@ impl World {
         workload.live -= 1;
         if workload.live > 0 {
             let record = &mut self.pods[pod];
-            let held = record.route.and_then(|it| self.intake.routes[it].admission.as_ref());
+            let held =
+                record.placement.and_then(|it| self.interner.placements[it].admission.as_ref());
             if let (Some(held), Outcome::Succeeded) = (held, outcome) {
                 self.admitter.reclaim(id, &held.usage);
                 record.freed = Some(self.now);

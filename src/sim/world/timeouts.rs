@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Timer, World,
-    assess::{number, timestamp},
+    Wakeup, World,
+    assess::{pod_index, timestamp},
 };
 use crate::{
     admission::{
@@ -22,7 +22,7 @@ use crate::{
 /// The controller, too, lets a choice stand for about this long before it acts.
 const REVIEW_PERIOD: Time = 12_000;
 
-fn claimant(input: &ReconcileInput) -> WorkloadPods<'_> {
+fn workload_pods(input: &ReconcileInput) -> WorkloadPods<'_> {
     let workload = &input.workloads[0];
     let members = input.members.iter().filter(|it| workload.pod_set_of(&it.pod.id).is_some());
     let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
@@ -43,13 +43,13 @@ impl World {
         }
         if !is_due {
             if !std::mem::replace(&mut self.is_review_set, true) {
-                self.timers.push(Reverse((self.next_review, Timer::Review)));
+                self.wakeups.push(Reverse((self.next_review, Wakeup::Review)));
             }
             return;
         }
         (self.next_review, self.is_review_set) = (self.now + REVIEW_PERIOD, false);
-        while self.review().is_some_and(|it| self.clear(it)) {
-            self.settle_quota();
+        while self.review().is_some_and(|it| self.carry_out(it)) {
+            self.run_admitter();
             self.place();
         }
     }
@@ -67,7 +67,7 @@ impl World {
             *first = (workload.created, id).min(*first);
         }
         let may_move = self.cluster().flavors.len() > 1
-            && self.overdue.iter().any(|&it| self.prototype(it).pod.would_return());
+            && self.overdue.iter().any(|&it| self.manifest(it).pod.would_return());
         let has_spares = |id: &&usize| {
             self.workloads[id].group.iter().any(|it| !self.groups[it].waiting.is_empty())
         };
@@ -79,51 +79,55 @@ impl World {
         let overdue = Vec::from_iter(overdue.into_iter().map(|&id| self.input_of(id)));
         let waiting = Vec::from_iter(firsts.into_values().map(|(_, id)| self.input_of(id)));
         for (host, takes) in self.scheduler.loads() {
-            let resident = BoundPod { node: host.into(), takes, ..BoundPod::default() };
-            self.intake.setup.cluster.occupancy.set_bound_pod(host, Some(resident));
+            let bound = BoundPod { node: host.into(), takes, ..BoundPod::default() };
+            self.interner.setup.cluster.occupancy.set_bound_pod(host, Some(bound));
         }
         let [overdue, waiting] =
-            [&overdue, &waiting].map(|it| Vec::from_iter(it.iter().map(claimant)));
-        let (snapshot, held, now) = (self.intake.snapshot(), self.holdings(), timestamp(self.now));
-        let is_overdue = |pod: &Pod| number(&pod.id).is_some_and(|it| self.overdue.contains(&it));
+            [&overdue, &waiting].map(|it| Vec::from_iter(it.iter().map(workload_pods)));
+        let (snapshot, held, now) =
+            (self.interner.snapshot(), self.admitted_workloads(), timestamp(self.now));
+        let is_overdue =
+            |pod: &Pod| pod_index(&pod.id).is_some_and(|it| self.overdue.contains(&it));
         let found = timeout_decisions(snapshot, &overdue, &waiting, held.iter(), empty());
         let replace = |input| replacement(snapshot, input, is_overdue, empty(), now);
         found.into_iter().next().or_else(|| with_spares.iter().find_map(replace))
     }
 
     /// One Workload for all the pods of each route.
-    fn holdings(&self) -> Vec<Workload> {
+    fn admitted_workloads(&self) -> Vec<Workload> {
         let mut counts = HashMap::<usize, i32>::new();
         for record in self.workloads.values().flat_map(|it| &it.pods).map(|&it| &self.pods[it]) {
-            if let (Some(route), None) = (record.route, record.freed) {
-                *counts.entry(route).or_default() += 1;
+            if let (Some(placement), None) = (record.placement, record.freed) {
+                *counts.entry(placement).or_default() += 1;
             }
         }
-        let holding = |(route, count): (usize, i32)| {
-            let mut admission = self.intake.routes[route].admission.clone();
+        let held_quota = |(placement, count): (usize, i32)| {
+            let mut admission = self.interner.placements[placement].admission.clone();
             let amounts = admission.iter_mut().flat_map(|it| it.usage.values_mut());
             amounts.flat_map(|it| it.values_mut()).for_each(|it| *it = it.times(count));
             Workload { admission, ..Workload::default() }
         };
-        counts.into_iter().map(holding).collect()
+        counts.into_iter().map(held_quota).collect()
     }
 
     /// Returns whether any pod was deleted.
-    fn clear(&mut self, TimeoutDecision { beneficiary, victims, ahead }: TimeoutDecision) -> bool {
+    fn carry_out(
+        &mut self,
+        TimeoutDecision { beneficiary, victims, ahead }: TimeoutDecision,
+    ) -> bool {
         let numbers =
             |uids: Vec<String>| uids.into_iter().filter_map(|it| it.parse::<usize>().ok());
         let templates = Vec::from_iter(numbers(ahead).map(|id| self.workloads[&id].template));
-        let stepping_aside =
-            self.workloads.iter().filter(|(_, it)| templates.contains(&it.template));
-        let mut stepping_aside = Vec::from_iter(stepping_aside.map(|(&id, _)| id));
-        stepping_aside.sort_unstable();
-        stepping_aside.retain(|&id| self.admitter.dequeue(id));
+        let dequeued = self.workloads.iter().filter(|(_, it)| templates.contains(&it.template));
+        let mut dequeued = Vec::from_iter(dequeued.map(|(&id, _)| id));
+        dequeued.sort_unstable();
+        dequeued.retain(|&id| self.admitter.dequeue(id));
         let mut has_deleted = false;
         for id in numbers(victims) {
             has_deleted |= self.delete_pods(id, Some(Timeout::Delete(beneficiary.clone())), None);
         }
-        self.settle_quota();
-        stepping_aside.into_iter().for_each(|id| self.enqueue(id));
+        self.run_admitter();
+        dequeued.into_iter().for_each(|id| self.enqueue(id));
         has_deleted
     }
 }

@@ -17,7 +17,7 @@ pub fn duration(text: &str) -> Result<Time, String> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Spread {
+pub enum Distribution {
     /// `30s`
     Fixed(Time),
     /// `10s..1m`
@@ -26,7 +26,7 @@ pub enum Spread {
     Exponential(Time),
 }
 
-impl FromStr for Spread {
+impl FromStr for Distribution {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -43,12 +43,12 @@ impl FromStr for Spread {
     }
 }
 
-impl Spread {
-    pub fn draw(self, dice: &mut fastrand::Rng) -> Time {
+impl Distribution {
+    pub fn draw(self, rng: &mut fastrand::Rng) -> Time {
         match self {
             Self::Fixed(time) => time,
-            Self::Uniform(least, most) => dice.u64(least..=most),
-            Self::Exponential(mean) => (-(1.0 - dice.f64()).ln() * mean as f64).round() as Time,
+            Self::Uniform(least, most) => rng.u64(least..=most),
+            Self::Exponential(mean) => (-(1.0 - rng.f64()).ln() * mean as f64).round() as Time,
         }
     }
 
@@ -67,16 +67,20 @@ mod tests {
     #[test]
     fn draws_have_the_stated_mean() {
         for (text, mean) in [("1m30s", 90_000), (" 1s .. 3s", 2000), ("~1.5s", 1500), ("0", 0)] {
-            let (spread, mut dice) = (text.parse::<Spread>().unwrap(), fastrand::Rng::with_seed(1));
-            let found = (0..10_000).map(|_| spread.draw(&mut dice)).sum::<Time>() / 10_000;
-            assert!(spread.mean() == mean && found.abs_diff(mean) <= mean / 30, "{text}: {found}");
+            let (distribution, mut rng) =
+                (text.parse::<Distribution>().unwrap(), fastrand::Rng::with_seed(1));
+            let found = (0..10_000).map(|_| distribution.draw(&mut rng)).sum::<Time>() / 10_000;
+            assert!(
+                distribution.mean() == mean && found.abs_diff(mean) <= mean / 30,
+                "{text}: {found}"
+            );
         }
     }
 
     #[test]
     fn anything_else_is_refused() {
         for text in ["", "30", "-1s", "3s..1s", "~", "2d", "1000000h"] {
-            assert!(text.parse::<Spread>().is_err(), "{text}");
+            assert!(text.parse::<Distribution>().is_err(), "{text}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde_json::json;
 
-use super::input::{Prototype, Setup};
+use super::input::{PodManifest, Setup};
 use crate::{
     admission::Release,
     compat::{Image, pod_images::by_specs_alone},
@@ -13,15 +13,15 @@ use crate::{
 };
 
 /// All that admission and placement can tell about a pod.
-pub struct Shape {
+pub struct PodShape {
     pub pod: Arc<Pod>,
     pub images: Vec<Image>,
     /// The first that has this shape.
-    pub prototype: Arc<Prototype>,
+    pub manifest: Arc<PodManifest>,
 }
 
 /// A pod that may go to a node.
-pub struct Route {
+pub struct PodPlacement {
     pub shape: usize,
     pub template: Template,
     /// Set if it holds quota.
@@ -41,19 +41,19 @@ pub struct WorkloadTemplate {
 }
 
 #[derive(Default)]
-pub struct Intake {
+pub struct Interner {
     pub setup: Setup,
     memo: Memo,
-    pub shapes: Vec<Shape>,
-    pub routes: Vec<Route>,
+    pub shapes: Vec<PodShape>,
+    pub placements: Vec<PodPlacement>,
     pub templates: Vec<WorkloadTemplate>,
     /// About the first queued pod that nothing would hold back in a real cluster.
     pub note: Option<String>,
     shape_numbers: HashMap<String, usize>,
-    direct_routes: HashMap<usize, usize>,
+    unqueued_placements: HashMap<usize, usize>,
 }
 
-impl Intake {
+impl Interner {
     pub fn new(setup: Setup) -> Self {
         Self { setup, ..Self::default() }
     }
@@ -63,7 +63,7 @@ impl Intake {
         ClusterSnapshot { cluster, features, policy: &settings.policy, memo: &self.memo }
     }
 
-    pub fn shape_of(&mut self, pod: &Pod, prototype: &Arc<Prototype>) -> usize {
+    pub fn shape_of(&mut self, pod: &Pod, manifest: &Arc<PodManifest>) -> usize {
         let setup = &self.setup;
         let mut images = by_specs_alone(pod, &setup.settings.unchecked_images, &setup.specs);
         images.retain(Image::is_known_to_restrict);
@@ -71,7 +71,7 @@ impl Intake {
         let names = Vec::from_iter(images.iter().map(|it| &it.name));
         let key = json!([
             (&pod.id.namespace, &pod.queue, &pod.workload_priority_class, pod.priority, group),
-            (&pod.template, &pod.topology, &prototype.ports, names, &pod.resubmission.unplaced_in),
+            (&pod.template, &pod.topology, &manifest.ports, names, &pod.resubmission.unplaced_in),
             (&pod.scheduler, &pod.scheduling_gates, &pod.released_towards, pod.node.is_some()),
         ]);
         let is_exposed = pod.queue.is_some()
@@ -88,35 +88,35 @@ impl Intake {
         }
         *self.shape_numbers.entry(key.to_string()).or_insert_with(|| {
             let pod = Arc::new(Pod { node: None, released_towards: vec![], ..Pod::clone(pod) });
-            self.shapes.push(Shape { pod, images, prototype: prototype.clone() });
+            self.shapes.push(PodShape { pod, images, manifest: manifest.clone() });
             self.shapes.len() - 1
         })
     }
 
     /// `share` is the pod's own Workload, or its share of its group's.
-    pub fn add_route(&mut self, shape: usize, share: &Workload, release: Release) -> usize {
-        self.routes.push(Route {
+    pub fn add_placement(&mut self, shape: usize, share: &Workload, release: Release) -> usize {
+        self.placements.push(PodPlacement {
             shape,
             template: release.applied_to(&self.shapes[shape].pod.template),
             admission: share.admission.clone(),
             flavors: release.flavors,
             added_placement: release.ungating.map(|it| it.added),
         });
-        self.routes.len() - 1
+        self.placements.len() - 1
     }
 
     /// For a pod that does not queue. One from a snapshot is charged to the flavors that it has.
-    pub fn direct_route(&mut self, shape: usize) -> usize {
-        let pod = &self.shapes[shape].prototype.pod;
-        *self.direct_routes.entry(shape).or_insert_with(|| {
-            self.routes.push(Route {
+    pub fn unqueued_placement(&mut self, shape: usize) -> usize {
+        let pod = &self.shapes[shape].manifest.pod;
+        *self.unqueued_placements.entry(shape).or_insert_with(|| {
+            self.placements.push(PodPlacement {
                 shape,
                 template: pod.template.clone(),
                 admission: existing_admission(pod, &self.setup.cluster),
                 flavors: pod.released_towards.clone(),
                 added_placement: pod.added_placement.clone(),
             });
-            self.routes.len() - 1
+            self.placements.len() - 1
         })
     }
 
