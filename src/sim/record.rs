@@ -56,6 +56,9 @@ pub struct PodRecord {
 }
 
 impl PodRecord {
+    pub fn has_failed(&self) -> bool {
+        self.ended.is_some() && self.outcome != Outcome::Succeeded
+    }
     /// How long it has been on a node, if it got one.
     pub fn time_on_node(&self, now: Time) -> Option<Time> {
         Some(self.ended.unwrap_or(now) - self.started?)

@@ -30,8 +30,8 @@ impl Curve {
 
     pub fn values(&self) -> impl ExactSizeIterator<Item = f64> {
         let mut level = 0.0;
-        self.steps[..PERIODS].iter().map(move |it| {
-            level += it;
+        self.steps[..PERIODS].iter().map(move |step| {
+            level += step;
             level.max(0.0)
         })
     }

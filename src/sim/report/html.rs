@@ -3,7 +3,7 @@
 use super::{
     Report, Seconds,
     curve::Curve,
-    summary::Summary,
+    summary::{QueueStats, QuotaUsage, Summary},
     tables::{self, ReportTable, amount, queue_name, span},
 };
 use crate::sim::{Outcome, Time};
@@ -42,8 +42,8 @@ pub fn page(runs: &[Report<'_>]) -> String {
             "The dashed line is the nominal quota. Anything above it is borrowed.",
             &|it| charts(it, runs, quota_series),
         ),
-        section("Queue depth", "Pods that have been created and have no node.", &|it| {
-            charts(it, runs, depth_series)
+        section("Queue depth", "Pods that have been created and have no node.", &|run| {
+            charts(run, runs, depth_series)
         }),
         section(
             "Waits",
@@ -89,12 +89,11 @@ struct Series<'a> {
 }
 
 fn quota_series(summary: &Summary) -> Vec<Series<'_>> {
-    let series = summary.quota.iter().map(|it| Series {
-        title: format!("{}: {} in {}", it.queue, it.resource, it.flavor),
-        curve: &it.curve,
-        quota: Some(it.quota.approximately()),
-        resource: &it.resource,
-    });
+    let series =
+        summary.quota.iter().map(|QuotaUsage { queue, flavor, resource, quota, curve, .. }| {
+            let title = format!("{queue}: {resource} in {flavor}");
+            Series { title, curve, quota: Some(quota.approximately()), resource }
+        });
     series.collect()
 }
 
@@ -147,10 +146,10 @@ fn chart(series: &Series<'_>, most: f64, end: Seconds) -> String {
         let (x, y) = (left - 5.0, y(value) + 4.0);
         format!("<text class=end x={x} y={y:.1}>{}</text>", amount(resource, value))
     };
-    let limit = quota.map(|it| {
-        let own_label =
-            if (top + ROW..bottom - ROW).contains(&y(it)) { label(it) } else { String::new() };
-        format!("<path class=quota d=\"M{left} {:.1}H{right}\"/>{own_label}", y(it))
+    let limit = quota.map(|quota| {
+        let has_room = (top + ROW..bottom - ROW).contains(&y(quota));
+        let own_label = if has_room { label(quota) } else { String::new() };
+        format!("<path class=quota d=\"M{left} {:.1}H{right}\"/>{own_label}", y(quota))
     });
     let (title, class) = (escaped(title), if quota.is_some() { "run" } else { "wait" });
     format!(
@@ -189,9 +188,8 @@ fn bars(name: &str, rows: Vec<(String, String, Vec<Bar>)>, end: Time, width: f64
 }
 
 fn waits(run: &Report<'_>, runs: &[Report<'_>], width: f64) -> String {
-    let rows = run.summary.queues.iter().filter_map(|it| {
-        let (wait, name) =
-            (it.stats.wait?, format!("{} at {}", queue_name(it.queue.as_ref()), it.priority));
+    let rows = run.summary.queues.iter().filter_map(|QueueStats { queue, priority, stats }| {
+        let (wait, name) = (stats.wait?, format!("{} at {priority}", queue_name(queue.as_ref())));
         let marks = [wait.p50, wait.p90, wait.p99, wait.max];
         let tip = format!("{name}: {}", marks.map(span).join(", "));
         Some((name, tip, marks.map(|it| ("class=run opacity=.35", 0, it.0)).into()))

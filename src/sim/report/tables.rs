@@ -4,7 +4,7 @@ use std::iter::{once, zip};
 
 use super::{
     Seconds,
-    summary::{NodeUsage, PodStats, QueueStats, QuotaUsage, Summary},
+    summary::{NodeUsage, PodStats, QueueStats, QuotaUsage, Stuck, Summary},
 };
 
 const NOTHING: &str = "-";
@@ -65,10 +65,11 @@ pub fn headline(summary: &Summary) -> String {
 
 /// A sentence for each reason why pods have not run.
 pub fn reasons(summary: &Summary) -> Vec<String> {
-    let shown = summary.stuck.iter().take(MOST_REASONS).map(|it| {
-        let others = if it.pods > 1 { format!(" and {} more", it.pods - 1) } else { String::new() };
-        format!("{}{others}: {}: {}", it.first, it.reason, it.message)
-    });
+    let shown =
+        summary.stuck.iter().take(MOST_REASONS).map(|Stuck { pods, first, reason, message }| {
+            let others = if *pods > 1 { format!(" and {} more", pods - 1) } else { String::new() };
+            format!("{first}{others}: {reason}: {message}")
+        });
     let rest: usize = summary.stuck.iter().skip(MOST_REASONS).map(|it| it.pods).sum();
     let rest = (rest > 0).then(|| format!("{rest} more, for other reasons, which -o json gives"));
     shown.chain(rest).collect()

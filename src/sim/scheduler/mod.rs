@@ -110,8 +110,8 @@ impl Scheduler {
         let PodPlacement { template, shape, .. } = &interner.placements[placement];
         let shape = &interner.shapes[*shape];
         let filter_key = (PodConstraints::of(template), shape.images.clone());
-        let filter =
-            |key: &_| Arc::new(FeasibleNodes::new(key, &self.hosts, &interner.setup.features));
+        let features = &interner.setup.features;
+        let filter = |key: &_| Arc::new(FeasibleNodes::new(key, &self.hosts, features));
         let feasible =
             self.feasible_by_key.entry(filter_key.clone()).or_insert_with_key(filter).clone();
         let key = (filter_key, footprint(template), shape.manifest.ports.clone());
@@ -153,7 +153,7 @@ impl Scheduler {
     pub fn choose(
         &mut self,
         placement: usize,
-        pod: &PodInfo<'_>,
+        pod: &PodInfo,
         interner: &Interner,
     ) -> Option<usize> {
         if gate(placement, interner).is_some() {
@@ -182,9 +182,8 @@ impl Scheduler {
     /// False if the node has no room.
     pub fn bind(&mut self, placement: usize, host: usize, interner: &Interner) -> bool {
         self.add_new_placements(interner);
-        let requests =
-            self.placements[placement].0.as_ref().filter(|it| self.hosts[host].has_room(it));
-        let is_bound = requests.map(|it| self.hosts[host].add(it)).is_some();
+        let (requests, state) = (self.placements[placement].0.as_ref(), &mut self.hosts[host]);
+        let is_bound = requests.filter(|it| state.has_room(it)).map(|it| state.add(it)).is_some();
         self.changed(host);
         is_bound
     }
@@ -208,14 +207,11 @@ impl Scheduler {
             return format!("Nothing removes its scheduling gate {gate}");
         }
         self.add_new_placements(interner);
-        let (requests, placement) =
-            (&self.placements[placement].0, &interner.placements[placement]);
-        let (constraints, amounts) =
-            (PodConstraints::of(&placement.template), footprint(&placement.template));
-        let images = ImageFilter::incompatible(
-            &interner.shapes[placement.shape].images,
-            &interner.setup.features,
-        );
+        let requests = &self.placements[placement].0;
+        let PodPlacement { template, shape, .. } = &interner.placements[placement];
+        let (constraints, amounts) = (PodConstraints::of(template), footprint(template));
+        let images = &interner.shapes[*shape].images;
+        let images = ImageFilter::incompatible(images, &interner.setup.features);
         let filter =
             NodeFilter::new(&constraints).with_requests(&amounts, None).with_images(Some(&images));
         let mut results = FilterResults::default();

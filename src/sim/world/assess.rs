@@ -1,12 +1,12 @@
 //! Shows simulated pods and Workloads to the controller's core, as the objects that it knows.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::World;
 use crate::{
-    admission::{Assessment, EvictionSettings, Member, ReconcileInput, assess},
+    admission::{Assessment, EvictionSettings, Member, PodAction, ReconcileInput, assess},
     model::{
         ADMISSION_GATE, Admission, Condition, GroupId, GroupMembers, MemberSlot, Phase, Pod, PodId,
         Workload, condition,
@@ -21,6 +21,12 @@ pub fn timestamp(time: Time) -> Timestamp {
 /// The number of a pod that [`World::member`] has shown to the core.
 pub fn pod_index(pod: &PodId) -> Option<usize> {
     pod.uid.parse().ok()
+}
+
+/// The pods that the core has an action for, in order of arrival.
+pub fn pod_actions(assessment: Assessment) -> BTreeMap<usize, (Arc<Pod>, PodAction)> {
+    let pods = assessment.pods.into_iter();
+    pods.filter_map(|it| Some((pod_index(&it.pod.id)?, (it.pod, it.action?)))).collect()
 }
 
 impl World {
@@ -47,11 +53,11 @@ impl World {
     /// For a Workload, its live pods, and the spare pods of its group.
     pub(super) fn input_of(&self, id: usize) -> ReconcileInput {
         let own = &self.workloads[&id];
-        let spares = own.group.iter().flat_map(|it| self.groups.get(it)).flat_map(|it| &it.waiting);
+
         let live = own.pods.iter().filter(|&&it| self.pods[it].ended.is_none());
         ReconcileInput {
             group: own.group.clone(),
-            members: self.members(live.chain(spares).copied(), own.group.as_ref()),
+            members: self.members(live.chain(self.spares(id)).copied(), own.group.as_ref()),
             workloads: vec![Arc::new(self.workload(id))],
             ..ReconcileInput::default()
         }
@@ -69,9 +75,9 @@ impl World {
     }
 
     fn member(&self, pod: usize, group: Option<&GroupId>, order: i64) -> Member {
-        let (record, manifest, shape_index) =
-            (&self.pods[pod], self.manifest(pod), self.shape(pod));
-        let (shape, inherited) = (&self.interner.shapes[shape_index], self.resubmitted.get(&pod));
+        let (record, manifest) = (&self.pods[pod], self.manifest(pod));
+        let (shape_index, inherited) = (self.shape(pod), self.resubmitted.get(&pod));
+        let shape = &self.interner.shapes[shape_index];
         let is_constrained = !manifest.ports.is_empty() || !self.scheduler.filters.is_empty();
         let mut new = Pod {
             id: self.pod_id(pod),
@@ -142,11 +148,9 @@ impl World {
     /// Gives each pod that waits the core's reason.
     pub(super) fn record_notices(&mut self, assessment: Assessment) {
         for own in assessment.pods {
-            let Some(record) = pod_index(&own.pod.id).map(|it| &mut self.pods[it]) else {
-                continue;
-            };
-            if record.workload.is_none() {
-                record.notice = own.notice.map(Arc::new);
+            if let Some(pod) = pod_index(&own.pod.id).filter(|&it| self.pods[it].workload.is_none())
+            {
+                self.pods[pod].notice = own.notice.map(Arc::new);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::{Wakeup, World, assess::pod_index};
+use super::{Wakeup, World, assess::pod_actions};
 use crate::{
     admission::{FreeQuota, PodAction, Resubmission, Timeout, WorkloadAction, reason},
     model::Pod,
@@ -45,23 +45,17 @@ impl World {
         input.timeout = timeout;
         // With its images, a pod of a snapshot could be offered more nodes, which is not simulated.
         input.members.iter_mut().for_each(|it| it.images = None);
-        let mut assessment = self.assess(&input);
-        if assessment.change.is_some_and(|it| it.action == WorkloadAction::Requeue)
-            && !self.requeue(id)
-        {
+        let assessment = self.assess(&input);
+        let change = assessment.change.as_ref();
+        if change.is_some_and(|it| it.action == WorkloadAction::Requeue) && !self.requeue(id) {
             self.free_quota(id);
         }
-        assessment.pods.sort_by_key(|it| pod_index(&it.pod.id));
         let mut has_deleted = false;
-        for own in assessment.pods {
-            let (Some(pod), Some(PodAction::Evict(eviction))) =
-                (pod_index(&own.pod.id), own.action)
-            else {
-                continue;
-            };
+        for (pod, (released, action)) in pod_actions(assessment) {
+            let PodAction::Evict(eviction) = action else { continue };
             has_deleted = true;
             match eviction.resubmission.filter(|_| self.pods[pod].retries < MOST_RETRIES) {
-                Some(resubmission) => self.save_copy(pod, &own.pod, &resubmission),
+                Some(resubmission) => self.save_copy(pod, &released, &resubmission),
                 None => drop(self.resubmitted.remove(&pod)),
             }
             match eviction.notice.reason.as_str() {

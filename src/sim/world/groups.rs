@@ -36,23 +36,22 @@ impl World {
         }
     }
 
+    /// The pods of a Workload's group that have no slot in it.
+    pub(super) fn spares(&self, id: usize) -> &[usize] {
+        let group = self.workloads[&id].group.as_ref().and_then(|it| self.groups.get(it));
+        group.map_or(&[], |it| &it.waiting)
+    }
+
     pub(super) fn fill_vacant_slots(&mut self, id: usize) {
-        let Some(workload) = self.workloads.get(&id).filter(|it| it.eviction.is_none()) else {
-            return;
-        };
-        let Some(group) = workload.group.clone() else { return };
-        let has_failed = |&pod: &usize| {
-            self.pods[pod].ended.is_some() && self.pods[pod].outcome != Outcome::Succeeded
-        };
-        if self.groups[&group].waiting.is_empty() || !workload.pods.iter().any(has_failed) {
+        let Some(workload) = self.workloads.get(&id) else { return };
+        let (Some(group), None) = (workload.group.clone(), workload.eviction) else { return };
+        let has_failed = |&pod: &usize| self.pods[pod].has_failed();
+        if self.spares(id).is_empty() || !workload.pods.iter().any(has_failed) {
             return;
         }
         let action = self.assess(&self.input_of(id)).change.map(|it| it.action);
-        let (Some(WorkloadAction::SetMembers(members, _)), Some(workload)) =
-            (action, self.workloads.get_mut(&id))
-        else {
-            return;
-        };
+        let Some(WorkloadAction::SetMembers(members, _)) = action else { return };
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
         let positions = self.interner.templates[workload.template].slots.iter().flatten();
         for (slot, &position) in members.slots.iter().flatten().zip(positions) {
             if let MemberSlot::Taken(holder) = slot
@@ -66,9 +65,8 @@ impl World {
         }
         let waiting = &mut self.groups.entry(group).or_default().waiting;
         waiting.retain(|&it| self.pods[it].workload.is_none());
-        self.new_placements(id)
-            .into_iter()
-            .for_each(|(pod, placement)| self.release_pod(pod, placement));
+        let spares = self.new_placements(id);
+        self.release_pods(spares);
     }
 
     /// `pods` are those of the group's Workload, which has finished.

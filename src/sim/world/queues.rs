@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     World,
-    assess::{pod_index, timestamp},
+    assess::{pod_actions, pod_index, timestamp},
 };
 use crate::{
     admission::{PodAction, Submission, WorkloadAction, reason},
@@ -18,7 +18,10 @@ use crate::{
         Workload, eviction,
     },
     quota::{self, AdmitterAction, FlavorAssignment, HeldQuota},
-    sim::{Outcome, interner::WorkloadTemplate},
+    sim::{
+        Outcome,
+        interner::{PodPlacement, WorkloadTemplate},
+    },
 };
 
 /// How often a Workload goes back in line for being preempted in the instant of its admission.
@@ -152,16 +155,14 @@ impl World {
 
     /// For pods that a snapshot shows as released. Each gets a pod set, charged to its flavors.
     pub(super) fn adopt(&mut self, pods: Vec<usize>) {
-        let placements: Vec<_> =
-            pods.iter().map(|&it| self.interner.unqueued_placement(self.shape(it))).collect();
         let (mut cluster_queue, mut pod_sets, mut assignments) = (String::new(), vec![], vec![]);
-        for (index, placement) in
-            placements.iter().map(|&it| &self.interner.placements[it]).enumerate()
-        {
-            let (pod_set, held) =
-                (index.to_string(), placement.admission.clone().unwrap_or_default());
-            let single = PodSet::single(placement.template.clone());
-            pod_sets.push(PodSet { name: pod_set.clone(), ..single });
+        let mut releases = Vec::new();
+        for (position, &pod) in pods.iter().enumerate() {
+            let index = self.interner.unqueued_placement(self.shape(pod));
+            releases.push((pod, index));
+            let PodPlacement { template, admission, .. } = &self.interner.placements[index];
+            let (pod_set, held) = (position.to_string(), admission.clone().unwrap_or_default());
+            pod_sets.push(PodSet { name: pod_set.clone(), ..PodSet::single(template.clone()) });
             assignments.push(Assignment { pod_set, count: 1, usage: held.usage, domains: vec![] });
             cluster_queue = cluster_queue.max(held.cluster_queue);
         }
@@ -195,9 +196,7 @@ impl World {
         };
         self.admitter.hold(id, held_quota);
         self.workloads.entry(id).and_modify(|it| it.admission = Some(admission));
-        pods.into_iter()
-            .zip(placements)
-            .for_each(|(pod, placement)| self.release_pod(pod, placement));
+        self.release_pods(releases);
         if is_drained {
             self.evict(id, eviction::CLUSTER_QUEUE_STOPPED, None);
         }
@@ -260,29 +259,24 @@ impl World {
             let why = "The assigned flavors cannot run the pod";
             self.set_notice(&pods, Notice::new(reason::NO_MATCHING_FLAVOR, why));
         }
-        pods.into_iter()
-            .zip(placements.iter())
-            .for_each(|(pod, &placement)| self.release_pod(pod, placement));
+        self.release_pods(pods.into_iter().zip(placements.iter().copied()));
     }
 
     /// The pods of a Workload that the core would release now, in order, each with its route.
     pub(super) fn new_placements(&mut self, id: usize) -> Vec<(usize, usize)> {
         let mut placements = Vec::new();
-        for own in self.assess(&self.input_of(id)).pods {
-            if let (Some(pod), Some(PodAction::Release(share, release))) =
-                (pod_index(&own.pod.id), own.action)
-            {
-                placements
-                    .push((pod, self.interner.add_placement(self.shape(pod), &share, release)));
-            }
+        for (pod, (_, action)) in pod_actions(self.assess(&self.input_of(id))) {
+            let PodAction::Release(share, release) = action else { continue };
+            placements.push((pod, self.interner.add_placement(self.shape(pod), &share, release)));
         }
-        placements.sort_unstable();
         placements
     }
 
-    pub(super) fn release_pod(&mut self, pod: usize, placement: usize) {
-        self.pods[pod].admitted = Some(self.now);
-        self.schedule_pod(pod, placement);
+    pub(super) fn release_pods(&mut self, pods: impl IntoIterator<Item = (usize, usize)>) {
+        for (pod, placement) in pods {
+            self.pods[pod].admitted = Some(self.now);
+            self.schedule_pod(pod, placement);
+        }
     }
 
     pub(super) fn free_quota(&mut self, id: usize) {
@@ -312,8 +306,8 @@ impl World {
             return;
         }
         self.free_quota(id);
-        if let Some(SimulatedWorkload { pods, group: Some(group), .. }) = self.workloads.remove(&id)
-        {
+        let finished = self.workloads.remove(&id);
+        if let Some(SimulatedWorkload { pods, group: Some(group), .. }) = finished {
             self.end_run(group, &pods);
         }
     }

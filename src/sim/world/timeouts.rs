@@ -55,8 +55,7 @@ impl World {
     }
 
     fn review(&mut self) -> Option<TimeoutDecision> {
-        let ids: BTreeSet<_> =
-            self.overdue.iter().filter_map(|&it| self.pods[it].workload).collect();
+        let ids = BTreeSet::from_iter(self.overdue.iter().filter_map(|&it| self.pods[it].workload));
         let is_late = |pod: &usize| self.pods[*pod].ended.is_some() || self.overdue.contains(pod);
         let overdue =
             Vec::from_iter(ids.iter().filter(|id| self.workloads[id].pods.iter().all(is_late)));
@@ -68,11 +67,8 @@ impl World {
         }
         let may_move = self.cluster().flavors.len() > 1
             && self.overdue.iter().any(|&it| self.manifest(it).pod.would_return());
-        let has_spares = |id: &&usize| {
-            self.workloads[id].group.iter().any(|it| !self.groups[it].waiting.is_empty())
-        };
-        let with_spares =
-            Vec::from_iter(ids.iter().filter(has_spares).map(|&id| self.input_of(id)));
+        let with_spares = ids.iter().filter(|&&id| !self.spares(id).is_empty());
+        let with_spares = Vec::from_iter(with_spares.map(|&id| self.input_of(id)));
         if with_spares.is_empty() && (overdue.is_empty() || (firsts.is_empty() && !may_move)) {
             return None;
         }
@@ -84,12 +80,11 @@ impl World {
         }
         let [overdue, waiting] =
             [&overdue, &waiting].map(|it| Vec::from_iter(it.iter().map(workload_pods)));
-        let (snapshot, held, now) =
-            (self.interner.snapshot(), self.admitted_workloads(), timestamp(self.now));
-        let is_overdue =
-            |pod: &Pod| pod_index(&pod.id).is_some_and(|it| self.overdue.contains(&it));
+        let (snapshot, held) = (self.interner.snapshot(), self.admitted_workloads());
         let found = timeout_decisions(snapshot, &overdue, &waiting, held.iter(), empty());
-        let replace = |input| replacement(snapshot, input, is_overdue, empty(), now);
+        let is_overdue =
+            |it: &Pod| pod_index(&it.id).is_some_and(|pod| self.overdue.contains(&pod));
+        let replace = |it| replacement(snapshot, it, is_overdue, empty(), timestamp(self.now));
         found.into_iter().next().or_else(|| with_spares.iter().find_map(replace))
     }
 
@@ -111,19 +106,16 @@ impl World {
     }
 
     /// Returns whether any pod was deleted.
-    fn carry_out(
-        &mut self,
-        TimeoutDecision { beneficiary, victims, ahead }: TimeoutDecision,
-    ) -> bool {
-        let numbers =
-            |uids: Vec<String>| uids.into_iter().filter_map(|it| it.parse::<usize>().ok());
-        let templates = Vec::from_iter(numbers(ahead).map(|id| self.workloads[&id].template));
+    fn carry_out(&mut self, decision: TimeoutDecision) -> bool {
+        let TimeoutDecision { beneficiary, victims, ahead } = decision;
+        let ids = |uids: Vec<String>| uids.into_iter().filter_map(|it| it.parse::<usize>().ok());
+        let templates = Vec::from_iter(ids(ahead).map(|id| self.workloads[&id].template));
         let dequeued = self.workloads.iter().filter(|(_, it)| templates.contains(&it.template));
         let mut dequeued = Vec::from_iter(dequeued.map(|(&id, _)| id));
         dequeued.sort_unstable();
         dequeued.retain(|&id| self.admitter.dequeue(id));
         let mut has_deleted = false;
-        for id in numbers(victims) {
+        for id in ids(victims) {
             has_deleted |= self.delete_pods(id, Some(Timeout::Delete(beneficiary.clone())), None);
         }
         self.run_admitter();
