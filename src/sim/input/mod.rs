@@ -4,6 +4,7 @@ mod distribution;
 mod document;
 mod load;
 mod nodes;
+mod origin;
 mod pods;
 mod settings;
 
@@ -11,9 +12,10 @@ use std::{fmt, path::Path, sync::Arc};
 
 pub use self::{
     distribution::{Distribution, LONGEST, duration},
-    document::{Fault, Origin, SourceFile},
+    document::{Fault, SourceFile},
     load::{Catalog, Loaded, Setup, load},
     nodes::{Dialect, NodeManifest},
+    origin::Origin,
     pods::{PodManifest, Port},
     settings::{Settings, Weights},
 };

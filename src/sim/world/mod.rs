@@ -9,6 +9,7 @@ mod groups;
 mod nodes;
 mod queues;
 mod timeouts;
+mod workloads;
 
 use std::{
     cmp::Reverse,
@@ -20,7 +21,7 @@ pub use self::arrivals::PodSource;
 use self::{
     evictions::Inheritance,
     groups::GroupState,
-    queues::{AssessmentCache, SimulatedWorkload},
+    workloads::{AssessmentCache, SimulatedWorkload},
 };
 use super::{
     Outcome, Time,
