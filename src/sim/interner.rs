@@ -1,4 +1,4 @@
-//! What identical pods share: their shape, their Workload, and their way to a node.
+//! What identical pods share is stored once, and referred to by its index.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,15 +12,15 @@ use crate::{
     placement::{ClusterSnapshot, Memo, untainted_node},
 };
 
-/// All that admission and placement can tell about a pod.
+/// All that admission and scheduling can see of a pod. Pods of one shape get the same answers.
 pub struct PodShape {
     pub pod: Arc<Pod>,
     pub images: Vec<Image>,
-    /// The first that has this shape.
+    /// The first manifest that had this shape.
     pub manifest: Arc<PodManifest>,
 }
 
-/// A pod that may go to a node.
+/// A pod as the scheduler gets it, with what its release added and the quota that it holds.
 pub struct PodPlacement {
     pub shape: usize,
     pub template: Template,
@@ -31,9 +31,9 @@ pub struct PodPlacement {
     pub added_placement: Option<AddedPlacement>,
 }
 
-/// The Workload of any pods of the same shapes.
+/// The Workload that any pods of the same shapes get, but for its name and members.
 pub struct WorkloadTemplate {
-    /// The admitter's number for it. `None` if a snapshot shows it as admitted.
+    /// The admitter's index for its request. `None` if a snapshot shows it as admitted.
     pub request: Option<usize>,
     pub workload: Workload,
     /// For each slot of each pod set, the position of its pod among the Workload's pods.
@@ -47,7 +47,7 @@ pub struct Interner {
     pub shapes: Vec<PodShape>,
     pub placements: Vec<PodPlacement>,
     pub templates: Vec<WorkloadTemplate>,
-    /// About the first queued pod that nothing would hold back in a real cluster.
+    /// A warning about the first queued pod that would bypass the queue in a real cluster.
     pub note: Option<String>,
     shape_numbers: HashMap<String, usize>,
     unqueued_placements: HashMap<usize, usize>,
@@ -105,7 +105,7 @@ impl Interner {
         self.placements.len() - 1
     }
 
-    /// For a pod that does not queue. One from a snapshot is charged to the flavors that it has.
+    /// For a pod that skips admission: it names no queue, or a snapshot shows it as released.
     pub fn unqueued_placement(&mut self, shape: usize) -> usize {
         let pod = &self.shapes[shape].manifest.pod;
         *self.unqueued_placements.entry(shape).or_insert_with(|| {

@@ -5,14 +5,14 @@ use crate::model::Amounts;
 
 /// Says which nodes a pod may go to. A pod that finds none is tried again when any pod leaves a node.
 pub trait Filter: Send {
-    /// An error says why not. It should be the same for like nodes, as reports count them by it.
+    /// An error says why not. Give identical nodes the same text, as reports count nodes by it.
     fn filter(&mut self, pod: &PodInfo<'_>, node: &NodeInfo<'_>) -> Result<(), String>;
 }
 
 /// Any error of a [`Scorer`].
 pub type ScoreError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Says how much a pod should like each node that has passed the filters.
+/// Rates each node that has passed the filters.
 pub trait Scorer: Send {
     /// Higher is better. The built-in scorers give 0 to 100, and an error counts as 0.
     fn score(&mut self, pod: &PodInfo<'_>, node: &NodeInfo<'_>) -> Result<i64, ScoreError>;

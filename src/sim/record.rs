@@ -34,10 +34,10 @@ pub struct PodRecord {
     pub copy: u32,
     /// How often it has been created again after a preemption.
     pub retries: u32,
-    /// `None` for ever.
+    /// `None` if it runs for ever.
     pub run_for: Option<Time>,
     pub workload: Option<usize>,
-    /// How it goes to a node, once it may.
+    /// Set once it may be scheduled.
     pub placement: Option<usize>,
     pub node: Option<usize>,
     pub submitted: Time,

@@ -81,7 +81,7 @@ pub struct ManifestObject {
     pub api_version: String,
     pub kind: String,
     pub body: DynamicObject,
-    /// Those of its metadata that Kubernetes does not have.
+    /// The fields of its metadata that Kubernetes does not have.
     pub stray_fields: Vec<String>,
 }
 
@@ -121,7 +121,7 @@ impl SourceFile {
         Error(format!("{}: {cause}", self.name))
     }
 
-    /// With Lists opened up.
+    /// Lists are replaced by their items.
     pub(super) fn objects(self: &Arc<Self>) -> Result<Vec<ManifestObject>, Error> {
         let documents =
             files::documents::<Spanned<WrittenObject>>(&self.text).map_err(|it| self.error(it))?;

@@ -31,7 +31,7 @@ const ANNOTATIONS: [&str; 6] = [
     names::RESUBMIT_ANNOTATION,
 ];
 
-/// Everything but the pods.
+/// A scenario's cluster and settings, without its pods.
 #[derive(Default)]
 pub struct Setup {
     pub cluster: Cluster,
@@ -41,7 +41,7 @@ pub struct Setup {
     pub settings: Settings,
 }
 
-/// What it takes to complete a pod, as the API server would.
+/// What is needed to fill in a pod's defaults, as the API server would.
 #[derive(Default)]
 pub struct Catalog {
     priorities: BTreeMap<String, i32>,
@@ -86,7 +86,7 @@ pub fn load(scenario: &Scenario) -> Result<Loaded, Error> {
     Ok(Loaded { setup: loader.setup, catalog: loader.catalog, pods, notes: notes.collect() })
 }
 
-/// Such as a DaemonSet's pod in a snapshot.
+/// Whether it is bound and names no queue, like a DaemonSet's pod in a snapshot.
 fn is_background_pod(manifest: &PodManifest) -> bool {
     manifest.pod.node.is_some() && manifest.pod.queue.is_none()
 }
@@ -180,7 +180,7 @@ impl Loader {
         Ok(manifests)
     }
 
-    /// As when a comparison renames the flavor that a running pod has.
+    /// A running pod can have a flavor that its queue lacks, as when a comparison renames one.
     fn missing_flavor_note(&self, pod: &Pod) -> Option<String> {
         let queue = self.setup.cluster.route(&pod.id.namespace, pod.queue.as_ref()?).ok();
         let is_offered = |name: &&String| {
@@ -190,7 +190,7 @@ impl Loader {
         Some(format!("it is not charged for flavor {lost}, which its queue no longer has"))
     }
 
-    /// In order, each in the place of any earlier one of its name.
+    /// All objects in order. One replaces any earlier one of its kind and name.
     fn gather(
         &mut self,
         scenario: &Scenario,

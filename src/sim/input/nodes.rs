@@ -21,7 +21,7 @@ pub enum Dialect {
     Latest,
 }
 
-/// A node, or several like ones, with what the model leaves out.
+/// A node or several identical ones, with the fields that only the JSON report needs.
 #[derive(Clone, Default)]
 pub struct NodeManifest {
     pub node: Node,

@@ -60,7 +60,7 @@ impl KeyTree {
         tree.value.0.iter().find_map(|it| Self::starting_at(&it.2, start))
     }
 
-    /// Of the deepest field that `path` starts with. Keys can hold dots, so they are tried in turn.
+    /// The line of the deepest field on `path`. Keys can hold dots, so each is tried as a prefix.
     fn line_of(mut tree: &Spanned<Self>, mut path: &str) -> u64 {
         let mut line = tree.referenced.line();
         loop {

@@ -82,7 +82,7 @@ struct ExtraContainer {
     restart_policy: String,
 }
 
-/// One manifest, which may stand for a whole stream of pods.
+/// A Pod manifest, which may stand for many copies.
 pub struct PodManifest {
     pub pod: Arc<Pod>,
     pub labels: Labels,
@@ -91,7 +91,7 @@ pub struct PodManifest {
     pub ports: Vec<Port>,
     pub grace: Time,
     pub phases: Vec<UsagePhase>,
-    /// `None` for ever.
+    /// `None` if it runs for ever.
     pub run_for: Option<Distribution>,
     pub submit_at: Time,
     pub submit_every: Distribution,
@@ -111,7 +111,7 @@ impl PodManifest {
         if spec.containers.is_empty() {
             return Err(Fault::at("spec.containers", "a pod needs at least one"));
         }
-        // It starts afresh, whatever has been written on it.
+        // What a controller has recorded on the pod does not apply to this run.
         (pod.waiting, pod.bypass, pod.released_by) = Default::default();
         pod.node.take_if(|it| it.is_empty());
         if pod.left_alone {
@@ -235,7 +235,7 @@ fn host_ports(spec: ExtraPodSpec) -> Vec<Port> {
     ports
 }
 
-/// What would make a difference in a cluster and makes none here, or may be a slip.
+/// Notes on the fields that are not simulated, or that Kubernetes does not have.
 pub fn pod_notes(object: &DynamicObject) -> Vec<String> {
     let spec = &object.data["spec"];
     let unmodelled = [

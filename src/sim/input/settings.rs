@@ -32,7 +32,7 @@ pub struct Settings {
     pub unchecked_images: ImagePatterns,
 }
 
-/// Those of kube-scheduler, and of `tollgate run` with its second scheduler.
+/// The defaults of kube-scheduler, and of `tollgate run` with its second scheduler.
 impl Default for Settings {
     fn default() -> Self {
         Self {

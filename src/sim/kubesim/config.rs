@@ -1,6 +1,6 @@
-//! Its configuration, in the early form, the latest and those between.
+//! Reads every version of k8s-cluster-simulator's configuration.
 //!
-//! As there, field names ignore case, and a number or a boolean will do for a string.
+//! As in that program, field names ignore case, and a number or a boolean will do for a string.
 
 use std::path::{Path, PathBuf};
 
@@ -234,7 +234,7 @@ impl Config {
     }
 }
 
-/// Without one, it is the Unix epoch and not now, so that the same input gives the same bytes.
+/// The default is the Unix epoch, not the current time, so that output is reproducible.
 fn start(text: &str) -> Result<(Timestamp, Offset), Fault> {
     if text.is_empty() {
         return Ok((Timestamp::UNIX_EPOCH, Offset::UTC));

@@ -1,4 +1,4 @@
-//! Its three formats for metrics. The two for people round CPU up to cores, and call MiB "MB".
+//! k8s-cluster-simulator's metrics formats. The text ones round CPU up, and call MiB "MB".
 
 use std::collections::BTreeSet;
 

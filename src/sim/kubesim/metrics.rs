@@ -1,4 +1,4 @@
-//! One record of its metrics. The names of the fields are its own.
+//! One record of metrics, with k8s-cluster-simulator's field names.
 
 use std::collections::BTreeMap;
 

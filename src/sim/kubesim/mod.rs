@@ -20,7 +20,7 @@ const CONDITIONS: [[&str; 3]; 4] = [
     ["DiskPressure", "False", "KubeletHasNoDiskPressure"],
 ];
 
-/// Every node, with the fields and conditions that it would have there.
+/// Every node, with the fields and conditions that k8s-cluster-simulator would give it.
 pub(super) fn node_objects(setup: &Setup) -> impl Iterator<Item = Value> {
     setup.nodes.iter().flat_map(|manifest| {
         let last = match manifest.dialect {

@@ -22,7 +22,7 @@ fn escaped(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-/// Of one run, or of a base and a compared one.
+/// The page for one run, or for a base and a compared one.
 pub fn page(runs: &[Report<'_>]) -> String {
     let (names, tables) = match runs {
         [base, other] => (["Base", "Compared"], tables::compared([&base.summary, &other.summary])),
@@ -175,7 +175,7 @@ fn bars(name: &str, rows: Vec<(String, String, Vec<Bar>)>, end: Time, width: f64
             let (x, y, width) = (x(from), y + 2.0, (x(to) - x(from)).max(0.8));
             format!("<rect {style} x={x:.1} y={y} width={width:.1} height=\"10\"/>")
         };
-        // The end of a name tells more than its start.
+        // Names differ most at the end, so the start is cut.
         let cut = label.chars().count().saturating_sub(LONGEST_LABEL);
         let label: String = "…".chars().take(cut.min(1)).chain(label.chars().skip(cut)).collect();
         let bars: String = bars.into_iter().map(bar).collect();

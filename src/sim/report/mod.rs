@@ -1,4 +1,4 @@
-//! What a run has come to.
+//! The results of a run.
 
 mod curve;
 pub(crate) mod html;
@@ -57,7 +57,7 @@ pub struct PodReport {
     pub outcome: Outcome,
     /// The `namespace/name` of the pod, or a pod of the group, that displaced it.
     pub preempted_by: Option<String>,
-    /// Why it has not run, in the controller's word.
+    /// Why it has not run, as the reason that the controller would give.
     pub reason: Option<String>,
     /// The same in a sentence.
     pub message: Option<String>,

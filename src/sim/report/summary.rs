@@ -29,7 +29,7 @@ pub struct Summary {
     pub queues: Vec<QueueStats>,
     pub quota: Vec<QuotaUsage>,
     pub nodes: Vec<NodeUsage>,
-    /// The pods that have not run, by why not, the most first.
+    /// The pods that have not run, by reason, the most frequent first.
     pub stuck: Vec<Stuck>,
     /// How many pods wait, by queue.
     #[serde(skip)]
@@ -200,7 +200,7 @@ fn quota_usage(world: &World) -> Vec<QuotaUsage> {
 }
 
 fn node_usage(world: &World) -> Vec<NodeUsage> {
-    // For each stream: how long its pods were on nodes, and how long in each phase.
+    // For each source: how long its pods were on nodes, and how long in each phase.
     let mut times: Vec<_> =
         world.sources.iter().map(|it| (0.0, vec![0.0; it.manifest.phases.len()])).collect();
     for record in &world.pods {

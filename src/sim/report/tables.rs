@@ -1,4 +1,4 @@
-//! The figures of one run, or of two side by side, in words. The terminal and the page show the same.
+//! The figures of one run, or of two side by side, as text for the terminal and the page.
 
 use std::iter::{once, zip};
 
@@ -21,7 +21,7 @@ pub struct ReportTable {
     pub rows: Vec<Vec<String>>,
 }
 
-/// In its two largest units.
+/// A duration in its two largest units.
 pub fn span(Seconds(time): Seconds) -> String {
     match time / 1000 {
         ..10 => format!("{}s", time as f64 / 1000.0),

@@ -61,7 +61,7 @@ impl HostState {
         resources.iter().zip(&self.free).filter_map(taken).collect()
     }
 
-    /// Every bind changes this, so it goes by numbered resources and not through the node filters.
+    /// This runs for every bind, so it compares numbered resources instead of using the filters.
     pub fn has_room(&self, requests: &Requests) -> bool {
         requests.amounts.iter().all(|&(index, amount)| amount <= self.free[index])
             && !requests.ports.iter().any(|port| self.ports.iter().any(|it| it.clashes_with(port)))

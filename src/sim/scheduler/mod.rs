@@ -62,7 +62,7 @@ pub struct Scheduler {
     weights: Weights,
     pub filters: Vec<Box<dyn Filter>>,
     pub scorers: Vec<(u32, Box<dyn Scorer>)>,
-    /// By route: its requests (`None` if no node has one of the resources), and its class if known.
+    /// By placement: its requests (`None` if no node has one of them), and its class if known.
     placements: Vec<(Option<Requests>, Option<usize>)>,
     classes: Vec<EquivalenceClass>,
     class_numbers: HashMap<(FilterKey, Amounts, Vec<Port>), usize>,
@@ -89,7 +89,7 @@ impl Scheduler {
         self.by_name.get(name).copied()
     }
 
-    /// What is taken of each node.
+    /// What the pods on each node request.
     pub fn loads(&self) -> impl Iterator<Item = (&str, Amounts)> {
         self.hosts.iter().map(|host| (host.node.name.as_str(), host.requested(&self.resources)))
     }
@@ -166,7 +166,7 @@ impl Scheduler {
         if self.filters.is_empty() && self.scorers.is_empty() {
             return ranking.best().map(|it| feasible.hosts[it]);
         }
-        // A plugin may depend on anything, so it is asked afresh about every node.
+        // A plugin may depend on anything, so its answers are not cached.
         let scored = ranking.all().filter_map(|(position, built_in)| {
             let host = feasible.hosts[position];
             let node = &NodeInfo { host: &self.hosts[host], resources: &self.resources };
@@ -239,7 +239,7 @@ impl Scheduler {
     }
 }
 
-/// Admission removes ours, and nothing here removes any other.
+/// A scheduling gate that the pod keeps. Admission removes Tollgate's, and nothing the others.
 fn gate(placement: usize, interner: &Interner) -> Option<&String> {
     let placement = &interner.placements[placement];
     let mut gates = interner.shapes[placement.shape].pod.scheduling_gates.iter();

@@ -1,4 +1,4 @@
-//! Plugins, and reaching a run.
+//! Plugins, and controlling a run through its handle.
 
 use super::*;
 

@@ -8,13 +8,13 @@ use crate::{
     sim::{input::PodManifest, record::PodRecord},
 };
 
-/// The copies of one prototype.
+/// Creates the pods of one manifest, each at its time.
 pub struct PodSource {
     pub manifest: Arc<PodManifest>,
     shape: usize,
     next_copy: u32,
     /// For arrivals and for run times. Neither depends on anything else in the scenario, so two
-    /// configurations meet the same pods.
+    /// configurations get the same pods.
     rng: [fastrand::Rng; 2],
 }
 
@@ -41,7 +41,7 @@ impl World {
     }
 
     pub(super) fn create_due_pods(&mut self) {
-        // Released in the cluster that a snapshot was taken of: alone, or by group.
+        // The pods that a snapshot shows as released, by the Workload that they share.
         let mut released = BTreeMap::<_, Vec<_>>::new();
         while let Some(&Reverse((_, source))) = self.arrivals.peek().filter(|it| it.0.0 == self.now)
         {

@@ -1,4 +1,4 @@
-//! Shows simulated pods and Workloads to the controller's core, as the objects that it knows.
+//! Presents simulated pods and Workloads to `admission::assess`, which makes every decision.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -18,7 +18,7 @@ pub fn timestamp(time: Time) -> Timestamp {
     Timestamp::from_millisecond(time as i64).unwrap_or(Timestamp::MAX)
 }
 
-/// The number of a pod that [`World::member`] has shown to the core.
+/// The inverse of [`World::pod_id`].
 pub fn pod_index(pod: &PodId) -> Option<usize> {
     pod.uid.parse().ok()
 }
@@ -145,7 +145,7 @@ impl World {
         workload
     }
 
-    /// Gives each pod that waits the core's reason.
+    /// Records why each pod that has no Workload is waiting.
     pub(super) fn record_notices(&mut self, assessment: Assessment) {
         for own in assessment.pods {
             if let Some(pod) = pod_index(&own.pod.id).filter(|&it| self.pods[it].workload.is_none())

@@ -43,7 +43,7 @@ impl World {
     ) -> bool {
         let mut input = self.input_of(id);
         input.timeout = timeout;
-        // With its images, a pod of a snapshot could be offered more nodes, which is not simulated.
+        // Given images, the core could widen a snapshot pod's affinity, which is not simulated.
         input.members.iter_mut().for_each(|it| it.images = None);
         let assessment = self.assess(&input);
         let change = assessment.change.as_ref();

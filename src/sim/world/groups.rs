@@ -12,7 +12,7 @@ pub struct GroupState {
     /// The pods that name the group and have no slot in its Workload, oldest first.
     pub waiting: Vec<usize>,
     pub workload: Option<usize>,
-    /// How many members have succeeded in runs that did not.
+    /// How many members succeeded under earlier Workloads of the group that did not complete.
     pub successes: usize,
 }
 
@@ -26,7 +26,7 @@ impl World {
         }
     }
 
-    /// The core is spared the question while the group has too few pods for any answer but no.
+    /// Creates the group's Workload. The core is asked only once there are enough pods.
     fn form(&mut self, id: &GroupId) {
         let GroupState { waiting, successes, .. } = &self.groups[id];
         let total = waiting.first().map(|&it| self.manifest(it).group_size as usize);

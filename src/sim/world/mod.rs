@@ -1,4 +1,4 @@
-//! The virtual clock, and the life of pods on it.
+//! The virtual clock and the state of a run. Pods are referred to by their index in `World::pods`.
 //!
 //! Within one instant, pods leave, then arrive, then are admitted or preempted, then get nodes.
 
@@ -39,7 +39,7 @@ use crate::{
 enum Wakeup {
     /// This pod's back-off ends.
     BackOff(usize),
-    /// The placement timeout is due another review.
+    /// The overdue pods are to be reviewed again.
     Review,
 }
 
@@ -54,9 +54,9 @@ pub struct World {
     pub pods: Vec<PodRecord>,
     /// Including those that are yet to arrive.
     pub unfinished: usize,
-    /// The next arrival of each stream.
+    /// The next arrival of each source.
     arrivals: BinaryHeap<Reverse<(Time, usize)>>,
-    /// These two may hold entries that are out of date.
+    /// When pods leave their nodes, and when their placement timeouts pass. Stale entries are skipped.
     stops: BinaryHeap<Reverse<(Time, usize)>>,
     deadlines: VecDeque<(Time, usize)>,
     wakeups: BinaryHeap<Reverse<(Time, Wakeup)>>,
@@ -64,20 +64,20 @@ pub struct World {
     overdue: BTreeSet<usize>,
     next_review: Time,
     is_review_set: bool,
-    /// For each pod that was created again or, once it is being deleted, for the next.
+    /// What a resubmitted pod inherited or, once a pod is being deleted, what its copy will.
     resubmitted: HashMap<usize, Inheritance>,
-    /// The shapes of such pods, by the old pod's route and the flavors that they avoid.
+    /// The shapes of such pods, by the old pod's placement and the flavors that they avoid.
     resubmitted_shapes: HashMap<(Option<usize>, Vec<String>), usize>,
     workloads: HashMap<usize, SimulatedWorkload>,
     workload_count: usize,
     cache: AssessmentCache,
     groups: BTreeMap<GroupId, GroupState>,
-    /// The pods that may have a node and have none, by priority and then arrival.
+    /// The scheduling queue, by priority and then arrival. Identical pods form a class.
     unplaced: PendingQueue<(Reverse<i32>, usize)>,
-    /// The class in that line of each.
+    /// The class of each pod in that queue.
     unplaced_classes: HashMap<usize, usize>,
     has_new_room: bool,
-    /// Why the pods of each class in that line get no node.
+    /// Why the pods of each class get no node.
     unschedulable_notices: HashMap<usize, Arc<Notice>>,
 }
 

@@ -24,14 +24,14 @@ impl World {
         (Reverse(self.manifest(pod).pod.priority), pod)
     }
 
-    /// To the scheduler, or straight to the node that it names.
+    /// Queues the pod for the scheduler, or binds it to the node that it names.
     pub(super) fn schedule_pod(&mut self, pod: usize, placement: usize) {
         self.pods[pod].placement = Some(placement);
         let named = self.manifest(pod).pod.node.clone().filter(|_| self.pods[pod].retries == 0);
         if let Some(node) = named {
             return self.bind_to_named_node(pod, placement, &node);
         }
-        // A plugin's filter may tell apart any two pods.
+        // A plugin's filter may treat any two pods differently, so each is then its own class.
         let class = if self.scheduler.filters.is_empty() { placement } else { usize::MAX - pod };
         self.unplaced.join(class, self.queue_key(pod));
         self.unplaced_classes.insert(pod, class);
@@ -89,7 +89,7 @@ impl World {
         }
     }
 
-    /// It takes a look at every node, so like pods get the answer of the first.
+    /// This checks every node, so identical pods share the answer for the first.
     pub(super) fn unschedulable_notice(&mut self, pod: usize) -> Arc<Notice> {
         let (placement, info) = scheduling_input(&self.pods[pod], &self.sources);
         let why = || not_placed(self.scheduler.why_not(placement, &info, &self.interner));

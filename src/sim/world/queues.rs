@@ -16,7 +16,7 @@ use crate::{
     sim::Outcome,
 };
 
-/// How often a Workload goes back in line for being preempted in the instant of its admission.
+/// How often a Workload is requeued for being preempted in the instant of its admission.
 const MOST_REQUEUES: u8 = 8;
 
 impl World {
@@ -47,7 +47,7 @@ impl World {
         }
     }
 
-    /// For a Workload that is evicted before its pods are released. False if that keeps happening.
+    /// For a Workload that is evicted before its pods are released. False after too many times.
     pub(super) fn requeue(&mut self, id: usize) -> bool {
         let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.requeues < MOST_REQUEUES)
         else {
@@ -80,7 +80,7 @@ impl World {
         self.release_pods(pods.into_iter().zip(placements.iter().copied()));
     }
 
-    /// The pods of a Workload that the core would release now, in order, each with its route.
+    /// The pods of a Workload that the core would release, in order, each with its placement.
     pub(super) fn new_placements(&mut self, id: usize) -> Vec<(usize, usize)> {
         let mut placements = Vec::new();
         for (pod, (_, action)) in pod_actions(self.assess(&self.input_of(id))) {

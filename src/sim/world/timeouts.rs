@@ -19,7 +19,7 @@ use crate::{
     sim::Time,
 };
 
-/// The controller, too, lets a choice stand for about this long before it acts.
+/// The controller, too, waits about this long before it acts on a timeout decision.
 const REVIEW_PERIOD: Time = 12_000;
 
 fn workload_pods(input: &ReconcileInput) -> WorkloadPods<'_> {
@@ -30,7 +30,7 @@ fn workload_pods(input: &ReconcileInput) -> WorkloadPods<'_> {
 }
 
 impl World {
-    /// A review looks at every Workload and node, so a busy cluster gets one a period.
+    /// A review is costly, so there is one per period unless another deadline passes.
     pub(super) fn time_out(&mut self) {
         let mut is_due = self.now >= self.next_review;
         while let Some((_, pod)) = self.next_deadline().filter(|it| it.0 == self.now) {
@@ -59,7 +59,7 @@ impl World {
         let is_late = |pod: &usize| self.pods[*pod].ended.is_some() || self.overdue.contains(pod);
         let overdue =
             Vec::from_iter(ids.iter().filter(|id| self.workloads[id].pods.iter().all(is_late)));
-        // Identical Workloads fare alike, so the first of each kind speaks for the rest.
+        // Identical Workloads get the same answer, so only the oldest of each template is checked.
         let mut firsts = BTreeMap::new();
         for (&id, workload) in self.workloads.iter().filter(|it| self.admitter.is_waiting(*it.0)) {
             let first = firsts.entry(workload.template).or_insert((workload.created, id));
@@ -88,7 +88,7 @@ impl World {
         found.into_iter().next().or_else(|| with_spares.iter().find_map(replace))
     }
 
-    /// One Workload for all the pods of each route.
+    /// The quota in use, as one Workload for all the pods of each placement.
     fn admitted_workloads(&self) -> Vec<Workload> {
         let mut counts = HashMap::<usize, i32>::new();
         for record in self.workloads.values().flat_map(|it| &it.pods).map(|&it| &self.pods[it]) {

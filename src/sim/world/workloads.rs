@@ -40,7 +40,7 @@ type Placements = Arc<[usize]>;
 pub struct AssessmentCache {
     /// By the shapes of the pods and the successes that their group has carried over.
     templates: HashMap<(Vec<usize>, usize), Result<usize, Arc<Notice>>>,
-    /// By template and flavors: the admission, and the route of each pod if they are released.
+    /// By template and flavors: the admission, and each pod's placement if they are released.
     pub releases: HashMap<(usize, FlavorAssignment), (Arc<Admission>, Placements)>,
 }
 
@@ -57,7 +57,7 @@ impl World {
             }
             None => {
                 let Some(template) = self.new_template(pods, group) else {
-                    // What holds a group back names its pods, so that is not shared.
+                    // A group's notice names its pods, so it is not cached.
                     let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
                     self.cache.templates.extend(why.map(|it| (key, Err(it))));
                     return 0;
@@ -72,7 +72,7 @@ impl World {
         count
     }
 
-    /// `None` if the pods are held. They then have their reasons.
+    /// `None` if the pods get no Workload. Their notices then say why.
     fn new_template(&mut self, pods: &[usize], group: Option<&GroupId>) -> Option<usize> {
         let mut assessment = self.assess(&self.input_of_pods(pods, group));
         let action = assessment.change.take().map(|it| it.action);
