@@ -2,6 +2,8 @@
 
 use std::{str::FromStr, time::Duration};
 
+use fastrand::Rng;
+
 use crate::sim::Time;
 
 /// A hundred years. Sums of such times cannot overflow.
@@ -44,7 +46,7 @@ impl FromStr for Distribution {
 }
 
 impl Distribution {
-    pub fn draw(self, rng: &mut fastrand::Rng) -> Time {
+    pub fn draw(self, rng: &mut Rng) -> Time {
         match self {
             Self::Fixed(time) => time,
             Self::Uniform(least, most) => rng.u64(least..=most),
@@ -67,13 +69,9 @@ mod tests {
     #[test]
     fn draws_have_the_stated_mean() {
         for (text, mean) in [("1m30s", 90_000), (" 1s .. 3s", 2000), ("~1.5s", 1500), ("0", 0)] {
-            let (distribution, mut rng) =
-                (text.parse::<Distribution>().unwrap(), fastrand::Rng::with_seed(1));
-            let found = (0..10_000).map(|_| distribution.draw(&mut rng)).sum::<Time>() / 10_000;
-            assert!(
-                distribution.mean() == mean && found.abs_diff(mean) <= mean / 30,
-                "{text}: {found}"
-            );
+            let (parsed, mut rng) = (Distribution::from_str(text).unwrap(), Rng::with_seed(1));
+            let found = (0..10_000).map(|_| parsed.draw(&mut rng)).sum::<Time>() / 10_000;
+            assert!(parsed.mean() == mean && found.abs_diff(mean) <= mean / 30, "{text}: {found}");
         }
     }
 

@@ -223,9 +223,8 @@ impl Loader {
                     continue;
                 };
                 if Arc::ptr_eq(&earlier.origin.source, source) && !kind.is_empty() {
-                    return Err(
-                        origin.error_at("metadata.name", "the file has another of this name")
-                    );
+                    let cause = "the file has another of this name";
+                    return Err(origin.error_at("metadata.name", cause));
                 } else if kind == "Pod" {
                     self.note(origin, "it replaces an earlier pod of its name");
                 }

@@ -57,7 +57,7 @@ type FilterKey = (PodConstraints, Vec<Image>);
 pub struct Scheduler {
     /// Shuffled by the seed, as ties go to the first.
     pub hosts: Vec<HostState>,
-    by_name: HashMap<String, usize>,
+    pub by_name: HashMap<String, usize>,
     resources: Vec<String>,
     weights: Weights,
     pub filters: Vec<Box<dyn Filter>>,
@@ -83,10 +83,6 @@ impl Scheduler {
         fastrand::Rng::with_seed(seed).shuffle(&mut hosts);
         let by_name = hosts.iter().map(|it| it.node.name.clone()).zip(0..).collect();
         Self { hosts, by_name, resources, weights: setup.settings.weights, ..Self::default() }
-    }
-
-    pub fn host_named(&self, name: &str) -> Option<usize> {
-        self.by_name.get(name).copied()
     }
 
     /// What the pods on each node request.
@@ -153,7 +149,7 @@ impl Scheduler {
     pub fn choose(
         &mut self,
         placement: usize,
-        pod: &PodInfo,
+        pod: &PodInfo<'_>,
         interner: &Interner,
     ) -> Option<usize> {
         if gate(placement, interner).is_some() {

@@ -110,10 +110,8 @@ fn an_error_gives_its_file_line_and_cause() {
         assert!(found.starts_with("a.yaml") && found.contains(expected), "{found}");
     }
     assert_eq!(error("# nothing\n"), "a.yaml: it is empty");
-    assert!(
-        error(&format!("{FILE}---\n{FILE}"))
-            .contains("line 32: Node n: metadata.name: the file has another")
-    );
+    let twice = error(&format!("{FILE}---\n{FILE}"));
+    assert!(twice.contains("line 32: Node n: metadata.name: the file has another"));
 }
 
 #[test]
@@ -171,12 +169,8 @@ fn a_later_file_replaces_an_object_and_the_pods_stay_the_same() {
     let base = scenario(&[node("n", 1)], [stream]);
     let [before, after] = [base.clone(), base.with_text("more", &node("n", 9).to_string())]
         .map(|it| Vec::from_iter(finished(&it).report().pods()));
-    let lengths = |pods: &[PodReport]| {
-        Vec::from_iter(
-            pods.iter().map(|it| (it.submitted_at, it.ended_at.unwrap() - it.started_at.unwrap())),
-        )
-    };
-    assert_eq!(lengths(&before), lengths(&after));
+    let times = |it: &PodReport| (it.submitted_at, it.ended_at.unwrap() - it.started_at.unwrap());
+    assert!(before.iter().map(times).eq(after.iter().map(times)));
     assert!(after.iter().all(|it| it.started_at == Some(it.submitted_at)) && before != after);
 }
 

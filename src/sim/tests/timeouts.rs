@@ -19,9 +19,8 @@ fn a_pod_without_a_node_goes_only_when_work_that_can_run_needs_its_quota() {
 
 #[test]
 fn a_pod_that_asks_comes_back_on_a_flavor_that_has_room() {
-    let [flavor, _] = tier("empty");
-    let cluster =
-        [&[flavor][..], &tier("spot"), &queue("a", &["empty", "spot"], 1, json!({}))].concat();
+    let mut cluster = tiers(&["empty", "spot"], 1, json!({}));
+    cluster.retain(|it| it["kind"] != "Node" || it["metadata"]["name"] == "spot");
     let returning = pod("p", 1, 0, 5).queued("a", 0).annotated("resubmit", "true");
     assert_eq!(
         run(&cluster, [returning]),

@@ -56,7 +56,7 @@ pub struct World {
     pub unfinished: usize,
     /// The next arrival of each source.
     arrivals: BinaryHeap<Reverse<(Time, usize)>>,
-    /// When pods leave their nodes, and when their placement timeouts pass. Stale entries are skipped.
+    /// When pods leave their nodes, and when their placement timeouts pass. Some may be stale.
     stops: BinaryHeap<Reverse<(Time, usize)>>,
     deadlines: VecDeque<(Time, usize)>,
     wakeups: BinaryHeap<Reverse<(Time, Wakeup)>>,

@@ -41,7 +41,7 @@ impl World {
 
     fn bind_to_named_node(&mut self, pod: usize, placement: usize, node: &str) {
         let why = |text| Some(not_placed(text));
-        match self.scheduler.host_named(node) {
+        match self.scheduler.by_name.get(node).copied() {
             None => self.pods[pod].notice = why(format!("Its node {node} does not exist")),
             Some(host) if self.bind(pod, placement, host) => {}
             Some(_) => {
