@@ -123,8 +123,7 @@ impl SourceFile {
 
     /// Lists are replaced by their items.
     pub(super) fn objects(self: &Arc<Self>) -> Result<Vec<ManifestObject>, Error> {
-        let documents =
-            files::documents::<Spanned<WrittenObject>>(&self.text).map_err(|it| self.error(it))?;
+        let documents = files::documents(&self.text).map_err(|it| self.error(it))?;
         let mut objects = Vec::new();
         documents.into_iter().for_each(|it| self.open(it, "", &mut objects));
         Ok(objects)

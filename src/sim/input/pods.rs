@@ -106,8 +106,8 @@ pub struct PodManifest {
 
 impl PodManifest {
     pub(super) fn decode(object: &DynamicObject) -> Result<Self, Fault> {
-        let (mut pod, spec) =
-            (api::pod::decode(object)?, api::section::<ExtraPodSpec>(object, "spec")?);
+        let mut pod = api::pod::decode(object)?;
+        let spec: ExtraPodSpec = api::section(object, "spec")?;
         if spec.containers.is_empty() {
             return Err(Fault::at("spec.containers", "a pod needs at least one"));
         }

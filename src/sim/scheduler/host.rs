@@ -100,10 +100,8 @@ impl HostState {
         // The margin absorbs the rounding that adding and removing pods leaves behind.
         let points = |fraction: f64| (fraction * 100.0 + 1e-6) as u32;
         let mean = (cpu + memory) / 2.0;
-        Some(
-            weights.least_allocated * points(1.0 - mean)
-                + weights.most_allocated * points(mean)
-                + weights.balanced * points(1.0 - (cpu - memory).abs() / 2.0),
-        )
+        let balance = 1.0 - (cpu - memory).abs() / 2.0;
+        let Weights { least_allocated: least, most_allocated: most, balanced } = weights;
+        Some(least * points(1.0 - mean) + most * points(mean) + balanced * points(balance))
     }
 }
