@@ -43,6 +43,7 @@ enum Wakeup {
     Review,
 }
 
+#[derive(Default)]
 pub struct World {
     pub now: Time,
     pub seed: u64,
@@ -83,33 +84,8 @@ pub struct World {
 
 impl World {
     pub fn new(setup: Setup, seed: u64) -> Self {
-        Self {
-            now: 0,
-            seed,
-            scheduler: Scheduler::new(&setup, seed),
-            admitter: Admitter::new(&setup.cluster),
-            interner: Interner::new(setup),
-            sources: vec![],
-            pods: vec![],
-            unfinished: 0,
-            arrivals: BinaryHeap::new(),
-            stops: BinaryHeap::new(),
-            deadlines: VecDeque::new(),
-            wakeups: BinaryHeap::new(),
-            overdue: BTreeSet::new(),
-            next_review: 0,
-            is_review_set: false,
-            resubmitted: HashMap::new(),
-            resubmitted_shapes: HashMap::new(),
-            workloads: HashMap::new(),
-            workload_count: 0,
-            cache: AssessmentCache::default(),
-            groups: BTreeMap::new(),
-            unplaced: PendingQueue::default(),
-            unplaced_classes: HashMap::new(),
-            has_new_room: false,
-            unschedulable_notices: HashMap::new(),
-        }
+        let (scheduler, admitter) = (Scheduler::new(&setup, seed), Admitter::new(&setup.cluster));
+        Self { seed, scheduler, admitter, interner: Interner::new(setup), ..Self::default() }
     }
 
     pub fn manifest(&self, pod: usize) -> &PodManifest {
