@@ -50,9 +50,9 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
     if !item.priority.covers(priority) {
         return Ok(ReconcileResult::Deferred(priority));
     }
-    let mut _room = None;
+    let mut room = None;
     if takes_fixed_room(context, &plan) {
-        _room = Some(context.room.lock().await);
+        room = Some(context.room.lock().await);
         observed = ObservedObjects::read(context, &item.key).await?;
         plan = decide(context, &observed);
     }
@@ -64,6 +64,10 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
         // A release needs the cache's check for overbooked quota, so it waits for the watch event.
         if lone_pod.is_some() && releases(&plan).next().is_some() {
             return Ok(ReconcileResult::Done);
+        }
+        // Room in a fixed pool is handed out only under the lock, which the next reconcile takes.
+        if room.is_none() && takes_fixed_room(context, &plan) {
+            return Ok(ReconcileResult::AgainIn(UNWATCHED_POLL));
         }
     }
 
