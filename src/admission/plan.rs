@@ -79,8 +79,8 @@ pub fn plan(Assessment { pods, mut change, resubmit }: Assessment, now: Timestam
     // group's Workload must not wait for a member whose writes keep failing.
     match &pods[..] {
         [(_, PodStep::Wait(_))] if changes_own_workload => pods.clear(),
-        [(_, PodStep::Act(PodAction::Announce(_)))] => {}
-        [_] if changes_own_workload => change = None,
+        // Nothing that is written for a stopped pod may keep its quota from being freed.
+        [(pod, _)] if changes_own_workload && pod.is_live() => change = None,
         _ => {}
     }
     Plan { pods, change, resubmit }

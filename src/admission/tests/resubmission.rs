@@ -125,7 +125,9 @@ fn a_saved_copy_waits_for_its_pod_to_go_and_is_dropped_if_that_stays() {
     let stopping = saved(|pod| pod.deletion_due = Some(at(90)), preempted());
     assert!(matches!(stopping.step(), PodStep::Wait(_)));
     assert_eq!(stopping.pod(|pod| pod.resubmit = false).step(), PodStep::DiscardCopy);
-    assert_eq!(saved(|pod| pod.phase = Phase::Succeeded, preempted()).step(), PodStep::DiscardCopy);
+    let Plan { pods, change, .. } = saved(|pod| pod.phase = Phase::Succeeded, preempted()).plan();
+    assert_eq!(pods[0].1, PodStep::DiscardCopy);
+    assert!(matches!(change.unwrap().action, WorkloadAction::SetCondition(_)));
     assert_eq!(saved(|_| {}, admitted()).step(), PodStep::DiscardCopy);
     let gone = PodCase { pod: None, workloads: vec![], ..saved(|_| {}, admitted()) };
     assert!(gone.plan().resubmit);
