@@ -212,7 +212,7 @@ pub fn form_groups(manifests: &mut [PodManifest]) -> Result<(), (usize, Fault)> 
                 (role.count() * size / all, (role.count() * size).is_multiple_of(all));
             if !is_even || !(is_alone || all.is_multiple_of(size)) {
                 let cause = format!(
-                    "the group's manifests make {all} pods, which do not divide into like groups of {size}"
+                    "the group's manifests make {all} pods, which do not divide into equal groups of {size}"
                 );
                 return Err((*index, Fault::in_annotation(names::COPIES_ANNOTATION, cause)));
             }

@@ -165,6 +165,14 @@ fn a_pod_of_a_snapshot_comes_back_without_what_its_release_added() {
 }
 
 #[test]
+fn the_spare_pods_of_a_running_group_wait_for_its_workload_to_finish() {
+    let member = |name| pod(name, 1, 0, 100).queued("a", 0).in_group(1);
+    let old = member("old").annotated("flavors", "spot").spec(json!({"nodeName": "spot"}));
+    let found = run(&spot(2), [member("spare"), old]);
+    assert_eq!(found, ["spare 100-200 Succeeded spot", "old 0-100 Succeeded spot"]);
+}
+
+#[test]
 fn an_image_is_steered_to_the_flavor_that_runs_it_or_held() {
     let features = |node: &str, module: &str| {
         let flags = json!({"kernel.loadedmodule": {"elements": {module: {}}}});

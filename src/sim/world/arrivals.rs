@@ -42,7 +42,7 @@ impl World {
 
     pub(super) fn create_due_pods(&mut self) {
         // The pods that a snapshot shows as released, by the Workload that they share.
-        let mut released = BTreeMap::<_, Vec<_>>::new();
+        let (mut released, mut new) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         while let Some(&Reverse((_, source))) = self.arrivals.peek().filter(|it| it.0.0 == self.now)
         {
             self.arrivals.pop();
@@ -60,12 +60,20 @@ impl World {
             if manifest.pod.queue.is_some() && !manifest.pod.released_towards.is_empty() {
                 released.entry(manifest.group(copy).ok_or(pod)).or_default().push(pod);
             } else {
-                self.queue(pod);
+                new.push(pod);
             }
         }
+        // A group whose members run already must not form again from its spare pods.
+        let is_spare = |pod: &mut usize| {
+            let group = || self.manifest(*pod).group(self.pods[*pod].copy);
+            !released.is_empty() && group().is_some_and(|it| released.contains_key(&Ok(it)))
+        };
+        let spares = Vec::from_iter(new.extract_if(.., is_spare));
+        new.into_iter().for_each(|it| self.queue(it));
         let mut released = Vec::from_iter(released.into_values());
         released.sort();
         released.into_iter().for_each(|it| self.adopt(it));
+        spares.into_iter().for_each(|it| self.queue(it));
     }
 
     pub(super) fn queue(&mut self, pod: usize) {

@@ -114,6 +114,7 @@ impl World {
         let mut dequeued = Vec::from_iter(dequeued.map(|(&id, _)| id));
         dequeued.sort_unstable();
         dequeued.retain(|&id| self.admitter.dequeue(id));
+        self.unschedulable_notices.clear();
         let mut has_deleted = false;
         for id in ids(victims) {
             has_deleted |= self.delete_pods(id, Some(Timeout::Delete(beneficiary.clone())), None);
