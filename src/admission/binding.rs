@@ -79,11 +79,11 @@ impl BindRequest<'_> {
         for image in self.images {
             let checker = ImageChecker::new(std::slice::from_ref(image));
             let why = checker.why(labels, self.features);
-            let may_be_doubted =
+            let may_be_unknown =
                 self.on_unknown == OnUnknown::Admit && image.invalid_spec().is_none();
             match checker.verdict(labels, self.features) {
                 Verdict::Compatible => {}
-                Verdict::Unknown if may_be_doubted => warnings.push(why),
+                Verdict::Unknown if may_be_unknown => warnings.push(why),
                 _ => object(BindCheck::Images, why),
             }
         }

@@ -55,8 +55,8 @@ impl<'a> PriorDecisions<'a> {
     ) -> Result<Placement, Infeasible> {
         let mut placement = evaluator.placement(flavors, extra)?;
         if self.stays_closed(flavors, &placement) {
-            let doubt = placement.doubt.unwrap_or_default();
-            let why = format!("it was ruled out earlier, and cannot be judged now: {doubt}");
+            let why_unknown = placement.why_unknown.unwrap_or_default();
+            let why = format!("it was ruled out earlier, and cannot be judged now: {why_unknown}");
             return Err(Infeasible::Incompatible(why));
         }
         if flavors.iter().any(|it| it.is_fixed_pool) {
@@ -68,7 +68,7 @@ impl<'a> PriorDecisions<'a> {
 
     /// Whether an earlier verdict excluded these flavors, and they cannot be checked now.
     pub fn stays_closed(&self, flavors: &[&Flavor], placement: &Placement) -> bool {
-        placement.doubt.is_some()
+        placement.why_unknown.is_some()
             && self.may_have_lost_knowledge(flavors)
             && (self.is_held_for_images() || flavors.iter().any(|it| self.excludes(it)))
     }

@@ -21,7 +21,7 @@ pub struct Release {
     /// Set if the pod has our gate.
     pub ungating: Option<Ungating>,
     /// Why the images are not known to run, if they are not.
-    pub doubt: Option<String>,
+    pub why_unknown: Option<String>,
     /// Whether every image is exempt from the check.
     pub unchecked: bool,
     /// Admission checks ask for these labels and annotations.
@@ -57,7 +57,7 @@ pub fn new_class_tolerations(
     let mut unreleased = pod.template.clone();
     unreleased.tolerations.retain(|it| it.key != *key);
     match NodeEvaluator::new(snapshot, &unreleased, images).placement(&flavors, &[]) {
-        Ok(Placement { tolerations, doubt: None, .. }) if !flavors.is_empty() => {
+        Ok(Placement { tolerations, why_unknown: None, .. }) if !flavors.is_empty() => {
             let mut added = pod.template.lacking(&tolerations);
             added.retain(|it| it.key == *key && !it.takes_any_value());
             added
@@ -88,7 +88,7 @@ impl Release {
     }
 
     pub fn verdict(&self) -> &'static str {
-        match self.doubt {
+        match self.why_unknown {
             Some(_) => "Unknown",
             None if self.unchecked => "Skipped",
             None => "Compatible",
@@ -139,16 +139,17 @@ impl<'a> PendingPod<'a> {
                 "The pod has a group's total count but no group name, so it was admitted alone";
             release.warnings.push(Notice::new(reason::INVALID_GROUP, message));
         }
-        if let Some(leak) = placement.leak {
+        if let Some(failing_node) = placement.failing_node {
             let message =
-                format!("A node without a taint of its own is open to the pod, and {leak}");
+                format!("A node without a taint of its own is open to the pod, and {failing_node}");
             release.shared_warnings.push(Notice::new(reason::UNTAINTED_NODE, message));
         }
-        if let (Some(doubt), None) = (&placement.doubt, &self.pod.node) {
-            let message = format!("Released without knowing that the images can run: {doubt}");
+        if let (Some(why_unknown), None) = (&placement.why_unknown, &self.pod.node) {
+            let message =
+                format!("Released without knowing that the images can run: {why_unknown}");
             release.shared_warnings.push(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
         }
-        Ok(Release { doubt: placement.doubt, ..release })
+        Ok(Release { why_unknown: placement.why_unknown, ..release })
     }
 
     /// What the pod needs of a node once it is released.
@@ -217,8 +218,8 @@ impl<'a> PendingPod<'a> {
             let key = &self.snapshot.policy.admission_taint_key;
             let admission = admission_tolerations(&flavors, key, None);
             let tolerations = [flavor_tolerations(&flavors, key), extra, admission].concat().into();
-            let doubt = Some("the pod had a node before it was admitted".into());
-            return Ok((flavors, Placement { tolerations, doubt, ..Placement::default() }));
+            let why_unknown = Some("the pod had a node before it was admitted".into());
+            return Ok((flavors, Placement { tolerations, why_unknown, ..Placement::default() }));
         }
         if flavors.is_empty() {
             return self.options.as_ref().map_err(not_ready)?.without_assignment(evaluator, &extra);

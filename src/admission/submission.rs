@@ -114,17 +114,17 @@ impl<'a> PendingPod<'a> {
     /// A held pod keeps its last condition while the images cannot be checked again.
     fn or_last_notice(&self, notice: Notice) -> Notice {
         let is_unknown =
-            self.lost_spec().is_some() || notice.is_about_images() && self.is_in_doubt();
+            self.lost_spec().is_some() || notice.is_about_images() && self.has_unknown_verdict();
         let last = self.pod.waiting.clone().filter(|_| self.prior.is_held_for_images());
         last.filter(|_| is_unknown).unwrap_or(notice)
     }
 
-    fn is_in_doubt(&self) -> bool {
-        let is_doubted = |flavor: &&Flavor| {
+    fn has_unknown_verdict(&self) -> bool {
+        let is_unknown = |flavor: &&Flavor| {
             let placement = self.evaluator.placement(&[flavor], &[]);
             placement.is_ok_and(|it| self.prior.stays_closed(&[flavor], &it))
         };
-        self.options.as_ref().is_ok_and(|it| it.all.iter().any(is_doubted))
+        self.options.as_ref().is_ok_and(|it| it.all.iter().any(is_unknown))
     }
 
     /// Whether `workload` waits, or would, for a ProvisioningRequest that Kueue cannot make of it.

@@ -44,7 +44,7 @@ impl Default for LeaderSettings {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Tenure {
+pub struct LeaderLease {
     pub holder_identity: String,
     pub renew_time: Timestamp,
     /// `None` if the leader is a version that publishes none.
@@ -52,9 +52,9 @@ pub struct Tenure {
     pub settings: Option<LeaderSettings>,
 }
 
-pub fn decode(object: &DynamicObject) -> Decoded<Tenure> {
+pub fn decode(object: &DynamicObject) -> Decoded<LeaderLease> {
     let settings = object.annotations().get(names::SETTINGS_ANNOTATION);
-    Ok(Tenure {
+    Ok(LeaderLease {
         settings: settings.and_then(|it| serde_json::from_str(it).ok()),
         ..section(object, "spec")?
     })

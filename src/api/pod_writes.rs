@@ -125,11 +125,11 @@ fn annotations(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp
         (names::VERDICT_ANNOTATION, release.verdict().into()),
         (names::RELEASED_AT_ANNOTATION, in_seconds(now)),
     ];
-    let doubt = release.doubt.as_ref().map(|it| Notice::new("", it).message);
-    let doubt = doubt.map(|it| (names::VERDICT_REASON_ANNOTATION, it));
+    let why_unknown = release.why_unknown.as_ref().map(|it| Notice::new("", it).message);
+    let why_unknown = why_unknown.map(|it| (names::VERDICT_REASON_ANNOTATION, it));
     let refusal =
         pod.unschedulable.as_ref().map(|it| (names::EARLIER_REFUSAL_ANNOTATION, names::hash(it)));
-    let record = always.into_iter().chain(doubt).chain(refusal);
+    let record = always.into_iter().chain(why_unknown).chain(refusal);
     release.annotations.clone().into_iter().chain(record.map(|it| (it.0.into(), it.1))).collect()
 }
 

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 
 use super::{flags::ControllerFlags, observer::Observer, output::note};
 use crate::{
-    api::{self, kinds::Kind, lease::Tenure, names},
+    api::{self, kinds::Kind, lease::LeaderLease, names},
     diagnosis::{DataSource, Leader, age},
     registry,
 };
@@ -28,13 +28,13 @@ impl Observer<'_> {
     /// Takes the leader's settings, and finds out whether it is alive. The caller's answer must
     /// list what the view lacks, as an unreadable Lease gets no note.
     pub async fn read_controller(&mut self, given: &ControllerFlags) {
-        if let Some(tenure) = self.adopt_settings(given).await {
-            self.view.leader = self.leader_state(tenure.as_ref()).await;
+        if let Some(lease) = self.adopt_settings(given).await {
+            self.view.leader = self.leader_state(lease.as_ref()).await;
         }
     }
 
     /// Returns what [`Self::read_lease`] does.
-    async fn adopt_settings(&mut self, given: &ControllerFlags) -> Option<Option<Tenure>> {
+    async fn adopt_settings(&mut self, given: &ControllerFlags) -> Option<Option<LeaderLease>> {
         let mut lease = self.read_lease().await;
         let published = lease.iter_mut().flatten().find_map(|it| it.settings.take());
         if lease.is_some() && published.is_none() {
@@ -49,26 +49,26 @@ impl Observer<'_> {
     }
 
     /// `None` if it cannot be read, and `Some(None)` if it does not exist.
-    async fn read_lease(&mut self) -> Option<Option<Tenure>> {
+    async fn read_lease(&mut self) -> Option<Option<LeaderLease>> {
         let lease = self.kubernetes.object(Kind::Lease, &self.flags.system_namespace, names::LEASE);
         let outcome = lease.read(api::lease::decode).await;
         self.seen(DataSource::Lease, outcome)
     }
 
-    async fn leader_state(&mut self, tenure: Option<&Tenure>) -> Leader {
-        let lease = format!("the Lease {}/{}", self.flags.system_namespace, names::LEASE);
-        let Some(Tenure { holder_identity, renew_time, .. }) = tenure else {
-            return Leader::Absent(format!("{lease} does not exist"));
+    async fn leader_state(&mut self, lease: Option<&LeaderLease>) -> Leader {
+        let name = format!("the Lease {}/{}", self.flags.system_namespace, names::LEASE);
+        let Some(LeaderLease { holder_identity, renew_time, .. }) = lease else {
+            return Leader::Absent(format!("{name} does not exist"));
         };
         if holder_identity.is_empty() {
-            return Leader::Absent(format!("nobody holds {lease}"));
+            return Leader::Absent(format!("nobody holds {name}"));
         }
         // Our clock may be wrong, so an old Lease counts as stale only if it is not renewed.
         if self.view.now > *renew_time + STALE_LEASE {
             tokio::time::sleep(RENEWAL).await;
             if self.read_lease().await.flatten().is_none_or(|it| it.renew_time == *renew_time) {
                 let age = age(*renew_time, self.view.now);
-                return Leader::Absent(format!("{lease} was last renewed {age} ago"));
+                return Leader::Absent(format!("{name} was last renewed {age} ago"));
             }
         }
         Leader::Present

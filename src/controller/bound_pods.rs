@@ -59,7 +59,7 @@ impl Cache {
         let has_left = bound_pod.is_none();
         if self.cluster.occupancy.set_bound_pod(key, bound_pod) && matters {
             if has_left {
-                self.reopen_turns();
+                self.reset_room_offers();
             }
             self.request_resync();
         }

@@ -136,8 +136,8 @@ impl Extender {
             return counter.count("refused");
         }
         counter.count("passed");
-        let Some(doubt) = &node_scores.doubt else { return };
-        let message = format!("Scheduled without knowing that the images can run: {doubt}");
+        let Some(why_unknown) = &node_scores.why_unknown else { return };
+        let message = format!("Scheduled without knowing that the images can run: {why_unknown}");
         let notice = Notice::new(reason::UNKNOWN_COMPATIBILITY, message);
         if self.context.is_new(&notice.message) {
             let (extender, id) = (self.clone(), call.pod.id.clone());

@@ -62,7 +62,7 @@ impl Cache {
             }
         }
         self.unplaced.note_room();
-        self.reopen_turns();
+        self.reset_room_offers();
     }
 
     /// Returns true for a deletion, which takes effect only if it lasts for the grace period.

@@ -21,10 +21,10 @@ mod queue_reports;
 mod reconcile;
 mod reflector;
 mod resubmit;
+mod room_offers;
 mod server;
 mod shared_cache;
 mod timeouts;
-mod turns;
 mod unplaced;
 mod watch;
 mod work_queue;
@@ -220,7 +220,7 @@ async fn operate(
         tasks.spawn(workers::run(context.clone()));
         tasks.spawn(evidence::trust_after_delay(context.clone()));
         tasks.spawn(bound_pods::follow(context.clone()));
-        tasks.spawn(turns::run(context.clone()));
+        tasks.spawn(room_offers::run(context.clone()));
         tasks.spawn(timeouts::run(context.clone()));
     }
     if context.settings.mirrors_specs {

@@ -32,10 +32,10 @@ pub struct Placement {
     /// For a gated pod: what keeps it off the flavors' other nodes.
     pub node_affinity: NodeAffinity,
     /// Why the images are not known to run there, if they are not.
-    pub doubt: Option<String>,
+    pub why_unknown: Option<String>,
     /// Describes a node that cannot run the images, and that the pod can reach only because the
     /// node lacks its flavor's taint.
-    pub leak: Option<String>,
+    pub failing_node: Option<String>,
     /// The flavors have nodes, but none that could take the pod as things stand.
     pub no_feasible_node: bool,
 }
@@ -143,7 +143,8 @@ impl<'a> NodeEvaluator<'a> {
         };
         let memo = self.snapshot.memo;
         let by_name = || memo.placements.get_or_compute(memo_key(self.images.to_vec()), place);
-        let plain = || by_name().ok().filter(|it| it.doubt.is_none() && it.leak.is_none());
+        let plain =
+            || by_name().ok().filter(|it| it.why_unknown.is_none() && it.failing_node.is_none());
         let shared =
             memo.anonymous_placements.get_or_compute(memo_key(self.anonymous_images()), plain);
         shared.map_or_else(by_name, Ok)
@@ -163,7 +164,7 @@ impl<'a> NodeEvaluator<'a> {
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
         let open = self.nodes().filter(|(_, it)| self.constraints.can_reach(it, &widest));
-        let (mut candidates, leak) = self.candidates(flavors, &tolerations, open);
+        let (mut candidates, failing_node) = self.candidates(flavors, &tolerations, open);
         let no_feasible_node = !candidates.iter().any(|it| it.in_flavor)
             && self.nodes().any(|(_, it)| belongs(it, flavors));
 
@@ -177,7 +178,7 @@ impl<'a> NodeEvaluator<'a> {
                 candidates.extend(self.candidates(flavors, &tolerations, own).0);
             }
         }
-        let (classes, doubt) = if candidates.iter().any(|it| it.in_flavor) {
+        let (classes, why_unknown) = if candidates.iter().any(|it| it.in_flavor) {
             self.choose_classes(&candidates)?
         } else if let Some(failing) = candidates.iter().find(|it| it.fails()) {
             return Err(Infeasible::Incompatible(self.failure(failing.node)));
@@ -193,13 +194,19 @@ impl<'a> NodeEvaluator<'a> {
             opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
         let tolerations = tolerations.into_iter().chain(admission).collect();
         let node_affinity = NodeAffinity::None;
-        self.unless_held(Placement { tolerations, node_affinity, doubt, leak, no_feasible_node })
+        self.unless_held(Placement {
+            tolerations,
+            node_affinity,
+            why_unknown,
+            failing_node,
+            no_feasible_node,
+        })
     }
 
     /// Applies `--on-unknown=hold`.
     pub(super) fn unless_held(&self, placement: Placement) -> Result<Placement, Infeasible> {
-        match (&placement.doubt, self.snapshot.policy.on_unknown) {
-            (Some(doubt), OnUnknown::Hold) => Err(Infeasible::Unknown(doubt.clone())),
+        match (&placement.why_unknown, self.snapshot.policy.on_unknown) {
+            (Some(why_unknown), OnUnknown::Hold) => Err(Infeasible::Unknown(why_unknown.clone())),
             _ => Ok(placement),
         }
     }
@@ -244,7 +251,7 @@ impl<'a> NodeEvaluator<'a> {
         considered: impl Iterator<Item = IndexedNode<'a>>,
     ) -> (Vec<Candidate<'a>>, Option<String>) {
         let key = &self.snapshot.policy.admission_taint_key;
-        let (mut candidates, mut leak) = (Vec::new(), None);
+        let (mut candidates, mut failing_node) = (Vec::new(), None);
         for (index, node) in considered {
             let class = node.permanent_taints().find(|taint| {
                 taint.key == *key && !self.constraints.tolerates(taint) && !tolerated(taint, added)
@@ -258,11 +265,11 @@ impl<'a> NodeEvaluator<'a> {
             let mirrors_label = |it: &Taint| node.labels.get(&it.key) == Some(&it.value);
             if candidate.in_flavor || node.permanent_taints().any(mirrors_label) {
                 candidates.push(candidate);
-            } else if leak.is_none() && candidate.fails() {
-                leak = Some(self.failure(node));
+            } else if failing_node.is_none() && candidate.fails() {
+                failing_node = Some(self.failure(node));
             }
         }
-        (candidates, leak)
+        (candidates, failing_node)
     }
 
     /// Returns the classes that are known to run the images. If there are none, it returns those

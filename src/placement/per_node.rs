@@ -20,7 +20,7 @@ const MOST_NODES_EXPLAINED: usize = 50;
 /// Decides whether a node with an Unknown verdict passes. None does if some node is Compatible.
 struct Threshold<'a> {
     /// Set if Unknown nodes pass: why the images are not known to run on them.
-    doubt: Option<String>,
+    why_unknown: Option<String>,
     /// A node that has published no features yet fails if its class is among these.
     failing_classes: BTreeSet<&'a str>,
     /// If any node fails, one that has just joined has to publish its features first.
@@ -35,12 +35,12 @@ pub struct NodeScores {
     /// Why a node that is not listed is refused.
     otherwise: String,
     /// Why the nodes that pass are not known to run the images, if they are not.
-    pub doubt: Option<String>,
+    pub why_unknown: Option<String>,
 }
 
 impl NodeScores {
     pub fn refusing_all(why: &str) -> Arc<Self> {
-        Arc::new(Self { scores: HashMap::new(), otherwise: why.into(), doubt: None })
+        Arc::new(Self { scores: HashMap::new(), otherwise: why.into(), why_unknown: None })
     }
 
     pub fn score(&self, node: &str) -> Result<i64, &str> {
@@ -111,7 +111,7 @@ impl<'a> NodeEvaluator<'a> {
         }
         let judged = if can_be_judged(&open) { &open } else { &selected };
         if judged.is_empty() {
-            placement.doubt = self.judge_by_labels(flavors)?;
+            placement.why_unknown = self.judge_by_labels(flavors)?;
             return self.unless_held(placement);
         }
         let threshold = self.threshold(judged);
@@ -133,7 +133,7 @@ impl<'a> NodeEvaluator<'a> {
                 return Err(Infeasible::Incompatible(self.failure(bad[0])));
             }
         }
-        self.unless_held(Placement { doubt: threshold.doubt, ..placement })
+        self.unless_held(Placement { why_unknown: threshold.why_unknown, ..placement })
     }
 
     /// Judges every node by the images alone, since the scheduler applies the pod's other
@@ -151,7 +151,7 @@ impl<'a> NodeEvaluator<'a> {
             self.nodes().partition(|(_, it)| self.constraints.can_reach(it, &[]));
         let threshold = self.threshold(&open);
         let is_held =
-            threshold.doubt.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
+            threshold.why_unknown.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
         let rate = |(index, node): IndexedNode<'a>| {
             let score = if self.passes((index, node), &threshold) && !is_held {
@@ -166,7 +166,7 @@ impl<'a> NodeEvaluator<'a> {
         };
         let scores = open.iter().chain(&closed).copied().map(rate).collect();
         let otherwise = "node(s) are not yet known to Tollgate".into();
-        NodeScores { scores, otherwise, doubt: threshold.doubt }
+        NodeScores { scores, otherwise, why_unknown: threshold.why_unknown }
     }
 
     fn threshold(&self, nodes: &[IndexedNode<'a>]) -> Threshold<'a> {
@@ -174,7 +174,7 @@ impl<'a> NodeEvaluator<'a> {
             |wanted| nodes.iter().filter(move |&&it| self.verdict(it) == wanted).map(|it| it.1);
         let has_failures = with(Verdict::Incompatible).next().is_some();
         let mut threshold =
-            Threshold { doubt: None, failing_classes: BTreeSet::new(), has_failures };
+            Threshold { why_unknown: None, failing_classes: BTreeSet::new(), has_failures };
         if with(Verdict::Compatible).next().is_none() {
             // The wrong platform says nothing about a neighbour's features.
             let by_labels = |node: &Node| self.filter.checker.verdict(&node.labels, None);
@@ -182,7 +182,7 @@ impl<'a> NodeEvaluator<'a> {
                 with(Verdict::Incompatible).filter(|it| by_labels(it) != Verdict::Incompatible);
             threshold.failing_classes = failing.map(|it| self.class_of(it)).collect();
             let passing = with(Verdict::Unknown).find(|it| self.may_pass(it, &threshold));
-            threshold.doubt = passing.map(|it| self.filter.why(it));
+            threshold.why_unknown = passing.map(|it| self.filter.why(it));
         }
         threshold
     }
@@ -190,7 +190,7 @@ impl<'a> NodeEvaluator<'a> {
     fn passes(&self, (index, node): IndexedNode<'a>, threshold: &Threshold<'_>) -> bool {
         match self.verdict((index, node)) {
             Verdict::Compatible => true,
-            Verdict::Unknown => threshold.doubt.is_some() && self.may_pass(node, threshold),
+            Verdict::Unknown => threshold.why_unknown.is_some() && self.may_pass(node, threshold),
             Verdict::Incompatible => false,
         }
     }

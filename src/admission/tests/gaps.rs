@@ -78,7 +78,7 @@ fn a_pool_is_judged_by_its_last_node_while_that_is_replaced() {
         };
         assert_eq!(case("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
         assert_eq!(case("amd64").open_flavors(), "spot");
-        assert_eq!(case("amd64").workload(admitted()).release().doubt, None);
+        assert_eq!(case("amd64").workload(admitted()).release().why_unknown, None);
 
         let mut at_zero = case("s390x");
         at_zero.cluster.gaps.departed.clear();

@@ -148,9 +148,9 @@ pub fn timeout_decisions<'a>(
         .filter(|it| is_stuck(snapshot, it, &last_active) || is_ignored_by_scheduler(it))
         .collect();
     // Prefer victims with a low priority, and then the newest.
-    blockers.sort_by_key(|it| Reverse(place(it.workload)));
+    blockers.sort_by_key(|it| Reverse(waiting_order(it.workload)));
     let mut waiting = Vec::from_iter(waiting);
-    waiting.sort_by_key(|it| place(it.workload));
+    waiting.sort_by_key(|it| waiting_order(it.workload));
     let mut search = TimeoutSearch::new(snapshot, blockers, workloads);
 
     let mut found = Vec::new();
@@ -225,7 +225,7 @@ fn last_active<'a>(pods: impl Iterator<Item = &'a Pod>) -> HashMap<&'a str, Opti
 }
 
 /// The order in the queue, lowest first.
-pub fn place(workload: &Workload) -> impl Ord + use<> {
+pub fn waiting_order(workload: &Workload) -> impl Ord + use<> {
     (Reverse(workload.priority.value), workload.created, workload.name.clone(), workload.version)
 }
 

@@ -81,7 +81,7 @@ fn images_that_differ_only_in_name_share_a_placement_but_never_a_message() {
     assert!(std::sync::Arc::ptr_eq(&first, &second));
     for name in ["app:1", "app:2"] {
         assert!(evaluate(name, "arm64").unwrap_err().why().contains(name));
-        assert!(evaluate(name, "").unwrap().doubt.unwrap().contains(name));
+        assert!(evaluate(name, "").unwrap().why_unknown.unwrap().contains(name));
     }
 }
 
@@ -116,7 +116,7 @@ fn a_mixed_class_comes_with_the_command_that_splits_it() {
 #[test]
 fn a_node_that_lacks_its_own_taint_is_reported_and_holds_nothing() {
     let cluster = two_nodes("tier=regular", "gate");
-    assert!(placement(&cluster, "amd64").unwrap().leak.unwrap().starts_with("on node b,"));
+    assert!(placement(&cluster, "amd64").unwrap().failing_node.unwrap().starts_with("on node b,"));
     assert!(matches!(placement(&cluster, "arm64"), Err(Infeasible::Incompatible(_))));
 }
 
@@ -130,13 +130,13 @@ fn a_node_that_the_pods_own_tolerations_open_counts() {
 fn a_node_without_a_requested_device_does_not_count() {
     let mut cluster = two_nodes("tier=spot", "gate tier=spot");
     cluster.nodes.get_mut("a").unwrap().allocatable = amounts("example.com/gpu=1");
-    assert_eq!(place_amd64(&cluster, &template("example.com/gpu=1")).unwrap().doubt, None);
+    assert_eq!(place_amd64(&cluster, &template("example.com/gpu=1")).unwrap().why_unknown, None);
 }
 
 #[test]
 fn a_pool_scaled_to_zero_is_unknown_unless_its_labels_rule_the_image_out() {
     let mut cluster = spot();
-    assert!(placement(&cluster, "arm64").unwrap().doubt.is_some());
+    assert!(placement(&cluster, "arm64").unwrap().why_unknown.is_some());
 
     let snapshot = ClusterSnapshot::of(&cluster);
     let policy = &Policy { on_unknown: OnUnknown::Hold, ..snapshot.policy.clone() };
@@ -155,7 +155,7 @@ fn a_node_without_features_takes_its_classs_verdict() {
     let published = serde_json::from_value(json!({"flags": {"has": {"elements": {}}}})).unwrap();
     features.set("a", Some(("a".into(), published)));
     let needing = |name: &str| place_needing(&cluster, &features, &format!("{{feature: {name}}}"));
-    assert_eq!(needing("has").unwrap().doubt, None);
+    assert_eq!(needing("has").unwrap().why_unknown, None);
     assert!(matches!(needing("lacks"), Err(Infeasible::Incompatible(_))));
 }
 
@@ -169,7 +169,7 @@ fn a_node_on_which_a_rule_cannot_be_evaluated_makes_its_class_unknown() {
     }
     let term = "{feature: kernel.version, matchExpressions: {full: {op: Ge, value: [5.15], type: version}}}";
     let found = place_needing(&cluster, &features, term);
-    assert!(found.unwrap().doubt.unwrap().contains("is not a version"));
+    assert!(found.unwrap().why_unknown.unwrap().contains("is not a version"));
 }
 
 fn one_of(options: &'static [&'static str]) -> impl Strategy<Value = &'static str> {

@@ -82,7 +82,7 @@ pub struct ManifestObject {
     pub kind: String,
     pub body: DynamicObject,
     /// The fields of its metadata that Kubernetes does not have.
-    pub stray_fields: Vec<String>,
+    pub unknown_fields: Vec<String>,
 }
 
 /// What the API server writes.
@@ -166,10 +166,16 @@ impl SourceFile {
             start: Some((line, column)),
             title: title.trim().into(),
         };
-        let stray = own.other.into_keys().filter(|it| !OTHER_METADATA.contains(&it.as_str()));
+        let unknown = own.other.into_keys().filter(|it| !OTHER_METADATA.contains(&it.as_str()));
         let (api_version, body) =
             (document.api_version, DynamicObject { types: None, metadata, data });
-        all.push(ManifestObject { origin, api_version, kind, body, stray_fields: stray.collect() });
+        all.push(ManifestObject {
+            origin,
+            api_version,
+            kind,
+            body,
+            unknown_fields: unknown.collect(),
+        });
     }
 }
 

@@ -208,8 +208,8 @@ impl Loader {
                 published.read(&source.text).map_err(|it| source.error(it))?;
             }
             for object in objects {
-                let ManifestObject { origin, kind, body, stray_fields, .. } = &object;
-                for field in stray_fields {
+                let ManifestObject { origin, kind, body, unknown_fields, .. } = &object;
+                for field in unknown_fields {
                     self.note(origin, format!("ignoring the unknown field metadata.{field}"));
                 }
                 let is_namespaced =

@@ -10,33 +10,33 @@ use tokio::time::{Instant, timeout};
 
 use super::{Context, cache::Cache, cpu_budget::CpuBudget, timeouts::with_images};
 use crate::{
-    admission::{could_use_room, timeout::place, waits_for_room},
+    admission::{could_use_room, timeout::waiting_order, waits_for_room},
     model::{Flavor, RoomOffer},
 };
 
 /// A Workload that has not been released by then is waiting for quota, in its place in line.
-const TURN: Duration = Duration::from_secs(5);
-/// How long a Workload that has not used its turn is offered no other.
+const OFFER_DURATION: Duration = Duration::from_secs(5);
+/// How long a Workload that has not used an offer gets no other.
 const PASSED_OVER: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(context: Arc<Context>) -> Result<()> {
-    // When each Workload was last offered a turn, by UID.
-    let mut offers = HashMap::<String, Instant>::new();
+    // When each Workload was last offered room, by UID.
+    let mut offered_at = HashMap::<String, Instant>::new();
     let (cache, budget) = (&context.cache, CpuBudget::default());
     loop {
         cache.wait_for(|it| it.fixed_pools().next().is_some()).await;
-        offers.retain(|_, time| time.elapsed() < PASSED_OVER);
+        offered_at.retain(|_, time| time.elapsed() < PASSED_OVER);
         let mut seen = Default::default();
         // Under one lock, so that no room appears between choosing a Workload and storing the
         // choice.
         cache.update(|cache| {
-            let turn = |pool: &Flavor| {
-                Some((pool.name.clone(), turn_in(&context, cache, pool, &mut offers)?))
+            let offer = |pool: &Flavor| {
+                Some((pool.name.clone(), offer_for(&context, cache, pool, &mut offered_at)?))
             };
-            let turns = budget.spend(|| cache.fixed_pools().filter_map(turn).collect());
-            if cache.cluster.occupancy.room_offers != turns {
-                cache.cluster.occupancy.room_offers = turns;
+            let offers = budget.spend(|| cache.fixed_pools().filter_map(offer).collect());
+            if cache.cluster.occupancy.room_offers != offers {
+                cache.cluster.occupancy.room_offers = offers;
                 cache.request_resync();
             }
             seen = cache.generations();
@@ -49,15 +49,15 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
 }
 
 /// `None` if nobody is waiting for room there.
-fn turn_in(
+fn offer_for(
     context: &Context,
     cache: &Cache,
     pool: &Flavor,
-    offers: &mut HashMap<String, Instant>,
+    offered_at: &mut HashMap<String, Instant>,
 ) -> Option<RoomOffer> {
     let is_released = |it| cache.pods_of(it).all(|pod| pod.is_released_by(it));
     if let Some(RoomOffer::To(uid)) = cache.cluster.occupancy.room_offers.get(&pool.name)
-        && offers.get(uid).is_some_and(|it| it.elapsed() < TURN)
+        && offered_at.get(uid).is_some_and(|it| it.elapsed() < OFFER_DURATION)
         && cache.workloads().any(|it| it.uid == *uid && !is_released(it))
     {
         return Some(RoomOffer::To(uid.clone()));
@@ -66,21 +66,21 @@ fn turn_in(
     if waiting.is_empty() {
         return None;
     }
-    waiting.retain(|it| !offers.contains_key(&it.uid));
-    waiting.sort_by_key(|it| place(it));
+    waiting.retain(|it| !offered_at.contains_key(&it.uid));
+    waiting.sort_by_key(|it| waiting_order(it));
     let (snapshot, now) = (context.snapshot(cache), Timestamp::now());
     let mut candidates = waiting.into_iter().filter_map(|it| with_images(context, cache, it));
     let Some(first) = candidates.find(|it| could_use_room(snapshot, it, pool, now)) else {
         return Some(RoomOffer::Anyone);
     };
-    offers.insert(first.workload.uid.clone(), Instant::now());
+    offered_at.insert(first.workload.uid.clone(), Instant::now());
     Some(RoomOffer::To(first.workload.uid.clone()))
 }
 
 impl Cache {
     /// Keeps room that may have appeared from other pods until waiting Workloads are offered it.
-    pub fn reopen_turns(&mut self) {
-        let turns = self.cluster.occupancy.room_offers.values_mut();
-        turns.filter(|it| **it == RoomOffer::Anyone).for_each(|it| *it = RoomOffer::Undecided);
+    pub fn reset_room_offers(&mut self) {
+        let offers = self.cluster.occupancy.room_offers.values_mut();
+        offers.filter(|it| **it == RoomOffer::Anyone).for_each(|it| *it = RoomOffer::Undecided);
     }
 }
