@@ -129,8 +129,7 @@ impl<'a> PriorDecisions<'a> {
 
     pub fn would_preempt_in_vain(&self, demand: &PodSetRequest) -> bool {
         let (pod, cluster) = (self.pod, self.snapshot.cluster);
-        let queue = pod.queue.as_ref().and_then(|it| cluster.route(&pod.id.namespace, it).ok());
-        let preempts = queue.is_some_and(|(_, it)| {
+        let preempts = cluster.queue_of(pod).is_some_and(|it| {
             it.preemption != PreemptionPolicy::Never || it.reclaim != ReclaimPolicy::Never
         });
         let class =

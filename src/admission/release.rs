@@ -144,9 +144,8 @@ impl<'a> PendingPod<'a> {
                 format!("A node without a taint of its own is open to the pod, and {failing_node}");
             release.shared_warnings.push(Notice::new(reason::UNTAINTED_NODE, message));
         }
-        if let (Some(why_unknown), None) = (&placement.why_unknown, &self.pod.node) {
-            let message =
-                format!("Released without knowing that the images can run: {why_unknown}");
+        if let (Some(why), None) = (&placement.why_unknown, &self.pod.node) {
+            let message = format!("Released without knowing that the images can run: {why}");
             release.shared_warnings.push(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
         }
         Ok(Release { why_unknown: placement.why_unknown, ..release })

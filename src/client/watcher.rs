@@ -48,6 +48,11 @@ impl Selector {
         Self { labels: String::new(), fields: Some(fields) }
     }
 
+    /// The pods that take up room on a node.
+    pub fn bound_pods() -> Self {
+        Self::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into())
+    }
+
     fn config(&self, kind: Kind) -> Config {
         let config = Config { field_selector: self.fields.clone(), ..Config::default() };
         config.labels(&self.labels).page_size(kind.page_size()).timeout(WATCH_SECONDS)

@@ -8,7 +8,7 @@ use super::{
     expression::{Expression, Found},
     features::{Attributes, Feature, Name, NameTable},
 };
-use crate::model::Labels;
+use crate::model::{Labels, first_few};
 
 const MOST_INSTANCES_SHOWN: usize = 4;
 
@@ -240,11 +240,10 @@ impl Term {
             Vec::from_iter(values).join("/")
         };
         let distinct: BTreeSet<_> = instances.iter().map(|&it| values(it)).collect();
-        let shown = Vec::from_iter(distinct.iter().take(MOST_INSTANCES_SHOWN).cloned()).join(", ");
-        match distinct.len() {
-            0 => "no instances".into(),
-            1..=MOST_INSTANCES_SHOWN => shown,
-            count => format!("{shown} and {} more", count - MOST_INSTANCES_SHOWN),
+        if distinct.is_empty() {
+            "no instances".into()
+        } else {
+            first_few(MOST_INSTANCES_SHOWN, distinct)
         }
     }
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{group::workload_name, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, SpecIndex},
-    model::{Admission, Cluster, Pod, PodId, Workload, namespaced},
+    model::{Cluster, Pod, PodId, Workload, namespaced},
     placement::Memo,
     quota::{Ledger, is_overdrawn},
     snapshot::{DecodedObject, KindEntry, Stores, put},
@@ -136,7 +136,7 @@ impl Cache {
     /// Two admitters can each give away the same free quota. Workloads arrive in the order of
     /// their writes, so whoever sees the second admission has also seen the first.
     pub fn is_overbooked(&self, workload: &Workload) -> bool {
-        let (Some(ledgers), Some(admission)) = (&self.ledgers, held_by(workload)) else {
+        let (Some(ledgers), Some(admission)) = (&self.ledgers, workload.held_admission()) else {
             return false;
         };
         is_overdrawn(&self.cluster, admission, |it| ledgers.get(it))
@@ -239,7 +239,8 @@ impl Cache {
         self.wake_pods(moved);
         for (workload, is_present) in [(old.as_deref(), false), (workload.as_ref(), true)] {
             let Some(workload) = workload else { continue };
-            if let (Some(ledgers), Some(admission)) = (&mut self.ledgers, held_by(workload)) {
+            if let (Some(ledgers), Some(admission)) = (&mut self.ledgers, workload.held_admission())
+            {
                 let ledger = ledgers.entry(admission.cluster_queue.clone()).or_default();
                 if is_present { ledger.charge(admission) } else { ledger.refund(admission) }
             }
@@ -257,10 +258,6 @@ impl Cache {
         self.disrupted.retain(|id, _| Some(id) != pod.as_ref());
         put(&mut self.saved, key, pod);
     }
-}
-
-fn held_by(workload: &Workload) -> Option<&Admission> {
-    workload.admission.as_ref().filter(|_| workload.holds_quota())
 }
 
 #[cfg(test)]

@@ -29,8 +29,7 @@ pub fn features(watches: &mut Watches) {
 }
 
 pub fn bound_pods(watches: &mut Watches) {
-    let bound =
-        Selector::fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed".into());
+    let bound = Selector::bound_pods();
     watches.add((Kind::Pod, "", bound), api::pod::decode_bound, Cache::set_bound_pod);
 }
 

@@ -11,4 +11,4 @@ mod words;
 
 pub use fix::Fix;
 pub use view::{DataSource, Leader, ReadFailure, Unseen, View};
-pub use words::{age, first_few, nearest};
+pub use words::{age, nearest};

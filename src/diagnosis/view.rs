@@ -103,6 +103,7 @@ pub enum Leader {
     Absent(String),
 }
 
+#[derive(Default)]
 pub struct View {
     pub cluster: Cluster,
     pub features: FeatureIndex,
@@ -132,26 +133,7 @@ pub struct View {
 
 impl View {
     pub fn new(policy: Policy, now: Timestamp) -> Self {
-        Self {
-            cluster: Cluster::default(),
-            features: FeatureIndex::default(),
-            specs: SpecIndex::default(),
-            policy,
-            workloads: vec![],
-            reports: BTreeMap::new(),
-            queued: vec![],
-            placement_timeout: None,
-            has_queueing_api: true,
-            has_nfd: true,
-            leader: Leader::Unseen,
-            is_embedded: None,
-            unseen: BTreeMap::new(),
-            cluster_flags: vec![],
-            installation_flags: vec![],
-            registry_flags: vec![],
-            now,
-            memo: Memo::default(),
-        }
+        Self { policy, now, has_queueing_api: true, has_nfd: true, ..Self::default() }
     }
 
     pub fn snapshot(&self) -> ClusterSnapshot<'_> {
@@ -197,18 +179,12 @@ impl View {
 
     /// The value of the node's admission taint, if it has that.
     pub fn class_of<'a>(&self, node: &'a Node) -> Option<&'a str> {
-        let key = &self.policy.admission_taint_key;
-        node.permanent_taints().find(|it| it.key == *key).map(|it| it.value.as_str())
+        node.taint_value(&self.policy.admission_taint_key)
     }
 
     /// Empty if the queue or one of its flavors is missing.
     pub fn flavors_of(&self, queue: Option<&ClusterQueue>) -> Vec<&Flavor> {
         queue.and_then(|it| self.cluster.flavors_of(it).ok()).unwrap_or_default()
-    }
-
-    /// Leaves out the flavors that do not exist.
-    pub fn flavors_named<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<&Flavor> {
-        names.into_iter().filter_map(|it| self.cluster.flavors.get(it)).collect()
     }
 
     pub fn verdict(&self, checker: &ImageChecker<'_>, node: &Node) -> Verdict {

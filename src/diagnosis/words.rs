@@ -2,6 +2,8 @@
 
 use jiff::Timestamp;
 
+use crate::model::first_few;
+
 const MOST_NAMES: usize = 4;
 
 /// The candidate that `name` is most likely a typo of, if any is close.
@@ -14,15 +16,6 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 /// `a, b, c, d and 7 more`
 pub fn some<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     first_few(MOST_NAMES, names)
-}
-
-pub fn first_few<T: AsRef<str>>(most: usize, names: impl IntoIterator<Item = T>) -> String {
-    let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(most).map(|it| it.as_ref().to_owned()).collect();
-    match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -7,12 +7,13 @@ use crate::{
     api::extender::{Call, Verb},
     compat::{Build, FeatureIndex, Features, Image, Inspection, NamedSpec, Platform, Spec},
     model::{Cluster, Flavor, Labels, Node, Taint, Template},
-    placement::{ClusterSnapshot, Memo, NodeEvaluator, OnUnknown, Policy},
+    placement::{ClusterSnapshot, Memo, NodeEvaluator, Policy},
 };
 
-const ADMISSION: &str = "kueue.x-k8s.io/kueue-admission";
+const ADMISSION: &str = crate::api::names::ADMISSION_TAINT_KEY;
 
 /// Nodes of one flavor, and a pod of one image.
+#[derive(Default)]
 pub struct Fleet {
     cluster: Cluster,
     features: FeatureIndex,
@@ -38,13 +39,11 @@ impl Fleet {
         let (admission_taint_key, node_labels) =
             (ADMISSION.into(), [("tier".into(), "spot".into())].into());
         Ok(Self {
-            cluster: Cluster::default(),
-            features: FeatureIndex::default(),
-            memo: Memo::default(),
-            policy: Policy { admission_taint_key, on_unknown: OnUnknown::Admit, scheduler: None },
+            policy: Policy { admission_taint_key, ..Policy::default() },
             flavor: Flavor { name: "spot".into(), node_labels, ..Flavor::default() },
             template: Template::deserialize(pod)?,
             image: Image { name: "app".into(), inspected, ..Image::default() },
+            ..Self::default()
         })
     }
 

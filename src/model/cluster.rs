@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, namespaced};
+use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, Pod, namespaced};
 
 /// Maps are keyed by name; `local_queues` by [`namespaced`] name.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +52,11 @@ impl Cluster {
             format!("ClusterQueue {target}, which LocalQueue {queue} points to, does not exist")
         })?;
         Ok((local, cluster_queue))
+    }
+
+    /// The ClusterQueue that the pod's queue name leads to.
+    pub fn queue_of(&self, pod: &Pod) -> Option<&ClusterQueue> {
+        Some(self.route(&pod.id.namespace, pod.queue.as_ref()?).ok()?.1)
     }
 
     pub fn flavor(&self, name: &str) -> Result<&Flavor, String> {

@@ -87,9 +87,19 @@ pub fn workload(name: &str, requests: &str) -> Workload {
 }
 
 impl Workload {
+    pub fn set_conditions(&mut self, changed: Vec<Condition>) {
+        self.conditions.retain(|old| changed.iter().all(|new| new.kind != old.kind));
+        self.conditions.extend(changed);
+    }
+
     pub fn with(mut self, kind: &str, holds: bool, reason: &str) -> Self {
-        self.conditions.retain(|it| it.kind != kind);
-        self.conditions.push(Condition::new(kind, holds, reason, "as Kueue put it", self.created));
+        self.set_conditions(vec![Condition::new(
+            kind,
+            holds,
+            reason,
+            "as Kueue put it",
+            self.created,
+        )]);
         self
     }
 
@@ -131,6 +141,10 @@ pub fn cluster() -> Cluster {
 impl Cluster {
     pub fn queue_mut(&mut self) -> &mut ClusterQueue {
         self.cluster_queues.get_mut("cq").unwrap()
+    }
+
+    pub fn node_mut(&mut self, name: &str) -> &mut Node {
+        self.nodes.get_mut(name).unwrap()
     }
 
     pub fn flavor_mut(&mut self, name: &str) -> &mut Flavor {

@@ -20,7 +20,11 @@ impl Node {
         self.taints.iter().filter(|taint| taint.is_permanent())
     }
 
+    pub fn taint_value(&self, key: &str) -> Option<&str> {
+        self.permanent_taints().find(|it| it.key == key).map(|it| it.value.as_str())
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
-        self.permanent_taints().any(|it| it.key == key)
+        self.taint_value(key).is_some()
     }
 }

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Amounts, LabelSelector, Labels, NodeLabels, NodeSelectorTerm, Quantity, Requirement, Taint,
-    Template, Toleration, tolerated,
+    Admission, Amounts, LabelSelector, Labels, NodeLabels, NodeSelectorTerm, Quantity, Requirement,
+    Taint, Template, Toleration, tolerated,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,6 +54,23 @@ impl Flavor {
 
     pub fn includes(&self, node_labels: &NodeLabels) -> bool {
         self.node_labels.iter().all(|(key, value)| node_labels.get(key) == Some(value))
+    }
+}
+
+impl Template {
+    /// Also tolerates the admission taint and each taint of `flavors` that admission opens by
+    /// itself. Any other taint stays what it is in Kueue: something that a pod must opt in to.
+    pub fn tolerating(&self, flavors: &[&Flavor], admission_key: &str) -> Self {
+        let mut template = self.clone();
+        for flavor in flavors {
+            for taint in &flavor.node_taints {
+                let opened = taint.key == admission_key || !flavor.is_reserved_by(taint);
+                if opened && !tolerated(taint, &template.tolerations) {
+                    template.tolerations.push(Toleration::equal(taint));
+                }
+            }
+        }
+        template
     }
 }
 
@@ -134,6 +151,10 @@ pub struct ResourceGroup {
 }
 
 impl ResourceGroup {
+    pub fn flavor_names(&self) -> impl Iterator<Item = &String> {
+        self.flavors.iter().map(|it| &it.flavor)
+    }
+
     pub fn share_of(&self, demand: &Amounts) -> Amounts {
         let mut share = demand.clone();
         share.retain(|resource, _| self.covered.contains(resource));
@@ -179,6 +200,20 @@ impl ClusterQueue {
         demand.retain(|resource, amount| *amount > Quantity::ZERO || self.covers(resource));
         demand.values_mut().for_each(|amount| *amount = amount.times(count));
         demand
+    }
+
+    /// The resource groups that cover some of `demand`.
+    pub fn groups_for(&self, demand: &Amounts) -> impl Iterator<Item = &ResourceGroup> {
+        self.groups.iter().filter(|it| !it.share_of(demand).is_empty())
+    }
+
+    /// Charges `demand` to the first flavor of each resource group that `is_chosen`.
+    pub fn charge(&self, demand: &Amounts, is_chosen: impl Fn(&String) -> bool) -> Admission {
+        let share = |group: &ResourceGroup| {
+            Some((group.flavor_names().find(|it| is_chosen(it))?.clone(), group.share_of(demand)))
+        };
+        let usage = self.groups.iter().filter_map(share).collect();
+        Admission { cluster_queue: self.name.clone(), usage, assignments: vec![] }
     }
 }
 

@@ -300,6 +300,16 @@ impl Workload {
         self.admission.is_some() && !self.is(condition::FINISHED)
     }
 
+    /// Its admission, unless it has finished.
+    pub fn held_admission(&self) -> Option<&Admission> {
+        self.admission.as_ref().filter(|_| self.holds_quota())
+    }
+
+    /// Whether it is active and has yet to get quota. Its Requeued condition may still hold it back.
+    pub fn wants_quota(&self) -> bool {
+        self.admission.is_none() && self.active && !self.deleting && !self.is(condition::FINISHED)
+    }
+
     /// Admitted stays True through an eviction or deactivation, so it is never enough alone.
     pub fn permits_running(&self) -> bool {
         self.holds_quota()

@@ -206,7 +206,7 @@ impl<'a> NodeEvaluator<'a> {
     /// Applies `--on-unknown=hold`.
     pub(super) fn unless_held(&self, placement: Placement) -> Result<Placement, Infeasible> {
         match (&placement.why_unknown, self.snapshot.policy.on_unknown) {
-            (Some(why_unknown), OnUnknown::Hold) => Err(Infeasible::Unknown(why_unknown.clone())),
+            (Some(why), OnUnknown::Hold) => Err(Infeasible::Unknown(why.clone())),
             _ => Ok(placement),
         }
     }

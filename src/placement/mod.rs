@@ -26,9 +26,10 @@ use crate::{
 };
 
 /// What to do with a pod whose images are not known to run, nor known not to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnUnknown {
     /// Queue and release it, with a warning
+    #[default]
     Admit,
     /// Hold it until its images can be judged
     Hold,
@@ -46,7 +47,7 @@ impl OnUnknown {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub admission_taint_key: String,
     pub on_unknown: OnUnknown,
@@ -100,8 +101,7 @@ impl<'a> ClusterSnapshot<'a> {
         static FEATURES: LazyLock<FeatureIndex> = LazyLock::new(FeatureIndex::default);
         static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy {
             admission_taint_key: crate::model::fixtures::GATE.into(),
-            on_unknown: OnUnknown::Admit,
-            scheduler: None,
+            ..Policy::default()
         });
         Self { cluster, features: &FEATURES, policy: &POLICY, memo: Box::leak(Box::default()) }
     }

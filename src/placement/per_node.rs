@@ -203,7 +203,6 @@ impl<'a> NodeEvaluator<'a> {
     }
 
     fn class_of(&self, node: &'a Node) -> &'a str {
-        let key = &self.snapshot.policy.admission_taint_key;
-        node.permanent_taints().find(|it| it.key == *key).map_or("", |it| &it.value)
+        node.taint_value(&self.snapshot.policy.admission_taint_key).unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{ClusterSnapshot, ImageFilter, NodeFilter, PodConstraints, belongs, footprint};
 use crate::{
     compat::{Image, Verdict},
-    model::{Amounts, Flavor, Node, Pod, Quantity, Taint},
+    model::{Amounts, Flavor, Node, Pod, Quantity, Taint, first_few},
 };
 
 const MOST_NAMES_PER_REASON: usize = 3;
@@ -149,8 +149,5 @@ pub fn unschedulable_reasons(
 }
 
 fn name_nodes((reason, nodes): (&str, &[&Node])) -> String {
-    let (shown, more) = nodes.split_at(nodes.len().min(MOST_NAMES_PER_REASON));
-    let shown: Vec<_> = shown.iter().map(|it| it.name.as_str()).collect();
-    let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
-    format!("{}{more}: {reason}", shown.join(", "))
+    format!("{}: {reason}", first_few(MOST_NAMES_PER_REASON, nodes.iter().map(|it| &it.name)))
 }

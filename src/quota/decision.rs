@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Admitter, AdmitterAction, HeldQuota, ReleasedPods,
-    departed::{debts, held},
+    departed::debts,
     order::{
         WAITING_FOR_PREEMPTED, is_waiting, is_waiting_for_preempted, queue_order,
         queue_order_timestamp,
@@ -198,7 +198,7 @@ fn holding<'a>(
     workload: &'a Workload,
     released: &ReleasedPods<'_>,
 ) -> Option<HeldQuota<'a>> {
-    let admission = held(workload)?;
+    let admission = workload.held_admission()?;
     let mut created = queue_order_timestamp(workload);
     // A pod whose Workload was recreated must not look newer than those that wait behind it.
     let policy = cluster.cluster_queues.get(&admission.cluster_queue).map(|it| it.preemption);

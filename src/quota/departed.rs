@@ -22,7 +22,7 @@ pub fn cohort_record(cluster: &Cluster, admission: &Admission) -> Option<CohortR
 pub fn outdated_records<'a>(cluster: &Cluster, workloads: &[&'a Workload]) -> Vec<&'a Workload> {
     let debts = debts(cluster, workloads);
     let is_outdated = |workload: &&Workload| {
-        held(workload).is_some_and(|admission| {
+        workload.held_admission().is_some_and(|admission| {
             let queue = &admission.cluster_queue;
             cluster.cluster_queues.contains_key(queue)
                 && !workload.cohort.iter().any(|it| debts.contains_key(&(queue, &it.name)))
@@ -42,7 +42,7 @@ pub fn debts<'a>(
     let cohort_of = |queue: &String| queues.get(queue)?.cohort.as_ref();
     let mut departed = BTreeMap::<(&str, &str), Vec<&Workload>>::new();
     for &workload in workloads {
-        if let (Some(admission), Some(record)) = (held(workload), &workload.cohort)
+        if let (Some(admission), Some(record)) = (workload.held_admission(), &workload.cohort)
             && cohorts.contains(&record.name)
             && cohort_of(&admission.cluster_queue) != Some(&record.name)
         {
@@ -51,10 +51,6 @@ pub fn debts<'a>(
     }
     let debts = departed.into_iter().map(|(key, it)| (key, borrowed(queues.get(key.0), &it)));
     debts.filter(|(_, debt)| !debt.is_empty()).collect()
-}
-
-pub fn held(workload: &Workload) -> Option<&Admission> {
-    workload.admission.as_ref().filter(|_| workload.holds_quota())
 }
 
 /// The queue took its own quota with it, so the cohort lacks only what `holders` use beyond that.

@@ -3,7 +3,6 @@
 use super::{
     AdmitterAction, ReleasedPods,
     decision::{cluster_queue_for, in_common_order, scheduled},
-    departed::held,
     order::{is_waiting, queue_order},
 };
 use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
@@ -16,8 +15,9 @@ pub struct AdmissionForecast<'a> {
 }
 
 pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a Workload> {
-    let holds =
-        |workload: &&Workload| held(workload).is_some_and(|it| it.cluster_queue == queue.name);
+    let holds = |workload: &&Workload| {
+        workload.held_admission().is_some_and(|it| it.cluster_queue == queue.name)
+    };
     workloads.iter().copied().filter(holds).collect()
 }
 

@@ -15,11 +15,7 @@ pub fn is_waiting_for_preempted(workload: &Workload) -> bool {
 }
 
 pub fn is_waiting(workload: &Workload) -> bool {
-    workload.admission.is_none()
-        && workload.active
-        && !workload.deleting
-        && !workload.is(condition::FINISHED)
-        && !is_parked(workload)
+    workload.wants_quota() && !is_parked(workload)
 }
 
 /// Kueue does not queue a Workload while its Requeued condition is False. It resets the condition

@@ -102,14 +102,14 @@ fn pod_usage<'a>(
     Uncharged { pod, age }: &Uncharged<'_>,
     workload: Option<usize>,
 ) -> Option<PodUsage<'a>> {
-    let (_, queue) = cluster.route(&pod.id.namespace, pod.queue.as_ref()?).ok()?;
+    let queue = cluster.queue_of(pod)?;
     let node = pod.node.as_ref().and_then(|it| cluster.nodes.get(it));
     let is_on = |flavor: &String| {
         node.zip(cluster.flavors.get(flavor)).is_some_and(|(node, it)| it.includes(&node.labels))
     };
     let (demand, mut usage) = (queue.demand(&pod.template, 1), Usage::new());
     for group in &queue.groups {
-        let flavors = group.flavors.iter().map(|it| &it.flavor);
+        let flavors = group.flavor_names();
         let likeliest = flavors.min_by_key(|it| (!is_on(it), !pod.released_towards.contains(it)));
         let share = group.share_of(&demand);
         usage.extend(likeliest.filter(|_| !share.is_empty()).map(|it| (it.clone(), share)));

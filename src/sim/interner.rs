@@ -8,7 +8,7 @@ use super::input::{PodManifest, Setup};
 use crate::{
     admission::Release,
     compat::{Image, pod_images::by_specs_alone},
-    model::{AddedPlacement, Admission, Cluster, Pod, ResourceGroup, Template, Workload},
+    model::{AddedPlacement, Admission, Cluster, Pod, Template, Workload},
     placement::{ClusterSnapshot, Memo, untainted_node},
 };
 
@@ -130,13 +130,6 @@ impl Interner {
 
 /// The quota that a pod holds if a snapshot shows it as released.
 fn existing_admission(pod: &Pod, cluster: &Cluster) -> Option<Admission> {
-    let name = pod.queue.as_ref().filter(|_| !pod.released_towards.is_empty())?;
-    let (_, queue) = cluster.route(&pod.id.namespace, name).ok()?;
-    let demand = queue.demand(&pod.template, 1);
-    let charge = |group: &ResourceGroup| {
-        let quota = group.flavors.iter().find(|it| pod.released_towards.contains(&it.flavor))?;
-        Some((quota.flavor.clone(), group.share_of(&demand)))
-    };
-    let usage = queue.groups.iter().filter_map(charge).collect();
-    Some(Admission { cluster_queue: queue.name.clone(), usage, assignments: vec![] })
+    let queue = cluster.queue_of(pod).filter(|_| !pod.released_towards.is_empty())?;
+    Some(queue.charge(&queue.demand(&pod.template, 1), |it| pod.released_towards.contains(it)))
 }

@@ -6,8 +6,8 @@ pub use self::template::can_exclude;
 use super::{notice, prior::PriorDecisions, reason};
 use crate::{
     model::{
-        ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, Template, Toleration,
-        Topology,
+        ADMISSION_GATE, ClusterQueue, Flavor, NodeLabels, Notice, Pod, ResourceGroup, Template,
+        Toleration, Topology,
     },
     placement::{ClusterSnapshot, Infeasible, NodeEvaluator, Placement},
 };
@@ -38,10 +38,10 @@ impl<'a> FlavorOptions<'a> {
         prior: PriorDecisions<'a>,
     ) -> Result<Self, String> {
         let (cluster, demand) = (snapshot.cluster, queue.demand(&pod.template, 1));
-        let groups = queue.groups.iter().filter(|group| !group.share_of(&demand).is_empty());
-        let groups = groups
-            .map(|group| group.flavors.iter().map(|it| cluster.flavor(&it.flavor)).collect())
-            .collect::<Result<Vec<Vec<_>>, _>>()?;
+        let flavors =
+            |group: &ResourceGroup| group.flavor_names().map(|it| cluster.flavor(it)).collect();
+        let groups: Vec<Vec<_>> =
+            queue.groups_for(&demand).map(flavors).collect::<Result<_, _>>()?;
         let (admission_key, all) =
             (&snapshot.policy.admission_taint_key, cluster.flavors_of(queue)?);
         let has_checks = !queue.admission_checks.is_empty() && !prior.has_old_workload();
@@ -264,7 +264,7 @@ impl<'a> FlavorOptions<'a> {
                 format!("the pod asks for a topology, and flavor {name} has none")
             });
         }
-        flavor.mismatch(&self.tolerating(&[flavor]))
+        flavor.mismatch(&self.pod.template.tolerating(&[flavor], self.admission_key))
     }
 }
 

@@ -3,26 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{FlavorCandidate, FlavorOptions};
-use crate::model::{
-    Flavor, NodeSelectorTerm, Operator, Requirement, Template, Toleration, tolerated,
-};
+use crate::model::{Flavor, NodeSelectorTerm, Operator, Requirement, Template, Toleration};
 
 impl<'a> FlavorOptions<'a> {
-    /// The pod's template, also tolerating the taints that admission to `flavors` opens by itself.
-    /// Any other taint of a flavor stays what it is in Kueue: something that a pod must opt in to.
-    pub(super) fn tolerating(&self, flavors: &[&Flavor]) -> Template {
-        let mut template = self.pod.template.clone();
-        for flavor in flavors {
-            for taint in &flavor.node_taints {
-                let opened = taint.key == self.admission_key || !flavor.is_reserved_by(taint);
-                if opened && !tolerated(taint, &template.tolerations) {
-                    template.tolerations.push(Toleration::equal(taint));
-                }
-            }
-        }
-        template
-    }
-
     /// Each field costs API server time on every write of a Workload, so needless ones are left
     /// out.
     fn is_worth_passing_on(&self, toleration: &Toleration) -> bool {
@@ -45,7 +28,7 @@ impl<'a> FlavorOptions<'a> {
                 among.iter().filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
             others.find(|it| it.mismatch(template).is_none()).copied()
         };
-        let mut template = self.tolerating(allowed);
+        let mut template = self.pod.template.tolerating(allowed, self.admission_key);
         template.tolerations.retain(|it| self.is_worth_passing_on(it));
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
         // So does the autoscaler behind a ProvisioningRequest.

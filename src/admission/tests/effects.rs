@@ -1,7 +1,7 @@
 //! What each write does to a pod or a Workload, once the API server has accepted it.
 
 use super::*;
-use crate::model::{Admission, Condition};
+use crate::model::Admission;
 
 pub fn apply_step(pod: &mut Pod, step: PodStep) {
     match step {
@@ -47,10 +47,5 @@ impl Workload {
             other => panic!("no test calls for {other:?}"),
         }
         Some(self)
-    }
-
-    pub(super) fn set_conditions(&mut self, changed: Vec<Condition>) {
-        self.conditions.retain(|old| changed.iter().all(|new| new.kind != old.kind));
-        self.conditions.extend(changed);
     }
 }

@@ -34,10 +34,6 @@ fn two_tiers() -> Cluster {
 }
 
 impl Cluster {
-    fn node_mut(&mut self, name: &str) -> &mut Node {
-        self.nodes.get_mut(name).unwrap()
-    }
-
     /// Gives a node some CPUs, and a pod that is named after the node and requests `taken`.
     fn fill(&mut self, node: &str, cpus: u32, taken: &str) {
         self.node_mut(node).allocatable = amounts(&format!("cpu={cpus} pods=110"));

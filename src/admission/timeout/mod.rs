@@ -127,11 +127,7 @@ pub fn is_overdue(
 
 /// Whether an admitter would consider the Workload now.
 pub fn is_in_line(workload: &Workload) -> bool {
-    workload.admission.is_none()
-        && workload.active
-        && !workload.deleting
-        && !workload.is(condition::FINISHED)
-        && workload.condition(condition::REQUEUED).is_none_or(|it| it.holds())
+    workload.wants_quota() && workload.condition(condition::REQUEUED).is_none_or(|it| it.holds())
 }
 
 /// `overdue` hold quota and `waiting` are pending. `workloads` and `pods` are all that are queued.

@@ -15,8 +15,8 @@ use crate::{
     },
     compat::Image,
     model::{
-        Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, ResourceGroup,
-        StopPolicy, Workload, add_to, condition,
+        Admission, ClusterQueue, DEFAULT_SCHEDULER, Flavor, Labels, Pod, PodSet, StopPolicy,
+        Workload, add_to, condition,
     },
     placement::{ClusterSnapshot, Enforcement, PodSetRequest, fits_now},
     quota::{Ledger, is_overdrawn},
@@ -241,13 +241,7 @@ fn would_be_ignored(waiter: &WorkloadPods<'_>, ignored: &Pod) -> bool {
 /// What a pod set is charged in these flavors.
 fn charge(queue: &ClusterQueue, set: &PodSet, flavors: &[&Flavor]) -> Admission {
     let demand = queue.demand(&set.template, set.remaining());
-    let share = |group: &ResourceGroup| {
-        let quota =
-            group.flavors.iter().find(|it| flavors.iter().any(|own| own.name == it.flavor))?;
-        Some((quota.flavor.clone(), group.share_of(&demand)))
-    };
-    let usage = queue.groups.iter().filter_map(share).collect();
-    Admission { cluster_queue: queue.name.clone(), usage, assignments: vec![] }
+    queue.charge(&demand, |name| flavors.iter().any(|it| it.name == *name))
 }
 
 /// The flavors that Kueue could give one of its own jobs, whose pods it pins to them.
@@ -257,10 +251,8 @@ fn candidates_for_job<'a>(
     set: &PodSet,
 ) -> Vec<(Vec<&'a Flavor>, PodSetRequest)> {
     let demand = queue.demand(&set.template, 1);
-    let drawn_on = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
-    let flavors = |group: &ResourceGroup| {
-        snapshot.cluster.flavors_named(group.flavors.iter().map(|it| &it.flavor))
-    };
+    let groups =
+        queue.groups_for(&demand).map(|it| snapshot.cluster.flavors_named(it.flavor_names()));
     let candidate = |flavors: Vec<&'a Flavor>| {
         let mut started = set.template.clone();
         started.node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
@@ -269,5 +261,5 @@ fn candidates_for_job<'a>(
         (flavors, request.times(set.remaining()))
     };
     let is_open = |it: &Flavor| it.mismatch(&set.template).is_none();
-    combinations(drawn_on.map(flavors).collect(), is_open).into_iter().map(candidate).collect()
+    combinations(groups.collect(), is_open).into_iter().map(candidate).collect()
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     api::files::Nodes,
     compat::{CheckResult, Image, ImageChecker, MatchResult, RuleReport, Verdict},
-    diagnosis::first_few,
+    model::first_few,
 };
 
 const MOST_NODES_NAMED: usize = 5;

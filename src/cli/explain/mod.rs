@@ -203,8 +203,7 @@ async fn inspect_images(
 async fn bound_pods(observer: &mut Observer<'_>) -> PodsByNode {
     let mut by_node = PodsByNode::new();
     if observer.view.sees(&[DataSource::Nodes]) {
-        let running = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
-        for pod in observer.pods(Selector::fields(running.into())).await {
+        for pod in observer.pods(Selector::bound_pods()).await {
             by_node.entry(pod.node.clone().unwrap_or_default()).or_default().push(pod);
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 /// The flavors that some ClusterQueue offers.
 pub fn in_use(view: &View) -> Vec<&Flavor> {
     let quotas = view.cluster.cluster_queues.values().flat_map(|it| it.quotas());
-    view.flavors_named(BTreeSet::from_iter(quotas.map(|it| &it.flavor)))
+    view.cluster.flavors_named(BTreeSet::from_iter(quotas.map(|it| &it.flavor)))
 }
 
 pub fn queues(view: &View, _: &Probes) -> Vec<Finding> {

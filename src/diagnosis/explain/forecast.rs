@@ -84,7 +84,7 @@ impl<'a> Explainer<'a> {
                 return unseen(Stage::Admission, why);
             }
         };
-        let flavors = view.flavors_named(&release.flavors);
+        let flavors = view.cluster.flavors_named(&release.flavors);
         self.forecast.flavors.clone_from(&release.flavors);
         if matches!(view.leader, Leader::Absent(_)) {
             return Err(self.awaits_controller().headed("would wait for Tollgate"));

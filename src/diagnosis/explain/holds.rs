@@ -8,7 +8,7 @@ use super::{Explainer, Stage, Stop};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest},
-    model::{ADMISSION_GATE, Flavor, Notice, Toleration, Workload},
+    model::{ADMISSION_GATE, Flavor, Notice, Workload},
 };
 
 pub fn stage_of(notice: &Notice) -> Stage {
@@ -53,21 +53,19 @@ impl Explainer<'_> {
     /// Whether a resource group leaves the pod only topology-aware flavors, which need the gate.
     fn needs_topology(&self) -> bool {
         let (view, pod) = (self.view, self.pod);
-        let route = view.cluster.route(&pod.id.namespace, pod.queue.as_deref().unwrap_or_default());
-        let (Ok((_, queue)), true) = (route, view.sees(&[DataSource::ResourceFlavors])) else {
+        let (Some(queue), true) =
+            (view.cluster.queue_of(pod), view.sees(&[DataSource::ResourceFlavors]))
+        else {
             return pod.topology.is_some();
         };
         let suits = |flavor: &&Flavor| {
-            let (mut template, key) = (pod.template.clone(), &view.policy.admission_taint_key);
-            let opened =
-                flavor.node_taints.iter().filter(|it| it.key == *key || !flavor.is_reserved_by(it));
-            template.tolerations.extend(opened.map(Toleration::equal));
+            let template = pod.template.tolerating(&[flavor], &view.policy.admission_taint_key);
             !flavor.topology_aware && pod.topology.is_none() && flavor.mismatch(&template).is_none()
         };
         let demand = queue.demand(&pod.template, 1);
-        let used = queue.groups.iter().filter(|it| !it.share_of(&demand).is_empty());
-        let mut groups: Vec<_> =
-            used.map(|it| view.flavors_named(it.flavors.iter().map(|own| &own.flavor))).collect();
+        let used =
+            queue.groups_for(&demand).map(|it| view.cluster.flavors_named(it.flavor_names()));
+        let mut groups = Vec::from_iter(used);
         // A pod that is charged nothing may go to any flavor of the queue.
         groups.extend(groups.is_empty().then(|| view.flavors_of(Some(queue))));
         groups.iter().any(|all| all.iter().any(|it| it.topology_aware) && !all.iter().any(suits))

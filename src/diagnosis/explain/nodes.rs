@@ -53,7 +53,7 @@ impl<'a> Explainer<'a> {
         if !view.sees(&[DataSource::Nodes]) && pod.unschedulable.is_some() {
             return Err(no_fit(reported.collect()).fixes(self.perhaps_label()));
         }
-        let flavors = view.flavors_named(&pod.released_towards);
+        let flavors = view.cluster.flavors_named(&pod.released_towards);
         let results = self.filter_nodes(&pod.template, &flavors, |_| true);
         if results.feasible.is_empty() && view.sees(&[DataSource::Nodes]) {
             return Err(self.no_node_fits(headline, &results));

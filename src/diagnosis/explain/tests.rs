@@ -12,7 +12,7 @@ use crate::{
 fn spot(quota: &str) -> Cluster {
     let cluster = cluster().group(quota, &[("spot", "tier=spot")]);
     let mut cluster = cluster.node("s", "amd64", "tier=spot", "gate tier=spot");
-    cluster.nodes.get_mut("s").unwrap().allocatable = amounts("cpu=64 pods=110");
+    cluster.node_mut("s").allocatable = amounts("cpu=64 pods=110");
     cluster
 }
 

@@ -52,7 +52,7 @@ fn a_release_looks_past_the_taints_for_node_conditions_but_not_past_a_cordon() {
 fn a_cordoned_node_counts_for_a_release_if_the_pod_or_its_flavor_tolerates_the_cordon() {
     for (own, of_flavor) in [(UNSCHEDULABLE, ""), ("", UNSCHEDULABLE)] {
         let mut cluster = mixed_pool();
-        cluster.nodes.get_mut("b").unwrap().cordoned = true;
+        cluster.node_mut("b").cordoned = true;
         cluster.flavor_mut("spot").tolerations = tolerations(of_flavor);
         let found = place_amd64(&cluster, &tolerating(own));
         assert!(matches!(found, Err(Infeasible::MixedClass(_))), "{found:?}");
@@ -62,7 +62,7 @@ fn a_cordoned_node_counts_for_a_release_if_the_pod_or_its_flavor_tolerates_the_c
 #[test]
 fn a_cordon_that_the_pod_tolerates_is_not_given_as_a_reason() {
     let mut cluster = mixed_pool();
-    cluster.nodes.get_mut("b").unwrap().cordoned = true;
+    cluster.node_mut("b").cordoned = true;
     assert_eq!(reasons(&cluster, &released("cpu=1", UNSCHEDULABLE)), ["a, b: open to the pod"]);
 }
 
@@ -83,7 +83,7 @@ fn images_close_a_node_only_to_a_pod_that_the_extender_filters() {
 fn dra_provides_a_resource_only_where_the_node_does_not_advertise_it() {
     let mut cluster = mixed_pool();
     cluster.device_classes.insert("gpu".into(), "example.com/gpu".into());
-    cluster.nodes.get_mut("b").unwrap().allocatable = amounts("example.com/gpu=1 pods=9");
+    cluster.node_mut("b").allocatable = amounts("example.com/gpu=1 pods=9");
     assert_eq!(
         reasons(&cluster, &released("example.com/gpu=2", "")),
         ["a: open to the pod", "b: too little example.com/gpu in all for a request of 2"]
@@ -114,9 +114,9 @@ fn nodes_that_refuse_a_pod_for_one_reason_are_named_together() {
             cluster = cluster.node(name, "amd64", &format!("tier=spot {marks}"), own_taints);
         }
     }
-    cluster.nodes.get_mut("cordoned").unwrap().cordoned = true;
-    cluster.nodes.get_mut("small").unwrap().allocatable = amounts("cpu=1 pods=9");
-    cluster.nodes.get_mut("open").unwrap().allocatable = amounts("cpu=2 pods=9");
+    cluster.node_mut("cordoned").cordoned = true;
+    cluster.node_mut("small").allocatable = amounts("cpu=1 pods=9");
+    cluster.node_mut("open").allocatable = amounts("cpu=2 pods=9");
     let mut pod = released("cpu=2", "");
     pod.template.node_selector = labels("disk=ssd");
     assert_eq!(

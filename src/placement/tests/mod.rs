@@ -109,7 +109,7 @@ fn a_mixed_class_comes_with_the_command_that_splits_it() {
 
     let selective = Template { node_selector: labels("kubernetes.io/arch=amd64"), ..template("") };
     assert!(place_amd64(&cluster, &selective).is_ok());
-    cluster.nodes.get_mut("b").unwrap().cordoned = true;
+    cluster.node_mut("b").cordoned = true;
     assert!(placement(&cluster, "amd64").is_ok());
 }
 
@@ -129,7 +129,7 @@ fn a_node_that_the_pods_own_tolerations_open_counts() {
 #[test]
 fn a_node_without_a_requested_device_does_not_count() {
     let mut cluster = two_nodes("tier=spot", "gate tier=spot");
-    cluster.nodes.get_mut("a").unwrap().allocatable = amounts("example.com/gpu=1");
+    cluster.node_mut("a").allocatable = amounts("example.com/gpu=1");
     assert_eq!(place_amd64(&cluster, &template("example.com/gpu=1")).unwrap().why_unknown, None);
 }
 

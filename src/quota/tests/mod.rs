@@ -59,8 +59,7 @@ fn run_to_rest(cluster: &Cluster, workloads: &mut [Workload], second: i64) -> By
             let workload = workloads.iter_mut().find(|it| it.name == *name).unwrap();
             let (admission, conditions) = decision.status(workload, at(second));
             workload.admission = admission.cloned();
-            workload.conditions.retain(|old| conditions.iter().all(|it| it.kind != old.kind));
-            workload.conditions.extend(conditions);
+            workload.set_conditions(conditions);
         }
         all.extend(decided);
     }

@@ -166,16 +166,11 @@ impl SourceFile {
             start: Some((line, column)),
             title: title.trim().into(),
         };
-        let unknown = own.other.into_keys().filter(|it| !OTHER_METADATA.contains(&it.as_str()));
+        let is_unknown = |key: &String| !OTHER_METADATA.contains(&key.as_str());
+        let unknown_fields = own.other.into_keys().filter(is_unknown).collect();
         let (api_version, body) =
             (document.api_version, DynamicObject { types: None, metadata, data });
-        all.push(ManifestObject {
-            origin,
-            api_version,
-            kind,
-            body,
-            unknown_fields: unknown.collect(),
-        });
+        all.push(ManifestObject { origin, api_version, kind, body, unknown_fields });
     }
 }
 
