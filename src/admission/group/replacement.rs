@@ -2,9 +2,9 @@
 
 use std::slice::from_ref;
 
-use super::{AssignedMember, GroupWorkload, PodGroup};
+use super::{AssignedMember, GroupWorkload, PodGroup, running};
 use crate::{
-    admission::{Member, PodAssessment, assess::Assessor, reason, resubmission},
+    admission::{Member, PodAssessment, WorkloadAction, assess::Assessor, reason, resubmission},
     model::{ADMISSION_GATE, MemberSlot, Notice, Pod},
     placement::{PodSetRequest, Room, fits_now, room},
 };
@@ -29,6 +29,11 @@ pub fn stuck_member_and_spare<'a>(
     is_stuck: impl Fn(&Member) -> bool,
 ) -> Option<(&'a Pod, &'a Pod)> {
     let group = &GroupWorkload::new(PodGroup { assessor, id: assessor.input.group.as_ref()? })?;
+    // Until a slot that has changed hands is recorded, one spare would seem free for every member.
+    if let Some(WorkloadAction::SetMembers(..)) = running::assess(group).change.map(|it| it.action)
+    {
+        return None;
+    }
     let mut spares = group.spares();
     spares.retain(|Member { pod, .. }| {
         resubmission::back_off(pod, assessor.now).is_none()

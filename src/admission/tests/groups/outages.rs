@@ -101,3 +101,12 @@ fn a_member_without_a_node_is_deleted_only_for_a_spare_that_could_run() {
     assert_eq!(timed_out().settled().states(), "released deleted released");
     assert_eq!(timed_out().without("spare").states(), "released released");
 }
+
+#[test]
+fn a_spare_costs_no_second_member_while_the_workload_cannot_be_written() {
+    let mut case = with_a_stuck_member();
+    case.members[0] = case.members[1].clone().with(|pod| pod.id = member("a", 2).pod.id.clone());
+    assert!(timeout_for_a_spare(&case).is_some());
+    case.members.remove(0);
+    assert_eq!(timeout_for_a_spare(&case), None);
+}
