@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Assessment, PodAction, PodAssessment, Release, Submission, WorkloadAction,
-    assess::Assessor,
+    assess::{Assessor, PodState},
     group::{AssignedMember, GroupWorkload},
     notice::{WaitReasons, kueues_reason},
     parking::{NoRoomAction, can_park, no_room_action},
@@ -69,22 +69,17 @@ impl<'a> QueuedWorkload<'a> {
                 change = Some(action.on(Some(self.workload), live.map(|it| &it.0.member.pod)));
                 states.map(|it| if is_leaving { it.leaving() } else { it.idle() }).collect()
             }
-            Progress::Release(releases) => (states.zip(self.members).zip(releases))
-                .map(|((state, member), release)| {
-                    state.acting(PodAction::Release(member.share.clone(), release))
-                })
-                .collect(),
+            Progress::Release(releases) => {
+                let shares = self.members.iter().map(|it| it.share.clone());
+                let actions = shares.zip(releases).map(|(share, it)| PodAction::Release(share, it));
+                states.zip(actions).map(|(state, action)| state.acting(action)).collect()
+            }
             Progress::Held(reasons, until) => {
                 states.map(|it| it.waiting(reasons.reason_for(it.pod)).until(until)).collect()
             }
-            Progress::InLine => (states.zip(live))
-                .map(|(state, (_, pending_pod))| {
-                    let why = pending_pod.as_ref().map(|it| self.why_in_line(it));
-                    let (notice, unexplained_since) = why.unzip();
-                    let unexplained_since = unexplained_since.flatten();
-                    PodAssessment { unexplained_since, ..state.waiting(notice) }
-                })
-                .collect(),
+            Progress::InLine => {
+                states.zip(live).map(|(it, (_, pod))| self.in_line(it, pod)).collect()
+            }
         };
         Assessment { pods, change, resubmit: false }
     }
@@ -182,9 +177,7 @@ impl<'a> QueuedWorkload<'a> {
             Some(pod.as_ref()?.release(&member.share, member.share.admission.as_ref()?))
         };
         let outcomes: Option<Vec<_>> = members.iter().zip(&self.pods).map(release).collect();
-        let Some(outcomes) = outcomes else {
-            return held_for(None, None);
-        };
+        let Some(outcomes) = outcomes else { return held_for(None, None) };
         let releases = match outcomes.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(releases) => releases,
             Err(why) if self.has_lost_a_spec() => return self.park(Parking::new(workload, why)),
@@ -235,8 +228,9 @@ impl<'a> QueuedWorkload<'a> {
         })
     }
 
-    /// Why the Workload is not admitted. If Kueue has given no reason, also since when.
-    fn why_in_line(&self, pod: &PendingPod<'_>) -> (Notice, Option<Timestamp>) {
+    /// Says why the Workload is not admitted, in Kueue's words if it has given any.
+    fn in_line(&self, state: PodState<'_>, pod: &Option<PendingPod<'_>>) -> PodAssessment {
+        let Some(pod) = pod else { return state.idle() };
         let notice = match (kueues_reason(self.workload), &pod.options) {
             (None, Err(missing)) => Notice::new(reason::QUEUE_NOT_READY, missing),
             (Some(it), Err(_)) if it.reason == reason::PENDING => {
@@ -245,9 +239,10 @@ impl<'a> QueuedWorkload<'a> {
             (Some(it), _) => it,
             (None, Ok(_)) => {
                 let message = format!("Waiting in queue {}", self.workload.queue);
-                return (Notice::new(reason::PENDING, message), Some(self.workload.created));
+                let waiting = state.waiting(Some(Notice::new(reason::PENDING, message)));
+                return PodAssessment { unexplained_since: Some(self.workload.created), ..waiting };
             }
         };
-        (notice, None)
+        state.waiting(Some(notice))
     }
 }

@@ -131,14 +131,12 @@ mod tests {
 
     #[test]
     fn a_filter_call_gets_a_reason_for_each_node_that_is_refused() {
-        assert_eq!(
-            answer(Verb::Filter, json!({"Nodes": null, "NodeNames": ["x86", "arm", "new"]}))
-                .unwrap(),
-            json!({"NodeNames": ["x86"], "FailedAndUnresolvableNodes": {
-                "arm": "image \"app\" is built for linux/amd64, not linux/arm64",
-                "new": "node(s) are not yet known to Tollgate",
-            }})
-        );
+        let expected = json!({"NodeNames": ["x86"], "FailedAndUnresolvableNodes": {
+            "arm": "image \"app\" is built for linux/amd64, not linux/arm64",
+            "new": "node(s) are not yet known to Tollgate",
+        }});
+        let request = json!({"Nodes": null, "NodeNames": ["x86", "arm", "new"]});
+        assert_eq!(answer(Verb::Filter, request).unwrap(), expected);
         let error = answer(Verb::Filter, json!({"Nodes": {"items": []}})).unwrap_err();
         assert!(error.to_string().contains("nodeCacheCapable"));
     }

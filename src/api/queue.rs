@@ -299,14 +299,12 @@ mod tests {
             "flavorFungibility": {"whenCanPreempt": "Sometimes"},
             "admissionChecks": ["provision"],
         });
-        assert_eq!(
-            decoded(features).unsupported,
-            [
-                "spec.admissionChecks",
-                "spec.fairSharing",
-                r#"spec.flavorFungibility.whenCanPreempt to "Sometimes""#,
-            ]
-        );
+        let expected = [
+            "spec.admissionChecks",
+            "spec.fairSharing",
+            r#"spec.flavorFungibility.whenCanPreempt to "Sometimes""#,
+        ];
+        assert_eq!(decoded(features).unsupported, expected);
     }
 
     #[test]

@@ -212,11 +212,8 @@ impl Term {
         if tests_elements && input.is_keyed() && fitting.is_none() {
             for (name, test) in self.keyed_expressions() {
                 let found = input.element(name);
-                findings.push(finding(
-                    test.accepts(found),
-                    describe((name, test)),
-                    found.to_string(),
-                ));
+                let wanted = describe((name, test));
+                findings.push(finding(test.accepts(found), wanted, found.to_string()));
             }
         } else if tests_elements || (self.has_expressions() && !input.is_keyed()) {
             let shown = fitting.map_or_else(|| input.instances().collect(), |it| vec![it]);

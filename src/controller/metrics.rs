@@ -211,13 +211,11 @@ mod tests {
         };
         assert!(pod_lines().is_empty());
         metrics.leader.set(1);
-        assert_eq!(
-            Vec::from_iter(pod_lines()),
-            [
-                r#"{state="held",reason="IncompatibleImage"} 1"#,
-                r#"{state="held",reason="Other"} 2"#,
-                r#"{state="waiting",reason="Pending"} 1"#,
-            ]
-        );
+        let expected = [
+            r#"{state="held",reason="IncompatibleImage"} 1"#,
+            r#"{state="held",reason="Other"} 2"#,
+            r#"{state="waiting",reason="Pending"} 1"#,
+        ];
+        assert_eq!(Vec::from_iter(pod_lines()), expected);
     }
 }

@@ -93,13 +93,8 @@ impl Workload {
     }
 
     pub fn with(mut self, kind: &str, holds: bool, reason: &str) -> Self {
-        self.set_conditions(vec![Condition::new(
-            kind,
-            holds,
-            reason,
-            "as Kueue put it",
-            self.created,
-        )]);
+        let condition = Condition::new(kind, holds, reason, "as Kueue put it", self.created);
+        self.set_conditions(vec![condition]);
         self
     }
 

@@ -205,13 +205,9 @@ mod tests {
             "affinity": {"nodeAffinity": required, "podAffinity": {}},
             "volumes": [{"name": "v"}],
         }));
-        assert_eq!(
-            json!(pod),
-            json!({
-                "containers": [{"name": "c", "resources": resources}],
-                "affinity": {"nodeAffinity": required},
-            })
-        );
+        let (containers, affinity) =
+            (json!([{"name": "c", "resources": resources}]), json!({"nodeAffinity": required}));
+        assert_eq!(json!(pod), json!({"containers": containers, "affinity": affinity}));
     }
 
     #[test]

@@ -13,11 +13,10 @@ use crate::{
 pub fn fill(group: &GroupWorkload<'_>, slots: &mut [Vec<MemberSlot>]) -> Vec<PodAssessment> {
     let mut waiting = Vec::new();
     for spare in group.spares() {
-        let (back_off, until) =
-            resubmission::back_off(&spare.pod, group.group.assessor.now).unzip();
+        let (back_off, until) = resubmission::back_off(&spare.pod, group.assessor.now).unzip();
         match back_off.map_or_else(|| find_slot(group, slots, spare), |it| Err(Some(it))) {
             Ok(slot) => slots[slot.set][slot.index] = MemberSlot::Taken(spare.pod.id.clone()),
-            Err(why) => waiting.push(group.group.waiting(spare, why).until(until)),
+            Err(why) => waiting.push(group.pods.waiting(spare, why).until(until)),
         }
     }
     waiting
@@ -96,12 +95,11 @@ fn accept<'a>(
     group: &GroupWorkload<'a>,
     assigned: &AssignedMember<'a>,
 ) -> Result<PodSetRequest, Option<Notice>> {
-    let (snapshot, name) = (group.group.assessor.snapshot, &group.record.group.name);
+    let (snapshot, name) = (group.assessor.snapshot, &group.record.group.name);
     if assigned.member.pod.node.is_some() {
         return Err(Some(unfit(name, "it already has a node")));
     }
-    let pending_pod =
-        group.group.pending_pod(assigned.member, &group.workload.queue).ok_or(None)?;
+    let pending_pod = group.pods.pending_pod(assigned.member, &group.workload.queue).ok_or(None)?;
     let options =
         pending_pod.options.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
     let flavors = snapshot.cluster.flavors_named(assigned.share.flavors());

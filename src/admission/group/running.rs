@@ -13,7 +13,7 @@ use crate::{
 
 pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
     let GroupWorkload { workload, record, members, .. } = group;
-    let (now, waiver) = (group.group.assessor.now, waiver(group));
+    let (now, waiver) = (group.assessor.now, waiver(group));
     let is_ready = !record.slots.iter().flatten().any(|it| *it == MemberSlot::Vacant)
         && members.iter().all(|it| it.member.pod.ready);
     let for_readiness = readiness::action(workload, waiver, is_ready, "The group", now);
@@ -56,13 +56,12 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
 
 /// A group that lacks a member is not ready, whatever the others are.
 fn waiver(group: &GroupWorkload<'_>) -> Option<EvictionWaiver> {
-    let GroupWorkload { group, workload, record, members } = group;
+    let GroupWorkload { assessor, workload, record, members, .. } = group;
     let slots = record.slots.iter().flatten().filter(|it| **it != MemberSlot::Done);
     let pods = members.iter().map(|it| &*it.member.pod);
     let working: Vec<_> = pods.filter(|it| !it.has_done_its_work()).collect();
     let is_whole = slots.count() == members.len() && !working.is_empty();
-    readiness::waiver(workload, &working, group.assessor.snapshot, group.assessor.now)
-        .filter(|_| is_whole)
+    readiness::waiver(workload, &working, assessor.snapshot, assessor.now).filter(|_| is_whole)
 }
 
 /// What becomes of a slot, and of its pod.
@@ -72,7 +71,7 @@ fn assess_member(
     waiver: Option<EvictionWaiver>,
 ) -> (MemberSlot, PodAssessment) {
     let AssignedMember { member, share, .. } = assigned;
-    let (pod, state) = (&member.pod, group.group.assessor.pod(member, Some(share)));
+    let (pod, state) = (&member.pod, group.assessor.pod(member, Some(share)));
     let (may_run, is_admitted) = (group.may_run(assigned), share.permits_running());
     let own = if !pod.is_live() {
         let own = state.idle();
@@ -110,7 +109,7 @@ fn finish(group: &GroupWorkload<'_>, slots: &[Vec<MemberSlot>]) -> WorkloadActio
     let (done, total) = (all.clone().filter(|it| **it == MemberSlot::Done).count(), all.count());
     let reason = if done == total { "Succeeded" } else { "Failed" };
     let (message, now) =
-        (format!("{done} of the group's {total} pods succeeded"), group.group.assessor.now);
+        (format!("{done} of the group's {total} pods succeeded"), group.assessor.now);
     WorkloadAction::SetCondition(Condition::new(condition::FINISHED, true, reason, &message, now))
 }
 

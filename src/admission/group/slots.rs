@@ -8,14 +8,16 @@ use std::{
 use super::{PodGroup, shapes, spec::GroupSpec};
 use crate::{
     admission::{
-        Member, Release, Submission, WorkloadAction, notice::WaitReasons, released::may_run_on,
+        Member, Release, Submission, WorkloadAction, assess::Assessor, notice::WaitReasons,
+        released::may_run_on,
     },
     model::{Admission, Assignment, GroupMembers, MemberSlot, Notice, PodSet, Workload},
 };
 
 /// A group with a Workload that is not finished.
 pub struct GroupWorkload<'a> {
-    pub(super) group: PodGroup<'a>,
+    pub(super) pods: PodGroup<'a>,
+    pub assessor: Assessor<'a>,
     pub workload: &'a Arc<Workload>,
     /// The slots, as the Workload records them.
     pub record: &'a GroupMembers,
@@ -34,8 +36,9 @@ pub struct AssignedMember<'a> {
 
 impl<'a> GroupWorkload<'a> {
     pub(super) fn new(group: PodGroup<'a>) -> Option<Self> {
-        let workload = group.workload()?;
-        let mut this = Self { group, workload, record: workload.group_members()?, members: vec![] };
+        let (workload, assessor) = (group.workload()?, group.assessor);
+        let record = workload.group_members()?;
+        let mut this = Self { pods: group, assessor, workload, record, members: vec![] };
         let mut by_id: HashMap<_, _> = group.members().iter().map(|it| (&it.pod.id, it)).collect();
         for (set, slots) in this.record.slots.iter().enumerate() {
             for (index, slot) in slots.iter().enumerate() {
@@ -65,12 +68,12 @@ impl<'a> GroupWorkload<'a> {
     }
 
     pub fn may_run(&self, assigned: &AssignedMember<'_>) -> bool {
-        may_run_on(&assigned.member.pod, &assigned.share, self.group.assessor.snapshot)
+        may_run_on(&assigned.member.pod, &assigned.share, self.assessor.snapshot)
     }
 
     /// Whether the pod is what its slot was reserved for.
     pub fn suits(&self, AssignedMember { member, share, .. }: &AssignedMember<'_>) -> bool {
-        self.group.is_candidate(member)
+        self.pods.is_candidate(member)
             && GroupSpec::of(&member.pod) == Ok(self.spec())
             && share.is_sized_for(&member.pod.template)
     }
@@ -84,7 +87,7 @@ impl<'a> GroupWorkload<'a> {
     /// What would be submitted now. `None` if it has other slots or another priority class.
     pub fn wanted(&self) -> Result<Option<Submission>, WaitReasons> {
         let members: Vec<_> = self.members.iter().map(|it| it.member).collect();
-        let (wanted, slots) = shapes::arrange(self.group, &members, &self.workload.queue)?;
+        let (wanted, slots) = shapes::arrange(self.pods, &members, &self.workload.queue)?;
         let is_same = slots == self.record.slots
             && (self.workload.holds_quota()
                 || wanted.priority.workload_class() == self.workload.priority.workload_class());
@@ -93,14 +96,14 @@ impl<'a> GroupWorkload<'a> {
 
     /// `None` without an admission, and while look-ups are under way.
     pub fn release(&self, assigned: &AssignedMember<'a>) -> Option<Result<Release, Notice>> {
-        let pending_pod = self.group.pending_pod(assigned.member, &self.workload.queue)?;
+        let pending_pod = self.pods.pending_pod(assigned.member, &self.workload.queue)?;
         Some(pending_pod.release(&assigned.share, assigned.share.admission.as_ref()?))
     }
 
     /// The candidates that have no slot.
     pub fn spares(&self) -> Vec<&'a Member> {
         let holders: HashSet<_> = self.record.holders().collect();
-        let mut candidates = self.group.candidates();
+        let mut candidates = self.pods.candidates();
         candidates.retain(|it| !holders.contains(&it.pod.id));
         candidates
     }
@@ -109,7 +112,7 @@ impl<'a> GroupWorkload<'a> {
     pub fn set_members(&self, slots: Vec<Vec<MemberSlot>>) -> WorkloadAction {
         let revision = self.record.revision.wrapping_add(1);
         let record = GroupMembers { slots, revision, ..self.record.clone() };
-        let pods = self.group.members().iter().map(|it| &it.pod);
+        let pods = self.pods.members().iter().map(|it| &it.pod);
         let done = pods.filter(|it| it.has_done_its_work() && it.is_released_by(self.workload));
         let mut owners: Vec<_> = done.map(|it| &it.id).chain(record.holders()).cloned().collect();
         owners.sort();

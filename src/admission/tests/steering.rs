@@ -30,15 +30,11 @@ fn tolerations_for_a_failing_node_are_submitted_only_if_kueue_could_use_them() {
 #[test]
 fn kueue_is_left_only_the_flavors_that_can_run_the_image() {
     assert_eq!(PodCase::new().image("arm64").open_flavors(), "regular");
-    assert_eq!(
-        PodCase::new().image("s390x").notice(),
-        Notice::new(
-            reason::INCOMPATIBLE_IMAGE,
-            "No flavor can run the images. \
+    let message = "No flavor can run the images. \
              Flavor spot: on node s, image \"app\" is built for linux/s390x, not linux/amd64. \
-             Flavor regular: on node r, image \"app\" is built for linux/s390x, not linux/arm64"
-        )
-    );
+             Flavor regular: on node r, image \"app\" is built for linux/s390x, not linux/arm64";
+    let notice = PodCase::new().image("s390x").notice();
+    assert_eq!(notice, Notice::new(reason::INCOMPATIBLE_IMAGE, message));
 }
 
 #[test]

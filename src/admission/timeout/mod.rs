@@ -198,11 +198,8 @@ pub fn replacement<'a>(
         let is_late = pod.lacks_node() && pod.is_released_by(workload) && is_overdue(pod);
         let pods = Vec::from_iter(images.iter().filter(|_| is_late).map(|it| (&**pod, it.clone())));
         // What keeps a member off a node that has room could keep the spare off too.
-        is_stuck(
-            snapshot,
-            &WorkloadPods { workload, pods, scheduler_is_silent: true },
-            &last_active,
-        )
+        let alone = WorkloadPods { workload, pods, scheduler_is_silent: true };
+        is_stuck(snapshot, &alone, &last_active)
     };
     let assessor = Assessor { input, snapshot, settings: &EvictionSettings::default(), now };
     let (member, spare) = group::stuck_member_and_spare(assessor, is_stuck)?;

@@ -88,12 +88,8 @@ pub async fn forecast(
     others.retain(|other| {
         !targets.iter().any(|it| it.member.pod.id.to_string() == other.pod.id.to_string())
     });
-    inspect_images(
-        observer,
-        registries,
-        targets.iter_mut().map(|it| &mut it.member).chain(&mut others),
-    )
-    .await;
+    let members = targets.iter_mut().map(|it| &mut it.member).chain(&mut others);
+    inspect_images(observer, registries, members).await;
     let bound_pods = bound_pods(observer).await;
 
     let view = &mut observer.view;

@@ -109,14 +109,12 @@ async fn watched(kind: Kind, seconds: u64, replies: &[Reply]) -> Timeline {
 #[tokio::test(start_paused = true)]
 async fn a_cached_list_is_still_paged_and_only_its_first_page_names_a_version() {
     let replies = [Page("a", "next"), Refusal(410), Page("b", "")];
-    assert_eq!(
-        watched(Kind::Pod, 5, &replies).await.texts("call list labelSelector=a&"),
-        [
-            "limit=250&resourceVersion=1&resourceVersionMatch=NotOlderThan",
-            "limit=250&continue=next",
-            "limit=250"
-        ]
-    );
+    let expected = [
+        "limit=250&resourceVersion=1&resourceVersionMatch=NotOlderThan",
+        "limit=250&continue=next",
+        "limit=250",
+    ];
+    assert_eq!(watched(Kind::Pod, 5, &replies).await.texts("call list labelSelector=a&"), expected);
 }
 
 #[test]

@@ -107,12 +107,10 @@ impl<'a> Explainer<'a> {
         let blame = |image: &&Image| {
             let checker = ImageChecker::new(std::slice::from_ref(*image));
             let nodes = classes.iter().flat_map(|class| &class.nodes);
-            let verdicts: Vec<_> = nodes
-                .map(|(_, node)| view.verdict(&checker, node))
-                .chain(
-                    flavors.iter().map(|it| checker.verdict(&it.node_labels.clone().into(), None)),
-                )
-                .collect();
+            let on_nodes = nodes.map(|(_, node)| view.verdict(&checker, node));
+            let by_labels =
+                flavors.iter().map(|it| checker.verdict(&it.node_labels.clone().into(), None));
+            let verdicts: Vec<_> = on_nodes.chain(by_labels).collect();
             let counts = [Verdict::Incompatible, Verdict::Unknown]
                 .map(|wanted| verdicts.iter().filter(|it| **it == wanted).count());
             Reverse((image.invalid_spec().or(image.lost_spec()).is_some(), counts))

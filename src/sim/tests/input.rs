@@ -180,12 +180,10 @@ fn a_snapshot_of_the_first_format_opens_whole() {
     let mut simulator =
         finished(&scenario.with_text("settings", &settings(json!({"runFor": "1m"})).to_string()));
     assert_eq!(simulator.report().notes(), [""; 0]);
-    assert_eq!(
-        history(&mut simulator),
-        [
-            "own 0-60 Succeeded team-spot",
-            "borrower 0-60 Succeeded team-spot",
-            "waiting 60-120 Succeeded team-spot"
-        ]
-    );
+    let expected = [
+        "own 0-60 Succeeded team-spot",
+        "borrower 0-60 Succeeded team-spot",
+        "waiting 60-120 Succeeded team-spot",
+    ];
+    assert_eq!(history(&mut simulator), expected);
 }

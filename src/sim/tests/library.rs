@@ -68,15 +68,13 @@ fn pods_can_be_submitted_during_a_run_and_between_two() {
     simulator.submit_pod(&pod("later", 1, 50, 1).0.to_string()).unwrap();
     assert!(simulator.submit_pod("kind: Node").unwrap_err().to_string().contains("only a Pod"));
     assert_eq!(simulator.run(), Ending::Finished);
-    assert_eq!(
-        history(&mut simulator),
-        [
-            "first 7-106 Succeeded n",
-            "child 7-8 Succeeded n",
-            "now 20-21 Succeeded n",
-            "later 50-51 Succeeded n"
-        ]
-    );
+    let expected = [
+        "first 7-106 Succeeded n",
+        "child 7-8 Succeeded n",
+        "now 20-21 Succeeded n",
+        "later 50-51 Succeeded n",
+    ];
+    assert_eq!(history(&mut simulator), expected);
     assert_eq!(simulator.handle().progress(), (4, 4));
 }
 

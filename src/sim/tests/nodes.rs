@@ -10,15 +10,13 @@ fn a_pod_waits_for_room_an_exact_fit_will_do_and_a_small_one_may_pass() {
         pod("c", 1, 2, 5),
         pod("high", 4, 3, 10).spec(json!({"priority": 1})),
     ];
-    assert_eq!(
-        run(&[node("n", 4)], pods),
-        [
-            "a 0-10 Succeeded n",
-            "b 20-30 Succeeded n",
-            "c 2-7 Succeeded n",
-            "high 10-20 Succeeded n"
-        ]
-    );
+    let expected = [
+        "a 0-10 Succeeded n",
+        "b 20-30 Succeeded n",
+        "c 2-7 Succeeded n",
+        "high 10-20 Succeeded n",
+    ];
+    assert_eq!(run(&[node("n", 4)], pods), expected);
 }
 
 #[test]

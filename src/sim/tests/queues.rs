@@ -10,15 +10,13 @@ fn pods_take_flavors_in_order_and_then_wait_by_priority() {
     let cluster = tiers(&["spot", "regular"], 1, json!({"preemption": null}));
     let pods = [("first", 0, 0), ("second", 1, 0), ("low", 2, 0), ("high", 3, 9)]
         .map(|(name, at, priority)| pod(name, 1, at, 60).queued("a", priority));
-    assert_eq!(
-        run(&cluster, pods),
-        [
-            "first 0-60 Succeeded spot",
-            "second 1-61 Succeeded regular",
-            "low 61-121 Succeeded regular",
-            "high 60-120 Succeeded spot"
-        ]
-    );
+    let expected = [
+        "first 0-60 Succeeded spot",
+        "second 1-61 Succeeded regular",
+        "low 61-121 Succeeded regular",
+        "high 60-120 Succeeded spot",
+    ];
+    assert_eq!(run(&cluster, pods), expected);
 }
 
 #[test]

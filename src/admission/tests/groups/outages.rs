@@ -26,10 +26,8 @@ fn in_a_fixed_pool_no_member_is_released_until_all_have_room() {
     assert_eq!((&*case.states(), case.workload().holds_quota()), ("NoRoom NoRoom", false));
 
     case.cluster.occupancy.set_bound_pod("s", None);
-    case.cluster
-        .occupancy
-        .room_offers
-        .insert("spot".into(), RoomOffer::To(case.workload().uid.clone()));
+    let offer = RoomOffer::To(case.workload().uid.clone());
+    case.cluster.occupancy.room_offers.insert("spot".into(), offer);
     assert_eq!(case.settled().admitted().states(), "released released");
 }
 
