@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{BypassResponse, assess::PodState, reason, status::is_ours};
+use super::{BypassResponse, PodState, reason, status::is_ours};
 use crate::{
     model::{Notice, Phase, Pod, Taint, Toleration, Workload, condition},
     placement::untainted_node,

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Assessment, FreeQuota, ReconcileInput, WorkloadAction, assess::PodState};
+use super::{Assessment, FreeQuota, PodState, ReconcileInput, WorkloadAction};
 use crate::model::{Condition, Phase, Workload, condition};
 
 /// How long past its grace period a terminating pod keeps its quota.

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Resubmission, assess::PodState, reason, timeout::Beneficiary};
+use super::{PodState, Resubmission, reason, timeout::Beneficiary};
 use crate::model::{Notice, Phase, Workload, eviction::PREEMPTED};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,8 +13,7 @@ pub struct Eviction {
 }
 
 impl Eviction {
-    /// Whether the admitter evicted the Workload. Other evictions depend on the pod's current
-    /// state.
+    /// Whether the admitter evicted the Workload. Other evictions depend on the pod's state.
     pub fn is_ordered(&self) -> bool {
         [reason::PREEMPTED, reason::EVICTED].contains(&self.notice.reason.as_str())
     }

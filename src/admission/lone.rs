@@ -1,18 +1,11 @@
-//! A pod that is in no group. The first state that applies wins: gone, stopped, released, queued,
-//! new.
+//! A pod in no group. The first state that applies wins: gone, stopped, released, queued, new.
 
 use std::{cmp::Reverse, slice::from_ref, sync::Arc};
 
 use super::{
-    Assessment, PodAction, PodAssessment, WorkloadAction,
-    assess::{Assessor, PodState},
-    ending::{self, Termination},
-    group::AssignedMember,
-    queued::QueuedWorkload,
-    readiness, reason,
-    released::{self, may_run_on},
-    resubmission,
-    submission::PendingPod,
+    Assessment, Assessor, PendingPod, PodAction, PodAssessment, PodState, Termination,
+    WorkloadAction, ending, group::AssignedMember, queued::QueuedWorkload, readiness, reason,
+    released, resubmission,
 };
 use crate::model::{Notice, Workload, condition};
 
@@ -38,7 +31,8 @@ pub fn assess(assessor: Assessor<'_>) -> Assessment {
     let workload = workloads.first().copied();
     // A pod that was released on a Workload of its own stays on it, whatever group it names.
     let runs_alone = workload.is_some_and(|own| {
-        pod.is_released_by(own) || (!member.has_other_workload && may_run_on(pod, own, snapshot))
+        pod.is_released_by(own)
+            || (!member.has_other_workload && released::may_run_on(pod, own, snapshot))
     });
     if (member.has_other_workload || pod.group_id().is_some()) && !runs_alone {
         let leave = |own| change(own, WorkloadAction::Delete("the pod has joined a group"));
@@ -53,7 +47,9 @@ pub fn assess(assessor: Assessor<'_>) -> Assessment {
             let delete = WorkloadAction::Delete("it is finished and its pod is not");
             (state.idle(), (!workload.deleting).then_some(delete))
         }
-        Some(workload) if may_run_on(pod, workload, snapshot) && !workload.permits_running() => {
+        Some(workload)
+            if released::may_run_on(pod, workload, snapshot) && !workload.permits_running() =>
+        {
             running(&state, workload)
         }
         Some(workload) if pod.is_released_by(workload) => running(&state, workload),

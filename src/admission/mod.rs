@@ -1,5 +1,4 @@
-//! The life of a pod or a pod group: [`assess`] says what is true of it, and [`plan`] turns that
-//! into writes. No I/O.
+//! [`assess`] says what is true of a pod or a pod group, and [`plan`] turns that into writes.
 
 mod assess;
 mod assessment;
@@ -41,6 +40,13 @@ pub use settings::{BypassResponse, EvictionSettings, FreeQuota};
 pub use steering::can_exclude;
 pub use submission::Submission;
 pub use timeout::Timeout;
+
+use self::{
+    assess::{Assessor, PodState},
+    ending::Termination,
+    notice::WaitReasons,
+    submission::PendingPod,
+};
 
 #[cfg(test)]
 mod tests;

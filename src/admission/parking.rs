@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Release, reason, released::may_run_on, submission::PendingPod, timeout::WorkloadPods};
+use super::{PendingPod, Release, reason, released::may_run_on, timeout::WorkloadPods};
 use crate::{
     model::{Flavor, Notice, Parking, Pod, RoomOffer, Workload, condition},
     placement::{ClusterSnapshot, PodSetRequest, Room, room},

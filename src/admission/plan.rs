@@ -12,8 +12,7 @@ use crate::model::{Notice, Pod};
 
 /// Waits shorter than this are not worth a condition and an Event.
 const NOTICE_DELAY: SignedDuration = SignedDuration::from_secs(2);
-/// How long Kueue has to give a reason. Version 0.19 gives none for most of a run of identical
-/// Workloads.
+/// How long Kueue has to give a reason. Version 0.19 gives none for most identical Workloads.
 const KUEUE_REASON_DELAY: SignedDuration = SignedDuration::from_secs(5);
 /// How long a pod that has lost its Workload has to be admitted again.
 const READMISSION_GRACE: SignedDuration = SignedDuration::from_secs(60);

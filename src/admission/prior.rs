@@ -153,8 +153,7 @@ impl<'a> PriorDecisions<'a> {
             .times(self.pod_set.map_or(1, PodSet::remaining))
     }
 
-    /// Whether the pod, before it was resubmitted, got no node in a flavor that has not grown
-    /// since.
+    /// Whether an earlier copy of the pod got no node in a flavor that has not grown since.
     fn has_failed_to_place(&self, flavor: &Flavor) -> bool {
         let mut nodes = self.snapshot.cluster.nodes.values();
         self.pod.resubmission.unplaced_in.contains(&flavor.name)

@@ -5,13 +5,12 @@ use std::{slice::from_ref, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Assessment, PodAction, PodAssessment, Release, Submission, WorkloadAction,
-    assess::{Assessor, PodState},
+    Assessment, Assessor, PendingPod, PodAction, PodAssessment, PodState, Release, Submission,
+    WaitReasons, WorkloadAction,
     group::{AssignedMember, GroupWorkload},
-    notice::{WaitReasons, kueues_reason},
+    notice::kueues_reason,
     parking::{NoRoomAction, can_park, no_room_action},
     reason, resubmission,
-    submission::PendingPod,
 };
 use crate::model::{Notice, Parking, Workload};
 

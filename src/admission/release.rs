@@ -1,6 +1,6 @@
 //! What to add to a pod whose Workload has been admitted.
 
-use super::{notice, reason, submission::PendingPod};
+use super::{PendingPod, notice, reason};
 use crate::{
     compat::Image,
     model::{
@@ -192,8 +192,7 @@ impl<'a> PendingPod<'a> {
         Ungating { node_selector, terms: confined.terms_and(&node_affinity), added }
     }
 
-    /// Whether, just after an upgrade, a failed look-up hides which of the nodes' architectures
-    /// fit.
+    /// Whether a failed look-up, just after an upgrade, hides which node architectures fit.
     pub fn would_forget_platforms(&self, flavors: &[&Flavor]) -> bool {
         let cluster = self.snapshot.cluster;
         let nodes = cluster.nodes.values().filter(|it| belongs(it, flavors));

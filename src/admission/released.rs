@@ -3,8 +3,8 @@
 use jiff::SignedDuration;
 
 use super::{
-    PodAction, PodAssessment, Timeout, assess::PodState, eviction, readiness::EvictionWaiver,
-    reason, release::new_class_tolerations,
+    PodAction, PodAssessment, PodState, Timeout, eviction, readiness::EvictionWaiver, reason,
+    release::new_class_tolerations,
 };
 use crate::{
     model::{Notice, Pod, Taint, Toleration, Workload, condition},

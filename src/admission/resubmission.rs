@@ -59,8 +59,7 @@ impl Resubmission {
             forgotten_keys: keys.cloned().collect(),
             added_placement: pod.added_placement.clone(),
             history: ResubmissionHistory { back_off_seconds: 0, ..pod.resubmission.clone() },
-            // The pod's owner can forge the record of a release, but not the Workload's creation
-            // time.
+            // A pod's owner can forge its release record, but not the Workload's creation time.
             queued_since: (!pod.has_started && pod.is_released_by(workload))
                 .then(|| pod.queued_since.unwrap_or(workload.created)),
             evidence: pod.evidence.clone().or(workload.evidence.clone()),

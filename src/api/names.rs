@@ -64,8 +64,7 @@ pub const RELEASE_RECORD: [&str; 8] = [
 
 pub const ADMITTED_CONDITION: &str = "tollgate.dev/Admitted";
 pub const BYPASS_CONDITION: &str = "tollgate.dev/Bypass";
-/// Its transition time is the pod's queueing time. It is a condition, as tenants cannot write
-/// those.
+/// Its transition time is when the pod was first queued. Tenants cannot write conditions.
 pub const PLACE_CONDITION: &str = "tollgate.dev/KeepsPlaceInLine";
 pub const DISRUPTION_CONDITION: &str = "DisruptionTarget";
 /// Kueue's own integration sets this before it deletes a pod.

@@ -127,8 +127,7 @@ pub fn parking(workload: &Workload, parking: &Parking) -> Value {
     unless_changed(workload, body)
 }
 
-/// A merge patch that reactivates a parked Workload, and replaces its pod sets unless `sets` is
-/// empty.
+/// A merge patch that reactivates a parked Workload, with new pod sets if `sets` has any.
 pub fn resumption(workload: &Workload, sets: &[PodSet]) -> Value {
     let annotations = json!({names::PARKED_ANNOTATION: null});
     let mut body = json!({"metadata": {"annotations": annotations}, "spec": {"active": true}});

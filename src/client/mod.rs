@@ -106,8 +106,7 @@ impl ObjectApi<'_> {
         self.write("create", self.creation(&params, Validation::Ignore, body)).await
     }
 
-    /// Returns the object as the API server would create it. As with kubectl, an unknown field is
-    /// refused.
+    /// The object as the API server would create it. As with kubectl, unknown fields fail.
     pub async fn dry_run(&self, body: Value) -> Result<DynamicObject, Error> {
         let params = PostParams { field_manager: None, dry_run: true };
         let request = self.creation(&params, Validation::Strict, body);

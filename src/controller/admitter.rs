@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::pending_releases::PendingReleases;
-use super::{Context, cache::Cache, cpu_budget::CpuBudget, metrics::source};
+use super::{Cache, Context, CpuBudget, metrics::source};
 use crate::{
     api::{self, cohort_record, workload_writes as writes},
     client::Error,

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use tokio::{task::JoinSet, time::timeout};
 
-use super::{Context, alongside, cache::Cache, watch};
+use super::{Cache, Context, alongside, watch};
 use crate::{
     model::{BoundPod, Flavor, Pod, ReleasedPod, namespaced},
     placement::footprint,

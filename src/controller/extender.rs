@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, cache::Cache, images, metrics::source};
+use super::{Cache, Context, images, metrics::source};
 use crate::{
     admission::reason,
     api::{
@@ -190,8 +190,7 @@ impl Extender {
         improved.map(|it| it.1).collect()
     }
 
-    /// Patches the pod so that the scheduler tries it again. Returns false if that has to be
-    /// repeated.
+    /// Patches the pod so that the scheduler tries it again. False if that must be repeated.
     async fn retry(&self, refusal: RefusedPod) -> bool {
         let id = refusal.pod.id.clone();
         match self.kubernetes.pod(&id).merge(pod_writes::retry(&id, Timestamp::now())).await {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::{Context, cache::Cache, images, metrics::source};
+use super::{Cache, Context, images, metrics::source};
 use crate::{
     api::{feature_group::FeatureGroup, kinds::Kind},
     client::Error,

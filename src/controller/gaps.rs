@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::time::{Instant, interval};
 
-use super::{Context, cache::Cache};
+use super::{Cache, Context};
 use crate::model::Node;
 
 const TICK: Duration = Duration::from_secs(1);

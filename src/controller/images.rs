@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::FutureExt;
 use tokio::sync::mpsc;
 
-use super::{Context, ControllerSettings, cache::Cache};
+use super::{Cache, Context, ControllerSettings};
 use crate::{
     client::Kubernetes,
     compat::{

@@ -40,8 +40,15 @@ use tokio::{
 };
 
 use self::{
-    cache::Cache, cpu_budget::CpuBudget, evict::DeletionLimit, extender::Extender, lease::Lease,
-    metrics::Metrics, server::Readiness, shared_cache::SharedCache,
+    cache::{Cache, Key},
+    cpu_budget::CpuBudget,
+    evict::DeletionLimit,
+    extender::Extender,
+    lease::Lease,
+    metrics::Metrics,
+    server::Readiness,
+    shared_cache::SharedCache,
+    work_queue::{ReconcileResult, WorkItem},
 };
 use crate::{
     admission::EvictionSettings,

@@ -7,11 +7,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{
-    Context,
-    cache::{Cache, Key},
-    images,
-};
+use super::{Cache, Context, Key, images};
 use crate::{
     admission::{Member, ReconcileInput},
     api::{self, group::workload_name, kinds::Kind, names, workload_writes},

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Context, admitter::report_failure, cache::Cache, cpu_budget::CpuBudget};
+use super::{Cache, Context, CpuBudget, admitter::report_failure};
 use crate::{
     api::{kinds::Kind, queue_status::QueueStatusBody},
     quota::WorkloadsByQueue,

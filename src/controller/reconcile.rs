@@ -6,12 +6,11 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::{
-    Context,
+    Context, ReconcileResult, WorkItem,
     observe::{CONCURRENT_CALLS, ObservedObjects},
     pods::{PodWriter, is_hopeless},
     priority::WorkPriority,
     resubmit::SavedCopy,
-    work_queue::{ReconcileResult, WorkItem},
     workloads,
 };
 use crate::{

@@ -6,7 +6,7 @@ use anyhow::Result;
 use kube::{Resource, ResourceExt, api::DynamicObject, runtime::watcher::Event};
 use tokio::sync::mpsc;
 
-use super::{Context, cache::Cache, metrics::source, shared_cache::SharedCache};
+use super::{Cache, Context, SharedCache, metrics::source};
 use crate::{
     api::{self, Decoded, kinds::Kind, slim::RawObject},
     client::{Error, Selector},

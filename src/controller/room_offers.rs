@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::{Context, cache::Cache, cpu_budget::CpuBudget, timeouts::with_images};
+use super::{Cache, Context, CpuBudget, timeouts::with_images};
 use crate::{
     admission::{could_use_room, timeout::waiting_order, waits_for_room},
     model::{Flavor, RoomOffer},
@@ -28,8 +28,7 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
         cache.wait_for(|it| it.fixed_pools().next().is_some()).await;
         offered_at.retain(|_, time| time.elapsed() < PASSED_OVER);
         let mut seen = Default::default();
-        // Under one lock, so that no room appears between choosing a Workload and storing the
-        // choice.
+        // Under one lock, so that no room appears between making a choice and storing it.
         cache.update(|cache| {
             let offer = |pool: &Flavor| {
                 Some((pool.name.clone(), offer_for(&context, cache, pool, &mut offered_at)?))

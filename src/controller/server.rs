@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use super::{metrics::Metrics, shared_cache::SharedCache};
+use super::{Metrics, SharedCache};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -11,12 +11,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Context,
-    cache::{Cache, Key},
-    cpu_budget::CpuBudget,
-    images,
-    metrics::source,
-    observe::ObservedObjects,
+    Cache, Context, CpuBudget, Key, images, metrics::source, observe::ObservedObjects,
     unplaced::SCHEDULER_BACKOFF,
 };
 use crate::{

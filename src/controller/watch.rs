@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use tokio::sync::mpsc;
 
 use super::{
-    AdmitterKind, Context, ControllerSettings, Tasks, alongside, cache::Cache, reflector::Reflector,
+    AdmitterKind, Cache, Context, ControllerSettings, Tasks, alongside, reflector::Reflector,
 };
 use crate::{
     admission::timeout::is_in_line,

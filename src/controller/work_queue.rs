@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{cache::Key, priority::WorkPriority};
+use super::{Key, priority::WorkPriority};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(15);

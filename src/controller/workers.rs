@@ -10,12 +10,11 @@ use tokio::{
 };
 
 use super::{
-    Context,
-    cache::{Cache, Key},
-    metrics::{Metrics, source},
+    Cache, Context, Key, Metrics, ReconcileResult, WorkItem,
+    metrics::source,
     priority::WorkPriority,
     reconcile::{DISRUPTION_BUDGET, FAILURES_BEFORE_NOTICE, reconcile},
-    work_queue::{ReconcileResult, WorkItem, WorkQueue},
+    work_queue::WorkQueue,
 };
 use crate::client::Error;
 

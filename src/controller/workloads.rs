@@ -5,14 +5,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tracing::info;
 
-use super::{
-    Context,
-    cache::{Cache, Key},
-    evidence,
-    observe::CONCURRENT_CALLS,
-    pods::PodWriter,
-    work_queue::WorkItem,
-};
+use super::{Cache, Context, Key, WorkItem, evidence, observe::CONCURRENT_CALLS, pods::PodWriter};
 use crate::{
     admission::{
         Submission, WorkloadAction, WorkloadChange, backdated_condition, reinstated_condition,

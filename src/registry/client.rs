@@ -83,8 +83,7 @@ impl Client {
         Ok(keyring)
     }
 
-    /// `own` holds the pod's pull secrets. If every location fails, the first one's error is
-    /// returned.
+    /// `own` holds the pod's pull secrets. If every location fails, the error is the first's.
     pub async fn inspect(&self, image: &str, own: &Keyring) -> Result<Inspection, Error> {
         let reference = Reference::parse(image).ok_or(Error::InvalidReference)?;
         let name = reference.digest.or(reference.tag).unwrap_or("latest");

@@ -45,8 +45,7 @@ impl<'a> Referrers<'a> {
         Self { repository, lacks_api: AtomicBool::new(false) }
     }
 
-    /// The newest artifact of `subject`. In a tie the one listed later wins, as it was attached
-    /// later.
+    /// The newest artifact of `subject`. In a tie the later listed wins, as it was attached later.
     pub async fn newest(&self, subject: &str) -> Result<Option<Artifact>, Error> {
         let mut candidates = self.list(subject).await?;
         candidates.retain(may_be_ours);

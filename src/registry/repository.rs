@@ -37,8 +37,7 @@ const MOST_TOKENS: usize = 3;
 /// What all look-ups have in common.
 pub struct ClientState {
     pub transport: Transport,
-    /// Keyed by URL, which holds the digest. It is read only after the registry has authorised the
-    /// caller.
+    /// Keyed by URL, which holds the digest. Read only once the registry has authorised the caller.
     content: Cache<String, Arc<[u8]>>,
     /// The repositories whose referrers API has listed an artifact, by URL.
     pub with_referrers_api: Cache<Url, ()>,

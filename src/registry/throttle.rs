@@ -92,8 +92,7 @@ impl Throttle {
             Some(state.gap * 19 / 20).filter(|it| *it > SHORTEST_GAP / 10).unwrap_or_default();
     }
 
-    /// Pauses the account. Only pauses count against `longest_wait`, and time spent queued does
-    /// not.
+    /// Pauses the account. Pauses count against `longest_wait`; time spent queued does not.
     pub fn refused(&self, kind: &RequestKind, asked: Option<Duration>, longest_wait: Duration) {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
         let stalled = state.stalled.entry(kind.clone()).or_default();

@@ -17,10 +17,7 @@ pub(super) use self::{
     replacement::stuck_member_and_spare,
     slots::{AssignedMember, GroupWorkload},
 };
-use super::{
-    Assessment, Member, PodAssessment, assess::Assessor, queued::QueuedWorkload,
-    submission::PendingPod,
-};
+use super::{Assessment, Assessor, Member, PendingPod, PodAssessment, queued::QueuedWorkload};
 use crate::{
     compat::Image,
     model::{GroupId, Notice, Pod, Workload},
@@ -81,8 +78,7 @@ impl<'a> PodGroup<'a> {
         PendingPod::new(pod, queue, self.assessor.snapshot, images, queued)
     }
 
-    /// Stopping members that the Workload has not released. They may lack quota, or have a stale
-    /// copy.
+    /// Stopping members that the Workload never released may lack quota, or have a stale copy.
     fn stopping_unreleased(&self) -> impl Iterator<Item = PodAssessment> {
         let is_released = |pod: &Pod| self.workload().is_some_and(|it| pod.is_released_by(it));
         let members =

@@ -3,8 +3,7 @@
 use super::{AssignedMember, GroupWorkload, replacement};
 use crate::{
     admission::{
-        Assessment, PodAction, PodAssessment, WorkloadAction, WorkloadChange,
-        ending::{self, Termination},
+        Assessment, PodAction, PodAssessment, Termination, WorkloadAction, WorkloadChange, ending,
         readiness::{self, EvictionWaiver},
         reason, released,
     },

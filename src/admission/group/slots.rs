@@ -8,8 +8,7 @@ use std::{
 use super::{PodGroup, shapes, spec::GroupSpec};
 use crate::{
     admission::{
-        Member, Release, Submission, WorkloadAction, assess::Assessor, notice::WaitReasons,
-        released::may_run_on,
+        Assessor, Member, Release, Submission, WaitReasons, WorkloadAction, released::may_run_on,
     },
     model::{Admission, Assignment, GroupMembers, MemberSlot, Notice, PodSet, Workload},
 };

@@ -6,8 +6,7 @@ use super::{FlavorCandidate, FlavorOptions};
 use crate::model::{Flavor, NodeSelectorTerm, Operator, Requirement, Template, Toleration};
 
 impl<'a> FlavorOptions<'a> {
-    /// Each field costs API server time on every write of a Workload, so needless ones are left
-    /// out.
+    /// Needless fields are left out, as each costs API server time on every Workload write.
     fn is_worth_passing_on(&self, toleration: &Toleration) -> bool {
         let mut taints = self.all.iter().flat_map(|it| &it.node_taints);
         !toleration.is_for_a_failing_node()

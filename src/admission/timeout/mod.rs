@@ -14,8 +14,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::search::TimeoutSearch;
 use super::{
-    EvictionSettings, Member, ReconcileInput, assess::Assessor, group, readiness, reason,
-    release::request_of, submission::PendingPod,
+    Assessor, EvictionSettings, Member, PendingPod, ReconcileInput, group, readiness, reason,
+    release::request_of,
 };
 use crate::{
     compat::Image,

@@ -158,8 +158,7 @@ impl<'a> TimeoutSearch<'a> {
         (fits_now(snapshot, &demands) && !self.shares_a_hidden_obstacle(waiter)).then_some(wanted)
     }
 
-    /// Whether the waiter has the very scheduler, gates or constraints that keep a blocker off a
-    /// node with room.
+    /// Whether the waiter shares the scheduler, gates or constraints that hold a blocker back.
     fn shares_a_hidden_obstacle(&self, waiter: &WorkloadPods<'_>) -> bool {
         let mut stuck = self.blockers.iter().flat_map(|it| &it.pods);
         stuck.any(|(pod, images)| {
