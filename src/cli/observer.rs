@@ -66,7 +66,7 @@ impl<'a> Observer<'a> {
     }
 
     pub async fn find_kueue(&mut self) -> Result<()> {
-        let served = discovery::served(&self.kubernetes.client).await?;
+        let served = discovery::kueue_api(&self.kubernetes.client).await?.map(|it| it.version);
         self.view.has_queueing_api = served.is_some();
         self.kubernetes.kueue = served.unwrap_or(KueueVersion::V1beta2);
         Ok(())

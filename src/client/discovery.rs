@@ -17,12 +17,7 @@ pub struct KueueApi {
     pub has_more_kinds: bool,
 }
 
-/// `None` if the cluster serves no version of the API.
-pub async fn served(client: &Client) -> Result<Option<KueueVersion>> {
-    Ok(kueue_api(client).await?.map(|it| it.version))
-}
-
-/// Returns the preferred version, if the cluster serves several.
+/// The preferred version of those that the cluster serves, if it serves any.
 pub async fn kueue_api(client: &Client) -> Result<Option<KueueApi>> {
     for version in KueueVersion::BY_PREFERENCE {
         let group = version.api_version();

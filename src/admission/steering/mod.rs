@@ -276,11 +276,8 @@ struct FlavorCandidate<'a> {
 }
 
 fn blocked(candidates: &[FlavorCandidate<'_>]) -> Notice {
-    notice::blocked(
-        candidates.iter().filter_map(|candidate| {
-            Some((&candidate.flavors[..], candidate.outcome.as_ref().err()?))
-        }),
-    )
+    let all = candidates.iter();
+    notice::blocked(all.filter_map(|it| Some((&it.flavors[..], it.outcome.as_ref().err()?))))
 }
 
 /// Every way to pick one flavor that `is_open` from each group. Empty if there are too many.
@@ -293,10 +290,8 @@ pub fn combinations(
         return vec![];
     }
     groups.iter().fold(vec![vec![]], |so_far, group| {
-        so_far
-            .iter()
-            .flat_map(|start| group.iter().map(|&it| [start, &[it][..]].concat()))
-            .collect()
+        let starts = so_far.iter();
+        starts.flat_map(|start| group.iter().map(|&it| [start, &[it][..]].concat())).collect()
     })
 }
 

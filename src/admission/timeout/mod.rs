@@ -77,7 +77,13 @@ pub struct WorkloadPods<'a> {
     pub scheduler_is_silent: bool,
 }
 
-impl WorkloadPods<'_> {
+impl<'w> WorkloadPods<'w> {
+    /// For a caller that does not follow the scheduler's activity.
+    pub fn of(workload: &'w Workload, members: impl Iterator<Item = &'w Member>) -> Self {
+        let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
+        Self { workload, pods: pods.collect(), scheduler_is_silent: false }
+    }
+
     /// The first pod of a pod set, and its images.
     fn first_of(&self, set: &PodSet) -> Option<&(&Pod, Vec<Image>)> {
         let is_of_set = |pod| self.workload.pod_set_of(pod).is_some_and(|it| it.name == set.name);

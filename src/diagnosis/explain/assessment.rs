@@ -5,25 +5,13 @@ use std::sync::Arc;
 use super::Explainer;
 use crate::{
     admission::{
-        Assessment, EvictionSettings, Member, PodAction, PodAssessment, ReconcileInput, Release,
-        Submission, WorkloadAction, assess, reason,
+        EvictionSettings, Member, PodAction, PodAssessment, ReconcileInput, Release, Submission,
+        WorkloadAction, assess, reason,
     },
     compat::Image,
     diagnosis::DataSource,
     model::{GroupMembers, Notice, Workload},
 };
-
-/// The data that an assessment needs.
-const EVIDENCE: [DataSource; 8] = [
-    DataSource::Nodes,
-    DataSource::NodeFeatures,
-    DataSource::Specs,
-    DataSource::ResourceFlavors,
-    DataSource::ClusterQueues,
-    DataSource::LocalQueues,
-    DataSource::PriorityClasses,
-    DataSource::Workloads,
-];
 
 pub enum Next {
     Waits(Notice),
@@ -33,8 +21,11 @@ pub enum Next {
 }
 
 impl Explainer<'_> {
+    /// Whether the user may read all that an assessment needs.
     pub(super) fn has_evidence(&self) -> bool {
-        self.view.sees(&EVIDENCE)
+        use DataSource::*;
+        let queueing = [ResourceFlavors, ClusterQueues, LocalQueues, PriorityClasses, Workloads];
+        self.view.sees(&[Nodes, NodeFeatures, Specs]) && self.view.sees(&queueing)
     }
 
     /// The pod's condition wins where the controller knows more: it may see more, reach a registry
@@ -50,8 +41,8 @@ impl Explainer<'_> {
         if !self.has_evidence() || reported.as_ref().is_some_and(knows_more) {
             return reported.map_or(Next::Other, Next::Waits);
         }
-        let (own, assessment) = self.assess(workload);
-        match (own.notice, own.action, assessment.change.map(|it| it.action)) {
+        let (own, action) = self.assess(workload);
+        match (own.notice, own.action, action) {
             (Some(notice), ..) => Next::Waits(notice),
             (_, Some(PodAction::Release(_, release)), _) => Next::Release(release.into()),
             (_, _, Some(WorkloadAction::Create(new, members))) => Next::Submit(new, members),
@@ -65,13 +56,12 @@ impl Explainer<'_> {
         own.bypass.map(|it| it.notice)
     }
 
-    /// Returns this pod's part of the assessment, and the rest of it.
-    fn assess(&self, workload: Option<&Arc<Workload>>) -> (PodAssessment, Assessment) {
+    /// This pod's part of the assessment, and what its Workload needs.
+    fn assess(&self, workload: Option<&Arc<Workload>>) -> (PodAssessment, Option<WorkloadAction>) {
         let (view, input) = (self.view, self.reconcile_input(workload));
-        let mut assessment =
-            assess(&input, view.snapshot(), &EvictionSettings::default(), view.now);
-        let own = assessment.pods.drain(..).find(|it| it.pod.id == self.pod.id);
-        (own.unwrap_or_default(), assessment)
+        let all = assess(&input, view.snapshot(), &EvictionSettings::default(), view.now);
+        let own = all.pods.into_iter().find(|it| it.pod.id == self.pod.id);
+        (own.unwrap_or_default(), all.change.map(|it| it.action))
     }
 
     pub(super) fn reconcile_input(&self, workload: Option<&Arc<Workload>>) -> ReconcileInput {

@@ -9,20 +9,9 @@ use crate::{
     admission::timeout::{
         Beneficiary, WorkloadPods, is_in_line, is_overdue, replacement, timeout_decisions,
     },
-    diagnosis::{DataSource, age},
+    diagnosis::{DataSource::*, age},
     model::{Pod, Workload},
 };
-
-/// The data that the controller needs to choose which pods to delete.
-const EVIDENCE: [DataSource; 7] = [
-    DataSource::Namespaces,
-    DataSource::Nodes,
-    DataSource::ResourceFlavors,
-    DataSource::ClusterQueues,
-    DataSource::OtherLocalQueues,
-    DataSource::OtherWorkloads,
-    DataSource::OtherPods,
-];
 
 impl Explainer<'_> {
     /// `None` for a pod that holds no quota.
@@ -39,7 +28,8 @@ impl Explainer<'_> {
         } else {
             "after the placement timeout".into()
         };
-        if !view.sees(&EVIDENCE) {
+        let others = [OtherLocalQueues, OtherWorkloads, OtherPods];
+        if !view.sees(&[Namespaces, Nodes, ResourceFlavors, ClusterQueues]) || !view.sees(&others) {
             return Some(format!(
                 "It is deleted {when} if other work needs its quota, which you cannot see"
             ));
@@ -64,9 +54,7 @@ impl Explainer<'_> {
         let view = self.view;
         let members: HashMap<_, _> = view.queued.iter().map(|it| (&it.pod.id, it)).collect();
         let workload_pods = view.workloads.iter().map(|workload| {
-            let members = workload.pods().filter_map(|it| members.get(it));
-            let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
-            WorkloadPods { workload, pods: pods.collect(), scheduler_is_silent: false }
+            WorkloadPods::of(workload, workload.pods().filter_map(|it| members.get(it).copied()))
         });
         let (waiting, mut unplaced): (Vec<_>, Vec<_>) =
             workload_pods.partition(|it| is_in_line(it.workload));
@@ -78,11 +66,8 @@ impl Explainer<'_> {
             (view.workloads.iter().map(Arc::as_ref), view.queued.iter().map(|it| &*it.pod));
         let found =
             timeout_decisions(view.snapshot(), &unplaced, &waiting, workloads, pods.clone());
-        let for_a_spare = || {
-            let (input, is_own) =
-                (self.reconcile_input(Some(own)), |it: &Pod| it.id == self.pod.id);
-            replacement(view.snapshot(), &input, is_own, pods, view.now)
-        };
+        let (input, is_own) = (self.reconcile_input(Some(own)), |it: &Pod| it.id == self.pod.id);
+        let for_a_spare = || replacement(view.snapshot(), &input, is_own, pods, view.now);
         let of_own = found.into_iter().find(|it| it.victims.contains(&own.uid));
         of_own.or_else(for_a_spare).map(|it| it.beneficiary)
     }

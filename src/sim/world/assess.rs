@@ -53,7 +53,6 @@ impl World {
     /// For a Workload, its live pods, and the spare pods of its group.
     pub(super) fn input_of(&self, id: usize) -> ReconcileInput {
         let own = &self.workloads[&id];
-
         let live = own.pods.iter().filter(|&&it| self.pods[it].ended.is_none());
         ReconcileInput {
             group: own.group.clone(),
@@ -148,9 +147,9 @@ impl World {
     /// Records why each pod that has no Workload is waiting.
     pub(super) fn record_notices(&mut self, assessment: Assessment) {
         for own in assessment.pods {
-            if let Some(pod) = pod_index(&own.pod.id).filter(|&it| self.pods[it].workload.is_none())
-            {
-                self.pods[pod].notice = own.notice.map(Arc::new);
+            let pod = pod_index(&own.pod.id).map(|it| &mut self.pods[it]);
+            if let Some(pod) = pod.filter(|it| it.workload.is_none()) {
+                pod.notice = own.notice.map(Arc::new);
             }
         }
     }

@@ -25,8 +25,7 @@ const REVIEW_PERIOD: Time = 12_000;
 fn workload_pods(input: &ReconcileInput) -> WorkloadPods<'_> {
     let workload = &input.workloads[0];
     let members = input.members.iter().filter(|it| workload.pod_set_of(&it.pod.id).is_some());
-    let pods = members.map(|it| (&*it.pod, it.images.clone().unwrap_or_default()));
-    WorkloadPods { workload, pods: pods.collect(), scheduler_is_silent: false }
+    WorkloadPods::of(workload, members)
 }
 
 impl World {

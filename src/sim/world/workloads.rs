@@ -49,25 +49,21 @@ impl World {
     pub(super) fn submit(&mut self, pods: &[usize], group: Option<&GroupId>) -> usize {
         let successes = group.map_or(0, |it| self.groups[it].successes);
         let key = (pods.iter().map(|&it| self.shape(it)).collect(), successes);
-        let template = match self.cache.templates.get(&key).cloned() {
-            Some(Ok(template)) => template,
-            Some(Err(why)) => {
-                self.pods[pods[0]].notice = Some(why);
-                return 0;
-            }
-            None => {
-                let Some(template) = self.new_template(pods, group) else {
-                    // A group's notice names its pods, so it is not cached.
-                    let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
-                    self.cache.templates.extend(why.map(|it| (key, Err(it))));
-                    return 0;
-                };
-                self.cache.templates.insert(key, Ok(template));
-                template
-            }
+        let known = self.cache.templates.get(&key).cloned();
+        if let Some(Err(why)) = known {
+            self.pods[pods[0]].notice = Some(why);
+            return 0;
+        }
+        let Some(template) = known.and_then(Result::ok).or_else(|| self.new_template(pods, group))
+        else {
+            // A group's notice names its pods, so it is not cached.
+            let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
+            self.cache.templates.extend(why.map(|it| (key, Err(it))));
+            return 0;
         };
+        self.cache.templates.insert(key, Ok(template));
         let count = self.interner.templates[template].slots.iter().map(Vec::len).sum();
-        let id = self.create_workload(&pods[..count], group, template);
+        let id = self.add_workload(&pods[..count], group, template);
         self.enqueue(id);
         count
     }
@@ -84,7 +80,9 @@ impl World {
             Ok(queue) => {
                 let request =
                     self.admitter.intern_request(cluster, queue, priority, &workload.pod_sets);
-                Some(self.add_template(pods, workload, Some(request)))
+                let template = self.add_template(pods, workload);
+                self.interner.templates[template].request = Some(request);
+                Some(template)
             }
             Err(why) => {
                 self.set_notice(pods, Notice::new(reason::QUEUE_NOT_READY, why));
@@ -98,12 +96,7 @@ impl World {
         pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
     }
 
-    fn add_template(
-        &mut self,
-        pods: &[usize],
-        workload: Workload,
-        request: Option<usize>,
-    ) -> usize {
+    fn add_template(&mut self, pods: &[usize], workload: Workload) -> usize {
         let position = |slot: &MemberSlot| {
             let MemberSlot::Taken(holder) = slot else { return None };
             pods.binary_search(&pod_index(holder)?).ok()
@@ -111,16 +104,11 @@ impl World {
         let slots = workload.group.as_ref().map_or(vec![vec![0]], |members| {
             members.slots.iter().map(|set| set.iter().filter_map(position).collect()).collect()
         });
-        self.interner.templates.push(WorkloadTemplate { request, workload, slots });
+        self.interner.templates.push(WorkloadTemplate { request: None, workload, slots });
         self.interner.templates.len() - 1
     }
 
-    fn create_workload(
-        &mut self,
-        pods: &[usize],
-        group: Option<&GroupId>,
-        template: usize,
-    ) -> usize {
+    fn add_workload(&mut self, pods: &[usize], group: Option<&GroupId>, template: usize) -> usize {
         let id = self.workload_count;
         self.workload_count += 1;
         for &pod in pods {
@@ -157,7 +145,7 @@ impl World {
             assignments.push(Assignment { pod_set, count: 1, usage: held.usage, domains: vec![] });
             cluster_queue = cluster_queue.max(held.cluster_queue);
         }
-        let admission = Arc::new(Admission::new(cluster_queue, assignments, &[]));
+        let shared = Arc::new(Admission::new(cluster_queue, assignments, &[]));
 
         let (first, now) = (self.manifest(pods[0]), timestamp(self.now));
         let priorities = pods.iter().map(|&it| self.interner.priority(&self.manifest(it).pod));
@@ -169,24 +157,19 @@ impl World {
         let slots = pods.iter().map(|&it| vec![self.member_slot(it)]).collect();
         let members = group.clone().map(|group| GroupMembers { group, total, revision: 0, slots });
         let workload = submission.into_workload(&self.pod_id(pods[0]), members);
-        let admitted = workload.clone().admitted(Admission::clone(&admission), now);
+        let admitted = workload.clone().admitted(Admission::clone(&shared), now);
         let is_drained = quota::drain(self.cluster(), &admitted).is_some();
 
-        let template = self.add_template(&pods, workload, None);
-        let id = self.create_workload(&pods, group.as_ref(), template);
+        let template = self.add_template(&pods, workload);
+        let id = self.add_workload(&pods, group.as_ref(), template);
         if let Some(group) = group.and_then(|it| self.groups.get_mut(&it)) {
             // A snapshot leaves out the pods that have finished.
             group.successes = total.saturating_sub(pods.len());
         }
-        let held_quota = HeldQuota {
-            admission: &admission,
-            priority: value,
-            created: now,
-            reserved: now,
-            is_evicted: false,
-        };
-        self.admitter.hold(id, held_quota);
-        self.workloads.entry(id).and_modify(|it| it.admission = Some(admission));
+        let (admission, priority, created, reserved) = (&*shared, value, now, now);
+        let held = HeldQuota { admission, priority, created, reserved, is_evicted: false };
+        self.admitter.hold(id, held);
+        self.workloads.entry(id).and_modify(|it| it.admission = Some(shared));
         self.release_pods(releases);
         if is_drained {
             self.evict(id, eviction::CLUSTER_QUEUE_STOPPED, None);
