@@ -129,8 +129,7 @@ fn overdue<'a>(context: &Context, cache: &'a Cache) -> (Vec<WorkloadPods<'a>>, V
         if cache.pods_of(workload).all(is_late) {
             whole.extend(with_images(context, cache, workload));
         }
-        let is_spare =
-            |id| cache.pod(id).is_some_and(|it| it.seeks_node() && it.released_by.is_none());
+        let is_spare = |id| cache.pod(id).is_some_and(|it| it.awaits_release());
         if let Some(members) = &workload.group
             && cache.pods_of(workload).any(is_late)
             && cache.group_index.labelled(&members.group).any(is_spare)

@@ -204,6 +204,10 @@ impl Pod {
         self.queue.is_some() && self.lacks_node()
     }
 
+    pub fn awaits_release(&self) -> bool {
+        self.seeks_node() && self.released_by.is_none()
+    }
+
     /// Whether changes to nodes, flavors and queues can no longer matter to the pod.
     pub fn is_settled(&self) -> bool {
         self.phase != Phase::Live

@@ -55,8 +55,7 @@ impl Beneficiary {
     /// Whether this pod, which is one of `members`, is to be deleted.
     pub fn is_at_cost_of(&self, pod: &Pod, members: &[Member]) -> bool {
         let Self::Spare { member, spare } = self else { return true };
-        let is_unreleased = |it: &Pod| it.seeks_node() && it.released_by.is_none();
-        *member == pod.id && members.iter().any(|it| it.pod.id == *spare && is_unreleased(&it.pod))
+        *member == pod.id && members.iter().any(|it| it.pod.id == *spare && it.pod.awaits_release())
     }
 }
 
