@@ -28,11 +28,6 @@ pub fn stuck_member_and_spare<'a>(
     is_stuck: impl Fn(&Member) -> bool,
 ) -> Option<(&'a Pod, &'a Pod)> {
     let group = &GroupWorkload::new(PodGroup { assessor, id: assessor.input.group.as_ref()? })?;
-    // Until a slot that has changed hands is recorded, one spare would seem free for every member.
-    if let Some(WorkloadAction::SetMembers(..)) = running::assess(group).change.map(|it| it.action)
-    {
-        return None;
-    }
     let mut spares = group.spares();
     spares.retain(|Member { pod, .. }| {
         resubmission::back_off(pod, assessor.now).is_none()
@@ -40,6 +35,11 @@ pub fn stuck_member_and_spare<'a>(
     });
     let mut stuck: Vec<_> =
         group.members.iter().filter(|it| !spares.is_empty() && is_stuck(it.member)).collect();
+    // Until a slot that has changed hands is recorded, one spare would seem free for every member.
+    let action = || running::assess(group).change.map(|it| it.action);
+    if stuck.is_empty() || matches!(action(), Some(WorkloadAction::SetMembers(..))) {
+        return None;
+    }
     // The slots of one pod set are alike.
     stuck.dedup_by_key(|it| it.set);
     stuck.into_iter().find_map(|AssignedMember { set, index, member, .. }| {

@@ -43,7 +43,7 @@ impl World {
     ) -> bool {
         let mut input = self.input_of(id);
         input.timeout = timeout;
-        // Given images, the core could widen a snapshot pod's affinity, which is not simulated.
+        // Given images, the core could add tolerations to a snapshot's pod, which is not simulated.
         input.members.iter_mut().for_each(|it| it.images = None);
         let assessment = self.assess(&input);
         let change = assessment.change.as_ref();

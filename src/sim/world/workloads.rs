@@ -49,19 +49,23 @@ impl World {
     pub(super) fn submit(&mut self, pods: &[usize], group: Option<&GroupId>) -> usize {
         let successes = group.map_or(0, |it| self.groups[it].successes);
         let key = (pods.iter().map(|&it| self.shape(it)).collect(), successes);
-        let known = self.cache.templates.get(&key).cloned();
-        if let Some(Err(why)) = known {
-            self.pods[pods[0]].notice = Some(why);
-            return 0;
-        }
-        let Some(template) = known.and_then(Result::ok).or_else(|| self.new_template(pods, group))
-        else {
-            // A group's notice names its pods, so it is not cached.
-            let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
-            self.cache.templates.extend(why.map(|it| (key, Err(it))));
-            return 0;
+        let template = match self.cache.templates.get(&key).cloned() {
+            Some(Ok(template)) => template,
+            Some(Err(why)) => {
+                self.pods[pods[0]].notice = Some(why);
+                return 0;
+            }
+            None => {
+                let Some(template) = self.new_template(pods, group) else {
+                    // A group's notice names its pods, so it is not cached.
+                    let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
+                    self.cache.templates.extend(why.map(|it| (key, Err(it))));
+                    return 0;
+                };
+                self.cache.templates.insert(key, Ok(template));
+                template
+            }
         };
-        self.cache.templates.insert(key, Ok(template));
         let count = self.interner.templates[template].slots.iter().map(Vec::len).sum();
         let id = self.add_workload(&pods[..count], group, template);
         self.enqueue(id);
