@@ -13,6 +13,9 @@ from .kubectl import Kubectl, Object
 from .processes import Servers, free_port
 
 PROBE = {"kind": "ResourceFlavor", "metadata": {"name": "probe"}}
+NAMESPACE = "kueue-system"
+# That server would listen on every interface.
+FEATURE_GATES = {"VisibilityOnDemand": False}
 
 # For tests/e2e/tuned_kueue.rs.
 RESOURCES = {
@@ -63,7 +66,13 @@ class Kueue:
         """Whether it runs with RESOURCES and the stand-in autoscaler's CRD."""
         return not self.shipped_pace and self.api_version() == "v1beta2"
 
-    def start(self, servers: Servers, kubectl: Kubectl) -> None:
+    def _has_gates_in_config(self) -> bool:
+        """Early versions take feature gates only as a flag."""
+        types = self.source / "apis/config" / self.api_version() / "configuration_types.go"
+        return 'json:"featureGates' in types.read_text()
+
+    def start(self, servers: Servers, kubectl: Kubectl, settings: Object | None = None) -> None:
+        """`settings` are top-level ones, which take the place of the sandbox's own."""
         etc, port = servers.state / "etc", free_port()
         certs = etc / "kueue/metrics/certs"
         authority = base64.b64encode(certificates.self_signed(certs).read_bytes()).decode()
@@ -78,7 +87,7 @@ class Kueue:
 
         shipped, version = self._shipped_config(), self.api_version()
         pods = ["pod", "deployment", "statefulset"] if self.pod_integration else []
-        config = {
+        config: Object = {
             "apiVersion": f"config.kueue.x-k8s.io/{version}",
             "kind": "Configuration",
             "health": {"healthProbeBindAddress": f"127.0.0.1:{free_port()}"},
@@ -96,7 +105,7 @@ class Kueue:
             config["resources"] = RESOURCES
             kubectl("apply", "-f", Path(__file__).with_name("stand_in_autoscaler.yaml"))
             kubectl.wait_for_crds()
-        (servers.state / "kueue.json").write_text(json.dumps(config))
+        self._configure(servers, kubectl, config | (settings or {}))
         # Recent versions insist on certificates under /etc, so Kueue gets an /etc of its own.
         servers.start(
             "kueue",
@@ -105,18 +114,34 @@ class Kueue:
             self.binary,
             f"--config={servers.state}/kueue.json",
             f"--kubeconfig={servers.state}/kueue.kubeconfig",
-            # That server would listen on every interface.
-            "--feature-gates=VisibilityOnDemand=false",
+            *([] if self._has_gates_in_config() else ["--feature-gates=VisibilityOnDemand=false"]),
             *(["--zap-log-level=2"] if self.shipped_pace else []),
         )
         self.wait_until_ready(servers, kubectl)
 
     def restart_with(self, servers: Servers, kubectl: Kubectl, settings: Object) -> None:
-        """Adds top-level settings to its configuration, which it reads only at a start."""
-        file = servers.state / "kueue.json"
-        file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+        """Replaces top-level settings, which it reads only at a start. `None` removes one."""
+        config = json.loads((servers.state / "kueue.json").read_text())
+        self._configure(servers, kubectl, config | settings)
         servers.restart("kueue")
         self.wait_until_ready(servers, kubectl)
+
+    def _configure(self, servers: Servers, kubectl: Kubectl, config: Object) -> None:
+        """Writes the file that Kueue reads, and the ConfigMap that a release mounts it from."""
+        config = {key: value for key, value in config.items() if value is not None}
+        if self._has_gates_in_config():
+            config["featureGates"] = config.get("featureGates", {}) | FEATURE_GATES
+        text = json.dumps(config, indent=2)
+        (servers.state / "kueue.json").write_text(text)
+        kubectl.apply(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
+            {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": {"name": "kueue-manager-config", "namespace": NAMESPACE},
+                "data": {"controller_manager_config.yaml": text},
+            },
+        )
 
     def wait_until_ready(self, servers: Servers, kubectl: Kubectl) -> None:
         probe, version = servers.state / "probe.json", self.api_version()
