@@ -38,6 +38,8 @@ pub enum Kind {
     Lease,
     LocalQueue,
     MutatingAdmissionPolicyBinding,
+    MutatingAdmissionPolicyBindingV1beta1,
+    MutatingWebhookConfiguration,
     Namespace,
     Node,
     NodeFeature,
@@ -45,10 +47,14 @@ pub enum Kind {
     Pod,
     PodTemplate,
     PriorityClass,
+    ProvisioningRequest,
+    ProvisioningRequestConfig,
+    ProvisioningRequestV1beta1,
     ResourceFlavor,
     Secret,
     SubjectAccessReview,
     ValidatingAdmissionPolicyBinding,
+    ValidatingWebhookConfiguration,
     Workload,
     WorkloadPriorityClass,
 }
@@ -70,14 +76,20 @@ impl Kind {
             CustomResourceDefinition => ("apiextensions.k8s.io", "v1"),
             DeviceClass => ("resource.k8s.io", "v1"),
             Lease => ("coordination.k8s.io", "v1"),
-            MutatingAdmissionPolicyBinding => ("admissionregistration.k8s.io", "v1beta1"),
+            MutatingAdmissionPolicyBindingV1beta1 => ("admissionregistration.k8s.io", "v1beta1"),
             NodeFeature | NodeFeatureGroup => ("nfd.k8s-sigs.io", "v1alpha1"),
             PriorityClass => ("scheduling.k8s.io", "v1"),
+            ProvisioningRequest => ("autoscaling.x-k8s.io", "v1"),
+            ProvisioningRequestV1beta1 => ("autoscaling.x-k8s.io", "v1beta1"),
             SubjectAccessReview => ("authorization.k8s.io", "v1"),
-            ValidatingAdmissionPolicyBinding => ("admissionregistration.k8s.io", "v1"),
+            MutatingAdmissionPolicyBinding
+            | MutatingWebhookConfiguration
+            | ValidatingAdmissionPolicyBinding
+            | ValidatingWebhookConfiguration => ("admissionregistration.k8s.io", "v1"),
             _ => (KUEUE_GROUP, kueue.name()),
         };
-        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &format!("{self:?}")))
+        let name = format!("{self:?}").replace("V1beta1", "");
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &name))
     }
 
     pub fn is_queue(self) -> bool {

@@ -6,6 +6,7 @@
 pub mod cohort_record;
 pub mod compatibility;
 pub mod crds;
+pub mod default_queue;
 pub mod event;
 pub mod extender;
 pub mod feature_group;
@@ -20,11 +21,13 @@ pub mod node;
 pub mod pod;
 mod pod_status;
 pub mod pod_writes;
+pub mod provisioning;
 pub mod queue;
 pub mod queue_status;
 pub mod saved_pod;
 pub mod slim;
 mod topology;
+pub mod webhook;
 pub mod workload;
 pub mod workload_writes;
 

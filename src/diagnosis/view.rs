@@ -38,6 +38,8 @@ pub enum DataSource {
     KueueConfiguration,
     Permissions,
     Policies,
+    Webhooks,
+    Provisioning,
 }
 
 impl DataSource {
@@ -73,6 +75,8 @@ impl DataSource {
             Self::KueueConfiguration => "Kueue's configuration",
             Self::Permissions => "Tollgate's permissions",
             Self::Policies => "admission policies",
+            Self::Webhooks => "webhook configurations",
+            Self::Provisioning => "ProvisioningRequests and their admission checks",
         }
     }
 }

@@ -2,18 +2,21 @@
 
 mod admission;
 mod cluster;
+pub mod default_queue;
 mod group;
 mod node;
 mod node_labels;
 mod occupancy;
 mod pending_queue;
 mod pod;
+pub mod provisioning;
 mod quantity;
 mod queue;
 mod reports;
 mod selector;
 mod taint;
 mod template;
+pub mod webhook;
 mod workload;
 
 #[cfg(test)]
