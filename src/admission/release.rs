@@ -13,6 +13,9 @@ use crate::{
     },
 };
 
+/// The reason of an Event only.
+const TAINT_WAIVED: &str = "TaintWaived";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Release {
     pub flavors: Vec<String>,
@@ -139,6 +142,9 @@ impl<'a> PendingPod<'a> {
                 "The pod has a group's total count but no group name, so it was admitted alone";
             release.warnings.push(Notice::new(reason::INVALID_GROUP, message));
         }
+        let key = &self.snapshot.policy.admission_taint_key;
+        let waived = flavors.iter().filter_map(|it| it.waived_taint(&template, key));
+        release.shared_warnings.extend(waived.map(|it| Notice::new(TAINT_WAIVED, it)));
         if let Some(failing_node) = placement.failing_node {
             let message =
                 format!("A node without a taint of its own is open to the pod, and {failing_node}");
@@ -212,8 +218,8 @@ impl<'a> PendingPod<'a> {
         let not_ready = |missing: &String| Notice::new(reason::QUEUE_NOT_READY, missing);
         let assigned = admission.usage.keys().map(|name| self.snapshot.cluster.flavor(name));
         let flavors = assigned.collect::<Result<Vec<_>, _>>().map_err(|it| not_ready(&it))?;
+        let key = &self.snapshot.policy.admission_taint_key;
         if self.pod.node.is_some() {
-            let key = &self.snapshot.policy.admission_taint_key;
             let admission = admission_tolerations(&flavors, key, None);
             let tolerations = [flavor_tolerations(&flavors, key), extra, admission].concat().into();
             let why_unknown = Some("the pod had a node before it was admitted".into());
@@ -228,6 +234,10 @@ impl<'a> PendingPod<'a> {
                 flavor.name
             );
             return Err(Notice::new(reason::NO_MATCHING_FLAVOR, message));
+        }
+        if let Some(why) = flavors.iter().find_map(|it| it.missing_opt_in(&self.pod.template, key))
+        {
+            return Err(Notice::new(reason::NO_MATCHING_FLAVOR, why));
         }
         if self.would_forget_platforms(&flavors) {
             let message = "Waiting for the registry, as the flavor's nodes differ in architecture";

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{Decoded, OtherFields, decode_at, is_true, names, section, unsupported};
 use crate::model::{
-    self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue, PreemptionPolicy,
-    Quantity, QueueingStrategy, ReclaimPolicy, StopPolicy, Taint, Toleration, WhenCanBorrow,
-    WhenCanPreempt,
+    self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue,
+    OPT_IN_TAINTS_ANNOTATION, PreemptionPolicy, Quantity, QueueingStrategy, ReclaimPolicy,
+    StopPolicy, Taint, Toleration, WhenCanBorrow, WhenCanPreempt,
 };
 
 /// A kind of node that quota is counted for.
@@ -31,11 +31,14 @@ pub(super) struct FlavorSpec {
 pub fn decode_flavor(object: &DynamicObject) -> Decoded<Flavor> {
     let spec: FlavorSpec = section(object, "spec")?;
     let fixed_pool = object.annotations().get(names::FIXED_POOL_ANNOTATION);
+    let opt_in = object.annotations().get(OPT_IN_TAINTS_ANNOTATION);
     Ok(Flavor {
         name: object.name_any(),
         node_labels: spec.node_labels,
         node_taints: spec.node_taints,
         tolerations: spec.tolerations,
+        // A misspelt value must not open the flavor to every pod.
+        has_opt_in_taints: opt_in.map(|it| !it.trim().eq_ignore_ascii_case("false")),
         topology_aware: spec.other.contains_key("topologyName"),
         is_fixed_pool: fixed_pool.is_some_and(|it| is_true(it)),
         fixed_pool_annotation: fixed_pool.cloned(),
@@ -305,6 +308,15 @@ mod tests {
             r#"spec.flavorFungibility.whenCanPreempt to "Sometimes""#,
         ];
         assert_eq!(decoded(features).unsupported, expected);
+    }
+
+    #[test]
+    fn only_false_turns_opt_in_taints_off() {
+        for (value, expected) in [("true", true), ("ture", true), ("", true), ("False", false)] {
+            let metadata = json!({"annotations": {OPT_IN_TAINTS_ANNOTATION: value}});
+            let flavor = decode_flavor(&object(json!({"metadata": metadata}))).unwrap();
+            assert_eq!(flavor.has_opt_in_taints, Some(expected), "{value}");
+        }
     }
 
     #[test]

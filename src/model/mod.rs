@@ -35,8 +35,9 @@ pub use pod::{
 };
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
-    ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, PreemptionPolicy, QueueingStrategy,
-    ReclaimPolicy, ResourceGroup, StopPolicy, WhenCanBorrow, WhenCanPreempt,
+    ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, OPT_IN_TAINTS_ANNOTATION,
+    PreemptionPolicy, QueueingStrategy, ReclaimPolicy, ResourceGroup, StopPolicy, WhenCanBorrow,
+    WhenCanPreempt,
 };
 pub use reports::{KueueConfiguration, PodEvent, QueueReport};
 pub use selector::{LabelSelector, Labels, NodeSelectorTerm, Operator, Requirement};

@@ -8,12 +8,17 @@ use super::{
     Taint, Template, Toleration, tolerated,
 };
 
+/// On a ResourceFlavor: a pod must tolerate its `nodeTaints` even if they repeat its labels.
+pub const OPT_IN_TAINTS_ANNOTATION: &str = "tollgate.dev/opt-in-taints";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flavor {
     pub name: String,
     pub node_labels: Labels,
     pub node_taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
+    /// What [`OPT_IN_TAINTS_ANNOTATION`] says, if it is set.
+    pub has_opt_in_taints: Option<bool>,
     pub topology_aware: bool,
     /// Whether an administrator has said that no autoscaler adds nodes to it.
     pub is_fixed_pool: bool,
@@ -30,10 +35,7 @@ impl Flavor {
     /// flavor's tolerations cancel its taints. Older versions skip more, never less.
     pub fn mismatch(&self, template: &Template) -> Option<String> {
         let name = &self.name;
-        let mut taints = self.node_taints.iter().filter(|it| it.blocks_scheduling());
-        let is_tolerated =
-            |it| tolerated(it, &template.tolerations) || tolerated(it, &self.tolerations);
-        if let Some(taint) = taints.find(|it| !is_tolerated(it)) {
+        if let Some(taint) = self.untolerated_taints(template).next() {
             return Some(format!("flavor {name} has the untolerated taint {taint}"));
         }
         let labels = &self.node_labels;
@@ -46,10 +48,39 @@ impl Flavor {
             .then(|| format!("flavor {name} does not match the node selector or affinity"))
     }
 
+    fn untolerated_taints(&self, template: &Template) -> impl Iterator<Item = &Taint> {
+        let is_tolerated =
+            |it| tolerated(it, &template.tolerations) || tolerated(it, &self.tolerations);
+        self.node_taints.iter().filter(move |it| it.blocks_scheduling() && !is_tolerated(it))
+    }
+
     /// Whether this taint of the flavor is one that a pod must opt in to.
     pub fn is_reserved_by(&self, taint: &Taint) -> bool {
-        self.node_labels.get(&taint.key) != Some(&taint.value)
+        let repeats_label = self.node_labels.get(&taint.key) == Some(&taint.value);
+        (!repeats_label || self.has_opt_in_taints == Some(true))
             && !tolerated(taint, &self.tolerations)
+    }
+
+    /// Why the pod may not be released to an annotated flavor, whatever its Workload was given.
+    pub fn missing_opt_in(&self, pod: &Template, admission_key: &str) -> Option<String> {
+        let taint = self.untolerated_taints(pod).find(|it| it.key != admission_key);
+        let taint = taint.filter(|_| self.has_opt_in_taints == Some(true))?;
+        Some(format!("Flavor {} is only for pods that tolerate {taint}", self.name))
+    }
+
+    /// A warning if Kueue would keep the pod from this flavor and Tollgate does not. A flavor that
+    /// has the annotation or lists the admission taint was written for Tollgate, and gets none.
+    pub fn waived_taint(&self, pod: &Template, admission_key: &str) -> Option<String> {
+        let is_deliberate = self.has_opt_in_taints.is_some()
+            || self.node_taints.iter().any(|it| it.key == admission_key);
+        if is_deliberate || self.untolerated_taints(pod).any(|it| self.is_reserved_by(it)) {
+            return None;
+        }
+        let (name, taint) = (&self.name, self.untolerated_taints(pod).next()?);
+        Some(format!(
+            "Flavor {name} is open to pods that do not tolerate {taint}, as that repeats its label. \
+             Annotate it with {OPT_IN_TAINTS_ANNOTATION}=true to keep them out as Kueue does, or with false to keep this"
+        ))
     }
 
     pub fn includes(&self, node_labels: &NodeLabels) -> bool {

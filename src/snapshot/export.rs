@@ -11,9 +11,10 @@ use crate::{
         lease::LeaderSettings,
         names,
     },
-    model::REQUIRED_AFFINITY,
+    model::{OPT_IN_TAINTS_ANNOTATION, REQUIRED_AFFINITY},
 };
 
+const FLAVOR_ANNOTATIONS: [&str; 2] = [names::FIXED_POOL_ANNOTATION, OPT_IN_TAINTS_ANNOTATION];
 const POD_ANNOTATIONS: [&str; 12] = [
     names::NARROWING_ANNOTATION,
     names::FLAVORS_ANNOTATION,
@@ -81,7 +82,7 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
         put(&mut metadata, "ownerReferences", json!(object.owner_references()));
     }
     if kind == Kind::ResourceFlavor {
-        let annotations = only(&json!(object.annotations()), &[names::FIXED_POOL_ANNOTATION]);
+        let annotations = only(&json!(object.annotations()), &FLAVOR_ANNOTATIONS);
         put(&mut metadata, "annotations", annotations);
     }
     (kept["apiVersion"], kept["kind"], kept["metadata"]) =

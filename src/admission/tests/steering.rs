@@ -79,6 +79,60 @@ fn a_flavors_own_taints_are_opened_and_any_other_needs_the_pods_toleration() {
     assert_eq!(case.tolerating("reserved").open_flavors(), "regular");
 }
 
+/// Flavor `spot` lists these taints, and has this annotation.
+fn with_spot_taints(listed: &str, has_opt_in_taints: Option<bool>) -> PodCase {
+    let mut case = PodCase::new();
+    let spot = case.cluster.flavor_mut("spot");
+    (spot.node_taints, spot.has_opt_in_taints) = (taints(listed), has_opt_in_taints);
+    case
+}
+
+fn opt_in_spot() -> PodCase {
+    with_spot_taints("gate tier=spot", Some(true))
+}
+
+#[test]
+fn an_opt_in_taint_needs_the_pods_toleration_although_it_repeats_a_label() {
+    assert_eq!(opt_in_spot().open_flavors(), "regular");
+    assert_eq!(opt_in_spot().tolerating("tier=spot").open_flavors(), "regular spot");
+    let selecting = opt_in_spot().pod(|pod| pod.template.node_selector = labels("tier=spot"));
+    assert!(selecting.notice().message.contains("untolerated taint tier=spot:NoSchedule"));
+    let idle = opt_in_spot().requesting("").workload(workload("w", "").admitted_to(""));
+    assert_eq!(idle.release().flavors, ["regular"]);
+}
+
+#[test]
+fn a_taint_that_becomes_opt_in_takes_the_flavor_from_pods_that_are_not_released_yet() {
+    let mut case = with_spot_taints("tier=spot", None).queued();
+    case.cluster.flavor_mut("spot").has_opt_in_taints = Some(true);
+    assert!(matches!(case.action(), Some(Resteer(_))));
+    assert!(case.change_workload(|it| it.admitted_to("spot")).deletes_workload());
+}
+
+#[test]
+fn opting_in_is_a_bypass_only_where_the_admission_taint_is_missing() {
+    let case = || opt_in_spot().tolerating("tier=spot").queued();
+    assert_eq!(case().assessment().pods[0].bypass, None);
+    let mut unguarded = case();
+    unguarded.cluster.node_mut("s").taints = taints("tier=spot");
+    let found = unguarded.assessment().pods.remove(0).bypass.unwrap();
+    assert_eq!((&*found.notice.reason, found.penalty), (reason::UNTAINTED_NODE_IN_REACH, None));
+}
+
+#[test]
+fn a_waived_taint_is_warned_of_unless_the_flavor_was_written_for_tollgate() {
+    for (listed, annotation, own, expected) in [
+        ("tier=spot", None, "", 1),
+        ("tier=spot", None, "tier=spot", 0),
+        ("tier=spot", Some(false), "", 0),
+        ("tier=spot gate", None, "", 0),
+        ("", None, "", 0),
+    ] {
+        let case = with_spot_taints(listed, annotation).tolerating(own).workload(admitted());
+        assert_eq!(case.release().shared_warnings.len(), expected, "{listed} {annotation:?} {own}");
+    }
+}
+
 #[test]
 fn a_flavor_whose_nodes_the_pod_excludes_is_a_last_resort() {
     let selecting =

@@ -42,6 +42,9 @@ impl<'a> Explainer<'a> {
             return Err(inactive(why).fix(fix));
         }
         self.pass(Stage::Queue, format!("{name}, of ClusterQueue {}", local.cluster_queue));
+        let (template, taint_key) = (&self.pod.template, &view.policy.admission_taint_key);
+        let flavors = view.flavors_of(queue).into_iter();
+        self.detail(flavors.filter_map(|it| it.waived_taint(template, taint_key)));
         Ok(queue)
     }
 

@@ -20,6 +20,20 @@ fn pods_take_flavors_in_order_and_then_wait_by_priority() {
 }
 
 #[test]
+fn only_a_pod_that_tolerates_an_opt_in_taint_gets_its_flavor() {
+    let taints = json!([{"key": "tier", "value": "spot", "effect": "NoSchedule"}]);
+    let mut cluster = tiers(&["spot", "regular"], 2, json!({}));
+    cluster[0]["metadata"]["annotations"] = json!({"tollgate.dev/opt-in-taints": "true"});
+    cluster[0]["spec"]["nodeTaints"] = taints.clone();
+    let pods =
+        [pod("plain", 1, 0, 9), pod("opts-in", 1, 0, 9).spec(json!({"tolerations": taints}))];
+    assert_eq!(
+        run(&cluster, pods.map(|it| it.queued("a", 0))),
+        ["plain 0-9 Succeeded regular", "opts-in 0-9 Succeeded spot"]
+    );
+}
+
+#[test]
 fn a_victim_keeps_its_quota_through_its_grace_period_by_default() {
     let pods = |seconds| {
         [pod("low", 1, 0, seconds).queued("a", 0), pod("high", 1, 100, 50).queued("a", 9)]

@@ -1,6 +1,20 @@
-//! Pods that have quota and no node.
+//! What limits a pod's flavors and nodes, and pods that have quota and no node.
 
-use crate::lab::*;
+mod opt_in;
+
+use crate::lab::{answer::Answer, *};
+
+/// What `explain -f` says of the pod, once it gives this cause.
+#[track_caller]
+fn forecast<'a>(lab: &'a Lab, draft: &Draft<'_>, cause: Option<&str>) -> Answer<'a> {
+    lab.ask(&["explain", "-f", &file(lab, draft)], |it| it["cause"] == json!(cause))
+}
+
+fn file(lab: &Lab, draft: &Draft<'_>) -> String {
+    let path = format!("{}/{}.json", env!("CARGO_TARGET_TMPDIR"), lab.name);
+    std::fs::write(&path, draft.manifest().to_string()).unwrap();
+    path
+}
 
 #[test]
 fn a_pod_that_no_node_takes_is_told_why_node_by_node_until_one_does() {
