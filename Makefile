@@ -3,12 +3,12 @@ IMAGE ?= controller
 SCHEDULER_REPOSITORY ?= registry.k8s.io/kube-scheduler
 SEED ?= 1
 PREFIX ?= $(HOME)/.local
-# A Cargo profile for the benchmarks and the fault suite, as in `make bench PROFILE=quick`.
+# A Cargo profile for the benchmarks and the fault and parity suites, as in `make bench PROFILE=quick`.
 PROFILE :=
 WITH_PROFILE := $(PROFILE:%=--profile=%)
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
+.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-parity test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -37,6 +37,9 @@ test-faults: ## Churn under kills, restarts and bad replies (SEED picks the run)
 
 test-faults-long: ## That churn with 200 kills
 	$(PYTHON) hack/faults.py --seed=$(SEED) --kills=200 $(WITH_PROFILE)
+
+test-parity: ## Compare with Kueue's own pod integration (needs KUEUE_BINARY and KUEUE_SOURCE)
+	$(PYTHON) hack/parity.py $(WITH_PROFILE)
 
 test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 	$(PYTHON) hack/e2e.py --existing

@@ -27,11 +27,11 @@ def feature_gates(version: str) -> list[str]:
     return ["MutatingAdmissionPolicy", "DRAExtendedResource"] if recent else []
 
 
-def start_api(servers: Servers, version: str) -> Kubectl:
-    return start_apis(servers, version, ["kube-apiserver"])[0]
+def start_api(servers: Servers, version: str, *flags: str) -> Kubectl:
+    return start_apis(servers, version, ["kube-apiserver"], *flags)[0]
 
 
-def start_apis(servers: Servers, version: str, names: list[str]) -> list[Kubectl]:
+def start_apis(servers: Servers, version: str, names: list[str], *flags: str) -> list[Kubectl]:
     """One etcd, and an API server of each name. The first keeps the audit log."""
     state, programs = servers.state, tools.kubernetes(version)
     etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -85,7 +85,7 @@ def start_apis(servers: Servers, version: str, names: list[str]) -> list[Kubectl
     def start(name: str) -> Kubectl:
         port, is_first = free_port(), name == names[0]
         own = [f"--secure-port={port}", *(audit if is_first else [])]
-        servers.start(name, programs / "kube-apiserver", *common, *own)
+        servers.start(name, programs / "kube-apiserver", *common, *own, *flags)
         cluster = {
             "server": f"https://127.0.0.1:{port}",
             "certificate-authority": f"{state}/certs/apiserver.crt",

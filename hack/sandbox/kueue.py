@@ -62,6 +62,11 @@ class Kueue:
     def api_version(self) -> str:
         return str(re.findall(r"config\.kueue\.x-k8s\.io/(\w+)", self._shipped_config())[0])
 
+    def shipped_workers(self) -> Object:
+        """The setting that gives each controller as many workers as a release does."""
+        workers = re.findall(r"^    ([A-Z][\w.-]*): (\d+)$", self._shipped_config(), re.MULTILINE)
+        return {"controller": {"groupKindConcurrency": {it: int(n) for it, n in workers}}}
+
     def has_test_settings(self) -> bool:
         """Whether it runs with RESOURCES and the stand-in autoscaler's CRD."""
         return not self.shipped_pace and self.api_version() == "v1beta2"
@@ -85,7 +90,7 @@ class Kueue:
             kubectl.apply(*objects)
             kubectl.wait_for_crds()
 
-        shipped, version = self._shipped_config(), self.api_version()
+        version = self.api_version()
         pods = ["pod", "deployment", "statefulset"] if self.pod_integration else []
         config: Object = {
             "apiVersion": f"config.kueue.x-k8s.io/{version}",
@@ -99,13 +104,13 @@ class Kueue:
             "integrations": {"frameworks": ["batch/job", *pods]},
         }
         if self.shipped_pace:
-            workers = re.findall(r"^    ([A-Z][\w.-]*): (\d+)$", shipped, re.MULTILINE)
-            config["controller"] = {"groupKindConcurrency": {it: int(n) for it, n in workers}}
+            config |= self.shipped_workers()
         if self.has_test_settings():
             config["resources"] = RESOURCES
             kubectl("apply", "-f", Path(__file__).with_name("stand_in_autoscaler.yaml"))
             kubectl.wait_for_crds()
-        self._configure(servers, kubectl, config | (settings or {}))
+        (servers.state / "kueue-base.json").write_text(json.dumps(config))
+        self._configure(servers, kubectl, settings or {})
         # Recent versions insist on certificates under /etc, so Kueue gets an /etc of its own.
         servers.start(
             "kueue",
@@ -120,15 +125,14 @@ class Kueue:
         self.wait_until_ready(servers, kubectl)
 
     def restart_with(self, servers: Servers, kubectl: Kubectl, settings: Object) -> None:
-        """Replaces top-level settings, which it reads only at a start. `None` removes one."""
-        config = json.loads((servers.state / "kueue.json").read_text())
-        self._configure(servers, kubectl, config | settings)
+        """It reads its settings only at a start. Those given earlier are dropped."""
+        self._configure(servers, kubectl, settings)
         servers.restart("kueue")
         self.wait_until_ready(servers, kubectl)
 
-    def _configure(self, servers: Servers, kubectl: Kubectl, config: Object) -> None:
+    def _configure(self, servers: Servers, kubectl: Kubectl, settings: Object) -> None:
         """Writes the file that Kueue reads, and the ConfigMap that a release mounts it from."""
-        config = {key: value for key, value in config.items() if value is not None}
+        config = json.loads((servers.state / "kueue-base.json").read_text()) | settings
         if self._has_gates_in_config():
             config["featureGates"] = config.get("featureGates", {}) | FEATURE_GATES
         text = json.dumps(config, indent=2)

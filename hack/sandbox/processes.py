@@ -28,6 +28,11 @@ def free_port() -> int:
     raise SandboxError("found no free port on 127.0.0.1")
 
 
+def slowdown() -> float:
+    """How many times longer things take under the machine's load, up to five."""
+    return min(max(1, os.getloadavg()[0] / (os.cpu_count() or 1)), 5)
+
+
 class Servers:
     def __init__(self, state: Path) -> None:
         self.state = state

@@ -1,0 +1,1 @@
+"""Scenarios played through Kueue's pod integration and through Tollgate, for hack/parity.py."""
