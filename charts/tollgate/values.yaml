@@ -30,7 +30,9 @@ createNamespace: false
 # Lets Tollgate get any Secret, so that it can use a pod's imagePullSecrets.
 pullSecrets: false
 
-# Adds the scheduling gate to queued pods. Needs MutatingAdmissionPolicy on Kubernetes 1.34.
+# Adds the scheduling gate to queued pods. Needs Kubernetes 1.36, or 1.34 with
+# MutatingAdmissionPolicy switched on. On 1.36, give `helm template` the flag
+# --api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy.
 gatePolicy: false
 
 # Keeps a NodeFeatureGroup for each compatibility spec in use.

@@ -63,3 +63,13 @@
     {{- if hasKey $settings .name }}{{ $_ := set . "expression" (get $settings .name | toJson) }}{{ end }}
   {{- end }}
 {{- end }}
+
+{{- define "tollgate.gatePolicy" }}
+  {{- $root := first . }}{{ $object := last . }}
+  {{- if $root.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
+    {{- $_ := set $object "apiVersion" "admissionregistration.k8s.io/v1" }}
+  {{- end }}
+  {{- with dig "matchConstraints" "namespaceSelector" "matchExpressions" list $object.spec }}
+    {{- $_ := set (first .) "values" (list "kube-system" "kueue-system" $root.Release.Namespace | uniq) }}
+  {{- end }}
+{{- end }}

@@ -14,7 +14,9 @@
 {{- $object := fromYaml . }}
 {{- if hasPrefix "scheduler/" $file }}{{ include "tollgate.scheduler" (list $ $object) }}{{ end }}
 {{- include "tollgate.place" (list $ $object) }}
-{{- if eq $object.kind "Deployment" }}
+{{- if hasPrefix "MutatingAdmissionPolicy" $object.kind }}
+  {{- include "tollgate.gatePolicy" (list $ $object) }}
+{{- else if eq $object.kind "Deployment" }}
   {{- include "tollgate.deployment" (list $ $object.spec) }}
 {{- else if eq $object.kind "ValidatingAdmissionPolicy" }}
   {{- include "tollgate.policy" (list $ $object.spec) }}

@@ -88,8 +88,9 @@ spec:
     message: a released pod keeps its queue label
   - expression: |-
       variables.isExempt || !variables.isPod
-      || !["tollgate.dev/queue", "kueue.x-k8s.io/queue-name"].exists(key,
+      || (!["tollgate.dev/queue", "kueue.x-k8s.io/queue-name"].exists(key,
         key in object.metadata.?labels.orValue({}))
+        && namespaceObject.metadata.?labels[?"tollgate.dev/default-queue"].orValue("") == "")
       || variables.oldSpec.?schedulingGates.orValue([]).all(it,
         it.name != "tollgate.dev/admission" || it in variables.spec.?schedulingGates.orValue([]))
     reason: Forbidden
