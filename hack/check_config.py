@@ -1,7 +1,11 @@
 #!/usr/bin/env python3
-"""Checks that the Helm chart renders what config/ does, and the alerts and the dashboard."""
+"""Checks the Helm chart against config/, the selector for Kueue, the alerts and the dashboard.
+
+With KUEUE_SOURCE, the selector is also tried on that Kueue's manifests and chart.
+"""
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -9,7 +13,7 @@ from difflib import unified_diff
 from os.path import relpath
 from pathlib import Path
 
-from sandbox import ROOT, SandboxError, tools
+from sandbox import ROOT, SandboxError, control_plane, tools
 from sandbox.processes import run_script
 
 # Kustomizations, their components, and the Helm values that must give the same objects.
@@ -18,6 +22,7 @@ VARIANTS: list[tuple[list[str], list[str], str]] = [
     (["config/embedded"], [], "admitter=embedded"),
     (["config"], ["pull-secrets", "bypass-policy"], "pullSecrets=true,bypassPolicy.enabled=true"),
     (["config"], ["gate-policy"], "gatePolicy=true"),
+    (["config"], ["gate-policy-v1"], "gatePolicy=true"),
     (
         ["config/embedded", "config/scheduler"],
         ["feature-groups"],
@@ -25,6 +30,10 @@ VARIANTS: list[tuple[list[str], list[str], str]] = [
     ),
 ]
 SHIPPED_SCHEDULER = "v1.34.3"
+V1_POLICIES = "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"
+
+SELECTOR = ROOT / "config/kueue"
+OUR_EXPRESSION = ["- key: tollgate.dev/queue", "operator: DoesNotExist"]
 
 KEEP = {
     "kind": "CustomResourceDefinition",
@@ -62,6 +71,8 @@ def check_chart(folder: Path) -> None:
         rendered = folder / "rendered.yaml"
         settings = ["--namespace=tollgate-system", f"--set=createNamespace=true,{values}"]
         settings.append(f"--kube-version={SHIPPED_SCHEDULER}-eks.1")
+        if "gate-policy-v1" in components:
+            settings.append(f"--api-versions={V1_POLICIES}")
         rendered.write_text(run(helm, "template", "tollgate", "charts/tollgate", *settings))
         if rendered.read_text().count("resource-policy: keep") != rendered.read_text().count(
             "kind: CustomResourceDefinition"
@@ -73,6 +84,59 @@ def check_chart(folder: Path) -> None:
             raise SandboxError(f"the chart differs from config/:\n{difference}")
         count = sum(it.startswith("kind:") for it in sides[0])
         print(f"Helm with {values} renders the same {count} objects as kustomize.")
+
+
+def stand_in_chart(folder: Path) -> Path:
+    """Kueue's pod webhooks with selectors of the user's own, and a bystander."""
+    own = {"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "c", "operator": "Exists"}]}
+    (folder / "templates").mkdir(parents=True)
+    (folder / "Chart.yaml").write_text("{apiVersion: v2, name: kueue, version: 0.0.0}")
+    for stage, app, webhooks in [
+        ("Mutating", "kueue", ["mjob.kb.io", "mpod.kb.io"]),
+        ("Validating", "kueue", ["vpod.kb.io", "vjob.kb.io"]),
+        ("Mutating", "other", ["pods.example.com"]),
+    ]:
+        configuration = {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": f"{stage}WebhookConfiguration",
+            "metadata": {"name": app, "labels": {"app.kubernetes.io/name": app}},
+            "webhooks": [{"name": it, "objectSelector": own} for it in webhooks],
+        }
+        (folder / f"templates/{app}-{stage}.yaml").write_text(json.dumps(configuration))
+    return folder
+
+
+def adds_only_the_selector(what: str, before: list[str], after: list[str]) -> None:
+    difference = list(unified_diff(before, after, lineterm="", n=0))[2:]
+    changes = [it for it in difference if not it.startswith("@@")]
+    added = [it.removeprefix("+").strip() for it in changes]
+    if [it for it in added if it not in ("objectSelector:", "matchExpressions:")] != (
+        OUR_EXPRESSION * 2
+    ):
+        raise SandboxError(f"config/kueue changes {what} wrongly:\n" + "\n".join(difference))
+    print(f"config/kueue adds the selector to {what}, and changes nothing else.")
+
+
+def check_selector(folder: Path) -> None:
+    helm, rendered = tools.program("helm"), folder / "rendered.yaml"
+    kubectl = tools.kubernetes(control_plane.NEWEST)
+    os.environ["PATH"] = f"{kubectl}{os.pathsep}{os.environ['PATH']}"
+    os.environ["HELM_DATA_HOME"] = str(folder / "helm")
+    os.environ.pop("HELM_PLUGINS", None)
+    run(helm, "plugin", "install", SELECTOR)
+
+    def chart(path: Path, *flags: str) -> list[str]:
+        rendered.write_text(run(helm, "template", "kueue", path, *flags))
+        return kustomized(folder, [rendered], [])
+
+    charts = {"a stand-in for Kueue's chart": stand_in_chart(folder / "chart")}
+    if source := os.environ.get("KUEUE_SOURCE"):
+        charts["Kueue's chart"] = Path(source, "charts/kueue").resolve()
+        manifests = [Path(source, "config/default").resolve()]
+        sides = kustomized(folder, manifests, []), kustomized(folder, manifests, ["../kueue"])
+        adds_only_the_selector("Kueue's manifests", *sides)
+    for what, path in charts.items():
+        adds_only_the_selector(what, chart(path), chart(path, "--post-renderer=tollgate-selector"))
 
 
 def check_monitoring(folder: Path) -> None:
@@ -92,6 +156,7 @@ def check_monitoring(folder: Path) -> None:
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         check_chart(Path(folder).resolve())
+        check_selector(Path(folder).resolve())
         check_monitoring(Path(folder))
     return 0
 
