@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{group::workload_name, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, SpecIndex},
-    model::{Cluster, Pod, PodId, Workload, namespaced},
+    model::{Cluster, Pod, PodId, Workload, default_queue::SystemNamespaces, namespaced},
     placement::Memo,
     quota::{Ledger, is_overdrawn},
     snapshot::{DecodedObject, KindEntry, Stores, put},
@@ -54,6 +54,9 @@ pub struct Cache {
     pub feature_groups: BTreeMap<String, String>,
     /// For both ClusterQueues and LocalQueues, whose keys cannot collide.
     pub queue_statuses: HashMap<String, Observed>,
+    /// By namespace.
+    pub default_queues: BTreeMap<String, String>,
+    system_namespaces: SystemNamespaces,
     /// One map for each queue label. A pod whose labels change is briefly in both, or neither.
     pods: [HashMap<String, Arc<Pod>>; 2],
     workloads: HashMap<String, Arc<Workload>>,
@@ -72,7 +75,8 @@ pub struct Cache {
 impl Cache {
     pub fn new(settings: &ControllerSettings) -> Self {
         let ledgers = (settings.admitter == AdmitterKind::Embedded).then(HashMap::new);
-        let mut cache = Self { ledgers, ..Self::default() };
+        let mut cache =
+            Self { ledgers, system_namespaces: settings.system_namespaces(), ..Self::default() };
         cache.gap_timers.grace = settings.node_data_grace;
         cache.cluster.occupancy.forget();
         cache
@@ -177,7 +181,10 @@ impl Cache {
             self.note_node_change(key, old_node);
         }
         if entry.kind == Kind::Namespace {
-            // Only the embedded admitter reads their labels.
+            let labels = self.cluster.namespaces.get(key);
+            let default = labels.and_then(|it| self.system_namespaces.default_queue(key, it));
+            put(&mut self.default_queues, key, default.map(String::from));
+            // No verdict rests on their labels, but the embedded admitter reads them.
             self.queueing_generation += 1;
         } else if changed {
             self.invalidate_verdicts();

@@ -4,6 +4,7 @@ mod admitter;
 mod bound_pods;
 mod cache;
 mod cpu_budget;
+mod default_queues;
 mod discovery;
 mod evict;
 mod evidence;
@@ -55,6 +56,7 @@ use crate::{
     api::{kinds::KueueVersion, lease::LeaderSettings},
     client::Kubernetes,
     compat::ImagePatterns,
+    model::default_queue::SystemNamespaces,
     placement::{ClusterSnapshot, OnUnknown, Policy},
     registry::{self, HostPattern},
 };
@@ -104,6 +106,10 @@ pub struct ControllerSettings {
 }
 
 impl ControllerSettings {
+    fn system_namespaces(&self) -> SystemNamespaces {
+        SystemNamespaces { tollgate: self.system_namespace.clone(), kueue: "kueue-system".into() }
+    }
+
     fn published(&self) -> LeaderSettings {
         let hosts = |patterns: &[HostPattern]| patterns.iter().map(ToString::to_string).collect();
         LeaderSettings {
@@ -226,6 +232,7 @@ async fn operate(
         context.metrics.leader.set(1);
         tasks.spawn(workers::run(context.clone()));
         tasks.spawn(evidence::trust_after_delay(context.clone()));
+        tasks.spawn(default_queues::follow(context.clone()));
         tasks.spawn(bound_pods::follow(context.clone()));
         tasks.spawn(room_offers::run(context.clone()));
         tasks.spawn(timeouts::run(context.clone()));

@@ -7,7 +7,8 @@ use kube::{ResourceExt, api::DynamicObject};
 use tokio::sync::mpsc;
 
 use super::{
-    AdmitterKind, Cache, Context, ControllerSettings, Tasks, alongside, reflector::Reflector,
+    AdmitterKind, Cache, Context, ControllerSettings, Tasks, alongside, default_queues::PodChange,
+    reflector::Reflector,
 };
 use crate::{
     admission::timeout::is_in_line,
@@ -18,7 +19,11 @@ use crate::{
 };
 
 /// Spawns the watches that `add` names, and returns once each has its first list in the cache.
-pub async fn start(context: &Arc<Context>, tasks: &mut Tasks, add: fn(&mut Watches)) -> Result<()> {
+pub async fn start(
+    context: &Arc<Context>,
+    tasks: &mut Tasks,
+    add: impl FnOnce(&mut Watches),
+) -> Result<()> {
     let (unsynced, mut synced) = mpsc::channel(1);
     add(&mut Watches { context, tasks, unsynced });
     alongside(tasks, synced.recv()).await.map(drop)
@@ -31,6 +36,20 @@ pub fn features(watches: &mut Watches) {
 pub fn bound_pods(watches: &mut Watches) {
     let bound = Selector::bound_pods();
     watches.add((Kind::Pod, "", bound), api::pod::decode_bound, Cache::set_bound_pod);
+}
+
+/// For a namespace that has a default queue. Pods with our label are included, as they may have
+/// got it from an earlier default.
+pub fn pods_without_node(
+    watches: &mut Watches,
+    namespace: &str,
+    changes: mpsc::UnboundedSender<PodChange>,
+) {
+    let labels = format!("!{}", names::KUEUE_QUEUE_LABEL);
+    let target = (Kind::Pod, namespace, Selector { labels, fields: Some("spec.nodeName=".into()) });
+    watches.add(target, api::default_queue::decode, move |_, key, pod| {
+        _ = changes.send((key.into(), pod));
+    });
 }
 
 pub fn all_but_features(watches: &mut Watches) {

@@ -15,6 +15,7 @@ mod bypass;
 mod changes;
 mod cohorts;
 mod conformance;
+mod default_queue;
 mod embedded;
 mod eviction;
 mod examples;

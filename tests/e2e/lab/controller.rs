@@ -40,6 +40,11 @@ pub fn program() -> String {
     usual_command().remove(0)
 }
 
+pub fn signal(process: &str, name: &str) {
+    let kill = format!("kill -{name} {process}");
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
 pub struct Controller {
     child: Child,
     pub log: Arc<Mutex<String>>,
@@ -111,8 +116,7 @@ impl Controller {
     }
 
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        signal(&self.child.id().to_string(), name);
     }
 
     /// Kills it as soon as its log holds `word`.

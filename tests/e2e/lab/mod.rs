@@ -205,6 +205,12 @@ impl Lab {
         self.all("ClusterQueue").merge(&self.own("queue"), json!({"spec": spec}));
     }
 
+    /// Sets the namespace's default queue, or removes it.
+    pub fn default_queue(&self, name: Option<&str>) {
+        let labels = json!({"tollgate.dev/default-queue": name});
+        self.all("Namespace").merge(&self.name, json!({"metadata": {"labels": labels}}));
+    }
+
     pub fn queue_status(&self) -> Value {
         self.all("ClusterQueue").get(&self.own("queue")).unwrap()
     }

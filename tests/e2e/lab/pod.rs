@@ -55,6 +55,10 @@ impl<'a> Draft<'a> {
         self
     }
 
+    pub fn unlabelled(self) -> Self {
+        self.labels(json!({}))
+    }
+
     pub fn annotation(mut self, key: &str, value: &str) -> Self {
         self.object["metadata"]["annotations"][key] = json!(value);
         self
@@ -181,6 +185,11 @@ impl<'a> Pod<'a> {
 
     pub fn annotation(&self, name: &str) -> String {
         self.lab.short(text(&self.get()["metadata"]["annotations"][format!("tollgate.dev/{name}")]))
+    }
+
+    /// The value of our queue label, or else nothing.
+    pub fn queue(&self) -> String {
+        text(&self.get()["metadata"]["labels"][QUEUE_LABEL]).into()
     }
 
     pub fn is_released(&self) -> bool {
