@@ -112,7 +112,7 @@ class Target:
 @dataclass
 class Suite:
     executable: Path
-    only: str
+    only: list[str]
     report: list[str] = field(default_factory=list)
     failed: bool = False
     ran: int = 0
@@ -137,7 +137,8 @@ class Suite:
         for need in needs:
             if not any(map(need.applies_to, tests)):
                 raise SandboxError(f"{need.scope} has needs!, but is no test or module of tests")
-        return Plan.of([it for it in tests if self.only in it], needs, phases)
+        chosen = [it for it in tests if any(text in it for text in self.only)]
+        return Plan.of(chosen, needs, phases)
 
     def run(self, target: Target, tests: list[str], threads: int = 1) -> bool:
         if not tests:
@@ -207,6 +208,8 @@ def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) ->
             "E2E_WHOLE_CLUSTER": "1",
             "E2E_UNINSTALL": "1",
         }
+        if kueue:
+            variables["E2E_KUEUE_PID"] = str(servers.pids()["kueue"])
         if kueue and kueue.has_test_settings():
             variables["E2E_KUEUE_SETTINGS"] = "1"
         title = f"Kubernetes {version}, {kueue or 'embedded admitter'}"
@@ -274,7 +277,11 @@ def against_crds(suite: Suite, binary: Path, crds: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--only", default="", metavar="TEXT", help="run the tests whose names hold this"
+        "--only",
+        nargs="+",
+        default=[""],
+        metavar="TEXT",
+        help="run the tests whose names hold any of these",
     )
     parser.add_argument(
         "--examples", action="store_true", help="with --existing: apply examples/ too"

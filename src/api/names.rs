@@ -80,6 +80,8 @@ pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
 pub const KUEUE_WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
+/// On a pod whose Deployment, StatefulSet or the like Kueue has taken.
+pub const KUEUE_PARENT_ANNOTATION: &str = "kueue.x-k8s.io/pod-suspending-parent";
 pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 
 // For the simulator.

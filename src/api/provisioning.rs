@@ -17,7 +17,7 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
-/// A config's spec. A request's has the class too.
+/// What is needed of the spec of a config or a request.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
@@ -55,7 +55,6 @@ pub fn decode_check(object: &DynamicObject) -> Decoded<Option<ProvisioningCheck>
 pub fn decode_config(object: &DynamicObject) -> Decoded<(String, ProvisioningConfig)> {
     let spec: Spec = section(object, "spec")?;
     let config = ProvisioningConfig {
-        class: spec.provisioning_class_name,
         managed_resources: spec.managed_resources,
         selector_keys: spec.pod_set_updates.node_selector.into_iter().map(|it| it.key).collect(),
     };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use futures::future::try_join_all;
 use kube::{ResourceExt, api::DynamicObject};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Answer,
@@ -15,17 +15,23 @@ use super::{
     page::{Page, Tone},
 };
 use crate::{
-    api::{self, kinds::Kind, kueue_config, manifests, names},
+    api::{
+        self,
+        kinds::{Kind, KueueVersion},
+        kueue_config, manifests, names, provisioning,
+    },
     client::{Error, Selector},
     diagnosis::{
         DataSource,
         doctor::{Diagnosis, Permission, Probes, Severity, examine, needed_permissions},
     },
-    model::Exemption,
+    model::{Exemption, default_queue::SystemNamespaces, provisioning::Provisioning},
 };
 
 /// Each namespace costs a dry run through every webhook.
 const MOST_NAMESPACES_PROBED: usize = 20;
+/// For a probe that names no queue.
+const NO_QUEUE_LABEL: &str = "tollgate.dev/probe";
 
 #[derive(Args)]
 pub struct DoctorArgs {
@@ -53,20 +59,18 @@ pub async fn run(args: &DoctorArgs) -> Result<Answer> {
     observer.read_controller(&args.controller).await;
     observer.read_cluster().await;
     observer.read(Kind::NodeFeature).await;
+    observer.read(Kind::Namespace).await;
     let mut probes = Probes {
-        pods: observer.labelled_pods().await,
         service_account: args.service_account.clone(),
-        system_namespace: args.cluster.system_namespace.clone(),
+        system: system_namespaces(&observer),
+        provisioning: read_provisioning(&mut observer).await,
         ..Probes::default()
     };
+    read_pods(&mut observer, &mut probes).await;
     probe_kueue(&mut observer, &mut probes).await;
     probe_webhooks(&mut observer, &mut probes).await;
     probe_permissions(&mut observer, &mut probes).await;
-    probes.has_bypass_policy =
-        binds(&mut observer, Kind::ValidatingAdmissionPolicyBinding, "tollgate-bypass").await;
-    probes.has_gate_policy =
-        binds(&mut observer, Kind::MutatingAdmissionPolicyBinding, "tollgate-gate").await
-            == Some(true);
+    read_policies(&mut observer, &mut probes).await;
 
     let diagnosis = examine(&observer.view, &probes);
     args.output.print(&diagnosis, || text(&diagnosis))?;
@@ -75,6 +79,53 @@ pub async fn run(args: &DoctorArgs) -> Result<Answer> {
         (_, unchecked) if unchecked == diagnosis.findings.len() => Answer::CannotTell,
         _ => Answer::Yes,
     })
+}
+
+pub fn system_namespaces(observer: &Observer<'_>) -> SystemNamespaces {
+    SystemNamespaces {
+        tollgate: observer.flags.system_namespace.clone(),
+        kueue: "kueue-system".into(),
+    }
+}
+
+async fn read_pods(observer: &mut Observer<'_>, probes: &mut Probes) {
+    let [ours, kueues] = names::queue_selectors().map(Selector::labels);
+    probes.pods = observer.pods(ours).await;
+    let by_kueues_label = observer.pods(kueues).await;
+    probes.queues_by_kueues_label = by_kueues_label.iter().any(|it| it.queue.is_some());
+    if probes.pods.iter().any(|it| it.left_alone) {
+        let of_parent = |object: &DynamicObject| {
+            let is_taken = object.annotations().contains_key(names::KUEUE_PARENT_ANNOTATION);
+            Ok(is_taken.then_some(api::pod::decode(object)?.id.to_string()))
+        };
+        let ours = Selector::labels(names::QUEUE_LABEL);
+        let found = observer.list(DataSource::OtherPods, Kind::Pod, "", &ours, of_parent).await;
+        probes.pods_of_kueues_parents = found.into_iter().flatten().collect();
+    }
+    probes.pods.extend(by_kueues_label);
+}
+
+async fn read_provisioning(observer: &mut Observer<'_>) -> Provisioning {
+    if observer.view.cluster.cluster_queues.values().all(|it| it.admission_checks.is_empty()) {
+        return Provisioning::default();
+    }
+    let (source, all) = (DataSource::Provisioning, &Selector::default());
+    let checks =
+        observer.list(source, Kind::AdmissionCheck, "", all, provisioning::decode_check).await;
+    let checks = Vec::from_iter(checks.into_iter().flatten());
+    if checks.is_empty() {
+        return Provisioning::default();
+    }
+    let kind = Kind::ProvisioningRequestConfig;
+    let configs = observer.list(source, kind, "", all, provisioning::decode_config).await;
+    let decode = provisioning::decode_request;
+    let mut requests = observer.load_list(Kind::ProvisioningRequest, "", all, decode).await;
+    // Every Kueue that serves v1beta2 needs version v1 of these.
+    if matches!(requests, Ok(None)) && observer.kubernetes.kueue == KueueVersion::V1beta1 {
+        requests = observer.load_list(Kind::ProvisioningRequestV1beta1, "", all, decode).await;
+    }
+    let requests = observer.seen(source, requests).flatten();
+    Provisioning { checks, configs: configs.into_iter().collect(), requests }
 }
 
 async fn probe_kueue(observer: &mut Observer<'_>, probes: &mut Probes) {
@@ -87,8 +138,13 @@ async fn probe_kueue(observer: &mut Observer<'_>, probes: &mut Probes) {
         observer.list(source, Kind::ConfigMap, "", &named, kueue_config::decode).await.pop();
 }
 
-/// Dry runs show what Kueue's webhook would do to a pod with each of the queue labels.
+/// Dry runs show what Kueue's webhook would do to a pod with each queue label, and with none.
 async fn probe_webhooks(observer: &mut Observer<'_>, probes: &mut Probes) {
+    for kind in [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration] {
+        let (all, decode) = (Selector::default(), api::webhook::decode);
+        let found = observer.list(DataSource::Webhooks, kind, "", &all, decode).await;
+        probes.pod_webhooks.extend(found.into_iter().flatten());
+    }
     let queues = observer.view.cluster.local_queues.values();
     let by_risk: BTreeSet<_> =
         queues.map(|it| (it.name != "default", it.namespace.clone())).collect();
@@ -103,10 +159,13 @@ async fn probe_webhooks(observer: &mut Observer<'_>, probes: &mut Probes) {
             let pod = api::pod::decode(&pods.dry_run(manifests::probe(label)).await?);
             Ok::<_, Error>(pod.is_ok_and(|it| it.exemption == Some(Exemption::KueuePod)))
         };
-        match tokio::try_join!(claims(names::KUEUE_QUEUE_LABEL), claims(names::QUEUE_LABEL)) {
-            Ok((kueues, ours)) => {
+        let [kueues, ours, neither] =
+            [names::KUEUE_QUEUE_LABEL, names::QUEUE_LABEL, NO_QUEUE_LABEL].map(&claims);
+        match tokio::try_join!(kueues, ours, neither) {
+            Ok((kueues, ours, neither)) => {
                 is_answered = true;
                 probes.claims_labelled_pods |= kueues;
+                probes.defaulting_namespaces.extend(neither.then(|| namespace.clone()));
                 probes.claiming_namespaces.extend(ours.then_some(namespace));
             }
             Err(error)
@@ -125,7 +184,7 @@ async fn probe_webhooks(observer: &mut Observer<'_>, probes: &mut Probes) {
 }
 
 async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
-    let namespace = &probes.system_namespace;
+    let namespace = &probes.system.tollgate;
     let user = format!("system:serviceaccount:{namespace}:{}", probes.service_account);
     let groups = json!([
         "system:authenticated",
@@ -159,11 +218,27 @@ async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
         observer.seen(DataSource::Permissions, answers).into_iter().flatten().flatten().collect();
 }
 
-/// Whether a binding names the policy. `None` if the kind is missing or cannot be read.
-async fn binds(observer: &mut Observer<'_>, kind: Kind, policy: &str) -> Option<bool> {
-    let names_it = |it: &DynamicObject| Ok(it.data["spec"]["policyName"] == policy);
-    let outcome = observer.load_list(kind, "", &Selector::default(), names_it).await;
-    Some(observer.seen(DataSource::Policies, outcome)??.contains(&true))
+async fn read_policies(observer: &mut Observer<'_>, probes: &mut Probes) {
+    let validating = bound_policies(observer, Kind::ValidatingAdmissionPolicyBinding).await;
+    probes.has_bypass_policy = validating.map(|it| it.contains(&json!("tollgate-bypass")));
+    for (kind, component) in [
+        (Kind::MutatingAdmissionPolicyBinding, "config/components/gate-policy-v1"),
+        (Kind::MutatingAdmissionPolicyBindingV1beta1, "config/components/gate-policy"),
+    ] {
+        if let Some(mutating) = bound_policies(observer, kind).await {
+            probes.gate_policy_component = Some(component);
+            probes.has_gate_policy = mutating.contains(&json!("tollgate-gate"));
+            probes.has_default_queue_policy = mutating.contains(&json!("tollgate-default-queue"));
+            break;
+        }
+    }
+}
+
+/// The names of the policies that have a binding. `None` if the kind is missing or cannot be read.
+async fn bound_policies(observer: &mut Observer<'_>, kind: Kind) -> Option<Vec<Value>> {
+    let name = |it: &DynamicObject| Ok(it.data["spec"]["policyName"].clone());
+    let outcome = observer.load_list(kind, "", &Selector::default(), name).await;
+    observer.seen(DataSource::Policies, outcome)?
 }
 
 fn text(diagnosis: &Diagnosis) -> String {

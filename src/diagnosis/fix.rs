@@ -71,6 +71,11 @@ impl View {
         self.kubectl(&[&["patch"], target, &["--type=merge", "-p", &change.to_string()]].concat())
     }
 
+    /// For a built-in kind whose lists merge by a key.
+    pub fn strategic_patch(&self, target: &[&str], change: Value) -> String {
+        self.kubectl(&[&["patch"], target, &["-p", &change.to_string()]].concat())
+    }
+
     pub fn taint(&self, nodes: &[&Node], taint: &str) -> String {
         let names: Vec<_> = nodes.iter().map(|it| it.name.as_str()).collect();
         self.kubectl(&[&["taint", "nodes"], &names[..], &[taint, "--overwrite"]].concat())

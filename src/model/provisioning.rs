@@ -27,7 +27,6 @@ pub struct ProvisioningCheck {
 
 #[derive(Debug, Default)]
 pub struct ProvisioningConfig {
-    pub class: String,
     /// Only a pod that asks for one of these gets a request. Empty for every pod.
     pub managed_resources: Vec<String>,
     /// The keys of the node selector that sends a pod to the nodes that were provisioned for it.

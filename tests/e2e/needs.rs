@@ -33,6 +33,8 @@ pub enum Need {
     RealKueue,
     /// The `resources` settings and the stand-in autoscaler of hack/sandbox/kueue.py.
     KueueSettings,
+    /// Kueue is a process of this run, which the test may pause.
+    LocalKueue,
     PodIntegration,
     NoPodIntegration,
     EmbeddedAdmitter,
@@ -77,6 +79,7 @@ impl Need {
             Self::V1beta2 => (serves_v1beta2(), "Kueue's v1beta2 API (0.15 or later)"),
             Self::RealKueue => (!is_embedded(), "real Kueue"),
             Self::KueueSettings => (is_set("KUEUE_SETTINGS"), "a local Kueue with extra settings"),
+            Self::LocalKueue => (is_set("KUEUE_PID"), "Kueue as a local process"),
             Self::PodIntegration => (*KUEUE_CLAIMS_PODS, "Kueue's pod integration on"),
             Self::NoPodIntegration => (!*KUEUE_CLAIMS_PODS, "Kueue's pod integration off"),
             Self::EmbeddedAdmitter => (is_embedded(), "the embedded admitter"),

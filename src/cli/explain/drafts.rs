@@ -146,7 +146,7 @@ async fn dry_run(
     let metadata = &mut object.metadata;
     (metadata.namespace, metadata.name, metadata.uid) =
         (Some(id.namespace.clone()), Some(id.name.clone()), Some(id.uid.clone()));
-    let mut target = LabelledPod::decode(&object)?;
+    let mut target = LabelledPod::decode(observer, &object)?;
     Arc::make_mut(&mut target.member.pod).created = observer.view.now;
     Ok(Ok(target))
 }

@@ -5,12 +5,13 @@ mod text;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::{ArgGroup, Args};
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{
     Answer,
+    doctor::system_namespaces,
     flags::{ClusterFlags, ControllerFlags, Output, RegistryFlags, name_of, namespace},
     observer::Observer,
     output::{json, print},
@@ -64,8 +65,9 @@ struct LabelledPod {
 }
 
 impl LabelledPod {
-    fn decode(object: &DynamicObject) -> Decoded<Self> {
-        Ok(Self { member: member(api::pod::decode(object)?), labels: object.labels().clone() })
+    /// Its namespace must have been read.
+    fn decode(observer: &Observer<'_>, object: &DynamicObject) -> Decoded<Self> {
+        Ok(Self { member: member(as_queued(observer, object)?), labels: object.labels().clone() })
     }
 
     fn input<'a>(
@@ -84,6 +86,19 @@ impl LabelledPod {
             events,
         }
     }
+}
+
+/// The pod as it is once the controller has given it any default queue of its namespace.
+fn as_queued(observer: &Observer<'_>, object: &DynamicObject) -> Decoded<Pod> {
+    let candidate = api::default_queue::decode(object)?;
+    let (namespace, system) = (&candidate.id.namespace, system_namespaces(observer));
+    let labels = observer.view.cluster.namespaces.get(namespace);
+    let default = labels.and_then(|it| system.default_queue(namespace, it));
+    let mut object = object.clone();
+    if let Some(queue) = default.filter(|it| candidate.needs(it)) {
+        object.labels_mut().insert(names::QUEUE_LABEL.into(), queue.into());
+    }
+    api::pod::decode(&object)
 }
 
 type PodsByNode = BTreeMap<String, Vec<Pod>>;
@@ -115,15 +130,14 @@ async fn existing(
     name: &str,
 ) -> Result<Explanation> {
     let namespace = observer.namespace.clone();
-    let found =
-        observer.kubernetes.object(Kind::Pod, &namespace, name).read(LabelledPod::decode).await?;
+    let found = observer.kubernetes.object(Kind::Pod, &namespace, name).get().await?;
     let mut events = Vec::new();
-    if found.as_ref().is_none_or(|it| it.member.pod.deletion_due.is_some()) {
+    if found.as_ref().is_none_or(|it| it.metadata.deletion_timestamp.is_some()) {
         let about = Selector::fields(format!("involvedObject.kind=Pod,involvedObject.name={name}"));
         let decode = api::event::decode;
         events = observer.list(DataSource::Events, Kind::Event, &namespace, &about, decode).await;
     }
-    let Some(mut target) = found else {
+    let Some(object) = found else {
         let id = PodId { namespace, name: name.into(), uid: String::new() };
         return match explain::gone(&observer.view, &id, &events) {
             Some(explanation) => Ok(explanation),
@@ -132,6 +146,8 @@ async fn existing(
     };
     observer.read_cluster().await;
     observer.read_namespace(&namespace).await;
+    let mut target = LabelledPod::decode(observer, &object)
+        .with_context(|| format!("cannot read pod {name}"))?;
     let pod = target.member.pod.clone();
     let mut siblings = siblings_of(observer, &pod).await;
     inspect_images(observer, registries, siblings.iter_mut().chain([&mut target.member])).await;
@@ -167,9 +183,10 @@ async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
 async fn siblings_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
     let Some(group) = pod.group_id() else { return vec![] };
     let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
-    let pods =
-        observer.list(DataSource::Pods, Kind::Pod, &group.namespace, &selector, api::pod::decode);
-    pods.await.into_iter().filter(|it| it.id.name != pod.id.name).map(member).collect()
+    let decode = |object: &DynamicObject| as_queued(observer, object);
+    let outcome = observer.load_list(Kind::Pod, &group.namespace, &selector, decode).await;
+    let pods = observer.seen(DataSource::Pods, outcome).flatten().unwrap_or_default();
+    pods.into_iter().filter(|it| it.id.name != pod.id.name).map(member).collect()
 }
 
 fn member(pod: Pod) -> Member {

@@ -5,7 +5,7 @@ use crate::diagnosis::{Fix, Leader, View};
 
 pub fn leader(view: &View, probes: &Probes) -> Vec<Finding> {
     let Leader::Absent(why) = &view.leader else { return vec![] };
-    let logs = ["logs", "deployment/tollgate", "-n", &probes.system_namespace];
+    let logs = ["logs", "deployment/tollgate", "-n", &probes.system.tollgate];
     let fixes = [
         view.fix("See what it is waiting for", &logs),
         install(view, probes, "If it is not installed, from Tollgate's repository"),

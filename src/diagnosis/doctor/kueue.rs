@@ -1,20 +1,20 @@
 //! Checks that Kueue runs, and that its pod integration leaves Tollgate's pods alone.
 
-use super::{Finding, Probes, Severity};
+use super::{Finding, Probes, Severity, webhooks};
 use crate::{
     diagnosis::{DataSource, Fix, View, view::KUEUE_GRACE, words::some},
     model::{QueueReport, namespaced},
 };
 
 /// Each of these switches the pod webhook on, but not the pod controller.
-const IMPLYING_PODS: [&str; 3] =
+pub const IMPLYING_PODS: [&str; 3] =
     ["deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"];
 
 pub fn admitter(view: &View, probes: &Probes) -> Vec<Finding> {
     let install = ["apply", "-k", "config/embedded"];
     let embedded = view.fix("Install Kueue, or use Tollgate's own admitter", &install);
     let kueues_pods =
-        view.fix("Look at Kueue's controller", &["get", "pods", "-n", "kueue-system"]);
+        view.fix("Look at Kueue's controller", &["get", "pods", "-n", &probes.system.kueue]);
     let is_ignored =
         |it: &QueueReport| !it.has_active_condition && view.now > it.created + KUEUE_GRACE;
     let queues = view.cluster.cluster_queues.keys();
@@ -25,7 +25,12 @@ pub fn admitter(view: &View, probes: &Probes) -> Vec<Finding> {
     } else if (probes.has_embedded_crds, view.is_embedded) == (Some(true), Some(false)) {
         ("The CRDs are the embedded admitter's, and Tollgate runs without it, so nothing admits pods".into(), embedded)
     } else if let Some(why) = &probes.webhook_failure {
-        (format!("Kueue's webhook does not answer, so no pod can be created: {why}"), kueues_pods)
+        (
+            format!(
+                "Kueue's webhook does not answer, so no pod can be admitted, and none that it is called for can be created: {why}"
+            ),
+            kueues_pods,
+        )
     } else if !ignored.is_empty() {
         let fix = if probes.has_embedded_crds == Some(true) { embedded } else { kueues_pods };
         (format!("No admitter has looked at ClusterQueue {}", some(ignored)), fix)
@@ -37,18 +42,14 @@ pub fn admitter(view: &View, probes: &Probes) -> Vec<Finding> {
 
 pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
     let configuration = probes.kueue_configuration.as_ref();
-    let edit = |summary: &str| {
-        let (name, namespace) = configuration
-            .map_or(("kueue-manager-config", "kueue-system"), |it| (&it.name, &it.namespace));
-        let summary = format!("{summary}, and restart Kueue");
-        view.fix(summary, &["edit", "configmap", name, "-n", namespace])
-    };
     let mut findings = Vec::new();
     if let Some(sign) = half_disabled(view, probes) {
         let summary = format!(
             "Kueue's pod integration is half disabled: it gates pods that have its label, and never queues them. {sign}"
         );
-        let fix = edit(
+        let fix = edit_configuration(
+            view,
+            probes,
             "Take deployment, statefulset and LeaderWorkerSet out of integrations.frameworks too",
         );
         let removal = serde_json::json!({"metadata": {"finalizers": null}});
@@ -70,16 +71,30 @@ pub fn pod_integration(view: &View, probes: &Probes) -> Vec<Finding> {
         let summary = format!(
             "In namespace {namespace}, Kueue's pod integration also takes the pods labelled tollgate.dev/queue"
         );
-        let fix = if view.cluster.local_queues.contains_key(&namespaced(namespace, "default")) {
-            let advice =
-                "A LocalQueue called default does that. Create it under another name, and then";
-            view.fix(advice, &["delete", "localqueue", "default", "-n", namespace])
-        } else {
-            edit("Turn manageJobsWithoutQueueName off")
-        };
-        findings.push(Severity::Fault.of(summary, [fix]));
+        let exclusion = webhooks::exclusion(view, probes)
+            .map(|it| Fix { summary: "Keep those pods out of its webhooks".into(), ..it });
+        let fixes = exclusion.into_iter().chain([stop_defaulting(view, probes, namespace)]);
+        findings.push(Severity::Fault.of(summary, fixes));
     }
     findings
+}
+
+/// Keeps Kueue from taking the namespace's pods that lack its label.
+pub fn stop_defaulting(view: &View, probes: &Probes, namespace: &str) -> Fix {
+    if view.cluster.local_queues.contains_key(&namespaced(namespace, "default")) {
+        let advice =
+            "A LocalQueue called default does that. Create it under another name, and then";
+        view.fix(advice, &["delete", "localqueue", "default", "-n", namespace])
+    } else {
+        edit_configuration(view, probes, "Turn manageJobsWithoutQueueName off")
+    }
+}
+
+fn edit_configuration(view: &View, probes: &Probes, summary: &str) -> Fix {
+    let found = probes.kueue_configuration.as_ref().map(|it| (it.name.as_str(), &it.namespace));
+    let (name, namespace) = found.unwrap_or(("kueue-manager-config", &probes.system.kueue));
+    let edit = ["edit", "configmap", name, "-n", namespace];
+    view.fix(format!("{summary}, and restart Kueue"), &edit)
 }
 
 /// The evidence, if any, that Kueue's pod webhook runs without its pod controller.

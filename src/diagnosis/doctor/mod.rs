@@ -1,38 +1,57 @@
 //! Faults in the set-up, each with its fix.
 
+mod default_queues;
 mod flavors;
 mod installation;
+mod jobs;
 mod kueue;
 mod nodes;
 mod permissions;
 mod pools;
+mod provisioning;
+mod webhooks;
 
 use serde::Serialize;
 
 pub use self::permissions::{Permission, needed_permissions};
 use super::{DataSource, Fix, Unseen, View};
-use crate::model::{KueueConfiguration, Pod};
+use crate::model::{
+    KueueConfiguration, Pod, default_queue::SystemNamespaces, provisioning::Provisioning,
+    webhook::PodWebhook,
+};
 
 /// What only the doctor asks the cluster.
 #[derive(Debug, Default)]
 pub struct Probes {
     /// Every pod that has a queue label.
     pub pods: Vec<Pod>,
+    /// Whether Tollgate queues any of them by Kueue's label.
+    pub queues_by_kueues_label: bool,
+    /// Those with our label whose Deployment, StatefulSet or the like Kueue has taken.
+    pub pods_of_kueues_parents: Vec<String>,
     /// Whether the CRDs are those of the embedded admitter.
     pub has_embedded_crds: Option<bool>,
     /// Whether Kueue's webhook takes a new pod that has Kueue's label.
     pub claims_labelled_pods: bool,
     /// The namespaces in which it takes one that has ours.
     pub claiming_namespaces: Vec<String>,
+    /// The namespaces in which it takes one that has neither.
+    pub defaulting_namespaces: Vec<String>,
+    pub pod_webhooks: Vec<PodWebhook>,
     /// Why no pod can be created, if a webhook of Kueue's is the cause.
     pub webhook_failure: Option<String>,
     pub kueue_configuration: Option<KueueConfiguration>,
     pub service_account: String,
-    pub system_namespace: String,
+    pub system: SystemNamespaces,
     pub denied: Vec<Permission>,
     /// `None` if the cluster has no such kind of policy.
     pub has_bypass_policy: Option<bool>,
     pub has_gate_policy: bool,
+    /// The part of the gate policy that labels and gates the pods of a default queue.
+    pub has_default_queue_policy: bool,
+    /// The folder with the gate policy in a version that the cluster serves, if it serves any.
+    pub gate_policy_component: Option<&'static str>,
+    pub provisioning: Provisioning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -82,7 +101,7 @@ const FLAVORS: &[DataSource] = &[DataSource::ClusterQueues, DataSource::Resource
 const NODES: &[DataSource] =
     &[DataSource::Nodes, DataSource::ClusterQueues, DataSource::ResourceFlavors];
 
-const CHECKS: [CheckEntry; 12] = [
+const CHECKS: &[CheckEntry] = &[
     CheckEntry {
         name: "Kueue",
         needs: &[DataSource::ClusterQueues],
@@ -94,6 +113,12 @@ const CHECKS: [CheckEntry; 12] = [
         needs: &[DataSource::DryRun, DataSource::Pods],
         run: kueue::pod_integration,
         all_clear: "Kueue claims no bare pods",
+    },
+    CheckEntry {
+        name: "KueueWebhooks",
+        needs: &[DataSource::Webhooks],
+        run: webhooks::findings,
+        all_clear: "No pod webhook of Kueue's is called for Tollgate's pods",
     },
     CheckEntry {
         name: "Leader",
@@ -114,6 +139,18 @@ const CHECKS: [CheckEntry; 12] = [
         all_clear: "Every queue can admit",
     },
     CheckEntry {
+        name: "DefaultQueues",
+        needs: &[DataSource::Namespaces, DataSource::LocalQueues, DataSource::OtherLocalQueues],
+        run: default_queues::faults,
+        all_clear: "No namespace has a default queue that cannot work",
+    },
+    CheckEntry {
+        name: "Provisioning",
+        needs: &[DataSource::ClusterQueues, DataSource::Provisioning],
+        run: provisioning::findings,
+        all_clear: "No ProvisioningRequest check is broken",
+    },
+    CheckEntry {
         name: "AdmissionTaint",
         needs: NODES,
         run: nodes::untainted,
@@ -124,6 +161,12 @@ const CHECKS: [CheckEntry; 12] = [
         needs: NODES,
         run: flavors::leaks,
         all_clear: "No flavor opens another's nodes",
+    },
+    CheckEntry {
+        name: "KueueJobs",
+        needs: NODES,
+        run: jobs::stranded,
+        all_clear: "The taints keep no Job of Kueue's from its flavor",
     },
     CheckEntry {
         name: "Steering",

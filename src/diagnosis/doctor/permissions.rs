@@ -68,7 +68,7 @@ pub fn missing(view: &View, probes: &Probes) -> Vec<Finding> {
     }
     let denied: Vec<_> =
         verbs.iter().map(|(resource, verbs)| format!("{} {resource}", verbs.join("/"))).collect();
-    let account = namespaced(&probes.system_namespace, &probes.service_account);
+    let account = namespaced(&probes.system.tollgate, &probes.service_account);
     let summary = format!("ServiceAccount {account} may not {}", denied.join(", "));
     let fix = install(view, probes, "Install Tollgate's roles again, with your overlay, Helm or");
     vec![Severity::Fault.of(summary, [fix])]

@@ -18,6 +18,7 @@ pub use self::{
     answer::{Explanation, Outlook, StepState},
     ending::gone,
     forecast::{forecast, refused},
+    unqueued::QUEUE_LABEL,
 };
 use self::{
     answer::{Forecast, QuotaRequest, Stage, Step, Stop, cause},
@@ -119,6 +120,7 @@ impl<'a> Explainer<'a> {
         &mut self,
         workload: Option<&Arc<Workload>>,
     ) -> Flow<(Option<&'a ClusterQueue>, Next)> {
+        self.mention_default_queue();
         let queue = self.queue()?;
         self.mention_bypass(workload);
         let next = self.next(workload);

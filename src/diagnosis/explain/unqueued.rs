@@ -6,7 +6,7 @@ use super::{Explainer, Flow, Stage, Stop, cause};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest, words::some},
-    model::{ADMISSION_GATE, Exemption, Node, Workload, condition},
+    model::{ADMISSION_GATE, Exemption, Node, Workload, condition, default_queue},
 };
 
 pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
@@ -55,7 +55,7 @@ impl Explainer<'_> {
             };
             ("is claimed by Kueue's own pod integration", fix)
         } else {
-            let list = ["get", "workloads", "-n", &pod.id.namespace];
+            let list = ["get", "workloads.kueue.x-k8s.io", "-n", &pod.id.namespace];
             ("belongs to a job that Kueue queues", view.fix("Look at that job's Workload", &list))
         };
         let theirs = view.workload_of(pod).and_then(|it| it.condition(condition::QUOTA_RESERVED));
@@ -98,6 +98,7 @@ impl Explainer<'_> {
         } else {
             self.warn(Stage::Queue, "It has no queue label, so it is not queued and uses no quota");
             let hint = format!("If it is meant for job nodes, it needs the label {QUEUE_LABEL}");
+            self.detail(self.why_no_default());
             self.detail((pod.node.is_none() && !view.sees(&[DataSource::Nodes])).then_some(hint));
             return Ok(());
         };
@@ -105,6 +106,7 @@ impl Explainer<'_> {
         let typo = self.input.labels.iter().find(|(key, _)| resembles_a_queue_label(key));
         let wanted = typo.and_then(|(_, value)| nearest(value, queues.iter().copied()));
         let details = [
+            self.why_no_default(),
             typo.map(|(key, _)| format!("Its label {key} looks like a slip for {QUEUE_LABEL}")),
             (queues.len() > 1)
                 .then(|| format!("Its namespace has the LocalQueues {}", some(&queues))),
@@ -112,6 +114,39 @@ impl Explainer<'_> {
         let queue = wanted.or(queues.first().copied()).unwrap_or("QUEUE");
         let fix = self.set_queue("Label it with a queue", queue);
         Err(stop.details(details.into_iter().flatten()).fix(fix))
+    }
+
+    fn default_queue(&self) -> Option<&str> {
+        default_queue::named_by(self.view.cluster.namespaces.get(&self.pod.id.namespace)?)
+    }
+
+    /// For a pod that has yet to be labelled, and is explained as it will be then.
+    pub(super) fn mention_default_queue(&mut self) {
+        let Some(queue) = self.default_queue() else { return };
+        if self.pod.queue.as_deref() == Some(queue)
+            && self.input.labels.get(QUEUE_LABEL).is_none_or(|own| own != queue)
+            && !self.input.labels.contains_key("kueue.x-k8s.io/queue-name")
+        {
+            self.pass(Stage::Queue, format!("It gets its namespace's default queue, {queue}"));
+        }
+    }
+
+    /// For a pod that stays without a queue.
+    fn why_no_default(&self) -> Option<String> {
+        if !self.view.cluster.namespaces.contains_key(&self.pod.id.namespace) {
+            let doubt = "Whether its namespace has a default queue cannot be seen";
+            return (!self.view.sees(&[DataSource::Namespaces])).then(|| doubt.into());
+        }
+        let those = match self.pod.node {
+            Some(_) => "a pod that has a node before Tollgate sees it",
+            None => {
+                "the pods of Jobs and the like, which Kueue may charge, or of a system namespace"
+            }
+        };
+        Some(format!(
+            "Its namespace's default queue, {}, is not for {those}",
+            self.default_queue()?
+        ))
     }
 
     /// Suggests a queue label to a pod that has none, for when the nodes cannot be read.

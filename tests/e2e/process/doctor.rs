@@ -5,14 +5,14 @@ use crate::lab::answer::{Answer, apply};
 
 needs!(WholeCluster);
 
-fn finding<'a>(diagnosis: &'a Value, check: &str, severity: &str) -> Option<&'a Value> {
+pub fn finding<'a>(diagnosis: &'a Value, check: &str, severity: &str) -> Option<&'a Value> {
     let mut all = items(&diagnosis["findings"]).iter();
     all.find(|it| it["check"] == check && it["severity"] == severity)
 }
 
 /// Waits for such a finding, and returns its fixes.
 #[track_caller]
-fn finds(lab: &Lab, check: &str, severity: &str, parts: &[&str]) -> Value {
+pub fn finds(lab: &Lab, check: &str, severity: &str, parts: &[&str]) -> Value {
     let answer = lab.ask(&["doctor"], |it| finding(it, check, severity).is_some());
     answer.says(parts);
     assert!(severity != "Fault" || answer.code == 1);
@@ -125,7 +125,7 @@ fn kueue_missing() {
     let release = r#"--type=merge -p {"metadata":{"finalizers":null}}"#;
     for it in Objects::new("Workload", "", &KUEUE).list() {
         let [namespace, name] = ["namespace", "name"].map(|key| text(&it["metadata"][key]));
-        kubectl(&format!("patch workload {name} -n {namespace} {release}"));
+        kubectl(&format!("patch workloads.kueue.x-k8s.io {name} -n {namespace} {release}"));
     }
     kubectl(&format!("delete -f {crds}")).unwrap();
     finds(&lab, "Kueue", "Fault", &["Kueue is not installed", "kubectl apply -k config/embedded"]);
@@ -153,11 +153,7 @@ fn kueues_pod_integration_is_advice_until_it_takes_tollgates_pods() {
     let lab = Lab::spot();
     finds(&lab, "PodIntegration", "Advice", &["takes the pods labelled kueue.x-k8s.io/queue-name"]);
     lab.create("LocalQueue", "default", json!({"spec": {"clusterQueue": lab.own("queue")}}));
-    apply(&finds(
-        &lab,
-        "PodIntegration",
-        "Fault",
-        &["also takes the pods labelled tollgate.dev/queue"],
-    ));
+    let parts = ["also takes the pods labelled tollgate.dev/queue", "delete localqueue default"];
+    apply(&json!([finds(&lab, "PodIntegration", "Fault", &parts)[1]]));
     lab.ask(&["doctor"], |it| finding(it, "PodIntegration", "Fault").is_none());
 }

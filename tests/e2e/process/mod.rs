@@ -1,5 +1,6 @@
 //! Flags, restarts and leadership. These tests run one at a time, each with controllers of its own.
 
+mod default_queue;
 mod doctor;
 mod embedded;
 mod extender;
@@ -8,6 +9,7 @@ mod feature_groups;
 mod fixed_pools;
 mod gate_policy;
 mod groups;
+mod kueue_setup;
 mod leader_settings;
 mod nfd;
 mod observability;

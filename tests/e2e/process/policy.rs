@@ -132,6 +132,19 @@ fn only_tollgate_takes_the_gate_off_a_queued_pod() {
 }
 
 #[test]
+fn a_pod_cannot_drop_its_label_and_gate_where_a_default_queue_would_take_it_back() {
+    let lab = Lab::spot();
+    lab.default_queue(Some("queue"));
+    let _policy = Policy::apply(&lab);
+    let pod = lab.pod("a").gated().create();
+    let escape = json!({"metadata": {"labels": null}, "spec": {"schedulingGates": null}});
+    assert_refused(lab.all("Pod").try_merge("a", escape), "remove the gate");
+    pod.change(json!({"metadata": {"labels": null}}));
+    let _controller = Controller::start(&[NO_LEASE]);
+    assert_eq!(pod.node(), "spot");
+}
+
+#[test]
 fn a_job_that_kueue_admits_gets_its_flavors_tolerations_and_runs() {
     needs!(RealKueue);
     let lab = Lab::spot();
