@@ -11,7 +11,7 @@ use super::{Decoded, OtherFields, decode_at, is_true, names, section, unsupporte
 use crate::model::{
     self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue,
     OPT_IN_TAINTS_ANNOTATION, PreemptionPolicy, Quantity, QueueingStrategy, ReclaimPolicy,
-    StopPolicy, Taint, Toleration, WhenCanBorrow, WhenCanPreempt,
+    StopPolicy, Taint, Toleration, WhenCanBorrow, WhenCanPreempt, unknown_values,
 };
 
 /// A kind of node that quota is counted for.
@@ -32,6 +32,11 @@ pub fn decode_flavor(object: &DynamicObject) -> Decoded<Flavor> {
     let spec: FlavorSpec = section(object, "spec")?;
     let fixed_pool = object.annotations().get(names::FIXED_POOL_ANNOTATION);
     let opt_in = object.annotations().get(OPT_IN_TAINTS_ANNOTATION);
+    let lacking = [
+        unsupported("spec", &spec.other),
+        unknown_values::in_taints("spec.nodeTaints", &spec.node_taints),
+        unknown_values::in_tolerations("spec.tolerations", &spec.tolerations),
+    ];
     Ok(Flavor {
         name: object.name_any(),
         node_labels: spec.node_labels,
@@ -42,7 +47,7 @@ pub fn decode_flavor(object: &DynamicObject) -> Decoded<Flavor> {
         topology_aware: spec.other.contains_key("topologyName"),
         is_fixed_pool: fixed_pool.is_some_and(|it| is_true(it)),
         fixed_pool_annotation: fixed_pool.cloned(),
-        unsupported: unsupported("spec", &spec.other),
+        unsupported: lacking.concat(),
     })
 }
 
@@ -55,10 +60,11 @@ pub(super) struct ClusterQueueSpec {
     /// The namespaces that may use the queue: all if empty, none if absent.
     namespace_selector: Option<LabelSelector>,
     /// Whether a Workload that does not fit blocks those behind it (StrictFIFO).
-    #[schemars(extend("default" = "BestEffortFIFO"))]
-    queueing_strategy: QueueingStrategy,
+    #[schemars(with = "QueueingStrategy", extend("default" = "BestEffortFIFO"))]
+    queueing_strategy: Option<String>,
     /// Hold admits nothing more; HoldAndDrain also evicts what is admitted.
-    stop_policy: StopPolicy,
+    #[schemars(with = "StopPolicy")]
+    stop_policy: Option<String>,
     preemption: Preemption,
     /// Queues of one cohort borrow the quota that the others do not use.
     cohort_name: Option<String>,
@@ -73,7 +79,8 @@ pub(super) struct ClusterQueueSpec {
 #[serde(default, rename_all = "camelCase")]
 struct Preemption {
     /// Which admitted Workloads may be evicted for one that does not fit.
-    within_cluster_queue: PreemptionPolicy,
+    #[schemars(with = "PreemptionPolicy")]
+    within_cluster_queue: Option<String>,
     /// Whom it may evict from queues that borrow: Never, LowerPriority or Any.
     reclaim_within_cohort: Option<String>,
     borrow_within_cohort: Option<BorrowWithinCohort>,
@@ -106,7 +113,7 @@ struct FlavorFungibility {
     other: OtherFields,
 }
 
-/// The fields and values of a ClusterQueue that the embedded admitter lacks.
+/// The fields and values of a queue that the embedded admitter lacks.
 struct UnsupportedSettings(BTreeSet<String>);
 
 impl UnsupportedSettings {
@@ -118,10 +125,48 @@ impl UnsupportedSettings {
         word: &Option<String>,
         known: &[(&str, T)],
     ) -> T {
-        let Some(word) = word.as_deref().filter(|it| !it.is_empty()) else { return T::default() };
+        self.known_choice(path, word, known).unwrap_or_default()
+    }
+
+    /// Like [`Self::choice`], but `None` for an unknown value.
+    fn known_choice<T: Copy + Default>(
+        &mut self,
+        path: &str,
+        word: &Option<String>,
+        known: &[(&str, T)],
+    ) -> Option<T> {
+        let Some(word) = word.as_deref().filter(|it| !it.is_empty()) else {
+            return Some(T::default());
+        };
         let found = known.iter().find(|it| it.0 == word);
-        self.0.extend(found.is_none().then(|| format!("spec.{path} to {word:?}")));
-        found.map(|it| it.1).unwrap_or_default()
+        if found.is_none() {
+            self.0.insert(unknown_values::setting(&format!("spec.{path}"), word));
+        }
+        found.map(|it| it.1)
+    }
+
+    /// If it is unknown, no pod is deleted for work that may be stuck behind other work.
+    fn strategy(&mut self, word: &Option<String>) -> QueueingStrategy {
+        use QueueingStrategy::*;
+        let known = [("BestEffortFIFO", BestEffortFifo), ("StrictFIFO", StrictFifo)];
+        self.known_choice("queueingStrategy", word, &known).unwrap_or(StrictFifo)
+    }
+
+    /// If it is unknown, nothing is admitted and nothing evicted.
+    fn stop_policy(&mut self, word: &Option<String>) -> StopPolicy {
+        use StopPolicy::{Hold, HoldAndDrain};
+        let known = [("None", StopPolicy::None), ("Hold", Hold), ("HoldAndDrain", HoldAndDrain)];
+        self.known_choice("stopPolicy", word, &known).unwrap_or(Hold)
+    }
+
+    fn within_cluster_queue(&mut self, spec: &Preemption) -> PreemptionPolicy {
+        use PreemptionPolicy::*;
+        let known = [
+            ("Never", Never),
+            ("LowerPriority", LowerPriority),
+            ("LowerOrNewerEqualPriority", LowerOrNewerEqualPriority),
+        ];
+        self.choice("preemption.withinClusterQueue", &spec.within_cluster_queue, &known)
     }
 
     fn fungibility(&mut self, spec: &FlavorFungibility) -> Fungibility {
@@ -195,6 +240,9 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
     for quota in flavors.flat_map(|it| &it.resources) {
         lacking.0.extend(unsupported("spec.resourceGroups[].flavors[].resources[]", &quota.other));
     }
+    let rules = spec.namespace_selector.iter().flat_map(|it| &it.match_expressions);
+    let path = "spec.namespaceSelector.matchExpressions";
+    lacking.0.extend(unknown_values::in_requirements(path, rules));
 
     let quota = |flavor: FlavorQuotaSpec| {
         let each = |field: fn(&ResourceQuota) -> Option<Quantity>| {
@@ -215,9 +263,9 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         name: object.name_any(),
         groups: spec.resource_groups.into_iter().map(group).collect(),
         namespace_selector: spec.namespace_selector,
-        strategy: spec.queueing_strategy,
-        stop_policy: spec.stop_policy,
-        preemption: spec.preemption.within_cluster_queue,
+        strategy: lacking.strategy(&spec.queueing_strategy),
+        stop_policy: lacking.stop_policy(&spec.stop_policy),
+        preemption: lacking.within_cluster_queue(&spec.preemption),
         cohort: [spec.cohort_name, spec.cohort].into_iter().flatten().find(|it| !it.is_empty()),
         reclaim: lacking.reclaim(&spec.preemption),
         borrow_within_cohort: lacking.borrow_within_cohort(&spec.preemption),
@@ -245,19 +293,21 @@ pub fn decode_admission_check(object: &DynamicObject) -> Decoded<String> {
 pub(super) struct LocalQueueSpec {
     cluster_queue: String,
     /// Hold admits nothing more; HoldAndDrain also evicts what is admitted.
-    stop_policy: StopPolicy,
+    #[schemars(with = "StopPolicy")]
+    stop_policy: Option<String>,
     #[serde(flatten)]
     other: OtherFields,
 }
 
 pub fn decode_local_queue(object: &DynamicObject) -> Decoded<LocalQueue> {
     let spec: LocalQueueSpec = section(object, "spec")?;
+    let mut lacking = UnsupportedSettings(BTreeSet::from_iter(unsupported("spec", &spec.other)));
     Ok(LocalQueue {
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
         cluster_queue: spec.cluster_queue,
-        stop_policy: spec.stop_policy,
-        unsupported: unsupported("spec", &spec.other),
+        stop_policy: lacking.stop_policy(&spec.stop_policy),
+        unsupported: lacking.0.into_iter().collect(),
     })
 }
 
@@ -274,68 +324,4 @@ pub fn decode_priority_class(object: &DynamicObject) -> Decoded<i32> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::api::object;
-
-    fn decoded(spec: Value) -> ClusterQueue {
-        decode_cluster_queue(&object(json!({"metadata": {}, "spec": spec}))).unwrap()
-    }
-
-    #[test]
-    fn kueues_spelt_out_defaults_are_supported_and_its_other_features_are_named() {
-        let defaults = json!({
-            "flavorFungibility": {
-                "whenCanBorrow": "MayStopSearch",
-                "whenCanPreempt": "TryNextFlavor",
-            },
-            "preemption": {
-                "reclaimWithinCohort": "Never",
-                "borrowWithinCohort": {"policy": "Never"},
-            },
-        });
-        assert_eq!(decoded(defaults).unsupported, Vec::<String>::new());
-        let features = json!({
-            "fairSharing": {"weight": 2},
-            "flavorFungibility": {"whenCanPreempt": "Sometimes"},
-            "admissionChecks": ["provision"],
-        });
-        let expected = [
-            "spec.admissionChecks",
-            "spec.fairSharing",
-            r#"spec.flavorFungibility.whenCanPreempt to "Sometimes""#,
-        ];
-        assert_eq!(decoded(features).unsupported, expected);
-    }
-
-    #[test]
-    fn only_false_turns_opt_in_taints_off() {
-        for (value, expected) in [("true", true), ("ture", true), ("", true), ("False", false)] {
-            let metadata = json!({"annotations": {OPT_IN_TAINTS_ANNOTATION: value}});
-            let flavor = decode_flavor(&object(json!({"metadata": metadata}))).unwrap();
-            assert_eq!(flavor.has_opt_in_taints, Some(expected), "{value}");
-        }
-    }
-
-    #[test]
-    fn cohorts_read_the_same_in_both_versions() {
-        let queue = |cohort: &str, stop: &str| {
-            let preemption = json!({
-                "reclaimWithinCohort": "Any",
-                "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 7},
-            });
-            let search = json!({"whenCanPreempt": stop});
-            decoded(json!({cohort: "all", "flavorFungibility": search, "preemption": preemption}))
-        };
-        let new = queue("cohortName", "MayStopSearch");
-        assert_eq!(new, queue("cohort", "Preempt"));
-        assert_eq!(
-            (new.cohort.as_deref(), new.reclaim, new.borrow_within_cohort),
-            (Some("all"), ReclaimPolicy::Any, Some(7))
-        );
-        assert_eq!(new.fungibility.when_can_preempt, WhenCanPreempt::MayStopSearch);
-        assert!(new.unsupported.is_empty());
-    }
-}
+mod tests;

@@ -17,6 +17,7 @@ mod selector;
 mod taint;
 mod template;
 pub mod webhook;
+pub mod unknown_values;
 mod workload;
 
 #[cfg(test)]

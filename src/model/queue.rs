@@ -1,7 +1,6 @@
 //! Flavors and queues.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
 
 use super::{
     Admission, Amounts, LabelSelector, Labels, NodeLabels, NodeSelectorTerm, Quantity, Requirement,
@@ -105,16 +104,16 @@ impl Template {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
 pub enum QueueingStrategy {
     #[default]
-    #[serde(rename = "BestEffortFIFO")]
+    #[schemars(rename = "BestEffortFIFO")]
     BestEffortFifo,
-    #[serde(rename = "StrictFIFO")]
+    #[schemars(rename = "StrictFIFO")]
     StrictFifo,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
 pub enum StopPolicy {
     #[default]
     None,
@@ -122,7 +121,7 @@ pub enum StopPolicy {
     HoldAndDrain,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema)]
 pub enum PreemptionPolicy {
     #[default]
     Never,

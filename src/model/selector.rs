@@ -9,7 +9,7 @@ use super::NodeLabels;
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operator {
     In,
     NotIn,
@@ -17,11 +17,15 @@ pub enum Operator {
     DoesNotExist,
     Gt,
     Lt,
+    /// From a later Kubernetes. It is kept, so that it can be written back.
+    #[serde(untagged)]
+    Unknown(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Requirement {
     pub key: String,
+    #[schemars(with = "String", extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]))]
     pub operator: Operator,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
@@ -40,7 +44,8 @@ impl Requirement {
         self.accepts(labels.get(&self.key))
     }
 
-    /// Whether it is met by a label of this value, or by none.
+    /// Whether it is met by a label of this value, or by none. An unknown operator rules no node
+    /// out, as the pod's images have to be checked wherever it might land.
     pub fn accepts(&self, found: Option<&String>) -> bool {
         let listed = found.is_some_and(|value| self.values.contains(value));
         let number = |text: Option<&String>| text?.parse::<i64>().ok();
@@ -52,6 +57,7 @@ impl Requirement {
             Operator::DoesNotExist => found.is_none(),
             Operator::Gt => numbers().is_some_and(|(found, bound)| found > bound),
             Operator::Lt => numbers().is_some_and(|(found, bound)| found < bound),
+            Operator::Unknown(_) => true,
         }
     }
 }
@@ -117,7 +123,7 @@ mod tests {
             ("cores", Lt, "10", true),
             ("tier", Lt, "10", false),
         ] {
-            let found = requirement(key, operator, values).matches(&node);
+            let found = requirement(key, operator.clone(), values).matches(&node);
             assert_eq!(found, expected, "{key} {operator:?} {values}");
         }
     }

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const NO_SCHEDULE: &str = "NoSchedule";
+pub(super) const EFFECTS: [&str; 3] = [NO_SCHEDULE, "PreferNoSchedule", "NoExecute"];
+pub(super) const OPERATORS: [&str; 4] = ["Equal", "Exists", "Gt", "Lt"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
@@ -21,14 +23,17 @@ impl Taint {
         Self { key: key.into(), value: value.into(), effect: NO_SCHEDULE.into() }
     }
 
+    /// An unknown effect might, so it reserves a flavor and counts against a node's room.
     pub fn blocks_scheduling(&self) -> bool {
         self.effect != "PreferNoSchedule"
     }
 
     /// Whether it keeps pods away for good. The taints for node conditions (not ready, under
     /// pressure, starting) come and go, and a pod released now may land once they have gone.
+    /// Nor can an unknown effect be relied on.
     pub fn is_permanent(&self) -> bool {
         self.blocks_scheduling()
+            && EFFECTS.contains(&self.effect.as_str())
             && !self.key.starts_with("node.kubernetes.io/")
             && self.key != "node.cloudprovider.kubernetes.io/uninitialized"
     }
@@ -92,8 +97,15 @@ impl Toleration {
                 "Exists" => true,
                 "Gt" => numbers().is_some_and(|(found, bound)| found > bound),
                 "Lt" => numbers().is_some_and(|(found, bound)| found < bound),
-                _ => self.value == taint.value,
+                "" | "Equal" => self.value == taint.value,
+                _ => false,
             }
+    }
+
+    /// Like [`Self::tolerates`], but an unknown operator gets the benefit of the doubt.
+    pub fn may_tolerate(&self, taint: &Taint) -> bool {
+        let is_known = self.operator.is_empty() || OPERATORS.contains(&self.operator.as_str());
+        if is_known { self.tolerates(taint) } else { self.spans(&taint.key, &taint.effect) }
     }
 
     /// Whether adding `other` beside this one would change nothing.

@@ -48,6 +48,11 @@ impl PodConstraints {
     pub(super) fn tolerates(&self, taint: &Taint) -> bool {
         tolerated(taint, &self.tolerations)
     }
+
+    /// For where the pod could land, which must not be underestimated.
+    pub(super) fn may_tolerate(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|it| it.may_tolerate(taint))
+    }
 }
 
 /// What a pod takes of a node: its requests, and one of the node's `pods`.

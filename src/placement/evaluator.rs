@@ -254,7 +254,9 @@ impl<'a> NodeEvaluator<'a> {
         let (mut candidates, mut failing_node) = (Vec::new(), None);
         for (index, node) in considered {
             let class = node.permanent_taints().find(|taint| {
-                taint.key == *key && !self.constraints.tolerates(taint) && !tolerated(taint, added)
+                taint.key == *key
+                    && !self.constraints.may_tolerate(taint)
+                    && !tolerated(taint, added)
             });
             let candidate = Candidate {
                 node,

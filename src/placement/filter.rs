@@ -108,8 +108,10 @@ impl<'a> NodeFilter<'a> {
     }
 
     fn taints(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
-        let added = self.release.unwrap_or_default();
-        let is_tolerated = |taint| tolerated(taint, added) || self.constraints.tolerates(taint);
+        let is_tolerated = |taint| match self.release {
+            Some(added) => tolerated(taint, added) || self.constraints.may_tolerate(taint),
+            None => self.constraints.tolerates(taint),
+        };
         if node.cordoned && !is_tolerated(&CORDON) {
             reject(Rejection::Cordoned)?;
         }

@@ -250,7 +250,7 @@ pub fn cluster_queue_for<'a>(
     let namespace = &workload.namespace;
     let (local, queue) = cluster.route(namespace, &workload.queue)?;
     readiness::local_queue(local, cluster)
-        .and_then(|()| readiness::supported("Workload", &workload.name, &workload.unsupported))
+        .and_then(|()| readiness::workload(workload))
         .map_err(|it| it.message)?;
     let name = &queue.name;
     match (&queue.namespace_selector, cluster.namespaces.get(namespace)) {

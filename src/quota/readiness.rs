@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Cluster, ClusterQueue, FlavorQuota, LocalQueue, ReclaimPolicy, StopPolicy};
+use crate::model::{
+    Cluster, ClusterQueue, FlavorQuota, LocalQueue, ReclaimPolicy, StopPolicy, Workload,
+    unknown_values,
+};
 
 /// The reason and message of a False Active condition.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +53,13 @@ pub fn local_queue(queue: &LocalQueue, cluster: &Cluster) -> Result<(), Inactive
     let route = cluster.route(&queue.namespace, &queue.name);
     let (_, target) = route.or_else(|missing| inactive("ClusterQueueDoesNotExist", missing))?;
     cluster_queue(target, cluster).or_else(|it| inactive("ClusterQueueIsInactive", it.message))
+}
+
+pub fn workload(workload: &Workload) -> Result<(), Inactive> {
+    let values = workload.pod_sets.iter().flat_map(|it| unknown_values::in_template(&it.template));
+    let mut lacking = workload.unsupported.clone();
+    lacking.extend(values.map(|it| format!("spec.podSets[].template.{it}")));
+    supported("Workload", &workload.name, &lacking)
 }
 
 /// What Kueue's webhook would have refused.

@@ -54,6 +54,19 @@ fn steering_narrows_each_of_the_pods_terms_and_names_every_key() {
 }
 
 #[test]
+fn an_unknown_operator_is_submitted_as_it_is_and_hides_no_node_from_the_image_check() {
+    let rule = requirement("tier", Operator::Unknown("Like".into()), "s*");
+    let term = NodeSelectorTerm { match_expressions: vec![rule.clone()], match_fields: vec![] };
+    let case = PodCase::new().image("arm64").pod(|pod| pod.template.terms = vec![term]);
+    assert_eq!(case.open_flavors(), "regular");
+    assert_eq!(case.submitted().terms[0].match_expressions[0], rule);
+
+    let queued = case.queued();
+    let refusal = crate::quota::cluster_queue_for(&queued.cluster, &queued.workloads[0]);
+    assert!(refusal.unwrap_err().contains(r#"operator to "Like", which the embedded admitter"#));
+}
+
+#[test]
 fn a_flavor_that_affinity_cannot_exclude_holds_the_pod() {
     let cluster = cluster()
         .group("cpu=1", &[("plain", ""), ("arm", "pool=arm")])

@@ -32,7 +32,7 @@ impl<'a> Explainer<'a> {
         let local = view.cluster.local_queues.get(&key).ok_or_else(|| self.no_such_queue(name))?;
         if local.stop_policy != StopPolicy::None {
             let fix = view.resume(&["localqueue", name, "-n", namespace]);
-            return Err(stopped("LocalQueue", name, local.stop_policy).fix(fix));
+            return Err(stopped("LocalQueue", name, local.stop_policy, &local.unsupported).fix(fix));
         }
         let is_visible = view.sees(&[DataSource::ClusterQueues]);
         let queue = is_visible.then(|| self.cluster_queue(local)).transpose()?;
@@ -77,7 +77,7 @@ impl<'a> Explainer<'a> {
             inactive(&missing).fixes(point).fix(Fix::new(format!("Create ClusterQueue {name}")))
         })?;
         if queue.stop_policy != StopPolicy::None {
-            return Err(stopped("ClusterQueue", name, queue.stop_policy)
+            return Err(stopped("ClusterQueue", name, queue.stop_policy, &queue.unsupported)
                 .fix(view.resume(&["clusterqueue", name])));
         }
         if view.sees(&[DataSource::ResourceFlavors])
@@ -102,8 +102,11 @@ impl<'a> Explainer<'a> {
     }
 }
 
-fn stopped(kind: &str, name: &str, policy: StopPolicy) -> Box<Stop> {
-    let summary = format!("{kind} {name} has stopPolicy: {policy:?}");
+fn stopped(kind: &str, name: &str, policy: StopPolicy, unsupported: &[String]) -> Box<Stop> {
+    let summary = match unsupported.iter().find(|it| it.starts_with("spec.stopPolicy")) {
+        Some(unknown) => format!("{kind} {name} sets {unknown}, which is taken for {policy:?}"),
+        None => format!("{kind} {name} has stopPolicy: {policy:?}"),
+    };
     Stop::at(Stage::Queue, cause::QUEUE_STOPPED, "is held by a stopped queue", summary)
 }
 

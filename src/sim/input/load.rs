@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{self, files::Nodes, kinds::Kind, names},
     compat::{FeatureIndex, SpecIndex},
-    model::{Cluster, Pod},
+    model::{Cluster, Pod, unknown_values},
     quota,
     snapshot::{KindEntry, Scope, Stores},
 };
@@ -95,6 +95,7 @@ impl Catalog {
     fn complete(&self, object: &ManifestObject) -> Result<PodManifest, Fault> {
         check_names(object)?;
         let mut manifest = PodManifest::decode(&object.body)?;
+        refuse_any(&unknown_values::in_template(&manifest.pod.template))?;
         let pod = Arc::make_mut(&mut manifest.pod);
         let own = (!object.body.data["spec"]["priority"].is_null()).then_some(pod.priority);
         pod.priority = match pod.priority_class.as_ref().filter(|it| !it.is_empty()) {

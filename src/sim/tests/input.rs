@@ -104,6 +104,11 @@ fn an_error_gives_its_file_line_and_cause() {
             "spec: {taints: [{key: a, effect: Never}]}\nstatus:",
             "line 6: Node n: spec.taints[0].effect",
         ),
+        (
+            "spec:\n",
+            "spec:\n  tolerations: [{key: a, operator: Like}]\n",
+            "Pod p: spec.tolerations[].operator to \"Like\"",
+        ),
         ("  name: p", "  name: [p", "line 1"),
     ] {
         let found = error(&FILE.replace(from, to));
@@ -118,6 +123,7 @@ fn an_error_gives_its_file_line_and_cause() {
 fn what_the_admitter_lacks_is_refused_by_name() {
     for (kind, spec, field) in [
         ("ClusterQueue", "fairSharing: {weight: 2}", "line 5: ClusterQueue a: spec.fairSharing"),
+        ("ClusterQueue", "queueingStrategy: Lottery", "queueingStrategy to \"Lottery\""),
         ("ClusterQueue", "admissionChecks: [a]", "spec.admissionChecks"),
         (
             "ClusterQueue",
