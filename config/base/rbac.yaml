@@ -38,6 +38,13 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses]
   verbs: [list, watch]
+# To know where a pod's volumes can be attached.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [list, watch]
 # Cluster-wide, because NFD's namespace may not exist yet.
 - apiGroups: [nfd.k8s-sigs.io]
   resources: [nodefeatures]

@@ -12,6 +12,9 @@ use crate::{
 const MOST_MESSAGE_BYTES: usize = 1024;
 
 impl Notice {
+    /// The reason for a pod whose claim is missing, or must be bound before it can be scheduled.
+    pub const VOLUME_NOT_READY: &str = "VolumeNotReady";
+
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         let mut message = message.into();
         if message.len() > MOST_MESSAGE_BYTES {
@@ -94,7 +97,9 @@ fn classify(obstacle: Option<&Infeasible>) -> (u8, &'static str, &'static str) {
         Some(MixedClass(_)) => (1, MIXED_NODE_CLASS, "Only some nodes can run the images"),
         Some(Unknown(_)) => (2, UNKNOWN_COMPATIBILITY, "No flavor is known to run the images"),
         Some(Incompatible(_)) | None => (3, INCOMPATIBLE_IMAGE, "No flavor can run the images"),
-        Some(Contradiction(_)) => (4, NO_MATCHING_FLAVOR, "No flavor of the queue suits the pod"),
+        Some(Contradiction(_) | Volume(_)) => {
+            (4, NO_MATCHING_FLAVOR, "No flavor of the queue suits the pod")
+        }
     }
 }
 

@@ -59,7 +59,7 @@ pub fn new_class_tolerations(
     // Check each class as if the pod tolerated none yet.
     let mut unreleased = pod.template.clone();
     unreleased.tolerations.retain(|it| it.key != *key);
-    match NodeEvaluator::new(snapshot, &unreleased, images).placement(&flavors, &[]) {
+    match NodeEvaluator::new(snapshot, &unreleased, images).for_pod(pod).placement(&flavors, &[]) {
         Ok(Placement { tolerations, why_unknown: None, .. }) if !flavors.is_empty() => {
             let mut added = pod.template.lacking(&tolerations);
             added.retain(|it| it.key == *key && !it.takes_any_value());
@@ -76,7 +76,10 @@ pub fn request_of(
     template: &Template,
     images: &[Image],
 ) -> PodSetRequest {
-    PodSetRequest::new(snapshot, template, snapshot.enforcement_for(pod), images)
+    let volumes = snapshot.cluster.volumes.of(pod);
+    // One member stands for its pod set, whose other members have local volumes elsewhere.
+    let volumes = if pod.group.is_some() { volumes.zonal() } else { volumes };
+    PodSetRequest::new(snapshot, template, snapshot.enforcement_for(pod), images).mounting(&volumes)
 }
 
 impl Release {
@@ -107,8 +110,7 @@ impl<'a> PendingPod<'a> {
         let extra: Vec<_> = workload.pod_updates().flat_map(|it| it.tolerations.clone()).collect();
         let domain = admission.assignments.first().and_then(|it| it.domain_of(0));
         let template = self.confined(workload, domain)?;
-        let evaluator = NodeEvaluator::new(self.snapshot, &template, self.images)
-            .by(self.snapshot.enforcement_for(self.pod));
+        let evaluator = NodeEvaluator::new(self.snapshot, &template, self.images).for_pod(self.pod);
         let (flavors, placement) = self.placement(&evaluator, admission, extra)?;
 
         let ungating = || self.ungating(&template, &flavors, &placement, domain.is_some());
@@ -145,6 +147,7 @@ impl<'a> PendingPod<'a> {
         let key = &self.snapshot.policy.admission_taint_key;
         let waived = flavors.iter().filter_map(|it| it.waived_taint(&template, key));
         release.shared_warnings.extend(waived.map(|it| Notice::new(TAINT_WAIVED, it)));
+        release.shared_warnings.extend(self.unread_volumes());
         if let Some(failing_node) = placement.failing_node {
             let message =
                 format!("A node without a taint of its own is open to the pod, and {failing_node}");

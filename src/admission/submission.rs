@@ -66,8 +66,7 @@ impl<'a> PendingPod<'a> {
         let prior = PriorDecisions::new(pod, snapshot, images, queued);
         let route = snapshot.cluster.route(&pod.id.namespace, queue);
         let options = route.and_then(|(_, it)| FlavorOptions::new(pod, it, snapshot, prior));
-        let evaluator =
-            NodeEvaluator::new(snapshot, &pod.template, images).by(snapshot.enforcement_for(pod));
+        let evaluator = NodeEvaluator::new(snapshot, &pod.template, images).for_pod(pod);
         Self { pod, queue, snapshot, evaluator, options, images, prior }
     }
 
@@ -99,6 +98,7 @@ impl<'a> PendingPod<'a> {
                 return Err(Notice::new(reason::REQUEST_TOO_LARGE, message));
             }
         }
+        self.check_claims()?;
         if let Some(invalid) = self.images.iter().find_map(Image::invalid_spec) {
             return Err(Notice::new(reason::INVALID_SPEC, invalid));
         }

@@ -44,6 +44,8 @@ pub enum Kind {
     Node,
     NodeFeature,
     NodeFeatureGroup,
+    PersistentVolume,
+    PersistentVolumeClaim,
     Pod,
     PodTemplate,
     PriorityClass,
@@ -52,6 +54,7 @@ pub enum Kind {
     ProvisioningRequestV1beta1,
     ResourceFlavor,
     Secret,
+    StorageClass,
     SubjectAccessReview,
     ValidatingAdmissionPolicyBinding,
     ValidatingWebhookConfiguration,
@@ -78,9 +81,11 @@ impl Kind {
             Lease => ("coordination.k8s.io", "v1"),
             MutatingAdmissionPolicyBindingV1beta1 => ("admissionregistration.k8s.io", "v1beta1"),
             NodeFeature | NodeFeatureGroup => ("nfd.k8s-sigs.io", "v1alpha1"),
+            PersistentVolume | PersistentVolumeClaim => ("", "v1"),
             PriorityClass => ("scheduling.k8s.io", "v1"),
             ProvisioningRequest => ("autoscaling.x-k8s.io", "v1"),
             ProvisioningRequestV1beta1 => ("autoscaling.x-k8s.io", "v1beta1"),
+            StorageClass => ("storage.k8s.io", "v1"),
             SubjectAccessReview => ("authorization.k8s.io", "v1"),
             MutatingAdmissionPolicyBinding
             | MutatingWebhookConfiguration
@@ -94,6 +99,10 @@ impl Kind {
 
     pub fn is_queue(self) -> bool {
         matches!(self, Self::ClusterQueue | Self::LocalQueue)
+    }
+
+    pub fn is_storage(self) -> bool {
+        matches!(self, Self::PersistentVolume | Self::PersistentVolumeClaim | Self::StorageClass)
     }
 
     /// How many to list at a time, for pages of about a megabyte.

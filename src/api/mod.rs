@@ -27,6 +27,7 @@ pub mod queue_status;
 pub mod saved_pod;
 pub mod slim;
 mod topology;
+pub mod volume;
 pub mod webhook;
 pub mod workload;
 pub mod workload_writes;

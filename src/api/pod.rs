@@ -73,6 +73,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         provisioning: provisioning.map(|(key, value)| (key.clone(), value.clone())).collect(),
         // A pod may name anything here, and the name goes into a URL.
         pull_secrets: pull_secrets.filter(|it| is_object_name(it)).collect(),
+        claims: super::volume::claims_of(object),
         unchecked_images: match annotation(names::SKIP_CHECK_ANNOTATION) {
             all if is_true(all) => "*".into(),
             patterns => patterns.trim().into(),

@@ -20,6 +20,9 @@ use serde_json::{Map, json, value::RawValue};
 
 use super::names::RESUBMIT_ANNOTATION;
 
+/// The name of [`RawObject::unlisted`], which no real object can have.
+pub const UNLISTED: &str = "%";
+
 /// An object that is left as text, so that only one of a page need be unpacked at a time.
 ///
 /// In a watch event it can be read only if `type` comes first, as the API server always has it.
@@ -32,6 +35,11 @@ pub struct RawObject {
 }
 
 impl RawObject {
+    /// Stands in a watch for all the objects that may not be listed.
+    pub fn unlisted() -> serde_json::Result<Self> {
+        serde_json::value::to_raw_value(&json!({"metadata": {"name": UNLISTED}}))?.try_into()
+    }
+
     /// Of the managed fields, it keeps only whether anyone has set `spec.nodeName` and, for a pod
     /// that may be created again, who has written which of its labels and annotations.
     pub fn parse(&self) -> serde_json::Result<DynamicObject> {

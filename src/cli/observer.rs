@@ -3,6 +3,8 @@
 //! Methods named `load` fail if they cannot read. The others go on with what the user may read,
 //! and record the rest in the view.
 
+mod volumes;
+
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
@@ -250,7 +252,9 @@ impl<'a> Observer<'a> {
         pods
     }
 
+    /// Also reads the pod's volumes, which decide the nodes that its images are compared with.
     pub async fn images_of(&mut self, pod: &Pod, client: &registry::Client) -> Vec<Image> {
+        self.read_volumes(pod).await;
         let unchecked = self.settings.unchecked_images();
         let key = lookup::key(pod, &unchecked);
         let mut images = match self.images.get(&key) {

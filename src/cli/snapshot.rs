@@ -1,5 +1,7 @@
 //! `tollgate snapshot`
 
+use std::cell::Cell;
+
 use anyhow::Result;
 use clap::Args;
 use kube::api::DynamicObject;
@@ -26,11 +28,14 @@ pub struct SnapshotArgs {
     controller: ControllerFlags,
 }
 
-/// Prints nothing unless it can read everything: part of a cluster would mislead.
+/// Prints nothing unless it can read every kind that it prints: part of a cluster would mislead.
 pub async fn run(args: &SnapshotArgs) -> Result<Answer> {
     let mut observer = Observer::new(&args.cluster, None).await?;
     observer.read_settings(&args.controller).await;
-    let kueue = observer.kubernetes.kueue;
+    for entry in KINDS.iter().filter(|it| it.kind.is_storage()) {
+        observer.read(entry.kind).await;
+    }
+    let (kueue, with_unread_volumes) = (observer.kubernetes.kueue, Cell::new(0));
     let cluster = KINDS.iter().filter(|it| it.is_simulated);
     let cluster =
         cluster.map(|it| (it.kind, observer.namespace_of(it), Selector::labels(it.label)));
@@ -43,12 +48,21 @@ pub async fn run(args: &SnapshotArgs) -> Result<Answer> {
             let order =
                 is_pod.then(|| (metadata.creation_timestamp.clone(), api::version(metadata)));
             let is_kept = !is_pod || metadata.deletion_timestamp.is_none();
-            Ok(is_kept.then(|| (order, yaml_document(&export::reduced(kind, kueue, object)))))
+            let mut reduced = export::reduced(kind, kueue, object);
+            if is_pod && let Ok(pod) = api::pod::decode(object) {
+                let volumes = observer.view.cluster.volumes.of(&pod);
+                with_unread_volumes.update(|it| it + usize::from(volumes.is_incomplete));
+                export::add_volume_affinity(&mut reduced, &pod, &volumes);
+            }
+            Ok(is_kept.then(|| (order, yaml_document(&reduced))))
         };
         let listed = observer.load_list(kind, &namespace, &selector, reduce).await?;
         let mut found: Vec<_> = listed.into_iter().flatten().flatten().collect();
         found.sort_by(|a, b| a.0.cmp(&b.0));
         text += &found.into_iter().map(|it| it.1).collect::<Result<String>>()?;
+    }
+    if let count @ 1.. = with_unread_volumes.get() {
+        note(&format!("volumes that cannot be read are left out; pods that have one: {count}"));
     }
     let (all, decode) = (Selector::default(), api::workload::decode);
     let workloads = observer.list(DataSource::Workloads, Kind::Workload, "", &all, decode).await;

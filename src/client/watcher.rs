@@ -4,7 +4,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-use std::{pin::pin, time::Duration};
+use std::{mem, pin::pin, time::Duration};
 
 use backon::ExponentialBuilder;
 use futures::StreamExt;
@@ -107,9 +107,11 @@ impl Kubernetes {
         let fetch = async {
             let start = || watcher(api.clone(), config.clone()).boxed();
             let (mut events, mut backoff, mut resumed) = (start(), backoff(), Instant::now());
+            let mut has_listed = false;
             while let Some(event) = events.next().await {
                 let error = match event {
                     Ok(event) => {
+                        has_listed |= matches!(event, Event::InitDone);
                         _ = sender.send(Ok(event)).await;
                         continue;
                     }
@@ -121,7 +123,13 @@ impl Kubernetes {
                     _ => Duration::ZERO,
                 };
                 let error = all.watcher_error("watch", error);
-                if needs_relist(&error) {
+                let is_unlisted = kind.is_storage() && error.code() == Some(403);
+                if is_unlisted {
+                    for event in unlisted(mem::replace(&mut has_listed, true)) {
+                        _ = sender.send(Ok(event)).await;
+                    }
+                }
+                if is_unlisted || needs_relist(&error) {
                     events = start();
                 }
                 _ = sender.send(Err(error)).await;
@@ -140,6 +148,17 @@ impl Kubernetes {
             }
         };
         join!(fetch, apply);
+    }
+}
+
+/// A new image may start before the role that lets it read volumes. It must neither wait for that
+/// nor take every claim for missing, so the list gets a stand-in, which the next real list removes.
+fn unlisted(has_listed: bool) -> Vec<Event<RawObject>> {
+    let Ok(stand_in) = RawObject::unlisted() else { return vec![] };
+    if has_listed {
+        vec![Event::Apply(stand_in)]
+    } else {
+        vec![Event::Init, Event::InitApply(stand_in), Event::InitDone]
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     admission::Member,
     compat::{FeatureIndex, ImageChecker, SpecIndex, Verdict},
-    model::{Cluster, ClusterQueue, Exemption, Flavor, Node, Pod, QueueReport, Workload},
+    model::{Cluster, ClusterQueue, Exemption, Flavor, Node, Pod, QueueReport, Volumes, Workload},
     placement::{ClusterSnapshot, Memo, Policy},
 };
 
@@ -28,6 +28,9 @@ pub enum DataSource {
     PriorityClasses,
     Namespaces,
     DeviceClasses,
+    PersistentVolumeClaims,
+    PersistentVolumes,
+    StorageClasses,
     Workloads,
     OtherWorkloads,
     Pods,
@@ -65,6 +68,9 @@ impl DataSource {
             Self::PriorityClasses => "priority classes",
             Self::Namespaces => "namespaces",
             Self::DeviceClasses => "DeviceClasses",
+            Self::PersistentVolumeClaims => "PersistentVolumeClaims",
+            Self::PersistentVolumes => "PersistentVolumes",
+            Self::StorageClasses => "StorageClasses",
             Self::Workloads => "Workloads",
             Self::OtherWorkloads => "other namespaces' Workloads",
             Self::Pods => "pods",
@@ -137,7 +143,8 @@ pub struct View {
 
 impl View {
     pub fn new(policy: Policy, now: Timestamp) -> Self {
-        Self { policy, now, has_queueing_api: true, has_nfd: true, ..Self::default() }
+        let cluster = Cluster { volumes: Volumes::unread(), ..Cluster::default() };
+        Self { cluster, policy, now, has_queueing_api: true, has_nfd: true, ..Self::default() }
     }
 
     pub fn snapshot(&self) -> ClusterSnapshot<'_> {

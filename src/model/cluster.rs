@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, Pod, namespaced};
+use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, Pod, Volumes, namespaced};
 
 /// Maps are keyed by name; `local_queues` by [`namespaced`] name.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,7 @@ pub struct Cluster {
     pub device_classes: BTreeMap<String, String>,
     /// The `controllerName` of each AdmissionCheck.
     pub admission_checks: BTreeMap<String, String>,
+    pub volumes: Volumes,
     pub gaps: Gaps,
     pub occupancy: Occupancy,
 }

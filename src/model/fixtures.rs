@@ -69,6 +69,20 @@ pub fn pod(requests: &str) -> Pod {
     }
 }
 
+impl Pod {
+    pub fn mounting(mut self, claim: &str) -> Self {
+        self.claims.push(PodClaim { name: claim.into(), is_ephemeral: false });
+        self
+    }
+}
+
+/// Allows the nodes that have these labels.
+pub fn volume_affinity(text: &str) -> VolumeAffinity {
+    let rules = labels(text).into_iter().map(|(key, it)| requirement(&key, Operator::In, &it));
+    let term = NodeSelectorTerm { match_expressions: rules.collect(), match_fields: vec![] };
+    VolumeAffinity::new(Vec::from_iter((!text.is_empty()).then_some(term)))
+}
+
 /// A pending Workload in queue `lq`, made for [`pod`].
 pub fn workload(name: &str, requests: &str) -> Workload {
     Workload {
@@ -159,6 +173,14 @@ impl Cluster {
             group.flavors.push(FlavorQuota { flavor, nominal, ..FlavorQuota::default() });
         }
         self.queue_mut().groups.push(group);
+        self
+    }
+
+    /// Adds a claim, and a volume of the same name for the nodes that have these labels.
+    pub fn volume(mut self, name: &str, node_labels: &str) -> Self {
+        let claim = Claim { state: ClaimState::Bound(name.into()), owner: None };
+        self.volumes.claims.set(&namespaced("ns", name), Some(claim));
+        self.volumes.volumes.set(name, Some(volume_affinity(node_labels)));
         self
     }
 

@@ -16,8 +16,10 @@ mod reports;
 mod selector;
 mod taint;
 mod template;
-pub mod webhook;
 pub mod unknown_values;
+pub mod volume_affinity;
+mod volumes;
+pub mod webhook;
 mod workload;
 
 #[cfg(test)]
@@ -44,6 +46,8 @@ pub use reports::{KueueConfiguration, PodEvent, QueueReport};
 pub use selector::{LabelSelector, Labels, NodeSelectorTerm, Operator, Requirement};
 pub use taint::{Taint, Toleration, tolerated};
 pub use template::{REQUIRED_AFFINITY, Template};
+pub use volume_affinity::VolumeAffinity;
+pub use volumes::{Claim, ClaimState, Known, PodClaim, PodVolumes, StorageClass, Volumes};
 pub use workload::{
     AdmissionCheckState, Condition, Parking, PodSet, Priority, PriorityClass, Topology, Workload,
     condition, eviction,

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{GroupId, Labels, Membership, Template, Topology, Workload};
+use super::{GroupId, Labels, Membership, PodClaim, Template, Topology, Workload};
 
 /// The scheduling gate that Tollgate removes on admission.
 pub const ADMISSION_GATE: &str = "tollgate.dev/admission";
@@ -105,6 +105,7 @@ pub struct Pod {
     /// Its annotations that are parameters of a ProvisioningRequest.
     pub provisioning: Labels,
     pub pull_secrets: Vec<String>,
+    pub claims: Vec<PodClaim>,
     /// Patterns for the images that are exempt from the image check.
     pub unchecked_images: String,
     /// What registries have said about its images, as recorded on it.

@@ -1,6 +1,6 @@
 //! Label and node selectors.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,17 @@ impl Requirement {
             Operator::Gt => numbers().is_some_and(|(found, bound)| found > bound),
             Operator::Lt => numbers().is_some_and(|(found, bound)| found < bound),
             Operator::Unknown(_) => true,
+        }
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, operator, values } = self;
+        match (operator, &values[..]) {
+            (Operator::In, [only]) => write!(f, "{key}={only}"),
+            (_, []) => write!(f, "{key} {operator:?}"),
+            _ => write!(f, "{key} {operator:?} [{}]", values.join(", ")),
         }
     }
 }

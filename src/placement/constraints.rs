@@ -2,8 +2,8 @@
 
 use super::NodeFilter;
 use crate::model::{
-    Amounts, Cluster, Labels, Node, NodeSelectorTerm, Phase, Pod, Quantity, Taint, Template,
-    Toleration, add_to, tolerated,
+    Amounts, Cluster, Labels, Node, NodeSelectorTerm, Phase, Pod, PodVolumes, Quantity, Taint,
+    Template, Toleration, VolumeAffinity, add_to, tolerated,
 };
 
 /// Pods that differ only in size have equal constraints, and so share the results of filtering.
@@ -14,6 +14,7 @@ pub struct PodConstraints {
     tolerations: Vec<Toleration>,
     /// A node without one of these never takes the pod, however empty it is.
     pub(super) extended_resources: Vec<String>,
+    pub(super) volumes: Vec<VolumeAffinity>,
 }
 
 impl PodConstraints {
@@ -25,6 +26,7 @@ impl PodConstraints {
             terms: template.terms.clone(),
             tolerations: template.tolerations.clone(),
             extended_resources: requests.into_keys().collect(),
+            volumes: vec![],
         }
     }
 
@@ -33,6 +35,11 @@ impl PodConstraints {
         let mut constraints = Self::of(template);
         constraints.extended_resources.retain(|it| !cluster.is_dra_backed(it));
         constraints
+    }
+
+    /// Also keeps to the nodes that can attach these volumes.
+    pub fn mounting(self, volumes: &PodVolumes) -> Self {
+        Self { volumes: volumes.affinities().cloned().collect(), ..self }
     }
 
     /// Whether the pod could land on `node` at some time after a release adds these tolerations.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     compat::{Image, Verdict},
-    model::{Flavor, Node, Taint, Template, Toleration, tolerated},
+    model::{Flavor, Node, Pod, PodVolumes, Taint, Template, Toleration, tolerated},
 };
 
 const MOST_NODES_NAMED: usize = 10;
@@ -50,6 +50,8 @@ pub enum Infeasible {
     Contradiction(String),
     /// The pool does not grow, and none of its nodes can take the pod.
     NoRoom(String),
+    /// No node of a flavor can attach a volume of the pod, and no new one could.
+    Volume(String),
 }
 
 impl Infeasible {
@@ -58,6 +60,7 @@ impl Infeasible {
         | Self::Unknown(why)
         | Self::MixedClass(why)
         | Self::NoRoom(why)
+        | Self::Volume(why)
         | Self::Contradiction(why)) = self;
         why
     }
@@ -68,6 +71,7 @@ pub struct NodeEvaluator<'a> {
     pub(super) snapshot: ClusterSnapshot<'a>,
     pub(super) images: &'a [Image],
     pub(super) constraints: PodConstraints,
+    pub volumes: PodVolumes,
     pub(super) enforcement: Enforcement,
     pub(super) filter: ImageFilter<'a>,
     verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
@@ -103,6 +107,7 @@ impl<'a> NodeEvaluator<'a> {
             snapshot,
             images,
             constraints,
+            volumes: PodVolumes::default(),
             enforcement: Enforcement::Tolerations,
             filter: ImageFilter::incompatible(images, snapshot.features),
             verdicts: OnceCell::new(),
@@ -113,7 +118,14 @@ impl<'a> NodeEvaluator<'a> {
         Self { enforcement, ..self }
     }
 
-    /// Whether the images are acceptable on every node, so that no flavor has to be ruled out.
+    /// Takes the pod's volumes into account, and what will keep it off nodes.
+    pub fn for_pod(self, pod: &Pod) -> Self {
+        let (volumes, enforcement) =
+            (self.snapshot.cluster.volumes.of(pod), self.snapshot.enforcement_for(pod));
+        Self { constraints: self.constraints.mounting(&volumes), volumes, ..self }.by(enforcement)
+    }
+
+    /// Whether the images and volumes suit every node, so that no flavor has to be ruled out.
     pub fn is_safe_anywhere(&self) -> bool {
         let is_safe = |indexed| match self.verdict(indexed) {
             Verdict::Compatible => true,
@@ -121,7 +133,8 @@ impl<'a> NodeEvaluator<'a> {
             Verdict::Incompatible => false,
         };
         let memo = &self.snapshot.memo.safe_anywhere;
-        memo.get_or_compute(self.anonymous_images(), || self.nodes().all(is_safe))
+        self.volumes.limits.is_empty()
+            && memo.get_or_compute(self.anonymous_images(), || self.nodes().all(is_safe))
     }
 
     /// How to release the pod towards `flavors`, if it also gets the tolerations in `extra`.
@@ -130,6 +143,7 @@ impl<'a> NodeEvaluator<'a> {
         flavors: &[&Flavor],
         extra: &[Toleration],
     ) -> Result<Placement, Infeasible> {
+        flavors.iter().try_for_each(|it| self.check_volumes(it))?;
         let memo_key = |images| PlacementKey {
             enforcement: self.enforcement,
             constraints: self.constraints.clone(),

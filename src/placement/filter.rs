@@ -94,7 +94,7 @@ impl<'a> NodeFilter<'a> {
     }
 
     fn selectors(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
-        let PodConstraints { node_selector, terms, .. } = self.constraints;
+        let PodConstraints { node_selector, terms, volumes, .. } = self.constraints;
         for (key, wanted) in node_selector {
             let found = node.labels.get(key);
             if found != Some(wanted) {
@@ -103,6 +103,9 @@ impl<'a> NodeFilter<'a> {
         }
         if !terms.is_empty() && !terms.iter().any(|it| it.matches_node(&node.name, &node.labels)) {
             reject(Rejection::NodeAffinity)?;
+        }
+        if !volumes.iter().all(|it| it.allows(node)) {
+            reject(Rejection::VolumeAffinity)?;
         }
         Continue(())
     }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::{
     Enforcement, Infeasible, NodeScores, Placement, PodSetRequest, constraints::PodConstraints,
-    room::AssumedLoad,
+    room::AssumedLoad, volumes::VolumeFit,
 };
 use crate::{
     compat::Image,
@@ -35,6 +35,8 @@ pub struct Memo {
     pub(super) anonymous_placements: MemoTable<PlacementKey, Option<Placement>>,
     pub(super) safe_anywhere: MemoTable<Vec<Image>, bool>,
     pub(super) unschedulable_reasons: MemoTable<ReasonsKey, Vec<String>>,
+    /// By the pod's constraints and the flavor's name.
+    pub(super) volume_fits: MemoTable<(PodConstraints, String), VolumeFit>,
     pub(super) untainted_nodes: MemoTable<PodConstraints, Option<String>>,
     /// The `u64` is the generation of the cluster's occupancy.
     pub(super) fits: MemoTable<(Vec<PodSetRequest>, AssumedLoad, u64), bool, 256>,

@@ -9,6 +9,7 @@ mod per_node;
 mod rejection;
 mod room;
 mod tolerations;
+mod volumes;
 
 pub use constraints::{PodConstraints, footprint, requested_by};
 pub use evaluator::{Infeasible, NodeEvaluator, Placement, belongs, unused_class};
@@ -19,6 +20,7 @@ pub use per_node::{NodeScores, select_also};
 pub use rejection::{FilterKind, FilterResults, Rejection, unschedulable_reasons};
 pub use room::{PodSetRequest, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
 pub use tolerations::{admission_tolerations, flavor_tolerations, is_open_to, untainted_node};
+pub use volumes::VolumeFit;
 
 use crate::{
     compat::FeatureIndex,

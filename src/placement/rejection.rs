@@ -15,6 +15,7 @@ const MOST_NAMES_PER_REASON: usize = 3;
 pub enum Rejection<'a> {
     NodeSelector { key: &'a str, wanted: &'a str, found: Option<&'a String> },
     NodeAffinity,
+    VolumeAffinity,
     Taint(&'a Taint),
     Cordoned,
     MissingResource(&'a str),
@@ -35,7 +36,9 @@ pub enum FilterKind {
 impl Rejection<'_> {
     pub fn kind(&self) -> FilterKind {
         match self {
-            Self::NodeSelector { .. } | Self::NodeAffinity => FilterKind::Selectors,
+            Self::NodeSelector { .. } | Self::NodeAffinity | Self::VolumeAffinity => {
+                FilterKind::Selectors
+            }
             Self::Taint(_) => FilterKind::Taints,
             Self::Cordoned => FilterKind::Cordon,
             Self::MissingResource(_) | Self::Insufficient { .. } => FilterKind::Resources,
@@ -54,6 +57,7 @@ impl Rejection<'_> {
             Self::NodeSelector { .. } | Self::NodeAffinity => {
                 "outside the pod's node selector or affinity".into()
             }
+            Self::VolumeAffinity => "the pod's volumes cannot be attached there".into(),
             Self::Taint(taint) => format!("the pod does not tolerate {taint}"),
             Self::Cordoned => "the node is cordoned".into(),
             Self::MissingResource(resource) => format!("the node has no {resource}"),
@@ -82,7 +86,9 @@ impl Rejection<'_> {
                 "{resource}: the pod needs {requested}, and {used} of the node's {allocatable} are taken"
             ),
             Self::Images(filter, node) => filter.why(node),
-            Self::Taint(_) | Self::Cordoned | Self::MissingResource(_) => self.reason(),
+            Self::VolumeAffinity | Self::Taint(_) | Self::Cordoned | Self::MissingResource(_) => {
+                self.reason()
+            }
         }
     }
 }
@@ -130,7 +136,8 @@ pub fn unschedulable_reasons(
     flavors: &[&Flavor],
 ) -> Vec<String> {
     let cluster = snapshot.cluster;
-    let constraints = PodConstraints::within(cluster, &pod.template);
+    let constraints =
+        PodConstraints::within(cluster, &pod.template).mounting(&cluster.volumes.of(pod));
     let requests = footprint(&pod.template);
     let images = images.filter(|_| snapshot.uses_extender(pod));
     let names = flavors.iter().map(|it| it.name.clone()).collect();

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     compat::Image,
-    model::{Amounts, BoundPod, Flavor, Node, Quantity, Template, add_to},
+    model::{Amounts, BoundPod, Flavor, Node, PodVolumes, Quantity, Template, add_to},
 };
 
 /// A number of identical pods that need nodes.
@@ -73,6 +73,10 @@ impl PodSetRequest {
 
     pub fn within(self, flavors: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { flavors: flavors.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub fn mounting(self, volumes: &PodVolumes) -> Self {
+        Self { constraints: self.constraints.mounting(volumes), ..self }
     }
 
     pub fn times(self, count: i32) -> Self {

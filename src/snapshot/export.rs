@@ -11,7 +11,7 @@ use crate::{
         lease::LeaderSettings,
         names,
     },
-    model::{OPT_IN_TAINTS_ANNOTATION, REQUIRED_AFFINITY},
+    model::{OPT_IN_TAINTS_ANNOTATION, Pod, PodVolumes, REQUIRED_AFFINITY},
 };
 
 const FLAVOR_ANNOTATIONS: [&str; 2] = [names::FIXED_POOL_ANNOTATION, OPT_IN_TAINTS_ANNOTATION];
@@ -88,6 +88,14 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
     (kept["apiVersion"], kept["kind"], kept["metadata"]) =
         (json!(resource.api_version), json!(resource.kind), metadata);
     kept
+}
+
+/// A snapshot names no volume, so where they can be attached joins the pod's own node affinity.
+pub fn add_volume_affinity(reduced: &mut Value, pod: &Pod, volumes: &PodVolumes) {
+    if !volumes.limits.is_empty() {
+        reduced["spec"]["affinity"]["nodeAffinity"][REQUIRED_AFFINITY]["nodeSelectorTerms"] =
+            json!(volumes.narrow(&pod.template.terms));
+    }
 }
 
 fn pod_spec(spec: &Value) -> Value {

@@ -1,14 +1,14 @@
 //! The kinds that make up a cluster.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, mem, sync::LazyLock};
 
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{KindEntry, Listed, Scope, Watched, put};
 use crate::{
-    api::{Decoded, compatibility, kinds::Kind, names, node, queue},
+    api::{Decoded, compatibility, kinds::Kind, names, node, queue, slim::UNLISTED, volume},
     diagnosis::DataSource,
-    model::Cluster,
+    model::{Cluster, Known, Volumes},
 };
 
 /// In the order in which `tollgate snapshot` prints them.
@@ -76,6 +76,19 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             listed: Listed::OnDemand(DataSource::DeviceClasses),
             ..in_map(Kind::DeviceClass, node::decode_device_class, |it| &mut it.device_classes)
         },
+        KindEntry {
+            scope: Scope::AllNamespaces,
+            listed: Listed::OnDemand(DataSource::PersistentVolumeClaims),
+            ..storage(Kind::PersistentVolumeClaim, volume::decode_claim, |it| &mut it.claims)
+        },
+        KindEntry {
+            listed: Listed::OnDemand(DataSource::PersistentVolumes),
+            ..storage(Kind::PersistentVolume, volume::decode_volume, |it| &mut it.volumes)
+        },
+        KindEntry {
+            listed: Listed::OnDemand(DataSource::StorageClasses),
+            ..storage(Kind::StorageClass, volume::decode_class, |it| &mut it.classes)
+        },
         // These can be most of what a cluster stores, and only an image with a spec needs them.
         KindEntry {
             scope: Scope::NfdNamespace,
@@ -97,6 +110,24 @@ fn in_map<T: PartialEq + Send + Sync + 'static>(
     map: fn(&mut Cluster) -> &mut BTreeMap<String, T>,
 ) -> KindEntry {
     KindEntry::new(kind, decode, move |to, key, value| put(map(to.cluster), key, value))
+}
+
+/// One such object concerns only the pods that use it, which [`Volumes::take_changes`] leads to.
+/// So only a change in whether the kind can be listed counts as a change of the cluster.
+fn storage<T: PartialEq + Send + Sync + 'static>(
+    kind: Kind,
+    decode: fn(&DynamicObject) -> Decoded<T>,
+    table: fn(&mut Volumes) -> &mut Known<T>,
+) -> KindEntry {
+    let entry = KindEntry::new(kind, decode, move |to, key, value| {
+        let table = table(&mut to.cluster.volumes);
+        if key == UNLISTED {
+            return mem::replace(&mut table.is_partial, value.is_some()) != value.is_some();
+        }
+        table.set(key, value);
+        false
+    });
+    KindEntry { is_simulated: false, ..entry }
 }
 
 /// A kind that no decision needs, and that the simulator interprets by itself.

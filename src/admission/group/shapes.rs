@@ -32,7 +32,8 @@ pub fn arrange<'a>(
     let priority = priorities.min_by_key(|it| Reverse(it.value)).unwrap_or_default();
 
     let mut sets = Vec::new();
-    for identical in partition(&members, |it| shape(group, &it.pod)) {
+    let volumes = |it| group.pending_pod(it, queue).map(|it| it.volume_shape());
+    for identical in partition(&members, |it| (shape(group, &it.pod), volumes(it))) {
         match pod_set(group, &identical, queue) {
             Ok(set) => sets.push((set, identical)),
             // No one flavor runs all their images, but each of them has a flavor.

@@ -1,6 +1,7 @@
 //! Keeps Kueue away from the flavors that cannot run a pod, through the Workload's node affinity.
 
 mod template;
+mod volumes;
 
 pub use self::template::can_exclude;
 use super::{notice, prior::PriorDecisions, reason};
@@ -18,6 +19,7 @@ const MOST_COMBINATIONS: usize = 4096;
 /// The flavors that Kueue has to choose from for one pod.
 pub struct FlavorOptions<'a> {
     pod: &'a Pod,
+    snapshot: ClusterSnapshot<'a>,
     admission_key: &'a str,
     /// Every flavor of the queue.
     pub all: Vec<&'a Flavor>,
@@ -50,7 +52,7 @@ impl<'a> FlavorOptions<'a> {
         let is_old = |it: &&Flavor| pod.released_towards.contains(&it.name);
         let used_groups = groups.iter().filter(|group| group.iter().any(is_old));
         let ruled_out = used_groups.flatten().copied().filter(|it| !is_old(it)).collect();
-        Ok(Self { pod, admission_key, all, groups, ruled_out, has_checks, prior })
+        Ok(Self { pod, snapshot, admission_key, all, groups, ruled_out, has_checks, prior })
     }
 
     fn candidate(

@@ -29,6 +29,7 @@ impl<'a> FlavorOptions<'a> {
         };
         let mut template = self.pod.template.tolerating(allowed, self.admission_key);
         template.tolerations.retain(|it| self.is_worth_passing_on(it));
+        template.terms = self.volumes_to_pass_on().narrow(&template.terms);
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
         // So does the autoscaler behind a ProvisioningRequest.
         let picks_nodes = |flavor: &Flavor| flavor.topology_aware || self.has_checks;

@@ -1,3 +1,5 @@
+mod volumes;
+
 use proptest::prelude::*;
 
 use super::*;

@@ -199,3 +199,19 @@ async fn an_object_that_cannot_be_parsed_does_not_stop_a_watch() {
     assert_eq!(timeline.texts("event "), ["Init", "InitApply(a)", "InitDone", "Apply(deep)"]);
     assert_eq!(timeline.texts("call watch "), ["7", "8"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn forbidden_volumes_get_a_stand_in_until_they_can_be_listed_again() {
+    let replies = [Refusal(403), Page("a", ""), Refusal(403), Page("b", "")];
+    let (kubernetes, selector) = (serving(&replies).0, Selector::default());
+    let mut seen = Vec::new();
+    let visit = |event| match event {
+        Ok(Event::<RawObject>::InitApply(it)) => seen.push(format!("listed {}", it.name_any())),
+        Ok(Event::Apply(it)) => seen.push(format!("added {}", it.name_any())),
+        Ok(Event::InitDone) => seen.push("done".into()),
+        _ => {}
+    };
+    let watch = kubernetes.watch((Kind::PersistentVolume, "", &selector), || {}, visit);
+    timeout(Duration::from_secs(30), watch).await.unwrap_err();
+    assert_eq!(seen, ["listed %", "done", "listed a", "done", "added %", "listed b", "done"]);
+}

@@ -1,7 +1,8 @@
 //! Collects the keys that changes have woken, until the workers take them.
 //!
 //! A change to a pod or Workload wakes its own keys. A change to nodes, queues or specs could
-//! concern any pod, so it asks for a resync: a reconcile of every pod that is not settled.
+//! concern any pod, so it asks for a resync: a reconcile of every pod that is not settled. A change
+//! to a claim, a volume or a StorageClass wakes only the pods that use it.
 
 use std::{fmt, mem};
 
@@ -88,7 +89,22 @@ impl Cache {
         }
     }
 
+    /// Oldest first, so that their Workloads join the queue in that order.
+    fn wake_users_of_volumes(&mut self) {
+        let changes = self.cluster.volumes.take_changes();
+        if changes.is_empty() {
+            return;
+        }
+        let volumes = &self.cluster.volumes;
+        let users = self.pods().filter(|it| it.lacks_node() && volumes.concerns(it, &changes));
+        let mut users: Vec<_> = users.cloned().collect();
+        users.sort_by_key(|it| (it.created, it.version));
+        self.generation += u64::from(!users.is_empty());
+        self.wake_pods(users.iter().map(|it| it.id.clone()));
+    }
+
     pub fn take_woken(&mut self) -> Vec<Key> {
+        self.wake_users_of_volumes();
         let woken = self.changed.as_mut().map(|it| mem::take(&mut it.keys));
         self.with_groups(woken.into_iter().flatten())
     }
@@ -103,6 +119,10 @@ impl Cache {
             return vec![];
         }
         let is_first = self.changed.is_none();
+        if is_first {
+            // A standby collects no changes. This starts that.
+            self.cluster.volumes.take_changes();
+        }
         self.changed.get_or_insert_default().needs_resync = false;
         // Oldest first, so that their Workloads join the queue in that order.
         let mut pods: Vec<_> = self.pods().filter(|it| is_first || !it.is_settled()).collect();
@@ -158,6 +178,45 @@ mod tests {
         for expected in [1, 0] {
             cache.see("Node", "n", serde_json::json!({"metadata": {}}));
             assert_eq!((cache.take_resync().len(), cache.take_woken().len()), (expected, 0));
+        }
+    }
+
+    #[test]
+    fn a_claim_or_volume_wakes_only_its_own_pods_and_only_if_it_has_changed() {
+        use serde_json::json;
+        let mut cache = Cache::default();
+        cache.set_pod(0, "ns/pod", Some(pod("").mounting("data")));
+        cache.take_resync();
+        let bound = json!({
+            "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+            "spec": {"volumeName": "disk"},
+        });
+        for (kind, key, object, expected) in [
+            ("PersistentVolumeClaim", "other/data", &bound, 0),
+            ("PersistentVolumeClaim", "ns/data", &bound, 1),
+            ("PersistentVolumeClaim", "ns/data", &bound, 0),
+            ("PersistentVolume", "other", &json!({"metadata": {}}), 0),
+            ("PersistentVolume", "disk", &json!({"metadata": {}}), 1),
+            ("PersistentVolume", "disk", &json!(null), 1),
+        ] {
+            cache.see(kind, key, object.clone());
+            assert_eq!(
+                (cache.take_woken().len(), cache.needs_resync()),
+                (expected, false),
+                "{key}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_claim_is_not_taken_for_missing_while_claims_cannot_be_listed() {
+        use serde_json::json;
+        let (mut cache, pod) = (Cache::default(), pod("").mounting("data"));
+        for (stand_in, is_missing) in [(json!({"metadata": {}}), false), (json!(null), true)] {
+            cache.take_resync();
+            cache.see("PersistentVolumeClaim", crate::api::slim::UNLISTED, stand_in);
+            assert_eq!(cache.cluster.volumes.of(&pod).not_ready.is_some(), is_missing);
+            assert!(cache.needs_resync());
         }
     }
 

@@ -9,7 +9,7 @@ use crate::{
         DataSource, Fix, age,
         words::{count, some},
     },
-    model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Pod, Template},
+    model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Notice, Pod, PodVolumes, Template},
     placement::{
         FilterKind, FilterResults, ImageFilter, NodeFilter, PodConstraints, belongs, footprint,
         requested_by,
@@ -70,7 +70,31 @@ impl<'a> Explainer<'a> {
         Err(no_fit(summary).details(reasons(&results)).details(reported))
     }
 
+    /// What keeps every scheduler from trying the pod.
     pub(super) fn gates(&mut self) -> Flow {
+        self.foreign_gates()?;
+        self.claims(Stage::Nodes)?;
+        if self.is_draft && self.volumes().is_incomplete {
+            let why = "Its volumes may rule out flavors and nodes, and you cannot see them";
+            return Err(Stop::at(Stage::Nodes, cause::UNSEEN, "may or may not run", why).in_doubt());
+        }
+        Ok(())
+    }
+
+    pub(super) fn volumes(&self) -> PodVolumes {
+        self.view.cluster.volumes.of(self.pod)
+    }
+
+    /// Stops at a claim that is not ready. A draft's may well be created along with it.
+    pub(super) fn claims(&self, stage: Stage) -> Flow {
+        let Some(why) = self.volumes().not_ready else { return Ok(()) };
+        let describe = ["describe", "pvc", "-n", &self.pod.id.namespace];
+        let stop = Stop::at(stage, Notice::VOLUME_NOT_READY, "is waiting for a volume", why)
+            .fix(self.view.fix("Create the claim, or see what keeps it from use", &describe));
+        Err(if self.is_draft { stop.headed("would wait for a volume").in_doubt() } else { stop })
+    }
+
+    fn foreign_gates(&self) -> Flow {
         let foreign: Vec<_> =
             self.pod.scheduling_gates.iter().filter(|it| *it != ADMISSION_GATE).collect();
         let Some(gate) = foreign.first() else { return Ok(()) };
@@ -129,7 +153,7 @@ impl<'a> Explainer<'a> {
         stay: impl Fn(&Pod) -> bool,
     ) -> FilterResults<'a> {
         let (view, snapshot, images) = (self.view, self.view.snapshot(), self.input.images);
-        let constraints = PodConstraints::within(&view.cluster, template);
+        let constraints = PodConstraints::within(&view.cluster, template).mounting(&self.volumes());
         let requests = footprint(template);
         let images = snapshot.uses_extender(self.pod).then(|| {
             // The extender may well be able to judge a node that this command cannot.
@@ -161,7 +185,7 @@ impl<'a> Explainer<'a> {
 
     /// The nodes that match the pod's node selector and required node affinity.
     pub(super) fn selected_nodes(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
-        let constraints = PodConstraints::of(&self.pod.template);
+        let constraints = PodConstraints::of(&self.pod.template).mounting(&self.volumes());
         self.view.cluster.nodes.values().filter(move |it| NodeFilter::new(&constraints).selects(it))
     }
 

@@ -2,8 +2,9 @@
 
 use super::{Explainer, Flow, Stage, StepState, Stop, cause};
 use crate::{
+    admission::reason,
     diagnosis::{DataSource, Fix, nearest, words::some},
-    model::{ClusterQueue, LocalQueue, StopPolicy, namespaced},
+    model::{ClusterQueue, LocalQueue, Notice, StopPolicy, namespaced},
 };
 
 impl<'a> Explainer<'a> {
@@ -45,7 +46,18 @@ impl<'a> Explainer<'a> {
         let (template, taint_key) = (&self.pod.template, &view.policy.admission_taint_key);
         let flavors = view.flavors_of(queue).into_iter();
         self.detail(flavors.filter_map(|it| it.waived_taint(template, taint_key)));
+        self.volume_holds()?;
         Ok(queue)
+    }
+
+    /// If the volumes cannot be seen, only the controller knows whether they hold the pod.
+    fn volume_holds(&self) -> Flow {
+        let reasons = [Notice::VOLUME_NOT_READY, reason::NO_MATCHING_FLAVOR, reason::CANNOT_STEER];
+        let reported = self.pod.waiting.as_ref().filter(|it| reasons.contains(&&*it.reason));
+        match reported.filter(|_| self.volumes().is_incomplete) {
+            Some(notice) => Err(self.held(notice, None)),
+            None => self.claims(Stage::Pod),
+        }
     }
 
     fn no_such_queue(&self, name: &str) -> Box<Stop> {

@@ -113,6 +113,7 @@ impl PodManifest {
         }
         // What a controller has recorded on the pod does not apply to this run.
         (pod.waiting, pod.bypass, pod.released_by) = Default::default();
+        pod.claims.clear();
         pod.node.take_if(|it| it.is_empty());
         if pod.left_alone {
             pod.scheduling_gates.retain(|it| it != ADMISSION_GATE);
@@ -248,5 +249,9 @@ pub fn pod_notes(object: &DynamicObject) -> Vec<String> {
     let is_set = |path: &&str| spec.pointer(&format!("/{path}")).is_some();
     let note = |path: &str| format!("spec.{} is not simulated", path.replace('/', "."));
     let unknown = unknown_fields::<k8s_openapi::api::core::v1::PodSpec>(object);
-    unmodelled.into_iter().filter(is_set).map(note).chain(unknown).collect()
+    let mut volumes = spec["volumes"].as_array().into_iter().flatten();
+    let has_claim =
+        volumes.any(|it| it["persistentVolumeClaim"].is_object() || it["ephemeral"].is_object());
+    let paths = unmodelled.into_iter().filter(is_set).chain(has_claim.then_some("volumes"));
+    paths.map(note).chain(unknown).collect()
 }

@@ -1,6 +1,7 @@
 //! What limits a pod's flavors and nodes, and pods that have quota and no node.
 
 mod opt_in;
+mod volumes;
 
 use crate::lab::{answer::Answer, *};
 
