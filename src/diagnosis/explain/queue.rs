@@ -4,7 +4,7 @@ use super::{Explainer, Flow, Stage, StepState, Stop, cause};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest, words::some},
-    model::{ClusterQueue, LocalQueue, Notice, StopPolicy, namespaced},
+    model::{ClusterQueue, LocalQueue, Notice, StopPolicy, namespaced, unknown_values},
 };
 
 impl<'a> Explainer<'a> {
@@ -47,7 +47,23 @@ impl<'a> Explainer<'a> {
         let flavors = view.flavors_of(queue).into_iter();
         self.detail(flavors.filter_map(|it| it.waived_taint(template, taint_key)));
         self.volume_holds()?;
+        self.unknown_values()?;
         Ok(queue)
+    }
+
+    /// The embedded admitter refuses these, and what Kueue makes of them cannot be foreseen.
+    fn unknown_values(&self) -> Flow {
+        let unknown = unknown_values::in_template(&self.pod.template);
+        let is_embedded = self.view.is_embedded == Some(true);
+        if unknown.is_empty() || !(is_embedded || self.is_draft) {
+            return Ok(());
+        }
+        let why = format!("It sets {}, which Tollgate does not know", some(unknown));
+        Err(if is_embedded {
+            Stop::at(Stage::Pod, cause::REFUSED, "is refused by the embedded admitter", why)
+        } else {
+            Stop::at(Stage::Pod, cause::UNSEEN, "may or may not run", why).in_doubt()
+        })
     }
 
     /// If the volumes cannot be seen, only the controller knows whether they hold the pod.
