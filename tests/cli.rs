@@ -3,8 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test helper fails")]
 
 use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
+    io::{BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
     path::Path,
     process::Command,
 };
@@ -202,6 +202,103 @@ fn kubeconfig_for(server: &TcpListener) -> String {
          clusters: [{{name: c, cluster: {{server: 'http://{}'}}}}]\n",
         server.local_addr().unwrap()
     ))
+}
+
+/// A loopback server that gives each connection to `serve`.
+fn serving(serve: impl Fn(TcpStream) + Send + 'static) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || listener.incoming().flatten().for_each(serve));
+    address
+}
+
+/// Refuses a request with a message that quotes its credentials.
+fn echo_credentials(mut stream: TcpStream) {
+    let head =
+        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
+    let token = head.filter_map(|it| Some(it.strip_prefix("authorization: ")?.to_owned())).last();
+    let body = json!({"code": 403, "message": format!("heard {token:?}")}).to_string();
+    _ = write!(stream, "HTTP/1.1 403 Forbidden\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+}
+
+/// The output of a command that uses this cluster and user, and no proxy but those in `variables`.
+fn contact(cluster: Value, user: Value, variables: &[(&str, String)]) -> String {
+    let kubeconfig = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": user}],
+    });
+    let mut command = tollgate(&["status", "--kubeconfig", &file(&kubeconfig.to_string())]);
+    for name in ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"] {
+        command.env_remove(name);
+    }
+    run(command.envs(variables.iter().cloned())).1
+}
+
+fn echoing_cluster() -> Value {
+    json!({"server": format!("http://{}", serving(echo_credentials))})
+}
+
+#[test]
+fn a_token_file_may_end_in_a_newline() {
+    let output = contact(echoing_cluster(), json!({"tokenFile": file("abc\n")}), &[]);
+    assert!(output.contains(r#"heard Some("Bearer abc")"#), "{output}");
+}
+
+#[test]
+fn a_loopback_cluster_is_reached_without_the_environments_proxy() {
+    let proxy = [("HTTPS_PROXY", format!("http://{}", serving(drop)))];
+    let output = contact(echoing_cluster(), json!({}), &proxy);
+    assert!(output.contains("heard None"), "{output}");
+}
+
+#[test]
+fn a_socks5_proxy_url_is_used() {
+    let proxy = serving(|mut stream| {
+        // The greeting, and then the request for an IPv4 address.
+        for (length, reply) in [(3, &[5, 0][..]), (10, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])] {
+            stream.read_exact(&mut vec![0; length]).unwrap();
+            stream.write_all(reply).unwrap();
+        }
+        echo_credentials(stream);
+    });
+    let server = format!("http://{}", serving(drop));
+    let cluster = json!({"server": server, "proxy-url": format!("socks5://{proxy}")});
+    let output = contact(cluster, json!({}), &[]);
+    assert!(output.contains("heard None"), "{output}");
+}
+
+#[test]
+fn a_credential_plugin_runs_once_and_again_only_if_its_token_expires() {
+    for (expiry, runs) in
+        [(None, 1), (Some("2999-01-01T00:00:00Z"), 1), (Some("2001-01-01T00:00:00Z"), 2)]
+    {
+        let (log, answer) =
+            (file(""), json!({"status": {"token": "abc", "expirationTimestamp": expiry}}));
+        let arguments = json!(["-c", r#"echo ran >> "$0"; echo "$1""#, log, answer.to_string()]);
+        let user = json!({"exec": {"command": "sh", "args": arguments}});
+        let output = contact(echoing_cluster(), user, &[]);
+        assert!(output.contains("Bearer abc"), "{output}");
+        assert_eq!(std::fs::read_to_string(log).unwrap().lines().count(), runs, "{expiry:?}");
+    }
+}
+
+#[test]
+fn an_expired_oidc_token_is_taken_to_its_issuer_and_not_to_the_cluster() {
+    let (sender, asked) = std::sync::mpsc::channel();
+    let issuer = serving(move |_| sender.send(()).unwrap());
+    let settings = json!({
+        // Its payload is {"exp":1}.
+        "id-token": "e30.eyJleHAiOjF9.e30",
+        "idp-issuer-url": format!("https://{issuer}"),
+        "refresh-token": "r",
+        "client-id": "c",
+        "client-secret": "s",
+    });
+    let user = json!({"auth-provider": {"name": "oidc", "config": settings}});
+    let output = contact(echoing_cluster(), user, &[]);
+    assert!(asked.try_recv().is_ok() && !output.contains("heard"), "{output}");
 }
 
 #[test]

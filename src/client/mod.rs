@@ -1,5 +1,6 @@
 //! Calls to the API server, each with a deadline and an error that names it.
 
+mod connection;
 pub mod discovery;
 mod error;
 mod lease_guard;
@@ -21,9 +22,9 @@ use serde_json::{Value, json};
 
 use self::error::Cause;
 pub use self::{
+    connection::connect,
     error::{Error, retry_after, without_secrets},
     lease_guard::LeaseGuard,
-    overload::connect,
     watcher::Selector,
 };
 use crate::{

@@ -6,20 +6,13 @@ use http::{
     header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER},
 };
 use http_body_util::Either;
-use kube::{
-    Client, Config,
-    client::{Body, ClientBuilder},
-};
+use kube::client::Body;
 use serde_json::json;
-use tower::util::MapResponseLayer;
 
-/// A client for which every 429 is a Status that says how long to wait.
-pub fn connect(config: Config) -> kube::Result<Client> {
-    Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(with_status)).build())
-}
-
+/// Makes every 429 a Status that says how long to wait.
+///
 /// A 429 in JSON, such as that of a PodDisruptionBudget, is a Status already and stays as it is.
-fn with_status<B>(mut response: Response<B>) -> Response<Either<B, Body>> {
+pub fn with_status<B>(mut response: Response<B>) -> Response<Either<B, Body>> {
     let header = |name| response.headers().get(name).and_then(|it| it.to_str().ok());
     if response.status() != StatusCode::TOO_MANY_REQUESTS
         || header(CONTENT_TYPE).is_some_and(|it| it.starts_with("application/json"))
@@ -43,10 +36,11 @@ mod tests {
     use std::{sync::Arc, time::Duration};
 
     use axum::{Router, response::IntoResponse};
+    use kube::Config;
     use parking_lot::Mutex;
 
     use super::{
-        super::{Kubernetes, Selector, retry_after},
+        super::{Kubernetes, Selector, connect, retry_after},
         *,
     };
     use crate::api::kinds::{Kind, KueueVersion};
