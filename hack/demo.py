@@ -105,7 +105,7 @@ def images(demo: Demo, address: str) -> None:
     )
     demo.ask("explain mainframe", "is held for its images")
     demo.ask("status", "1 IncompatibleImage")
-    if "mainframe" in demo.kubectl("get", "workloads", "--output=name"):
+    if "mainframe" in demo.kubectl("get", "workloads.kueue.x-k8s.io", "--output=name"):
         raise SandboxError("the held pod has a Workload")
 
 

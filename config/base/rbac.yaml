@@ -34,6 +34,15 @@ rules:
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, localqueues, resourceflavors, workloadpriorityclasses]
   verbs: [list, watch]
+# Kueue's settings for pods, and what its version can hold in a Workload.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [kueue-manager-config]
+  verbs: [list, watch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [workloads.kueue.x-k8s.io]
+  verbs: [list, watch]
 # To know which extended resources DRA provides.
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses]

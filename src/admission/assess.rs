@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     compat::Image,
-    model::{Flavor, GroupId, Notice, Pod, Workload},
+    model::{Cluster, Flavor, GroupId, Notice, Pod, Workload},
     placement::ClusterSnapshot,
 };
 
@@ -24,6 +24,8 @@ pub struct ReconcileInput {
     pub members: Vec<Member>,
     /// A group has one at most.
     pub workloads: Vec<Arc<Workload>>,
+    /// The Workload that a member names as prebuilt, whoever it belongs to.
+    pub prebuilt: Option<Arc<Workload>>,
     /// The Workload that preempted one of these.
     pub preemptor: Option<Arc<Workload>>,
     /// Whether two embedded admitters have given away the same quota, and one of these holds it.
@@ -52,11 +54,28 @@ pub fn assess(
     settings: &EvictionSettings,
     now: Timestamp,
 ) -> Assessment {
+    let managed = without_unmanaged_pods(input, snapshot.cluster);
+    let input = managed.as_ref().unwrap_or(input);
     let assessor = Assessor { input, snapshot, settings, now };
     match &input.group {
         Some(id) => group::assess(assessor, id),
         None => lone::assess(assessor),
     }
+}
+
+/// Takes the queue from pods that Kueue is told to leave alone, unless they have a Workload already.
+/// `None` if that changes nothing.
+fn without_unmanaged_pods(input: &ReconcileInput, cluster: &Cluster) -> Option<ReconcileInput> {
+    let is_unmanaged = |it: &Member| cluster.is_unmanaged(&it.pod) && !it.has_other_workload;
+    if !input.workloads.is_empty() || !input.members.iter().any(is_unmanaged) {
+        return None;
+    }
+    let mut input = input.clone();
+    for member in input.members.iter_mut().filter(|it| is_unmanaged(it)) {
+        let pod = Arc::make_mut(&mut member.pod);
+        (pod.queue, pod.left_alone) = (None, true);
+    }
+    Some(input)
 }
 
 /// All that an assessment depends on.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{BypassFinding, Eviction, Release, Submission};
 use crate::model::{
-    Condition, GroupMembers, Notice, Parking, Pod, PodId, PodSet, Toleration, Workload,
+    Condition, GroupMembers, Notice, Parking, Pod, PodId, PodSet, Priority, Toleration, Workload,
 };
 
 /// Does not depend on what the pods' conditions already say. [`super::plan`] compares with those.
@@ -67,7 +67,7 @@ pub struct WorkloadChange {
 
 impl WorkloadChange {
     pub fn is_for_group(&self) -> bool {
-        matches!(self.action, WorkloadAction::Create(_, Some(_)))
+        matches!(self.action, WorkloadAction::Create(_, Some(_)) | WorkloadAction::SetMembers(..))
             || self.workload.iter().any(|it| it.group.is_some())
     }
 }
@@ -75,16 +75,22 @@ impl WorkloadChange {
 #[derive(Clone, Debug, PartialEq)]
 pub enum WorkloadAction {
     Create(Submission, Option<GroupMembers>),
-    /// Put our marker on a Workload that the Go controller made.
+    /// Put our marker on a prebuilt Workload, or on one that the Go controller made.
     Adopt,
     /// Record a group's members, and the pods that own the Workload.
     SetMembers(GroupMembers, Vec<PodId>),
     /// Change the flavors that a pending Workload may get.
     Resteer(Vec<PodSet>),
+    /// Make a pending Workload ask for what its pods now do. It keeps its place in line.
+    Update(Submission),
+    /// Change the priority of a Workload that holds quota.
+    SetPriority(Priority),
     /// Give back the quota of this many pods of each pod set.
     Reclaim(Vec<i32>),
-    /// Set PodsReady or Finished.
+    /// Set PodsReady, WaitingForReplacementPods or Finished.
     SetCondition(Condition),
+    /// Set Finished on a prebuilt Workload whose pods it cannot release.
+    Abandon(Condition),
     /// Give back the quota of an evicted Workload whose pods have not been released.
     Requeue,
     /// Make the Workload inactive, as its pods could not use its quota.
@@ -102,7 +108,7 @@ pub enum WorkloadAction {
 impl WorkloadAction {
     /// Whether the Workload loses its quota or its place in line.
     pub fn gives_up_quota(&self) -> bool {
-        matches!(self, Self::Requeue | Self::Park(_) | Self::Delete(_))
+        matches!(self, Self::Requeue | Self::Park(_) | Self::Abandon(_) | Self::Delete(_))
     }
 
     /// `pods` are those that the Workload could still release.

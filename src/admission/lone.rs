@@ -4,8 +4,8 @@ use std::{cmp::Reverse, slice::from_ref, sync::Arc};
 
 use super::{
     Assessment, Assessor, PendingPod, PodAction, PodAssessment, PodState, Termination,
-    WorkloadAction, ending, group::AssignedMember, queued::QueuedWorkload, readiness, reason,
-    released, resubmission,
+    WorkloadAction, dispatched, ending, group::AssignedMember, prebuilt, priority,
+    queued::QueuedWorkload, readiness, reason, released, resubmission,
 };
 use crate::model::{Notice, Workload, condition};
 
@@ -39,10 +39,21 @@ pub fn assess(assessor: Assessor<'_>) -> Assessment {
         return workload.filter(|it| !it.deleting).map(leave).unwrap_or_default();
     }
 
-    let state = assessor.pod(member, workload);
+    let (state, cluster) = (assessor.pod(member, workload), snapshot.cluster);
+    let awaited = pod.prebuilt_workload().filter(|_| pod.queue.is_some() && pod.is_live());
     let (own, action) = match workload {
-        None => without_workload(&state),
+        None => match awaited.map(|name| prebuilt::adoptable(input, name)) {
+            Some(Ok(found)) => return change(found, WorkloadAction::Adopt),
+            Some(Err(notice)) => (state.waiting(Some(notice)), None),
+            None => without_workload(&state),
+        },
         Some(workload) if !pod.is_live() => stopping(&state, workload),
+        // A new Workload would run the pod elsewhere again.
+        Some(it)
+            if it.is(condition::FINISHED) && (awaited.is_some() || cluster.is_dispatched(it)) =>
+        {
+            (state.waiting(Some(prebuilt::finished(it))), None)
+        }
         Some(workload) if workload.is(condition::FINISHED) => {
             let delete = WorkloadAction::Delete("it is finished and its pod is not");
             (state.idle(), (!workload.deleting).then_some(delete))
@@ -53,8 +64,12 @@ pub fn assess(assessor: Assessor<'_>) -> Assessment {
             running(&state, workload)
         }
         Some(workload) if pod.is_released_by(workload) => running(&state, workload),
+        Some(workload) if workload.permits_running() && cluster.is_dispatched(workload) => {
+            let action = readiness::action(workload, None, pod.ready, "The pod", state.now);
+            (dispatched::assess(&state, workload), action)
+        }
         Some(workload) => {
-            let alone = AssignedMember { set: 0, index: 0, member, share: workload.clone() };
+            let alone = AssignedMember::alone(member, workload);
             return QueuedWorkload::new(assessor, workload, from_ref(&alone), None).assess();
         }
     };
@@ -90,7 +105,7 @@ fn stopping(state: &PodState<'_>, workload: &Workload) -> Conclusion {
     match ending::termination(state, workload) {
         Termination::HoldsQuota(deadline) => (state.idle().until(deadline), None),
         Termination::Stopped(finished) => {
-            (state.idle(), Some(WorkloadAction::SetCondition(finished)))
+            (state.idle(), Some(prebuilt::ending(workload, finished)))
         }
         Termination::Overdue(finished) => {
             let notice = Notice::new(reason::STUCK_TERMINATING, &finished.message);
@@ -107,6 +122,9 @@ fn running(state: &PodState<'_>, workload: &Arc<Workload>) -> Conclusion {
     let action = readiness::action(workload, waiver, pod.ready, "The pod", now);
     match action.filter(|_| is_spared && pod.node.is_some()) {
         Some(action) => (state.idle(), Some(action)),
-        None => (released::assess(state, workload, waiver), None),
+        None => {
+            let action = priority::change(workload, [pod].into_iter(), snapshot.cluster);
+            (released::assess(state, workload, waiver), action)
+        }
     }
 }

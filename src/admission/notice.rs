@@ -12,9 +12,6 @@ use crate::{
 const MOST_MESSAGE_BYTES: usize = 1024;
 
 impl Notice {
-    /// The reason for a pod whose claim is missing, or must be bound before it can be scheduled.
-    pub const VOLUME_NOT_READY: &str = "VolumeNotReady";
-
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         let mut message = message.into();
         if message.len() > MOST_MESSAGE_BYTES {
@@ -25,7 +22,7 @@ impl Notice {
     }
 
     pub fn is_warning(&self) -> bool {
-        let ordinary = [reason::ADMITTED, reason::RESUBMITTED];
+        let ordinary = [reason::ADMITTED, reason::DISPATCHED, reason::RESUBMITTED];
         !reason::QUEUED.iter().chain(&ordinary).any(|it| *it == self.reason)
     }
 
@@ -111,6 +108,9 @@ pub fn kueues_reason(workload: &Workload) -> Option<Notice> {
         let message = format!("Workload {} is inactive: {cause}", workload.name);
         return Some(Notice::new(reason::DEACTIVATED, message));
     }
+    if let Some(gates) = &workload.admission_gated_by {
+        return Some(gated_by(gates));
+    }
     if workload.holds_quota() {
         let unready = workload.checks.iter().filter(|it| it.state != "Ready");
         let describe = |AdmissionCheckState { name, state, message, .. }: &_| {
@@ -129,6 +129,12 @@ pub fn kueues_reason(workload: &Workload) -> Option<Notice> {
         explanations.into_iter().flatten().find(|it| !it.holds() && !it.message.is_empty())?;
     let message = format!("Waiting in queue {queue}: {}", without_shortfall(&latest.message));
     Some(Notice::new(reason::PENDING, message))
+}
+
+pub fn gated_by(gates: &str) -> Notice {
+    let message =
+        format!("Waiting for {gates} to remove the annotation kueue.x-k8s.io/admission-gated-by");
+    Notice::new(reason::ADMISSION_GATED, message)
 }
 
 /// Kueue's "500m more needed" changes whenever any pod starts or ends, and each change would be

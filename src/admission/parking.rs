@@ -58,9 +58,10 @@ impl Parking {
     }
 }
 
-/// Not if the pod may be running on the quota: the deactivation would get it deleted.
+/// Not if the pod may be running on the quota: the deactivation would get it deleted. Nor is a
+/// prebuilt Workload ours to deactivate.
 pub fn can_park(pod: &Pod, workload: &Workload, snapshot: ClusterSnapshot<'_>) -> bool {
-    !workload.is_always_active && !may_run_on(pod, workload, snapshot)
+    !workload.is_always_active && !workload.is_prebuilt() && !may_run_on(pod, workload, snapshot)
 }
 
 /// What to do with admitted pods for which a fixed pool has no room.

@@ -5,14 +5,14 @@ use std::{slice::from_ref, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Assessment, Assessor, PendingPod, PodAction, PodAssessment, PodState, Release, Submission,
-    WaitReasons, WorkloadAction,
-    group::{AssignedMember, GroupWorkload},
-    notice::kueues_reason,
+    Assessment, Assessor, Eviction, PendingPod, PodAction, PodAssessment, PodState, Release,
+    Submission, WaitReasons, WorkloadAction,
+    group::{self, AssignedMember, GroupWorkload},
+    notice::{gated_by, kueues_reason},
     parking::{NoRoomAction, can_park, no_room_action},
-    reason, resubmission,
+    prebuilt, priority, reason, resubmission,
 };
-use crate::model::{Notice, Parking, Workload};
+use crate::model::{Notice, Parking, Workload, eviction};
 
 pub struct QueuedWorkload<'a> {
     assessor: Assessor<'a>,
@@ -31,6 +31,8 @@ enum Progress {
     Held(WaitReasons, Option<Timestamp>),
     /// The Workload needs no change, and waits for the admitter.
     InLine,
+    /// Kueue has deactivated it, and is set to delete such jobs at this time.
+    Retained(Timestamp),
 }
 
 fn delete(why: &'static str) -> Progress {
@@ -49,8 +51,8 @@ impl<'a> QueuedWorkload<'a> {
         group: Option<&'a GroupWorkload<'a>>,
     ) -> Self {
         let pending_pod = |AssignedMember { set, member, .. }: &AssignedMember<'a>| {
-            let queue =
-                if group.is_some() { &workload.queue } else { member.pod.queue.as_ref()? };
+            let is_fixed = group.is_some() || workload.is_prebuilt();
+            let queue = if is_fixed { &workload.queue } else { member.pod.queue.as_ref()? };
             let queued = workload.pod_sets.get(*set).map(|set| (&**workload, set));
             let images = member.images.as_deref()?;
             Some(PendingPod::new(&member.pod, queue, assessor.snapshot, images, queued))
@@ -62,7 +64,18 @@ impl<'a> QueuedWorkload<'a> {
         let live = self.members.iter().zip(&self.pods).filter(|it| it.0.member.pod.is_live());
         let states = live.clone().map(|(it, _)| self.assessor.pod(it.member, Some(&it.share)));
         let mut change = None;
-        let pods = match self.progress() {
+        let progress = match self.progress() {
+            Progress::Change(WorkloadAction::Delete(why)) if self.is_awaited_prebuilt() => {
+                let message = format!("The prebuilt Workload cannot be used, as {why}");
+                Progress::Change(prebuilt::abandon(
+                    prebuilt::OUT_OF_SYNC,
+                    &message,
+                    self.assessor.now,
+                ))
+            }
+            other => other,
+        };
+        let pods = match progress {
             Progress::Change(action) => {
                 let is_leaving = action.gives_up_quota();
                 change = Some(action.on(Some(self.workload), live.map(|it| &it.0.member.pod)));
@@ -79,8 +92,22 @@ impl<'a> QueuedWorkload<'a> {
             Progress::InLine => {
                 states.zip(live).map(|(it, (_, pod))| self.in_line(it, pod)).collect()
             }
+            Progress::Retained(end) if self.assessor.now < end => states
+                .zip(live)
+                .map(|(it, (_, pod))| self.in_line(it, pod).until(Some(end)))
+                .collect(),
+            Progress::Retained(_) => {
+                let message = "Kueue deactivated the Workload, and its retention period has ended";
+                let notice = Notice::new(reason::EVICTED, message);
+                let evict = PodAction::Evict(Eviction { notice, resubmission: None });
+                states.map(|it| it.acting(evict.clone())).collect()
+            }
         };
         Assessment { pods, change, resubmit: false }
+    }
+
+    fn is_awaited_prebuilt(&self) -> bool {
+        self.workload.is_prebuilt() && !self.members.is_empty()
     }
 
     /// The members whose images have been looked up.
@@ -108,14 +135,13 @@ impl<'a> QueuedWorkload<'a> {
         }
         // An inactive Workload is never replaced, as that would undo an administrator's decision.
         if !workload.active && workload.parking.is_none() {
-            return Progress::InLine;
+            return self.retention_end().map_or(Progress::InLine, Progress::Retained);
         }
-        let is_current = match self.group {
-            Some(group) => group.is_unchanged(),
-            None => self.pending_pods().all(|it| it.is_represented_by(workload)),
-        };
-        if !is_current {
+        if !self.stands_for_its_pods() {
             return delete("its pods have changed");
+        }
+        if workload.is_prebuilt() {
+            return if workload.admission.is_some() { self.admitted() } else { Progress::InLine };
         }
         if self.pending_pods().take(1).any(|it| it.cannot_be_provisioned(workload)) {
             return delete("its admission check needs the pods' images");
@@ -127,13 +153,64 @@ impl<'a> QueuedWorkload<'a> {
             (None, Some(_)) => self.admitted(),
             (parking, None) => match (self.wanted().transpose(), parking) {
                 (None, _) => delete("its pods have changed"),
+                (Some(Ok(wanted)), _) if !self.asks_like(&wanted) => {
+                    self.edit(WorkloadAction::Update(wanted))
+                }
                 (Some(wanted), None) => self.pending(wanted),
                 (Some(Err(reasons)), Some(_)) => Progress::Held(reasons, None),
-                (Some(Ok(wanted)), Some(parking)) => match parking.backs_off_until(assessor.now) {
-                    Some(end) => held_for(Some(parking.notice()), Some(end)),
-                    None => Progress::Change(WorkloadAction::Resume(wanted.pod_sets)),
-                },
+                (Some(Ok(wanted)), Some(parking)) => self.parked(parking, wanted),
             },
+        }
+    }
+
+    fn retention_end(&self) -> Option<Timestamp> {
+        let configuration = self.assessor.snapshot.cluster.kueue.configuration.as_ref()?;
+        let evicted = self.workload.eviction()?;
+        let end =
+            evicted.last_transition_time.checked_add(configuration.retention_after_deactivation?);
+        end.ok().filter(|_| evicted.reason.starts_with(eviction::DEACTIVATED_BY_KUEUE))
+    }
+
+    /// What can be edited while it is pending is compared separately, so that it keeps its place.
+    fn stands_for_its_pods(&self) -> bool {
+        let workload = self.workload;
+        let is_frozen = workload.holds_quota() && !workload.is_prebuilt();
+        let has_terms_of = |it: &PendingPod<'_>| {
+            (it.queue, it.time_limit()) == (&workload.queue, workload.time_limit)
+        };
+        match self.group {
+            Some(group) => group.is_unchanged(),
+            None => self.pending_pods().all(|it| {
+                workload.owned
+                    && workload.is_sized_for(&it.pod.template)
+                    && (!is_frozen || has_terms_of(it))
+            }),
+        }
+    }
+
+    /// Whether it has the queue, priority class, time limit and gates of `wanted`.
+    fn asks_like(&self, wanted: &Submission) -> bool {
+        let (own, pods) = (self.workload, self.members.iter().map(|it| &*it.member.pod));
+        (&own.queue, own.time_limit) == (&wanted.queue, wanted.time_limit)
+            && own.admission_gated_by == wanted.admission_gated_by
+            && priority::is_current(own, pods, &wanted.priority)
+    }
+
+    fn edit(&self, action: WorkloadAction) -> Progress {
+        if self.workload.has_variants {
+            return delete("its variants would not follow a change");
+        }
+        Progress::Change(action)
+    }
+
+    fn parked(&self, parking: &Parking, wanted: Submission) -> Progress {
+        match (&wanted.admission_gated_by, parking.backs_off_until(self.assessor.now)) {
+            (Some(gates), _) => held_for(Some(gated_by(gates)), None),
+            (None, Some(end)) => held_for(Some(parking.notice()), Some(end)),
+            _ if self.steers_like(&wanted) => {
+                Progress::Change(WorkloadAction::Resume(wanted.pod_sets))
+            }
+            _ => self.edit(WorkloadAction::Resume(wanted.pod_sets)),
         }
     }
 
@@ -153,7 +230,7 @@ impl<'a> QueuedWorkload<'a> {
         }
         match wanted {
             Ok(wanted) if !self.steers_like(&wanted) => {
-                Progress::Change(WorkloadAction::Resteer(wanted.pod_sets))
+                self.edit(WorkloadAction::Resteer(wanted.pod_sets))
             }
             Err(reasons) if !self.has_lost_a_spec() => match reasons.cause() {
                 None => Progress::Held(reasons, None),
@@ -164,14 +241,25 @@ impl<'a> QueuedWorkload<'a> {
             },
             _ => {
                 let pods = self.members.iter().map(|it| &*it.member.pod);
-                let since = resubmission::place_in_line(workload, pods);
+                let since =
+                    resubmission::place_in_line(workload, pods).filter(|_| !workload.has_variants);
                 since.map_or(Progress::InLine, |it| Progress::Change(WorkloadAction::Backdate(it)))
             }
         }
     }
 
     fn admitted(&self) -> Progress {
-        let Self { assessor: Assessor { now, .. }, workload, members, .. } = *self;
+        let Self { assessor: Assessor { snapshot, now, .. }, workload, members, .. } = *self;
+        if snapshot.cluster.is_dispatched(workload) {
+            return Progress::InLine;
+        }
+        // A Kueue that does not know the annotation admits the Workload all the same.
+        if let Some(gates) = self.pending_pods().find_map(PendingPod::admission_gated_by) {
+            return self.park(Parking::new(workload, gated_by(gates)));
+        }
+        if let Some(node) = workload.unhealthy_nodes.first() {
+            return held_for(Some(group::awaits_replacement_of(node)), None);
+        }
         let release = |(member, pod): (&AssignedMember<'_>, &Option<PendingPod<'_>>)| {
             Some(pod.as_ref()?.release(&member.share, member.share.admission.as_ref()?))
         };
@@ -179,6 +267,18 @@ impl<'a> QueuedWorkload<'a> {
         let Some(outcomes) = outcomes else { return held_for(None, None) };
         let releases = match outcomes.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(releases) => releases,
+            Err(why) if workload.is_prebuilt() => {
+                let is_final = why.is_about_images() || why.reason == reason::NO_MATCHING_FLAVOR;
+                return if is_final {
+                    Progress::Change(prebuilt::abandon(
+                        prebuilt::FAILED_TO_START,
+                        &why.message,
+                        now,
+                    ))
+                } else {
+                    held_for(Some(why), None)
+                };
+            }
             Err(why) if self.has_lost_a_spec() => return self.park(Parking::new(workload, why)),
             // Submitting the same Workload again would only get the same answer.
             Err(why) if matches!(self.wanted(), Ok(Some(it)) if self.steers_like(&it)) => {

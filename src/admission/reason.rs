@@ -14,6 +14,7 @@ reasons! {
     QUEUED:
     PENDING = "Pending",
     ADMISSION_CHECKS_PENDING = "AdmissionChecksPending",
+    ADMISSION_GATED = "AdmissionGated",
     GROUP_INCOMPLETE = "GroupIncomplete",
     NO_ROOM = "NoRoom",
 }
@@ -28,6 +29,7 @@ reasons! {
     INCOMPATIBLE_IMAGE = "IncompatibleImage",
     INVALID_GROUP = "InvalidPodGroup",
     INVALID_QUEUE_NAME = "InvalidQueueName",
+    INVALID_SETTING = "InvalidSetting",
     INVALID_SPEC = "InvalidCompatibilitySpec",
     MIXED_NODE_CLASS = "MixedNodeClass",
     NOT_QUEUED = "NotQueued",
@@ -38,6 +40,9 @@ reasons! {
     RUNNING_WITHOUT_QUOTA = "RunningWithoutQuota",
     SURPLUS_MEMBER = "SurplusGroupMember",
     UNKNOWN_COMPATIBILITY = "UnknownCompatibility",
+    VOLUME_NOT_READY = "VolumeNotReady",
+    WORKLOAD_FINISHED = "WorkloadFinished",
+    WORKLOAD_NOT_FOUND = "WorkloadNotFound",
     WRITE_REFUSED = "WriteRefused",
 }
 
@@ -45,8 +50,10 @@ reasons! {
     /// The pod has its quota.
     AFTER_ADMISSION:
     ADMITTED = "Admitted",
+    DISPATCHED = "Dispatched",
     NOT_PLACED = "NotPlaced",
     QUEUE_LABEL_IGNORED = "QueueLabelIgnored",
+    TIME_LIMIT_IGNORED = "TimeLimitIgnored",
 }
 
 reasons! {
@@ -77,5 +84,8 @@ pub const NODE_SELECTOR_IGNORED: &str = "NodeSelectorIgnored";
 pub const NOT_RESUBMITTED: &str = "NotResubmitted";
 pub const NO_FLAVOR_ASSIGNED: &str = "NoFlavorAssigned";
 pub const RESUBMITTED: &str = "Resubmitted";
+pub const SETTING_IGNORED: &str = "SettingIgnored";
 pub const STUCK_TERMINATING: &str = "StuckTerminating";
+pub const TAINT_WAIVED: &str = "TaintWaived";
 pub const UNTAINTED_NODE: &str = "UntaintedNode";
+pub const VOLUMES_UNREAD: &str = "VolumesUnread";

@@ -1,6 +1,6 @@
 //! What to add to a pod whose Workload has been admitted.
 
-use super::{PendingPod, notice, reason};
+use super::{PendingPod, dispatched, notice, reason};
 use crate::{
     compat::Image,
     model::{
@@ -12,9 +12,6 @@ use crate::{
         admission_tolerations, belongs, flavor_tolerations, select_also,
     },
 };
-
-/// The reason of an Event only.
-const TAINT_WAIVED: &str = "TaintWaived";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Release {
@@ -30,6 +27,8 @@ pub struct Release {
     /// Admission checks ask for these labels and annotations.
     pub labels: Labels,
     pub annotations: Labels,
+    /// Whether the pod gets labels that name its queues.
+    pub labels_queues: bool,
     /// Warnings about this pod.
     pub warnings: Vec<Notice>,
     /// Warnings about an image or a node, which are the same for many pods.
@@ -106,9 +105,14 @@ impl<'a> PendingPod<'a> {
     /// Checks the assigned flavors again: nodes and flavors may have changed since submission.
     pub fn release(&self, workload: &Workload, admission: &Admission) -> Result<Release, Notice> {
         self.check()?;
+        let cluster = self.snapshot.cluster;
+        if cluster.is_dispatched(workload) {
+            return Err(dispatched::notice(workload));
+        }
 
         let extra: Vec<_> = workload.pod_updates().flat_map(|it| it.tolerations.clone()).collect();
-        let domain = admission.assignments.first().and_then(|it| it.domain_of(0));
+        let domain =
+            admission.assignments.first().and_then(|it| it.domains.first()).map(|it| &it.0);
         let template = self.confined(workload, domain)?;
         let evaluator = NodeEvaluator::new(self.snapshot, &template, self.images).for_pod(self.pod);
         let (flavors, placement) = self.placement(&evaluator, admission, extra)?;
@@ -118,6 +122,7 @@ impl<'a> PendingPod<'a> {
             flavors: flavors.iter().map(|it| it.name.clone()).collect(),
             labels: workload.pod_updates().flat_map(|it| it.labels.clone()).collect(),
             annotations: workload.pod_updates().flat_map(|it| it.annotations.clone()).collect(),
+            labels_queues: cluster.kueue.is_enabled("AssignQueueLabelsForPods", true),
             unchecked: self.images.is_empty(),
             tolerations: template.lacking(&placement.tolerations),
             ungating: self.pod.is_gated().then(ungating),
@@ -146,7 +151,7 @@ impl<'a> PendingPod<'a> {
         }
         let key = &self.snapshot.policy.admission_taint_key;
         let waived = flavors.iter().filter_map(|it| it.waived_taint(&template, key));
-        release.shared_warnings.extend(waived.map(|it| Notice::new(TAINT_WAIVED, it)));
+        release.shared_warnings.extend(waived.map(|it| Notice::new(reason::TAINT_WAIVED, it)));
         release.shared_warnings.extend(self.unread_volumes());
         if let Some(failing_node) = placement.failing_node {
             let message =

@@ -82,12 +82,26 @@ fn running(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
     state.saying(Notice::new(reason::NOT_PLACED, message))
 }
 
-fn admitted(state: &PodState<'_>, Workload { queue, .. }: &Workload) -> PodAssessment {
-    state.saying(if state.pod.queue.as_ref() == Some(queue) {
-        Notice::new(reason::ADMITTED, format!("Admitted in queue {queue}"))
-    } else {
+/// Kueue's webhook refuses a new queue or time limit on a running pod. We can only say so.
+fn admitted(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
+    let (pod, queue) = (state.pod, &workload.queue);
+    let has_own_limit = pod.names_its_workload
+        && workload.pod.is_some()
+        && !workload.is_prebuilt()
+        && state.snapshot.cluster.kueue.has_time_limits();
+    state.saying(if pod.queue.as_ref() != Some(queue) {
         let message = format!("The pod stays charged to queue {queue}, which admitted it");
         Notice::new(reason::QUEUE_LABEL_IGNORED, message)
+    } else if has_own_limit && pod.options().time_limit != workload.time_limit {
+        let limit = workload
+            .time_limit
+            .map_or("no time limit".into(), |it| format!("a time limit of {it}s"));
+        Notice::new(
+            reason::TIME_LIMIT_IGNORED,
+            format!("The pod was admitted with {limit}, which stays"),
+        )
+    } else {
+        Notice::new(reason::ADMITTED, format!("Admitted in queue {queue}"))
     })
 }
 

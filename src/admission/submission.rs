@@ -1,22 +1,21 @@
 //! The Workload that a pod should have, or why it should have none.
 
-use super::{prior::PriorDecisions, reason, steering::FlavorOptions};
+use super::{prior::PriorDecisions, priority, reason, steering::FlavorOptions};
 use crate::{
     compat::Image,
     model::{
-        Flavor, GroupMembers, Notice, Pod, PodId, PodSet, Priority, PriorityClass, Template,
-        Workload, condition, is_object_name,
+        Flavor, GroupMembers, Notice, Pod, PodId, PodSet, Priority, Template, Workload, condition,
+        is_object_name, provisioning,
     },
     placement::{ClusterSnapshot, NodeEvaluator, PodSetRequest},
 };
 
-/// The controller of Kueue's own admission check, which asks an autoscaler for nodes.
-const PROVISIONER: &str = "kueue.x-k8s.io/provisioning-request";
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Submission {
     pub queue: String,
     pub priority: Priority,
+    pub time_limit: Option<i32>,
+    pub admission_gated_by: Option<String>,
     pub pod_sets: Vec<PodSet>,
 }
 
@@ -34,6 +33,8 @@ impl Submission {
             group: group_members.map(Into::into),
             queue: self.queue,
             priority: self.priority,
+            time_limit: self.time_limit,
+            admission_gated_by: self.admission_gated_by,
             pod_sets: self.pod_sets,
             evidence: Some("{}".into()),
             active: true,
@@ -52,6 +53,8 @@ pub struct PendingPod<'a> {
     pub options: Result<FlavorOptions<'a>, String>,
     pub images: &'a [Image],
     pub prior: PriorDecisions<'a>,
+    /// Whether MultiKueue would run it on another cluster, whose nodes we do not know.
+    pub is_remote: bool,
 }
 
 impl<'a> PendingPod<'a> {
@@ -63,28 +66,45 @@ impl<'a> PendingPod<'a> {
         images: &'a [Image],
         queued: Option<(&'a Workload, &'a PodSet)>,
     ) -> Self {
-        let prior = PriorDecisions::new(pod, snapshot, images, queued);
         let route = snapshot.cluster.route(&pod.id.namespace, queue);
+        let is_remote = route.as_ref().is_ok_and(|(_, it)| snapshot.cluster.dispatches(it));
+        let images = if is_remote { &[] } else { images };
+        let prior = PriorDecisions::new(pod, snapshot, images, queued);
         let options = route.and_then(|(_, it)| FlavorOptions::new(pod, it, snapshot, prior));
         let evaluator = NodeEvaluator::new(snapshot, &pod.template, images).for_pod(pod);
-        Self { pod, queue, snapshot, evaluator, options, images, prior }
+        Self { pod, queue, snapshot, evaluator, options, images, prior, is_remote }
     }
 
     pub fn submission(&self) -> Result<Submission, Notice> {
         self.check()?;
+        let topology = self.options.as_ref().ok().and_then(FlavorOptions::topology);
         Ok(Submission {
             queue: self.queue.into(),
-            priority: self.priority()?,
+            priority: priority::of(self.pod, self.snapshot.cluster)?,
+            time_limit: self.time_limit(),
+            admission_gated_by: self.admission_gated_by().cloned(),
             pod_sets: vec![PodSet {
-                topology: self.options.as_ref().ok().and_then(FlavorOptions::topology).cloned(),
+                topology: topology.cloned().map(Box::new),
                 names_images: self.options.as_ref().is_ok_and(|it| it.has_checks),
                 ..PodSet::single(self.template().map_err(|it| self.or_last_notice(it))?)
             }],
         })
     }
 
+    pub fn time_limit(&self) -> Option<i32> {
+        self.pod.options().time_limit.filter(|_| self.snapshot.cluster.kueue.has_time_limits())
+    }
+
+    /// A pod that runs already has to be charged, whatever it says.
+    pub fn admission_gated_by(&self) -> Option<&'a String> {
+        self.pod.options().admission_gated_by.as_ref().filter(|_| self.pod.released_by.is_none())
+    }
+
     /// Faults that no flavor could make up for.
     pub fn check(&self) -> Result<(), Notice> {
+        if let (Some(why), None) = (&self.pod.options().invalid, &self.pod.released_by) {
+            return Err(Notice::new(reason::INVALID_SETTING, why));
+        }
         if !is_object_name(self.queue) {
             let message = format!(
                 "{:?} cannot name a LocalQueue: use lower-case letters, digits, '-' and '.' in the queue label",
@@ -131,23 +151,13 @@ impl<'a> PendingPod<'a> {
     pub fn cannot_be_provisioned(&self, workload: &Workload) -> bool {
         let cluster = self.snapshot.cluster;
         let provisions = |check: &String| {
-            cluster.admission_checks.get(check).is_some_and(|it| it == PROVISIONER)
+            cluster.admission_checks.get(check).is_some_and(|it| it == provisioning::CONTROLLER)
         };
         let queue = cluster.route(&workload.namespace, self.queue);
         self.options.is_ok()
             && !workload.is(condition::ADMITTED)
             && workload.pod_sets.iter().any(|it| !it.names_images)
             && queue.is_ok_and(|(_, it)| it.admission_checks.iter().any(provisions))
-    }
-
-    /// Whether `workload` stands for the pod as it is now. Steering is compared separately, as it
-    /// can change without the Workload losing its place in line.
-    pub fn is_represented_by(&self, workload: &Workload) -> bool {
-        let class = workload.priority.workload_class();
-        workload.owned
-            && workload.queue == self.queue
-            && workload.is_sized_for(&self.pod.template)
-            && (workload.holds_quota() || class == self.pod.workload_priority_class.as_ref())
     }
 
     pub fn steers_like(&self, current: &[PodSet], wanted: &[PodSet]) -> bool {
@@ -187,22 +197,10 @@ impl<'a> PendingPod<'a> {
         })
     }
 
-    fn priority(&self) -> Result<Priority, Notice> {
-        let Some(name) = &self.pod.workload_priority_class else {
-            let class =
-                self.pod.priority_class.clone().map_or(PriorityClass::None, PriorityClass::Pod);
-            return Ok(Priority { value: self.pod.priority, class });
-        };
-        let Some(&value) = self.snapshot.cluster.priority_classes.get(name) else {
-            let message = format!("WorkloadPriorityClass {name:?} does not exist");
-            return Err(Notice::new(reason::PRIORITY_CLASS_NOT_FOUND, message));
-        };
-        Ok(Priority { value, class: PriorityClass::Workload(name.clone()) })
-    }
-
     fn template(&self) -> Result<Template, Notice> {
         let node = self.pod.node.as_ref().map(|name| self.snapshot.cluster.nodes.get(name));
         match (&self.options, node) {
+            _ if self.is_remote => Ok(self.pod.template.clone()),
             (Ok(options), None) => options.steer_by_images(&self.evaluator),
             (Ok(options), Some(Some(node))) => Ok(options.steer_to_node(&node.labels)),
             // Once the queue appeared, Kueue would admit and preempt before we could steer.

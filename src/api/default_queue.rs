@@ -22,7 +22,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Candidate> {
         defaulted_to: annotations.get(DEFAULTED_ANNOTATION).cloned(),
         is_exempt: pod.exemption.is_some()
             || labels.contains_key(names::KUEUE_QUEUE_LABEL)
-            || annotations.contains_key(names::KUEUE_WORKLOAD_ANNOTATION),
+            || (annotations.contains_key(names::KUEUE_WORKLOAD_ANNOTATION)
+                && !pod.names_its_workload),
         lacks_node: pod.lacks_node(),
         is_released: pod.released_by.is_some(),
         version: pod.version,

@@ -16,6 +16,7 @@ pub struct LeaderSettings {
     pub skip_image_check: Vec<String>,
     pub extender_scheduler_name: Option<String>,
     pub nfd_namespace: String,
+    pub kueue_namespace: String,
     /// These hold the text of the flags of the same names.
     pub placement_timeout: String,
     pub free_quota: String,
@@ -33,6 +34,7 @@ impl Default for LeaderSettings {
             skip_image_check: vec![],
             extender_scheduler_name: None,
             nfd_namespace: names::NFD_NAMESPACE.into(),
+            kueue_namespace: names::KUEUE_NAMESPACE.into(),
             placement_timeout: String::new(),
             free_quota: String::new(),
             node_data_grace: String::new(),

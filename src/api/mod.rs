@@ -19,6 +19,7 @@ pub mod manifests;
 pub mod names;
 pub mod node;
 pub mod pod;
+pub mod pod_options;
 mod pod_status;
 pub mod pod_writes;
 pub mod provisioning;

@@ -10,7 +10,9 @@ pub const PARKED_ANNOTATION: &str = "tollgate.dev/parked";
 pub const BACK_OFFS_ANNOTATION: &str = "tollgate.dev/back-offs";
 /// On a ResourceFlavor to which no autoscaler adds nodes.
 pub const FIXED_POOL_ANNOTATION: &str = "tollgate.dev/fixed-pool";
-/// On the Workload of a pod group. Its value is the group's name.
+/// On a prebuilt Workload that Tollgate has adopted. It holds the UID, so that a copy is not adopted.
+pub const ADOPTED_ANNOTATION: &str = "tollgate.dev/adopted";
+/// On the Workload of a pod group: the group's name. A name too long for a label is an annotation too.
 pub const GROUP_LABEL: &str = "tollgate.dev/pod-group";
 /// On the Workload of a pod group: which pod has which slot.
 pub const MEMBERS_ANNOTATION: &str = "tollgate.dev/seats";
@@ -51,7 +53,8 @@ pub const RELEASED_AT_ANNOTATION: &str = "tollgate.dev/released-at";
 pub const NARROWING_ANNOTATION: &str = "tollgate.dev/added-placement";
 /// A hash of the scheduler's last refusal before the release, so that a later one is recognised.
 pub const EARLIER_REFUSAL_ANNOTATION: &str = "tollgate.dev/earlier-refusal";
-pub const RELEASE_RECORD: [&str; 8] = [
+pub const RELEASE_RECORD: [&str; 9] = [
+    KUEUE_WORKLOAD_ANNOTATION,
     EARLIER_REFUSAL_ANNOTATION,
     NARROWING_ANNOTATION,
     WORKLOAD_ANNOTATION,
@@ -75,13 +78,18 @@ pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 pub const KUEUE_PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
 pub const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 pub const GROUP_TOTAL_ANNOTATION: &str = "kueue.x-k8s.io/pod-group-total-count";
-pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-topology";
-pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
-pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
+pub const GATED_BY_ANNOTATION: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const KUEUE_WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 /// On a pod whose Deployment, StatefulSet or the like Kueue has taken.
 pub const KUEUE_PARENT_ANNOTATION: &str = "kueue.x-k8s.io/pod-suspending-parent";
+// What Kueue labels a pod with as it starts.
+pub const POD_SET_LABEL: &str = "kueue.x-k8s.io/podset";
+pub const LOCAL_QUEUE_LABEL: &str = "kueue.x-k8s.io/local-queue-name";
+pub const CLUSTER_QUEUE_LABEL: &str = "kueue.x-k8s.io/cluster-queue-name";
+pub const WORKER_POD_LABEL: &str = "kueue.x-k8s.io/multikueue-worker-workload-pod";
+/// On the copies that MultiKueue makes on a worker cluster.
+pub const MULTIKUEUE_ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const KUEUE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
 
 // For the simulator.
@@ -93,6 +101,7 @@ pub const SUBMIT_EVERY_ANNOTATION: &str = "tollgate.dev/submit-every";
 pub const RUN_FOR_ANNOTATION: &str = "tollgate.dev/run-for";
 
 pub const LEASE: &str = "tollgate";
+pub const KUEUE_NAMESPACE: &str = "kueue-system";
 pub const NFD_NODE_LABEL: &str = "nfd.node.kubernetes.io/node-name";
 pub const NFD_NAMESPACE: &str = "node-feature-discovery";
 
@@ -100,6 +109,8 @@ pub const NFD_NAMESPACE: &str = "node-feature-discovery";
 pub fn queue_selectors() -> [String; 2] {
     [QUEUE_LABEL.into(), format!("{KUEUE_QUEUE_LABEL},!{QUEUE_LABEL}")]
 }
+
+pub const MOST_LABEL_VALUE_BYTES: usize = 63;
 
 /// The start of an object's name, still ending in a letter or digit.
 pub fn shortened(name: &str, most: usize) -> &str {

@@ -7,14 +7,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Decoded, controller, created, is_true, names,
+    Decoded, controller, created, is_true, names, pod_options,
     pod_status::{PodCondition, PodStatus, was_deleted_before, was_deleted_unfinished},
     section, version,
 };
 use crate::{
     model::{
-        BoundPod, Bypass, Exemption, Membership, Notice, Phase, Pod, PodId, REQUIRED_AFFINITY,
-        Topology, is_object_name,
+        BoundPod, Bypass, Exemption, Notice, Phase, Pod, PodId, REQUIRED_AFFINITY, is_object_name,
     },
     placement::footprint,
 };
@@ -50,7 +49,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
     let scheduling = condition("PodScheduled", "True").or(refusal);
     let (exemption, queue) = (exemption(object), queue_label(object));
     let priority_class = labels.get(names::KUEUE_PRIORITY_CLASS_LABEL);
-    let provisioning = annotations.iter().filter(|it| it.0.starts_with(names::PROVISIONING_PREFIX));
+    let kueue = pod_options::decode(object);
+    let is_prebuilt = kueue.options.iter().any(|it| it.prebuilt_workload.is_some());
     let pull_secrets = spec.image_pull_secrets.into_iter().map(|it| it.name);
     let flavors = annotation(names::FLAVORS_ANNOTATION).split_terminator(',');
     let mut pod = Pod {
@@ -64,13 +64,14 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         owner: controller(object).or(object.owner_references().first()).map(|it| it.uid.clone()),
         left_alone: queue.is_some() && exemption.is_some(),
         queue: queue.filter(|_| exemption.is_none()).cloned(),
+        has_only_kueues_label: has_only_kueues_label(object),
         exemption,
-        group: membership(object),
+        group: kueue.group,
         priority: spec.priority,
         priority_class: spec.priority_class_name,
         workload_priority_class: priority_class.filter(|it| !it.is_empty()).cloned(),
         template: section(object, "spec")?,
-        provisioning: provisioning.map(|(key, value)| (key.clone(), value.clone())).collect(),
+        options: kueue.options,
         // A pod may name anything here, and the name goes into a URL.
         pull_secrets: pull_secrets.filter(|it| is_object_name(it)).collect(),
         claims: super::volume::claims_of(object),
@@ -83,7 +84,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         named_its_node: named_its_node(object),
         scheduling_gates: spec.scheduling_gates.into_iter().map(|it| it.name).collect(),
         scheduler: spec.scheduler_name,
-        topology: topology(object),
+        topology: kueue.topology,
         unschedulable: refusal.map(|it| it.message.clone()),
         refused_since_release: refusal.is_some_and(|refusal| {
             let earlier = annotations.get(names::EARLIER_REFUSAL_ANNOTATION);
@@ -109,6 +110,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         released_by: annotations.get(names::WORKLOAD_UID_ANNOTATION).cloned(),
         released_towards: flavors.map(String::from).collect(),
         released_at: annotation(names::RELEASED_AT_ANNOTATION).parse().ok(),
+        names_its_workload: names_our_workload(object),
         added_placement: serde_json::from_str(annotation(names::NARROWING_ANNOTATION)).ok(),
         revocation: labels.get(names::REVOKED_LABEL).cloned(),
         waiting: condition(names::ADMITTED_CONDITION, "False").map(notice),
@@ -118,7 +120,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             since: found.last_transition_time.unwrap_or_default(),
         }),
         marked_for_eviction: announced.map(|it| it.reason.clone()),
-        resubmit: is_true(annotation(names::RESUBMIT_ANNOTATION)),
+        resubmit: is_true(annotation(names::RESUBMIT_ANNOTATION)) && !is_prebuilt,
         resubmission: serde_json::from_str(annotation(names::RESUBMISSION_ANNOTATION))
             .unwrap_or_default(),
         queued_since: condition(names::PLACE_CONDITION, "True")
@@ -154,10 +156,16 @@ fn queue_label(object: &DynamicObject) -> Option<&String> {
     labels.get(names::QUEUE_LABEL).or_else(|| labels.get(names::KUEUE_QUEUE_LABEL))
 }
 
-fn membership(object: &DynamicObject) -> Option<Membership> {
-    let name = object.labels().get(names::KUEUE_GROUP_LABEL).cloned().unwrap_or_default();
-    let total = object.annotations().get(names::GROUP_TOTAL_ANNOTATION).cloned();
-    (!name.is_empty() || total.is_some()).then_some(Membership { name, total })
+fn has_only_kueues_label(object: &DynamicObject) -> bool {
+    let labels = object.labels();
+    labels.contains_key(names::KUEUE_QUEUE_LABEL) && !labels.contains_key(names::QUEUE_LABEL)
+}
+
+/// Whether it was our release, and not Kueue, that wrote Kueue's annotation for the Workload.
+fn names_our_workload(object: &DynamicObject) -> bool {
+    let annotation = |key| object.annotations().get(key);
+    let kueues = annotation(names::KUEUE_WORKLOAD_ANNOTATION);
+    kueues.is_some() && kueues == annotation(names::WORKLOAD_ANNOTATION)
 }
 
 /// A hash of the scheduling constraints besides taints, selectors and requests, if there are any.
@@ -174,16 +182,6 @@ fn other_constraints(spec: &Value) -> Option<u64> {
     let all = volumes.chain(ports).chain(affinities).chain(spread).chain(list("resourceClaims"));
     let found: Vec<_> = all.filter(|it| !it.is_null()).collect();
     (!found.is_empty()).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(found))
-}
-
-/// In Kueue's order of precedence.
-fn topology(object: &DynamicObject) -> Option<Topology> {
-    let annotation = |key| object.annotations().get(key).cloned();
-    let any = annotation(names::ANY_TOPOLOGY_ANNOTATION).filter(|it| is_true(it));
-    annotation(names::REQUIRED_TOPOLOGY_ANNOTATION)
-        .map(Topology::Required)
-        .or(annotation(names::PREFERRED_TOPOLOGY_ANNOTATION).map(Topology::Preferred))
-        .or(any.map(|_| Topology::Unconstrained(true)))
 }
 
 /// A Binding leaves no trace in managed fields, and a creator that sets `nodeName` does. The
@@ -205,8 +203,10 @@ fn exemption(object: &DynamicObject) -> Option<Exemption> {
     } else if owner == Some(("apps", "DaemonSet")) {
         return Some(Exemption::DaemonSet);
     }
-    let is_marked = annotations.contains_key("kueue.x-k8s.io/pod-suspending-parent")
-        || (owner.is_some() && annotations.contains_key(names::KUEUE_WORKLOAD_ANNOTATION));
+    let names_kueues_workload =
+        annotations.contains_key(names::KUEUE_WORKLOAD_ANNOTATION) && !names_our_workload(object);
+    let is_marked = annotations.contains_key(names::KUEUE_PARENT_ANNOTATION)
+        || (owner.is_some() && names_kueues_workload);
     // Older Kueue versions leave no mark on a job's pods, so we go by the owner's kind. Kueue never
     // sets our own label, so a pod that has it is still ours.
     let in_kueue_job = owner.is_some_and(|(group, kind)| match group {
@@ -216,9 +216,7 @@ fn exemption(object: &DynamicObject) -> Option<Exemption> {
         "workload.codeflare.dev" => kind == "AppWrapper",
         _ => false,
     });
-    let has_only_kueues_label =
-        labels.contains_key(names::KUEUE_QUEUE_LABEL) && !labels.contains_key(names::QUEUE_LABEL);
-    (is_marked || (in_kueue_job && has_only_kueues_label)).then_some(Exemption::KueueJob)
+    (is_marked || (in_kueue_job && has_only_kueues_label(object))).then_some(Exemption::KueueJob)
 }
 
 #[cfg(test)]
@@ -249,6 +247,12 @@ mod tests {
             (kueues, "", "kubeflow.org/v1 Notebook", Some("kueues")),
             (ours, "", "batch/v1 Job", Some("ours")),
             (ours, "kueue.x-k8s.io/workload=w", "batch/v1 Job", None),
+            (
+                ours,
+                "kueue.x-k8s.io/workload=w tollgate.dev/workload=w",
+                "batch/v1 Job",
+                Some("ours"),
+            ),
             (ours, "", "apps/v1 DaemonSet", None),
             (ours, "kubernetes.io/config.mirror=x", "v1 Node", None),
         ] {

@@ -71,7 +71,7 @@ pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp
         patch.extend([test(all, Value::Null), add(all, json!({}))]);
     }
     let annotations = annotations(pod, workload, release, now);
-    for (map, entries) in [("labels", &release.labels), ("annotations", &annotations)] {
+    for (map, entries) in [("labels", labels(workload, release)), ("annotations", annotations)] {
         patch.extend(entries.iter().map(|(key, value)| add(&entry(map, key), json!(value))));
     }
     patch
@@ -97,7 +97,7 @@ pub fn gated_release(
     }
     let mut patch = gate_removal(pod);
     patch["metadata"]["annotations"] = written;
-    patch["metadata"]["labels"] = json!(release.labels);
+    patch["metadata"]["labels"] = json!(labels(workload, release));
 
     let spec = &mut patch["spec"];
     spec["tolerations"] = json!([&pod.template.tolerations[..], &release.tolerations].concat());
@@ -116,9 +116,28 @@ pub fn gate_removal(pod: &Pod) -> Value {
     json!({"metadata": guard(pod, true), "spec": {"schedulingGates": others}})
 }
 
+/// The release's own labels, and those that Kueue gives a pod as it starts.
+fn labels(workload: &Workload, release: &Release) -> Labels {
+    let cluster_queue = workload.admission.as_ref().map(|it| it.cluster_queue.as_str());
+    let queues = [
+        (names::LOCAL_QUEUE_LABEL, Some(workload.queue.as_str())),
+        (names::CLUSTER_QUEUE_LABEL, cluster_queue),
+    ];
+    let all = queues.into_iter().filter(|_| release.labels_queues).chain([
+        (names::POD_SET_LABEL, workload.pod_sets.first().map(|it| it.name.as_str())),
+        (names::WORKER_POD_LABEL, workload.is_remote_copy.then_some("true")),
+    ]);
+    // An object's name can be longer than a label's value.
+    let fits = |it: &&str| it.len() <= names::MOST_LABEL_VALUE_BYTES;
+    let own = all.filter_map(|(key, value)| Some((key.into(), value.filter(fits)?.into())));
+    own.chain(release.labels.clone()).collect()
+}
+
 /// The release's own annotations, and those that record it on the pod.
 fn annotations(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Labels {
     let always = [
+        // Kueue finds a Workload's pods by this. Without it, a cordon looks like a failed node.
+        (names::KUEUE_WORKLOAD_ANNOTATION, workload.name.clone()),
         (names::WORKLOAD_ANNOTATION, workload.name.clone()),
         (names::WORKLOAD_UID_ANNOTATION, workload.uid.clone()),
         (names::FLAVORS_ANNOTATION, release.flavors.join(",")),

@@ -6,10 +6,8 @@ use serde::Deserialize;
 use super::{Decoded, controller, created, kinds::KUEUE_GROUP, section};
 use crate::model::{
     Condition, condition,
-    provisioning::{ProvisioningCheck, ProvisioningConfig, ProvisioningRequest},
+    provisioning::{CONTROLLER, ProvisioningCheck, ProvisioningConfig, ProvisioningRequest},
 };
-
-const CONTROLLER: &str = "kueue.x-k8s.io/provisioning-request";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -38,8 +38,13 @@ pub fn new(id: &PodId, pod: &DynamicObject, resubmission: &Resubmission) -> Valu
     let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
     labels.retain(|key, _| !was_set_by_a_controller(pod, "f:labels", key));
     annotations.retain(|key, _| !was_set_by_a_controller(pod, "f:annotations", key));
-    let ours =
-        names::RELEASE_RECORD.into_iter().chain([names::REVOKED_LABEL, names::FORCED_ANNOTATION]);
+    let ours = names::RELEASE_RECORD.into_iter().chain([
+        names::REVOKED_LABEL,
+        names::FORCED_ANNOTATION,
+        names::POD_SET_LABEL,
+        names::LOCAL_QUEUE_LABEL,
+        names::CLUSTER_QUEUE_LABEL,
+    ]);
     for key in ours.chain(resubmission.forgotten_keys.iter().map(String::as_str)) {
         labels.remove(key);
         annotations.remove(key);

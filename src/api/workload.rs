@@ -11,12 +11,13 @@ use super::{
     names, section, topology::TopologyAssignment, unsupported, version,
 };
 use crate::model::{
-    self, AdmissionCheckState, Amounts, Condition, PodId, Priority, PriorityClass, Template,
-    Topology, Usage, Workload,
+    self, AdmissionCheckState, Amounts, Condition, Origin, PodId, Priority, PriorityClass,
+    Template, Topology, Usage, Workload,
 };
 
 pub(super) const POD_CLASS_SOURCE: &str = "scheduling.k8s.io/priorityclass";
 pub(super) const WORKLOAD_CLASS_SOURCE: &str = "kueue.x-k8s.io/workloadpriorityclass";
+const PARENT_LABEL: &str = "kueue.x-k8s.io/concurrent-admission-parent";
 
 /// A request for quota.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -38,6 +39,9 @@ pub(super) struct WorkloadSpec {
     /// Set to false to evict the Workload and keep it out of the queue.
     #[schemars(extend("default" = true))]
     active: Option<bool>,
+    /// The Workload is deactivated once it has been admitted for this long.
+    #[schemars(range(min = 1))]
+    maximum_execution_time_seconds: Option<i32>,
     #[serde(flatten)]
     other: OtherFields,
 }
@@ -148,7 +152,10 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     let controller = controller(object);
     let owning_pod = controller.filter(|it| it.api_version == "v1" && it.kind == "Pod");
     let annotation = |key| object.annotations().get(key).map_or("", String::as_str);
-    let marker = object.labels().get(names::POD_UID_LABEL);
+    let origin = origin(object);
+    // Kueue's copies of a Workload have our markers too, and are not the pods' own.
+    let is_ours_if_marked = matches!(origin, Origin::Submitted | Origin::Prebuilt);
+    let marker = object.labels().get(names::POD_UID_LABEL).filter(|_| is_ours_if_marked);
     let named =
         object.annotations().get(names::POD_NAME_ANNOTATION).filter(|it| model::is_object_name(it));
     let pod = owning_pod.map(|it| (&it.name, &it.uid)).or(named.zip(marker)).map(|(name, uid)| {
@@ -158,10 +165,11 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     let mut lacking = unsupported("spec", &spec.other);
     lacking.extend(spec.pod_sets.iter().flat_map(|it| unsupported("spec.podSets[]", &it.other)));
     let raw_status = &object.data["status"];
+    let unhealthy = raw_status["unhealthyNodes"].as_array().into_iter().flatten();
     let priority = spec.priority();
     let pod_sets: Vec<_> =
         spec.pod_sets.into_iter().map(|it| it.into_model(&status.reclaimable_pods)).collect();
-    let group = group::decode(object, &pod_sets).filter(|_| pod.is_none());
+    let group = group::decode(object, &pod_sets).filter(|_| pod.is_none() && is_ours_if_marked);
     let of_group = group.as_ref().map(|it| ("Pod group".into(), it.group.name.clone()));
     let api_version = object.types.as_ref().map(|it| &it.api_version);
     Ok(Workload {
@@ -175,11 +183,18 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         marked: pod.as_ref().is_some_and(|it| Some(&it.uid) == marker),
         owned: owning_pod.is_some(),
         owner: of_group.or(controller.map(|it| (it.kind.clone(), it.name.clone()))),
+        origin,
+        is_remote_copy: object.labels().contains_key(names::MULTIKUEUE_ORIGIN_LABEL),
+        has_variants: object.labels().get(PARENT_LABEL).is_some_and(|it| it == "true"),
         group: group.map(Arc::new),
         pod,
         evidence: object.annotations().get(names::EVIDENCE_ANNOTATION).cloned(),
         priority,
         queue: spec.queue_name,
+        time_limit: spec.maximum_execution_time_seconds,
+        admission_gated_by: Some(annotation(names::GATED_BY_ANNOTATION))
+            .filter(|it| !it.is_empty())
+            .map(String::from),
         active: spec.active.unwrap_or(true),
         is_always_active: spec.active.is_none(),
         parking: serde_json::from_str(annotation(names::PARKED_ANNOTATION)).ok(),
@@ -191,11 +206,30 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         pod_sets,
         checks: Option::<Vec<AdmissionCheckState>>::deserialize(&raw_status["admissionChecks"])?
             .unwrap_or_default(),
+        worker_cluster: raw_status["clusterName"].as_str().map(String::from),
+        unhealthy_nodes: unhealthy.filter_map(|it| it["name"].as_str()).map(String::from).collect(),
         conditions: status.conditions,
         backing_off: raw_status["requeueState"]["requeueAt"].is_string(),
         other_status: status.other,
         unsupported: lacking,
     })
+}
+
+fn origin(object: &DynamicObject) -> Origin {
+    let has_label = |key| object.labels().contains_key(key);
+    let adopted = object.annotations().get(names::ADOPTED_ANNOTATION);
+    // One of ours can lose its owners to an orphaning delete.
+    let is_orphan = (has_label(names::POD_UID_LABEL) || has_label(names::GROUP_LABEL))
+        && !has_label(names::MULTIKUEUE_ORIGIN_LABEL);
+    if controller(object).is_some_and(|it| it.kind == "Workload") {
+        Origin::Variant
+    } else if adopted.is_some() && adopted == object.metadata.uid.as_ref() {
+        Origin::Prebuilt
+    } else if object.owner_references().is_empty() && !is_orphan {
+        Origin::Unclaimed
+    } else {
+        Origin::Submitted
+    }
 }
 
 impl PodSetSpec {
@@ -204,11 +238,41 @@ impl PodSetSpec {
         let topology = self.other.get("topologyRequest");
         model::PodSet {
             reclaimed: reclaimable.iter().find(|it| it.name == name).map_or(0, |it| it.count),
-            topology: topology.and_then(|it| Topology::deserialize(it).ok()),
+            topology: topology.and_then(|it| Topology::deserialize(it).ok()?.boxed()),
             name,
             count: self.count.unwrap_or(1),
             names_images: self.template.spec.containers.iter().any(|it| !it.image.is_empty()),
             template: self.template.spec,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::object;
+
+    #[test]
+    fn kueues_copies_of_our_workload_are_not_the_pods_own() {
+        let variant = json!([{"apiVersion": "v1", "kind": "Workload", "name": "w", "uid": "parent", "controller": true}]);
+        for (label, adopted, owners, origin, is_ours) in [
+            ("other", "", json!([]), Origin::Submitted, true),
+            ("other", "", variant, Origin::Variant, false),
+            (names::MULTIKUEUE_ORIGIN_LABEL, "", json!([]), Origin::Unclaimed, false),
+            (names::MULTIKUEUE_ORIGIN_LABEL, "original", json!([]), Origin::Unclaimed, false),
+            (names::MULTIKUEUE_ORIGIN_LABEL, "own", json!([]), Origin::Prebuilt, true),
+        ] {
+            let metadata = json!({
+                "uid": "own",
+                "labels": {names::POD_UID_LABEL: "u", label: "x"},
+                "annotations": {names::POD_NAME_ANNOTATION: "pod", names::ADOPTED_ANNOTATION: adopted},
+                "ownerReferences": owners,
+            });
+            let read =
+                decode(&object(json!({"metadata": metadata, "spec": {"podSets": []}}))).unwrap();
+            assert_eq!((read.origin, read.pod.is_some()), (origin, is_ours), "{metadata}");
         }
     }
 }

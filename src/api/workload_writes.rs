@@ -12,8 +12,8 @@ use super::{
 use crate::{
     admission::Submission,
     model::{
-        self, Admission, Condition, GroupMembers, Parking, PodId, PodSet, PriorityClass, Workload,
-        condition,
+        self, Admission, Condition, GroupMembers, Labels, Origin, Parking, PodId, PodSet, Priority,
+        PriorityClass, Workload, condition,
     },
 };
 
@@ -50,12 +50,17 @@ fn marker(pod: &PodId) -> Value {
     })
 }
 
+fn controlled_by(pod: &PodId) -> Value {
+    let mut owner = reference(pod);
+    owner["controller"] = json!(true);
+    json!([owner])
+}
+
 pub fn new(version: KueueVersion, pod: &PodId, submission: &Submission) -> Value {
     let mut metadata = marker(pod);
     metadata["name"] = json!(name_for(pod));
     metadata["namespace"] = json!(pod.namespace);
-    metadata["ownerReferences"] = json!([reference(pod)]);
-    metadata["ownerReferences"][0]["controller"] = json!(true);
+    metadata["ownerReferences"] = controlled_by(pod);
     with_spec(version, metadata, submission)
 }
 
@@ -70,31 +75,54 @@ pub fn new_for_group(
     with_spec(version, metadata, submission)
 }
 
-fn with_spec(version: KueueVersion, metadata: Value, submission: &Submission) -> Value {
-    let mut spec = json!({
-        "queueName": submission.queue,
-        "priority": submission.priority.value,
-        "podSets": pod_sets(&submission.pod_sets),
-    });
-    let mut set_class = |name, group, kind, source| match version {
-        KueueVersion::V1beta2 => {
-            spec["priorityClassRef"] = json!({"group": group, "kind": kind, "name": name});
-        }
-        KueueVersion::V1beta1 => {
-            spec["priorityClassName"] = json!(name);
-            spec["priorityClassSource"] = json!(source);
-        }
-    };
-    match &submission.priority.class {
-        PriorityClass::None => {}
+fn with_spec(version: KueueVersion, mut metadata: Value, submission: &Submission) -> Value {
+    if let Some(gates) = &submission.admission_gated_by {
+        metadata["annotations"][names::GATED_BY_ANNOTATION] = json!(gates);
+    }
+    let mut spec = spec(version, submission);
+    spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, it| !it.is_null()));
+    manifest(version, metadata, "spec", spec)
+}
+
+/// What the submission leaves out is null, so that a merge patch removes it.
+fn spec(version: KueueVersion, submission: &Submission) -> Value {
+    let mut spec = priority(version, &submission.priority);
+    spec["queueName"] = json!(submission.queue);
+    spec["podSets"] = pod_sets(&submission.pod_sets);
+    spec["maximumExecutionTimeSeconds"] = json!(submission.time_limit);
+    spec
+}
+
+fn priority(version: KueueVersion, Priority { value, class }: &Priority) -> Value {
+    let class = match class {
+        PriorityClass::None => None,
         PriorityClass::Pod(name) => {
-            set_class(name, "scheduling.k8s.io", "PriorityClass", POD_CLASS_SOURCE)
+            Some((name, "scheduling.k8s.io", "PriorityClass", POD_CLASS_SOURCE))
         }
         PriorityClass::Workload(name) => {
-            set_class(name, KUEUE_GROUP, "WorkloadPriorityClass", WORKLOAD_CLASS_SOURCE)
+            Some((name, KUEUE_GROUP, "WorkloadPriorityClass", WORKLOAD_CLASS_SOURCE))
+        }
+    };
+    match version {
+        KueueVersion::V1beta2 => {
+            let class = class
+                .map(|(name, group, kind, _)| json!({"group": group, "kind": kind, "name": name}));
+            json!({"priority": value, "priorityClassRef": class})
+        }
+        KueueVersion::V1beta1 => {
+            let (name, source) = class.map(|(name, .., source)| (name, source)).unzip();
+            json!({"priority": value, "priorityClassName": name, "priorityClassSource": source})
         }
     }
-    manifest(version, metadata, "spec", spec)
+}
+
+/// Adds the entries of `from` that have one of `keys`, but never over one of ours.
+pub fn copy(to: &mut Value, from: &Labels, keys: &[String]) {
+    for (key, value) in keys.iter().filter_map(|it| from.get_key_value(it)) {
+        if to[key].is_null() {
+            to[key] = json!(value);
+        }
+    }
 }
 
 fn manifest(version: KueueVersion, metadata: Value, section: &str, content: Value) -> Value {
@@ -102,12 +130,44 @@ fn manifest(version: KueueVersion, metadata: Value, section: &str, content: Valu
     json!({"apiVersion": api_version, "kind": "Workload", "metadata": metadata, section: content})
 }
 
-/// A merge patch. Kueue's finalizer goes, as no job controller would ever lift it.
+/// A merge patch.
 pub fn adoption(workload: &Workload, pod: &PodId) -> Value {
     let mut metadata = marker(pod);
+    if workload.origin == Origin::Unclaimed {
+        metadata["ownerReferences"] = controlled_by(pod);
+    }
+    adopting(workload, metadata)
+}
+
+/// Kueue's finalizer goes, as no job controller would ever lift it.
+fn adopting(workload: &Workload, mut metadata: Value) -> Value {
     metadata["finalizers"] =
         workload.finalizers.iter().filter(|it| *it != names::KUEUE_FINALIZER).cloned().collect();
+    if workload.origin == Origin::Unclaimed {
+        metadata["annotations"][names::ADOPTED_ANNOTATION] = json!(workload.uid);
+    }
     unless_changed(workload, json!({"metadata": metadata}))
+}
+
+/// A merge patch for a Workload that holds no quota.
+pub fn update(version: KueueVersion, workload: &Workload, submission: &Submission) -> Value {
+    let annotations = json!({names::GATED_BY_ANNOTATION: submission.admission_gated_by});
+    let body = json!({"metadata": {"annotations": annotations}, "spec": spec(version, submission)});
+    unless_changed(workload, body)
+}
+
+/// A merge patch for a Workload that holds quota. In v1beta1, its class can then no longer change.
+pub fn reprioritizing(version: KueueVersion, workload: &Workload, new: &Priority) -> Value {
+    let spec = match version {
+        KueueVersion::V1beta2 => priority(version, new),
+        KueueVersion::V1beta1 => json!({"priority": new.value}),
+    };
+    unless_changed(workload, json!({"spec": spec}))
+}
+
+/// A merge patch.
+pub fn deactivation(workload: &Workload) -> Value {
+    json!({"metadata": {"uid": workload.uid}, "spec": {"active": false}})
 }
 
 /// A merge patch.
@@ -139,7 +199,11 @@ pub fn resumption(workload: &Workload, sets: &[PodSet]) -> Value {
 
 /// A merge patch.
 pub fn group_members(workload: &Workload, members: &GroupMembers, owners: &[PodId]) -> Value {
-    unless_changed(workload, json!({"metadata": group::metadata(members, owners)}))
+    let metadata = group::metadata(members, owners);
+    match workload.origin {
+        Origin::Unclaimed => adopting(workload, metadata),
+        _ => unless_changed(workload, json!({"metadata": metadata})),
+    }
 }
 
 /// Makes a write fail if the Workload is no longer at the version that it was decided on.
@@ -178,9 +242,9 @@ pub fn admission_status(
     admission: Option<&Admission>,
     changed: &[Condition],
 ) -> Value {
+    let ours = [condition::PODS_READY, condition::FINISHED, condition::WAITING_FOR_REPLACEMENT];
     let kept = workload.conditions.iter().filter(|old| {
-        ![condition::PODS_READY, condition::FINISHED].contains(&old.kind.as_str())
-            && changed.iter().all(|new| new.kind != old.kind)
+        !ours.contains(&old.kind.as_str()) && changed.iter().all(|new| new.kind != old.kind)
     });
     let changed = changed.iter().map(|new| match workload.condition(&new.kind) {
         Some(old) if old.status == new.status => {
@@ -240,7 +304,7 @@ mod tests {
     use super::*;
     use crate::{
         api::object,
-        model::{Priority, fixtures::*, is_object_name},
+        model::{fixtures::*, is_object_name},
     };
 
     #[test]
@@ -255,10 +319,21 @@ mod tests {
             for class in classes.clone() {
                 let priority = Priority { value: 3, class };
                 let pod_sets = vec![PodSet::single(template("cpu=1"))];
-                let sent = Submission { queue: "lq".into(), priority, pod_sets };
+                let (time_limit, admission_gated_by) = (Some(5), Some("a.example/b".into()));
+                let sent = Submission {
+                    queue: "lq".into(),
+                    priority,
+                    time_limit,
+                    admission_gated_by,
+                    pod_sets,
+                };
                 let read = workload::decode(&object(new(version, &id, &sent))).unwrap();
                 assert_eq!((read.pod.as_ref(), read.owned, read.marked), (Some(&id), true, true));
                 assert_eq!((read.priority, read.pod_sets), (sent.priority, sent.pod_sets));
+                assert_eq!(
+                    (read.time_limit, read.admission_gated_by),
+                    (time_limit, sent.admission_gated_by)
+                );
                 assert_eq!(read.unsupported, Vec::<String>::new());
             }
         }

@@ -84,7 +84,7 @@ pub async fn run(args: &DoctorArgs) -> Result<Answer> {
 pub fn system_namespaces(observer: &Observer<'_>) -> SystemNamespaces {
     SystemNamespaces {
         tollgate: observer.flags.system_namespace.clone(),
-        kueue: "kueue-system".into(),
+        kueue: observer.settings.kueue_namespace.clone(),
     }
 }
 
@@ -129,13 +129,21 @@ async fn read_provisioning(observer: &mut Observer<'_>) -> Provisioning {
 }
 
 async fn probe_kueue(observer: &mut Observer<'_>, probes: &mut Probes) {
-    let (source, name) = (DataSource::KueueConfiguration, "workloads.kueue.x-k8s.io");
+    let (source, name) = (DataSource::KueueConfiguration, kueue_config::WORKLOAD_CRD);
     let is_embedded = |it: &DynamicObject| Ok(it.labels().contains_key(names::EMBEDDED_CRD_LABEL));
     probes.has_embedded_crds =
         observer.get(source, Kind::CustomResourceDefinition, name, is_embedded).await;
     let named = Selector::fields(format!("metadata.name={}", kueue_config::CONFIG_MAP));
-    probes.kueue_configuration =
-        observer.list(source, Kind::ConfigMap, "", &named, kueue_config::decode).await.pop();
+    probes.kueue_configuration = observer
+        .list(
+            source,
+            Kind::ConfigMap,
+            &observer.settings.kueue_namespace.clone(),
+            &named,
+            kueue_config::decode,
+        )
+        .await
+        .pop();
 }
 
 /// Dry runs show what Kueue's webhook would do to a pod with each queue label, and with none.

@@ -63,6 +63,10 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "NAME", value_parser = namespace)]
     pub nfd_namespace: Option<String>,
 
+    /// Where Kueue's ConfigMap kueue-manager-config is [default: as the controller has it]
+    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    pub kueue_namespace: Option<String>,
+
     /// Where Tollgate keeps its Lease and reads compatibility specs
     #[arg(
         long,
@@ -110,7 +114,8 @@ impl ClusterFlags {
     /// The further flags that a printed `tollgate` command needs to find the same installation.
     pub fn installation(&self) -> Vec<String> {
         let system = Some(&self.system_namespace).filter(|it| *it != SYSTEM_NAMESPACE);
-        let flags = [("system", system), ("nfd", self.nfd_namespace.as_ref())].into_iter();
+        let (nfd, kueue) = (self.nfd_namespace.as_ref(), self.kueue_namespace.as_ref());
+        let flags = [("system", system), ("nfd", nfd), ("kueue", kueue)].into_iter();
         flags.filter_map(|(name, given)| Some(format!("--{name}-namespace={}", given?))).collect()
     }
 
@@ -191,6 +196,7 @@ impl ControllerFlags {
             holds_unknown: self.on_unknown.map_or(leader.holds_unknown, |it| it == OnUnknown::Hold),
             skip_image_check: [leader.skip_image_check, self.skip_image_check.clone()].concat(),
             nfd_namespace: cluster.nfd_namespace.clone().unwrap_or(leader.nfd_namespace),
+            kueue_namespace: cluster.kueue_namespace.clone().unwrap_or(leader.kueue_namespace),
             ..leader
         }
     }

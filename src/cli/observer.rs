@@ -23,7 +23,7 @@ use crate::{
     client::{Error, Kubernetes, Selector, discovery},
     compat::{Image, pod_images},
     diagnosis::{DataSource, ReadFailure, View},
-    model::{BoundPod, Pod, namespaced},
+    model::{BoundPod, Origin, Pod, namespaced},
     placement::footprint,
     registry::{
         self,
@@ -149,12 +149,13 @@ impl<'a> Observer<'a> {
 
     /// The namespace in which the controller reads a kind. Empty for all.
     pub fn namespace_of(&self, entry: &KindEntry) -> String {
-        entry.namespace(&self.flags.system_namespace, &self.settings.nfd_namespace).into()
+        let LeaderSettings { nfd_namespace, kueue_namespace, .. } = &self.settings;
+        entry.namespace(&self.flags.system_namespace, nfd_namespace, kueue_namespace).into()
     }
 
     /// Puts the objects of a kind into the view. `labels` is a selector, and may be empty.
     pub async fn load(&mut self, kind: Kind, labels: &str) -> Result<(), Error> {
-        for entry in KINDS.iter().filter(|it| it.kind == kind) {
+        for entry in KINDS.iter().filter(|it| it.kind == kind && it.object_name.is_empty()) {
             self.load_entry(entry, &self.namespace_of(entry), labels).await?;
         }
         Ok(())
@@ -166,7 +167,8 @@ impl<'a> Observer<'a> {
         namespace: &str,
         labels: &str,
     ) -> Result<(), Error> {
-        let selector = Selector::labels([entry.label, labels].join(",").trim_matches(','));
+        let labels = [entry.label, labels].join(",").trim_matches(',').into();
+        let selector = Selector { labels, fields: entry.fields() };
         let decode = |object: &DynamicObject| {
             let report = entry.kind.is_queue().then(|| queue_status::report(object));
             Ok((entry.key(object), entry.decode(object)?, report))
@@ -190,6 +192,15 @@ impl<'a> Observer<'a> {
         }
     }
 
+    /// Reads Kueue's configuration, the schema of its Workloads and its admission checks.
+    pub async fn read_kueue(&mut self) {
+        let is_kueues =
+            |it: &&KindEntry| matches!(it.listed, Listed::OnDemand(DataSource::KueueConfiguration));
+        for entry in KINDS.iter().filter(is_kueues) {
+            self.read_entry(entry).await;
+        }
+    }
+
     async fn read_entry(&mut self, entry: &KindEntry) {
         let (Listed::Always(source) | Listed::OnDemand(source)) = entry.listed else { return };
         let mut outcome = self.load_entry(entry, &self.namespace_of(entry), "").await;
@@ -207,7 +218,8 @@ impl<'a> Observer<'a> {
         }
         let (all, decode) = (Selector::default(), api::workload::decode);
         let workloads = self.list_widely(DataSource::Workloads, Kind::Workload, &all, decode).await;
-        self.view.workloads = workloads.into_iter().map(Arc::new).collect();
+        let own = workloads.into_iter().filter(|it| it.origin != Origin::Variant);
+        self.view.workloads = own.map(Arc::new).collect();
         let View { cluster, now, .. } = &mut self.view;
         let grace = self.settings.node_data_grace.parse().unwrap_or(SignedDuration::ZERO);
         let young = cluster.nodes.values().filter(|it| now.duration_since(it.created) < grace);

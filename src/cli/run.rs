@@ -13,7 +13,7 @@ use super::flags::{ClusterFlags, Output, RegistryFlags, duration, taint_key};
 use super::{Answer, choices::choices};
 use crate::{
     admission::{BypassResponse, EvictionSettings, FreeQuota},
-    api::names::{ADMISSION_TAINT_KEY, NFD_NAMESPACE},
+    api::names::{ADMISSION_TAINT_KEY, KUEUE_NAMESPACE, NFD_NAMESPACE},
     compat::ImagePatterns,
     controller::{self, AdmitterKind, ControllerSettings, EvictWith},
     model::is_object_name,
@@ -35,6 +35,9 @@ choices!(EvictWith {
 #[derive(Args)]
 #[command(mut_arg("nfd_namespace", |it| {
     it.default_value(NFD_NAMESPACE).help("Where Node Feature Discovery publishes NodeFeature objects")
+}))]
+#[command(mut_arg("kueue_namespace", |it| {
+    it.default_value(KUEUE_NAMESPACE).help("Where Kueue's ConfigMap kueue-manager-config is")
 }))]
 pub struct RunArgs {
     /// Who decides which Workloads get quota
@@ -188,6 +191,7 @@ pub fn run(args: RunArgs) -> Answer {
         unchecked_images: ImagePatterns::new(&args.skip_image_check.join(",")),
         system_namespace: args.cluster.system_namespace.clone(),
         nfd_namespace: args.cluster.nfd_namespace.clone().unwrap_or_default(),
+        kueue_namespace: args.cluster.kueue_namespace.clone().unwrap_or_default(),
         leader_elect: args.leader_elect,
         health_addresses: args.health_addr,
         metrics_addresses: args.metrics_addr,

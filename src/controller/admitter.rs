@@ -19,7 +19,7 @@ use super::{Cache, Context, CpuBudget, metrics::source};
 use crate::{
     api::{self, cohort_record, workload_writes as writes},
     client::Error,
-    model::{CohortRecord, PodId, Workload},
+    model::{CohortRecord, PodId, Workload, eviction},
     quota::{self, Decision, ReleasedPods},
 };
 
@@ -45,14 +45,23 @@ struct AdmitterMemory {
     /// Since when each released pod has had no quota. After a restart, it is counted for longer.
     uncharged: HashMap<PodId, Instant>,
     pending_releases: PendingReleases,
+    /// When the next time limit ends.
+    deadline: Option<Timestamp>,
 }
 
 impl AdmitterMemory {
-    /// Whether a decision could change with time, or with a pod, and no change to any Workload.
-    fn needs_polling(&self, since: Instant) -> bool {
-        self.states.values().any(|it| it.not_before > since)
+    /// A decision can change with time, or with a pod, and no change to any Workload.
+    fn longest_pause(&self, since: Instant) -> Duration {
+        let polls = self.states.values().any(|it| it.not_before > since)
             || !self.uncharged.is_empty()
-            || self.pending_releases.deleted().next().is_some()
+            || self.pending_releases.deleted().next().is_some();
+        let left = |it| Timestamp::now().duration_until(it).try_into().unwrap_or(RETRY);
+        self.deadline
+            .map(left)
+            .into_iter()
+            .chain(polls.then_some(RETRY))
+            .min()
+            .unwrap_or(Duration::MAX)
     }
 }
 
@@ -96,9 +105,9 @@ pub async fn admit(context: Arc<Context>) -> Result<()> {
         }
         budget.wait().await;
         if is_finished {
-            let polls = memory.needs_polling(started);
+            let pause = memory.longest_pause(started);
             let change = context.cache.wait_for(|it| it.queueing_generation != seen);
-            timeout(if polls { RETRY } else { Duration::MAX }, change).await.unwrap_or_default();
+            timeout(pause, change).await.unwrap_or_default();
         }
     }
 }
@@ -109,7 +118,7 @@ fn cycle(
     memory: &mut AdmitterMemory,
     now: Instant,
 ) -> Vec<Update> {
-    let AdmitterMemory { states, uncharged, pending_releases } = memory;
+    let AdmitterMemory { states, uncharged, pending_releases, deadline } = memory;
     let mut earlier = std::mem::take(states);
     let (mut workloads, mut set_aside) = (Vec::new(), HashSet::new());
     states.reserve(earlier.len());
@@ -138,7 +147,14 @@ fn cycle(
         it.age = now - since;
     }
 
-    let decisions = quota::decide_with(&cache.cluster, &workloads, &released);
+    let mut decisions = quota::decide_with(&cache.cluster, &workloads, &released);
+    for &workload in &workloads {
+        if let Some(eviction) = quota::overtime(workload, Timestamp::now()) {
+            decisions.retain(|(other, _)| other.uid != workload.uid);
+            decisions.push((workload, eviction));
+        }
+    }
+    *deadline = cache.workloads().filter_map(Workload::deadline).min();
     let mut updates = with_records(cache, &workloads, decisions);
     updates.retain(|it| !set_aside.contains(&it.workload.uid));
     updates
@@ -179,7 +195,13 @@ async fn write(context: &Context, update: Update) -> Option<String> {
     cohort_record::set(&mut body, cohort.as_ref());
     let object = context.kubernetes.workload(&workload);
     let name = format!("{}/{}", workload.namespace, workload.name);
-    let outcome = object.apply_status(writes::KUEUE_MANAGER, body).await;
+    let mut outcome = object.apply_status(writes::KUEUE_MANAGER, body).await;
+    // The eviction comes first, as only that can give the cause.
+    if outcome.is_ok()
+        && matches!(decision, Some(Decision::Evict { reason: eviction::TIME_LIMIT, .. }))
+    {
+        outcome = object.merge(writes::deactivation(&workload)).await;
+    }
     let outcome = outcome.inspect_err(|it| report_failure(context, it));
     let (version, refused) = match outcome {
         Ok(version) => {

@@ -19,9 +19,12 @@ use super::{
     unplaced::Unplaced,
 };
 use crate::{
-    api::{group::workload_name, kinds::Kind, queue_status::Observed},
+    api::{group::workload_names, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, SpecIndex},
-    model::{Cluster, Pod, PodId, Workload, default_queue::SystemNamespaces, namespaced},
+    model::{
+        Cluster, GroupId, Origin, Pod, PodId, Workload, condition, default_queue::SystemNamespaces,
+        namespaced,
+    },
     placement::Memo,
     quota::{Ledger, is_overdrawn},
     snapshot::{DecodedObject, KindEntry, Stores, put},
@@ -128,8 +131,15 @@ impl Cache {
     /// The pod's own Workload, or that of the group in which it has a slot.
     pub fn workload_of(&self, pod: &PodId) -> Option<&Arc<Workload>> {
         let own = self.own_workloads(pod).next();
-        let group = || self.group_index.slots_of(pod).next().map(workload_name);
-        own.or_else(|| self.workload(&pod.namespace, &group()?))
+        own.or_else(|| self.group_workload(self.group_index.slots_of(pod).next()?))
+    }
+
+    /// That of the current run, or else of an earlier one.
+    pub fn group_workload(&self, group: &GroupId) -> Option<&Arc<Workload>> {
+        let named = workload_names(group).map(|it| self.workload(&group.namespace, &it));
+        let own =
+            named.into_iter().flatten().filter(|it| it.group.iter().any(|it| it.group == *group));
+        own.min_by_key(|it| it.is(condition::FINISHED))
     }
 
     pub fn preemptor_of(&self, victims: &[Arc<Workload>]) -> Option<Arc<Workload>> {
@@ -186,6 +196,9 @@ impl Cache {
             put(&mut self.default_queues, key, default.map(String::from));
             // No verdict rests on their labels, but the embedded admitter reads them.
             self.queueing_generation += 1;
+            if changed && self.cluster.kueue.managed_namespaces().is_some() {
+                self.request_resync();
+            }
         } else if changed {
             self.invalidate_verdicts();
         }
@@ -241,7 +254,17 @@ impl Cache {
 
     pub fn set_workload(&mut self, key: &str, workload: Option<Workload>) {
         self.queueing_generation += 1;
+        // A variant repeats its parent, and would be counted twice.
+        let workload = workload.filter(|it| it.origin != Origin::Variant);
         let old = self.workloads.remove(key);
+        let is_unclaimed =
+            |it: Option<&Workload>| it.is_some_and(|it| it.origin == Origin::Unclaimed);
+        if let Some(new) =
+            workload.as_ref().filter(|it| is_unclaimed(Some(it)) && !is_unclaimed(old.as_deref()))
+        {
+            let awaits_it = |it: &&Arc<Pod>| it.prebuilt_workload() == Some(&new.name);
+            self.wake_pods(Vec::from_iter(self.pods().filter(awaits_it).map(|it| it.id.clone())));
+        }
         let moved = self.group_index.set_members(old.as_deref(), workload.as_ref());
         self.wake_pods(moved);
         for (workload, is_present) in [(old.as_deref(), false), (workload.as_ref(), true)] {

@@ -126,7 +126,11 @@ impl Metrics {
         let (pods, bypassing) = (Labelled::<Gauge, 2>::default(), Labelled::<Gauge>::default());
         let cache = cache.read();
         // A standby sees the same pods, and a sum over replicas would count them twice.
-        let is_counted = |pod: &&Arc<Pod>| self.leader.get() == 1 && is_ours(pod);
+        let is_counted = |pod: &&Arc<Pod>| {
+            self.leader.get() == 1
+                && is_ours(pod)
+                && (pod.waiting.is_some() || !cache.cluster.is_unmanaged(pod))
+        };
         for pod in cache.pods().chain(cache.unwatched_pods()).filter(is_counted) {
             let (state, reason) = pod_state(pod);
             pods.get_or_create(&[("state", state), ("reason", reason)]).inc();

@@ -95,6 +95,7 @@ pub struct ControllerSettings {
     /// Holds the Lease and the compatibility specs.
     pub system_namespace: String,
     pub nfd_namespace: String,
+    pub kueue_namespace: String,
     pub leader_elect: bool,
     /// Of each list, the first address that can be bound is used.
     pub health_addresses: Vec<SocketAddr>,
@@ -107,7 +108,10 @@ pub struct ControllerSettings {
 
 impl ControllerSettings {
     fn system_namespaces(&self) -> SystemNamespaces {
-        SystemNamespaces { tollgate: self.system_namespace.clone(), kueue: "kueue-system".into() }
+        SystemNamespaces {
+            tollgate: self.system_namespace.clone(),
+            kueue: self.kueue_namespace.clone(),
+        }
     }
 
     fn published(&self) -> LeaderSettings {
@@ -119,6 +123,7 @@ impl ControllerSettings {
             skip_image_check: self.unchecked_images.as_written(),
             extender_scheduler_name: self.policy.scheduler.clone(),
             nfd_namespace: self.nfd_namespace.clone(),
+            kueue_namespace: self.kueue_namespace.clone(),
             placement_timeout: format!("{:#}", self.eviction.placement_timeout.unwrap_or_default()),
             free_quota: self.eviction.free_quota.name().into(),
             node_data_grace: format!("{}s", self.node_data_grace.as_secs()),

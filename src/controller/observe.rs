@@ -41,8 +41,7 @@ impl<'a> ObservedObjects<'a> {
                 Self::new(key, Vec::from_iter(cached(id)), workloads)
             }
             Key::Group(id) => {
-                let workload = cache.workload(&id.namespace, &workload_name(id));
-                let workload = workload.filter(|it| it.group.is_some());
+                let workload = cache.group_workload(id);
                 let holders = workload.into_iter().flat_map(|it| it.pods());
                 let pods = cache.group_index.labelled(id).chain(holders).filter_map(cached);
                 Self::new(key, pods.collect(), Vec::from_iter(workload.cloned()))
@@ -55,7 +54,7 @@ impl<'a> ObservedObjects<'a> {
     pub async fn read(context: &Context, key: &'a Key) -> Result<Self, Error> {
         let mut observed = Self::cached(&context.cache.read(), key);
         if let Key::Group(_) = key {
-            Box::pin(observed.read_missing_members(context)).await?;
+            Box::pin(observed.read_missing_members(context, [])).await?;
         }
         Ok(observed)
     }
@@ -85,9 +84,11 @@ impl<'a> ObservedObjects<'a> {
             Key::Group(id) => {
                 let pods = list_members(context, id).await?;
                 let mut fresh = Self::new(self.key, pods, self.workloads.clone());
-                fresh.read_missing_members(context).await?;
-                let latest =
-                    read_workload(&workload_name(id)).await?.filter(|it| it.group.is_some());
+                // No list finds the pods that name the group in an annotation.
+                fresh.read_missing_members(context, self.pods.keys()).await?;
+                let name =
+                    self.workloads.first().map_or_else(|| workload_name(id), |it| it.name.clone());
+                let latest = read_workload(&name).await?.filter(|it| it.group.is_some());
                 if latest.map(|it| it.version) != self.workloads.first().map(|it| it.version) {
                     return Ok(None);
                 }
@@ -97,12 +98,19 @@ impl<'a> ObservedObjects<'a> {
         Ok(Some(Self { is_fresh: true, ..fresh }))
     }
 
-    async fn read_missing_members(&mut self, context: &Context) -> Result<(), Error> {
-        let holders = self.workloads.iter().flat_map(|it| it.pods());
-        let missing: Vec<_> = holders.filter(|it| !self.pods.contains_key(it)).cloned().collect();
+    /// Reads the pods that have a slot, and `others`, unless they have been read already.
+    async fn read_missing_members(
+        &mut self,
+        context: &Context,
+        others: impl IntoIterator<Item = &PodId>,
+    ) -> Result<(), Error> {
+        let is_missing = |it: &&PodId| !self.pods.contains_key(it);
+        let mut missing = BTreeSet::from_iter(others.into_iter().filter(is_missing).cloned());
+        missing.extend(self.workloads.iter().flat_map(|it| it.pods()).filter(is_missing).cloned());
         let reads = stream::iter(missing).map(|it| read_pod(context, it));
         let found: Vec<_> = reads.buffer_unordered(CONCURRENT_CALLS).try_collect().await?;
-        self.has_unwatched_member = found.iter().any(Option::is_some);
+        self.has_unwatched_member =
+            found.iter().flatten().any(|it| context.cache.read().pod(&it.id).is_none());
         self.pods.extend(found.into_iter().flatten().map(|it| (it.id.clone(), it)));
         Ok(())
     }
@@ -118,10 +126,12 @@ impl<'a> ObservedObjects<'a> {
             has_saved_copy: cache.is_saved(&pod.id),
         };
         let timeouts = &cache.unplaced.timeouts;
+        let prebuilt = self.pods.values().find_map(|it| it.prebuilt_workload());
         ReconcileInput {
             group: group.cloned(),
             members: self.pods.values().map(member).collect(),
             workloads: self.workloads.clone(),
+            prebuilt: prebuilt.and_then(|it| cache.workload(self.key.namespace(), it)).cloned(),
             // Finding it takes a scan, and an eviction is decided again from fresh reads anyway.
             preemptor: self.is_fresh.then(|| cache.preemptor_of(&self.workloads)).flatten(),
             overbooked: self.workloads.iter().any(|it| cache.is_overbooked(it)),
@@ -138,6 +148,9 @@ async fn read_pod(context: &Context, id: PodId) -> Result<Option<Arc<Pod>>, Erro
 }
 
 async fn list_members(context: &Context, group: &GroupId) -> Result<Vec<Arc<Pod>>, Error> {
+    if group.name.len() > names::MOST_LABEL_VALUE_BYTES {
+        return Ok(vec![]);
+    }
     let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
     let mut pods = Vec::new();
     let keep = |object| {

@@ -5,7 +5,7 @@ use tracing::info;
 
 use super::{Context, metrics::source, resubmit::SavedCopy};
 use crate::{
-    admission::{PodAction, PodStep, Release},
+    admission::{PodAction, PodStep, Release, ignored_settings_notice},
     api::{kinds::Kind, pod_writes},
     client::{Error, ObjectApi},
     model::{Notice, Pod, PodId, Workload},
@@ -126,6 +126,8 @@ impl PodWriter<'_> {
         for warning in release.warnings.iter().chain(new_warnings) {
             self.emit(warning).await;
         }
+        // A pod that joins a Workload which exists has had no such warning yet.
+        warn_of_ignored_settings(self.context, pod).await;
         Ok(version)
     }
 
@@ -140,6 +142,13 @@ impl PodWriter<'_> {
     pub async fn wait_for_cache(&self, version: u64) {
         let id = &self.pod.id;
         self.context.cache.until(|cache| cache.pod(id).is_none_or(|it| it.version >= version)).await
+    }
+}
+
+pub async fn warn_of_ignored_settings(context: &Context, pod: &Pod) {
+    let notice = ignored_settings_notice(pod, &context.cache.read().cluster.kueue);
+    if let Some(notice) = notice {
+        emit_once(context, &pod.id, &notice, 0).await;
     }
 }
 

@@ -103,7 +103,7 @@ mod tests {
         let victim = Workload::clone(&admitted).with("Evicted", true, "Preempted");
         let create = |value| {
             let priority = Priority { value, ..Priority::default() };
-            let submission = Submission { queue: "q".into(), priority, pod_sets: vec![] };
+            let submission = Submission { queue: "q".into(), priority, ..Submission::default() };
             WorkloadAction::Create(submission, None)
         };
         let release = PodStep::Act(PodAction::Release(admitted.clone(), Release::default()));

@@ -54,7 +54,9 @@ impl<T> Reflector<T> {
                     tracing::debug!(?kind, "the version has expired; listing again");
                 }
                 Err(error) if !(error.code() == Some(404) && kind.may_be_absent()) => {
-                    unsynced.take_if(|_| error.code() == Some(403) && may_be_forbidden(kind));
+                    unsynced.take_if(|_| {
+                        error.code() == Some(403) && may_be_forbidden(kind, &selector)
+                    });
                     context.metrics.errors.count(source::WATCH);
                     tracing::warn!(?kind, error = error.to_string(), "cannot watch; retrying");
                 }
@@ -115,8 +117,10 @@ impl<T> Reflector<T> {
 }
 
 /// A new image may start before the role that lets it read these, and must not stop the queue.
-fn may_be_forbidden(kind: Kind) -> bool {
-    matches!(kind, Kind::AdmissionCheck | Kind::DeviceClass | Kind::Namespace)
+fn may_be_forbidden(kind: Kind, selector: &Selector) -> bool {
+    let is_about_kueue = matches!(kind, Kind::ConfigMap | Kind::CustomResourceDefinition)
+        && selector.fields.is_some();
+    is_about_kueue || matches!(kind, Kind::AdmissionCheck | Kind::DeviceClass | Kind::Namespace)
 }
 
 fn key(object: &RawObject) -> String {

@@ -14,7 +14,7 @@ use crate::{
     admission::timeout::is_in_line,
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
     client::Selector,
-    model::{Pod, Workload},
+    model::{Origin, Pod, Workload},
     snapshot::{KINDS, KindEntry, Watched, put},
 };
 
@@ -92,8 +92,10 @@ fn pods_and_workloads(watches: &mut Watches, settings: &ControllerSettings) {
     }
     let workloads = (Kind::Workload, "", Selector::default());
     watches.add(workloads, api::workload::decode, move |cache, key, workload| {
-        let is_ours = |it: &Workload| it.pod.is_some() || it.group.is_some();
-        let slim = |it: Workload| if embedded || is_ours(&it) { it } else { slim_foreign(it) };
+        let may_be_ours = |it: &Workload| {
+            it.pod.is_some() || it.group.is_some() || it.origin == Origin::Unclaimed
+        };
+        let slim = |it: Workload| if embedded || may_be_ours(&it) { it } else { slim_foreign(it) };
         cache.set_workload(key, workload.map(slim));
     });
     let ours = Selector::labels(names::POD_UID_LABEL);
@@ -136,11 +138,16 @@ impl Watches<'_> {
     }
 
     fn add_kind(&mut self, entry: &'static KindEntry) {
-        let ControllerSettings { system_namespace, nfd_namespace, .. } = &self.context.settings;
-        let namespace = entry.namespace(system_namespace, nfd_namespace);
+        let settings = &self.context.settings;
+        let ControllerSettings { system_namespace, nfd_namespace, kueue_namespace, .. } = settings;
+        let namespace = entry.namespace(system_namespace, nfd_namespace, kueue_namespace);
         let is_queue = entry.kind.is_queue();
         self.add(
-            (entry.kind, namespace, Selector::labels(entry.label)),
+            (
+                entry.kind,
+                namespace,
+                Selector { labels: entry.label.into(), fields: entry.fields() },
+            ),
             move |object| Ok((entry.decode(object)?, is_queue.then(|| Observed::of(object)))),
             move |cache, key, seen| {
                 let (update, status) = seen.unzip();

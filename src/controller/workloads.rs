@@ -2,10 +2,15 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use kube::ResourceExt;
 use serde_json::Value;
 use tracing::info;
 
-use super::{Cache, Context, Key, WorkItem, evidence, observe::CONCURRENT_CALLS, pods::PodWriter};
+use super::{
+    Cache, Context, Key, WorkItem, evidence,
+    observe::CONCURRENT_CALLS,
+    pods::{PodWriter, warn_of_ignored_settings},
+};
 use crate::{
     admission::{
         Submission, WorkloadAction, WorkloadChange, backdated_condition, reinstated_condition,
@@ -13,7 +18,7 @@ use crate::{
     },
     api::{group::workload_name, kinds::Kind, names, workload_writes as writes},
     client::{Error, ObjectApi},
-    model::{GroupMembers, Pod, PodId, Workload, eviction},
+    model::{GroupMembers, KueueConfiguration, Pod, PodId, Workload, eviction},
 };
 
 /// `pods` are those that a new Workload stands for.
@@ -53,9 +58,10 @@ async fn create(
     let annotations = &mut body["metadata"]["annotations"];
     annotations[names::EVIDENCE_ANNOTATION] = evidence::of_pods(context, pods).into();
     // As in Kueue's own pod integration, a group takes these from its first member.
-    for (key, value) in &first.provisioning {
+    for (key, value) in &first.options().workload_annotations {
         annotations[key] = value.as_str().into();
     }
+    copy_configured_keys(context, first, &mut body["metadata"]).await?;
     let name = match key {
         Key::Pod(id) => writes::name_for(id),
         Key::Group(id) => workload_name(id),
@@ -63,6 +69,27 @@ async fn create(
     context.kubernetes.object(Kind::Workload, key.namespace(), &name).create(body).await?;
     info!(pod = key.pod().map(display), workload = name, queue = submission.queue, "submitted");
     context.cache.until(|cache| cache.workload(key.namespace(), &name).is_some()).await;
+    let warnings = Vec::from_iter(pods.iter().map(|it| warn_of_ignored_settings(context, it)));
+    stream::iter(warnings).buffer_unordered(CONCURRENT_CALLS).count().await;
+    Ok(())
+}
+
+/// Adds the labels and annotations that Kueue is configured to copy to Workloads. The cache holds
+/// none of a pod's own, so they cost a read where there are any.
+async fn copy_configured_keys(
+    context: &Context,
+    pod: &Pod,
+    metadata: &mut Value,
+) -> Result<(), Error> {
+    let configuration = context.cache.read().cluster.kueue.configuration.clone();
+    let KueueConfiguration { labels_to_copy, annotations_to_copy, .. } =
+        configuration.unwrap_or_default();
+    if labels_to_copy.is_empty() && annotations_to_copy.is_empty() {
+        return Ok(());
+    }
+    let Some(stored) = context.kubernetes.pod(&pod.id).get().await? else { return Ok(()) };
+    writes::copy(&mut metadata["labels"], stored.labels(), &labels_to_copy);
+    writes::copy(&mut metadata["annotations"], stored.annotations(), &annotations_to_copy);
     Ok(())
 }
 
@@ -94,13 +121,20 @@ impl WorkloadWriter<'_> {
                 self.merge(body, "recorded the group's members").await
             }
             WorkloadAction::Resteer(sets) => {
-                match self.merge(writes::steering(workload, sets), "steered").await {
-                    // Kueue 0.4 never lets pod sets change.
-                    Err(error) if matches!(error.code(), Some(403 | 422)) => {
-                        self.delete("it cannot be steered in place").await
-                    }
-                    outcome => outcome,
-                }
+                self.merge_or_delete(writes::steering(workload, sets), "steered").await
+            }
+            WorkloadAction::Update(submission) => {
+                let body = writes::update(kueue, workload, submission);
+                self.merge_or_delete(body, "passed on a change to its pods").await
+            }
+            WorkloadAction::SetPriority(priority) => {
+                let body = writes::reprioritizing(kueue, workload, priority);
+                self.merge(body, "changed its priority").await
+            }
+            WorkloadAction::Abandon(finished) => {
+                let (manager, body) = writes::own_condition(kueue, workload, finished);
+                let apply = (manager, writes::unless_changed(workload, body));
+                self.apply_status(apply, "gave up on a prebuilt Workload").await
             }
             WorkloadAction::Reclaim(counts) => {
                 let apply = guarded(writes::reclaimed(kueue, workload, counts));
@@ -146,6 +180,16 @@ impl WorkloadWriter<'_> {
 
     async fn merge(&self, body: Value, what: &str) -> Result<(), Error> {
         self.wrote(self.object().merge(body).await?, what).await
+    }
+
+    /// Kueue 0.4 never lets pod sets change, and no version lets a gate be added.
+    async fn merge_or_delete(&self, body: Value, what: &str) -> Result<(), Error> {
+        match self.merge(body, what).await {
+            Err(error) if matches!(error.code(), Some(403 | 422)) => {
+                self.delete("it cannot be changed in place").await
+            }
+            outcome => outcome,
+        }
     }
 
     async fn apply_status(

@@ -54,10 +54,3 @@ impl Admission {
         Self { cluster_queue, usage, assignments }
     }
 }
-
-impl Assignment {
-    /// The domain of the pod set's `index`th pod.
-    pub fn domain_of(&self, index: usize) -> Option<&Labels> {
-        self.domains.iter().flat_map(|(labels, count)| (0..*count).map(move |_| labels)).nth(index)
-    }
-}

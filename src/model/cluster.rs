@@ -2,7 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ClusterQueue, Flavor, Labels, LocalQueue, Node, Occupancy, Pod, Volumes, namespaced};
+use super::{
+    ClusterQueue, Flavor, Kueue, LabelSelector, Labels, LocalQueue, Node, Occupancy, Pod, Volumes,
+    Workload, namespaced,
+};
+
+const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 
 /// Maps are keyed by name; `local_queues` by [`namespaced`] name.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +26,7 @@ pub struct Cluster {
     /// The `controllerName` of each AdmissionCheck.
     pub admission_checks: BTreeMap<String, String>,
     pub volumes: Volumes,
+    pub kueue: Kueue,
     pub gaps: Gaps,
     pub occupancy: Occupancy,
 }
@@ -58,6 +64,30 @@ impl Cluster {
     /// The ClusterQueue that the pod's queue name leads to.
     pub fn queue_of(&self, pod: &Pod) -> Option<&ClusterQueue> {
         Some(self.route(&pod.id.namespace, pod.queue.as_ref()?).ok()?.1)
+    }
+
+    /// Whether MultiKueue runs the queue's work on other clusters.
+    pub fn dispatches(&self, queue: &ClusterQueue) -> bool {
+        queue.admission_checks.iter().any(|it| self.is_multikueue(it))
+    }
+
+    /// Whether the Workload's pods are to run on another cluster, and so never on this one.
+    pub fn is_dispatched(&self, workload: &Workload) -> bool {
+        workload.worker_cluster.is_some()
+            || workload.checks.iter().any(|it| self.is_multikueue(&it.name))
+    }
+
+    fn is_multikueue(&self, check: &str) -> bool {
+        self.admission_checks.get(check).is_some_and(|it| it == MULTIKUEUE)
+    }
+
+    /// Whether the pod has only Kueue's queue label, where Kueue is told to disregard that.
+    pub fn is_unmanaged(&self, pod: &Pod) -> bool {
+        let selector = self.kueue.managed_namespaces();
+        let is_excluded = |selector: &LabelSelector| {
+            self.namespaces.get(&pod.id.namespace).is_some_and(|it| !selector.matches(it))
+        };
+        pod.has_only_kueues_label && pod.released_by.is_none() && selector.is_some_and(is_excluded)
     }
 
     pub fn flavor(&self, name: &str) -> Result<&Flavor, String> {

@@ -28,11 +28,19 @@ pub struct Membership {
 /// The quota for one pod of a pod set.
 #[derive(Clone, Debug, PartialEq)]
 pub enum MemberSlot {
+    /// It has had no pod yet, as the group queued before all its members existed.
+    Open,
     /// Its pod has failed or gone, and another may take its place.
     Vacant,
     Taken(PodId),
     /// Its pod has succeeded.
     Done,
+}
+
+impl MemberSlot {
+    pub fn is_free(&self) -> bool {
+        matches!(self, Self::Open | Self::Vacant)
+    }
 }
 
 /// Which pods a group's Workload stands for.
@@ -54,7 +62,7 @@ impl GroupMembers {
     pub fn holders(&self) -> impl Iterator<Item = &PodId> {
         self.slots.iter().flatten().filter_map(|slot| match slot {
             MemberSlot::Taken(pod) => Some(pod),
-            MemberSlot::Vacant | MemberSlot::Done => None,
+            MemberSlot::Open | MemberSlot::Vacant | MemberSlot::Done => None,
         })
     }
 }

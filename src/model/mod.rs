@@ -4,11 +4,13 @@ mod admission;
 mod cluster;
 pub mod default_queue;
 mod group;
+mod kueue;
 mod node;
 mod node_labels;
 mod occupancy;
 mod pending_queue;
 mod pod;
+mod pod_options;
 pub mod provisioning;
 mod quantity;
 mod queue;
@@ -28,6 +30,7 @@ pub mod fixtures;
 pub use admission::{Admission, Assignment, CohortRecord, Usage};
 pub use cluster::Cluster;
 pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
+pub use kueue::{Kueue, KueueConfiguration, WorkloadSchema};
 pub use node::Node;
 pub use node_labels::NodeLabels;
 pub use occupancy::{BoundPod, Occupancy, ReleasedPod, RoomOffer};
@@ -36,20 +39,21 @@ pub use pod::{
     ADMISSION_GATE, AddedPlacement, Bypass, DEFAULT_SCHEDULER, Exemption, Notice, Phase, Pod,
     PodId, ResubmissionHistory,
 };
+pub use pod_options::{PodOptions, Topology};
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, OPT_IN_TAINTS_ANNOTATION,
     PreemptionPolicy, QueueingStrategy, ReclaimPolicy, ResourceGroup, StopPolicy, WhenCanBorrow,
     WhenCanPreempt,
 };
-pub use reports::{KueueConfiguration, PodEvent, QueueReport};
+pub use reports::{PodEvent, QueueReport};
 pub use selector::{LabelSelector, Labels, NodeSelectorTerm, Operator, Requirement};
 pub use taint::{Taint, Toleration, tolerated};
 pub use template::{REQUIRED_AFFINITY, Template};
 pub use volume_affinity::VolumeAffinity;
 pub use volumes::{Claim, ClaimState, Known, PodClaim, PodVolumes, StorageClass, Volumes};
 pub use workload::{
-    AdmissionCheckState, Condition, Parking, PodSet, Priority, PriorityClass, Topology, Workload,
+    AdmissionCheckState, Condition, Origin, Parking, PodSet, Priority, PriorityClass, Workload,
     condition, eviction,
 };
 

@@ -1,11 +1,11 @@
 //! A pod as Tollgate sees it.
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{GroupId, Labels, Membership, PodClaim, Template, Topology, Workload};
+use super::{GroupId, Membership, PodClaim, PodOptions, Template, Topology, Workload};
 
 /// The scheduling gate that Tollgate removes on admission.
 pub const ADMISSION_GATE: &str = "tollgate.dev/admission";
@@ -96,14 +96,15 @@ pub struct Pod {
     pub queue: Option<String>,
     /// Whether it has a queue label, but is charged by Kueue or belongs to a node.
     pub left_alone: bool,
+    pub has_only_kueues_label: bool,
     pub exemption: Option<Exemption>,
     pub group: Option<Membership>,
     pub priority: i32,
     pub priority_class: Option<String>,
     pub workload_priority_class: Option<String>,
     pub template: Template,
-    /// Its annotations that are parameters of a ProvisioningRequest.
-    pub provisioning: Labels,
+    /// `None` for the many pods that have none. Read it with [`Pod::options`].
+    pub options: Option<Box<PodOptions>>,
     pub pull_secrets: Vec<String>,
     pub claims: Vec<PodClaim>,
     /// Patterns for the images that are exempt from the image check.
@@ -115,7 +116,7 @@ pub struct Pod {
     pub named_its_node: bool,
     pub scheduling_gates: Vec<String>,
     pub scheduler: String,
-    pub topology: Option<Topology>,
+    pub topology: Option<Box<Topology>>,
     /// Why its scheduler has not placed it, if that has said.
     pub unschedulable: Option<String>,
     /// Whether a scheduler has refused it since the release, and not only before.
@@ -142,6 +143,8 @@ pub struct Pod {
     /// The flavors that it was released towards. Their tolerations cannot be taken back.
     pub released_towards: Vec<String>,
     pub released_at: Option<Timestamp>,
+    /// Whether its release has named its Workload to Kueue. That of an older Tollgate has not.
+    pub names_its_workload: bool,
     /// Set if the release removed our gate.
     pub added_placement: Option<AddedPlacement>,
     /// The value of the label that voids old admissions. See [`Pod::revokes`].
@@ -163,6 +166,16 @@ pub struct Pod {
 }
 
 impl Pod {
+    pub fn options(&self) -> &PodOptions {
+        static NONE: LazyLock<PodOptions> = LazyLock::new(PodOptions::default);
+        self.options.as_deref().unwrap_or(&NONE)
+    }
+
+    /// The prebuilt Workload that it waits for. A pod that has run on one and lost it gets its own.
+    pub fn prebuilt_workload(&self) -> Option<&str> {
+        self.options().prebuilt_workload.as_deref().filter(|_| self.released_by.is_none())
+    }
+
     /// The group that it asks to queue with.
     pub fn group_id(&self) -> Option<GroupId> {
         let group = self.group.as_ref().filter(|it| self.queue.is_some() && !it.name.is_empty())?;

@@ -6,6 +6,9 @@ use jiff::Timestamp;
 
 use super::Condition;
 
+/// The `controllerName` of the check, which asks an autoscaler for nodes.
+pub const CONTROLLER: &str = "kueue.x-k8s.io/provisioning-request";
+
 #[derive(Debug, Default)]
 pub struct Provisioning {
     /// The AdmissionChecks that Kueue's provisioning controller is to answer.

@@ -22,11 +22,3 @@ pub struct PodEvent {
     pub message: String,
     pub time: Timestamp,
 }
-
-/// Kueue's ConfigMap, and the integrations that it enables.
-#[derive(Debug, Default)]
-pub struct KueueConfiguration {
-    pub namespace: String,
-    pub name: String,
-    pub frameworks: Vec<String>,
-}

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Admission, Amounts, CohortRecord, GroupMembers, Labels, MemberSlot, PodId, Template,
-    Toleration, quantity::combine,
+    Toleration, Topology, quantity::combine,
 };
 
 /// Kueue's condition types.
@@ -22,6 +22,7 @@ pub mod condition {
     pub const PREEMPTED: &str = "Preempted";
     pub const QUOTA_RESERVED: &str = "QuotaReserved";
     pub const REQUEUED: &str = "Requeued";
+    pub const WAITING_FOR_REPLACEMENT: &str = "WaitingForReplacementPods";
 }
 
 /// Kueue's reasons for the Evicted condition.
@@ -30,6 +31,8 @@ pub mod eviction {
     pub const CLUSTER_QUEUE_STOPPED: &str = "ClusterQueueStopped";
     /// Also the prefix of reasons that name a cause.
     pub const DEACTIVATED: &str = "Deactivated";
+    /// The prefix for a deactivation that is Kueue's own doing.
+    pub const DEACTIVATED_BY_KUEUE: &str = "DeactivatedDueTo";
     /// What `DEACTIVATED` was called before Kueue 0.10.
     pub const INACTIVE_WORKLOAD: &str = "InactiveWorkload";
     pub const LOCAL_QUEUE_STOPPED: &str = "LocalQueueStopped";
@@ -37,6 +40,7 @@ pub mod eviction {
     pub const PREEMPTED: &str = "Preempted";
     /// Ends the reason of a deactivation for too many `PODS_READY_TIMEOUT`s.
     pub const REQUEUING_LIMIT: &str = "RequeuingLimitExceeded";
+    pub const TIME_LIMIT: &str = "DeactivatedDueToMaximumExecutionTimeExceeded";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -97,15 +101,6 @@ impl Priority {
     }
 }
 
-/// How close together a pod set's pods must be. The text is a node label's key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Topology {
-    Required(String),
-    Preferred(String),
-    Unconstrained(bool),
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodSet {
     pub name: String,
@@ -113,7 +108,7 @@ pub struct PodSet {
     /// How many of its pods have finished and given their quota back.
     pub reclaimed: i32,
     pub template: Template,
-    pub topology: Option<Topology>,
+    pub topology: Option<Box<Topology>>,
     /// Whether the template is written with its images, which only admission checks need.
     pub names_images: bool,
 }
@@ -163,6 +158,20 @@ pub struct AdmissionCheckState {
     pub pod_set_updates: Vec<PodUpdate>,
 }
 
+/// Where a Workload comes from, which decides what Tollgate may do with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    /// A controller made it for its own pods.
+    #[default]
+    Submitted,
+    /// It has no owner, so a pod may name it as its prebuilt Workload.
+    Unclaimed,
+    /// Tollgate has adopted it for such a pod. Its spec is still its maker's.
+    Prebuilt,
+    /// Kueue made it from another, to try one flavor in concurrent admission.
+    Variant,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub namespace: String,
@@ -180,12 +189,21 @@ pub struct Workload {
     pub owner: Option<(String, String)>,
     /// Whether it carries our marker for `pod`.
     pub marked: bool,
+    pub origin: Origin,
+    /// Whether MultiKueue has copied it here from a manager cluster.
+    pub is_remote_copy: bool,
+    /// Whether Kueue admits it through variants, which do not follow changes to its spec.
+    pub has_variants: bool,
     /// Set if it is the Workload of a pod group.
     pub group: Option<Arc<GroupMembers>>,
     /// What registries have said about the images. `None` if an older Tollgate version made it.
     pub evidence: Option<String>,
     pub queue: String,
     pub priority: Priority,
+    /// The longest that it may stay admitted, in seconds.
+    pub time_limit: Option<i32>,
+    /// The controllers that must let it go before it is admitted.
+    pub admission_gated_by: Option<String>,
     pub active: bool,
     /// Whether its CRD is too old to have `spec.active`.
     pub is_always_active: bool,
@@ -199,6 +217,10 @@ pub struct Workload {
     /// Written only by the embedded admitter.
     pub cohort: Option<CohortRecord>,
     pub checks: Vec<AdmissionCheckState>,
+    /// The cluster that MultiKueue has chosen for it.
+    pub worker_cluster: Option<String>,
+    /// The failed nodes of its topology assignment, which Kueue has yet to replace.
+    pub unhealthy_nodes: Vec<String>,
     pub conditions: Vec<Condition>,
     /// Whether Kueue has set a time before which it will not admit this again.
     pub backing_off: bool,
@@ -281,6 +303,12 @@ impl Workload {
             && (!self.keeps_templates_whole || self.requests() == pod.requests())
     }
 
+    /// Whether it asks for at least as much of everything as a pod with this template does.
+    pub fn covers(&self, pod: &Template) -> bool {
+        let own = self.requests();
+        pod.requests().iter().all(|(name, it)| *it <= own.get(name).copied().unwrap_or_default())
+    }
+
     /// The flavors that it is charged to.
     pub fn flavors(&self) -> impl Iterator<Item = &String> {
         self.admission.iter().flat_map(|it| it.usage.keys())
@@ -305,9 +333,25 @@ impl Workload {
         self.admission.as_ref().filter(|_| self.holds_quota())
     }
 
-    /// Whether it is active and has yet to get quota. Its Requeued condition may still hold it back.
+    /// Whether it is active, not gated, and has yet to get quota.
+    /// Its Requeued condition may still hold it back.
     pub fn wants_quota(&self) -> bool {
-        self.admission.is_none() && self.active && !self.deleting && !self.is(condition::FINISHED)
+        self.admission.is_none()
+            && self.active
+            && self.admission_gated_by.is_none()
+            && !self.deleting
+            && !self.is(condition::FINISHED)
+    }
+
+    /// When its time limit ends, if it is admitted and has one.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let limit = SignedDuration::from_secs(self.time_limit?.into());
+        let admitted = self.condition(condition::ADMITTED).filter(|_| self.permits_running())?;
+        admitted.last_transition_time.checked_add(limit).ok()
+    }
+
+    pub fn is_prebuilt(&self) -> bool {
+        self.origin == Origin::Prebuilt
     }
 
     /// Admitted stays True through an eviction or deactivation, so it is never enough alone.

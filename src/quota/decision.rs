@@ -234,6 +234,13 @@ pub fn drain(cluster: &Cluster, workload: &Workload) -> Option<Decision> {
     Some(Decision::Evict { reason, message: message.into(), preemption: None })
 }
 
+/// The eviction of a Workload whose time limit has passed. It has to be deactivated too.
+pub fn overtime(workload: &Workload, now: Timestamp) -> Option<Decision> {
+    let message = "The workload has run for longer than its time limit".into();
+    let decision = Decision::Evict { reason: eviction::TIME_LIMIT, message, preemption: None };
+    workload.deadline().filter(|it| *it <= now).map(|_| decision)
+}
+
 /// Kueue's webhook freezes an admitted Workload's pod sets, and we have no webhook.
 fn has_outgrown(workload: &Workload, admission: &Admission) -> bool {
     workload.requests().iter().any(|(resource, &amount)| {

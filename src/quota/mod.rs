@@ -23,7 +23,7 @@ mod status;
 pub use admitter::{Admitter, AdmitterAction, HeldQuota};
 #[cfg(test)]
 pub use decision::decide;
-pub use decision::{Decision, by_urgency, cluster_queue_for, decide_with, drain};
+pub use decision::{Decision, by_urgency, cluster_queue_for, decide_with, drain, overtime};
 pub use departed::{cohort_record, outdated_records};
 pub use forecast::{AdmissionForecast, forecast, holders, pending_workloads};
 pub use ledger::{Ledger, is_overdrawn};

@@ -10,25 +10,22 @@ use crate::{
         kinds::{Kind, KueueVersion},
         lease::LeaderSettings,
         names,
+        pod_options::is_kueues_annotation,
     },
     model::{OPT_IN_TAINTS_ANNOTATION, Pod, PodVolumes, REQUIRED_AFFINITY},
 };
 
 const FLAVOR_ANNOTATIONS: [&str; 2] = [names::FIXED_POOL_ANNOTATION, OPT_IN_TAINTS_ANNOTATION];
-const POD_ANNOTATIONS: [&str; 12] = [
+const POD_ANNOTATIONS: [&str; 8] = [
     names::NARROWING_ANNOTATION,
     names::FLAVORS_ANNOTATION,
-    names::GROUP_TOTAL_ANNOTATION,
     names::PHASES_ANNOTATION,
     names::RESUBMIT_ANNOTATION,
     names::RUN_FOR_ANNOTATION,
     names::SKIP_CHECK_ANNOTATION,
-    names::REQUIRED_TOPOLOGY_ANNOTATION,
-    names::PREFERRED_TOPOLOGY_ANNOTATION,
-    // These show that a pod is not ours to queue.
+    // These show whether a pod is ours to queue.
+    names::WORKLOAD_ANNOTATION,
     "kubernetes.io/config.mirror",
-    "kueue.x-k8s.io/pod-suspending-parent",
-    "kueue.x-k8s.io/workload",
 ];
 const POD_FIELDS: [&str; 14] = [
     "activeDeadlineSeconds",
@@ -78,7 +75,10 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
     put(&mut metadata, "namespace", json!(object.namespace()));
     put(&mut metadata, "labels", json!(object.labels()));
     if kind == Kind::Pod {
-        put(&mut metadata, "annotations", only(&json!(object.annotations()), &POD_ANNOTATIONS));
+        let mut annotations = object.annotations().clone();
+        annotations
+            .retain(|key, _| POD_ANNOTATIONS.contains(&key.as_str()) || is_kueues_annotation(key));
+        put(&mut metadata, "annotations", json!(annotations));
         put(&mut metadata, "ownerReferences", json!(object.owner_references()));
     }
     if kind == Kind::ResourceFlavor {

@@ -4,9 +4,12 @@ use std::{collections::BTreeMap, mem, sync::LazyLock};
 
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::{KindEntry, Listed, Scope, Watched, put};
+use super::{KindEntry, Listed, Scope, Watched, put, replace};
 use crate::{
-    api::{Decoded, compatibility, kinds::Kind, names, node, queue, slim::UNLISTED, volume},
+    api::{
+        Decoded, compatibility, kinds::Kind, kueue_config, names, node, queue, slim::UNLISTED,
+        volume,
+    },
     diagnosis::DataSource,
     model::{Cluster, Known, Volumes},
 };
@@ -45,6 +48,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
         },
         KindEntry {
             is_simulated: false,
+            listed: Listed::OnDemand(DataSource::KueueConfiguration),
             ..in_map(Kind::AdmissionCheck, queue::decode_admission_check, |it| {
                 &mut it.admission_checks
             })
@@ -65,6 +69,23 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             listed: Listed::Always(DataSource::Specs),
             ..in_map(Kind::ConfigMap, scheduler, |it| &mut it.schedulers)
         },
+        KindEntry {
+            scope: Scope::KueueNamespace,
+            ..of_kueue(
+                kueue_config::CONFIG_MAP,
+                KindEntry::new(Kind::ConfigMap, kueue_config::decode, |to, _, value| {
+                    replace(&mut to.cluster.kueue.configuration, value)
+                }),
+            )
+        },
+        of_kueue(
+            kueue_config::WORKLOAD_CRD,
+            KindEntry::new(
+                Kind::CustomResourceDefinition,
+                kueue_config::decode_schema,
+                |to, _, value| replace(&mut to.cluster.kueue.schema, value),
+            ),
+        ),
         KindEntry {
             watched: Watched::Always,
             listed: Listed::Always(DataSource::Nodes),
@@ -128,6 +149,12 @@ fn storage<T: PartialEq + Send + Sync + 'static>(
         false
     });
     KindEntry { is_simulated: false, ..entry }
+}
+
+/// One object that describes the Kueue that is installed.
+fn of_kueue(object_name: &'static str, entry: KindEntry) -> KindEntry {
+    let listed = Listed::OnDemand(DataSource::KueueConfiguration);
+    KindEntry { object_name, listed, is_simulated: false, ..entry }
 }
 
 /// A kind that no decision needs, and that the simulator interprets by itself.

@@ -37,6 +37,8 @@ pub struct KindEntry {
     pub scope: Scope,
     /// Only objects with this label count. Empty for all.
     pub label: &'static str,
+    /// Only the object of this name counts. Empty for all.
+    pub object_name: &'static str,
     pub watched: Watched,
     pub listed: Listed,
     /// Whether `tollgate snapshot` prints it and the simulator reads it.
@@ -56,6 +58,7 @@ pub enum Scope {
     AllNamespaces,
     SystemNamespace,
     NfdNamespace,
+    KueueNamespace,
 }
 
 /// When the controller watches a kind.
@@ -90,6 +93,7 @@ impl KindEntry {
             kind,
             scope: Scope::Cluster,
             label: "",
+            object_name: "",
             watched: Watched::WhenQueueing,
             listed: Listed::Never,
             is_simulated: true,
@@ -111,12 +115,18 @@ impl KindEntry {
         self.label.is_empty() || object.labels().contains_key(self.label)
     }
 
+    /// The field selector to list with.
+    pub fn fields(&self) -> Option<String> {
+        (!self.object_name.is_empty()).then(|| format!("metadata.name={}", self.object_name))
+    }
+
     /// The namespace to list in. Empty for all.
-    pub fn namespace<'a>(&self, system: &'a str, nfd: &'a str) -> &'a str {
+    pub fn namespace<'a>(&self, system: &'a str, nfd: &'a str, kueue: &'a str) -> &'a str {
         match self.scope {
             Scope::Cluster | Scope::AllNamespaces => "",
             Scope::SystemNamespace => system,
             Scope::NfdNamespace => nfd,
+            Scope::KueueNamespace => kueue,
         }
     }
 
@@ -138,6 +148,11 @@ impl KindEntry {
             None => (self.remove)(stores, key),
         }
     }
+}
+
+/// Sets a value, and returns whether that changed it.
+fn replace<T: PartialEq>(place: &mut T, value: T) -> bool {
+    std::mem::replace(place, value) != *place
 }
 
 /// Records or removes a value, and returns whether that changed anything.

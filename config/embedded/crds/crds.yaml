@@ -1032,6 +1032,11 @@ spec:
                 default: true
                 description: Set to false to evict the Workload and keep it out of the queue.
                 type: boolean
+              maximumExecutionTimeSeconds:
+                description: The Workload is deactivated once it has been admitted for this long.
+                format: int32
+                minimum: 1
+                type: integer
               podSets:
                 description: The pods to reserve quota for.
                 items:
@@ -1194,6 +1199,11 @@ spec:
                 default: true
                 description: Set to false to evict the Workload and keep it out of the queue.
                 type: boolean
+              maximumExecutionTimeSeconds:
+                description: The Workload is deactivated once it has been admitted for this long.
+                format: int32
+                minimum: 1
+                type: integer
               podSets:
                 description: The pods to reserve quota for.
                 items:

@@ -1,23 +1,25 @@
 //! A group that has no Workload, or only that of an earlier run.
 
-use super::{PodGroup, shapes, spec::GroupSpec};
+use std::sync::Arc;
+
+use super::{PodGroup, adoption, shapes, spec::GroupSpec};
 use crate::{
     admission::{
-        Assessment, Member, PodAction, PodAssessment, WorkloadAction, notice::WaitReasons, reason,
-        resubmission,
+        Assessment, Member, PodAction, PodAssessment, WorkloadAction, WorkloadChange,
+        notice::WaitReasons, prebuilt, reason, resubmission,
     },
-    model::{GroupMembers, Notice, Phase, Pod, condition},
+    model::{GroupMembers, Notice, Phase, Pod, Workload, condition},
 };
 
 /// In a larger group, a running count would rewrite every member for each one that arrives.
 const MOST_MEMBERS_WITH_PROGRESS: usize = 32;
 
 pub fn assess(group: PodGroup<'_>) -> Assessment {
-    let (pods, action) = form(group);
-    Assessment { pods, change: action.map(|it| it.on(group.workload(), [])), resubmit: false }
+    let (pods, change) = form(group);
+    Assessment { pods, change, resubmit: false }
 }
 
-fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
+fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadChange>) {
     // The earlier run's Workload may be deleted only once its pods record how it ended.
     let outdated =
         group.members().iter().filter(|it| it.pod.carried_over != counts_again(group, &it.pod));
@@ -37,8 +39,9 @@ fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
     pods.extend(latecomers.map(|it| group.waiting(it, None)));
 
     let earlier_run = group.workload();
-    let delete_earlier =
-        |why| earlier_run.filter(|it| !it.deleting).map(|_| WorkloadAction::Delete(why));
+    let delete_earlier = |why| {
+        earlier_run.filter(|it| !it.deleting).map(|it| WorkloadAction::Delete(why).on(Some(it), []))
+    };
     let Some(first) = candidates.first() else {
         return (pods, delete_earlier("its pods are gone").filter(|_| group.members().is_empty()));
     };
@@ -62,28 +65,44 @@ fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadAction>) {
     let back_offs =
         chosen.iter().filter_map(|it| resubmission::back_off(&it.pod, group.assessor.now));
     let (back_off, until) = back_offs.max_by_key(|(_, end)| *end).unzip();
-    let arranged = match back_off {
-        Some(notice) => Err(WaitReasons::for_all(notice)),
-        None => shapes::arrange(group, chosen, spec.queue),
+    let is_complete = chosen.len() == needed || first.pod.options().fast_admission;
+    let incomplete = || WaitReasons::for_all(incomplete(&group.id.name, chosen.len(), needed));
+    let record =
+        |slots| GroupMembers { group: group.id.clone(), total: spec.total, revision: 0, slots };
+    // A new Workload would run the same pods elsewhere again.
+    let has_run_elsewhere = |run: &&Arc<Workload>| {
+        group.assessor.snapshot.cluster.is_dispatched(run)
+            && run.group.iter().flat_map(|it| it.holders()).any(|it| *it == first.pod.id)
     };
-    let (reasons, action) = match arranged {
-        Ok(_) if chosen.len() < needed => {
-            (WaitReasons::for_all(incomplete(&group.id.name, chosen.len(), needed)), None)
+    let outcome = if let Some(run) = earlier_run.filter(has_run_elsewhere) {
+        Err(WaitReasons::for_all(prebuilt::finished(run)))
+    } else if let Some(notice) = back_off {
+        Err(WaitReasons::for_all(notice))
+    } else if let Some(name) = first.pod.prebuilt_workload() {
+        match adoption::seat(group, name, spec, chosen, needed) {
+            Err(notice) => Err(WaitReasons::for_all(notice)),
+            Ok(_) if !is_complete => Err(incomplete()),
+            Ok((workload, slots)) => {
+                let owners = chosen.iter().map(|it| it.pod.id.clone()).collect();
+                Ok(Some(WorkloadAction::SetMembers(record(slots), owners).on(Some(workload), [])))
+            }
         }
-        Ok(_) if earlier_run.is_some() => (
-            WaitReasons::default(),
-            delete_earlier("it is finished, and the group has formed again"),
-        ),
-        Ok((submission, slots)) => {
-            let members =
-                GroupMembers { group: group.id.clone(), total: spec.total, revision: 0, slots };
-            (WaitReasons::default(), Some(WorkloadAction::Create(submission, Some(members))))
+    } else {
+        match shapes::arrange(group, chosen, spec.queue, needed) {
+            Err(reasons) => Err(reasons),
+            Ok(_) if !is_complete => Err(incomplete()),
+            Ok(_) if earlier_run.is_some() => {
+                Ok(delete_earlier("it is finished, and the group has formed again"))
+            }
+            Ok((submission, slots)) => {
+                Ok(Some(WorkloadAction::Create(submission, Some(record(slots))).on(None, [])))
+            }
         }
-        Err(reasons) => (reasons, None),
     };
+    let (reasons, change) = outcome.map_or_else(|it| (it, None), |it| (WaitReasons::default(), it));
     let waiting = chosen.iter().map(|it| group.waiting(it, reasons.reason_for(&it.pod)));
     pods.extend(waiting.map(|it| it.until(until)));
-    (pods, action)
+    (pods, change)
 }
 
 /// A success is carried over from a run that failed, until a run succeeds.

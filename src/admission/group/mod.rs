@@ -3,6 +3,8 @@
 //! A member is assessed with its share of that Workload as if it were a Workload of its own, so
 //! that everything which holds for a lone pod holds for it too.
 
+mod adoption;
+mod domains;
 mod forming;
 mod replacement;
 mod running;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 pub use self::spec::GroupSpec;
 pub(super) use self::{
+    domains::awaits_replacement_of,
     replacement::stuck_member_and_spare,
     slots::{AssignedMember, GroupWorkload},
 };

@@ -66,18 +66,28 @@ fn find_slot<'a>(
         let message = format!("Waiting for the evicted pods of group {name} to stop");
         return Err(Some(Notice::new(reason::GROUP_INCOMPLETE, message)));
     }
+    if !group.has_started() && slots.iter().flatten().any(MemberSlot::is_free) {
+        let message = format!("Waiting in queue {} with the rest of group {name}", spec.queue);
+        return Err(Some(Notice::new(reason::PENDING, message)));
+    }
     let mut refusal = Some(spec.surplus(name));
     let mut is_about_size = true;
     for (set, slots) in slots.iter().enumerate() {
-        let Some(index) = slots.iter().position(|it| *it == MemberSlot::Vacant) else { continue };
+        let Some(index) = slots.iter().position(MemberSlot::is_free) else { continue };
         let assigned = group.assign(set, index, member);
         if is_of_the_size(group, &assigned) {
+            if group.is_dispatched() {
+                return Ok(assigned);
+            }
             match accept(group, &assigned) {
                 Ok(_) => return Ok(assigned),
                 Err(why) => (refusal, is_about_size) = (why, false),
             }
         } else if is_about_size {
-            refusal = Some(unfit(name, "its resources differ"));
+            refusal = Some(match slots[index] {
+                MemberSlot::Open => too_large(name, &assigned),
+                _ => unfit(name, "its resources differ"),
+            });
         }
     }
     Err(refusal)
@@ -123,6 +133,16 @@ fn accept<'a>(
         return Err(Some(Notice::new(reason::NO_ROOM, message)));
     }
     Ok(demand)
+}
+
+fn too_large(name: &str, AssignedMember { share, .. }: &AssignedMember<'_>) -> Notice {
+    let each =
+        Vec::from_iter(share.requests().iter().map(|(resource, it)| format!("{it} {resource}")));
+    let message = format!(
+        "Group {name} queued before this pod existed, and has quota for pods of {}. Make its first pod as large as the largest",
+        each.join(", ")
+    );
+    Notice::new(reason::SURPLUS_MEMBER, message)
 }
 
 fn unfit(name: &str, why: &str) -> Notice {

@@ -3,19 +3,18 @@
 use super::{AssignedMember, GroupWorkload, replacement};
 use crate::{
     admission::{
-        Assessment, PodAction, PodAssessment, Termination, WorkloadAction, WorkloadChange, ending,
+        Assessment, Member, PodAction, PodAssessment, Termination, WorkloadAction, WorkloadChange,
+        dispatched, ending, prebuilt, priority,
         readiness::{self, EvictionWaiver},
         reason, released,
     },
-    model::{Condition, MemberSlot, Notice, condition},
+    model::{Condition, MemberSlot, Notice, Phase, condition},
 };
 
 pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
     let GroupWorkload { workload, record, members, .. } = group;
     let (now, waiver) = (group.assessor.now, waiver(group));
-    let is_ready = !record.slots.iter().flatten().any(|it| *it == MemberSlot::Vacant)
-        && members.iter().all(|it| it.member.pod.ready);
-    let for_readiness = readiness::action(workload, waiver, is_ready, "The group", now);
+    let for_readiness = readiness::action(workload, waiver, is_ready(group), "The group", now);
     if waiver == Some(EvictionWaiver::Replace) {
         let change = for_readiness.map(|it| it.on(Some(workload), []));
         return Assessment { change, ..Assessment::default() };
@@ -23,7 +22,7 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
 
     // Vacate every slot first, so that those of vanished pods stay vacant.
     let mut slots = record.slots.clone();
-    for slot in slots.iter_mut().flatten().filter(|it| **it != MemberSlot::Done) {
+    for slot in slots.iter_mut().flatten().filter(|it| matches!(it, MemberSlot::Taken(_))) {
         *slot = MemberSlot::Vacant;
     }
     let (mut pods, mut revocations, mut is_revoked) = (Vec::new(), Vec::new(), false);
@@ -40,17 +39,67 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
         }
     }
     pods.extend(replacement::fill(group, &mut slots));
+    keep_last_holders(group, &mut slots);
 
     let action = if !slots.iter().flatten().any(|it| matches!(it, MemberSlot::Taken(_))) {
         Some(finish(group, &slots))
     } else if is_revoked || slots != record.slots {
         Some(group.set_members(slots))
     } else {
-        reclaim(group).or(for_readiness)
+        let live = members.iter().map(|it| &*it.member.pod).filter(|it| it.is_live());
+        let for_priority = || priority::change(workload, live, group.assessor.snapshot.cluster);
+        reclaim(group).or(for_readiness).or_else(|| report_vacancies(group)).or_else(for_priority)
     };
     let workload = Some((*workload).clone());
     let change = action.map(|action| WorkloadChange { workload, action, revocations });
     Assessment { pods, change, resubmit: false }
+}
+
+/// A slot without a pod counts as an unready member.
+fn is_ready(GroupWorkload { record, members, .. }: &GroupWorkload<'_>) -> bool {
+    let pods = || members.iter().map(|it| &it.member.pod);
+    let empty = record.slots.iter().flatten().filter(|it| it.is_free()).count();
+    let allowed =
+        pods().map(|it| it.options().most_not_ready).min().filter(|it| *it < record.total);
+    empty + pods().filter(|it| !it.ready).count() <= allowed.unwrap_or_default()
+}
+
+/// A serving or retriable group keeps its quota when no member runs. So that the quota cannot
+/// outlive the pods, those that have ended keep their slots until they are replaced or deleted.
+fn keep_last_holders(group: &GroupWorkload<'_>, slots: &mut [Vec<MemberSlot>]) {
+    let options = || group.members.iter().map(|it| it.member.pod.options());
+    let is_retriable = options().filter_map(|it| it.retriable).min() == Some(true);
+    if group.workload.permits_running() && (is_retriable || options().any(|it| it.serving)) {
+        for AssignedMember { set, index, member: Member { pod, .. }, .. } in &group.members {
+            let slot = &mut slots[*set][*index];
+            if slot.is_free() && pod.phase != Phase::Live && pod.deletion_due.is_none() {
+                *slot = MemberSlot::Taken(pod.id.clone());
+            }
+        }
+    }
+}
+
+/// The condition by which Kueue's integration tells a group's owner to replace a pod.
+fn report_vacancies(group: &GroupWorkload<'_>) -> Option<WorkloadAction> {
+    let (kind, pods) =
+        (condition::WAITING_FOR_REPLACEMENT, || group.members.iter().map(|it| &it.member.pod));
+    let is_short = group.record.slots.iter().flatten().any(|it| *it == MemberSlot::Vacant)
+        || pods().any(|it| it.phase == Phase::Failed);
+    let (reason, message) = if is_short {
+        ("PodsFailed", "A member has failed or gone, and can be replaced")
+    } else {
+        (condition::PODS_READY, "The group lacks no member")
+    };
+    // The Workload of a group that an older Tollgate released stays as it is.
+    (is_short != group.workload.is(kind) && pods().any(|it| it.names_its_workload)).then(|| {
+        WorkloadAction::SetCondition(Condition::new(
+            kind,
+            is_short,
+            reason,
+            message,
+            group.assessor.now,
+        ))
+    })
 }
 
 /// A group that lacks a member is not ready, whatever the others are.
@@ -78,7 +127,9 @@ fn assess_member(
             Termination::HoldsQuota(deadline) => own.until(deadline),
             // Once the pod has no slot, nothing would discard its copy.
             _ if own.has_stale_copy => own,
-            Termination::Stopped(_) if pod.has_done_its_work() => return (MemberSlot::Done, own),
+            Termination::Stopped(_) if pod.has_done_its_work() && !pod.options().serving => {
+                return (MemberSlot::Done, own);
+            }
             Termination::Stopped(_) => return (MemberSlot::Vacant, own),
             Termination::Overdue(_) => {
                 let message =
@@ -87,6 +138,8 @@ fn assess_member(
                 return (MemberSlot::Vacant, state.acting(PodAction::Announce(notice)));
             }
         }
+    } else if group.is_dispatched() {
+        dispatched::assess(&state, share)
     } else if pod.is_released_by(share) || (may_run && !is_admitted) {
         released::assess(&state, share, waiver)
     } else {
@@ -104,12 +157,15 @@ fn assess_member(
 
 /// A vacant slot keeps its quota only while another member runs.
 fn finish(group: &GroupWorkload<'_>, slots: &[Vec<MemberSlot>]) -> WorkloadAction {
-    let all = slots.iter().flatten();
+    let all = slots.iter().flatten().filter(|it| **it != MemberSlot::Open);
     let (done, total) = (all.clone().filter(|it| **it == MemberSlot::Done).count(), all.count());
     let reason = if done == total { "Succeeded" } else { "Failed" };
     let (message, now) =
         (format!("{done} of the group's {total} pods succeeded"), group.assessor.now);
-    WorkloadAction::SetCondition(Condition::new(condition::FINISHED, true, reason, &message, now))
+    prebuilt::ending(
+        group.workload,
+        Condition::new(condition::FINISHED, true, reason, &message, now),
+    )
 }
 
 fn reclaim(GroupWorkload { workload, record, .. }: &GroupWorkload<'_>) -> Option<WorkloadAction> {

@@ -6,17 +6,18 @@ use super::{PodGroup, spec::invalid};
 use crate::{
     admission::{Member, Submission, notice::WaitReasons},
     compat::Image,
-    model::{MemberSlot, Notice, Pod, PodSet, Template},
+    model::{MemberSlot, Notice, Pod, PodSet, Template, is_object_name},
 };
 
-/// The limit that every supported version of Kueue accepts.
-const MOST_POD_SETS: usize = 8;
+const SHAPE: &str = "shape-";
 
-/// The Workload for these members, with the slots of each pod set.
+/// The Workload for these members, with the slots of each pod set. If they are fewer than `size`,
+/// the rest are expected to be like the newest.
 pub fn arrange<'a>(
     group: PodGroup<'a>,
     members: &[&'a Member],
     queue: &'a str,
+    size: usize,
 ) -> Result<(Submission, Vec<Vec<MemberSlot>>), WaitReasons> {
     let mut members = members.to_vec();
     members.sort_by_key(|it| (it.pod.created, &it.pod.id));
@@ -28,7 +29,11 @@ pub fn arrange<'a>(
     if let Some(reasons) = WaitReasons::by(members.iter().zip(&alone).filter_map(fault)) {
         return Err(reasons);
     }
-    let priorities = alone.into_iter().flatten().map(|it| it.priority);
+    // The strictest of the members' terms apply to all.
+    let alone = Vec::from_iter(alone.into_iter().flatten());
+    let time_limit = alone.iter().filter_map(|it| it.time_limit).min();
+    let admission_gated_by = alone.iter().find_map(|it| it.admission_gated_by.clone());
+    let priorities = alone.into_iter().map(|it| it.priority);
     let priority = priorities.min_by_key(|it| Reverse(it.value)).unwrap_or_default();
 
     let mut sets = Vec::new();
@@ -44,17 +49,32 @@ pub fn arrange<'a>(
             }
         }
     }
-    if sets.len() > MOST_POD_SETS {
+    let most = group.assessor.snapshot.cluster.kueue.most_pod_sets();
+    if sets.len() > most {
         return Err(WaitReasons::for_all(invalid(format!(
-            "The group's pods have over {MOST_POD_SETS} shapes, the most that a Workload can hold. Pods of one shape have the same resources and placement rules"
+            "The group's pods have over {most} shapes, the most that a Workload can hold. Pods of one shape have the same resources and placement rules"
         ))));
     }
-    let (mut pod_sets, mut slots) = (Vec::new(), Vec::new());
-    for ((set, members), number) in sets.into_iter().zip(1..) {
-        pod_sets.push(PodSet { name: format!("shape-{number}"), ..set });
-        slots.push(members.iter().map(|it| MemberSlot::Taken(it.pod.id.clone())).collect());
+    let (mut pod_sets, mut slots) = (Vec::<PodSet>::new(), Vec::new());
+    let newest = members.last().map(|it| MemberSlot::Taken(it.pod.id.clone()));
+    for ((set, own), number) in sets.into_iter().zip(1..) {
+        let mut taken = Vec::from_iter(own.iter().map(|it| MemberSlot::Taken(it.pod.id.clone())));
+        if taken.last() == newest.as_ref() {
+            taken.resize(own.len() + size.saturating_sub(members.len()), MemberSlot::Open);
+        }
+        let is_free =
+            |role: &String| can_name_a_pod_set(role) && pod_sets.iter().all(|it| it.name != *role);
+        let role = own[0].pod.options().role.clone().filter(is_free);
+        let name = role.unwrap_or_else(|| format!("{SHAPE}{number}"));
+        pod_sets.push(PodSet { name, count: taken.len() as i32, ..set });
+        slots.push(taken);
     }
-    Ok((Submission { queue: queue.into(), priority, pod_sets }, slots))
+    let queue = queue.into();
+    Ok((Submission { queue, priority, time_limit, admission_gated_by, pod_sets }, slots))
+}
+
+fn can_name_a_pod_set(role: &str) -> bool {
+    is_object_name(role) && role.len() <= 63 && !role.contains('.') && !role.starts_with(SHAPE)
 }
 
 /// All that decides which quota a pod can use, except its images.
@@ -71,7 +91,14 @@ fn shape(group: PodGroup<'_>, pod: &Pod) -> impl PartialEq + use<> {
         (*node_selector, *terms, *tolerations) = Default::default();
     }
     let enforcement = group.assessor.snapshot.enforcement_for(pod);
-    (template, enforcement, pod.topology.clone(), pod.released_towards.clone(), pod.node.is_some())
+    (
+        template,
+        enforcement,
+        pod.options().role.clone(),
+        pod.topology.clone(),
+        pod.released_towards.clone(),
+        pod.node.is_some(),
+    )
 }
 
 /// A pod set that is steered towards the flavors that run the images of all `members`.
@@ -83,7 +110,7 @@ fn pod_set(group: PodGroup<'_>, members: &[&Member], queue: &str) -> Result<PodS
         }
     }
     let mut wanted = group.pending_pod_with(&members[0].pod, queue, &images).submission()?;
-    Ok(PodSet { count: members.len() as i32, ..wanted.pod_sets.remove(0) })
+    Ok(wanted.pod_sets.remove(0))
 }
 
 /// Groups members by key, in order of first appearance.

@@ -206,7 +206,7 @@ impl<'a> FlavorOptions<'a> {
 
     /// The topology to ask Kueue for. An ungated pod's request counts only if the queue has one.
     pub fn topology(&self) -> Option<&'a Topology> {
-        self.pod.topology.as_ref().filter(|_| self.pod.is_gated() || self.has_topology())
+        self.pod.topology.as_deref().filter(|_| self.pod.is_gated() || self.has_topology())
     }
 
     fn has_topology(&self) -> bool {

@@ -2,13 +2,10 @@
 
 use super::FlavorOptions;
 use crate::{
-    admission::PendingPod,
+    admission::{PendingPod, reason},
     model::{Flavor, Notice, PodVolumes, VolumeAffinity},
     placement::VolumeFit,
 };
-
-/// The reason of an Event only.
-const VOLUMES_UNREAD: &str = "VolumesUnread";
 
 /// Members of a group can share a pod set only if this is equal for them.
 #[derive(Default, PartialEq)]
@@ -36,8 +33,8 @@ impl PendingPod<'_> {
     /// A pod that no scheduler would place gets no quota. One that was released must be charged.
     pub fn check_claims(&self) -> Result<(), Notice> {
         match &self.evaluator.volumes.not_ready {
-            Some(why) if self.pod.released_by.is_none() => {
-                Err(Notice::new(Notice::VOLUME_NOT_READY, why))
+            Some(why) if self.pod.released_by.is_none() && !self.is_remote => {
+                Err(Notice::new(reason::VOLUME_NOT_READY, why))
             }
             _ => Ok(()),
         }
@@ -46,7 +43,7 @@ impl PendingPod<'_> {
     pub fn unread_volumes(&self) -> Option<Notice> {
         let message = "Released without regard to its volumes, as Tollgate may not list \
                        PersistentVolumeClaims, PersistentVolumes or StorageClasses";
-        self.evaluator.volumes.is_incomplete.then(|| Notice::new(VOLUMES_UNREAD, message))
+        self.evaluator.volumes.is_incomplete.then(|| Notice::new(reason::VOLUMES_UNREAD, message))
     }
 
     /// Volumes split a pod set only where they matter, as a Workload holds few pod sets.

@@ -15,7 +15,12 @@ pub fn apply_step(pod: &mut Pod, step: PodStep) {
         PodStep::Act(PodAction::Evict(_)) => pod.deletion_due = Some(at(90)),
         PodStep::Act(PodAction::Release(workload, release)) => {
             (pod.released_by, pod.released_towards) = (Some(workload.uid.clone()), release.flavors);
+            pod.names_its_workload = true;
             pod.template.tolerations.extend(release.tolerations);
+            if let Some(ungating) = release.ungating {
+                pod.template.node_selector = ungating.node_selector;
+                pod.scheduling_gates.clear();
+            }
         }
         other => panic!("no test calls for {other:?}"),
     }
@@ -29,7 +34,14 @@ impl Workload {
             SetMembers(members, _) => self.group = Some(Arc::new(members)),
             Resteer(sets) => self.pod_sets = sets,
             Resume(sets) => (self.pod_sets, self.parking, self.active) = (sets, None, true),
-            SetCondition(condition) => self.set_conditions(vec![condition]),
+            Update(new) => {
+                (self.queue, self.priority, self.pod_sets) =
+                    (new.queue, new.priority, new.pod_sets);
+                (self.time_limit, self.admission_gated_by) =
+                    (new.time_limit, new.admission_gated_by);
+            }
+            SetPriority(priority) => self.priority = priority,
+            SetCondition(condition) | Abandon(condition) => self.set_conditions(vec![condition]),
             Reinstate => self.set_conditions(vec![reinstated_condition(at(0))]),
             Requeue => {
                 self.admission = None;

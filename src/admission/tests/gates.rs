@@ -51,7 +51,7 @@ fn an_admission_checks_selector_is_added_and_judged() {
 #[test]
 fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
     let case = || {
-        let mut case = gated().pod(|pod| pod.topology = Some(Topology::Required("rack".into())));
+        let mut case = gated().pod(|pod| pod.topology = in_one_rack());
         case.cluster.flavor_mut("spot").topology_aware = true;
         case
     };
@@ -61,7 +61,7 @@ fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
     assert!(notice.message.ends_with("scheduling gate tollgate.dev/admission"), "{notice:?}");
 
     let pod_sets = case().submission().pod_sets;
-    assert_eq!(pod_sets[0].topology, Some(Topology::Required("rack".into())));
+    assert_eq!(pod_sets[0].topology, in_one_rack());
     let mut placed = Workload { pod_sets, ..pending() }.admitted_to("spot");
     placed.admission.as_mut().unwrap().assignments[0].domains = vec![(labels("rack=a"), 1)];
     let ungating = case().workload(placed).release().ungating.unwrap();
@@ -72,4 +72,8 @@ fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
 fn our_gate_is_taken_off_a_pod_that_kueue_has_claimed() {
     let case = gated().pod(|pod| (pod.queue, pod.left_alone) = (None, true));
     assert_eq!(case.step(), PodStep::Act(PodAction::Ungate));
+}
+
+fn in_one_rack() -> Option<Box<Topology>> {
+    Topology { required: Some("rack".into()), ..Topology::default() }.boxed()
 }

@@ -6,7 +6,9 @@ mod gates;
 mod groups;
 mod interleavings;
 mod lifecycle;
+mod options;
 mod parking;
+mod prebuilt;
 mod readiness;
 mod resubmission;
 mod steering;
@@ -19,8 +21,8 @@ use super::{WorkloadAction::*, *};
 use crate::{
     compat::Image,
     model::{
-        BoundPod, Bypass, Cluster, Node, Notice, Parking, Pod, Template, Workload, condition::*,
-        fixtures::*,
+        BoundPod, Bypass, Cluster, Node, Notice, Parking, Pod, PodOptions, Template, Workload,
+        condition::*, fixtures::*,
     },
     placement::ClusterSnapshot,
 };
@@ -53,6 +55,12 @@ impl Cluster {
     fn open_flavors(&self, template: &Template) -> String {
         let open = self.flavors.values().filter(|it| it.mismatch(template).is_none());
         open.map(|it| it.name.as_str()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl Pod {
+    fn options_mut(&mut self) -> &mut PodOptions {
+        self.options.get_or_insert_default()
     }
 }
 

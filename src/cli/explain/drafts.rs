@@ -61,6 +61,7 @@ pub async fn forecast(
         observer.namespace = own.into();
     }
     observer.read_cluster().await;
+    observer.read_kueue().await;
     let (mut targets, mut refusals) = (Vec::new(), Vec::new());
     for (index, draft) in drafts.into_iter().enumerate() {
         let text = |field: &str| draft["metadata"][field].as_str().map(String::from);

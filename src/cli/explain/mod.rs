@@ -145,6 +145,7 @@ async fn existing(
         };
     };
     observer.read_cluster().await;
+    observer.read_kueue().await;
     observer.read_namespace(&namespace).await;
     let mut target = LabelledPod::decode(observer, &object)
         .with_context(|| format!("cannot read pod {name}"))?;
@@ -182,11 +183,12 @@ async fn no_such_pod(observer: &mut Observer<'_>, id: &PodId) -> anyhow::Error {
 /// The other existing members of the pod's group.
 async fn siblings_of(observer: &mut Observer<'_>, pod: &Pod) -> Vec<Member> {
     let Some(group) = pod.group_id() else { return vec![] };
-    let selector = Selector::labels(format!("{}={}", names::KUEUE_GROUP_LABEL, group.name));
-    let decode = |object: &DynamicObject| as_queued(observer, object);
-    let outcome = observer.load_list(Kind::Pod, &group.namespace, &selector, decode).await;
-    let pods = observer.seen(DataSource::Pods, outcome).flatten().unwrap_or_default();
-    pods.into_iter().filter(|it| it.id.name != pod.id.name).map(member).collect()
+    // A member may name the group in an annotation, which no selector finds.
+    let (all, decode) = (Selector::default(), |object: &DynamicObject| as_queued(observer, object));
+    let outcome = observer.load_list(Kind::Pod, &group.namespace, &all, decode).await;
+    let mut pods = observer.seen(DataSource::Pods, outcome).flatten().unwrap_or_default();
+    pods.retain(|it| it.id.name != pod.id.name && it.group_id().as_ref() == Some(&group));
+    pods.into_iter().map(member).collect()
 }
 
 fn member(pod: Pod) -> Member {

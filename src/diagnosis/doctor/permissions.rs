@@ -23,7 +23,7 @@ const LEASES: &str = "coordination.k8s.io";
 /// The group, resources, name and verbs of each rule in config/base/rbac.yaml.
 type RbacRule = (&'static str, &'static str, &'static str, &'static str);
 
-const EVERYWHERE: [RbacRule; 10] = [
+const EVERYWHERE: [RbacRule; 14] = [
     ("", "pods", "", "get list watch patch delete create"),
     ("", "pods/eviction events", "", "create"),
     ("", "pods/status", "", "patch"),
@@ -32,6 +32,10 @@ const EVERYWHERE: [RbacRule; 10] = [
     (KUEUE, "workloads/status", "", "patch"),
     (KUEUE, "clusterqueues localqueues resourceflavors workloadpriorityclasses", "", "list watch"),
     (KUEUE, "admissionchecks", "", "list watch"),
+    ("", "persistentvolumeclaims persistentvolumes", "", "list watch"),
+    ("storage.k8s.io", "storageclasses", "", "list watch"),
+    ("", "configmaps", "kueue-manager-config", "list watch"),
+    ("apiextensions.k8s.io", "customresourcedefinitions", "workloads.kueue.x-k8s.io", "list watch"),
     ("resource.k8s.io", "deviceclasses", "", "list watch"),
     ("nfd.k8s-sigs.io", "nodefeatures", "", "list watch"),
 ];

@@ -77,6 +77,10 @@ impl Explainer<'_> {
             workload = all.find(|workload| workload.group.iter().any(|it| it.group == *id));
         }
         let workloads = Vec::from_iter(workload.cloned());
-        ReconcileInput { group, members, workloads, ..ReconcileInput::default() }
+        let is_awaited = |it: &&Arc<Workload>| {
+            it.namespace == self.pod.id.namespace && self.pod.prebuilt_workload() == Some(&it.name)
+        };
+        let prebuilt = self.view.workloads.iter().find(is_awaited).cloned();
+        ReconcileInput { group, members, workloads, prebuilt, ..ReconcileInput::default() }
     }
 }

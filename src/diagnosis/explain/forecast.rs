@@ -7,7 +7,7 @@ use super::{
     cause,
 };
 use crate::{
-    admission::{Submission, reason},
+    admission::{Submission, gated_by, reason},
     diagnosis::{
         DataSource, Fix, Leader, View,
         words::{count, some},
@@ -39,6 +39,9 @@ impl<'a> Explainer<'a> {
             self.unqueued()?;
             return self.predict_nodes(&pod.template, &[], &[]);
         }
+        if self.is_unmanaged(None) {
+            return self.predict_nodes(&pod.template, &[], &[]);
+        }
         if let Some(node) = &pod.node {
             let summary = format!("It sets nodeName to {node}, which gets round its queue");
             let fix = Fix::new("Choose the node with a selector in place of nodeName")
@@ -46,6 +49,20 @@ impl<'a> Explainer<'a> {
             return Err(self.on_node_without_admission(Stage::Pod, summary).fix(fix));
         }
         let (queue, workload) = match self.up_to_quota(None)? {
+            (_, Next::Submit(Submission { admission_gated_by: Some(gates), .. }, _)) => {
+                return Err(self.held(&gated_by(&gates), None));
+            }
+            (Some(queue), Next::Submit(..)) if view.cluster.dispatches(queue) => {
+                let why =
+                    "MultiKueue would send it to a worker cluster, whose quota and nodes decide";
+                return unseen(Stage::Quota, why);
+            }
+            (_, Next::Other) if pod.prebuilt_workload().is_some() => {
+                return unseen(
+                    Stage::Quota,
+                    "It would wait for its prebuilt Workload to be admitted",
+                );
+            }
             (Some(queue), Next::Submit(new, members))
                 if view.sees(&[DataSource::OtherWorkloads]) =>
             {

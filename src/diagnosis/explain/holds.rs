@@ -14,7 +14,9 @@ use crate::{
 pub fn stage_of(notice: &Notice) -> Stage {
     match notice.reason.as_str() {
         reason::INVALID_QUEUE_NAME | reason::QUEUE_NOT_READY | reason::NOT_QUEUED => Stage::Queue,
-        reason::PRIORITY_CLASS_NOT_FOUND | reason::REQUEST_TOO_LARGE => Stage::Pod,
+        reason::INVALID_SETTING | reason::PRIORITY_CLASS_NOT_FOUND | reason::REQUEST_TOO_LARGE => {
+            Stage::Pod
+        }
         reason::GROUP_INCOMPLETE
         | reason::GROUP_MEMBER_HELD
         | reason::INVALID_GROUP
@@ -40,6 +42,8 @@ impl Explainer<'_> {
         let stage = stage_of(notice);
         let headline = match (stage, notice.reason.as_str()) {
             (_, reason::ADMISSION_CHECKS_PENDING) => "is waiting for an admission check",
+            (_, reason::ADMISSION_GATED) => "is waiting for another controller",
+            (_, reason::WORKLOAD_NOT_FOUND) => "is waiting for its prebuilt Workload",
             (_, reason::DEACTIVATED) => "has been deactivated",
             (_, reason::NO_ROOM) => "is waiting for room on a node",
             (Stage::Group, _) => "is held by its group",
@@ -86,7 +90,7 @@ impl Explainer<'_> {
                 return unready.map(|it| describe(&it.name)).collect();
             }
             (reason::DEACTIVATED, Some(workload)) => {
-                let target = ["workload", &workload.name, "-n", namespace];
+                let target = ["workloads.kueue.x-k8s.io", &workload.name, "-n", namespace];
                 let activate = view.patch(&target, json!({"spec": {"active": true}}));
                 Fix::new("Activate it again").running(activate)
             }
@@ -115,7 +119,8 @@ impl Explainer<'_> {
                 gate_it("Create it with the gate")
             }
             (reason::NO_MATCHING_FLAVOR, _) => {
-                let advice = "Make its node selector, affinity and tolerations suit one of these";
+                let advice =
+                    "Make its node selector, affinity, tolerations and volumes suit one of these";
                 view.fix(advice, &["get", "resourceflavors", "-o", "yaml"])
             }
             (reason::CANNOT_STEER | reason::WRITE_REFUSED | reason::QUEUE_NOT_READY, _) => {

@@ -7,6 +7,7 @@ mod ending;
 mod forecast;
 mod holds;
 mod images;
+mod kueue;
 mod nodes;
 mod queue;
 mod quota;
@@ -78,7 +79,14 @@ impl<'a> Explainer<'a> {
         }
         if pod.queue.is_none() && pod.released_by.is_none() {
             self.unqueued()?;
+        } else if self.is_unmanaged(workload) {
+            return self.placement();
+        } else if let Some(it) =
+            workload.filter(|it| it.permits_running() && self.view.cluster.is_dispatched(it))
+        {
+            return Ok(self.dispatched(it));
         } else if self.is_admitted(workload) {
+            self.mention_ignored_settings();
             let flavors = pod.released_towards.join(", ");
             let queue =
                 workload.map(|it| &it.queue).or(pod.queue.as_ref()).cloned().unwrap_or_default();
@@ -121,6 +129,7 @@ impl<'a> Explainer<'a> {
         workload: Option<&Arc<Workload>>,
     ) -> Flow<(Option<&'a ClusterQueue>, Next)> {
         self.mention_default_queue();
+        self.mention_ignored_settings();
         let queue = self.queue()?;
         self.mention_bypass(workload);
         let next = self.next(workload);

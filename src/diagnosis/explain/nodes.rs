@@ -5,11 +5,12 @@ use serde_json::json;
 
 use super::{Explainer, Flow, Stage, Stop, cause};
 use crate::{
+    admission::reason,
     diagnosis::{
         DataSource, Fix, age,
         words::{count, some},
     },
-    model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Notice, Pod, PodVolumes, Template},
+    model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Pod, PodVolumes, Template},
     placement::{
         FilterKind, FilterResults, ImageFilter, NodeFilter, PodConstraints, belongs, footprint,
         requested_by,
@@ -89,7 +90,7 @@ impl<'a> Explainer<'a> {
     pub(super) fn claims(&self, stage: Stage) -> Flow {
         let Some(why) = self.volumes().not_ready else { return Ok(()) };
         let describe = ["describe", "pvc", "-n", &self.pod.id.namespace];
-        let stop = Stop::at(stage, Notice::VOLUME_NOT_READY, "is waiting for a volume", why)
+        let stop = Stop::at(stage, reason::VOLUME_NOT_READY, "is waiting for a volume", why)
             .fix(self.view.fix("Create the claim, or see what keeps it from use", &describe));
         Err(if self.is_draft { stop.headed("would wait for a volume").in_doubt() } else { stop })
     }

@@ -4,7 +4,7 @@ use super::{Explainer, Flow, Stage, StepState, Stop, cause};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest, words::some},
-    model::{ClusterQueue, LocalQueue, Notice, StopPolicy, namespaced, unknown_values},
+    model::{ClusterQueue, LocalQueue, StopPolicy, namespaced, unknown_values},
 };
 
 impl<'a> Explainer<'a> {
@@ -68,7 +68,7 @@ impl<'a> Explainer<'a> {
 
     /// If the volumes cannot be seen, only the controller knows whether they hold the pod.
     fn volume_holds(&self) -> Flow {
-        let reasons = [Notice::VOLUME_NOT_READY, reason::NO_MATCHING_FLAVOR, reason::CANNOT_STEER];
+        let reasons = [reason::VOLUME_NOT_READY, reason::NO_MATCHING_FLAVOR, reason::CANNOT_STEER];
         let reported = self.pod.waiting.as_ref().filter(|it| reasons.contains(&&*it.reason));
         match reported.filter(|_| self.volumes().is_incomplete) {
             Some(notice) => Err(self.held(notice, None)),

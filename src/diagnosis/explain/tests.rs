@@ -124,7 +124,8 @@ fn the_gate_is_the_fix_where_only_topology_aware_flavors_are_left() {
         view.cluster.flavor_mut("racked").topology_aware = true;
         let mut pod = pod("cpu=1");
         pod.scheduling_gates.extend(is_gated.then(|| ADMISSION_GATE.into()));
-        pod.topology = asks_for_topology.then(|| Topology::Required("rack".into()));
+        pod.topology = asks_for_topology
+            .then(|| Topology { required: Some("rack".into()), ..Topology::default() }.into());
         pod.template.node_selector.insert("tier".into(), selected.into());
         let answer = with_input(pod, |it| explain(&view, it));
         assert_eq!(answer.cause.unwrap(), reason::NO_MATCHING_FLAVOR);

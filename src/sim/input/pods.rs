@@ -14,7 +14,7 @@ use super::{
 use crate::{
     admission::group::GroupSpec,
     api::{self, files, names},
-    model::{ADMISSION_GATE, Amounts, GroupId, Labels, Pod},
+    model::{ADMISSION_GATE, Amounts, GroupId, Labels, Pod, PodOptions},
     sim::Time,
 };
 
@@ -114,6 +114,8 @@ impl PodManifest {
         // What a controller has recorded on the pod does not apply to this run.
         (pod.waiting, pod.bypass, pod.released_by) = Default::default();
         pod.claims.clear();
+        // The simulator plays none of these. `pod_notes` names those that would change the outcome.
+        pod.options = None;
         pod.node.take_if(|it| it.is_empty());
         if pod.left_alone {
             pod.scheduling_gates.retain(|it| it != ADMISSION_GATE);
@@ -253,5 +255,20 @@ pub fn pod_notes(object: &DynamicObject) -> Vec<String> {
     let has_claim =
         volumes.any(|it| it["persistentVolumeClaim"].is_object() || it["ephemeral"].is_object());
     let paths = unmodelled.into_iter().filter(is_set).chain(has_claim.then_some("volumes"));
-    paths.map(note).chain(unknown).collect()
+    let options = api::pod::decode(object).map(|it| option_notes(it.options()));
+    paths.map(note).chain(unknown).chain(options.unwrap_or_default()).collect()
+}
+
+fn option_notes(options: &PodOptions) -> Vec<String> {
+    let unmodelled = [
+        ("max-exec-time-seconds", options.time_limit.is_some()),
+        ("admission-gated-by", options.admission_gated_by.is_some()),
+        ("prebuilt-workload-name", options.prebuilt_workload.is_some()),
+        ("pod-group-fast-admission", options.fast_admission),
+        ("pod-group-serving", options.serving),
+        ("retriable-in-group", options.retriable == Some(true)),
+    ];
+    let set = unmodelled.into_iter().filter(|(_, is_set)| *is_set);
+    let notes = set.map(|(name, _)| format!("kueue.x-k8s.io/{name} is not simulated"));
+    notes.chain(options.invalid.clone()).chain(options.ignored.clone()).collect()
 }

@@ -155,8 +155,8 @@ impl World {
         let priorities = pods.iter().map(|&it| self.interner.priority(&self.manifest(it).pod));
         let value = priorities.max().unwrap_or_default();
         let queue = first.pod.queue.clone().unwrap_or_default();
-        let submission =
-            Submission { queue, priority: Priority { value, ..Priority::default() }, pod_sets };
+        let priority = Priority { value, ..Priority::default() };
+        let submission = Submission { queue, priority, pod_sets, ..Submission::default() };
         let (group, total) = (first.group(self.pods[pods[0]].copy), first.group_size as usize);
         let slots = pods.iter().map(|&it| vec![self.member_slot(it)]).collect();
         let members = group.clone().map(|group| GroupMembers { group, total, revision: 0, slots });

@@ -50,7 +50,8 @@ fn running_pods_and_groups_get_their_quota_back_first_when_all_workloads_are_del
     for restarts in [false, true] {
         let before = running.each_ref().map(|it| it.annotation("workload-uid"));
         controller.take_if(|_| restarts);
-        kubectl(&format!("delete workloads --all -n {} --wait=false", lab.name)).unwrap();
+        kubectl(&format!("delete workloads.kueue.x-k8s.io --all -n {} --wait=false", lab.name))
+            .unwrap();
         controller.get_or_insert_with(|| Controller::start(&[NO_LEASE]));
         for (pod, before) in running.iter().zip(before) {
             until("a new admission", || pod.annotation("workload-uid") != before);

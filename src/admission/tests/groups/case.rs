@@ -1,11 +1,14 @@
 //! A group's objects, and the effect of each plan on them.
 
 use super::{super::effects::apply_step, *};
+use crate::model::Origin;
 
 pub struct GroupCase {
     pub cluster: Cluster,
     pub members: Vec<Member>,
     pub workload: Option<Workload>,
+    /// One that the group has yet to adopt.
+    pub prebuilt: Option<Workload>,
     pub timeout: Option<Timeout>,
     /// Counts the writes to Workloads.
     clock: u64,
@@ -33,7 +36,15 @@ impl Member {
 impl GroupCase {
     pub fn of(members: impl IntoIterator<Item = Member>) -> Self {
         let members = members.into_iter().collect();
-        Self { cluster: two_tiers(), members, workload: None, timeout: None, clock: 0 }.settled()
+        Self {
+            cluster: two_tiers(),
+            members,
+            workload: None,
+            prebuilt: None,
+            timeout: None,
+            clock: 0,
+        }
+        .settled()
     }
 
     /// Members `a` and `b`, whose admission has not been acted on yet.
@@ -53,6 +64,7 @@ impl GroupCase {
             group: Some(GroupId { namespace: "ns".into(), name: "g".into() }),
             members: self.members.clone(),
             workloads: Vec::from_iter(self.workload.clone().map(Arc::new)),
+            prebuilt: self.prebuilt.clone().map(Arc::new),
             timeout: self.timeout.clone(),
             ..ReconcileInput::default()
         }
@@ -94,7 +106,11 @@ impl GroupCase {
                 let new = wanted.into_workload(&self.members[0].pod.id, members);
                 Some(Workload { uid: format!("w{}", self.clock), ..new })
             }
-            (action, old) => old.unwrap().after(action),
+            (action, None) => self
+                .prebuilt
+                .take()
+                .and_then(|it| Workload { origin: Origin::Prebuilt, ..it }.after(action)),
+            (action, Some(old)) => old.after(action),
         };
         new.into_iter().for_each(|it| self.store(it));
     }

@@ -1,4 +1,5 @@
 mod case;
+mod options;
 mod outages;
 
 use proptest::{collection::vec, prelude::*};
@@ -67,8 +68,6 @@ fn mistakes_in_a_group_are_named() {
         assert!(case.last_message().contains(cause), "{}", case.last_message());
     }
     assert_eq!(GroupCase::of([member("a", 2), total(Some(" 2\n"))]).counts(), [2]);
-    let nine = GroupCase::of((1..=9).map(|it| sized(&format!("p{it}"), 9, &format!("cpu={it}m"))));
-    assert!(nine.last_message().contains("over 8 shapes"));
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn a_claim_holds_its_pod_exactly_if_it_would_stop_the_scheduler() {
         match expected {
             Ok(flavors) => assert_eq!(case.open_flavors(), flavors),
             Err(why) => {
-                assert_eq!(case.reason(), Notice::VOLUME_NOT_READY);
+                assert_eq!(case.reason(), reason::VOLUME_NOT_READY);
                 assert!(case.notice().message.ends_with(why), "{why}");
             }
         }
@@ -106,7 +106,7 @@ fn an_ephemeral_claim_that_an_earlier_pod_of_the_name_has_left_does_not_steer() 
     let mut case = in_zone("b").pod(|pod| pod.claims = claims);
     let of = |uid: &str| Claim { state: ClaimState::Bound("data".into()), owner: Some(uid.into()) };
     case.cluster.volumes.claims.set("ns/data", Some(of("earlier")));
-    assert_eq!(case.reason(), Notice::VOLUME_NOT_READY);
+    assert_eq!(case.reason(), reason::VOLUME_NOT_READY);
     case.cluster.volumes.claims.set("ns/data", Some(of("pod-uid")));
     assert_eq!(case.open_flavors(), "b");
 }

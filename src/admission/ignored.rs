@@ -1,0 +1,25 @@
+//! The settings of a pod that have no effect, which its owner must hear of.
+
+use serde_json::json;
+
+use super::reason;
+use crate::model::{Kueue, Notice, Pod};
+
+/// A sentence for each.
+pub fn ignored_settings(pod: &Pod, kueue: &Kueue) -> Vec<String> {
+    let mut all = pod.options().ignored.clone();
+    if pod.options().time_limit.is_some() && !kueue.has_time_limits() {
+        all.push("This version of Kueue has no time limits, so the pod can outlast its own".into());
+    }
+    let topology = json!(pod.topology);
+    let fields = topology.as_object().into_iter().flat_map(|it| it.keys());
+    for field in fields.filter(|it| !kueue.has_topology_field(it)) {
+        all.push(format!("This version of Kueue has no topologyRequest.{field}"));
+    }
+    all
+}
+
+pub fn ignored_settings_notice(pod: &Pod, kueue: &Kueue) -> Option<Notice> {
+    let all = ignored_settings(pod, kueue);
+    (!all.is_empty()).then(|| Notice::new(reason::SETTING_IGNORED, all.join(". ")))
+}

@@ -1,0 +1,48 @@
+//! A Workload that someone else has made for a pod or group, as MultiKueue does on a worker cluster.
+//!
+//! Tollgate adopts it, but never changes its spec, and could not make it again if it deleted it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{ReconcileInput, WorkloadAction, reason};
+use crate::model::{Condition, Notice, Origin, Workload, condition};
+
+/// Kueue's reasons for a Workload that does not match its pods, and for one that cannot start them.
+pub const OUT_OF_SYNC: &str = "OutOfSync";
+pub const FAILED_TO_START: &str = "FailedToStart";
+
+/// The Workload of this name, if it can be adopted. One with an owner may hold quota for other pods.
+pub fn adoptable<'a>(input: &'a ReconcileInput, name: &str) -> Result<&'a Arc<Workload>, Notice> {
+    let fault = match input.prebuilt.as_ref().filter(|it| it.name == name && !it.deleting) {
+        Some(it) if it.is(condition::FINISHED) => return Err(finished(it)),
+        Some(it) if it.origin == Origin::Unclaimed => return Ok(it),
+        Some(_) => "belongs to something else",
+        None => "does not exist",
+    };
+    Err(Notice::new(reason::WORKLOAD_NOT_FOUND, format!("Its prebuilt Workload {name} {fault}")))
+}
+
+/// Frees the quota of a Workload that will never release its pods.
+pub fn abandon(reason: &str, message: &str, now: Timestamp) -> WorkloadAction {
+    WorkloadAction::Abandon(Condition::new(condition::FINISHED, true, reason, message, now))
+}
+
+/// For a live pod whose Workload has finished, and is not Tollgate's to submit again.
+pub fn finished(workload: &Workload) -> Notice {
+    let why = workload.condition(condition::FINISHED).map_or("", |it| &it.message);
+    let message =
+        format!("Workload {} has finished, so the pod will not start: {why}", workload.name);
+    Notice::new(reason::WORKLOAD_FINISHED, message)
+}
+
+/// A finished Workload would end the job on its manager cluster. After an eviction, the job has to
+/// queue again there, which it does if the Workload is gone.
+pub fn ending(workload: &Workload, finished: Condition) -> WorkloadAction {
+    if workload.is_remote_copy && workload.eviction().is_some() && !workload.deleting {
+        WorkloadAction::Delete("it was evicted, and its manager cluster has to requeue it")
+    } else {
+        WorkloadAction::SetCondition(finished)
+    }
+}

@@ -1,0 +1,155 @@
+//! Kueue's labels, annotations and settings, on a lone pod.
+
+use jiff::SignedDuration;
+
+use super::*;
+use crate::model::{
+    ADMISSION_GATE, KueueConfiguration, LabelSelector, Priority, PriorityClass, WorkloadSchema,
+};
+
+impl PodCase {
+    fn configured(mut self, change: impl FnOnce(&mut KueueConfiguration)) -> Self {
+        change(self.cluster.kueue.configuration.get_or_insert_default());
+        self
+    }
+
+    fn with_classes(mut self) -> Self {
+        let classes = [("default", 5), ("low", 1), ("high", 9)];
+        self.cluster.priority_classes = classes.map(|(name, value)| (name.into(), value)).into();
+        self
+    }
+
+    #[track_caller]
+    fn update(&self) -> Submission {
+        let Some(Update(it)) = self.action() else { panic!("no update: {:?}", self.plan()) };
+        it
+    }
+}
+
+fn class(name: &str, value: i32) -> Priority {
+    Priority { value, class: PriorityClass::Workload(name.into()) }
+}
+
+fn limited() -> PodCase {
+    PodCase::new().pod(|pod| pod.options_mut().time_limit = Some(5))
+}
+
+#[test]
+fn no_pod_is_released_without_its_time_limit() {
+    assert_eq!(limited().submission().time_limit, Some(5));
+    assert_eq!(limited().workload(pending()).update().time_limit, Some(5));
+    assert!(limited().workload(admitted()).deletes_workload());
+    assert!(limited().workload(Workload { time_limit: Some(5), ..admitted() }).releases());
+}
+
+#[test]
+fn a_kueue_without_time_limits_is_not_sent_one_and_the_pod_is_warned() {
+    let mut case = limited();
+    case.cluster.kueue.schema = Some(WorkloadSchema::default());
+    assert_eq!(case.submission().time_limit, None);
+    let warning = ignored_settings_notice(case.pod.as_ref().unwrap(), &case.cluster.kueue).unwrap();
+    assert!(warning.message.contains("no time limits"), "{warning:?}");
+    assert!(case.workload(admitted()).releases());
+}
+
+#[test]
+fn a_limit_that_comes_too_late_is_reported_unless_the_release_predates_limits() {
+    let late = || released().pod(|pod| pod.options_mut().time_limit = Some(5)).workload(admitted());
+    assert!(late().is_idle());
+    assert_eq!(
+        late().pod(|pod| pod.names_its_workload = true).reason(),
+        reason::TIME_LIMIT_IGNORED
+    );
+}
+
+#[test]
+fn an_invalid_setting_holds_a_new_pod_and_not_one_that_runs() {
+    let invalid = |pod: &mut Pod| pod.options_mut().invalid = Some("why".into());
+    assert_eq!(PodCase::new().pod(invalid).reason(), reason::INVALID_SETTING);
+    let recharged = released().pod(invalid).flagged(reason::ADMISSION_LOST);
+    assert_eq!(recharged.submission().queue, "lq");
+}
+
+#[test]
+fn a_pending_workload_follows_its_pods_queue_and_class_and_keeps_its_place() {
+    let moved = PodCase::new().pod(|pod| pod.queue = Some("other".into())).workload(pending());
+    assert_eq!(moved.update().queue, "other");
+    let raised =
+        PodCase::new().with_classes().pod(|pod| pod.workload_priority_class = Some("high".into()));
+    let raised = raised.workload(pending());
+    assert_eq!(raised.update().priority, class("high", 9));
+    assert!(raised.change_workload(|it| Workload { has_variants: true, ..it }).deletes_workload());
+}
+
+#[test]
+fn a_running_pod_can_change_one_workload_class_for_another() {
+    for (named, current, expected) in [
+        (Some("high"), class("low", 1), Some(SetPriority(class("high", 9)))),
+        (Some("low"), class("low", 7), None),
+        (Some("missing"), class("low", 1), None),
+        (None, class("low", 1), None),
+        (Some("high"), Priority::default(), None),
+    ] {
+        let case = released()
+            .with_classes()
+            .pod(|pod| pod.workload_priority_class = named.map(String::from));
+        assert_eq!(case.workload(Workload { priority: current, ..admitted() }).action(), expected);
+    }
+}
+
+#[test]
+fn the_default_class_applies_to_new_workloads_where_kueue_has_it_on() {
+    let off = PodCase::new().with_classes();
+    assert_eq!(off.submission().priority, Priority::default());
+    let on = off.configured(|it| {
+        _ = it.feature_gates.insert("WorkloadPriorityClassDefaulting".into(), true)
+    });
+    assert_eq!(on.submission().priority, class("default", 5));
+    assert_eq!(on.workload(pending()).action(), None);
+}
+
+#[test]
+fn a_pod_that_another_controller_gates_queues_and_is_never_released() {
+    let gates = || Some("a.example/b".to_owned());
+    let case = || PodCase::new().pod(|pod| pod.options_mut().admission_gated_by = gates());
+    let gated = |workload| Workload { admission_gated_by: gates(), ..workload };
+    assert_eq!(case().submission().admission_gated_by, gates());
+    assert_eq!(case().workload(gated(pending())).reason(), reason::ADMISSION_GATED);
+    assert_eq!(PodCase::new().workload(gated(pending())).update().admission_gated_by, None);
+
+    let parking = case().workload(gated(admitted())).parking();
+    let parked = Workload { parking: Some(parking), active: false, ..gated(pending()) };
+    assert_eq!(case().workload(parked).reason(), reason::ADMISSION_GATED);
+}
+
+#[test]
+fn kueues_label_does_not_count_outside_its_namespaces_unless_the_pod_is_queued_already() {
+    let case = |is_kueues_label| {
+        let selector = LabelSelector { match_labels: labels("team=b"), ..LabelSelector::default() };
+        PodCase::new().configured(|it| it.managed_namespaces = Some(selector)).pod(|pod| {
+            pod.has_only_kueues_label = is_kueues_label;
+            pod.scheduling_gates.push(ADMISSION_GATE.into());
+        })
+    };
+    assert_eq!(case(true).pod_action(), Some(PodAction::Ungate));
+    assert!(case(true).workload(admitted()).releases());
+    assert_eq!(case(false).submission().queue, "lq");
+}
+
+#[test]
+fn only_a_pod_that_kueue_itself_deactivated_is_deleted_after_the_retention_period() {
+    for (cause, seconds, is_deleted) in [
+        ("DeactivatedDueToAdmissionCheck", Some(60), true),
+        ("DeactivatedDueToAdmissionCheck", Some(61), false),
+        ("DeactivatedDueToAdmissionCheck", None, false),
+        ("Deactivated", Some(1), false),
+    ] {
+        let retention = seconds.map(SignedDuration::from_secs);
+        let case = PodCase::new().configured(|it| it.retention_after_deactivation = retention);
+        let inactive = Workload { active: false, ..pending() }.with(EVICTED, true, cause);
+        assert_eq!(
+            matches!(case.workload(inactive).pod_action(), Some(PodAction::Evict(_))),
+            is_deleted
+        );
+    }
+}

@@ -1,0 +1,78 @@
+//! The Kueue that is installed: what its configuration says, and what its Workload CRD can hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+
+use super::LabelSelector;
+
+/// The limit of the newest Kueue, for a CRD that states none or cannot be read.
+const MOST_POD_SETS: usize = 18;
+
+/// Either part is `None` if it does not exist or cannot be read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kueue {
+    pub configuration: Option<KueueConfiguration>,
+    pub schema: Option<WorkloadSchema>,
+}
+
+/// Kueue's ConfigMap.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KueueConfiguration {
+    pub namespace: String,
+    pub name: String,
+    /// The integrations that it enables.
+    pub frameworks: Vec<String>,
+    pub feature_gates: BTreeMap<String, bool>,
+    /// The keys of a pod's labels and annotations that its Workload gets too.
+    pub labels_to_copy: Vec<String>,
+    pub annotations_to_copy: Vec<String>,
+    /// The namespaces in which its own queue label counts.
+    pub managed_namespaces: Option<LabelSelector>,
+    /// How long a job stays once Kueue has deactivated its Workload.
+    pub retention_after_deactivation: Option<SignedDuration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkloadSchema {
+    pub most_pod_sets: Option<usize>,
+    /// Whether it keeps fields that it does not define, as the embedded admitter's does.
+    pub keeps_unknown_fields: bool,
+    pub has_time_limit: bool,
+    pub topology_request_fields: BTreeSet<String>,
+    pub serves_v1beta1: bool,
+}
+
+impl Kueue {
+    /// `default` is what Kueue does if its configuration does not name the gate.
+    pub fn is_enabled(&self, gate: &str, default: bool) -> bool {
+        let set = self.configuration.as_ref().and_then(|it| it.feature_gates.get(gate));
+        set.copied().unwrap_or(default)
+    }
+
+    pub fn managed_namespaces(&self) -> Option<&LabelSelector> {
+        self.configuration.as_ref()?.managed_namespaces.as_ref()
+    }
+
+    pub fn most_pod_sets(&self) -> usize {
+        self.schema.as_ref().and_then(|it| it.most_pod_sets).unwrap_or(MOST_POD_SETS)
+    }
+
+    pub fn has_time_limits(&self) -> bool {
+        self.schema.as_ref().is_none_or(|it| it.has_time_limit)
+    }
+
+    pub fn has_topology_field(&self, field: &str) -> bool {
+        let has = |it: &WorkloadSchema| {
+            it.keeps_unknown_fields || it.topology_request_fields.contains(field)
+        };
+        self.schema.as_ref().is_none_or(has)
+    }
+
+    /// Whether a pod that names no WorkloadPriorityClass gets the one called `default`. Kueue
+    /// publishes no version, but 0.20, which turned this on, is also the first without v1beta1.
+    pub fn defaults_priority_class(&self) -> bool {
+        let is_recent = self.schema.as_ref().is_some_and(|it| !it.serves_v1beta1);
+        self.is_enabled("WorkloadPriorityClassDefaulting", is_recent)
+    }
+}
