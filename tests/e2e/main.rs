@@ -26,6 +26,7 @@ mod images;
 mod kueue;
 mod lab;
 mod lifecycle;
+mod options;
 mod owners;
 mod placement;
 mod process;

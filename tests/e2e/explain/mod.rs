@@ -1,6 +1,6 @@
 //! `tollgate explain POD`: each cause, and wherever a fix is a command, that it works.
 
-mod drafts;
+pub mod drafts;
 
 use std::collections::BTreeSet;
 
