@@ -27,15 +27,21 @@ pub fn after_pod(input: &ReconcileInput) -> Assessment {
 }
 
 pub fn termination(state: &PodState<'_>, workload: &Workload) -> Termination {
-    let PodState { pod, settings, now, .. } = *state;
+    let PodState { pod, snapshot, settings, now, .. } = *state;
     if workload.is(condition::FINISHED) {
         return Termination::HoldsQuota(None);
     }
     let finished =
         |reason, message| Condition::new(condition::FINISHED, true, reason, message, now);
     // If the owner deleted the pod, it stays charged: the owner chooses the grace period.
-    let is_freed_early =
-        settings.free_quota == FreeQuota::OnDelete && pod.marked_for_eviction.is_some();
+    let is_freed_early = pod.marked_for_eviction.is_some()
+        && match settings.free_quota {
+            FreeQuota::OnDelete => true,
+            FreeQuota::AfterGrace => {
+                snapshot.cluster.kueue.is_enabled("FastQuotaReleaseInPodIntegration", false)
+            }
+            FreeQuota::OnStop => false,
+        };
     // The pod's own record counts too, as our view of the Workload may be from before admission.
     let runs_on_quota =
         pod.node.is_some() && (workload.holds_quota() || pod.is_released_by(workload));

@@ -137,6 +137,19 @@ fn kueues_label_does_not_count_outside_its_namespaces_unless_the_pod_is_queued_a
 }
 
 #[test]
+fn kueues_gate_for_a_fast_release_frees_a_victims_quota_at_once() {
+    for is_on in [false, true] {
+        let gate = "FastQuotaReleaseInPodIntegration".into();
+        let case =
+            released().configured(|it| _ = it.feature_gates.insert(gate, is_on)).pod(|pod| {
+                (pod.deletion_due, pod.marked_for_eviction) =
+                    (Some(at(90)), Some("Preempted".into()));
+            });
+        assert_eq!(case.workload(preempted()).action().is_some(), is_on);
+    }
+}
+
+#[test]
 fn only_a_pod_that_kueue_itself_deactivated_is_deleted_after_the_retention_period() {
     for (cause, seconds, is_deleted) in [
         ("DeactivatedDueToAdmissionCheck", Some(60), true),
