@@ -67,14 +67,19 @@ pub fn decode_schema(object: &DynamicObject) -> Decoded<WorkloadSchema> {
     let spec = &used["schema"]["openAPIV3Schema"]["properties"]["spec"];
     let keeps_unknown_fields = spec["x-kubernetes-preserve-unknown-fields"] == true;
     let pod_sets = &spec["properties"]["podSets"];
-    let topology = pod_sets["items"]["properties"]["topologyRequest"]["properties"].as_object();
+    let topology = &pod_sets["items"]["properties"]["topologyRequest"]["properties"];
     Ok(WorkloadSchema {
         most_pod_sets: decode_at("podSets.maxItems", &pod_sets["maxItems"])?,
         keeps_unknown_fields,
         has_time_limit: keeps_unknown_fields
             || spec["properties"]["maximumExecutionTimeSeconds"].is_object(),
-        topology_request_fields: topology.into_iter().flat_map(|it| it.keys().cloned()).collect(),
-        serves_v1beta1: served(KueueVersion::V1beta1).is_some(),
+        topology_request_fields: topology
+            .as_object()
+            .into_iter()
+            .flat_map(|it| it.keys().cloned())
+            .collect(),
+        // That release gave the size of a slice a minimum.
+        is_0_20_or_later: topology["podSetSliceSize"]["minimum"].is_number(),
     })
 }
 
@@ -126,7 +131,10 @@ metrics:
     #[test]
     fn limits_come_from_the_version_that_is_written() {
         let version = |name, served, most| {
-            let spec = json!({"properties": {"podSets": {"maxItems": most}}});
+            let spec = json!({"properties": {"podSets": {
+                "maxItems": most,
+                "items": {"properties": {"topologyRequest": {"properties": {"podSetSliceSize": {"minimum": 1}}}}},
+            }}});
             json!({"name": name, "served": served, "schema": {"openAPIV3Schema": {"properties": {"spec": spec}}}})
         };
         let versions = [version("v1beta1", false, 8), version("v1beta2", true, 10)];

@@ -40,7 +40,8 @@ pub struct WorkloadSchema {
     pub keeps_unknown_fields: bool,
     pub has_time_limit: bool,
     pub topology_request_fields: BTreeSet<String>,
-    pub serves_v1beta1: bool,
+    /// Kueue publishes no version, so this is inferred from the schema.
+    pub is_0_20_or_later: bool,
 }
 
 impl Kueue {
@@ -69,10 +70,9 @@ impl Kueue {
         self.schema.as_ref().is_none_or(has)
     }
 
-    /// Whether a pod that names no WorkloadPriorityClass gets the one called `default`. Kueue
-    /// publishes no version, but 0.20, which turned this on, is also the first without v1beta1.
+    /// Whether a pod that names no WorkloadPriorityClass gets the one called `default`.
     pub fn defaults_priority_class(&self) -> bool {
-        let is_recent = self.schema.as_ref().is_some_and(|it| !it.serves_v1beta1);
+        let is_recent = self.schema.as_ref().is_some_and(|it| it.is_0_20_or_later);
         self.is_enabled("WorkloadPriorityClassDefaulting", is_recent)
     }
 }
