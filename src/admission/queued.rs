@@ -228,6 +228,11 @@ impl<'a> QueuedWorkload<'a> {
         if let Some(parking) = input.timeout.as_ref().and_then(|it| it.parking(workload, now)) {
             return self.park(parking);
         }
+        if let Some(Err(why)) =
+            self.group.filter(|_| !workload.is_always_active).map(GroupWorkload::agreed_queue)
+        {
+            return self.park(Parking::new(workload, why));
+        }
         match wanted {
             Ok(wanted) if !self.steers_like(&wanted) => {
                 self.edit(WorkloadAction::Resteer(wanted.pod_sets))

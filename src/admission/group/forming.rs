@@ -46,11 +46,7 @@ fn form(group: PodGroup<'_>) -> (Vec<PodAssessment>, Option<WorkloadChange>) {
         return (pods, delete_earlier("its pods are gone").filter(|_| group.members().is_empty()));
     };
 
-    let source = format!("pod {}", first.pod.id.name);
-    let agreed = GroupSpec::of(&first.pod).and_then(|spec| {
-        candidates.iter().try_for_each(|it| spec.accepted_by(&it.pod, &source)).map(|()| spec)
-    });
-    let spec = match agreed {
+    let spec = match GroupSpec::agreed(&first.pod, candidates.iter().map(|it| &*it.pod)) {
         Ok(spec) => spec,
         Err(notice) => {
             pods.extend(candidates.iter().map(|it| group.waiting(it, Some(notice.clone()))));

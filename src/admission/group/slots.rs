@@ -145,26 +145,43 @@ impl<'a> GroupWorkload<'a> {
         let (template, options) = (&member.pod.template, member.pod.options());
         let may_be_smaller =
             options.fast_admission || options.role.as_ref() == Some(&share.pod_sets[0].name);
+        let has_spec = |own: GroupSpec<'_>| {
+            own.total == self.record.total
+                && (own.queue == self.workload.queue || self.is_editable())
+        };
         self.pods.is_candidate(member)
-            && GroupSpec::of(&member.pod) == Ok(self.spec())
+            && GroupSpec::of(&member.pod).is_ok_and(has_spec)
             && (share.is_sized_for(template) || (may_be_smaller && share.covers(template)))
+    }
+
+    fn is_editable(&self) -> bool {
+        !self.workload.holds_quota() && !self.workload.is_prebuilt()
     }
 
     /// Whether every pod that has a slot exists, and still suits it.
     pub fn is_unchanged(&self) -> bool {
         let limits = self.members.iter().filter_map(|it| it.member.pod.options().time_limit);
         let limit = limits.min().filter(|_| self.assessor.snapshot.cluster.kueue.has_time_limits());
-        let is_frozen = self.workload.holds_quota() && !self.workload.is_prebuilt();
         self.members.len() == self.record.holders().count()
             && self.members.iter().all(|it| self.suits(it))
-            && (!is_frozen || limit == self.workload.time_limit)
+            && (self.is_editable()
+                || self.workload.is_prebuilt()
+                || limit == self.workload.time_limit)
+    }
+
+    /// The queue that every member names. They disagree while they are relabelled one by one.
+    pub fn agreed_queue(&self) -> Result<&'a str, Notice> {
+        let Some(first) = self.members.first() else { return Ok(self.spec().queue) };
+        Ok(GroupSpec::agreed(&first.member.pod, self.members.iter().map(|it| &*it.member.pod))?
+            .queue)
     }
 
     /// What would be submitted now. `None` if it has other slots.
     pub fn wanted(&self) -> Result<Option<Submission>, WaitReasons> {
         let members: Vec<_> = self.members.iter().map(|it| it.member).collect();
+        let queue = self.agreed_queue().map_err(WaitReasons::for_all)?;
         let size = self.record.slots.iter().flatten().count();
-        let (wanted, slots) = shapes::arrange(self.pods, &members, &self.workload.queue, size)?;
+        let (wanted, slots) = shapes::arrange(self.pods, &members, queue, size)?;
         Ok((slots == self.record.slots).then_some(wanted))
     }
 

@@ -35,6 +35,15 @@ impl<'a> GroupSpec<'a> {
         }
     }
 
+    /// The spec of `first`, if all of `pods` agree with it.
+    pub fn agreed<'p>(
+        first: &'a Pod,
+        mut pods: impl Iterator<Item = &'p Pod>,
+    ) -> Result<Self, Notice> {
+        let (spec, source) = (Self::of(first)?, format!("pod {}", first.id.name));
+        pods.try_for_each(|it| spec.accepted_by(it, &source)).map(|()| spec)
+    }
+
     /// Checks that the pod agrees with this spec. `source` names the spec's origin in messages.
     pub fn accepted_by(&self, pod: &Pod, source: &str) -> Result<(), Notice> {
         let (own, name) = (GroupSpec::of(pod)?, &pod.id.name);

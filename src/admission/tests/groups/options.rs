@@ -85,6 +85,23 @@ fn a_group_has_the_shortest_time_limit_of_its_members() {
 }
 
 #[test]
+fn a_pending_group_keeps_its_workload_while_its_members_move_to_another_queue() {
+    let mut case = pair(|_| {});
+    let (uid, other) = (case.workload().uid.clone(), case.cluster.local_queues["ns/lq"].clone());
+    case.cluster.local_queues.insert("ns/other".into(), other);
+    case.change("a", |pod| pod.queue = Some("other".into()));
+    let mut case = case.settled();
+    assert_eq!(
+        (&*case.states(), case.workload().active),
+        ("InvalidPodGroup InvalidPodGroup", false)
+    );
+    case.change("b", |pod| pod.queue = Some("other".into()));
+    let case = case.settled();
+    let Workload { uid: kept, queue, active, .. } = case.workload();
+    assert_eq!((kept, queue.as_str(), *active), (&uid, "other", true));
+}
+
+#[test]
 fn the_installed_kueue_decides_how_many_shapes_a_group_may_have() {
     let nine = || (1..=9).map(|it| sized(&format!("p{it}"), 9, &format!("cpu={it}")));
     assert_eq!(GroupCase::of(nine()).counts().len(), 9);
