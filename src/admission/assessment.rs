@@ -48,6 +48,8 @@ pub enum PodAction {
     AddTolerations(Vec<Toleration>),
     /// Remove our gate from a pod that is not ours to queue.
     Ungate,
+    /// Set PodScheduled back to SchedulingGated, so that no autoscaler adds a node for the pod.
+    ShowAsGated,
     /// Record whether a success counts towards the next run of the pod's group.
     CarryOver(bool),
     /// Emit an Event, and set no condition.

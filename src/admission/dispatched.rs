@@ -1,7 +1,7 @@
 //! A pod that MultiKueue runs on another cluster. The pod here is never released: it only mirrors
 //! the status of its copy.
 
-use super::{PodAssessment, PodState, reason};
+use super::{PodAction, PodAssessment, PodState, reason};
 use crate::model::{Notice, Workload};
 
 pub fn notice(workload: &Workload) -> Notice {
@@ -11,10 +11,14 @@ pub fn notice(workload: &Workload) -> Notice {
 }
 
 /// MultiKueue overwrites the pod's conditions with those of its copy, which may say why that waits.
-/// So only a reason from before the admission is replaced.
+/// So only a reason from before the admission is replaced. It spares PodScheduled only for pods that
+/// have Kueue's own gate.
 pub fn assess(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
     let earlier = [reason::PENDING, reason::ADMISSION_CHECKS_PENDING, reason::GROUP_INCOMPLETE];
     match &state.pod.waiting {
+        _ if state.pod.is_gated() && state.pod.unschedulable.is_some() => {
+            state.acting(PodAction::ShowAsGated)
+        }
         Some(it) if earlier.contains(&it.reason.as_str()) => state.saying(notice(workload)),
         _ => state.idle(),
     }

@@ -203,7 +203,7 @@ pub fn with_evidence(mut patch: Value, evidence: Option<Evidence>) -> Value {
     patch
 }
 
-/// A strategic merge patch of the status, as are the next three.
+/// A strategic merge patch of the status, as are the next four.
 pub fn notice(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
     let admitted = notice.is_for_admitted_pod();
     let kind = names::ADMITTED_CONDITION;
@@ -221,6 +221,12 @@ pub fn bypass(pod: &Pod, found: Option<&Notice>, now: Timestamp) -> Value {
         Some(it) => Condition::new(kind, true, &it.reason, &it.message, now),
         None => Condition::new(kind, false, "Ended", "The pod uses no quota but its own", now),
     };
+    json!({"metadata": guard(pod, true), "status": {"conditions": [condition]}})
+}
+
+/// The message stays, as it says why the pod's copy has no node.
+pub fn shown_as_gated(pod: &Pod) -> Value {
+    let condition = json!({"type": "PodScheduled", "reason": "SchedulingGated"});
     json!({"metadata": guard(pod, true), "status": {"conditions": [condition]}})
 }
 

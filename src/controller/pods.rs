@@ -48,6 +48,9 @@ impl PodWriter<'_> {
                 info!(pod = %pod.id, "removed the gate from a pod that Tollgate leaves alone");
                 version
             }
+            PodStep::Act(PodAction::ShowAsGated) => {
+                self.object().merge_conditions(pod_writes::shown_as_gated(pod)).await?
+            }
             PodStep::Act(PodAction::CarryOver(counts)) => {
                 let version = self.object().merge(pod_writes::carrying_over(pod, *counts)).await?;
                 info!(pod = %pod.id, counts, "recorded whether the success counts for the group's next run");

@@ -1,7 +1,7 @@
 //! Prebuilt Workloads, and both ends of MultiKueue.
 
 use super::*;
-use crate::model::{AdmissionCheckState, Origin, Phase};
+use crate::model::{ADMISSION_GATE, AdmissionCheckState, Origin, Phase};
 
 pub fn with_multikueue(mut cluster: Cluster) -> Cluster {
     cluster.admission_checks.insert("mk".into(), "kueue.x-k8s.io/multikueue".into());
@@ -57,6 +57,15 @@ fn a_dispatched_pod_is_never_released_and_its_readiness_is_passed_on() {
     // The worker's name is enough, should the AdmissionCheck be unknown.
     let named = Workload { worker_cluster: Some("east".into()), ..admitted() };
     assert!(PodCase::new().workload(named).is_idle());
+}
+
+#[test]
+fn a_managers_autoscaler_is_not_shown_that_a_workers_pod_has_no_node() {
+    let case = on_manager().workload(dispatched(admitted())).pod(|pod| {
+        pod.scheduling_gates.push(ADMISSION_GATE.into());
+        pod.unschedulable = Some("0/3 nodes are available".into());
+    });
+    assert_eq!(case.pod_action(), Some(PodAction::ShowAsGated));
 }
 
 #[test]
