@@ -303,6 +303,7 @@ pub fn decode_local_queue(object: &DynamicObject) -> Decoded<LocalQueue> {
     let spec: LocalQueueSpec = section(object, "spec")?;
     let mut lacking = UnsupportedSettings(BTreeSet::from_iter(unsupported("spec", &spec.other)));
     Ok(LocalQueue {
+        uid: object.uid().unwrap_or_default(),
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
         cluster_queue: spec.cluster_queue,

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     admission::Submission,
     model::{
-        self, Admission, Condition, GroupMembers, Labels, Origin, Parking, PodId, PodSet, Priority,
-        PriorityClass, Workload, condition,
+        self, Admission, Condition, GroupMembers, Labels, LocalQueue, MemberSlot, Origin, Parking,
+        PodId, PodSet, Priority, PriorityClass, Workload, condition,
     },
 };
 
@@ -116,11 +116,12 @@ fn priority(version: KueueVersion, Priority { value, class }: &Priority) -> Valu
     }
 }
 
-/// Adds the entries of `from` that have one of `keys`, but never over one of ours.
-pub fn copy(to: &mut Value, from: &Labels, keys: &[String]) {
-    for (key, value) in keys.iter().filter_map(|it| from.get_key_value(it)) {
-        if to[key].is_null() {
-            to[key] = json!(value);
+/// Adds the entries of `from` that have one of `keys`, but never over one of ours. Leaves in `keys`
+/// those that it did not find.
+pub fn copy(to: &mut Value, from: &Labels, keys: &mut Vec<String>) {
+    for key in keys.extract_if(.., |it| from.contains_key(it)) {
+        if to[&key].is_null() {
+            to[&key] = json!(from[&key]);
         }
     }
 }
@@ -197,9 +198,23 @@ pub fn resumption(workload: &Workload, sets: &[PodSet]) -> Value {
     unless_changed(workload, body)
 }
 
-/// A merge patch.
-pub fn group_members(workload: &Workload, members: &GroupMembers, owners: &[PodId]) -> Value {
-    let metadata = group::metadata(members, owners);
+/// A merge patch. Kueue takes a Workload with one owner for a lone pod's, and then replaces no failed
+/// node of its topology. So while such a group lacks a member, its `queue` is an owner too.
+pub fn group_members(
+    version: KueueVersion,
+    workload: &Workload,
+    (members, owners): (&GroupMembers, &[PodId]),
+    queue: Option<&LocalQueue>,
+) -> Value {
+    let mut metadata = group::metadata(members, owners);
+    let mut assignments = workload.admission.iter().flat_map(|it| &it.assignments);
+    if assignments.any(|it| !it.domains.is_empty())
+        && members.slots.iter().flatten().any(MemberSlot::is_free)
+        && let Some(LocalQueue { name, uid, .. }) = queue
+        && let Value::Array(all) = &mut metadata["ownerReferences"]
+    {
+        all.push(json!({"apiVersion": version.api_version(), "kind": "LocalQueue", "name": name, "uid": uid}));
+    }
     match workload.origin {
         Origin::Unclaimed => adopting(workload, metadata),
         _ => unless_changed(workload, json!({"metadata": metadata})),

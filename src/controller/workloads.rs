@@ -18,7 +18,7 @@ use crate::{
     },
     api::{group::workload_name, kinds::Kind, names, workload_writes as writes},
     client::{Error, ObjectApi},
-    model::{GroupMembers, KueueConfiguration, Pod, PodId, Workload, eviction},
+    model::{GroupMembers, KueueConfiguration, Pod, PodId, Workload, eviction, namespaced},
 };
 
 /// `pods` are those that a new Workload stands for.
@@ -61,7 +61,7 @@ async fn create(
     for (key, value) in &first.options().workload_annotations {
         annotations[key] = value.as_str().into();
     }
-    copy_configured_keys(context, first, &mut body["metadata"]).await?;
+    copy_configured_keys(context, pods, &mut body["metadata"]).await?;
     let name = match key {
         Key::Pod(id) => writes::name_for(id),
         Key::Group(id) => workload_name(id),
@@ -74,22 +74,24 @@ async fn create(
     Ok(())
 }
 
-/// Adds the labels and annotations that Kueue is configured to copy to Workloads. The cache holds
-/// none of a pod's own, so they cost a read where there are any.
+/// Adds the labels and annotations that Kueue is configured to copy to Workloads, each from the
+/// first pod that has it. The cache holds none of a pod's own, so the pods have to be read.
 async fn copy_configured_keys(
     context: &Context,
-    pod: &Pod,
+    pods: &[&Pod],
     metadata: &mut Value,
 ) -> Result<(), Error> {
     let configuration = context.cache.read().cluster.kueue.configuration.clone();
-    let KueueConfiguration { labels_to_copy, annotations_to_copy, .. } =
+    let KueueConfiguration { mut labels_to_copy, mut annotations_to_copy, .. } =
         configuration.unwrap_or_default();
-    if labels_to_copy.is_empty() && annotations_to_copy.is_empty() {
-        return Ok(());
+    for pod in pods {
+        if labels_to_copy.is_empty() && annotations_to_copy.is_empty() {
+            break;
+        }
+        let Some(stored) = context.kubernetes.pod(&pod.id).get().await? else { continue };
+        writes::copy(&mut metadata["labels"], stored.labels(), &mut labels_to_copy);
+        writes::copy(&mut metadata["annotations"], stored.annotations(), &mut annotations_to_copy);
     }
-    let Some(stored) = context.kubernetes.pod(&pod.id).get().await? else { return Ok(()) };
-    writes::copy(&mut metadata["labels"], stored.labels(), &labels_to_copy);
-    writes::copy(&mut metadata["annotations"], stored.annotations(), &annotations_to_copy);
     Ok(())
 }
 
@@ -117,7 +119,10 @@ impl WorkloadWriter<'_> {
                 self.merge(writes::adoption(workload, pod), "adopted").await
             }
             WorkloadAction::SetMembers(members, owners) => {
-                let body = writes::group_members(workload, members, owners);
+                let key = namespaced(&workload.namespace, &workload.queue);
+                let queue = self.context.cache.read().cluster.local_queues.get(&key).cloned();
+                let body =
+                    writes::group_members(kueue, workload, (members, owners), queue.as_ref());
                 self.merge(body, "recorded the group's members").await
             }
             WorkloadAction::Resteer(sets) => {

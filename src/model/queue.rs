@@ -249,6 +249,7 @@ impl ClusterQueue {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LocalQueue {
+    pub uid: String,
     pub namespace: String,
     pub name: String,
     pub cluster_queue: String,
