@@ -10,7 +10,12 @@ from sandbox.processes import run_script
 def main() -> int:
     python = tools.from_pypi("ruff==0.17.8", "mypy==2.5.0", "py-rattler==0.30.0")
     for command in (
-        [tools.program("shellcheck"), ".ci/run", *ROOT.glob("hack/*.sh"), *ROOT.glob("config/*/*.sh")],
+        [
+            tools.program("shellcheck"),
+            ".ci/run",
+            *ROOT.glob("hack/*.sh"),
+            *ROOT.glob("config/*/*.sh"),
+        ],
         [python / "ruff", "format", "--check", "--no-cache", "hack"],
         [python / "ruff", "check", "--no-cache", "hack"],
         [python / "mypy", "--strict", f"--cache-dir={CACHE}/mypy", "hack"],

@@ -189,6 +189,11 @@ def condition(pod: str, kind: str, expected: str | None) -> Fact:
     return of_workload(pod, kind, lambda it: verdict(it, kind), expected)
 
 
+def starting(pod: str) -> tuple[Fact, Fact]:
+    """PodsReady before the pods are ready: as Kueue sets it, and as Tollgate leaves it."""
+    return condition(pod, "PodsReady", "False WaitForStart"), condition(pod, "PodsReady", None)
+
+
 def finished(pod: str, reason: str | None) -> Fact:
     return condition(pod, "Finished", reason and f"True {reason}")
 

@@ -4,7 +4,7 @@ from sandbox.kubectl import Object
 
 from ..cluster import WATCHED
 from ..objects import RACK, annotation, group, label, of_kueue, spec, true_condition
-from ..run import Run
+from ..run import Run, differs
 from ..space import MAIN, Space, checks
 from ..view import (
     GONE,
@@ -56,7 +56,8 @@ def check_updates_a_group(run: Run) -> None:
 def check_contradicts_the_pod(run: Run) -> None:
     check = _reserved(run, "a", label("example.com/ticket", 1))
     run.answer_check("a", check, "Ready", labels={"example.com/ticket": "7"})
-    run.expect("cannot start", {"a": WAITS}, finished("a", "FailedToStart"), cpus=0)
+    wins = differs("check-wins", {"a": RUNS}, finished("a", None), cpus=1)
+    run.expect("cannot start", {"a": WAITS}, finished("a", "FailedToStart"), cpus=0, but=wins)
 
 
 def check_retries_before_the_start(run: Run) -> None:

@@ -1,15 +1,17 @@
 """Admission gates and the queue label, and the edits that Kueue refuses."""
 
+from dataclasses import replace
 from functools import partial
 
 from sandbox.kubectl import Object
 
 from ..objects import LAST_TRY, LIMIT, RACK, annotation, group, label, priority
-from ..run import Run
+from ..run import Run, differs
 from ..view import (
     RUNS,
     SUCCEEDED,
     WAITS,
+    Fact,
     is_queued,
     runs_on,
     time_limit_is,
@@ -64,6 +66,10 @@ def queue_of_a_group_edited_while_waiting(run: Run) -> None:
     _moves_with_its_place(run, "a b", group(2))
 
 
+def _accepted(answers: list[Fact]) -> list[Fact]:
+    return [replace(it, expected="accepted") for it in answers]
+
+
 def edits_to_running_pods(run: Run) -> None:
     run.queue(8)
     run.queue({"other": 8}, name="other")
@@ -84,7 +90,9 @@ def edits_to_running_pods(run: Run) -> None:
     }
     answers = [run.refuses(what, partial(run.edit, *edit)) for what, edit in edits.items()]
     limit = time_limit_is("e", 3600)
-    run.expect("nothing changes", {"a b c d e f g": RUNS}, *answers, limit, cpus=7, hold=3)
+    in_vain = differs("no-webhook", {}, *_accepted(answers))
+    all_run = {"a b c d e f g": RUNS}
+    run.expect("nothing changes", all_run, *answers, limit, cpus=7, but=in_vain, hold=3)
 
 
 def invalid_pods(run: Run) -> None:
@@ -103,4 +111,6 @@ def invalid_pods(run: Run) -> None:
         "elastic": [annotation("elastic-job", "true")],
     }
     answers = [run.refuses(it, partial(run.submit, it, *traits)) for it, traits in invalid.items()]
-    run.expect("none exists", {}, *answers, cpus=0)
+    states = dict.fromkeys(invalid, WAITS) | {"no-group": RUNS, "elastic": RUNS}
+    created = differs("no-webhook", states, *_accepted(answers), cpus=2)
+    run.expect("none exists", {}, *answers, cpus=0, but=created)

@@ -1,15 +1,27 @@
 """Groups that are admitted on their first pod."""
 
 from ..objects import FAST, annotation, group, priority
-from ..run import Run
-from ..view import FAILED, GONE, RUNS, SUCCEEDED, WAITS, condition, finished, is_queued, pod_sets
+from ..run import Run, differs
+from ..view import (
+    FAILED,
+    GONE,
+    RUNS,
+    SUCCEEDED,
+    WAITS,
+    condition,
+    finished,
+    is_queued,
+    pod_sets,
+    starting,
+)
 
 
 def fast_admission(run: Run) -> None:
     run.queue(4)
     run.submit("a", group(3), FAST)
-    not_yet = condition("a", "PodsReady", "False WaitForStart")
-    run.expect("the first starts", {"a": RUNS}, pod_sets("a", [3]), not_yet, cpus=3)
+    not_yet, absent = starting("a")
+    silent = differs("not-ready", {}, absent)
+    run.expect("the first starts", {"a": RUNS}, pod_sets("a", [3]), not_yet, cpus=3, but=silent)
     run.submit("b c", group(3), FAST)
     run.expect(
         "the rest join", {"a b c": RUNS}, condition("a", "PodsReady", "True Started"), cpus=3
@@ -32,7 +44,8 @@ def fast_admission_of_other_sizes(run: Run) -> None:
     run.submit("driver", group(3), FAST, cpu=2)
     run.expect("the driver starts", {"driver": RUNS}, cpus=6)
     run.submit("x y", group(3), FAST)
-    run.expect("the executors do not", {"driver": RUNS, "x y": WAITS}, cpus=6, hold=3)
+    they_fit = differs("fast-admission-sizes", {"x y": RUNS})
+    run.expect("the executors do not", {"driver": RUNS, "x y": WAITS}, cpus=6, but=they_fit, hold=3)
 
 
 def fast_admission_with_one_role_hash(run: Run) -> None:
@@ -50,7 +63,8 @@ def fast_admission_with_larger_executors(run: Run) -> None:
     run.submit("driver", *member)
     run.expect("the driver starts", {"driver": RUNS}, cpus=3)
     run.submit("x y", *member, cpu=4)
-    run.expect("they run beyond the quota", {"driver x y": RUNS}, cpus=3)
+    too_large = differs("fast-admission-sizes", {"x y": WAITS})
+    run.expect("they run beyond the quota", {"driver x y": RUNS}, cpus=3, but=too_large)
 
 
 def fast_admission_replaces_a_member(run: Run) -> None:

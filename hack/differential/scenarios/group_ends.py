@@ -20,6 +20,7 @@ from ..view import (
     workload_count,
 )
 
+RETRIABLE = annotation("retriable-in-group", "true")
 SERVING = annotation("pod-group-serving", "true")
 
 
@@ -76,7 +77,13 @@ def deleted_member_replaced(run: Run) -> None:
 def deleted_member_stays_listed(run: Run) -> None:
     _start(run)
     run.delete("b")
-    run.expect("deleted", {"a": RUNS, "b": GONE}, is_listed("b", True), cpus=2)
+    run.expect(
+        "deleted",
+        {"a": RUNS, "b": GONE},
+        is_listed("b", True),
+        cpus=2,
+        but=differs("marks", {}, is_listed("b", False)),
+    )
 
 
 def unplaced_member_replaced(run: Run) -> None:
@@ -105,6 +112,15 @@ def all_members_fail(run: Run) -> None:
     run.expect("replaced", {"a b": FAILED, "c d": RUNS}, cpus=2)
 
 
+def all_members_of_a_retriable_group_fail(run: Run) -> None:
+    _start(run, RETRIABLE)
+    run.submit("other")
+    run.report("a b", "Failed")
+    run.expect("failed", {"a b": FAILED, "other": WAITS}, finished("a", None), cpus=2)
+    run.submit("c d", group(2), RETRIABLE)
+    run.expect("replaced", {"a b": FAILED, "c d": RUNS, "other": WAITS}, cpus=2)
+
+
 def last_member_fails(run: Run) -> None:
     _start(run)
     run.report("a", "Succeeded")
@@ -122,7 +138,8 @@ def all_members_fail_on_their_last_try(run: Run) -> None:
     run.report("a", "Failed")
     run.expect("one failed", {"a": FAILED, "b": RUNS}, finished("a", None), cpus=2)
     run.report("b", "Failed")
-    run.expect("both failed", {"a b": FAILED}, finished("a", "Succeeded"), cpus=0)
+    failed = differs("reasons", {}, finished("a", "Failed"))
+    run.expect("both failed", {"a b": FAILED}, finished("a", "Succeeded"), cpus=0, but=failed)
 
 
 def replacement_is_the_last_try(run: Run) -> None:
@@ -164,7 +181,8 @@ def group_preempted(run: Run) -> None:
     _start(run, priority("low"), SLOW_TO_STOP)
     run.submit("high", priority("high"))
     why = stop_reason("a", "WorkloadEvictedDueToPreempted")
-    run.expect("stopping", {"a b": STOPPING, "high": WAITS}, why, cpus=2)
+    shorter = differs("reasons", {}, stop_reason("a", "Preempted"))
+    run.expect("stopping", {"a b": STOPPING, "high": WAITS}, why, cpus=2, but=shorter)
     run.report("a", "Failed")
     run.expect("one has stopped", {"b": STOPPING, "high": WAITS}, cpus=2)
     run.report("b", "Failed")
@@ -184,7 +202,8 @@ def preempted_group_keeps_its_place(run: Run) -> None:
     run.submit("c d", group(2), priority("low"))
     run.expect("queued again", {"high": RUNS, "c d later": WAITS}, cpus=2)
     run.report("high", "Succeeded")
-    run.expect("first in line", {"high": SUCCEEDED, "c d": RUNS, "later": WAITS}, cpus=2)
+    last = differs("new-run", {"c d": WAITS, "later": RUNS})
+    run.expect("first in line", {"high": SUCCEEDED, "c d": RUNS, "later": WAITS}, cpus=2, but=last)
 
 
 def preempted_group_keeps_its_successes(run: Run) -> None:
@@ -204,7 +223,8 @@ def group_deactivated(run: Run) -> None:
     run.edit_workload("a", spec(active=False))
     run.expect("stopped", {"a b": GONE}, cpus=0)
     run.submit("c d", group(2))
-    run.expect("replacements wait", {"c d": WAITS}, cpus=0, hold=3)
+    afresh = differs("new-run", {"c d": RUNS}, cpus=2)
+    run.expect("replacements wait", {"c d": WAITS}, cpus=0, but=afresh, hold=3)
     run.edit_workload("c", spec(active=True))
     run.expect("active again", {"c d": RUNS}, cpus=2)
 
@@ -214,4 +234,5 @@ def group_workload_deleted(run: Run) -> None:
     run.report("a", "Succeeded")
     run.expect("reclaimed", {"a": SUCCEEDED, "b": RUNS}, cpus=1)
     run.delete_workload("b")
-    run.expect("deleted", {"a b": GONE}, is_listed("a", False), workload_count(0), cpus=0)
+    again = differs("deleted-workload", {"a": SUCCEEDED, "b": RUNS}, workload_count(1), cpus=1)
+    run.expect("deleted", {"a b": GONE}, workload_count(0), cpus=0, but=again)

@@ -16,6 +16,7 @@ from ..view import (
     of_workload,
     pod_label,
     pod_sets,
+    starting,
     workload_annotation,
     workload_count,
 )
@@ -48,6 +49,7 @@ def group_marks(run: Run) -> None:
         pod_label("b", "podset", "worker"),
         workload_annotation("a", "is-group-workload", "true"),
         cpus=2,
+        but=differs("marks", {}, workload_annotation("a", "is-group-workload", None)),
     )
 
 
@@ -161,8 +163,8 @@ def group_pods_ready(run: Run) -> None:
     run.queue(4)
     run.submit("a", group(2))
     run.submit("b", group(2), UNREADY)
-    starting = condition("a", "PodsReady", "False WaitForStart")
-    run.expect("one is ready", {"a b": RUNS}, starting, cpus=2)
+    not_yet, absent = starting("a")
+    run.expect("one is ready", {"a b": RUNS}, not_yet, cpus=2, but=differs("not-ready", {}, absent))
     run.report("b", "Running", ready=True)
     run.expect("both are", {"a b": RUNS}, condition("a", "PodsReady", "True Started"), cpus=2)
 

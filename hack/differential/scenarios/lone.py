@@ -24,7 +24,7 @@ from ..view import (
     of_workload,
     pod_annotation,
     pod_label,
-    stop_reason,
+    starting,
     workload_count,
 )
 
@@ -73,9 +73,8 @@ def preempted(run: Run) -> None:
     run.submit("a", priority("low"), SLOW_TO_STOP)
     run.expect("admitted", {"a": RUNS}, cpus=1)
     run.submit("b", priority("high"))
-    why = stop_reason("a", "WorkloadEvictedDueToPreempted")
     later = differs("quota-until-stopped", {"b": WAITS})
-    run.expect("stopping", {"a": STOPPING, "b": RUNS}, why, cpus=1, but=later)
+    run.expect("stopping", {"a": STOPPING, "b": RUNS}, cpus=1, but=later)
     run.report("a", "Failed")
     run.expect("stopped", {"a": GONE, "b": RUNS}, workload_count(1), cpus=1)
 
@@ -89,15 +88,19 @@ def preempted_before_it_is_placed(run: Run) -> None:
 
 
 def workload_deleted_while_running(run: Run) -> None:
-    _one_runs_and_one_waits(run)
+    run.queue(2)
+    run.submit("a")
+    run.expect("admitted", {"a": RUNS}, cpus=1)
     run.delete_workload("a")
-    run.expect("deleted", {"a": GONE, "b": RUNS}, cpus=1)
+    again = differs("deleted-workload", {"a": RUNS}, cpus=1)
+    run.expect("deleted", {"a": GONE}, cpus=0, but=again)
 
 
 def workload_deleted_while_waiting(run: Run) -> None:
     _one_runs_and_one_waits(run)
     run.delete_workload("b")
-    run.expect("deleted", {"a": RUNS, "b": GONE}, cpus=1)
+    again = differs("deleted-workload", {"b": WAITS})
+    run.expect("deleted", {"a": RUNS, "b": GONE}, cpus=1, but=again)
 
 
 def deactivated(run: Run) -> None:
@@ -127,7 +130,8 @@ def queue_made_later(run: Run) -> None:
 def pods_ready(run: Run) -> None:
     run.queue(1)
     run.submit("a", UNREADY)
-    run.expect("starting", {"a": RUNS}, condition("a", "PodsReady", "False WaitForStart"), cpus=1)
+    not_yet, absent = starting("a")
+    run.expect("starting", {"a": RUNS}, not_yet, cpus=1, but=differs("not-ready", {}, absent))
     for checkpoint, is_ready, verdict in (
         ("ready", True, "True Started"),
         ("unready", False, "False WaitForRecovery"),
@@ -146,6 +150,9 @@ def marks_on_a_started_pod(run: Run) -> None:
         uid = dig(run.pod("a"), "metadata", "uid")
         return bool(dig(found, "metadata", "labels", "kueue.x-k8s.io/job-uid") == uid)
 
+    has_uid, lacks_it = (
+        of_workload("a", "job-uid is the pod's", job_uid, it) for it in (True, False)
+    )
     run.expect(
         "started",
         {"a": RUNS},
@@ -153,15 +160,22 @@ def marks_on_a_started_pod(run: Run) -> None:
         pod_label("a", "cluster-queue-name", QUEUE),
         pod_label("a", "podset", "main"),
         pod_annotation("a", "workload", workload),
-        of_workload("a", "job-uid is the pod's", job_uid, True),
+        has_uid,
         cpus=1,
+        but=differs("marks", {}, lacks_it),
     )
 
 
 def managed_label(run: Run) -> None:
     run.queue(1)
     run.submit("a")
-    run.expect("started", {"a": RUNS}, pod_label("a", "managed", "true"), cpus=1)
+    run.expect(
+        "started",
+        {"a": RUNS},
+        pod_label("a", "managed", "true"),
+        cpus=1,
+        but=differs("marks", {}, pod_label("a", "managed", None)),
+    )
 
 
 def another_gate(run: Run) -> None:

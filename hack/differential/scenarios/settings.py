@@ -2,7 +2,8 @@
 
 from ..objects import SLOW_TO_STOP, annotation, group, label, priority, spec
 from ..racks import ONE_RACK, add_node, assigned, cordon, racks, unhealthy
-from ..run import Run
+from ..run import Run, differs
+from ..space import QUEUE
 from ..view import (
     GONE,
     RUNS,
@@ -77,7 +78,8 @@ def copied_values_disagree(run: Run) -> None:
     run.submit("b", group(2, "on-label"), label(TEAM, "blue"))
     run.submit("c", group(2, "on-annotation"), annotation(OWNER, "ada"))
     run.submit("d", group(2, "on-annotation"), annotation(OWNER, "bob"))
-    run.expect("held", {"a b c d": WAITS}, workload_count(0), cpus=0, hold=3)
+    first = differs("copied-values", {"a b c d": RUNS}, workload_count(2), cpus=4)
+    run.expect("held", {"a b c d": WAITS}, workload_count(0), cpus=0, but=first, hold=3)
     run.edit("b", label(TEAM, "red"))
     run.edit("d", annotation(OWNER, "ada"))
     run.expect("agreed", {"a b c d": RUNS}, cpus=4)
@@ -87,7 +89,7 @@ def namespace_not_managed(run: Run) -> None:
     run.call("PATCH", f"/api/v1/namespaces/{run.namespace}", label(UNMANAGED, "true"))
     run.queue(1)
     run.expect("empty", {}, cpus=0)
-    run.submit("a b")
+    run.submit("a b", run.in_queue(None), label("queue-name", QUEUE))
     run.expect("not queued", {"a b": RUNS}, workload_count(0), cpus=0)
 
 

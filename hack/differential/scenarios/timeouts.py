@@ -3,7 +3,7 @@
 from sandbox.kubectl import Object
 
 from ..objects import FAST, UNREADY, UNSCHEDULED, annotation, group, spec
-from ..run import Run
+from ..run import Run, differs
 from ..space import checks
 from ..view import (
     FAILED,
@@ -63,7 +63,10 @@ def never_placed(run: Run) -> None:
     run.queue(1)
     run.submit("a", UNSCHEDULED)
     run.expect("released", {"a": UNPLACED}, cpus=1, hold=0)
-    run.expect("evicted", {"a": GONE}, cpus=0, after=READY_SECONDS)
+    stays = differs("spared", {"a": UNPLACED}, cpus=1)
+    run.expect(
+        "evicted", {"a": GONE}, cpus=0, but=stays, after=READY_SECONDS, hold=READY_SECONDS + 3
+    )
 
 
 def recovers_in_time(run: Run) -> None:
@@ -89,7 +92,8 @@ def member_succeeds_early(run: Run) -> None:
     run.submit("a b", group(2))
     run.expect("ready", {"a b": RUNS}, condition("a", "PodsReady", "True Started"), cpus=2)
     run.report("b", "Succeeded")
-    run.expect("evicted", {"a": GONE, "b": SUCCEEDED}, cpus=0, after=READY_SECONDS)
+    stays, ended = differs("spared", {"a": RUNS}, cpus=1), {"a": GONE, "b": SUCCEEDED}
+    run.expect("evicted", ended, cpus=0, but=stays, after=READY_SECONDS, hold=READY_SECONDS + 3)
 
 
 def _times_out(run: Run, pods: str, attempt: str, *traits: Object) -> None:
@@ -117,7 +121,9 @@ def group_out_of_retries(run: Run) -> None:
     _times_out(run, "a b", "first")
     _times_out(run, "c d", "second")
     run.submit("e f", group(2))
-    run.expect("deactivated", {"e f": WAITS}, workload_spec("e", "active", False), cpus=0, hold=0)
+    afresh = differs("new-run", {"e f": RUNS}, workload_spec("e", "active", True), cpus=2)
+    inactive = workload_spec("e", "active", False)
+    run.expect("deactivated", {"e f": WAITS}, inactive, cpus=0, but=afresh, hold=0)
 
 
 def finished_workload_removed(run: Run) -> None:

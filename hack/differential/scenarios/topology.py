@@ -102,6 +102,30 @@ def topology_ranks_from_another_label(run: Run) -> None:
     _in_rank_order(run, "example.com/rank", annotation(f"{INDEX}-label", "example.com/rank"))
 
 
+def topology_ranks_with_an_offset(run: Run) -> None:
+    _in_rank_order(
+        run,
+        "example.com/rank",
+        annotation(f"{INDEX}-label", "example.com/rank"),
+        annotation("pod-index-offset", 1),
+        first=1,
+    )
+
+
+def topology_node_replaced_after_its_pod_is_gone(run: Run) -> None:
+    """One pod is left to own the Workload, and Kueue must still take it for a group's."""
+    racks(run, x1=1, x2=1)
+    start_ranked(run, "a b", ONE_RACK)
+    run.expect("started", {"a b": RUNS}, nodes("a", "x1"), cpus=2)
+    add_node(run, "x3")
+    run.delete("a")
+    run.expect("deleted", {"a": GONE, "b": RUNS}, cpus=2)
+    fail_node(run, "x1")
+    run.expect("reassigned", {"b": RUNS}, assigned("b", "x2 x3"), cpus=2)
+    run.submit("c", group(2), label(INDEX, 0), ONE_RACK)
+    run.expect("replaced", {"b c": RUNS}, nodes("c", "x3"), cpus=2)
+
+
 def topology_replacement_takes_the_free_node(run: Run) -> None:
     racks(run, x1=1, x2=1, x3=1)
     start_ranked(run, "a b c", ONE_RACK)
