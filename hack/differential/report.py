@@ -53,7 +53,7 @@ def shown(results: list[Result]) -> set[str]:
 
 def table_faults(results: list[Result], is_whole_suite: bool) -> list[str]:
     page, seen = ROOT / PAGE, shown(results)
-    text = page.read_text() if page.exists() else ""
+    text = page.read_text().partition("## Differences")[2]
     rows = set(re.findall(r"^\| `([a-z0-9-]+)` \|", text, re.MULTILINE))
     lines = [f"`{it}` has no row in {PAGE}" for it in sorted(seen - rows)]
     if is_whole_suite:
