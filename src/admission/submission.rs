@@ -84,7 +84,7 @@ impl<'a> PendingPod<'a> {
             time_limit: self.time_limit(),
             admission_gated_by: self.admission_gated_by().cloned(),
             pod_sets: vec![PodSet {
-                topology: topology.cloned().map(Box::new),
+                topology: topology.and_then(|it| self.snapshot.cluster.kueue.supported(it)),
                 names_images: self.options.as_ref().is_ok_and(|it| it.has_checks),
                 ..PodSet::single(self.template().map_err(|it| self.or_last_notice(it))?)
             }],

@@ -138,7 +138,7 @@ metrics:
             json!({"name": name, "served": served, "schema": {"openAPIV3Schema": {"properties": {"spec": spec}}}})
         };
         let versions = [version("v1beta1", false, 8), version("v1beta2", true, 10)];
-        let read = |crd| Kueue { schema: decode_schema(&object(crd)).ok(), configuration: None };
+        let read = |crd| Kueue { schema: decode_schema(&object(crd)).ok(), ..Kueue::default() };
         let kueue = read(json!({"metadata": {}, "spec": {"versions": versions}}));
         assert_eq!((kueue.most_pod_sets(), kueue.has_time_limits()), (10, false));
         assert!(kueue.defaults_priority_class() && !kueue.has_topology_field("required"));

@@ -71,6 +71,7 @@ impl<'a> Observer<'a> {
         let served = discovery::kueue_api(&self.kubernetes.client).await?.map(|it| it.version);
         self.view.has_queueing_api = served.is_some();
         self.kubernetes.kueue = served.unwrap_or(KueueVersion::V1beta2);
+        self.view.cluster.kueue.is_old = served == Some(KueueVersion::V1beta1);
         Ok(())
     }
 

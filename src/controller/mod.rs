@@ -207,6 +207,7 @@ async fn operate(
     let kubernetes = Kubernetes { client, kueue, lease_guard };
     let (images, image_changes) =
         images::cache(registries, kubernetes.clone(), settings.image_recheck);
+    cache.update(|it| it.cluster.kueue.is_old = kueue == KueueVersion::V1beta1);
     let context = Arc::new(Context {
         settings,
         kubernetes,

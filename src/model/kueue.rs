@@ -3,17 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
+use serde::Deserialize;
+use serde_json::json;
 
-use super::LabelSelector;
+use super::{LabelSelector, Topology};
 
 /// The limit of the newest Kueue, for a CRD that states none or cannot be read.
 const MOST_POD_SETS: usize = 18;
 
-/// Either part is `None` if it does not exist or cannot be read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kueue {
+    /// This and the schema are `None` if they do not exist or cannot be read.
     pub configuration: Option<KueueConfiguration>,
     pub schema: Option<WorkloadSchema>,
+    /// Whether it serves only v1beta1. Without its schema, it is then taken for the oldest Kueue.
+    pub is_old: bool,
 }
 
 /// Kueue's ConfigMap.
@@ -60,14 +64,21 @@ impl Kueue {
     }
 
     pub fn has_time_limits(&self) -> bool {
-        self.schema.as_ref().is_none_or(|it| it.has_time_limit)
+        self.schema.as_ref().map_or(!self.is_old, |it| it.has_time_limit)
     }
 
     pub fn has_topology_field(&self, field: &str) -> bool {
         let has = |it: &WorkloadSchema| {
             it.keeps_unknown_fields || it.topology_request_fields.contains(field)
         };
-        self.schema.as_ref().is_none_or(has)
+        self.schema.as_ref().map_or(!self.is_old, has)
+    }
+
+    /// The part of a request that its CRD would keep.
+    pub fn supported(&self, topology: &Topology) -> Option<Box<Topology>> {
+        let mut request = json!(topology);
+        request.as_object_mut()?.retain(|field, _| self.has_topology_field(field));
+        Topology::deserialize(request).ok()?.boxed()
     }
 
     /// Whether a pod that names no WorkloadPriorityClass gets the one called `default`.

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{ADMISSION_GATE, AdmissionCheckState, Operator, Topology};
+use crate::model::{ADMISSION_GATE, AdmissionCheckState, Operator, Topology, WorkloadSchema};
 
 /// One flavor over an amd64 and an arm64 node, neither of which has a taint.
 fn gated() -> PodCase {
@@ -76,4 +76,16 @@ fn our_gate_is_taken_off_a_pod_that_kueue_has_claimed() {
 
 fn in_one_rack() -> Option<Box<Topology>> {
     Topology { required: Some("rack".into()), ..Topology::default() }.boxed()
+}
+
+#[test]
+fn a_field_that_kueue_would_prune_is_not_sent_again_and_again() {
+    let sliced = in_one_rack().map(|it| Topology { pod_set_slice_size: Some(2), ..*it }.into());
+    let mut case = gated().pod(|pod| pod.topology = sliced);
+    case.cluster.flavor_mut("spot").topology_aware = true;
+    let topology_request_fields = ["required".into()].into();
+    case.cluster.kueue.schema =
+        Some(WorkloadSchema { topology_request_fields, ..Default::default() });
+    assert_eq!(case.submission().pod_sets[0].topology, in_one_rack());
+    assert_eq!(case.queued().reason(), reason::PENDING);
 }

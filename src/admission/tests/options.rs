@@ -44,6 +44,10 @@ fn no_pod_is_released_without_its_time_limit() {
 
 #[test]
 fn a_kueue_without_time_limits_is_not_sent_one_and_the_pod_is_warned() {
+    let mut unread = limited();
+    unread.cluster.kueue.is_old = true;
+    assert!(unread.workload(admitted()).releases());
+
     let mut case = limited();
     case.cluster.kueue.schema = Some(WorkloadSchema::default());
     assert_eq!(case.submission().time_limit, None);
