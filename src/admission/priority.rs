@@ -47,6 +47,9 @@ pub fn change<'a>(
     let wanted = priorities.into_iter().rev().max_by_key(|it| it.value)?;
     let is_named = |class| pods.iter().any(|it| it.workload_priority_class.as_ref() == Some(class));
     let is_new = wanted.workload_class().is_some_and(|it| it != current && is_named(it));
-    (is_new && wanted.value != workload.priority.value && workload.permits_running())
-        .then_some(WorkloadAction::SetPriority(wanted))
+    (is_new
+        && !is_named(current)
+        && wanted.value != workload.priority.value
+        && workload.permits_running())
+    .then_some(WorkloadAction::SetPriority(wanted))
 }

@@ -46,13 +46,27 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
     } else if is_revoked || slots != record.slots {
         Some(group.set_members(slots))
     } else {
-        let live = members.iter().map(|it| &*it.member.pod).filter(|it| it.is_live());
-        let for_priority = || priority::change(workload, live, group.assessor.snapshot.cluster);
-        reclaim(group).or(for_readiness).or_else(|| report_vacancies(group)).or_else(for_priority)
+        let for_members = || report_vacancies(group).or_else(|| change_priority(group));
+        reclaim(group).or(for_readiness).or_else(for_members)
     };
     let workload = Some((*workload).clone());
     let change = action.map(|action| WorkloadChange { workload, action, revocations });
     Assessment { pods, change, resubmit: false }
+}
+
+/// A member that has ended still counts, and one that is gone may have been the highest.
+fn change_priority(group: &GroupWorkload<'_>) -> Option<WorkloadAction> {
+    let pods = || {
+        group
+            .pods
+            .members()
+            .iter()
+            .map(|it| &*it.pod)
+            .filter(|it| it.is_released_by(group.workload))
+    };
+    let used = group.record.slots.iter().flatten().filter(|it| **it != MemberSlot::Open);
+    priority::change(group.workload, pods(), group.assessor.snapshot.cluster)
+        .filter(|_| pods().count() >= used.count())
 }
 
 /// A slot without a pod counts as an unready member.
@@ -67,7 +81,7 @@ fn is_ready(GroupWorkload { record, members, .. }: &GroupWorkload<'_>) -> bool {
 /// A serving or retriable group keeps its quota when no member runs. So that the quota cannot
 /// outlive the pods, those that have ended keep their slots until they are replaced or deleted.
 fn keep_last_holders(group: &GroupWorkload<'_>, slots: &mut [Vec<MemberSlot>]) {
-    let options = || group.members.iter().map(|it| it.member.pod.options());
+    let options = || group.pods.members().iter().map(|it| it.pod.options());
     let is_retriable = options().filter_map(|it| it.retriable).min() == Some(true);
     if group.workload.permits_running() && (is_retriable || options().any(|it| it.serving)) {
         for AssignedMember { set, index, member: Member { pod, .. }, .. } in &group.members {

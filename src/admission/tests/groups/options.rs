@@ -59,6 +59,31 @@ fn a_group_whose_members_all_fail_keeps_its_quota_only_if_it_says_that_it_is_ret
 }
 
 #[test]
+fn one_unretriable_member_counts_even_if_it_ends_first() {
+    let mut case = pair(|it| it.retriable = Some(true));
+    case.change("a", |pod| pod.options_mut().retriable = Some(false));
+    let case = case.admitted().after("a", Phase::Failed).after("b", Phase::Failed);
+    assert!(!case.workload().holds_quota());
+}
+
+#[test]
+fn a_groups_priority_follows_an_edit_and_not_the_end_of_its_highest_member() {
+    let running = || {
+        let mut case = GroupCase::of([]);
+        case.cluster.priority_classes = [("low".into(), 1), ("high".into(), 9)].into();
+        let of_class =
+            |it: &str| member(it, 2).with(|pod| pod.workload_priority_class = Some(it.into()));
+        case.joined_by(of_class("high")).joined_by(of_class("low")).admitted()
+    };
+    let ended = running().after("high", Phase::Succeeded);
+    assert_eq!(ended.workload().priority.value, 9);
+    assert_eq!(ended.without("high").workload().priority.value, 9);
+    let mut edited = running();
+    edited.change("high", |pod| pod.workload_priority_class = Some("low".into()));
+    assert_eq!(edited.settled().workload().priority.value, 1);
+}
+
+#[test]
 fn the_workload_says_while_a_member_needs_replacing() {
     let case = GroupCase::running().after("a", Phase::Failed);
     assert!(case.workload().is(WAITING_FOR_REPLACEMENT));
