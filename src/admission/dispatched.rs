@@ -1,7 +1,7 @@
 //! A pod that MultiKueue runs on another cluster. The pod here is never released: it only mirrors
 //! the status of its copy.
 
-use super::{PodAction, PodAssessment, PodState, reason};
+use super::{PodAction, PodAssessment, PodState, notice::kueues_reason, reason};
 use crate::model::{Notice, Workload};
 
 pub fn notice(workload: &Workload) -> Notice {
@@ -16,6 +16,7 @@ pub fn notice(workload: &Workload) -> Notice {
 pub fn assess(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
     let earlier = [reason::PENDING, reason::ADMISSION_CHECKS_PENDING, reason::GROUP_INCOMPLETE];
     match &state.pod.waiting {
+        _ if !workload.permits_running() => state.waiting(kueues_reason(workload)),
         _ if state.pod.is_gated() && state.pod.unschedulable.is_some() => {
             state.acting(PodAction::ShowAsGated)
         }

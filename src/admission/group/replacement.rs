@@ -62,7 +62,7 @@ fn find_slot<'a>(
 ) -> Result<AssignedMember<'a>, Option<Notice>> {
     let (spec, name) = (group.spec(), &group.record.group.name);
     spec.accepted_by(&member.pod, "its Workload")?;
-    if group.has_started() && !group.workload.permits_running() {
+    if group.has_started() && !group.workload.permits_running() && !group.is_dispatched() {
         let message = format!("Waiting for the evicted pods of group {name} to stop");
         return Err(Some(Notice::new(reason::GROUP_INCOMPLETE, message)));
     }

@@ -45,6 +45,9 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
         Some(finish(group, &slots))
     } else if is_revoked || slots != record.slots {
         Some(group.set_members(slots))
+    } else if group.is_dispatched() && workload.holds_quota() && workload.eviction().is_some() {
+        // No member has run here, so there is none to stop.
+        Some(WorkloadAction::Requeue)
     } else {
         let for_members = || report_vacancies(group).or_else(|| change_priority(group));
         reclaim(group).or(for_readiness).or_else(for_members)

@@ -116,8 +116,7 @@ impl<'a> GroupWorkload<'a> {
 
     /// Whether MultiKueue runs the members on another cluster.
     pub fn is_dispatched(&self) -> bool {
-        self.workload.permits_running()
-            && self.assessor.snapshot.cluster.is_dispatched(self.workload)
+        self.assessor.snapshot.cluster.is_dispatched(self.workload)
     }
 
     pub fn spec(&self) -> GroupSpec<'a> {
@@ -131,7 +130,7 @@ impl<'a> GroupWorkload<'a> {
             .iter()
             .flatten()
             .any(|it| matches!(it, MemberSlot::Vacant | MemberSlot::Done))
-            || self.is_dispatched()
+            || (self.is_dispatched() && self.workload.permits_running())
             || self.members.iter().any(|it| self.may_run(it))
     }
 

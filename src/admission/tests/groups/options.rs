@@ -191,6 +191,10 @@ fn a_dispatched_group_stays_unreleased_while_its_members_end_elsewhere() {
     case.store(dispatched(case.workload().clone().admitted_to("spot")));
     let mut case = case.settled().after("a", Phase::Succeeded);
     assert!(case.workload().holds_quota() && case.pods().all(|it| it.released_by.is_none()));
+    case.evict("Preempted");
+    let mut case = case.settled();
+    assert_eq!((&*case.states(), case.workload().wants_quota()), ("Succeeded Pending", true));
+
     case.store(case.workload().clone().with(FINISHED, true, "Failed"));
     assert_eq!(case.settled().states(), "Succeeded WorkloadFinished");
 }
