@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{ReconcileInput, WorkloadAction, reason};
 use crate::model::{Condition, Notice, Origin, Workload, condition};
@@ -12,6 +12,8 @@ use crate::model::{Condition, Notice, Origin, Workload, condition};
 /// Kueue's reasons for a Workload that does not match its pods, and for one that cannot start them.
 pub const OUT_OF_SYNC: &str = "OutOfSync";
 pub const FAILED_TO_START: &str = "FailedToStart";
+
+const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 /// The Workload of this name, if it can be adopted. One with an owner may hold quota for other pods.
 pub fn adoptable<'a>(input: &'a ReconcileInput, name: &str) -> Result<&'a Arc<Workload>, Notice> {
@@ -22,6 +24,20 @@ pub fn adoptable<'a>(input: &'a ReconcileInput, name: &str) -> Result<&'a Arc<Wo
         None => "does not exist",
     };
     Err(Notice::new(reason::WORKLOAD_NOT_FOUND, format!("Its prebuilt Workload {name} {fault}")))
+}
+
+/// When a Workload that holds quota is abandoned, if `why` still keeps its pods from starting. That
+/// cannot be undone, so a cause that may pass gets some time, and a registry's outage all it needs.
+pub fn gives_up_at(workload: &Workload, why: &Notice) -> Option<Timestamp> {
+    let reserved = workload.condition(condition::QUOTA_RESERVED);
+    let since = reserved.map_or(workload.created, |it| it.last_transition_time);
+    match why.reason.as_str() {
+        reason::UNKNOWN_COMPATIBILITY => None,
+        reason::VOLUME_NOT_READY | reason::QUEUE_NOT_READY | reason::INVALID_SPEC => {
+            since.checked_add(PATIENCE).ok()
+        }
+        _ => Some(Timestamp::MIN),
+    }
 }
 
 /// Frees the quota of a Workload that will never release its pods.

@@ -273,15 +273,13 @@ impl<'a> QueuedWorkload<'a> {
         let releases = match outcomes.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(releases) => releases,
             Err(why) if workload.is_prebuilt() => {
-                let is_final = why.is_about_images() || why.reason == reason::NO_MATCHING_FLAVOR;
-                return if is_final {
-                    Progress::Change(prebuilt::abandon(
+                return match prebuilt::gives_up_at(workload, &why) {
+                    Some(time) if time <= now => Progress::Change(prebuilt::abandon(
                         prebuilt::FAILED_TO_START,
                         &why.message,
                         now,
-                    ))
-                } else {
-                    held_for(Some(why), None)
+                    )),
+                    time => held_for(Some(why), time),
                 };
             }
             Err(why) if self.has_lost_a_spec() => return self.park(Parking::new(workload, why)),

@@ -98,6 +98,15 @@ fn a_prebuilt_workload_is_never_steered_or_deleted() {
 }
 
 #[test]
+fn a_prebuilt_workload_keeps_unusable_quota_only_for_a_while() {
+    let mut case = awaiting().workload(adopted(admitted()));
+    case.cluster.flavors.remove("spot");
+    assert_eq!(case.reason(), reason::QUEUE_NOT_READY);
+    case.second = 120;
+    assert_eq!(abandoned_as(&case), "FailedToStart");
+}
+
+#[test]
 fn an_eviction_on_a_worker_does_not_finish_the_job() {
     let copy = |workload| Workload { is_remote_copy: true, ..adopted(workload) };
     let stopped = || released().pod(|pod| pod.phase = Phase::Failed);
