@@ -10,7 +10,9 @@ use super::{
     group::{self, AssignedMember, GroupWorkload},
     notice::{gated_by, kueues_reason},
     parking::{NoRoomAction, can_park, no_room_action},
-    prebuilt, priority, reason, resubmission,
+    prebuilt, priority, reason,
+    released::may_run_on,
+    resubmission,
 };
 use crate::model::{Notice, Parking, Workload, eviction};
 
@@ -176,7 +178,9 @@ impl<'a> QueuedWorkload<'a> {
         let workload = self.workload;
         let is_frozen = workload.holds_quota() && !workload.is_prebuilt();
         let has_terms_of = |it: &PendingPod<'_>| {
-            (it.queue, it.time_limit()) == (&workload.queue, workload.time_limit)
+            // A pod that runs keeps its terms, even if its owner has erased the record of its release.
+            may_run_on(it.pod, workload, it.snapshot)
+                || (it.queue, it.time_limit()) == (&workload.queue, workload.time_limit)
         };
         match self.group {
             Some(group) => group.is_unchanged(),

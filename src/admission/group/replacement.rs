@@ -4,7 +4,9 @@ use std::slice::from_ref;
 
 use super::{AssignedMember, GroupWorkload, PodGroup, running};
 use crate::{
-    admission::{Member, PodAssessment, WorkloadAction, assess::Assessor, reason, resubmission},
+    admission::{
+        Member, PodAssessment, WorkloadAction, assess::Assessor, gated_by, reason, resubmission,
+    },
     model::{ADMISSION_GATE, MemberSlot, Notice, Pod},
     placement::{PodSetRequest, Room, fits_now, room},
 };
@@ -110,6 +112,9 @@ fn accept<'a>(
         return Err(Some(unfit(name, "it already has a node")));
     }
     let pending_pod = group.pods.pending_pod(assigned.member, &group.workload.queue).ok_or(None)?;
+    if let Some(gates) = pending_pod.admission_gated_by() {
+        return Err(Some(gated_by(gates)));
+    }
     let options =
         pending_pod.options.as_ref().map_err(|it| Notice::new(reason::QUEUE_NOT_READY, it))?;
     let flavors = snapshot.cluster.flavors_named(assigned.share.flavors());

@@ -233,6 +233,7 @@ fn share_of(whole: &Workload, set: &PodSet, domain: Option<&Labels>) -> Workload
         admission: whole.admission.as_ref().and_then(own_share),
         checks: whole.checks.clone(),
         origin: whole.origin,
+        time_limit: whole.time_limit,
         is_remote_copy: whole.is_remote_copy,
         worker_cluster: whole.worker_cluster.clone(),
         conditions: whole.conditions.clone(),

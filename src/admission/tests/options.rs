@@ -67,6 +67,12 @@ fn a_limit_that_comes_too_late_is_reported_unless_the_release_predates_limits() 
 }
 
 #[test]
+fn a_running_pod_cannot_shed_its_limit_with_the_record_of_its_release() {
+    let case = released().pod(|pod| pod.released_by = None);
+    assert!(case.workload(Workload { time_limit: Some(5), ..admitted() }).releases());
+}
+
+#[test]
 fn an_invalid_setting_holds_a_new_pod_and_not_one_that_runs() {
     let invalid = |pod: &mut Pod| pod.options_mut().invalid = Some("why".into());
     assert_eq!(PodCase::new().pod(invalid).reason(), reason::INVALID_SETTING);

@@ -110,6 +110,19 @@ fn a_group_has_the_shortest_time_limit_of_its_members() {
 }
 
 #[test]
+fn a_replacement_waits_for_its_own_gate_and_hears_that_its_limit_comes_too_late() {
+    let spare = member("d", 3).with(|pod| {
+        (pod.options_mut().admission_gated_by, pod.options_mut().time_limit) =
+            (Some("a.example/b".into()), Some(5));
+    });
+    let mut case = GroupCase::running().without("c").joined_by(spare);
+    assert_eq!(case.states(), "released released AdmissionGated");
+    case.change("d", |pod| pod.options_mut().admission_gated_by = None);
+    let notice = case.settled().pods().last().unwrap().admitted_notice.clone().unwrap();
+    assert_eq!(notice.reason, reason::TIME_LIMIT_IGNORED);
+}
+
+#[test]
 fn a_pending_group_keeps_its_workload_while_its_members_move_to_another_queue() {
     let mut case = pair(|_| {});
     let (uid, other) = (case.workload().uid.clone(), case.cluster.local_queues["ns/lq"].clone());
