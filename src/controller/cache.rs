@@ -64,6 +64,8 @@ pub struct Cache {
     pods: [HashMap<String, Arc<Pod>>; 2],
     workloads: HashMap<String, Arc<Workload>>,
     workloads_of: Index<PodId, String>,
+    /// The pods that name each prebuilt Workload, with the watch that shows each.
+    awaiting_prebuilt: Index<String, (PodId, usize)>,
     pub group_index: GroupIndex,
     /// What each ClusterQueue's Workloads hold. Kept only for the embedded admitter.
     ledgers: Option<HashMap<String, Ledger>>,
@@ -220,13 +222,13 @@ impl Cache {
             if pod.is_none() && ran_on && self.changed.is_some() {
                 self.set_unwatched(&old.id, Some(old.clone()));
             }
-            self.group_index.set_pod(label, old, false);
+            self.index_pod(label, old, false);
             self.wake_pods([old.id.clone()]);
             self.wake(old.group_id().map(Key::Group));
         }
         if let Some(pod) = &pod {
             self.wake_pods([pod.id.clone()]);
-            self.group_index.set_pod(label, pod, true);
+            self.index_pod(label, pod, true);
             self.pods[label].insert(key.into(), pod.clone());
         }
         if let Some(old) = &old {
@@ -244,6 +246,14 @@ impl Cache {
         }
     }
 
+    fn index_pod(&mut self, watch: usize, pod: &Pod, is_present: bool) {
+        self.group_index.set_pod(watch, pod, is_present);
+        if let Some(name) = pod.prebuilt_workload() {
+            let key = namespaced(&pod.id.namespace, name);
+            self.awaiting_prebuilt.set(&key, (pod.id.clone(), watch), is_present);
+        }
+    }
+
     /// The pod may be gone before it can be read, so `object` is kept from the watch.
     pub fn note_disruption(&mut self, pod: &Pod, object: DynamicObject) {
         if self.pod(&pod.id).is_none_or(|known| !known.is_disrupted && known.deletion_due.is_none())
@@ -257,13 +267,10 @@ impl Cache {
         // A variant repeats its parent, and would be counted twice.
         let workload = workload.filter(|it| it.origin != Origin::Variant);
         let old = self.workloads.remove(key);
-        let is_unclaimed =
-            |it: Option<&Workload>| it.is_some_and(|it| it.origin == Origin::Unclaimed);
-        if let Some(new) =
-            workload.as_ref().filter(|it| is_unclaimed(Some(it)) && !is_unclaimed(old.as_deref()))
+        if old.as_deref().iter().chain(&workload.as_ref()).any(|it| it.origin == Origin::Unclaimed)
         {
-            let awaits_it = |it: &&Arc<Pod>| it.prebuilt_workload() == Some(&new.name);
-            self.wake_pods(Vec::from_iter(self.pods().filter(awaits_it).map(|it| it.id.clone())));
+            let awaiting = self.awaiting_prebuilt.get(&key.into()).map(|(pod, _)| pod.clone());
+            self.wake_pods(Vec::from_iter(awaiting));
         }
         let moved = self.group_index.set_members(old.as_deref(), workload.as_ref());
         self.wake_pods(moved);

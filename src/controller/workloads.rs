@@ -84,11 +84,13 @@ async fn copy_configured_keys(
     let configuration = context.cache.read().cluster.kueue.configuration.clone();
     let KueueConfiguration { mut labels_to_copy, mut annotations_to_copy, .. } =
         configuration.unwrap_or_default();
-    for pod in pods {
-        if labels_to_copy.is_empty() && annotations_to_copy.is_empty() {
-            break;
-        }
-        let Some(stored) = context.kubernetes.pod(&pod.id).get().await? else { continue };
+    let read = async |pod: &Pod| context.kubernetes.pod(&pod.id).get().await;
+    let mut reads =
+        stream::iter(Vec::from_iter(pods.iter().map(|it| read(it)))).buffered(CONCURRENT_CALLS);
+    while !(labels_to_copy.is_empty() && annotations_to_copy.is_empty())
+        && let Some(found) = reads.try_next().await?
+    {
+        let Some(stored) = found else { continue };
         writes::copy(&mut metadata["labels"], stored.labels(), &mut labels_to_copy);
         writes::copy(&mut metadata["annotations"], stored.annotations(), &mut annotations_to_copy);
     }

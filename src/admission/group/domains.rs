@@ -3,6 +3,9 @@
 //! Kueue reorders the domains when it replaces a failed node, so a slot's position says nothing
 //! about its domain. What counts is where the other members are.
 
+use std::collections::HashMap;
+
+use super::spec::MOST_MEMBERS;
 use crate::{
     admission::reason,
     model::{Labels, Notice, Phase, Pod},
@@ -27,29 +30,34 @@ impl<'a> Domains<'a> {
     /// A domain for each of `pods` that is gated. It gets none while it has to wait for one.
     pub fn assign(&self, pods: &[&Pod]) -> Vec<Option<&'a Labels>> {
         let mut free = Vec::from_iter(self.all.iter().map(|(_, count)| *count));
+        let by_values: HashMap<_, _> =
+            self.all.iter().map(|(it, _)| self.values_in(it)).zip(0..).collect();
         for pod in pods.iter().filter(|it| takes_room(it)) {
-            let selector = &pod.template.node_selector;
-            let is_its = |(domain, _): &(Labels, _)| {
-                domain.iter().all(|(key, it)| selector.get(key) == Some(it))
-            };
-            self.all.iter().position(is_its).into_iter().for_each(|it| free[it] -= 1);
+            let domain: Option<&usize> =
+                by_values.get(&self.values_in(&pod.template.node_selector));
+            domain.into_iter().for_each(|&it| free[it] -= 1);
         }
         let mut gated =
             Vec::from_iter((0..pods.len()).filter(|&it| pods[it].is_gated() && pods[it].is_live()));
         gated.sort_by_key(|&it| pods[it].options().rank);
         // Ranks that do not start where the pod set does still give the order.
-        let ranked = Vec::from_iter(gated.iter().map(|&it| self.of_rank(pods[it])));
+        let places =
+            |(domain, (_, count)): (usize, &(Labels, i32))| (0..*count).map(move |_| domain);
+        let by_rank =
+            Vec::from_iter(self.all.iter().enumerate().flat_map(places).take(MOST_MEMBERS));
+        let of_rank =
+            |pod: &Pod| by_rank.get(pod.options().rank?.checked_sub(self.first_rank)?).copied();
+        let ranked = Vec::from_iter(gated.iter().map(|&it| of_rank(pods[it])));
         let are_ranks_valid = ranked.iter().all(Option::is_some);
 
         let mut chosen = vec![None; pods.len()];
         for (&pod, domain) in gated.iter().zip(ranked).filter(|_| are_ranks_valid) {
             chosen[pod] = domain.filter(|&it| free[it] > 0).inspect(|&it| free[it] -= 1);
         }
+        let healthy = free.into_iter().enumerate().filter(|(domain, _)| self.is_healthy(*domain));
+        let mut left = healthy.flat_map(|(domain, count)| (0..count).map(move |_| domain));
         for pod in gated {
-            if chosen[pod].is_none() {
-                let domain = (0..free.len()).find(|&it| free[it] > 0 && self.is_healthy(it));
-                chosen[pod] = domain.inspect(|&it| free[it] -= 1);
-            }
+            chosen[pod] = chosen[pod].or_else(|| left.next());
         }
         chosen
             .into_iter()
@@ -57,13 +65,14 @@ impl<'a> Domains<'a> {
             .collect()
     }
 
-    fn of_rank(&self, pod: &Pod) -> Option<usize> {
-        let position = pod.options().rank?.checked_sub(self.first_rank)?;
-        let mut end = 0;
-        self.all.iter().position(|(_, count)| {
-            end += usize::try_from(*count).unwrap_or_default();
-            position < end
-        })
+    /// Every domain has the same keys.
+    fn values_in<'l>(&self, labels: &'l Labels) -> Vec<Option<&'l String>> {
+        self.all
+            .iter()
+            .take(1)
+            .flat_map(|(first, _)| first.keys())
+            .map(|it| labels.get(it))
+            .collect()
     }
 
     fn is_healthy(&self, domain: usize) -> bool {

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Each member takes space in an annotation and an owner reference of the Workload.
-const MOST_MEMBERS: usize = 1000;
+pub const MOST_MEMBERS: usize = 1000;
 const TOTAL: &str = "kueue.x-k8s.io/pod-group-total-count";
 const MOST_CHARACTERS_QUOTED: usize = 20;
 
