@@ -21,5 +21,6 @@ pub fn ignored_settings(pod: &Pod, kueue: &Kueue) -> Vec<String> {
 
 pub fn ignored_settings_notice(pod: &Pod, kueue: &Kueue) -> Option<Notice> {
     let all = ignored_settings(pod, kueue);
-    (!all.is_empty()).then(|| Notice::new(reason::SETTING_IGNORED, all.join(". ")))
+    (!all.is_empty() && pod.is_live() && pod.queue.is_some())
+        .then(|| Notice::new(reason::SETTING_IGNORED, all.join(". ")))
 }

@@ -6,7 +6,7 @@ use tracing::info;
 use super::{Context, metrics::source, resubmit::SavedCopy};
 use crate::{
     admission::{PodAction, PodStep, Release, ignored_settings_notice},
-    api::{kinds::Kind, pod_writes},
+    api::{kinds::Kind, names, pod_writes},
     client::{Error, ObjectApi},
     model::{Notice, Pod, PodId, Workload},
 };
@@ -99,6 +99,18 @@ impl PodWriter<'_> {
         Ok(version)
     }
 
+    /// A pod can gain such a setting at any time, and the Event's name follows from what it says.
+    pub async fn warn_of_ignored_settings(&self) {
+        let Self { context, pod, .. } = *self;
+        let notice = ignored_settings_notice(pod, &context.cache.read().cluster.kueue);
+        if let Some(notice) =
+            notice.filter(|it| context.is_new(&format!("{} {}", pod.id.uid, it.message)))
+        {
+            let occasion = u64::from_str_radix(&names::hash(&notice.message), 16);
+            emit_once(context, &pod.id, &notice, occasion.unwrap_or_default()).await;
+        }
+    }
+
     pub fn is_new_reason(&self, notice: &Notice) -> bool {
         self.pod.waiting.as_ref().is_none_or(|it| it.reason != notice.reason)
     }
@@ -129,8 +141,6 @@ impl PodWriter<'_> {
         for warning in release.warnings.iter().chain(new_warnings) {
             self.emit(warning).await;
         }
-        // A pod that joins a Workload which exists has had no such warning yet.
-        warn_of_ignored_settings(self.context, pod).await;
         Ok(version)
     }
 
@@ -145,13 +155,6 @@ impl PodWriter<'_> {
     pub async fn wait_for_cache(&self, version: u64) {
         let id = &self.pod.id;
         self.context.cache.until(|cache| cache.pod(id).is_none_or(|it| it.version >= version)).await
-    }
-}
-
-pub async fn warn_of_ignored_settings(context: &Context, pod: &Pod) {
-    let notice = ignored_settings_notice(pod, &context.cache.read().cluster.kueue);
-    if let Some(notice) = notice {
-        emit_once(context, &pod.id, &notice, 0).await;
     }
 }
 

@@ -162,6 +162,9 @@ impl Execution<'_> {
     async fn take_step(&self, pod: &Pod, step: &PodStep) -> Result<Option<Duration>, Error> {
         let context = self.context;
         let writer = PodWriter { context, pod, failures: self.item.failures };
+        if pod.options.is_some() || pod.topology.is_some() {
+            Box::pin(writer.warn_of_ignored_settings()).await;
+        }
         match step {
             PodStep::Wait(_) => {
                 Box::pin(writer.correct_evidence()).await?;

@@ -6,11 +6,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 use tracing::info;
 
-use super::{
-    Cache, Context, Key, WorkItem, evidence,
-    observe::CONCURRENT_CALLS,
-    pods::{PodWriter, warn_of_ignored_settings},
-};
+use super::{Cache, Context, Key, WorkItem, evidence, observe::CONCURRENT_CALLS, pods::PodWriter};
 use crate::{
     admission::{
         Submission, WorkloadAction, WorkloadChange, backdated_condition, reinstated_condition,
@@ -69,8 +65,6 @@ async fn create(
     context.kubernetes.object(Kind::Workload, key.namespace(), &name).create(body).await?;
     info!(pod = key.pod().map(display), workload = name, queue = submission.queue, "submitted");
     context.cache.until(|cache| cache.workload(key.namespace(), &name).is_some()).await;
-    let warnings = Vec::from_iter(pods.iter().map(|it| warn_of_ignored_settings(context, it)));
-    stream::iter(warnings).buffer_unordered(CONCURRENT_CALLS).count().await;
     Ok(())
 }
 

@@ -145,6 +145,9 @@ fn a_setting_without_effect_is_named_on_the_pod_and_by_explain() {
         pod.events().iter().filter(|it| it.contains("SettingIgnored")).count() == 1
     });
 
+    pod.change(json!({"metadata": {"annotations": {"kueue.x-k8s.io/added-later": "x"}}}));
+    until("the new key to be named", || pod.events().iter().any(|it| it.contains("added-later")));
+
     let invalid = lab.pod("b").labels(json!({QUEUE_LABEL: "queue", TIME_LIMIT: "1h"})).create();
     invalid.waits("InvalidSetting", "must be a whole number above 0");
 }
