@@ -7,6 +7,7 @@ mod bypass;
 mod dispatched;
 mod ending;
 mod eviction;
+mod fail_fast;
 pub mod group;
 mod ignored;
 mod lone;

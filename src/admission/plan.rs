@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Assessment, BypassFinding, Eviction, PodAction, PodAssessment, WorkloadChange, bypass::Penalty,
-    reason, status::is_ours,
+    fail_fast, reason, status::is_ours,
 };
 use crate::model::{Notice, Pod};
 
@@ -33,6 +33,8 @@ pub enum PodStep {
     Wait(Option<Timestamp>),
     /// Set the condition that says why the pod waits, or that it no longer does.
     Notify(Notice),
+    /// Set the pod's phase to Failed, for this reason.
+    Fail(Notice),
     /// Set the condition that reports a bypass or, with `None`, that it has ended.
     Flag(Option<Notice>),
     /// Delete the pod's saved copy.
@@ -59,14 +61,16 @@ impl Plan {
         self.resubmit || self.change.is_some() || self.pods.iter().any(|it| it.1.is_write())
     }
 
-    /// Whether it deletes something, frees quota that a pod may be using, or reports a bypass. The
+    /// Whether it ends or deletes something, frees quota that a pod may be using, or reports a bypass. The
     /// cache may be stale, so such a plan is followed only if fresh reads lead to it too.
     pub fn needs_confirmation(&self) -> bool {
-        use PodStep::{Act, DiscardCopy, Flag};
+        use PodStep::{Act, DiscardCopy, Fail, Flag};
         let mut steps = self.pods.iter().map(|(_, step)| step);
         self.resubmit
             || self.change.iter().any(|it| it.action.gives_up_quota())
-            || steps.any(|it| matches!(it, Act(PodAction::Evict(_)) | Flag(Some(_)) | DiscardCopy))
+            || steps.any(|it| {
+                matches!(it, Act(PodAction::Evict(_)) | Fail(_) | Flag(Some(_)) | DiscardCopy)
+            })
     }
 }
 
@@ -89,7 +93,11 @@ fn step_for(assessed: PodAssessment, changes_own_workload: bool, now: Timestamp)
     let pod = &assessed.pod;
     let own = match (assessed.action, assessed.notice) {
         (Some(action), _) => PodStep::Act(action),
-        (None, Some(notice)) => notify(pod, notice, assessed.unexplained_since, now),
+        (None, Some(notice)) => match fail_fast::due(pod, &notice) {
+            Some(due) if now < due => PodStep::Wait(Some(due)),
+            Some(_) => PodStep::Fail(notice),
+            None => notify(pod, notice, assessed.unexplained_since, now),
+        },
         (None, None) => PodStep::Wait(None),
     };
     let (is_idle, own) =

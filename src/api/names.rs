@@ -26,6 +26,7 @@ pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
 pub const EVIDENCE_ANNOTATION: &str = "tollgate.dev/image-platforms";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
 pub const REVOKED_LABEL: &str = "tollgate.dev/revoked";
+pub const FAIL_FAST_ANNOTATION: &str = "tollgate.dev/fail-fast";
 pub const RESUBMIT_ANNOTATION: &str = "tollgate.dev/resubmit";
 /// On the new pod. Its value is the UID of the pod that it follows.
 pub const RESUBMITTED_ANNOTATION: &str = "tollgate.dev/resubmitted-from";

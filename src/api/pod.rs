@@ -121,6 +121,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         }),
         marked_for_eviction: announced.map(|it| it.reason.clone()),
         resubmit: is_true(annotation(names::RESUBMIT_ANNOTATION)) && !is_prebuilt,
+        fails_fast: is_true(annotation(names::FAIL_FAST_ANNOTATION)),
         resubmission: serde_json::from_str(annotation(names::RESUBMISSION_ANNOTATION))
             .unwrap_or_default(),
         queued_since: condition(names::PLACE_CONDITION, "True")

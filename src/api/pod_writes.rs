@@ -203,7 +203,7 @@ pub fn with_evidence(mut patch: Value, evidence: Option<Evidence>) -> Value {
     patch
 }
 
-/// A strategic merge patch of the status, as are the next four.
+/// A strategic merge patch of the status, as are the next five.
 pub fn notice(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
     let admitted = notice.is_for_admitted_pod();
     let kind = names::ADMITTED_CONDITION;
@@ -213,6 +213,16 @@ pub fn notice(pod: &Pod, notice: &Notice, now: Timestamp) -> Value {
         fields.remove("lastTransitionTime");
     }
     json!({"metadata": guard(pod, false), "status": {"conditions": [condition]}})
+}
+
+/// Launchers show a failed pod's own reason and message, and seldom its conditions.
+pub fn failure(pod: &Pod, why: &Notice, now: Timestamp) -> Value {
+    let mut patch = notice(pod, why, now);
+    patch["metadata"] = guard(pod, true);
+    let status = &mut patch["status"];
+    (status["phase"], status["reason"], status["message"]) =
+        (json!("Failed"), json!(why.reason), json!(why.message));
+    patch
 }
 
 pub fn bypass(pod: &Pod, found: Option<&Notice>, now: Timestamp) -> Value {

@@ -33,6 +33,13 @@ impl PodWriter<'_> {
         let version = match step {
             PodStep::Wait(_) => return Ok(()),
             PodStep::Notify(notice) => self.notify(notice).await?,
+            PodStep::Fail(why) => {
+                let patch = pod_writes::failure(pod, why, Timestamp::now());
+                let version = self.object().merge_conditions(patch).await?;
+                info!(pod = %pod.id, reason = why.reason, detail = why.message, "failed it, as it asked");
+                self.emit(why).await;
+                version
+            }
             PodStep::Flag(found) => self.report_bypass(found.as_ref()).await?,
             PodStep::DiscardCopy => {
                 return SavedCopy { context, id: &pod.id, failures }.discard().await;

@@ -159,6 +159,8 @@ pub struct Pod {
     /// Whether it asks to be created again after a deletion that is not its own doing.
     pub resubmit: bool,
     pub resubmission: ResubmissionHistory,
+    /// Whether it asks to be failed, and not held, if it can never run.
+    pub fails_fast: bool,
     /// When its first predecessor was created, if none of them ran.
     pub queued_since: Option<Timestamp>,
     /// A JSON patch must create the map before it can add to it.

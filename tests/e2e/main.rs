@@ -20,6 +20,7 @@ mod embedded;
 mod eviction;
 mod examples;
 mod explain;
+mod fail_fast;
 mod gates;
 mod groups;
 mod images;

@@ -1,6 +1,7 @@
 mod bypass;
 mod effects;
 mod eviction;
+mod fail_fast;
 mod gaps;
 mod gates;
 mod groups;

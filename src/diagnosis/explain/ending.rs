@@ -57,7 +57,10 @@ impl Explainer<'_> {
             Phase::Live => Ok(None),
             Phase::Succeeded => Ok(Some("has succeeded".into())),
             Phase::Failed => {
-                let summary = "It holds no quota of its own any more";
+                let never_ran =
+                    pod.waiting.as_ref().filter(|_| pod.fails_fast && pod.node.is_none());
+                let summary =
+                    never_ran.map_or("It holds no quota of its own any more", |it| &it.message);
                 let fix = self.on_pod("See how it ended", "describe", &[]);
                 Err(Stop::at(Stage::Pod, cause::FAILED, "has failed", summary).fix(fix))
             }
