@@ -1,6 +1,6 @@
 # The runtime image needs CA certificates, and a glibc at least as new as the builder's.
-ARG BUILDER_IMAGE=docker.io/library/rust:1.95-bookworm
-ARG BASE_IMAGE=gcr.io/distroless/cc-debian12:nonroot
+ARG BUILDER_IMAGE=docker.io/library/rust:1.95-trixie
+ARG BASE_IMAGE=gcr.io/distroless/cc-debian13:nonroot
 
 FROM ${BUILDER_IMAGE} AS builder
 WORKDIR /build
