@@ -69,7 +69,7 @@ bench-retry: ## Time the second scheduler from a new node feature to a Binding
 fuzz: ## Fuzz each hand-written parser (needs cargo-fuzz)
 	hack/fuzz.sh
 
-lint: ## rustfmt, clippy, shellcheck, ruff and mypy
+lint: ## rustfmt, clippy, shellcheck, actionlint, ruff and mypy
 	cargo fmt --check
 	cargo clippy --locked --all-features --all-targets --test e2e -- -D warnings
 	$(PYTHON) hack/lint.py

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Lints the shell and Python scripts, installing the linters if need be."""
+"""Lints the scripts and the GitHub workflow, installing the linters if need be."""
 
 import subprocess
 
@@ -9,12 +9,13 @@ from sandbox.processes import run_script
 
 def main() -> int:
     python = tools.from_pypi("ruff==0.17.8", "mypy==2.5.0", "py-rattler==0.30.0")
+    shellcheck = tools.program("shellcheck")
     for command in (
+        [shellcheck, ".ci/run", *ROOT.glob("hack/*.sh"), *ROOT.glob("config/*/*.sh")],
         [
-            tools.program("shellcheck"),
-            ".ci/run",
-            *ROOT.glob("hack/*.sh"),
-            *ROOT.glob("config/*/*.sh"),
+            tools.program("actionlint"),
+            f"-shellcheck={shellcheck}",
+            *ROOT.glob(".github/workflows/*"),
         ],
         [python / "ruff", "format", "--check", "--no-cache", "hack"],
         [python / "ruff", "check", "--no-cache", "hack"],

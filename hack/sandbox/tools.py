@@ -44,6 +44,7 @@ def kubernetes(version: str) -> Path:
 
 def program(name: str) -> Path:
     versions = {
+        "actionlint": "1.7",
         "cargo-deny": "0.19",
         "crane": "0.21",
         "etcd": "3.4",
