@@ -89,14 +89,14 @@ fn admitted(state: &PodState<'_>, workload: &Workload) -> PodAssessment {
     // A group has its members' shortest limit, and a prebuilt Workload its maker's.
     let is_honoured = limit == workload.time_limit
         || ((workload.pod.is_none() || workload.is_prebuilt())
-            && limit.is_none_or(|own| workload.time_limit.is_some_and(|it| it < own)));
+            && limit.is_none_or(|own| workload.effective_time_limit().is_some_and(|it| it <= own)));
     let is_expected = pod.names_its_workload && state.snapshot.cluster.kueue.has_time_limits();
     state.saying(if pod.queue.as_ref() != Some(queue) {
         let message = format!("The pod stays charged to queue {queue}, which admitted it");
         Notice::new(reason::QUEUE_LABEL_IGNORED, message)
     } else if is_expected && !is_honoured {
         let limit = workload
-            .time_limit
+            .effective_time_limit()
             .map_or("no time limit".into(), |it| format!("a time limit of {it}s"));
         Notice::new(
             reason::TIME_LIMIT_IGNORED,

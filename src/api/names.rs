@@ -80,6 +80,8 @@ pub const KUEUE_PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
 pub const KUEUE_GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 pub const GROUP_TOTAL_ANNOTATION: &str = "kueue.x-k8s.io/pod-group-total-count";
 pub const ANY_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
+/// On a Workload: the limit that its pods asked for, so that someone else's is not undone.
+pub const TIME_LIMIT_ANNOTATION: &str = "tollgate.dev/time-limit";
 pub const GATED_BY_ANNOTATION: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const KUEUE_WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 /// On a pod whose Deployment, StatefulSet or the like Kueue has taken.

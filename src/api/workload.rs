@@ -172,6 +172,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
     let group = group::decode(object, &pod_sets).filter(|_| pod.is_none() && is_ours_if_marked);
     let of_group = group.as_ref().map(|it| ("Pod group".into(), it.group.name.clone()));
     let api_version = object.types.as_ref().map(|it| &it.api_version);
+    let limit = spec.maximum_execution_time_seconds;
+    let time_limit = limit.and(annotation(names::TIME_LIMIT_ANNOTATION).parse().ok());
     Ok(Workload {
         namespace,
         name: object.name_any(),
@@ -191,7 +193,8 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         evidence: object.annotations().get(names::EVIDENCE_ANNOTATION).cloned(),
         priority,
         queue: spec.queue_name,
-        time_limit: spec.maximum_execution_time_seconds,
+        time_limit,
+        imposed_time_limit: limit.filter(|_| limit != time_limit),
         admission_gated_by: Some(annotation(names::GATED_BY_ANNOTATION))
             .filter(|it| !it.is_empty())
             .map(String::from),

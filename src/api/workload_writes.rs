@@ -79,6 +79,9 @@ fn with_spec(version: KueueVersion, mut metadata: Value, submission: &Submission
     if let Some(gates) = &submission.admission_gated_by {
         metadata["annotations"][names::GATED_BY_ANNOTATION] = json!(gates);
     }
+    if let Some(limit) = submission.time_limit {
+        metadata["annotations"][names::TIME_LIMIT_ANNOTATION] = json!(limit.to_string());
+    }
     let mut spec = spec(version, submission);
     spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, it| !it.is_null()));
     manifest(version, metadata, "spec", spec)
@@ -152,9 +155,15 @@ fn adopting(workload: &Workload, mut metadata: Value) -> Value {
 
 /// A merge patch for a Workload that holds no quota.
 pub fn update(version: KueueVersion, workload: &Workload, submission: &Submission) -> Value {
-    let annotations = json!({names::GATED_BY_ANNOTATION: submission.admission_gated_by});
-    let body = json!({"metadata": {"annotations": annotations}, "spec": spec(version, submission)});
-    unless_changed(workload, body)
+    let annotations = json!({
+        names::GATED_BY_ANNOTATION: submission.admission_gated_by,
+        names::TIME_LIMIT_ANNOTATION: submission.time_limit.map(|it| it.to_string()),
+    });
+    let mut spec = spec(version, submission);
+    if submission.time_limit == workload.time_limit {
+        spec["maximumExecutionTimeSeconds"] = json!(workload.effective_time_limit());
+    }
+    unless_changed(workload, json!({"metadata": {"annotations": annotations}, "spec": spec}))
 }
 
 /// A merge patch for a Workload that holds quota. In v1beta1, its class can then no longer change.
@@ -349,7 +358,7 @@ mod tests {
                     (read.time_limit, read.admission_gated_by),
                     (time_limit, sent.admission_gated_by)
                 );
-                assert_eq!(read.unsupported, Vec::<String>::new());
+                assert_eq!((read.imposed_time_limit, read.unsupported), (None, vec![]));
             }
         }
     }
@@ -385,6 +394,26 @@ mod tests {
             });
             prop_assert!(is_object_name(&first) && first.len() <= 63, "{}", first);
             prop_assert_ne!(first, second);
+        }
+    }
+
+    #[test]
+    fn someone_elses_time_limit_stands_until_the_pods_own_changes() {
+        let (version, limit) = (KueueVersion::V1beta2, "maximumExecutionTimeSeconds");
+        let asking = |time_limit| Submission {
+            queue: "lq".into(),
+            priority: Priority::default(),
+            time_limit,
+            admission_gated_by: None,
+            pod_sets: vec![PodSet::single(template("cpu=1"))],
+        };
+        for own in [None, Some(600)] {
+            let mut capped = new(version, &pod("").id, &asking(own));
+            capped["spec"][limit] = json!(60);
+            let read = workload::decode(&object(capped)).unwrap();
+            assert_eq!((read.time_limit, read.effective_time_limit()), (own, Some(60)));
+            assert_eq!(update(version, &read, &asking(own))["spec"][limit], 60);
+            assert_eq!(update(version, &read, &asking(Some(5)))["spec"][limit], 5);
         }
     }
 }

@@ -200,8 +200,10 @@ pub struct Workload {
     pub evidence: Option<String>,
     pub queue: String,
     pub priority: Priority,
-    /// The longest that it may stay admitted, in seconds.
+    /// The longest that its pods asked to stay admitted, in seconds.
     pub time_limit: Option<i32>,
+    /// A limit that an administrator, a policy or its maker has set in place of that.
+    pub imposed_time_limit: Option<i32>,
     /// The controllers that must let it go before it is admitted.
     pub admission_gated_by: Option<String>,
     pub active: bool,
@@ -343,9 +345,13 @@ impl Workload {
             && !self.is(condition::FINISHED)
     }
 
+    pub fn effective_time_limit(&self) -> Option<i32> {
+        self.imposed_time_limit.or(self.time_limit)
+    }
+
     /// When its time limit ends, if it is admitted and has one.
     pub fn deadline(&self) -> Option<Timestamp> {
-        let limit = SignedDuration::from_secs(self.time_limit?.into());
+        let limit = SignedDuration::from_secs(self.effective_time_limit()?.into());
         let admitted = self.condition(condition::ADMITTED).filter(|_| self.permits_running())?;
         admitted.last_transition_time.checked_add(limit).ok()
     }
