@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{PodState, Resubmission, reason, timeout::Beneficiary};
-use crate::model::{Notice, Phase, Workload, eviction::PREEMPTED};
+use crate::model::{Notice, Phase, Workload, condition, eviction::PREEMPTED};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Eviction {
@@ -34,7 +34,12 @@ pub fn ordered(state: &PodState<'_>, workload: &Workload) -> Eviction {
             return Eviction { notice, resubmission: resubmission(state, workload) };
         }
         Some(it) => format!("{}: {}", it.reason, it.message),
-        None if !workload.active => "Deactivated: The workload is deactivated".into(),
+        None if !workload.active => {
+            // Kueue gives its cause here first, and only later in the Evicted condition.
+            let target = workload.condition(condition::DEACTIVATION_TARGET).filter(|it| it.holds());
+            let cause = target.map(|it| format!(" due to {}", it.message)).unwrap_or_default();
+            format!("Deactivated: The workload is deactivated{cause}")
+        }
         None => "The workload is no longer admitted".into(),
     };
     // A new pod would get a new Workload, and so undo the deactivation.

@@ -177,7 +177,8 @@ fn a_pod_past_its_maximum_execution_time_is_deleted() {
     first.remove();
     pod.node();
     pod.terminating();
-    pod.event("Warning Evicted: Deactivated");
+    let event = pod.event("Warning Evicted: Deactivated");
+    assert!(event.contains("exceeding the maximum execution time"), "{event}");
 }
 
 #[test]
