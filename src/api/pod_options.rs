@@ -1,5 +1,7 @@
 //! Reading the labels and annotations of Kueue's that a pod can have.
 
+use std::collections::BTreeSet;
+
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{is_true, names};
@@ -8,6 +10,7 @@ use crate::model::{Membership, PodOptions, Topology, is_object_name};
 const PREFIX: &str = "kueue.x-k8s.io/";
 const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
 const MOST_NAME_BYTES: usize = 253;
+const MOST_GATE_BYTES: usize = 63;
 const MOST_CHARACTERS_QUOTED: usize = 40;
 
 /// Every label that is read here, that Kueue's own controllers read, or that is written on a pod.
@@ -169,6 +172,26 @@ impl<'a> Reader<'a> {
         self.require((name, "the name of an object"), Some(text), parse)
     }
 
+    /// Kueue's webhook would refuse the Workload for any other value.
+    fn admission_gates(&mut self) -> Option<String> {
+        let name = "admission-gated-by";
+        let is_gate = |gate: &str| {
+            let is_in_path =
+                |it: char| it.is_ascii_alphanumeric() || "/-._~%!$&'()*+;=:".contains(it);
+            gate.len() <= MOST_GATE_BYTES
+                && gate.split_once('/').is_some_and(|(domain, path)| {
+                    is_object_name(domain) && !path.is_empty() && path.chars().all(is_in_path)
+                })
+        };
+        let parse = |text: &str| {
+            let mut seen = BTreeSet::new();
+            let mut gates = text.split(',').map(str::trim);
+            gates.all(|it| is_gate(it) && seen.insert(it)).then(|| text.into())
+        };
+        let expected = "different names such as example.com/gate, with commas between them";
+        self.require((name, expected), self.annotation(name).filter(|it| !it.is_empty()), parse)
+    }
+
     fn membership(&mut self) -> Option<Membership> {
         let total = self.annotation("pod-group-total-count").map(String::from);
         let mut name = self.object_name("pod-group-name");
@@ -244,7 +267,7 @@ impl<'a> Reader<'a> {
         let text = |it: Option<&str>| it.filter(|it| !it.is_empty()).map(String::from);
         let options = PodOptions {
             time_limit: self.positive(limit, self.label(limit)),
-            admission_gated_by: text(self.annotation("admission-gated-by")),
+            admission_gated_by: self.admission_gates(),
             prebuilt_workload: self.object_name("prebuilt-workload-name"),
             fast_admission: self.flag("pod-group-fast-admission") == Some(true),
             serving: self.flag("pod-group-serving") == Some(true),
@@ -306,12 +329,17 @@ mod tests {
     #[test]
     fn a_value_that_limits_the_pod_must_be_valid() {
         assert_eq!(options("max-exec-time-seconds=5", "").time_limit, Some(5));
+        let gates = options("", "admission-gated-by=a.example/b,c.example/D_1").admission_gated_by;
+        assert_eq!(gates.unwrap(), "a.example/b,c.example/D_1");
         for (pod_labels, annotations, cause) in [
             ("max-exec-time-seconds=1h", "", "is \"1h\", and must be a whole number above 0"),
             ("max-exec-time-seconds=0", "", "above 0"),
             ("max-exec-time-seconds=4000000000", "", "above 0"),
             ("", "podset-slice-size=2", "need each other"),
             ("", "podset-slice-required-topology-constraints=rack", "a JSON list"),
+            ("", "admission-gated-by=gate", "commas between them"),
+            ("", "admission-gated-by=a.example/b,", "commas between them"),
+            ("", "admission-gated-by=a.example/b,a.example/b", "commas between them"),
             ("", "pod-group-name=../x", "the name of an object"),
         ] {
             let invalid = options(pod_labels, annotations).invalid.unwrap();
