@@ -11,6 +11,11 @@ pub fn ignored_settings(pod: &Pod, kueue: &Kueue) -> Vec<String> {
     if pod.options().time_limit.is_some() && !kueue.has_time_limits() {
         all.push("This version of Kueue has no time limits, so the pod can outlast its own".into());
     }
+    if pod.released_by.is_some() {
+        all.extend(pod.options().invalid.clone());
+        let is_gated = pod.options().admission_gated_by.is_some();
+        all.extend(is_gated.then(|| "An admission gate does not stop a released pod".into()));
+    }
     let topology = json!(pod.topology);
     let fields = topology.as_object().into_iter().flat_map(|it| it.keys());
     for field in fields.filter(|it| !kueue.has_topology_field(it)) {

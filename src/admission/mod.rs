@@ -14,7 +14,7 @@ mod lone;
 mod notice;
 mod parking;
 mod plan;
-mod prebuilt;
+pub mod prebuilt;
 mod prior;
 mod priority;
 mod queued;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{ReconcileInput, WorkloadAction, reason};
-use crate::model::{Condition, Notice, Origin, Workload, condition};
+use crate::model::{Condition, Notice, Origin, Pod, Workload, condition};
 
 /// Kueue's reasons for a Workload that does not match its pods, and for one that cannot start them.
 pub const OUT_OF_SYNC: &str = "OutOfSync";
@@ -24,6 +24,23 @@ pub fn adoptable<'a>(input: &'a ReconcileInput, name: &str) -> Result<&'a Arc<Wo
         None => "does not exist",
     };
     Err(Notice::new(reason::WORKLOAD_NOT_FOUND, format!("Its prebuilt Workload {name} {fault}")))
+}
+
+/// How the Workload differs from the lone pod that names it, if it does.
+pub fn mismatch(workload: &Workload, pod: &Pod) -> Option<String> {
+    if workload.is_sized_for(&pod.template) {
+        return None;
+    }
+    let (reserved, own) = (workload.requests(), pod.template.requests());
+    let mut names = reserved.keys().chain(own.keys());
+    Some(match names.find(|it| reserved.get(*it) != own.get(*it)) {
+        Some(name) => {
+            let [reserved, own] =
+                [&reserved, &own].map(|it| it.get(name).copied().unwrap_or_default());
+            format!("it asks for {reserved} {name}, and the pod for {own}")
+        }
+        None => "it does not have one pod set with the pod's containers and a count of 1".into(),
+    })
 }
 
 /// When a Workload that holds quota is abandoned, if `why` still keeps its pods from starting. That

@@ -68,6 +68,10 @@ impl<'a> QueuedWorkload<'a> {
         let mut change = None;
         let progress = match self.progress() {
             Progress::Change(WorkloadAction::Delete(why)) if self.is_awaited_prebuilt() => {
+                let alone = self.members.first().filter(|_| self.group.is_none());
+                let why = alone
+                    .and_then(|it| prebuilt::mismatch(self.workload, &it.member.pod))
+                    .unwrap_or_else(|| why.into());
                 let message = format!("The prebuilt Workload cannot be used, as {why}");
                 Progress::Change(prebuilt::abandon(
                     prebuilt::OUT_OF_SYNC,
@@ -155,6 +159,13 @@ impl<'a> QueuedWorkload<'a> {
             (None, Some(_)) => self.admitted(),
             (parking, None) => match (self.wanted().transpose(), parking) {
                 (None, _) => delete("its pods have changed"),
+                (Some(Ok(wanted)), _) if self.lacks_a_gate_of(&wanted) => {
+                    let why = gated_by(wanted.admission_gated_by.as_deref().unwrap_or_default());
+                    match parking {
+                        None => self.park(Parking::new(workload, why)),
+                        Some(_) => held_for(Some(why), None),
+                    }
+                }
                 (Some(Ok(wanted)), _) if !self.asks_like(&wanted) => {
                     self.edit(WorkloadAction::Update(wanted))
                 }
@@ -198,6 +209,13 @@ impl<'a> QueuedWorkload<'a> {
         (&own.queue, own.time_limit) == (&wanted.queue, wanted.time_limit)
             && own.admission_gated_by == wanted.admission_gated_by
             && priority::is_current(own, pods, &wanted.priority)
+    }
+
+    /// Kueue refuses to add a gate to a Workload, and a new Workload would be last in line.
+    fn lacks_a_gate_of(&self, wanted: &Submission) -> bool {
+        let own = self.workload.admission_gated_by.as_deref().unwrap_or_default();
+        let mut gates = wanted.admission_gated_by.iter().flat_map(|it| it.split(','));
+        gates.any(|gate| !own.split(',').any(|it| it.trim() == gate.trim()))
     }
 
     fn edit(&self, action: WorkloadAction) -> Progress {

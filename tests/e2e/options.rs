@@ -12,7 +12,8 @@ fn a_pod_is_stopped_at_its_time_limit_and_not_created_again() {
     let pod =
         lab.pod("a").labels(json!({QUEUE_LABEL: "queue", TIME_LIMIT: "3"})).returning().placed();
     assert_eq!(pod.workload()["spec"]["maximumExecutionTimeSeconds"], 3);
-    pod.event("Warning Evicted: Deactivated");
+    let event = pod.event("Warning Evicted: Deactivated");
+    assert!(event.contains("execution time") || event.contains("time limit"), "{event}");
     pod.terminating();
     pod.workload_that("is inactive", |it| it["spec"]["active"] == false);
     pod.remove();
@@ -58,6 +59,21 @@ fn a_pod_waits_for_the_controller_that_gates_its_admission() {
     assert!(!pod.is_released());
     pod.change(json!({"metadata": {"annotations": {key: null}}}));
     assert_eq!(pod.node(), "spot");
+}
+
+#[test]
+fn a_gate_that_is_added_later_does_not_cost_the_pod_its_workload() {
+    needs!(V1beta2);
+    let (lab, key) = (Lab::spot(), "kueue.x-k8s.io/admission-gated-by");
+    let (first, pod) = (lab.pod("first").placed(), lab.pod("a").queued());
+    let uid = pod.workload()["metadata"]["uid"].take();
+    pod.change(json!({"metadata": {"annotations": {key: "example.com/budget"}}}));
+    pod.waits("AdmissionGated", "example.com/budget");
+    first.remove();
+    lab.pod("other").placed().remove();
+    pod.change(json!({"metadata": {"annotations": {key: null}}}));
+    assert_eq!(pod.node(), "spot");
+    assert_eq!(pod.workload()["metadata"]["uid"], uid);
 }
 
 #[test]

@@ -151,6 +151,6 @@ fn too_large(name: &str, AssignedMember { share, .. }: &AssignedMember<'_>) -> N
 }
 
 fn unfit(name: &str, why: &str) -> Notice {
-    let message = format!("The pod cannot replace the member that group {name} has lost: {why}");
+    let message = format!("The pod cannot take the free place in group {name}: {why}");
     Notice::new(reason::SURPLUS_MEMBER, message)
 }

@@ -176,3 +176,40 @@ fn only_a_pod_that_kueue_itself_deactivated_is_deleted_after_the_retention_perio
         );
     }
 }
+
+#[test]
+fn a_gate_that_is_added_later_parks_the_workload_so_that_it_keeps_its_place() {
+    let gated = |gates: &str| {
+        PodCase::new().pod(|it| it.options_mut().admission_gated_by = Some(gates.into()))
+    };
+    let with = |gates: &str| Workload { admission_gated_by: Some(gates.into()), ..pending() };
+    let more = gated("a.example/b, a.example/c").workload(with("a.example/b"));
+    assert!(matches!(more.action(), Some(Park(_))));
+    let fewer = gated("a.example/c").workload(with("a.example/b, a.example/c")).update();
+    assert_eq!(fewer.admission_gated_by.unwrap(), "a.example/c");
+
+    let parking = gated("a.example/b").workload(pending()).parking();
+    let parked = || Workload { parking: Some(parking.clone()), active: false, ..pending() };
+    assert_eq!(gated("a.example/b").workload(parked()).reason(), reason::ADMISSION_GATED);
+    assert!(matches!(PodCase::new().workload(parked()).action(), Some(Resume(_))));
+}
+
+#[test]
+fn a_limit_that_someone_else_gave_the_workload_is_left_alone() {
+    let capped = |workload| Workload { imposed_time_limit: Some(5), ..workload };
+    assert_eq!(PodCase::new().workload(capped(pending())).action(), None);
+    assert!(PodCase::new().workload(capped(admitted())).releases());
+    assert!(
+        released().pod(|pod| pod.names_its_workload = true).workload(capped(admitted())).is_idle()
+    );
+}
+
+#[test]
+fn a_setting_that_would_have_held_the_pod_is_reported_if_it_comes_too_late() {
+    let case = released().pod(|pod| {
+        pod.options_mut().invalid = Some("why".into());
+        pod.options_mut().admission_gated_by = Some("a.example/b".into());
+    });
+    let warning = ignored_settings_notice(case.pod.as_ref().unwrap(), &case.cluster.kueue).unwrap();
+    assert_eq!(warning.message, "why. An admission gate does not stop a released pod");
+}
