@@ -39,6 +39,7 @@ impl Explainer<'_> {
                 || (it.is_about_images() && self.input.images.iter().any(is_uninspected))
         };
         if !self.has_evidence() || reported.as_ref().is_some_and(knows_more) {
+            let reported = if self.is_draft { self.own_hold() } else { reported };
             return reported.map_or(Next::Other, Next::Waits);
         }
         let (own, action) = self.assess(workload);

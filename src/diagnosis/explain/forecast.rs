@@ -58,6 +58,9 @@ impl<'a> Explainer<'a> {
                 return unseen(Stage::Quota, why);
             }
             (_, Next::Other) if pod.prebuilt_workload().is_some() => {
+                if let Some(notice) = self.prebuilt_fault() {
+                    return Err(self.held(&notice, None));
+                }
                 return unseen(
                     Stage::Quota,
                     "It would wait for its prebuilt Workload to be admitted",

@@ -102,6 +102,9 @@ impl Explainer<'_> {
                     None => view.fix("Name one of these", &["get", "workloadpriorityclasses"]),
                 }
             }
+            (reason::WORKLOAD_FINISHED, _) if pod.prebuilt_workload().is_some() => {
+                Fix::new("Create a Workload that matches the pod, and a pod that names it")
+            }
             (reason::NO_ROOM, _) => {
                 let advice = "Add a node that can hold it or, if one is large enough, wait";
                 view.fix(format!("{advice}. This shows what fills them"), &["describe", "nodes"])

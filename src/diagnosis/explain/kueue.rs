@@ -3,12 +3,48 @@
 use std::sync::Arc;
 
 use super::{Explainer, Stage, StepState};
-use crate::{admission::ignored_settings, model::Workload};
+use crate::{
+    admission::{gated_by, ignored_settings, prebuilt, reason},
+    diagnosis::DataSource,
+    model::{Notice, Workload},
+};
 
 impl Explainer<'_> {
     pub(super) fn mention_ignored_settings(&mut self) {
         for sentence in ignored_settings(self.pod, &self.view.cluster.kueue) {
             self.warn(Stage::Pod, sentence);
+        }
+    }
+
+    /// The time limit of an admitted pod, and any edit that came too late.
+    pub(super) fn mention_terms(&mut self, workload: Option<&Arc<Workload>>) {
+        let limit = workload.and_then(|it| it.effective_time_limit());
+        self.detail(limit.map(|it| format!("It is deleted once it has been admitted for {it}s")));
+        let late = [reason::QUEUE_LABEL_IGNORED, reason::TIME_LIMIT_IGNORED];
+        if let Some(it) = self.pod.admitted_notice.as_ref().filter(|it| late.contains(&&*it.reason))
+        {
+            self.warn(Stage::Admission, format!("An edit has no effect. {}", it.message));
+        }
+    }
+
+    /// What would hold a new pod, as far as its manifest and its own namespace can tell.
+    pub(super) fn own_hold(&self) -> Option<Notice> {
+        let options = self.pod.options();
+        let invalid = options.invalid.as_ref().map(|it| Notice::new(reason::INVALID_SETTING, it));
+        invalid
+            .or_else(|| self.prebuilt_fault())
+            .or(options.admission_gated_by.as_deref().map(gated_by))
+    }
+
+    pub(super) fn prebuilt_fault(&self) -> Option<Notice> {
+        let is_known = self.pod.group.is_none() && self.view.sees(&[DataSource::Workloads]);
+        let name = self.pod.prebuilt_workload().filter(|_| is_known)?;
+        match prebuilt::adoptable(&self.reconcile_input(None), name) {
+            Ok(found) => prebuilt::mismatch(found, self.pod).map(|why| {
+                let message = format!("Workload {name} would be finished as out of sync, as {why}");
+                Notice::new(reason::WORKLOAD_FINISHED, message)
+            }),
+            Err(notice) => Some(notice),
         }
     }
 

@@ -91,6 +91,7 @@ impl<'a> Explainer<'a> {
             let queue =
                 workload.map(|it| &it.queue).or(pod.queue.as_ref()).cloned().unwrap_or_default();
             self.pass(Stage::Admission, format!("Admitted in queue {queue}, to flavor {flavors}"));
+            self.mention_terms(workload);
             self.mention_bypass(workload);
         } else if pod.node.is_some() {
             return Err(self.bound_without_admission(workload));

@@ -4,7 +4,10 @@ use super::{Explainer, Flow, Stage, StepState, Stop, cause};
 use crate::{
     admission::reason,
     diagnosis::{DataSource, Fix, nearest, words::some},
-    model::{ClusterQueue, LocalQueue, StopPolicy, namespaced, unknown_values},
+    model::{
+        ClusterQueue, LocalQueue, StopPolicy, default_queue::DEFAULT_QUEUE_LABEL, namespaced,
+        unknown_values,
+    },
 };
 
 impl<'a> Explainer<'a> {
@@ -85,6 +88,11 @@ impl<'a> Explainer<'a> {
                 "Have an administrator create a LocalQueue there, as in examples/queue.yaml",
             ),
         };
+        let of_namespace = close.filter(|_| self.default_queue() == Some(name)).map(|queue| {
+            let label = format!("{DEFAULT_QUEUE_LABEL}={queue}");
+            let command = ["label", "namespace", namespace, &label, "--overwrite"];
+            self.view.fix("Have an administrator mend the namespace's default queue", &command)
+        });
         let others = match close {
             Some(close) => format!("Did you mean {close}?"),
             None if queues.is_empty() => "It has none at all".into(),
@@ -92,6 +100,7 @@ impl<'a> Explainer<'a> {
         };
         let summary = format!("Namespace {namespace} has no LocalQueue {name:?}. {others}");
         Stop::at(Stage::Queue, cause::NO_SUCH_QUEUE, "names a queue that does not exist", summary)
+            .fixes(of_namespace)
             .fix(fix)
     }
 

@@ -5,7 +5,10 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     diagnosis::ReadFailure,
-    model::{ADMISSION_GATE, Cluster, PreemptionPolicy, QueueingStrategy, Topology, fixtures::*},
+    model::{
+        ADMISSION_GATE, Cluster, Notice, Origin, PodOptions, PreemptionPolicy, QueueingStrategy,
+        Topology, fixtures::*,
+    },
     quota::{Decision, decide},
 };
 
@@ -131,6 +134,61 @@ fn the_gate_is_the_fix_where_only_topology_aware_flavors_are_left() {
         assert_eq!(answer.cause.unwrap(), reason::NO_MATCHING_FLAVOR);
         assert_eq!(answer.fixes[0].summary == "Create it with the gate", expected, "{selected}");
     }
+}
+
+#[test]
+fn a_fault_in_the_manifest_is_foreseen_with_or_without_sight_of_the_cluster() {
+    type Change = fn(&mut PodOptions);
+    let cases: [(Change, &str, &str); 4] = [
+        (|it| it.invalid = Some("no number".into()), reason::INVALID_SETTING, "no number"),
+        (|it| it.admission_gated_by = Some("a.b/c".into()), reason::ADMISSION_GATED, "a.b/c"),
+        (|it| it.prebuilt_workload = Some("x".into()), reason::WORKLOAD_NOT_FOUND, "not exist"),
+        (
+            |it| it.prebuilt_workload = Some("large".into()),
+            reason::WORKLOAD_FINISHED,
+            "it asks for 2 cpu, and the pod for 1",
+        ),
+    ];
+    for is_tenant in [false, true] {
+        let mut view = View::of(spot("cpu=4"));
+        view.unseen.extend(is_tenant.then_some((DataSource::Nodes, ReadFailure::Forbidden)));
+        let (origin, large) = (Origin::Unclaimed, workload("large", "cpu=2"));
+        view.workloads.push(Arc::new(Workload { origin, pod: None, marked: false, ..large }));
+        for (change, cause, words) in cases {
+            let mut draft = draft("cpu=1");
+            change(draft.options.get_or_insert_default());
+            let answer = with_input(draft, |it| forecast(&view, it)).0;
+            assert_eq!(answer.cause.unwrap(), cause);
+            assert!(answer.steps.last().unwrap().summary.contains(words), "{:?}", answer.steps);
+        }
+    }
+}
+
+#[test]
+fn a_running_pod_is_told_of_its_time_limit_and_of_an_edit_that_came_too_late() {
+    let mut view = View::of(spot("cpu=1"));
+    let mut own = Workload { time_limit: Some(600), ..workload("w", "cpu=1") }.admitted_to("spot");
+    let running = Pod {
+        released_by: Some(own.uid.clone()),
+        node: Some("s".into()),
+        admitted_notice: Some(Notice::new(reason::TIME_LIMIT_IGNORED, "It stays")),
+        ..pod("cpu=1")
+    };
+    own.pod = Some(running.id.clone());
+    view.workloads.push(Arc::new(own));
+    let steps = with_input(running, |it| explain(&view, it)).steps;
+    assert_eq!(steps[0].details, ["It is deleted once it has been admitted for 600s"]);
+    assert_eq!(steps[1].summary, "An edit has no effect. It stays");
+}
+
+#[test]
+fn a_misspelt_default_queue_is_mended_on_the_namespace() {
+    let mut view = View::of(spot("cpu=1"));
+    view.cluster.namespaces.insert("ns".into(), labels("tollgate.dev/default-queue=ql"));
+    let answer =
+        with_input(Pod { queue: Some("ql".into()), ..pod("cpu=1") }, |it| explain(&view, it));
+    let command = answer.fixes[0].command.as_ref().unwrap();
+    assert!(command.contains("namespace ns tollgate.dev/default-queue=lq"), "{command}");
 }
 
 proptest! {

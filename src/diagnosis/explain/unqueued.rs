@@ -116,7 +116,7 @@ impl Explainer<'_> {
         Err(stop.details(details.into_iter().flatten()).fix(fix))
     }
 
-    fn default_queue(&self) -> Option<&str> {
+    pub(super) fn default_queue(&self) -> Option<&str> {
         default_queue::named_by(self.view.cluster.namespaces.get(&self.pod.id.namespace)?)
     }
 
