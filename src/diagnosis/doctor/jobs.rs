@@ -41,7 +41,10 @@ fn finding(view: &View, probes: &Probes, flavor: &Flavor) -> Option<Finding> {
         view.patch(&["resourceflavor", name], json!({"spec": {"tolerations": tolerations}}));
     let fix =
         Fix::new("Have Kueue add those to the Jobs that it admits from now on").running(patch);
-    Some(if stuck.is_empty() { Severity::Advice } else { Severity::Fault }.of(summary, [fix]))
+    let advice = "Then create those that hold quota again, as they keep the tolerations they have";
+    let fixes =
+        [fix].into_iter().chain(stuck.iter().any(|it| it.holds_quota()).then(|| Fix::new(advice)));
+    Some(if stuck.is_empty() { Severity::Advice } else { Severity::Fault }.of(summary, fixes))
 }
 
 /// The taints of Tollgate's set-up that keep a Job with these tolerations out of the whole flavor,
