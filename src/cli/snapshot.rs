@@ -1,6 +1,6 @@
 //! `tollgate snapshot`
 
-use std::cell::Cell;
+use std::{cell::Cell, collections::HashMap};
 
 use anyhow::Result;
 use clap::Args;
@@ -35,6 +35,9 @@ pub async fn run(args: &SnapshotArgs) -> Result<Answer> {
     for entry in KINDS.iter().filter(|it| it.kind.is_storage()) {
         observer.read(entry.kind).await;
     }
+    let (all, decode) = (Selector::default(), api::workload::decode);
+    let workloads = observer.list(DataSource::Workloads, Kind::Workload, "", &all, decode).await;
+    let by_uid = HashMap::<_, _>::from_iter(workloads.iter().map(|it| (&it.uid, it)));
     let (kueue, with_unread_volumes) = (observer.kubernetes.kueue, Cell::new(0));
     let cluster = KINDS.iter().filter(|it| it.is_simulated);
     let cluster =
@@ -53,6 +56,9 @@ pub async fn run(args: &SnapshotArgs) -> Result<Answer> {
                 let volumes = observer.view.cluster.volumes.of(&pod);
                 with_unread_volumes.update(|it| it + usize::from(volumes.is_incomplete));
                 export::add_volume_affinity(&mut reduced, &pod, &volumes);
+                if let Some(workload) = pod.released_by.as_ref().and_then(|it| by_uid.get(it)) {
+                    export::keep_queue(&mut reduced, &pod, &workload.queue);
+                }
             }
             Ok(is_kept.then(|| (order, yaml_document(&reduced))))
         };
@@ -64,8 +70,6 @@ pub async fn run(args: &SnapshotArgs) -> Result<Answer> {
     if let count @ 1.. = with_unread_volumes.get() {
         note(&format!("volumes that cannot be read are left out; pods that have one: {count}"));
     }
-    let (all, decode) = (Selector::default(), api::workload::decode);
-    let workloads = observer.list(DataSource::Workloads, Kind::Workload, "", &all, decode).await;
     let foreign =
         workloads.iter().filter(|it| it.holds_quota() && !it.marked && it.group.is_none()).count();
     if foreign > 0 {

@@ -98,6 +98,13 @@ pub fn add_volume_affinity(reduced: &mut Value, pod: &Pod, volumes: &PodVolumes)
     }
 }
 
+/// A released pod stays charged to the queue that admitted it, whatever its label says now.
+pub fn keep_queue(reduced: &mut Value, pod: &Pod, admitted_in: &str) {
+    if pod.queue.as_deref() != Some(admitted_in) {
+        reduced["metadata"]["labels"][names::QUEUE_LABEL] = json!(admitted_in);
+    }
+}
+
 fn pod_spec(spec: &Value) -> Value {
     let mut kept = only(spec, &POD_FIELDS);
     for field in ["containers", "initContainers"] {
@@ -119,4 +126,19 @@ pub fn settings(leader: &LeaderSettings) -> Value {
     put(&mut spec, "freeQuota", json!(leader.free_quota));
     put(&mut spec, "skipImageCheck", json!(leader.skip_image_check));
     json!({"apiVersion": names::SIMULATION_VERSION, "kind": "Simulation", "spec": spec})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::pod;
+
+    #[test]
+    fn a_relabelled_pod_is_exported_in_the_queue_that_admitted_it() {
+        for (admitted_in, expected) in [("lq", None), ("first", Some("first"))] {
+            let mut reduced = json!({});
+            keep_queue(&mut reduced, &pod("cpu=1"), admitted_in);
+            assert_eq!(reduced["metadata"]["labels"][names::QUEUE_LABEL].as_str(), expected);
+        }
+    }
 }
