@@ -1,4 +1,4 @@
-# Two pods that are admitted together. They take all the quota of queue.yaml.
+# Two pods that are admitted together. They take all the CPU quota of queue.yaml.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -21,3 +21,4 @@ spec:
     resources:
       requests:
         cpu: 1
+        memory: 64Mi

@@ -20,3 +20,4 @@ spec:
     resources:
       requests:
         cpu: 1
+        memory: 64Mi

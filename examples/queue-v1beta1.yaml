@@ -15,13 +15,16 @@ spec:
   namespaceSelector: {}
   preemption:
     withinClusterQueue: LowerPriority
+  # A pod that requests a resource that is not listed here is never admitted.
   resourceGroups:
-  - coveredResources: [cpu]
+  - coveredResources: [cpu, memory]
     flavors:
     - name: spot
       resources:
       - name: cpu
         nominalQuota: 1
+      - name: memory
+        nominalQuota: 4Gi
 ---
 apiVersion: kueue.x-k8s.io/v1beta1
 kind: LocalQueue

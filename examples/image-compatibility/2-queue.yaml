@@ -23,16 +23,20 @@ metadata:
 spec:
   namespaceSelector: {}
   resourceGroups:
-  - coveredResources: [cpu]
+  - coveredResources: [cpu, memory]
     flavors:
     - name: spot
       resources:
       - name: cpu
         nominalQuota: 2
+      - name: memory
+        nominalQuota: 8Gi
     - name: regular
       resources:
       - name: cpu
         nominalQuota: 2
+      - name: memory
+        nominalQuota: 8Gi
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
