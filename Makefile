@@ -8,7 +8,7 @@ PROFILE :=
 WITH_PROFILE := $(PROFILE:%=--profile=%)
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-parity test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
+.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-parity test-launchers test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -40,6 +40,9 @@ test-faults-long: ## That churn with 200 kills
 
 test-parity: ## Compare with Kueue's own pod integration (needs KUEUE_BINARY and KUEUE_SOURCE)
 	$(PYTHON) hack/parity.py $(WITH_PROFILE)
+
+test-launchers: ## The recipes of docs/recipes.md, with real Airflow, JupyterHub, Spark, Dask and Parsl
+	$(PYTHON) hack/launchers.py $(WITH_PROFILE)
 
 test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 	$(PYTHON) hack/e2e.py --existing

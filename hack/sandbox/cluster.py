@@ -1,7 +1,7 @@
 """Puts the parts together."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,10 +26,11 @@ def start(
     binary: Path,
     version: str = control_plane.NEWEST,
     install_kueue: Callable[[Servers, Kubectl], None] | None = None,
+    api_flags: Sequence[str] = (),
 ) -> Cluster:
     """Without `install_kueue`, Tollgate runs its embedded admitter."""
     servers.reset()
-    kubectl = control_plane.start_api(servers, version)
+    kubectl = control_plane.start_api(servers, version, *api_flags)
     address = registry.start(servers)
     if install_kueue:
         install_kueue(servers, kubectl)

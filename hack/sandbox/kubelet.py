@@ -45,7 +45,13 @@ def main(kubeconfig: str, *nodes: str) -> None:
                 for it in pod["spec"]["containers"]
             ]
             ready = [{"type": "Ready", "status": "True"}]
-            status = {"phase": "Running", "conditions": ready, "containerStatuses": containers}
+            status = {
+                "phase": "Running",
+                "conditions": ready,
+                "containerStatuses": containers,
+                # JupyterHub waits for an address. This one leads to no other host.
+                "podIP": "127.0.0.1",
+            }
             call("PATCH", f"{path}/status", {"metadata": same, "status": status}).close()
 
     # Each watch starts with every pod, and the API server ends it now and then.

@@ -52,13 +52,15 @@ class Servers:
         self._children[name], self._commands[name] = child, command
         (self.state / f"{name}.pid").write_text(str(child.pid))
 
-    def wait_for(self, what: str, condition: Callable[[], object], seconds: int = 120) -> None:
+    def wait_for(
+        self, what: str, condition: Callable[[], object], seconds: int = 120, interval: float = 0.2
+    ) -> None:
         deadline = time.monotonic() + seconds
         while not condition():
             self.check()
             if time.monotonic() > deadline:
                 raise SandboxError(f"timed out waiting for {what}; the logs are in {self.state}")
-            time.sleep(0.2)
+            time.sleep(interval)
 
     def check(self) -> None:
         for name, child in self._children.items():

@@ -1,5 +1,6 @@
 """Installs programs from conda-forge and PyPI into the ignored .cache folder."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,12 +22,12 @@ def _once(folder: Path, *commands: list[str | Path]) -> Path:
 
 
 def _folder(packages: tuple[str, ...]) -> Path:
-    return TOOLS / "_".join(packages).replace("==", "-").replace("=", "-")
+    return TOOLS / re.sub(r"[=\[]+", "-", "_".join(packages)).replace("]", "")
 
 
 def from_pypi(*packages: str) -> Path:
     folder = _folder(packages)
-    pip: list[str | Path] = [folder / "bin/pip", "install", "--quiet", *packages]
+    pip: list[str | Path] = [folder / "bin/pip", "install", "--quiet", "--no-compile", *packages]
     return _once(folder, [sys.executable, "-m", "venv", "--clear", folder], pip)
 
 
