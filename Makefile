@@ -47,8 +47,8 @@ test-launchers: ## The recipes of docs/recipes.md, with real Airflow, JupyterHub
 test-existing: ## The end-to-end suite on the cluster in $KUBECONFIG
 	$(PYTHON) hack/e2e.py --existing
 
-test-e2e: ## The end-to-end suite on kind, with a released Kueue (needs Docker)
-	hack/kind-e2e.sh
+test-e2e: ## The end-to-end suite on kind, with the image and Kueue (needs Docker)
+	$(PYTHON) hack/e2e.py --kind
 
 bench: ## Throughput, cost and latency on local clusters; beside Kueue's, given KUEUE_BINARY
 	$(PYTHON) hack/bench.py burst $(WITH_PROFILE)
@@ -94,7 +94,7 @@ install: ## Install tollgate in $PREFIX/bin, also as the kubectl plugin
 	ln -sf tollgate "$(PREFIX)/bin/kubectl-tollgate"
 
 image: ## Build the container image as $IMAGE
-	docker build --tag $(IMAGE) .
+	docker build --build-arg BUILDER_IMAGE --build-arg BASE_IMAGE --tag $(IMAGE) .
 
 deploy: ## Install the second scheduler, with $IMAGE, in kubectl's current context
 	@$(PYTHON) hack/deploy.py deploy --image=$(IMAGE) --scheduler-repository=$(SCHEDULER_REPOSITORY)

@@ -20,6 +20,7 @@ from sandbox import (
     cluster,
     control_plane,
     controller,
+    kind,
     private_registry,
     registry,
     scheduler,
@@ -187,12 +188,17 @@ def was_never_forbidden(audit_log: Path) -> bool:
     return not forbidden
 
 
-def local_parts(local: Controller, address: str) -> dict[str, str]:
-    return private_registry.start(local.servers, address) | {
-        "E2E_CONTROLLER": json.dumps(local.command),
+def client_parts(servers: Servers, binary: str | Path, address: str) -> dict[str, str]:
+    return private_registry.start(servers, address) | {
+        "E2E_CLI": json.dumps([str(binary), *controller.registry_flags(address)]),
         "E2E_REGISTRY": address,
         "E2E_ORAS": str(tools.program("oras")),
     }
+
+
+def local_parts(local: Controller, address: str) -> dict[str, str]:
+    command = {"E2E_CONTROLLER": json.dumps(local.command)}
+    return client_parts(local.servers, local.command[0], address) | command
 
 
 def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) -> None:
@@ -254,6 +260,20 @@ def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
         servers.stop_all()
 
 
+def on_kind(suite: Suite, binary: Path, settings: kind.Settings) -> None:
+    subprocess.run(["make", "image", f"IMAGE={settings.image}"], cwd=ROOT, check=True)
+    servers = Servers(CACHE / "e2e-kind")
+    try:
+        with kind.started(servers, settings) as (kubectl, address):
+            variables = client_parts(servers, binary, address) | {"E2E_EXAMPLE_NODES": "1"}
+            title = f"kind, {'Kueue' if settings.kueue_manifests else 'embedded admitter'}"
+            suite.run_on(Target(title, servers, kubectl, variables))
+    except SandboxError as error:
+        raise SandboxError(f"{error}\nThe logs are in {servers.state}") from error
+    finally:
+        servers.stop_all()
+
+
 def against_crds(suite: Suite, binary: Path, crds: Path) -> None:
     """Kueue's own schemas judge our writes, and the tests play the admitter."""
 
@@ -288,6 +308,7 @@ def main() -> int:
     )
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--existing", action="store_true", help="use the cluster in $KUBECONFIG")
+    target.add_argument("--kind", action="store_true", help="build the image, and use it on kind")
     target.add_argument(
         "--crds",
         nargs="+",
@@ -297,11 +318,15 @@ def main() -> int:
     )
     options = parser.parse_args()
 
-    kueue = Kueue.from_environment()
+    kueue, kind_settings = Kueue.from_environment(), kind.Settings.from_environment()
+    if options.kind:
+        kind_settings.check()
     suite = Suite(controller.build("test", "--test=e2e", "--no-run", target="e2e"), options.only)
     binary = controller.build("test", "--test=e2e", "--no-run")
     if options.existing:
         on_existing(suite, binary, options.examples)
+    elif options.kind:
+        on_kind(suite, binary, kind_settings)
     elif options.crds:
         for crds in options.crds:
             against_crds(suite, binary, crds)

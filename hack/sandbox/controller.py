@@ -26,6 +26,11 @@ def build(*arguments: str, target: str = "tollgate") -> Path:
     )
 
 
+def registry_flags(address: str) -> list[str]:
+    """With these, Tollgate contacts this registry and no other."""
+    return [f"--insecure-registry={address}", f"--allowed-registry={address}"]
+
+
 @dataclass
 class Controller:
     servers: Servers
@@ -67,8 +72,7 @@ class Controller:
             *container["command"][1:],
             *container["args"],
             f"--kubeconfig={kubeconfig}",
-            f"--insecure-registry={registry}",
-            f"--allowed-registry={registry}",
+            *registry_flags(registry),
         ]
         return Controller(servers, command)
 

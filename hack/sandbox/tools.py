@@ -50,11 +50,12 @@ def program(name: str) -> Path:
         "crane": "0.21",
         "etcd": "3.4",
         "helm": "4",
+        "kind": "0.31",
         "kustomize": "5",
         "nginx": "1",
         "openssl": "3",
         "oras": "1.2",
         "shellcheck": "0.11",
     }
-    package = "kubernetes-helm" if name == "helm" else name
+    package = f"kubernetes-{name}" if name in ("helm", "kind") else name
     return from_conda_forge(f"{package}={versions[name]}") / name

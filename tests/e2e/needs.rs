@@ -89,7 +89,7 @@ impl Need {
             Self::PrivateRegistry => (is_set("BASIC_REGISTRY"), "a registry with authentication"),
             Self::AuditLog => (is_set("AUDIT_LOG"), "the API server's audit log"),
             Self::SecondScheduler => (is_set("EXTENDER"), "the second scheduler"),
-            Self::Cli => (is_set("CONTROLLER"), "a local build of the command line"),
+            Self::Cli => (is_set("CLI"), "a local build of the command line"),
             Self::ExampleNodes => {
                 (is_set("EXAMPLE_NODES"), "the nodes of hack/kind-cluster.yaml (--examples)")
             }

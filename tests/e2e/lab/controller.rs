@@ -16,6 +16,11 @@ fn usual_command() -> Vec<String> {
     serde_json::from_str(&setting("CONTROLLER")).unwrap()
 }
 
+/// The program, and its flags for the local registry.
+fn cli() -> Vec<String> {
+    serde_json::from_str(&setting("CLI")).unwrap()
+}
+
 pub fn check(arguments: &[&str]) -> (i32, String) {
     command("check", arguments)
 }
@@ -28,16 +33,16 @@ pub fn command(name: &str, arguments: &[&str]) -> (i32, String) {
 
 /// One that reads images may contact only the local registry.
 pub fn prepared(name: &str) -> Command {
-    let (usual, mut command) = (usual_command(), Command::new(program()));
+    let mut command = Command::new(program());
     command.arg(name).stderr(Stdio::inherit());
     if ["bind", "check", "explain"].contains(&name) {
-        command.args(usual.iter().filter(|it| it.contains("-registry=")));
+        command.args(&cli()[1..]);
     }
     command
 }
 
 pub fn program() -> String {
-    usual_command().remove(0)
+    cli().remove(0)
 }
 
 pub fn signal(process: &str, name: &str) {
