@@ -22,7 +22,8 @@ fn a_pod_is_stopped_at_its_time_limit_and_not_created_again() {
 
 #[test]
 fn an_edit_reaches_a_pending_workload_in_place() {
-    needs!(V1beta2);
+    // Kueue's pod webhook would refuse the edit.
+    needs!(V1beta2, NoPodIntegration);
     let lab = Lab::spot();
     lab.create("LocalQueue", "other", json!({"spec": {"clusterQueue": lab.own("queue")}}));
     lab.create("WorkloadPriorityClass", "high", json!({"value": 7}));
@@ -63,7 +64,8 @@ fn a_pod_waits_for_the_controller_that_gates_its_admission() {
 
 #[test]
 fn a_gate_that_is_added_later_does_not_cost_the_pod_its_workload() {
-    needs!(V1beta2);
+    // Kueue's pod webhook would refuse the edit.
+    needs!(V1beta2, NoPodIntegration);
     let (lab, key) = (Lab::spot(), "kueue.x-k8s.io/admission-gated-by");
     let (first, pod) = (lab.pod("first").placed(), lab.pod("a").queued());
     let uid = pod.workload()["metadata"]["uid"].take();
@@ -149,9 +151,8 @@ fn a_released_pod_has_the_labels_that_kueue_would_give_it() {
 fn a_setting_without_effect_is_named_on_the_pod_and_by_explain() {
     needs!(Cli);
     let lab = Lab::spot();
-    let draft =
-        lab.pod("a").annotation(TIME_LIMIT, "5").annotation("kueue.x-k8s.io/elastic-job", "true");
-    let parts = ["counts only as a label", "elastic-job is not an annotation that Tollgate reads"];
+    let draft = lab.pod("a").annotation(TIME_LIMIT, "5").annotation("kueue.x-k8s.io/turbo", "true");
+    let parts = ["counts only as a label", "turbo is not an annotation that Tollgate reads"];
     let file = crate::explain::drafts::file(&lab, &[draft.manifest()]);
     lab.ask(&["explain", "-f", &file], |it| it["runs"] == "Yes").says(&parts);
     let pod = draft.placed();
