@@ -164,7 +164,13 @@ fn a_setting_without_effect_is_named_on_the_pod_and_by_explain() {
 
     pod.change(json!({"metadata": {"annotations": {"kueue.x-k8s.io/added-later": "x"}}}));
     until("the new key to be named", || pod.events().iter().any(|it| it.contains("added-later")));
+}
 
+#[test]
+fn a_time_limit_that_cannot_be_read_holds_the_pod() {
+    // Kueue's pod webhook would refuse the pod.
+    needs!(NoPodIntegration);
+    let lab = Lab::spot();
     let invalid = lab.pod("b").labels(json!({QUEUE_LABEL: "queue", TIME_LIMIT: "1h"})).create();
     invalid.waits("InvalidSetting", "must be a whole number above 0");
 }
