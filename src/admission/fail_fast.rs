@@ -2,21 +2,20 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::reason;
+use super::{notice::says_queue_is_missing, reason};
 use crate::model::{Notice, Pod};
 
 /// A queue that is applied together with its pods needs a moment to appear.
 const GRACE: SignedDuration = SignedDuration::from_secs(5);
 
-/// Faults of the pod's own, or of the name that it gives. A lack of quota, nodes or answers passes.
-const FATAL: [&str; 8] = [
+/// Faults of the pod's own, or of a name that it gives. A lack of quota, nodes or answers passes,
+/// and so does maintenance, during which a ClusterQueue or a flavor may be missing or tainted.
+const FATAL: [&str; 6] = [
     reason::INCOMPATIBLE_IMAGE,
     reason::INVALID_GROUP,
     reason::INVALID_QUEUE_NAME,
     reason::INVALID_SETTING,
-    reason::NO_MATCHING_FLAVOR,
     reason::PRIORITY_CLASS_NOT_FOUND,
-    reason::QUEUE_NOT_READY,
     reason::REQUEST_TOO_LARGE,
 ];
 
@@ -26,6 +25,8 @@ pub fn due(pod: &Pod, notice: &Notice) -> Option<Timestamp> {
     let undecided = [reason::GROUP_INCOMPLETE, reason::UNKNOWN_COMPATIBILITY];
     let is_new = pod.resubmission == Default::default()
         && pod.waiting.iter().all(|it| undecided.contains(&it.reason.as_str()));
-    let is_fatal = FATAL.contains(&notice.reason.as_str());
+    let has_no_queue = notice.reason == reason::QUEUE_NOT_READY
+        && pod.queue.iter().any(|it| says_queue_is_missing(&notice.message, it));
+    let is_fatal = has_no_queue || FATAL.contains(&notice.reason.as_str());
     (pod.fails_fast && is_new && is_fatal && pod.awaits_release()).then(|| pod.created + GRACE)
 }

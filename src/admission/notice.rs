@@ -127,8 +127,18 @@ pub fn kueues_reason(workload: &Workload) -> Option<Notice> {
         [condition::QUOTA_RESERVED, condition::ADMITTED].map(|it| workload.condition(it));
     let latest =
         explanations.into_iter().flatten().find(|it| !it.holds() && !it.message.is_empty())?;
+    if says_queue_is_missing(&latest.message, queue) {
+        return Some(Notice::new(reason::PENDING, &latest.message));
+    }
     let message = format!("Waiting in queue {queue}: {}", without_shortfall(&latest.message));
     Some(Notice::new(reason::PENDING, message))
+}
+
+/// Whether `message`, Kueue's or ours, says that there is no such LocalQueue. Kueue gives the same
+/// reason for a missing ClusterQueue, so only the words tell them apart.
+pub fn says_queue_is_missing(message: &str, queue: &str) -> bool {
+    let verbs = ["doesn't exist", "does not exist"];
+    verbs.iter().any(|it| message.starts_with(&format!("LocalQueue {queue} {it}")))
 }
 
 pub fn gated_by(gates: &str) -> Notice {
