@@ -13,7 +13,7 @@ use crate::{
     client::{self, without_secrets},
     model::is_object_name,
     placement::OnUnknown,
-    registry::{self, Access, HostPattern, Mirror},
+    registry::{self, Access, HostPattern, Mirror, ProviderPaths},
 };
 
 const SYSTEM_NAMESPACE: &str = "tollgate-system";
@@ -225,6 +225,14 @@ pub struct RegistryFlags {
     #[arg(long, value_name = "FILE")]
     registry_config: Option<PathBuf>,
 
+    /// A kubelet CredentialProviderConfig, or a folder of them, whose plugins serve every look-up
+    #[arg(long, value_name = "PATH", requires = "image_credential_provider_bin_dir")]
+    image_credential_provider_config: Option<PathBuf>,
+
+    /// The folder that holds those plugins
+    #[arg(long, value_name = "FOLDER", requires = "image_credential_provider_config")]
+    image_credential_provider_bin_dir: Option<PathBuf>,
+
     /// How long a registry has to answer one request
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
     registry_timeout: Duration,
@@ -232,11 +240,14 @@ pub struct RegistryFlags {
 
 impl From<RegistryFlags> for registry::RegistrySettings {
     fn from(flags: RegistryFlags) -> Self {
+        let providers =
+            flags.image_credential_provider_config.zip(flags.image_credential_provider_bin_dir);
         Self {
             access: Access { insecure: flags.insecure_registry, allowed: flags.allowed_registry },
             mirrors: flags.registry_mirror,
             authorities: flags.registry_ca,
             config: flags.registry_config,
+            providers: providers.map(|(config, bin_dir)| ProviderPaths { config, bin_dir }),
             timeout: flags.registry_timeout,
         }
     }

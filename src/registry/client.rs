@@ -13,6 +13,7 @@ use super::{
     hosts::{Account, Limits, recently_used},
     manifest,
     mirror::{self, Location},
+    providers::{ProviderPaths, Providers},
     referrers::Referrers,
     repository::{ClientState, Repository},
     transport::Transport,
@@ -33,6 +34,7 @@ pub struct RegistrySettings {
     pub authorities: Vec<PathBuf>,
     /// A Docker config that serves every look-up.
     pub config: Option<PathBuf>,
+    pub providers: Option<ProviderPaths>,
     /// How long to wait for the response to one request.
     pub timeout: Duration,
 }
@@ -40,6 +42,7 @@ pub struct RegistrySettings {
 pub struct Client {
     settings: RegistrySettings,
     shared: ClientState,
+    providers: Providers,
     /// Per registry and account, so that a slow or paused one delays only its own images.
     permits: Cache<Account, Arc<Semaphore>>,
 }
@@ -57,8 +60,9 @@ impl Client {
 
     fn with_limits(limits: Limits, settings: RegistrySettings) -> anyhow::Result<Self> {
         let transport = Transport::new(settings.access.clone(), &settings.authorities, limits)?;
-        let client =
-            Self { settings, shared: ClientState::new(transport), permits: recently_used() };
+        let providers = Providers::load(settings.providers.as_ref(), limits.outage)?;
+        let shared = ClientState::new(transport);
+        let client = Self { settings, shared, providers, permits: recently_used() };
         client.common_keyring()?;
         Ok(client)
     }
@@ -134,12 +138,16 @@ impl Client {
         let matching = keyrings.map(|it| it.matching(location).into_iter().take(MOST_CREDENTIALS));
         for credential in matching.into_iter().flatten() {
             match read_as(Some(credential)).await {
-                // Some registries hide a private repository behind 404.
-                Err(error) if error.has_status(&[401, 403, 404]) => {}
+                Err(error) if error.is_refusal() => {}
                 outcome => return outcome,
             }
         }
-        read_as(None).await
+        // A plugin may contact the registry itself, so it runs only for one that we may contact.
+        let origin = Repository::new(&self.shared, location, None, queued, false)?.base;
+        self.settings.access.permit(&origin)?;
+        let read_as = &read_as;
+        let read_as = |it: Option<Credential>| async move { read_as(it.as_ref()).await };
+        self.providers.read(location, retries_outages, read_as).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Pull secrets, matched to images by the kubelet's rules. Credential helpers are never run.
+//! Credentials, matched to images by the kubelet's rules. A Docker config's helpers are never run.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -88,7 +88,28 @@ impl Keyring {
         Ok(())
     }
 
-    /// The most specific first.
+    /// A blank login means anonymous access, which is tried anyway.
+    pub(super) fn add_login(&mut self, key: &str, username: &str, password: &str) {
+        if !username.is_empty() || !password.is_empty() {
+            let pair = format!("{username}:{password}").into();
+            self.0.push((normalised(key), Credential { pair, identity_token: None }));
+        }
+    }
+
+    pub(super) fn extend(&mut self, other: &Self) {
+        self.0.extend_from_slice(&other.0);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().map(|it| size_of_val(it) + it.0.len() + it.1.pair.len()).sum()
+    }
+
+    /// The most specific first, and equal keys in the order in which they were added.
     pub fn matching(&self, location: &Location) -> Vec<&Credential> {
         let mut found: Vec<_> = self.0.iter().filter(|(key, _)| matches(key, location)).collect();
         if found.is_empty() && location.registry == "docker.io" {
@@ -110,7 +131,7 @@ fn normalised(key: &str) -> String {
 }
 
 /// The port must be equal, a `*` stays within one label of the host, and the path is a prefix.
-fn matches(key: &str, location: &Location) -> bool {
+pub(super) fn matches(key: &str, location: &Location) -> bool {
     fn parts(authority: &str) -> (Vec<&str>, &str) {
         // The colons of an IPv6 address are inside its brackets.
         let with_port = authority.rsplit_once(':').filter(|_| !authority.ends_with(']'));

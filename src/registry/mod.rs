@@ -10,6 +10,7 @@ pub mod lookup;
 pub mod manifest;
 pub mod mirror;
 mod outage;
+mod providers;
 pub mod referrers;
 mod repository;
 pub mod throttle;
@@ -25,6 +26,7 @@ pub use client::{Client, RegistrySettings};
 pub use credentials::Keyring;
 pub use exchange::RequestCounts;
 pub use mirror::Mirror;
+pub use providers::ProviderPaths;
 use reqwest::StatusCode;
 
 /// Why a look-up gave no answer. The text ends up on pods, so it never holds a registry's own words.
@@ -51,17 +53,24 @@ pub enum Error {
     Timeout,
     #[error("the registry sent {0}")]
     BadAnswer(&'static str),
+    #[error("the credential provider {name} {cause}")]
+    Provider { name: String, cause: String },
 }
 
 impl Error {
     /// Whether the host may just be down for a moment.
     fn is_outage(&self) -> bool {
         match self {
-            Self::Unreachable { .. } | Self::Timeout => true,
+            Self::Unreachable { .. } | Self::Timeout | Self::Provider { .. } => true,
             // 501 and 505 say what a server cannot do.
             Self::Status { status, .. } => matches!(status.as_u16(), 408 | 500 | 502..=504 | 506..),
             _ => false,
         }
+    }
+
+    /// Whether other credentials might do. Some registries hide a private repository behind 404.
+    fn is_refusal(&self) -> bool {
+        self.has_status(&[401, 403, 404])
     }
 
     fn has_status(&self, codes: &[u16]) -> bool {

@@ -1,6 +1,8 @@
 //! Look-ups against mocks on loopback, for answers that a real registry cannot be made to give.
 
 mod authentication;
+#[cfg(unix)]
+mod credential_providers;
 mod images;
 mod outages;
 mod pull_secrets;
@@ -149,6 +151,7 @@ fn settings(listed: &str) -> RegistrySettings {
         mirrors: vec![],
         authorities: vec![],
         config: None,
+        providers: None,
         timeout: Duration::from_secs(10),
     }
 }
