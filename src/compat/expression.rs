@@ -5,16 +5,21 @@ use std::{cmp::Ordering, fmt, sync::OnceLock};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::go_regex;
+use super::{
+    go_regex,
+    rule::{null_as_empty, null_items_as_empty},
+};
 
 /// An expression as written in a spec.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct MatchExpression {
+    #[serde(deserialize_with = "null_as_empty")]
     op: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "null_items_as_empty", skip_serializing_if = "Vec::is_empty")]
     value: Vec<String>,
-    #[serde(rename = "type", skip_serializing_if = "String::is_empty")]
+    #[serde(rename = "type", deserialize_with = "null_as_empty")]
+    #[serde(skip_serializing_if = "String::is_empty")]
     kind: String,
 }
 

@@ -11,7 +11,7 @@ use std::{
 use internment::ArcIntern;
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::model::Labels;
+use super::rule::null_values_as_empty;
 
 type Text = ArcIntern<String>;
 
@@ -113,7 +113,7 @@ impl Feature {
 
 /// One node's features, by name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "Published")]
+#[serde(from = "Option<Published>")]
 pub struct Features(NameTable<ArcIntern<Feature>>);
 
 impl Features {
@@ -130,12 +130,17 @@ impl Features {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Published {
-    flags: Option<BTreeMap<String, Elements<BTreeMap<String, IgnoredAny>>>>,
-    attributes: Option<BTreeMap<String, Elements<Labels>>>,
-    instances: Option<BTreeMap<String, Elements<Vec<Instance>>>>,
+    #[serde(deserialize_with = "null_values_as_empty")]
+    flags: BTreeMap<String, Elements<BTreeMap<String, IgnoredAny>>>,
+    #[serde(deserialize_with = "null_values_as_empty")]
+    attributes: BTreeMap<String, Elements<Values>>,
+    #[serde(deserialize_with = "null_values_as_empty")]
+    instances: BTreeMap<String, Elements<Vec<Option<Instance>>>>,
 }
 
-#[derive(Deserialize)]
+type Values = BTreeMap<String, Option<String>>;
+
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Elements<T> {
     elements: Option<T>,
@@ -144,21 +149,24 @@ struct Elements<T> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Instance {
-    attributes: Option<Labels>,
+    attributes: Option<Values>,
 }
 
-impl From<Published> for Features {
-    fn from(published: Published) -> Self {
+impl From<Option<Published>> for Features {
+    fn from(published: Option<Published>) -> Self {
+        let Published { flags, attributes, instances } = published.unwrap_or_default();
         let mut all = BTreeMap::<String, Feature>::new();
-        for (name, feature) in published.flags.into_iter().flatten() {
+        for (name, feature) in flags {
             all.entry(name).or_default().flags = feature.elements.map(|it| NameTable::of(it, drop));
         }
-        let table = |labels: Labels| NameTable::of(labels, Text::new);
-        for (name, feature) in published.attributes.into_iter().flatten() {
+        let table = |values: Values| NameTable::of(values, |it| Text::new(it.unwrap_or_default()));
+        for (name, feature) in attributes {
             all.entry(name).or_default().attributes = feature.elements.map(table);
         }
-        let intern = |it: Instance| ArcIntern::new(table(it.attributes.unwrap_or_default()));
-        for (name, feature) in published.instances.into_iter().flatten() {
+        let intern = |instance: Option<Instance>| {
+            ArcIntern::new(table(instance.and_then(|it| it.attributes).unwrap_or_default()))
+        };
+        for (name, feature) in instances {
             all.entry(name).or_default().instances =
                 feature.elements.map(|it| it.into_iter().map(intern).collect());
         }

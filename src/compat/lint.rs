@@ -17,7 +17,9 @@ const KNOWN_FEATURES: &str = "\
     kernel.version local.feature local.label memory.hugepages memory.numa memory.nv memory.swap \
     network.device network.virtual pci.device rule.matched storage.block system.dmiid system.name \
     system.osrelease usb.device";
-const MODULE_LISTS: [&str; 2] = ["kernel.enabledmodule", "kernel.loadedmodule"];
+/// The kernel writes these names with underscores. Built-in modules, which are only in
+/// `kernel.enabledmodule`, keep the dashes of their files.
+const LOADED_MODULES: &str = "kernel.loadedmodule";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -87,18 +89,25 @@ fn doubts(rule: &Rule) -> Vec<String> {
         if term.expressions().all(Expression::is_blank) {
             doubts.push(format!("it tests nothing about {feature:?}"));
         }
-        let is_module_list = MODULE_LISTS.contains(&feature);
-        let has_only_flags = is_module_list || feature == "cpu.cpuid";
-        if has_only_flags && term.keyed_expressions().any(|it| it.1.needs_a_value()) {
+        let mut tests = term.keyed_expressions();
+        if tests.any(|(name, test)| test.needs_a_value() && is_flag(feature, name.as_str())) {
             doubts.push(format!("{feature:?} has no values; use Exists or DoesNotExist"));
         }
-        let modules = term.element_names().filter(|_| is_module_list).map(|it| it.as_str());
+        let modules =
+            term.element_names().filter(|_| feature == LOADED_MODULES).map(|it| it.as_str());
         for name in modules.filter(|it| it.contains('-')) {
             let listed = name.replace('-', "_");
             doubts.push(format!("the kernel lists module {name:?} as {listed:?}"));
         }
     }
     doubts
+}
+
+fn is_flag(feature: &str, element: &str) -> bool {
+    match feature {
+        "cpu.cpuid" => element != "AVX10_VERSION",
+        _ => [LOADED_MODULES, "kernel.enabledmodule"].contains(&feature),
+    }
 }
 
 /// NFD reads unquoted scalars, keys too, by YAML 1.1, and only then makes strings of them.
@@ -209,6 +218,29 @@ mod tests {
             ),
         ] {
             assert_eq!(messages(terms), [expected]);
+        }
+    }
+
+    #[test]
+    fn what_real_nodes_publish_and_vendors_write_draws_no_warning() {
+        for terms in [
+            "matchFeatures: [{feature: kernel.enabledmodule, matchExpressions: {vfio-pci: {op: Exists}}}]",
+            "matchFeatures: [{feature: cpu.cpuid, matchExpressions: {AVX10_VERSION: {op: Ge, value: [2]}}}]",
+            &format!(
+                "{}\n    extendedResources: {{a: '@b'}}\n    taints: [{{key: c}}]",
+                with_class("{op: Exists}")
+            ),
+        ] {
+            assert_eq!(messages(terms), [""; 0]);
+        }
+    }
+
+    #[test]
+    fn a_stray_null_that_opens_every_node_draws_a_warning() {
+        for terms in
+            ["matchAny: [null]", &with_class("{op: null}"), "vars: {a: b}\n  -", "vars: {a: b}\n-"]
+        {
+            assert_eq!(messages(terms).len(), 1, "{terms}");
         }
     }
 

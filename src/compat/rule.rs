@@ -1,6 +1,9 @@
 //! NFD rules, evaluated on one node's features.
 
-use std::{collections::HashMap, ptr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ptr,
+};
 
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 
@@ -25,9 +28,9 @@ pub struct Rule {
     pub name: String,
     #[serde(deserialize_with = "null_as_empty")]
     match_features: Vec<Term>,
-    #[serde(deserialize_with = "null_as_empty")]
+    #[serde(deserialize_with = "null_items_as_empty")]
     match_any: Vec<Alternative>,
-    #[serde(deserialize_with = "null_as_empty")]
+    #[serde(deserialize_with = "null_values_as_empty")]
     pub vars: Labels,
     #[serde(deserialize_with = "null_as_empty")]
     pub vars_template: String,
@@ -54,6 +57,26 @@ where
     T: Deserialize<'de> + Default,
 {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+pub(super) fn null_items_as_empty<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    let items: Vec<Option<T>> = null_as_empty(deserializer)?;
+    Ok(items.into_iter().map(Option::unwrap_or_default).collect())
+}
+
+pub(super) fn null_values_as_empty<'de, D, T>(
+    deserializer: D,
+) -> Result<BTreeMap<String, T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    let entries: BTreeMap<String, Option<T>> = null_as_empty(deserializer)?;
+    Ok(entries.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect())
 }
 
 /// How one rule fared on one node.

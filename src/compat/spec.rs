@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{
     Features, RuleReport,
     expression::Expression,
-    rule::{EvaluationCache, Facts, Rule, null_as_empty},
+    rule::{EvaluationCache, Facts, Rule, null_as_empty, null_items_as_empty},
     term::Term,
     vars_template,
 };
@@ -29,6 +29,7 @@ pub struct Spec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct SpecDocument {
+    #[serde(deserialize_with = "null_items_as_empty")]
     compatibilities: Vec<RuleSet>,
     // These are here only if they were indented wrongly, and their rule would then match too much.
     match_any: Option<IgnoredAny>,
@@ -36,10 +37,10 @@ pub(super) struct SpecDocument {
     match_expressions: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RuleSet {
-    #[serde(deserialize_with = "null_as_empty")]
+    #[serde(deserialize_with = "null_items_as_empty")]
     rules: Vec<Rule>,
     #[serde(default, deserialize_with = "null_as_empty")]
     weight: i64,

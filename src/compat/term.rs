@@ -78,17 +78,28 @@ impl<'a> TermInput<'a> {
         self.feature?.attributes.as_ref()
     }
 
+    fn has_values(&self) -> bool {
+        self.vars.is_some() || self.attributes().is_some()
+    }
+
     fn is_keyed(&self) -> bool {
-        self.vars.is_some() || self.flags().is_some() || self.attributes().is_some()
+        self.has_values() || self.flags().is_some()
+    }
+
+    fn flag(&self, name: &Name) -> Found<'a> {
+        self.flags().and_then(|it| it.get(name)).map_or(Found::Nothing, |()| Found::Flag)
+    }
+
+    fn value(&self, name: &Name) -> Found<'a> {
+        let attribute = || Some(&**self.attributes()?.get(name)?);
+        let value = self.vars.and_then(|it| it.get(name.as_str())).or_else(attribute);
+        value.map_or(Found::Nothing, |it| Found::Value(it))
     }
 
     fn element(&self, name: &Name) -> Found<'a> {
-        let attribute = || Some(&**self.attributes()?.get(name)?);
-        match self.vars.and_then(|it| it.get(name.as_str())).or_else(attribute) {
-            Some(value) => Found::Value(value),
-            None => {
-                self.flags().and_then(|it| it.get(name)).map_or(Found::Nothing, |()| Found::Flag)
-            }
+        match self.value(name) {
+            Found::Nothing => self.flag(name),
+            value => value,
         }
     }
 
@@ -165,14 +176,12 @@ impl Term {
 
     /// What a `varsTemplate` sees of a term that holds.
     pub fn matched(&self, input: TermInput<'_>) -> Vec<Labels> {
-        let has_values = input.feature.is_none() || input.attributes().is_some();
-        let keyed = |name: &str| {
-            let value = match input.element(&name.to_owned().into()) {
-                Found::Value(value) => Some(value),
+        let element = |name: &str, found: Found<'_>| -> Labels {
+            let value = match found {
                 Found::Flag => None,
-                Found::Nothing => has_values.then_some(""),
+                Found::Value(value) => Some(("Value".into(), value.into())),
+                Found::Nothing => Some(("Value".into(), String::new())),
             };
-            let value = value.map(|it| ("Value".into(), it.into()));
             [("Name".into(), name.into())].into_iter().chain(value).collect()
         };
         let whole = |instance: &Attributes| {
@@ -180,15 +189,26 @@ impl Term {
         };
         let mut matched: Vec<Labels> = Vec::new();
         if self.has_expressions() {
-            let tests = self.keyed_expressions().filter(|_| input.is_keyed());
-            let holding = tests.filter(|(name, test)| test.accepts(input.element(name)));
-            matched.extend(holding.map(|(name, _)| keyed(name.as_str())));
+            // Flags and attributes are tested apart, so one expression can match twice.
+            for (name, test) in self.keyed_expressions() {
+                let flag = input.flags().map(|_| input.flag(name));
+                if flag.is_some_and(|it| test.accepts(it)) {
+                    matched.push(element(name.as_str(), Found::Flag));
+                }
+                let value = input.has_values().then(|| input.value(name));
+                let value = value.filter(|it| test.accepts(*it));
+                matched.extend(value.map(|it| element(name.as_str(), it)));
+            }
             matched.extend(input.instances().filter(|it| self.accepts(it)).map(whole));
         }
         if let Some(wanted) = &self.match_name {
             let named = |name: &str| wanted.accepts(Found::Value(name));
             let names: BTreeSet<_> = input.keyed_names().filter(|it| named(it)).collect();
-            matched.extend(names.into_iter().map(keyed));
+            for name in names.into_iter().map(|it| Name::from(it.to_owned())) {
+                let both = [input.flag(&name), input.value(&name)].into_iter();
+                let present = both.filter(|it| !matches!(it, Found::Nothing));
+                matched.extend(present.map(|it| element(name.as_str(), it)));
+            }
             matched.extend(input.instances().filter(|it| it.names().any(named)).map(whole));
         }
         matched

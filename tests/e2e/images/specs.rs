@@ -107,3 +107,17 @@ fn a_misspelt_artifact_is_never_a_match() {
     assert_eq!(pod.annotation("image-verdict"), "Unknown");
     assert!(pod.annotation("image-verdict-reason").contains("line 5"));
 }
+
+#[test]
+fn a_vendors_rule_steers_the_pod_with_its_outputs_and_nulls_left_in() {
+    let lab = with_modules();
+    let image = push(&lab.name, &["amd64", "arm64"]);
+    let rest = "    labels: {example.com/vfio: 'true'}
+    extendedResources: {example.com/epc: '@cpu.security.sgx.epc'}
+    taints: [{key: example.com/vfio, effect: NoSchedule}]
+    matchAny: null
+";
+    attach(&image, &(needing("vfio_pci").replace("Exists", "Exists, value: null") + rest), &[]);
+    let pod = lab.pod("a").image(&image).create();
+    assert_eq!([pod.node(), pod.annotation("image-verdict")], ["regular", "Compatible"]);
+}
