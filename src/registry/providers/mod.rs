@@ -85,17 +85,24 @@ impl Providers {
             // What the registry said to a login tells more than what it said to a stranger.
             let latest = refusals.iter().max_by_key(|(credential, _)| credential.is_some());
             let refusal = latest.map_or(Error::InvalidReference, |(_, error)| error.clone());
-            let failed = providers.iter().zip(&offers).find_map(|(provider, offer)| {
-                offer.failure.clone().map(|failure| (provider.name.clone(), failure))
-            });
-            let is_last_round = need == Need::New;
-            if let Some((name, failure)) = failed {
-                let since = *failing_since.get_or_insert(failure.ended.max(asked));
-                if is_last_round || (waits && failure.ended >= since + self.outage) {
-                    return Err(Error::Provider { name, cause: failure.cause });
+            let offers = || providers.iter().map(|it| it.name.clone()).zip(&offers);
+            let failed = offers().find_map(|(name, offer)| Some((name, offer.failure.clone()?)));
+            let outdated = offers().find(|(_, offer)| !offer.is_newer_than(asked));
+            match (failed, outdated) {
+                (Some((name, failure)), _) => {
+                    let since = *failing_since.get_or_insert(failure.ended.max(asked));
+                    if need == Need::New || (waits && failure.ended >= since + self.outage) {
+                        return Err(Error::Provider { name, cause: failure.cause });
+                    }
                 }
-            } else if is_last_round || need == Need::NewAfterPause || refusal.has_status(&[404]) {
-                return Err(refusal);
+                _ if refusal.has_status(&[404]) => return Err(refusal),
+                _ if need == Need::Any => {}
+                // As an outage, this is waited out if no mirror has the image.
+                (None, Some((name, _))) if !self.outage.is_zero() => {
+                    let cause = "has yet to replace a login that was refused".into();
+                    return Err(Error::Provider { name, cause });
+                }
+                (None, _) => return Err(refusal),
             }
             need = if waits { Need::NewAfterPause } else { Need::New };
         }

@@ -76,6 +76,10 @@ pub struct Offer {
 }
 
 impl Offer {
+    pub fn is_newer_than(&self, time: Instant) -> bool {
+        self.answer.as_ref().is_some_and(|it| it.received > time)
+    }
+
     /// Another look-up's run may hang, and must not delay one that has something else to try.
     fn beats_waiting(&self, need: Need) -> bool {
         match need {

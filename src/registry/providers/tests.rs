@@ -293,3 +293,14 @@ async fn a_command_runs_a_failing_plugin_once() {
     cloud.set(Behaviour::Fails);
     assert_eq!((cloud.read("a.cloud/app").await, cloud.runs()), (failure("failed"), 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_look_up_with_a_mirror_left_to_try_takes_a_pause_for_an_outage() {
+    let cloud = Cloud::new(Registry, HOUR);
+    for _ in 0..2 {
+        assert_eq!(cloud.read("a.cloud/forbidden").await, Err(status(403)));
+    }
+    let (before, refuse) = (Instant::now(), |_| std::future::ready(Err::<(), _>(status(401))));
+    let outcome = cloud.providers.read(&location("a.cloud/app"), false, refuse).await;
+    assert!(outcome.unwrap_err().is_outage() && Instant::now() == before);
+}

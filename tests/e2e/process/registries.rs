@@ -1,5 +1,7 @@
 //! Private, mirrored, slow and changing registries.
 
+mod credential_providers;
+
 use std::{
     io::{BufRead, BufReader, Write},
     net::{SocketAddr, TcpListener},
