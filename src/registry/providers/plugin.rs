@@ -171,7 +171,8 @@ fn response(output: &[u8], config: &ProviderConfig) -> Result<Response, String> 
     Ok(Response { key_type: wire.cache_key_type, cache_duration, keyring })
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use super::{super::config::parse, *};
 
