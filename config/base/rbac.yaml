@@ -43,9 +43,9 @@ rules:
   resources: [customresourcedefinitions]
   resourceNames: [workloads.kueue.x-k8s.io]
   verbs: [list, watch]
-# To know which extended resources DRA provides.
+# To know which extended resources DRA provides, which claims are for GPUs, and those GPUs' drivers.
 - apiGroups: [resource.k8s.io]
-  resources: [deviceclasses]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
   verbs: [list, watch]
 # To know where a pod's volumes can be attached.
 - apiGroups: [""]

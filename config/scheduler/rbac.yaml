@@ -44,7 +44,7 @@ rules:
   resources: [nodefeatures]
   verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
-  resources: [deviceclasses]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
   verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,9 +3,11 @@
 use serde::Serialize;
 
 use crate::{
-    compat::{Features, Image, ImageChecker, Verdict},
-    model::{ADMISSION_GATE, Cluster, Node, Pod, Workload},
-    placement::{FilterKind, NodeFilter, OnUnknown, PodConstraints, footprint, requested_by},
+    compat::{Image, Verdict},
+    model::{ADMISSION_GATE, Node, Pod, Workload},
+    placement::{
+        ClusterSnapshot, FilterKind, NodeFilter, OnUnknown, PodConstraints, footprint, requested_by,
+    },
 };
 
 /// What an objection is about. The names are public interface, in `tollgate bind -o json`.
@@ -32,19 +34,16 @@ pub struct BindRequest<'a> {
     pub images: &'a [Image],
     /// The Workload that the pod's record of its release names, or why that cannot be read.
     pub workload: Result<Option<&'a Workload>, &'a str>,
-    /// For its flavors and DeviceClasses.
-    pub cluster: &'a Cluster,
+    pub snapshot: ClusterSnapshot<'a>,
     pub node: &'a Node,
-    pub features: Option<&'a Features>,
     /// The other pods on the node.
     pub other_pods: &'a [Pod],
-    pub on_unknown: OnUnknown,
 }
 
 #[derive(Debug, Default)]
 pub struct BindObjections {
     pub objections: Vec<Objection>,
-    /// One for each image whose compatibility with the node is unknown.
+    /// One for each image whose compatibility with the node is doubtful or unknown.
     pub warnings: Vec<String>,
 }
 
@@ -63,7 +62,8 @@ impl BindRequest<'_> {
 
         let template = &self.pod.template;
         let (constraints, requests) = (PodConstraints::of(template), footprint(template));
-        let filter = NodeFilter::new(&constraints).with_requests(&requests, Some(self.cluster));
+        let filter =
+            NodeFilter::new(&constraints).with_requests(&requests, Some(self.snapshot.cluster));
         for rejection in filter.rejections(self.node, &requested_by(self.other_pods)) {
             let check = match rejection.kind() {
                 FilterKind::Selectors => BindCheck::Selectors,
@@ -75,15 +75,18 @@ impl BindRequest<'_> {
         }
 
         // Each image is reported on its own, and one that cannot be judged may be only a warning.
-        let (mut warnings, labels) = (Vec::new(), &self.node.labels);
+        let mut warnings = Vec::new();
         for image in self.images {
-            let checker = ImageChecker::new(std::slice::from_ref(image));
-            let why = checker.why(labels, self.features);
-            let may_be_unknown =
-                self.on_unknown == OnUnknown::Admit && image.invalid_spec().is_none();
-            match checker.verdict(labels, self.features) {
+            let checker = self.snapshot.checker(std::slice::from_ref(image));
+            let why = checker.why(self.node);
+            let may_be_unknown = self.snapshot.policy.on_unknown == OnUnknown::Admit
+                && image.invalid_spec().is_none();
+            match checker.verdict(self.node) {
                 Verdict::Compatible => {}
-                Verdict::Unknown if may_be_unknown => warnings.push(why),
+                Verdict::Doubtful => warnings.push(why),
+                Verdict::Unknown if may_be_unknown => {
+                    warnings.extend([why].into_iter().chain(checker.doubt(self.node)));
+                }
                 _ => object(BindCheck::Images, why),
             }
         }
@@ -127,7 +130,7 @@ impl BindRequest<'_> {
             }
             Err(why) => return vec![format!("the pod's admission cannot be confirmed: {why}")],
         };
-        let mut flavors = self.cluster.flavors_named(workload.flavors());
+        let mut flavors = self.snapshot.cluster.flavors_named(workload.flavors());
         // A group's Workload also has the flavors of the other members.
         flavors.retain(|it| workload.group.is_none() || pod.released_towards.contains(&it.name));
         let foreign =

@@ -13,6 +13,7 @@ mod ignored;
 mod lone;
 mod notice;
 mod parking;
+mod pinning;
 mod plan;
 pub mod prebuilt;
 mod prior;

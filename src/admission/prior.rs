@@ -142,7 +142,7 @@ impl<'a> PriorDecisions<'a> {
     /// What the pod's set would need of the nodes, once released with `placement`.
     pub fn demand(&self, flavors: &[&Flavor], placement: &Placement) -> PodSetRequest {
         let own = &self.pod.template;
-        let terms = own.terms_and(&placement.node_affinity.term(&self.pod.id.uid));
+        let terms = own.terms_and(&placement.term(&self.pod.id.uid));
         let mut released = Template { terms, ..own.clone() };
         released.tolerations.extend(placement.tolerations.iter().cloned());
         if self.pod.is_gated() {
@@ -150,7 +150,12 @@ impl<'a> PriorDecisions<'a> {
         }
         request_of(self.snapshot, self.pod, &released, self.images)
             .within(flavors.iter().map(|it| &it.name))
-            .times(self.pod_set.map_or(1, PodSet::remaining))
+            .times(self.count())
+    }
+
+    /// How many pods like this one the Workload asks for.
+    pub fn count(&self) -> i32 {
+        self.pod_set.map_or(1, PodSet::remaining)
     }
 
     /// Whether an earlier copy of the pod got no node in a flavor that has not grown since.

@@ -79,8 +79,10 @@ reasons! {
 }
 
 // Events only.
+pub const DOUBTFUL_COMPATIBILITY: &str = "DoubtfulCompatibility";
 pub const FORCED_BINDING: &str = "ForcedBinding";
 pub const NODE_SELECTOR_IGNORED: &str = "NodeSelectorIgnored";
+pub const NOT_PINNED: &str = "NotPinned";
 pub const NOT_RESUBMITTED: &str = "NotResubmitted";
 pub const NO_FLAVOR_ASSIGNED: &str = "NoFlavorAssigned";
 pub const RESUBMITTED: &str = "Resubmitted";

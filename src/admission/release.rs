@@ -1,5 +1,7 @@
 //! What to add to a pod whose Workload has been admitted.
 
+use std::collections::BTreeMap;
+
 use super::{PendingPod, dispatched, notice, reason};
 use crate::{
     compat::Image,
@@ -22,6 +24,10 @@ pub struct Release {
     pub ungating: Option<Ungating>,
     /// Why the images are not known to run, if they are not.
     pub why_unknown: Option<String>,
+    /// A sign that they will not run.
+    pub doubt: Option<String>,
+    /// The names that the images get, by those that they have. Empty unless they are to be pinned.
+    pub pins: BTreeMap<String, String>,
     /// Whether every image is exempt from the check.
     pub unchecked: bool,
     /// Admission checks ask for these labels and annotations.
@@ -59,7 +65,9 @@ pub fn new_class_tolerations(
     let mut unreleased = pod.template.clone();
     unreleased.tolerations.retain(|it| it.key != *key);
     match NodeEvaluator::new(snapshot, &unreleased, images).for_pod(pod).placement(&flavors, &[]) {
-        Ok(Placement { tolerations, why_unknown: None, .. }) if !flavors.is_empty() => {
+        Ok(Placement { tolerations, why_unknown: None, doubt: None, .. })
+            if !flavors.is_empty() =>
+        {
             let mut added = pod.template.lacking(&tolerations);
             added.retain(|it| it.key == *key && !it.takes_any_value());
             added
@@ -162,7 +170,13 @@ impl<'a> PendingPod<'a> {
             let message = format!("Released without knowing that the images can run: {why}");
             release.shared_warnings.push(Notice::new(reason::UNKNOWN_COMPATIBILITY, message));
         }
-        Ok(Release { why_unknown: placement.why_unknown, ..release })
+        if let Some(doubt) = &placement.doubt {
+            let message = format!("Released although the images may not run: {doubt}");
+            release.warnings.push(Notice::new(reason::DOUBTFUL_COMPATIBILITY, message));
+        }
+        let (pins, not_pinned) = self.pins();
+        release.warnings.extend(not_pinned);
+        Ok(Release { why_unknown: placement.why_unknown, doubt: placement.doubt, pins, ..release })
     }
 
     /// What the pod needs of a node once it is released.
@@ -193,7 +207,7 @@ impl<'a> PendingPod<'a> {
     ) -> Ungating {
         let (pod, mut node_selector) = (self.pod, confined.node_selector.clone());
         node_selector.extend(flavors.iter().flat_map(|it| it.node_labels.clone()));
-        let node_affinity = placement.node_affinity.term(&pod.id.uid);
+        let node_affinity = placement.term(&pod.id.uid);
         let new_keys =
             node_selector.keys().filter(|it| !pod.template.node_selector.contains_key(*it));
         let added = AddedPlacement {

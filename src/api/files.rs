@@ -1,6 +1,6 @@
 //! Parses the manifests that users give to commands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{
     Deserialize,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     compat::{FeatureIndex, Spec},
-    model::{Labels, NodeLabels},
+    model::{Cluster, ContainerRuntime, Gpu, Labels, Node},
 };
 
 /// Typed all the way down, so that an unquoted `0600` or `8086` stays the text that it is.
@@ -23,6 +23,7 @@ struct FileObject {
     kind: String,
     metadata: FileMetadata,
     spec: Option<NodeFeatureSpec>,
+    status: Option<FileStatus>,
     data: Labels,
     items: Vec<FileObject>,
     compatibilities: Option<IgnoredAny>,
@@ -34,6 +35,19 @@ struct FileMetadata {
     name: String,
     namespace: String,
     labels: Labels,
+    annotations: Option<Labels>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct FileStatus {
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    container_runtime_version: String,
 }
 
 /// Parses each document of a YAML or JSON file.
@@ -63,10 +77,10 @@ fn objects(text: &str) -> Result<Vec<FileObject>, String> {
     Ok(documents(text)?.into_iter().flat_map(open).collect())
 }
 
-/// Nodes by name with their labels, and their features.
+/// Nodes, and their features.
 #[derive(Default)]
 pub struct Nodes {
-    pub labels: BTreeMap<String, NodeLabels>,
+    pub cluster: Cluster,
     pub features: FeatureIndex,
 }
 
@@ -74,18 +88,29 @@ impl Nodes {
     /// Adds the NodeFeatures and Nodes in a file, and returns the other kinds that it holds.
     pub fn read(&mut self, text: &str) -> Result<BTreeSet<String>, String> {
         let (mut found, mut others) = (false, BTreeSet::new());
-        for FileObject { kind, metadata, spec, .. } in objects(text)? {
-            let FileMetadata { name, namespace, labels } = metadata;
+        for FileObject { kind, metadata, spec, status, .. } in objects(text)? {
+            let FileMetadata { name, namespace, labels, annotations } = metadata;
             let node = labels.get(names::NFD_NODE_LABEL).unwrap_or(&name).clone();
             match kind.as_str() {
                 "Node" | "NodeFeature" if node.is_empty() => {
                     return Err(format!("a {kind} has no name"));
                 }
-                "Node" => drop(self.labels.insert(name, labels.into())),
+                "Node" => {
+                    let runtime = status.unwrap_or_default().node_info.container_runtime_version;
+                    let node = Node {
+                        name: name.clone(),
+                        runtime: ContainerRuntime::of(&runtime),
+                        gpu: Gpu::of(&labels, &annotations.unwrap_or_default()).map(Box::new),
+                        labels: labels.into(),
+                        ..Node::default()
+                    };
+                    self.cluster.nodes.insert(name, node);
+                }
                 "NodeFeature" => {
                     let features =
                         spec.ok_or_else(|| format!("NodeFeature {name:?} has no spec"))?.features;
-                    self.labels.entry(node.clone()).or_default();
+                    let bare = Node { name: node.clone(), ..Node::default() };
+                    self.cluster.nodes.entry(node.clone()).or_insert(bare);
                     self.features
                         .set(&format!("{name}\0{namespace}\0{node}"), Some((node, features)));
                 }

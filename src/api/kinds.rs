@@ -52,7 +52,10 @@ pub enum Kind {
     ProvisioningRequest,
     ProvisioningRequestConfig,
     ProvisioningRequestV1beta1,
+    ResourceClaim,
+    ResourceClaimTemplate,
     ResourceFlavor,
+    ResourceSlice,
     Secret,
     StorageClass,
     SubjectAccessReview,
@@ -77,7 +80,9 @@ impl Kind {
         let (group, version) = match self {
             ConfigMap | Event | Namespace | Node | Pod | PodTemplate | Secret => ("", "v1"),
             CustomResourceDefinition => ("apiextensions.k8s.io", "v1"),
-            DeviceClass => ("resource.k8s.io", "v1"),
+            DeviceClass | ResourceClaim | ResourceClaimTemplate | ResourceSlice => {
+                ("resource.k8s.io", "v1")
+            }
             Lease => ("coordination.k8s.io", "v1"),
             MutatingAdmissionPolicyBindingV1beta1 => ("admissionregistration.k8s.io", "v1beta1"),
             NodeFeature | NodeFeatureGroup => ("nfd.k8s-sigs.io", "v1alpha1"),
@@ -105,15 +110,21 @@ impl Kind {
         matches!(self, Self::PersistentVolume | Self::PersistentVolumeClaim | Self::StorageClass)
     }
 
+    pub fn is_dra(self) -> bool {
+        use Kind::*;
+        matches!(self, DeviceClass | ResourceClaim | ResourceClaimTemplate | ResourceSlice)
+    }
+
     /// How many to list at a time, for pages of about a megabyte.
     pub fn page_size(self) -> u32 {
         if self == Self::NodeFeature { 10 } else { 250 }
     }
 
     /// NFD may not be installed, Kueue 0.4 has no priority classes, and the embedded admitter has
-    /// no admission checks. DeviceClasses came with Kubernetes 1.34.
+    /// no admission checks. DRA's v1 came with Kubernetes 1.34.
     pub fn may_be_absent(self) -> bool {
         matches!(self, Self::NodeFeature | Self::NodeFeatureGroup | Self::WorkloadPriorityClass)
-            || matches!(self, Self::AdmissionCheck | Self::DeviceClass)
+            || self == Self::AdmissionCheck
+            || self.is_dra()
     }
 }

@@ -7,6 +7,7 @@ pub mod cohort_record;
 pub mod compatibility;
 pub mod crds;
 pub mod default_queue;
+pub mod dra;
 pub mod event;
 pub mod extender;
 pub mod feature_group;

@@ -22,6 +22,7 @@ pub const CARRIED_OVER_ANNOTATION: &str = "tollgate.dev/carried-over";
 pub const SETTINGS_ANNOTATION: &str = "tollgate.dev/settings";
 pub const SPEC_LABEL: &str = "tollgate.dev/compatibility-spec";
 pub const SKIP_CHECK_ANNOTATION: &str = "tollgate.dev/skip-image-check";
+pub const PIN_IMAGES_ANNOTATION: &str = "tollgate.dev/pin-images";
 /// On a Workload and on a waiting pod: what registries have said about the images.
 pub const EVIDENCE_ANNOTATION: &str = "tollgate.dev/image-platforms";
 pub const EMBEDDED_CRD_LABEL: &str = "tollgate.dev/embedded";
@@ -50,11 +51,16 @@ pub const WORKLOAD_UID_ANNOTATION: &str = "tollgate.dev/workload-uid";
 pub const FLAVORS_ANNOTATION: &str = "tollgate.dev/flavors";
 pub const VERDICT_ANNOTATION: &str = "tollgate.dev/image-verdict";
 pub const VERDICT_REASON_ANNOTATION: &str = "tollgate.dev/image-verdict-reason";
+pub const DOUBT_ANNOTATION: &str = "tollgate.dev/image-doubt";
+/// The containers whose image the release pinned to a digest.
+pub const PINNED_ANNOTATION: &str = "tollgate.dev/pinned-containers";
 pub const RELEASED_AT_ANNOTATION: &str = "tollgate.dev/released-at";
 pub const NARROWING_ANNOTATION: &str = "tollgate.dev/added-placement";
 /// A hash of the scheduler's last refusal before the release, so that a later one is recognised.
 pub const EARLIER_REFUSAL_ANNOTATION: &str = "tollgate.dev/earlier-refusal";
-pub const RELEASE_RECORD: [&str; 9] = [
+pub const RELEASE_RECORD: [&str; 11] = [
+    DOUBT_ANNOTATION,
+    PINNED_ANNOTATION,
     KUEUE_WORKLOAD_ANNOTATION,
     EARLIER_REFUSAL_ANNOTATION,
     NARROWING_ANNOTATION,

@@ -4,7 +4,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 
 use super::{Decoded, created, section};
-use crate::model::{Amounts, Node, Quantity, Taint};
+use crate::model::{Amounts, ContainerRuntime, Gpu, Node, Quantity, Taint};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -23,6 +23,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Node> {
     let spec: NodeSpec = section(object, "spec")?;
     let mut allocatable = section::<NodeStatus>(object, "status")?.allocatable;
     allocatable.retain(|_, amount| *amount > Quantity::ZERO);
+    let runtime = &object.data["status"]["nodeInfo"]["containerRuntimeVersion"];
     Ok(Node {
         name: object.name_any(),
         created: created(&object.metadata),
@@ -30,10 +31,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Node> {
         taints: spec.taints,
         cordoned: spec.unschedulable,
         allocatable,
+        runtime: ContainerRuntime::of(runtime.as_str().unwrap_or_default()),
+        gpu: Gpu::of(object.labels(), object.annotations()).map(Box::new),
     })
-}
-
-/// The extended resource that a DeviceClass provides, or nothing.
-pub fn decode_device_class(object: &DynamicObject) -> Decoded<String> {
-    Ok(object.data["spec"]["extendedResourceName"].as_str().unwrap_or_default().into())
 }

@@ -79,6 +79,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             all if is_true(all) => "*".into(),
             patterns => patterns.trim().into(),
         },
+        pins_images: annotations.get(names::PIN_IMAGES_ANNOTATION).map(|it| is_true(it)),
         evidence: annotations.get(names::EVIDENCE_ANNOTATION).cloned(),
         node: spec.node_name,
         named_its_node: named_its_node(object),

@@ -8,8 +8,8 @@ use crate::{
     admission::{Eviction, Release, Ungating},
     compat::Evidence,
     model::{
-        ADMISSION_GATE, Condition, Labels, Notice, Pod, PodId, REQUIRED_AFFINITY, Template,
-        Toleration, Workload,
+        ADMISSION_GATE, Condition, Container, Labels, Notice, Pod, PodId, REQUIRED_AFFINITY,
+        Template, Toleration, Workload,
     },
 };
 
@@ -63,6 +63,10 @@ pub fn tolerations(pod: &Pod, added: &[Toleration]) -> Vec<Value> {
 /// The patch of [`tolerations`], which also adds the release's labels and annotations.
 pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp) -> Vec<Value> {
     let mut patch = tolerations(pod, &release.tolerations);
+    for (list, index, image) in images(&pod.template) {
+        let path = format!("/spec/{list}/{index}/image");
+        patch.extend(release.pins.get(image).map(|it| add(&path, json!(it))));
+    }
     if pod.has_annotations {
         let record = entry("annotations", names::WORKLOAD_UID_ANNOTATION);
         patch.push(test(&record, json!(pod.released_by)));
@@ -77,8 +81,8 @@ pub fn release(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp
     patch
 }
 
-/// A merge patch that releases a gated pod. No scheduler writes to such a pod, so the patch can
-/// test the resource version and replace whole lists.
+/// A merge patch that releases a gated pod, or a strategic one if it pins images. No scheduler
+/// writes to such a pod, so the patch can test the resource version and replace whole lists.
 pub fn gated_release(
     pod: &Pod,
     workload: &Workload,
@@ -105,6 +109,17 @@ pub fn gated_release(
     if !ungating.terms.is_empty() {
         spec["affinity"]["nodeAffinity"][REQUIRED_AFFINITY]["nodeSelectorTerms"] =
             json!(ungating.terms);
+    }
+    if !release.pins.is_empty() {
+        // A strategic patch merges gates and containers by their names.
+        spec["schedulingGates"] = json!([{"name": ADMISSION_GATE, "$patch": "delete"}]);
+        let Template { containers, init_containers, .. } = &pod.template;
+        for (list, all) in [("containers", containers), ("initContainers", init_containers)] {
+            let pinned = |it: &Container| json!({"name": it.name, "image": release.pins.get(&it.image).unwrap_or(&it.image)});
+            if !all.is_empty() {
+                spec[list] = all.iter().map(pinned).collect();
+            }
+        }
     }
     patch
 }
@@ -148,7 +163,13 @@ fn annotations(pod: &Pod, workload: &Workload, release: &Release, now: Timestamp
     let why_unknown = why_unknown.map(|it| (names::VERDICT_REASON_ANNOTATION, it));
     let refusal =
         pod.unschedulable.as_ref().map(|it| (names::EARLIER_REFUSAL_ANNOTATION, names::hash(it)));
-    let record = always.into_iter().chain(why_unknown).chain(refusal);
+    let doubt =
+        release.doubt.as_ref().map(|it| (names::DOUBT_ANNOTATION, Notice::new("", it).message));
+    let pinned = pod.template.all_containers().filter(|it| release.pins.contains_key(&it.image));
+    let pinned = Vec::from_iter(pinned.map(|it| it.name.as_str())).join(",");
+    let pinned = Some((names::PINNED_ANNOTATION, pinned)).filter(|it| !it.1.is_empty());
+    let record =
+        always.into_iter().chain([why_unknown, doubt, pinned, refusal].into_iter().flatten());
     release.annotations.clone().into_iter().chain(record.map(|it| (it.0.into(), it.1))).collect()
 }
 

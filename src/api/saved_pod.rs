@@ -61,6 +61,9 @@ pub fn new(id: &PodId, pod: &DynamicObject, resubmission: &Resubmission) -> Valu
     spec.values_mut().for_each(unmerge_label_keys);
     let mut spec = Value::from(spec);
     spec["tolerations"] = json!(resubmission.tolerations);
+    if let Some(pinned) = pod.annotations().get(names::PINNED_ANNOTATION) {
+        unpin(&mut spec, pinned);
+    }
     if let Some(added) = &resubmission.added_placement {
         gate_again(&mut spec, added);
         if added.topology {
@@ -103,6 +106,19 @@ fn was_set_by_a_controller(pod: &DynamicObject, map: &str, key: &str) -> bool {
 /// The queueing time that the new pod inherits.
 pub fn queued_since(saved: &DynamicObject) -> Option<Timestamp> {
     saved.annotations().get(names::QUEUED_SINCE_ANNOTATION)?.parse().ok()
+}
+
+/// Gives these containers their tags back, so that the new pod is judged as it was submitted.
+fn unpin(spec: &mut Value, containers: &str) {
+    for list in ["containers", "initContainers"] {
+        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            let is_pinned = containers.split(',').any(|it| container["name"] == it);
+            let parts = container["image"].as_str().and_then(|it| it.split_once('@'));
+            if let Some((tagged, _)) = parts.filter(|_| is_pinned) {
+                container["image"] = json!(tagged);
+            }
+        }
+    }
 }
 
 /// Puts our scheduling gate back, and removes the placement rules that the release added.

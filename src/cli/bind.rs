@@ -105,7 +105,9 @@ pub async fn run(args: BindArgs) -> Result<Answer> {
     let node = found.with_context(|| format!("the cluster has no node {node}"))?;
     let registries = observer.registries(args.registries.into())?;
     observer.load(Kind::ConfigMap, "").await?;
+    observer.view.cluster.nodes.insert(node.name.clone(), node.clone());
     let images = observer.images_of(&pod, &registries).await;
+    observer.read_gpus(&images).await;
     if pod.template.requests().keys().any(|it| !node.allocatable.contains_key(it)) {
         observer.read(Kind::DeviceClass).await;
     }
@@ -120,11 +122,9 @@ pub async fn run(args: BindArgs) -> Result<Answer> {
         pod: &pod,
         images: &images,
         workload: workload.as_ref().map(Option::as_ref).map_err(String::as_str),
-        cluster: &view.cluster,
+        snapshot: view.snapshot(),
         node: &node,
-        features: view.features.of(&node.name),
         other_pods: &load_bound_pods(&observer, &pod, &node).await?,
-        on_unknown: view.policy.on_unknown,
     }
     .assess();
 

@@ -5,7 +5,7 @@ use clap::{ValueEnum, builder::PossibleValue};
 
 use crate::{
     admission::{BypassResponse, FreeQuota},
-    placement::OnUnknown,
+    placement::{OnDoubt, OnUnknown},
 };
 
 macro_rules! choices {
@@ -28,6 +28,11 @@ pub(super) use choices;
 choices!(OnUnknown {
     Admit = Self::Admit.name() => "Queue and release it, with a warning",
     Hold = Self::Hold.name() => "Hold it until its images can be judged",
+});
+
+choices!(OnDoubt {
+    Admit = "admit" => "Use it if the pod can reach no better one, with a warning",
+    Hold = "hold" => "Treat it as unable to run the images",
 });
 
 choices!(BypassResponse {

@@ -21,14 +21,11 @@ use crate::{
         names, queue_status,
     },
     client::{Error, Kubernetes, Selector, discovery},
-    compat::{Image, pod_images},
+    compat::{Image, NodePlatforms, pod_images},
     diagnosis::{DataSource, ReadFailure, View},
     model::{BoundPod, Origin, Pod, namespaced},
     placement::footprint,
-    registry::{
-        self,
-        lookup::{self, ImageRequest},
-    },
+    registry::{self, lookup},
     snapshot::{KINDS, KindEntry, Listed, Scope, Stores},
 };
 
@@ -42,7 +39,7 @@ pub struct Observer<'a> {
     pub flags: &'a ClusterFlags,
     /// The leader's settings, overridden by flags. They are the defaults until the Lease is read.
     pub settings: LeaderSettings,
-    images: HashMap<Vec<(ImageRequest, bool)>, Vec<Image>>,
+    images: HashMap<lookup::Key, Vec<Image>>,
 }
 
 impl<'a> Observer<'a> {
@@ -265,6 +262,19 @@ impl<'a> Observer<'a> {
         pods
     }
 
+    /// Reads what DRA says about GPUs, if any of the images may be given one.
+    pub async fn read_gpus<'i>(&mut self, images: impl IntoIterator<Item = &'i Image>) {
+        let uses = Vec::from_iter(images.into_iter().flat_map(|it| &it.usage.gpus));
+        if uses.iter().any(|it| !it.claims.is_empty()) {
+            for kind in [Kind::DeviceClass, Kind::ResourceClaim, Kind::ResourceClaimTemplate] {
+                self.read(kind).await;
+            }
+        }
+        if !uses.is_empty() {
+            self.read(Kind::ResourceSlice).await;
+        }
+    }
+
     /// Also reads the pod's volumes, which decide the nodes that its images are compared with.
     pub async fn images_of(&mut self, pod: &Pod, client: &registry::Client) -> Vec<Image> {
         self.read_volumes(pod).await;
@@ -273,6 +283,7 @@ impl<'a> Observer<'a> {
         let mut images = match self.images.get(&key) {
             Some(known) => known.clone(),
             None => {
+                client.fetch_configs_for(NodePlatforms::of(&self.view.cluster));
                 lookup::images_of(pod, &unchecked, &self.view.specs, client, &self.kubernetes).await
             }
         };

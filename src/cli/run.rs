@@ -17,7 +17,7 @@ use crate::{
     compat::ImagePatterns,
     controller::{self, AdmitterKind, ControllerSettings, EvictWith},
     model::is_object_name,
-    placement::{OnUnknown, Policy},
+    placement::{OnDoubt, OnUnknown, Policy},
 };
 
 choices!(AdmitterKind {
@@ -56,6 +56,14 @@ pub struct RunArgs {
     /// What to do with a pod whose images cannot be judged
     #[arg(long, value_enum, default_value_t = OnUnknown::Admit)]
     on_unknown: OnUnknown,
+
+    /// What to do with a node that probably cannot run a pod's images
+    #[arg(long, value_enum, default_value_t)]
+    on_doubt: OnDoubt,
+
+    /// Name each image by the digest that was checked, as its pod is released
+    #[arg(long)]
+    pin_images: bool,
 
     /// What to do with a queued pod that gets round the admission taint
     #[arg(long, value_enum, default_value_t)]
@@ -174,6 +182,8 @@ pub fn run(args: RunArgs) -> Answer {
         policy: Policy {
             admission_taint_key: args.admission_taint_key,
             on_unknown: args.on_unknown,
+            on_doubt: args.on_doubt,
+            pins_images: args.pin_images,
             scheduler: extender.is_some().then(|| scheduler.clone()),
         },
         eviction: EvictionSettings {

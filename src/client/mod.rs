@@ -118,6 +118,10 @@ impl ObjectApi<'_> {
         self.patch(Patch::Merge(body)).await
     }
 
+    pub async fn strategic_merge(&self, body: Value) -> Result<u64, Error> {
+        self.patch(Patch::Strategic(body)).await
+    }
+
     pub async fn json_patch(&self, operations: Vec<Value>) -> Result<u64, Error> {
         let patch = serde_json::from_value(operations.into());
         self.patch(Patch::Json(patch.map_err(|it| self.error("patch", it.into()))?)).await

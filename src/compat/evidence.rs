@@ -6,12 +6,23 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Build, Image, Inspection, Platform};
+use super::{
+    Build, Config, CudaNeeds, Image, ImageConfig, Inspection, Platform,
+    cpu::{CpuLevel, CpuNeed},
+};
 
-/// The suffix on the platform of a build that has a compatibility artifact.
-const HAS_SPEC: &str = "+spec";
-/// The suffix for a build whose artifacts could not be listed.
-const MAY_HAVE_SPEC: &str = "+unknown";
+// Marks that follow a build's platform, each after a `+`. A CPU level's name is one too.
+const HAS_SPEC: &str = "spec";
+/// Its artifacts could not be listed.
+const MAY_HAVE_SPEC: &str = "unknown";
+/// Its config has needs that concern a container with a GPU.
+const HAS_CUDA: &str = "cuda";
+/// Its config could not be fetched.
+const MAY_HAVE_CUDA: &str = "no-config";
+/// No node has its platform.
+const IS_UNREAD: &str = "unread";
+/// No index lists it.
+const IS_ALONE: &str = "alone";
 
 /// The platforms of each image, by the image's name. An image that was never inspected is absent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,18 +32,14 @@ impl Evidence {
     pub fn of<'a>(images: impl IntoIterator<Item = &'a Image>) -> Self {
         let entry = |image: &Image| {
             let inspection = image.inspected.as_ref()?.as_ref().ok()?;
-            let describe = |build: &Build| {
-                let suffix = match build.artifact {
-                    Ok(None) => "",
-                    Err(_) if !image.spec_is_lost => MAY_HAVE_SPEC,
-                    _ => HAS_SPEC,
-                };
-                format!("{}{suffix}", build.platform)
-            };
-            let mut builds: Vec<_> = inspection.builds.iter().map(describe).collect();
+            let mut builds: Vec<_> =
+                inspection.builds.iter().map(|it| describe(image, it)).collect();
             builds.dedup();
             Some((image.name.clone(), builds))
         };
+        // Members of a group can use one image in several ways. The one with a GPU says the most.
+        let mut images = Vec::from_iter(images);
+        images.sort_by_key(|it| !it.usage.gpus.is_empty());
         Self(images.into_iter().filter_map(entry).collect())
     }
 
@@ -48,33 +55,75 @@ impl Evidence {
 
     /// Fills in the parts of a look-up that failed. It never overrides what the registry answered.
     pub fn restore(&self, image: &mut Image) {
-        let (Some(recorded), Some(inspected)) = (self.0.get(&image.name), &image.inspected) else {
-            return;
-        };
+        // A release may have pinned the image since the record was made.
+        let unpinned = image.name.split('@').next().unwrap_or_default();
+        let recorded = self.0.get(&image.name).or(self.0.get(unpinned));
+        let (Some(recorded), Some(inspected)) = (recorded, &image.inspected) else { return };
         let recorded: Vec<_> = recorded.iter().map(|text| parse_build(text)).collect();
         let (digest, mut builds) = match inspected {
             Ok(inspection) => (inspection.digest.clone(), inspection.builds.clone()),
             Err(why) => {
-                let build = |platform| Build { platform, artifact: Err(why.clone()) };
-                (String::new(), recorded.iter().map(|it| build(it.0.clone())).collect())
+                let build = |(platform, marks): &(Platform, Vec<&str>)| Build {
+                    platform: platform.clone(),
+                    artifact: Err(why.clone()),
+                    is_listed: !marks.contains(&IS_ALONE),
+                    config: Config::Failed(why.clone()),
+                };
+                (String::new(), recorded.iter().map(build).collect())
             }
         };
-        for build in builds.iter_mut().filter(|build| build.artifact.is_err()) {
-            let suffixes = recorded.iter().filter(|(platform, _)| *platform == build.platform);
-            match suffixes.map(|(_, suffix)| *suffix).max_by_key(|suffix| *suffix == HAS_SPEC) {
-                Some(HAS_SPEC) => image.spec_is_lost = true,
-                Some("") => build.artifact = Ok(None),
-                _ => {}
+        for build in &mut builds {
+            let own = recorded.iter().filter(|(platform, _)| *platform == build.platform);
+            let Some(marks) = own.map(|it| it.1.clone()).reduce(|a, b| [a, b].concat()) else {
+                continue;
+            };
+            if build.artifact.is_err() && marks.contains(&HAS_SPEC) {
+                image.spec_is_lost = true;
+            } else if build.artifact.is_err() && !marks.contains(&MAY_HAVE_SPEC) {
+                build.artifact = Ok(None);
+            }
+            let (has_failed, has_gpu) =
+                (matches!(build.config, Config::Failed(_)), !image.usage.gpus.is_empty());
+            if has_failed && has_gpu && marks.contains(&HAS_CUDA) {
+                image.cuda_is_lost = true;
+            } else if has_failed && marks.contains(&IS_UNREAD) {
+                build.config = Config::Unread;
+            } else if has_failed && !(has_gpu && marks.contains(&MAY_HAVE_CUDA)) {
+                let level = marks.iter().find_map(|it| CpuLevel::named(it));
+                let cpu = level.map(|level| CpuNeed { level, source: "an earlier look-up" });
+                build.config = Config::Read(ImageConfig::with_cpu(cpu).into());
             }
         }
         image.inspected = Some(Ok(Arc::new(Inspection { digest, builds })));
     }
 }
 
-fn parse_build(text: &str) -> (Platform, &str) {
-    let (name, suffix) = text.split_at(text.find('+').unwrap_or(text.len()));
-    let (os, architecture) = name.split_once('/').unwrap_or((name, ""));
-    (Platform::new(os, architecture), suffix)
+fn describe(image: &Image, build: &Build) -> String {
+    let usage = &image.usage;
+    let artifact = match build.artifact {
+        _ if usage.is_volume => None,
+        Ok(None) => None,
+        Err(_) if !image.spec_is_lost => Some(MAY_HAVE_SPEC),
+        _ => Some(HAS_SPEC),
+    };
+    let cuda = match &build.config {
+        _ if usage.gpus.is_empty() => None,
+        Config::Read(config) => {
+            usage.gpus.iter().any(|it| CudaNeeds::of(config, it).is_some()).then_some(HAS_CUDA)
+        }
+        Config::Failed(_) if image.cuda_is_lost => Some(HAS_CUDA),
+        Config::Unread => Some(IS_UNREAD),
+        _ => Some(MAY_HAVE_CUDA),
+    };
+    let is_alone = !build.is_listed && (usage.is_volume || build.platform.depends_on_listing());
+    let level = build.config.read().and_then(|it| it.cpu).map(|it| it.level.to_string());
+    let marks = [artifact, cuda, is_alone.then_some(IS_ALONE), level.as_deref()];
+    marks.into_iter().flatten().fold(build.platform.to_string(), |text, mark| text + "+" + mark)
+}
+
+fn parse_build(text: &str) -> (Platform, Vec<&str>) {
+    let mut parts = text.split('+');
+    (Platform::parse(parts.next().unwrap_or_default()), parts.collect())
 }
 
 impl fmt::Display for Evidence {
@@ -88,7 +137,8 @@ mod tests {
     use super::*;
 
     fn after_an_outage(known: &Image) -> Image {
-        let (record, mut image) = (Evidence::of([known]).to_string(), Image::built_for(""));
+        let record = Evidence::of([known]).to_string();
+        let mut image = Image { usage: known.usage.clone(), ..Image::built_for("") };
         Evidence::parse([&*record]).restore(&mut image);
         image
     }
@@ -112,6 +162,30 @@ mod tests {
         let restored = after_an_outage(&known);
         assert!(restored.spec_is_lost);
         assert_eq!(Evidence::of([&restored]), Evidence::of([&known]));
+    }
+
+    #[test]
+    fn cuda_needs_that_cannot_be_read_again_hold_only_a_pod_with_a_gpu() {
+        let known = Image::for_cuda(&["CUDA_VERSION=13.0"]);
+        let restored = after_an_outage(&known);
+        assert!(restored.lost_spec().unwrap().contains("CUDA needs"));
+        assert_eq!(Evidence::of([&restored]), Evidence::of([&known]));
+        for known in [Image { usage: Default::default(), ..known }, Image::for_cuda(&[])] {
+            assert_eq!(after_an_outage(&known).failure(), None);
+        }
+    }
+
+    #[test]
+    fn variants_windows_builds_and_cpu_levels_outlast_an_outage() {
+        let cpu = Some(CpuNeed { level: CpuLevel::X86V3, source: "an earlier look-up" });
+        for known in [
+            Image::built_for("linux/amd64/v3 windows/amd64:10.0.17763"),
+            Image::built_for("linux/amd64/v3").with_builds(|it| it.is_listed = false),
+            Image::built_for("amd64")
+                .with_builds(|it| it.config = Config::Read(ImageConfig::with_cpu(cpu).into())),
+        ] {
+            assert_eq!(after_an_outage(&known), known);
+        }
     }
 
     #[test]

@@ -1,10 +1,14 @@
 //! What is known about an image, from its registry and from administrators.
 
-use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use wildmatch::WildMatch;
 
-use super::{Platform, Spec, platform::NodePlatform, spellings};
+use super::{
+    Config, ImageConfig, Platform, Spec, Usage,
+    platform::{Fit, NodePlatform},
+    spellings,
+};
 
 /// Longer than any valid image reference.
 const LONGEST_NAME: usize = 600;
@@ -31,6 +35,27 @@ pub struct Build {
     pub platform: Platform,
     /// Its newest compatibility artifact, if it has one. The error says why that is not known.
     pub artifact: Result<Option<Arc<NamedSpec>>, String>,
+    /// Whether an index lists it. A runtime pulls a lone manifest whatever its platform.
+    pub is_listed: bool,
+    pub config: Config,
+}
+
+impl Build {
+    /// An entry of an index, with no artifact.
+    pub fn new(platform: Platform) -> Self {
+        Self { platform, artifact: Ok(None), is_listed: true, config: Config::Unread }
+    }
+
+    /// The place among `platforms` of the one that a runtime would pull, or else of the closest.
+    pub fn choose<'a>(
+        platforms: impl Iterator<Item = &'a Platform>,
+        host: NodePlatform<'_>,
+    ) -> Option<(usize, Fit)> {
+        let rank = |(place, it): (usize, &Platform)| {
+            Some((it.fit(host)?, Reverse(it.windows_build()), place))
+        };
+        platforms.enumerate().filter_map(rank).min().map(|(fit, _, place)| (place, fit))
+    }
 }
 
 /// What a registry says about an image.
@@ -47,15 +72,17 @@ impl Inspection {
     pub fn without_digest(builds: Vec<Build>) -> Inspected {
         Ok(Arc::new(Self { digest: String::new(), builds }))
     }
+
     /// The build that a container runtime would pull. If the node's architecture is not known,
     /// this is any build that might run there.
-    pub(super) fn build_for(&self, host: NodePlatform<'_>) -> Option<&Build> {
-        let native = self.builds.iter().find(|it| it.platform.is_native_to(host));
-        native.or_else(|| self.builds.iter().find(|it| it.platform.suits(host)))
+    pub(super) fn build_for(&self, host: NodePlatform<'_>) -> Option<(&Build, Fit)> {
+        let (place, fit) = Build::choose(self.builds.iter().map(|it| &it.platform), host)?;
+        Some((&self.builds[place], fit))
     }
 
     pub fn platforms(&self) -> String {
-        let mut names: Vec<_> = self.builds.iter().map(|it| it.platform.to_string()).collect();
+        let stated = self.builds.iter().filter(|it| it.platform.is_stated());
+        let mut names: Vec<_> = stated.map(|it| it.platform.to_string()).collect();
         names.sort();
         names.dedup();
         names.join(", ")
@@ -72,6 +99,9 @@ pub struct Image {
     pub specs: Vec<Arc<NamedSpec>>,
     /// Whether an earlier look-up found an artifact that the latest one could not read.
     pub spec_is_lost: bool,
+    /// The same for CUDA needs in its config.
+    pub cuda_is_lost: bool,
+    pub usage: Usage,
 }
 
 impl Image {
@@ -79,18 +109,39 @@ impl Image {
         matches!(self.inspected, Some(Ok(_))) || !self.specs.is_empty()
     }
 
-    /// Why the look-up of the image or of one of its artifacts failed, if it did.
+    pub fn builds(&self) -> impl Iterator<Item = &Build> + Clone {
+        self.inspected.iter().flatten().flat_map(|it| &it.builds)
+    }
+
+    pub fn configs(&self) -> impl Iterator<Item = &ImageConfig> {
+        self.builds().filter_map(|it| it.config.read())
+    }
+
+    /// Whether a verdict on it may depend on NodeFeatures.
+    pub fn needs_features(&self) -> bool {
+        self.all_specs().next().is_some()
+            || self.configs().any(|it| it.cpu.is_some())
+            || self.builds().any(|it| it.platform.level().is_some())
+    }
+
+    /// Why the look-up of the image, or of an artifact or a config, failed, if it did.
     pub fn failure(&self) -> Option<&String> {
         match self.inspected.as_ref()? {
-            Ok(inspection) => inspection.builds.iter().find_map(|it| it.artifact.as_ref().err()),
+            Ok(inspection) => inspection.builds.iter().find_map(|build| match &build.config {
+                Config::Failed(why) => Some(why),
+                _ => build.artifact.as_ref().err(),
+            }),
             Err(why) => Some(why),
         }
     }
 
     /// Why the pod must be held: a release without the spec could open nodes that it rules out.
     pub fn lost_spec(&self) -> Option<String> {
-        let (name, why) = (&self.name, self.failure().filter(|_| self.spec_is_lost)?);
-        Some(format!("Image {name:?} has a compatibility artifact that cannot be read now: {why}"))
+        let (name, why) = (&self.name, self.failure()?);
+        let lost =
+            [(self.spec_is_lost, "a compatibility artifact"), (self.cuda_is_lost, "CUDA needs")];
+        let (_, what) = lost.into_iter().find(|it| it.0)?;
+        Some(format!("Image {name:?} has {what} that cannot be read now: {why}"))
     }
 
     /// A copy without the name and digest, on which no verdict depends.
@@ -99,12 +150,12 @@ impl Image {
             Ok(inspection) => Inspection::without_digest(inspection.builds.clone()),
             Err(_) => Err(String::new()),
         });
-        Self { inspected, specs: self.specs.clone(), ..Self::default() }
+        Self { inspected, specs: self.specs.clone(), usage: self.usage.clone(), ..Self::default() }
     }
 
     /// Every spec that applies to it on some platform.
     pub fn all_specs(&self) -> impl Iterator<Item = &Arc<NamedSpec>> {
-        let builds = self.inspected.iter().flatten().flat_map(|it| &it.builds);
+        let builds = self.builds().filter(|_| !self.usage.is_volume);
         builds.flat_map(|it| it.artifact.iter().flatten()).chain(&self.specs)
     }
 
@@ -179,19 +230,23 @@ impl SpecIndex {
         self.0.is_empty()
     }
 
-    /// The image of this name, with the specs that apply to it.
-    pub fn image(&self, name: &str, inspected: Option<Inspected>) -> Image {
+    /// The image of this name, with the specs that apply to it. None applies to a volume.
+    pub fn image(&self, name: &str, usage: Usage, inspected: Option<Inspected>) -> Image {
         let spellings = LazyCell::new(|| spellings(name));
-        let specs = self.iter().filter(|it| it.images.cover(&spellings)).map(|it| it.spec.clone());
-        Image { name: name.into(), inspected, specs: specs.collect(), spec_is_lost: false }
+        let bindings = self.iter().filter(|it| !usage.is_volume && it.images.cover(&spellings));
+        let specs = bindings.map(|it| it.spec.clone()).collect();
+        Image { name: name.into(), inspected, specs, usage, ..Image::default() }
     }
 }
 
 #[cfg(test)]
 impl Image {
-    /// A Linux image for these architectures; with none, one that could not be inspected.
+    /// An image for these platforms or Linux architectures; with none, one that could not be inspected.
     pub fn built_for(architectures: &str) -> Self {
-        let build = |it| Build { platform: Platform::new("linux", it), artifact: Ok(None) };
+        let platform = |it: &str| {
+            Platform::parse(&if it.contains('/') { it.into() } else { format!("linux/{it}") })
+        };
+        let build = |it| Build { config: Config::Read(Arc::default()), ..Build::new(platform(it)) };
         let builds: Vec<_> = architectures.split_whitespace().map(build).collect();
         let inspected = if builds.is_empty() {
             Err("no answer".into())
@@ -203,9 +258,20 @@ impl Image {
 
     pub fn with_artifact(self, text: &str) -> Self {
         let spec = NamedSpec::new("artifact", Spec::parse(text));
+        self.with_builds(|it| it.artifact = Ok(Some(spec.clone())))
+    }
+
+    pub fn with_builds(self, change: impl FnMut(&mut Build)) -> Self {
         let mut builds = self.inspected.unwrap().unwrap().builds.clone();
-        builds.iter_mut().for_each(|it| it.artifact = Ok(Some(spec.clone())));
+        builds.iter_mut().for_each(change);
         Self { inspected: Some(Inspection::without_digest(builds)), ..self }
+    }
+
+    /// An amd64 image with these variables, in a container that has a GPU.
+    pub fn for_cuda(env: &[&str]) -> Self {
+        let config = Config::Read(ImageConfig::with_env(env).into());
+        let image = Self::built_for("amd64").with_builds(|it| it.config = config.clone());
+        Self { usage: Usage::with_gpu(), ..image }
     }
 
     pub fn with_spec(mut self, text: &str) -> Self {

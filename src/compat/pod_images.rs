@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Evidence, Image, ImagePatterns, SpecIndex, spellings};
+use super::{Evidence, Image, ImagePatterns, SpecIndex, Usage, spellings};
 use crate::model::{Pod, Workload};
 
 const MOST_PATTERN_BYTES: usize = 4096;
@@ -15,15 +15,21 @@ pub fn checked<'a>(pod: &'a Pod, unchecked: &ImagePatterns) -> BTreeMap<&'a Stri
     let is_skipped =
         |image| [&own, unchecked].iter().any(|it| !it.is_empty() && it.cover(&spellings(image)));
     let mut images = BTreeMap::new();
-    for container in pod.template.all_containers().filter(|it| !is_skipped(&it.image)) {
-        *images.entry(&container.image).or_default() |= container.image_pull_policy != "Never";
+    let containers =
+        pod.template.all_containers().map(|it| (&it.image, it.image_pull_policy != "Never"));
+    let volumes = pod.template.image_volumes.iter().map(|it| (&it.reference, it.is_pulled));
+    for (name, is_pulled) in containers.chain(volumes).filter(|it| !is_skipped(it.0)) {
+        *images.entry(name).or_default() |= is_pulled;
     }
     images
 }
 
 /// The pod's images with the administrators' specs only, as the simulator asks no registry.
 pub fn by_specs_alone(pod: &Pod, unchecked: &ImagePatterns, specs: &SpecIndex) -> Vec<Image> {
-    checked(pod, unchecked).into_keys().map(|name| specs.image(name, None)).collect()
+    checked(pod, unchecked)
+        .into_keys()
+        .map(|name| specs.image(name, Usage::of(pod, name), None))
+        .collect()
 }
 
 /// The pod's images as its annotation describes them, for when a look-up would cost too much.

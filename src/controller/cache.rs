@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     api::{group::workload_names, kinds::Kind, queue_status::Observed},
-    compat::{FeatureIndex, SpecIndex},
+    compat::{FeatureIndex, NodePlatforms, SpecIndex},
     model::{
         Cluster, GroupId, Origin, Pod, PodId, Workload, condition, default_queue::SystemNamespaces,
         namespaced,
@@ -36,6 +36,8 @@ pub struct Cache {
     pub cluster: Cluster,
     pub features: FeatureIndex,
     pub specs: SpecIndex,
+    /// Of every node and flavor that this process has seen, since a pool at zero may come back.
+    pub platforms: NodePlatforms,
     pub memo: Memo,
     pub gap_timers: GapTimers,
     pub unplaced: Unplaced,
@@ -183,7 +185,7 @@ impl Cache {
 
     /// Stores an object of the cluster or, with `None`, removes it, and wakes the pods concerned.
     pub fn set_object(&mut self, entry: &KindEntry, key: &str, update: Option<DecodedObject>) {
-        if entry.kind == Kind::NodeFeature && self.defers_feature_removal(key, update.is_none()) {
+        if self.defers_removal(entry.kind, key, update.is_none()) {
             return;
         }
         let old_node = self.cluster.nodes.get(key).filter(|_| entry.kind == Kind::Node).cloned();
@@ -191,6 +193,9 @@ impl Cache {
         let changed = entry.store(Stores { cluster, features, specs }, key, update);
         if entry.kind == Kind::Node && changed {
             self.note_node_change(key, old_node);
+            self.platforms.extend(self.cluster.nodes.get(key).map(|it| &it.labels));
+        } else if entry.kind == Kind::ResourceFlavor {
+            self.platforms.add_flavors(self.cluster.flavors.get(key));
         }
         if entry.kind == Kind::Namespace {
             let labels = self.cluster.namespaces.get(key);

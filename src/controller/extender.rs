@@ -136,10 +136,19 @@ impl Extender {
             return counter.count("refused");
         }
         counter.count("passed");
-        let Some(why_unknown) = &node_scores.why_unknown else { return };
-        let message = format!("Scheduled without knowing that the images can run: {why_unknown}");
-        let notice = Notice::new(reason::UNKNOWN_COMPATIBILITY, message);
-        if self.context.is_new(&notice.message) {
+        // A doubt is for each pod's owner to see, while one Event does for an image that is unknown.
+        let (notice, audience) = match (&node_scores.doubt, &node_scores.why_unknown) {
+            (Some(doubt), _) => {
+                let message = format!("Scheduled although the images may not run: {doubt}");
+                (Notice::new(reason::DOUBTFUL_COMPATIBILITY, message), call.pod.id.uid.as_str())
+            }
+            (None, Some(why)) => {
+                let message = format!("Scheduled without knowing that the images can run: {why}");
+                (Notice::new(reason::UNKNOWN_COMPATIBILITY, message), "")
+            }
+            (None, None) => return,
+        };
+        if self.context.is_new(&format!("{audience}{}", notice.message)) {
             let (extender, id) = (self.clone(), call.pod.id.clone());
             tokio::spawn(async move {
                 let event = pod_writes::event(&id, &notice, 0, Timestamp::now());

@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use tokio::time::{Instant, interval};
 
 use super::{Cache, Context};
-use crate::model::Node;
+use crate::{
+    api::kinds::Kind,
+    model::{Cluster, Node},
+};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -17,6 +20,8 @@ enum Gap {
     Joined(String),
     /// A NodeFeature that has been deleted, by its key.
     Features(String),
+    /// The same for a ResourceSlice, which the kubelet removes while its driver restarts.
+    Slice(String),
     /// The time before this process started.
     Start,
 }
@@ -39,14 +44,18 @@ impl Cache {
     pub fn note_node_change(&mut self, name: &str, old: Option<Node>) {
         let (gaps, timers) = (&mut self.cluster.gaps, &mut self.gap_timers);
         let (old, node) = (old.as_ref(), self.cluster.nodes.get(name));
-        // A device plugin that restarts takes its resource off the node for a moment.
+        // A device plugin that restarts takes its resource off the node for a moment, and GPU
+        // Feature Discovery its labels.
         let is_diminished = |old: &Node| {
             let has = |resource| node.iter().any(|it| it.allocatable.contains_key(resource));
-            node.is_none() || !old.allocatable.keys().all(has)
+            node.is_none_or(|it| old.states_driver() && !it.states_driver())
+                || !old.allocatable.keys().all(has)
         };
         match old.filter(|it| is_diminished(it)) {
             Some(old) => {
-                gaps.departed.insert(name.into(), old.clone());
+                let earlier = gaps.departed.remove(name).filter(|_| !old.states_driver());
+                let gpu = earlier.and_then(|it| it.gpu).or(old.gpu.clone());
+                gaps.departed.insert(name.into(), Node { gpu, ..old.clone() });
                 timers.start(Gap::Departed(name.into()), Duration::ZERO);
             }
             None if gaps.departed.get(name).is_some_and(|it| !is_diminished(it)) => {
@@ -65,9 +74,14 @@ impl Cache {
         self.reset_room_offers();
     }
 
-    /// Returns true for a deletion, which takes effect only if it lasts for the grace period.
-    pub fn defers_feature_removal(&mut self, key: &str, is_deleted: bool) -> bool {
-        let gap = Gap::Features(key.into());
+    /// Returns true for the deletion of what a node has published, which takes effect only if it
+    /// lasts for the grace period.
+    pub fn defers_removal(&mut self, kind: Kind, key: &str, is_deleted: bool) -> bool {
+        let gap = match kind {
+            Kind::NodeFeature => Gap::Features(key.into()),
+            Kind::ResourceSlice => Gap::Slice(key.into()),
+            _ => return false,
+        };
         if is_deleted {
             self.gap_timers.start(gap, Duration::ZERO);
         } else {
@@ -83,11 +97,17 @@ impl Cache {
     }
 
     fn end_gaps(&mut self, now: Instant) {
-        let (gaps, mut changed) = (&mut self.cluster.gaps, false);
+        let (Cluster { gaps, nodes, dra, .. }, mut changed) = (&mut self.cluster, false);
         for (gap, _) in self.gap_timers.ends.extract_if(|_, end| *end <= now) {
             changed |= match gap {
                 Gap::Departed(node) => gaps.departed.remove(&node).is_some(),
-                Gap::Joined(node) => gaps.joined.remove(&node) && self.features.of(&node).is_none(),
+                Gap::Joined(node) => {
+                    let lacks_driver = |it: &Node| it.advertises_gpus() && !it.states_driver();
+                    let is_silent = self.features.of(&node).is_none()
+                        || nodes.get(&node).is_some_and(lacks_driver);
+                    gaps.joined.remove(&node) && is_silent
+                }
+                Gap::Slice(name) => dra.set_slice(&name, None),
                 Gap::Features(key) => self.features.set(&key, None),
                 Gap::Start => !std::mem::take(&mut gaps.unobserved).is_empty(),
             };

@@ -6,11 +6,11 @@ use anyhow::Result;
 use futures::FutureExt;
 use tokio::sync::mpsc;
 
-use super::{Cache, Context, ControllerSettings};
+use super::{Cache, Context, ControllerSettings, SharedCache};
 use crate::{
     client::Kubernetes,
     compat::{
-        Image, Inspected,
+        Image, Inspected, Usage,
         pod_images::{NOT_PULLED, checked, restore},
     },
     model::Pod,
@@ -26,11 +26,28 @@ pub type Lookups = Arc<ImageCache<ImageRequest>>;
 /// Yields each request whose answer has arrived or changed.
 type Changes = mpsc::UnboundedReceiver<ImageRequest>;
 
-pub fn cache(client: Client, kubernetes: Kubernetes, life: Duration) -> (Lookups, Changes) {
-    let shared = Arc::new((client, kubernetes));
-    let look_up = move |request| {
+pub fn cache(
+    client: Client,
+    kubernetes: Kubernetes,
+    cache: Arc<SharedCache>,
+    life: Duration,
+) -> (Lookups, Changes) {
+    let shared = Arc::new((client, kubernetes, cache));
+    let look_up = move |request: ImageRequest| {
         let shared = shared.clone();
-        async move { inspect(&shared.0, &shared.1, request).await }.boxed()
+        let look_up = async move {
+            let (client, kubernetes, cache) = &*shared;
+            // A platform that appears meanwhile would otherwise wait for the next recheck.
+            loop {
+                let platforms = cache.read().platforms.clone();
+                client.fetch_configs_for(platforms.clone());
+                let found = inspect(client, kubernetes, request.clone()).await;
+                if cache.read().platforms == platforms {
+                    return found;
+                }
+            }
+        };
+        look_up.boxed()
     };
     ImageCache::new(life, Box::new(look_up))
 }
@@ -39,13 +56,13 @@ fn requests(pod: &Pod, settings: &ControllerSettings) -> impl Iterator<Item = Im
     checked(pod, &settings.unchecked_images).into_keys().map(|image| ImageRequest::new(pod, image))
 }
 
-/// Like [`of`], but empty for a pod that needs no node. Also `None` while an image has a spec and
-/// the NodeFeatures have not been listed yet.
+/// Like [`of`], but empty for a pod that needs no node. Also `None` while an image needs the
+/// NodeFeatures, and they have not been listed yet.
 pub fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
     if !pod.seeks_node() {
         return Some(vec![]);
     }
-    let can_be_judged = |it: &Image| cache.has_features || it.all_specs().next().is_none();
+    let can_be_judged = |it: &Image| cache.has_features || !it.needs_features();
     // A new leader has every image to look up again, and admitted pods would hold idle quota
     // meanwhile. A newer pod's record came with a copied manifest, and may be of any age.
     let trusts_records = cache.trust_records_up_to.is_some_and(|it| pod.created <= it);
@@ -81,18 +98,22 @@ fn from_answers(
         return None;
     }
     let image = |(name, answer): ImageAnswer<'_>| {
-        cache.specs.image(name, answer.or_else(|| Some(Err("its look-up is under way".into()))))
+        cache.specs.image(
+            name,
+            Usage::of(pod, name),
+            answer.or_else(|| Some(Err("its look-up is under way".into()))),
+        )
     };
     let mut images = Vec::from_iter(answers.into_iter().map(image));
     restore(&mut images, pod, cache.workload_of(&pod.id).map(AsRef::as_ref));
-    let is_unknown = |it: &Image| !it.spec_is_lost && it.failure().is_some();
+    let is_unknown = |it: &Image| it.lost_spec().is_none() && it.failure().is_some();
     (!images.iter().any(|it| pending.contains(&&it.name) && is_unknown(it))).then_some(images)
 }
 
 /// Wakes the pods of each image whose answer changes, and keeps their answers fresh.
 pub async fn follow(context: Arc<Context>, mut changes: Changes) -> Result<()> {
     let (settings, mut renewals) = (&context.settings, tokio::time::interval(RENEWAL_PERIOD));
-    let mut batch = Vec::new();
+    let (mut batch, mut platforms) = (Vec::new(), context.cache.read().platforms.clone());
     loop {
         tokio::select! {
             1.. = changes.recv_many(&mut batch, 1024) => {
@@ -101,6 +122,10 @@ pub async fn follow(context: Arc<Context>, mut changes: Changes) -> Result<()> {
             }
             _ = renewals.tick() => {
                 let cache = context.cache.read();
+                if cache.platforms != platforms {
+                    platforms.clone_from(&cache.platforms);
+                    context.images.expire_all();
+                }
                 let is_in_use = |pod: &Pod| pod.lacks_node() || (settings.mirrors_specs && pod.is_live());
                 let pods = cache.pods().chain(cache.scheduled.values()).filter(|it| is_in_use(it));
                 context.images.renew(|| pods.flat_map(|it| requests(it, settings)).collect());

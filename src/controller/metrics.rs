@@ -71,6 +71,7 @@ pub struct Metrics {
     pub resubmissions: Counter,
     pub verdicts: LabelledCounter,
     releases: Counter,
+    doubtful_releases: Counter,
     time_to_release: Histogram,
     registry_requests: Arc<RequestCounts>,
     /// When each running watch last showed that it works.
@@ -99,6 +100,7 @@ impl Metrics {
                 &["Compatible", "Incompatible", "Skipped", "Unknown"],
             ),
             releases: Counter::default(),
+            doubtful_releases: Counter::default(),
             // From 1 s, as creation times have no finer grain, to 18 hours.
             time_to_release: Histogram::new(exponential_buckets(1.0, 2.0, 17)),
             registry_requests,
@@ -116,6 +118,7 @@ impl Metrics {
     pub fn released(&self, pod: &Pod, release: &Release, now: Timestamp) {
         self.releases.inc();
         self.verdicts.count(release.verdict());
+        self.doubtful_releases.inc_by(release.doubt.is_some().into());
         if pod.released_by.is_none() {
             self.time_to_release.observe(now.duration_since(pod.created).as_secs_f64().max(0.0));
         }
@@ -154,6 +157,11 @@ impl Metrics {
         }
         for (name, help, counter) in [
             ("deferred_deletions", "Deletions put off to slow an owner", &self.deferred_deletions),
+            (
+                "doubtful_releases",
+                "Pods released although their images may not run",
+                &self.doubtful_releases,
+            ),
             ("reconciles", "Looks at a pod or group", &self.reconciles),
             ("releases", "Pods released", &self.releases),
             ("resubmissions", "Pods created again", &self.resubmissions),

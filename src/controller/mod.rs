@@ -57,7 +57,7 @@ use crate::{
     client::Kubernetes,
     compat::ImagePatterns,
     model::default_queue::SystemNamespaces,
-    placement::{ClusterSnapshot, OnUnknown, Policy},
+    placement::{ClusterSnapshot, OnDoubt, OnUnknown, Policy},
     registry::{self, HostPattern},
 };
 
@@ -120,6 +120,8 @@ impl ControllerSettings {
             embedded: self.admitter == AdmitterKind::Embedded,
             admission_taint_key: self.policy.admission_taint_key.clone(),
             holds_unknown: self.policy.on_unknown == OnUnknown::Hold,
+            holds_doubtful: self.policy.on_doubt == OnDoubt::Hold,
+            pins_images: self.policy.pins_images,
             skip_image_check: self.unchecked_images.as_written(),
             extender_scheduler_name: self.policy.scheduler.clone(),
             nfd_namespace: self.nfd_namespace.clone(),
@@ -206,7 +208,7 @@ async fn operate(
     let lease_guard = lease.map(|it| it.lease_guard.clone()).unwrap_or_default();
     let kubernetes = Kubernetes { client, kueue, lease_guard };
     let (images, image_changes) =
-        images::cache(registries, kubernetes.clone(), settings.image_recheck);
+        images::cache(registries, kubernetes.clone(), cache.clone(), settings.image_recheck);
     cache.update(|it| it.cluster.kueue.is_old = kueue == KueueVersion::V1beta1);
     let context = Arc::new(Context {
         settings,

@@ -137,7 +137,11 @@ impl PodWriter<'_> {
         let (pod, object, now) = (self.pod, self.object(), Timestamp::now());
         let version = match &release.ungating {
             Some(it) => {
-                object.merge(pod_writes::gated_release(pod, workload, release, it, now)).await?
+                let patch = pod_writes::gated_release(pod, workload, release, it, now);
+                match release.pins.is_empty() {
+                    true => object.merge(patch).await?,
+                    false => object.strategic_merge(patch).await?,
+                }
             }
             None => object.json_patch(pod_writes::release(pod, workload, release, now)).await?,
         };

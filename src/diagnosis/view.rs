@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     admission::Member,
-    compat::{FeatureIndex, ImageChecker, SpecIndex, Verdict},
+    compat::{FeatureIndex, SpecIndex},
     model::{Cluster, ClusterQueue, Exemption, Flavor, Node, Pod, QueueReport, Volumes, Workload},
     placement::{ClusterSnapshot, Memo, Policy},
 };
@@ -28,6 +28,9 @@ pub enum DataSource {
     PriorityClasses,
     Namespaces,
     DeviceClasses,
+    ResourceSlices,
+    ResourceClaims,
+    OtherResourceClaims,
     PersistentVolumeClaims,
     PersistentVolumes,
     StorageClasses,
@@ -52,6 +55,7 @@ impl DataSource {
             Self::LocalQueues => Self::OtherLocalQueues,
             Self::Workloads => Self::OtherWorkloads,
             Self::Pods => Self::OtherPods,
+            Self::ResourceClaims => Self::OtherResourceClaims,
             other => other,
         }
     }
@@ -68,6 +72,9 @@ impl DataSource {
             Self::PriorityClasses => "priority classes",
             Self::Namespaces => "namespaces",
             Self::DeviceClasses => "DeviceClasses",
+            Self::ResourceSlices => "ResourceSlices",
+            Self::ResourceClaims => "ResourceClaims and their templates",
+            Self::OtherResourceClaims => "other namespaces' ResourceClaims",
             Self::PersistentVolumeClaims => "PersistentVolumeClaims",
             Self::PersistentVolumes => "PersistentVolumes",
             Self::StorageClasses => "StorageClasses",
@@ -196,10 +203,6 @@ impl View {
     /// Empty if the queue or one of its flavors is missing.
     pub fn flavors_of(&self, queue: Option<&ClusterQueue>) -> Vec<&Flavor> {
         queue.and_then(|it| self.cluster.flavors_of(it).ok()).unwrap_or_default()
-    }
-
-    pub fn verdict(&self, checker: &ImageChecker<'_>, node: &Node) -> Verdict {
-        checker.verdict(&node.labels, self.features.of(&node.name))
     }
 }
 

@@ -5,7 +5,10 @@ use serde_json::json;
 
 use crate::{
     api::extender::{Call, Verb},
-    compat::{Build, FeatureIndex, Features, Image, Inspection, NamedSpec, Platform, Spec},
+    compat::{
+        Build, Config, FeatureIndex, Features, Image, ImageConfig, Inspection, NamedSpec, Platform,
+        Spec, Usage,
+    },
     model::{Cluster, Flavor, Labels, Node, Taint, Template},
     placement::{ClusterSnapshot, Memo, NodeEvaluator, Policy},
 };
@@ -30,7 +33,7 @@ impl Fleet {
         let text = crate::api::files::specs(manifest).remove(0).text;
         let spec = Ok(text.and_then(|it| Spec::parse(&it)).map_err(anyhow::Error::msg)?);
         let artifact = Ok(Some(NamedSpec::new("the example", spec)));
-        let builds = vec![Build { platform: Platform::new("linux", "amd64"), artifact }];
+        let builds = vec![Build { artifact, ..Build::new(Platform::new("linux", "amd64")) }];
         let inspected = Some(Inspection::without_digest(builds));
         let tolerations = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"]
             .map(|key| json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
@@ -62,6 +65,26 @@ impl Fleet {
             ..Node::default()
         };
         self.cluster.nodes.insert(name.into(), node);
+    }
+
+    /// Gives the image this config, and the pod a GPU.
+    pub fn use_gpu(&mut self, config: &str) -> anyhow::Result<()> {
+        let config = ImageConfig::parse(config.as_bytes()).map_err(anyhow::Error::msg)?;
+        let config = Config::Read(config.into());
+        let builds = self.image.builds().map(|it| Build { config: config.clone(), ..it.clone() });
+        self.image.inspected = Some(Inspection::without_digest(builds.collect()));
+        self.image.usage = Usage::with_gpu();
+        Ok(())
+    }
+
+    /// Labels a node as GPU Feature Discovery would.
+    pub fn set_gpu(&mut self, name: &str, driver: &str, product: &str) {
+        let Some(node) = self.cluster.nodes.get_mut(name) else { return };
+        let mut labels = node.labels.to_map();
+        labels.insert("nvidia.com/cuda.driver-version.full".into(), driver.into());
+        labels.insert("nvidia.com/gpu.product".into(), product.into());
+        let Node { labels, gpu, .. } = Node::labelled(labels);
+        (node.labels, node.gpu) = (labels, gpu);
     }
 
     /// Records a NodeFeature's `spec.features`.

@@ -7,8 +7,11 @@ use serde_json::{Value, json};
 
 use crate::{
     api::files::{self, Nodes},
-    compat::{self, Image, ImageChecker, ImagePatterns, NamedSpec, Spec, lint::lint},
-    model::Quantity,
+    compat::{
+        self, Build, Config, Image, ImageChecker, ImageConfig, ImagePatterns, Inspection,
+        NamedSpec, Platform, Spec, Usage, lint::lint,
+    },
+    model::{Node, Quantity},
     registry::{HostPattern, Keyring, Mirror, manifest, mirror, referrers, throttle, token},
 };
 
@@ -28,8 +31,27 @@ static NODES: LazyLock<Nodes> = LazyLock::new(|| {
 
 fn evaluate(spec: &str) {
     let specs = vec![NamedSpec::new("", Spec::parse(spec))];
-    ImageChecker::new(&[Image { specs, ..Image::default() }])
-        .why(&NODES.labels["n"], NODES.features.of("n"));
+    ImageChecker::new(&[Image { specs, ..Image::default() }], &NODES.features)
+        .why(&NODES.cluster.nodes["n"]);
+}
+
+/// Judges an image with this config on a node with a GPU.
+fn evaluate_config(json: &[u8]) {
+    let Ok(config) = ImageConfig::parse(json) else { return };
+    let build = Build {
+        config: Config::Read(config.into()),
+        ..Build::new(Platform::new("linux", "amd64"))
+    };
+    let inspected = Some(Inspection::without_digest(vec![build]));
+    let image = [Image { inspected, usage: Usage::with_gpu(), ..Image::default() }];
+    let labels = [
+        ("kubernetes.io/arch", "amd64"),
+        ("nvidia.com/cuda.driver.major", "535"),
+        ("nvidia.com/gpu.product", "A100"),
+    ];
+    let node = Node::labelled(labels.map(|(key, value)| (key.into(), value.into())).into());
+    ImageChecker::new(&image, &NODES.features).within(&NODES.cluster).why(&node);
+    image[0].needs();
 }
 
 fn evaluate_rule(rule: Value) {
@@ -85,6 +107,13 @@ pub fn parse(parser: &str, text: &str) {
             manifest::platform_in_config(text.as_bytes());
             let manifest = manifest::Manifest::read(text.as_bytes());
             manifest.iter().flat_map(|it| it.entries()).for_each(|it| drop(it.platform()));
+        }
+        "config" => evaluate_config(text.as_bytes()),
+        "cuda" => {
+            for name in ["NVIDIA_REQUIRE_CUDA", "CUDA_VERSION", "TORCH_CUDA_ARCH_LIST"] {
+                let config = json!({"config": {"Env": [format!("{name}={text}")]}});
+                evaluate_config(config.to_string().as_bytes());
+            }
         }
         "headers" => headers(text),
         other => panic!("no parser is called {other:?}"),

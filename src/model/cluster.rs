@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    ClusterQueue, Flavor, Kueue, LabelSelector, Labels, LocalQueue, Node, Occupancy, Pod, Volumes,
-    Workload, namespaced,
+    ClusterQueue, Dra, Flavor, Kueue, LabelSelector, Labels, LocalQueue, Node, Occupancy, Pod,
+    Volumes, Workload, namespaced,
 };
 
 const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
@@ -23,6 +23,7 @@ pub struct Cluster {
     pub schedulers: BTreeMap<String, String>,
     /// The `extendedResourceName` of each DeviceClass, which may be empty.
     pub device_classes: BTreeMap<String, String>,
+    pub dra: Dra,
     /// The `controllerName` of each AdmissionCheck.
     pub admission_checks: BTreeMap<String, String>,
     pub volumes: Volumes,

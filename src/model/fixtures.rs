@@ -147,7 +147,26 @@ pub fn cluster() -> Cluster {
     cluster
 }
 
+/// The labels of a node with this driver and card, as GPU Feature Discovery writes them.
+pub fn gpu_labels(driver: &str, product: &str) -> String {
+    let branch = driver.split('.').next().unwrap();
+    format!(
+        "nvidia.com/cuda.driver-version.full={driver} nvidia.com/cuda.driver-version.major={branch} nvidia.com/gpu.product={product}"
+    )
+}
+
 impl Cluster {
+    /// Gives a node one GPU, and these labels besides its own.
+    pub fn with_gpu(mut self, node: &str, own_labels: &str) -> Self {
+        let node = self.node_mut(node);
+        let mut all = node.labels.to_map();
+        all.extend(labels(own_labels));
+        let Node { labels, gpu, .. } = Node::labelled(all);
+        (node.labels, node.gpu) = (labels, gpu);
+        node.allocatable = amounts("cpu=8 pods=110 nvidia.com/gpu=1");
+        self
+    }
+
     pub fn queue_mut(&mut self) -> &mut ClusterQueue {
         self.cluster_queues.get_mut("cq").unwrap()
     }

@@ -3,6 +3,8 @@
 mod admission;
 mod cluster;
 pub mod default_queue;
+mod dra;
+pub mod gpu;
 mod group;
 mod kueue;
 mod node;
@@ -10,6 +12,7 @@ mod node_labels;
 mod occupancy;
 mod pending_queue;
 mod pod;
+pub mod pod_inputs;
 mod pod_options;
 pub mod provisioning;
 mod quantity;
@@ -19,6 +22,7 @@ mod selector;
 mod taint;
 mod template;
 pub mod unknown_values;
+mod version;
 pub mod volume_affinity;
 mod volumes;
 pub mod webhook;
@@ -29,9 +33,11 @@ pub mod fixtures;
 
 pub use admission::{Admission, Assignment, CohortRecord, Usage};
 pub use cluster::Cluster;
+pub use dra::{DeviceClaim, Dra};
+pub use gpu::Gpu;
 pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
 pub use kueue::{Kueue, KueueConfiguration, WorkloadSchema};
-pub use node::Node;
+pub use node::{ContainerRuntime, Node};
 pub use node_labels::NodeLabels;
 pub use occupancy::{BoundPod, Occupancy, ReleasedPod, RoomOffer};
 pub use pending_queue::PendingQueue;
@@ -49,7 +55,8 @@ pub use queue::{
 pub use reports::{PodEvent, QueueReport};
 pub use selector::{LabelSelector, Labels, NodeSelectorTerm, Operator, Requirement};
 pub use taint::{Taint, Toleration, tolerated};
-pub use template::{REQUIRED_AFFINITY, Template};
+pub use template::{Container, REQUIRED_AFFINITY, Template};
+pub use version::{Version, VersionRange};
 pub use volume_affinity::VolumeAffinity;
 pub use volumes::{Claim, ClaimState, Known, PodClaim, PodVolumes, StorageClass, Volumes};
 pub use workload::{

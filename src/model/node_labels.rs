@@ -18,6 +18,11 @@ impl NodeLabels {
         Some(&self.0[place].1)
     }
 
+    pub fn has_prefix(&self, prefix: &str) -> bool {
+        let place = self.0.partition_point(|it| it.0.as_str() < prefix);
+        self.0.get(place).is_some_and(|it| it.0.starts_with(prefix))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
         self.0.iter().map(|it| (&it.0, &it.1))
     }

@@ -109,6 +109,8 @@ pub struct Pod {
     pub claims: Vec<PodClaim>,
     /// Patterns for the images that are exempt from the image check.
     pub unchecked_images: String,
+    /// Whether it asks for its images to be pinned or not, whatever the controller's flag says.
+    pub pins_images: Option<bool>,
     /// What registries have said about its images, as recorded on it.
     pub evidence: Option<String>,
     pub node: Option<String>,

@@ -5,7 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Labels, NodeSelectorTerm, Toleration, add_to, quantity::combine};
+use super::{
+    Amounts, Labels, NodeSelectorTerm, Toleration, add_to,
+    pod_inputs::{self, CudaEnv, ImageVolume},
+    quantity::combine,
+};
 
 pub const REQUIRED_AFFINITY: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -34,6 +38,11 @@ pub struct Template {
     pub terms: Vec<NodeSelectorTerm>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
+    #[serde(rename = "volumes", deserialize_with = "pod_inputs::image_volumes", skip_serializing)]
+    pub image_volumes: Vec<ImageVolume>,
+    #[serde(rename = "securityContext", deserialize_with = "pod_inputs::is_host_process")]
+    #[serde(skip_serializing)]
+    pub is_host_process: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +57,14 @@ pub struct Container {
     pub resources: Resources,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart_policy: Option<String>,
+    #[serde(rename = "env", deserialize_with = "pod_inputs::cuda_env", skip_serializing)]
+    pub cuda_env: CudaEnv,
+    #[serde(rename = "envFrom", deserialize_with = "pod_inputs::may_set_cuda_env")]
+    #[serde(skip_serializing)]
+    pub has_hidden_env: bool,
+    #[serde(rename = "securityContext", deserialize_with = "pod_inputs::is_host_process")]
+    #[serde(skip_serializing)]
+    pub is_host_process: bool,
 }
 
 /// Limits are kept because Kueue applies LimitRange defaults again, and a default limit below
@@ -69,7 +86,7 @@ fn is_default(resources: &Resources) -> bool {
 
 impl Resources {
     /// A limit stands in for an absent request.
-    fn effective(&self) -> Amounts {
+    pub fn effective(&self) -> Amounts {
         let mut amounts = self.limits.clone();
         amounts.extend(self.requests.clone());
         amounts
@@ -79,6 +96,25 @@ impl Resources {
 impl Template {
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
+    }
+
+    /// A copy without the containers' names, or anything else that only the image check reads.
+    pub fn without_images(&self) -> Self {
+        let bare = |containers: &[Container]| {
+            let copy = |it: &Container| Container {
+                resources: it.resources.clone(),
+                restart_policy: it.restart_policy.clone(),
+                ..Container::default()
+            };
+            containers.iter().map(copy).collect()
+        };
+        Self {
+            containers: bare(&self.containers),
+            init_containers: bare(&self.init_containers),
+            image_volumes: vec![],
+            is_host_process: false,
+            ..self.clone()
+        }
     }
 
     /// What the pod needs at its peak, by kube-scheduler's formula.

@@ -7,7 +7,7 @@ use std::{
 
 use super::{ClusterSnapshot, NodeEvaluator, NodeScores, PodConstraints, Rejection};
 use crate::{
-    compat::{FeatureIndex, Image, ImageChecker, Verdict},
+    compat::{Image, ImageChecker, Verdict},
     model::{Amounts, Cluster, Node, Quantity, Taint, Toleration, tolerated},
 };
 
@@ -133,7 +133,7 @@ impl<'a> NodeFilter<'a> {
 
     /// A release decision ignores the pod's size, and asks only which extended resources it needs.
     fn devices(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
-        let needed = self.constraints.extended_resources.iter().filter(|_| self.release.is_some());
+        let needed = self.constraints.extended_resources.keys().filter(|_| self.release.is_some());
         let mut missing = needed.filter(|it| !node.allocatable.contains_key(*it));
         missing.try_for_each(|it| reject(Rejection::MissingResource(it)))
     }
@@ -161,14 +161,13 @@ pub(super) fn shortages<'a>(
 /// Rejects nodes for a pod's images. It belongs in a chain only where something enforces it.
 pub struct ImageFilter<'a> {
     pub(super) checker: ImageChecker<'a>,
-    features: &'a FeatureIndex,
     extender: Option<Arc<NodeScores>>,
 }
 
 impl<'a> ImageFilter<'a> {
     /// Rejects the nodes that are known to be unable to run the images.
-    pub fn incompatible(images: &'a [Image], features: &'a FeatureIndex) -> Self {
-        Self { checker: ImageChecker::new(images), features, extender: None }
+    pub fn incompatible(checker: ImageChecker<'a>) -> Self {
+        Self { checker, extender: None }
     }
 
     /// Rejects what the extender does, which can include nodes that it cannot judge.
@@ -189,10 +188,10 @@ impl<'a> ImageFilter<'a> {
     }
 
     pub(super) fn verdict(&self, node: &Node) -> Verdict {
-        self.checker.verdict(&node.labels, self.features.of(&node.name))
+        self.checker.verdict(node)
     }
 
     pub(super) fn why(&self, node: &Node) -> String {
-        self.checker.why(&node.labels, self.features.of(&node.name))
+        self.checker.why(node)
     }
 }

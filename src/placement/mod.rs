@@ -3,8 +3,10 @@
 mod constraints;
 mod evaluator;
 mod filter;
+mod label_rules;
 mod memo;
 mod node_affinity;
+mod per_class;
 mod per_node;
 mod rejection;
 mod room;
@@ -12,10 +14,11 @@ mod tolerations;
 mod volumes;
 
 pub use constraints::{PodConstraints, footprint, requested_by};
-pub use evaluator::{Infeasible, NodeEvaluator, Placement, belongs, unused_class};
+pub use evaluator::{Infeasible, NodeEvaluator, Placement, belongs};
 pub use filter::{ImageFilter, NodeFilter};
 pub use memo::Memo;
 pub use node_affinity::NodeAffinity;
+pub use per_class::unused_class;
 pub use per_node::{NodeScores, select_also};
 pub use rejection::{FilterKind, FilterResults, Rejection, unschedulable_reasons};
 pub use room::{PodSetRequest, Room, fits_empty_nodes, fits_now, room, would_preempt_in_vain};
@@ -23,7 +26,7 @@ pub use tolerations::{admission_tolerations, flavor_tolerations, is_open_to, unt
 pub use volumes::VolumeFit;
 
 use crate::{
-    compat::FeatureIndex,
+    compat::{FeatureIndex, Image, ImageChecker},
     model::{Cluster, Pod},
 };
 
@@ -49,10 +52,23 @@ impl OnUnknown {
     }
 }
 
+/// What to do with a node on which there is a sign, but no proof, that an image will not run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnDoubt {
+    /// Use it if the pod can reach no better one, with a warning
+    #[default]
+    Admit,
+    /// Treat it as Incompatible
+    Hold,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub admission_taint_key: String,
     pub on_unknown: OnUnknown,
+    pub on_doubt: OnDoubt,
+    /// Whether a release names each image by the digest that was checked.
+    pub pins_images: bool,
     /// The scheduler that this process serves an extender to.
     pub scheduler: Option<String>,
 }
@@ -77,7 +93,12 @@ pub struct ClusterSnapshot<'a> {
     pub memo: &'a Memo,
 }
 
-impl ClusterSnapshot<'_> {
+impl<'a> ClusterSnapshot<'a> {
+    pub fn checker(&self, images: &'a [Image]) -> ImageChecker<'a> {
+        let checker = ImageChecker::new(images, self.features).within(self.cluster);
+        checker.refusing_doubts(self.policy.on_doubt == OnDoubt::Hold)
+    }
+
     pub fn enforcement_for(&self, pod: &Pod) -> Enforcement {
         if pod.is_gated() {
             Enforcement::Gate

@@ -17,8 +17,9 @@ use crate::{
 /// A message costs far more than a verdict, and the scheduler's Event has room for only a few.
 const MOST_NODES_EXPLAINED: usize = 50;
 
-/// Decides whether a node with an Unknown verdict passes. None does if some node is Compatible.
+/// Decides which nodes pass: the Compatible ones, or else the Doubtful, or else the Unknown.
 struct Threshold<'a> {
+    worst: Verdict,
     /// Set if Unknown nodes pass: why the images are not known to run on them.
     why_unknown: Option<String>,
     /// A node that has published no features yet fails if its class is among these.
@@ -36,11 +37,18 @@ pub struct NodeScores {
     otherwise: String,
     /// Why the nodes that pass are not known to run the images, if they are not.
     pub why_unknown: Option<String>,
+    /// A sign that the images will not run on one of them.
+    pub doubt: Option<String>,
 }
 
 impl NodeScores {
     pub fn refusing_all(why: &str) -> Arc<Self> {
-        Arc::new(Self { scores: HashMap::new(), otherwise: why.into(), why_unknown: None })
+        Arc::new(Self {
+            scores: HashMap::new(),
+            otherwise: why.into(),
+            why_unknown: None,
+            doubt: None,
+        })
     }
 
     pub fn score(&self, node: &str) -> Result<i64, &str> {
@@ -93,11 +101,10 @@ impl<'a> NodeEvaluator<'a> {
             }
         };
         // The affinity also covers cordoned and tainted nodes, which may open while the pod waits.
-        let is_selected =
-            |(_, node): &IndexedNode<'_>| in_flavors(node) && self.constraints.selects(node);
+        let is_selected = |(_, node): &IndexedNode<'_>| in_flavors(node) && self.selects(node);
         let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();
         let mut open = selected.clone();
-        open.retain(|(_, it)| self.constraints.can_reach(it, &tolerations));
+        open.retain(|(_, it)| self.can_reach(it, &tolerations));
 
         let mut placement = Placement {
             tolerations: tolerations.into(),
@@ -111,7 +118,10 @@ impl<'a> NodeEvaluator<'a> {
         }
         let judged = if can_be_judged(&open) { &open } else { &selected };
         if judged.is_empty() {
-            placement.why_unknown = self.judge_by_labels(flavors)?;
+            (placement.why_unknown, placement.doubt) = self.judge_by_labels(flavors)?;
+            if is_gated {
+                placement.label_rules = self.label_rules(flavors, &[], Verdict::Unknown).into();
+            }
             return self.unless_held(placement);
         }
         let threshold = self.threshold(judged);
@@ -120,12 +130,19 @@ impl<'a> NodeEvaluator<'a> {
             let why = failing.map(|it| self.failure(it.1)).unwrap_or_default();
             return Err(Infeasible::Incompatible(why));
         }
+        placement.doubt = self.doubt_among(judged, &threshold);
         if is_gated {
             let (mut good, mut bad) = (vec![], vec![]);
             for indexed in selected {
                 let side = if self.passes(indexed, &threshold) { &mut good } else { &mut bad };
                 side.push(indexed.1);
             }
+            let rules = self.label_rules(flavors, &good, threshold.worst);
+            // Kueue places a pod by topology from the affinity alone, and only on nodes that exist.
+            if !flavors.iter().any(|it| it.topology_aware) {
+                bad.retain(|node| rules.iter().all(|it| it.accepts(node.labels.get(&it.key))));
+            }
+            placement.label_rules = rules.into();
             placement.node_affinity = NodeAffinity::between(&good, &bad);
             // The names of nodes that have left say nothing about the nodes that replace them.
             let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
@@ -148,14 +165,14 @@ impl<'a> NodeEvaluator<'a> {
 
     fn score_all(&self) -> NodeScores {
         let (open, closed): (Vec<_>, Vec<_>) =
-            self.nodes().partition(|(_, it)| self.constraints.can_reach(it, &[]));
+            self.nodes().partition(|(_, it)| self.can_reach(it, &[]));
         let threshold = self.threshold(&open);
         let is_held =
             threshold.why_unknown.is_some() && self.snapshot.policy.on_unknown == OnUnknown::Hold;
         let (plain, mut explained) = (Arc::<str>::from("node(s) cannot run the pod's images"), 0);
         let rate = |(index, node): IndexedNode<'a>| {
             let score = if self.passes((index, node), &threshold) && !is_held {
-                Ok(self.filter.checker.weight(&node.labels, self.snapshot.features.of(&node.name)))
+                Ok(self.filter.checker.weight(node))
             } else if explained < MOST_NODES_EXPLAINED {
                 explained += 1;
                 Err(self.filter.why(node).into())
@@ -166,20 +183,31 @@ impl<'a> NodeEvaluator<'a> {
         };
         let scores = open.iter().chain(&closed).copied().map(rate).collect();
         let otherwise = "node(s) are not yet known to Tollgate".into();
-        NodeScores { scores, otherwise, why_unknown: threshold.why_unknown }
+        let doubt = self.doubt_among(&open, &threshold);
+        NodeScores { scores, otherwise, why_unknown: threshold.why_unknown, doubt }
+    }
+
+    fn doubt_among(&self, nodes: &[IndexedNode<'a>], threshold: &Threshold<'_>) -> Option<String> {
+        let passing = nodes.iter().filter(|&&it| self.passes(it, threshold));
+        self.doubt(passing.map(|&it| (self.verdict(it), it.1)))
     }
 
     fn threshold(&self, nodes: &[IndexedNode<'a>]) -> Threshold<'a> {
         let with =
             |wanted| nodes.iter().filter(move |&&it| self.verdict(it) == wanted).map(|it| it.1);
         let has_failures = with(Verdict::Incompatible).next().is_some();
-        let mut threshold =
-            Threshold { why_unknown: None, failing_classes: BTreeSet::new(), has_failures };
-        if with(Verdict::Compatible).next().is_none() {
+        let (worst, failing_classes) = (Verdict::Compatible, BTreeSet::new());
+        let mut threshold = Threshold { worst, why_unknown: None, failing_classes, has_failures };
+        // A doubt never holds a pod, so only a node that is large enough can outrank it.
+        if !with(Verdict::Compatible).any(|it| self.constraints.has_enough_devices(it))
+            && with(Verdict::Doubtful).next().is_some()
+        {
+            threshold.worst = Verdict::Doubtful;
+        } else if with(Verdict::Compatible).next().is_none() {
+            threshold.worst = Verdict::Unknown;
             // The wrong platform says nothing about a neighbour's features.
-            let by_labels = |node: &Node| self.filter.checker.verdict(&node.labels, None);
             let failing =
-                with(Verdict::Incompatible).filter(|it| by_labels(it) != Verdict::Incompatible);
+                with(Verdict::Incompatible).filter(|it| !self.filter.checker.rejects_platform(it));
             threshold.failing_classes = failing.map(|it| self.class_of(it)).collect();
             let passing = with(Verdict::Unknown).find(|it| self.may_pass(it, &threshold));
             threshold.why_unknown = passing.map(|it| self.filter.why(it));
@@ -190,6 +218,7 @@ impl<'a> NodeEvaluator<'a> {
     fn passes(&self, (index, node): IndexedNode<'a>, threshold: &Threshold<'_>) -> bool {
         match self.verdict((index, node)) {
             Verdict::Compatible => true,
+            Verdict::Doubtful => threshold.worst == Verdict::Doubtful,
             Verdict::Unknown => threshold.why_unknown.is_some() && self.may_pass(node, threshold),
             Verdict::Incompatible => false,
         }

@@ -68,6 +68,9 @@ impl Rejection<'_> {
             Self::Images(filter, node) if filter.verdict(node) == Verdict::Incompatible => {
                 "cannot run the pod's images".into()
             }
+            Self::Images(filter, node) if filter.verdict(node) == Verdict::Doubtful => {
+                "may not run the pod's images, and other nodes do".into()
+            }
             Self::Images(..) => "not known to run the pod's images".into(),
         }
     }

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::compat::{Build, Inspected, Inspection};
+use crate::compat::{Build, Config, ImageConfig, Inspected, Inspection};
 
 /// A failure expires sooner than an answer, so that we notice when a registry is back.
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -67,6 +67,12 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
         });
     }
 
+    /// Makes every answer due for [`Self::renew`].
+    pub fn expire_all(&self) {
+        let now = Instant::now();
+        self.entries.lock().values_mut().flat_map(|it| &mut it.expires).for_each(|it| *it = now);
+    }
+
     async fn refresh(self: Arc<Self>, key: K) {
         let found = (self.look_up)(key.clone()).await;
         let mut entries = self.entries.lock();
@@ -92,14 +98,19 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
 }
 
 pub(super) fn is_complete(inspection: &Inspection) -> bool {
-    inspection.builds.iter().all(|it| it.artifact.is_ok())
+    inspection
+        .builds
+        .iter()
+        .all(|it| it.artifact.is_ok() && !matches!(it.config, Config::Failed(_)))
 }
 
 /// An outage must not turn a held pod's verdict into Unknown, and so release it.
 fn renewed(old: &Inspected, new: Inspected) -> Inspected {
     let Ok(known) = old else { return new };
     let Ok(found) = &new else { return old.clone() };
-    if is_complete(found) || known.builds.iter().all(|it| it.artifact.is_err()) {
+    let says_little =
+        |it: &Build| it.artifact.is_err() && !it.config.read().is_some_and(ImageConfig::has_needs);
+    if is_complete(found) || known.builds.iter().all(says_little) {
         return new;
     }
     // The tag has moved, and a partial answer about the new image could allow nodes that the old
@@ -107,8 +118,10 @@ fn renewed(old: &Inspected, new: Inspected) -> Inspected {
     if known.digest != found.digest {
         return old.clone();
     }
-    let better = |(known, found): (&Build, &Build)| {
-        if found.artifact.is_ok() { found.clone() } else { known.clone() }
+    let better = |(known, found): (&Build, &Build)| Build {
+        artifact: found.artifact.clone().or_else(|_| known.artifact.clone()),
+        config: if known.config.read().is_some() { &known.config } else { &found.config }.clone(),
+        ..found.clone()
     };
     let builds = known.builds.iter().zip(&found.builds).map(better).collect();
     Ok(Arc::new(Inspection { digest: found.digest.clone(), builds }))
@@ -178,8 +191,8 @@ mod tests {
         /// A digest, then for each build `+` if its artifact is known and `?` if not.
         fn inspected(text: &str) -> Inspected {
             let build = |mark| Build {
-                platform: crate::compat::Platform::new("linux", "amd64"),
                 artifact: if mark == '+' { Ok(None) } else { Err("no answer".into()) },
+                ..Build::new(crate::compat::Platform::new("linux", "amd64"))
             };
             let (digest, builds) = (text[..1].into(), text[1..].chars().map(build).collect());
             Ok(Arc::new(Inspection { digest, builds }))

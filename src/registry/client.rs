@@ -5,26 +5,24 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures::future::join_all;
 use moka::sync::Cache;
+use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    Access, Error, Keyring, Mirror, RequestCounts,
+    Access, Error, Keyring, Mirror, RequestCounts, builds,
     credentials::Credential,
     hosts::{Account, Limits, recently_used},
-    manifest,
     mirror::{self, Location},
     providers::{ProviderPaths, Providers},
     referrers::Referrers,
     repository::{ClientState, Repository},
     transport::Transport,
 };
-use crate::compat::{Build, Inspection, Platform, Reference};
+use crate::compat::{Build, Inspection, NodePlatforms, Reference};
 
 const LOOKUPS_PER_ACCOUNT: usize = 16;
 const REQUESTS_PER_LOOKUP: usize = 4;
 const MOST_CREDENTIALS: usize = 5;
-const MOST_BUILDS: usize = 64;
-const MOST_NESTED_INDEXES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct RegistrySettings {
@@ -45,6 +43,7 @@ pub struct Client {
     providers: Providers,
     /// Per registry and account, so that a slow or paused one delays only its own images.
     permits: Cache<Account, Arc<Semaphore>>,
+    platforms: Mutex<NodePlatforms>,
 }
 
 impl Client {
@@ -61,10 +60,15 @@ impl Client {
     fn with_limits(limits: Limits, settings: RegistrySettings) -> anyhow::Result<Self> {
         let transport = Transport::new(settings.access.clone(), &settings.authorities, limits)?;
         let providers = Providers::load(settings.providers.as_ref(), limits.outage)?;
-        let shared = ClientState::new(transport);
-        let client = Self { settings, shared, providers, permits: recently_used() };
+        let (shared, platforms) = (ClientState::new(transport), Mutex::default());
+        let client = Self { settings, shared, providers, permits: recently_used(), platforms };
         client.common_keyring()?;
         Ok(client)
+    }
+
+    /// From now on, look-ups also fetch the configs of the builds that such nodes would pull.
+    pub fn fetch_configs_for(&self, platforms: NodePlatforms) {
+        *self.platforms.lock() = platforms;
     }
 
     pub fn waits_out_outages(&self) -> bool {
@@ -129,9 +133,11 @@ impl Client {
             let permits =
                 self.permits.get_with(account, || Arc::new(Semaphore::new(LOOKUPS_PER_ACCOUNT)));
             let _permit = permits.acquire().await;
+            let platforms = self.platforms.lock().clone();
             read(
                 &Repository::new(&self.shared, location, credential, queued, retries_outages)?,
                 name,
+                &platforms,
             )
             .await
         };
@@ -151,13 +157,17 @@ impl Client {
     }
 }
 
-async fn read(repository: &Repository<'_>, name: &str) -> Result<Inspection, Error> {
+async fn read(
+    repository: &Repository<'_>,
+    name: &str,
+    platforms: &NodePlatforms,
+) -> Result<Inspection, Error> {
     let digest = repository.resolve(name).await?;
-    let manifests = manifests_by_platform(repository, &digest).await?;
+    let manifests = builds::list(repository, &digest, platforms).await?;
 
     let referrers = Referrers::new(repository);
     let on_image = referrers.newest(&digest).await;
-    let build = async |(platform, own): &(Platform, String)| {
+    let build = async |(build, own): &(Build, String)| {
         let artifact = match &on_image {
             Ok(shared) if *own != digest => {
                 // Of two equally new, the platform's own is the more specific.
@@ -168,7 +178,7 @@ async fn read(repository: &Repository<'_>, name: &str) -> Result<Inspection, Err
             only => only.clone(),
         };
         let artifact = artifact.map(|found| found.map(|it| it.spec)).map_err(|it| it.to_string());
-        Build { platform: platform.clone(), artifact }
+        Build { artifact, ..build.clone() }
     };
     let mut builds = Vec::new();
     for some in manifests.chunks(REQUESTS_PER_LOOKUP) {
@@ -176,39 +186,4 @@ async fn read(repository: &Repository<'_>, name: &str) -> Result<Inspection, Err
         builds.extend(join_all(started).await);
     }
     Ok(Inspection { digest, builds })
-}
-
-/// Each platform's manifest digest. What cannot be read in full is an error, not a shorter list.
-async fn manifests_by_platform(
-    repository: &Repository<'_>,
-    digest: &str,
-) -> Result<Vec<(Platform, String)>, Error> {
-    let (mut found, mut unread) = (Vec::new(), vec![digest.to_owned()]);
-    for _ in 0..=MOST_NESTED_INDEXES {
-        let Some(digest) = unread.pop() else { break };
-        let manifest = repository.manifest(&digest).await?;
-        if let Some(config) = &manifest.config {
-            let platform =
-                manifest::platform_in_config(&repository.blob(config.digest.as_ref()).await?);
-            found.extend(platform.map(|it| (it, digest)));
-        }
-        // A node does not say which variants it runs, so the baseline build goes first and decides.
-        let mut entries: Vec<_> = manifest.entries().iter().collect();
-        entries.sort_by_key(|it| it.is_tuned());
-        for entry in entries {
-            if entry.is_index() {
-                unread.push(entry.digest.to_string());
-            } else if let Some(platform) = entry.platform() {
-                found.push((platform, entry.digest.to_string()));
-            }
-        }
-        if found.len() > MOST_BUILDS {
-            return Err(Error::BadAnswer("an index of over 64 platforms"));
-        }
-    }
-    match (found.is_empty(), unread.is_empty()) {
-        (_, false) => Err(Error::BadAnswer("over 8 nested indexes")),
-        (true, _) => Err(Error::BadAnswer("an image that names no platform")),
-        _ => Ok(found),
-    }
 }

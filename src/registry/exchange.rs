@@ -13,6 +13,7 @@ use super::{Error, access::authority};
 
 /// The distribution spec's limit for a manifest.
 const MOST_BODY_BYTES: usize = 4 << 20;
+pub const TOO_LARGE: Error = Error::BadAnswer("a document of over 4 MiB");
 
 /// How many requests have had each outcome. Tenants choose the hosts, so those are not counted.
 pub type RequestCounts = Mutex<BTreeMap<&'static str, u64>>;
@@ -89,7 +90,7 @@ async fn body(mut response: Response) -> Result<Vec<u8>, Error> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|it| failure(response.url(), &it))? {
         if body.len() + chunk.len() > MOST_BODY_BYTES {
-            return Err(Error::BadAnswer("a document of over 4 MiB"));
+            return Err(TOO_LARGE);
         }
         body.extend_from_slice(&chunk);
     }

@@ -7,7 +7,7 @@ use crate::{
     api::{self, kinds::Kind},
     client::Kubernetes,
     compat::{
-        Image, ImagePatterns, Inspected, SpecIndex,
+        Image, ImagePatterns, Inspected, SpecIndex, Usage,
         pod_images::{NOT_PULLED, checked},
     },
     model::Pod,
@@ -46,15 +46,19 @@ pub async fn images_of(
         } else {
             Err(NOT_PULLED.into())
         };
-        specs.image(name, Some(inspected))
+        specs.image(name, Usage::of(pod, name), Some(inspected))
     };
     futures::future::join_all(checked(pod, unchecked).into_iter().map(image)).await
 }
 
+pub type Key = Vec<(ImageRequest, bool, Usage)>;
+
 /// Pods with equal keys get the same answer from [`images_of`].
-pub fn key(pod: &Pod, unchecked: &ImagePatterns) -> Vec<(ImageRequest, bool)> {
+pub fn key(pod: &Pod, unchecked: &ImagePatterns) -> Key {
     let images = checked(pod, unchecked).into_iter();
-    images.map(|(name, is_pulled)| (ImageRequest::new(pod, name), is_pulled)).collect()
+    images
+        .map(|(name, is_pulled)| (ImageRequest::new(pod, name), is_pulled, Usage::of(pod, name)))
+        .collect()
 }
 
 /// As for the kubelet, a secret that cannot be used matters only if the look-up then fails. If the

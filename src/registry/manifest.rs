@@ -43,7 +43,9 @@ pub struct Descriptor {
 struct Target {
     os: String,
     architecture: String,
-    variant: String,
+    variant: Option<String>,
+    #[serde(rename = "os.version")]
+    os_version: Option<String>,
 }
 
 impl Target {
@@ -51,8 +53,10 @@ impl Target {
     fn platform(&self) -> Option<Platform> {
         let is_real =
             |name: &String| (1..=MOST_NAME_BYTES).contains(&name.len()) && name != "unknown";
+        let [variant, os_version] =
+            [&self.variant, &self.os_version].map(|it| it.as_deref().unwrap_or_default());
         (is_real(&self.os) && is_real(&self.architecture))
-            .then(|| Platform::new(&self.os, &self.architecture))
+            .then(|| Platform::new(&self.os, &self.architecture).refined(variant, os_version))
     }
 }
 
@@ -73,9 +77,9 @@ impl Descriptor {
         self.platform.as_ref()?.platform()
     }
 
-    /// Whether it is for more than a plain amd64 or arm64 CPU.
-    pub fn is_tuned(&self) -> bool {
-        self.platform.as_ref().is_some_and(|it| !matches!(&*it.variant, "" | "v1" | "v8"))
+    /// Whether it leaves its platform to its config. An attestation's is stated, as unknown.
+    pub fn omits_platform(&self) -> bool {
+        self.platform.is_none()
     }
 
     pub fn is_index(&self) -> bool {

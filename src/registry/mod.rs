@@ -1,6 +1,7 @@
 //! Asks OCI registries what an image is built for, and what it needs of a node.
 
 mod access;
+mod builds;
 mod cache;
 mod client;
 mod credentials;

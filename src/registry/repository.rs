@@ -19,6 +19,7 @@ use url::Url;
 
 use super::{
     Error,
+    builds::Described,
     credentials::Credential,
     exchange::HttpResponse,
     hosts::{RetryOn, recently_used},
@@ -27,8 +28,11 @@ use super::{
     token,
     transport::{Request, Transport},
 };
+use crate::compat::ImageConfig;
 
 const CACHED_BYTES: u64 = 16 << 20;
+/// Of a config, only its CUDA variables take room.
+const CACHED_CONFIG_BYTES: u64 = 8 << 20;
 /// A token may last only a minute. If it is refused after this long, it may have expired while the
 /// request was queued.
 const FRESH_TOKEN: Duration = Duration::from_secs(30);
@@ -39,6 +43,8 @@ pub struct ClientState {
     pub transport: Transport,
     /// Keyed by URL, which holds the digest. Read only once the registry has authorised the caller.
     content: Cache<String, Arc<[u8]>>,
+    /// By the URL of their manifest. The same rule holds for reading them.
+    pub configs: Cache<Url, Described>,
     /// The repositories whose referrers API has listed an artifact, by URL.
     pub with_referrers_api: Cache<Url, ()>,
 }
@@ -47,7 +53,11 @@ impl ClientState {
     pub fn new(transport: Transport) -> Self {
         let weigh = |url: &String, content: &Arc<[u8]>| (url.len() + content.len()) as u32;
         let content = Cache::builder().max_capacity(CACHED_BYTES).weigher(weigh).build();
-        Self { transport, content, with_referrers_api: recently_used() }
+        let weigh = |url: &Url, (_, config): &Described| {
+            (512 + url.as_str().len() + config.read().map_or(0, ImageConfig::size)) as u32
+        };
+        let configs = Cache::builder().max_capacity(CACHED_CONFIG_BYTES).weigher(weigh).build();
+        Self { transport, content, configs, with_referrers_api: recently_used() }
     }
 }
 
@@ -115,12 +125,17 @@ impl<'a> Repository<'a> {
         if let Some(known) = self.shared.content.get(url.as_str()) {
             return Ok(known);
         }
-        let content: Arc<[u8]> = self.get(url.clone()).await?.body.into();
+        let content = self.uncached(kind, digest).await?;
+        self.shared.content.insert(url.into(), content.clone());
+        Ok(content)
+    }
+
+    pub async fn uncached(&self, kind: &str, digest: &str) -> Result<Arc<[u8]>, Error> {
+        let content = self.get(self.url(kind, digest)?).await?.body;
         if manifest::digest_of(&content, digest) != digest {
             return Err(Error::BadAnswer("content that does not match its digest"));
         }
-        self.shared.content.insert(url.into(), content.clone());
-        Ok(content)
+        Ok(content.into())
     }
 
     /// Any status but success is an error.

@@ -7,11 +7,11 @@ use kube::{ResourceExt, api::DynamicObject};
 use super::{KindEntry, Listed, Scope, Watched, put, replace};
 use crate::{
     api::{
-        Decoded, compatibility, kinds::Kind, kueue_config, names, node, queue, slim::UNLISTED,
+        Decoded, compatibility, dra, kinds::Kind, kueue_config, names, node, queue, slim::UNLISTED,
         volume,
     },
     diagnosis::DataSource,
-    model::{Cluster, Known, Volumes},
+    model::{Cluster, DeviceClaim, Known, Volumes},
 };
 
 /// In the order in which `tollgate snapshot` prints them.
@@ -91,12 +91,43 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             listed: Listed::Always(DataSource::Nodes),
             ..in_map(Kind::Node, node::decode, |it| &mut it.nodes)
         },
+        of_dra(
+            (Scope::Cluster, DataSource::DeviceClasses),
+            KindEntry::new(Kind::DeviceClass, dra::decode_device_class, |to, key, class| {
+                let (resource, is_for_gpus) = class.unzip();
+                let gpu_classes = &mut to.cluster.dra.gpu_classes;
+                let changed = match is_for_gpus {
+                    Some(true) => gpu_classes.insert(key.into()),
+                    _ => gpu_classes.remove(key),
+                };
+                put(&mut to.cluster.device_classes, key, resource) || changed
+            }),
+        ),
         KindEntry {
-            watched: Watched::Always,
-            is_simulated: false,
-            listed: Listed::OnDemand(DataSource::DeviceClasses),
-            ..in_map(Kind::DeviceClass, node::decode_device_class, |it| &mut it.device_classes)
+            field: dra::GPU_SLICES,
+            ..of_dra(
+                (Scope::Cluster, DataSource::ResourceSlices),
+                KindEntry::new(Kind::ResourceSlice, dra::decode_slice, |to, key, content| {
+                    to.cluster.dra.set_slice(key, content)
+                }),
+            )
         },
+        of_dra(
+            (Scope::AllNamespaces, DataSource::ResourceClaims),
+            KindEntry::new(Kind::ResourceClaim, dra::decode_claim, |to, key, requests| {
+                to.cluster.dra.set_claim(DeviceClaim::Claim(key.into()), requests)
+            }),
+        ),
+        of_dra(
+            (Scope::AllNamespaces, DataSource::ResourceClaims),
+            KindEntry::new(
+                Kind::ResourceClaimTemplate,
+                dra::decode_claim_template,
+                |to, key, requests| {
+                    to.cluster.dra.set_claim(DeviceClaim::Template(key.into()), requests)
+                },
+            ),
+        ),
         KindEntry {
             scope: Scope::AllNamespaces,
             listed: Listed::OnDemand(DataSource::PersistentVolumeClaims),
@@ -149,6 +180,11 @@ fn storage<T: PartialEq + Send + Sync + 'static>(
         false
     });
     KindEntry { is_simulated: false, ..entry }
+}
+
+fn of_dra((scope, source): (Scope, DataSource), entry: KindEntry) -> KindEntry {
+    let (watched, listed) = (Watched::Always, Listed::OnDemand(source));
+    KindEntry { scope, watched, listed, is_simulated: false, ..entry }
 }
 
 /// One object that describes the Kueue that is installed.

@@ -17,7 +17,7 @@ use crate::{
     compat::{FeatureIndex, ImagePatterns, SpecIndex},
     diagnosis::DataSource,
     model::{Cluster, namespaced},
-    placement::{OnUnknown, Policy},
+    placement::{OnDoubt, OnUnknown, Policy},
 };
 
 /// Where decoded objects go.
@@ -39,6 +39,8 @@ pub struct KindEntry {
     pub label: &'static str,
     /// Only the object of this name counts. Empty for all.
     pub object_name: &'static str,
+    /// A field selector. Empty for all.
+    pub field: &'static str,
     pub watched: Watched,
     pub listed: Listed,
     /// Whether `tollgate snapshot` prints it and the simulator reads it.
@@ -94,6 +96,7 @@ impl KindEntry {
             scope: Scope::Cluster,
             label: "",
             object_name: "",
+            field: "",
             watched: Watched::WhenQueueing,
             listed: Listed::Never,
             is_simulated: true,
@@ -117,7 +120,11 @@ impl KindEntry {
 
     /// The field selector to list with.
     pub fn fields(&self) -> Option<String> {
-        (!self.object_name.is_empty()).then(|| format!("metadata.name={}", self.object_name))
+        match (self.object_name, self.field) {
+            ("", "") => None,
+            ("", field) => Some(field.into()),
+            (name, _) => Some(format!("metadata.name={name}")),
+        }
     }
 
     /// The namespace to list in. Empty for all.
@@ -169,6 +176,8 @@ impl LeaderSettings {
         Policy {
             admission_taint_key: self.admission_taint_key.clone(),
             on_unknown: if self.holds_unknown { OnUnknown::Hold } else { OnUnknown::Admit },
+            on_doubt: if self.holds_doubtful { OnDoubt::Hold } else { OnDoubt::Admit },
+            pins_images: self.pins_images,
             scheduler: self.extender_scheduler_name.clone(),
         }
     }

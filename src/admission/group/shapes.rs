@@ -79,12 +79,7 @@ fn can_name_a_pod_set(role: &str) -> bool {
 
 /// All that decides which quota a pod can use, except its images.
 fn shape(group: PodGroup<'_>, pod: &Pod) -> impl PartialEq + use<> {
-    let mut template = pod.template.clone();
-    for container in template.containers.iter_mut().chain(&mut template.init_containers) {
-        container.name.clear();
-        container.image.clear();
-        container.image_pull_policy.clear();
-    }
+    let mut template = pod.template.without_images();
     if pod.node.is_some() {
         // A release may have given each member rules of its own.
         let Template { node_selector, terms, tolerations, .. } = &mut template;

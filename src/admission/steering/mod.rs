@@ -1,5 +1,6 @@
 //! Keeps Kueue away from the flavors that cannot run a pod, through the Workload's node affinity.
 
+mod doubts;
 mod template;
 mod volumes;
 
@@ -19,6 +20,7 @@ const MOST_COMBINATIONS: usize = 4096;
 /// The flavors that Kueue has to choose from for one pod.
 pub struct FlavorOptions<'a> {
     pod: &'a Pod,
+    queue: &'a ClusterQueue,
     snapshot: ClusterSnapshot<'a>,
     admission_key: &'a str,
     /// Every flavor of the queue.
@@ -35,7 +37,7 @@ pub struct FlavorOptions<'a> {
 impl<'a> FlavorOptions<'a> {
     pub fn new(
         pod: &'a Pod,
-        queue: &ClusterQueue,
+        queue: &'a ClusterQueue,
         snapshot: ClusterSnapshot<'a>,
         prior: PriorDecisions<'a>,
     ) -> Result<Self, String> {
@@ -52,7 +54,7 @@ impl<'a> FlavorOptions<'a> {
         let is_old = |it: &&Flavor| pod.released_towards.contains(&it.name);
         let used_groups = groups.iter().filter(|group| group.iter().any(is_old));
         let ruled_out = used_groups.flatten().copied().filter(|it| !is_old(it)).collect();
-        Ok(Self { pod, snapshot, admission_key, all, groups, ruled_out, has_checks, prior })
+        Ok(Self { pod, queue, snapshot, admission_key, all, groups, ruled_out, has_checks, prior })
     }
 
     fn candidate(
@@ -83,10 +85,10 @@ impl<'a> FlavorOptions<'a> {
         // autoscaler may yet add a node, so that is allowed, but only as a last resort.
         let within_reach =
             widest_selection(&usable, &candidates, |placement| !placement.no_feasible_node);
-        if let Some(allowed) = within_reach
-            && let Ok(template) = self.template_for(&allowed, &candidates, &self.drawn_on())
-        {
-            return self.also_in_other_groups(evaluator, &allowed, &candidates, template);
+        for allowed in self.beyond_doubt(&usable, &candidates).into_iter().chain(within_reach) {
+            if let Ok(template) = self.template_for(&allowed, &candidates, &self.drawn_on()) {
+                return self.also_in_other_groups(evaluator, &allowed, &candidates, template);
+            }
         }
         let allowed =
             widest_selection(&usable, &candidates, |_| true).ok_or_else(|| blocked(&candidates))?;
@@ -126,6 +128,11 @@ impl<'a> FlavorOptions<'a> {
             };
             allowed.extend(own.iter().all(is_harmless).then_some(flavor));
             candidates.extend(own);
+        }
+        if let Some(fewer) = self.without_outranked(&allowed, &others, &candidates)
+            && let Ok(template) = self.template_for(&fewer, &candidates, &self.all)
+        {
+            return Ok(template);
         }
         let had =
             |flavor: &Flavor| self.prior.parking.iter().any(|it| it.flavors.contains(&flavor.name));
@@ -177,9 +184,16 @@ impl<'a> FlavorOptions<'a> {
         extra: &[Toleration],
     ) -> Result<(Vec<&'a Flavor>, Placement), Notice> {
         let (mut chosen, mut refused) = (None::<(Vec<_>, Placement)>, Vec::new());
-        for flavor in self.usable(&self.all)? {
-            let outcome = self.prior.placement(evaluator, &[flavor], extra);
-            let alone = FlavorCandidate { outcome, flavors: vec![flavor] };
+        let alone = |flavor: &'a Flavor| FlavorCandidate {
+            outcome: self.prior.placement(evaluator, &[flavor], extra),
+            flavors: vec![flavor],
+        };
+        let mut candidates = Vec::from_iter(self.usable(&self.all)?.into_iter().map(alone));
+        if self.outranks_doubts(&candidates) {
+            candidates.retain(|it| !it.has_doubt());
+        }
+        for alone in candidates {
+            let flavor = alone.flavors[0];
             if alone.outcome.is_err() {
                 refused.push(alone);
                 continue;

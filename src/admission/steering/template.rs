@@ -42,7 +42,12 @@ impl<'a> FlavorOptions<'a> {
                 candidates.find_map(|candidate| candidate.outcome.as_ref().ok())
             {
                 template.tolerations.extend(template.lacking(&placement.tolerations));
-                *affinity = placement.node_affinity.term(&self.pod.id.uid);
+                let seed = &self.pod.id.uid;
+                *affinity = if self.has_checks {
+                    placement.term(seed)
+                } else {
+                    placement.node_affinity.term(seed)
+                };
             }
         }
         let steered = |others: &[&Flavor]| {

@@ -22,9 +22,13 @@ fn a_gated_pod_is_confined_to_the_nodes_of_its_flavor_that_can_run_it() {
     let ungating = |image| gated().image(image).workload(admitted()).release().ungating.unwrap();
     let narrowed = ungating("amd64");
     assert_eq!(narrowed.node_selector, labels("tier=spot"));
-    let on_amd64 = requirement("kubernetes.io/arch", Operator::In, "amd64");
-    assert_eq!(narrowed.terms[0].match_expressions, [on_amd64]);
-    assert_eq!(ungating("amd64 arm64").terms, []);
+    let on = |architectures| {
+        [("os", "linux"), ("arch", architectures)]
+            .map(|(key, values)| requirement(&format!("kubernetes.io/{key}"), Operator::In, values))
+    };
+    assert_eq!(narrowed.terms[0].match_expressions, on("amd64"));
+    assert_eq!(ungating("amd64 arm64").terms[0].match_expressions, on("amd64 arm64"));
+    assert_eq!(ungating("").terms, []);
     assert_eq!(gated().image("s390x").reason(), reason::INCOMPATIBLE_IMAGE);
 }
 

@@ -1,4 +1,5 @@
 mod bypass;
+mod cuda;
 mod effects;
 mod eviction;
 mod fail_fast;

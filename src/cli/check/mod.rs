@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args};
 
 use self::report::CheckReport;
@@ -22,7 +22,7 @@ use crate::{
         files::{self, Nodes},
         kinds::Kind,
     },
-    compat::{Image, NamedSpec, Spec, Verdict, spellings},
+    compat::{Image, NamedSpec, NodePlatforms, Spec, Usage, Verdict, spellings},
     registry::{self, Keyring},
 };
 
@@ -40,6 +40,10 @@ pub struct CheckArgs {
     #[arg(long, value_name = "FILE")]
     features: Vec<PathBuf>,
 
+    /// Judge only the nodes that have an NVIDIA GPU, as for a pod that asks for one
+    #[arg(long)]
+    gpu: bool,
+
     #[arg(short, long, value_enum, default_value_t = Output::Text)]
     output: Output,
 
@@ -51,10 +55,12 @@ pub struct CheckArgs {
 }
 
 pub fn run(args: CheckArgs) -> Result<Answer> {
-    let CheckArgs { image: name, spec, features, output, cluster, registries } = args;
+    let CheckArgs { image: name, spec, features, gpu, output, cluster, registries } = args;
     let specs = spec.as_deref().map(read_spec).into_iter().collect::<Result<_>>()?;
-    let mut image = Image { name: name.clone().unwrap_or_default(), specs, ..Image::default() };
-    let mut nodes = Nodes::default();
+    let usage = Usage::with_gpu();
+    let mut image =
+        Image { name: name.clone().unwrap_or_default(), specs, usage, ..Image::default() };
+    let (mut nodes, mut refuses_doubts) = (Nodes::default(), false);
     for path in &features {
         let file = path.display();
         let ignored = nodes.read(&super::read(path)?);
@@ -65,20 +71,37 @@ pub fn run(args: CheckArgs) -> Result<Answer> {
     super::block_on(async {
         let mut registries = registry::RegistrySettings::from(registries);
         if features.is_empty() {
-            nodes = from_cluster(&cluster, &mut image, &mut registries).await?;
+            match Observer::without_kueue(&cluster, None).await {
+                Ok(observer) => {
+                    (nodes, refuses_doubts) =
+                        from_cluster(observer, &mut image, &mut registries).await?
+                }
+                Err(error) if name.is_some() => {
+                    note(&format!(
+                        "showing only what the image needs, as there are no --features and no cluster: {error:#}"
+                    ));
+                }
+                Err(error) => {
+                    return Err(error.context("give --features to check without a cluster"));
+                }
+            }
         }
         if let Some(name) = &name {
             let client = registry::Client::for_command(registries)?;
+            client.fetch_configs_for(match NodePlatforms::of(&nodes.cluster) {
+                none if none == NodePlatforms::default() => NodePlatforms::all(),
+                some => some,
+            });
             let found = client.inspect(name, &Keyring::default()).await;
             image.inspected = Some(found.map(Arc::new).map_err(|it| it.to_string()));
         }
         Ok(())
     })?;
 
-    let report = CheckReport::new(&image, &nodes);
+    let report = CheckReport::new(&image, &nodes, gpu, refuses_doubts);
     output.print(&report, || printable(&report.to_string()))?;
     Ok(match report.verdict {
-        Verdict::Compatible => Answer::Yes,
+        Verdict::Compatible | Verdict::Doubtful => Answer::Yes,
         Verdict::Incompatible => Answer::No,
         Verdict::Unknown => Answer::CannotTell,
     })
@@ -95,13 +118,12 @@ fn read_spec(path: &Path) -> Result<Arc<NamedSpec>> {
 }
 
 /// Reads the nodes as the leader does. Adds its specs to `image`, and its hosts to `registries`.
+/// Also returns whether the leader refuses Doubtful nodes.
 async fn from_cluster(
-    flags: &ClusterFlags,
+    mut observer: Observer<'_>,
     image: &mut Image,
     registries: &mut registry::RegistrySettings,
-) -> Result<Nodes> {
-    let connected = Observer::without_kueue(flags, None).await;
-    let mut observer = connected.context("give --features to check without a cluster")?;
+) -> Result<(Nodes, bool)> {
     observer.read_settings(&ControllerFlags::default()).await;
     observer.inherit_registries(registries);
     observer.load(Kind::Node, "").await?;
@@ -112,12 +134,14 @@ async fn from_cluster(
     }
     if !image.name.is_empty() {
         observer.load(Kind::ConfigMap, "").await?;
-        image.specs.extend(observer.view.specs.image(&image.name, None).specs);
+        image.specs.extend(observer.view.specs.image(&image.name, Usage::default(), None).specs);
+        if let Err(error) = observer.load(Kind::ResourceSlice, "").await {
+            note(&format!("GPUs that only DRA describes are left out: {error}"));
+        }
         if observer.settings.unchecked_images().cover(&spellings(&image.name)) {
             note("the controller's --skip-image-check lets this image go to any node");
         }
     }
-    let nodes = observer.view.cluster.nodes.into_iter();
-    let labels = nodes.map(|(name, node)| (name, node.labels)).collect();
-    Ok(Nodes { labels, features: observer.view.features })
+    let nodes = Nodes { cluster: observer.view.cluster, features: observer.view.features };
+    Ok((nodes, observer.settings.holds_doubtful))
 }

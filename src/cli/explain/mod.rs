@@ -201,20 +201,21 @@ async fn inspect_images(
     registries: &registry::Client,
     members: impl Iterator<Item = &mut Member>,
 ) {
-    let (mut has_specs, mut has_devices) = (false, false);
+    let (mut all, mut has_devices) = (Vec::new(), false);
     for member in members {
         has_devices |= member.pod.template.requests().keys().any(|it| it.contains('/'));
         // With no nodes to compare them with, the answer would be of no use.
         let matter = member.pod.lacks_node() && observer.view.sees(&[DataSource::Nodes]);
         let images =
             if matter { observer.images_of(&member.pod, registries).await } else { vec![] };
-        has_specs |= images.iter().any(|it| it.all_specs().next().is_some());
+        all.extend(images.clone());
         member.images = Some(images);
     }
     if has_devices && observer.view.sees(&[DataSource::Nodes]) {
         observer.read(Kind::DeviceClass).await;
     }
-    if has_specs {
+    observer.read_gpus(&all).await;
+    if all.iter().any(|it| it.needs_features()) {
         observer.read(Kind::NodeFeature).await;
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Finding, Probes, Severity, flavors::in_use};
 use crate::{
     admission::reason,
-    compat::{Image, ImageChecker, Verdict},
+    compat::{Image, Verdict},
     diagnosis::{Fix, View, words::some},
     model::Node,
 };
@@ -97,8 +97,8 @@ fn first_difference<'a>(
     let by_label = |key: &str| split(key.into(), &|node| node.labels.get(key).cloned());
     let by_spec = view.specs.iter().filter_map(|binding| {
         let image = [Image { specs: vec![binding.spec.clone()], ..Image::default() }];
-        let checker = ImageChecker::new(&image);
-        let known = |node: &Node| match view.verdict(&checker, node) {
+        let checker = view.snapshot().checker(&image);
+        let known = |node: &Node| match checker.verdict(node) {
             Verdict::Unknown => None,
             verdict => Some(format!("{verdict:?}")),
         };

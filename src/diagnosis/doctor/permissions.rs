@@ -36,7 +36,12 @@ const EVERYWHERE: [RbacRule; 14] = [
     ("storage.k8s.io", "storageclasses", "", "list watch"),
     ("", "configmaps", "kueue-manager-config", "list watch"),
     ("apiextensions.k8s.io", "customresourcedefinitions", "workloads.kueue.x-k8s.io", "list watch"),
-    ("resource.k8s.io", "deviceclasses", "", "list watch"),
+    (
+        "resource.k8s.io",
+        "deviceclasses resourceclaims resourceclaimtemplates resourceslices",
+        "",
+        "list watch",
+    ),
     ("nfd.k8s-sigs.io", "nodefeatures", "", "list watch"),
 ];
 const IN_SYSTEM_NAMESPACE: [RbacRule; 4] = [

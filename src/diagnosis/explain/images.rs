@@ -5,12 +5,13 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{Explainer, Stage, StepState, Stop, holds::gate_it};
 use crate::{
     admission::reason,
-    compat::{Image, ImageChecker, Verdict},
+    compat::{Image, InferredNeed, Verdict},
     diagnosis::{
         DataSource, Fix,
         words::{count, some},
     },
     model::{ClusterQueue, Node, Notice},
+    placement::Enforcement,
 };
 
 /// The nodes of one flavor that have one value of the admission taint.
@@ -25,8 +26,8 @@ impl<'a> Class<'a> {
         self.nodes.iter().any(|it| it.0 == verdict)
     }
     fn worst_node(&self) -> Option<&'a Node> {
-        let doubtful = self.nodes.iter().filter(|it| it.0 != Verdict::Compatible);
-        doubtful.min_by_key(|it| Reverse(it.0)).map(|it| it.1)
+        let others = self.nodes.iter().filter(|it| it.0 != Verdict::Compatible);
+        others.min_by_key(|it| Reverse(it.0)).map(|it| it.1)
     }
 
     fn with(&self, verdict: Verdict) -> Vec<&'a Node> {
@@ -51,14 +52,42 @@ impl<'a> Explainer<'a> {
         let mut good: Vec<_> =
             classes.iter().filter(|it| it.has(Verdict::Compatible)).map(|it| it.flavor).collect();
         good.dedup();
-        if good.is_empty() {
+        let others = classes.iter().filter(|it| it.worst_node().is_some());
+        let mut details = Vec::from_iter(others.map(|it| self.describe(it)));
+        let is_sure = |it: &Class<'_>| {
+            it.has(Verdict::Compatible) && (self.is_per_node() || !it.has(Verdict::Doubtful))
+        };
+        if !classes.iter().any(is_sure) && classes.iter().any(|it| it.has(Verdict::Doubtful)) {
+            self.warn(Stage::Images, "They may not run, which is no obstacle");
+        } else if good.is_empty() {
             self.warn(Stage::Images, "They cannot be judged, which is no obstacle");
             let node = classes.iter().flat_map(|it| it.with(Verdict::Unknown)).next();
-            return self.detail(node.map(|it| self.why(it)));
+            details = Vec::from_iter(node.map(|it| self.why(it)));
+        } else {
+            self.pass(Stage::Images, format!("They run in flavor {}", some(good)));
         }
-        self.pass(Stage::Images, format!("They run in flavor {}", some(good)));
-        let doubtful = classes.iter().filter(|it| it.worst_node().is_some());
-        self.detail(Vec::from_iter(doubtful.map(|it| self.describe(it))));
+        self.detail(details.into_iter().chain(self.needs()));
+    }
+
+    fn is_per_node(&self) -> bool {
+        self.view.snapshot().enforcement_for(self.pod) != Enforcement::Tolerations
+    }
+
+    /// What the images' configs say, once for all their platforms.
+    fn needs(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for image in self.input.images {
+            for InferredNeed { need, source, met_by } in
+                image.needs().into_iter().flat_map(|it| it.needs)
+            {
+                let line =
+                    format!("Image {:?} needs {need} (by {source}), met by {met_by}", image.name);
+                if !lines.contains(&line) {
+                    lines.push(line);
+                }
+            }
+        }
+        lines
     }
 
     pub(super) fn held_by_images(
@@ -84,7 +113,10 @@ impl<'a> Explainer<'a> {
         } else {
             fixes.extend(self.worst_image(queue, &classes).map(|image| {
                 Fix::new("Use an image that suits the nodes. This compares them rule by rule")
-                    .running(view.tollgate(&["check", &image.name]))
+                    .running(match image.usage.gpus.is_empty() {
+                        true => view.tollgate(&["check", &image.name]),
+                        false => view.tollgate(&["check", "--gpu", &image.name]),
+                    })
             }));
             let exempt = "If the images do run there, exempt the pod with an annotation";
             let key = "tollgate.dev/skip-image-check";
@@ -105,11 +137,11 @@ impl<'a> Explainer<'a> {
         // A flavor that has no nodes is judged by its labels.
         let flavors = view.flavors_of(queue);
         let blame = |image: &&Image| {
-            let checker = ImageChecker::new(std::slice::from_ref(*image));
+            let checker = view.snapshot().checker(std::slice::from_ref(*image));
             let nodes = classes.iter().flat_map(|class| &class.nodes);
-            let on_nodes = nodes.map(|(_, node)| view.verdict(&checker, node));
+            let on_nodes = nodes.map(|(_, node)| checker.verdict(node));
             let by_labels =
-                flavors.iter().map(|it| checker.verdict(&it.node_labels.clone().into(), None));
+                flavors.iter().map(|it| checker.verdict(&Node::labelled(it.node_labels.clone())));
             let verdicts: Vec<_> = on_nodes.chain(by_labels).collect();
             let counts = [Verdict::Incompatible, Verdict::Unknown]
                 .map(|wanted| verdicts.iter().filter(|it| **it == wanted).count());
@@ -119,13 +151,21 @@ impl<'a> Explainer<'a> {
     }
 
     fn classes(&self, queue: Option<&ClusterQueue>) -> Vec<Class<'a>> {
-        let (view, checker) = (self.view, ImageChecker::new(self.input.images));
+        let (view, checker) = (self.view, self.view.snapshot().checker(self.input.images));
+        // Other nodes say nothing about the images, as the pod can never have them.
+        let has_gpu = |node: &&Node| {
+            let offers =
+                node.advertises_gpus() || view.cluster.dra.gpus_of(&node.name).next().is_some();
+            !checker.asks_for_gpu() || (offers && !checker.lacks_gpu(node))
+        };
         let mut classes = Vec::new();
         for flavor in view.flavors_of(queue) {
             let mut by_name = BTreeMap::<_, Vec<_>>::new();
-            for node in self.selected_nodes().filter(|it| flavor.includes(&it.labels)) {
+            for node in
+                self.selected_nodes().filter(has_gpu).filter(|it| flavor.includes(&it.labels))
+            {
                 let name = view.class_of(node).unwrap_or_default();
-                by_name.entry(name).or_default().push((view.verdict(&checker, node), node));
+                by_name.entry(name).or_default().push((checker.verdict(node), node));
             }
             let flavor = &flavor.name;
             classes.extend(by_name.into_iter().map(|(name, nodes)| Class { flavor, name, nodes }));
@@ -142,8 +182,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn why(&self, node: &Node) -> String {
-        let features = self.view.features.of(&node.name);
-        let why = ImageChecker::new(self.input.images).why(&node.labels, features);
+        let why = self.view.snapshot().checker(self.input.images).why(node);
         format!("On {}, {why}", node.name)
     }
 }

@@ -163,7 +163,7 @@ impl<'a> Explainer<'a> {
             if knows_as_much {
                 ImageFilter::extender(snapshot, &constraints, images)
             } else {
-                ImageFilter::incompatible(images, snapshot.features)
+                ImageFilter::incompatible(snapshot.checker(images))
             }
         });
         let filter = NodeFilter::new(&constraints)

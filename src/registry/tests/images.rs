@@ -1,6 +1,10 @@
 //! From a name to its platforms.
 
 use super::*;
+use crate::{
+    compat::{Config, NodePlatforms},
+    model::fixtures::labels,
+};
 
 fn nested(index: &str) -> Value {
     json!({"digest": index, "mediaType": "application/vnd.oci.image.index.v1+json"})
@@ -24,18 +28,6 @@ async fn a_second_look_up_gets_no_manifest_again() {
     }
     assert_eq!(mock.count("HEAD /v2/app/manifests/1"), 2);
     assert_eq!(mock.count("GET /v2/app/manifests"), 1);
-}
-
-#[tokio::test]
-async fn the_baseline_variant_comes_first_wherever_the_index_lists_it() {
-    let mock = Mock::start().await;
-    let mut tuned = entry("amd64");
-    (tuned["digest"], tuned["platform"]["variant"]) = (json!(child("v3")), json!("v3"));
-    mock.put("1", json!({"manifests": [tuned, entry("amd64")]}));
-    let listed = [mock.artifact(&child("v3"), ARTIFACT_TYPE, "2026-01-01T00:00:00Z")];
-    mock.put(&child("v3").replace(':', "-"), json!({"manifests": listed}));
-    let builds = mock.inspect().await.unwrap().builds;
-    assert_eq!(Vec::from_iter(builds.iter().map(|it| it.artifact == Ok(None))), [true, false]);
 }
 
 #[tokio::test]
@@ -89,4 +81,62 @@ async fn a_registry_at_an_ipv6_address_is_read() {
     let mock = Mock::serve(listener);
     mock.put("1", json!({"manifests": [entry("arm64")]}));
     assert_eq!(mock.inspect().await.unwrap().platforms(), "linux/arm64");
+}
+
+/// Stores a manifest with this config, and returns how an index would list it.
+fn listed(mock: &Mock, architecture: Option<&str>, config: Value) -> Value {
+    let digest = mock.put("", json!({"config": {"digest": mock.put("", config)}}));
+    let platform = architecture.map(|it| json!({"os": "linux", "architecture": it}));
+    json!({"digest": digest, "platform": platform})
+}
+
+fn client_for_amd64(mock: &Mock) -> Client {
+    let (client, mut platforms) = (client(&[mock]), NodePlatforms::default());
+    platforms.extend([&labels("kubernetes.io/arch=amd64").into()]);
+    client.fetch_configs_for(platforms);
+    client
+}
+
+#[tokio::test]
+async fn a_config_is_fetched_once_and_only_for_a_platform_that_has_nodes() {
+    let mock = Mock::start().await;
+    let config = |architecture| json!({"architecture": architecture, "config": {"Env": ["CUDA_VERSION=13.0"]}});
+    let entries = ["arm64", "amd64"].map(|it| listed(&mock, Some(it), config(it)));
+    mock.put("1", json!({"manifests": entries}));
+    let client = client_for_amd64(&mock);
+    for _ in 0..2 {
+        let builds = anonymous(&client, &mock.image()).await.unwrap().builds;
+        assert_eq!(builds[0].config, Config::Unread);
+        assert!(builds[1].config.read().unwrap().has_needs());
+    }
+    assert_eq!(mock.count("GET /v2/app/blobs"), 1);
+}
+
+#[tokio::test]
+async fn a_bad_config_costs_no_platform_and_is_not_fetched_again() {
+    for (config, why) in [
+        (json!({"config": {"Env": 1}}), "its config is malformed"),
+        (json!({"comment": " ".repeat(4 << 20)}), "its config is over 4 MiB"),
+    ] {
+        let mock = Mock::start().await;
+        mock.put("1", json!({"manifests": [listed(&mock, Some("amd64"), config)]}));
+        let client = client_for_amd64(&mock);
+        for _ in 0..2 {
+            let found = anonymous(&client, &mock.image()).await.unwrap();
+            assert_eq!(
+                (&*found.platforms(), &found.builds[0].config),
+                ("linux/amd64", &Config::Malformed(why.into()))
+            );
+        }
+        assert_eq!(mock.count("GET /v2/app/blobs"), 1);
+    }
+}
+
+#[tokio::test]
+async fn only_the_first_entry_with_no_platform_counts_and_by_its_config() {
+    let mock = Mock::start().await;
+    let bare =
+        |architecture| listed(&mock, None, json!({"os": "linux", "architecture": architecture}));
+    mock.put("1", json!({"manifests": [bare("arm64"), bare("s390x"), entry("amd64")]}));
+    assert_eq!(mock.inspect().await.unwrap().platforms(), "linux/amd64, linux/arm64");
 }

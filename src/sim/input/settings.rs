@@ -44,6 +44,7 @@ impl Default for Settings {
                 admission_taint_key: names::ADMISSION_TAINT_KEY.into(),
                 on_unknown: OnUnknown::Admit,
                 scheduler: Some("custom-scheduler".into()),
+                ..Policy::default()
             },
             unchecked_images: ImagePatterns::default(),
         }

@@ -18,7 +18,7 @@ use super::{
     interner::{Interner, PodPlacement},
 };
 use crate::{
-    compat::{FeatureIndex, Image},
+    compat::{FeatureIndex, Image, ImageChecker},
     model::{ADMISSION_GATE, Amounts},
     placement::{FilterResults, ImageFilter, NodeFilter, PodConstraints, Rejection, footprint},
 };
@@ -35,7 +35,7 @@ struct FeasibleNodes {
 
 impl FeasibleNodes {
     fn new((constraints, images): &FilterKey, all: &[HostState], features: &FeatureIndex) -> Self {
-        let images = ImageFilter::incompatible(images, features);
+        let images = ImageFilter::incompatible(ImageChecker::new(images, features));
         let filter = NodeFilter::new(constraints).with_images(Some(&images));
         let hosts: Vec<_> = (0..all.len()).filter(|&it| filter.accepts(&all[it].node)).collect();
         let mut positions = vec![None; all.len()];
@@ -207,7 +207,7 @@ impl Scheduler {
         let PodPlacement { template, shape, .. } = &interner.placements[placement];
         let (constraints, amounts) = (PodConstraints::of(template), footprint(template));
         let images = &interner.shapes[*shape].images;
-        let images = ImageFilter::incompatible(images, &interner.setup.features);
+        let images = ImageFilter::incompatible(ImageChecker::new(images, &interner.setup.features));
         let filter =
             NodeFilter::new(&constraints).with_requests(&amounts, None).with_images(Some(&images));
         let mut results = FilterResults::default();

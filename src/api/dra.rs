@@ -1,0 +1,71 @@
+//! DeviceClasses, ResourceSlices, ResourceClaims and their templates.
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::Value;
+
+use super::Decoded;
+use crate::model::{Gpu, VersionRange, gpu::Brand};
+
+const GPU_DRIVER: &str = "gpu.nvidia.com";
+/// The field selector for the ResourceSlices of NVIDIA's GPUs.
+pub const GPU_SLICES: &str = "spec.driver=gpu.nvidia.com";
+/// On a claim that Kubernetes made from a template.
+const GENERATED_ANNOTATION: &str = "resource.kubernetes.io/pod-claim-name";
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The extended resource that it provides, or nothing, and whether it selects only NVIDIA's GPUs.
+pub fn decode_device_class(object: &DynamicObject) -> Decoded<(String, bool)> {
+    let spec = &object.data["spec"];
+    let selects_gpus = |selector: &Value| {
+        let expression = selector["cel"]["expression"].as_str().unwrap_or_default();
+        let plain = expression.replace([' ', '"', '\''], "");
+        plain.contains(&format!("device.driver=={GPU_DRIVER}")) && !plain.contains("||")
+    };
+    let resource = spec["extendedResourceName"].as_str().unwrap_or_default();
+    Ok((resource.into(), list(&spec["selectors"]).any(selects_gpus)))
+}
+
+/// The node, and each kind of GPU that it has.
+pub fn decode_slice(object: &DynamicObject) -> Decoded<(String, Vec<Gpu>)> {
+    let spec = &object.data["spec"];
+    let gpu = |device: &Value| {
+        let attribute = |name: &str, kind: &str| {
+            let all = &device["attributes"];
+            all.get(name).or(all.get(format!("{GPU_DRIVER}/{name}")))?[kind].as_str()
+        };
+        let version = |name| VersionRange::parse(attribute(name, "version")?);
+        let brand = attribute("productName", "string").or(attribute("brand", "string"));
+        Gpu {
+            driver: version("driverVersion"),
+            cuda: version("cudaDriverVersion"),
+            capability: version("cudaComputeCapability"),
+            brand: brand.map(Brand::of).unwrap_or_default(),
+        }
+        .completed()
+    };
+    let mut gpus = Vec::from_iter(list(&spec["devices"]).map(gpu));
+    gpus.sort();
+    gpus.dedup();
+    Ok((spec["nodeName"].as_str().unwrap_or_default().into(), gpus))
+}
+
+/// The DeviceClasses of each request. Empty for a generated claim, as no pod's spec names one.
+pub fn decode_claim(object: &DynamicObject) -> Decoded<Vec<Vec<String>>> {
+    let is_generated = object.annotations().contains_key(GENERATED_ANNOTATION);
+    Ok(if is_generated { vec![] } else { classes(&object.data["spec"]) })
+}
+
+pub fn decode_claim_template(object: &DynamicObject) -> Decoded<Vec<Vec<String>>> {
+    Ok(classes(&object.data["spec"]["spec"]))
+}
+
+fn classes(claim: &Value) -> Vec<Vec<String>> {
+    let alternatives = |request: &Value| {
+        let all = list(&request["firstAvailable"]).chain([&request["exactly"]]);
+        all.filter_map(|it| it["deviceClassName"].as_str()).map(String::from).collect()
+    };
+    list(&claim["devices"]["requests"]).map(alternatives).collect()
+}
