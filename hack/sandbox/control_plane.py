@@ -24,7 +24,7 @@ KUEUE_USER = "system:serviceaccount:kueue-system:kueue-controller-manager"
 def feature_gates(version: str) -> list[str]:
     """Those that the API server of this version is started with."""
     recent = int(version.split(".")[1]) >= 34
-    return ["MutatingAdmissionPolicy", "DRAExtendedResource"] if recent else []
+    return ["MutatingAdmissionPolicy", "DRAExtendedResource", "ImageVolume"] if recent else []
 
 
 def start_api(servers: Servers, version: str, *flags: str) -> Kubectl:

@@ -1,5 +1,8 @@
 //! The image check, against a real registry.
 
+mod cuda;
+mod pinning;
+mod platforms;
 mod specs;
 
 use crate::lab::{registry::push, *};

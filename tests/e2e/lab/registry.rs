@@ -1,10 +1,10 @@
-//! Pushes images that consist of nothing but their platforms to the real registry.
+//! Pushes images that consist of nothing but their configs to the real registry.
 
 use std::sync::LazyLock;
 
 use reqwest::{Client, Method};
 
-use super::{Value, block_on, json, setting};
+use super::{Value, block_on, json, merged, setting};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -29,6 +29,16 @@ pub fn portable_image() -> Option<&'static str> {
 
 /// A single manifest for one architecture, or an index for several. Returns the image's name.
 pub fn push(repository: &str, architectures: &[&str]) -> String {
+    let config = |it| json!({"os": "linux", "architecture": it});
+    push_configs(
+        repository,
+        &Vec::from_iter(architectures.iter().map(config)),
+        architectures.len() > 1,
+    )
+}
+
+/// One manifest for each config. An index lists each by its config's platform.
+pub fn push_configs(repository: &str, configs: &[Value], has_index: bool) -> String {
     let client = http();
     let upload = |method: Method,
                   path: &dyn Fn(&str) -> String,
@@ -50,22 +60,21 @@ pub fn push(repository: &str, architectures: &[&str]) -> String {
         descriptor
     };
     let (mut entries, mut last) = (Vec::new(), Value::Null);
-    for architecture in architectures {
-        let platform = json!({"os": "linux", "architecture": architecture});
+    for content in configs {
         let config_type = "application/vnd.oci.image.config.v1+json";
         let config = upload(
             Method::POST,
             &|digest| format!("blobs/uploads/?digest={digest}"),
             config_type,
-            &platform,
+            content,
         );
         last = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": []});
         let mut entry =
             upload(Method::PUT, &|digest| format!("manifests/{digest}"), MANIFEST, &last);
-        entry["platform"] = platform;
+        entry["platform"] = merged(content.clone(), json!({"config": null, "history": null}));
         entries.push(entry);
     }
-    if entries.len() > 1 {
+    if has_index {
         last = json!({"schemaVersion": 2, "mediaType": INDEX, "manifests": entries});
     }
     upload(Method::PUT, &|_| "manifests/1".into(), last["mediaType"].as_str().unwrap(), &last);
