@@ -109,6 +109,24 @@ def images(demo: Demo, address: str) -> None:
         raise SandboxError("the held pod has a Workload")
 
 
+def cuda(demo: Demo, address: str) -> None:
+    say(
+        "6. A CUDA 13 image is steered past the spot node's old driver. It has no spec: its config "
+        "and the labels of GPU Feature Discovery say enough."
+    )
+    for node, driver in (("spot", "470.82.01"), ("regular", "580.65.06")):
+        gpu = json.dumps({"status": {"allocatable": {"nvidia.com/gpu": 1}}})
+        demo.kubectl("patch", "node", node, "--subresource=status", "--type=merge", "-p", gpu)
+        demo.show(f"label node {node} nvidia.com/cuda.driver-version.full={driver}")
+    env = "CUDA_VERSION=13.0.1", "NVIDIA_REQUIRE_CUDA=cuda>=13.0"
+    image = registry.push(address, "examples/train", "amd64", *env)
+    demo.ask(f"check --gpu {image}", "1 compatible, 1 incompatible")
+    demo.show("apply -f examples/cuda/queue.yaml")
+    demo.submit_copy("examples/cuda/pod.yaml", "train", image)
+    demo.expect_on("train", "regular")
+    demo.show_pods()
+
+
 def main() -> int:
     kueue, binary = Kueue.from_environment(), controller.build("build")
     servers = Servers(CACHE / "demo")
@@ -120,6 +138,7 @@ def main() -> int:
         demo = Demo(servers, started.kubectl, binary)
         queueing(demo)
         images(demo, started.registry)
+        cuda(demo, started.registry)
     finally:
         servers.stop_all()
     servers.remove()

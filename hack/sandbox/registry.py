@@ -1,4 +1,4 @@
-"""A registry on loopback, and images that consist of nothing but their platform."""
+"""A registry on loopback, and images that consist of nothing but their config."""
 
 import hashlib
 import json
@@ -33,15 +33,16 @@ def start(servers: Servers) -> str:
     return address
 
 
-def push(registry: str, repository: str, architecture: str) -> str:
-    """Returns the image's name."""
+def push(registry: str, repository: str, architecture: str, *env: str) -> str:
+    """Returns the name of the image, which sets these variables."""
 
     def send(method: str, path: str, body: bytes, media_type: str) -> None:
         url = f"http://{registry}/v2/{repository}/{path}"
         request = urllib.request.Request(url, body, {"Content-Type": media_type}, method=method)
         urllib.request.urlopen(request, timeout=10).close()
 
-    config = json.dumps({"os": "linux", "architecture": architecture}).encode()
+    process = {"config": {"Env": env}} if env else {}
+    config = json.dumps({"os": "linux", "architecture": architecture} | process).encode()
     digest = f"sha256:{hashlib.sha256(config).hexdigest()}"
     send("POST", f"blobs/uploads/?digest={digest}", config, "application/octet-stream")
     described = {
