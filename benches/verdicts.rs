@@ -1,4 +1,4 @@
-//! The example spec on 5,000 nodes. docs/images.md has the method and the current figures.
+//! The example spec, and then CUDA needs too, on 5,000 nodes. docs/images.md has the method and the current figures.
 
 use std::{
     collections::BTreeMap,
@@ -57,6 +57,16 @@ fn features(node: usize) -> String {
     .to_string()
 }
 
+/// As long a requirement as NVIDIA's images have, on a base image that needs a CPU level.
+fn cuda_config() -> String {
+    let terms = (0..60)
+        .map(|n| format!(" brand=b{},driver>={},driver<{}", n % 12, 535 + n / 12, 536 + n / 12));
+    let require = format!("NVIDIA_REQUIRE_CUDA=cuda>=13.0{}", String::from_iter(terms));
+    let env = [&require, "CUDA_VERSION=13.0.1", "TORCH_CUDA_ARCH_LIST=8.0 8.6 9.0"];
+    json!({"architecture": "amd64", "config": {"Env": env, "Labels": {"name": "ubi9/ubi"}}})
+        .to_string()
+}
+
 fn name(node: usize) -> String {
     format!("node-{node:04}")
 }
@@ -112,6 +122,17 @@ fn main() -> Result<()> {
     let cold = median((0..31).map(|_| (fleet.forget(), timed(|| fleet.filter(&call))).1).collect());
     let warm = median((0..301).map(|_| timed(|| fleet.filter(&call))).collect());
 
+    fleet.use_gpu(&cuda_config())?;
+    for node in 0..NODES {
+        let pool = node % POOLS;
+        let driver = format!("{}.{pool}.01", if pool < 10 { 470 } else { 580 });
+        fleet.set_gpu(&name(node), &driver, ["A100", "H100", "L4"][pool % 3]);
+    }
+    fleet.forget();
+    ensure!(fleet.open_classes() == (POOLS - 10) / 2, "the verdict with CUDA is wrong");
+    let with_cuda =
+        median((0..31).map(|_| (fleet.forget(), timed(|| fleet.open_classes())).1).collect());
+
     let plain = (0..NODES)
         .map(|node| serde_json::from_str(&features(node)))
         .collect::<Result<Vec<Unshared>, _>>()?;
@@ -124,6 +145,11 @@ fn main() -> Result<()> {
         "repeated verdict  {:8.2} µs    1/{:.0} of the first",
         repeated * 1e6,
         first / repeated
+    );
+    println!(
+        "first, with CUDA  {:8.2} ms    {:.2} of the first",
+        with_cuda * 1e3,
+        with_cuda / first
     );
     println!("first filter call {:8.2} ms", cold * 1e3);
     println!("warm filter call  {:8.2} ms    1/{:.1} of the first", warm * 1e3, cold / warm);
