@@ -39,7 +39,8 @@ fn it_waits_unseen_by_the_scheduler_and_lands_on_a_compatible_node_of_its_flavor
     assert!(condition(&second.get(), "tollgate.dev/Bypass").is_null());
     first.remove();
     assert_ne!(second.node(), "elsewhere");
-    assert!(required_terms(&second).is_null());
+    let architectures = &required_terms(&second)[0]["matchExpressions"][1]["values"];
+    assert_eq!(*architectures, json!(["amd64", "arm64"]));
 }
 
 #[test]
@@ -57,8 +58,9 @@ fn other_gates_stay_and_each_of_the_pods_own_terms_is_narrowed() {
     until("the release", || pod.is_released());
 
     assert_eq!(pod.get()["spec"]["schedulingGates"], json!([other]));
-    let ours = json!({"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64"]});
-    let narrowed = ["lab", "tier"].map(|key| json!({"matchExpressions": [rule(key), ours]}));
+    let [os, arch] = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "arm64")]
+        .map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
+    let narrowed = ["lab", "tier"].map(|key| json!({"matchExpressions": [rule(key), os, arch]}));
     assert_eq!(required_terms(&pod), json!(narrowed));
     pod.change(json!({"spec": {"schedulingGates": null}}));
     assert_eq!(pod.node(), "arm");

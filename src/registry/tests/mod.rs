@@ -55,9 +55,12 @@ impl Mock {
     /// With an amd64 and arm64 index as tag `1`. Returns its digest too.
     async fn with_image() -> (Self, String) {
         let mock = Self::start().await;
-        let digest = mock.put("1", json!({
-            "manifests": [entry("amd64"), entry("arm64"), entry("unknown"), {"digest": child("")}],
-        }));
+        let digest = mock.put(
+            "1",
+            json!({
+                "manifests": [entry("amd64"), entry("arm64"), entry("unknown")],
+            }),
+        );
         (mock, digest)
     }
 
