@@ -59,8 +59,8 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "GROUP", requires = "impersonate")]
     as_group: Vec<String>,
 
-    /// Where Node Feature Discovery publishes NodeFeature objects [default: as the controller has it]
-    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    /// Where NodeFeature objects are read, NFD's own namespace first [default: as the controller has it]
+    #[arg(long, value_name = "NAME[,NAME]", value_parser = namespaces)]
     pub nfd_namespace: Option<String>,
 
     /// Where Kueue's ConfigMap kueue-manager-config is [default: as the controller has it]
@@ -257,6 +257,16 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
     (is_object_name(text) && !text.contains('.'))
         .then(|| text.into())
         .ok_or("expected lower-case letters, digits and '-'")
+}
+
+/// A list with commas. A name that is given twice would be watched twice.
+fn namespaces(text: &str) -> Result<String, &'static str> {
+    let mut names = Vec::new();
+    for name in text.split(',').map(|it| namespace(it.trim())) {
+        let name = name?;
+        names.extend(Some(name).filter(|it| !names.contains(it)));
+    }
+    Ok(names.join(","))
 }
 
 /// As in kubectl, the kind may come first.

@@ -10,6 +10,7 @@ use crate::{
     api::{self, kinds::Kind, lease::LeaderLease, names},
     diagnosis::{DataSource, Leader, age},
     registry,
+    snapshot::nfd_home,
 };
 
 /// A leader renews every 2 s, and gives up after 10.
@@ -44,6 +45,7 @@ impl Observer<'_> {
         self.view.is_embedded = published.as_ref().map(|it| it.embedded);
         self.settings = given.apply(self.flags, published.unwrap_or_default());
         self.view.placement_timeout = self.settings.placement_timeout.parse().ok();
+        self.view.features.home = Some(nfd_home(&self.settings.nfd_namespace).into());
         self.view.policy = self.settings.policy();
         lease
     }

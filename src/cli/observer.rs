@@ -145,16 +145,23 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// The namespace in which the controller reads a kind. Empty for all.
-    pub fn namespace_of(&self, entry: &KindEntry) -> String {
+    /// The namespaces in which the controller reads a kind. An empty name stands for all.
+    pub fn namespaces_of(&self, entry: &KindEntry) -> Vec<String> {
         let LeaderSettings { nfd_namespace, kueue_namespace, .. } = &self.settings;
-        entry.namespace(&self.flags.system_namespace, nfd_namespace, kueue_namespace).into()
+        entry.namespaces(&self.flags.system_namespace, nfd_namespace, kueue_namespace)
     }
 
     /// Puts the objects of a kind into the view. `labels` is a selector, and may be empty.
     pub async fn load(&mut self, kind: Kind, labels: &str) -> Result<(), Error> {
         for entry in KINDS.iter().filter(|it| it.kind == kind && it.object_name.is_empty()) {
-            self.load_entry(entry, &self.namespace_of(entry), labels).await?;
+            self.load_everywhere(entry, labels).await?;
+        }
+        Ok(())
+    }
+
+    async fn load_everywhere(&mut self, entry: &KindEntry, labels: &str) -> Result<(), Error> {
+        for namespace in self.namespaces_of(entry) {
+            self.load_entry(entry, &namespace, labels).await?;
         }
         Ok(())
     }
@@ -201,7 +208,7 @@ impl<'a> Observer<'a> {
 
     async fn read_entry(&mut self, entry: &KindEntry) {
         let (Listed::Always(source) | Listed::OnDemand(source)) = entry.listed else { return };
-        let mut outcome = self.load_entry(entry, &self.namespace_of(entry), "").await;
+        let mut outcome = self.load_everywhere(entry, "").await;
         if entry.scope == Scope::AllNamespaces && outcome.is_err() {
             self.seen(source.elsewhere(), outcome);
             outcome = self.load_entry(entry, &self.namespace.clone(), "").await;

@@ -34,7 +34,7 @@ choices!(EvictWith {
 
 #[derive(Args)]
 #[command(mut_arg("nfd_namespace", |it| {
-    it.default_value(NFD_NAMESPACE).help("Where Node Feature Discovery publishes NodeFeature objects")
+    it.default_value(NFD_NAMESPACE).help("Where NodeFeature objects are read, NFD's own namespace first")
 }))]
 #[command(mut_arg("kueue_namespace", |it| {
     it.default_value(KUEUE_NAMESPACE).help("Where Kueue's ConfigMap kueue-manager-config is")

@@ -40,8 +40,10 @@ pub async fn run(args: &SnapshotArgs) -> Result<Answer> {
     let by_uid = HashMap::<_, _>::from_iter(workloads.iter().map(|it| (&it.uid, it)));
     let (kueue, with_unread_volumes) = (observer.kubernetes.kueue, Cell::new(0));
     let cluster = KINDS.iter().filter(|it| it.is_simulated);
-    let cluster =
-        cluster.map(|it| (it.kind, observer.namespace_of(it), Selector::labels(it.label)));
+    let cluster = cluster.flat_map(|entry| {
+        let namespaces = observer.namespaces_of(entry).into_iter();
+        namespaces.map(|it| (entry.kind, it, Selector::labels(entry.label)))
+    });
     let unfinished = Selector::fields("status.phase!=Succeeded,status.phase!=Failed".into());
     let mut text = yaml_document(&export::settings(&observer.settings))?;
     for (kind, namespace, selector) in cluster.chain([(Kind::Pod, String::new(), unfinished)]) {

@@ -177,6 +177,8 @@ impl From<Option<Published>> for Features {
 /// The features of each node, merged over the NodeFeature objects that name it.
 #[derive(Debug, Default)]
 pub struct FeatureIndex {
+    /// NFD's own namespace, if objects are keyed by namespace and name.
+    pub home: Option<String>,
     node_of_object: HashMap<String, String>,
     objects_of_node: HashMap<String, BTreeMap<String, Features>>,
     merged: HashMap<String, Features>,
@@ -203,14 +205,24 @@ impl FeatureIndex {
         changed
     }
 
-    /// Merges the node's objects in the order of their names, as NFD does.
+    /// Merges the node's objects as NFD does: those of its own namespace first, and then by name.
     fn merge(&mut self, node: &str) {
-        let objects = self.objects_of_node.get(node).into_iter().flat_map(BTreeMap::values);
-        if let Some(merged) = objects.cloned().reduce(Features::merged) {
-            self.merged.insert(node.into(), merged);
-        } else {
+        let order = |key: &str| {
+            let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+            (self.home.as_ref().is_some_and(|it| it != namespace), name.to_owned())
+        };
+        let mut objects = Vec::from_iter(self.objects_of_node.get(node).into_iter().flatten());
+        if objects.is_empty() {
             self.merged.remove(node);
             self.objects_of_node.remove(node);
+            return;
+        }
+        // GPU Feature Discovery's object has only labels, and must not pass for the worker's.
+        objects.retain(|(key, features)| !order(key).0 || **features != Features::default());
+        objects.sort_by_cached_key(|(key, _)| order(key));
+        match objects.into_iter().map(|it| it.1.clone()).reduce(Features::merged) {
+            Some(merged) => drop(self.merged.insert(node.into(), merged)),
+            None => drop(self.merged.remove(node)),
         }
     }
 }
@@ -241,6 +253,17 @@ mod tests {
         assert_eq!(index.of("node"), Some(&features("AMD", &["nvme"])));
         assert!(index.set("a", None));
         assert_eq!(index.of("node"), None);
+    }
+
+    #[test]
+    fn other_namespaces_override_nfds_own_but_their_empty_objects_do_not_count() {
+        let mut index = FeatureIndex { home: Some("nfd".into()), ..FeatureIndex::default() };
+        index.set("gpu/labels", Some(("node".into(), Features::default())));
+        assert_eq!(index.of("node"), None);
+        for (key, vendor) in [("nfd/z", "worker"), ("a/b", "last"), ("b/a", "other")] {
+            index.set(key, Some(("node".into(), features(vendor, &[]))));
+        }
+        assert_eq!(index.of("node"), Some(&features("last", &[])));
     }
 
     #[test]

@@ -27,7 +27,7 @@ use crate::{
     },
     placement::Memo,
     quota::{Ledger, is_overdrawn},
-    snapshot::{DecodedObject, KindEntry, Stores, put},
+    snapshot::{DecodedObject, KindEntry, Stores, nfd_home, put},
 };
 
 /// Namespaced objects are keyed by [`namespaced`] name.
@@ -84,6 +84,7 @@ impl Cache {
         let ledgers = (settings.admitter == AdmitterKind::Embedded).then(HashMap::new);
         let mut cache =
             Self { ledgers, system_namespaces: settings.system_namespaces(), ..Self::default() };
+        cache.features.home = Some(nfd_home(&settings.nfd_namespace).into());
         cache.gap_timers.grace = settings.node_data_grace;
         cache.cluster.occupancy.forget();
         cache

@@ -14,6 +14,7 @@ use crate::{
     api::{feature_group::FeatureGroup, kinds::Kind},
     client::Error,
     compat::NamedSpec,
+    snapshot::nfd_home,
 };
 
 /// The shortest time between passes, each of which visits every pod.
@@ -50,7 +51,7 @@ async fn catch_up(context: &Context) -> bool {
             Err(why) => warn_once(context, format!("cannot mirror {}: {why}", spec.origin)),
         }
     }
-    let (namespace, mut is_done) = (&context.settings.nfd_namespace, true);
+    let (namespace, mut is_done) = (nfd_home(&context.settings.nfd_namespace), true);
     let object = |name| context.kubernetes.object(Kind::NodeFeatureGroup, namespace, name);
     // While a look-up is under way, a group may yet turn out to be in use.
     for (name, uid) in

@@ -15,7 +15,7 @@ use crate::{
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
     client::Selector,
     model::{Origin, Pod, Workload},
-    snapshot::{KINDS, KindEntry, Watched, put},
+    snapshot::{KINDS, KindEntry, Watched, nfd_home, put},
 };
 
 /// Spawns the watches that `add` names, and returns once each has its first list in the cache.
@@ -63,7 +63,7 @@ pub fn all_but_features(watches: &mut Watches) {
         // No decision depends on these, so readiness does not wait for them.
         let mut unawaited = Watches { context, tasks: watches.tasks, unsynced: mpsc::channel(1).0 };
         let ours = Selector::labels(names::MIRROR_LABEL);
-        let target = (Kind::NodeFeatureGroup, &*settings.nfd_namespace, ours);
+        let target = (Kind::NodeFeatureGroup, nfd_home(&settings.nfd_namespace), ours);
         let uid = |it: &DynamicObject| Ok(it.uid().unwrap_or_default());
         unawaited.add(target, uid, |cache, key, uid| {
             put(&mut cache.feature_groups, key.rsplit('/').next().unwrap_or(key), uid);
@@ -134,13 +134,16 @@ pub struct Watches<'a> {
 
 impl Watches<'_> {
     fn add_kinds(&mut self, watched: Watched) {
-        KINDS.iter().filter(|it| it.watched == watched).for_each(|it| self.add_kind(it));
-    }
-
-    fn add_kind(&mut self, entry: &'static KindEntry) {
         let settings = &self.context.settings;
         let ControllerSettings { system_namespace, nfd_namespace, kueue_namespace, .. } = settings;
-        let namespace = entry.namespace(system_namespace, nfd_namespace, kueue_namespace);
+        for entry in KINDS.iter().filter(|it| it.watched == watched) {
+            for namespace in entry.namespaces(system_namespace, nfd_namespace, kueue_namespace) {
+                self.add_kind(entry, &namespace);
+            }
+        }
+    }
+
+    fn add_kind(&mut self, entry: &'static KindEntry, namespace: &str) {
         let is_queue = entry.kind.is_queue();
         self.add(
             (

@@ -127,14 +127,15 @@ impl KindEntry {
         }
     }
 
-    /// The namespace to list in. Empty for all.
-    pub fn namespace<'a>(&self, system: &'a str, nfd: &'a str, kueue: &'a str) -> &'a str {
-        match self.scope {
+    /// The namespaces to list in. An empty name stands for all. `nfd` is a list, with commas.
+    pub fn namespaces(&self, system: &str, nfd: &str, kueue: &str) -> Vec<String> {
+        let names = match self.scope {
             Scope::Cluster | Scope::AllNamespaces => "",
             Scope::SystemNamespace => system,
             Scope::NfdNamespace => nfd,
             Scope::KueueNamespace => kueue,
-        }
+        };
+        names.split(',').map(String::from).collect()
     }
 
     pub fn key(&self, object: &DynamicObject) -> String {
@@ -155,6 +156,11 @@ impl KindEntry {
             None => (self.remove)(stores, key),
         }
     }
+}
+
+/// NFD's own namespace, which comes first in `--nfd-namespace`.
+pub fn nfd_home(namespaces: &str) -> &str {
+    namespaces.split(',').next().unwrap_or_default()
 }
 
 /// Sets a value, and returns whether that changed it.

@@ -41,3 +41,21 @@ fn after_a_start_no_spec_is_judged_until_a_long_list_of_features_is_in() {
     let _controller = Controller::start(&[NO_LEASE]);
     assert_eq!([pod.node(), pod.annotation("image-verdict")], ["regular", "Compatible"]);
 }
+
+#[test]
+fn features_count_in_each_listed_namespace_and_in_no_other() {
+    let (lab, vendor) = (Lab::spot(), Lab::new());
+    lab.publish("spot", "nvme");
+    lab.create("NodeFeature", "forged", lab.features("spot", "rdma"));
+    let image = push(&lab.name, &["amd64"]);
+    attach(&image, &needing("rdma"), &[]);
+    let namespaces = format!("--nfd-namespace={NFD},{}", vendor.name);
+    let _controller = Controller::start(&[NO_LEASE, &namespaces]);
+    let pod = lab.pod("a").image(&image).create();
+    pod.waits("IncompatibleImage", "rdma");
+
+    vendor.create("NodeFeature", "vendor", lab.features("spot", "rdma"));
+    assert_eq!(pod.node(), "spot");
+    let (_, report) = check(&[&namespaces, &image]);
+    assert!(report.contains(&format!("Compatible: {}", lab.own("spot"))), "{report}");
+}
