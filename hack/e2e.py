@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -20,9 +20,11 @@ from sandbox import (
     cluster,
     control_plane,
     controller,
+    deployed,
     kind,
     private_registry,
     registry,
+    runnable,
     scheduler,
     tools,
 )
@@ -99,6 +101,8 @@ class Target:
     servers: Servers
     kubectl: Kubectl
     variables: dict[str, str]
+    # Stops the shared Tollgate, for the tests that start their own.
+    stop_tollgate: Callable[[], None] = lambda: None
 
     def environment(self) -> dict[str, str]:
         # An inherited variable would claim something that this run does not provide.
@@ -162,15 +166,22 @@ class Suite:
         plan, ran_before = self.plan(target), self.ran
         passed = self.run(target, plan.phases[Phase.FIRST])
         passed &= self.run(target, plan.phases[Phase.TOGETHER], THREADS)
-        if "E2E_CONTROLLER" in target.variables:
-            target.servers.check()
-            target.servers.stop("tollgate", signal.SIGTERM)
+        target.stop_tollgate()
         passed &= self.run(target, plan.phases[Phase.ALONE])
         if audit_log := target.variables.get("E2E_AUDIT_LOG"):
             passed &= was_never_forbidden(Path(audit_log))
         self.record(target.title, self.ran - ran_before, passed, target.servers.state)
         self.report += plan.skip_report()
         return plan.phases[Phase.LAST]
+
+    def run_part(self, target: Target, part: str, tests: list[str], threads: int = 1) -> None:
+        passed = self.run(target, tests, threads)
+        self.record(f"{target.title}, {part}", len(tests), passed, target.servers.state)
+
+    def run_last(self, target: Target, tests: list[str]) -> None:
+        if tests:
+            target.variables["E2E_HELM"] = str(tools.program("helm"))
+            self.run_part(target, "uninstalling", tests)
 
 
 def was_never_forbidden(audit_log: Path) -> bool:
@@ -201,6 +212,18 @@ def local_parts(local: Controller, address: str) -> dict[str, str]:
     return client_parts(local.servers, local.command[0], address) | command
 
 
+def own_cluster_parts(version: str) -> dict[str, str]:
+    """What a cluster has if this run created it."""
+    flags = "EXAMPLE_NODES", "EXAMPLE_FEATURES", "SECOND_SCHEDULER", "WHOLE_CLUSTER", "UNINSTALL"
+    gates = {"E2E_FEATURE_GATES": ",".join(control_plane.feature_gates(version))}
+    return gates | {f"E2E_{it}": "1" for it in flags}
+
+
+def stop_local(servers: Servers) -> None:
+    servers.check()
+    servers.stop("tollgate", signal.SIGTERM)
+
+
 def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) -> None:
     servers = Servers(CACHE / f"e2e-{version}")
     try:
@@ -208,24 +231,17 @@ def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) ->
         variables = local_parts(started.controller, started.registry) | {
             "E2E_AUDIT_LOG": str(servers.state / control_plane.AUDIT_LOG),
             "E2E_EXTENDER": scheduler.start(servers, started.kubectl, binary, started.registry),
-            "E2E_FEATURE_GATES": ",".join(control_plane.feature_gates(version)),
-            "E2E_EXAMPLE_NODES": "1",
-            "E2E_EXAMPLE_FEATURES": "1",
-            "E2E_WHOLE_CLUSTER": "1",
-            "E2E_UNINSTALL": "1",
         }
+        variables |= own_cluster_parts(version)
         if kueue:
             variables["E2E_KUEUE_PID"] = str(servers.pids()["kueue"])
         if kueue and kueue.has_test_settings():
             variables["E2E_KUEUE_SETTINGS"] = "1"
         title = f"Kubernetes {version}, {kueue or 'embedded admitter'}"
-        target = Target(title, servers, started.kubectl, variables)
+        target = Target(title, servers, started.kubectl, variables, lambda: stop_local(servers))
         last = suite.run_on(target)
         scheduler.stop(servers, started.kubectl)
-        if last:
-            target.variables["E2E_HELM"] = str(tools.program("helm"))
-            passed = suite.run(target, last)
-            suite.record(f"{title}, uninstalling", len(last), passed, servers.state)
+        suite.run_last(target, last)
     finally:
         servers.stop_all()
 
@@ -235,7 +251,7 @@ def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
         raise SandboxError("set KUBECONFIG to a cluster that can be thrown away")
     servers = Servers(CACHE / "e2e-existing")
     servers.reset()
-    program = tools.from_conda_forge(f"kubernetes-client={control_plane.NEWEST}") / "kubectl"
+    program = kind.kubectl_program()
     kubectl = Kubectl(program, servers.state / "admin.kubeconfig")
     kubectl.kubeconfig.write_bytes(
         subprocess.check_output([program, "config", "view", "--minify", "--flatten"])
@@ -254,20 +270,46 @@ def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
         local = Controller.install(servers, kubectl, binary, kustomization, address)
         local.start()
         variables |= local_parts(local, address)
-        suite.run_on(Target(f"{title}, a local Tollgate", servers, kubectl, variables))
+        title += ", a local Tollgate"
+        suite.run_on(Target(title, servers, kubectl, variables, lambda: stop_local(servers)))
         suite.report.append(f"    left installed: {kustomization}, except its Deployment")
     finally:
         servers.stop_all()
 
 
+def kind_target(installer: deployed.Installer, binary: Path) -> Target:
+    """Installs Kueue and Tollgate."""
+    servers, settings, address = installer.servers, installer.settings, installer.registry
+    architecture = kind.docker("version", "--format={{.Server.Arch}}")
+    container = {"image": settings.image, "args": controller.registry_flags(address)}
+    variables = client_parts(servers, binary, address) | {
+        "E2E_AUDIT_LOG": str(servers.state / kind.AUDIT_LOG),
+        "E2E_DEPLOYED": json.dumps(container),
+        "E2E_EARLIER_IMAGE": settings.earlier_image,
+        "E2E_RUNNABLE": runnable.push(servers.state, address, architecture),
+    }
+    variables |= own_cluster_parts(control_plane.NEWEST)
+    if settings.kueue_manifests and installer.install_kueue():
+        variables["E2E_KUEUE_SETTINGS"] = "1"
+    installer.install()
+    title = f"kind, {'Kueue' if settings.kueue_manifests else 'embedded admitter'}"
+    return Target(title, servers, installer.kubectl, variables, installer.stop)
+
+
 def on_kind(suite: Suite, binary: Path, settings: kind.Settings) -> None:
-    subprocess.run(["make", "image", f"IMAGE={settings.image}"], cwd=ROOT, check=True)
+    settings.build_images()
     servers = Servers(CACHE / "e2e-kind")
     try:
         with kind.started(servers, settings) as (kubectl, address):
-            variables = client_parts(servers, binary, address) | {"E2E_EXAMPLE_NODES": "1"}
-            title = f"kind, {'Kueue' if settings.kueue_manifests else 'embedded admitter'}"
-            suite.run_on(Target(title, servers, kubectl, variables))
+            installer = deployed.Installer(servers, kubectl, settings, address)
+            target = kind_target(installer, binary)
+            together = suite.plan(target).phases[Phase.TOGETHER]
+            last = suite.run_on(target)
+            installer.remove()
+            if again := [it for it in together if it.startswith("scheduler::")]:
+                with installer.chart():
+                    suite.run_part(target, "the chart's scheduler", again, THREADS)
+            suite.run_last(target, last)
     except SandboxError as error:
         raise SandboxError(f"{error}\nThe logs are in {servers.state}") from error
     finally:

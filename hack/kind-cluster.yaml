@@ -2,12 +2,6 @@ kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
 nodes:
 - role: control-plane
-  kubeadmConfigPatches:
-  # The tests' stand-in nodes send no heartbeats, and would be tainted as unreachable.
-  - |
-    kind: ClusterConfiguration
-    controllerManager:
-      extraArgs: {node-monitor-grace-period: 2h, node-startup-grace-period: 2h}
 - role: worker
   labels:
     pool: controllers

@@ -31,12 +31,21 @@ jobs:
 
   kind:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
+    # The upgrade test builds the earlier release from the history.
     - uses: actions/checkout@v5
-      with: {persist-credentials: false}
+      with: {persist-credentials: false, fetch-depth: 0}
     - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile=minimal
     - run: make test-e2e
+    - if: failure()
+      uses: actions/upload-artifact@v4
+      with:
+        name: kind-logs
+        path: |
+          .cache/e2e-kind/logs
+          .cache/e2e-kind/*.log
+        include-hidden-files: true
 
   # Each architecture builds on a runner of its own, as an emulated build would take hours.
   build:

@@ -1,11 +1,12 @@
-"""The second scheduler and its extender as local processes, from what `make deploy` installs."""
+"""The second scheduler and its extender from `make deploy`, as pods or as local processes."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
 
 from . import ROOT, SandboxError
-from .controller import NAMESPACE, Controller
+from .controller import NAMESPACE, Controller, registry_flags
 from .kubectl import Kubectl
 from .processes import Servers, free_port
 
@@ -13,17 +14,24 @@ NAME = "tollgate-scheduler"
 SHIPPED_ADDRESS = "127.0.0.1:8888"
 
 
-def _make(target: str, kubectl: Kubectl) -> None:
+def _make(target: str, kubectl: Kubectl, *variables: str) -> None:
     access = {
         "KUBECTL": str(kubectl.program),
         "KUBECONFIG": str(kubectl.kubeconfig),
         # For kubectl's cache.
         "HOME": str(kubectl.kubeconfig.parent),
     }
-    command = ["make", "--silent", target]
+    command = ["make", "--silent", target, *variables]
     subprocess.run(
         command, cwd=ROOT, env=os.environ | access, stdout=subprocess.DEVNULL, check=True
     )
+
+
+def deploy(kubectl: Kubectl, image: str, registry: str) -> None:
+    _make("deploy", kubectl, f"IMAGE={image}")
+    path = "/spec/template/spec/containers/0/args/-"
+    patch = [{"op": "add", "path": path, "value": it} for it in registry_flags(registry)]
+    kubectl("patch", "deployment", NAME, "-n", NAMESPACE, "--type=json", "-p", json.dumps(patch))
 
 
 def start(servers: Servers, kubectl: Kubectl, binary: Path, registry: str) -> str:
@@ -53,6 +61,10 @@ def start(servers: Servers, kubectl: Kubectl, binary: Path, registry: str) -> st
 def stop(servers: Servers, kubectl: Kubectl) -> None:
     servers.stop(NAME)
     servers.stop("extender")
+    undeploy(kubectl)
+
+
+def undeploy(kubectl: Kubectl) -> None:
     _make("undeploy", kubectl)
     kinds = "deployments,configmaps,leases,serviceaccounts,roles,rolebindings"
     names = kubectl("get", f"{kinds},clusterroles,clusterrolebindings", "-A", "--output=name")

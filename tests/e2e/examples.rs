@@ -62,5 +62,6 @@ fn image_compatibility_applied_as_a_folder_sends_its_pod_to_the_regular_node() {
             .as_str()
             .map(String::from)
     });
-    assert_eq!(node, "regular");
+    let node = Objects::new("Node", "", "").get(&node).unwrap();
+    assert_eq!(node["metadata"]["labels"]["tier"], "regular");
 }

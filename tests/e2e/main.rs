@@ -24,6 +24,7 @@ mod fail_fast;
 mod gates;
 mod groups;
 mod images;
+mod kubelet;
 mod kueue;
 mod lab;
 mod lifecycle;

@@ -43,7 +43,7 @@ pub enum Need {
     Nfd,
     /// A registry that the test can push to, and that Tollgate may read.
     Registry,
-    /// The same registry behind TLS and authentication.
+    /// The same registry behind TLS and authentication, on loopback.
     PrivateRegistry,
     AuditLog,
     SecondScheduler,
@@ -58,6 +58,11 @@ pub enum Need {
     WholeCluster,
     /// The test starts and stops Tollgate, so it runs alone, after the shared Tollgate has stopped.
     OwnController,
+    /// That Tollgate cannot be a pod: the test signals it, reads its exit code, runs two, or talks
+    /// to it on loopback.
+    LocalProcess,
+    /// The nodes of hack/kind-cluster.yaml run containers, and can pull from the registry.
+    Kubelets,
     /// The test leaves no Tollgate installed, so it runs last.
     Uninstall,
 }
@@ -78,7 +83,7 @@ impl Need {
             }
             Self::V1beta2 => (serves_v1beta2(), "Kueue's v1beta2 API (0.15 or later)"),
             Self::RealKueue => (!is_embedded(), "real Kueue"),
-            Self::KueueSettings => (is_set("KUEUE_SETTINGS"), "a local Kueue with extra settings"),
+            Self::KueueSettings => (is_set("KUEUE_SETTINGS"), "Kueue with extra settings"),
             Self::LocalKueue => (is_set("KUEUE_PID"), "Kueue as a local process"),
             Self::PodIntegration => (*KUEUE_CLAIMS_PODS, "Kueue's pod integration on"),
             Self::NoPodIntegration => (!*KUEUE_CLAIMS_PODS, "Kueue's pod integration off"),
@@ -86,16 +91,23 @@ impl Need {
             Self::NoAdmitter => (is_set("NO_ADMITTER"), "Kueue's CRDs with no admitter (--crds)"),
             Self::Nfd => (*HAS_NFD, "NFD's CRD and namespace"),
             Self::Registry => (is_set("REGISTRY"), "a registry that Tollgate can reach"),
-            Self::PrivateRegistry => (is_set("BASIC_REGISTRY"), "a registry with authentication"),
+            Self::PrivateRegistry => (
+                is_set("BASIC_REGISTRY") && is_set("CONTROLLER"),
+                "Tollgate as a local process, beside a private registry",
+            ),
             Self::AuditLog => (is_set("AUDIT_LOG"), "the API server's audit log"),
-            Self::SecondScheduler => (is_set("EXTENDER"), "the second scheduler"),
+            Self::SecondScheduler => (is_set("SECOND_SCHEDULER"), "the second scheduler"),
             Self::Cli => (is_set("CLI"), "a local build of the command line"),
             Self::ExampleNodes => {
                 (is_set("EXAMPLE_NODES"), "the nodes of hack/kind-cluster.yaml (--examples)")
             }
             Self::ExampleFeatures => (is_set("EXAMPLE_FEATURES"), "the example nodes' features"),
             Self::WholeCluster => (is_set("WHOLE_CLUSTER"), "a cluster that nothing else uses"),
-            Self::OwnController => (is_set("CONTROLLER"), "Tollgate as a local process"),
+            Self::OwnController => {
+                (is_set("CONTROLLER") || is_set("DEPLOYED"), "a Tollgate to start and stop")
+            }
+            Self::LocalProcess => (is_set("CONTROLLER"), "Tollgate as a local process"),
+            Self::Kubelets => (is_set("RUNNABLE"), "real kubelets (make test-e2e)"),
             Self::Uninstall => (is_set("UNINSTALL"), "a cluster to uninstall Tollgate from"),
         };
         (met, what.into())

@@ -108,6 +108,7 @@ fn an_image_that_cannot_be_judged_is_scheduled_with_a_warning() {
 
 #[test]
 fn a_call_that_is_too_large_or_unreadable_is_refused_with_the_cause() {
+    needs!(LocalProcess);
     for (body, code, cause) in [
         (" ".repeat((8 << 20) + 1), 413, "over 8 MiB"),
         ("[".repeat(100_000), 400, "cannot read the call"),

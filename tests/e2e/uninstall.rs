@@ -15,7 +15,9 @@ fn neither_kustomize_nor_helm_leaves_anything_that_holds_or_blocks_quota() {
     shell("kubectl apply --server-side -k config", &[]);
     uninstall_from_a_busy_cluster(HELM);
     shell(&format!("helm install tollgate charts/tollgate -n {SYSTEM} --create-namespace"), &[]);
-    renew_the_controllers_token();
+    if !deployed::is_used() {
+        renew_the_controllers_token();
+    }
     uninstall_from_a_busy_cluster(KUSTOMIZE);
 }
 
@@ -24,6 +26,11 @@ fn uninstall_from_a_busy_cluster(other_tool: &str) {
     let lab = Lab::new();
     lab.tier("spot", "amd64");
     lab.queue(&["spot"], json!({"resourceGroups": [lab.group("cpu", 4, &["spot"])]}));
+    if deployed::is_used() {
+        // The pods that were just installed lack the flags for the registry.
+        until("Tollgate's pods", || deployed::pods().len() == 2);
+        deployed::stop();
+    }
     let mut controller = Some(Controller::start(&[NO_LEASE]));
     let [a, b] = ["a", "b"].map(|name| lab.pod(name).priority(5).in_group("g", 2).create());
     let running = [a, b, lab.pod("lone").priority(5).create()];
@@ -41,7 +48,7 @@ fn uninstall_from_a_busy_cluster(other_tool: &str) {
         if gated.is_some() || !command.contains("$POD") {
             shell(command, &[("POD", "gated"), ("NAMESPACE", &lab.name)]);
         }
-        // The local process stands in for the Deployment's pods.
+        // A local process stands in for the Deployment's pods.
         if Objects::new("Deployment", SYSTEM, "").get("tollgate").is_none() {
             controller.take().into_iter().for_each(Controller::terminate);
         }

@@ -27,6 +27,12 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(work)
 }
 
+/// The page at `folder/name`, unless the API server answers with an error.
+pub fn read(folder: &str, name: &str) -> Option<String> {
+    let request = kube::core::Request::new(folder).get(name, &Default::default()).unwrap();
+    block_on(CLIENT.request_text(request)).ok()
+}
+
 /// Polls until `probe` gives a value. The limit is generous, as no test measures speed.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -112,6 +118,11 @@ impl Objects {
 
     pub fn try_merge(&self, name: &str, patch: Value) -> kube::Result<()> {
         block_on(self.api.patch(name, &Default::default(), &Patch::Merge(patch))).map(drop)
+    }
+
+    /// A strategic merge, in which an item of a list changes the one of its name.
+    pub fn merge_lists(&self, name: &str, patch: Value) {
+        block_on(self.api.patch(name, &Default::default(), &Patch::Strategic(patch))).unwrap();
     }
 
     /// As a controller of this name would.

@@ -1,7 +1,7 @@
-//! Tollgate as a process of the test's own.
+//! A Tollgate of the test's own: a local process or, on kind, the one pod of its Deployment.
 
 use std::{
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read},
     process::{Child, Command, Stdio},
     sync::Arc,
 };
@@ -13,6 +13,7 @@ use super::*;
 pub const NO_LEASE: &str = "--leader-elect=false";
 
 fn usual_command() -> Vec<String> {
+    assert!(!deployed::is_used(), "this test must declare needs!(LocalProcess)");
     serde_json::from_str(&setting("CONTROLLER")).unwrap()
 }
 
@@ -50,8 +51,20 @@ pub fn signal(process: &str, name: &str) {
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
+fn collect(stream: impl Read + Send + 'static) -> Arc<Mutex<String>> {
+    let (lines, log) = (BufReader::new(stream).lines(), Arc::<Mutex<String>>::default());
+    let shared = log.clone();
+    std::thread::spawn(move || {
+        lines.map_while(Result::ok).for_each(|it| *shared.lock() += &(it + "\n"))
+    });
+    log
+}
+
+/// A test that runs two, or that calls `spawn`, `address` or `signal`, needs `LocalProcess`.
 pub struct Controller {
+    /// Tollgate, or what follows the log of its pod.
     child: Child,
+    pod: Option<String>,
     pub log: Arc<Mutex<String>>,
 }
 
@@ -62,9 +75,20 @@ impl Controller {
 
     /// It may contact no registry at all, as no image names the one that is allowed.
     pub fn without_the_registry() -> Self {
+        let flags = [NO_LEASE, "--allowed-registry=none.invalid"];
+        if deployed::is_used() {
+            return Self::deploy(&flags);
+        }
         let mut command = usual_command();
         command.retain(|it| !it.contains("-registry="));
-        Self::spawn_as(&command, &[NO_LEASE, "--allowed-registry=none.invalid"])
+        Self::spawn_as(&command, &flags)
+    }
+
+    fn deploy(flags: &[&str]) -> Self {
+        assert!(deployed::pods().is_empty(), "two at once take needs!(LocalProcess)");
+        let pod = deployed::start(flags);
+        let mut child = deployed::follow_log(&pod).stdout(Stdio::piped()).spawn().unwrap();
+        Self { log: collect(child.stdout.take().unwrap()), child, pod: Some(pod) }
     }
 
     fn spawn_as(usual: &[String], flags: &[&str]) -> Self {
@@ -75,16 +99,13 @@ impl Controller {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let (lines, log) =
-            (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
-        let shared = log.clone();
-        std::thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|it| *shared.lock() += &(it + "\n"))
-        });
-        Self { child, log }
+        Self { log: collect(child.stderr.take().unwrap()), child, pod: None }
     }
 
     pub fn start(flags: &[&str]) -> Self {
+        if deployed::is_used() {
+            return Self::deploy(&[&deployed::registry_flags(), flags].concat());
+        }
         let controller = Self::spawn(flags);
         until("readiness", || controller.page("--health-addr", "readyz") == "ok\n");
         controller
@@ -100,6 +121,9 @@ impl Controller {
     }
 
     pub fn page(&self, flag: &str, path: &str) -> String {
+        if let Some(pod) = &self.pod {
+            return eventually(path, || deployed::page(pod, flag, path));
+        }
         let address = self.address(flag);
         block_on(async {
             registry::http().get(format!("http://{address}/{path}")).send().await?.text().await
@@ -134,13 +158,18 @@ impl Controller {
     }
 
     pub fn terminate(mut self) {
-        self.signal("TERM");
-        assert_eq!(self.exit_code(), Some(0));
+        if self.pod.is_none() {
+            self.signal("TERM");
+            assert_eq!(self.exit_code(), Some(0));
+        }
     }
 }
 
 impl Drop for Controller {
     fn drop(&mut self) {
+        if self.pod.is_some() {
+            deployed::stop();
+        }
         self.child.kill().unwrap();
         self.child.wait().unwrap();
         print!("{}", self.log.lock());

@@ -3,6 +3,7 @@
 pub mod answer;
 mod api;
 pub mod controller;
+pub mod deployed;
 mod pod;
 pub mod registry;
 
@@ -265,11 +266,16 @@ impl Drop for Lab {
     }
 }
 
-/// Runs kubectl from the repository's root, and returns its output if it succeeds.
-pub fn kubectl(arguments: &str) -> Option<String> {
+fn kubectl_command(arguments: &str) -> std::process::Command {
     let mut command = std::process::Command::new(setting("KUBECTL"));
     let cache = format!("--cache-dir={}.cache", std::env::var("KUBECONFIG").unwrap());
-    let output = command.arg(cache).args(arguments.split(' ')).output().unwrap();
+    command.arg(cache).args(arguments.split(' '));
+    command
+}
+
+/// Runs kubectl from the repository's root, and returns its output if it succeeds.
+pub fn kubectl(arguments: &str) -> Option<String> {
+    let output = kubectl_command(arguments).output().unwrap();
     print!("{}", String::from_utf8_lossy(&output.stderr));
     output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
 }

@@ -5,6 +5,7 @@ use crate::explain::blocked;
 
 #[test]
 fn only_the_leader_labels_pods_and_a_new_one_catches_up() {
+    needs!(LocalProcess);
     let lab = Lab::spot();
     lab.default_queue(Some("queue"));
     let leader = Controller::start(&[]);

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use super::*;
 use crate::lab::registry::{http, push, push_needing};
 
-needs!(Nfd);
+needs!(Nfd, LocalProcess);
 
 const FLAGS: [&str; 3] = [NO_LEASE, "--extender-addr=127.0.0.1:0", "--extender-scheduler-name=own"];
 

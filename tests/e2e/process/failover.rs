@@ -2,6 +2,8 @@
 
 use super::*;
 
+needs!(LocalProcess);
+
 #[test]
 fn only_the_leader_acts_and_it_hands_over_when_terminated() {
     let lab = Lab::two_tiers(json!({}));

@@ -2,6 +2,8 @@
 
 use super::*;
 
+needs!(LocalProcess);
+
 const SIZE: usize = 100;
 
 #[test]

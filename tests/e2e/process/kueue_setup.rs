@@ -3,7 +3,7 @@
 use super::{doctor::finds, *};
 use crate::lab::answer::apply;
 
-needs!(RealKueue, LocalKueue, WholeCluster);
+needs!(RealKueue, WholeCluster);
 
 const KUEUES_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
@@ -20,7 +20,9 @@ impl Webhooks {
     fn set(fields: &Value) {
         for (stage, name) in [("mutating", "mpod.kb.io"), ("validating", "vpod.kb.io")] {
             let patch = json!({"webhooks": [merged(fields.clone(), json!({"name": name}))]});
-            let target = format!("{stage}webhookconfiguration {stage}-webhook-configuration");
+            // A release puts `kueue-` before the name.
+            let all = kubectl(&format!("get {stage}webhookconfigurations -o name")).unwrap();
+            let target = all.lines().find(|it| it.ends_with("-webhook-configuration")).unwrap();
             kubectl(&format!("patch {target} -p {patch}")).unwrap();
         }
     }
@@ -67,6 +69,7 @@ fn job(lab: &Lab, name: &str) {
 
 #[test]
 fn with_the_advised_selector_our_pods_can_be_created_while_kueue_is_down() {
+    needs!(LocalKueue);
     let (lab, _webhooks) = (Lab::spot(), Webhooks::with_own_selector());
     let fixes = finds(&lab, "KueueWebhooks", "Advice", &["are called for the pods labelled"]);
     let outage = Outage::begin();
@@ -83,7 +86,7 @@ fn with_the_advised_selector_our_pods_can_be_created_while_kueue_is_down() {
 
 #[test]
 fn with_the_integration_off_so_can_the_pods_of_a_default_queue_and_of_kueues_label() {
-    needs!(NoPodIntegration);
+    needs!(LocalKueue, NoPodIntegration);
     let (lab, _webhooks) = (Lab::spot(), Webhooks::with_own_selector());
     lab.pod("a").labels(json!({KUEUES_LABEL: "queue"})).create();
     apply(&finds(&lab, "KueueWebhooks", "Advice", &["object selector"]));
@@ -95,6 +98,7 @@ fn with_the_integration_off_so_can_the_pods_of_a_default_queue_and_of_kueues_lab
 
 #[test]
 fn a_pod_that_cannot_be_given_the_default_queue_is_told_and_gets_it_later() {
+    needs!(LocalKueue);
     let (lab, _webhooks) = (Lab::spot(), Webhooks::with_own_selector());
     let (_controller, pod) = (Controller::start(&[NO_LEASE]), lab.pod("a").unlabelled().create());
     let outage = Outage::begin();

@@ -120,7 +120,7 @@ fn on_unknown_hold_keeps_a_pod_back_until_its_image_can_be_read() {
 
 #[test]
 fn the_embedded_admitter_refuses_to_start_beside_kueue() {
-    needs!(RealKueue);
+    needs!(LocalProcess, RealKueue);
     let mut controller = Controller::spawn(&["--admitter=embedded"]);
     assert_eq!(controller.exit_code(), Some(2));
     until("the reason", || controller.log.lock().contains("Kueue's own CRDs are installed"));
