@@ -27,9 +27,8 @@ fn uninstall_from_a_busy_cluster(other_tool: &str) {
     lab.tier("spot", "amd64");
     lab.queue(&["spot"], json!({"resourceGroups": [lab.group("cpu", 4, &["spot"])]}));
     if deployed::is_used() {
-        // The pods that were just installed lack the flags for the registry.
+        // They are replaced by one that has the flags for the registry.
         until("Tollgate's pods", || deployed::pods().len() == 2);
-        deployed::stop();
     }
     let mut controller = Some(Controller::start(&[NO_LEASE]));
     let [a, b] = ["a", "b"].map(|name| lab.pod(name).priority(5).in_group("g", 2).create());

@@ -85,7 +85,6 @@ impl Controller {
     }
 
     fn deploy(flags: &[&str]) -> Self {
-        assert!(deployed::pods().is_empty(), "two at once take needs!(LocalProcess)");
         let pod = deployed::start(flags);
         let mut child = deployed::follow_log(&pod).stdout(Stdio::piped()).spawn().unwrap();
         Self { log: collect(child.stdout.take().unwrap()), child, pod: Some(pod) }

@@ -1,10 +1,15 @@
 //! Tollgate's Deployment, on a cluster that runs its pods.
 
-use std::sync::LazyLock;
+use std::sync::{
+    LazyLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use super::*;
 
 const NAMESPACE: &str = "tollgate-system";
+
+static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
 /// The image under test, and its flags for the cluster's registry.
 static CONTAINER: LazyLock<Option<Value>> = LazyLock::new(|| {
@@ -40,14 +45,18 @@ pub fn pods() -> Vec<Value> {
 /// Starts a rolling update.
 pub fn roll_out(image: &str, replicas: usize, flags: &[&str]) {
     let container = json!({"name": "controller", "image": image, "args": flags});
-    let spec = json!({"replicas": replicas, "template": {"spec": {"containers": [container]}}});
+    // A test's untainted stand-in node would take the pod, and never run it.
+    let pod = json!({"containers": [container], "nodeSelector": {"pool": "controllers"}});
+    let spec = json!({"replicas": replicas, "template": {"spec": pod}});
     deployments().merge_lists("tollgate", json!({"spec": spec}));
 }
 
 /// Returns the name of its one pod, once that is ready.
 pub fn start(flags: &[&str]) -> String {
+    assert!(!IS_STARTED.load(Relaxed), "two at once take needs!(LocalProcess)");
+    stop();
     roll_out(image(), 1, flags);
-    eventually("Tollgate's pod to be ready", || {
+    let pod = eventually("Tollgate's pod to be ready", || {
         let [pod] = &pods()[..] else { return None };
         let name = text(&pod["metadata"]["name"]);
         // The kubelet's probe would take seconds longer to say so.
@@ -55,10 +64,13 @@ pub fn start(flags: &[&str]) -> String {
             && pod["status"]["phase"] == "Running"
             && page(name, "--health-addr", "readyz").is_some();
         is_ready.then(|| name.into())
-    })
+    });
+    IS_STARTED.store(true, Relaxed);
+    pod
 }
 
 pub fn stop() {
+    IS_STARTED.store(false, Relaxed);
     if deployments().get("tollgate").is_some() {
         deployments().merge("tollgate", json!({"spec": {"replicas": 0}}));
     }
