@@ -298,7 +298,7 @@ def kind_target(installer: deployed.Installer, binary: Path) -> Target:
 
 def on_kind(suite: Suite, binary: Path, settings: kind.Settings) -> None:
     settings.build_images()
-    servers = Servers(CACHE / "e2e-kind")
+    servers = Servers(CACHE / "e2e-kind" / kind.NAME)
     try:
         with kind.started(servers, settings) as (kubectl, address):
             installer = deployed.Installer(servers, kubectl, settings, address)

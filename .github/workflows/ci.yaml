@@ -43,8 +43,8 @@ jobs:
       with:
         name: kind-logs
         path: |
-          .cache/e2e-kind/logs
-          .cache/e2e-kind/*.log
+          .cache/e2e-kind/*/*.logs
+          .cache/e2e-kind/*/*.log
         include-hidden-files: true
 
   # Each architecture builds on a runner of its own, as an emulated build would take hours.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from . import cluster, kind, kueue, scheduler, tools
+from . import SandboxError, cluster, kind, kueue, scheduler, tools
 from .controller import NAMESPACE, registry_flags
 from .kubectl import Kubectl, Object
 from .processes import Servers
@@ -68,8 +68,7 @@ class Installer:
         self.save_logs("kustomize")
         scheduler.undeploy(self.kubectl)
         self.kubectl("scale", "deployment/tollgate", "-n", NAMESPACE, "--replicas=0")
-        pods = "get", "pods", "-n", NAMESPACE, "--output=name"
-        self.servers.wait_for("Tollgate to stop", lambda: not self.kubectl(*pods), interval=1)
+        self.await_none("pods")
 
     def remove(self) -> None:
         """Leaves the namespace, and the embedded admitter's CRDs."""
@@ -98,7 +97,12 @@ class Installer:
         self.await_rollouts(NAMESPACE)
         yield
         self.save_logs("chart")
-        kind.run(*helm, "uninstall", "tollgate", "--cascade=foreground", "--wait")
+        kind.run(*helm, "uninstall", "tollgate")
+        self.await_none("deployments,pods")
+
+    def await_none(self, kinds: str) -> None:
+        listing = "get", kinds, "-n", NAMESPACE, "--output=name"
+        self.servers.wait_for(f"the {kinds} to go", lambda: not self.kubectl(*listing), interval=1)
 
     def await_rollouts(self, namespace: str) -> None:
         self.kubectl("rollout", "status", "--timeout=5m", "deployment", "-n", namespace)
@@ -106,5 +110,7 @@ class Installer:
     def save_logs(self, name: str) -> None:
         """Of Tollgate's pods, which are gone by the time that the nodes' logs are saved."""
         pods = "--selector=app.kubernetes.io/name", "-n", NAMESPACE
-        logs = self.kubectl("logs", *pods, "--all-containers", "--prefix", "--tail=-1")
-        (self.servers.state / f"{name}.log").write_text(logs)
+        # A container that has not started has no log, and that is no reason to end the run.
+        with contextlib.suppress(SandboxError):
+            logs = self.kubectl("logs", *pods, "--all-containers", "--prefix", "--tail=-1")
+            (self.servers.state / f"{name}.log").write_text(logs)

@@ -13,7 +13,7 @@ from . import ROOT, SandboxError, cluster, control_plane, registry, tools
 from .kubectl import Kubectl, Object
 from .processes import Servers
 
-NAME = "tollgate-e2e"
+NAME = os.environ.get("KIND_CLUSTER_NAME") or "tollgate-e2e"
 REGISTRY = f"{NAME}-registry"
 # What kind calls the workers of hack/kind-cluster.yaml, by their names in stand_in_nodes.yaml.
 WORKERS = {"controllers": f"{NAME}-worker", "spot": f"{NAME}-worker2", "regular": f"{NAME}-worker3"}
@@ -76,7 +76,7 @@ class Settings:
         subprocess.run(["make", "image", f"IMAGE={self.image}"], cwd=ROOT, check=True)
         if self.earlier_image:
             return
-        self.earlier_image = f"{NAME}:{EARLIER_RELEASE}"
+        self.earlier_image = f"tollgate:{EARLIER_RELEASE}"
         if not docker("images", "--quiet", self.earlier_image):
             source = subprocess.check_output(["git", "archive", EARLIER_RELEASE], cwd=ROOT)
             bases = "--build-arg=BUILDER_IMAGE", "--build-arg=BASE_IMAGE"
