@@ -9,6 +9,8 @@ fn a_feature_that_it_lacks_is_refused_by_name_on_the_queue_and_the_pod() {
     let lab = Lab::two_tiers(json!({"fairSharing": {"weight": 2}}));
     let pod = lab.pod("a").create();
     pod.waits("Pending", "spec.fairSharing");
+    // The queue's status is written apart from its Workloads', and may come later.
+    lab.await_queue(false);
     assert_eq!(condition(&lab.queue_status(), "Active")["reason"], "Unsupported");
     lab.change_queue(json!({"fairSharing": null}));
     assert_eq!(pod.node(), "spot");
