@@ -111,6 +111,7 @@ fn features_read_the_same_as_json_lists_and_several_documents() {
     for features in [
         format!("{object:#}"),
         json!({"kind": "List", "items": [object]}).to_string(),
+        format!("kind: Node\nmetadata:\n  name: a\n  labels:\nstatus:\n---\n{object}"),
         format!("\u{feff}---\nkind: Namespace\n---\n{FEATURES}---\n").replace('\n', "\r\n"),
     ] {
         let (code, output) = check(SPEC, &features);

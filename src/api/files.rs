@@ -12,7 +12,7 @@ use super::{
     names,
 };
 use crate::{
-    compat::{FeatureIndex, Spec},
+    compat::{FeatureIndex, Spec, null_as_empty},
     model::{Cluster, ContainerRuntime, Gpu, Labels, Node},
 };
 
@@ -23,8 +23,11 @@ struct FileObject {
     kind: String,
     metadata: FileMetadata,
     spec: Option<NodeFeatureSpec>,
-    status: Option<FileStatus>,
+    #[serde(deserialize_with = "null_as_empty")]
+    status: FileStatus,
+    #[serde(deserialize_with = "null_as_empty")]
     data: Labels,
+    #[serde(deserialize_with = "null_as_empty")]
     items: Vec<FileObject>,
     compatibilities: Option<IgnoredAny>,
 }
@@ -34,13 +37,16 @@ struct FileObject {
 struct FileMetadata {
     name: String,
     namespace: String,
+    #[serde(deserialize_with = "null_as_empty")]
     labels: Labels,
-    annotations: Option<Labels>,
+    #[serde(deserialize_with = "null_as_empty")]
+    annotations: Labels,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct FileStatus {
+    #[serde(deserialize_with = "null_as_empty")]
     node_info: NodeInfo,
 }
 
@@ -96,11 +102,11 @@ impl Nodes {
                     return Err(format!("a {kind} has no name"));
                 }
                 "Node" => {
-                    let runtime = status.unwrap_or_default().node_info.container_runtime_version;
+                    let runtime = status.node_info.container_runtime_version;
                     let node = Node {
                         name: name.clone(),
                         runtime: ContainerRuntime::of(&runtime),
-                        gpu: Gpu::of(&labels, &annotations.unwrap_or_default()).map(Box::new),
+                        gpu: Gpu::of(&labels, &annotations).map(Box::new),
                         labels: labels.into(),
                         ..Node::default()
                     };

@@ -34,7 +34,7 @@ pub use image::{
 pub use needs::{InferredNeed, PlatformNeeds};
 pub use platform::{NodePlatforms, Platform};
 pub use reference::{Reference, spellings};
-pub use rule::RuleReport;
+pub use rule::{RuleReport, null_as_empty};
 pub use spec::Spec;
 pub use term::MatchResult;
 pub use usage::Usage;

@@ -51,7 +51,7 @@ struct Alternative {
 }
 
 /// Go writes an empty list or map as `null`, and reads `null` as the empty value of any type.
-pub(super) fn null_as_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+pub fn null_as_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: Deserialize<'de> + Default,
