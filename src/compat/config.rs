@@ -9,8 +9,9 @@ use crate::model::{Labels, Version, pod_inputs::is_cuda_variable};
 
 /// Real images have one or two requirements, a version and a list of kernels.
 const MOST_CUDA_VARIABLES: usize = 16;
-/// Variables that only NVIDIA's NGC images and vLLM's have.
-const NGC_OR_VLLM: [&str; 2] = ["NVIDIA_PYTORCH_VERSION=", "VLLM_"];
+/// Variables that the builds of NGC's PyTorch image and of vLLM's image set.
+const NGC_OR_VLLM: [&str; 2] =
+    ["NVIDIA_PYTORCH_VERSION=", "VLLM_USAGE_SOURCE=production-docker-image"];
 
 /// A build's config, as far as it is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -82,7 +83,8 @@ impl ImageConfig {
         Ok(Self {
             cuda_env,
             cuda_in_history: history.iter().rev().find_map(|it| cuda_argument(it)).flatten(),
-            is_ngc_or_vllm: env.iter().any(|it| NGC_OR_VLLM.iter().any(|own| it.starts_with(own))),
+            is_ngc_or_vllm: env.iter().any(|it| NGC_OR_VLLM.iter().any(|own| it.starts_with(own)))
+                && !changes_kernels(&history),
             cpu: CpuNeed::by_signs(&architecture, &labels.unwrap_or_default(), variables, &history),
         })
     }
@@ -101,10 +103,21 @@ impl ImageConfig {
     }
 }
 
+/// Whether a derived image has replaced its base's list, which then describes only what it built.
+fn changes_kernels(history: &[String]) -> bool {
+    let steps = history.iter().filter(|it| instruction(it).starts_with("ENV "));
+    let mut lists = steps.filter_map(|it| Some(it.split_once(" TORCH_CUDA_ARCH_LIST=")?.1));
+    lists.next().is_some_and(|first| lists.any(|it| it != first))
+}
+
+/// Docker's older builder puts a prefix before it.
+fn instruction(step: &str) -> &str {
+    step.trim_start_matches("/bin/sh -c #(nop)").trim_start()
+}
+
 /// `Some(None)` if the step declares the argument with no version, as a build for CPUs does.
 fn cuda_argument(step: &str) -> Option<Option<Version>> {
-    let arguments =
-        step.trim_start_matches("/bin/sh -c #(nop)").trim_start().strip_prefix("ARG ")?;
+    let arguments = instruction(step).strip_prefix("ARG ")?;
     arguments.split(' ').find_map(|it| it.strip_prefix("CUDA_VERSION=")).map(cuda::parse_version)
 }
 

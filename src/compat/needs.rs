@@ -35,7 +35,7 @@ impl InferredNeed {
 impl Image {
     /// CUDA needs are listed only if a container that uses the image asks for a GPU.
     pub fn needs(&self) -> Vec<PlatformNeeds> {
-        let builds = self.builds().filter(|it| it.platform.is_stated() && !self.usage.is_volume);
+        let builds = self.builds().filter(|_| !self.usage.is_volume);
         builds.map(|it| needs_of(it, &self.usage.gpus)).collect()
     }
 }
@@ -58,5 +58,7 @@ fn needs_of(build: &Build, gpus: &[GpuUse]) -> PlatformNeeds {
         Config::Unread => Some("no node has this platform".into()),
         Config::Failed(why) | Config::Withheld(why) | Config::Malformed(why) => Some(why.clone()),
     };
-    PlatformNeeds { platform: build.platform.to_string(), needs, unread }
+    let platform =
+        if build.platform.is_stated() { build.platform.to_string() } else { "unknown".into() };
+    PlatformNeeds { platform, needs, unread }
 }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 pub use self::judge::Finding;
 use self::{kernels::Kernels, requirement::Requirement};
 use super::{ImageConfig, InferredNeed, usage::GpuUse};
-use crate::model::{Version, gpu::DRIVER_BRANCHES};
+use crate::model::{Gpu, Version, gpu::DRIVER_BRANCHES};
 
 const REQUIRE_CUDA: &str = "NVIDIA_REQUIRE_CUDA";
 const CUDA_VERSION: &str = "CUDA_VERSION";
@@ -129,9 +129,17 @@ impl CudaNeeds {
             let met_by = driver_for(Version::new(value.major(), 0)) + &card.unwrap_or_default();
             InferredNeed::new(format!("CUDA {value}"), source, met_by)
         });
-        let explicit = self.requirements.iter().filter(|it| !it.source.ends_with(CUDA_VERSION));
+        // A requirement that was made of a version would only repeat it.
+        let repeats = |it: &&Stated<Requirement>| {
+            it.source.ends_with(CUDA_VERSION) && it.value.least_cuda().is_some()
+        };
+        let explicit = self.requirements.iter().filter(|it| !repeats(it));
         let requirements = explicit.map(|it| {
-            InferredNeed::new(&it.text, &it.source, "a GPU and a driver for which it holds")
+            let met_by = match it.value.may_hold(&Gpu::default()) {
+                Ok(_) => "a GPU and a driver for which it holds".into(),
+                Err(why) => format!("nothing that can be told, as {why}"),
+            };
+            InferredNeed::new(&it.text, &it.source, met_by)
         });
         let kernels = self.kernels.iter().map(|it| {
             let need = format!("compute capability {}", it.text);

@@ -94,7 +94,13 @@ fn an_ngc_image_needs_its_cuda_version_and_not_what_it_requires() {
 fn a_list_of_kernels_refuses_a_gpu_only_where_it_is_known_to_be_true() {
     let list = "TORCH_CUDA_ARCH_LIST=8.0 9.0";
     assert_verdicts(&config(&[list]), &[("580.1 T4", Doubtful), ("580.1 L4", Compatible)]);
-    assert_verdicts(&config(&[list, "VLLM_USAGE_SOURCE=x"]), &[("580.1 T4", Incompatible)]);
+    assert_verdicts(&config(&[list, "VLLM_LOGGING_LEVEL=INFO"]), &[("580.1 T4", Doubtful)]);
+    let official = [list, "VLLM_USAGE_SOURCE=production-docker-image"];
+    assert_verdicts(&config(&official), &[("580.1 T4", Incompatible)]);
+    let steps = ["7.5 8.0 9.0", "8.0 9.0"]
+        .map(|it| json!({"created_by": format!("ENV TORCH_CUDA_ARCH_LIST={it}")}));
+    let derived = json!({"config": {"Env": official}, "history": steps}).to_string();
+    assert_verdicts(&ImageConfig::parse(derived.as_bytes()).unwrap(), &[("580.1 T4", Doubtful)]);
     assert_verdicts(&config(&stock("12.4", &[])), &[("580.1 B200", Doubtful)]);
     assert_verdicts(&config(&stock("12.8", &[])), &[("580.1 B200", Compatible)]);
 }
