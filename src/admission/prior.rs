@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use super::{reason, release::request_of};
 use crate::{
-    compat::Image,
+    compat::{Image, ImageChecker},
     model::{
         Flavor, Parking, Pod, PodSet, PreemptionPolicy, ReclaimPolicy, RoomOffer, Template,
         Toleration, Workload,
@@ -55,7 +55,8 @@ impl<'a> PriorDecisions<'a> {
     ) -> Result<Placement, Infeasible> {
         let mut placement = evaluator.placement(flavors, extra)?;
         if self.stays_closed(flavors, &placement) {
-            let why_unknown = placement.why_unknown.unwrap_or_default();
+            let why_unknown =
+                placement.why_unknown.as_deref().unwrap_or("no node states its driver");
             let why = format!("it was ruled out earlier, and cannot be judged now: {why_unknown}");
             return Err(Infeasible::Incompatible(why));
         }
@@ -66,11 +67,15 @@ impl<'a> PriorDecisions<'a> {
         Ok(placement)
     }
 
+    pub fn checker(&self) -> ImageChecker<'a> {
+        self.snapshot.checker(self.images)
+    }
+
     /// Whether an earlier verdict excluded these flavors, and they cannot be checked now.
     pub fn stays_closed(&self, flavors: &[&Flavor], placement: &Placement) -> bool {
-        placement.why_unknown.is_some()
-            && self.may_have_lost_knowledge(flavors)
+        self.may_have_lost_knowledge(flavors)
             && (self.is_held_for_images() || flavors.iter().any(|it| self.excludes(it)))
+            && (placement.why_unknown.is_some() || self.checker().skips_drivers())
     }
 
     /// A failed look-up loses knowledge only if there is no record to restore it from. A restart
@@ -150,12 +155,17 @@ impl<'a> PriorDecisions<'a> {
         }
         request_of(self.snapshot, self.pod, &released, self.images)
             .within(flavors.iter().map(|it| &it.name))
-            .times(self.count())
+            .times(self.pod_set.map_or(1, PodSet::remaining))
     }
 
-    /// How many pods like this one the Workload asks for.
-    pub fn count(&self) -> i32 {
-        self.pod_set.map_or(1, PodSet::remaining)
+    /// The template and count of each of the Workload's pod sets, or of the pod if it has none.
+    pub fn pod_sets(&self) -> Vec<(&'a Template, i32)> {
+        match self.workload {
+            Some(workload) => {
+                workload.pod_sets.iter().map(|it| (&it.template, it.remaining())).collect()
+            }
+            None => vec![(&self.pod.template, 1)],
+        }
     }
 
     /// Whether an earlier copy of the pod got no node in a flavor that has not grown since.

@@ -4,7 +4,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
 use super::Decoded;
-use crate::model::{Gpu, VersionRange, gpu::Brand};
+use crate::model::{DeviceRequest, Gpu, GpuSlice, VersionRange, gpu::Brand};
 
 const GPU_DRIVER: &str = "gpu.nvidia.com";
 /// The field selector for the ResourceSlices of NVIDIA's GPUs.
@@ -28,8 +28,7 @@ pub fn decode_device_class(object: &DynamicObject) -> Decoded<(String, bool)> {
     Ok((resource.into(), list(&spec["selectors"]).any(selects_gpus)))
 }
 
-/// The node, and each kind of GPU that it has.
-pub fn decode_slice(object: &DynamicObject) -> Decoded<(String, Vec<Gpu>)> {
+pub fn decode_slice(object: &DynamicObject) -> Decoded<GpuSlice> {
     let spec = &object.data["spec"];
     let gpu = |device: &Value| {
         let attribute = |name: &str, kind: &str| {
@@ -46,26 +45,33 @@ pub fn decode_slice(object: &DynamicObject) -> Decoded<(String, Vec<Gpu>)> {
         }
         .completed()
     };
-    let mut gpus = Vec::from_iter(list(&spec["devices"]).map(gpu));
-    gpus.sort();
-    gpus.dedup();
-    Ok((spec["nodeName"].as_str().unwrap_or_default().into(), gpus))
+    let mut kinds = Vec::from_iter(list(&spec["devices"]).map(gpu));
+    kinds.sort();
+    kinds.dedup();
+    let is_whole =
+        |it: &&Value| it["attributes"]["type"]["string"].as_str().is_none_or(|it| it == "gpu");
+    let count = list(&spec["devices"]).filter(is_whole).count() as u32;
+    Ok(GpuSlice { node: spec["nodeName"].as_str().unwrap_or_default().into(), kinds, count })
 }
 
-/// The DeviceClasses of each request. Empty for a generated claim, as no pod's spec names one.
-pub fn decode_claim(object: &DynamicObject) -> Decoded<Vec<Vec<String>>> {
+/// Empty for a generated claim, as pods name its template.
+pub fn decode_claim(object: &DynamicObject) -> Decoded<Vec<DeviceRequest>> {
     let is_generated = object.annotations().contains_key(GENERATED_ANNOTATION);
-    Ok(if is_generated { vec![] } else { classes(&object.data["spec"]) })
+    Ok(if is_generated { vec![] } else { requests(&object.data["spec"]) })
 }
 
-pub fn decode_claim_template(object: &DynamicObject) -> Decoded<Vec<Vec<String>>> {
-    Ok(classes(&object.data["spec"]["spec"]))
+pub fn decode_claim_template(object: &DynamicObject) -> Decoded<Vec<DeviceRequest>> {
+    Ok(requests(&object.data["spec"]["spec"]))
 }
 
-fn classes(claim: &Value) -> Vec<Vec<String>> {
-    let alternatives = |request: &Value| {
-        let all = list(&request["firstAvailable"]).chain([&request["exactly"]]);
-        all.filter_map(|it| it["deviceClassName"].as_str()).map(String::from).collect()
+fn requests(claim: &Value) -> Vec<DeviceRequest> {
+    let request = |request: &Value| {
+        let exactly = &request["exactly"];
+        let all = list(&request["firstAvailable"]).chain([exactly]);
+        let classes = all.filter_map(|it| it["deviceClassName"].as_str()).map(String::from);
+        let count = exactly["count"].as_u64().and_then(|it| it.try_into().ok());
+        let takes_any = list(&exactly["selectors"]).next().is_none();
+        DeviceRequest { classes: classes.collect(), count: count.filter(|_| takes_any) }
     };
-    list(&claim["devices"]["requests"]).map(alternatives).collect()
+    list(&claim["devices"]["requests"]).map(request).collect()
 }

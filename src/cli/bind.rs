@@ -108,6 +108,10 @@ pub async fn run(args: BindArgs) -> Result<Answer> {
     observer.view.cluster.nodes.insert(node.name.clone(), node.clone());
     let images = observer.images_of(&pod, &registries).await;
     observer.read_gpus(&images).await;
+    // Whether a node that states no driver is Unknown depends on the other nodes.
+    if !node.states_driver() && images.iter().any(|it| !it.usage.gpus.is_empty()) {
+        observer.read(Kind::Node).await;
+    }
     if pod.template.requests().keys().any(|it| !node.allocatable.contains_key(it)) {
         observer.read(Kind::DeviceClass).await;
     }

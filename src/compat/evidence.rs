@@ -82,8 +82,10 @@ impl Evidence {
             } else if build.artifact.is_err() && !marks.contains(&MAY_HAVE_SPEC) {
                 build.artifact = Ok(None);
             }
-            let (has_failed, has_gpu) =
-                (matches!(build.config, Config::Failed(_)), !image.usage.gpus.is_empty());
+            let (has_failed, has_gpu) = (
+                matches!(build.config, Config::Failed(_) | Config::Withheld(_)),
+                !image.usage.gpus.is_empty(),
+            );
             if has_failed && has_gpu && marks.contains(&HAS_CUDA) {
                 image.cuda_is_lost = true;
             } else if has_failed && marks.contains(&IS_UNREAD) {
@@ -111,7 +113,7 @@ fn describe(image: &Image, build: &Build) -> String {
         Config::Read(config) => {
             usage.gpus.iter().any(|it| CudaNeeds::of(config, it).is_some()).then_some(HAS_CUDA)
         }
-        Config::Failed(_) if image.cuda_is_lost => Some(HAS_CUDA),
+        Config::Failed(_) | Config::Withheld(_) if image.cuda_is_lost => Some(HAS_CUDA),
         Config::Unread => Some(IS_UNREAD),
         _ => Some(MAY_HAVE_CUDA),
     };
@@ -170,6 +172,12 @@ mod tests {
         let restored = after_an_outage(&known);
         assert!(restored.lost_spec().unwrap().contains("CUDA needs"));
         assert_eq!(Evidence::of([&restored]), Evidence::of([&known]));
+        let mut withheld =
+            known.clone().with_builds(|it| it.config = Config::Withheld("403".into()));
+        Evidence::of([&known]).restore(&mut withheld);
+        assert!(
+            withheld.lost_spec().is_some() && Evidence::of([&withheld]) == Evidence::of([&known])
+        );
         for known in [Image { usage: Default::default(), ..known }, Image::for_cuda(&[])] {
             assert_eq!(after_an_outage(&known).failure(), None);
         }

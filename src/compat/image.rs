@@ -124,11 +124,20 @@ impl Image {
             || self.builds().any(|it| it.platform.level().is_some())
     }
 
+    /// Whether it could be Doubtful on some node.
+    pub fn may_be_doubtful(&self) -> bool {
+        let has_signs =
+            |it: &ImageConfig| it.cpu.is_some() || (it.has_needs() && !self.usage.gpus.is_empty());
+        self.configs().any(has_signs)
+            || self.builds().any(|it| it.config != Config::Unread && it.platform.may_be_doubtful())
+    }
+
     /// Why the look-up of the image, or of an artifact or a config, failed, if it did.
     pub fn failure(&self) -> Option<&String> {
         match self.inspected.as_ref()? {
             Ok(inspection) => inspection.builds.iter().find_map(|build| match &build.config {
                 Config::Failed(why) => Some(why),
+                Config::Withheld(why) if !self.usage.gpus.is_empty() => Some(why),
                 _ => build.artifact.as_ref().err(),
             }),
             Err(why) => Some(why),

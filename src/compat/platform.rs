@@ -73,6 +73,14 @@ impl Platform {
         self.variant.is_some() || matches!(&*self.architecture, "386" | "arm")
     }
 
+    pub fn may_be_doubtful(&self) -> bool {
+        self.variant.is_some() || self.windows_build.is_some() || self.is_wasm()
+    }
+
+    fn is_wasm(&self) -> bool {
+        self.architecture.starts_with("wasm")
+    }
+
     pub fn level(&self) -> Option<CpuLevel> {
         self.variant.as_ref().map(|it| it.1)
     }
@@ -81,7 +89,7 @@ impl Platform {
     pub fn fit(&self, host: NodePlatform<'_>) -> Option<Fit> {
         if !self.is_stated() {
             return Some(Fit::Unstated);
-        } else if self.architecture.starts_with("wasm") {
+        } else if self.is_wasm() {
             return Some(Fit::Wasm);
         } else if host.os.is_some_and(|os| os != self.os) {
             return None;

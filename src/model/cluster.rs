@@ -100,6 +100,10 @@ impl Cluster {
         names.into_iter().filter_map(|it| self.flavors.get(it)).collect()
     }
 
+    pub fn offers_gpus(&self, node: &Node) -> bool {
+        node.advertises_gpus() || self.dra.has_gpus_on(&node.name)
+    }
+
     /// Whether DRA can provide an extended resource, which no node then needs to advertise.
     pub fn is_dra_backed(&self, resource: &str) -> bool {
         resource.starts_with("deviceclass.resource.kubernetes.io/")

@@ -33,7 +33,7 @@ pub mod fixtures;
 
 pub use admission::{Admission, Assignment, CohortRecord, Usage};
 pub use cluster::Cluster;
-pub use dra::{DeviceClaim, Dra};
+pub use dra::{DeviceClaim, DeviceRequest, Dra, GpuSlice};
 pub use gpu::Gpu;
 pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
 pub use kueue::{Kueue, KueueConfiguration, WorkloadSchema};

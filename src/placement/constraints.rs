@@ -6,15 +6,17 @@ use crate::model::{
     Template, Toleration, VolumeAffinity, add_to, tolerated,
 };
 
-/// Pods that differ only in CPU and memory have equal constraints, and so share the results of filtering.
+/// Pods that differ only in size have equal constraints, and so share the results of filtering.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodConstraints {
     pub(super) node_selector: Labels,
     pub(super) terms: Vec<NodeSelectorTerm>,
     tolerations: Vec<Toleration>,
     /// A node without one of these never takes the pod, however empty it is.
-    pub(super) extended_resources: Amounts,
+    pub(super) extended_resources: Vec<String>,
     pub(super) volumes: Vec<VolumeAffinity>,
+    /// Empty unless it decides between Compatible and Doubtful nodes.
+    pub(super) size: Amounts,
 }
 
 impl PodConstraints {
@@ -25,15 +27,16 @@ impl PodConstraints {
             node_selector: template.node_selector.clone(),
             terms: template.terms.clone(),
             tolerations: template.tolerations.clone(),
-            extended_resources: requests,
+            extended_resources: requests.into_keys().collect(),
             volumes: vec![],
+            size: Amounts::new(),
         }
     }
 
     /// Like [`Self::of`], but a node need not advertise the extended resources that DRA provides.
     pub fn within(cluster: &Cluster, template: &Template) -> Self {
         let mut constraints = Self::of(template);
-        constraints.extended_resources.retain(|it, _| !cluster.is_dra_backed(it));
+        constraints.extended_resources.retain(|it| !cluster.is_dra_backed(it));
         constraints
     }
 
@@ -50,13 +53,6 @@ impl PodConstraints {
     /// Like [`Self::can_reach`], if the node were neither cordoned nor tainted.
     pub(super) fn selects(&self, node: &Node) -> bool {
         NodeFilter::after_release(self, &[]).selects(node)
-    }
-
-    /// Whether the node has as many of each device as the pod asks for.
-    pub(super) fn has_enough_devices(&self, node: &Node) -> bool {
-        self.extended_resources
-            .iter()
-            .all(|(name, amount)| node.allocatable.get(name) >= Some(amount))
     }
 
     pub(super) fn tolerates(&self, taint: &Taint) -> bool {

@@ -4,12 +4,13 @@ use std::{cell::OnceCell, sync::Arc};
 
 use super::{
     ClusterSnapshot, Enforcement, ImageFilter, NodeAffinity, OnUnknown,
-    constraints::PodConstraints, memo::PlacementKey,
+    constraints::PodConstraints, footprint, memo::PlacementKey,
 };
 use crate::{
     compat::{Image, Verdict},
     model::{
-        Flavor, Labels, Node, NodeSelectorTerm, Pod, PodVolumes, Requirement, Template, Toleration,
+        Amounts, Flavor, Labels, Node, NodeSelectorTerm, Pod, PodVolumes, Requirement, Template,
+        Toleration,
     },
 };
 
@@ -89,14 +90,19 @@ pub struct NodeEvaluator<'a> {
 
 impl<'a> NodeEvaluator<'a> {
     pub fn new(snapshot: ClusterSnapshot<'a>, template: &Template, images: &'a [Image]) -> Self {
-        Self::with_constraints(snapshot, PodConstraints::within(snapshot.cluster, template), images)
+        let constraints = PodConstraints::within(snapshot.cluster, template);
+        Self::with_constraints(snapshot, constraints, || footprint(template), images)
     }
 
     pub(super) fn with_constraints(
         snapshot: ClusterSnapshot<'a>,
-        constraints: PodConstraints,
+        mut constraints: PodConstraints,
+        size: impl FnOnce() -> Amounts,
         images: &'a [Image],
     ) -> Self {
+        if images.iter().any(Image::may_be_doubtful) {
+            constraints.size = size();
+        }
         Self {
             snapshot,
             images,
@@ -176,17 +182,6 @@ impl<'a> NodeEvaluator<'a> {
 
     pub(super) fn selects(&self, node: &Node) -> bool {
         self.constraints.selects(node) && !self.filter.checker.lacks_gpu(node)
-    }
-
-    /// The first doubt about any of these nodes.
-    pub(super) fn doubt<'n>(
-        &self,
-        nodes: impl Iterator<Item = (Verdict, &'n Node)>,
-    ) -> Option<String> {
-        let mut others = nodes.filter(|(verdict, _)| *verdict != Verdict::Compatible);
-        others.find_map(|(_, node)| {
-            Some(format!("on node {}, {}", node.name, self.filter.checker.doubt(node)?))
-        })
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = IndexedNode<'a>> + use<'a> {

@@ -133,7 +133,7 @@ impl<'a> NodeFilter<'a> {
 
     /// A release decision ignores the pod's size, and asks only which extended resources it needs.
     fn devices(self, node: &'a Node, reject: Reject<'_, 'a>) -> FilterFlow<'a> {
-        let needed = self.constraints.extended_resources.keys().filter(|_| self.release.is_some());
+        let needed = self.constraints.extended_resources.iter().filter(|_| self.release.is_some());
         let mut missing = needed.filter(|it| !node.allocatable.contains_key(*it));
         missing.try_for_each(|it| reject(Rejection::MissingResource(it)))
     }
@@ -174,9 +174,11 @@ impl<'a> ImageFilter<'a> {
     pub fn extender(
         snapshot: ClusterSnapshot<'a>,
         constraints: &PodConstraints,
+        size: &Amounts,
         images: &'a [Image],
     ) -> Self {
-        let evaluator = NodeEvaluator::with_constraints(snapshot, constraints.clone(), images);
+        let evaluator =
+            NodeEvaluator::with_constraints(snapshot, constraints.clone(), || size.clone(), images);
         Self { extender: Some(evaluator.node_scores()), ..evaluator.filter }
     }
 

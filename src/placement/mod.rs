@@ -1,6 +1,7 @@
 //! Where a released pod could land, and whether its images run there. No I/O.
 
 mod constraints;
+mod doubt;
 mod evaluator;
 mod filter;
 mod label_rules;

@@ -153,11 +153,9 @@ impl<'a> NodeEvaluator<'a> {
         if !failing.is_empty() {
             unknown.retain(|(_, node)| !self.awaits_features(node));
         }
-        // A doubt never holds a pod, so only a node that is large enough can outrank it.
-        let has_devices =
-            |it: &Candidate<'_>| it.in_flavor && self.constraints.has_enough_devices(it.node);
+        let is_large_enough = |it: &Candidate<'_>| it.in_flavor && self.could_hold(it.node);
         let could_take_pod =
-            |name: &&str| by_class[&Some(*name)].iter().chain(&in_every_class).any(has_devices);
+            |name: &&str| by_class[&Some(*name)].iter().chain(&in_every_class).any(is_large_enough);
         if !doubtful.is_empty() && !compatible.iter().any(could_take_pod) {
             compatible.extend(doubtful);
         }

@@ -198,9 +198,8 @@ impl<'a> NodeEvaluator<'a> {
         let has_failures = with(Verdict::Incompatible).next().is_some();
         let (worst, failing_classes) = (Verdict::Compatible, BTreeSet::new());
         let mut threshold = Threshold { worst, why_unknown: None, failing_classes, has_failures };
-        // A doubt never holds a pod, so only a node that is large enough can outrank it.
-        if !with(Verdict::Compatible).any(|it| self.constraints.has_enough_devices(it))
-            && with(Verdict::Doubtful).next().is_some()
+        if with(Verdict::Doubtful).next().is_some()
+            && !with(Verdict::Compatible).any(|it| self.could_hold(it))
         {
             threshold.worst = Verdict::Doubtful;
         } else if with(Verdict::Compatible).next().is_none() {

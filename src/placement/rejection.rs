@@ -146,7 +146,7 @@ pub fn unschedulable_reasons(
     let names = flavors.iter().map(|it| it.name.clone()).collect();
     let key = (constraints.clone(), requests.clone(), images.map(<[_]>::to_vec), names);
     snapshot.memo.unschedulable_reasons.get_or_compute(key, || {
-        let images = images.map(|it| ImageFilter::extender(snapshot, &constraints, it));
+        let images = images.map(|it| ImageFilter::extender(snapshot, &constraints, &requests, it));
         let filter = NodeFilter::new(&constraints)
             .with_requests(&requests, Some(cluster))
             .with_images(images.as_ref());

@@ -91,7 +91,7 @@ impl PodSetRequest {
         let flavors: Vec<&Flavor> =
             self.flavors.iter().flat_map(|it| snapshot.cluster.flavor(it)).collect();
         let images = (!self.images.is_empty())
-            .then(|| ImageFilter::extender(snapshot, &self.constraints, &self.images));
+            .then(|| ImageFilter::extender(snapshot, &self.constraints, &self.takes, &self.images));
         snapshot.cluster.nodes.values().filter(move |node| {
             let filter = NodeFilter::new(&self.constraints).with_images(images.as_ref());
             belongs(node, &flavors) && filter.accepts(node)

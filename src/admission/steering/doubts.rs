@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use super::{FlavorCandidate, FlavorOptions, widest_selection};
 use crate::{
-    model::{ClusterQueue, Flavor, Quantity, ResourceGroup},
+    model::{Amounts, ClusterQueue, Flavor, FlavorQuota, Quantity, ResourceGroup, add_to},
     placement::fits_empty_nodes,
 };
 
@@ -63,31 +63,49 @@ impl<'a> FlavorOptions<'a> {
     /// Whether it is Compatible, with nodes and quota that would hold the pod if they were free. A
     /// doubt must never leave a pod to wait for what cannot come.
     fn could_run(&self, candidate: &FlavorCandidate<'_>) -> bool {
-        let Ok(placement) = &candidate.outcome else { return false };
-        let demand = self.queue.demand(&self.pod.template, self.prior.count());
-        let has_quota = |flavor: &&Flavor| {
-            demand.iter().all(|(resource, amount)| {
-                self.most_quota(flavor, resource).is_none_or(|it| it >= *amount)
-            })
+        let Some(placement) = candidate.outcome.as_ref().ok().filter(|it| it.is_compatible())
+        else {
+            return false;
         };
-        placement.is_compatible()
-            && !placement.no_feasible_node
-            && candidate.flavors.iter().all(has_quota)
-            && fits_empty_nodes(
-                self.snapshot,
-                from_ref(&self.prior.demand(&candidate.flavors, placement)),
-            )
+        let Some(claimed) = self.prior.checker().claimed_gpus() else { return false };
+        let (request, dra) =
+            (self.prior.demand(&candidate.flavors, placement), &self.snapshot.cluster.dra);
+        !placement.no_feasible_node
+            && candidate.flavors.iter().all(|it| self.has_quota(it, claimed))
+            && fits_empty_nodes(self.snapshot, from_ref(&request))
+            && request.open_nodes(self.snapshot).any(|it| dra.gpu_count(&it.name) >= claimed)
     }
 
-    /// With all that the queue could borrow. `None` if the flavor is not for this resource.
-    fn most_quota(&self, flavor: &Flavor, resource: &str) -> Option<Quantity> {
-        let quota = |queue: &'a ClusterQueue| queue.quotas().find(|it| it.flavor == flavor.name);
-        let own = quota(self.queue)?;
-        let nominal = *own.nominal.get(resource)?;
-        let in_cohort = |it: &&ClusterQueue| it.cohort.is_some() && it.cohort == self.queue.cohort;
-        let cohort = self.snapshot.cluster.cluster_queues.values().filter(in_cohort);
-        let all = cohort.filter_map(|it| quota(it)?.nominal.get(resource));
-        let all = all.fold(Quantity::ZERO, |sum, it| sum + *it).max(nominal);
-        Some(own.borrowing_limit.get(resource).map_or(all, |limit| all.min(nominal + *limit)))
+    /// Whether the whole Workload could fit in the flavor, if each pod claims this many GPUs.
+    fn has_quota(&self, flavor: &Flavor, claimed: u32) -> bool {
+        let Some(own) = quota_in(self.queue, flavor) else { return false };
+        let (mut demand, mut pods) = (Amounts::new(), 0);
+        for (template, count) in self.prior.pod_sets() {
+            add_to(&mut demand, &self.queue.demand(template, count));
+            pods += count;
+        }
+        // Kueue's configuration charges claims to a resource of any name, so all that the pods do
+        // not request must have room for them.
+        let for_claims = Quantity::units(claimed.into()).times(pods);
+        let needed = |resource| demand.get(resource).copied().unwrap_or(for_claims);
+        own.nominal.keys().all(|it| needed(it) <= self.most_quota(own, flavor, it))
     }
+
+    /// With all that the queue could borrow from the other queues of its cohort.
+    fn most_quota(&self, own: &FlavorQuota, flavor: &Flavor, resource: &str) -> Quantity {
+        let is_peer = |it: &&ClusterQueue| {
+            it.cohort.is_some() && it.cohort == self.queue.cohort && it.name != self.queue.name
+        };
+        let peers = self.snapshot.cluster.cluster_queues.values().filter(is_peer);
+        let lent = peers
+            .filter_map(|it| quota_in(it, flavor))
+            .filter_map(|it| it.lending_limit.get(resource).or(it.nominal.get(resource)));
+        let lent = lent.fold(Quantity::ZERO, |sum, it| sum + *it);
+        let borrowed = own.borrowing_limit.get(resource).map_or(lent, |limit| lent.min(*limit));
+        own.nominal.get(resource).copied().unwrap_or_default() + borrowed
+    }
+}
+
+fn quota_in<'q>(queue: &'q ClusterQueue, flavor: &Flavor) -> Option<&'q FlavorQuota> {
+    queue.quotas().find(|it| it.flavor == flavor.name)
 }

@@ -1,7 +1,10 @@
 //! Steering by CUDA needs and doubts, and what a gated pod carries to nodes that have yet to exist.
 
 use super::*;
-use crate::model::{ADMISSION_GATE, NodeSelectorTerm};
+use crate::{
+    compat::Usage,
+    model::{ADMISSION_GATE, ClusterQueue, DeviceClaim, DeviceRequest, GpuSlice, NodeSelectorTerm},
+};
 
 const REQUESTS: &str = "cpu=1 nvidia.com/gpu=1";
 /// Drivers on which the image is Compatible, Doubtful and Incompatible.
@@ -56,11 +59,18 @@ fn a_doubtful_flavor_is_used_only_if_no_compatible_one_is_in_reach() {
 
 #[test]
 fn a_doubt_never_leaves_a_pod_waiting_for_a_flavor_that_could_not_take_it() {
-    let changes: [fn(&mut Cluster); 5] = [
+    let changes: [fn(&mut Cluster); 6] = [
         |it| it.node_mut("r").cordoned = true,
         |it| drop(it.nodes.remove("r")),
         |it| it.node_mut("r").allocatable = amounts("cpu=500m pods=110 nvidia.com/gpu=1"),
         |it| it.queue_mut().groups[0].flavors[1].nominal = amounts("cpu=8 nvidia.com/gpu=0"),
+        |it| {
+            it.queue_mut().cohort = Some("all".into());
+            let mut peer = ClusterQueue { name: "peer".into(), ..it.queue_mut().clone() };
+            peer.groups[0].flavors[1].lending_limit = amounts("nvidia.com/gpu=0");
+            it.cluster_queues.insert("peer".into(), peer);
+            it.queue_mut().groups[0].flavors[1].nominal = amounts("cpu=8 nvidia.com/gpu=0");
+        },
         // Affinity can then no longer exclude it.
         |it| it.flavor_mut("spot").node_labels.clear(),
     ];
@@ -72,6 +82,49 @@ fn a_doubt_never_leaves_a_pod_waiting_for_a_flavor_that_could_not_take_it() {
 }
 
 #[test]
+fn a_doubtful_flavor_is_opened_once_the_whole_workload_is_seen_not_to_fit_without_it() {
+    let case = with_cuda_13(tiers(DOUBTFUL, GOOD)).queued();
+    let mut workload = case.workloads[0].clone();
+    workload.pod_sets.push(crate::model::PodSet::single(template("nvidia.com/gpu=8")));
+    let (snapshot, images) = (ClusterSnapshot::of(&case.cluster), [case.image.clone().unwrap()]);
+    let queued = Some((&workload, &workload.pod_sets[0]));
+    let wanted =
+        PendingPod::new(case.pod.as_ref().unwrap(), "lq", snapshot, &images, queued).submission();
+    assert_eq!(case.cluster.open_flavors(&wanted.unwrap().pod_sets[0].template), "regular spot");
+}
+
+#[test]
+fn a_claim_is_kept_from_a_doubtful_flavor_only_if_the_other_is_known_to_satisfy_it() {
+    for (count, expected) in
+        [(Some(1), "regular"), (Some(2), "regular spot"), (None, "regular spot")]
+    {
+        let (mut cluster, claim) = (tiers(DOUBTFUL, GOOD), DeviceClaim::Claim("ns/gpus".into()));
+        for (node, count) in [("s", 4), ("r", 1)] {
+            let kinds = vec![*cluster.nodes[node].gpu.clone().unwrap()];
+            cluster.dra.set_slice(node, Some(GpuSlice { node: node.into(), kinds, count }));
+        }
+        let request = DeviceRequest { classes: vec!["gpu.nvidia.com".into()], count };
+        cluster.dra.set_claim(claim.clone(), Some(vec![request]));
+        let (mut case, mut usage) = (with_cuda_13(cluster).requesting("cpu=1"), Usage::with_gpu());
+        usage.gpus[0].claims = vec![claim];
+        case.image = case.image.map(|it| Image { usage, ..it });
+        assert_eq!(case.open_flavors(), expected, "{count:?}");
+    }
+}
+
+#[test]
+fn a_held_pod_stays_held_if_every_driver_label_is_gone_after_a_restart() {
+    let notice = with_cuda_13(tiers(OLD, OLD)).notice();
+    let mut case = with_cuda_13(tiers(OLD, OLD));
+    case = case.pod(|pod| (pod.waiting, pod.evidence) = (Some(notice), Some("{}".into())));
+    case.cluster.nodes.values_mut().for_each(|it| it.gpu = None);
+    case.cluster.gaps.unobserved = case.cluster.flavors.keys().cloned().collect();
+    assert!(case.is_idle());
+    case.cluster.gaps.unobserved.clear();
+    case.submission();
+}
+
+#[test]
 fn a_release_to_a_doubtful_node_names_the_doubt_and_keeps_a_known_verdict() {
     let release = released_in_spot(with_cuda_13(tiers(DOUBTFUL, OLD)));
     assert_eq!(release.verdict(), "Compatible");
@@ -80,13 +133,14 @@ fn a_release_to_a_doubtful_node_names_the_doubt_and_keeps_a_known_verdict() {
 }
 
 #[test]
-fn a_doubtful_class_is_opened_only_if_the_compatible_one_has_too_few_gpus() {
-    for (gpus, expected) in [(1, "gate=new"), (2, "gate=new gate=")] {
+fn a_doubtful_class_is_opened_only_if_the_compatible_one_is_too_small() {
+    let both = "gate=new gate=";
+    for (cpus, gpus, expected) in [(1, 1, "gate=new"), (1, 2, both), (9, 1, both)] {
         let mut cluster = tiers(DOUBTFUL, OLD)
             .node("n", "amd64", "tier=spot", "gate=new tier=spot")
             .with_gpu("n", &gpu_labels(GOOD, "A100"));
-        cluster.node_mut("s").allocatable = amounts("cpu=8 pods=110 nvidia.com/gpu=2");
-        let case = with_cuda_13(cluster).requesting(&format!("cpu=1 nvidia.com/gpu={gpus}"));
+        cluster.node_mut("s").allocatable = amounts("cpu=16 pods=110 nvidia.com/gpu=2");
+        let case = with_cuda_13(cluster).requesting(&format!("cpu={cpus} nvidia.com/gpu={gpus}"));
         assert_eq!(
             released_in_spot(case).tolerations,
             tolerations(&format!("tier=spot {expected}"))

@@ -44,11 +44,7 @@ impl<'a> CheckReport<'a> {
     pub fn new(image: &'a Image, all: &'a Nodes, only_gpus: bool, refuses_doubts: bool) -> Self {
         let (cluster, without_gpu) =
             (&all.cluster, Image { usage: Usage::default(), ..image.clone() });
-        let has_gpu = |node: &Node| {
-            node.gpu.is_some()
-                || node.advertises_gpus()
-                || cluster.dra.gpus_of(&node.name).next().is_some()
-        };
+        let has_gpu = |node: &Node| node.gpu.is_some() || cluster.offers_gpus(node);
         let checkers = [&without_gpu, image].map(|it| {
             let checker = ImageChecker::new(slice::from_ref(it), &all.features).within(cluster);
             (it, checker.refusing_doubts(refuses_doubts))
@@ -120,7 +116,7 @@ impl fmt::Display for CheckReport<'_> {
 }
 
 fn write_needs(f: &mut fmt::Formatter<'_>, build: &PlatformNeeds) -> fmt::Result {
-    writeln!(f, "For {}, it needs", build.platform)?;
+    writeln!(f, "For platform {}, it needs", build.platform)?;
     for InferredNeed { need, source, met_by } in &build.needs {
         writeln!(f, "  {need}\n    from    {source}\n    met by  {met_by}")?;
     }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
+    collections::BTreeSet,
     ptr,
     rc::Rc,
 };
@@ -13,6 +14,9 @@ use crate::{
     compat::{Build, Config, CudaNeeds, Image, ImageConfig, Verdict, cuda::Finding, usage::GpuUse},
     model::{Cluster, Gpu, Node},
 };
+
+const UNREAD_CLAIM: &str = "needs CUDA if the container's claim is for a GPU, and that claim does not \
+    exist or cannot be read";
 
 /// A config and a container, by address.
 type NeedsKey = (*const ImageConfig, *const GpuUse);
@@ -40,13 +44,19 @@ impl CudaCache {
     }
 }
 
+fn needs_cuda(image: &Image, container: &GpuUse) -> bool {
+    image.configs().any(|it| CudaNeeds::of(it, container).is_some())
+}
+
 fn asks_for_gpu(container: &GpuUse, cluster: &Cluster) -> bool {
-    container.claims.is_empty() || container.claims.iter().any(|it| cluster.dra.asks_for_gpu(it))
+    let is_for_gpu = |claim| cluster.dra.gpu_requests(claim).next().is_some();
+    container.claims.is_empty() || container.claims.iter().any(is_for_gpu)
 }
 
 /// Each kind of GPU that the node has, or had just before its labels went missing. Never empty.
 fn gpus_of(node: &Node, cluster: &Cluster) -> Vec<Gpu> {
-    let mut gpus = Vec::from_iter(cluster.dra.gpus_of(&node.name).copied());
+    let mut gpus =
+        Vec::from_iter(cluster.dra.slices_of(&node.name).flat_map(|it| &it.kinds).copied());
     if gpus.is_empty() {
         let earlier = cluster.gaps.departed.get(&node.name).filter(|_| !node.states_driver());
         let gpu = earlier.and_then(|it| it.gpu.as_deref()).or(node.gpu.as_deref());
@@ -69,10 +79,27 @@ impl<'a> ImageChecker<'a> {
         let Some(cluster) = self.cluster.filter(|it| it.dra.has_gpus()) else { return false };
         let is_unmet = |container: &GpuUse| {
             asks_for_gpu(container, cluster)
-                && cluster.dra.gpus_of(&node.name).next().is_none()
+                && !cluster.dra.has_gpus_on(&node.name)
                 && !(container.claims.is_empty() && node.advertises_gpus())
         };
         self.containers().any(is_unmet)
+    }
+
+    /// How many whole GPUs the pod's claims take. `None` if not every GPU would do for them.
+    pub fn claimed_gpus(&self) -> Option<u32> {
+        let Some(cluster) = self.cluster else { return Some(0) };
+        let claims = BTreeSet::from_iter(self.containers().flat_map(|it| &it.claims));
+        let mut requests = claims.into_iter().flat_map(|it| cluster.dra.gpu_requests(it));
+        requests.try_fold(0_u32, |sum, it| Some(sum.saturating_add(it.whole_gpus()?)))
+    }
+
+    /// Whether the images need CUDA, and pass only because no node states its driver.
+    pub fn skips_drivers(&self) -> bool {
+        self.cluster.is_some_and(|it| !self.drivers_are_published(it))
+            && self
+                .images
+                .iter()
+                .any(|image| image.usage.gpus.iter().any(|it| needs_cuda(image, it)))
     }
 
     pub(super) fn check_cuda(
@@ -83,7 +110,17 @@ impl<'a> ImageChecker<'a> {
         report: Report<'_>,
     ) {
         let Some(cluster) = self.cluster else { return };
-        for container in image.usage.gpus.iter().filter(|it| asks_for_gpu(it, cluster)) {
+        for container in &image.usage.gpus {
+            if !asks_for_gpu(container, cluster) {
+                let is_unread = container.claims.iter().any(|it| !cluster.dra.knows(it));
+                let has_needs =
+                    |config| self.cuda.judge(config, container, Gpu::default()).is_some();
+                if is_unread && image.configs().any(has_needs) {
+                    let detail = || UNREAD_CLAIM.into();
+                    report(Check::new("cuda", Verdict::Unknown, &detail));
+                }
+                continue;
+            }
             let gpus = gpus_of(host.node, cluster);
             // If the architecture is not known, the build that fares best counts.
             let is_candidate = |it: &&Build| match host.platform.architecture {
@@ -97,7 +134,7 @@ impl<'a> ImageChecker<'a> {
                 Some(Some((verdict, finding))) => {
                     let is_missing = verdict < Verdict::Unknown
                         && gpus.iter().all(|it| it.cuda.is_none())
-                        && self.drivers_are_published(cluster);
+                        && (!container.claims.is_empty() || self.drivers_are_published(cluster));
                     let detail = || finding.detail.clone();
                     let check = Check::new("cuda", verdict, &detail);
                     let awaits_node = is_missing && cluster.gaps.joined.contains(&host.node.name);

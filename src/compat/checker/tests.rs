@@ -5,7 +5,7 @@ use crate::{
     compat::{ImageConfig, Inspection, Platform, Usage, usage::GpuUse},
     model::{
         ContainerRuntime::{Containerd, CriO, Other},
-        DeviceClaim,
+        DeviceClaim, DeviceRequest, GpuSlice,
         fixtures::{cluster, gpu_labels, labels},
     },
 };
@@ -165,8 +165,11 @@ fn only_a_container_that_asks_for_a_gpu_needs_cuda() {
 
     let claim = DeviceClaim::Template("ns/device".into());
     let gpus = vec![GpuUse { claims: vec![claim.clone()], ..GpuUse::default() }];
-    for (class, expected) in [("gpu.nvidia.com", Incompatible), ("dra.net", Compatible)] {
-        cluster.dra.set_claim(claim.clone(), Some(vec![vec![class.into()]]));
+    for (class, expected) in
+        [(Some("gpu.nvidia.com"), Incompatible), (Some("dra.net"), Compatible), (None, Unknown)]
+    {
+        let request = |class: &str| DeviceRequest { classes: vec![class.into()], count: None };
+        cluster.dra.set_claim(claim.clone(), class.map(|it| vec![request(it)]));
         let image = Image { usage: Usage { gpus: gpus.clone(), ..Usage::default() }, ..cuda_13() };
         assert_eq!(verdicts(&cluster, image)[1], expected);
     }
@@ -188,7 +191,9 @@ fn slices_outweigh_labels_and_a_node_with_some_good_gpus_is_doubtful() {
     for (gpus, expected) in
         [(vec![new], Compatible), (vec![old, new], Doubtful), (vec![], Incompatible)]
     {
-        cluster.dra.set_slice("slice", Some(("old".into(), gpus)));
+        cluster
+            .dra
+            .set_slice("slice", Some(GpuSlice { node: "old".into(), kinds: gpus, count: 1 }));
         assert_eq!(verdicts(&cluster, cuda_13())[1], expected);
     }
 }

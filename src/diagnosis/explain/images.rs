@@ -154,9 +154,7 @@ impl<'a> Explainer<'a> {
         let (view, checker) = (self.view, self.view.snapshot().checker(self.input.images));
         // Other nodes say nothing about the images, as the pod can never have them.
         let has_gpu = |node: &&Node| {
-            let offers =
-                node.advertises_gpus() || view.cluster.dra.gpus_of(&node.name).next().is_some();
-            !checker.asks_for_gpu() || (offers && !checker.lacks_gpu(node))
+            !checker.asks_for_gpu() || (view.cluster.offers_gpus(node) && !checker.lacks_gpu(node))
         };
         let mut classes = Vec::new();
         for flavor in view.flavors_of(queue) {

@@ -161,7 +161,7 @@ impl<'a> Explainer<'a> {
             let knows_as_much = view.sees(&[DataSource::NodeFeatures, DataSource::Specs])
                 && images.iter().all(|image| image.failure().is_none());
             if knows_as_much {
-                ImageFilter::extender(snapshot, &constraints, images)
+                ImageFilter::extender(snapshot, &constraints, &requests, images)
             } else {
                 ImageFilter::incompatible(snapshot.checker(images))
             }

@@ -93,7 +93,7 @@ fn check_explain_and_bind_give_the_same_need_with_its_source_and_its_fix() {
     }
 
     let (code, output) = controller::check(&["--kubeconfig=/dev/null", &image]);
-    let expected = "For linux/s390x, it needs\n  CUDA 13.0\n    from    the image's CUDA_VERSION\n    met by  driver 580 or newer";
+    let expected = "For platform linux/s390x, it needs\n  CUDA 13.0\n    from    the image's CUDA_VERSION\n    met by  driver 580 or newer";
     assert!(code == 2 && output.contains(expected), "{output}");
 }
 
