@@ -2,20 +2,20 @@
 """Measures the controller on fresh local clusters. See docs/performance.md.
 
 With KUEUE_BINARY and KUEUE_SOURCE set, it also measures Kueue's own pod integration, and Tollgate
-with that Kueue.
+with that Kueue. A full `burst` then ends with `jobs`, which measures the admission check.
 """
 
 import argparse
 import fcntl
 import os
 
-from benchmark import burst, lone, scale
+from benchmark import burst, jobs, lone, scale
 from benchmark.stage import CONTENDERS, Programs, with_baselines
 from sandbox import CACHE, SandboxError, builds
 from sandbox.kueue import Kueue
 from sandbox.processes import run_script
 
-PODS = {"burst": 1000, "lone": 200, "scale": 10_000}
+PODS = {"burst": 1000, "jobs": 1000, "lone": 200, "scale": 10_000}
 
 
 def count(text: str) -> int:
@@ -38,7 +38,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=PODS)
     parser.add_argument("--pods", type=count, help=f"by default, {PODS}")
-    parser.add_argument("--rounds", type=count, default=3, help="of burst; by default 3")
+    parser.add_argument("--rounds", type=count, default=3, help="of burst and jobs; by default 3")
     parser.add_argument("--nodes", type=count, default=5000, help="of scale; by default 5000")
     keys = [it.key for it in CONTENDERS]
     parser.add_argument("--only", nargs="+", choices=keys, help="measure these alone")
@@ -53,6 +53,8 @@ def main() -> int:
     contenders = [it for it in CONTENDERS if it.key in (arguments.only or keys)]
     if not kueue and arguments.only and any(it.admitter == "kueue" for it in contenders):
         raise SandboxError("that choice needs KUEUE_BINARY and KUEUE_SOURCE")
+    if arguments.benchmark == "jobs" and (not kueue or arguments.only or arguments.baseline):
+        raise SandboxError("jobs needs KUEUE_BINARY and KUEUE_SOURCE, and has no choice of columns")
     if kueue and kueue.api_version() != "v1beta2":
         raise SandboxError("the benchmarks need Kueue 0.15 or later")
     contenders = [it for it in contenders if kueue or it.admitter != "kueue"]
@@ -67,6 +69,10 @@ def main() -> int:
     pods, baseline = arguments.pods or PODS[arguments.benchmark], arguments.baseline
     if arguments.benchmark == "burst":
         burst.compare(with_baselines(contenders, baseline), programs, pods, arguments.rounds)
+        if kueue and not arguments.only:
+            jobs.compare(programs, pods, arguments.rounds)
+    elif arguments.benchmark == "jobs":
+        jobs.compare(programs, pods, arguments.rounds)
     elif arguments.benchmark == "lone":
         lone.compare(with_baselines(with_tollgate, baseline), programs, pods)
     else:

@@ -21,6 +21,7 @@ VARIANTS: list[tuple[list[str], list[str], str]] = [
     (["config"], [], "admitter=kueue"),
     (["config/embedded"], [], "admitter=embedded"),
     (["config"], ["pull-secrets", "bypass-policy"], "pullSecrets=true,bypassPolicy.enabled=true"),
+    (["config/admission-check"], ["pull-secrets"], "admissionCheckOnly=true,pullSecrets=true"),
     (["config"], ["gate-policy"], "gatePolicy=true"),
     (["config"], ["gate-policy-v1"], "gatePolicy=true"),
     (

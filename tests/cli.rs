@@ -325,7 +325,7 @@ fn a_cluster_that_is_silent_or_gone_is_reported_in_one_line() {
 fn a_mistake_in_a_pod_file_is_reported_before_any_cluster_is_needed() {
     let pod = std::fs::read_to_string("examples/pod.yaml").unwrap();
     for (content, cause) in [
-        (pod.replace("kind: Pod", "kind: Job"), "holds no object of kind Pod"),
+        (pod.replace("kind: Pod", "kind: Deployment"), "holds no object of kind Pod"),
         (pod.clone(), "in namespace default, and -n says b"),
         (pod.replace("spec:", "spec: ["), "line"),
         ("#".repeat(9 << 20), "over 8 MiB"),

@@ -6,6 +6,8 @@ replicas: 2
 
 # kueue, or embedded for a cluster without Kueue, which also installs the embedded admitter's CRDs.
 admitter: kueue
+# Only answer AdmissionChecks for Kueue's jobs. Tollgate then queues no pods, and has no access to any.
+admissionCheckOnly: false
 admissionTaintKey: kueue.x-k8s.io/kueue-admission
 logLevel: info
 # More flags for `tollgate run`, such as --on-bypass=delete.

@@ -34,6 +34,13 @@ rules:
 - apiGroups: [kueue.x-k8s.io]
   resources: [admissionchecks, clusterqueues, localqueues, resourceflavors, workloadpriorityclasses]
   verbs: [list, watch]
+# To keep the image check Active, and to find the pull secrets of the jobs that it checks.
+- apiGroups: [kueue.x-k8s.io]
+  resources: [admissionchecks/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get]
 # Kueue's settings for pods, and what its version can hold in a Workload.
 - apiGroups: [""]
   resources: [configmaps]

@@ -7,7 +7,17 @@ groups:
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: No replica of Tollgate is acting, so queued pods wait and none is preempted.
+      summary: No replica of Tollgate is acting, so queued pods and checked jobs wait, and no pod is preempted.
+  # The second half needs Kueue's metrics, and covers the time when Tollgate has none.
+  - alert: TollgateCheckIsUnanswered
+    expr: >-
+      max(tollgate_check_wait_seconds) > 120
+      or (sum(kueue_reserving_active_workloads) > sum(kueue_admitted_active_workloads)
+      and on () absent(tollgate_leader == 1))
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Jobs hold quota, and cannot start until Tollgate answers their image check.
   - alert: TollgateWatchIsStale
     expr: tollgate_watch_age_seconds > 180
     for: 2m

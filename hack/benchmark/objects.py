@@ -1,6 +1,7 @@
 """The nodes, queues and pods of every benchmark."""
 
 import random
+from collections.abc import Sequence
 
 from sandbox.kubectl import Object
 
@@ -82,18 +83,20 @@ def flavor() -> Object:
     return _of_kueue("ResourceFlavor", {"name": "spot"}, {"nodeLabels": {"tier": "spot"}})
 
 
-def queue(namespace: str, name: str, pods: int) -> list[Object]:
+def queue(namespace: str, name: str, pods: int, checks: Sequence[str] = ()) -> list[Object]:
     """A ClusterQueue with quota for that many pods, and its LocalQueue."""
     quota = [
         {"name": "cpu", "nominalQuota": f"{100 * pods}m"},
         {"name": "memory", "nominalQuota": f"{128 * pods}Mi"},
     ]
     flavors = [{"name": "spot", "resources": quota}]
-    spec = {
+    spec: Object = {
         "namespaceSelector": {},
         "preemption": {"withinClusterQueue": "LowerPriority"},
         "resourceGroups": [{"coveredResources": ["cpu", "memory"], "flavors": flavors}],
     }
+    if checks:
+        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": it} for it in checks]}
     return [
         _of_kueue("ClusterQueue", {"name": name}, spec),
         _of_kueue("LocalQueue", {"name": name, "namespace": namespace}, {"clusterQueue": name}),
@@ -111,4 +114,11 @@ def pod(name: str, image: str, labels: dict[str, str], is_gated: bool) -> Object
     return {
         "metadata": {"name": name, "labels": labels},
         "spec": {"containers": [container], "restartPolicy": "Never", "schedulingGates": gates},
+    }
+
+
+def job(name: str, image: str, queue: str) -> Object:
+    return {
+        "metadata": {"name": name, "labels": {"kueue.x-k8s.io/queue-name": queue}},
+        "spec": {"suspend": True, "template": {"spec": pod(name, image, {}, False)["spec"]}},
     }

@@ -28,7 +28,7 @@ class Contender:
     title: str
     admitter: Literal["kueue", "embedded", None]
     # What holds a pod back for Tollgate. Without it, Tollgate does not run.
-    hold: Literal["taint", "gate", None]
+    hold: Literal["taint", "gate", "check", None]
     # A build of Tollgate to run in place of the one in `Programs`.
     baseline: Path | None = None
 
@@ -40,6 +40,8 @@ GATE = Contender("gate", "Kueue, by gate", "kueue", "gate")
 EMBEDDED_TAINT = Contender("embedded-taint", "Embedded, by taint", "embedded", "taint")
 EMBEDDED_GATE = Contender("embedded-gate", "Embedded, by gate", "embedded", "gate")
 CONTENDERS = [PLAIN, KUEUES_OWN, TAINT, GATE, EMBEDDED_TAINT, EMBEDDED_GATE]
+JOBS = Contender("jobs", "Without the check", "kueue", None)
+CHECKED_JOBS = Contender("checked-jobs", "With the check", "kueue", "check")
 
 
 def with_baselines(contenders: list[Contender], baseline: Path | None) -> list[Contender]:
@@ -77,7 +79,8 @@ class Stage:
 
     def add_queue(self, namespace: str, name: str, pods: int) -> None:
         if self.contender.admitter:
-            self.kubectl.apply(objects.flavor(), *objects.queue(namespace, name, pods))
+            checks = ["images"] if self.contender.hold == "check" else []
+            self.kubectl.apply(objects.flavor(), *objects.queue(namespace, name, pods, checks))
             self.kubectl("wait", "--for=condition=Active", f"clusterqueue/{name}", "--timeout=5m")
 
     def add_nodes(self, count: int) -> None:
@@ -114,10 +117,15 @@ def staged(contender: Contender, programs: Programs) -> Iterator[Stage]:
         kubectl = control_plane.start_api(servers, control_plane.NEWEST)
         address, controller = registry.start(servers), None
         if programs.kueue and contender.admitter == "kueue":
-            kueue = replace(programs.kueue, pod_integration=not contender.hold, shipped_pace=True)
+            kueue = replace(
+                programs.kueue, pod_integration=contender == KUEUES_OWN, shipped_pace=True
+            )
             kueue.start(servers, kubectl)
         if contender.hold:
             config = "config" if contender.admitter == "kueue" else "config/embedded"
+            if contender.hold == "check":
+                config = "config/admission-check"
+                kubectl("apply", "-f", "examples/admission-check.yaml")
             binary = contender.baseline or programs.tollgate
             controller = Controller.install(servers, kubectl, binary, config, address)
             # A pod whose images were not really judged then stops the run.

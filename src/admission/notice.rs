@@ -22,7 +22,7 @@ impl Notice {
     }
 
     pub fn is_warning(&self) -> bool {
-        let ordinary = [reason::ADMITTED, reason::DISPATCHED, reason::RESUBMITTED];
+        let ordinary = [reason::ADMITTED, reason::DISPATCHED, reason::RESUBMITTED, reason::STEERED];
         !reason::QUEUED.iter().chain(&ordinary).any(|it| *it == self.reason)
     }
 
@@ -84,6 +84,14 @@ pub fn blocked<'a>(
         message += &format!(". Flavor {}: {}", names.join(" with "), obstacle.why());
     }
     Notice::new(reason, message)
+}
+
+/// Says why a job cannot have these flavors, which may be none.
+pub fn refused(flavors: &[&Flavor], obstacle: &Infeasible) -> Notice {
+    let names = Vec::from_iter(flavors.iter().map(|it| it.name.as_str())).join(" with ");
+    let place = if flavors.is_empty() { "The cluster".into() } else { format!("Flavor {names}") };
+    let message = format!("{place} does not suit the images: {}", obstacle.why());
+    Notice::new(classify(Some(obstacle)).1, message)
 }
 
 /// How far an obstacle is from a solution, the reason to report, and a summary.

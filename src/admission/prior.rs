@@ -53,6 +53,12 @@ impl<'a> PriorDecisions<'a> {
         flavors: &[&Flavor],
         extra: &[Toleration],
     ) -> Result<Placement, Infeasible> {
+        let (cluster, is_job) = (self.snapshot.cluster, self.pod.pod_set_size.is_some());
+        if is_job
+            && cluster.queue_of(self.pod).is_some_and(|it| !cluster.checks_images_in(it, flavors))
+        {
+            return Ok(Placement::default());
+        }
         let mut placement = evaluator.placement(flavors, extra)?;
         if self.stays_closed(flavors, &placement) {
             let why_unknown =
@@ -60,7 +66,7 @@ impl<'a> PriorDecisions<'a> {
             let why = format!("it was ruled out earlier, and cannot be judged now: {why_unknown}");
             return Err(Infeasible::Incompatible(why));
         }
-        if flavors.iter().any(|it| it.is_fixed_pool) {
+        if !is_job && flavors.iter().any(|it| it.is_fixed_pool) {
             self.check_room(flavors, &placement)?;
         }
         placement.no_feasible_node |= flavors.iter().any(|it| self.has_failed_to_place(it));

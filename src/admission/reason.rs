@@ -87,6 +87,7 @@ pub const NOT_RESUBMITTED: &str = "NotResubmitted";
 pub const NO_FLAVOR_ASSIGNED: &str = "NoFlavorAssigned";
 pub const RESUBMITTED: &str = "Resubmitted";
 pub const SETTING_IGNORED: &str = "SettingIgnored";
+pub const STEERED: &str = "Steered";
 pub const STUCK_TERMINATING: &str = "StuckTerminating";
 pub const TAINT_WAIVED: &str = "TaintWaived";
 pub const UNTAINTED_NODE: &str = "UntaintedNode";

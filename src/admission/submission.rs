@@ -86,9 +86,13 @@ impl<'a> PendingPod<'a> {
             pod_sets: vec![PodSet {
                 topology: topology.and_then(|it| self.snapshot.cluster.kueue.supported(it)),
                 names_images: self.options.as_ref().is_ok_and(|it| it.has_checks),
-                ..PodSet::single(self.template().map_err(|it| self.or_last_notice(it))?)
+                ..PodSet::single(self.steered_template()?)
             }],
         })
+    }
+
+    pub fn steered_template(&self) -> Result<Template, Notice> {
+        self.template().map_err(|it| self.or_last_notice(it))
     }
 
     pub fn time_limit(&self) -> Option<i32> {

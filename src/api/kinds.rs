@@ -35,6 +35,7 @@ pub enum Kind {
     CustomResourceDefinition,
     DeviceClass,
     Event,
+    Job,
     Lease,
     LocalQueue,
     MutatingAdmissionPolicyBinding,
@@ -57,6 +58,7 @@ pub enum Kind {
     ResourceFlavor,
     ResourceSlice,
     Secret,
+    ServiceAccount,
     StorageClass,
     SubjectAccessReview,
     ValidatingAdmissionPolicyBinding,
@@ -79,10 +81,12 @@ impl Kind {
         use Kind::*;
         let (group, version) = match self {
             ConfigMap | Event | Namespace | Node | Pod | PodTemplate | Secret => ("", "v1"),
+            ServiceAccount => ("", "v1"),
             CustomResourceDefinition => ("apiextensions.k8s.io", "v1"),
             DeviceClass | ResourceClaim | ResourceClaimTemplate | ResourceSlice => {
                 ("resource.k8s.io", "v1")
             }
+            Job => ("batch", "v1"),
             Lease => ("coordination.k8s.io", "v1"),
             MutatingAdmissionPolicyBindingV1beta1 => ("admissionregistration.k8s.io", "v1beta1"),
             NodeFeature | NodeFeatureGroup => ("nfd.k8s-sigs.io", "v1alpha1"),

@@ -11,6 +11,7 @@ use super::{Decoded, names, section};
 #[serde(default, rename_all = "camelCase")]
 pub struct LeaderSettings {
     pub embedded: bool,
+    pub admission_check_only: bool,
     pub admission_taint_key: String,
     pub holds_unknown: bool,
     pub holds_doubtful: bool,
@@ -31,6 +32,7 @@ impl Default for LeaderSettings {
     fn default() -> Self {
         Self {
             embedded: false,
+            admission_check_only: false,
             admission_taint_key: names::ADMISSION_TAINT_KEY.into(),
             holds_unknown: false,
             holds_doubtful: false,

@@ -1,34 +1,64 @@
-//! Pods that are sent to the API server only as dry runs.
+//! Pods and jobs that are sent to the API server only as dry runs.
 
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::files::documents;
+use super::{Decoded, files::documents, kinds::KUEUE_GROUP, pod};
 
 /// More than this many would each cost a dry run and a forecast.
 const MOST_PODS: usize = 1000;
 
-/// The pods in a file, and the kinds of its other objects.
+/// The pods, Jobs and Workloads in a file, and the kinds of its other objects.
 pub fn pods(text: &str) -> Result<(Vec<Value>, Vec<String>), String> {
     let open = |document: Value| match (document["kind"].as_str(), document["items"].as_array()) {
         (Some(kind), Some(items)) if kind.ends_with("List") => items.clone(),
         _ => vec![document],
     };
     let objects = documents(text)?.into_iter().flat_map(open).filter(|it| !it.is_null());
-    let (pods, others): (Vec<_>, Vec<_>) = objects.partition(|it| it["kind"] == "Pod");
+    let (pods, others): (Vec<_>, Vec<_>) =
+        objects.partition(|it| it["kind"] == "Pod" || is_job(it));
     let kinds = others.iter().map(|it| it["kind"].as_str().map(String::from));
     let mut kinds: Vec<_> = kinds.collect::<Option<_>>().ok_or("a document has no kind")?;
     kinds.dedup();
     let is_named =
         |pod: &Value| ["name", "generateName"].iter().any(|it| pod["metadata"][it].is_string());
     if pods.len() > MOST_PODS {
-        Err(format!("it holds over {MOST_PODS} pods"))
-    } else if !pods.iter().all(is_named) {
-        Err("a Pod has no metadata.name".into())
-    } else if !pods.iter().all(|it| it["spec"]["containers"].is_array()) {
-        Err("a Pod has no list spec.containers".into())
-    } else {
-        Ok((pods, kinds))
+        return Err(format!("it holds over {MOST_PODS} pods"));
     }
+    for object in &pods {
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let list = match kind {
+            "Job" => "spec.template.spec.containers",
+            "Workload" => "spec.podSets",
+            _ => "spec.containers",
+        };
+        if !is_named(object) {
+            return Err(format!("a {kind} has no metadata.name"));
+        } else if !list.split('.').fold(object, |it, field| &it[field]).is_array() {
+            return Err(format!("a {kind} has no list {list}"));
+        }
+    }
+    Ok((pods, kinds))
+}
+
+/// Other projects have kinds of these names too.
+pub fn is_job(object: &Value) -> bool {
+    let group = object["apiVersion"].as_str().and_then(|it| it.split_once('/')).map(|it| it.0);
+    matches!(group.zip(object["kind"].as_str()), Some(("batch", "Job") | (KUEUE_GROUP, "Workload")))
+}
+
+/// The Workload that Kueue would make for a Job, without its metadata.
+pub fn workload_of_job(job: &DynamicObject, queue: &str, priority: i32) -> Decoded<DynamicObject> {
+    let (spec, template) = (&job.data["spec"], &job.data["spec"]["template"]);
+    let parallelism = spec["parallelism"].as_i64().unwrap_or(1);
+    let pod = json!({"metadata": {"annotations": template["metadata"]["annotations"]}, "spec": template["spec"]});
+    let set = json!({
+        "count": spec["completions"].as_i64().map_or(parallelism, |it| it.min(parallelism)),
+        "template": template,
+        "topologyRequest": pod::decode(&serde_json::from_value(pod)?)?.topology,
+    });
+    let spec = json!({"queueName": queue, "priority": priority, "podSets": [set]});
+    serde_json::from_value(json!({"metadata": {}, "spec": spec}))
 }
 
 /// A pod with one queue label that any Pod Security level allows.

@@ -3,6 +3,7 @@
 //! Each object is decoded on its own, and only as far as needed, so that neither one bad object
 //! nor a field from a later version can stop a watch.
 
+pub mod check;
 pub mod cohort_record;
 pub mod compatibility;
 pub mod crds;

@@ -8,6 +8,10 @@ pub const POD_NAME_ANNOTATION: &str = "tollgate.dev/pod-name";
 /// On a Workload that Tollgate has made inactive, and will make active again.
 pub const PARKED_ANNOTATION: &str = "tollgate.dev/parked";
 pub const BACK_OFFS_ANNOTATION: &str = "tollgate.dev/back-offs";
+/// On a job's Workload that the admission check has changed: `steered` or `held`.
+pub const CHECK_LABEL: &str = "tollgate.dev/image-check";
+/// On such a Workload: what was changed, so that it can be changed back.
+pub const CHECK_EDITS_ANNOTATION: &str = "tollgate.dev/image-check-edits";
 /// On a ResourceFlavor to which no autoscaler adds nodes.
 pub const FIXED_POOL_ANNOTATION: &str = "tollgate.dev/fixed-pool";
 /// On a prebuilt Workload that Tollgate has adopted. It holds the UID, so that a copy is not adopted.

@@ -128,6 +128,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
         queued_since: condition(names::PLACE_CONDITION, "True")
             .and_then(|it| it.last_transition_time),
         has_annotations: object.metadata.annotations.is_some(),
+        pod_set_size: None,
     };
     // A gate cannot be put back, so any record of a release came with a copied manifest.
     if pod.is_gated() {

@@ -1,6 +1,6 @@
 //! Reading Kueue's queues, flavors and priority classes, in either API version.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{ResourceExt, api::DynamicObject};
 use schemars::JsonSchema;
@@ -271,6 +271,8 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         borrow_within_cohort: lacking.borrow_within_cohort(&spec.preemption),
         fungibility: lacking.fungibility(&spec.flavor_fungibility),
         admission_checks: admission_checks(&object.data["spec"]),
+        checks_on_flavors: checks_on_flavors(&object.data["spec"]),
+        admits_concurrently: object.data["spec"]["concurrentAdmissionPolicy"].is_object(),
         unsupported: lacking.0.into_iter().collect(),
     })
 }
@@ -280,6 +282,15 @@ fn admission_checks(spec: &Value) -> Vec<String> {
     let lists = [&spec["admissionChecks"], &spec["admissionChecksStrategy"]["admissionChecks"]];
     let entries = lists.into_iter().filter_map(Value::as_array).flatten();
     entries.filter_map(|it| it.as_str().or(it["name"].as_str())).map(String::from).collect()
+}
+
+fn checks_on_flavors(spec: &Value) -> BTreeMap<String, Vec<String>> {
+    let rules = spec["admissionChecksStrategy"]["admissionChecks"].as_array().into_iter().flatten();
+    let limit = |rule: &Value| {
+        let flavors = Vec::deserialize(&rule["onFlavors"]).ok().filter(|it| !it.is_empty())?;
+        Some((rule["name"].as_str()?.into(), flavors))
+    };
+    rules.filter_map(limit).collect()
 }
 
 /// The controller that answers for an AdmissionCheck.

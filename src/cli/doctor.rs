@@ -23,7 +23,9 @@ use crate::{
     client::{Error, Selector},
     diagnosis::{
         DataSource,
-        doctor::{Diagnosis, Permission, Probes, Severity, examine, needed_permissions},
+        doctor::{
+            Diagnosis, Installation, Permission, Probes, Severity, examine, needed_permissions,
+        },
     },
     model::{Exemption, default_queue::SystemNamespaces, provisioning::Provisioning},
 };
@@ -64,8 +66,10 @@ pub async fn run(args: &DoctorArgs) -> Result<Answer> {
         service_account: args.service_account.clone(),
         system: system_namespaces(&observer),
         provisioning: read_provisioning(&mut observer).await,
+        is_admission_check_only: observer.settings.admission_check_only,
         ..Probes::default()
     };
+    read_image_checks(&mut observer, &mut probes).await;
     read_pods(&mut observer, &mut probes).await;
     probe_kueue(&mut observer, &mut probes).await;
     probe_webhooks(&mut observer, &mut probes).await;
@@ -103,6 +107,23 @@ async fn read_pods(observer: &mut Observer<'_>, probes: &mut Probes) {
         probes.pods_of_kueues_parents = found.into_iter().flatten().collect();
     }
     probes.pods.extend(by_kueues_label);
+}
+
+async fn read_image_checks(observer: &mut Observer<'_>, probes: &mut Probes) {
+    let decode = |check: &DynamicObject| {
+        let is_inactive = api::check::decode_missing_condition(check)?.is_some();
+        Ok((check.name_any(), api::queue::decode_admission_check(check)?, is_inactive))
+    };
+    let (source, all) = (DataSource::Provisioning, Selector::default());
+    for (name, controller, is_inactive) in
+        observer.list(source, Kind::AdmissionCheck, "", &all, decode).await
+    {
+        probes.inactive_checks.extend(is_inactive.then(|| name.clone()));
+        observer.view.cluster.admission_checks.insert(name, controller);
+    }
+    let (source, edited) = (DataSource::OtherWorkloads, Selector::labels(names::CHECK_LABEL));
+    let edited = observer.list(source, Kind::Workload, "", &edited, api::check::decode).await;
+    probes.held_jobs = edited.into_iter().filter(|it| it.is_held()).map(|it| it.workload).collect();
 }
 
 async fn read_provisioning(observer: &mut Observer<'_>) -> Provisioning {
@@ -219,8 +240,11 @@ async fn probe_permissions(observer: &mut Observer<'_>, probes: &mut Probes) {
             observer.kubernetes.object(Kind::SubjectAccessReview, "", "").dry_run(review).await?;
         Ok((answer.data["status"]["allowed"] != true).then_some(it))
     };
-    let needed =
-        needed_permissions(observer.view.is_embedded.or(probes.has_embedded_crds) == Some(true));
+    let needed = needed_permissions(Installation {
+        is_embedded: observer.view.is_embedded.or(probes.has_embedded_crds) == Some(true),
+        has_image_check: observer.view.cluster.has_image_check(),
+        is_admission_check_only: probes.is_admission_check_only,
+    });
     let answers = try_join_all(needed.into_iter().map(is_denied)).await;
     probes.denied =
         observer.seen(DataSource::Permissions, answers).into_iter().flatten().flatten().collect();

@@ -44,6 +44,10 @@ pub struct RunArgs {
     #[arg(long, value_enum, default_value_t = AdmitterKind::Kueue)]
     admitter: AdmitterKind,
 
+    /// Queue no pods, and only answer AdmissionChecks. This needs no access to pods
+    #[arg(long, conflicts_with_all = ["extender_addr", "mirror_specs"])]
+    admission_check_only: bool,
+
     /// The key of the taint that keeps pods off job nodes until they are admitted
     #[arg(
         long,
@@ -176,9 +180,14 @@ pub fn run(args: RunArgs) -> Answer {
     };
     tracing_subscriber::registry().with(output).with(filter).init();
 
+    if args.admission_check_only && args.admitter != AdmitterKind::Kueue {
+        tracing::error!(error = "--admission-check-only needs --admitter=kueue", "stopping");
+        return Answer::CannotTell;
+    }
     let (extender, scheduler) = (args.extender_addr, args.extender_scheduler_name);
     let settings = ControllerSettings {
         admitter: args.admitter,
+        admission_check_only: args.admission_check_only,
         policy: Policy {
             admission_taint_key: args.admission_taint_key,
             on_unknown: args.on_unknown,

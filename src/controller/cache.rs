@@ -14,6 +14,7 @@ use self::wake::Changed;
 pub use self::wake::Key;
 use super::{
     AdmitterKind, ControllerSettings,
+    check::CheckStore,
     gaps::GapTimers,
     group_index::{GroupIndex, Index},
     unplaced::Unplaced,
@@ -41,6 +42,7 @@ pub struct Cache {
     pub memo: Memo,
     pub gap_timers: GapTimers,
     pub unplaced: Unplaced,
+    pub check: CheckStore,
     /// For pods created up to this time, recorded image data replaces a pending look-up.
     pub trust_records_up_to: Option<Timestamp>,
     /// Pods that Kubernetes is removing and that are to be resubmitted, until a copy is saved.

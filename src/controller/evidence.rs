@@ -12,7 +12,7 @@ use crate::{
     admission::predates_evidence,
     api::pod_writes,
     client::Error,
-    compat::{Evidence, pod_images::recorded},
+    compat::{Evidence, Image, pod_images::recorded},
     model::Pod,
 };
 
@@ -41,6 +41,11 @@ pub fn of_pods(context: &Context, pods: &[&Pod]) -> String {
     let images = pods.iter().filter_map(|pod| images::if_needed(pod, &cache, context));
     let most = if pods.len() > 1 { MOST_BYTES_OF_A_GROUP } else { MOST_BYTES };
     bounded(Evidence::of(&images.flatten().collect::<Vec<_>>()), most).to_string()
+}
+
+/// The record for the Workload of a job.
+pub fn of_images<'a>(images: impl Iterator<Item = &'a Image>) -> Evidence {
+    bounded(Evidence::of(images), MOST_BYTES)
 }
 
 fn bounded(evidence: Evidence, most_bytes: usize) -> Evidence {

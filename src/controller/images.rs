@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::FutureExt;
 use tokio::sync::mpsc;
 
-use super::{Cache, Context, ControllerSettings, SharedCache};
+use super::{Cache, Context, ControllerSettings, SharedCache, check};
 use crate::{
     client::Kubernetes,
     compat::{
@@ -128,6 +128,7 @@ pub async fn follow(context: Arc<Context>, mut changes: Changes) -> Result<()> {
                 }
                 let is_in_use = |pod: &Pod| pod.lacks_node() || (settings.mirrors_specs && pod.is_live());
                 let pods = cache.pods().chain(cache.scheduled.values()).filter(|it| is_in_use(it));
+                let pods = pods.map(Arc::as_ref).chain(check::waiting_pods(&context, &cache));
                 context.images.renew(|| pods.flat_map(|it| requests(it, settings)).collect());
             }
         }
@@ -138,6 +139,7 @@ pub async fn follow(context: Arc<Context>, mut changes: Changes) -> Result<()> {
 fn wake_users(cache: &mut Cache, changed: &HashSet<ImageRequest>, settings: &ControllerSettings) {
     cache.generation += 1;
     let is_user = |pod: &Pod| requests(pod, settings).any(|it| changed.contains(&it));
+    cache.check.wake_if(is_user);
     let users = cache.pods().filter(|it| it.seeks_node() && is_user(it));
     let mut users: Vec<_> = users.cloned().collect();
     users.sort_by_key(|it| (it.created, it.version));

@@ -16,19 +16,20 @@ use prometheus_client::{
 };
 use tokio::time::Instant;
 
-use super::shared_cache::SharedCache;
+use super::{Cache, shared_cache::SharedCache};
 use crate::{
     admission::{
         Release, reason,
         status::{is_ours, known, pod_state},
     },
     api::kinds::Kind,
-    model::{Phase, Pod},
+    model::{AdmissionCheckState, Phase, Pod, check::state, condition},
     registry::RequestCounts,
 };
 
 /// Where an error arose.
 pub mod source {
+    pub const ADMISSION_CHECK: &str = "admission_check";
     pub const ADMITTER: &str = "admitter";
     pub const EVENT: &str = "event";
     pub const EXTENDER: &str = "extender";
@@ -80,14 +81,14 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry_requests: Arc<RequestCounts>) -> Self {
-        use source::{ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH};
+        use source::{ADMISSION_CHECK, ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH};
         Self {
             backlog: Gauge::default(),
             bypasses: LabelledCounter::new("reason", reason::BYPASSES),
             deferred_deletions: Counter::default(),
             errors: LabelledCounter::new(
                 "source",
-                &[ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH],
+                &[ADMISSION_CHECK, ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH],
             ),
             evictions: LabelledCounter::new("reason", reason::EVICTIONS),
             filter_calls: LabelledCounter::new("outcome", &["passed", "refused"]),
@@ -142,6 +143,7 @@ impl Metrics {
                 bypassing.get_or_create(&[("reason", reason)]).inc();
             }
         }
+        register_check(&mut page, &cache);
         page.register("pods", "Queued pods", pods);
         page.register("bypassing_pods", "Pods that use or could use unreserved quota", bypassing);
 
@@ -200,13 +202,36 @@ impl Metrics {
     }
 }
 
+/// A standby follows no job, so it reports none.
+fn register_check(page: &mut Registry, cache: &Cache) {
+    let (held, longest_wait, now) =
+        (Labelled::<Gauge>::default(), Gauge::<i64>::default(), Timestamp::now());
+    let is_unanswered = |it: &AdmissionCheckState| {
+        it.state == state::PENDING && cache.cluster.is_image_check(&it.name)
+    };
+    for job in cache.check.all() {
+        if let Some(hold) = &job.edits.hold {
+            held.get_or_create(&[("reason", known(&hold.reason, reason::HELD))]).inc();
+        }
+        let workload = &job.workload;
+        if let Some(reserved) = workload.condition(condition::QUOTA_RESERVED)
+            && workload.holds_quota()
+            && workload.eviction().is_none()
+            && workload.checks.iter().any(is_unanswered)
+        {
+            let wait = now.as_second() - reserved.last_transition_time.as_second();
+            longest_wait.set(wait.max(longest_wait.get()));
+        }
+    }
+    page.register("check_held_workloads", "Jobs that the admission check keeps inactive", held);
+    let help = "The longest that a job has now held quota without the admission check's answer";
+    page.register("check_wait_seconds", help, longest_wait);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        controller::cache::Cache,
-        model::{Notice, fixtures::pod},
-    };
+    use crate::model::{Notice, fixtures::pod};
 
     #[test]
     fn a_reason_that_tollgate_did_not_write_makes_no_new_series() {

@@ -3,6 +3,7 @@
 mod admitter;
 mod bound_pods;
 mod cache;
+mod check;
 mod cpu_budget;
 mod default_queues;
 mod discovery;
@@ -83,6 +84,8 @@ pub enum EvictWith {
 
 pub struct ControllerSettings {
     pub admitter: AdmitterKind,
+    /// Whether it queues no pods, and only answers AdmissionChecks.
+    pub admission_check_only: bool,
     pub policy: Policy,
     pub eviction: EvictionSettings,
     pub evict_with: EvictWith,
@@ -107,6 +110,10 @@ pub struct ControllerSettings {
 }
 
 impl ControllerSettings {
+    fn queues_pods(&self) -> bool {
+        self.admitter != AdmitterKind::None && !self.admission_check_only
+    }
+
     fn system_namespaces(&self) -> SystemNamespaces {
         SystemNamespaces {
             tollgate: self.system_namespace.clone(),
@@ -118,6 +125,7 @@ impl ControllerSettings {
         let hosts = |patterns: &[HostPattern]| patterns.iter().map(ToString::to_string).collect();
         LeaderSettings {
             embedded: self.admitter == AdmitterKind::Embedded,
+            admission_check_only: self.admission_check_only,
             admission_taint_key: self.policy.admission_taint_key.clone(),
             holds_unknown: self.policy.on_unknown == OnUnknown::Hold,
             holds_doubtful: self.policy.on_doubt == OnDoubt::Hold,
@@ -198,9 +206,9 @@ async fn operate(
     tasks
         .spawn(server::metrics(&settings.metrics_addresses, metrics.clone(), cache.clone()).await?);
 
-    let queues_pods = settings.admitter != AdmitterKind::None;
+    let has_admitter = settings.admitter != AdmitterKind::None;
     let mut kueue = KueueVersion::V1beta2;
-    if queues_pods {
+    if has_admitter {
         kueue = discovery::wait(&client, settings.admitter, &health).await?;
         tracing::info!(api = kueue.api_version(), admitter = ?settings.admitter, "found the queueing API");
         tasks.spawn(discovery::exit_on_change(client.clone(), settings.admitter, kueue));
@@ -236,10 +244,15 @@ async fn operate(
         let deadline = alongside(tasks, lease.acquire()).await?;
         tasks.spawn(lease.clone().keep(deadline));
     }
-    if queues_pods {
+    if has_admitter {
         context.metrics.leader.set(1);
-        tasks.spawn(workers::run(context.clone()));
         tasks.spawn(evidence::trust_after_delay(context.clone()));
+    }
+    if context.settings.admitter == AdmitterKind::Kueue {
+        tasks.spawn(check::run(context.clone()));
+    }
+    if context.settings.queues_pods() {
+        tasks.spawn(workers::run(context.clone()));
         tasks.spawn(default_queues::follow(context.clone()));
         tasks.spawn(bound_pods::follow(context.clone()));
         tasks.spawn(room_offers::run(context.clone()));

@@ -7,7 +7,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Cache, Context, Key, images};
+use super::{Cache, Context, Key, images, work_queue::Namespaced};
 use crate::{
     admission::{Member, ReconcileInput},
     api::{self, group::workload_name, kinds::Kind, names, workload_writes},

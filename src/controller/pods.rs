@@ -172,7 +172,11 @@ impl PodWriter<'_> {
 /// Writes at most one Event for a pod, reason and `occasion`, however many replicas try. A failure
 /// is only logged, as nothing depends on an Event.
 pub async fn emit_once(context: &Context, pod: &PodId, notice: &Notice, occasion: u64) {
-    let event = pod_writes::event(pod, notice, occasion, Timestamp::now());
+    create_event(context, pod, pod_writes::event(pod, notice, occasion, Timestamp::now())).await;
+}
+
+/// For an Event about a pod, or about any other object of that name.
+pub async fn create_event(context: &Context, pod: &PodId, event: serde_json::Value) {
     let events = context.kubernetes.object(Kind::Event, &pod.namespace, "");
     for attempt in 1..=EVENT_ATTEMPTS {
         let Err(error) = events.create(event.clone()).await else { return };

@@ -14,7 +14,7 @@ use crate::{
     admission::timeout::is_in_line,
     api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
     client::Selector,
-    model::{Origin, Pod, Workload},
+    model::{Origin, Pod, Workload, condition},
     snapshot::{KINDS, KindEntry, Watched, nfd_home, put},
 };
 
@@ -52,10 +52,25 @@ pub fn pods_without_node(
     });
 }
 
+pub fn for_admission_check(watches: &mut Watches) {
+    let all = |kind| (kind, "", Selector::default());
+    watches.add(all(Kind::Workload), api::check::decode, |cache, key, it| cache.check.set(key, it));
+    watches.add(
+        all(Kind::AdmissionCheck),
+        api::check::decode_missing_condition,
+        |cache, key, it| {
+            put(&mut cache.check.inactive, key, it.flatten());
+        },
+    );
+}
+
 pub fn all_but_features(watches: &mut Watches) {
     let (context, settings) = (watches.context, &watches.context.settings);
     watches.add_kinds(Watched::Always);
     if settings.admitter != AdmitterKind::None {
+        watches.add_kinds(Watched::WithAdmitter);
+    }
+    if settings.queues_pods() {
         watches.add_kinds(Watched::WhenQueueing);
         pods_and_workloads(watches, settings);
     }
@@ -91,7 +106,13 @@ fn pods_and_workloads(watches: &mut Watches, settings: &ControllerSettings) {
         });
     }
     let workloads = (Kind::Workload, "", Selector::default());
-    watches.add(workloads, api::workload::decode, move |cache, key, workload| {
+    let decode = |object: &DynamicObject| {
+        Ok((api::workload::decode(object)?, object.labels().contains_key(names::CHECK_LABEL)))
+    };
+    watches.add(workloads, decode, move |cache, key, seen| {
+        let (workload, is_edited) = seen.unzip();
+        let is_live = workload.as_ref().is_some_and(|it| !it.is(condition::FINISHED));
+        cache.check.has_seen_edits |= is_live && is_edited == Some(true);
         let may_be_ours = |it: &Workload| {
             it.pod.is_some() || it.group.is_some() || it.origin == Origin::Unclaimed
         };

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    hash::Hash,
     time::Duration,
 };
 
@@ -19,6 +20,17 @@ const SPARE_WORKERS: usize = 16;
 /// While fewer than this many run, a namespace with no worker gets one at any priority.
 const FIRST_WORKER_LIMIT: usize = 44;
 
+pub trait Namespaced: Clone + Ord + Hash {
+    fn namespace(&self) -> &str;
+}
+
+/// For a key that [`namespaced`](crate::model::namespaced) has made.
+impl Namespaced for String {
+    fn namespace(&self) -> &str {
+        self.split('/').next().unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReconcileResult {
     Done,
@@ -29,8 +41,8 @@ pub enum ReconcileResult {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct WorkItem {
-    pub key: Key,
+pub struct WorkItem<K = Key> {
+    pub key: K,
     pub priority: WorkPriority,
     /// How many times in a row its work has failed.
     pub failures: u32,
@@ -47,28 +59,33 @@ struct KeyState {
     failures: u32,
 }
 
-#[derive(Default)]
-struct Namespace {
-    waiting: BTreeMap<(WorkPriority, u64), Key>,
+struct Namespace<K> {
+    waiting: BTreeMap<(WorkPriority, u64), K>,
     running: usize,
 }
 
-#[derive(Default)]
-pub struct WorkQueue {
-    entries: HashMap<Key, KeyState>,
+pub struct WorkQueue<K = Key> {
+    entries: HashMap<K, KeyState>,
     /// Only the namespaces with work that waits or runs.
-    namespaces: HashMap<String, Namespace>,
+    namespaces: HashMap<String, Namespace<K>>,
     /// Their names, with the one that has waited longest first.
     turns: VecDeque<String>,
-    timers: BTreeSet<(Instant, Key)>,
+    timers: BTreeSet<(Instant, K)>,
     arrivals: u64,
     waiting: usize,
     running: usize,
 }
 
-impl WorkQueue {
+impl<K> Default for WorkQueue<K> {
+    fn default() -> Self {
+        let (entries, namespaces, turns, timers) = Default::default();
+        Self { entries, namespaces, turns, timers, arrivals: 0, waiting: 0, running: 0 }
+    }
+}
+
+impl<K: Namespaced> WorkQueue<K> {
     /// A key that is waiting already can only become more urgent.
-    pub fn push(&mut self, key: Key, priority: WorkPriority) {
+    pub fn push(&mut self, key: K, priority: WorkPriority) {
         let entry = self.entries.entry(key.clone()).or_default();
         if let Some(due) = entry.due.take() {
             self.timers.remove(&(due, key.clone()));
@@ -82,7 +99,7 @@ impl WorkQueue {
         let arrival = *entry.arrival.get_or_insert(self.arrivals);
         let namespace = self.namespaces.entry(key.namespace().into()).or_insert_with_key(|name| {
             self.turns.push_back(name.clone());
-            Namespace::default()
+            Namespace { waiting: BTreeMap::new(), running: 0 }
         });
         match old {
             Some(old) => drop(namespace.waiting.remove(&(old, arrival))),
@@ -92,7 +109,7 @@ impl WorkQueue {
     }
 
     /// `None` if nothing waits, or no worker is free for it.
-    pub fn pop(&mut self, now: Instant) -> Option<WorkItem> {
+    pub fn pop(&mut self, now: Instant) -> Option<WorkItem<K>> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.push(key.clone(), WorkPriority::Changed);
         }
@@ -115,7 +132,7 @@ impl WorkQueue {
         Some(WorkItem { key, priority, failures: entry.failures })
     }
 
-    pub fn finish(&mut self, key: Key, outcome: ReconcileResult, now: Instant) {
+    pub fn finish(&mut self, key: K, outcome: ReconcileResult, now: Instant) {
         let Some(old) = self.entries.remove(&key) else { return };
         self.free_worker(key.namespace());
         let (mut entry, mut priority, mut delay) = (KeyState::default(), old.priority, None);

@@ -1,6 +1,6 @@
 //! Runs a reconcile for each pod or group that the cache has woken, many at a time.
 
-use std::{iter, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{fmt::Display, iter, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
@@ -8,6 +8,7 @@ use tokio::{
     task::yield_now,
     time::{Instant, interval, sleep_until},
 };
+use tracing::field::display;
 
 use super::{
     Cache, Context, Key, Metrics, ReconcileResult, WorkItem,
@@ -19,7 +20,7 @@ use super::{
 use crate::client::Error;
 
 const LEFTOVERS_PERIOD: Duration = Duration::from_secs(300);
-const YIELD_PERIOD: Duration = Duration::from_millis(2);
+pub const YIELD_PERIOD: Duration = Duration::from_millis(2);
 
 pub async fn run(context: Arc<Context>) -> Result<()> {
     // Futures, not spawned tasks: a task's memory is over-aligned, and glibc reuses that poorly.
@@ -58,31 +59,35 @@ pub async fn run(context: Arc<Context>) -> Result<()> {
 
 async fn work(context: &Context, item: WorkItem) -> (Key, ReconcileResult) {
     context.metrics.reconciles.inc();
-    let outcome = report_failure(&context.metrics, &item, reconcile(context, &item)).await;
+    let outcome =
+        report_failure(&context.metrics, source::POD, &item, reconcile(context, &item)).await;
     (item.key, outcome)
 }
 
-async fn report_failure(
+pub async fn report_failure(
     metrics: &Metrics,
-    WorkItem { key, failures, .. }: &WorkItem,
+    source: &str,
+    WorkItem { key, failures, .. }: &WorkItem<impl Display>,
     reconcile: impl Future<Output = Result<ReconcileResult, Error>>,
 ) -> ReconcileResult {
+    let is_pod = source == source::POD;
+    let (pod, workload) = (is_pod.then(|| display(key)), (!is_pod).then(|| display(key)));
     // A bug that one pod triggers must not stop the others.
     match AssertUnwindSafe(reconcile).catch_unwind().await {
         Ok(Ok(outcome)) => return outcome,
         Ok(Err(error)) if error.caused_by(DISRUPTION_BUDGET).is_some() => {
-            tracing::debug!(pod = %key, "a disruption budget forbids the eviction; retrying");
+            tracing::debug!(pod, "a disruption budget forbids the eviction; retrying");
         }
         Ok(Err(error)) if error.may_be_a_lost_race() && *failures < FAILURES_BEFORE_NOTICE => {
-            tracing::debug!(pod = %key, error = error.to_string(), "lost a race; retrying");
+            tracing::debug!(pod, workload, error = error.to_string(), "lost a race; retrying");
         }
         Ok(Err(error)) => {
-            metrics.errors.count(source::POD);
-            tracing::warn!(pod = %key, error = error.to_string(), "retrying");
+            metrics.errors.count(source);
+            tracing::warn!(pod, workload, error = error.to_string(), "retrying");
         }
         Err(_) => {
-            metrics.errors.count(source::POD);
-            tracing::error!(pod = %key, "the reconcile panicked; retrying");
+            metrics.errors.count(source);
+            tracing::error!(pod, workload, "the reconcile panicked; retrying");
         }
     }
     ReconcileResult::Failed
@@ -98,7 +103,7 @@ mod tests {
         let (metrics, cache) = (Metrics::new(Arc::default()), SharedCache::new(Cache::default()));
         let item =
             WorkItem { key: Key::Pod(pod("").id), priority: WorkPriority::Changed, failures: 0 };
-        let outcome = report_failure(&metrics, &item, async { panic!("a bug") }).await;
+        let outcome = report_failure(&metrics, source::POD, &item, async { panic!("a bug") }).await;
         assert_eq!(outcome, ReconcileResult::Failed);
         let page = metrics.render(&cache).unwrap();
         assert!(page.contains("tollgate_errors_total{source=\"pod\"} 1\n"), "{page}");

@@ -6,7 +6,10 @@ use kube::ResourceExt;
 use serde_json::Value;
 use tracing::info;
 
-use super::{Cache, Context, Key, WorkItem, evidence, observe::CONCURRENT_CALLS, pods::PodWriter};
+use super::{
+    Cache, Context, Key, WorkItem, evidence, observe::CONCURRENT_CALLS, pods::PodWriter,
+    work_queue::Namespaced,
+};
 use crate::{
     admission::{
         Submission, WorkloadAction, WorkloadChange, backdated_condition, reinstated_condition,

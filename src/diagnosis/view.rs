@@ -89,7 +89,7 @@ impl DataSource {
             Self::Permissions => "Tollgate's permissions",
             Self::Policies => "admission policies",
             Self::Webhooks => "webhook configurations",
-            Self::Provisioning => "ProvisioningRequests and their admission checks",
+            Self::Provisioning => "admission checks and ProvisioningRequests",
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The small domain types that every decision is made from. Nothing here does I/O.
 
 mod admission;
+pub mod check;
 mod cluster;
 pub mod default_queue;
 mod dra;
@@ -60,8 +61,8 @@ pub use version::{Version, VersionRange};
 pub use volume_affinity::VolumeAffinity;
 pub use volumes::{Claim, ClaimState, Known, PodClaim, PodVolumes, StorageClass, Volumes};
 pub use workload::{
-    AdmissionCheckState, Condition, Origin, Parking, PodSet, Priority, PriorityClass, Workload,
-    condition, eviction,
+    AdmissionCheckState, Condition, Origin, Parking, PodSet, PodUpdate, Priority, PriorityClass,
+    Workload, condition, eviction,
 };
 
 /// The key of a namespaced object in a map.

@@ -167,6 +167,8 @@ pub struct Pod {
     pub queued_since: Option<Timestamp>,
     /// A JSON patch must create the map before it can add to it.
     pub has_annotations: bool,
+    /// Set if it stands for this many pods of a job, which Kueue starts and Tollgate only checks.
+    pub pod_set_size: Option<i32>,
 }
 
 impl Pod {

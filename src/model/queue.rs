@@ -1,5 +1,7 @@
 //! Flavors and queues.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 
 use super::{
@@ -208,6 +210,10 @@ pub struct ClusterQueue {
     pub fungibility: Fungibility,
     /// The names of its AdmissionChecks, whichever flavors they are for.
     pub admission_checks: Vec<String>,
+    /// The flavors of each check that is only for some.
+    pub checks_on_flavors: BTreeMap<String, Vec<String>>,
+    /// Whether Kueue tries each flavor with a variant of the Workload.
+    pub admits_concurrently: bool,
     /// Fields that are set and that the embedded admitter lacks.
     pub unsupported: Vec<String>,
 }

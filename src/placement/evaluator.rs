@@ -4,13 +4,12 @@ use std::{cell::OnceCell, sync::Arc};
 
 use super::{
     ClusterSnapshot, Enforcement, ImageFilter, NodeAffinity, OnUnknown,
-    constraints::PodConstraints, footprint, memo::PlacementKey,
+    constraints::PodConstraints, footprint, memo::PlacementKey, node_selector::NodeSelection,
 };
 use crate::{
     compat::{Image, Verdict},
     model::{
-        Amounts, Flavor, Labels, Node, NodeSelectorTerm, Pod, PodVolumes, Requirement, Template,
-        Toleration,
+        Amounts, Flavor, Labels, Node, NodeSelectorTerm, Pod, PodVolumes, Requirement, Template, Toleration,
     },
 };
 
@@ -26,6 +25,8 @@ pub struct Placement {
     pub node_affinity: NodeAffinity,
     /// For a gated pod: what keeps it off the unsuitable nodes that have yet to exist.
     pub label_rules: Arc<[Requirement]>,
+    /// For a pod set: the same as a node selector, if one can say it.
+    pub node_selection: Option<NodeSelection>,
     /// Why the images are not known to run there, if they are not.
     pub why_unknown: Option<String>,
     /// A sign that they will not run on some node that the pod gets.
@@ -84,6 +85,8 @@ pub struct NodeEvaluator<'a> {
     pub(super) constraints: PodConstraints,
     pub volumes: PodVolumes,
     pub(super) enforcement: Enforcement,
+    /// For a pod set: what each pod takes of a node, and how many there are.
+    pub(super) pod_set: Option<(Amounts, i32)>,
     pub(super) filter: ImageFilter<'a>,
     verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
 }
@@ -109,6 +112,7 @@ impl<'a> NodeEvaluator<'a> {
             constraints,
             volumes: PodVolumes::default(),
             enforcement: Enforcement::Tolerations,
+            pod_set: None,
             filter: ImageFilter::incompatible(snapshot.checker(images)),
             verdicts: OnceCell::new(),
         }
@@ -122,7 +126,9 @@ impl<'a> NodeEvaluator<'a> {
     pub fn for_pod(self, pod: &Pod) -> Self {
         let (volumes, enforcement) =
             (self.snapshot.cluster.volumes.of(pod), self.snapshot.enforcement_for(pod));
-        Self { constraints: self.constraints.mounting(&volumes), volumes, ..self }.by(enforcement)
+        let pod_set = pod.pod_set_size.map(|count| (footprint(&pod.template), count));
+        Self { constraints: self.constraints.mounting(&volumes), volumes, pod_set, ..self }
+            .by(enforcement)
     }
 
     /// Whether the images and volumes suit every node, so that no flavor has to be ruled out.
@@ -153,14 +159,14 @@ impl<'a> NodeEvaluator<'a> {
         };
         let place = || match self.enforcement {
             Enforcement::Tolerations => self.place_by_class(flavors, extra),
-            Enforcement::Gate | Enforcement::Extender => self.place_by_node(flavors, extra),
+            _ => self.place_by_node(flavors, extra),
         };
         let memo = self.snapshot.memo;
         let by_name = || memo.placements.get_or_compute(memo_key(self.images.to_vec()), place);
         let plain = || by_name().ok().filter(|it| it.is_compatible() && it.failing_node.is_none());
         let shared =
             memo.anonymous_placements.get_or_compute(memo_key(self.anonymous_images()), plain);
-        shared.map_or_else(by_name, Ok)
+        self.check_selection(flavors, shared.map_or_else(by_name, Ok)?)
     }
 
     fn anonymous_images(&self) -> Vec<Image> {

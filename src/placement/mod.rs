@@ -7,6 +7,7 @@ mod filter;
 mod label_rules;
 mod memo;
 mod node_affinity;
+mod node_selector;
 mod per_class;
 mod per_node;
 mod rejection;
@@ -83,6 +84,8 @@ pub enum Enforcement {
     Gate,
     /// The second scheduler, which asks our extender about each node.
     Extender,
+    /// A node selector, which an admission check has Kueue add to the pods of a job.
+    NodeSelector,
 }
 
 /// The state of the cluster that a decision about a pod reads.
@@ -101,7 +104,9 @@ impl<'a> ClusterSnapshot<'a> {
     }
 
     pub fn enforcement_for(&self, pod: &Pod) -> Enforcement {
-        if pod.is_gated() {
+        if pod.pod_set_size.is_some() {
+            Enforcement::NodeSelector
+        } else if pod.is_gated() {
             Enforcement::Gate
         } else if self.uses_extender(pod) {
             Enforcement::Extender

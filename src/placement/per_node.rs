@@ -85,9 +85,14 @@ impl<'a> NodeEvaluator<'a> {
         extra: &[Toleration],
     ) -> Result<Placement, Infeasible> {
         let key = &self.snapshot.policy.admission_taint_key;
-        let is_gated = self.enforcement == Enforcement::Gate;
+        let is_gated = self.enforcement != Enforcement::Extender;
         let admission = admission_tolerations(flavors, key, None);
-        let tolerations = [&flavor_tolerations(flavors, key), extra, &admission].concat();
+        let tolerations = match self.enforcement {
+            Enforcement::NodeSelector => {
+                flavors.iter().flat_map(|it| it.tolerations.clone()).collect()
+            }
+            _ => [&flavor_tolerations(flavors, key), extra, &admission].concat(),
+        };
         if is_gated {
             let mut selector = self.constraints.node_selector.clone();
             let mut select = |it: &&Flavor| select_also(&mut selector, &it.node_labels);
@@ -144,6 +149,9 @@ impl<'a> NodeEvaluator<'a> {
             }
             placement.label_rules = rules.into();
             placement.node_affinity = NodeAffinity::between(&good, &bad);
+            if self.enforcement == Enforcement::NodeSelector {
+                self.select_nodes(&mut placement, flavors, (&good, &bad))?;
+            }
             // The names of nodes that have left say nothing about the nodes that replace them.
             let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
             if good.iter().all(has_left) && placement.node_affinity.names_nodes() {

@@ -33,21 +33,25 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             })
         },
         KindEntry {
+            watched: Watched::WithAdmitter,
             listed: Listed::Always(DataSource::ResourceFlavors),
             ..in_map(Kind::ResourceFlavor, queue::decode_flavor, |it| &mut it.flavors)
         },
         only_simulated(Kind::Cohort),
         KindEntry {
+            watched: Watched::WithAdmitter,
             listed: Listed::Always(DataSource::ClusterQueues),
             ..in_map(Kind::ClusterQueue, queue::decode_cluster_queue, |it| &mut it.cluster_queues)
         },
         KindEntry {
             scope: Scope::AllNamespaces,
+            watched: Watched::WithAdmitter,
             listed: Listed::Always(DataSource::LocalQueues),
             ..in_map(Kind::LocalQueue, queue::decode_local_queue, |it| &mut it.local_queues)
         },
         KindEntry {
             is_simulated: false,
+            watched: Watched::WithAdmitter,
             listed: Listed::OnDemand(DataSource::KueueConfiguration),
             ..in_map(Kind::AdmissionCheck, queue::decode_admission_check, |it| {
                 &mut it.admission_checks

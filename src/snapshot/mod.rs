@@ -69,6 +69,8 @@ pub enum Watched {
     Never,
     Always,
     /// Unless it only serves the scheduler extender.
+    WithAdmitter,
+    /// Unless it only serves the extender or the admission check.
     WhenQueueing,
     /// Always, but pods are queued without waiting for its first list.
     Last,

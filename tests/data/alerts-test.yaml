@@ -10,6 +10,9 @@ tests:
   - {series: 'tollgate_pods{state="waiting",reason="Pending"}', values: 500x60}
   - {series: 'tollgate_verdicts_total{verdict="Compatible"}', values: 0+9x60}
   - {series: 'tollgate_verdicts_total{verdict="Unknown"}', values: 0+1x60}
+  - {series: tollgate_check_wait_seconds, values: 10x60}
+  - {series: kueue_reserving_active_workloads, values: 9x60}
+  - {series: kueue_admitted_active_workloads, values: 5x60}
   promql_expr_test:
   - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
     eval_time: 1h
@@ -24,14 +27,26 @@ tests:
   - {series: 'tollgate_pods{state="held",reason="EvictionBlocked"}', values: 1x60}
   - {series: 'tollgate_verdicts_total{verdict="Compatible"}', values: 0+1x60}
   - {series: 'tollgate_verdicts_total{verdict="Unknown"}', values: 0+9x60}
+  - {series: kueue_reserving_active_workloads, values: 9x60}
+  - {series: kueue_admitted_active_workloads, values: 5x60}
   promql_expr_test:
   - expr: count by (alertname) (ALERTS{alertstate="firing"})
     eval_time: 1h
     exp_samples:
     - {labels: '{alertname="TollgateCannotJudgeImages"}', value: 1}
+    - {labels: '{alertname="TollgateCheckIsUnanswered"}', value: 1}
     - {labels: '{alertname="TollgateEvictionIsBlocked"}', value: 1}
     - {labels: '{alertname="TollgateHasNoLeader"}', value: 1}
     - {labels: '{alertname="TollgateKeepsFailing"}', value: 1}
     - {labels: '{alertname="TollgatePodsAreNotPlaced"}', value: 1}
     - {labels: '{alertname="TollgateQueueIsBypassed"}', value: 1}
     - {labels: '{alertname="TollgateWatchIsStale"}', value: 1}
+- interval: 1m
+  input_series:
+  - {series: tollgate_leader, values: 1x60}
+  - {series: tollgate_check_wait_seconds, values: 0+60x60}
+  promql_expr_test:
+  - expr: count by (alertname) (ALERTS{alertstate="firing"})
+    eval_time: 1h
+    exp_samples:
+    - {labels: '{alertname="TollgateCheckIsUnanswered"}', value: 1}

@@ -8,6 +8,7 @@
 #[macro_use]
 mod needs;
 
+mod admission_check;
 mod adoption;
 mod awkward;
 mod bind;

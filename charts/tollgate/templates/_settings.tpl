@@ -22,6 +22,9 @@
   {{- if and $isController (eq $values.admitter "embedded") }}
     {{- $_ := set $container "command" (append $container.command "--admitter=embedded") }}
   {{- end }}
+  {{- if and $isController $values.admissionCheckOnly }}
+    {{- $_ := set $container "command" (append $container.command "--admission-check-only") }}
+  {{- end }}
   {{- if and $isController $values.featureGroups }}
     {{- $_ := set $container "command" (append $container.command "--mirror-specs") }}
   {{- end }}

@@ -8,6 +8,10 @@
 {{- if .Values.scheduler.enabled }}
   {{- $files = concat $files (list "scheduler/rbac.yaml" "scheduler/configuration.yaml" "scheduler/deployment.yaml") }}
 {{- end }}
+{{- $forPods := or (eq .Values.admitter "embedded") .Values.bypassPolicy.enabled .Values.gatePolicy .Values.featureGroups .Values.scheduler.enabled }}
+{{- if and .Values.admissionCheckOnly $forPods }}
+  {{- fail "admissionCheckOnly queues no pods, so it cannot go with admitter=embedded, bypassPolicy, gatePolicy, featureGroups or scheduler" }}
+{{- end }}
 
 {{- range $file := $files }}
 {{- range splitList "\n---\n" ($.Files.Get (print "files/" $file) | required (print "the chart lacks files/" $file)) }}
@@ -24,6 +28,11 @@
   {{- $_ := set $object.spec "validationActions" $.Values.bypassPolicy.validationActions }}
   {{- $byName := first $object.spec.matchResources.namespaceSelector.matchExpressions }}
   {{- $_ := set $byName "values" (list "kube-system" $.Release.Namespace | uniq) }}
+{{- else if and $object.rules (eq $object.metadata.name "tollgate") $.Values.admissionCheckOnly }}
+  {{- range splitList "\n---\n" ($.Files.Get "files/admission-check-rbac.yaml") }}
+    {{- $role := fromYaml . }}
+    {{- if eq $role.kind $object.kind }}{{ $_ := set $object "rules" $role.rules }}{{ end }}
+  {{- end }}
 {{- else if and (eq $object.kind "ClusterRole") (eq $object.metadata.name "tollgate") (eq $.Values.admitter "embedded") }}
   {{- range $.Files.Get "files/embedded-rbac.yaml" | fromYamlArray }}
     {{- $_ := set $object "rules" (append $object.rules .value) }}

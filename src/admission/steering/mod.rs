@@ -29,7 +29,7 @@ pub struct FlavorOptions<'a> {
     groups: Vec<Vec<&'a Flavor>>,
     /// The flavors that an earlier release of the pod rules out.
     ruled_out: Vec<&'a Flavor>,
-    /// Whether an admission check may want to know what the pod will be once it is released.
+    /// Whether another's admission check may want to know what the pod will be once it is released.
     pub has_checks: bool,
     prior: PriorDecisions<'a>,
 }
@@ -48,7 +48,8 @@ impl<'a> FlavorOptions<'a> {
             queue.groups_for(&demand).map(flavors).collect::<Result<_, _>>()?;
         let (admission_key, all) =
             (&snapshot.policy.admission_taint_key, cluster.flavors_of(queue)?);
-        let has_checks = !queue.admission_checks.is_empty() && !prior.has_old_workload();
+        let has_checks = queue.admission_checks.iter().any(|it| !cluster.is_image_check(it))
+            && !prior.has_old_workload();
         // A pod that has lost its Workload still tolerates its old flavors. Charged to others, it
         // could run on quota that it does not hold.
         let is_old = |it: &&Flavor| pod.released_towards.contains(&it.name);
@@ -83,8 +84,10 @@ impl<'a> FlavorOptions<'a> {
 
         // A pod sent to nodes that its own rules exclude would hold quota without running. An
         // autoscaler may yet add a node, so that is allowed, but only as a last resort.
+        // A job is steered for its images only.
+        let is_job = self.pod.pod_set_size.is_some();
         let within_reach =
-            widest_selection(&usable, &candidates, |placement| !placement.no_feasible_node);
+            widest_selection(&usable, &candidates, |it| is_job || !it.no_feasible_node);
         for allowed in self.beyond_doubt(&usable, &candidates).into_iter().chain(within_reach) {
             if let Ok(template) = self.template_for(&allowed, &candidates, &self.drawn_on()) {
                 return self.also_in_other_groups(evaluator, &allowed, &candidates, template);
@@ -183,6 +186,11 @@ impl<'a> FlavorOptions<'a> {
         evaluator: &NodeEvaluator<'_>,
         extra: &[Toleration],
     ) -> Result<(Vec<&'a Flavor>, Placement), Notice> {
+        // Kueue gives such a job the labels of no flavor, so it could land on any node.
+        if self.pod.pod_set_size.is_some() {
+            let anywhere = self.prior.placement(evaluator, &[], extra);
+            return anywhere.map(|it| (vec![], it)).map_err(|it| notice::refused(&[], &it));
+        }
         let (mut chosen, mut refused) = (None::<(Vec<_>, Placement)>, Vec::new());
         let alone = |flavor: &'a Flavor| FlavorCandidate {
             outcome: self.prior.placement(evaluator, &[flavor], extra),
@@ -220,7 +228,18 @@ impl<'a> FlavorOptions<'a> {
 
     /// The topology to ask Kueue for. An ungated pod's request counts only if the queue has one.
     pub fn topology(&self) -> Option<&'a Topology> {
-        self.pod.topology.as_deref().filter(|_| self.pod.is_gated() || self.has_topology())
+        self.pod.topology.as_deref().filter(|_| self.is_gated() || self.has_topology())
+    }
+
+    /// Kueue gates the pods of a job by itself, where it has to.
+    fn is_gated(&self) -> bool {
+        self.pod.is_gated() || self.pod.pod_set_size.is_some()
+    }
+
+    /// The template with the taints that a release opens. Kueue opens none to a job.
+    fn tolerating(&self, flavors: &[&Flavor]) -> Template {
+        let opened = if self.pod.pod_set_size.is_some() { &[] } else { flavors };
+        self.pod.template.tolerating(opened, self.admission_key)
     }
 
     fn has_topology(&self) -> bool {
@@ -268,7 +287,7 @@ impl<'a> FlavorOptions<'a> {
         if self.ruled_out.contains(&flavor) {
             return Some(format!("the pod was released towards another flavor than {name}"));
         }
-        if flavor.topology_aware && !self.pod.is_gated() {
+        if flavor.topology_aware && !self.is_gated() {
             return Some(format!(
                 "flavor {name} is topology-aware, which needs a pod created with the scheduling gate {ADMISSION_GATE}"
             ));
@@ -280,7 +299,7 @@ impl<'a> FlavorOptions<'a> {
                 format!("the pod asks for a topology, and flavor {name} has none")
             });
         }
-        flavor.mismatch(&self.pod.template.tolerating(&[flavor], self.admission_key))
+        flavor.mismatch(&self.tolerating(&[flavor]))
     }
 }
 

@@ -27,7 +27,7 @@ impl<'a> FlavorOptions<'a> {
                 among.iter().filter(|it| !allowed.contains(it) && !self.is_passed_over(it));
             others.find(|it| it.mismatch(template).is_none()).copied()
         };
-        let mut template = self.pod.template.tolerating(allowed, self.admission_key);
+        let mut template = self.tolerating(allowed);
         template.tolerations.retain(|it| self.is_worth_passing_on(it));
         template.terms = self.volumes_to_pass_on().narrow(&template.terms);
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{LabelledPod, bound_pods, inspect_images, siblings_of};
+use super::{LabelledPod, bound_pods, inspect_images, jobs, siblings_of};
 use crate::{
     api::{self, kinds::Kind, manifests},
     cli::{flags, observer::Observer, output::note, read_at_most},
@@ -44,12 +44,12 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>> {
     }
     ensure!(
         paths.is_empty() || !all.is_empty(),
-        "the input holds no object of kind Pod; for a Job or a Deployment, write its template as one"
+        "the input holds no object of kind Pod, Job or Workload; for a Deployment, write its template as one"
     );
     Ok(all)
 }
 
-/// Each pod's forecast counts the pods before it as already submitted.
+/// Each forecast counts those before it as already submitted. Pods come before jobs.
 pub async fn forecast(
     observer: &mut Observer<'_>,
     registries: &registry::Client,
@@ -62,7 +62,7 @@ pub async fn forecast(
     }
     observer.read_cluster().await;
     observer.read_kueue().await;
-    let (mut targets, mut refusals) = (Vec::new(), Vec::new());
+    let (mut targets, mut refusals, mut later) = (Vec::new(), Vec::new(), Vec::new());
     for (index, draft) in drafts.into_iter().enumerate() {
         let text = |field: &str| draft["metadata"][field].as_str().map(String::from);
         let id = PodId {
@@ -73,10 +73,14 @@ pub async fn forecast(
         if !observer.view.cluster.namespaces.contains_key(&id.namespace) {
             observer.read_namespace(&id.namespace).await;
         }
+        if manifests::is_job(&draft) {
+            later.push((draft, id));
+            continue;
+        }
         let outcome = dry_run(observer, draft, &id).await;
         match outcome.with_context(|| format!("cannot read pod {}", id.name))? {
             Ok(target) => targets.push(target),
-            Err(why) => refusals.push((index, id, why)),
+            Err(why) => refusals.push((index - later.len(), id, why)),
         }
     }
     let mut others = Vec::new();
@@ -110,7 +114,10 @@ pub async fn forecast(
         explanations.push(explanation);
     }
     for (index, id, why) in refusals {
-        explanations.insert(index, explain::refused(view, &id, &why));
+        explanations.insert(index, explain::refused(view, "Pod", &id, &why));
+    }
+    for (draft, id) in later {
+        explanations.push(jobs::forecast(observer, registries, draft, &id, &bound_pods).await?);
     }
     Ok(explanations)
 }

@@ -1,6 +1,7 @@
 //! `tollgate explain`
 
 mod drafts;
+mod jobs;
 mod text;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
@@ -25,22 +26,22 @@ use crate::{
         explain::{self, ExplainInput, Explanation, Outlook},
         nearest,
     },
-    model::{Labels, Pod, PodEvent, PodId},
+    model::{Labels, Pod, PodEvent, PodId, is_object_name},
     registry,
 };
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("subject").args(["pod", "filename"]).required(true)))]
 pub struct ExplainArgs {
-    /// A pod that exists, or did a while ago
-    #[arg(value_parser = |it: &str| name_of("pod", it))]
-    pod: Option<String>,
+    /// A pod that exists, or did a while ago; or job/NAME, workload/NAME, jobset/NAME and so on
+    #[arg(value_name = "[KIND/]NAME", value_parser = subject)]
+    pod: Option<(String, String)>,
 
-    /// Pods that have not been submitted; - is standard input. Nothing is written
+    /// Pods, Jobs or Workloads that have not been submitted; - is standard input. Nothing is written
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
 
-    /// The pod's namespace [default: that of the kubeconfig context]
+    /// Its namespace [default: that of the kubeconfig context]
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
 
@@ -56,6 +57,20 @@ pub struct ExplainArgs {
 
     #[command(flatten)]
     registries: RegistryFlags,
+}
+
+/// The kind, in the singular and in lower case, and the name.
+fn subject(text: &str) -> Result<(String, String), String> {
+    if let Ok(name) = name_of("pod", text) {
+        return Ok(("pod".into(), name));
+    }
+    let (resource, name) = text.split_once('/').unwrap_or(("pod", text));
+    let kind = match resource.split('.').next().unwrap_or_default().to_lowercase().as_str() {
+        "wl" | "kwl" => "workload".to_owned(),
+        other => other.trim_end_matches('s').to_owned(),
+    };
+    let is_valid = is_object_name(&kind) && is_object_name(name);
+    is_valid.then(|| (kind, name.into())).ok_or("expected the name of a pod, or KIND/NAME".into())
 }
 
 /// A pod and its labels, which the model leaves out.
@@ -110,7 +125,10 @@ pub async fn run(args: ExplainArgs) -> Result<Answer> {
     observer.read_controller(&args.controller).await;
     let registries = observer.registries(args.registries.into())?;
     let explanations = match &args.pod {
-        Some(name) => vec![existing(&mut observer, &registries, name).await?],
+        Some((kind, name)) if kind == "pod" => {
+            vec![existing(&mut observer, &registries, name).await?]
+        }
+        Some((kind, name)) => vec![jobs::existing(&mut observer, &registries, kind, name).await?],
         None => drafts::forecast(&mut observer, &registries, drafts).await?,
     };
     print(&match args.output {

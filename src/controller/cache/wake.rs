@@ -8,6 +8,7 @@ use std::{fmt, mem};
 
 use super::Cache;
 use crate::{
+    controller::work_queue::Namespaced,
     model::{GroupId, PodId, Workload},
     placement::Memo,
 };
@@ -28,8 +29,10 @@ impl Key {
     pub(super) fn of_group(workload: &Workload) -> Option<Self> {
         workload.group.as_ref().map(|it| Self::Group(it.group.clone()))
     }
+}
 
-    pub fn namespace(&self) -> &str {
+impl Namespaced for Key {
+    fn namespace(&self) -> &str {
         match self {
             Self::Pod(pod) => &pod.namespace,
             Self::Group(group) => &group.namespace,
@@ -84,6 +87,7 @@ impl Cache {
     }
 
     pub fn request_resync(&mut self) {
+        self.check.needs_resync = true;
         if let Some(changed) = &mut self.changed {
             changed.needs_resync = true;
         }

@@ -81,7 +81,7 @@ pub fn leaks(view: &View, probes: &Probes) -> Vec<Finding> {
                     "Give flavor {name} a label that the others lack, and its nodes that label as a taint"
                 )),
             };
-            findings.push(probes.without_taints().of(summary, [fix]));
+            findings.push(probes.without_taints(view).of(summary, [fix]));
         }
     }
     findings

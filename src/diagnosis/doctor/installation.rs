@@ -11,7 +11,7 @@ pub fn leader(view: &View, probes: &Probes) -> Vec<Finding> {
         install(view, probes, "If it is not installed, from Tollgate's repository"),
     ];
     let summary = format!(
-        "No replica of Tollgate leads, so no pod is released: {why}. One run with --leader-elect=false would not show"
+        "No replica of Tollgate leads, so no pod is released, and no job passes the image check: {why}. One run with --leader-elect=false would not show"
     );
     vec![Severity::Fault.of(summary, fixes)]
 }
@@ -35,5 +35,10 @@ pub fn bypass_policy(view: &View, probes: &Probes) -> Vec<Finding> {
 /// Applies the kustomization that suits the cluster.
 pub fn install(view: &View, probes: &Probes, summary: &str) -> Fix {
     let is_embedded = probes.has_embedded_crds == Some(true) || !view.has_queueing_api;
-    view.fix(summary, &["apply", "-k", if is_embedded { "config/embedded" } else { "config" }])
+    let folder = match is_embedded {
+        _ if probes.is_admission_check_only => "config/admission-check",
+        true => "config/embedded",
+        false => "config",
+    };
+    view.fix(summary, &["apply", "-k", folder])
 }

@@ -1,5 +1,6 @@
 //! Faults in the set-up, each with its fix.
 
+mod admission_check;
 mod default_queues;
 mod flavors;
 mod installation;
@@ -13,10 +14,10 @@ mod webhooks;
 
 use serde::Serialize;
 
-pub use self::permissions::{Permission, needed_permissions};
+pub use self::permissions::{Installation, Permission, needed_permissions};
 use super::{DataSource, Fix, Unseen, View};
 use crate::model::{
-    KueueConfiguration, Pod, default_queue::SystemNamespaces, provisioning::Provisioning,
+    KueueConfiguration, Pod, Workload, default_queue::SystemNamespaces, provisioning::Provisioning,
     webhook::PodWebhook,
 };
 
@@ -52,6 +53,11 @@ pub struct Probes {
     /// The folder with the gate policy in a version that the cluster serves, if it serves any.
     pub gate_policy_component: Option<&'static str>,
     pub provisioning: Provisioning,
+    pub is_admission_check_only: bool,
+    /// Our AdmissionChecks that are not Active.
+    pub inactive_checks: Vec<String>,
+    /// The Workloads that the image check keeps inactive.
+    pub held_jobs: Vec<Workload>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -151,6 +157,12 @@ const CHECKS: &[CheckEntry] = &[
         all_clear: "No ProvisioningRequest check is broken",
     },
     CheckEntry {
+        name: "AdmissionCheck",
+        needs: &[DataSource::ClusterQueues, DataSource::ResourceFlavors, DataSource::Provisioning],
+        run: admission_check::findings,
+        all_clear: "No image check for Kueue's jobs is broken",
+    },
+    CheckEntry {
         name: "AdmissionTaint",
         needs: NODES,
         run: nodes::untainted,
@@ -200,9 +212,15 @@ const CHECKS: &[CheckEntry] = &[
     },
 ];
 
+/// The checks that still apply if Tollgate queues no pods.
+const WITHOUT_PODS: [&str; 8] =
+    ["Kueue", "Leader", "RBAC", "Queues", "Provisioning", "AdmissionCheck", "Steering", "NFD"];
+
 pub fn examine(view: &View, probes: &Probes) -> Diagnosis {
     let mut findings = Vec::new();
-    for check in CHECKS {
+    let applies =
+        |it: &&CheckEntry| !probes.is_admission_check_only || WITHOUT_PODS.contains(&it.name);
+    for check in CHECKS.iter().filter(applies) {
         let unseen = check.needs.iter().filter(|it| view.unseen.contains_key(it));
         let hidden: Vec<_> = unseen.map(|it| it.description()).collect();
         let mut found = if hidden.is_empty() {
@@ -219,10 +237,10 @@ pub fn examine(view: &View, probes: &Probes) -> Diagnosis {
 }
 
 impl Probes {
-    /// How serious a missing taint is. Gated pods need no taints.
-    fn without_taints(&self) -> Severity {
+    /// How serious a missing taint is. Gated pods need no taints, and nor do Kueue's jobs.
+    fn without_taints(&self, view: &View) -> Severity {
         let mut queued = self.pods.iter().filter(|it| it.queue.is_some()).peekable();
-        let are_all_gated = queued.peek().is_some()
+        let are_all_gated = (queued.peek().is_some() || view.cluster.has_image_check())
             && queued.all(|it| it.is_gated() || it.added_placement.is_some());
         if self.has_gate_policy || are_all_gated { Severity::Advice } else { Severity::Fault }
     }

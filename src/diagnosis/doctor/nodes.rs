@@ -37,7 +37,7 @@ pub fn untainted(view: &View, probes: &Probes) -> Vec<Finding> {
         );
         let fix =
             Fix::new("Taint them, in their pool's template too").running(view.taint(&bare, &taint));
-        vec![probes.without_taints().of(summary, [fix])]
+        vec![probes.without_taints(view).of(summary, [fix])]
     } else if all.is_empty() && !in_use(view).is_empty() {
         let summary = "No node has the admission taint, or the labels of a flavor";
         let advice = "Label and taint your job nodes, unless their pools are scaled to zero";
@@ -63,7 +63,7 @@ pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
             names(&few),
             names(&many)
         );
-        findings.push(probes.without_taints().of(summary, [view.split_class(&few)]));
+        findings.push(probes.without_taints(view).of(summary, [view.split_class(&few)]));
     }
     // The specs that are attached to images show only in the pods that they hold.
     let held = probes.pods.iter().find(|it| {

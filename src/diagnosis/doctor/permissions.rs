@@ -55,8 +55,26 @@ const IF_EMBEDDED: [RbacRule; 2] = [
     ("apiextensions.k8s.io", "customresourcedefinitions", "workloads.kueue.x-k8s.io", "get"),
 ];
 
-pub fn needed_permissions(is_embedded: bool) -> Vec<Permission> {
-    let everywhere = EVERYWHERE.iter().chain(IF_EMBEDDED.iter().filter(|_| is_embedded));
+/// A role from before the admission check is no fault in a cluster that has none.
+const IF_CHECKING: [RbacRule; 2] =
+    [(KUEUE, "admissionchecks/status", "", "patch"), ("", "serviceaccounts", "", "get")];
+/// What config/admission-check keeps of the rules above.
+const WITHOUT_PODS: &str = "events nodes serviceaccounts workloads/status clusterqueues \
+    localqueues resourceflavors admissionchecks admissionchecks/status deviceclasses nodefeatures";
+
+#[derive(Clone, Copy)]
+pub struct Installation {
+    pub is_embedded: bool,
+    pub has_image_check: bool,
+    pub is_admission_check_only: bool,
+}
+
+pub fn needed_permissions(installation: Installation) -> Vec<Permission> {
+    let Installation { is_embedded, has_image_check, is_admission_check_only } = installation;
+    let everywhere = EVERYWHERE
+        .iter()
+        .chain(IF_EMBEDDED.iter().filter(|_| is_embedded))
+        .chain(IF_CHECKING.iter().filter(|_| has_image_check || is_admission_check_only));
     let rules =
         everywhere.map(|it| (false, it)).chain(IN_SYSTEM_NAMESPACE.iter().map(|it| (true, it)));
     let mut all = Vec::new();
@@ -66,7 +84,18 @@ pub fn needed_permissions(is_embedded: bool) -> Vec<Permission> {
             all.extend(verbs.split(' ').map(permission));
         }
     }
+    all.retain(|it| !is_admission_check_only || it.is_needed_without_pods());
     all
+}
+
+impl Permission {
+    fn is_needed_without_pods(&self) -> bool {
+        match self.resource {
+            "workloads" => !["create", "delete"].contains(&self.verb),
+            "podtemplates" => false,
+            resource => self.is_local || WITHOUT_PODS.split(' ').any(|it| it == resource),
+        }
+    }
 }
 
 pub fn missing(view: &View, probes: &Probes) -> Vec<Finding> {
@@ -96,16 +125,15 @@ mod tests {
         serde_saphyr::from_str_multiple(&text.unwrap()).unwrap()
     }
 
-    #[test]
-    fn the_permissions_are_those_of_the_shipped_roles() {
+    /// The rules of the roles in `file`, and those that `patches` add.
+    fn granted(file: &str, patches: &Value) -> BTreeSet<String> {
         let each = |value: &Value| value.as_array().cloned().unwrap_or(vec![json!("")]);
-        let roles = shipped("base/rbac.yaml").into_iter().filter(|it| it["rules"].is_array());
+        let roles = shipped(file).into_iter().filter(|it| it["rules"].is_array());
         let mut rules = Vec::new();
         for role in roles {
             rules.extend(each(&role["rules"]).into_iter().map(|it| (role["kind"] == "Role", it)));
         }
-        let patches = each(&shipped("embedded/rbac-patch.yaml")[0]);
-        rules.extend(patches.iter().map(|it| (false, it["value"].clone())));
+        rules.extend(each(patches).iter().map(|it| (false, it["value"].clone())));
         let mut granted = BTreeSet::new();
         for (is_local, rule) in rules {
             let (group, name) = (&rule["apiGroups"][0], &each(&rule["resourceNames"])[0]);
@@ -115,9 +143,27 @@ mod tests {
                 }
             }
         }
+        granted
+    }
+
+    #[test]
+    fn the_permissions_are_those_of_the_shipped_roles() {
         let spelt = |it: Permission| {
             json!([it.is_local, it.group, it.resource, it.name, it.verb]).to_string()
         };
-        assert_eq!(BTreeSet::from_iter(needed_permissions(true).into_iter().map(spelt)), granted);
+        let needed = |it| BTreeSet::from_iter(needed_permissions(it).into_iter().map(spelt));
+        let whole = Installation {
+            is_embedded: true,
+            has_image_check: true,
+            is_admission_check_only: false,
+        };
+        assert_eq!(
+            needed(whole),
+            granted("base/rbac.yaml", &shipped("embedded/rbac-patch.yaml")[0])
+        );
+
+        let only = Installation { is_embedded: false, is_admission_check_only: true, ..whole };
+        assert_eq!(needed(only), granted("admission-check/rbac.yaml", &json!([])));
+        assert!(needed_permissions(only).iter().all(|it| !it.resource.starts_with("pod")));
     }
 }

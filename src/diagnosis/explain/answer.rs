@@ -99,6 +99,7 @@ pub struct Victim {
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
+    pub kind: String,
     pub namespace: String,
     pub name: String,
     pub runs: Outlook,
@@ -167,7 +168,17 @@ impl Stop {
 }
 
 impl Explanation {
-    pub(super) fn new(view: &View, pod: &PodId, mut steps: Vec<Step>, end: Flow<String>) -> Self {
+    pub(super) fn new(view: &View, pod: &PodId, steps: Vec<Step>, end: Flow<String>) -> Self {
+        Self::about(view, "Pod", pod, steps, end)
+    }
+
+    pub(super) fn about(
+        view: &View,
+        kind: &str,
+        id: &PodId,
+        mut steps: Vec<Step>,
+        end: Flow<String>,
+    ) -> Self {
         let (runs, cause, headline, fixes) = match end {
             Ok(headline) => (Outlook::Yes, None, headline, vec![]),
             Err(stop) => {
@@ -176,11 +187,12 @@ impl Explanation {
             }
         };
         Self {
-            namespace: pod.namespace.clone(),
-            name: pod.name.clone(),
+            kind: kind.into(),
+            namespace: id.namespace.clone(),
+            name: id.name.clone(),
             runs,
             cause,
-            summary: format!("Pod {pod} {headline}."),
+            summary: format!("{kind} {id} {headline}."),
             steps,
             fixes,
             quota: vec![],

@@ -26,10 +26,10 @@ pub fn forecast(view: &View, input: ExplainInput<'_>) -> (Explanation, Option<Wo
     (explainer.conclude(end), submitted)
 }
 
-/// For a pod that the API server would not take.
-pub fn refused(view: &View, pod: &PodId, why: &str) -> Explanation {
+/// For a pod or job that the API server would not take.
+pub fn refused(view: &View, kind: &str, id: &PodId, why: &str) -> Explanation {
     let stop = Stop::at(Stage::Pod, cause::REFUSED, "would be refused by the API server", why);
-    Explanation::new(view, pod, vec![], Err(stop))
+    Explanation::about(view, kind, id, vec![], Err(stop))
 }
 
 impl<'a> Explainer<'a> {
@@ -81,16 +81,7 @@ impl<'a> Explainer<'a> {
                 return unseen(Stage::Quota, why);
             }
         };
-        let predicted = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
-            Ok(predicted) => predicted,
-            // Kueue's Cohort objects can add quota, and are not read.
-            Err(_) if queue.cohort.is_some() && view.is_embedded != Some(true) => {
-                let stop = self.short_of_quota(Some(queue), workload);
-                return Err(stop.headed("may or may not get quota").in_doubt());
-            }
-            Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
-        };
-        self.predict_quota(queue, workload, &predicted);
+        let predicted = self.predict_admission(queue, workload)?;
 
         let admitted = workload.clone().admitted(predicted.admission, view.now);
         if predicted.fits_now {
@@ -109,19 +100,41 @@ impl<'a> Explainer<'a> {
         if matches!(view.leader, Leader::Absent(_)) {
             return Err(self.awaits_controller().headed("would wait for Tollgate"));
         }
-        if !queue.admission_checks.is_empty() {
-            let name = &queue.name;
-            let why = format!(
-                "ClusterQueue {name} has admission checks, whose answers cannot be foreseen"
-            );
-            let (cause, headline) =
-                (reason::ADMISSION_CHECKS_PENDING, "would wait for an admission check");
-            return Err(Stop::at(Stage::Admission, cause, headline, why));
-        }
+        self.no_other_checks(queue)?;
         let names = release.flavors.join(", ");
         self.pass(Stage::Admission, format!("It would be released to flavor {names}"));
         self.detail(release.warnings.iter().map(|it| it.message.clone()));
         self.predict_nodes(&release.applied_to(&pod.template), &flavors, &predicted.victims)
+    }
+
+    pub(super) fn predict_admission(
+        &mut self,
+        queue: &ClusterQueue,
+        workload: &Workload,
+    ) -> Flow<AdmissionForecast<'a>> {
+        let view = self.view;
+        let predicted = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
+            Ok(predicted) => predicted,
+            // Kueue's Cohort objects can add quota, and are not read.
+            Err(_) if queue.cohort.is_some() && view.is_embedded != Some(true) => {
+                let stop = self.short_of_quota(Some(queue), workload);
+                return Err(stop.headed("may or may not get quota").in_doubt());
+            }
+            Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
+        };
+        self.predict_quota(queue, workload, &predicted);
+        Ok(predicted)
+    }
+
+    pub(super) fn no_other_checks(&self, queue: &ClusterQueue) -> Flow {
+        if queue.admission_checks.iter().all(|it| self.view.cluster.is_image_check(it)) {
+            return Ok(());
+        }
+        let name = &queue.name;
+        let why =
+            format!("ClusterQueue {name} has admission checks, whose answers cannot be foreseen");
+        let headline = "would wait for an admission check";
+        Err(Stop::at(Stage::Admission, reason::ADMISSION_CHECKS_PENDING, headline, why))
     }
 
     fn workload_for(&self, submission: Submission, members: Option<GroupMembers>) -> Workload {
@@ -159,15 +172,17 @@ impl<'a> Explainer<'a> {
         }
 
         let flavors = self.view.flavors_of(Some(queue));
-        let ignored: Vec<_> =
+        let mut ignored: Vec<_> =
             queue.unsupported.iter().chain(flavors.iter().flat_map(|it| &it.unsupported)).collect();
+        // Checks come after the quota, and have a step of their own.
+        ignored.retain(|it| !it.starts_with("spec.admissionChecks"));
         if !ignored.is_empty() {
             let warning = "Kueue may decide otherwise, as this forecast leaves out";
             self.warn(Stage::Quota, format!("{warning} {}", some(ignored)));
         }
     }
 
-    fn predict_nodes(
+    pub(super) fn predict_nodes(
         &mut self,
         template: &Template,
         flavors: &[&Flavor],
@@ -184,7 +199,9 @@ impl<'a> Explainer<'a> {
         let mut names: Vec<_> = results.feasible.iter().map(|it| it.name.clone()).collect();
         names.retain(|it| pod.node.as_ref().is_none_or(|node| node == it));
         if names.is_empty() {
-            let outcome = if flavors.iter().any(|it| it.is_fixed_pool) {
+            let outcome = if self.job.is_some() {
+                "It would hold its quota while its pods wait"
+            } else if flavors.iter().any(|it| it.is_fixed_pool) {
                 "It would give its quota back, and wait for room"
             } else {
                 "It would hold its quota, and be deleted after the placement timeout if other work needed that"

@@ -7,6 +7,7 @@ mod ending;
 mod forecast;
 mod holds;
 mod images;
+mod job;
 mod kueue;
 mod nodes;
 mod queue;
@@ -19,6 +20,7 @@ pub use self::{
     answer::{Explanation, Outlook, StepState},
     ending::gone,
     forecast::{forecast, refused},
+    job::{JobInput, explain_job, forecast_job, job_without_workload},
     unqueued::QUEUE_LABEL,
 };
 use self::{
@@ -50,6 +52,8 @@ struct Explainer<'a> {
     view: &'a View,
     input: ExplainInput<'a>,
     pod: &'a Pod,
+    /// Set if `pod` only stands for the first pod set of this.
+    job: Option<JobInput<'a>>,
     /// Whether the pod has yet to be created.
     is_draft: bool,
     steps: Vec<Step>,
@@ -68,7 +72,7 @@ pub fn explain(view: &View, input: ExplainInput<'_>) -> Explanation {
 impl<'a> Explainer<'a> {
     fn new(view: &'a View, input: ExplainInput<'a>, is_draft: bool) -> Self {
         let (pod, forecast) = (input.pod, Forecast { waits: true, ..Forecast::default() });
-        Self { view, input, pod, is_draft, steps: vec![], quota: vec![], forecast }
+        Self { view, input, pod, job: None, is_draft, steps: vec![], quota: vec![], forecast }
     }
 
     /// If nothing blocks the pod, returns the headline, such as "has succeeded".
@@ -193,13 +197,17 @@ impl<'a> Explainer<'a> {
     }
 
     fn set_queue(&self, summary: &str, queue: &str) -> Fix {
-        self.set_metadata(summary, "label", unqueued::QUEUE_LABEL, queue)
+        match self.job {
+            Some(job) => self.set_job_queue(job, summary, queue),
+            None => self.set_metadata(summary, "label", unqueued::QUEUE_LABEL, queue),
+        }
     }
 
     fn conclude(self, end: Flow<String>) -> Explanation {
         let Self { view, pod, steps, quota, .. } = self;
         let forecast = self.is_draft.then_some(self.forecast);
-        Explanation { quota, forecast, ..Explanation::new(view, &pod.id, steps, end) }
+        let (kind, id) = self.job.map_or(("Pod", &pod.id), |it| (it.kind, it.id));
+        Explanation { quota, forecast, ..Explanation::about(view, kind, id, steps, end) }
     }
 }
 

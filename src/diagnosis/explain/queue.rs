@@ -47,7 +47,7 @@ impl<'a> Explainer<'a> {
         }
         self.pass(Stage::Queue, format!("{name}, of ClusterQueue {}", local.cluster_queue));
         let (template, taint_key) = (&self.pod.template, &view.policy.admission_taint_key);
-        let flavors = view.flavors_of(queue).into_iter();
+        let flavors = view.flavors_of(queue.filter(|_| self.job.is_none())).into_iter();
         self.detail(flavors.filter_map(|it| it.waived_taint(template, taint_key)));
         self.volume_holds()?;
         self.unknown_values()?;

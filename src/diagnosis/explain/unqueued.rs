@@ -66,7 +66,18 @@ impl Explainer<'_> {
             pod.unschedulable.as_ref().map(|it| format!("The scheduler says: {it}")),
             pod.node.as_ref().map(|it| format!("It is on node {it}")),
         ];
-        let summary = "Tollgate leaves it alone: it checks no image and adds no toleration";
+        let checked = view.workload_of(pod).filter(|workload| {
+            workload.checks.iter().any(|it| view.cluster.is_image_check(&it.name))
+        });
+        let (summary, fix) = match checked {
+            Some(workload) => {
+                let words =
+                    ["explain", &format!("workload/{}", workload.name), "-n", &pod.id.namespace];
+                let fix = Fix::new("Ask about its Workload").running(view.tollgate(&words));
+                ("Tollgate only checks its images, as an admission check", fix)
+            }
+            None => ("Tollgate leaves it alone: it checks no image and adds no toleration", fix),
+        };
         let stop = Stop::at(Stage::Queue, cause::CLAIMED_BY_KUEUE, headline, summary)
             .details(details.into_iter().flatten());
         if pod.node.is_some() {

@@ -1,0 +1,1 @@
+../../../config/admission-check/rbac.yaml
