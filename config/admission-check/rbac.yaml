@@ -25,7 +25,7 @@ rules:
   resources: [admissionchecks, clusterqueues, localqueues, resourceflavors]
   verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
-  resources: [deviceclasses]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
   verbs: [list, watch]
 - apiGroups: [nfd.k8s-sigs.io]
   resources: [nodefeatures]

@@ -218,7 +218,7 @@ pub fn decode_missing_condition(check: &DynamicObject) -> Decoded<Option<Conditi
     let has_it = status["conditions"].as_array().into_iter().flatten().any(|it| {
         it["type"] == condition::ACTIVE
             && it["status"] == "True"
-            && it["observedGeneration"].as_i64() == check.metadata.generation
+            && (it["message"] == message || !spec["parameters"].is_object())
     });
     Ok((spec["controllerName"] == CONTROLLER && !has_it).then_some(wanted))
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, ClusterQueue, Flavor, NodeSelectorTerm, Parking, Pod, Workload, condition};
+use super::{
+    Cluster, ClusterQueue, Flavor, NodeSelectorTerm, Parking, Pod, Workload, condition,
+    provisioning,
+};
 
 /// The `controllerName` of an AdmissionCheck that Tollgate answers.
 pub const CONTROLLER: &str = "tollgate.dev/image-compatibility";
@@ -111,6 +114,10 @@ impl CheckedWorkload {
 impl Cluster {
     pub fn is_image_check(&self, name: &str) -> bool {
         self.admission_checks.get(name).is_some_and(|it| it == CONTROLLER)
+    }
+
+    pub fn is_provisioning_check(&self, name: &str) -> bool {
+        self.admission_checks.get(name).is_some_and(|it| it == provisioning::CONTROLLER)
     }
 
     pub fn has_image_check(&self) -> bool {

@@ -9,7 +9,8 @@ use super::{
 use crate::{
     compat::{Image, Verdict},
     model::{
-        Amounts, Flavor, Labels, Node, NodeSelectorTerm, Pod, PodVolumes, Requirement, Template, Toleration,
+        Amounts, Flavor, Labels, Node, NodeSelectorTerm, Pod, PodVolumes, Requirement, Template,
+        Toleration,
     },
 };
 
@@ -27,6 +28,8 @@ pub struct Placement {
     pub label_rules: Arc<[Requirement]>,
     /// For a pod set: the same as a node selector, if one can say it.
     pub node_selection: Option<NodeSelection>,
+    /// For a pod set that the selector leaves too little room: the same with the uncertain nodes.
+    pub wider: Option<Arc<Self>>,
     /// Why the images are not known to run there, if they are not.
     pub why_unknown: Option<String>,
     /// A sign that they will not run on some node that the pod gets.
@@ -163,7 +166,11 @@ impl<'a> NodeEvaluator<'a> {
         };
         let memo = self.snapshot.memo;
         let by_name = || memo.placements.get_or_compute(memo_key(self.images.to_vec()), place);
-        let plain = || by_name().ok().filter(|it| it.is_compatible() && it.failing_node.is_none());
+        let plain = || {
+            by_name()
+                .ok()
+                .filter(|it| it.is_compatible() && it.failing_node.is_none() && it.wider.is_none())
+        };
         let shared =
             memo.anonymous_placements.get_or_compute(memo_key(self.anonymous_images()), plain);
         self.check_selection(flavors, shared.map_or_else(by_name, Ok)?)

@@ -3,11 +3,16 @@
 //! It is all that an admission check can add to a job. It can say neither "or" nor "not", so it may
 //! have to leave out some nodes that pass.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use super::{Infeasible, NodeAffinity, NodeEvaluator, Placement};
-use crate::model::{
-    Amounts, Flavor, Labels, Node, NodeSelectorTerm, Operator, Quantity, Requirement, first_few,
+use super::{
+    Infeasible, NodeAffinity, NodeEvaluator, OnUnknown, Placement, evaluator::IndexedNode,
+};
+use crate::{
+    compat::Verdict,
+    model::{
+        Amounts, Flavor, Labels, Node, NodeSelectorTerm, Operator, Quantity, Requirement, first_few,
+    },
 };
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -54,6 +59,13 @@ impl NodeSelection {
     }
 }
 
+impl Placement {
+    /// Its selector, if that leaves out nodes that pass.
+    fn narrowed(&self) -> Option<&NodeSelection> {
+        self.node_selection.as_ref().filter(|it| it.left_out > 0)
+    }
+}
+
 fn label_counts<'a>(nodes: &[&'a Node]) -> BTreeMap<(&'a String, &'a String), usize> {
     let mut counts = BTreeMap::new();
     for label in nodes.iter().flat_map(|it| it.labels.iter()) {
@@ -63,35 +75,70 @@ fn label_counts<'a>(nodes: &[&'a Node]) -> BTreeMap<(&'a String, &'a String), us
 }
 
 impl NodeEvaluator<'_> {
-    /// Gives `placement` a selector that matches `good` nodes only.
-    pub(super) fn select_nodes(
+    /// `uncertain` are those of the `bad` nodes that are only Doubtful or Unknown. They are avoided
+    /// if a selector can do that, and hold no job unless the policy says so.
+    pub(super) fn place_by_selector(
         &self,
-        placement: &mut Placement,
+        placement: Placement,
         flavors: &[&Flavor],
         (good, bad): (&[&Node], &[&Node]),
-    ) -> Result<(), Infeasible> {
-        let tolerations = placement.tolerations.clone();
-        let is_open = |node: &&Node| self.constraints.can_reach(node, &tolerations);
+        mut uncertain: Vec<IndexedNode<'_>>,
+    ) -> Result<Placement, Infeasible> {
+        let admits_unknown = self.snapshot.policy.on_unknown == OnUnknown::Admit;
+        uncertain.retain(|it| admits_unknown || self.verdict(*it) != Verdict::Unknown);
+        let wider = || {
+            let names = HashSet::<_>::from_iter(uncertain.iter().map(|it| &it.1.name));
+            let (more, bad): (Vec<&Node>, Vec<_>) =
+                bad.iter().partition(|it| names.contains(&it.name));
+            let verdicts = || uncertain.iter().map(|it| (self.verdict(*it), it.1));
+            let unknown = verdicts().find(|it| it.0 == Verdict::Unknown);
+            let mut wider = placement.clone();
+            wider.why_unknown = wider.why_unknown.or(unknown.map(|it| self.failure(it.1)));
+            wider.doubt = wider.doubt.or(self.doubt(verdicts()));
+            more.first()
+                .and_then(|_| self.selecting(wider, flavors, &[good, &more].concat(), &bad).ok())
+        };
+        self.unless_held(match self.selecting(placement.clone(), flavors, good, bad) {
+            Ok(it) if it.narrowed().is_none() => it,
+            Ok(it) => Placement { wider: wider().map(Into::into), ..it },
+            Err(obstacle) => wider().ok_or(obstacle)?,
+        })
+    }
+
+    /// `placement` with a selector that matches `good` nodes only.
+    fn selecting(
+        &self,
+        placement: Placement,
+        flavors: &[&Flavor],
+        good: &[&Node],
+        bad: &[&Node],
+    ) -> Result<Placement, Infeasible> {
+        let is_open = |node: &&Node| self.can_reach(node, &placement.tolerations);
         let open = Vec::from_iter(good.iter().copied().filter(is_open));
-        let good = if open.is_empty() { good } else { &open };
+        let wanted = if open.is_empty() { good } else { &open };
         // A taint may be lifted, so a tainted node is excluded too, if that costs nothing.
         let untainted = bad.iter().copied().filter(|it| it.cordoned || is_open(it));
-        let exact = NodeSelection::between(good, bad).filter(|it| it.left_out == 0);
-        let selection = exact.or_else(|| NodeSelection::between(good, &Vec::from_iter(untainted)));
+        let exact = NodeSelection::between(wanted, bad).filter(|it| it.left_out == 0);
+        let selection =
+            exact.or_else(|| NodeSelection::between(wanted, &Vec::from_iter(untainted)));
+        // The name of a node that has left says nothing about the node that replaces it.
+        let is_present = |node: &&Node| self.snapshot.cluster.nodes.contains_key(&node.name);
+        let node_selection = selection
+            .filter(|it| !it.labels.contains_key(HOSTNAME) || wanted.iter().any(is_present));
 
-        // In a topology-aware flavor Kueue chooses the nodes, and follows the Workload's affinity.
-        if !flavors.iter().any(|it| it.topology_aware) {
-            let Some(selection) = &selection else {
-                let names = first_few(MOST_NODES_NAMED, good.iter().map(|it| &it.name));
+        let node_affinity = match &node_selection {
+            // There Kueue chooses the nodes, and follows the Workload's affinity.
+            _ if flavors.iter().any(|it| it.topology_aware) => NodeAffinity::between(good, bad),
+            Some(selection) => selection.affinity(),
+            None => {
+                let names = first_few(MOST_NODES_NAMED, wanted.iter().map(|it| &it.name));
+                let failure = bad.first().map(|it| self.failure(it)).unwrap_or_default();
                 return Err(Infeasible::MixedClass(format!(
-                    "no node selector tells the nodes that pass from the rest, so give {names} a label of their own: {}",
-                    self.failure(bad[0]),
+                    "no node selector tells the nodes that pass from the rest, so give {names} a label of their own: {failure}"
                 )));
-            };
-            placement.node_affinity = selection.affinity();
-        }
-        placement.node_selection = selection;
-        Ok(())
+            }
+        };
+        Ok(Placement { node_affinity, node_selection, ..placement })
     }
 
     /// A job that is kept to too few nodes would hold its quota, and never start all its pods.
@@ -100,20 +147,23 @@ impl NodeEvaluator<'_> {
         flavors: &[&Flavor],
         placement: Placement,
     ) -> Result<Placement, Infeasible> {
-        let narrowed = placement.node_selection.as_ref().filter(|it| it.left_out > 0);
-        let (Some(selection), Some((requests, count))) = (narrowed, &self.pod_set) else {
+        let (Some(selection), Some((requests, count))) = (placement.narrowed(), &self.pod_set)
+        else {
             return Ok(placement);
         };
         let is_selected = |node: &&Node| {
             selection.labels.iter().all(|(key, value)| node.labels.get(key) == Some(value))
                 && flavors.iter().all(|it| it.includes(&node.labels))
-                && self.constraints.selects(node)
+                && self.can_reach(node, &placement.tolerations)
         };
         let nodes = self.nodes().map(|it| it.1).filter(is_selected);
         let room: i32 =
             nodes.map(|it| pods_that_fit(requests, it, *count)).fold(0, i32::saturating_add);
         if room >= *count || flavors.iter().any(|it| it.topology_aware) {
             return Ok(placement);
+        }
+        if let Some(wider) = &placement.wider {
+            return self.check_selection(flavors, Placement::clone(wider));
         }
         let selector = selection.labels.iter().map(|(key, value)| format!("{key}={value}"));
         Err(Infeasible::MixedClass(format!(

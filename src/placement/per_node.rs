@@ -138,20 +138,27 @@ impl<'a> NodeEvaluator<'a> {
         placement.doubt = self.doubt_among(judged, &threshold);
         if is_gated {
             let (mut good, mut bad) = (vec![], vec![]);
-            for indexed in selected {
+            for &indexed in &selected {
                 let side = if self.passes(indexed, &threshold) { &mut good } else { &mut bad };
                 side.push(indexed.1);
             }
             let rules = self.label_rules(flavors, &good, threshold.worst);
+            if self.enforcement == Enforcement::NodeSelector {
+                let is_uncertain = |it: &IndexedNode<'a>| match self.verdict(*it) {
+                    Verdict::Unknown => self.may_pass(it.1, &threshold),
+                    verdict => verdict == Verdict::Doubtful,
+                };
+                selected.retain(|it| !self.passes(*it, &threshold) && is_uncertain(it));
+                (placement.label_rules, placement.why_unknown) =
+                    (rules.into(), threshold.why_unknown);
+                return self.place_by_selector(placement, flavors, (&good, &bad), selected);
+            }
             // Kueue places a pod by topology from the affinity alone, and only on nodes that exist.
             if !flavors.iter().any(|it| it.topology_aware) {
                 bad.retain(|node| rules.iter().all(|it| it.accepts(node.labels.get(&it.key))));
             }
             placement.label_rules = rules.into();
             placement.node_affinity = NodeAffinity::between(&good, &bad);
-            if self.enforcement == Enforcement::NodeSelector {
-                self.select_nodes(&mut placement, flavors, (&good, &bad))?;
-            }
             // The names of nodes that have left say nothing about the nodes that replace them.
             let has_left = |node: &&Node| !self.snapshot.cluster.nodes.contains_key(&node.name);
             if good.iter().all(has_left) && placement.node_affinity.names_nodes() {

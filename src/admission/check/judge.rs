@@ -2,7 +2,7 @@
 
 use crate::{
     admission::{PendingPod, notice, reason},
-    compat::Image,
+    compat::{Image, platform::ARCHITECTURE_LABEL},
     model::{
         Admission, Assignment, Flavor, Labels, Notice, PodSet, PodUpdate, Template,
         check::{Affinities, CheckedWorkload, Role},
@@ -35,6 +35,7 @@ pub struct Approval {
     pub verdict: &'static str,
     /// Whether every image could be judged.
     pub is_certain: bool,
+    pub doubt: Option<String>,
 }
 
 impl<'a> Judge<'a> {
@@ -169,21 +170,27 @@ impl<'a> Judge<'a> {
 
     fn add_to(&self, whole: &mut Placement, part: Placement) -> Result<(), Infeasible> {
         let mixed = |why: &str| Infeasible::MixedClass(why.into());
-        let selection = match part.node_selection.clone() {
+        let mut selection = match part.node_selection.clone() {
             None if part.node_affinity != Default::default() => {
                 return Err(mixed("no node selector keeps the pods to the nodes that pass"));
             }
             selection => selection.unwrap_or_default(),
         };
-        if matches!(self.job.role, Role::Variant(_)) && !selection.labels.is_empty() {
+        if !matches!(self.job.role, Role::Variant(_)) {
+            // An autoscaler may add nodes of another architecture.
+            let rules = part
+                .label_rules
+                .iter()
+                .filter(|it| it.key == ARCHITECTURE_LABEL && it.values.len() == 1);
+            selection.labels.extend(rules.map(|it| (it.key.clone(), it.values[0].clone())));
+        } else if !selection.labels.is_empty() {
             return Err(mixed("concurrent admission passes no node selector on to the job"));
         }
         let mut merged = whole.node_selection.take().unwrap_or_default();
         select_also(&mut merged.labels, &selection.labels).map_err(|it| mixed(&it))?;
         merged.left_out += selection.left_out;
-        if whole.why_unknown.is_none() {
-            *whole = part;
-        }
+        whole.why_unknown = whole.why_unknown.take().or(part.why_unknown);
+        whole.doubt = whole.doubt.take().or(part.doubt);
         whole.node_selection = Some(merged);
         Ok(())
     }
@@ -199,6 +206,12 @@ impl<'a> Judge<'a> {
             None if is_exempt => ("Skipped", "The images are exempt from the check".into(), None),
             None => ("Compatible", "The images can run".into(), None),
         };
+        let doubt = placements.iter().find_map(|it| it.1.doubt.clone());
+        if let Some(doubt) = &doubt {
+            let doubtful = format!("Passed although the images may not run: {doubt}");
+            message = why_unknown.map_or(doubtful.clone(), |_| format!("{message}. {doubtful}"));
+            warning = Some(reason::DOUBTFUL_COMPATIBILITY);
+        }
         let mut updates = Vec::new();
         for set in &self.job.workload.pod_sets {
             let placement = placements.iter().find(|it| it.0.name == set.name);
@@ -222,7 +235,7 @@ impl<'a> Judge<'a> {
             updates.clear();
         }
         let warning = warning.map(|reason| Notice::new(reason, &message));
-        Approval { updates, message, warning, verdict, is_certain: why_unknown.is_none() }
+        Approval { updates, message, warning, verdict, is_certain: why_unknown.is_none(), doubt }
     }
 
     /// Names the pod set, if there is more than one. A notice that is kept from earlier has it already.

@@ -20,7 +20,7 @@ use crate::{
     model::{
         AdmissionCheckState, Notice, Origin, Parking, PodUpdate,
         check::{Affinities, CheckEdits, CheckedWorkload, Role, Steered, state},
-        condition, eviction, provisioning,
+        condition, eviction,
     },
     placement::ClusterSnapshot,
 };
@@ -143,7 +143,7 @@ impl Check<'_> {
 
     /// An approval is reviewed for as long as another check keeps the job waiting.
     fn approve(&self, judge: &Judge<'_>, approval: Approval) -> Option<CheckStep> {
-        let Approval { updates, message, warning, verdict, is_certain } = approval;
+        let Approval { updates, message, warning, verdict, is_certain, doubt } = approval;
         if self.states.iter().all(|it| it.state == state::READY) {
             // Kueue refuses a change to the updates of a check that stays Ready.
             let has_changed =
@@ -155,15 +155,19 @@ impl Check<'_> {
             let why = "The autoscaler has to be told which nodes can run the images";
             return self.withdraw(judge, Notice::new(reason::STEERED, why));
         }
+        let has_better = || judge.steering().is_ok_and(|it| self.would_change(&it));
+        if let Some(doubt) = doubt.filter(|_| self.can_edit() && has_better()) {
+            let why = format!("Another flavor raises no doubt about the images: {doubt}");
+            return self.withdraw(judge, Notice::new(reason::STEERED, why));
+        }
         let ready = CheckAnswer::new(state::READY, &message);
         self.answer(CheckAnswer { updates, event: warning, verdict: Some(verdict), ..ready })
     }
 
     /// A ProvisioningRequest is made from the Workload's pod sets, without other checks' updates.
     fn would_provision_blindly(&self, judge: &Judge<'_>) -> bool {
-        let controllers = &self.snapshot.cluster.admission_checks;
         let provisions = |check: &AdmissionCheckState| {
-            controllers.get(&check.name).is_some_and(|it| it == provisioning::CONTROLLER)
+            self.snapshot.cluster.is_provisioning_check(&check.name)
                 && check.state == state::PENDING
         };
         self.can_edit()

@@ -48,8 +48,12 @@ impl<'a> FlavorOptions<'a> {
             queue.groups_for(&demand).map(flavors).collect::<Result<_, _>>()?;
         let (admission_key, all) =
             (&snapshot.policy.admission_taint_key, cluster.flavors_of(queue)?);
-        let has_checks = queue.admission_checks.iter().any(|it| !cluster.is_image_check(it))
-            && !prior.has_old_workload();
+        // For a job that would be a write of its own, which only an autoscaler is known to need.
+        let is_curious = |check: &String| match pod.pod_set_size {
+            Some(_) => cluster.is_provisioning_check(check),
+            None => !cluster.is_image_check(check),
+        };
+        let has_checks = queue.admission_checks.iter().any(is_curious) && !prior.has_old_workload();
         // A pod that has lost its Workload still tolerates its old flavors. Charged to others, it
         // could run on quota that it does not hold.
         let is_old = |it: &&Flavor| pod.released_towards.contains(&it.name);

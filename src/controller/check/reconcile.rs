@@ -20,7 +20,7 @@ use crate::{
     },
     model::{
         Notice, Pod, PodId,
-        check::{CheckEdits, CheckedWorkload, ObjectReference, state},
+        check::{CheckEdits, CheckedWorkload, ObjectReference, Role, state},
         namespaced,
     },
 };
@@ -40,7 +40,7 @@ pub async fn reconcile(
         };
         // The Go controller's Workloads are about to be adopted.
         if job.workload.pod.iter().filter_map(|it| cache.pod(it)).any(|it| it.queue.is_some())
-            && !job.pod_sets.is_empty()
+            && job.role != Role::OwnPods
             && !job.is_labelled
         {
             return Ok(ReconcileResult::Done);

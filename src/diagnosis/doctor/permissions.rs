@@ -60,7 +60,7 @@ const IF_CHECKING: [RbacRule; 2] =
     [(KUEUE, "admissionchecks/status", "", "patch"), ("", "serviceaccounts", "", "get")];
 /// What config/admission-check keeps of the rules above.
 const WITHOUT_PODS: &str = "events nodes serviceaccounts workloads/status clusterqueues \
-    localqueues resourceflavors admissionchecks admissionchecks/status deviceclasses nodefeatures";
+    localqueues resourceflavors admissionchecks admissionchecks/status nodefeatures";
 
 #[derive(Clone, Copy)]
 pub struct Installation {
@@ -93,7 +93,11 @@ impl Permission {
         match self.resource {
             "workloads" => !["create", "delete"].contains(&self.verb),
             "podtemplates" => false,
-            resource => self.is_local || WITHOUT_PODS.split(' ').any(|it| it == resource),
+            resource => {
+                self.is_local
+                    || self.group == "resource.k8s.io"
+                    || WITHOUT_PODS.split(' ').any(|it| it == resource)
+            }
         }
     }
 }

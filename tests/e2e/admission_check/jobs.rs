@@ -96,6 +96,33 @@ fn a_selector_keeps_a_job_to_the_nodes_that_have_what_its_spec_needs() {
 }
 
 #[test]
+fn a_job_is_held_by_an_old_driver_and_only_warned_of_a_doubtful_one() {
+    let lab = unqueued();
+    let set_driver = |driver: &str| {
+        let labels = json!({"nvidia.com/cuda.driver-version.full": driver, "nvidia.com/gpu.product": "NVIDIA-A100"});
+        lab.all("Node").merge(&lab.own("spot"), json!({"metadata": {"labels": labels}}));
+    };
+    set_driver("470.82.01");
+    let status = json!({"status": {"allocatable": {"nvidia.com/gpu": 8}}});
+    lab.all("Node").patch_status(&lab.own("spot"), Patch::Merge(status)).unwrap();
+    let groups = json!({"resourceGroups": [lab.group("nvidia.com/gpu", 1, &["spot"])]});
+    lab.queue(&[], merged(with_checks(&lab, &["images"]), groups));
+
+    let env = ["NVIDIA_REQUIRE_CUDA=cuda>=13.0 brand=nvidia,driver>=550,driver<551"];
+    let config = json!({"os": "linux", "architecture": "amd64", "config": {"Env": env}});
+    let pod = lab.pod("a").image(&registry::push_configs(&lab.name, &[config], true));
+    let job = Job::create(
+        &lab,
+        "a",
+        pod.container(json!({"resources": {"requests": null, "limits": {"nvidia.com/gpu": 1}}})),
+    );
+    job.is_held("driver 470.82.01");
+    set_driver("550.54.15");
+    assert_eq!(job.node(), "spot");
+    assert!(job.event("DoubtfulCompatibility").contains("only if cuda-compat is loaded"));
+}
+
+#[test]
 fn taking_the_check_from_the_queue_lets_a_held_job_go() {
     let lab = checked(json!({}));
     let job = Job::built_for(&lab, "a", &["s390x"]);

@@ -5,6 +5,8 @@ mod jobs;
 mod kinds;
 mod process;
 
+use kube::api::DeleteParams;
+
 use crate::lab::*;
 
 needs!(Registry);
@@ -13,16 +15,40 @@ const CONTROLLER: &str = "tollgate.dev/image-compatibility";
 const KUEUES_LABEL: &str = "kueue.x-k8s.io/queue-name";
 const ARCHITECTURE: &str = "kubernetes.io/arch";
 
+/// A Job would replace its pods, and its Workload keep the queue and the check from being deleted.
+struct JobLab(Lab);
+
+impl std::ops::Deref for JobLab {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.0
+    }
+}
+
+impl Drop for JobLab {
+    fn drop(&mut self) {
+        for objects in ["Job", "Workload"].map(|kind| self.all(kind)) {
+            for object in objects.list() {
+                if std::thread::panicking() {
+                    println!("{object}");
+                }
+                objects.delete(text(&object["metadata"]["name"]), DeleteParams::background());
+            }
+        }
+    }
+}
+
 /// An amd64 spot node and an arm64 regular one, in a queue that has the check `images`.
-fn checked(queue_spec: Value) -> Lab {
+fn checked(queue_spec: Value) -> JobLab {
     let lab = unqueued();
     lab.queue(&["spot", "regular"], merged(with_checks(&lab, &["images"]), queue_spec));
     lab
 }
 
 /// The same without the queue.
-fn unqueued() -> Lab {
-    let lab = Lab::new();
+fn unqueued() -> JobLab {
+    let lab = JobLab(Lab::new());
     for (tier, architecture) in [("spot", "amd64"), ("regular", "arm64")] {
         lab.flavor(tier, &[("tier", tier)], json!({"tolerations": tolerations()}));
         lab.node(tier, architecture, "", &[("tier", tier)]);

@@ -74,16 +74,15 @@ fn finding(diagnosis: &Value, check: &str) -> Option<Value> {
 fn the_check_alone_needs_no_access_to_pods_and_doctor_knows_it() {
     needs!(RealKueue, Cli);
     let lab = checked(json!({}));
-    let is = |severity: &'static str| {
-        move |it: &Value| finding(it, "AdmissionCheck").unwrap()["severity"] == severity
-    };
-    lab.ask(&["doctor"], is("Fault")).says(&["AdmissionCheck images is not Active"]);
+    let fault = format!("AdmissionCheck {} is not Active", lab.own("images"));
+    let is_inactive = |it: &Value| it.to_string().contains(&fault);
+    assert_eq!(lab.ask(&["doctor"], is_inactive).code, 1);
 
     let controller = CheckOnly::start();
     assert_eq!(Job::built_for(&lab, "a", &["arm64"]).node(), "regular");
     let held = Job::built_for(&lab, "b", &["s390x"]);
     held.is_held("s390x");
-    let answer = lab.ask(&["doctor"], is("Ok"));
+    let answer = lab.ask(&["doctor"], |it| !is_inactive(it));
     assert_eq!(finding(answer.json(), "RBAC").unwrap()["severity"], "Ok");
     assert_eq!(finding(answer.json(), "AdmissionTaint"), None);
 
@@ -158,7 +157,7 @@ fn every_job_ends_up_right_through_kills_and_beside_a_second_replica() {
     let lab = unqueued();
     let quota = json!({"resourceGroups": [lab.group("cpu", 20, &["spot", "regular"])]});
     lab.queue(&[], merged(with_checks(&lab, &["images"]), quota));
-    Controller::spawn(&[NO_LEASE]).kill_at("activated");
+    Controller::spawn(&[NO_LEASE]).kill_at(&lab.own("images"));
     let mut jobs = Vec::new();
     for (round, word) in
         ["edited for the check", "answered the check", "edited for the check"].iter().enumerate()

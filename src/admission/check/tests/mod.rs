@@ -1,5 +1,6 @@
 //! The check against a small model of Kueue, through the same decoding and patches as on a cluster.
 
+mod doubts;
 mod world;
 
 use serde_json::json;
@@ -7,7 +8,7 @@ use serde_json::json;
 use self::world::*;
 use super::*;
 use crate::{
-    model::{check::CONTROLLER, fixtures::*},
+    model::{check::CONTROLLER, fixtures::*, provisioning},
     placement::OnUnknown,
 };
 
@@ -160,6 +161,7 @@ fn a_pool_scaled_to_zero_is_judged_by_its_labels() {
     world.cluster.nodes.clear();
     world.cluster.flavor_mut("spot").node_labels.extend(labels("kubernetes.io/arch=amd64"));
     assert_eq!(world.settle(), ["steer", "reserve regular", "Ready", "admit"]);
+    assert_eq!(world.selector(0), json!({"kubernetes.io/arch": "arm64"}));
 }
 
 #[test]
@@ -315,8 +317,7 @@ fn an_approval_follows_the_nodes_while_another_check_waits_but_outlasts_an_outag
 fn another_checks_choice_of_unsuitable_nodes_is_met_with_a_growing_back_off() {
     let mut world = beside("example.com/other");
     let mut waits = Vec::new();
-    // The first round is spent on steering, which might have helped.
-    for _ in 0..4 {
+    for _ in 0..3 {
         let update = json!([{"name": "s0", "nodeSelector": {"new": "yes"}}]);
         world.object["status"]["admissionChecks"][1]["podSetUpdates"] = update;
         world.settle();

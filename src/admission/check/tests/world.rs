@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     admission::check::{CheckStep, needs_images, next_step},
     api::{check, kinds::KueueVersion},
-    compat::{Evidence, Image, ImagePatterns, pod_images},
+    compat::{Evidence, FeatureIndex, Image, ImagePatterns, pod_images},
     model::{
         Cluster, Condition, Pod, PodSet,
         check::{CONTROLLER, CheckedWorkload},
@@ -19,8 +19,25 @@ use crate::{
 /// Any run that takes more steps than this is a loop.
 const MOST_STEPS: usize = 20;
 
+/// These stand in for a list of architectures.
+pub const CUDA_13: &str = "cuda";
+pub const NEEDS_A_MODULE: &str = "spec";
+
+fn image(architectures: &str) -> Image {
+    let rule = "{name: r, matchFeatures: [{feature: kernel.loadedmodule, matchExpressions: {vfio: {op: Exists}}}]}";
+    match architectures {
+        CUDA_13 => {
+            Image::for_cuda(&["NVIDIA_REQUIRE_CUDA=cuda>=13.0 brand=tesla,driver>=550,driver<551"])
+        }
+        NEEDS_A_MODULE => Image::built_for("amd64")
+            .with_spec(&format!("{{version: v1alpha1, compatibilities: [{{rules: [{rule}]}}]}}")),
+        _ => Image::built_for(architectures),
+    }
+}
+
 pub struct World {
     pub cluster: Cluster,
+    pub features: FeatureIndex,
     pub policy: Policy,
     pub object: Value,
     /// The architectures of each pod set's image. Empty if its registry is down.
@@ -56,6 +73,7 @@ impl World {
         let (policy, images) = (ClusterSnapshot::of(&cluster).policy.clone(), images.into());
         let mut world = Self {
             cluster,
+            features: FeatureIndex::default(),
             policy,
             object,
             images,
@@ -121,12 +139,15 @@ impl World {
 
     pub fn step(&mut self) -> CheckStep {
         let job = self.job();
-        let snapshot =
-            ClusterSnapshot { policy: &self.policy, ..ClusterSnapshot::of(&self.cluster) };
+        let snapshot = ClusterSnapshot {
+            policy: &self.policy,
+            features: &self.features,
+            ..ClusterSnapshot::of(&self.cluster)
+        };
         let look_up = |(pod, architectures): (&Pod, &&str)| {
             let names = pod_images::checked(pod, &ImagePatterns::default()).into_keys();
             let mut images = Vec::from_iter(
-                names.map(|name| Image { name: name.clone(), ..Image::built_for(architectures) }),
+                names.map(|name| Image { name: name.clone(), ..image(architectures) }),
             );
             pod_images::restore(&mut images, pod, None);
             images
