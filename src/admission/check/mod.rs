@@ -231,10 +231,10 @@ impl Check<'_> {
         if exemption(job, self.snapshot).is_some() {
             return self.let_go(CheckEdits::default(), None);
         }
-        if !needs_images(job, self.snapshot) {
-            return None;
-        }
-        let judge = self.judge.as_ref()?;
+        let cluster = self.snapshot.cluster;
+        // While a flavor is missing the queue admits nothing, and what was decided has to stand.
+        cluster.flavors_of(cluster.queue_of_workload(workload)?).ok()?;
+        let judge = self.judge.as_ref().filter(|_| needs_images(job, self.snapshot))?;
         if !self.can_edit() {
             return match judge.objection_without_steering(self.has_retried()) {
                 Some(objection) => self.retry(objection, 0),

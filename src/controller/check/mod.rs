@@ -102,7 +102,7 @@ async fn work(context: Arc<Context>) -> Result<()> {
         }
         let woken = cache.write_quietly().check.take_woken();
         woken.into_iter().for_each(|key| queue.push(key, WorkPriority::Changed));
-        workers.extend(iter::from_fn(|| queue.pop(Instant::now())).map(|it| work_on(it)));
+        workers.extend(iter::from_fn(|| queue.pop(Instant::now())).map(&work_on));
 
         let resync_due = cache.read().check.needs_resync.then(|| budget.available_at());
         let due = queue.next_due().into_iter().chain(resync_due).min();

@@ -156,6 +156,18 @@ fn a_pool_that_vanished_before_a_restart_is_not_opened() {
 }
 
 #[test]
+fn a_hold_outlasts_the_maintenance_of_its_queue() {
+    let removals: [fn(&mut World); 2] =
+        [|it| it.cluster.flavors.clear(), |it| it.cluster.cluster_queues.clear()];
+    for remove in removals {
+        let mut world = World::new(&["s390x"]);
+        world.settle();
+        remove(&mut world);
+        assert_eq!(world.tollgate_alone(), [""; 0]);
+    }
+}
+
+#[test]
 fn a_pool_scaled_to_zero_is_judged_by_its_labels() {
     let mut world = World::new(&["arm64"]);
     world.cluster.nodes.clear();
