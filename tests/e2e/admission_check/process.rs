@@ -7,7 +7,7 @@ use kube::api::Patch;
 use super::*;
 use crate::lab::controller::*;
 
-needs!(OwnController);
+needs!(OwnController, LocalProcess);
 
 const STAND_IN_CRD: &str = "-f tests/e2e/admission_check/stand_in_crd.yaml";
 
