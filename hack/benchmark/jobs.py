@@ -10,7 +10,7 @@ from sandbox import SandboxError
 from sandbox.kubectl import Object
 
 from . import meters, objects, table
-from .burst import NODES
+from .burst import NODES, SERVERS
 from .load import METADATA, Sightings, in_parallel, pods
 from .stage import CHECKED_JOBS, JOBS, Contender, Programs, Stage, staged
 
@@ -21,7 +21,7 @@ class Run:
     waits: list[float]
     # Per Job, failed ones too.
     own_writes: float
-    all_writes: float
+    writes: dict[str, float]
     cpu: dict[str, float]
 
 
@@ -56,7 +56,7 @@ def measure(stage: Stage, count: int) -> Run:
         rate=count / seconds,
         waits=waits,
         own_writes=sum(it.is_write for it in audit.news()) / count,
-        all_writes=(meters.all_writes(stage.load) - writes).total() / count,
+        writes={key: it / count for key, it in (meters.all_writes(stage.load) - writes).items()},
         cpu={name: now - cpu[name] for name, now in stage.cpu_seconds().items()},
     )
     nodes = {it["spec"]["nodeName"] for it in stage.load.get(pods("default"))["items"]}
@@ -77,6 +77,10 @@ def compare(programs: Programs, count: int, rounds: int) -> None:
     def row(name: str, figure: Callable[[Run], float], form: str) -> list[str]:
         return [name, *(format(statistics.median(map(figure, it)), form) for it in runs.values())]
 
+    def of(part: str, key: str) -> Callable[[Run], float]:
+        return lambda it: float(getattr(it, part).get(key, 0))
+
+    kinds = sorted({kind for own in runs.values() for it in own for kind in it.writes})
     unchecked = statistics.median(it.rate for it in runs[JOBS])
     rates = ([it.rate for it in own] for own in runs.values())
     table.show(
@@ -88,8 +92,9 @@ def compare(programs: Programs, count: int, rounds: int) -> None:
             row("Share of the rate without it", lambda it: it.rate / unchecked, ".2f"),
             row("Created to bound, p50, s", lambda it: meters.percentile(it.waits, 50), ".2f"),
             row("Tollgate's writes per Job", lambda it: it.own_writes, ".3f"),
-            row("All writes per Job", lambda it: it.all_writes, ".2f"),
-            row("Tollgate's CPU, s", lambda it: it.cpu.get("tollgate", 0), ".2f"),
+            row("All writes per Job", lambda it: sum(it.writes.values()), ".2f"),
+            *(row(it, of("writes", it), ".2f") for it in kinds if "workloads" in it),
+            *(row(f"CPU, s: {it}", of("cpu", it), ".2f") for it in SERVERS),
             row("All servers' CPU, s", lambda it: sum(it.cpu.values()), ".2f"),
         ],
     )
