@@ -3,6 +3,7 @@
 mod admission_check;
 mod default_queues;
 mod flavors;
+mod gpus;
 mod installation;
 mod jobs;
 mod kueue;
@@ -205,6 +206,12 @@ const CHECKS: &[CheckEntry] = &[
         all_clear: "Every job node publishes its features",
     },
     CheckEntry {
+        name: "GPUs",
+        needs: NODES,
+        run: gpus::drivers,
+        all_clear: "No GPU node hides its driver, or differs in it from its class",
+    },
+    CheckEntry {
         name: "BypassPolicy",
         needs: &[DataSource::Policies],
         run: installation::bypass_policy,
@@ -213,8 +220,17 @@ const CHECKS: &[CheckEntry] = &[
 ];
 
 /// The checks that still apply if Tollgate queues no pods.
-const WITHOUT_PODS: [&str; 8] =
-    ["Kueue", "Leader", "RBAC", "Queues", "Provisioning", "AdmissionCheck", "Steering", "NFD"];
+const WITHOUT_PODS: [&str; 9] = [
+    "Kueue",
+    "Leader",
+    "RBAC",
+    "Queues",
+    "Provisioning",
+    "AdmissionCheck",
+    "Steering",
+    "NFD",
+    "GPUs",
+];
 
 pub fn examine(view: &View, probes: &Probes) -> Diagnosis {
     let mut findings = Vec::new();

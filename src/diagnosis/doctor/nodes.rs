@@ -5,19 +5,22 @@ use std::collections::BTreeMap;
 use super::{Finding, Probes, Severity, flavors::in_use};
 use crate::{
     admission::reason,
-    compat::{Image, Verdict},
+    compat::{
+        Image, Verdict,
+        platform::{ARCHITECTURE_LABEL, OS_LABEL, WINDOWS_BUILD_LABEL},
+    },
     diagnosis::{Fix, View, words::some},
     model::Node,
 };
 
 const NFD_KUSTOMIZATION: &str = "https://github.com/kubernetes-sigs/node-feature-discovery/deployment/overlays/default?ref=VERSION";
 
-fn names(nodes: &[&Node]) -> String {
+pub fn names(nodes: &[&Node]) -> String {
     some(nodes.iter().map(|it| &it.name))
 }
 
 /// A flavor without labels says nothing about which nodes are its own.
-fn job_nodes(view: &View) -> Vec<&Node> {
+pub fn job_nodes(view: &View) -> Vec<&Node> {
     let mut flavors = in_use(view);
     flavors.retain(|it| !it.node_labels.is_empty());
     let is_for_jobs = |node: &&Node| {
@@ -47,16 +50,35 @@ pub fn untainted(view: &View, probes: &Probes) -> Vec<Finding> {
     }
 }
 
-pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
-    // Tolerations tell nodes apart only by their taints.
+/// The job nodes that have the same taints, and that tolerations therefore cannot tell apart.
+pub fn classes(view: &View) -> Vec<Vec<&Node>> {
     let mut classes = BTreeMap::<Vec<_>, Vec<&Node>>::new();
     for node in job_nodes(view).into_iter().filter(|it| view.class_of(it).is_some()) {
         let mut taints: Vec<_> = node.permanent_taints().map(ToString::to_string).collect();
         taints.sort();
         classes.entry(taints).or_default().push(node);
     }
+    classes.into_values().collect()
+}
+
+/// The smallest and the largest set of nodes that are of one kind, if there are several kinds.
+pub fn split<'a>(
+    nodes: &[&'a Node],
+    kind: &dyn Fn(&Node) -> Option<String>,
+) -> Option<(Vec<&'a Node>, Vec<&'a Node>)> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for (kind, node) in nodes.iter().filter_map(|&it| Some((kind(it)?, it))) {
+        kinds.entry(kind).or_default().push(node);
+    }
+    let mut kinds: Vec<_> = kinds.into_values().collect();
+    kinds.sort_by_key(Vec::len);
+    let many = kinds.pop()?;
+    Some((kinds.into_iter().next()?, many))
+}
+
+pub fn mixed_classes(view: &View, probes: &Probes) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for nodes in classes.values() {
+    for nodes in &classes(view) {
         let Some((difference, few, many)) = first_difference(view, nodes) else { continue };
         let summary = format!(
             "Node {} has the same taints as {}, and differs in {difference}. A pod that only one side can run is held",
@@ -85,14 +107,7 @@ fn first_difference<'a>(
     nodes: &[&'a Node],
 ) -> Option<(String, Vec<&'a Node>, Vec<&'a Node>)> {
     let split = |what: String, kind: &dyn Fn(&Node) -> Option<String>| {
-        let mut kinds = BTreeMap::<_, Vec<_>>::new();
-        for (kind, node) in nodes.iter().filter_map(|&it| Some((kind(it)?, it))) {
-            kinds.entry(kind).or_default().push(node);
-        }
-        let mut kinds: Vec<_> = kinds.into_values().collect();
-        kinds.sort_by_key(Vec::len);
-        let many = kinds.pop()?;
-        Some((what, kinds.into_iter().next()?, many))
+        split(nodes, kind).map(|(few, many)| (what, few, many))
     };
     let by_label = |key: &str| split(key.into(), &|node| node.labels.get(key).cloned());
     let by_spec = view.specs.iter().filter_map(|binding| {
@@ -104,7 +119,8 @@ fn first_difference<'a>(
         };
         split(format!("whether it matches {}", binding.spec.origin), &known)
     });
-    let by_platform = ["kubernetes.io/os", "kubernetes.io/arch"].into_iter().filter_map(by_label);
+    let by_platform =
+        [OS_LABEL, ARCHITECTURE_LABEL, WINDOWS_BUILD_LABEL].into_iter().filter_map(by_label);
     by_platform.chain(by_spec).next()
 }
 

@@ -36,6 +36,20 @@ fn a_missing_taint_is_only_advice_where_every_pod_is_gated() {
 }
 
 #[test]
+fn a_gpu_node_with_no_driver_or_with_another_than_its_class_gets_advice() {
+    let driver = |version| gpu_labels(version, "T4");
+    for (other, expected) in [
+        (driver("575.57.08"), Severity::Ok),
+        (driver("580.65.06"), Severity::Advice),
+        (String::new(), Severity::Advice),
+    ] {
+        let cluster = with_taints("gate").cluster.node("t", "amd64", "tier=spot", "gate");
+        let view = View::of(cluster.with_gpu("s", &driver("550.54.15")).with_gpu("t", &other));
+        assert_eq!(severities(&view, &Probes::default(), "GPUs"), [expected], "{other}");
+    }
+}
+
+#[test]
 fn a_queue_that_no_admitter_heeds_is_a_fault_once_it_has_had_time() {
     let mut view = with_taints("gate tier=spot");
     for (created, expected) in [(55, Severity::Ok), (0, Severity::Fault)] {
