@@ -27,6 +27,11 @@ fn assert_fails(lab: &Lab, tag: &str, why: &str) {
     assert!(error.contains(why), "{error}");
 }
 
+#[track_caller]
+fn assert_held(lab: &Lab, tag: &str, why: &str) {
+    container(lab, tag, tag, 0).create().waits("IncompatibleImage", why);
+}
+
 #[test]
 fn an_image_of_the_wrong_architecture_fails_without_tollgate_and_is_held_with_it() {
     let lab = on_real_node();
@@ -42,16 +47,21 @@ fn an_image_of_the_wrong_architecture_fails_without_tollgate_and_is_held_with_it
 }
 
 #[test]
-fn containerd_takes_no_amd64_v3_entry_of_an_index_whatever_the_cpu() {
-    let lab = Lab::new();
+fn tollgate_knows_that_containerd_takes_no_amd64_v3_entry_of_an_index_whatever_the_cpu() {
+    let lab = on_real_node();
     assert_fails(&lab, "index-of-amd64-v3", NO_MATCH);
+    assert_held(&lab, "index-of-amd64-v3", "takes only plain linux/amd64");
     // With no index to choose from, it does not look at the platform.
     assert_eq!(unqueued_run(&lab, "amd64-v3"), Ok(()));
+    container(&lab, "alone", "amd64-v3", 0).placed();
 }
 
 #[test]
-fn containerd_judges_an_entry_with_no_platform_by_its_config() {
-    let lab = Lab::new();
+fn containerd_and_tollgate_judge_an_entry_with_no_platform_by_its_config() {
+    let lab = on_real_node();
     assert_eq!(unqueued_run(&lab, "index-without-platform"), Ok(()));
+    let pod = container(&lab, "native", "index-without-platform", 0).placed();
+    assert_eq!(pod.annotation("image-verdict"), "Compatible");
     assert_fails(&lab, "index-of-s390x-without-platform", NO_MATCH);
+    assert_held(&lab, "index-of-s390x-without-platform", "linux/s390x");
 }
