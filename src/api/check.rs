@@ -46,6 +46,11 @@ pub fn decode(object: &DynamicObject) -> Decoded<CheckedWorkload> {
         |(set, raw): (_, &Value)| pod_of(object, &workload, &edits, set, &raw["template"]);
     let pod_sets = judged.map(pod_set).collect::<Decoded<_>>()?;
 
+    let named_node = |set: &Value| {
+        Some((set["name"].as_str()?.into(), set["template"]["spec"]["nodeName"].as_str()?.into()))
+    };
+    let sets = object.data["spec"]["podSets"].as_array().into_iter().flatten();
+
     let checks = object.data["status"]["admissionChecks"].as_array().into_iter().flatten();
     let retries = checks.filter_map(|check| {
         Some((check["name"].as_str()?.into(), check["retryCount"].as_u64().filter(|it| *it > 0)?))
@@ -61,6 +66,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<CheckedWorkload> {
         generation: object.metadata.generation.unwrap_or_default().unsigned_abs(),
         owners: owners.collect(),
         retries: retries.collect(),
+        named_nodes: sets.filter_map(named_node).collect(),
         is_labelled: label.is_some(),
         workload,
         role,
@@ -169,7 +175,8 @@ pub fn answer<'a>(
     unless_changed(workload, body)
 }
 
-/// A merge patch that makes `edits`, but for [`pod_sets`]. Without `evidence`, that is removed.
+/// A merge patch that makes `edits`, but for [`pod_sets`]. Without `evidence`, that is removed
+/// along with the last edit.
 pub fn edit(job: &CheckedWorkload, edits: &CheckEdits, evidence: Option<String>) -> Value {
     let label = match edits.hold {
         Some(_) => Some("held"),
@@ -180,6 +187,9 @@ pub fn edit(job: &CheckedWorkload, edits: &CheckEdits, evidence: Option<String>)
         json!({names::CHECK_EDITS_ANNOTATION: record, names::EVIDENCE_ANNOTATION: evidence});
     let mut body =
         json!({"metadata": {"labels": {names::CHECK_LABEL: label}, "annotations": annotations}});
+    if let Some(all) = body["metadata"]["annotations"].as_object_mut().filter(|_| label.is_some()) {
+        all.retain(|key, value| key != names::EVIDENCE_ANNOTATION || !value.is_null());
+    }
     if edits.hold.is_some() || job.edits.hold.is_some() {
         body["spec"]["active"] = json!(edits.hold.is_none());
     }

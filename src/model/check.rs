@@ -33,6 +33,8 @@ pub struct CheckedWorkload {
     pub role: Role,
     /// One for each of the Workload's pod sets. Empty if there is nothing to judge.
     pub pod_sets: Vec<PodSetPod>,
+    /// The `nodeName` of each pod set that has one.
+    pub named_nodes: BTreeMap<String, String>,
     pub edits: CheckEdits,
     /// Whether the check has left its label.
     pub is_labelled: bool,

@@ -2,7 +2,7 @@
 
 use crate::{
     admission::{PendingPod, notice, reason},
-    compat::{Image, platform::ARCHITECTURE_LABEL},
+    compat::{Image, Verdict, platform::ARCHITECTURE_LABEL},
     model::{
         Admission, Assignment, Flavor, Labels, Notice, PodSet, PodUpdate, Template,
         check::{Affinities, CheckedWorkload, Role},
@@ -55,6 +55,7 @@ impl<'a> Judge<'a> {
 
     /// The affinity that leaves Kueue only flavors that can run each pod set, or why none can.
     pub fn steering(&self) -> Result<Affinities, Notice> {
+        self.check_named_nodes()?;
         let mut all = Affinities::new();
         for (set, pending) in &self.sets {
             let own = &pending.pod.template;
@@ -67,6 +68,30 @@ impl<'a> Judge<'a> {
             all.insert(set.name.clone(), terms);
         }
         Ok(all)
+    }
+
+    /// A pod that names its node goes there, whatever its flavor, affinity and selector say.
+    fn check_named_nodes(&self) -> Result<(), Notice> {
+        for (set, pending) in &self.sets {
+            let name = self.job.named_nodes.get(&set.name);
+            let Some(node) = name.and_then(|it| self.snapshot.cluster.nodes.get(it)) else {
+                continue;
+            };
+            let checker = self.snapshot.checker(pending.images);
+            if checker.verdict(node) == Verdict::Incompatible {
+                let message =
+                    format!("The pods name node {}, and {}", node.name, checker.why(node));
+                return Err(self.about(set, Notice::new(reason::INCOMPATIBLE_IMAGE, message)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Set if a look-up has failed, and nothing else says anything about the images.
+    pub fn why_nothing_is_known(&self) -> Option<&'a String> {
+        let mut images = self.sets.iter().flat_map(|it| it.1.images);
+        let knows_nothing = !images.clone().any(Image::is_known_to_restrict);
+        images.find_map(Image::failure).filter(|_| knows_nothing)
     }
 
     /// The flavors that Kueue could give each pod set, if it had the `wanted` affinity.
@@ -116,6 +141,7 @@ impl<'a> Judge<'a> {
 
     /// Judges the flavors, and any topology domains, that Kueue has assigned.
     pub fn approval(&self, admission: &Admission) -> Result<Approval, Notice> {
+        self.check_named_nodes()?;
         let mut placements = Vec::new();
         for (set, pending) in &self.sets {
             let assigned = admission.assignments.iter().find(|it| it.pod_set == set.name);

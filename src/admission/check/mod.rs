@@ -30,6 +30,9 @@ const FIRST_RETRY_SECONDS: u32 = 3;
 /// For a Workload that can be neither steered nor deactivated, and has been evicted before.
 const LATER_RETRY_SECONDS: u32 = 300;
 
+pub const UNCHECKED_WITHOUT_REQUESTS: &str = "The images are not checked. The job requests nothing that \
+    its queue counts, so Kueue gives it no flavor and applies no admission check";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum CheckStep {
     /// Nothing is to be done until something changes, or until this time.
@@ -40,6 +43,8 @@ pub enum CheckStep {
     Edit(CheckEdits, Option<Notice>),
     /// Give back the quota of an evicted Workload that has no job to do so.
     Requeue,
+    /// Only emit this Event.
+    Warn(Notice),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -123,7 +128,16 @@ impl Check<'_> {
         if workload.eviction().is_some() {
             return self.void_approval().or_else(|| self.requeue());
         }
-        if self.states.is_empty() || !workload.active || self.is(state::RETRY) {
+        // Someone else has lifted the hold. If its record stayed, we would undo their next stop.
+        if workload.active && self.job.edits.hold.is_some() {
+            return Some(CheckStep::Edit(
+                CheckEdits { hold: None, ..self.job.edits.clone() },
+                None,
+            ));
+        }
+        if self.states.is_empty() {
+            return self.warn_if_unchecked();
+        } else if !workload.active || self.is(state::RETRY) {
             return None;
         }
         let is_admitted = workload.is(condition::ADMITTED);
@@ -133,12 +147,31 @@ impl Check<'_> {
             return self.answer(CheckAnswer::new(state::READY, why)).filter(|_| !is_answered);
         }
         let judge = self.judge.as_ref()?;
+        if let Some(notice) = self.lost_selector(judge).filter(|_| !self.is(state::READY)) {
+            return self.hold(Parking::new(workload, notice));
+        }
         match judge.approval(workload.admission.as_ref()?) {
             Ok(approval) => self.approve(judge, approval),
             // Losing knowledge takes no approval back.
             Err(it) if self.is(state::READY) && it.reason == reason::UNKNOWN_COMPATIBILITY => None,
             Err(objection) => self.withdraw(judge, objection),
         }
+    }
+
+    fn warn_if_unchecked(&self) -> Option<CheckStep> {
+        let has_no_flavor = self.job.workload.flavors().next().is_none();
+        let warning = Notice::new(reason::NO_FLAVOR_ASSIGNED, UNCHECKED_WITHOUT_REQUESTS);
+        (has_no_flavor && exemption(self.job, self.snapshot).is_none())
+            .then_some(CheckStep::Warn(warning))
+    }
+
+    /// Set if an evicted job had a node selector, and nothing is known now of why. That selector is
+    /// the only record that a job which passed at once leaves, and a new approval would drop it.
+    fn lost_selector(&self, judge: &Judge<'_>) -> Option<Notice> {
+        let had_selector = self.states.iter().any(|it| !it.pod_set_updates.is_empty());
+        let why = judge.why_nothing_is_known().filter(|_| had_selector && self.can_edit())?;
+        let message = format!("The images ran on only some nodes, and cannot be judged now: {why}");
+        Some(Notice::new(reason::UNKNOWN_COMPATIBILITY, message))
     }
 
     /// An approval is reviewed for as long as another check keeps the job waiting.
@@ -213,7 +246,9 @@ impl Check<'_> {
     /// Before 0.9, Kueue keeps an answer through an eviction, and would use it for the next flavors.
     fn void_approval(&self) -> Option<CheckStep> {
         let is_stale = self.is(state::READY) && self.job.role != Role::OwnPods;
-        self.answer(CheckAnswer::new(state::PENDING, "")).filter(|_| is_stale)
+        let updates = self.states.first()?.pod_set_updates.clone();
+        self.answer(CheckAnswer { updates, ..CheckAnswer::new(state::PENDING, "") })
+            .filter(|_| is_stale)
     }
 
     fn requeue(&self) -> Option<CheckStep> {
@@ -235,6 +270,9 @@ impl Check<'_> {
         // While a flavor is missing the queue admits nothing, and what was decided has to stand.
         cluster.flavors_of(cluster.queue_of_workload(workload)?).ok()?;
         let judge = self.judge.as_ref().filter(|_| needs_images(job, self.snapshot))?;
+        if self.lost_selector(judge).is_some() {
+            return None;
+        }
         if !self.can_edit() {
             return match judge.objection_without_steering(self.has_retried()) {
                 Some(objection) => self.retry(objection, 0),

@@ -27,6 +27,8 @@ use crate::{
 
 /// A group of Kueue's pods is owned by every member.
 const MOST_OWNERS_TOLD: usize = 8;
+/// A burst of jobs whose images are unknown reads their ServiceAccount this often at most.
+const FRESH_ACCOUNT: Duration = Duration::from_millis(200);
 
 pub async fn reconcile(
     context: &Context,
@@ -57,6 +59,16 @@ pub async fn reconcile(
         WorkPriority::Resync => resync_budget.spend(|| decide(context, &job)),
         _ => decide(context, &job),
     };
+    // The look-up may have failed for want of a secret that the ServiceAccount has just been given.
+    if matches!(&step, CheckStep::Answer(it) if it.verdict == Some("Unknown")) {
+        let accounts = context.cache.read().check.older_accounts(&job, FRESH_ACCOUNT);
+        for account in accounts {
+            Box::pin(read_service_account(context, &account)).await?;
+        }
+        if context.cache.read().check.get(&item.key) != Some(&job) {
+            return Ok(ReconcileResult::AgainIn(Duration::ZERO));
+        }
+    }
     let priority = match step {
         CheckStep::Wait(None) => return Ok(ReconcileResult::Done),
         CheckStep::Wait(Some(until)) => {
@@ -121,7 +133,22 @@ impl Writer<'_> {
         let workload = &self.job.workload;
         let version = match step {
             CheckStep::Wait(_) => return Ok(()),
-            CheckStep::Answer(answer) => self.answer(&answer).await?,
+            CheckStep::Warn(notice) => {
+                if self.context.is_new(&format!("{} {}", workload.uid, notice.reason)) {
+                    self.tell_owners(&notice).await;
+                }
+                return Ok(());
+            }
+            CheckStep::Answer(answer) => {
+                if let Some(known) = evidence.filter(|_| answer.verdict.is_some()) {
+                    self.context
+                        .cache
+                        .write_quietly()
+                        .check
+                        .note_approval(&self.key(), known.to_string());
+                }
+                self.answer(&answer).await?
+            }
             CheckStep::Edit(edits, event) => self.edit(&edits, event, evidence).await?,
             CheckStep::Requeue => {
                 let conditions = requeued_conditions(workload, Timestamp::now());

@@ -4,7 +4,10 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     sync::Arc,
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use crate::model::{
     Condition, Origin, Pod,
@@ -17,8 +20,12 @@ use crate::model::{
 pub struct CheckStore {
     /// The unfinished ones, by [`namespaced`] name.
     workloads: HashMap<String, Arc<CheckedWorkload>>,
-    /// The pull secrets of each ServiceAccount that a waiting job needs, likewise.
-    pull_secrets: HashMap<String, Vec<String>>,
+    /// The pull secrets of each ServiceAccount that a waiting job needs, likewise, and when they
+    /// were read.
+    pull_secrets: HashMap<String, (Vec<String>, Instant)>,
+    /// What was known of each passed job's images. Recording it would cost every job a second
+    /// write, and it matters only after an eviction.
+    approved: HashMap<String, String>,
     /// Our AdmissionChecks that lack this condition.
     pub inactive: BTreeMap<String, Condition>,
     /// Whether a Workload has been seen with the check's label, which may outlast the check.
@@ -41,6 +48,7 @@ impl CheckStore {
             |it: &CheckedWorkload| !it.workload.deleting && !it.workload.is(condition::FINISHED);
         let Some(mut job) = job.filter(is_live) else {
             self.workloads.remove(key);
+            self.approved.remove(key);
             return;
         };
         if !job.awaits_admission() {
@@ -51,7 +59,10 @@ impl CheckStore {
             job.workload.other_status.clear();
         }
         for set in &mut job.pod_sets {
-            if let Some(secrets) = account_of(set).and_then(|it| self.pull_secrets.get(&it)) {
+            if let Some(evidence) = self.approved.get(key).filter(|_| !job.is_labelled) {
+                set.pod.evidence = Some(evidence.clone());
+            }
+            if let Some((secrets, _)) = account_of(set).and_then(|it| self.pull_secrets.get(&it)) {
                 set.pod.pull_secrets.clone_from(secrets);
             }
         }
@@ -64,9 +75,21 @@ impl CheckStore {
         job.pod_sets.iter().filter_map(account_of).find(|it| !self.pull_secrets.contains_key(it))
     }
 
+    /// Those of the job's ServiceAccounts that were last read over `age` ago.
+    pub fn older_accounts(&self, job: &CheckedWorkload, age: Duration) -> BTreeSet<String> {
+        let is_old = |it: &String| self.pull_secrets.get(it).is_some_and(|it| it.1.elapsed() > age);
+        job.pod_sets.iter().filter_map(account_of).filter(is_old).collect()
+    }
+
+    pub fn note_approval(&mut self, key: &str, evidence: String) {
+        if self.workloads.contains_key(key) {
+            self.approved.insert(key.into(), evidence);
+        }
+    }
+
     pub fn set_pull_secrets(&mut self, account: &str, secrets: Vec<String>) {
-        let old = self.pull_secrets.insert(account.into(), secrets.clone());
-        if old.is_some_and(|it| it == secrets) {
+        let old = self.pull_secrets.insert(account.into(), (secrets.clone(), Instant::now()));
+        if old.is_some_and(|it| it.0 == secrets) {
             return;
         }
         let uses = |set: &PodSetPod| account_of(set).is_some_and(|it| it == account);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{ExplainInput, Explainer, Explanation, Flow, Stage, StepState, Stop, cause};
 use crate::{
     admission::{
-        check::{Judge, exemption},
+        check::{Judge, UNCHECKED_WITHOUT_REQUESTS, exemption},
         kueues_reason, reason,
     },
     compat::Image,
@@ -110,12 +110,30 @@ impl Explainer<'_> {
         }
         if workload.permits_running() {
             let (queue, flavors) = (&workload.queue, some(workload.flavors()));
-            self.pass(Stage::Admission, format!("Admitted in queue {queue}, to flavor {flavors}"));
+            if flavors.is_empty() {
+                self.warn(Stage::Images, UNCHECKED_WITHOUT_REQUESTS);
+            }
+            let to = if flavors.is_empty() {
+                "with no flavor".into()
+            } else {
+                format!("to flavor {flavors}")
+            };
+            self.pass(Stage::Admission, format!("Admitted in queue {queue}, {to}"));
             let answers = workload.checks.iter().filter(|it| !it.message.is_empty());
             self.detail(answers.map(|it| format!("Check {}: {}", it.name, it.message)));
             return Ok("is admitted".into());
         }
         let queue = self.queue()?;
+        if let Some(stopped) =
+            kueues_reason(workload).filter(|_| !workload.active && !job.is_held())
+        {
+            return Err(Stop::at(
+                Stage::Admission,
+                &stopped.reason,
+                "is deactivated",
+                stopped.message,
+            ));
+        }
         // The controller may see more, or reach a registry that we cannot.
         let retry = workload.checks.iter().find(|it| {
             it.state == state::RETRY
@@ -144,7 +162,6 @@ impl Explainer<'_> {
                 return Err(self.awaits_check().details([message]));
             }
             reason::ADMISSION_CHECKS_PENDING => "is waiting for an admission check",
-            reason::DEACTIVATED => "is deactivated",
             _ => "is waiting for admission",
         };
         Err(Stop::at(Stage::Admission, &reason, headline, message))
@@ -169,6 +186,12 @@ impl Explainer<'_> {
         }
         if let Some(why) = exemption(input.job, view.snapshot()) {
             self.warn(Stage::Images, why);
+            return Ok(Some(Affinities::new()));
+        }
+        let is_free = |set: &PodSet| queue.demand(&set.template, set.count).is_empty();
+        if input.job.workload.pod_sets.iter().all(is_free) {
+            self.warn(Stage::Images, UNCHECKED_WITHOUT_REQUESTS);
+            self.detail(["That is unless a claim or a LimitRange gives it requests".into()]);
             return Ok(Some(Affinities::new()));
         }
         let judge = Judge::new(input.job, input.images, view.snapshot());
@@ -248,6 +271,16 @@ impl Explainer<'_> {
         .details([outlook.into()])
         .fixes(compare)
         .fix(exempt)
+        .fixes(self.requeue_elsewhere(input))
+    }
+
+    /// Kueue does not follow the queue label of a job whose Workload is inactive.
+    fn requeue_elsewhere(&self, input: JobInput<'_>) -> Option<Fix> {
+        // Kueue would take the loss of a pod's Workload as the end of the pod.
+        input.job.owners.first().filter(|it| it.kind != "Pod" && !self.is_draft)?;
+        let Workload { name, namespace, .. } = &input.job.workload;
+        let summary = "To move it to another queue, change its queue label, and then have Kueue make a new Workload";
+        Some(self.view.fix(summary, &["delete", "workloads.kueue.x-k8s.io", name, "-n", namespace]))
     }
 
     fn awaits_check(&self) -> Box<Stop> {
@@ -293,7 +326,7 @@ impl Explainer<'_> {
 
         let mut template = self.pod.template.clone();
         let names = some(admission.usage.keys());
-        if view.cluster.image_checks_of(queue).next().is_some() {
+        if view.cluster.image_checks_of(queue).next().is_some() && !admission.usage.is_empty() {
             let judge = Judge::new(input.job, input.images, view.snapshot());
             let approval = judge.approval(&admission).map_err(|it| self.job_held(input, &it))?;
             if matches!(view.leader, Leader::Absent(_)) {

@@ -50,3 +50,37 @@ fn a_job_in_a_file_is_forecast_with_the_check_and_without() {
     lab.ask(&["explain", &mainframe], |it| it["runs"] == "No").says(&["has no image check"]);
     assert!(lab.all("Job").list().is_empty());
 }
+
+#[test]
+fn a_held_job_moves_to_another_queue_by_the_printed_fix_and_a_stopped_one_is_said_to_be() {
+    let lab = unqueued();
+    for (queue, flavor) in [("queue", "spot"), ("arm", "regular")] {
+        lab.named_queue(queue, &[flavor], with_checks(&lab, &["images"]));
+    }
+    let [moved, stopped] = ["moved", "stopped"].map(|it| Job::built_for(&lab, it, &["arm64"]));
+    moved.is_held("arm64");
+    let answer = lab.ask(&["explain", "job/moved"], |it| it["cause"] == "IncompatibleImage");
+    lab.all("Job").merge("moved", json!({"metadata": {"labels": {KUEUES_LABEL: "arm"}}}));
+    answer::apply(&json!([answer.json()["fixes"][2]]));
+    assert_eq!(moved.node(), "regular");
+
+    let unlabel = json!({"metadata": {"labels": {"tollgate.dev/image-check": null}}});
+    lab.all("Workload").merge(text(&stopped.is_held("arm64")["metadata"]["name"]), unlabel);
+    lab.ask(&["explain", "job/stopped"], |it| it["cause"] == "Deactivated");
+}
+
+#[test]
+fn a_job_that_requests_nothing_is_warned_that_kueue_applies_no_check() {
+    let lab = checked(json!({}));
+    lab.await_queue(true);
+    let pod = || {
+        lab.pod("free")
+            .image(&image(&lab, &["amd64", "arm64"]))
+            .container(json!({"resources": null}))
+    };
+    let warning = "applies no admission check";
+    let is_warned = |it: &Value| it["steps"].to_string().contains(warning);
+    lab.ask(&["explain", &file(&lab, "free", pod())], is_warned);
+    assert!(Job::create(&lab, "free", pod()).event("NoFlavorAssigned").contains(warning));
+    lab.ask(&["explain", "job/free"], is_warned);
+}

@@ -355,3 +355,46 @@ fn an_approval_that_an_old_kueue_keeps_through_an_eviction_is_taken_back() {
     world.set_condition(condition::EVICTED, true, eviction::PREEMPTED);
     assert_eq!(world.tollgate_alone(), ["Pending"]);
 }
+
+#[test]
+fn a_hold_that_someone_else_has_lifted_is_forgotten_so_that_their_next_stop_stands() {
+    let mut world = World::new(&["s390x"]);
+    world.settle();
+    world.cluster = world.cluster.node("z", "s390x", "tier=spot", "");
+    world.object["spec"]["active"] = json!(true);
+    world.kueue_alone();
+    world.settle();
+    assert!(world.is_admitted());
+    world.object["spec"]["active"] = json!(false);
+    world.settle();
+    assert_eq!(world.object["spec"]["active"], false);
+}
+
+#[test]
+fn an_evicted_job_that_had_a_selector_waits_out_a_registrys_outage() {
+    let mut world = World::new(&["amd64"]).reserved();
+    assert_eq!(world.settle(), ["Ready", "admit"]);
+    world.images = vec![""];
+    world.set_condition(condition::ADMITTED, false, "");
+    world.set_condition(condition::EVICTED, true, eviction::PREEMPTED);
+    let steps =
+        ["Pending", "requeue", "reserve spot", "hold UnknownCompatibility", "evict", "requeue"];
+    assert_eq!(world.settle(), steps);
+
+    world.images = vec!["amd64"];
+    world.settle();
+    assert_eq!(
+        (world.is_admitted(), world.selector(0)),
+        (true, json!({"kubernetes.io/arch": "amd64"}))
+    );
+}
+
+#[test]
+fn a_pod_set_that_names_its_node_is_judged_there() {
+    for (node, expected) in [("s", true), ("r", false)] {
+        let mut world = World::new(&["amd64"]);
+        world.object["spec"]["podSets"][0]["template"]["spec"]["nodeName"] = json!(node);
+        world.settle();
+        assert_eq!(world.is_admitted(), expected, "{}", world.message());
+    }
+}

@@ -166,6 +166,10 @@ impl World {
         let job = self.job();
         Some(match self.step() {
             CheckStep::Wait(_) => return None,
+            CheckStep::Warn(notice) => {
+                self.events.push(notice.reason);
+                return None;
+            }
             CheckStep::Requeue => {
                 self.clear_admission();
                 "give back".into()
@@ -224,7 +228,11 @@ impl World {
             self.set_condition(EVICTED, true, reason);
             for check in self.checks() {
                 let retries = u8::from(check["state"] == "Retry");
-                *check = json!({"name": check["name"], "state": "Pending", "retryCount": retries});
+                // Server-side apply leaves the podSetUpdates, which are ours.
+                json_patch::merge(
+                    check,
+                    &json!({"state": "Pending", "message": "", "retryCount": retries}),
+                );
             }
             "evict"
         } else if !has("Pending") && !workload.is(ADMITTED) {
