@@ -110,7 +110,7 @@ impl Explainer<'_> {
         }
         if workload.permits_running() {
             let (queue, flavors) = (&workload.queue, some(workload.flavors()));
-            if flavors.is_empty() {
+            if flavors.is_empty() && workload.checks.is_empty() {
                 self.warn(Stage::Images, UNCHECKED_WITHOUT_REQUESTS);
             }
             let to = if flavors.is_empty() {
@@ -189,7 +189,8 @@ impl Explainer<'_> {
             return Ok(Some(Affinities::new()));
         }
         let is_free = |set: &PodSet| queue.demand(&set.template, set.count).is_empty();
-        if input.job.workload.pod_sets.iter().all(is_free) {
+        // Kueue 0.8 still applies its checks to such a job.
+        if input.job.workload.pod_sets.iter().all(is_free) && !cluster.kueue.is_old {
             self.warn(Stage::Images, UNCHECKED_WITHOUT_REQUESTS);
             self.detail(["That is unless a claim or a LimitRange gives it requests".into()]);
             return Ok(Some(Affinities::new()));

@@ -71,6 +71,7 @@ fn a_held_job_moves_to_another_queue_by_the_printed_fix_and_a_stopped_one_is_sai
 
 #[test]
 fn a_job_that_requests_nothing_is_warned_that_kueue_applies_no_check() {
+    needs!(V1beta2);
     let lab = checked(json!({}));
     lab.await_queue(true);
     let pod = || {
