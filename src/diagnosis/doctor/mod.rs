@@ -256,7 +256,10 @@ impl Probes {
     /// How serious a missing taint is. Gated pods need no taints, and nor do Kueue's jobs.
     fn without_taints(&self, view: &View) -> Severity {
         let mut queued = self.pods.iter().filter(|it| it.queue.is_some()).peekable();
-        let are_all_gated = (queued.peek().is_some() || view.cluster.has_image_check())
+        let cluster = &view.cluster;
+        let checks_jobs =
+            cluster.cluster_queues.values().any(|it| cluster.image_checks_of(it).next().is_some());
+        let are_all_gated = (queued.peek().is_some() || checks_jobs)
             && queued.all(|it| it.is_gated() || it.added_placement.is_some());
         if self.has_gate_policy || are_all_gated { Severity::Advice } else { Severity::Fault }
     }
