@@ -7,7 +7,7 @@ use kube::api::Patch;
 use super::*;
 use crate::lab::controller::*;
 
-needs!(OwnController, LocalProcess);
+needs!(OwnController);
 
 const STAND_IN_CRD: &str = "-f tests/e2e/admission_check/stand_in_crd.yaml";
 
@@ -72,7 +72,7 @@ fn finding(diagnosis: &Value, check: &str) -> Option<Value> {
 
 #[test]
 fn the_check_alone_needs_no_access_to_pods_and_doctor_knows_it() {
-    needs!(RealKueue, Cli);
+    needs!(RealKueue, Cli, LocalProcess);
     let lab = checked(json!({}));
     let fault = format!("AdmissionCheck {} is not Active", lab.own("images"));
     let is_inactive = |it: &Value| it.to_string().contains(&fault);
@@ -98,7 +98,7 @@ fn the_check_alone_needs_no_access_to_pods_and_doctor_knows_it() {
 
 #[test]
 fn the_check_works_with_the_test_as_its_admitter() {
-    needs!(EmbeddedAdmitter, WholeCluster);
+    needs!(EmbeddedAdmitter, WholeCluster, LocalProcess);
     struct Installed;
     impl Drop for Installed {
         fn drop(&mut self) {
@@ -153,7 +153,7 @@ fn the_check_works_with_the_test_as_its_admitter() {
 
 #[test]
 fn every_job_ends_up_right_through_kills_and_beside_a_second_replica() {
-    needs!(RealKueue);
+    needs!(RealKueue, LocalProcess);
     let lab = unqueued();
     let quota = json!({"resourceGroups": [lab.group("cpu", 20, &["spot", "regular"])]});
     lab.queue(&[], merged(with_checks(&lab, &["images"]), quota));
