@@ -43,7 +43,8 @@ jobs:
       with:
         name: kind-logs
         path: |
-          .cache/e2e-kind/*/*.logs
+          .cache/e2e-kind/*/logs
+          .cache/e2e-kind/*/audit
           .cache/e2e-kind/*/*.log
         include-hidden-files: true
 
