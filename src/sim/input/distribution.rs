@@ -9,12 +9,13 @@ use crate::sim::Time;
 /// A hundred years. Sums of such times cannot overflow.
 pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// A day is 24 hours.
 pub fn duration(text: &str) -> Result<Time, String> {
-    let signed =
-        if text.trim() == "0" { "0s" } else { text.trim() }.parse::<jiff::SignedDuration>();
+    let span = if text.trim() == "0" { "0s" } else { text.trim() }.parse::<jiff::Span>();
+    let signed = span.and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
     let parsed = signed.ok().and_then(|it| Duration::try_from(it).ok()).filter(|it| *it <= LONGEST);
     parsed.map(|it| it.as_millis() as Time).ok_or_else(|| {
-        format!("{text:?} is not a duration from 0s to 100 years in h, m, s and ms, such as 30s or 1h30m")
+        format!("{text:?} is not a duration from 0s to 100 years in d, h, m, s and ms, such as 30s or 2d12h")
     })
 }
 
@@ -76,8 +77,15 @@ mod tests {
     }
 
     #[test]
+    fn a_day_is_24_hours() {
+        for (text, hours) in [("2d", 48), ("1d12h", 36), ("1w", 168), ("7200s", 2), ("P1D", 24)] {
+            assert_eq!(duration(text), Ok(hours * 3_600_000), "{text}");
+        }
+    }
+
+    #[test]
     fn anything_else_is_refused() {
-        for text in ["", "30", "-1s", "3s..1s", "~", "2d", "1000000h"] {
+        for text in ["", "30", "-1s", "3s..1s", "~", "2mo", "1y", "1000000h"] {
             assert!(text.parse::<Distribution>().is_err(), "{text}");
         }
     }

@@ -1,5 +1,7 @@
 //! The object of kind Simulation: the controller's flags, and the scheduler's weights.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::{Distribution, Fault, document::ManifestObject, duration};
@@ -30,6 +32,9 @@ pub struct Settings {
     pub free_quota: FreeQuota,
     pub policy: Policy,
     pub unchecked_images: ImagePatterns,
+    check_delay: Option<Time>,
+    /// By the name of the AdmissionCheck.
+    pub check_delays: BTreeMap<String, Time>,
 }
 
 /// The defaults of kube-scheduler, and of `tollgate run` with its second scheduler.
@@ -47,6 +52,8 @@ impl Default for Settings {
                 ..Policy::default()
             },
             unchecked_images: ImagePatterns::default(),
+            check_delay: None,
+            check_delays: BTreeMap::new(),
         }
     }
 }
@@ -62,6 +69,8 @@ struct SimulationSpec {
     on_unknown: Option<String>,
     admission_taint_key: Option<String>,
     skip_image_check: Option<Vec<String>>,
+    admission_check_delay: Option<String>,
+    admission_check_delays: BTreeMap<String, String>,
 }
 
 fn choice<T: Copy>(
@@ -77,6 +86,12 @@ fn choice<T: Copy>(
 }
 
 impl Settings {
+    /// How long after quota is reserved this AdmissionCheck passes, if the scenario says.
+    #[allow(dead_code, reason = "the world does not delay admissions yet")]
+    pub fn admission_check_delay(&self, check: &str) -> Option<Time> {
+        self.check_delays.get(check).copied().or(self.check_delay)
+    }
+
     /// Changes only what the object sets.
     pub(super) fn apply(&mut self, object: &ManifestObject) -> Result<(), Fault> {
         if object.api_version != names::SIMULATION_VERSION {
@@ -110,6 +125,14 @@ impl Settings {
         }
         if let Some(patterns) = spec.skip_image_check {
             self.unchecked_images = ImagePatterns::new(&patterns.join(","));
+        }
+        if let Some(text) = spec.admission_check_delay {
+            let delay = duration(&text).map_err(|it| Fault::at("spec.admissionCheckDelay", it))?;
+            self.check_delay = Some(delay);
+        }
+        for (check, text) in spec.admission_check_delays {
+            let fault = |cause| Fault::at(&format!("spec.admissionCheckDelays.{check}"), cause);
+            self.check_delays.insert(check.clone(), duration(&text).map_err(fault)?);
         }
         Ok(())
     }
