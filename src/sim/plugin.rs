@@ -47,7 +47,7 @@ impl PodInfo<'_> {
 
     /// As in its manifest.
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.manifest.annotations.get(key).map(String::as_str)
+        self.manifest.annotation(self.copy, key)
     }
 
     /// By kube-scheduler's formula, which counts init containers and overhead.

@@ -32,6 +32,10 @@ pub enum Outcome {
 pub struct PodRecord {
     pub source: usize,
     pub copy: u32,
+    /// The first pod of its Job or group, or else its own first attempt. This identifies the job.
+    pub job: usize,
+    /// Its first attempt, which may be itself.
+    pub first_attempt: usize,
     /// How often it has been created again after a preemption.
     pub retries: u32,
     /// `None` if it runs for ever.

@@ -7,7 +7,7 @@ use serde::{Deserialize, de};
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use super::{Error, Origin};
+use super::{Arrival, Error, Origin};
 use crate::{
     api::{files, names},
     disk,
@@ -83,6 +83,19 @@ pub struct ManifestObject {
     pub body: DynamicObject,
     /// The fields of its metadata that Kubernetes does not have.
     pub unknown_fields: Vec<String>,
+    /// Set if it stands for several objects that are otherwise the same.
+    pub arrivals: Vec<Arrival>,
+}
+
+impl ManifestObject {
+    /// One object for all of `arrivals`. The manifest needs a kind, a name and a namespace.
+    #[allow(dead_code)]
+    pub fn shared(origin: Origin, manifest: Value, arrivals: Vec<Arrival>) -> Result<Self, Fault> {
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|it| manifest[it].as_str().unwrap_or_default().into());
+        let body = serde_json::from_value(manifest)?;
+        Ok(Self { origin, api_version, kind, body, unknown_fields: vec![], arrivals })
+    }
 }
 
 /// What the API server writes.
@@ -170,7 +183,8 @@ impl SourceFile {
         let unknown_fields = own.other.into_keys().filter(is_unknown).collect();
         let (api_version, body) =
             (document.api_version, DynamicObject { types: None, metadata, data });
-        all.push(ManifestObject { origin, api_version, kind, body, unknown_fields });
+        let arrivals = vec![];
+        all.push(ManifestObject { origin, api_version, kind, body, unknown_fields, arrivals });
     }
 }
 

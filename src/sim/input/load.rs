@@ -46,6 +46,7 @@ pub struct Setup {
 pub struct Catalog {
     priorities: BTreeMap<String, i32>,
     default_priority: i32,
+    workload_priorities: BTreeMap<String, i32>,
     run_for: Option<Distribution>,
 }
 
@@ -66,6 +67,7 @@ struct Loader {
 
 pub fn load(scenario: &Scenario) -> Result<Loaded, Error> {
     let mut loader = Loader::default();
+    let _ = scenario.allows_unsupported;
     loader.setup.nodes.clone_from(&scenario.nodes);
     loader.catalog.priorities.insert("system-cluster-critical".into(), 2_000_000_000);
     loader.catalog.priorities.insert("system-node-critical".into(), 2_000_001_000);
@@ -76,6 +78,7 @@ pub fn load(scenario: &Scenario) -> Result<Loaded, Error> {
         loader.add(object).map_err(|it| object.origin.error(it))?;
     }
     loader.add_nodes(&published.features)?;
+    loader.catalog.workload_priorities.clone_from(&loader.setup.cluster.priority_classes);
     loader.catalog.run_for = loader.setup.settings.run_for;
 
     let pods = loader.add_pods(pods)?;
@@ -95,6 +98,8 @@ impl Catalog {
     fn complete(&self, object: &ManifestObject) -> Result<PodManifest, Fault> {
         check_names(object)?;
         let mut manifest = PodManifest::decode(&object.body)?;
+        manifest.arrivals.clone_from(&object.arrivals);
+        manifest.arrivals.sort_by_key(|it| (it.submit_at, it.position));
         refuse_any(&unknown_values::in_template(&manifest.pod.template))?;
         let pod = Arc::make_mut(&mut manifest.pod);
         let own = (!object.body.data["spec"]["priority"].is_null()).then_some(pod.priority);
@@ -104,6 +109,9 @@ impl Catalog {
                 Fault::at("spec.priorityClassName", format!("there is no PriorityClass {class:?}"))
             })?,
         };
+        let class = pod.workload_priority_class.as_ref().filter(|_| pod.queue.is_some());
+        let value = class.and_then(|it| self.workload_priorities.get(it));
+        manifest.priority = value.copied().unwrap_or(pod.priority);
         manifest.run_for =
             manifest.run_for.or(self.run_for.filter(|_| !is_background_pod(&manifest)));
         Ok(manifest)
@@ -123,6 +131,8 @@ impl Catalog {
         let mut all = objects.iter().map(complete).collect::<Result<Vec<_>, _>>()?;
         form_groups(&mut all).map_err(|(index, fault)| objects[index].origin.error(fault))?;
         all.retain(|it| it.pod.is_live());
+        // These come after all the scenario's own.
+        all.iter_mut().for_each(|it| it.position = usize::MAX);
         Ok(all)
     }
 }
@@ -158,7 +168,8 @@ impl Loader {
         let (mut manifests, mut origins, mut count) = (Vec::new(), Vec::new(), 0);
         for object in objects {
             let origin = &object.origin;
-            let manifest = self.catalog.complete(&object).map_err(|it| origin.error(it))?;
+            let mut manifest = self.catalog.complete(&object).map_err(|it| origin.error(it))?;
+            manifest.position = manifests.len();
             if !manifest.pod.is_live() {
                 self.note(origin, "ignoring it, as its status says that it has finished");
                 continue;
@@ -168,7 +179,7 @@ impl Loader {
                 return Err(origin.error(Fault(format!("this makes over {MOST_PODS} pods in all"))));
             }
             let mut notes = pod_notes(&object.body);
-            if manifest.run_for.is_none() && !is_background_pod(&manifest) {
+            if manifest.runs_for_ever() && !is_background_pod(&manifest) {
                 let key = names::RUN_FOR_ANNOTATION;
                 notes.push(format!("it runs for ever, as it has no simSpec or {key}"));
             }

@@ -1,5 +1,6 @@
 //! From files to a cluster and its pods.
 
+mod arrival;
 mod distribution;
 mod document;
 mod load;
@@ -11,6 +12,7 @@ mod settings;
 use std::{fmt, path::Path, sync::Arc};
 
 pub use self::{
+    arrival::Arrival,
     distribution::{Distribution, LONGEST, duration},
     document::{Fault, SourceFile},
     load::{Catalog, Loaded, Setup, load},
@@ -28,6 +30,7 @@ pub struct Scenario {
     /// From a configuration of k8s-cluster-simulator.
     pub(crate) nodes: Vec<NodeManifest>,
     pub(crate) seed: u64,
+    pub(crate) allows_unsupported: bool,
 }
 
 impl Scenario {
@@ -51,6 +54,12 @@ impl Scenario {
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Settings that are not simulated are then ignored, each with a note, and are no error.
+    #[must_use]
+    pub fn allow_unsupported(self) -> Self {
+        Self { allows_unsupported: true, ..self }
     }
 }
 

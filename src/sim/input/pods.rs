@@ -6,7 +6,8 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Distribution, Fault, LONGEST,
+    Arrival, Distribution, Fault, LONGEST,
+    arrival::OWN_ANNOTATIONS,
     document::{annotation, unknown_fields},
     duration,
     nodes::copies,
@@ -96,6 +97,16 @@ pub struct PodManifest {
     pub submit_at: Time,
     pub submit_every: Distribution,
     pub copies: Option<u32>,
+    /// If there are any, these are its copies, in order of arrival.
+    pub arrivals: Vec<Arrival>,
+    /// Its place among the scenario's manifests.
+    pub position: usize,
+    /// Whether Kueue runs it, and not Tollgate.
+    #[allow(dead_code)]
+    pub is_kueues: bool,
+    /// What orders it in its queue.
+    #[allow(dead_code)]
+    pub priority: i32,
     /// 1 if it has no group.
     pub group_size: u32,
     /// How many of its copies each group has. They arrive together.
@@ -146,6 +157,10 @@ impl PodManifest {
             submit_at: submit_at.unwrap_or_default(),
             submit_every: submit_every.unwrap_or(Distribution::Fixed(0)),
             copies,
+            arrivals: vec![],
+            position: 0,
+            is_kueues: false,
+            priority: 0,
             copies_per_group: 1,
             has_many_groups: false,
             group_size: group.map_or(1, |it| it.total as u32),
@@ -169,12 +184,27 @@ impl PodManifest {
     }
 
     pub fn count(&self) -> usize {
-        self.copies.unwrap_or(1) as usize
+        self.arrivals.len().max(self.copies.map_or(1, |it| it as usize))
     }
 
     pub fn name(&self, copy: u32) -> String {
+        if let Some(own) = self.arrivals.get(copy as usize) {
+            return own.name.to_string();
+        }
         let name = &self.pod.id.name;
         if self.copies.is_some() { format!("{name}-{copy}") } else { name.clone() }
+    }
+
+    pub fn annotation(&self, copy: u32, key: &str) -> Option<&str> {
+        let index = OWN_ANNOTATIONS.iter().position(|it| *it == key);
+        let own = self.arrivals.get(copy as usize).zip(index);
+        let own = own.and_then(|(arrival, index)| arrival.annotations[index].as_deref());
+        own.or_else(|| self.annotations.get(key).map(String::as_str))
+    }
+
+    pub fn runs_for_ever(&self) -> bool {
+        self.run_for.is_none()
+            && (self.arrivals.is_empty() || self.arrivals.iter().any(|it| it.run_for.is_none()))
     }
 
     pub fn group(&self, copy: u32) -> Option<GroupId> {

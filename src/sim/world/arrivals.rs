@@ -5,7 +5,12 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use super::World;
 use crate::{
     api::names,
-    sim::{input::PodManifest, record::PodRecord},
+    model::PodId,
+    sim::{
+        Time,
+        input::{Distribution, PodManifest},
+        record::PodRecord,
+    },
 };
 
 /// Creates the pods of one manifest, each at its time.
@@ -18,19 +23,54 @@ pub struct PodSource {
     rng: [fastrand::Rng; 2],
 }
 
+fn rng(seed: u64, purpose: &str, namespace: &str, name: &str) -> fastrand::Rng {
+    let hash = names::hash(&format!("{seed} {purpose} {namespace}/{name}"));
+    fastrand::Rng::with_seed(u64::from_str_radix(&hash, 16).unwrap_or_default())
+}
+
+impl PodSource {
+    /// When its next pod is due, if it has another, and that pod's place in the input.
+    fn next_arrival(&mut self, now: Time) -> Option<(Time, usize)> {
+        let (manifest, copy) = (&self.manifest, self.next_copy);
+        if copy as usize >= manifest.count() {
+            return None;
+        }
+        Some(match manifest.arrivals.get(copy as usize) {
+            Some(own) => (own.submit_at.max(now), own.position),
+            None if copy == 0 => (manifest.submit_at.max(now), manifest.position),
+            None if copy % manifest.copies_per_group > 0 => (now, manifest.position),
+            None => (now + manifest.submit_every.draw(&mut self.rng[0]), manifest.position),
+        })
+    }
+
+    fn draw_run_time(&mut self, copy: u32, seed: u64) -> Option<Time> {
+        let manifest = &self.manifest;
+        let Some(own) = manifest.arrivals.get(copy as usize) else {
+            return manifest.run_for.map(|it| it.draw(&mut self.rng[1]));
+        };
+        Some(match own.run_for.or(manifest.run_for)? {
+            Distribution::Fixed(time) => time,
+            other => other.draw(&mut rng(seed, "run times", &manifest.pod.id.namespace, &own.name)),
+        })
+    }
+}
+
 impl World {
     pub fn add_source(&mut self, manifest: PodManifest) {
-        let seed = |purpose| {
-            let hash = names::hash(&format!("{} {purpose} {}", self.seed, manifest.pod.id));
-            fastrand::Rng::with_seed(u64::from_str_radix(&hash, 16).unwrap_or_default())
-        };
-        let (rng, manifest) = (["arrivals", "run times"].map(seed), Arc::new(manifest));
+        let PodId { namespace, name, .. } = &manifest.pod.id;
+        let rng = ["arrivals", "run times"].map(|it| rng(self.seed, it, namespace, name));
         if manifest.count() > 0 {
+            let manifest = Arc::new(manifest);
             self.unfinished += manifest.count();
-            self.arrivals.push(Reverse((manifest.submit_at.max(self.now), self.sources.len())));
             let shape = self.interner.shape_of(&manifest.pod, &manifest);
             self.sources.push(PodSource { manifest, shape, next_copy: 0, rng });
+            self.await_arrival(self.sources.len() - 1);
         }
+    }
+
+    fn await_arrival(&mut self, source: usize) {
+        let next = self.sources[source].next_arrival(self.now);
+        self.arrivals.extend(next.map(|(time, position)| Reverse((time, position, source))));
     }
 
     pub(super) fn shape(&self, pod: usize) -> usize {
@@ -43,20 +83,19 @@ impl World {
     pub(super) fn create_due_pods(&mut self) {
         // The pods that a snapshot shows as released, by the Workload that they share.
         let (mut released, mut new) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        while let Some(&Reverse((_, source))) = self.arrivals.peek().filter(|it| it.0.0 == self.now)
+        while let Some(&Reverse((.., source))) =
+            self.arrivals.peek().filter(|it| it.0.0 == self.now)
         {
             self.arrivals.pop();
-            let PodSource { manifest, next_copy, rng: [arrivals, run_times], .. } =
-                &mut self.sources[source];
-            let copy = std::mem::replace(next_copy, *next_copy + 1);
-            if (*next_copy as usize) < manifest.count() {
-                let is_next_group = *next_copy % manifest.copies_per_group == 0;
-                let gap = if is_next_group { manifest.submit_every.draw(arrivals) } else { 0 };
-                self.arrivals.push(Reverse((self.now + gap, source)));
-            }
-            let run_for = manifest.run_for.map(|it| it.draw(run_times));
-            let (pod, submitted) = (self.pods.len(), self.now);
-            self.pods.push(PodRecord { source, copy, run_for, submitted, ..PodRecord::default() });
+            let copy = self.sources[source].next_copy;
+            self.sources[source].next_copy += 1;
+            self.await_arrival(source);
+            let run_for = self.sources[source].draw_run_time(copy, self.seed);
+            let (manifest, pod) = (&self.sources[source].manifest, self.pods.len());
+            let job =
+                manifest.group(copy).map_or(pod, |it| *self.group_jobs.entry(it).or_insert(pod));
+            let record = PodRecord { source, copy, run_for, job, ..PodRecord::default() };
+            self.pods.push(PodRecord { submitted: self.now, first_attempt: pod, ..record });
             if manifest.pod.queue.is_some() && !manifest.pod.released_towards.is_empty() {
                 released.entry(manifest.group(copy).ok_or(pod)).or_default().push(pod);
             } else {

@@ -107,7 +107,8 @@ impl World {
         };
         let (new, submitted, back_off) = (self.pods.len(), self.now, inherited.back_off);
         let copy = PodRecord { source, copy, run_for, submitted, ..PodRecord::default() };
-        self.pods.push(PodRecord { retries: retries + 1, ..copy });
+        let PodRecord { job, first_attempt, .. } = self.pods[old];
+        self.pods.push(PodRecord { retries: retries + 1, job, first_attempt, ..copy });
         self.resubmitted.insert(new, inherited);
         if back_off == 0 {
             self.queue(new);

@@ -55,8 +55,10 @@ pub struct World {
     pub pods: Vec<PodRecord>,
     /// Including those that are yet to arrive.
     pub unfinished: usize,
-    /// The next arrival of each source.
-    arrivals: BinaryHeap<Reverse<(Time, usize)>>,
+    /// The next arrival of each source, with its place in the input.
+    arrivals: BinaryHeap<Reverse<(Time, usize, usize)>>,
+    /// The first pod of each group.
+    group_jobs: HashMap<GroupId, usize>,
     /// When pods leave their nodes, and when their placement timeouts pass. Some may be stale.
     stops: BinaryHeap<Reverse<(Time, usize)>>,
     deadlines: VecDeque<(Time, usize)>,
@@ -96,6 +98,13 @@ impl World {
         &self.interner.setup.cluster
     }
 
+    /// Each time that a pod held quota: the pod, its placement, and from when until when.
+    #[allow(dead_code)]
+    pub fn quota_holds(&self) -> impl Iterator<Item = (usize, usize, Time, Option<Time>)> {
+        let records = self.pods.iter().enumerate();
+        records.filter_map(|(pod, it)| Some((pod, it.placement?, it.admitted?, it.freed)))
+    }
+
     fn settings(&self) -> &Settings {
         &self.interner.setup.settings
     }
@@ -123,7 +132,7 @@ impl World {
     }
 
     pub fn next_time(&mut self) -> Option<Time> {
-        let arrival = self.arrivals.peek().map(|it| it.0);
+        let arrival = self.arrivals.peek().map(|Reverse((time, _, source))| (*time, *source));
         let wakeup = self.wakeups.peek().map(|it| it.0.0);
         let others = [arrival, self.next_stop(), self.next_deadline()];
         others.into_iter().flatten().map(|it| it.0).chain(wakeup).min()
