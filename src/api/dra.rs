@@ -71,7 +71,14 @@ fn requests(claim: &Value) -> Vec<DeviceRequest> {
         let classes = all.filter_map(|it| it["deviceClassName"].as_str()).map(String::from);
         let count = exactly["count"].as_u64().and_then(|it| it.try_into().ok());
         let takes_any = list(&exactly["selectors"]).next().is_none();
-        DeviceRequest { classes: classes.collect(), count: count.filter(|_| takes_any) }
+        let is_exact = exactly.is_object()
+            && exactly["allocationMode"] != "All"
+            && exactly["adminAccess"] != true;
+        DeviceRequest {
+            classes: classes.collect(),
+            count: count.filter(|_| takes_any),
+            exact_count: is_exact.then(|| count.unwrap_or(1)),
+        }
     };
     list(&claim["devices"]["requests"]).map(request).collect()
 }

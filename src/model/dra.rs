@@ -18,6 +18,8 @@ pub struct DeviceRequest {
     pub classes: Vec<String>,
     /// How many devices it takes, if that is fixed and any device of its class will do.
     pub count: Option<u32>,
+    /// How many devices Kueue charges for, if it supports the request.
+    pub exact_count: Option<u32>,
 }
 
 /// A ResourceSlice of NVIDIA's driver.
@@ -85,6 +87,10 @@ impl Dra {
 
     pub fn knows(&self, claim: &DeviceClaim) -> bool {
         self.claims.contains_key(claim)
+    }
+
+    pub fn requests(&self, claim: &DeviceClaim) -> Option<&[DeviceRequest]> {
+        self.claims.get(claim).map(Vec::as_slice)
     }
 
     /// The claim's requests that only an NVIDIA GPU can satisfy.

@@ -6,7 +6,9 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{LabelSelector, Topology};
+use super::{
+    AdmissionFairSharing, FairSharing, LabelSelector, ResourceSettings, Topology, WaitForPodsReady,
+};
 
 /// The limit of the newest Kueue, for a CRD that states none or cannot be read.
 const MOST_POD_SETS: usize = 18;
@@ -35,6 +37,23 @@ pub struct KueueConfiguration {
     pub managed_namespaces: Option<LabelSelector>,
     /// How long a job stays once Kueue has deactivated its Workload.
     pub retention_after_deactivation: Option<SignedDuration>,
+    pub manages_jobs_without_queue_name: bool,
+    pub resources: ResourceSettings,
+    /// Each of these three is `None` if it is off, whether by the section or by a feature gate.
+    pub fair_sharing: Option<FairSharing>,
+    pub admission_fair_sharing: Option<AdmissionFairSharing>,
+    pub wait_for_pods_ready: Option<WaitForPodsReady>,
+    /// The paths of settings that would change admission, and that Tollgate does not model.
+    pub unmodelled: Vec<String>,
+    /// What is wrong in the sections on admission, by path. Such a section has its default.
+    pub faults: Vec<String>,
+}
+
+impl KueueConfiguration {
+    /// `default` is what Kueue does if the gate is not named.
+    pub fn is_enabled(&self, gate: &str, default: bool) -> bool {
+        self.feature_gates.get(gate).copied().unwrap_or(default)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,8 +70,11 @@ pub struct WorkloadSchema {
 impl Kueue {
     /// `default` is what Kueue does if its configuration does not name the gate.
     pub fn is_enabled(&self, gate: &str, default: bool) -> bool {
-        let set = self.configuration.as_ref().and_then(|it| it.feature_gates.get(gate));
-        set.copied().unwrap_or(default)
+        self.configuration.as_ref().map_or(default, |it| it.is_enabled(gate, default))
+    }
+
+    pub fn resources(&self) -> Option<&ResourceSettings> {
+        self.configuration.as_ref().map(|it| &it.resources)
     }
 
     pub fn managed_namespaces(&self) -> Option<&LabelSelector> {

@@ -1,6 +1,7 @@
 //! The small domain types that every decision is made from. Nothing here does I/O.
 
 mod admission;
+mod charge;
 pub mod check;
 mod cluster;
 pub mod default_queue;
@@ -8,6 +9,7 @@ mod dra;
 pub mod gpu;
 mod group;
 mod kueue;
+mod kueue_settings;
 mod node;
 mod node_labels;
 mod occupancy;
@@ -33,11 +35,16 @@ mod workload;
 pub mod fixtures;
 
 pub use admission::{Admission, Assignment, CohortRecord, Usage};
+pub use charge::ChargeError;
 pub use cluster::Cluster;
 pub use dra::{DeviceClaim, DeviceRequest, Dra, GpuSlice};
 pub use gpu::Gpu;
 pub use group::{GroupId, GroupMembers, MemberSlot, Membership};
 pub use kueue::{Kueue, KueueConfiguration, WorkloadSchema};
+pub use kueue_settings::{
+    AdmissionFairSharing, DeviceMapping, Factor, FairSharing, PreemptionStrategy, ResourceSettings,
+    Transformation, WaitForPodsReady,
+};
 pub use node::{ContainerRuntime, Node};
 pub use node_labels::NodeLabels;
 pub use occupancy::{BoundPod, Occupancy, ReleasedPod, RoomOffer};

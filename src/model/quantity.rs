@@ -31,6 +31,15 @@ impl Quantity {
         Self { millis: count as i128 * 1000, binary: false }
     }
 
+    pub fn millis(self) -> i128 {
+        self.millis
+    }
+
+    /// Another amount in the same notation.
+    pub fn with_millis(self, millis: i128) -> Self {
+        Self { millis: millis.clamp(0, MOST_MILLIS), ..self }
+    }
+
     pub fn times(self, count: i32) -> Self {
         Self { millis: self.millis * i128::from(count), ..self }
     }

@@ -103,7 +103,8 @@ fn a_claim_is_kept_from_a_doubtful_flavor_only_if_the_other_is_known_to_satisfy_
             let kinds = vec![*cluster.nodes[node].gpu.clone().unwrap()];
             cluster.dra.set_slice(node, Some(GpuSlice { node: node.into(), kinds, count }));
         }
-        let request = DeviceRequest { classes: vec!["gpu.nvidia.com".into()], count };
+        let request =
+            DeviceRequest { classes: vec!["gpu.nvidia.com".into()], count, exact_count: count };
         cluster.dra.set_claim(claim.clone(), Some(vec![request]));
         let (mut case, mut usage) = (with_cuda_13(cluster).requesting("cpu=1"), Usage::with_gpu());
         usage.gpus[0].claims = vec![claim];

@@ -168,7 +168,8 @@ fn only_a_container_that_asks_for_a_gpu_needs_cuda() {
     for (class, expected) in
         [(Some("gpu.nvidia.com"), Incompatible), (Some("dra.net"), Compatible), (None, Unknown)]
     {
-        let request = |class: &str| DeviceRequest { classes: vec![class.into()], count: None };
+        let request =
+            |class: &str| DeviceRequest { classes: vec![class.into()], ..Default::default() };
         cluster.dra.set_claim(claim.clone(), class.map(|it| vec![request(it)]));
         let image = Image { usage: Usage { gpus: gpus.clone(), ..Usage::default() }, ..cuda_13() };
         assert_eq!(verdicts(&cluster, image)[1], expected);

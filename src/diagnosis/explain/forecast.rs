@@ -116,7 +116,10 @@ impl<'a> Explainer<'a> {
         let predicted = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
             Ok(predicted) => predicted,
             // Kueue's Cohort objects can add quota, and are not read.
-            Err(_) if queue.cohort.is_some() && view.is_embedded != Some(true) => {
+            Err(_)
+                if queue.cohort.is_some()
+                    && (view.is_embedded != Some(true) || !view.sees(&[DataSource::Cohorts])) =>
+            {
                 let stop = self.short_of_quota(Some(queue), workload);
                 return Err(stop.headed("may or may not get quota").in_doubt());
             }

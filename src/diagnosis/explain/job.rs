@@ -11,7 +11,7 @@ use crate::{
     compat::Image,
     diagnosis::{DataSource, Fix, Leader, View, words::some},
     model::{
-        ClusterQueue, Flavor, Labels, Notice, Pod, PodId, PodSet, Workload,
+        ChargeError, ClusterQueue, Flavor, Labels, Notice, Pod, PodId, PodSet, Workload,
         check::{Affinities, CONTROLLER, CheckedWorkload, state},
         condition,
     },
@@ -188,7 +188,10 @@ impl Explainer<'_> {
             self.warn(Stage::Images, why);
             return Ok(Some(Affinities::new()));
         }
-        let is_free = |set: &PodSet| queue.demand(&set.template, set.count).is_empty();
+        let demand = |set: &PodSet| -> Result<_, ChargeError> {
+            cluster.demand(queue, &input.id.namespace, &set.template, 1)
+        };
+        let is_free = |set: &PodSet| demand(set).is_ok_and(|it| it.is_empty());
         // Kueue 0.8 still applies its checks to such a job.
         if input.job.workload.pod_sets.iter().all(is_free) && !cluster.kueue.is_old {
             self.warn(Stage::Images, UNCHECKED_WITHOUT_REQUESTS);

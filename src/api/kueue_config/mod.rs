@@ -1,5 +1,9 @@
 //! Kueue's own configuration, and the schema of its Workloads.
 
+#[cfg(test)]
+mod section_tests;
+mod sections;
+
 use std::collections::BTreeMap;
 
 use kube::{ResourceExt, api::DynamicObject};
@@ -21,14 +25,24 @@ struct CustomLabel {
     source_annotation_key: Option<String>,
 }
 
+/// Reads Kueue's ConfigMap.
 pub fn decode(object: &DynamicObject) -> Decoded<KueueConfiguration> {
     let text = object.data["data"]["controller_manager_config.yaml"].as_str().unwrap_or("{}");
+    let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+    Ok(KueueConfiguration { namespace, name, ..parse(text)? })
+}
+
+fn parse(text: &str) -> Decoded<KueueConfiguration> {
     let options = serde_saphyr::options! { with_snippet: false };
-    let file: Value = serde_saphyr::from_str_with_options(text, options).map_err(Error::custom)?;
-    let feature_gates: BTreeMap<String, bool> = setting(&file, "featureGates")?;
-    let mut labels_to_copy: Vec<String> = setting(&file, "integrations.labelKeysToCopy")?;
+    decode_file(&serde_saphyr::from_str_with_options(text, options).map_err(Error::custom)?)
+}
+
+/// Reads a bare document of kind Configuration.
+pub fn decode_file(file: &Value) -> Decoded<KueueConfiguration> {
+    let feature_gates: BTreeMap<String, bool> = setting(file, "featureGates")?;
+    let mut labels_to_copy: Vec<String> = setting(file, "integrations.labelKeysToCopy")?;
     let mut annotations_to_copy = Vec::new();
-    for label in setting::<Vec<CustomLabel>>(&file, "metrics.customLabels")? {
+    for label in setting::<Vec<CustomLabel>>(file, "metrics.customLabels")? {
         let is_used = feature_gates.get("CustomMetricLabels") == Some(&true)
             && label.source_kind.as_deref() == Some("Workload");
         match label.source_annotation_key {
@@ -38,16 +52,17 @@ pub fn decode(object: &DynamicObject) -> Decoded<KueueConfiguration> {
         }
     }
     let retention = "objectRetentionPolicies.workloads.afterDeactivatedByKueue";
-    Ok(KueueConfiguration {
-        namespace: object.namespace().unwrap_or_default(),
-        name: object.name_any(),
-        frameworks: setting(&file, "integrations.frameworks")?,
+    let mut configuration = KueueConfiguration {
+        frameworks: setting(file, "integrations.frameworks")?,
         feature_gates,
         labels_to_copy,
         annotations_to_copy,
-        managed_namespaces: setting(&file, "managedJobsNamespaceSelector")?,
-        retention_after_deactivation: setting(&file, retention)?,
-    })
+        managed_namespaces: setting(file, "managedJobsNamespaceSelector")?,
+        retention_after_deactivation: setting(file, retention)?,
+        ..KueueConfiguration::default()
+    };
+    sections::read(file, &mut configuration);
+    Ok(configuration)
 }
 
 /// The value at a dotted path, or its default if it is absent or null.
