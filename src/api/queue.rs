@@ -1,5 +1,7 @@
 //! Reading Kueue's queues, flavors and priority classes, in either API version.
 
+mod sharing;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{ResourceExt, api::DynamicObject};
@@ -7,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::sharing::decode_cohort;
 use super::{Decoded, OtherFields, decode_at, is_true, names, section, unsupported};
 use crate::model::{
     self, ClusterQueue, Flavor, Fungibility, LabelSelector, Labels, LocalQueue,
@@ -194,6 +197,33 @@ impl UnsupportedSettings {
         self.choice("preemption.reclaimWithinCohort", &spec.reclaim_within_cohort, &known)
     }
 
+    fn resource_groups(&mut self, specs: Vec<ResourceGroupSpec>) -> Vec<model::ResourceGroup> {
+        let flavors = specs.iter().flat_map(|it| &it.flavors);
+        for quota in flavors.flat_map(|it| &it.resources) {
+            self.0.extend(unsupported("spec.resourceGroups[].flavors[].resources[]", &quota.other));
+        }
+        let quota = |flavor: FlavorQuotaSpec| {
+            let each = |field: fn(&ResourceQuota) -> Option<Quantity>| {
+                flavor
+                    .resources
+                    .iter()
+                    .filter_map(|it| Some((it.name.clone(), field(it)?)))
+                    .collect()
+            };
+            model::FlavorQuota {
+                nominal: each(|it| Some(it.nominal_quota)),
+                borrowing_limit: each(|it| it.borrowing_limit),
+                lending_limit: each(|it| it.lending_limit),
+                flavor: flavor.name,
+            }
+        };
+        let group = |group: ResourceGroupSpec| model::ResourceGroup {
+            covered: group.covered_resources,
+            flavors: group.flavors.into_iter().map(quota).collect(),
+        };
+        specs.into_iter().map(group).collect()
+    }
+
     fn borrow_within_cohort(&mut self, preemption: &Preemption) -> Option<i32> {
         let spec = preemption.borrow_within_cohort.as_ref()?;
         self.0.extend(unsupported("spec.preemption.borrowWithinCohort", &spec.other));
@@ -234,34 +264,18 @@ struct ResourceQuota {
 }
 
 pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
-    let spec: ClusterQueueSpec = section(object, "spec")?;
-    let mut lacking = UnsupportedSettings(BTreeSet::from_iter(unsupported("spec", &spec.other)));
-    let flavors = spec.resource_groups.iter().flat_map(|it| &it.flavors);
-    for quota in flavors.flat_map(|it| &it.resources) {
-        lacking.0.extend(unsupported("spec.resourceGroups[].flavors[].resources[]", &quota.other));
-    }
+    let mut spec: ClusterQueueSpec = section(object, "spec")?;
+    let mut lacking = UnsupportedSettings(BTreeSet::new());
+    let weight = lacking.weight(&mut spec.other)?;
+    let orders_by_usage = lacking.orders_by_usage(&mut spec.other)?;
+    lacking.0.extend(unsupported("spec", &spec.other));
     let rules = spec.namespace_selector.iter().flat_map(|it| &it.match_expressions);
     let path = "spec.namespaceSelector.matchExpressions";
     lacking.0.extend(unknown_values::in_requirements(path, rules));
 
-    let quota = |flavor: FlavorQuotaSpec| {
-        let each = |field: fn(&ResourceQuota) -> Option<Quantity>| {
-            flavor.resources.iter().filter_map(|it| Some((it.name.clone(), field(it)?))).collect()
-        };
-        model::FlavorQuota {
-            nominal: each(|it| Some(it.nominal_quota)),
-            borrowing_limit: each(|it| it.borrowing_limit),
-            lending_limit: each(|it| it.lending_limit),
-            flavor: flavor.name,
-        }
-    };
-    let group = |group: ResourceGroupSpec| model::ResourceGroup {
-        covered: group.covered_resources,
-        flavors: group.flavors.into_iter().map(quota).collect(),
-    };
     Ok(ClusterQueue {
         name: object.name_any(),
-        groups: spec.resource_groups.into_iter().map(group).collect(),
+        groups: lacking.resource_groups(spec.resource_groups),
         namespace_selector: spec.namespace_selector,
         strategy: lacking.strategy(&spec.queueing_strategy),
         stop_policy: lacking.stop_policy(&spec.stop_policy),
@@ -270,6 +284,8 @@ pub fn decode_cluster_queue(object: &DynamicObject) -> Decoded<ClusterQueue> {
         reclaim: lacking.reclaim(&spec.preemption),
         borrow_within_cohort: lacking.borrow_within_cohort(&spec.preemption),
         fungibility: lacking.fungibility(&spec.flavor_fungibility),
+        weight,
+        orders_by_usage,
         admission_checks: admission_checks(&object.data["spec"]),
         checks_on_flavors: checks_on_flavors(&object.data["spec"]),
         admits_concurrently: object.data["spec"]["concurrentAdmissionPolicy"].is_object(),
@@ -311,13 +327,17 @@ pub(super) struct LocalQueueSpec {
 }
 
 pub fn decode_local_queue(object: &DynamicObject) -> Decoded<LocalQueue> {
-    let spec: LocalQueueSpec = section(object, "spec")?;
-    let mut lacking = UnsupportedSettings(BTreeSet::from_iter(unsupported("spec", &spec.other)));
+    let mut spec: LocalQueueSpec = section(object, "spec")?;
+    let mut lacking = UnsupportedSettings(BTreeSet::new());
+    let weight = lacking.weight(&mut spec.other)?;
+    lacking.0.extend(unsupported("spec", &spec.other));
     Ok(LocalQueue {
         uid: object.uid().unwrap_or_default(),
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
         cluster_queue: spec.cluster_queue,
+        weight,
+        consumed: sharing::consumed(object),
         stop_policy: lacking.stop_policy(&spec.stop_policy),
         unsupported: lacking.0.into_iter().collect(),
     })

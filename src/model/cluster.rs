@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    ClusterQueue, Dra, Flavor, Kueue, LabelSelector, Labels, LocalQueue, Node, Occupancy, Pod,
-    Volumes, Workload, namespaced,
+    ClusterQueue, Cohort, Dra, Flavor, Kueue, LabelSelector, Labels, LocalQueue, Node, Occupancy,
+    Pod, Volumes, Workload, namespaced,
 };
 
 const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
@@ -14,6 +14,8 @@ const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 pub struct Cluster {
     pub nodes: BTreeMap<String, Node>,
     pub flavors: BTreeMap<String, Flavor>,
+    /// Kueue's Cohort objects. The controller does not read them.
+    pub cohorts: BTreeMap<String, Cohort>,
     pub cluster_queues: BTreeMap<String, ClusterQueue>,
     pub local_queues: BTreeMap<String, LocalQueue>,
     /// The values of WorkloadPriorityClasses.

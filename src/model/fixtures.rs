@@ -195,6 +195,13 @@ impl Cluster {
         self
     }
 
+    /// Adds a Cohort object with no quota. An empty `parent` makes it a root.
+    pub fn cohort(mut self, name: &str, parent: &str) -> Self {
+        let parent = (!parent.is_empty()).then(|| parent.into());
+        self.cohorts.insert(name.into(), Cohort { name: name.into(), parent, ..Cohort::default() });
+        self
+    }
+
     /// Adds a claim, and a volume of the same name for the nodes that have these labels.
     pub fn volume(mut self, name: &str, node_labels: &str) -> Self {
         let claim = Claim { state: ClaimState::Bound(name.into()), owner: None };

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 
 use super::{
     Admission, Amounts, LabelSelector, Labels, NodeLabels, NodeSelectorTerm, Quantity, Requirement,
-    Taint, Template, Toleration, tolerated,
+    Taint, Template, Toleration, Weight, tolerated,
 };
 
 /// On a ResourceFlavor: a pod must tolerate its `nodeTaints` even if they repeat its labels.
@@ -208,6 +208,9 @@ pub struct ClusterQueue {
     /// The highest priority that it may preempt in other queues while it borrows, if any.
     pub borrow_within_cohort: Option<i32>,
     pub fungibility: Fungibility,
+    pub weight: Weight,
+    /// Whether its `admissionScope` serves the LocalQueue that has used least first.
+    pub orders_by_usage: bool,
     /// The names of its AdmissionChecks, whichever flavors they are for.
     pub admission_checks: Vec<String>,
     /// The flavors of each check that is only for some.
@@ -260,6 +263,9 @@ pub struct LocalQueue {
     pub name: String,
     pub cluster_queue: String,
     pub stop_policy: StopPolicy,
+    pub weight: Weight,
+    /// Its decayed past usage, which Kueue records for admission fair sharing.
+    pub consumed: Amounts,
     /// Fields that are set and that the embedded admitter lacks.
     pub unsupported: Vec<String>,
 }

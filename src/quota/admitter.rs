@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     cohort::{Cohort, QueueEntry, QueueOrder},
+    decision::route,
     preemption::{ById, CandidateOrder, Holder},
     readiness,
     request::{FlavorAssignment, WorkloadRequest, needs},
@@ -36,8 +37,18 @@ pub struct HeldQuota<'a> {
     pub is_evicted: bool,
 }
 
+/// Whose decisions an [`Admitter`] makes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rules {
+    #[default]
+    Embedded,
+    /// With Kueue's configuration and Cohort objects. What [`Cluster::unmodelled`] lists is ignored.
+    Kueue,
+}
+
 #[derive(Default)]
 pub struct Admitter {
+    rules: Rules,
     cohorts: Vec<Cohort>,
     /// For each ClusterQueue, the index of its cohort and its index within that.
     places: HashMap<String, (usize, usize)>,
@@ -52,7 +63,16 @@ pub struct Admitter {
 }
 
 impl Admitter {
+    /// The embedded admitter.
     pub fn new(cluster: &Cluster) -> Self {
+        Self::with_rules(Rules::Embedded, cluster)
+    }
+
+    pub fn like_kueue(cluster: &Cluster) -> Self {
+        Self::with_rules(Rules::Kueue, cluster)
+    }
+
+    fn with_rules(rules: Rules, cluster: &Cluster) -> Self {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for queue in cluster.cluster_queues.values() {
             groups.entry(queue.cohort.as_ref().ok_or(&queue.name)).or_default().push(queue);
@@ -60,8 +80,9 @@ impl Admitter {
         let places = groups.values().enumerate().flat_map(|(cohort, queues)| {
             queues.iter().enumerate().map(move |(member, it)| (it.name.clone(), (cohort, member)))
         });
-        let is_active = |it: &ClusterQueue| readiness::cluster_queue(it, cluster).is_ok();
+        let is_active = |it: &ClusterQueue| readiness::cluster_queue(rules, it, cluster).is_ok();
         Self {
+            rules,
             cohorts: groups.values().map(|it| Cohort::new(it, is_active)).collect(),
             places: places.collect(),
             ..Self::default()
@@ -84,6 +105,12 @@ impl Admitter {
             self.requests.push(request.clone());
             self.requests.len() - 1
         })
+    }
+
+    /// The index of what a Workload requests, or why no ClusterQueue may admit it.
+    pub fn request_for(&mut self, cluster: &Cluster, workload: &Workload) -> Result<usize, String> {
+        let queue = route(self.rules, cluster, workload)?;
+        Ok(self.request_of(cluster, queue, workload))
     }
 
     pub(super) fn request_of(

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Admitter, AdmitterAction, HeldQuota, ReleasedPods,
+    Admitter, AdmitterAction, HeldQuota, ReleasedPods, Rules,
     departed::debts,
     order::{
         WAITING_FOR_PREEMPTED, is_waiting, is_waiting_for_preempted, queue_order,
@@ -249,15 +249,23 @@ fn has_outgrown(workload: &Workload, admission: &Admission) -> bool {
     })
 }
 
-/// The ClusterQueue that may admit the Workload, or why there is none.
+/// The ClusterQueue in which the embedded admitter may admit the Workload, or why there is none.
 pub fn cluster_queue_for<'a>(
+    cluster: &'a Cluster,
+    workload: &Workload,
+) -> Result<&'a ClusterQueue, String> {
+    route(Rules::Embedded, cluster, workload)
+}
+
+pub(super) fn route<'a>(
+    rules: Rules,
     cluster: &'a Cluster,
     workload: &Workload,
 ) -> Result<&'a ClusterQueue, String> {
     let namespace = &workload.namespace;
     let (local, queue) = cluster.route(namespace, &workload.queue)?;
-    readiness::local_queue(local, cluster)
-        .and_then(|()| readiness::workload(workload))
+    readiness::local_queue(rules, local, cluster)
+        .and_then(|()| readiness::workload(rules, workload))
         .map_err(|it| it.message)?;
     let name = &queue.name;
     match (&queue.namespace_selector, cluster.namespaces.get(namespace)) {

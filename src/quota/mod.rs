@@ -4,6 +4,8 @@
 //! [`Admitter`] makes the decisions. The simulator keeps one for a whole run, and [`decide_with`] builds
 //! one from the Workloads of a cluster.
 
+#![allow(dead_code, unused_imports)]
+
 mod admitter;
 mod cohort;
 mod cohort_quota;
@@ -20,7 +22,7 @@ mod released;
 mod request;
 mod status;
 
-pub use admitter::{Admitter, AdmitterAction, HeldQuota};
+pub use admitter::{Admitter, AdmitterAction, HeldQuota, Rules};
 #[cfg(test)]
 pub use decision::decide;
 pub use decision::{Decision, by_urgency, cluster_queue_for, decide_with, drain, overtime};
@@ -28,7 +30,7 @@ pub use departed::{cohort_record, outdated_records};
 pub use forecast::{AdmissionForecast, forecast, holders, pending_workloads};
 pub use ledger::{Ledger, is_overdrawn};
 pub use order::is_waiting_for_preempted;
-pub use readiness::malformation;
+pub use readiness::{cohort_malformation, malformation};
 pub use released::{ReleasedPods, pods_of};
 pub use request::FlavorAssignment;
 pub use status::{QueueStatus, WorkloadsByQueue};

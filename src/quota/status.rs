@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
+    Rules,
     ledger::Ledger,
     readiness::{self, Inactive},
 };
@@ -48,13 +49,17 @@ impl<'a> WorkloadsByQueue<'a> {
 
     pub fn of_cluster_queue(&self, queue: &ClusterQueue) -> QueueStatus {
         let members = self.by_cluster_queue.get(&*queue.name);
-        summarise(readiness::cluster_queue(queue, self.cluster), Some(queue), members)
+        summarise(
+            readiness::cluster_queue(Rules::Embedded, queue, self.cluster),
+            Some(queue),
+            members,
+        )
     }
 
     pub fn of_local_queue(&self, queue: &LocalQueue) -> QueueStatus {
         let members = self.by_local_queue.get(&(&*queue.namespace, &*queue.name));
         let target = self.cluster.cluster_queues.get(&queue.cluster_queue);
-        summarise(readiness::local_queue(queue, self.cluster), target, members)
+        summarise(readiness::local_queue(Rules::Embedded, queue, self.cluster), target, members)
     }
 }
 

@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, mem, sync::LazyLock};
 
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::{KindEntry, Listed, Scope, Watched, put, replace};
+use super::{KindEntry, Listed, Scope, Stores, Watched, put, replace};
 use crate::{
     api::{
         Decoded, compatibility, dra, kinds::Kind, kueue_config, names, node, queue, slim::UNLISTED,
         volume,
     },
     diagnosis::DataSource,
-    model::{Cluster, DeviceClaim, Known, Volumes},
+    model::{Cluster, DeviceClaim, Known, LocalQueue, Volumes},
 };
 
 /// In the order in which `tollgate snapshot` prints them.
@@ -37,7 +37,12 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             listed: Listed::Always(DataSource::ResourceFlavors),
             ..in_map(Kind::ResourceFlavor, queue::decode_flavor, |it| &mut it.flavors)
         },
-        only_simulated(Kind::Cohort),
+        // Kueue applies these, so only forecasts and simulations need them.
+        KindEntry {
+            watched: Watched::Never,
+            listed: Listed::OnDemand(DataSource::ClusterQueues),
+            ..in_map(Kind::Cohort, queue::decode_cohort, |it| &mut it.cohorts)
+        },
         KindEntry {
             watched: Watched::WithAdmitter,
             listed: Listed::Always(DataSource::ClusterQueues),
@@ -47,7 +52,7 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             scope: Scope::AllNamespaces,
             watched: Watched::WithAdmitter,
             listed: Listed::Always(DataSource::LocalQueues),
-            ..in_map(Kind::LocalQueue, queue::decode_local_queue, |it| &mut it.local_queues)
+            ..KindEntry::new(Kind::LocalQueue, queue::decode_local_queue, store_local_queue)
         },
         KindEntry {
             is_simulated: false,
@@ -166,6 +171,15 @@ fn in_map<T: PartialEq + Send + Sync + 'static>(
     map: fn(&mut Cluster) -> &mut BTreeMap<String, T>,
 ) -> KindEntry {
     KindEntry::new(kind, decode, move |to, key, value| put(map(to.cluster), key, value))
+}
+
+/// Kueue rewrites a queue's past usage every few minutes, and that is no reason for a resync.
+fn store_local_queue(to: Stores<'_>, key: &str, queue: Option<LocalQueue>) -> bool {
+    let queues = &mut to.cluster.local_queues;
+    if let (Some(old), Some(new)) = (queues.get_mut(key), &queue) {
+        old.consumed.clone_from(&new.consumed);
+    }
+    put(queues, key, queue)
 }
 
 /// One such object concerns only the pods that use it, which [`Volumes::take_changes`] leads to.

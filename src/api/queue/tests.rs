@@ -89,3 +89,37 @@ fn an_unknown_value_gets_the_cautious_reading_and_is_named() {
     let flavor = decode_flavor(&with_spec(taints)).unwrap();
     assert_eq!(flavor.unsupported, [r#"spec.nodeTaints[].effect to "NoAdmit""#]);
 }
+
+#[test]
+fn only_fair_sharing_at_kueues_defaults_is_supported_and_all_of_it_is_modelled() {
+    let with = |weight: Value, mode: &str| {
+        decoded(
+            json!({"fairSharing": {"weight": weight}, "admissionScope": {"admissionMode": mode}}),
+        )
+    };
+    assert_eq!(with(json!("1000m"), "NoAdmissionFairSharing"), decoded(json!({})));
+    for (written, weight) in [(json!(0), 0.0), (json!("0.25"), 0.25), (json!("5u"), 5e-6)] {
+        let queue = with(written, "UsageBasedAdmissionFairSharing");
+        assert_eq!((queue.weight.0, queue.orders_by_usage), (weight, true));
+        assert_eq!(queue.unsupported, ["spec.admissionScope", "spec.fairSharing"]);
+        assert!(queue.unmodelled().is_empty());
+    }
+    let unknown = with(json!(1), "Lottery").unmodelled();
+    assert_eq!(unknown, [r#"spec.admissionScope.admissionMode to "Lottery""#]);
+}
+
+#[test]
+fn a_cohort_has_a_parent_quota_and_a_weight() {
+    let resources = [json!({"name": "cpu", "nominalQuota": 4, "lendingLimit": 9})];
+    let flavors = [json!({"name": "spot", "resources": resources})];
+    let spec = json!({
+        "parentName": "all",
+        "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}],
+        "fairSharing": {"weight": "2"},
+        "veto": true,
+    });
+    let cohort = decode_cohort(&object(json!({"metadata": {}, "spec": spec}))).unwrap();
+    assert_eq!((cohort.parent.as_deref(), cohort.weight.0), (Some("all"), 2.0));
+    assert_eq!(cohort.quotas().next().unwrap().lending_limit["cpu"], Quantity::units(9));
+    assert_eq!(cohort.unmodelled(), ["spec.veto"]);
+}

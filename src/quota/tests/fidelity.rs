@@ -53,7 +53,7 @@ impl Answer {
 /// By seed.
 fn runs() -> BTreeMap<u32, Vec<Scenario>> {
     let mut runs = BTreeMap::<_, Vec<_>>::new();
-    for line in std::fs::read_to_string("tests/data/kueue-answers.jsonl").unwrap().lines() {
+    for line in std::fs::read_to_string("tests/data/kueue-answers/flat.jsonl").unwrap().lines() {
         let scenario: Scenario = serde_json::from_str(line).unwrap();
         runs.entry(scenario.seed).or_default().push(scenario);
     }
