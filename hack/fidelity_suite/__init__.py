@@ -1,0 +1,1 @@
+"""The scenarios of hack/fidelity.py, and how they are stepped through Kueue."""
