@@ -1,6 +1,6 @@
 //! Cohort objects, the trees that they form, and weights for fair sharing.
 
-use super::{Cluster, FlavorQuota, ResourceGroup};
+use super::{Cluster, ResourceGroup};
 
 /// A `fairSharing.weight`, which is zero or more.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,12 +22,6 @@ pub struct Cohort {
     pub weight: Weight,
     /// Fields that are set and that Tollgate does not know.
     pub unsupported: Vec<String>,
-}
-
-impl Cohort {
-    pub fn quotas(&self) -> impl Iterator<Item = &FlavorQuota> {
-        self.groups.iter().flat_map(|group| &group.flavors)
-    }
 }
 
 impl Cluster {
