@@ -27,6 +27,10 @@ jobs:
     - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile=minimal --component=clippy,rustfmt
     # .ci/run would need root to fetch promtool.
     - run: sudo apt-get update && sudo apt-get install --yes prometheus
+    # Before the other jobs push an image under the tag's name.
+    - name: Check the tag against the crate and the chart
+      if: github.ref_type == 'tag'
+      run: python3 hack/release.py registry.example.com/tollgate .cache/release --tag="$GITHUB_REF_NAME"
     - run: .ci/run
 
   kind:
