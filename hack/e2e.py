@@ -65,12 +65,12 @@ class Plan:
     """Which tests run on one cluster, and which are skipped."""
 
     phases: dict[Phase, list[str]]
-    # How many tests each scope and unmet need keeps from running.
-    skipped: Counter[tuple[str, str]]
+    # The scope and the unmet need that keep each test from running.
+    skipped: dict[str, tuple[str, str]]
 
     @staticmethod
     def of(tests: list[str], needs: list[Need], phases: Collection[Phase]) -> "Plan":
-        plan = Plan({phase: [] for phase in Phase}, Counter())
+        plan = Plan({phase: [] for phase in Phase}, {})
         # A module sorts before its tests, so the widest reason for skipping is the one reported.
         needs = sorted(needs, key=lambda it: it.scope)
         for test in tests:
@@ -81,7 +81,7 @@ class Plan:
             if phase not in phases:
                 continue
             if unmet := next((it for it in own if not it.met), None):
-                plan.skipped[unmet.scope, unmet.what] += 1
+                plan.skipped[test] = unmet.scope, unmet.what
             else:
                 plan.phases[phase].append(test)
         return plan
@@ -89,7 +89,7 @@ class Plan:
     def skip_report(self) -> list[str]:
         return [
             f"    skipped {scope} ({count}): needs {what}"
-            for (scope, what), count in self.skipped.items()
+            for (scope, what), count in Counter(self.skipped.values()).items()
         ]
 
 
@@ -160,8 +160,8 @@ class Suite:
         )
         self.failed |= not passed
 
-    def run_on(self, target: Target) -> list[str]:
-        """Returns the tests of the last phase, which the caller has to prepare for and run."""
+    def run_on(self, target: Target) -> Plan:
+        """Leaves the tests of the last phase, which the caller has to prepare for and run."""
         print(f"\n=== {target.title}", flush=True)
         plan, ran_before = self.plan(target), self.ran
         passed = self.run(target, plan.phases[Phase.FIRST])
@@ -171,17 +171,19 @@ class Suite:
         if audit_log := target.variables.get("E2E_AUDIT_LOG"):
             passed &= was_never_forbidden(Path(audit_log))
         self.record(target.title, self.ran - ran_before, passed, target.servers.state)
-        self.report += plan.skip_report()
-        return plan.phases[Phase.LAST]
+        return plan
 
     def run_part(self, target: Target, part: str, tests: list[str], threads: int = 1) -> None:
-        passed = self.run(target, tests, threads)
-        self.record(f"{target.title}, {part}", len(tests), passed, target.servers.state)
-
-    def run_last(self, target: Target, tests: list[str]) -> None:
         if tests:
+            passed = self.run(target, tests, threads)
+            self.record(f"{target.title}, {part}", len(tests), passed, target.servers.state)
+
+    def finish(self, target: Target, plan: Plan) -> None:
+        """Runs the last phase, and reports what was skipped."""
+        if tests := plan.phases[Phase.LAST]:
             target.variables["E2E_HELM"] = str(tools.program("helm"))
             self.run_part(target, "uninstalling", tests)
+        self.report += plan.skip_report()
 
 
 def was_never_forbidden(audit_log: Path) -> bool:
@@ -199,8 +201,8 @@ def was_never_forbidden(audit_log: Path) -> bool:
     return not forbidden
 
 
-def client_parts(servers: Servers, binary: str | Path, address: str) -> dict[str, str]:
-    return private_registry.start(servers, address) | {
+def client_parts(binary: str | Path, address: str) -> dict[str, str]:
+    return {
         "E2E_CLI": json.dumps([str(binary), *controller.registry_flags(address)]),
         "E2E_REGISTRY": address,
         "E2E_ORAS": str(tools.program("oras")),
@@ -209,7 +211,8 @@ def client_parts(servers: Servers, binary: str | Path, address: str) -> dict[str
 
 def local_parts(local: Controller, address: str) -> dict[str, str]:
     command = {"E2E_CONTROLLER": json.dumps(local.command)}
-    return client_parts(local.servers, local.command[0], address) | command
+    fronts = private_registry.start(local.servers, address)
+    return client_parts(local.command[0], address) | command | fronts
 
 
 def own_cluster_parts(version: str) -> dict[str, str]:
@@ -239,9 +242,9 @@ def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) ->
             variables["E2E_KUEUE_SETTINGS"] = "1"
         title = f"Kubernetes {version}, {kueue or 'embedded admitter'}"
         target = Target(title, servers, started.kubectl, variables, lambda: stop_local(servers))
-        last = suite.run_on(target)
+        plan = suite.run_on(target)
         scheduler.stop(servers, started.kubectl)
-        suite.run_last(target, last)
+        suite.finish(target, plan)
     finally:
         servers.stop_all()
 
@@ -259,7 +262,8 @@ def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
     title = f"Context {kubectl('config', 'current-context').strip()}"
     variables = {"E2E_EXAMPLE_NODES": "1"} if examples else {}
     if kubectl("get", "deployment/tollgate", "-n", controller.NAMESPACE, "--ignore-not-found"):
-        suite.run_on(Target(f"{title}, its own Tollgate", servers, kubectl, variables))
+        target = Target(f"{title}, its own Tollgate", servers, kubectl, variables)
+        suite.finish(target, suite.run_on(target))
         return
     labels = kubectl("get", "crd/workloads.kueue.x-k8s.io", "--ignore-not-found", "--show-labels")
     kustomization = (
@@ -271,7 +275,8 @@ def on_existing(suite: Suite, binary: Path, examples: bool) -> None:
         local.start()
         variables |= local_parts(local, address)
         title += ", a local Tollgate"
-        suite.run_on(Target(title, servers, kubectl, variables, lambda: stop_local(servers)))
+        target = Target(title, servers, kubectl, variables, lambda: stop_local(servers))
+        suite.finish(target, suite.run_on(target))
         suite.report.append(f"    left installed: {kustomization}, except its Deployment")
     finally:
         servers.stop_all()
@@ -282,7 +287,7 @@ def kind_target(installer: deployed.Installer, binary: Path) -> Target:
     servers, settings, address = installer.servers, installer.settings, installer.registry
     architecture = kind.docker("version", "--format={{.Server.Arch}}")
     container = {"image": settings.image, "args": controller.registry_flags(address)}
-    variables = client_parts(servers, binary, address) | {
+    variables = client_parts(binary, address) | {
         "E2E_AUDIT_LOG": str(servers.state / kind.AUDIT_LOG),
         "E2E_DEPLOYED": json.dumps(container),
         "E2E_EARLIER_IMAGE": settings.earlier_image,
@@ -296,20 +301,38 @@ def kind_target(installer: deployed.Installer, binary: Path) -> Target:
     return Target(title, servers, installer.kubectl, variables, installer.stop)
 
 
+def with_the_chart(suite: Suite, target: Target, installer: deployed.Installer, plan: Plan) -> None:
+    """The second scheduler's tests again, and those that need Kueue's pod integration off."""
+    if installer.settings.kueue_manifests:
+        installer.turn_pod_integration_off()
+    phases = suite.plan(target).phases
+    together, alone = (
+        [it for it in phases[phase] if it in plan.skipped or it.startswith("scheduler::")]
+        for phase in (Phase.TOGETHER, Phase.ALONE)
+    )
+    if together or alone:
+        with installer.chart():
+            suite.run_part(target, "by Helm", together, THREADS)
+            suite.run_part(target, "by Helm, one at a time", alone)
+    for test in together + alone:
+        plan.skipped.pop(test, None)
+
+
 def on_kind(suite: Suite, binary: Path, settings: kind.Settings) -> None:
     settings.build_images()
     servers = Servers(CACHE / "e2e-kind" / kind.NAME)
     try:
-        with kind.started(servers, settings) as (kubectl, address):
+        with (
+            kind.started(servers, settings) as (kubectl, address),
+            kind.private_fronts(servers, settings.image, address) as fronts,
+        ):
             installer = deployed.Installer(servers, kubectl, settings, address)
             target = kind_target(installer, binary)
-            together = suite.plan(target).phases[Phase.TOGETHER]
-            last = suite.run_on(target)
+            target.variables |= fronts
+            plan = suite.run_on(target)
             installer.remove()
-            if again := [it for it in together if it.startswith("scheduler::")]:
-                with installer.chart():
-                    suite.run_part(target, "the chart's scheduler", again, THREADS)
-            suite.run_last(target, last)
+            with_the_chart(suite, target, installer, plan)
+            suite.finish(target, plan)
     except SandboxError as error:
         raise SandboxError(f"{error}\nThe logs are in {servers.state}") from error
     finally:

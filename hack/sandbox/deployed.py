@@ -12,6 +12,10 @@ from .controller import NAMESPACE, registry_flags
 from .kubectl import Kubectl, Object
 from .processes import Servers
 
+CONFIG_FILE = "controller_manager_config.yaml"
+# The entries of `integrations.frameworks` for pods, and for the kinds that Kueue handles as pods.
+POD_FRAMEWORKS = re.compile(r'^ *- "?(pod|deployment|statefulset|leaderworkerset\S*?)"?$', re.M)
+
 
 def main_container(objects: list[Object]) -> Object:
     deployment = next(it for it in objects if it["kind"] == "Deployment")
@@ -19,13 +23,17 @@ def main_container(objects: list[Object]) -> Object:
     return container
 
 
+def kueue_settings(objects: list[Object]) -> Object:
+    return next(it for it in objects if it["metadata"]["name"] == "kueue-manager-config")
+
+
 def tune(objects: list[Object]) -> bool:
     """Adds the tests' `resources` to Kueue's settings, unless it is too old or has its own."""
-    data = next(it["data"] for it in objects if it["metadata"]["name"] == "kueue-manager-config")
-    text = data["controller_manager_config.yaml"]
+    data = kueue_settings(objects)["data"]
+    text = data[CONFIG_FILE]
     if "config.kueue.x-k8s.io/v1beta2" not in text or re.search("^resources:", text, re.MULTILINE):
         return False
-    data["controller_manager_config.yaml"] += f"\nresources: {json.dumps(kueue.RESOURCES)}\n"
+    data[CONFIG_FILE] += f"\nresources: {json.dumps(kueue.RESOURCES)}\n"
     return True
 
 
@@ -45,11 +53,23 @@ class Installer:
         if is_tuned := tune(objects):
             self.kubectl("apply", "-f", cluster.HERE / "stand_in_autoscaler.yaml")
         self.kubectl.apply(*objects)
+        self.await_kueue()
+        return is_tuned
+
+    def turn_pod_integration_off(self) -> None:
+        print("Turning Kueue's pod integration off", flush=True)
+        listed = self.kubectl.json("get", "configmaps", "-n", kueue.NAMESPACE)
+        settings = kueue_settings(listed["items"])
+        settings["data"][CONFIG_FILE] = POD_FRAMEWORKS.sub("", settings["data"][CONFIG_FILE])
+        self.kubectl("replace", "-f", "-", stdin=json.dumps(settings))
+        self.kubectl("delete", "pods", "--all", "-n", kueue.NAMESPACE)
+        self.await_kueue()
+
+    def await_kueue(self) -> None:
         self.await_rollouts(kueue.NAMESPACE)
         # Its Service can lag behind its rollout, and Tollgate's Deployment has to pass its webhook.
         probe = "create", "deployment", "probe", "--image=none", "--dry-run=server"
         self.servers.wait_for("Kueue's webhook", lambda: self.kubectl.succeeds(*probe))
-        return is_tuned
 
     def install(self) -> None:
         """By kustomize, with the second scheduler."""

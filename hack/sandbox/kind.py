@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import ROOT, SandboxError, cluster, control_plane, registry, tools
+from . import ROOT, SandboxError, cluster, control_plane, private_registry, registry, tools
 from .kubectl import Kubectl, Object
 from .processes import Servers
 
 NAME = os.environ.get("KIND_CLUSTER_NAME") or "tollgate-e2e"
 REGISTRY = f"{NAME}-registry"
+PRIVATE_REGISTRY = f"{NAME}-private-registry"
 # What kind calls the workers of hack/kind-cluster.yaml, by their names in stand_in_nodes.yaml.
 WORKERS = {"controllers": f"{NAME}-worker", "spot": f"{NAME}-worker2", "regular": f"{NAME}-worker3"}
 NODE_IMAGE = "kindest/node:v1.34.3"
@@ -69,7 +70,8 @@ class Settings:
         if NAME in run(tools.program("kind"), "get", "clusters").split():
             raise SandboxError(
                 f"a kind cluster called {NAME} exists. If no run is using it, remove it with:\n"
-                f"  {tools.program('kind')} delete cluster --name {NAME}; docker rm -f {REGISTRY}"
+                f"  {tools.program('kind')} delete cluster --name {NAME}\n"
+                f"  docker rm -f {PRIVATE_REGISTRY} {REGISTRY}"
             )
 
     def build_images(self) -> None:
@@ -217,6 +219,21 @@ def start_registry(image: str) -> str:
     docker("run", "--detach", crane, *flags, image, *serve)
     ip = docker("inspect", "--format={{.NetworkSettings.Networks.kind.IPAddress}}", REGISTRY)
     return f"{ip}:5000"
+
+
+@contextlib.contextmanager
+def private_fronts(servers: Servers, image: str, address: str) -> Iterator[dict[str, str]]:
+    """TLS and authentication for the registry, in its container's network, so pods reach them."""
+    folder, prefix = servers.state / "nginx", private_registry.prefix()
+    (nginx, *arguments), variables = private_registry.prepare(folder, address, [5001, 5002])
+    mounts = f"--volume={prefix}:{prefix}:ro", f"--volume={folder}:{folder}"
+    flags = f"--name={PRIVATE_REGISTRY}", f"--network=container:{REGISTRY}", f"--entrypoint={nginx}"
+    docker("run", "--detach", f"--user={os.geteuid()}", *mounts, *flags, image, *arguments)
+    try:
+        servers.wait_for("nginx", (folder / "nginx.id").exists)
+        yield variables
+    finally:
+        docker("rm", "--force", PRIVATE_REGISTRY)
 
 
 def pull_from(hosts: Path, address: str) -> None:

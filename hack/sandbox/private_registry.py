@@ -1,6 +1,7 @@
 """nginx in front of the registry, which has neither TLS nor authentication of its own."""
 
 import os
+from pathlib import Path
 
 from . import certificates, tools
 from .processes import Servers, free_port
@@ -41,22 +42,36 @@ http {
 """
 
 
-def start(servers: Servers, registry: str) -> dict[str, str]:
-    """Serves `registry` to user `tenant` with password `s3cret`, and says where."""
-    folder = servers.state / "nginx"
-    authority = certificates.self_signed(folder)
-    basic, bearer = (f"127.0.0.1:{free_port()}" for _ in range(2))
+def prepare(folder: Path, registry: str, ports: list[int]) -> tuple[list[str], dict[str, str]]:
+    """The command that serves `registry`, on its own IP, to user `tenant` with password `s3cret`.
+
+    With it come the variables that tell the tests where.
+    """
+    ip = registry.split(":")[0]
+    authority = certificates.self_signed(folder, ip)
+    basic, bearer = (f"{ip}:{port}" for port in ports)
     (folder / "users").write_text("tenant:{PLAIN}s3cret\n")
     (folder / "token").write_text('{"token": "granted"}')
     config = CONFIG % {"basic": basic, "bearer": bearer, "registry": registry}
     # As root, nginx would hand its temporary folder to another user.
     (folder / "nginx.conf").write_text(("user root;" if os.geteuid() == 0 else "") + config)
-    nginx = tools.program("nginx").parents[1] / "sbin/nginx"
-    servers.start("nginx", nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr")
-    servers.wait_for("nginx", (folder / "nginx.id").exists)
-    return {
+    command = [str(prefix() / "sbin/nginx"), "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+    return command, {
         "E2E_BASIC_REGISTRY": basic,
         "E2E_BEARER_REGISTRY": bearer,
         "E2E_REGISTRY_CA": str(authority),
         "E2E_REGISTRY_LOG": str(folder / "access.log"),
     }
+
+
+def prefix() -> Path:
+    return tools.program("nginx").parents[1]
+
+
+def start(servers: Servers, registry: str) -> dict[str, str]:
+    """As a local process, beside a registry on loopback."""
+    folder = servers.state / "nginx"
+    command, variables = prepare(folder, registry, [free_port(), free_port()])
+    servers.start("nginx", *command)
+    servers.wait_for("nginx", (folder / "nginx.id").exists)
+    return variables

@@ -33,8 +33,8 @@ pub enum Need {
     RealKueue,
     /// The `resources` settings and the stand-in autoscaler of hack/sandbox/kueue.py.
     KueueSettings,
-    /// Kueue is a process of this run, which the test may pause.
-    LocalKueue,
+    /// This run started Kueue, so the test may stop it for a while.
+    OwnKueue,
     PodIntegration,
     NoPodIntegration,
     EmbeddedAdmitter,
@@ -43,7 +43,7 @@ pub enum Need {
     Nfd,
     /// A registry that the test can push to, and that Tollgate may read.
     Registry,
-    /// The same registry behind TLS and authentication, on loopback.
+    /// The same registry behind TLS and authentication.
     PrivateRegistry,
     AuditLog,
     SecondScheduler,
@@ -58,8 +58,8 @@ pub enum Need {
     WholeCluster,
     /// The test starts and stops Tollgate, so it runs alone, after the shared Tollgate has stopped.
     OwnController,
-    /// That Tollgate cannot be a pod: the test signals it, reads its exit code, runs two, or talks
-    /// to it on loopback.
+    /// That Tollgate cannot be a pod: the test signals it, reads its exit code, runs two, gives it
+    /// a program to run, or talks to it on loopback.
     LocalProcess,
     /// The nodes of hack/kind-cluster.yaml run containers, and can pull from the registry.
     Kubelets,
@@ -84,17 +84,14 @@ impl Need {
             Self::V1beta2 => (serves_v1beta2(), "Kueue's v1beta2 API (0.15 or later)"),
             Self::RealKueue => (!is_embedded(), "real Kueue"),
             Self::KueueSettings => (is_set("KUEUE_SETTINGS"), "Kueue with extra settings"),
-            Self::LocalKueue => (is_set("KUEUE_PID"), "Kueue as a local process"),
+            Self::OwnKueue => (is_set("KUEUE_PID") || is_set("DEPLOYED"), "a Kueue to stop"),
             Self::PodIntegration => (*KUEUE_CLAIMS_PODS, "Kueue's pod integration on"),
             Self::NoPodIntegration => (!*KUEUE_CLAIMS_PODS, "Kueue's pod integration off"),
             Self::EmbeddedAdmitter => (is_embedded(), "the embedded admitter"),
             Self::NoAdmitter => (is_set("NO_ADMITTER"), "Kueue's CRDs with no admitter (--crds)"),
             Self::Nfd => (*HAS_NFD, "NFD's CRD and namespace"),
             Self::Registry => (is_set("REGISTRY"), "a registry that Tollgate can reach"),
-            Self::PrivateRegistry => (
-                is_set("BASIC_REGISTRY") && is_set("CONTROLLER"),
-                "Tollgate as a local process, beside a private registry",
-            ),
+            Self::PrivateRegistry => (is_set("BASIC_REGISTRY"), "a private registry"),
             Self::AuditLog => (is_set("AUDIT_LOG"), "the API server's audit log"),
             Self::SecondScheduler => (is_set("SECOND_SCHEDULER"), "the second scheduler"),
             Self::Cli => (is_set("CLI"), "a local build of the command line"),

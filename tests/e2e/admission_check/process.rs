@@ -1,7 +1,5 @@
 //! Kills, second replicas, and the install that has nothing but the check.
 
-use std::process::{Child, Command};
-
 use kube::api::Patch;
 
 use super::*;
@@ -18,7 +16,7 @@ fn may(what: &str) -> bool {
 
 /// Tollgate with the flag and the ClusterRole of config/admission-check. A forbidden request fails the run.
 struct CheckOnly {
-    child: Child,
+    controller: Option<Controller>,
     usual_rules: String,
 }
 
@@ -32,16 +30,7 @@ impl CheckOnly {
         );
         until("the smaller role", || !may("get pods"));
         assert!(!["create", "patch", "delete"].iter().any(|verb| may(&format!("{verb} pods"))));
-
-        let usual: Vec<String> = serde_json::from_str(&setting("CONTROLLER")).unwrap();
-        let mut command = Command::new(&usual[0]);
-        command.args(usual[1..].iter().filter(|it| !it.starts_with("--admitter")));
-        command.args([
-            "--admission-check-only",
-            "--health-addr=127.0.0.1:0",
-            "--metrics-addr=127.0.0.1:0",
-        ]);
-        Self { child: command.spawn().unwrap(), usual_rules }
+        Self { controller: Some(Controller::for_the_check_alone()), usual_rules }
     }
 
     fn grant(rules: &str) {
@@ -52,8 +41,7 @@ impl CheckOnly {
 
 impl Drop for CheckOnly {
     fn drop(&mut self) {
-        signal(&self.child.id().to_string(), "TERM");
-        self.child.wait().unwrap();
+        self.controller.take().unwrap().terminate();
         Self::grant(&self.usual_rules);
         until("the usual role", || may("get pods"));
     }
@@ -72,7 +60,7 @@ fn finding(diagnosis: &Value, check: &str) -> Option<Value> {
 
 #[test]
 fn the_check_alone_needs_no_access_to_pods_and_doctor_knows_it() {
-    needs!(RealKueue, Cli, LocalProcess);
+    needs!(RealKueue, Cli);
     let lab = checked(json!({}));
     let fault = format!("AdmissionCheck {} is not Active", lab.own("images"));
     let is_inactive = |it: &Value| it.to_string().contains(&fault);

@@ -84,6 +84,17 @@ impl Controller {
         Self::spawn_as(&command, &flags)
     }
 
+    /// As config/admission-check runs it.
+    pub fn for_the_check_alone() -> Self {
+        let flags = ["--admission-check-only"];
+        if deployed::is_used() {
+            return Self::start(&flags);
+        }
+        let mut command = usual_command();
+        command.retain(|it| !it.starts_with("--admitter"));
+        Self::spawn_as(&command, &flags)
+    }
+
     fn deploy(flags: &[&str]) -> Self {
         let pod = deployed::start(flags);
         let mut child = deployed::follow_log(&pod).stdout(Stdio::piped()).spawn().unwrap();

@@ -1,13 +1,18 @@
 //! Tollgate's Deployment, on a cluster that runs its pods.
 
-use std::sync::{
-    LazyLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use super::*;
 
 const NAMESPACE: &str = "tollgate-system";
+const FILES: &str = "test-files";
 
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
@@ -42,11 +47,33 @@ pub fn pods() -> Vec<Value> {
     pods
 }
 
+/// A pod cannot read the files that flags name, so they go into a Secret. Returns the pod's flags.
+fn with_files_mounted(flags: &[&str]) -> Vec<String> {
+    let mut files = BTreeMap::new();
+    let mounted = |flag: &&str| match flag.split_once('=') {
+        Some((name, path)) if path.starts_with('/') && Path::new(path).is_file() => {
+            let key = name.trim_start_matches('-');
+            files.insert(key.to_owned(), std::fs::read_to_string(path).unwrap());
+            format!("{name}=/{FILES}/{key}")
+        }
+        _ => (*flag).to_owned(),
+    };
+    let flags = flags.iter().map(mounted).collect();
+    let secrets = Objects::new("Secret", NAMESPACE, "");
+    secrets.delete(FILES, Default::default());
+    secrets.try_create(FILES, json!({"stringData": files})).unwrap();
+    flags
+}
+
 /// Starts a rolling update.
 pub fn roll_out(image: &str, replicas: usize, flags: &[&str]) {
-    let container = json!({"name": "controller", "image": image, "args": flags});
+    let mount = json!({"name": FILES, "mountPath": format!("/{FILES}")});
+    let container =
+        json!({"name": "controller", "image": image, "args": flags, "volumeMounts": [mount]});
+    let volume = json!({"name": FILES, "secret": {"secretName": FILES, "optional": true}});
     // A test's untainted stand-in node would take the pod, and never run it.
-    let pod = json!({"containers": [container], "nodeSelector": {"pool": "controllers"}});
+    let pool = json!({"pool": "controllers"});
+    let pod = json!({"containers": [container], "volumes": [volume], "nodeSelector": pool});
     let spec = json!({"replicas": replicas, "template": {"spec": pod}});
     deployments().merge_lists("tollgate", json!({"spec": spec}));
 }
@@ -55,7 +82,8 @@ pub fn roll_out(image: &str, replicas: usize, flags: &[&str]) {
 pub fn start(flags: &[&str]) -> String {
     assert!(!IS_STARTED.load(Relaxed), "two at once take needs!(LocalProcess)");
     stop();
-    roll_out(image(), 1, flags);
+    let flags = with_files_mounted(flags);
+    roll_out(image(), 1, &Vec::from_iter(flags.iter().map(String::as_str)));
     let pod = eventually("Tollgate's pod to be ready", || {
         let [pod] = &pods()[..] else { return None };
         let name = text(&pod["metadata"]["name"]);

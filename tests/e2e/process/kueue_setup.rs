@@ -44,14 +44,27 @@ struct Outage;
 
 impl Outage {
     fn begin() -> Self {
-        signal(&setting("KUEUE_PID"), "STOP");
+        Self::set("STOP", 0);
         Self
+    }
+
+    /// Signals a local Kueue, and scales a deployed one.
+    fn set(signal_name: &str, replicas: usize) {
+        if !deployed::is_used() {
+            return signal(&setting("KUEUE_PID"), signal_name);
+        }
+        kubectl(&format!("scale deployment --all -n kueue-system --replicas={replicas}")).unwrap();
+        let pods = || kubectl("get pods -n kueue-system -o name").unwrap().lines().count();
+        let probe = "create deployment probe -n default --image=none --dry-run=server";
+        until("Kueue to follow", || {
+            pods() == replicas && (replicas == 0 || kubectl(probe).is_some())
+        });
     }
 }
 
 impl Drop for Outage {
     fn drop(&mut self) {
-        signal(&setting("KUEUE_PID"), "CONT");
+        Self::set("CONT", 1);
     }
 }
 
@@ -69,7 +82,7 @@ fn job(lab: &Lab, name: &str) {
 
 #[test]
 fn with_the_advised_selector_our_pods_can_be_created_while_kueue_is_down() {
-    needs!(LocalKueue);
+    needs!(OwnKueue);
     let (lab, _webhooks) = (Lab::spot(), Webhooks::with_own_selector());
     let fixes = finds(&lab, "KueueWebhooks", "Advice", &["are called for the pods labelled"]);
     let outage = Outage::begin();
@@ -86,7 +99,7 @@ fn with_the_advised_selector_our_pods_can_be_created_while_kueue_is_down() {
 
 #[test]
 fn with_the_integration_off_so_can_the_pods_of_a_default_queue_and_of_kueues_label() {
-    needs!(LocalKueue, NoPodIntegration);
+    needs!(OwnKueue, NoPodIntegration);
     let (lab, _webhooks) = (Lab::spot(), Webhooks::with_own_selector());
     lab.pod("a").labels(json!({KUEUES_LABEL: "queue"})).create();
     apply(&finds(&lab, "KueueWebhooks", "Advice", &["object selector"]));
@@ -98,7 +111,7 @@ fn with_the_integration_off_so_can_the_pods_of_a_default_queue_and_of_kueues_lab
 
 #[test]
 fn a_pod_that_cannot_be_given_the_default_queue_is_told_and_gets_it_later() {
-    needs!(LocalKueue);
+    needs!(OwnKueue);
     let (lab, _webhooks) = (Lab::spot(), Webhooks::with_own_selector());
     let (_controller, pod) = (Controller::start(&[NO_LEASE]), lab.pod("a").unlabelled().create());
     let outage = Outage::begin();

@@ -150,6 +150,7 @@ fn a_held_pod_is_looked_at_again_when_its_tag_is_pushed_or_gets_a_new_artifact()
 
 #[test]
 fn a_silent_registry_delays_only_its_own_pods_and_only_until_the_deadline() {
+    needs!(LocalProcess);
     let lab = Lab::spot();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = listener.local_addr().unwrap();
@@ -199,6 +200,7 @@ fn struggling_registry() -> SocketAddr {
 
 #[test]
 fn impossible_images_are_all_held_through_an_outage_a_pause_and_a_long_queue() {
+    needs!(LocalProcess);
     let (lab, registry) = (Lab::spot(), struggling_registry());
     let flags = ["allowed", "insecure"].map(|it| format!("--{it}-registry={registry}"));
     let pods: Vec<_> = (0..60)

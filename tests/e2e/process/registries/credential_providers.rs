@@ -4,6 +4,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use super::*;
 
+needs!(LocalProcess);
+
 /// Notes each request. It gives the password in its file, and then fails if told to.
 const PLUGIN: &str = r#"#!/bin/sh
 cd "$(dirname "$0")"
