@@ -28,7 +28,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("family", choices=FAMILIES)
     parser.add_argument(
-        "--again", type=int, nargs="+", metavar="SEED", help=f"add {REPEATS} more runs of each"
+        "--again", type=int, nargs="+", metavar="SEED", help=f"run each {REPEATS} more times"
     )
     options = parser.parse_args()
     kueue, family = Kueue.from_environment(), FAMILIES[options.family]
@@ -39,9 +39,11 @@ def main() -> int:
     for batch in batches(family, seeds):
         scenarios += record(kueue, family, batch)
         print(f"Recorded {len(scenarios)} of {len(seeds)}", flush=True)
-    with (ANSWERS / f"{options.family}.jsonl").open("a" if options.again else "w") as answers:
-        for scenario in sorted(scenarios, key=lambda it: it.seed):
-            answers.write(json.dumps(scenario.history(), separators=(",", ":")) + "\n")
+    path = ANSWERS / f"{options.family}.jsonl"
+    lines = path.read_text().splitlines() if options.again else []
+    lines += [json.dumps(it.history(), separators=(",", ":")) for it in scenarios]
+    histories = sorted(dict.fromkeys(lines), key=lambda it: int(json.loads(it)["seed"]))
+    path.write_text("".join(f"{it}\n" for it in histories))
     return 0
 
 

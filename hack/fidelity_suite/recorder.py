@@ -13,6 +13,8 @@ from sandbox.processes import Servers
 from .scenario import STEPS, WORKLOADS, Scenario, assignments, is_evicted, manifest, pod_set
 
 PROBE = "probe"
+# No family transforms or excludes this.
+PROBED = "memory"
 # Kueue wakes parked Workloads a second after it has seen quota freed.
 REQUEUE_SECONDS = 1.3
 # A cycle takes one Workload of each queue, and may only set it aside, which shows nowhere.
@@ -34,8 +36,8 @@ class Progress:
 
     @staticmethod
     def objects() -> list[Object]:
-        quota = [{"name": PROBE, "resources": [{"name": "cpu", "nominalQuota": 1000}]}]
-        groups = [{"coveredResources": ["cpu"], "flavors": quota}]
+        quota = [{"name": PROBE, "resources": [{"name": PROBED, "nominalQuota": 1000}]}]
+        groups = [{"coveredResources": [PROBED], "flavors": quota}]
         return [
             manifest("ResourceFlavor", PROBE, {}),
             manifest("ClusterQueue", PROBE, {"namespaceSelector": {}, "resourceGroups": groups}),
@@ -44,7 +46,7 @@ class Progress:
 
     def await_cycles(self, count: int) -> None:
         names = [f"{PROBE}-{next(self._numbers)}" for _ in range(count)]
-        spec = {"queueName": PROBE, "podSets": [pod_set(0, {"count": 1, "requests": {"cpu": 1}})]}
+        spec = {"queueName": PROBE, "podSets": [pod_set(0, {"count": 1, "requests": {PROBED: 1}})]}
         for name in names:
             self._client.require("POST", WORKLOADS, manifest("Workload", name, spec))
         while not all(assignments(self.workloads.get(it, {})) for it in names):
@@ -75,7 +77,7 @@ class Progress:
 
 def record(kueue: Kueue, family: type[Scenario], seeds: list[int]) -> list[Scenario]:
     """The seeds must share one configuration."""
-    servers = Servers(CACHE / "fidelity")
+    servers = Servers(CACHE / f"fidelity-{family.__name__.lower()}")
     scenarios = [family(seed, place) for place, seed in enumerate(seeds)]
     socket.setdefaulttimeout(PATIENCE_SECONDS)
     try:

@@ -20,7 +20,7 @@ class Scenario:
     """A family is a subclass. All its choices must come from `dice`, and so from the seed."""
 
     # The family's seeds are those from 0 up to this.
-    count: ClassVar[int] = 120
+    count: ClassVar[int] = 60
 
     def __init__(self, seed: int, place: int) -> None:
         """`place` makes its names unique among the scenarios that run at once."""

@@ -2,6 +2,7 @@
 
 from ..scenario import Scenario
 from .flat import Flat
+from .topology import Topology
 from .transformations import Transformations
 from .trees import Trees
 from .usage import Usage
@@ -9,6 +10,7 @@ from .weights import Weights
 
 FAMILIES: dict[str, type[Scenario]] = {
     "flat": Flat,
+    "topology": Topology,
     "transformations": Transformations,
     "trees": Trees,
     "usage": Usage,

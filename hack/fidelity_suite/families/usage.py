@@ -13,8 +13,6 @@ WEIGHTS = ["1", "0.613", "1.741", "2.903", "0"]
 
 
 class Usage(Scenario):
-    count = 60
-
     @staticmethod
     def configuration(seed: int) -> Object:
         times = {"usageHalfLifeTime": "10000h", "usageSamplingInterval": "10000h"}
