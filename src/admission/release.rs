@@ -250,7 +250,9 @@ impl<'a> PendingPod<'a> {
         if flavors.is_empty() {
             return self.options.as_ref().map_err(not_ready)?.without_assignment(evaluator, &extra);
         }
-        if let Some(flavor) = flavors.iter().find(|it| it.topology_aware && !self.pod.is_gated()) {
+        if let Some(flavor) =
+            flavors.iter().find(|it| it.is_topology_aware() && !self.pod.is_gated())
+        {
             let message = format!(
                 "Kueue assigned the topology-aware flavor {}, which needs the scheduling gate {ADMISSION_GATE}",
                 flavor.name

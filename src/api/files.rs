@@ -58,10 +58,28 @@ struct NodeInfo {
 
 /// Parses each document of a YAML or JSON file.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
+    serde_saphyr::from_str_multiple_with_options(text, options(text)).map_err(message)
+}
+
+/// Like [`documents`], without keeping them. It goes on until `take` fails.
+pub fn for_each_document<T: DeserializeOwned, E>(
+    text: &str,
+    mut take: impl FnMut(Result<T, String>) -> Result<(), E>,
+) -> Result<(), E> {
+    serde_saphyr::read_with_options(&mut text.as_bytes(), options(text))
+        .try_for_each(|it| take(it.map_err(message)))
+}
+
+fn message(error: serde_saphyr::Error) -> String {
+    error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
+}
+
+fn options(text: &str) -> serde_saphyr::Options {
     // The defaults stop at about a hundred nodes' features. These limits scale with the file, so
     // aliases still cannot blow it up.
     let most = 100_000 + 4 * text.len();
     let budget = serde_saphyr::budget! {
+        max_reader_input_bytes: None,
         max_events: most,
         max_nodes: most,
         max_documents: most,
@@ -71,10 +89,7 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
         max_total_scalar_bytes: 16 * most,
     };
     // As in kubectl, a file mode of 0644 is 420.
-    let options =
-        serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true, budget: budget };
-    serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|it| it.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true, budget: budget }
 }
 
 /// Every object of a file, with Lists opened up.

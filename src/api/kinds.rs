@@ -61,6 +61,7 @@ pub enum Kind {
     ServiceAccount,
     StorageClass,
     SubjectAccessReview,
+    Topology,
     ValidatingAdmissionPolicyBinding,
     ValidatingWebhookConfiguration,
     Workload,

@@ -99,6 +99,6 @@ pub fn unsupported(path: &str, fields: &OtherFields) -> Vec<String> {
 }
 
 #[cfg(test)]
-fn object(value: Value) -> DynamicObject {
+pub(crate) fn object(value: Value) -> DynamicObject {
     serde_json::from_value(value).unwrap()
 }

@@ -111,6 +111,9 @@ pub const PHASES_ANNOTATION: &str = "simSpec";
 pub const COPIES_ANNOTATION: &str = "tollgate.dev/copies";
 pub const SUBMIT_AT_ANNOTATION: &str = "tollgate.dev/submit-at";
 pub const SUBMIT_EVERY_ANNOTATION: &str = "tollgate.dev/submit-every";
+/// On a Workload, as JSON by pod set: the nodes of its pods, and how many have yet to succeed.
+pub const NODES_ANNOTATION: &str = "tollgate.dev/nodes";
+pub const COMPLETIONS_ANNOTATION: &str = "tollgate.dev/completions";
 pub const RUN_FOR_ANNOTATION: &str = "tollgate.dev/run-for";
 
 pub const LEASE: &str = "tollgate";

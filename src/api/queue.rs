@@ -47,7 +47,7 @@ pub fn decode_flavor(object: &DynamicObject) -> Decoded<Flavor> {
         tolerations: spec.tolerations,
         // A misspelt value must not open the flavor to every pod.
         has_opt_in_taints: opt_in.map(|it| !it.trim().eq_ignore_ascii_case("false")),
-        topology_aware: spec.other.contains_key("topologyName"),
+        topology: spec.other.get("topologyName").and_then(Value::as_str).map(String::from),
         is_fixed_pool: fixed_pool.is_some_and(|it| is_true(it)),
         fixed_pool_annotation: fixed_pool.cloned(),
         unsupported: lacking.concat(),
@@ -307,6 +307,17 @@ fn checks_on_flavors(spec: &Value) -> BTreeMap<String, Vec<String>> {
         Some((rule["name"].as_str()?.into(), flavors))
     };
     rules.filter_map(limit).collect()
+}
+
+/// The node labels of a Topology's levels, from the highest to the lowest.
+pub fn decode_topology(object: &DynamicObject) -> Decoded<Vec<String>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Level {
+        node_label: String,
+    }
+    let levels: Vec<Level> = decode_at("spec.levels", &object.data["spec"]["levels"])?;
+    Ok(levels.into_iter().map(|it| it.node_label).collect())
 }
 
 /// The controller that answers for an AdmissionCheck.

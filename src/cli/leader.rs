@@ -36,12 +36,21 @@ impl Observer<'_> {
 
     /// Returns what [`Self::read_lease`] does.
     async fn adopt_settings(&mut self, given: &ControllerFlags) -> Option<Option<LeaderLease>> {
-        let mut lease = self.read_lease().await;
-        let published = lease.iter_mut().flatten().find_map(|it| it.settings.take());
-        if lease.is_some() && published.is_none() {
+        let lease = self.adopt_settings_quietly(given).await;
+        if lease.is_some() && self.view.is_embedded.is_none() {
             let namespace = &self.flags.system_namespace;
             note_defaults(&format!("Tollgate has published nothing in namespace {namespace}"));
         }
+        lease
+    }
+
+    /// For a command that reads again and again, and that needs few of the settings.
+    pub async fn adopt_settings_quietly(
+        &mut self,
+        given: &ControllerFlags,
+    ) -> Option<Option<LeaderLease>> {
+        let mut lease = self.read_lease().await;
+        let published = lease.iter_mut().flatten().find_map(|it| it.settings.take());
         self.view.is_embedded = published.as_ref().map(|it| it.embedded);
         self.settings = given.apply(self.flags, published.unwrap_or_default());
         self.view.placement_timeout = self.settings.placement_timeout.parse().ok();

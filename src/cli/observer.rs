@@ -206,6 +206,37 @@ impl<'a> Observer<'a> {
         }
     }
 
+    /// Reads all that Kueue decides by. The flavors and queues must have been read.
+    pub async fn read_admission_rules(&mut self) {
+        self.read_kueue().await;
+        let cluster = &self.view.cluster;
+        let is_embeddeds = cluster.kueue.schema.as_ref().is_some_and(|it| it.keeps_unknown_fields);
+        if self.view.has_queueing_api
+            && !is_embeddeds
+            && self.view.is_embedded != Some(true)
+            && cluster.kueue.configuration.is_none()
+        {
+            let missing = ReadFailure::Other(self.missing_configuration());
+            self.view.unseen.entry(DataSource::KueueConfiguration).or_insert(missing);
+        }
+        let has_devices = cluster.kueue.resources().is_some_and(|it| !it.device_classes.is_empty());
+        for (kind, matters) in [
+            (Kind::Cohort, cluster.cluster_queues.values().any(|it| it.cohort.is_some())),
+            (Kind::Topology, cluster.flavors.values().any(|it| it.is_topology_aware())),
+            (Kind::DeviceClass, has_devices),
+            (Kind::ResourceClaimTemplate, has_devices),
+        ] {
+            if matters {
+                self.read(kind).await;
+            }
+        }
+    }
+
+    pub fn missing_configuration(&self) -> String {
+        let (namespace, name) = (&self.settings.kueue_namespace, api::kueue_config::CONFIG_MAP);
+        format!("namespace {namespace} has no ConfigMap {name}; --kueue-namespace names another")
+    }
+
     async fn read_entry(&mut self, entry: &KindEntry) {
         let (Listed::Always(source) | Listed::OnDemand(source)) = entry.listed else { return };
         let mut outcome = self.load_everywhere(entry, "").await;
@@ -221,14 +252,18 @@ impl<'a> Observer<'a> {
         for entry in KINDS.iter().filter(|it| matches!(it.listed, Listed::Always(_))) {
             self.read_entry(entry).await;
         }
-        let (all, decode) = (Selector::default(), api::workload::decode);
-        let workloads = self.list_widely(DataSource::Workloads, Kind::Workload, &all, decode).await;
-        let own = workloads.into_iter().filter(|it| it.origin != Origin::Variant);
-        self.view.workloads = own.map(Arc::new).collect();
+        self.read_workloads().await;
         let View { cluster, now, .. } = &mut self.view;
         let grace = self.settings.node_data_grace.parse().unwrap_or(SignedDuration::ZERO);
         let young = cluster.nodes.values().filter(|it| now.duration_since(it.created) < grace);
         cluster.gaps.joined = young.map(|it| it.name.clone()).collect();
+    }
+
+    pub async fn read_workloads(&mut self) {
+        let (all, decode) = (Selector::default(), api::workload::decode);
+        let workloads = self.list_widely(DataSource::Workloads, Kind::Workload, &all, decode).await;
+        let own = workloads.into_iter().filter(|it| it.origin != Origin::Variant);
+        self.view.workloads = own.map(Arc::new).collect();
     }
 
     /// Reads the queued pods, and records what `bound_pods` take of nodes. No registry is asked.

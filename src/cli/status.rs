@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     Answer,
-    flags::{ClusterFlags, Output, namespace},
+    flags::{ClusterFlags, ControllerFlags, Output, namespace},
     observer::Observer,
     output::{json, note, try_print},
     page::{Page, Tone},
@@ -19,13 +19,14 @@ use crate::{
     diagnosis::{
         DataSource, age,
         status::{
-            ClusterQueueStatus, LocalQueueStatus, Overview, Pods, QueueState, Resource, status,
+            ClusterQueueStatus, CohortStatus, LocalQueueStatus, Overview, Pods, QueueState, status,
         },
     },
+    model::Quantity,
 };
 
 const PERIOD: Duration = Duration::from_secs(2);
-/// Each refresh lists every queued pod, so the pause after it grows with the time that it took.
+/// Each refresh lists every queued pod and Workload, so the pause after it grows with the time that it took.
 const PAUSE_FACTOR: u32 = 10;
 const BAR_CELLS: usize = 20;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -85,8 +86,12 @@ async fn read_status(args: &StatusArgs) -> Result<(Overview, Option<String>)> {
     if !observer.view.has_queueing_api {
         bail!("the cluster does not serve Kueue's API; `tollgate doctor` says what to do");
     }
-    observer.read(Kind::ClusterQueue).await;
-    observer.read(Kind::LocalQueue).await;
+    observer.adopt_settings_quietly(&ControllerFlags::default()).await;
+    for kind in [Kind::ResourceFlavor, Kind::ClusterQueue, Kind::LocalQueue, Kind::Node] {
+        observer.read(kind).await;
+    }
+    observer.read_workloads().await;
+    observer.read_admission_rules().await;
     let pods = observer.labelled_pods().await;
     let Observer { view, namespace, .. } = observer;
     let sources = [DataSource::ClusterQueues, DataSource::LocalQueues, DataSource::Pods];
@@ -108,6 +113,10 @@ fn text(status: &Overview, namespace: Option<&str>) -> String {
         cluster_queue(&mut page, queue);
         page.gap();
     }
+    for it in &status.cohorts {
+        cohort(&mut page, it);
+        page.gap();
+    }
     match (&status.local_queues[..], namespace) {
         ([], Some(it)) => page.paragraph(
             Tone::Plain,
@@ -115,6 +124,10 @@ fn text(status: &Overview, namespace: Option<&str>) -> String {
         ),
         ([], None) => page.paragraph(Tone::Plain, "There are no LocalQueues."),
         (queues, _) => local_queues(&mut page, queues, namespace.is_none()),
+    }
+    if !status.left_out.is_empty() {
+        page.gap();
+        page.labelled(Tone::Doubtful, "Left out: ", &status.left_out.join("; "));
     }
     page.unseen(&status.unseen);
     page.into_text()
@@ -129,10 +142,15 @@ fn state(state: QueueState) -> (Tone, String) {
 }
 
 fn cluster_queue(page: &mut Page, queue: &ClusterQueueStatus) {
-    let Pods { waiting, running, held, held_by_reason, .. } = &queue.pods;
+    let Pods { waiting, released, running, held, held_by_reason, .. } = &queue.pods;
     let oldest = oldest(&queue.pods).map(|it| format!(", oldest wait {it}")).unwrap_or_default();
-    let counts = format!("{running} running, {waiting} waiting, {held} held{oldest}");
+    let released =
+        if *released > 0 { format!(", {released} without a node") } else { String::new() };
+    let counts = format!("{running} running{released}, {waiting} waiting, {held} held{oldest}");
     page.paragraph(Tone::Strong, &format!("ClusterQueue {}: {counts}", queue.name));
+    if let Some(cohort) = &queue.cohort {
+        page.labelled(Tone::Plain, "  Cohort: ", &format!("{cohort}{}", share(queue.share)));
+    }
     if queue.state != QueueState::Active {
         let why = queue.message.as_deref().unwrap_or("no admitter has said that it is active");
         page.labelled(Tone::Bad, &format!("  {:?}: ", queue.state), why);
@@ -142,27 +160,72 @@ fn cluster_queue(page: &mut Page, queue: &ClusterQueueStatus) {
             held_by_reason.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         page.labelled(Tone::Doubtful, "  Held: ", &reasons.join(", "));
     }
+    if let Some(all) = queue.workloads.as_ref().filter(|it| it.reserving + it.pending > 0) {
+        let counts = format!("{} with quota, {} pending", all.reserving, all.pending);
+        page.labelled(Tone::Plain, "  Workloads: ", &counts);
+        if !all.next.is_empty() {
+            page.labelled(Tone::Plain, "  Next: ", &all.next.join(", "));
+        }
+    }
+    for flavor in &queue.flavors {
+        if let Some(drain) = flavor.draining {
+            let text = format!("flavor {}: {}", flavor.name, drain.description());
+            page.labelled(Tone::Doubtful, "  Draining: ", &text);
+        }
+    }
+    flavors(page, queue);
+}
+
+fn share(share: Option<i64>) -> String {
+    match share {
+        Some(i64::MAX) => ", where it borrows with a weight of 0".into(),
+        Some(share) => format!(", with a share of {share}"),
+        None => String::new(),
+    }
+}
+
+fn flavors(page: &mut Page, queue: &ClusterQueueStatus) {
     let mut rows = Vec::new();
     for flavor in &queue.flavors {
         for (index, resource) in flavor.resources.iter().enumerate() {
             let once = |text: String| plain(if index == 0 { text } else { String::new() });
-
-            rows.push(vec![
+            let quota = resource.quota.unwrap_or_default();
+            let mut row = vec![
                 once(flavor.name.clone()),
                 once(flavor.running.to_string()),
                 plain(&resource.name),
                 plain(resource.used),
-                plain(resource.quota.unwrap_or_default()),
-                bar(resource),
-            ]);
+                plain(quota),
+            ];
+            row.extend(match resource.borrowed {
+                Some(it) => vec![plain(it), resource.available.map_or(plain("?"), plain)],
+                None => vec![bar(resource.used, quota)],
+            });
+            rows.push(row);
         }
     }
-    page.table(2, &["FLAVOR", "RUNNING", "RESOURCE", "USED", "QUOTA", ""], rows);
+    let last = if queue.cohort.is_some() { &["BORROWED", "AVAILABLE"][..] } else { &[""] };
+    page.table(2, &[&["FLAVOR", "RUNNING", "RESOURCE", "USED", "QUOTA"], last].concat(), rows);
+}
+
+fn cohort(page: &mut Page, cohort: &CohortStatus) {
+    let parent = cohort.parent.as_ref().map(|it| format!(": in {it}{}", share(cohort.share)));
+    page.paragraph(Tone::Strong, &format!("Cohort {}{}", cohort.name, parent.unwrap_or_default()));
+    let rows = cohort.resources.iter().map(|it| {
+        vec![
+            plain(&it.flavor),
+            plain(&it.name),
+            plain(it.used),
+            plain(it.quota),
+            bar(it.used, it.quota),
+        ]
+    });
+    page.table(2, &["FLAVOR", "RESOURCE", "USED", "SHARED", ""], rows);
 }
 
 /// Rounding never makes the bar look empty or full.
-fn bar(resource: &Resource) -> (Tone, String) {
-    let fraction = resource.used.fraction_of(resource.quota.unwrap_or_default());
+fn bar(used: Quantity, quota: Quantity) -> (Tone, String) {
+    let fraction = used.fraction_of(quota);
     let (tone, cells) = match fraction {
         ..=0.0 => (Tone::Good, 0),
         ..1.0 => (Tone::Good, ((fraction * BAR_CELLS as f64) as usize).max(1)),
@@ -179,7 +242,10 @@ fn local_queues(page: &mut Page, queues: &[LocalQueueStatus], with_namespaces: b
             plain(if with_namespaces { format!("{namespace}/{name}") } else { name.clone() }),
             plain(queue.cluster_queue.as_deref().unwrap_or("-")),
             state(queue.state),
-            plain(pods.running),
+            plain(match pods.released {
+                0 => pods.running.to_string(),
+                released => format!("{} (+{released})", pods.running),
+            }),
             plain(pods.waiting),
             (if pods.held > 0 { Tone::Doubtful } else { Tone::Plain }, pods.held.to_string()),
             plain(oldest(pods).unwrap_or("-".into())),
@@ -187,4 +253,7 @@ fn local_queues(page: &mut Page, queues: &[LocalQueueStatus], with_namespaces: b
     };
     let heading = ["LOCALQUEUE", "CLUSTERQUEUE", "STATE", "RUNNING", "WAITING", "HELD", "OLDEST"];
     page.table(0, &heading, queues.iter().map(row));
+    if queues.iter().any(|it| it.pods.released > 0) {
+        page.paragraph(Tone::Faint, "(+N): released pods that have no node yet.");
+    }
 }

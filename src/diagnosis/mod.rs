@@ -5,6 +5,7 @@
 pub mod doctor;
 pub mod explain;
 mod fix;
+mod quota;
 pub mod status;
 mod view;
 mod words;

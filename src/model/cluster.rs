@@ -16,6 +16,8 @@ pub struct Cluster {
     pub flavors: BTreeMap<String, Flavor>,
     /// Kueue's Cohort objects. The controller does not read them.
     pub cohorts: BTreeMap<String, Cohort>,
+    /// The levels of each Topology, from the highest. Nor does it read these.
+    pub topologies: BTreeMap<String, Vec<String>>,
     pub cluster_queues: BTreeMap<String, ClusterQueue>,
     pub local_queues: BTreeMap<String, LocalQueue>,
     /// The values of WorkloadPriorityClasses.
@@ -95,6 +97,12 @@ impl Cluster {
 
     pub fn flavor(&self, name: &str) -> Result<&Flavor, String> {
         self.flavors.get(name).ok_or_else(|| format!("ResourceFlavor {name} does not exist"))
+    }
+
+    /// Whether any of the queue's flavors is topology-aware.
+    pub fn has_topology(&self, queue: &ClusterQueue) -> bool {
+        let mut flavors = queue.quotas().filter_map(|it| self.flavors.get(&it.flavor));
+        flavors.any(Flavor::is_topology_aware)
     }
 
     /// Leaves out the flavors that do not exist.

@@ -1,6 +1,6 @@
 //! Cohort objects, the trees that they form, and weights for fair sharing.
 
-use super::{Cluster, ResourceGroup};
+use super::{Cluster, ClusterQueue, ResourceGroup};
 
 /// A `fairSharing.weight`, which is zero or more.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +37,17 @@ impl Cluster {
             next = self.cohorts.get(name).and_then(|it| it.parent.as_deref());
         }
         Ok(path)
+    }
+
+    /// `None` if the queue is in no cohort, or its cohorts form a cycle.
+    pub fn root_cohort<'a>(&'a self, queue: &'a ClusterQueue) -> Option<&'a str> {
+        self.cohort_path(queue.cohort.as_ref()?).ok()?.pop()
+    }
+
+    /// The queue itself, and all that it can borrow from.
+    pub fn queues_sharing_with<'a>(&'a self, queue: &'a ClusterQueue) -> Vec<&'a ClusterQueue> {
+        let Some(root) = self.root_cohort(queue) else { return vec![queue] };
+        self.cluster_queues.values().filter(|it| self.root_cohort(it) == Some(root)).collect()
     }
 }
 

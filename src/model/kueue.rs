@@ -50,6 +50,10 @@ pub struct KueueConfiguration {
 }
 
 impl KueueConfiguration {
+    pub fn blocks_admission(&self) -> bool {
+        self.wait_for_pods_ready.as_ref().is_some_and(|it| it.blocks_admission)
+    }
+
     /// `default` is what Kueue does if the gate is not named.
     pub fn is_enabled(&self, gate: &str, default: bool) -> bool {
         self.feature_gates.get(gate).copied().unwrap_or(default)

@@ -26,7 +26,6 @@ mod selector;
 mod taint;
 mod template;
 pub mod unknown_values;
-#[allow(dead_code)]
 mod unmodelled;
 mod version;
 pub mod volume_affinity;

@@ -56,6 +56,18 @@ pub struct Topology {
 }
 
 impl Topology {
+    /// Whether it asks for topology-aware scheduling, and so rules out other flavors.
+    pub fn is_explicit(&self) -> bool {
+        *self != Self { pod_set_group_name: self.pod_set_group_name.clone(), ..Self::default() }
+    }
+
+    /// What it asks for that simulations and forecasts leave out.
+    pub fn unmodelled(&self) -> Option<String> {
+        let Self { required, preferred, unconstrained, .. } = self.clone();
+        let has_more = *self != Self { required, preferred, unconstrained, ..Self::default() };
+        has_more.then(|| "a topology request with slices or a pod set group".into())
+    }
+
     /// `None` if it asks for nothing.
     pub fn boxed(self) -> Option<Box<Self>> {
         (self != Self::default()).then(|| self.into())

@@ -20,7 +20,8 @@ pub struct Flavor {
     pub tolerations: Vec<Toleration>,
     /// What [`OPT_IN_TAINTS_ANNOTATION`] says, if it is set.
     pub has_opt_in_taints: Option<bool>,
-    pub topology_aware: bool,
+    /// The name of its Topology.
+    pub topology: Option<String>,
     /// Whether an administrator has said that no autoscaler adds nodes to it.
     pub is_fixed_pool: bool,
     /// The annotation that says so or not, as written.
@@ -30,6 +31,10 @@ pub struct Flavor {
 }
 
 impl Flavor {
+    pub fn is_topology_aware(&self) -> bool {
+        self.topology.is_some()
+    }
+
     /// Why Kueue would skip this flavor for a Workload with this template, if it would.
     ///
     /// Like Kueue 0.19, this looks only at the keys of the flavor's own labels and lets the
@@ -224,6 +229,18 @@ pub struct ClusterQueue {
 impl ClusterQueue {
     pub fn quotas(&self) -> impl Iterator<Item = &FlavorQuota> {
         self.groups.iter().flat_map(|group| &group.flavors)
+    }
+
+    /// The AdmissionChecks that a Workload with these flavors has to pass.
+    pub fn checks_for<'a>(
+        &self,
+        flavors: impl IntoIterator<Item = &'a String, IntoIter: Clone>,
+    ) -> impl Iterator<Item = &String> {
+        let flavors = flavors.into_iter();
+        self.admission_checks.iter().filter(move |check| {
+            let only = self.checks_on_flavors.get(*check);
+            only.is_none_or(|only| flavors.clone().any(|it| only.contains(it)))
+        })
     }
 
     pub fn covers(&self, resource: &str) -> bool {

@@ -128,7 +128,9 @@ impl NodeEvaluator<'_> {
 
         let node_affinity = match &node_selection {
             // There Kueue chooses the nodes, and follows the Workload's affinity.
-            _ if flavors.iter().any(|it| it.topology_aware) => NodeAffinity::between(good, bad),
+            _ if flavors.iter().any(|it| it.is_topology_aware()) => {
+                NodeAffinity::between(good, bad)
+            }
             Some(selection) => selection.affinity(),
             None => {
                 let names = first_few(MOST_NODES_NAMED, wanted.iter().map(|it| &it.name));
@@ -159,7 +161,7 @@ impl NodeEvaluator<'_> {
         let nodes = self.nodes().map(|it| it.1).filter(is_selected);
         let room: i32 =
             nodes.map(|it| pods_that_fit(requests, it, *count)).fold(0, i32::saturating_add);
-        if room >= *count || flavors.iter().any(|it| it.topology_aware) {
+        if room >= *count || flavors.iter().any(|it| it.is_topology_aware()) {
             return Ok(placement);
         }
         if let Some(wider) = &placement.wider {

@@ -154,7 +154,7 @@ impl<'a> NodeEvaluator<'a> {
                 return self.place_by_selector(placement, flavors, (&good, &bad), selected);
             }
             // Kueue places a pod by topology from the affinity alone, and only on nodes that exist.
-            if !flavors.iter().any(|it| it.topology_aware) {
+            if !flavors.iter().any(|it| it.is_topology_aware()) {
                 bad.retain(|node| rules.iter().all(|it| it.accepts(node.labels.get(&it.key))));
             }
             placement.label_rules = rules.into();

@@ -8,13 +8,15 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    cohort::{Cohort, QueueEntry, QueueOrder},
+    Rules,
+    cohort::Cohort,
+    cycle::Pass,
     decision::route,
-    preemption::{ById, CandidateOrder, Holder},
-    readiness,
-    request::{FlavorAssignment, WorkloadRequest, needs},
+    holders::{ById, CandidateOrder, Holder},
+    pending::{QueueEntry, QueueOrder},
+    request::{FlavorAssignment, Offer, WorkloadRequest},
 };
-use crate::model::{Admission, Cluster, ClusterQueue, PodSet, Usage, Workload};
+use crate::model::{Admission, Amounts, Cluster, ClusterQueue, Usage, Workload};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum AdmitterAction {
@@ -30,25 +32,16 @@ pub enum AdmitterAction {
 
 /// A Workload that has quota already.
 pub struct HeldQuota<'a> {
+    pub workload: &'a Workload,
     pub admission: &'a Admission,
-    pub priority: i32,
     pub created: Timestamp,
     pub reserved: Timestamp,
     pub is_evicted: bool,
 }
 
-/// Whose decisions an [`Admitter`] makes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Rules {
-    #[default]
-    Embedded,
-    /// With Kueue's configuration and Cohort objects. What [`Cluster::unmodelled`] lists is ignored.
-    Kueue,
-}
-
 #[derive(Default)]
 pub struct Admitter {
-    rules: Rules,
+    pub(super) rules: Rules,
     cohorts: Vec<Cohort>,
     /// For each ClusterQueue, the index of its cohort and its index within that.
     places: HashMap<String, (usize, usize)>,
@@ -63,48 +56,28 @@ pub struct Admitter {
 }
 
 impl Admitter {
-    /// The embedded admitter.
-    pub fn new(cluster: &Cluster) -> Self {
-        Self::with_rules(Rules::Embedded, cluster)
-    }
-
-    pub fn like_kueue(cluster: &Cluster) -> Self {
-        Self::with_rules(Rules::Kueue, cluster)
-    }
-
-    fn with_rules(rules: Rules, cluster: &Cluster) -> Self {
+    pub fn new(rules: Rules, cluster: &Cluster) -> Self {
+        // Queues affect each other through their tree of cohorts, through the nodes of topologies,
+        // and through Kueue's `blockAdmission`.
+        let blocks = rules.configuration(cluster).is_some_and(|it| it.blocks_admission());
+        let tree_of = |queue| cluster.root_cohort(queue).ok_or(&queue.name);
+        let queues = cluster.cluster_queues.values();
+        let linked = queues.clone().filter(|it| blocks || cluster.has_topology(it));
+        let linked = BTreeSet::from_iter(linked.map(tree_of));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for queue in cluster.cluster_queues.values() {
-            groups.entry(queue.cohort.as_ref().ok_or(&queue.name)).or_default().push(queue);
+        for queue in queues {
+            let key = Some(tree_of(queue)).filter(|it| !linked.contains(it));
+            groups.entry(key).or_default().push(queue);
         }
         let places = groups.values().enumerate().flat_map(|(cohort, queues)| {
             queues.iter().enumerate().map(move |(member, it)| (it.name.clone(), (cohort, member)))
         });
-        let is_active = |it: &ClusterQueue| readiness::cluster_queue(rules, it, cluster).is_ok();
         Self {
             rules,
-            cohorts: groups.values().map(|it| Cohort::new(it, is_active)).collect(),
+            cohorts: groups.values().map(|it| Cohort::new(rules, cluster, it)).collect(),
             places: places.collect(),
             ..Self::default()
         }
-    }
-
-    /// The index of what a Workload requests of `queue`, which must be one of the cluster's.
-    pub fn intern_request(
-        &mut self,
-        cluster: &Cluster,
-        queue: &ClusterQueue,
-        priority: i32,
-        sets: &[PodSet],
-    ) -> usize {
-        let (cohort, member) = self.places[&queue.name];
-        let needs = needs(sets, queue, cluster, &self.cohorts[cohort].quota);
-        let sets = sets.iter().map(|it| (it.name.clone(), it.remaining())).collect();
-        let request = WorkloadRequest { cohort, member, priority, sets, needs };
-        *self.numbers.entry(request).or_insert_with_key(|request| {
-            self.requests.push(request.clone());
-            self.requests.len() - 1
-        })
     }
 
     /// The index of what a Workload requests, or why no ClusterQueue may admit it.
@@ -119,13 +92,26 @@ impl Admitter {
         queue: &ClusterQueue,
         workload: &Workload,
     ) -> usize {
-        self.intern_request(cluster, queue, workload.priority.value, &workload.pod_sets)
+        let (cohort, member) = self.places[&queue.name];
+        let Cohort { quota, members, .. } = &self.cohorts[cohort];
+        let request = WorkloadRequest {
+            cohort,
+            member,
+            local_queue: members[member].local_queue(&workload.namespace, &workload.queue),
+            priority: workload.priority.value,
+            sets: workload.pod_sets.iter().map(|it| (it.name.clone(), it.remaining())).collect(),
+            needs: Offer { rules: self.rules, cluster, queue, quota }.needs(workload),
+        };
+        *self.numbers.entry(request).or_insert_with_key(|request| {
+            self.requests.push(request.clone());
+            self.requests.len() - 1
+        })
     }
 
     pub fn enqueue(&mut self, id: usize, request: usize, created: Timestamp) {
-        let WorkloadRequest { cohort, member, priority, .. } = self.requests[request];
+        let WorkloadRequest { cohort, member, local_queue, priority, .. } = self.requests[request];
         let order = QueueOrder { priority: Reverse(priority), created, id };
-        self.cohorts[cohort].members[member].pending.join(request, order);
+        self.cohorts[cohort].members[member].pending.join((order, request), local_queue);
         self.waiting.insert(id, (order, request));
         self.changed.insert(cohort);
     }
@@ -138,7 +124,7 @@ impl Admitter {
         if own.preemptor == Some((order, request)) {
             return false;
         }
-        own.pending.leave(request, order);
+        own.pending.line_of(request).leave(request, order);
         self.waiting.remove(&id);
         self.changed.insert(cohort);
         true
@@ -154,7 +140,7 @@ impl Admitter {
         let WorkloadRequest { cohort, member, .. } = self.requests[entry.1];
         let own = &mut self.cohorts[cohort].members[member];
         own.preemptor = Some(own.preemptor.map_or(entry, |it| it.min(entry)));
-        own.pending.wake(entry.1);
+        own.pending.line_of(entry.1).wake(entry.1);
     }
 
     /// Records that quota may just have been freed in every cohort.
@@ -166,7 +152,7 @@ impl Admitter {
     pub fn reconsider(&mut self) {
         for (number, cohort) in self.cohorts.iter_mut().enumerate() {
             for member in cohort.members.iter_mut().filter(|it| !it.partly_tried.is_empty()) {
-                member.partly_tried.iter().for_each(|&it| member.pending.wake(it));
+                member.partly_tried.iter().for_each(|&it| member.pending.line_of(it).wake(it));
                 self.changed.insert(number);
             }
         }
@@ -174,20 +160,51 @@ impl Admitter {
 
     /// Charges a Workload that already has quota.
     pub fn hold(&mut self, id: usize, holding: HeldQuota<'_>) {
-        let HeldQuota { admission, priority, created, reserved, is_evicted } = holding;
+        let HeldQuota { workload, admission, created, reserved, is_evicted } = holding;
         let Some(&(number, member)) = self.places.get(&admission.cluster_queue) else { return };
         let cohort = &mut self.cohorts[number];
-        let quantities = cohort.quota.quantities(&admission.usage);
-        let order = QueueOrder { priority: Reverse(priority), created, id };
-        let order = CandidateOrder::new(order, reserved);
-        cohort.hold(Holder { member, quantities, order, is_leaving: is_evicted });
+        let order = QueueOrder { priority: Reverse(workload.priority.value), created, id };
+        let room = admission.assignments.iter().filter_map(|assignment| {
+            let set = workload.pod_sets.iter().find(|it| it.name == assignment.pod_set)?;
+            Some(cohort.quota.domains.room_of(assignment, set))
+        });
+        cohort.hold(Holder {
+            member,
+            local_queue: cohort.members[member].local_queue(&workload.namespace, &workload.queue),
+            quantities: cohort.quota.quantities(&admission.usage),
+            room: room.flatten().collect(),
+            order: CandidateOrder::new(order, reserved),
+            is_leaving: is_evicted,
+        });
         self.holding.insert(id, number);
     }
 
     /// Records quota that is still borrowed by a queue that has left `cohort`.
     pub(super) fn withhold(&mut self, cohort: &str, debt: &Usage) {
-        let is_named = |it: &&mut Cohort| it.members[0].queue.cohort.as_deref() == Some(cohort);
-        self.cohorts.iter_mut().filter(is_named).for_each(|it| it.quota.withhold(debt));
+        for Cohort { quota, .. } in &mut self.cohorts {
+            quota
+                .tree
+                .cohort(cohort)
+                .into_iter()
+                .for_each(|it| quota.charge(it, &quota.quantities(debt)));
+        }
+    }
+
+    /// A pod without a topology assignment comes to a node, or with a `sign` of -1 leaves it.
+    pub fn occupy(&mut self, node: &str, requests: &Amounts, sign: i32) {
+        // The queues that have topologies are all in the first cohort.
+        let Some(cohort) = self.cohorts.first_mut() else { return };
+        if cohort.quota.domains.occupy(node, requests, sign) {
+            cohort.version += 1;
+            cohort.has_freed_quota |= sign < 0;
+            self.changed.extend((sign < 0).then_some(0));
+        }
+    }
+
+    /// Lets the past usage of LocalQueues decay, before anything else happens at this time.
+    pub fn advance(&mut self, now: Timestamp) {
+        let members = self.cohorts.iter_mut().flat_map(|it| &mut it.members);
+        members.flat_map(|it| &mut it.pending.usages).for_each(|it| it.advance(now));
     }
 
     pub(super) fn has_room(&self, queue: &ClusterQueue, usage: &Usage) -> bool {
@@ -213,7 +230,7 @@ impl Admitter {
         let WorkloadRequest { cohort: number, member, priority, .. } = self.requests[request];
         let order = QueueOrder { priority: Reverse(priority), created, id };
         let (cohort, needs) = (&mut self.cohorts[number], &self.requests[request].needs);
-        let plan = cohort.search(member, order).plan(needs.as_ref().ok()?)?;
+        let plan = cohort.search(member, order, None).plan(needs.as_ref().ok()?)?;
         plan.fits_now().then(|| {
             self.holding.insert(id, number);
             cohort.admit(member, (order, request), plan, Timestamp::MAX)
@@ -247,10 +264,23 @@ impl Admitter {
 
     /// Admits and preempts until nothing more can be done.
     pub fn schedule(&mut self, now: Timestamp) -> Vec<AdmitterAction> {
-        let mut actions = Vec::new();
-        while let Some(cohort) = self.changed.pop_first() {
-            self.cohorts[cohort].schedule(&self.requests, now, &mut actions);
+        self.run(now, false)
+    }
+
+    /// Like [`Self::schedule`], but it stops at the first admission.
+    pub fn schedule_one(&mut self, now: Timestamp) -> Vec<AdmitterAction> {
+        self.run(now, true)
+    }
+
+    fn run(&mut self, now: Timestamp, admits_one: bool) -> Vec<AdmitterAction> {
+        let mut pass = Pass { requests: &self.requests, now, admits_one, actions: vec![] };
+        while !pass.is_over()
+            && let Some(cohort) = self.changed.pop_first()
+        {
+            self.cohorts[cohort].schedule(&mut pass);
+            self.changed.extend(pass.is_over().then_some(cohort));
         }
+        let actions = pass.actions;
         for action in &actions {
             if let AdmitterAction::Admit(id, assignment) = action {
                 self.waiting.remove(id);
@@ -263,7 +293,7 @@ impl Admitter {
     pub fn admission(&self, assignment: &FlavorAssignment) -> Admission {
         let request = &self.requests[assignment.request];
         let cohort = &self.cohorts[request.cohort];
-        request.admission(&assignment.choices, &cohort.members[request.member].queue, &cohort.quota)
+        request.admission(assignment, &cohort.members[request.member].queue, &cohort.quota)
     }
 
     /// For a preemptor: the admission that it will get, and the victims that must stop first.
@@ -272,7 +302,8 @@ impl Admitter {
         let WorkloadRequest { cohort, member, .. } = self.requests[request];
         let own = &self.cohorts[cohort].members[member];
         let (_, plan) = own.pending_preemption.as_ref().filter(|it| it.0.0 == order)?;
-        let assignment = FlavorAssignment { request, choices: plan.choices.clone() };
+        let (choices, domains) = (plan.choices.clone(), plan.topology.counts.clone());
+        let assignment = FlavorAssignment { request, choices, domains };
         Some((self.admission(&assignment), &plan.victims))
     }
 
@@ -293,8 +324,9 @@ impl Admitter {
             Ok(needs) => needs,
             Err(why) => return Some(why.clone()),
         };
-        let mut search = cohort.search(request.member, entry.0);
-        search.reasons = Some(vec![]);
+        let mut search = cohort.search(request.member, entry.0, None);
+        // The embedded rules name a shortage that Kueue's can overlook.
+        (search.rules, search.reasons) = (Rules::Embedded, Some(vec![]));
         Some(match search.plan(needs) {
             Some(plan) if plan.is_viable() && is_head => "others are ahead in the cohort".into(),
             Some(plan) if plan.is_viable() => format!("others are ahead in ClusterQueue {name}"),

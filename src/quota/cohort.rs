@@ -1,247 +1,148 @@
-//! Kueue's scheduling cycle for one cohort. Each cycle considers the head of every ClusterQueue.
-
-use std::cmp::Reverse;
+//! Queues that compete for the same quota or nodes, with their pending and admitted Workloads.
 
 use jiff::Timestamp;
 
 use super::{
-    AdmitterAction,
-    cohort_quota::{CohortQuota, FlavorResourceQuantities},
+    AdmitterAction, Rules,
+    cohort_quota::CohortQuota,
     flavors::{AssignmentPlan, FlavorAssigner},
-    preemption::{CandidateOrder, Holder, Holders, Preemptor},
-    request::{FlavorAssignment, WorkloadRequest},
+    holders::{CandidateOrder, Holder, Holders},
+    past_usage::PastUsage,
+    pending::{PendingWorkloads, QueueEntry, QueueOrder},
+    preemption::Preemptor,
+    readiness,
+    request::FlavorAssignment,
+    topology::Domains,
 };
-use crate::model::{ClusterQueue, PendingQueue, Quantity, QueueingStrategy, ReclaimPolicy};
-
-/// A search for flavors resumes where the last one stopped, which could go on for ever.
-const MOST_RESUMPTIONS: u8 = 8;
-
-/// A pending Workload's place in its queue. The lowest is served first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct QueueOrder {
-    pub priority: Reverse<i32>,
-    pub created: Timestamp,
-    pub id: usize,
-}
-
-/// A pending Workload: its place in the queue, and the index of its [`WorkloadRequest`].
-pub type QueueEntry = (QueueOrder, usize);
+use crate::model::{Cluster, ClusterQueue, FairSharing, QueueingStrategy, namespaced};
 
 /// One ClusterQueue of a cohort, with its pending Workloads.
-#[derive(Default)]
 pub struct CohortQueue {
     pub queue: ClusterQueue,
-    pub pending: PendingQueue<QueueOrder>,
+    pub is_active: bool,
+    pub pending: PendingWorkloads,
+    /// The keys of the LocalQueues that `pending` tells apart, sorted.
+    local_queues: Vec<String>,
     /// A Workload that has preempted others. It heads a BestEffortFIFO queue until it is admitted.
     pub preemptor: Option<QueueEntry>,
     /// The head and its plan, if it was waiting for its victims in the last cycle.
     pub pending_preemption: Option<(QueueEntry, AssignmentPlan)>,
     /// That plan can be reused for as long as the cohort has this version.
-    planned_in: Option<u64>,
+    pub planned_in: Option<u64>,
     /// The head, the flavors at which its search resumes, and how often it has resumed.
-    resumption: Option<(QueueEntry, Vec<usize>, u8)>,
+    pub resumption: Option<(QueueEntry, Vec<usize>, u8)>,
     /// The requests that were found inadmissible by a search that skipped their first flavors.
     pub partly_tried: Vec<usize>,
 }
 
 impl CohortQueue {
+    fn new(rules: Rules, cluster: &Cluster, queue: &ClusterQueue) -> Self {
+        let settings =
+            rules.configuration(cluster).and_then(|it| it.admission_fair_sharing.as_ref());
+        let (mut local_queues, mut usages) = (Vec::new(), Vec::new());
+        if let Some(settings) = settings.filter(|_| queue.orders_by_usage) {
+            let own = cluster.local_queues.iter().filter(|it| it.1.cluster_queue == queue.name);
+            (local_queues, usages) =
+                own.map(|(key, it)| (key.clone(), PastUsage::new(it, settings))).unzip();
+        }
+        Self {
+            queue: queue.clone(),
+            is_active: readiness::cluster_queue(rules, queue, cluster).is_ok(),
+            pending: PendingWorkloads::new(usages),
+            local_queues,
+            preemptor: None,
+            pending_preemption: None,
+            planned_in: None,
+            resumption: None,
+            partly_tried: vec![],
+        }
+    }
+
     pub fn is_strict(&self) -> bool {
         self.queue.strategy == QueueingStrategy::StrictFifo
     }
 
     pub fn head(&self) -> Option<QueueEntry> {
-        let goes_first = |it: &QueueEntry| !self.is_strict() && self.pending.is_awake(it.1);
-        self.preemptor.filter(goes_first).or(self.pending.head())
+        self.pending.head(self.preemptor.filter(|_| !self.is_strict()))
+    }
+
+    /// The index of a LocalQueue, which is 0 for all of them without admission fair sharing.
+    pub fn local_queue(&self, namespace: &str, name: &str) -> usize {
+        if self.local_queues.is_empty() {
+            return 0;
+        }
+        self.local_queues.binary_search(&namespaced(namespace, name)).unwrap_or_default()
     }
 }
 
+/// One tree of cohorts, a queue that has none, or several of these that share nodes.
 pub struct Cohort {
+    pub rules: Rules,
+    pub fair_sharing: Option<FairSharing>,
     pub quota: CohortQuota,
     pub members: Vec<CohortQueue>,
-    holders: Holders,
-    active: Vec<bool>,
+    pub holders: Holders,
     /// Whether quota has been freed since the cohort was last scheduled.
     pub has_freed_quota: bool,
     /// Incremented whenever a Workload gets or loses quota.
-    version: u64,
-}
-
-/// The head of one queue in a cycle, and the flavors that were found for it.
-struct Nomination {
-    member: usize,
-    entry: QueueEntry,
-    plan: Option<AssignmentPlan>,
-    /// Whether another search would try other flavors.
-    resumes: bool,
-    /// Whether this search skipped some flavors.
-    is_partial: bool,
+    pub version: u64,
 }
 
 impl Cohort {
-    pub fn new(queues: &[&ClusterQueue], is_active: impl Fn(&ClusterQueue) -> bool) -> Self {
-        let member = |&it: &&ClusterQueue| CohortQueue { queue: it.clone(), ..Default::default() };
-        let quota = CohortQuota::new(queues);
+    pub fn new(rules: Rules, cluster: &Cluster, queues: &[&ClusterQueue]) -> Self {
+        let mut quota = CohortQuota::new(cluster, queues);
+        if rules == Rules::Kueue && queues.iter().any(|it| cluster.has_topology(it)) {
+            quota.domains = Domains::new(cluster);
+        }
         Self {
+            rules,
+            fair_sharing: rules.configuration(cluster).and_then(|it| it.fair_sharing.clone()),
             holders: Holders::new(queues.len(), quota.flavor_resource_count()),
             quota,
-            members: queues.iter().map(member).collect(),
-            active: queues.iter().map(|it| is_active(it)).collect(),
+            members: queues.iter().map(|it| CohortQueue::new(rules, cluster, it)).collect(),
             has_freed_quota: false,
             version: 0,
         }
     }
 
     pub fn hold(&mut self, holder: Holder) {
-        self.version += 1;
-        self.quota.charge(holder.member, &holder.quantities);
+        holder.charge(&mut self.quota);
+        self.note_change(&holder, 1.0);
         self.holders.add(holder);
     }
 
     pub fn take(&mut self, id: usize) -> Option<Holder> {
         let holder = self.holders.remove(id)?;
-        self.version += 1;
-        self.quota.refund(holder.member, &holder.quantities);
+        holder.refund(&mut self.quota);
+        self.note_change(&holder, -1.0);
         Some(holder)
     }
 
-    pub fn schedule(
-        &mut self,
-        requests: &[WorkloadRequest],
-        now: Timestamp,
-        actions: &mut Vec<AdmitterAction>,
-    ) {
-        self.members.iter_mut().for_each(|it| it.partly_tried.clear());
-        if std::mem::take(&mut self.has_freed_quota) {
-            // Kueue requeues inadmissible Workloads a second after quota is freed. It never sets
-            // aside preemptors or the heads of StrictFIFO queues, so those go first.
-            let strict = self.members.iter_mut().filter(|it| it.is_strict());
-            strict.for_each(|it| it.pending.wake_fresh());
-            while self.cycle(requests, now, actions) {}
-            for member in &mut self.members {
-                member.resumption = None;
-                member.pending.wake_all();
-            }
+    fn note_change(&mut self, holder: &Holder, sign: f64) {
+        self.version += 1;
+        if let Some(usage) = self.members[holder.member].pending.usages.get_mut(holder.local_queue)
+        {
+            usage.hold(holder.quantities.iter().map(|it| (&self.quota.name(it.0).1, it.1)), sign);
         }
-        self.members.iter_mut().for_each(|it| it.pending.wake_fresh());
-        while self.cycle(requests, now, actions) {}
-        self.members.iter_mut().for_each(|it| it.resumption = None);
     }
 
-    pub fn search(&mut self, member: usize, order: QueueOrder) -> FlavorAssigner<'_> {
+    /// On `projected`, or else on the cohort's own quota.
+    pub fn search<'a>(
+        &'a mut self,
+        member: usize,
+        order: QueueOrder,
+        projected: Option<&'a mut CohortQuota>,
+    ) -> FlavorAssigner<'a> {
         let preemptor = Preemptor {
             member,
-            queue: &self.members[member].queue,
             priority: order.priority.0,
             created: order.created,
             holders: &self.holders,
-            active: &self.active,
+            members: &self.members,
+            fair_sharing: self.fair_sharing.as_ref(),
         };
-        FlavorAssigner { preemptor, quota: &mut self.quota, next_flavors: vec![], reasons: None }
-    }
-
-    fn nominate(&mut self, member: usize, requests: &[WorkloadRequest]) -> Option<Nomination> {
-        let own = &mut self.members[member];
-        let (pending_preemption, entry) = (own.pending_preemption.take(), own.head()?);
-        // A preemptor is nominated in every cycle until its victims stop, so its plan is reused.
-        let is_current = own.planned_in == Some(self.version);
-        let plan = pending_preemption.filter(|it| it.0 == entry && is_current).map(|it| it.1);
-        if plan.is_some() {
-            return Some(Nomination { member, entry, plan, resumes: false, is_partial: false });
-        }
-        let earlier = own.resumption.take().filter(|it| it.0 == entry);
-        let (_, next_flavors, count) = earlier.unwrap_or((entry, vec![], 0));
-        let is_partial = !next_flavors.is_empty();
-        let mut search = FlavorAssigner { next_flavors, ..self.search(member, entry.0) };
-        let plan = requests[entry.1].needs.as_ref().ok().and_then(|it| search.plan(it));
-        let next_flavors = search.next_flavors;
-        let resumes = count < MOST_RESUMPTIONS && next_flavors.iter().any(|it| *it > 0);
-        self.members[member].planned_in = (!resumes && !is_partial).then_some(self.version);
-        let next_flavors = if resumes { next_flavors } else { vec![] };
-        self.members[member].resumption = Some((entry, next_flavors, count.saturating_add(1)));
-        Some(Nomination { member, entry, plan, resumes, is_partial })
-    }
-
-    /// Returns whether another cycle could do more.
-    fn cycle(
-        &mut self,
-        requests: &[WorkloadRequest],
-        now: Timestamp,
-        actions: &mut Vec<AdmitterAction>,
-    ) -> bool {
-        let mut nominations: Vec<_> =
-            (0..self.members.len()).filter_map(|it| self.nominate(it, requests)).collect();
-        nominations.sort_by_key(|nomination| {
-            (nomination.plan.as_ref().is_some_and(|it| it.borrows), nomination.entry)
-        });
-        let is_contested = nominations.len() > 1
-            && nominations.iter().flat_map(|it| &it.plan).any(AssignmentPlan::is_viable);
-        // The quota once this cycle's victims have stopped and its preemptors are admitted.
-        let mut projected = is_contested.then(|| self.quota.clone());
-        let (mut preempted, mut goes_on, earlier_actions) = (Vec::new(), false, actions.len());
-        for Nomination { member, entry, plan, resumes, is_partial } in nominations {
-            match plan {
-                Some(plan) if plan.is_viable() => {
-                    let reserve = |it| self.try_reserve(it, member, &plan, &preempted);
-                    if !projected.as_mut().is_none_or(reserve) {
-                        goes_on |= resumes;
-                    } else if plan.fits_now() {
-                        actions.push(self.admit(member, entry, plan, now));
-                    } else {
-                        preempted.extend(&plan.victims);
-                        self.preempt(member, entry, plan, actions);
-                    }
-                }
-                unviable => {
-                    if let (Some(plan), Some(projected)) = (unviable, &mut projected) {
-                        projected.charge(member, &self.quota_to_reserve(member, &plan));
-                    }
-                    let own = &mut self.members[member];
-                    if !resumes && !own.is_strict() {
-                        own.pending.park(entry.1);
-                        own.partly_tried.extend(is_partial.then_some(entry.1));
-                    }
-                    goes_on |= resumes || !own.is_strict();
-                }
-            }
-        }
-        goes_on || actions.len() > earlier_actions
-    }
-
-    /// Charges the plan to `projected` if it still works after the earlier ones of this cycle.
-    /// Returns whether it does.
-    fn try_reserve(
-        &self,
-        projected: &mut CohortQuota,
-        member: usize,
-        plan: &AssignmentPlan,
-        preempted: &[usize],
-    ) -> bool {
-        // Unlike Kueue, we do not hand out quota that victims have yet to free.
-        let overdraws = plan.fits_now() && !self.quota.has_room(member, &plan.total);
-        if overdraws || plan.victims.iter().any(|it| preempted.contains(it)) {
-            return false;
-        }
-        self.holders.refund(&plan.victims, projected);
-        let has_room = projected.has_room(member, &plan.total);
-        if has_room {
-            projected.charge(member, &plan.total);
-        } else {
-            self.holders.charge(&plan.victims, projected);
-        }
-        has_room
-    }
-
-    /// The quota to keep from later Workloads in this cycle for one that has to wait, because it
-    /// could not reclaim that quota from them.
-    fn quota_to_reserve(&self, member: usize, plan: &AssignmentPlan) -> FlavorResourceQuantities {
-        let reserved = |&(flavor_resource, amount): &(usize, Quantity)| {
-            let account = self.quota.account(member, flavor_resource);
-            let limit = if plan.borrows { account.ceiling } else { Some(account.nominal) };
-            let capped = limit.map(|it| amount.min(it - account.used).max(Quantity::ZERO));
-            (flavor_resource, capped.unwrap_or(amount))
-        };
-        let can_take_back = self.members[member].queue.reclaim == ReclaimPolicy::Any;
-        plan.total.iter().filter(|_| !can_take_back).map(reserved).collect()
+        let quota = projected.unwrap_or(&mut self.quota);
+        FlavorAssigner { rules: self.rules, preemptor, quota, next_flavors: vec![], reasons: None }
     }
 
     pub fn admit(
@@ -252,14 +153,20 @@ impl Cohort {
         now: Timestamp,
     ) -> AdmitterAction {
         let ((order, request), own) = (entry, &mut self.members[member]);
-        own.pending.leave(request, order);
+        let AssignmentPlan { choices, total: quantities, topology, .. } = plan;
+        own.pending.line_of(request).leave(request, order);
         own.preemptor.take_if(|it| *it == entry);
-        let (id, order) = (order.id, CandidateOrder::new(order, now));
-        self.hold(Holder { member, quantities: plan.total, order, is_leaving: false });
-        AdmitterAction::Admit(id, FlavorAssignment { request, choices: plan.choices })
+        let (id, local_queue) = (order.id, own.pending.local_queue_of(request));
+        let (order, room) = (CandidateOrder::new(order, now), topology.room);
+        self.hold(Holder { member, local_queue, quantities, room, order, is_leaving: false });
+        if let Some(usage) = self.members[member].pending.usages.get_mut(local_queue) {
+            let held = self.holders.get(id).quantities.iter();
+            usage.note_admission(held.map(|it| (&self.quota.name(it.0).1, it.1)));
+        }
+        AdmitterAction::Admit(id, FlavorAssignment { request, choices, domains: topology.counts })
     }
 
-    fn preempt(
+    pub fn preempt(
         &mut self,
         member: usize,
         entry: QueueEntry,

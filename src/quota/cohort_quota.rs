@@ -1,69 +1,89 @@
 //! The arithmetic of borrowing and lending.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
-use crate::model::{ClusterQueue, FlavorQuota, Quantity, Usage};
+use super::{topology::Domains, tree::CohortTree};
+use crate::model::{Cluster, ClusterQueue, Quantity, Usage};
 
 /// One resource in one flavor, as an index into a [`CohortQuota`].
 pub type FlavorResource = usize;
 pub type FlavorResourceQuantities = Vec<(FlavorResource, Quantity)>;
 
-/// One queue's quota and usage of one [`FlavorResource`].
+/// One queue's or cohort's quota and usage of one [`FlavorResource`].
 #[derive(Clone, Copy, Default)]
 pub struct QuotaAccount {
+    /// For a cohort, this includes what its children lend.
     pub nominal: Quantity,
     /// The part of `nominal` that it never lends.
     guaranteed: Quantity,
     /// `nominal` plus the borrowing limit, if there is one.
     pub ceiling: Option<Quantity>,
+    /// For a cohort, what its children use beyond their guaranteed quota.
     pub used: Quantity,
 }
 
 impl QuotaAccount {
-    /// How much of what the cohort shares it uses.
+    /// How much of what its cohort shares it uses.
     fn drawn(&self) -> Quantity {
         (self.used - self.guaranteed).max(Quantity::ZERO)
     }
+
+    /// What it can take without drawing on its cohort.
+    pub fn unused_guarantee(&self) -> Quantity {
+        (self.guaranteed - self.used).max(Quantity::ZERO)
+    }
+
+    pub fn is_exceeded_by(&self, more: Quantity) -> bool {
+        self.used + more > self.nominal
+    }
 }
 
-/// The quota of a cohort, or of a queue that has none. Its queues are numbered as members.
+/// The quota of some queues and of their cohorts, which are numbered as in [`CohortTree`].
 #[derive(Clone)]
 pub struct CohortQuota {
+    pub tree: Arc<CohortTree>,
     /// The flavor and resource name of each [`FlavorResource`], sorted.
     names: Arc<[(String, String)]>,
-    is_cohort: bool,
-    /// By member, and then by [`FlavorResource`].
+    /// By node of the tree, and then by [`FlavorResource`].
     accounts: Vec<QuotaAccount>,
-    /// By [`FlavorResource`]: the total that the members lend, and how much of it is unused.
-    shared: Vec<(Quantity, Quantity)>,
+    /// The room on the nodes of topology-aware flavors.
+    pub domains: Domains,
 }
 
 impl CohortQuota {
-    pub fn new(members: &[&ClusterQueue]) -> Self {
-        let mut by_name = BTreeMap::new();
-        let no_quota = || vec![QuotaAccount::default(); members.len()];
-        for (member, queue) in members.iter().enumerate() {
-            for FlavorQuota { flavor, nominal, borrowing_limit, lending_limit } in queue.quotas() {
-                for (resource, &nominal) in nominal {
-                    let lent = lending_limit.get(resource).map_or(nominal, |&it| it.min(nominal));
-                    let ceiling = borrowing_limit.get(resource).map(|&it| nominal + it);
-                    let (guaranteed, used) = (nominal - lent, Quantity::ZERO);
-                    let name = (flavor.clone(), resource.clone());
-                    let accounts = by_name.entry(name).or_insert_with(no_quota);
-                    accounts[member] = QuotaAccount { nominal, guaranteed, ceiling, used };
+    pub fn new(cluster: &Cluster, members: &[&ClusterQueue]) -> Self {
+        let tree = CohortTree::new(cluster, members);
+        let quotas_of = |node: usize| {
+            let of_cohort = || Some(&cluster.cohorts.get(&tree.nodes[node].name)?.groups);
+            let groups = members.get(node).map(|it| &it.groups).or_else(of_cohort);
+            groups.into_iter().flatten().flat_map(|it| &it.flavors)
+        };
+        let names = (0..tree.nodes.len()).flat_map(quotas_of).flat_map(|quota| {
+            quota.nominal.keys().map(|resource| (quota.flavor.clone(), resource.clone()))
+        });
+        let names = Vec::from_iter(BTreeSet::from_iter(names));
+        let mut accounts = vec![QuotaAccount::default(); tree.nodes.len() * names.len()];
+        let mut children_first = Vec::from_iter(0..tree.nodes.len());
+        children_first.sort_by_key(|&it| Reverse(tree.path(it).count()));
+        for node in children_first {
+            for (index, (flavor, resource)) in names.iter().enumerate() {
+                let quota = quotas_of(node).find(|it| it.flavor == *flavor);
+                let [own, borrowing_limit, lending_limit] = quota.map_or([None; 3], |it| {
+                    [&it.nominal, &it.borrowing_limit, &it.lending_limit]
+                        .map(|amounts| amounts.get(resource).copied())
+                });
+                let account = &mut accounts[node * names.len() + index];
+                let nominal = account.nominal + own.unwrap_or_default();
+                let lent = lending_limit.map_or(nominal, |it| it.min(nominal));
+                (account.nominal, account.guaranteed) = (nominal, nominal - lent);
+                account.ceiling = borrowing_limit.map(|it| nominal + it);
+                if let Some(parent) = tree.nodes[node].parent {
+                    let shared = &mut accounts[parent * names.len() + index].nominal;
+                    *shared = *shared + lent;
                 }
             }
         }
-        let lent = |all: &Vec<QuotaAccount>| {
-            all.iter().fold(Quantity::ZERO, |sum, it| sum + it.nominal - it.guaranteed)
-        };
-        let accounts_of = |member: usize| by_name.values().map(move |it| it[member]);
-        Self {
-            is_cohort: members.iter().any(|it| it.cohort.is_some()),
-            accounts: (0..members.len()).flat_map(accounts_of).collect(),
-            shared: by_name.values().map(|it| (lent(it), lent(it))).collect(),
-            names: by_name.into_keys().collect(),
-        }
+        Self { tree: tree.into(), names: names.into(), accounts, domains: Domains::default() }
     }
 
     pub fn flavor_resource_count(&self) -> usize {
@@ -75,46 +95,89 @@ impl CohortQuota {
         &self.names[flavor_resource]
     }
 
+    pub fn find(&self, flavor: &str, resource: &str) -> Option<FlavorResource> {
+        self.names.binary_search_by(|it| (&*it.0, &*it.1).cmp(&(flavor, resource))).ok()
+    }
+
     /// Indexes `usage`, leaving out the resources for which no member has a quota.
     pub fn quantities(&self, usage: &Usage) -> FlavorResourceQuantities {
         let each =
             usage.iter().flat_map(|(flavor, amounts)| amounts.iter().map(move |it| (flavor, it)));
-        let find = |name| self.names.binary_search_by(|it| (&it.0, &it.1).cmp(&name)).ok();
-        each.filter_map(|(flavor, (resource, &amount))| Some((find((flavor, resource))?, amount)))
-            .collect()
+        each.filter_map(|(flavor, (resource, &amount))| {
+            Some((self.find(flavor, resource)?, amount))
+        })
+        .collect()
     }
 
-    pub fn account(&self, member: usize, flavor_resource: FlavorResource) -> &QuotaAccount {
-        &self.accounts[member * self.flavor_resource_count() + flavor_resource]
+    pub fn account(&self, node: usize, flavor_resource: FlavorResource) -> &QuotaAccount {
+        &self.accounts[node * self.flavor_resource_count() + flavor_resource]
     }
 
-    /// What the member could take now. Negative if its quota was lowered below its usage.
-    pub fn available(&self, member: usize, flavor_resource: FlavorResource) -> Quantity {
-        let account = self.account(member, flavor_resource);
-        let free = (account.guaranteed - account.used).max(Quantity::ZERO)
-            + self.shared[flavor_resource].1;
+    /// What the node could take now. Negative if its quota was lowered below its usage.
+    pub fn available(&self, node: usize, flavor_resource: FlavorResource) -> Quantity {
+        let account = self.account(node, flavor_resource);
+        let Some(parent) = self.tree.nodes[node].parent else {
+            return account.nominal - account.used;
+        };
+        let free = account.unused_guarantee() + self.available(parent, flavor_resource);
         account.ceiling.map_or(free, |it| free.min(it - account.used))
     }
 
-    /// What the member could take if nothing were in use.
-    pub fn potential_available(&self, member: usize, flavor_resource: FlavorResource) -> Quantity {
-        let account = self.account(member, flavor_resource);
-        let all = account.guaranteed + self.shared[flavor_resource].0;
+    /// What the node could take if nothing were in use.
+    pub fn potential_available(&self, node: usize, flavor_resource: FlavorResource) -> Quantity {
+        let account = self.account(node, flavor_resource);
+        let Some(parent) = self.tree.nodes[node].parent else { return account.nominal };
+        let all = account.guaranteed + self.potential_available(parent, flavor_resource);
         account.ceiling.map_or(all, |it| all.min(it))
     }
 
     pub fn would_borrow(
         &self,
-        member: usize,
+        node: usize,
         flavor_resource: FlavorResource,
         more: Quantity,
     ) -> bool {
-        let account = self.account(member, flavor_resource);
-        self.is_cohort && account.used + more > account.nominal
+        self.tree.nodes[node].parent.is_some()
+            && self.account(node, flavor_resource).is_exceeded_by(more)
+    }
+
+    pub fn borrows_any(
+        &self,
+        node: usize,
+        among: impl IntoIterator<Item = FlavorResource>,
+    ) -> bool {
+        among.into_iter().any(|it| self.would_borrow(node, it, Quantity::ZERO))
+    }
+
+    /// The lowest node above or at `member` whose own quota has room for `more`, or else the root.
+    pub fn lender(&self, member: usize, flavor_resource: FlavorResource, more: Quantity) -> usize {
+        let (mut node, mut more) = (member, more);
+        while let Some(parent) = self.tree.nodes[node].parent {
+            let account = self.account(node, flavor_resource);
+            if !account.is_exceeded_by(more) {
+                break;
+            }
+            (node, more) = (parent, more - account.unused_guarantee());
+        }
+        node
+    }
+
+    /// How far up the tree it has to borrow: 0 for not at all, 1 for within a flat cohort.
+    pub fn borrowing_level(
+        &self,
+        member: usize,
+        flavor_resource: FlavorResource,
+        more: Quantity,
+    ) -> usize {
+        self.tree.nodes[self.lender(member, flavor_resource, more)].height
+    }
+
+    pub fn fits(&self, member: usize, flavor_resource: FlavorResource, amount: Quantity) -> bool {
+        amount <= self.available(member, flavor_resource).max(Quantity::ZERO)
     }
 
     pub fn has_room(&self, member: usize, quantities: &[(FlavorResource, Quantity)]) -> bool {
-        quantities.iter().all(|&(it, amount)| amount <= self.available(member, it))
+        quantities.iter().all(|&(it, amount)| self.fits(member, it, amount))
     }
 
     pub fn charge(&mut self, member: usize, quantities: &[(FlavorResource, Quantity)]) {
@@ -125,17 +188,12 @@ impl CohortQuota {
         quantities.iter().for_each(|&(it, amount)| self.post(member, it, Quantity::ZERO - amount));
     }
 
-    /// Reduces the shared quota by usage that is charged to no member.
-    pub fn withhold(&mut self, usage: &Usage) {
-        for (flavor_resource, amount) in self.quantities(usage) {
-            self.shared[flavor_resource].1 = self.shared[flavor_resource].1 - amount;
+    fn post(&mut self, member: usize, flavor_resource: FlavorResource, mut amount: Quantity) {
+        for node in self.tree.path(member) {
+            let account = &mut self.accounts[node * self.names.len() + flavor_resource];
+            let before = account.drawn();
+            account.used = account.used + amount;
+            amount = account.drawn() - before;
         }
-    }
-
-    fn post(&mut self, member: usize, flavor_resource: FlavorResource, amount: Quantity) {
-        let account = &mut self.accounts[member * self.names.len() + flavor_resource];
-        let (before, left) = (account.drawn(), &mut self.shared[flavor_resource].1);
-        account.used = account.used + amount;
-        *left = *left + before - account.drawn();
     }
 }

@@ -80,7 +80,8 @@ pub fn decide_with<'a>(
     released: &ReleasedPods<'_>,
 ) -> Vec<(&'a Workload, Decision)> {
     let workloads = &in_common_order(workloads);
-    let (mut admitter, actions) = scheduled(cluster, workloads, released);
+    let mut admitter = Admitter::new(Rules::Embedded, cluster);
+    let actions = scheduled(&mut admitter, cluster, workloads, released);
     let (mut decisions, mut admitted) = (Vec::new(), HashSet::new());
     for action in actions {
         match action {
@@ -102,7 +103,7 @@ pub fn decide_with<'a>(
         }
     }
     let mut others: Vec<_> = workloads.iter().copied().enumerate().collect();
-    others.sort_by_key(|(_, it)| queue_order(it));
+    others.sort_by_key(|(_, it)| queue_order(None, it));
     for (id, workload) in others {
         let decision = if workload.holds_quota() {
             drain(cluster, workload)
@@ -155,31 +156,35 @@ pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workloa
     ordered
 }
 
-/// An admitter for `workloads`, numbered by position, that has admitted and preempted all it can.
+/// Gives `workloads` to a new admitter, numbered by position, and has it admit and preempt all it can.
 pub(super) fn scheduled(
+    admitter: &mut Admitter,
     cluster: &Cluster,
     workloads: &[&Workload],
     released: &ReleasedPods<'_>,
-) -> (Admitter, Vec<AdmitterAction>) {
-    let mut admitter = Admitter::new(cluster);
+) -> Vec<AdmitterAction> {
+    let rules = admitter.rules;
     for ((_, cohort), debt) in debts(cluster, workloads) {
         admitter.withhold(cohort, &debt);
     }
     for (id, workload) in workloads.iter().enumerate() {
-        holding(cluster, workload, released).into_iter().for_each(|it| admitter.hold(id, it));
+        holding(rules, cluster, workload, released)
+            .into_iter()
+            .for_each(|it| admitter.hold(id, it));
     }
     let Recharged { mut actions, counted } =
-        recharge(&mut admitter, cluster, workloads, &released.uncharged);
+        recharge(admitter, cluster, workloads, &released.uncharged);
 
     let leaving = workloads.iter().filter(|it| it.holds_quota());
     let preemptors: HashSet<_> = leaving.filter_map(|it| it.preemptor_uid()).collect();
     for (id, workload) in workloads.iter().enumerate() {
         if is_waiting(workload)
             && !counted.contains(&id)
-            && let Ok(queue) = cluster_queue_for(cluster, workload)
+            && !(workload.backing_off && rules == Rules::Kueue)
+            && let Ok(request) = admitter.request_for(cluster, workload)
         {
-            let request = admitter.request_of(cluster, queue, workload);
-            admitter.enqueue(id, request, queue_order_timestamp(workload));
+            let since = queue_order_timestamp(rules.configuration(cluster), workload);
+            admitter.enqueue(id, request, since);
             if preemptors.contains(&*workload.uid) || is_waiting_for_preempted(workload) {
                 admitter.mark_preemptor(id);
             }
@@ -190,33 +195,45 @@ pub(super) fn scheduled(
     // Every pass starts afresh, so a flavor that a search skipped would otherwise never be tried.
     admitter.reconsider();
     actions.extend(admitter.schedule(Timestamp::MAX));
-    (admitter, actions)
+    actions
 }
 
 fn holding<'a>(
+    rules: Rules,
     cluster: &Cluster,
     workload: &'a Workload,
     released: &ReleasedPods<'_>,
 ) -> Option<HeldQuota<'a>> {
     let admission = workload.held_admission()?;
-    let mut created = queue_order_timestamp(workload);
+    let mut created = queue_order_timestamp(rules.configuration(cluster), workload);
     // A pod whose Workload was recreated must not look newer than those that wait behind it.
     let policy = cluster.cluster_queues.get(&admission.cluster_queue).map(|it| it.preemption);
     if policy == Some(PreemptionPolicy::LowerOrNewerEqualPriority) {
         created = released.oldest_pod_of(workload).map_or(created, |it| it.min(created));
     }
     let reservation = workload.condition(QUOTA_RESERVED);
+    let due =
+        if rules == Rules::Kueue { stop(cluster, workload) } else { drain(cluster, workload) };
     Some(HeldQuota {
+        workload,
         admission,
-        priority: workload.priority.value,
         created,
         reserved: reservation.map_or(created, |it| it.last_transition_time),
-        is_evicted: workload.eviction().is_some() || drain(cluster, workload).is_some(),
+        is_evicted: workload.eviction().is_some() || due.is_some(),
     })
 }
 
 /// The eviction that an admitted Workload is due, for any reason but preemption.
 pub fn drain(cluster: &Cluster, workload: &Workload) -> Option<Decision> {
+    let message = "The workload asks for more than it was admitted with";
+    let outgrown =
+        || Decision::Evict { reason: "Outgrown", message: message.into(), preemption: None };
+    let admission = workload.admission.as_ref()?;
+    stop(cluster, workload).or_else(|| has_outgrown(workload, admission).then(outgrown))
+}
+
+/// The eviction of an admitted Workload that is inactive, or whose queue is being drained.
+pub fn stop(cluster: &Cluster, workload: &Workload) -> Option<Decision> {
     let admission = workload.admission.as_ref()?;
     let local = cluster.local_queues.get(&namespaced(&workload.namespace, &workload.queue));
     let queue = cluster.cluster_queues.get(&admission.cluster_queue);
@@ -226,8 +243,6 @@ pub fn drain(cluster: &Cluster, workload: &Workload) -> Option<Decision> {
         (eviction::LOCAL_QUEUE_STOPPED, "The LocalQueue is stopped")
     } else if queue.is_some_and(|it| it.stop_policy == StopPolicy::HoldAndDrain) {
         (eviction::CLUSTER_QUEUE_STOPPED, "The ClusterQueue is stopped")
-    } else if has_outgrown(workload, admission) {
-        ("Outgrown", "The workload asks for more than it was admitted with")
     } else {
         return None;
     };

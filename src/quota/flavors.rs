@@ -1,9 +1,13 @@
 //! Assigns flavors to one Workload, as Kueue's flavor assigner does.
 
+use std::cmp::Reverse;
+
 use super::{
+    Rules,
     cohort_quota::{CohortQuota, FlavorResource, FlavorResourceQuantities},
-    preemption::Preemptor,
-    request::Need,
+    preemption::{Preemptor, Wanted},
+    request::{Need, chosen},
+    topology::{Occupants, TopologyAssignment},
 };
 use crate::model::{Fungibility, Quantity, WhenCanBorrow, WhenCanPreempt};
 
@@ -23,10 +27,12 @@ enum AssignmentMode {
 pub struct AssignmentPlan {
     pub choices: Vec<usize>,
     pub total: FlavorResourceQuantities,
-    /// The resources whose unused quota is too small.
+    /// The resources whose unused quota is too small, or whose nodes are too full.
     pub short: Vec<FlavorResource>,
-    pub borrows: bool,
+    /// How far up the tree of cohorts it borrows.
+    pub borrowing: usize,
     pub victims: Vec<usize>,
+    pub topology: TopologyAssignment,
 }
 
 impl AssignmentPlan {
@@ -51,7 +57,7 @@ impl AssignmentPlan {
         }
         self.choices.push(choice);
         self.short.extend(option.short);
-        self.borrows |= option.borrows;
+        self.borrowing = self.borrowing.max(option.borrowing);
         self.victims = option.victims;
     }
 }
@@ -59,28 +65,30 @@ impl AssignmentPlan {
 /// The result of trying one flavor for a [`Need`].
 #[derive(Default)]
 struct FlavorAttempt {
-    /// The mode of the resource that fares worst, and whether it borrows.
-    worst: (AssignmentMode, bool),
+    /// The mode of the resource that fares worst, and how far up it borrows.
+    worst: (AssignmentMode, usize),
     short: Vec<FlavorResource>,
-    borrows: bool,
+    borrowing: usize,
     /// The victims for the last resource in `short`, if it were the only one.
     victims: Vec<usize>,
 }
 
 /// Ranks a flavor when none has stopped the search. Higher is better.
-fn preference((mode, borrows): (AssignmentMode, bool), policy: Fungibility) -> impl Ord + use<> {
-    (mode != AssignmentMode::NoCandidates, policy.prefers_preemption && !borrows, mode, !borrows)
+fn preference((mode, level): (AssignmentMode, usize), policy: Fungibility) -> impl Ord + use<> {
+    let first = policy.prefers_preemption.then_some(Reverse(level));
+    (mode != AssignmentMode::NoCandidates, first, mode, Reverse(level))
 }
 
-fn stops_search((mode, borrows): (AssignmentMode, bool), policy: Fungibility) -> bool {
+fn stops_search((mode, level): (AssignmentMode, usize), policy: Fungibility) -> bool {
     let may_preempt = mode != AssignmentMode::NoCandidates
         && policy.when_can_preempt == WhenCanPreempt::MayStopSearch;
     (mode == AssignmentMode::Fit || may_preempt)
-        && (!borrows || policy.when_can_borrow == WhenCanBorrow::MayStopSearch)
+        && (level == 0 || policy.when_can_borrow == WhenCanBorrow::MayStopSearch)
 }
 
 /// One search for flavors.
 pub struct FlavorAssigner<'a> {
+    pub rules: Rules,
     pub preemptor: Preemptor<'a>,
     /// Changed while preemptions are simulated, and restored afterwards.
     pub quota: &'a mut CohortQuota,
@@ -103,21 +111,66 @@ impl FlavorAssigner<'_> {
                 return None;
             }
         }
+        self.complete(needs, plan)
+    }
+
+    /// Plans again with the same flavors.
+    pub fn replan(&mut self, needs: &[Need], choices: &[usize]) -> Option<AssignmentPlan> {
+        let mut plan = AssignmentPlan::default();
+        for ((_, option), &choice) in chosen(needs, choices).zip(choices) {
+            let attempt = self.try_flavor(&option.quantities, &plan)?;
+            plan.add(choice, &option.quantities, attempt);
+        }
+        self.complete(needs, plan)
+    }
+
+    /// Finds the nodes and the victims, once the flavors are chosen.
+    fn complete(&mut self, needs: &[Need], mut plan: AssignmentPlan) -> Option<AssignmentPlan> {
+        let topology = chosen(needs, &plan.choices).filter_map(|it| it.1.topology.as_deref());
+        let topology = Vec::from_iter(topology);
+        if topology.is_sorted_by(|a, b| a.set < b.set) && plan.fits_now() {
+            if let Some(found) = self.quota.domains.assign(&topology, Occupants::All) {
+                return Some(AssignmentPlan { topology: found, ..plan });
+            }
+            self.note_reason(|_| "the topology has too little free room for its pods".into());
+        }
+        if !topology.is_empty() {
+            let on_empty_nodes = self.quota.domains.assign(&topology, Occupants::Unassigned);
+            // One pod set cannot follow two topologies.
+            let Some(found) =
+                on_empty_nodes.filter(|_| topology.is_sorted_by(|a, b| a.set < b.set))
+            else {
+                self.reasons.iter_mut().for_each(Vec::clear);
+                self.note_reason(|_| "its pods would not fit the topology if it were empty".into());
+                return None;
+            };
+            let placed = chosen(needs, &plan.choices)
+                .filter(|it| topology.iter().any(|own| own.set == it.0));
+            plan.short
+                .extend(Vec::from_iter(placed.flat_map(|it| &it.1.quantities).map(|it| it.0)));
+            plan.topology = found;
+        }
         // With a single resource, choosing its flavor has already found the victims.
-        if !plan.fits_now() && plan.total.len() > 1 {
-            plan.victims = self.preemptor.victims(self.quota, &plan.total, &plan.short);
+        if plan.total.len() > 1 || !topology.is_empty() {
+            let wanted =
+                Wanted { quantities: &plan.total, short: &plan.short, topology: &topology };
+            plan.victims = self.preemptor.victims(self.quota, wanted);
+        }
+        if !plan.victims.is_empty() && !topology.is_empty() {
+            let assign = |quota: &CohortQuota| quota.domains.assign(&topology, Occupants::All);
+            plan.topology = self.preemptor.holders.without(&plan.victims, self.quota, assign)?;
         }
         Some(plan)
     }
 
     fn choose(&mut self, need: &Need, start: usize, plan: &mut AssignmentPlan) -> bool {
-        let policy = self.preemptor.queue.fungibility;
+        let policy = self.preemptor.queue().fungibility;
         let earlier_reasons = self.reasons.as_ref().map_or(0, Vec::len);
         let rank = |attempt: &FlavorAttempt| preference(attempt.worst, policy);
         let (mut best, mut next_flavor) = (None, 0);
         for (index, option) in need.options.iter().enumerate().skip(start) {
             let option = option.as_ref().inspect_err(|why| self.note_reason(|_| (*why).clone()));
-            let Ok(quantities) = option else { continue };
+            let Ok(quantities) = option.map(|it| &it.quantities) else { continue };
             let Some(attempt) = self.try_flavor(quantities, plan) else { continue };
             let is_final = stops_search(attempt.worst, policy);
             if is_final || best.as_ref().is_none_or(|(_, _, best)| rank(&attempt) > rank(best)) {
@@ -146,7 +199,7 @@ impl FlavorAssigner<'_> {
         quantities: &FlavorResourceQuantities,
         earlier: &AssignmentPlan,
     ) -> Option<FlavorAttempt> {
-        let Preemptor { member, queue, .. } = self.preemptor;
+        let (member, queue) = (self.preemptor.member, self.preemptor.queue());
         let wanted = quantities.iter().map(|&(it, amount)| (it, amount + earlier.amount(it)));
         for (flavor_resource, amount) in wanted.clone() {
             let most = self.quota.potential_available(member, flavor_resource);
@@ -161,8 +214,8 @@ impl FlavorAssigner<'_> {
         let mut attempt = FlavorAttempt::default();
         let rank = |outcome: &_| preference(*outcome, queue.fungibility);
         for (flavor_resource, amount) in wanted {
-            let result = if amount <= self.quota.available(member, flavor_resource) {
-                (AssignmentMode::Fit, self.quota.would_borrow(member, flavor_resource, amount))
+            let result = if self.quota.fits(member, flavor_resource, amount) {
+                (AssignmentMode::Fit, self.quota.borrowing_level(member, flavor_resource, amount))
             } else {
                 if attempt.short.is_empty() {
                     // A usage figure would cause a write to every waiting pod at each change.
@@ -172,16 +225,24 @@ impl FlavorAssigner<'_> {
                     });
                 }
                 let nominal = self.quota.account(member, flavor_resource).nominal;
-                if amount > nominal && queue.borrow_within_cohort.is_none() {
+                let lender = self.quota.lender(member, flavor_resource, amount);
+                let is_owed = amount <= nominal || self.quota.tree.nodes[lender].parent.is_some();
+                if !is_owed && !self.preemptor.may_preempt_to_borrow() {
                     return None;
                 }
                 attempt.short.push(flavor_resource);
-                let alone = [(flavor_resource, amount)];
-                attempt.victims = self.preemptor.victims(self.quota, &alone, &[flavor_resource]);
+                let (quantities, short) = (&[(flavor_resource, amount)], &[flavor_resource]);
+                let alone = Wanted { quantities, short, topology: &[] };
+                attempt.victims = self.preemptor.victims(self.quota, alone);
                 self.by_preemption(flavor_resource, amount, &attempt.victims)
             };
-            attempt.borrows |= result.1;
+            attempt.borrowing = attempt.borrowing.max(result.1);
             attempt.worst = std::cmp::min_by_key(attempt.worst, result, rank);
+        }
+        // Under PreemptionOverBorrowing, a resource that fits by borrowing can rank below one that
+        // needs preemption. Kueue then takes the Workload to fit, and preempts nobody for it.
+        if self.rules == Rules::Kueue && attempt.worst.0 == AssignmentMode::Fit {
+            (attempt.short, attempt.victims) = (vec![], vec![]);
         }
         Some(attempt)
     }
@@ -191,11 +252,10 @@ impl FlavorAssigner<'_> {
         flavor_resource: FlavorResource,
         amount: Quantity,
         victims: &[usize],
-    ) -> (AssignmentMode, bool) {
+    ) -> (AssignmentMode, usize) {
         let Preemptor { member, holders, .. } = self.preemptor;
-        holders.refund(victims, self.quota);
-        let borrows = self.quota.would_borrow(member, flavor_resource, amount);
-        holders.charge(victims, self.quota);
+        let level_in = |quota: &CohortQuota| quota.borrowing_level(member, flavor_resource, amount);
+        let level = holders.without(victims, self.quota, level_in);
         let mode = if victims.is_empty() {
             AssignmentMode::NoCandidates
         } else if victims.iter().any(|&it| holders.get(it).member == member) {
@@ -203,7 +263,7 @@ impl FlavorAssigner<'_> {
         } else {
             AssignmentMode::Reclaim
         };
-        (mode, borrows)
+        (mode, level)
     }
 
     fn note_reason(&mut self, words: impl FnOnce(&CohortQuota) -> String) {

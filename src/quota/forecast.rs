@@ -1,11 +1,17 @@
 //! Who holds a queue's quota, who waits for it, and what one more Workload would get.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use super::{
-    AdmitterAction, ReleasedPods,
-    decision::{cluster_queue_for, in_common_order, scheduled},
-    order::{is_waiting, queue_order},
+    Admitter, AdmitterAction, ReleasedPods, Rules,
+    decision::{in_common_order, route, scheduled},
+    order::{is_waiting, is_waiting_for_preempted, queue_order},
+    past_usage::PastUsage,
 };
-use crate::model::{Admission, Cluster, ClusterQueue, LabelSelector, Workload};
+use crate::model::{
+    Admission, AdmissionFairSharing, Amounts, Cluster, ClusterQueue, LabelSelector,
+    QueueingStrategy, Workload, namespaced,
+};
 
 /// The admission that a Workload would get, and the Workloads that it would preempt.
 pub struct AdmissionForecast<'a> {
@@ -23,6 +29,7 @@ pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a 
 
 /// The queue's pending Workloads, in the order in which they are served.
 pub fn pending_workloads<'a>(
+    rules: Rules,
     cluster: &Cluster,
     queue: &ClusterQueue,
     workloads: &[&'a Workload],
@@ -31,22 +38,64 @@ pub fn pending_workloads<'a>(
         let route = || cluster.route(&workload.namespace, &workload.queue);
         is_waiting(workload) && route().is_ok_and(|(_, it)| it.name == queue.name)
     };
+    let configuration = rules.configuration(cluster);
+    let keeps_the_head = |it: &Workload| {
+        queue.strategy == QueueingStrategy::BestEffortFifo && is_waiting_for_preempted(it)
+    };
     let mut pending: Vec<_> = workloads.iter().copied().filter(waits).collect();
-    pending.sort_by_key(|it| (queue_order(it), it.version));
+    pending.sort_by_key(|it| (!keeps_the_head(it), queue_order(configuration, it), it.version));
+    let by_usage = configuration.and_then(|it| it.admission_fair_sharing.as_ref());
+    if let Some(settings) = by_usage.filter(|_| queue.orders_by_usage) {
+        pending = in_turns(cluster, queue, settings, pending);
+    }
+    pending.sort_by_key(|it| it.backing_off);
     pending
 }
 
+/// The LocalQueue that has used least goes next, and each admission adds to its usage.
+fn in_turns<'a>(
+    cluster: &Cluster,
+    queue: &ClusterQueue,
+    settings: &AdmissionFairSharing,
+    pending: Vec<&'a Workload>,
+) -> Vec<&'a Workload> {
+    let mut lines = BTreeMap::new();
+    for (place, workload) in pending.into_iter().enumerate() {
+        let key = namespaced(&workload.namespace, &workload.queue);
+        let Some(local) = cluster.local_queues.get(&key) else { continue };
+        let new = || (PastUsage::new(local, settings), VecDeque::new());
+        lines.entry(key).or_insert_with(new).1.push_back((place, workload));
+    }
+    let next = || {
+        let waiting = lines.values_mut().filter(|it| !it.1.is_empty());
+        let (usage, line) = waiting
+            .min_by(|a, b| a.0.value().total_cmp(&b.0.value()).then(a.1[0].0.cmp(&b.1[0].0)))?;
+        let (_, workload) = line.pop_front()?;
+        for set in &workload.pod_sets {
+            let charged = Rules::Kueue.demand(cluster, queue, &workload.namespace, set);
+            usage.note_admission(charged.iter().flatten().map(|(name, it)| (name, *it)));
+        }
+        Some(workload)
+    };
+    std::iter::from_fn(next).collect()
+}
+
 /// What `newcomer` would get after the Workloads ahead of it, or why it would wait.
+/// `unassigned` is what the pods that have no topology assignment request of each node.
 pub fn forecast<'a>(
+    rules: Rules,
     cluster: &Cluster,
     workloads: &[&'a Workload],
+    unassigned: &[(&str, Amounts)],
     newcomer: &Workload,
 ) -> Result<AdmissionForecast<'a>, String> {
-    let cluster = &as_far_as_supported(cluster);
-    cluster_queue_for(cluster, newcomer)?;
+    let cluster = &open_to_all(cluster);
+    route(rules, cluster, newcomer)?;
+    let mut admitter = Admitter::new(rules, cluster);
+    unassigned.iter().for_each(|(node, requests)| admitter.occupy(node, requests, 1));
     let workloads = &in_common_order(workloads)[..];
-    let (mut admitter, actions) =
-        scheduled(cluster, &[workloads, &[newcomer]].concat(), &ReleasedPods::default());
+    let all = [workloads, &[newcomer]].concat();
+    let actions = scheduled(&mut admitter, cluster, &all, &ReleasedPods::default());
     let id = workloads.len();
     let admitted_now = actions.iter().find_map(|action| match action {
         AdmitterAction::Admit(admitted, assignment) if *admitted == id => {
@@ -62,22 +111,27 @@ pub fn forecast<'a>(
     Ok(AdmissionForecast { admission, fits_now: victims.is_empty(), victims })
 }
 
-/// The cluster without unsupported fields and namespace selectors. Kueue admits to queues that we
-/// would refuse, and few users may read every namespace's labels.
-fn as_far_as_supported(cluster: &Cluster) -> Cluster {
-    let mut plain = Cluster {
+/// The cluster without namespace selectors, as few users may read every namespace's labels.
+fn open_to_all(cluster: &Cluster) -> Cluster {
+    let has_topology = !cluster.topologies.is_empty();
+    let mut open = Cluster {
+        nodes: if has_topology { cluster.nodes.clone() } else { BTreeMap::new() },
         flavors: cluster.flavors.clone(),
+        topologies: cluster.topologies.clone(),
+        cohorts: cluster.cohorts.clone(),
         cluster_queues: cluster.cluster_queues.clone(),
         local_queues: cluster.local_queues.clone(),
+        admission_checks: cluster.admission_checks.clone(),
+        device_classes: cluster.device_classes.clone(),
+        dra: cluster.dra.clone(),
+        kueue: cluster.kueue.clone(),
         ..Cluster::default()
     };
-    plain.flavors.values_mut().for_each(|it| it.unsupported.clear());
-    for queue in plain.cluster_queues.values_mut() {
-        (queue.unsupported, queue.namespace_selector) = (vec![], Some(LabelSelector::default()));
+    for queue in open.cluster_queues.values_mut() {
+        queue.namespace_selector = Some(LabelSelector::default());
     }
-    for queue in plain.local_queues.values_mut() {
-        queue.unsupported.clear();
-        plain.namespaces.entry(queue.namespace.clone()).or_default();
+    for queue in open.local_queues.values() {
+        open.namespaces.entry(queue.namespace.clone()).or_default();
     }
-    plain
+    open
 }

@@ -1,7 +1,7 @@
 //! Quota in use.
 
-use super::cohort_quota::CohortQuota;
-use crate::model::{Admission, Cluster, ClusterQueue, Quantity, Usage, Workload};
+use super::Balances;
+use crate::model::{Admission, Cluster, Quantity, Usage, Workload};
 
 /// Usage of one ClusterQueue, by flavor and resource.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,7 @@ impl Ledger {
         }
     }
 
-    pub(super) fn usage(&self) -> &Usage {
+    pub fn usage(&self) -> &Usage {
         &self.0
     }
 
@@ -48,16 +48,7 @@ pub fn is_overdrawn<'a>(
     ledger_of: impl Fn(&str) -> Option<&'a Ledger>,
 ) -> bool {
     let Some(queue) = cluster.cluster_queues.get(&admission.cluster_queue) else { return false };
-    let is_sibling = |it: &&ClusterQueue| it.cohort == queue.cohort && it.name != queue.name;
-    let siblings =
-        queue.cohort.iter().flat_map(|_| cluster.cluster_queues.values().filter(is_sibling));
-    let members: Vec<_> = [queue].into_iter().chain(siblings).collect();
-    let mut quota = CohortQuota::new(&members);
-    for (member, queue) in members.iter().enumerate() {
-        let Some(ledger) = ledger_of(&queue.name) else { continue };
-        quota.charge(member, &quota.quantities(&ledger.0));
-    }
-    let own = quota.quantities(&admission.usage);
-    quota.refund(0, &own);
-    !quota.has_room(0, &own)
+    let usage_of = |name: &str| ledger_of(name).map(Ledger::usage);
+    let balances = Balances::new(cluster, &cluster.queues_sharing_with(queue), usage_of);
+    !balances.allows(&queue.name, &admission.usage)
 }

@@ -1,38 +1,49 @@
-//! The embedded admitter: which Workloads to admit, leave pending or evict. No I/O.
+//! Kueue's admission rules: which Workloads to admit, leave pending or evict. No I/O.
 //!
-//! It follows Kueue for the features that it has, and refuses a queue that uses any other.
-//! [`Admitter`] makes the decisions. The simulator keeps one for a whole run, and [`decide_with`] builds
-//! one from the Workloads of a cluster.
-
-#![allow(dead_code, unused_imports)]
+//! [`Admitter`] makes the decisions, by one of two sets of [`Rules`]. The embedded admitter follows
+//! Kueue for the features that it has, and refuses a queue that uses any other. Simulations and
+//! forecasts also follow Kueue's configuration, Cohorts and topologies. The simulator keeps one
+//! admitter for a whole run, and [`decide_with`] builds one from the Workloads of a cluster.
 
 mod admitter;
+mod balances;
 mod cohort;
 mod cohort_quota;
+mod cycle;
 mod decision;
 mod departed;
+mod fair_sharing;
 mod flavors;
 mod forecast;
+mod holders;
 mod ledger;
 mod order;
+mod past_usage;
+mod pending;
 mod preemption;
 mod readiness;
 mod recharge;
 mod released;
 mod request;
+mod rules;
 mod status;
+mod topology;
+mod tree;
 
-pub use admitter::{Admitter, AdmitterAction, HeldQuota, Rules};
+pub use admitter::{Admitter, AdmitterAction, HeldQuota};
+pub use balances::{Balances, Holding};
 #[cfg(test)]
 pub use decision::decide;
-pub use decision::{Decision, by_urgency, cluster_queue_for, decide_with, drain, overtime};
+pub use decision::{Decision, by_urgency, cluster_queue_for, decide_with, drain, overtime, stop};
 pub use departed::{cohort_record, outdated_records};
+pub use fair_sharing::Share;
 pub use forecast::{AdmissionForecast, forecast, holders, pending_workloads};
 pub use ledger::{Ledger, is_overdrawn};
 pub use order::is_waiting_for_preempted;
 pub use readiness::{cohort_malformation, malformation};
 pub use released::{ReleasedPods, pods_of};
 pub use request::FlavorAssignment;
+pub use rules::Rules;
 pub use status::{QueueStatus, WorkloadsByQueue};
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use crate::model::{Workload, condition, eviction};
+use crate::model::{KueueConfiguration, Workload, condition, eviction};
 
 /// Kueue's reason for QuotaReserved=False on a Workload whose victims have yet to stop.
 pub const WAITING_FOR_PREEMPTED: &str = "WaitingForPreemptedWorkloads";
@@ -36,13 +36,16 @@ fn is_parked(workload: &Workload) -> bool {
 
 /// Kueue's `GetQueueOrderTimestamp`. A Workload that had quota and could not use it goes behind
 /// those that were waiting then, or it would take the same quota again at once.
-pub fn queue_order_timestamp(workload: &Workload) -> Timestamp {
-    let to_the_back = [eviction::PODS_READY_TIMEOUT, eviction::ADMISSION_CHECK];
-    let evicted = workload.eviction().filter(|it| to_the_back.contains(&it.reason.as_str()));
+pub fn queue_order_timestamp(kueue: Option<&KueueConfiguration>, workload: &Workload) -> Timestamp {
+    let readiness = kueue.and_then(|it| it.wait_for_pods_ready.as_ref());
+    let evicted = workload.eviction().filter(|it| match it.reason.as_str() {
+        eviction::PODS_READY_TIMEOUT => !readiness.is_some_and(|it| it.requeues_by_creation),
+        other => other == eviction::ADMISSION_CHECK,
+    });
     evicted.map_or(workload.created, |it| it.last_transition_time)
 }
 
 /// Lower is served first.
-pub fn queue_order(workload: &Workload) -> impl Ord + use<> {
-    (Reverse(workload.priority.value), queue_order_timestamp(workload))
+pub fn queue_order(kueue: Option<&KueueConfiguration>, workload: &Workload) -> impl Ord + use<> {
+    (Reverse(workload.priority.value), queue_order_timestamp(kueue, workload))
 }

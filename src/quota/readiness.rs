@@ -49,6 +49,10 @@ pub fn cluster_queue(
     flavors
         .iter()
         .try_for_each(|it| supported(rules, "ResourceFlavor", &it.name, &it.unsupported))?;
+    let mut topologies = flavors.iter().filter_map(|it| it.topology.as_ref());
+    if let Some(missing) = topologies.find(|it| !cluster.topologies.contains_key(*it)) {
+        return inactive("TopologyNotFound", because(format!("Topology {missing} does not exist")));
+    }
     match queue.stop_policy {
         StopPolicy::None => Ok(()),
         _ => inactive("Stopped", format!("ClusterQueue {name} is stopped")),

@@ -8,7 +8,7 @@ use super::input::{PodManifest, Setup};
 use crate::{
     admission::Release,
     compat::{Image, pod_images::by_specs_alone},
-    model::{AddedPlacement, Admission, Cluster, Pod, Template, Workload},
+    model::{AddedPlacement, Admission, Cluster, Labels, Pod, Template, Workload, namespaced},
     placement::{ClusterSnapshot, Memo, untainted_node},
 };
 
@@ -51,6 +51,8 @@ pub struct Interner {
     pub note: Option<String>,
     shape_numbers: HashMap<String, usize>,
     unqueued_placements: HashMap<usize, usize>,
+    /// By shape, flavors and topology domain.
+    pinned_placements: HashMap<(usize, Vec<String>, Labels), usize>,
 }
 
 impl Interner {
@@ -73,8 +75,10 @@ impl Interner {
             (&pod.id.namespace, &pod.queue, &pod.workload_priority_class, pod.priority, group),
             (&pod.template, &pod.topology, &manifest.ports, names, &pod.resubmission.unplaced_in),
             (&pod.scheduler, &pod.scheduling_gates, &pod.released_towards, pod.node.is_some()),
+            (manifest.is_kueues, manifest.priority, manifest.job.as_ref().map(|it| &it.set)),
         ]);
         let is_exposed = pod.queue.is_some()
+            && !manifest.is_kueues
             && pod.node.is_none()
             && pod.released_towards.is_empty()
             && !pod.is_gated();
@@ -82,7 +86,7 @@ impl Interner {
             self.note = untainted_node(self.snapshot(), &pod.template).map(|node| {
                 format!(
                     "pod {} fits node {node}, which lacks the admission taint. In a cluster it would not wait for admission. Here it does, and can then land there whatever its flavor",
-                    pod.id
+                    namespaced(&pod.id.namespace, &manifest.name(0))
                 )
             });
         }
@@ -120,16 +124,33 @@ impl Interner {
         })
     }
 
-    /// The priority that orders the pod in its queue.
-    pub fn priority(&self, pod: &Pod) -> i32 {
-        let class = pod.workload_priority_class.as_ref().filter(|_| pod.queue.is_some());
-        let value = class.and_then(|it| self.setup.cluster.priority_classes.get(it));
-        value.copied().unwrap_or(pod.priority)
+    /// For a pod that Kueue starts: with the labels and tolerations of its flavors, in `domain`.
+    pub fn pinned_placement(&mut self, shape: usize, share: Admission, domain: Labels) -> usize {
+        let key = (shape, share.usage.keys().cloned().collect(), domain);
+        *self.pinned_placements.entry(key).or_insert_with_key(|(_, flavors, domain)| {
+            let mut template = self.shapes[shape].pod.template.clone();
+            for flavor in self.setup.cluster.flavors_named(flavors) {
+                template.node_selector.extend(flavor.node_labels.clone());
+                template.tolerations.extend(flavor.tolerations.iter().cloned());
+            }
+            template.node_selector.extend(domain.clone());
+            let (admission, flavors) = (Some(share), flavors.clone());
+            self.placements.push(PodPlacement {
+                shape,
+                template,
+                admission,
+                flavors,
+                added_placement: None,
+            });
+            self.placements.len() - 1
+        })
     }
 }
 
 /// The quota that a pod holds if a snapshot shows it as released.
 fn existing_admission(pod: &Pod, cluster: &Cluster) -> Option<Admission> {
     let queue = cluster.queue_of(pod).filter(|_| !pod.released_towards.is_empty())?;
-    Some(queue.charge(&queue.demand(&pod.template, 1), |it| pod.released_towards.contains(it)))
+    let demand = cluster.demand(queue, &pod.id.namespace, &pod.template, 1);
+    let demand = demand.unwrap_or_else(|_| queue.demand(&pod.template, 1));
+    Some(queue.charge(&demand, |it| pod.released_towards.contains(it)))
 }

@@ -27,6 +27,7 @@ mod plugin;
 mod record;
 pub(crate) mod report;
 mod scheduler;
+pub(crate) mod sweep;
 mod world;
 
 use std::{
@@ -40,7 +41,7 @@ use std::{
 use parking_lot::Mutex;
 
 use self::{
-    input::{Catalog, PodManifest},
+    input::{Catalog, PodManifest, Remarks},
     world::World,
 };
 pub use self::{
@@ -57,7 +58,7 @@ type Time = u64;
 pub struct Simulator {
     world: World,
     handle: Handle,
-    notes: Vec<String>,
+    pub(crate) remarks: Remarks,
     pub(crate) is_cancelled: bool,
 }
 
@@ -89,10 +90,10 @@ struct HandleState {
 impl Simulator {
     /// Reads the scenario. An error names the file, the line and the cause.
     pub fn new(scenario: &Scenario) -> Result<Self, Error> {
-        let input::Loaded { setup, catalog, pods, notes } = input::load(scenario)?;
+        let input::Loaded { setup, catalog, pods, remarks } = input::load(scenario)?;
         let handle = Handle(Arc::new(HandleState { catalog, ..HandleState::default() }));
         handle.submit(pods);
-        Ok(Self { world: World::new(setup, scenario.seed), handle, notes, is_cancelled: false })
+        Ok(Self { world: World::new(setup, scenario.seed), handle, remarks, is_cancelled: false })
     }
 
     /// Adds a filter, which runs after the built-in ones and those registered before it.
@@ -157,8 +158,8 @@ impl Simulator {
     /// What has happened so far.
     pub fn report(&mut self) -> Report<'_> {
         self.world.explain_waits();
-        let notes = self.notes.iter().chain(&self.world.interner.note).cloned().collect();
-        Report::new(&self.world, notes, self.is_cancelled)
+        let notes = self.remarks.notes.iter().chain(&self.world.interner.note).cloned().collect();
+        Report::new(&self.world, notes, &self.remarks.changes, self.is_cancelled)
     }
 }
 

@@ -17,7 +17,7 @@ pub enum Outcome {
     Running,
     /// It was deleted to make room for another.
     Preempted,
-    /// It was deleted because its queue is being drained.
+    /// It was deleted because its queue is being drained, or by Kueue's `waitForPodsReady`.
     Evicted,
     /// It was admitted, and deleted because it got no node in time.
     PlacementTimeout,

@@ -12,7 +12,7 @@ use crate::{
         names,
         pod_options::is_kueues_annotation,
     },
-    model::{OPT_IN_TAINTS_ANNOTATION, Pod, PodVolumes, REQUIRED_AFFINITY},
+    model::{OPT_IN_TAINTS_ANNOTATION, Pod, PodVolumes, REQUIRED_AFFINITY, condition},
 };
 
 const FLAVOR_ANNOTATIONS: [&str; 2] = [names::FIXED_POOL_ANNOTATION, OPT_IN_TAINTS_ANNOTATION];
@@ -44,9 +44,32 @@ const POD_FIELDS: [&str; 14] = [
     "topologySpreadConstraints",
 ];
 const CONTAINER_FIELDS: [&str; 5] = ["image", "name", "ports", "resources", "restartPolicy"];
+const WORKLOAD_FIELDS: [&str; 7] = [
+    "active",
+    "maximumExecutionTimeSeconds",
+    "priority",
+    "priorityClassName",
+    "priorityClassRef",
+    "priorityClassSource",
+    "queueName",
+];
+const CONFIGURATION_FIELDS: [&str; 8] = [
+    "admissionFairSharing",
+    "apiVersion",
+    "fairSharing",
+    "featureGates",
+    "manageJobsWithoutQueueName",
+    "managedJobsNamespaceSelector",
+    "resources",
+    "waitForPodsReady",
+];
 
 fn only(value: &Value, fields: &[&str]) -> Value {
     fields.iter().filter_map(|&it| Some((it, value.get(it)?.clone()))).collect()
+}
+
+fn each(list: &Value, reduce: impl Fn(&Value) -> Value) -> Value {
+    list.as_array().into_iter().flatten().map(reduce).collect()
 }
 
 fn put(map: &mut Value, key: &str, value: Value) {
@@ -66,6 +89,17 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
         Kind::NodeFeature => json!({"spec": only(&data["spec"], &["features"])}),
         Kind::ConfigMap => json!({"data": only(&data["data"], &[IMAGES_KEY, SPEC_KEY])}),
         Kind::Pod => json!({"spec": pod_spec(&data["spec"])}),
+        Kind::Workload => workload(data),
+        Kind::LocalQueue => {
+            let mut kept = only(data, &["spec"]);
+            put(&mut kept, "status", only(&data["status"], &["fairSharing"]));
+            kept
+        }
+        Kind::AdmissionCheck => json!({"spec": only(&data["spec"], &["controllerName"])}),
+        Kind::DeviceClass => json!({"spec": only(&data["spec"], &["extendedResourceName"])}),
+        Kind::ResourceClaimTemplate => {
+            json!({"spec": {"spec": {"devices": only(&data["spec"]["spec"]["devices"], &["requests"])}}})
+        }
         Kind::PriorityClass | Kind::WorkloadPriorityClass => {
             only(data, &["value", "globalDefault"])
         }
@@ -74,11 +108,8 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
     let mut metadata = json!({"name": object.name_any()});
     put(&mut metadata, "namespace", json!(object.namespace()));
     put(&mut metadata, "labels", json!(object.labels()));
-    if kind == Kind::Pod {
-        let mut annotations = object.annotations().clone();
-        annotations
-            .retain(|key, _| POD_ANNOTATIONS.contains(&key.as_str()) || is_kueues_annotation(key));
-        put(&mut metadata, "annotations", json!(annotations));
+    if [Kind::Pod, Kind::Workload].contains(&kind) {
+        put(&mut metadata, "annotations", pod_annotations(&json!(object.annotations())));
         put(&mut metadata, "ownerReferences", json!(object.owner_references()));
     }
     if kind == Kind::ResourceFlavor {
@@ -87,6 +118,49 @@ pub fn reduced(kind: Kind, version: KueueVersion, object: &DynamicObject) -> Val
     }
     (kept["apiVersion"], kept["kind"], kept["metadata"]) =
         (json!(resource.api_version), json!(resource.kind), metadata);
+    kept
+}
+
+fn pod_annotations(all: &Value) -> Value {
+    let mut kept = all.as_object().cloned().unwrap_or_default();
+    kept.retain(|key, _| POD_ANNOTATIONS.contains(&key.as_str()) || is_kueues_annotation(key));
+    kept.into()
+}
+
+fn workload(data: &Value) -> Value {
+    let pod_set = |set: &Value| {
+        let (mut kept, template) =
+            (only(set, &["count", "minCount", "name", "topologyRequest"]), &set["template"]);
+        let mut metadata = only(&template["metadata"], &["labels"]);
+        put(&mut metadata, "annotations", pod_annotations(&template["metadata"]["annotations"]));
+        kept["template"] = json!({"spec": pod_spec(&template["spec"])});
+        put(&mut kept["template"], "metadata", metadata);
+        kept
+    };
+    let mut kept = json!({"spec": only(&data["spec"], &WORKLOAD_FIELDS)});
+    kept["spec"]["podSets"] = each(&data["spec"]["podSets"], pod_set);
+    let holds = |kind: &str| {
+        let mut conditions = data["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.find(|it| it["type"] == kind && it["status"] == "True")
+    };
+    let mut status = only(&data["status"], &["reclaimablePods"]);
+    // One that is evicted is about to queue again.
+    if let Some(reserved) =
+        holds(condition::QUOTA_RESERVED).filter(|_| holds(condition::EVICTED).is_none())
+    {
+        status["admission"] = data["status"]["admission"].clone();
+        status["conditions"] =
+            json!([only(reserved, &["lastTransitionTime", "reason", "status", "type"])]);
+    }
+    put(&mut kept, "status", status);
+    kept
+}
+
+/// The sections of Kueue's configuration that decide what it admits.
+pub fn configuration(file: &Value) -> Value {
+    let mut kept = only(file, &CONFIGURATION_FIELDS);
+    put(&mut kept, "integrations", only(&file["integrations"], &["frameworks"]));
+    kept["kind"] = json!("Configuration");
     kept
 }
 
@@ -108,8 +182,7 @@ pub fn keep_queue(reduced: &mut Value, pod: &Pod, admitted_in: &str) {
 fn pod_spec(spec: &Value) -> Value {
     let mut kept = only(spec, &POD_FIELDS);
     for field in ["containers", "initContainers"] {
-        let containers = spec[field].as_array().into_iter().flatten();
-        put(&mut kept, field, containers.map(|it| only(it, &CONTAINER_FIELDS)).collect());
+        put(&mut kept, field, each(&spec[field], |it| only(it, &CONTAINER_FIELDS)));
     }
     let mut affinity = only(&spec["affinity"], &["podAffinity", "podAntiAffinity"]);
     let required = only(&spec["affinity"]["nodeAffinity"], &[REQUIRED_AFFINITY]);

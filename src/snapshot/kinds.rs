@@ -40,8 +40,13 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
         // Kueue applies these, so only forecasts and simulations need them.
         KindEntry {
             watched: Watched::Never,
-            listed: Listed::OnDemand(DataSource::ClusterQueues),
+            listed: Listed::OnDemand(DataSource::Cohorts),
             ..in_map(Kind::Cohort, queue::decode_cohort, |it| &mut it.cohorts)
+        },
+        KindEntry {
+            watched: Watched::Never,
+            listed: Listed::OnDemand(DataSource::Topologies),
+            ..in_map(Kind::Topology, queue::decode_topology, |it| &mut it.topologies)
         },
         KindEntry {
             watched: Watched::WithAdmitter,
@@ -55,7 +60,6 @@ pub static KINDS: LazyLock<Vec<KindEntry>> = LazyLock::new(|| {
             ..KindEntry::new(Kind::LocalQueue, queue::decode_local_queue, store_local_queue)
         },
         KindEntry {
-            is_simulated: false,
             watched: Watched::WithAdmitter,
             listed: Listed::OnDemand(DataSource::KueueConfiguration),
             ..in_map(Kind::AdmissionCheck, queue::decode_admission_check, |it| {
@@ -202,7 +206,9 @@ fn storage<T: PartialEq + Send + Sync + 'static>(
 
 fn of_dra((scope, source): (Scope, DataSource), entry: KindEntry) -> KindEntry {
     let (watched, listed) = (Watched::Always, Listed::OnDemand(source));
-    KindEntry { scope, watched, listed, is_simulated: false, ..entry }
+    // These two decide what Kueue charges for devices.
+    let is_simulated = matches!(entry.kind, Kind::DeviceClass | Kind::ResourceClaimTemplate);
+    KindEntry { scope, watched, listed, is_simulated, ..entry }
 }
 
 /// One object that describes the Kueue that is installed.

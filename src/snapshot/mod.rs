@@ -5,6 +5,7 @@
 //! table in `kinds.rs`. Pods and Workloads are not in it: they are what a snapshot is asked about.
 
 pub mod export;
+pub mod jobs;
 mod kinds;
 
 use std::collections::BTreeMap;

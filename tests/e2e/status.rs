@@ -31,6 +31,7 @@ fn quota_and_pods_are_counted_by_queue_and_flavor() {
     ]);
     let pods = json!({
         "running": 1,
+        "released": 0,
         "waiting": 1,
         "held": 1,
         "heldByReason": {"IncompatibleImage": 1},
@@ -39,8 +40,22 @@ fn quota_and_pods_are_counted_by_queue_and_flavor() {
     assert_eq!((answer.code, &cluster_queue(&lab, answer.json())["pods"]), (0, &pods));
 
     let answer = lab.ask(&["status", &lab.as_tenant()], |_| true);
-    answer.says(&["queue queue Active 1 1 1", "for lack of permission: ClusterQueues"]);
+    answer.says(&["queue queue Active 1 1 1", "for lack of permission:", "ClusterQueues"]);
     assert_eq!((answer.at("/clusterQueues"), answer.at("/localQueues/1/pods")), (json!([]), pods));
+}
+
+#[test]
+fn a_cordoned_flavor_is_draining_and_its_released_pod_is_not_running() {
+    let lab = Lab::spot();
+    lab.change_node("spot", json!({"unschedulable": true}));
+    let pod = lab.pod("a").create();
+    until("its release", || pod.is_released());
+    let answer = lab.ask(&["status"], |it| cluster_queue(&lab, it)["pods"]["released"] == 1);
+    answer.says(&[
+        "ClusterQueue queue: 0 running, 1 without a node",
+        "Draining: flavor spot: 1 of 1 node cordoned",
+        "queue queue Active 0 (+1) 0 0",
+    ]);
 }
 
 #[test]

@@ -91,3 +91,47 @@ fn so_does_a_claim() {
         &lab,
     );
 }
+
+#[test]
+fn explain_charges_a_request_as_kueue_renames_it() {
+    needs!(Cli);
+    let lab = with_devices("example.com/credits");
+    let slices = |name, count: u32| {
+        lab.pod(name).container(json!({"resources": {"limits": {"example.com/slice": count}}}))
+    };
+    slices("large", 2).queued();
+    let answer = crate::explain::blocked(&lab, "large", "ExceedsQuota");
+    answer.says(&["it asks for 2 example.com/credits, and the whole quota is 1"]);
+}
+
+#[test]
+fn explain_and_status_count_the_quota_of_a_tree_of_cohorts() {
+    needs!(Cli);
+    let lab = Lab::new();
+    lab.tier("spot", "amd64");
+    lab.create(
+        "Cohort",
+        "all",
+        json!({"spec": {"resourceGroups": [lab.group("cpu", 2, &["spot"])]}}),
+    );
+    lab.create("Cohort", "unit", json!({"spec": {"parentName": lab.own("all")}}));
+    let none = [lab.group("cpu", 0, &["spot"])];
+    lab.queue(&[], json!({"cohortName": lab.own("unit"), "resourceGroups": none}));
+    let draft = lab.pod("first").cpu("2");
+    let file = crate::explain::drafts::file(&lab, &[draft.manifest()]);
+    lab.ask(&["explain", "-f", &file], |it| it["runs"] == "Yes");
+    draft.placed();
+    lab.pod("second").queued();
+
+    let answer = crate::explain::blocked(&lab, "second", "WaitingForQuota");
+    answer.says(&["2 in use (0 of the queue's own, 2 borrowed) and 0 free for it in cohort unit"]);
+    let is_full =
+        |cohort: &Value| cohort["name"] == lab.own("all") && cohort["resources"][0]["used"] == "2";
+    let answer = lab.ask(&["status"], |it| items(&it["cohorts"]).iter().any(is_full));
+    answer.says(&[
+        "Cohort: unit",
+        "Cohort unit: in all",
+        "spot 1 cpu 2 0 2 0",
+        "Next: Pod ns/second",
+    ]);
+}

@@ -230,9 +230,14 @@ impl<'a> FlavorOptions<'a> {
             && (!self.has_topology() || current.terms == wanted.terms)
     }
 
-    /// The topology to ask Kueue for. An ungated pod's request counts only if the queue has one.
+    /// The topology to ask Kueue for. Where the queue has none, an ungated pod runs without it,
+    /// unless it requires a level and has yet to be released.
     pub fn topology(&self) -> Option<&'a Topology> {
-        self.pod.topology.as_deref().filter(|_| self.is_gated() || self.has_topology())
+        let is_new = self.pod.released_by.is_none() && self.pod.node.is_none();
+        let counts = |it: &&Topology| {
+            self.is_gated() || self.has_topology() || (is_new && it.required.is_some())
+        };
+        self.pod.topology.as_deref().filter(counts)
     }
 
     /// Kueue gates the pods of a job by itself, where it has to.
@@ -247,13 +252,13 @@ impl<'a> FlavorOptions<'a> {
     }
 
     fn has_topology(&self) -> bool {
-        self.all.iter().any(|it| it.topology_aware)
+        self.all.iter().any(|it| it.is_topology_aware())
     }
 
     /// Kueue gives topology-aware flavors only to those that ask, unless the queue has no others.
     fn is_passed_over(&self, flavor: &Flavor) -> bool {
-        let asks = self.topology().is_some() || self.all.iter().all(|it| it.topology_aware);
-        asks != flavor.topology_aware
+        let asks = self.topology().is_some() || self.all.iter().all(|it| it.is_topology_aware());
+        asks != flavor.is_topology_aware()
     }
 
     /// The combinations that Kueue could assign to a Workload with `template`.
@@ -291,13 +296,13 @@ impl<'a> FlavorOptions<'a> {
         if self.ruled_out.contains(&flavor) {
             return Some(format!("the pod was released towards another flavor than {name}"));
         }
-        if flavor.topology_aware && !self.is_gated() {
+        if flavor.is_topology_aware() && !self.is_gated() {
             return Some(format!(
                 "flavor {name} is topology-aware, which needs a pod created with the scheduling gate {ADMISSION_GATE}"
             ));
         }
         if self.is_passed_over(flavor) {
-            return Some(if flavor.topology_aware {
+            return Some(if flavor.is_topology_aware() {
                 format!("flavor {name} is only for pods that ask for a topology")
             } else {
                 format!("the pod asks for a topology, and flavor {name} has none")

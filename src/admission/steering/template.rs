@@ -32,7 +32,7 @@ impl<'a> FlavorOptions<'a> {
         template.terms = self.volumes_to_pass_on().narrow(&template.terms);
         // In a topology-aware flavor Kueue chooses the nodes too, by their real taints and labels.
         // So does the autoscaler behind a ProvisioningRequest.
-        let picks_nodes = |flavor: &Flavor| flavor.topology_aware || self.has_checks;
+        let picks_nodes = |flavor: &Flavor| flavor.is_topology_aware() || self.has_checks;
         let mut affinities = vec![NodeSelectorTerm::default(); allowed.len()];
         for (flavor, affinity) in allowed.iter().zip(&mut affinities).filter(|it| picks_nodes(it.0))
         {
@@ -69,7 +69,7 @@ pub fn can_exclude(other: &Flavor, wanted: &Flavor, all: &[&Flavor]) -> bool {
     let tolerations = opened.map(Toleration::equal).collect();
     let template =
         Template { terms: vec![signature(wanted, all)], tolerations, ..Template::default() };
-    other.topology_aware != wanted.topology_aware || other.mismatch(&template).is_some()
+    other.is_topology_aware() != wanted.is_topology_aware() || other.mismatch(&template).is_some()
 }
 
 /// A term that selects a flavor by its labels. Kueue ignores the keys that a flavor lacks, so to

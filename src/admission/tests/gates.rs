@@ -56,7 +56,7 @@ fn an_admission_checks_selector_is_added_and_judged() {
 fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
     let case = || {
         let mut case = gated().pod(|pod| pod.topology = in_one_rack());
-        case.cluster.flavor_mut("spot").topology_aware = true;
+        case.cluster.flavor_mut("spot").topology = Some("racks".into());
         case
     };
     let ungated = case().pod(|pod| pod.scheduling_gates.clear());
@@ -73,6 +73,22 @@ fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
 }
 
 #[test]
+fn a_pod_that_requires_a_level_is_held_where_no_flavor_has_a_topology() {
+    let asking = |topology| {
+        let case = gated().pod(|pod| (pod.topology, pod.scheduling_gates) = (topology, vec![]));
+        case.flagged(reason::UNTAINTED_NODE_IN_REACH)
+    };
+    let notice = asking(in_one_rack()).notice();
+    assert_eq!(notice.reason, reason::NO_MATCHING_FLAVOR);
+    assert!(
+        notice.message.ends_with("asks for a topology, and flavor spot has none"),
+        "{notice:?}"
+    );
+    let preferring = Topology { preferred: Some("rack".into()), ..Topology::default() }.boxed();
+    assert_eq!(asking(preferring).submission().pod_sets[0].topology, None);
+}
+
+#[test]
 fn our_gate_is_taken_off_a_pod_that_kueue_has_claimed() {
     let case = gated().pod(|pod| (pod.queue, pod.left_alone) = (None, true));
     assert_eq!(case.step(), PodStep::Act(PodAction::Ungate));
@@ -86,7 +102,7 @@ fn in_one_rack() -> Option<Box<Topology>> {
 fn a_field_that_kueue_would_prune_is_not_sent_again_and_again() {
     let sliced = in_one_rack().map(|it| Topology { pod_set_slice_size: Some(2), ..*it }.into());
     let mut case = gated().pod(|pod| pod.topology = sliced);
-    case.cluster.flavor_mut("spot").topology_aware = true;
+    case.cluster.flavor_mut("spot").topology = Some("racks".into());
     let topology_request_fields = ["required".into()].into();
     case.cluster.kueue.schema =
         Some(WorkloadSchema { topology_request_fields, ..Default::default() });

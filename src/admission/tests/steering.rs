@@ -20,7 +20,7 @@ fn tolerations_for_a_failing_node_are_submitted_only_if_kueue_could_use_them() {
 
     let (mut tainted, mut topological) = (case(), case());
     tainted.cluster.flavor_mut("spot").node_taints = taints(default);
-    topological.cluster.flavor_mut("spot").topology_aware = true;
+    topological.cluster.flavor_mut("spot").topology = Some("racks".into());
     assert_eq!(tainted.open_flavors(), "regular spot");
     assert_eq!(topological.submitted().tolerations, all);
 

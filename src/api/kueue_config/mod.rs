@@ -14,6 +14,8 @@ use super::{Decoded, decode_at, kinds::KueueVersion};
 use crate::model::{KueueConfiguration, WorkloadSchema};
 
 pub const CONFIG_MAP: &str = "kueue-manager-config";
+/// The key of that ConfigMap.
+pub const FILE: &str = "controller_manager_config.yaml";
 pub const WORKLOAD_CRD: &str = "workloads.kueue.x-k8s.io";
 
 #[derive(Deserialize)]
@@ -27,14 +29,15 @@ struct CustomLabel {
 
 /// Reads Kueue's ConfigMap.
 pub fn decode(object: &DynamicObject) -> Decoded<KueueConfiguration> {
-    let text = object.data["data"]["controller_manager_config.yaml"].as_str().unwrap_or("{}");
     let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
-    Ok(KueueConfiguration { namespace, name, ..parse(text)? })
+    Ok(KueueConfiguration { namespace, name, ..decode_file(&file_in(object)?)? })
 }
 
-fn parse(text: &str) -> Decoded<KueueConfiguration> {
+/// The document of kind Configuration in Kueue's ConfigMap.
+pub fn file_in(object: &DynamicObject) -> Decoded<Value> {
+    let text = object.data["data"][FILE].as_str().unwrap_or("{}");
     let options = serde_saphyr::options! { with_snippet: false };
-    decode_file(&serde_saphyr::from_str_with_options(text, options).map_err(Error::custom)?)
+    serde_saphyr::from_str_with_options(text, options).map_err(Error::custom)
 }
 
 /// Reads a bare document of kind Configuration.

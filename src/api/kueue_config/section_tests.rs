@@ -3,15 +3,15 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::parse;
+use super::decode_file;
 use crate::{
     api::{dra, object},
     model::{fixtures::*, *},
 };
 
 fn read(version: &str, text: &str) -> KueueConfiguration {
-    parse(&format!("apiVersion: config.kueue.x-k8s.io/{version}\nkind: Configuration\n{text}"))
-        .unwrap()
+    let text = format!("apiVersion: config.kueue.x-k8s.io/{version}\nkind: Configuration\n{text}");
+    decode_file(&serde_saphyr::from_str(&text).unwrap()).unwrap()
 }
 
 fn configured(text: &str) -> Cluster {

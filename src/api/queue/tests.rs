@@ -120,6 +120,6 @@ fn a_cohort_has_a_parent_quota_and_a_weight() {
     });
     let cohort = decode_cohort(&object(json!({"metadata": {}, "spec": spec}))).unwrap();
     assert_eq!((cohort.parent.as_deref(), cohort.weight.0), (Some("all"), 2.0));
-    assert_eq!(cohort.quotas().next().unwrap().lending_limit["cpu"], Quantity::units(9));
+    assert_eq!(cohort.groups[0].flavors[0].lending_limit["cpu"], Quantity::units(9));
     assert_eq!(cohort.unmodelled(), ["spec.veto"]);
 }

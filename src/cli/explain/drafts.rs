@@ -61,7 +61,7 @@ pub async fn forecast(
         observer.namespace = own.into();
     }
     observer.read_cluster().await;
-    observer.read_kueue().await;
+    observer.read_admission_rules().await;
     let (mut targets, mut refusals, mut later) = (Vec::new(), Vec::new(), Vec::new());
     for (index, draft) in drafts.into_iter().enumerate() {
         let text = |field: &str| draft["metadata"][field].as_str().map(String::from);

@@ -45,7 +45,7 @@ pub async fn existing(
         return super::existing(observer, registries, &pod.name).await;
     }
     observer.read_cluster().await;
-    observer.read_kueue().await;
+    observer.read_admission_rules().await;
     observer.read_namespace(&namespace).await;
     let matter = job.awaits_admission() && !job.workload.is(condition::FINISHED);
     let images = if matter { images_of(observer, registries, &mut job).await } else { vec![] };

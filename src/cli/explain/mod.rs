@@ -163,7 +163,7 @@ async fn existing(
         };
     };
     observer.read_cluster().await;
-    observer.read_kueue().await;
+    observer.read_admission_rules().await;
     observer.read_namespace(&namespace).await;
     let mut target = LabelledPod::decode(observer, &object)
         .with_context(|| format!("cannot read pod {name}"))?;

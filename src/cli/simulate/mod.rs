@@ -2,6 +2,7 @@
 
 mod loggers;
 mod progress;
+mod sweep;
 
 use std::{
     path::{Path, PathBuf},
@@ -25,7 +26,8 @@ use crate::{
         Ending, Report, Scenario, Simulator,
         input::{Distribution, duration},
         kubesim::Config,
-        report::{html, tables},
+        report::{comparison, html, tables},
+        sweep::{Sweep, Target},
     },
 };
 
@@ -43,6 +45,27 @@ pub struct SimulateArgs {
     /// Run again with these manifests added, each in place of any of its name, and show both runs
     #[arg(long, value_name = "PATH", num_args = 1..)]
     compare: Vec<PathBuf>,
+
+    /// Find the least of a value that meets --target: node/NAME=4..64, or quota/QUEUE/FLAVOR/RESOURCE=0..64:8. Further ones keep pace with the first
+    #[arg(
+        long,
+        value_name = "WHAT=FROM..TO[:STEP]",
+        requires = "target",
+        conflicts_with = "compare"
+    )]
+    sweep: Vec<Sweep>,
+
+    /// How long jobs may wait, such as p90=10m; also p50, p99 and max
+    #[arg(long, value_name = "PERCENTILE=DURATION", requires = "sweep")]
+    target: Option<Target>,
+
+    /// Apply the target only to the jobs of this ClusterQueue
+    #[arg(long, value_name = "NAME", requires = "target")]
+    target_queue: Option<String>,
+
+    /// Ignore, with a note, the settings that are not simulated
+    #[arg(long)]
+    allow_unsupported: bool,
 
     /// Decides random arrivals and run times, and ties between nodes
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
@@ -69,49 +92,83 @@ pub struct SimulateArgs {
 struct Comparison<'a> {
     base: &'a Report<'a>,
     compared: &'a Report<'a>,
+    changes: &'a [String],
+}
+
+impl SimulateArgs {
+    fn play(&self, simulator: &mut Simulator) -> Ending {
+        match self.until {
+            Some(time) => simulator.run_until(Duration::from_millis(time)),
+            None => simulator.run(),
+        }
+    }
+
+    fn write_page(&self, reports: &[Report<'_>]) -> Result<()> {
+        let Some(path) = &self.report else { return Ok(()) };
+        std::fs::write(path, html::page(reports))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Refuses to write to a file that the run reads.
+fn check_output(path: &Path, scenario: &Scenario, simulator: &Simulator) -> Result<()> {
+    let sources = scenario.sources.iter().map(|it| Path::new(&it.name));
+    sources
+        .chain(simulator.remarks.traces.iter().map(PathBuf::as_path))
+        .try_for_each(|it| check_differs(path, it))
+}
+
+fn check_differs(output: &Path, input: &Path) -> Result<()> {
+    let is_input =
+        output.canonicalize().is_ok_and(|it| input.canonicalize().is_ok_and(|own| own == it));
+    ensure!(!is_input, "{} is an input, and would be overwritten", output.display());
+    Ok(())
 }
 
 fn scenarios(args: &SimulateArgs, config: Option<&Config>) -> Result<Vec<Scenario>> {
     let nodes = config.map(|it| it.nodes.clone()).unwrap_or_default();
-    let empty = Scenario { nodes, ..Scenario::default() };
+    let empty =
+        Scenario { nodes, allows_unsupported: args.allow_unsupported, ..Scenario::default() };
     let mut base = args.filename.iter().try_fold(empty, Scenario::with_path)?;
     if let Some(run_for) = &args.run_for {
         let settings = serde_json::json!({"apiVersion": names::SIMULATION_VERSION, "kind": "Simulation", "spec": {"runFor": run_for}});
         base = base.with_text("--run-for", &settings.to_string());
     }
     let base = base.with_seed(args.seed);
-    let other = args.compare.iter().try_fold(base.clone(), Scenario::with_path)?;
+    let other = Scenario { compared_from: Some(base.sources.len()), ..base.clone() };
+    let other = args.compare.iter().try_fold(other, Scenario::with_path)?;
     Ok([base].into_iter().chain((!args.compare.is_empty()).then_some(other)).collect())
 }
 
 pub async fn run(args: SimulateArgs) -> Result<Answer> {
     let config = args.config.as_deref().map(Config::read).transpose()?;
     let scenarios = scenarios(&args, config.as_ref())?;
+    let spares_config =
+        |path: &Path| config.iter().try_for_each(|it| check_differs(path, &it.path));
+    args.report.as_deref().map(spares_config).transpose()?;
+    if let Some(target) = args.target {
+        return sweep::run(&args, &scenarios[0], target);
+    }
     let mut simulators = scenarios.iter().map(Simulator::new).collect::<Result<Vec<_>, _>>()?;
-
-    let sources = scenarios.iter().flat_map(|it| &it.sources).map(|it| Path::new(&it.name));
-    let inputs: Vec<_> =
-        sources.chain(config.iter().map(|it| &*it.path)).flat_map(Path::canonicalize).collect();
-    drop(scenarios);
     let check_path = |path: &Path| {
-        let is_input = path.canonicalize().is_ok_and(|it| inputs.contains(&it));
-        ensure!(!is_input, "{} is an input, and would be overwritten", path.display());
-        Ok(())
+        spares_config(path)?;
+        scenarios
+            .iter()
+            .zip(&simulators)
+            .try_for_each(|(scenario, it)| check_output(path, scenario, it))
     };
     args.report.as_deref().map(check_path).transpose()?;
     let mut loggers = Loggers::open(config.as_ref(), args.output, check_path)?;
+    drop(scenarios);
     config.iter().flat_map(|it| &it.notes).for_each(|it| note(it));
 
     let watcher =
         progress::watch(simulators.iter().map(Simulator::handle).collect(), loggers.is_quiet());
-    let run = |simulator: &mut Simulator| match args.until {
-        Some(time) => simulator.run_until(Duration::from_millis(time)),
-        None => simulator.run(),
-    };
     let is_cancelled = loggers.follow(&mut simulators[0], args.until)?
-        || simulators.iter_mut().any(|it| run(it) == Ending::Cancelled);
+        || simulators.iter_mut().any(|it| args.play(it) == Ending::Cancelled);
     drop(watcher);
 
+    let changes = simulators.last().map(|it| it.remarks.changes.clone()).unwrap_or_default();
     let reports: Vec<_> = simulators.iter_mut().map(Simulator::report).collect();
     let notes = std::collections::BTreeSet::from_iter(reports.iter().flat_map(Report::notes));
     notes.into_iter().for_each(|it| note(it));
@@ -120,13 +177,12 @@ pub async fn run(args: SimulateArgs) -> Result<Answer> {
             super::output::print_stderr(&text(&reports))
         }
         (Output::Text, _) => print(&text(&reports))?,
-        (Output::Json, [base, compared]) => print_json(&Comparison { base, compared })?,
+        (Output::Json, [base, compared]) => {
+            print_json(&Comparison { base, compared, changes: &changes })?
+        }
         (Output::Json, _) => print_json(&reports[0])?,
     }
-    if let Some(path) = &args.report {
-        std::fs::write(path, html::page(&reports))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    args.write_page(&reports)?;
     ensure!(!is_cancelled, "the run was interrupted, and the figures go as far as it got");
     Ok(if reports.iter().any(Report::has_failures) { Answer::No } else { Answer::Yes })
 }
@@ -135,18 +191,27 @@ fn text(reports: &[Report<'_>]) -> String {
     let mut page = Page::new();
     let (names, all) = match reports {
         [base, other] => {
-            (["Base: ", "Compared: "], tables::compared([&base.summary, &other.summary]))
+            (["Base: ", "Compared: "], comparison::tables([&base.summary, &other.summary]))
         }
         _ => (["", ""], tables::of(&reports[0].summary)),
     };
     for (report, name) in reports.iter().zip(names) {
         page.row(&[(Tone::Strong, name)], Tone::Strong, &tables::headline(&report.summary));
     }
-    for table in all.into_iter().filter(|it| !it.rows.is_empty()) {
+    if let [_, other] = reports {
         page.gap();
-        page.paragraph(Tone::Strong, table.title);
+        page.paragraph(Tone::Strong, "What changed");
+        other.changes().iter().for_each(|it| page.labelled(Tone::Plain, "  - ", it));
+    }
+    for table in all {
+        page.gap();
+        page.paragraph(Tone::Strong, &table.title);
         let plain = |row: Vec<String>| row.into_iter().map(|it| (Tone::Plain, it)).collect();
-        page.table(2, &table.heading, table.rows.into_iter().map(plain));
+        page.table(
+            2,
+            &Vec::from_iter(table.heading.iter().map(String::as_str)),
+            table.rows.into_iter().map(plain),
+        );
     }
     for (report, name) in reports.iter().zip(names).filter(|it| !it.0.summary.stuck.is_empty()) {
         page.gap();

@@ -25,7 +25,7 @@ fn finding(view: &View, probes: &Probes, flavor: &Flavor) -> Option<Finding> {
     };
     // Kueue counts the room on a topology-aware flavor's nodes itself.
     let needs_annotation =
-        !flavor.topology_aware && !is_autoscaled && (nodes.len() > 1 || has_unplaced_pods);
+        !flavor.is_topology_aware() && !is_autoscaled && (nodes.len() > 1 || has_unplaced_pods);
     let (severity, summary) = match flavor.fixed_pool_annotation.as_deref().map(str::trim) {
         Some(_) if flavor.is_fixed_pool && (is_autoscaled || nodes.is_empty()) => {
             let sign =

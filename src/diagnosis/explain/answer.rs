@@ -79,6 +79,19 @@ pub struct QuotaRequest {
     pub asked: Quantity,
     pub used: Quantity,
     pub quota: Quantity,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cohort: Option<Borrowing>,
+}
+
+/// What a queue gets from its cohort, of one resource in one flavor.
+#[derive(Clone, Debug, Serialize)]
+pub struct Borrowing {
+    pub name: String,
+    pub borrowed: Quantity,
+    /// What the queue could take now, without preempting. `None` if the Cohorts are unseen.
+    pub available: Option<Quantity>,
+    /// What it could take if nothing were in use.
+    pub most: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

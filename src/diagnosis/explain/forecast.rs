@@ -13,7 +13,8 @@ use crate::{
         words::{count, some},
     },
     model::{
-        ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, Pod, PodId, Template, Workload,
+        Amounts, ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, Pod, PodId, Template,
+        Workload,
     },
     quota::{self, AdmissionForecast},
 };
@@ -113,20 +114,32 @@ impl<'a> Explainer<'a> {
         workload: &Workload,
     ) -> Flow<AdmissionForecast<'a>> {
         let view = self.view;
-        let predicted = match quota::forecast(&view.cluster, &view.all_workloads(), workload) {
-            Ok(predicted) => predicted,
-            // Kueue's Cohort objects can add quota, and are not read.
-            Err(_)
-                if queue.cohort.is_some()
-                    && (view.is_embedded != Some(true) || !view.sees(&[DataSource::Cohorts])) =>
-            {
-                let stop = self.short_of_quota(Some(queue), workload);
-                return Err(stop.headed("may or may not get quota").in_doubt());
+        let all = view.all_workloads();
+        match quota::forecast(view.rules(), &view.cluster, &all, &self.unassigned(), workload) {
+            Ok(predicted) => {
+                self.predict_quota(queue, workload, &predicted);
+                Ok(predicted)
             }
-            Err(_) => return Err(self.short_of_quota(Some(queue), workload)),
+            Err(why) => {
+                let stop = self.short_of_quota(Some(queue), workload, Some(why));
+                let is_sure = self.gaps(queue).is_empty();
+                Err(if is_sure { stop } else { stop.headed("may or may not get quota").in_doubt() })
+            }
+        }
+    }
+
+    /// What each pod takes of its node, unless a topology assignment accounts for that.
+    fn unassigned(&self) -> Vec<(&'a str, Amounts)> {
+        let is_assigned = |pod: &Pod| {
+            let flavors = self.view.cluster.flavors_named(&pod.released_towards);
+            pod.topology.is_some() || flavors.iter().any(|it| it.is_topology_aware())
         };
-        self.predict_quota(queue, workload, &predicted);
-        Ok(predicted)
+        let by_node =
+            self.input.bound_pods.iter().filter(|_| !self.view.cluster.topologies.is_empty());
+        let pods = by_node.flat_map(|(node, pods)| pods.iter().map(move |it| (node.as_str(), it)));
+        pods.filter(|it| !is_assigned(it.1))
+            .map(|(node, pod)| (node, pod.template.requests()))
+            .collect()
     }
 
     pub(super) fn no_other_checks(&self, queue: &ClusterQueue) -> Flow {
@@ -157,7 +170,8 @@ impl<'a> Explainer<'a> {
         workload: &Workload,
         predicted: &AdmissionForecast<'_>,
     ) {
-        self.quota = self.uses(queue, workload);
+        let balances = self.view.balances(queue);
+        self.quota = self.uses(queue, workload, &balances);
         let victim = |it: &&Workload| {
             let (kind, name) = it.owner.clone().unwrap_or(("Workload".into(), it.name.clone()));
             Victim { namespace: it.namespace.clone(), kind, name, priority: it.priority.value }
@@ -173,15 +187,11 @@ impl<'a> Explainer<'a> {
             self.warn(Stage::Quota, "It would preempt these, and wait for them to stop");
             self.detail(predicted.victims.iter().map(|it| it.description()));
         }
-
-        let flavors = self.view.flavors_of(Some(queue));
-        let mut ignored: Vec<_> =
-            queue.unsupported.iter().chain(flavors.iter().flat_map(|it| &it.unsupported)).collect();
-        // Checks come after the quota, and have a step of their own.
-        ignored.retain(|it| !it.starts_with("spec.admissionChecks"));
-        if !ignored.is_empty() {
-            let warning = "Kueue may decide otherwise, as this forecast leaves out";
-            self.warn(Stage::Quota, format!("{warning} {}", some(ignored)));
+        self.detail(self.drains(queue, &balances));
+        let gaps = self.gaps(queue);
+        if !gaps.is_empty() {
+            self.warn(Stage::Quota, "Kueue may decide otherwise");
+            self.detail(gaps);
         }
     }
 

@@ -64,7 +64,9 @@ impl Explainer<'_> {
         };
         let suits = |flavor: &&Flavor| {
             let template = pod.template.tolerating(&[flavor], &view.policy.admission_taint_key);
-            !flavor.topology_aware && pod.topology.is_none() && flavor.mismatch(&template).is_none()
+            !flavor.is_topology_aware()
+                && pod.topology.is_none()
+                && flavor.mismatch(&template).is_none()
         };
         let demand = queue.demand(&pod.template, 1);
         let used =
@@ -72,7 +74,9 @@ impl Explainer<'_> {
         let mut groups = Vec::from_iter(used);
         // A pod that is charged nothing may go to any flavor of the queue.
         groups.extend(groups.is_empty().then(|| view.flavors_of(Some(queue))));
-        groups.iter().any(|all| all.iter().any(|it| it.topology_aware) && !all.iter().any(suits))
+        groups
+            .iter()
+            .any(|all| all.iter().any(|it| it.is_topology_aware()) && !all.iter().any(suits))
     }
 
     fn fixes_for(&self, notice: &Notice, workload: Option<&Arc<Workload>>) -> Vec<Fix> {

@@ -155,7 +155,7 @@ impl Explainer<'_> {
             _ if workload.holds_quota() => {
                 Notice::new(reason::PENDING, "Kueue has yet to act on it")
             }
-            _ => return Err(self.short_of_quota(queue, workload)),
+            _ => return Err(self.short_of_quota(queue, workload, None)),
         };
         let headline = match reason.as_str() {
             reason::ADMISSION_CHECKS_PENDING if is_unanswered && workload.eviction().is_none() => {

@@ -9,6 +9,7 @@ mod holds;
 mod images;
 mod job;
 mod kueue;
+mod line;
 mod nodes;
 mod queue;
 mod quota;
@@ -16,16 +17,16 @@ mod unqueued;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use self::{
+    answer::{Borrowing, Forecast, QuotaRequest, Stage, Step, Stop, cause},
+    assessment::Next,
+};
 pub use self::{
     answer::{Explanation, Outlook, StepState},
     ending::gone,
     forecast::{forecast, refused},
     job::{JobInput, explain_job, forecast_job, job_without_workload},
     unqueued::QUEUE_LABEL,
-};
-use self::{
-    answer::{Forecast, QuotaRequest, Stage, Step, Stop, cause},
-    assessment::Next,
 };
 use super::{DataSource, Fix, Leader, View};
 use crate::{
@@ -122,7 +123,7 @@ impl<'a> Explainer<'a> {
                 Err(self.held(&notice, workload))
             }
             (_, Some(workload)) if !workload.holds_quota() && !workload.is_parked() => {
-                Err(self.short_of_quota(queue, workload))
+                Err(self.short_of_quota(queue, workload, None))
             }
             (Next::Waits(notice), None) => Err(self.waits_for_quota(notice.message)),
             _ => Ok(()),

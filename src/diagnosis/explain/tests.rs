@@ -1,5 +1,7 @@
 //! What is hard to set up on a cluster. tests/e2e/explain has each cause.
 
+mod quota;
+
 use proptest::prelude::*;
 
 use super::*;
@@ -124,7 +126,7 @@ fn the_gate_is_the_fix_where_only_topology_aware_flavors_are_left() {
     ] {
         let flavors = [("spot", "tier=spot"), ("racked", "tier=racked")];
         let mut view = View::of(cluster().group("cpu=1", &flavors));
-        view.cluster.flavor_mut("racked").topology_aware = true;
+        view.cluster.flavor_mut("racked").topology = Some("racks".into());
         let mut pod = pod("cpu=1");
         pod.scheduling_gates.extend(is_gated.then(|| ADMISSION_GATE.into()));
         pod.topology = asks_for_topology

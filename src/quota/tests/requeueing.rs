@@ -47,7 +47,12 @@ fn a_workload_that_could_not_use_its_quota_queues_from_its_eviction() {
             waiting("after", "cpu=1", 0, 6),
         ];
         assert_eq!(outcome(&cluster, &all), expected.map(|it| format!("{it}>spot")).join(" "));
-        let shown = pending_workloads(&cluster, &cluster.cluster_queues["cq"], &all.each_ref());
+        let shown = pending_workloads(
+            Rules::Embedded,
+            &cluster,
+            &cluster.cluster_queues["cq"],
+            &all.each_ref(),
+        );
         assert_eq!(Vec::from_iter(shown.iter().map(|it| &it.name)), expected);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, de};
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use super::{Arrival, Error, Origin};
+use super::{Arrival, Error, Origin, abridged};
 use crate::{
     api::{files, names},
     disk,
@@ -61,6 +61,15 @@ struct WrittenObject {
     value: Value,
     global_default: Value,
     items: Option<Vec<Spanned<WrittenObject>>>,
+    // The sections of Kueue's Configuration.
+    admission_fair_sharing: Value,
+    fair_sharing: Value,
+    feature_gates: Value,
+    integrations: Value,
+    manage_jobs_without_queue_name: Value,
+    managed_jobs_namespace_selector: Value,
+    resources: Value,
+    wait_for_pods_ready: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,6 +85,7 @@ struct WrittenMetadata {
     other: BTreeMap<String, de::IgnoredAny>,
 }
 
+#[derive(Clone)]
 pub struct ManifestObject {
     pub origin: Origin,
     pub api_version: String,
@@ -85,16 +95,25 @@ pub struct ManifestObject {
     pub unknown_fields: Vec<String>,
     /// Set if it stands for several objects that are otherwise the same.
     pub arrivals: Vec<Arrival>,
+    /// Its place among the objects of the scenario.
+    pub position: usize,
 }
 
 impl ManifestObject {
-    /// One object for all of `arrivals`. The manifest needs a kind, a name and a namespace.
-    #[allow(dead_code)]
-    pub fn shared(origin: Origin, manifest: Value, arrivals: Vec<Arrival>) -> Result<Self, Fault> {
-        let [api_version, kind] =
-            ["apiVersion", "kind"].map(|it| manifest[it].as_str().unwrap_or_default().into());
+    /// The manifest needs a kind, a name and a namespace.
+    pub fn of(origin: Origin, manifest: Value, position: usize) -> Result<Self, Fault> {
+        let (kind, api_version) =
+            (manifest["kind"].as_str().unwrap_or_default().into(), String::new());
         let body = serde_json::from_value(manifest)?;
-        Ok(Self { origin, api_version, kind, body, unknown_fields: vec![], arrivals })
+        Ok(Self {
+            origin,
+            api_version,
+            kind,
+            body,
+            unknown_fields: vec![],
+            arrivals: vec![],
+            position,
+        })
     }
 }
 
@@ -125,21 +144,27 @@ pub fn unknown_fields<Spec: de::DeserializeOwned>(object: &DynamicObject) -> Vec
 
 impl SourceFile {
     pub fn read(path: &Path) -> Result<Arc<Self>, Error> {
+        if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv")) {
+            let cause = "a CSV file is no manifest. Name it under `traces` in a Simulation";
+            return Err(Error::in_file(path, cause));
+        }
         let text = disk::read(path, disk::MOST_BYTES).map_err(|it| Error::in_file(path, it))?;
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         Ok(Arc::new(Self { name, text }))
     }
 
     pub fn error(&self, cause: impl fmt::Display) -> Error {
-        Error(format!("{}: {cause}", self.name))
+        Error(format!("{}: {}", self.name, abridged(cause.to_string())))
     }
 
-    /// Lists are replaced by their items.
-    pub(super) fn objects(self: &Arc<Self>) -> Result<Vec<ManifestObject>, Error> {
-        let documents = files::documents(&self.text).map_err(|it| self.error(it))?;
-        let mut objects = Vec::new();
-        documents.into_iter().for_each(|it| self.open(it, "", &mut objects));
-        Ok(objects)
+    /// Lists are replaced by their items. Only one document is in memory at a time.
+    pub(super) fn for_each_object(
+        self: &Arc<Self>,
+        mut take: impl FnMut(ManifestObject) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        files::for_each_document(&self.text, |document| {
+            self.open(document.map_err(|it| self.error(it))?, "", &mut take)
+        })
     }
 
     /// The items of a list such as PodList need not repeat their kind.
@@ -147,11 +172,15 @@ impl SourceFile {
         self: &Arc<Self>,
         document: Spanned<WrittenObject>,
         implied: &str,
-        all: &mut Vec<ManifestObject>,
-    ) {
+        take: &mut dyn FnMut(ManifestObject) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let Spanned { value: document, referenced: start, .. } = document;
         if let Some(implied) = document.kind.strip_suffix("List") {
-            return document.items.into_iter().flatten().for_each(|it| self.open(it, implied, all));
+            return document
+                .items
+                .into_iter()
+                .flatten()
+                .try_for_each(|it| self.open(it, implied, take));
         }
         let (line, column) = (start.line(), start.column());
         let kind = if document.kind.is_empty() { implied.into() } else { document.kind };
@@ -173,6 +202,19 @@ impl SourceFile {
         (data["spec"], data["status"]) =
             (without_nulls(document.spec), without_nulls(document.status));
         (data["value"], data["globalDefault"]) = (document.value, document.global_default);
+        if kind == "Configuration" {
+            data = json!({
+                "apiVersion": document.api_version,
+                "admissionFairSharing": document.admission_fair_sharing,
+                "fairSharing": document.fair_sharing,
+                "featureGates": document.feature_gates,
+                "integrations": document.integrations,
+                "manageJobsWithoutQueueName": document.manage_jobs_without_queue_name,
+                "managedJobsNamespaceSelector": document.managed_jobs_namespace_selector,
+                "resources": document.resources,
+                "waitForPodsReady": document.wait_for_pods_ready,
+            });
+        }
         let title = format!("{kind} {}", metadata.name.as_deref().unwrap_or_default());
         let origin = Origin {
             source: self.clone(),
@@ -183,8 +225,8 @@ impl SourceFile {
         let unknown_fields = own.other.into_keys().filter(is_unknown).collect();
         let (api_version, body) =
             (document.api_version, DynamicObject { types: None, metadata, data });
-        let arrivals = vec![];
-        all.push(ManifestObject { origin, api_version, kind, body, unknown_fields, arrivals });
+        let (arrivals, position) = (vec![], 0);
+        take(ManifestObject { origin, api_version, kind, body, unknown_fields, arrivals, position })
     }
 }
 

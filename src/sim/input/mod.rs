@@ -1,27 +1,41 @@
 //! From files to a cluster and its pods.
 
 mod arrival;
+mod catalog;
+mod changes;
 mod distribution;
 mod document;
+mod gather;
+mod jobs;
 mod load;
 mod nodes;
+mod notes;
 mod origin;
+mod overrides;
+mod pod_notes;
 mod pods;
 mod settings;
+mod trace;
+mod work;
 
 use std::{fmt, path::Path, sync::Arc};
 
 pub use self::{
     arrival::Arrival,
+    catalog::Catalog,
     distribution::{Distribution, LONGEST, duration},
     document::{Fault, SourceFile},
-    load::{Catalog, Loaded, Setup, load},
+    load::{Loaded, Remarks, Setup, load},
     nodes::{Dialect, NodeManifest},
     origin::Origin,
+    overrides::Variable,
     pods::{PodManifest, Port},
     settings::{Settings, Weights},
 };
-use crate::disk;
+use crate::{disk, model::Quantity};
+
+/// A parser may quote all that it could not read, which can be a whole file.
+const LONGEST_MESSAGE: usize = 400;
 
 /// Manifests and a seed. An object replaces any earlier one of its kind and name.
 #[derive(Clone, Default)]
@@ -31,6 +45,9 @@ pub struct Scenario {
     pub(crate) nodes: Vec<NodeManifest>,
     pub(crate) seed: u64,
     pub(crate) allows_unsupported: bool,
+    /// The first of the sources that a comparison has added.
+    pub(crate) compared_from: Option<usize>,
+    pub(crate) overrides: Vec<(Variable, Quantity)>,
 }
 
 impl Scenario {
@@ -72,4 +89,17 @@ impl Error {
     pub(crate) fn in_file(path: &Path, cause: impl fmt::Display) -> Self {
         Self(format!("cannot read {}: {cause}", path.display()))
     }
+}
+
+/// Leaves out the middle of a long message, as the cause and the line can be at either end.
+fn abridged(text: String) -> String {
+    if text.len() <= LONGEST_MESSAGE {
+        return text;
+    }
+    let [head, tail] = [LONGEST_MESSAGE / 2, text.len() - LONGEST_MESSAGE / 3];
+    format!(
+        "{} … {}",
+        &text[..text.floor_char_boundary(head)],
+        &text[text.floor_char_boundary(tail)..]
+    )
 }

@@ -52,17 +52,21 @@ impl NodeManifest {
         Ok(Self { node, annotations: object.annotations().clone(), ..Self::default() })
     }
 
-    /// With what a kubelet would fill in.
     pub(super) fn of_manifest(object: &DynamicObject) -> Result<Self, Fault> {
         let (mut manifest, status) = (Self::decode(object)?, &object.data["status"]);
         let field = ["allocatable", "capacity"].into_iter().find(|it| !status[it].is_null());
         let field =
             field.ok_or_else(|| Fault::at("status", "it has neither allocatable nor capacity"))?;
-        let resources = &mut manifest.node.allocatable;
-        *resources = api::decode_at(&format!("status.{field}"), &status[field])?;
+        manifest.node.allocatable = api::decode_at(&format!("status.{field}"), &status[field])?;
+        Ok(Self { copies: copies(object, MOST_NODES)?, ..manifest }.registered())
+    }
+
+    /// With what a kubelet would fill in.
+    pub(super) fn registered(mut self) -> Self {
+        let resources = &mut self.node.allocatable;
         resources.entry("pods".into()).or_insert(Quantity::units(USUAL_PODS));
         resources.retain(|_, it| *it > Quantity::ZERO);
-        Ok(Self { copies: copies(object, MOST_NODES)?, ..manifest })
+        self
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = Node> {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
-use super::{Error, Fault, SourceFile};
+use super::{Error, Fault, SourceFile, abridged};
 use crate::api::files;
 
 /// Where an object starts.
@@ -23,14 +23,23 @@ impl Origin {
         Self { source, start: None, title: String::new() }
     }
 
-    /// This reads the file again, to find the line of the field.
+    /// A row of a trace.
+    pub fn row(source: Arc<SourceFile>, number: u64) -> Self {
+        Self { source, start: Some((number, 0)), title: String::new() }
+    }
+
     pub fn error(&self, Fault(fault): Fault) -> Error {
+        Error(self.at(&fault))
+    }
+
+    /// `fault` starts with the path of a field. This reads the file again, to find that field's line.
+    pub fn at(&self, fault: &str) -> String {
         let documents = files::documents::<Spanned<KeyTree>>(&self.source.text).unwrap_or_default();
         let object = documents
             .iter()
             .find_map(|it| self.start.map_or(Some(it), |start| KeyTree::starting_at(it, start)));
-        let line = object.map(|it| KeyTree::line_of(it, &fault)).or(self.start.map(|it| it.0));
-        Error(self.located(line, &fault))
+        let line = object.map(|it| KeyTree::line_of(it, fault)).or(self.start.map(|it| it.0));
+        self.located(line, fault)
     }
 
     pub fn error_at(&self, path: &str, cause: &str) -> Error {
@@ -44,7 +53,7 @@ impl Origin {
     fn located(&self, line: Option<u64>, text: &str) -> String {
         let line = line.map(|it| format!(", line {it}")).unwrap_or_default();
         let title = if self.title.is_empty() { String::new() } else { format!("{}: ", self.title) };
-        format!("{}{line}: {title}{text}", self.source.name)
+        format!("{}{line}: {}", self.source.name, abridged(format!("{title}{text}")))
     }
 }
 

@@ -6,16 +6,13 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Arrival, Distribution, Fault, LONGEST,
-    arrival::OWN_ANNOTATIONS,
-    document::{annotation, unknown_fields},
-    duration,
-    nodes::copies,
+    Arrival, Distribution, Fault, LONGEST, arrival::OWN_ANNOTATIONS, document::annotation,
+    duration, jobs::JobPart, nodes::copies,
 };
 use crate::{
     admission::group::GroupSpec,
     api::{self, files, names},
-    model::{ADMISSION_GATE, Amounts, GroupId, Labels, Pod, PodOptions},
+    model::{ADMISSION_GATE, Amounts, GroupId, Labels, Pod},
     sim::Time,
 };
 
@@ -102,10 +99,10 @@ pub struct PodManifest {
     /// Its place among the scenario's manifests.
     pub position: usize,
     /// Whether Kueue runs it, and not Tollgate.
-    #[allow(dead_code)]
     pub is_kueues: bool,
+    /// Set if it is one pod set of a job. Its copies are then those of the job.
+    pub job: Option<Box<JobPart>>,
     /// What orders it in its queue.
-    #[allow(dead_code)]
     pub priority: i32,
     /// 1 if it has no group.
     pub group_size: u32,
@@ -160,6 +157,7 @@ impl PodManifest {
             arrivals: vec![],
             position: 0,
             is_kueues: false,
+            job: None,
             priority: 0,
             copies_per_group: 1,
             has_many_groups: false,
@@ -183,21 +181,46 @@ impl PodManifest {
         }
     }
 
+    /// How many pods it stands for. They are numbered, and those of one job are adjacent.
     pub fn count(&self) -> usize {
+        self.arrival_count().saturating_mul(self.pods_per_arrival() as usize)
+    }
+
+    pub fn arrival_count(&self) -> usize {
         self.arrivals.len().max(self.copies.map_or(1, |it| it as usize))
     }
 
+    pub fn pods_per_arrival(&self) -> u32 {
+        self.job.as_ref().map_or(1, |it| it.completions)
+    }
+
+    /// How many of those exist at once.
+    pub fn parallelism(&self) -> u32 {
+        self.job.as_ref().map_or(1, |it| it.parallelism)
+    }
+
+    /// Whether it is bound and names no queue, like a DaemonSet's pod in a snapshot.
+    pub fn is_background(&self) -> bool {
+        self.pod.node.is_some() && self.pod.queue.is_none()
+    }
+
     pub fn name(&self, copy: u32) -> String {
-        if let Some(own) = self.arrivals.get(copy as usize) {
-            return own.name.to_string();
+        let (arrival, index) = (copy / self.pods_per_arrival(), copy % self.pods_per_arrival());
+        let name = match self.arrivals.get(arrival as usize) {
+            Some(own) => own.name.to_string(),
+            None if self.copies.is_some() => format!("{}-{arrival}", self.pod.id.name),
+            None => self.pod.id.name.clone(),
+        };
+        match self.job.as_deref() {
+            None => name,
+            Some(JobPart { set, .. }) if set.is_empty() => format!("{name}-{index}"),
+            Some(JobPart { set, .. }) => format!("{name}-{set}-{index}"),
         }
-        let name = &self.pod.id.name;
-        if self.copies.is_some() { format!("{name}-{copy}") } else { name.clone() }
     }
 
     pub fn annotation(&self, copy: u32, key: &str) -> Option<&str> {
         let index = OWN_ANNOTATIONS.iter().position(|it| *it == key);
-        let own = self.arrivals.get(copy as usize).zip(index);
+        let own = self.arrivals.get((copy / self.pods_per_arrival()) as usize).zip(index);
         let own = own.and_then(|(arrival, index)| arrival.annotations[index].as_deref());
         own.or_else(|| self.annotations.get(key).map(String::as_str))
     }
@@ -266,39 +289,4 @@ fn host_ports(spec: ExtraPodSpec) -> Vec<Port> {
     ports.iter_mut().filter(|_| spec.host_network).for_each(|it| it.number = it.inner);
     ports.retain(|it| it.number > 0);
     ports
-}
-
-/// Notes on the fields that are not simulated, or that Kubernetes does not have.
-pub fn pod_notes(object: &DynamicObject) -> Vec<String> {
-    let spec = &object.data["spec"];
-    let unmodelled = [
-        "affinity/podAffinity",
-        "affinity/podAntiAffinity",
-        "topologySpreadConstraints",
-        "resourceClaims",
-        "activeDeadlineSeconds",
-    ];
-    let is_set = |path: &&str| spec.pointer(&format!("/{path}")).is_some();
-    let note = |path: &str| format!("spec.{} is not simulated", path.replace('/', "."));
-    let unknown = unknown_fields::<k8s_openapi::api::core::v1::PodSpec>(object);
-    let mut volumes = spec["volumes"].as_array().into_iter().flatten();
-    let has_claim =
-        volumes.any(|it| it["persistentVolumeClaim"].is_object() || it["ephemeral"].is_object());
-    let paths = unmodelled.into_iter().filter(is_set).chain(has_claim.then_some("volumes"));
-    let options = api::pod::decode(object).map(|it| option_notes(it.options()));
-    paths.map(note).chain(unknown).chain(options.unwrap_or_default()).collect()
-}
-
-fn option_notes(options: &PodOptions) -> Vec<String> {
-    let unmodelled = [
-        ("max-exec-time-seconds", options.time_limit.is_some()),
-        ("admission-gated-by", options.admission_gated_by.is_some()),
-        ("prebuilt-workload-name", options.prebuilt_workload.is_some()),
-        ("pod-group-fast-admission", options.fast_admission),
-        ("pod-group-serving", options.serving),
-        ("retriable-in-group", options.retriable == Some(true)),
-    ];
-    let set = unmodelled.into_iter().filter(|(_, is_set)| *is_set);
-    let notes = set.map(|(name, _)| format!("kueue.x-k8s.io/{name} is not simulated"));
-    notes.chain(options.invalid.clone()).chain(options.ignored.clone()).collect()
 }

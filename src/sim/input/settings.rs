@@ -1,10 +1,10 @@
-//! The object of kind Simulation: the controller's flags, and the scheduler's weights.
+//! The object of kind Simulation: the controller's flags, the scheduler's weights, and traces.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
-use super::{Distribution, Fault, document::ManifestObject, duration};
+use super::{Distribution, Fault, document::ManifestObject, duration, trace::Trace};
 use crate::{
     admission::FreeQuota,
     api::{self, names},
@@ -26,6 +26,9 @@ pub struct Weights {
 #[derive(Clone)]
 pub struct Settings {
     pub weights: Weights,
+    /// How much each resource counts for in the scores by allocation.
+    pub scored_resources: BTreeMap<String, u32>,
+    pub(super) traces: Vec<Trace>,
     /// For pods that do not say.
     pub run_for: Option<Distribution>,
     pub placement_timeout: Option<Time>,
@@ -42,6 +45,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             weights: Weights { least_allocated: 1, most_allocated: 0, balanced: 1 },
+            scored_resources: [("cpu".into(), 1), ("memory".into(), 1)].into(),
+            traces: vec![],
             run_for: None,
             placement_timeout: Some(15 * 60_000),
             free_quota: FreeQuota::default(),
@@ -63,6 +68,8 @@ impl Default for Settings {
 #[serde(expecting = "struct Spec")]
 struct SimulationSpec {
     scorers: Option<Weights>,
+    scored_resources: Option<BTreeMap<String, u32>>,
+    traces: Option<Vec<Trace>>,
     run_for: Option<String>,
     placement_timeout: Option<String>,
     free_quota: Option<String>,
@@ -87,7 +94,6 @@ fn choice<T: Copy>(
 
 impl Settings {
     /// How long after quota is reserved this AdmissionCheck passes, if the scenario says.
-    #[allow(dead_code, reason = "the world does not delay admissions yet")]
     pub fn admission_check_delay(&self, check: &str) -> Option<Time> {
         self.check_delays.get(check).copied().or(self.check_delay)
     }
@@ -105,6 +111,18 @@ impl Settings {
                 return Err(Fault::at("spec.scorers", format!("a weight is over {MOST_WEIGHT}")));
             }
             self.weights = weights;
+        }
+        if let Some(weights) = spec.scored_resources {
+            if !(1..=MOST_WEIGHT).contains(weights.values().max().unwrap_or(&0)) {
+                let cause = format!("the largest weight must be from 1 to {MOST_WEIGHT}");
+                return Err(Fault::at("spec.scoredResources", cause));
+            }
+            self.scored_resources = weights;
+        }
+        if let Some(mut traces) = spec.traces {
+            let folder = Path::new(&object.origin.source.name).parent().unwrap_or(Path::new(""));
+            traces.iter_mut().for_each(|it| it.file = folder.join(&it.file));
+            self.traces = traces;
         }
         if let Some(text) = spec.run_for {
             self.run_for = Some(text.parse().map_err(|it| Fault::at("spec.runFor", it))?);

@@ -1,7 +1,13 @@
 //! The results of a run.
 
+mod charts;
+pub(crate) mod comparison;
 mod curve;
 pub(crate) mod html;
+pub(crate) mod jobs;
+mod node_usage;
+mod quota_usage;
+mod stranded;
 pub(crate) mod summary;
 pub(crate) mod tables;
 
@@ -11,12 +17,15 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use self::summary::Summary;
 use super::{Outcome, Time, kubesim, world::World};
-use crate::model::PodId;
+use crate::model::{PodId, gpu::is_gpu_resource};
+
+const MOST_CHANGES: usize = 12;
 
 /// A run so far. It serialises to what `tollgate simulate -o json` prints.
 pub struct Report<'a> {
     world: &'a World,
     notes: Vec<String>,
+    changes: &'a [String],
     is_cancelled: bool,
     pub(crate) summary: Summary,
 }
@@ -71,6 +80,24 @@ fn optional_seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::
     time.map(|it| Seconds(it.as_millis() as Time)).serialize(to)
 }
 
+fn rounded(value: f64) -> f64 {
+    (value * 1e4).round() / 1e4 + 0.0
+}
+
+fn is_bytes(resource: &str) -> bool {
+    resource == "memory" || resource.ends_with("storage") || resource.starts_with("hugepages-")
+}
+
+fn is_accelerator(resource: &str) -> bool {
+    is_gpu_resource(resource)
+        || ["gpu", "tpu", "neuron", "gaudi"].iter().any(|it| resource.contains(it))
+}
+
+/// The order in which resources are shown: GPUs and the like, CPUs, memory, and the rest.
+fn importance(resource: &str) -> (bool, bool, bool, &str) {
+    (!is_accelerator(resource), resource != "cpu", resource != "memory", resource)
+}
+
 /// Milliseconds, written as seconds.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Seconds(pub Time);
@@ -85,8 +112,13 @@ impl Serialize for Seconds {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(world: &'a World, notes: Vec<String>, is_cancelled: bool) -> Self {
-        Self { world, notes, is_cancelled, summary: Summary::of(world) }
+    pub(super) fn new(
+        world: &'a World,
+        notes: Vec<String>,
+        changes: &'a [String],
+        is_cancelled: bool,
+    ) -> Self {
+        Self { world, notes, changes, is_cancelled, summary: Summary::of(world) }
     }
 
     /// In order of arrival.
@@ -97,6 +129,15 @@ impl<'a> Report<'a> {
     /// About input that was ignored, or is simulated otherwise than a cluster would take it.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// How the input of a compared run differs from that of its base.
+    pub(crate) fn changes(&self) -> Vec<String> {
+        let mut shown = Vec::from_iter(self.changes.iter().take(MOST_CHANGES).cloned());
+        let rest = self.changes.len() - shown.len();
+        shown.extend((rest > 0).then(|| format!("{rest} more objects")));
+        shown.extend(shown.is_empty().then(|| "Nothing".into()));
+        shown
     }
 
     fn pod(&self, index: usize) -> PodReport {
@@ -110,7 +151,7 @@ impl<'a> Report<'a> {
             namespace,
             attempt: record.retries + 1,
             queue: pod.queue.clone(),
-            priority: world.interner.priority(pod),
+            priority: world.manifest(index).priority,
             flavors: placement.map(|it| it.flavors.clone()).unwrap_or_default(),
             node: world.node_name(index).cloned(),
             submitted_at: Duration::from_millis(record.submitted),
@@ -129,7 +170,8 @@ impl<'a> Report<'a> {
         let has = |outcome| self.summary.outcomes.contains_key(&outcome);
         has(Outcome::PlacementTimeout)
             || has(Outcome::OverCapacity)
-            || (has(Outcome::Pending) && self.summary.is_finished)
+            || (self.summary.is_finished
+                && (has(Outcome::Pending) || !self.summary.stuck.is_empty()))
     }
 }
 

@@ -1,21 +1,21 @@
 //! The figures of a run.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 
-use super::{Seconds, curve::Curve};
+use super::{
+    Seconds,
+    curve::{Curve, changes},
+    importance, is_bytes,
+    jobs::{self, JobStats, JobWait, percentile},
+    node_usage::{self, NodeUsage},
+    quota_usage::{self, QuotaUsage},
+    rounded,
+};
 use crate::{
-    model::{Amounts, FlavorQuota, Quantity, add_to},
-    placement::footprint,
-    sim::{
-        Outcome, Time,
-        record::PodRecord,
-        world::{PodSource, World},
-    },
+    model::{Amounts, Quantity},
+    sim::{Outcome, Time, record::PodRecord, world::World},
 };
 
 #[derive(Serialize)]
@@ -27,18 +27,33 @@ pub struct Summary {
     pub outcomes: BTreeMap<Outcome, usize>,
     pub total: PodStats,
     pub queues: Vec<QueueStats>,
+    /// The resource that matters most, by which `sizes` go.
+    pub resource: String,
+    pub sizes: Vec<SizeStats>,
     pub quota: Vec<QuotaUsage>,
+    /// `quota`, over all flavors.
+    pub teams: Vec<QuotaUsage>,
     pub nodes: Vec<NodeUsage>,
     /// The pods that have not run, by reason, the most frequent first.
     pub stuck: Vec<Stuck>,
     /// How many pods wait, by queue.
     #[serde(skip)]
     pub depths: BTreeMap<Option<String>, Curve>,
+    /// What pods request of `resource`: those on nodes, and those that wait.
+    #[serde(skip)]
+    pub demand: [Curve; 2],
+    #[serde(skip)]
+    jobs: Vec<JobWait>,
+    /// The queue of each source of pods.
+    #[serde(skip)]
+    queue_names: Vec<Option<String>>,
 }
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodStats {
+    pub jobs: JobStats,
+    /// This and the next two count each attempt of each pod.
     pub pods: usize,
     pub started: usize,
     /// From creation to a node, of those that started.
@@ -47,6 +62,8 @@ pub struct PodStats {
     /// How long the preempted had run.
     pub lost_seconds: Seconds,
     pub lost_cpu_seconds: f64,
+    /// What preempted and evicted pods had used of each resource.
+    pub lost_hours: BTreeMap<String, f64>,
     #[serde(skip)]
     waits: Vec<Time>,
 }
@@ -70,25 +87,10 @@ pub struct QueueStats {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct QuotaUsage {
-    pub queue: String,
-    pub flavor: String,
-    pub resource: String,
-    pub quota: Quantity,
-    /// In units.
-    pub mean_used: f64,
-    #[serde(skip)]
-    pub curve: Curve,
-}
-
-/// The fractions are means over time and over all nodes.
-#[derive(Serialize)]
-pub struct NodeUsage {
-    pub resource: String,
-    pub allocatable: Quantity,
-    pub requested: f64,
-    /// By the pods' simSpec, if any has one.
-    pub used: Option<f64>,
+pub struct SizeStats {
+    /// Zero or a power of two. These jobs request more than half of it.
+    pub up_to: f64,
+    pub jobs: JobStats,
 }
 
 #[derive(Serialize)]
@@ -99,140 +101,140 @@ pub struct Stuck {
     pub message: String,
 }
 
-fn rounded(value: f64) -> f64 {
-    (value * 1e4).round() / 1e4
-}
-
 impl PodStats {
-    fn add(&mut self, record: &PodRecord, cpu: f64, now: Time) {
+    fn add(&mut self, record: &PodRecord, requests: &Amounts, now: Time) {
         self.pods += 1;
         self.waits.extend(record.started.map(|it| it - record.submitted));
+        let lost = record.time_on_node(now).unwrap_or(0);
         if record.outcome == Outcome::Preempted {
-            let lost = record.time_on_node(now).unwrap_or(0);
+            let cpu = requests.get("cpu").map_or(0.0, |it| it.approximately());
             self.preempted += 1;
             self.lost_seconds.0 += lost;
             self.lost_cpu_seconds += cpu * lost as f64 / 1000.0;
         }
+        if matches!(record.outcome, Outcome::Preempted | Outcome::Evicted) {
+            for (resource, amount) in requests {
+                *self.lost_hours.entry(resource.clone()).or_default() +=
+                    amount.approximately() * lost as f64 / 3.6e6;
+            }
+        }
     }
 
-    /// Percentiles are by nearest rank.
-    fn close(mut self) -> Self {
+    fn close(mut self, jobs: JobStats) -> Self {
         let mut waits = std::mem::take(&mut self.waits);
         waits.sort_unstable();
-        let at = |percent: usize| Seconds(waits[(waits.len() * percent).div_ceil(100) - 1]);
+        let at = |percent| Seconds(percentile(&waits, percent));
         self.started = waits.len();
         if !waits.is_empty() {
             self.wait = Some(Waits { p50: at(50), p90: at(90), p99: at(99), max: at(100) });
         }
-        Self { lost_cpu_seconds: rounded(self.lost_cpu_seconds), ..self }
+        self.lost_hours.values_mut().for_each(|it| *it = rounded(*it));
+        Self { jobs, lost_cpu_seconds: rounded(self.lost_cpu_seconds), ..self }
     }
+}
+
+/// The ClusterQueue of each source or, if it has none, the name that its pods give.
+fn queue_names(world: &World) -> Vec<Option<String>> {
+    let pods = world.sources.iter().map(|it| &it.manifest.pod);
+    pods.map(|pod| world.cluster().queue_of(pod).map(|it| &it.name).or(pod.queue.as_ref()).cloned())
+        .collect()
+}
+
+/// GPUs, if any job requests some.
+fn main_resource(world: &World) -> String {
+    let manifests = world.sources.iter().map(|it| &it.manifest).filter(|it| !it.is_background());
+    let requested = manifests.flat_map(|it| &it.requests).filter(|it| *it.1 > Quantity::ZERO);
+    requested.map(|it| it.0).min_by_key(|it| importance(it)).map_or("cpu".into(), String::clone)
+}
+
+fn by_size(jobs: &[JobWait], resource: &str) -> Vec<SizeStats> {
+    let unit = if is_bytes(resource) { f64::from(1 << 30) } else { 1.0 };
+    let mut classes = BTreeMap::<u64, Vec<_>>::new();
+    for job in jobs {
+        let units = ((job.size / unit - 1e-6).ceil() as u64).min(1 << 62);
+        classes
+            .entry(if job.size > 0.0 { units.next_power_of_two() } else { 0 })
+            .or_default()
+            .push(job);
+    }
+    let class = |(units, jobs)| SizeStats { up_to: units as f64 * unit, jobs: JobStats::of(jobs) };
+    classes.into_iter().map(class).collect()
+}
+
+/// See [`Summary::depths`] and [`Summary::demand`].
+fn curves(
+    world: &World,
+    queues: &[Option<String>],
+    resource: &str,
+) -> (BTreeMap<Option<String>, Curve>, [Curve; 2]) {
+    let (mut depths, mut demand) = (BTreeMap::new(), [0, 1].map(|_| Curve::until(world.now)));
+    let requests = world.sources.iter().map(|it| it.manifest.requests.get(resource));
+    let requests = Vec::from_iter(requests.map(|it| it.map_or(0.0, |it| it.approximately())));
+    let on_nodes =
+        world.pods.iter().filter_map(|it| Some((it.source as u32, it.started?, it.ended)));
+    for (time, source, sign) in changes(on_nodes) {
+        demand[0].step(time, sign * requests[source as usize]);
+    }
+    let waiting =
+        world.pods.iter().map(|it| (it.source as u32, it.submitted, it.started.or(it.ended)));
+    for (time, source, sign) in changes(waiting) {
+        demand[1].step(time, sign * requests[source as usize]);
+        depths
+            .entry(&queues[source as usize])
+            .or_insert_with(|| Curve::until(world.now))
+            .step(time, sign);
+    }
+    (depths.into_iter().map(|(queue, curve)| (queue.clone(), curve)).collect(), demand)
 }
 
 impl Summary {
     pub(super) fn of(world: &World) -> Self {
+        let (queue_names, resource) = (queue_names(world), main_resource(world));
+        let key = |source: usize| {
+            (&queue_names[source], Reverse(world.sources[source].manifest.priority))
+        };
         let (mut outcomes, mut total) = (BTreeMap::new(), PodStats::default());
-        let (mut by_queue, mut depths) = (BTreeMap::<_, PodStats>::new(), BTreeMap::new());
-        let mut facts = Vec::new();
-        for PodSource { manifest, .. } in &world.sources {
-            let pod = &manifest.pod;
-            let target = |name| world.cluster().route(&pod.id.namespace, name).map(|it| &it.1.name);
-            let queue = pod.queue.as_ref().map(|it| target(it).unwrap_or(it));
-            let cpu = manifest.requests.get("cpu").map_or(0.0, |it| it.approximately());
-            facts.push((queue, world.interner.priority(pod), cpu));
-        }
+        let mut by_queue = BTreeMap::<_, (PodStats, Vec<_>)>::new();
         for record in &world.pods {
-            let (queue, priority, cpu) = facts[record.source];
+            let requests = &world.sources[record.source].manifest.requests;
             *outcomes.entry(record.outcome).or_default() += 1;
-            total.add(record, cpu, world.now);
-            by_queue.entry((queue, Reverse(priority))).or_default().add(record, cpu, world.now);
-            let depth = depths.entry(queue).or_insert_with(|| Curve::until(world.now));
-            depth.add(record.submitted, record.started.or(record.ended), 1.0);
+            total.add(record, requests, world.now);
+            by_queue.entry(key(record.source)).or_default().0.add(record, requests, world.now);
         }
-        let queues = by_queue.into_iter().map(|((queue, priority), stats)| QueueStats {
-            queue: queue.cloned(),
+        let jobs = jobs::of(world, &resource);
+        jobs.iter().for_each(|it| by_queue.entry(key(it.source)).or_default().1.push(it));
+        let queues = by_queue.into_iter().map(|((queue, priority), (stats, jobs))| QueueStats {
+            queue: queue.clone(),
             priority: priority.0,
-            stats: stats.close(),
+            stats: stats.close(JobStats::of(jobs)),
         });
+        let ((quota, teams), (depths, demand)) =
+            (quota_usage::of(world), curves(world, &queue_names, &resource));
         Self {
             duration: Seconds(world.now),
             is_finished: !world.is_unfinished(),
             outcomes,
-            total: total.close(),
+            total: total.close(JobStats::of(&jobs)),
             queues: queues.collect(),
-            quota: quota_usage(world),
-            nodes: node_usage(world),
+            sizes: by_size(&jobs, &resource),
+            resource,
+            quota,
+            teams,
+            nodes: node_usage::of(world),
             stuck: stuck(world),
-            depths: depths.into_iter().map(|(queue, curve)| (queue.cloned(), curve)).collect(),
+            depths,
+            demand,
+            jobs,
+            queue_names,
         }
     }
-}
 
-fn quota_usage(world: &World) -> Vec<QuotaUsage> {
-    let (mut all, mut places) = (Vec::new(), HashMap::new());
-    for (name, queue) in &world.cluster().cluster_queues {
-        for FlavorQuota { flavor, nominal, .. } in queue.quotas() {
-            for (resource, &quota) in nominal {
-                places.insert([name, flavor, resource], all.len());
-                let [queue, flavor, resource] = [name, flavor, resource].map(String::clone);
-                let curve = Curve::until(world.now);
-                all.push(QuotaUsage { queue, flavor, resource, quota, mean_used: 0.0, curve });
-            }
-        }
+    /// Those of one ClusterQueue, or all.
+    pub fn jobs_of(&self, queue: Option<&str>) -> JobStats {
+        let is_its =
+            |job: &&JobWait| queue.is_none() || self.queue_names[job.source].as_deref() == queue;
+        JobStats::of(self.jobs.iter().filter(is_its))
     }
-    let mut charges = vec![vec![]; world.interner.placements.len()];
-    for (placement, charges) in world.interner.placements.iter().zip(&mut charges) {
-        let Some(admission) = &placement.admission else { continue };
-        for (flavor, amounts) in &admission.usage {
-            for (resource, amount) in amounts {
-                let place = places.get(&[&admission.cluster_queue, flavor, resource]);
-                charges.extend(place.map(|&it| (it, amount.approximately())));
-            }
-        }
-    }
-    for record in &world.pods {
-        let Some((placement, admitted)) = record.placement.zip(record.admitted) else { continue };
-        for &(place, amount) in &charges[placement] {
-            all[place].curve.add(admitted, record.freed, amount);
-        }
-    }
-    all.iter_mut().for_each(|it| it.mean_used = rounded(it.curve.mean()));
-    all
-}
-
-fn node_usage(world: &World) -> Vec<NodeUsage> {
-    // For each source: how long its pods were on nodes, and how long in each phase.
-    let mut times: Vec<_> =
-        world.sources.iter().map(|it| (0.0, vec![0.0; it.manifest.phases.len()])).collect();
-    for record in &world.pods {
-        let Some(mut left) = record.time_on_node(world.now) else { continue };
-        let (whole, by_phase) = &mut times[record.source];
-        *whole += left as f64;
-        for (phase, sum) in world.sources[record.source].manifest.phases.iter().zip(by_phase) {
-            let part = left.min(phase.length());
-            (*sum, left) = (*sum + part as f64, left - part);
-        }
-    }
-    let [mut requested, mut used] = [(); 2].map(|()| HashMap::<String, f64>::new());
-    let add = |sums: &mut HashMap<String, f64>, amounts: &Amounts, time: f64| {
-        for (resource, amount) in amounts {
-            *sums.entry(resource.clone()).or_default() += amount.approximately() * time;
-        }
-    };
-    for (PodSource { manifest, .. }, (whole, by_phase)) in world.sources.iter().zip(times) {
-        add(&mut requested, &footprint(&manifest.pod.template), whole);
-        for (phase, time) in manifest.phases.iter().zip(by_phase) {
-            add(&mut used, &phase.resource_usage, time);
-        }
-    }
-    let mut total = Amounts::new();
-    world.cluster().nodes.values().for_each(|it| add_to(&mut total, &it.allocatable));
-    let describe = |(resource, allocatable): (String, Quantity)| {
-        let fraction =
-            |sum: &f64| rounded(sum / allocatable.approximately() / world.now.max(1) as f64);
-        let requested = requested.get(&resource).map_or(0.0, fraction);
-        NodeUsage { allocatable, requested, used: used.get(&resource).map(fraction), resource }
-    };
-    total.into_iter().map(describe).collect()
 }
 
 fn stuck(world: &World) -> Vec<Stuck> {

@@ -1,24 +1,28 @@
-//! The figures of one run, or of two side by side, as text for the terminal and the page.
+//! The figures of one run, as text for the terminal and the page.
 
-use std::iter::{once, zip};
+use std::collections::BTreeMap;
 
 use super::{
-    Seconds,
-    summary::{NodeUsage, PodStats, QueueStats, QuotaUsage, Stuck, Summary},
+    Seconds, importance, is_bytes,
+    jobs::JobStats,
+    node_usage::NodeUsage,
+    summary::{QueueStats, SizeStats, Stuck, Summary},
 };
 
-const NOTHING: &str = "-";
-const LOSSES: &str = "Preemptions, and the work lost";
+pub const NOTHING: &str = "-";
 const MOST_REASONS: usize = 10;
-/// There is no room for these beside a second run.
-const DETAILS: [&str; 4] = ["PODS", "P90", "MAX", "LOST"];
+const WAITS: &str = "JOBS STARTED P50 P90 P99 MAX";
 
 pub struct ReportTable {
-    pub title: &'static str,
-    pub heading: Vec<&'static str>,
+    pub title: String,
+    pub heading: Vec<String>,
     /// How many columns say what a row is about.
-    keys: usize,
+    pub keys: usize,
     pub rows: Vec<Vec<String>>,
+    /// What a comparison shows for a row that one run lacks.
+    pub absent: &'static str,
+    /// Whether the page keeps it folded.
+    pub is_detail: bool,
 }
 
 /// A duration in its two largest units.
@@ -32,16 +36,18 @@ pub fn span(Seconds(time): Seconds) -> String {
     }
 }
 
+/// Always in the resource's one unit, which [`with_unit`] names.
 pub fn amount(resource: &str, value: f64) -> String {
-    let is_bytes =
-        resource == "memory" || resource.ends_with("storage") || resource.starts_with("hugepages-");
-    let power = if is_bytes { (value.max(1.0).log2() as usize / 10).min(6) } else { 0 };
-    let scaled = value / 1024_f64.powi(power as i32);
-    let suffix = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power];
-    format!("{}{suffix}", (scaled * 100.0).round() / 100.0)
+    let value = if is_bytes(resource) { value / f64::from(1 << 30) } else { value };
+    let precision = if value < 100.0 { 100.0 } else { 1.0 };
+    ((value.max(0.0) * precision).round() / precision).abs().to_string()
 }
 
-fn percent(fraction: f64) -> String {
+pub fn with_unit(resource: &str) -> String {
+    if is_bytes(resource) { format!("{resource} (GiB)") } else { resource.into() }
+}
+
+pub fn percent(fraction: f64) -> String {
     if fraction.is_finite() { format!("{:.0}%", fraction * 100.0) } else { NOTHING.into() }
 }
 
@@ -49,10 +55,17 @@ pub fn queue_name(queue: Option<&String>) -> String {
     queue.cloned().unwrap_or("(no queue)".into())
 }
 
-fn percentiles(stats: &PodStats) -> [String; 4] {
-    stats
-        .wait
-        .map_or([NOTHING; 4].map(String::from), |it| [it.p50, it.p90, it.p99, it.max].map(span))
+impl Summary {
+    /// `None` stands for a job that has not started.
+    pub fn wait(&self, wait: Option<Seconds>) -> String {
+        wait.map_or(if self.is_finished { "never" } else { "waiting" }.into(), span)
+    }
+
+    fn wait_cells(&self, jobs: &JobStats) -> impl Iterator<Item = String> {
+        let waits = jobs.wait.map(|it| [it.p50, it.p90, it.p99, it.max].map(|it| self.wait(it)));
+        let counts = [jobs.count, jobs.started].map(|it| it.to_string());
+        counts.into_iter().chain(waits.unwrap_or([NOTHING; 4].map(String::from)))
+    }
 }
 
 pub fn headline(summary: &Summary) -> String {
@@ -76,86 +89,107 @@ pub fn reasons(summary: &Summary) -> Vec<String> {
 }
 
 impl ReportTable {
-    fn new(title: &'static str, heading: &'static str, keys: usize) -> Self {
-        Self { title, heading: heading.split(' ').collect(), keys, rows: vec![] }
+    pub fn new(title: impl Into<String>, heading: &str, keys: usize) -> Self {
+        let (title, heading) = (title.into(), heading.split(' ').map(String::from).collect());
+        Self { title, heading, keys, rows: vec![], absent: NOTHING, is_detail: false }
     }
 
-    fn add(&mut self, cells: &[&dyn ToString]) {
-        self.rows.push(cells.iter().map(|it| it.to_string()).collect());
+    pub fn add(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().collect());
     }
 }
 
-fn cpu_hours_lost(stats: &PodStats) -> String {
-    format!("{:.2}", stats.lost_cpu_seconds / 3600.0)
-}
-
+/// Those that have any rows.
 pub fn of(summary: &Summary) -> Vec<ReportTable> {
-    let heading = "QUEUE PRIORITY PODS STARTED P50 P90 P99 MAX";
-    let mut waits = ReportTable::new("Waits, from creation to a node", heading, 2);
-    let mut losses = ReportTable::new(LOSSES, "QUEUE PRIORITY PREEMPTED LOST CPU-HOURS", 2);
+    let resource = &summary.resource;
+    let title = "Waits of jobs, until all their pods have nodes";
+    let mut waits = ReportTable::new(title, &format!("QUEUE PRIORITY {WAITS}"), 2);
+    let title = "Preemptions, and the time that those pods had run";
+    let mut losses =
+        ReportTable { absent: "0", ..ReportTable::new(title, "QUEUE PRIORITY PREEMPTED TIME", 2) };
     for QueueStats { queue, priority, stats } in &summary.queues {
-        let (queue, [p50, p90, p99, max]) = (queue_name(queue.as_ref()), percentiles(stats));
-        waits.add(&[&queue, priority, &stats.pods, &stats.started, &p50, &p90, &p99, &max]);
+        let key = [queue_name(queue.as_ref()), priority.to_string()];
+        if stats.jobs.count > 0 {
+            waits.add(key.clone().into_iter().chain(summary.wait_cells(&stats.jobs)));
+        }
         if stats.preempted > 0 {
-            let lost = span(stats.lost_seconds);
-            losses.add(&[&queue, priority, &stats.preempted, &lost, &cpu_hours_lost(stats)]);
+            losses.add(
+                key.into_iter().chain([stats.preempted.to_string(), span(stats.lost_seconds)]),
+            );
         }
     }
-    let heading = "QUEUE FLAVOR RESOURCE QUOTA USED SHARE";
-    let mut quotas = ReportTable::new("Quota in use, on average", heading, 3);
-    for QuotaUsage { queue, flavor, resource, quota, mean_used, .. } in &summary.quota {
-        let share = percent(mean_used / quota.approximately());
-        quotas.add(&[queue, flavor, resource, quota, &amount(resource, *mean_used), &share]);
+    let title = format!("Waits by job size, in {}", with_unit(resource));
+    let mut sizes = ReportTable::new(title, &format!("UP-TO {WAITS}"), 1);
+    for SizeStats { up_to, jobs } in summary.sizes.iter().filter(|_| summary.sizes.len() > 1) {
+        sizes.add([amount(resource, *up_to)].into_iter().chain(summary.wait_cells(jobs)));
     }
+
+    let title = "Nodes in use, on average";
     let mut nodes =
-        ReportTable::new("Nodes in use, on average", "RESOURCE ALLOCATABLE REQUESTED USED", 1);
-    for NodeUsage { resource, allocatable, requested, used } in &summary.nodes {
-        let total = amount(resource, allocatable.approximately());
-        nodes.add(&[resource, &total, &percent(*requested), &used.map_or(NOTHING.into(), percent)]);
+        ReportTable::new(title, "RESOURCE ALLOCATABLE REQUESTED USED STRANDED-HOURS", 1);
+    for NodeUsage { resource, allocatable, requested, used, stranded_hours } in &summary.nodes {
+        let stranded = stranded_hours.map_or(NOTHING.into(), |it| amount(resource, it));
+        let (total, used) =
+            (amount(resource, allocatable.approximately()), used.map_or(NOTHING.into(), percent));
+        nodes.add([with_unit(resource), total, percent(*requested), used, stranded]);
     }
-    vec![waits, losses, quotas, nodes]
+    let mut all = vec![waits, sizes, losses];
+    all.extend(by_team(summary).into_iter().chain([by_flavor(summary), nodes]));
+    all.retain(|it| !it.rows.is_empty());
+    all
 }
 
-/// A cell that differs reads `base -> compared`.
-pub fn compared(runs: [&Summary; 2]) -> Vec<ReportTable> {
-    let [base, other] = runs.map(|&Summary { duration, ref total, .. }| {
-        let [p50, p90, p99, _] = percentiles(total);
-        [
-            ("Simulated time", span(duration)),
-            ("Pods started", total.started.to_string()),
-            ("Pods not started", (total.pods - total.started).to_string()),
-            ("Median wait", p50),
-            ("90th percentile", p90),
-            ("99th percentile", p99),
-            ("Preemptions", total.preempted.to_string()),
-            ("CPU-hours lost", cpu_hours_lost(total)),
-        ]
-    });
-    let mut overall = ReportTable::new("Overall", " BASE COMPARED", 1);
-    zip(base, other)
-        .for_each(|((name, before), (_, after))| overall.add(&[&name, &before, &after]));
-    let merged = zip(of(runs[0]), of(runs[1])).map(|(base, other)| side_by_side(base, &other));
-    once(overall).chain(merged).collect()
+/// One table for each resource that was used or lost, so that each column has one unit.
+fn by_team(summary: &Summary) -> Vec<ReportTable> {
+    let mut lost = BTreeMap::<_, f64>::new();
+    for QueueStats { queue, stats, .. } in &summary.queues {
+        for (resource, hours) in &stats.lost_hours {
+            *lost.entry((queue.as_ref(), resource)).or_default() += hours;
+        }
+    }
+    let used = summary.teams.iter().filter(|it| it.peak_used > 0.0).map(|it| &it.resource);
+    let mut resources = Vec::from_iter(used);
+    resources.sort_by_key(|it| importance(it));
+    resources.dedup();
+    let table = |resource: &String| {
+        let title = format!(
+            "{}: quota in use, and hours used, borrowed, lent and lost",
+            with_unit(resource)
+        );
+        let mut table =
+            ReportTable::new(title, "QUEUE QUOTA MEAN PEAK HOURS BORROWED LENT LOST", 1);
+        for it in summary.teams.iter().filter(|it| it.resource == *resource) {
+            let lost = lost.get(&(Some(&it.queue), resource)).copied().unwrap_or_default();
+            let hours = [it.used_hours, it.borrowed_hours, it.lent_hours, lost];
+            let all =
+                [it.quota.approximately(), it.mean_used, it.peak_used].into_iter().chain(hours);
+            table.add([it.queue.clone()].into_iter().chain(all.map(|it| amount(resource, it))));
+        }
+        ReportTable { is_detail: *resource != summary.resource, ..table }
+    };
+    resources.into_iter().map(table).collect()
 }
 
-fn side_by_side(base: ReportTable, other: &ReportTable) -> ReportTable {
-    let (keys, absent) = (base.keys, if base.title == LOSSES { "0" } else { NOTHING });
-    let columns: Vec<_> =
-        (0..base.heading.len()).filter(|&it| !DETAILS.contains(&base.heading[it])).collect();
-    let find = |table: &ReportTable, row: &[String]| {
-        table.rows.iter().find(|it| it[..keys] == row[..keys]).cloned()
-    };
-    let all = base.rows.iter().chain(other.rows.iter().filter(|it| find(&base, it).is_none()));
-    let merge = |row: &Vec<String>| {
-        let sides = [&base, other].map(|it| find(it, row));
-        let text =
-            |side: usize, column: usize| sides[side].as_ref().map_or(absent, |it| &it[column]);
-        let cell = |&column: &usize| match (text(0, column), text(1, column)) {
-            (before, after) if column >= keys && before != after => format!("{before} -> {after}"),
-            _ => row[column].clone(),
-        };
-        columns.iter().map(cell).collect()
-    };
-    let heading = columns.iter().map(|&it| base.heading[it]).collect();
-    ReportTable { heading, rows: all.map(merge).collect(), ..base }
+/// Over all queues. It has no rows if there is only one flavor.
+fn by_flavor(summary: &Summary) -> ReportTable {
+    let (resource, mut sums) = (&summary.resource, BTreeMap::<_, (f64, f64)>::new());
+    for usage in summary.quota.iter().filter(|it| it.resource == *resource) {
+        let (quota, mean) = sums.entry(usage.flavor.clone().unwrap_or_default()).or_default();
+        (*quota, *mean) = (*quota + usage.quota.approximately(), *mean + usage.mean_used);
+    }
+    sums.retain(|_, it| *it != (0.0, 0.0));
+    let mut table = ReportTable::new(
+        format!("{} by flavor", with_unit(resource)),
+        "FLAVOR QUOTA MEAN SHARE",
+        1,
+    );
+    for (flavor, &(quota, mean)) in sums.iter().filter(|_| sums.len() > 1) {
+        table.add([
+            flavor.clone(),
+            amount(resource, quota),
+            amount(resource, mean),
+            percent(mean / quota),
+        ]);
+    }
+    table
 }

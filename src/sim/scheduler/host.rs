@@ -2,12 +2,34 @@
 
 use crate::{
     model::{Amounts, Node, Quantity},
-    sim::input::{Port, Weights},
+    sim::input::{Port, Settings, Weights},
 };
 
 const SCORED: [&str; 2] = ["cpu", "memory"];
 /// What kube-scheduler's scorers assume of a pod that requests none, so that such pods spread.
 const ASSUMED: [f64; 2] = [0.1, 200.0 * 1024.0 * 1024.0];
+
+/// How nodes are scored.
+#[derive(Default)]
+pub struct Scoring {
+    weights: Weights,
+    /// What each of [`SCORED`] counts for in the scores by allocation.
+    usual: [f64; 2],
+    /// The same for other resources, by the scheduler's numbering.
+    others: Vec<(usize, f64)>,
+}
+
+impl Scoring {
+    pub fn new(settings: &Settings, resources: &[String]) -> Self {
+        let weight = |name: &str| settings.scored_resources.get(name).map(|&it| f64::from(it));
+        let others = resources.iter().enumerate().filter(|it| !SCORED.contains(&it.1.as_str()));
+        Self {
+            weights: settings.weights,
+            usual: SCORED.map(|it| weight(it).unwrap_or_default()),
+            others: others.filter_map(|(index, name)| Some((index, weight(name)?))).collect(),
+        }
+    }
+}
 
 pub struct HostState {
     pub node: Node,
@@ -87,7 +109,12 @@ impl HostState {
     }
 
     /// The weighted sum of scores from 0 to 100, with the pod on the node. `None` if it has no room.
-    pub fn score(&self, requests: &Requests, weights: Weights) -> Option<u32> {
+    pub fn score(
+        &self,
+        requests: &Requests,
+        scoring: &Scoring,
+        resources: &[String],
+    ) -> Option<u32> {
         if !self.has_room(requests) {
             return None;
         }
@@ -99,9 +126,18 @@ impl HostState {
             (full(0).or(full(1)).unwrap_or_default(), full(1).or(full(0)).unwrap_or_default());
         // The margin absorbs the rounding that adding and removing pods leaves behind.
         let points = |fraction: f64| (fraction * 100.0 + 1e-6) as u32;
-        let mean = (cpu + memory) / 2.0;
+        // Like kube-scheduler, this counts another resource only for a pod that requests it.
+        let others = scoring.others.iter().filter_map(|&(index, weight)| {
+            let (_, requested) = requests.amounts.iter().find(|it| it.0 == index)?;
+            let all = *self.node.allocatable.get(&resources[index])?;
+            Some((1.0 - (self.free[index] - *requested).fraction_of(all), weight))
+        });
+        let each = [cpu, memory].into_iter().zip(scoring.usual).chain(others);
+        let (sum, total) =
+            each.fold((0.0, 0.0), |(sum, total), it| (sum + it.0 * it.1, total + it.1));
+        let mean = if total > 0.0 { sum / total } else { 0.0 };
         let balance = 1.0 - (cpu - memory).abs() / 2.0;
-        let Weights { least_allocated: least, most_allocated: most, balanced } = weights;
+        let Weights { least_allocated: least, most_allocated: most, balanced } = scoring.weights;
         Some(least * points(1.0 - mean) + most * points(mean) + balanced * points(balance))
     }
 }

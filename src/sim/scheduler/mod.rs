@@ -11,10 +11,13 @@ use std::{
 };
 
 pub use self::host::HostState;
-use self::{host::Requests, ranking::Ranking};
+use self::{
+    host::{Requests, Scoring},
+    ranking::Ranking,
+};
 use super::{
     Filter, NodeInfo, PodInfo, Scorer,
-    input::{Port, Setup, Weights},
+    input::{Port, Setup},
     interner::{Interner, PodPlacement},
 };
 use crate::{
@@ -59,7 +62,7 @@ pub struct Scheduler {
     pub hosts: Vec<HostState>,
     pub by_name: HashMap<String, usize>,
     resources: Vec<String>,
-    weights: Weights,
+    scoring: Scoring,
     pub filters: Vec<Box<dyn Filter>>,
     pub scorers: Vec<(u32, Box<dyn Scorer>)>,
     /// By placement: its requests (`None` if no node has one of them), and its class if known.
@@ -82,12 +85,18 @@ impl Scheduler {
         let mut hosts: Vec<_> = nodes.map(|it| HostState::new(it.clone(), &resources)).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut hosts);
         let by_name = hosts.iter().map(|it| it.node.name.clone()).zip(0..).collect();
-        Self { hosts, by_name, resources, weights: setup.settings.weights, ..Self::default() }
+        let scoring = Scoring::new(&setup.settings, &resources);
+        Self { hosts, by_name, resources, scoring, ..Self::default() }
     }
 
     /// What the pods on each node request.
     pub fn loads(&self) -> impl Iterator<Item = (&str, Amounts)> {
         self.hosts.iter().map(|host| (host.node.name.as_str(), host.requested(&self.resources)))
+    }
+
+    /// The hosts that taints, selectors and images allow, if the scheduler has met the placement.
+    pub fn feasible_hosts(&self, placement: usize) -> Option<&[usize]> {
+        Some(&self.classes[self.placements.get(placement)?.1?].feasible.hosts)
     }
 
     fn add_new_placements(&mut self, interner: &Interner) {
@@ -121,7 +130,9 @@ impl Scheduler {
     fn update_ranking(&mut self, placement: usize, class: usize) {
         let (requests, EquivalenceClass { feasible, ranking }) =
             (&self.placements[placement].0, &mut self.classes[class]);
-        let score = |host: usize| self.hosts[host].score(requests.as_ref()?, self.weights);
+        let score = |host: usize| {
+            self.hosts[host].score(requests.as_ref()?, &self.scoring, &self.resources)
+        };
         let is_new = ranking.is_none();
         match ranking.as_mut().map(|it| (self.change_count - it.seen, it)) {
             Some((missed, ranking)) if missed <= self.changes.len().min(feasible.hosts.len()) => {

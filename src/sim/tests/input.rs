@@ -104,11 +104,6 @@ fn an_error_gives_its_file_line_and_cause() {
             "spec: {taints: [{key: a, effect: Never}]}\nstatus:",
             "line 6: Node n: spec.taints[0].effect",
         ),
-        (
-            "spec:\n",
-            "spec:\n  tolerations: [{key: a, operator: Like}]\n",
-            "Pod p: spec.tolerations[].operator to \"Like\"",
-        ),
         ("  name: p", "  name: [p", "line 1"),
     ] {
         let found = error(&FILE.replace(from, to));
@@ -120,21 +115,25 @@ fn an_error_gives_its_file_line_and_cause() {
 }
 
 #[test]
-fn what_the_admitter_lacks_is_refused_by_name() {
+fn what_the_simulator_lacks_is_refused_by_name() {
     for (kind, spec, field) in [
-        ("ClusterQueue", "fairSharing: {weight: 2}", "line 5: ClusterQueue a: spec.fairSharing"),
+        ("ClusterQueue", "fairSharing: {bias: 2}", "line 5: ClusterQueue a: spec.fairSharing.bias"),
         ("ClusterQueue", "queueingStrategy: Lottery", "queueingStrategy to \"Lottery\""),
-        ("ClusterQueue", "admissionChecks: [a]", "spec.admissionChecks"),
         (
             "ClusterQueue",
             "preemption: {reclaimWithinCohort: All}",
             "reclaimWithinCohort to \"All\"",
         ),
-        ("ResourceFlavor", "topologyName: racks", "spec.topologyName"),
-        ("Cohort", "parentName: root", "spec.parentName"),
+        ("ResourceFlavor", "colour: red", "spec.colour"),
+        ("Cohort", "veto: true", "spec.veto"),
+        (
+            "Pod",
+            "{containers: [{name: a}], tolerations: [{operator: Like}]}",
+            "operator to \"Like\"",
+        ),
     ] {
         let found = error(&format!("kind: {kind}\nmetadata:\n  name: a\nspec:\n  {spec}\n"));
-        assert!(found.contains(field) && found.ends_with("does not support this"), "{found}");
+        assert!(found.contains(field) && found.contains("--allow-unsupported"), "{found}");
     }
 }
 
@@ -151,7 +150,8 @@ fn what_is_ignored_is_noted() {
         ("  annotations:", "  annotation:", "unknown field metadata.annotation"),
         ("status:", "spec: {taint: []}\nstatus:", "unknown field spec.taint"),
         ("spec:\n", "status: {phase: Succeeded}\nspec:\n", "it has finished"),
-        ("kind: Pod", "kind: Job", "kind \"Job\""),
+        ("kind: Pod", "kind: CronJob", "kind \"CronJob\""),
+        ("  name: p", "  name: p\n  labels: {tollgate.dev/qeueu: a}", "tollgate.dev/queue"),
     ] {
         let notes = result(&of(&FILE.replace(from, to)))["notes"].take();
         assert!(notes[0].as_str().is_some_and(|it| it.contains(part)), "{notes}");

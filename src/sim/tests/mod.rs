@@ -1,4 +1,5 @@
 mod input;
+mod kueue;
 mod library;
 mod nodes;
 mod queues;

@@ -66,6 +66,8 @@ fn the_summary_has_waits_losses_and_use() {
             "queue": "a", "priority": 0, "pods": 2, "started": 2,
             "wait": {"p50": 0, "p90": 50, "p99": 50, "max": 50},
             "preempted": 1, "lostSeconds": 50, "lostCpuSeconds": 100.0,
+            "lostHours": {"cpu": 0.0278},
+            "jobs": {"count": 1, "started": 1, "wait": {"p50": 0, "p90": 0, "p99": 0, "max": 0}},
         })
     );
     // 2 CPUs for 50 s and for 100 s, and 4 for 50 s, in 200 s.

@@ -1,6 +1,6 @@
 //! Pods arrive.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::Arc};
 
 use super::World;
 use crate::{
@@ -32,7 +32,10 @@ impl PodSource {
     /// When its next pod is due, if it has another, and that pod's place in the input.
     fn next_arrival(&mut self, now: Time) -> Option<(Time, usize)> {
         let (manifest, copy) = (&self.manifest, self.next_copy);
-        if copy as usize >= manifest.count() {
+        // The other pod sets of a job arrive with its first.
+        if copy as usize >= manifest.arrival_count()
+            || manifest.job.as_ref().is_some_and(|it| it.set_count == 0)
+        {
             return None;
         }
         Some(match manifest.arrivals.get(copy as usize) {
@@ -58,6 +61,7 @@ impl PodSource {
 impl World {
     pub fn add_source(&mut self, manifest: PodManifest) {
         let PodId { namespace, name, .. } = &manifest.pod.id;
+        // All pod sets of a job have its name, so that they draw the same run times.
         let rng = ["arrivals", "run times"].map(|it| rng(self.seed, it, namespace, name));
         if manifest.count() > 0 {
             let manifest = Arc::new(manifest);
@@ -90,29 +94,55 @@ impl World {
             let copy = self.sources[source].next_copy;
             self.sources[source].next_copy += 1;
             self.await_arrival(source);
-            let run_for = self.sources[source].draw_run_time(copy, self.seed);
-            let (manifest, pod) = (&self.sources[source].manifest, self.pods.len());
-            let job =
-                manifest.group(copy).map_or(pod, |it| *self.group_jobs.entry(it).or_insert(pod));
-            let record = PodRecord { source, copy, run_for, job, ..PodRecord::default() };
-            self.pods.push(PodRecord { submitted: self.now, first_attempt: pod, ..record });
-            if manifest.pod.queue.is_some() && !manifest.pod.released_towards.is_empty() {
-                released.entry(manifest.group(copy).ok_or(pod)).or_default().push(pod);
+            let (manifest, pods) =
+                (self.sources[source].manifest.clone(), self.create_pods(source, copy));
+            let held = manifest.job.as_ref().and_then(|it| it.admission.clone());
+            if let Some(admission) = held.filter(|_| copy == 0) {
+                self.adopt_job(&Vec::from_iter(pods), admission);
+            } else if manifest.pod.queue.is_some() && !manifest.pod.released_towards.is_empty() {
+                released.entry(manifest.group(copy).ok_or(pods.start)).or_default().extend(pods);
+            } else if manifest.is_kueues && manifest.job.is_some() {
+                new.push(pods);
             } else {
-                new.push(pod);
+                new.extend(pods.map(|it| it..it + 1));
             }
         }
         // A group whose members run already must not form again from its spare pods.
-        let is_spare = |pod: &mut usize| {
-            let group = || self.manifest(*pod).group(self.pods[*pod].copy);
+        let is_spare = |pods: &mut Range<usize>| {
+            let group = || self.manifest(pods.start).group(self.pods[pods.start].copy);
             !released.is_empty() && group().is_some_and(|it| released.contains_key(&Ok(it)))
         };
         let spares = Vec::from_iter(new.extract_if(.., is_spare));
-        new.into_iter().for_each(|it| self.queue(it));
+        for pods in new {
+            match pods.len() {
+                1 => self.queue(pods.start),
+                _ => _ = self.submit(&Vec::from_iter(pods), None),
+            }
+        }
         let mut released = Vec::from_iter(released.into_values());
         released.sort();
         released.into_iter().for_each(|it| self.adopt(it));
-        spares.into_iter().for_each(|it| self.queue(it));
+        spares.into_iter().for_each(|it| self.queue(it.start));
+    }
+
+    /// One pod, or as many of a job's as run at once.
+    fn create_pods(&mut self, first_source: usize, arrival: u32) -> Range<usize> {
+        let (first, manifest) = (self.pods.len(), &self.sources[first_source].manifest);
+        let job =
+            manifest.group(arrival).map_or(first, |it| *self.group_jobs.entry(it).or_insert(first));
+        for source in
+            first_source..first_source + manifest.job.as_ref().map_or(1, |it| it.set_count)
+        {
+            let run_for = self.sources[source].draw_run_time(arrival, self.seed);
+            let manifest = &self.sources[source].manifest;
+            for index in 0..manifest.parallelism() {
+                let (copy, first_attempt) =
+                    (arrival * manifest.pods_per_arrival() + index, self.pods.len());
+                let record = PodRecord { source, copy, run_for, job, ..PodRecord::default() };
+                self.pods.push(PodRecord { submitted: self.now, first_attempt, ..record });
+            }
+        }
+        first..self.pods.len()
     }
 
     pub(super) fn queue(&mut self, pod: usize) {

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use super::{Wakeup, World, assess::pod_actions};
 use crate::{
     admission::{FreeQuota, PodAction, Resubmission, Timeout, WorkloadAction, reason},
-    model::Pod,
+    model::{Pod, eviction},
     sim::{Outcome, Time, record::PodRecord},
 };
 
 /// Pods could otherwise preempt each other for ever.
-const MOST_RETRIES: u32 = 1000;
+pub const MOST_RETRIES: u32 = 1000;
 
 /// What a pod that is created again inherits.
 pub struct Inheritance {
@@ -26,8 +26,20 @@ pub struct Inheritance {
 impl World {
     /// `cause` is Kueue's reason for the Evicted condition.
     pub(super) fn evict(&mut self, id: usize, cause: &'static str, preemptor: Option<usize>) {
+        if self.end_checks(id).is_some() {
+            return self.return_to_queue(id);
+        }
+        let is_kueues = self.is_kueues(id);
         let Some(workload) = self.workloads.get_mut(&id) else { return };
-        workload.eviction = Some(cause);
+        let was_evicted = workload.eviction.replace(cause).is_some();
+        if is_kueues {
+            let outcome =
+                if cause == eviction::PREEMPTED { Outcome::Preempted } else { Outcome::Evicted };
+            if !was_evicted {
+                self.evict_kueues(id, outcome, preemptor, Some(0));
+            }
+            return;
+        }
         if self.settings().free_quota == FreeQuota::OnDelete {
             self.free_quota(id);
         }
@@ -71,7 +83,7 @@ impl World {
     }
 
     /// A pod that has a node gets its grace period.
-    fn delete(&mut self, pod: usize, outcome: Outcome, preemptor: Option<usize>) {
+    pub(super) fn delete(&mut self, pod: usize, outcome: Outcome, preemptor: Option<usize>) {
         let (gone, record) = (self.now + self.manifest(pod).grace, &mut self.pods[pod]);
         (record.evicted, record.outcome, record.preemptor, record.notice) =
             (Some(self.now), outcome, preemptor, None);
@@ -97,18 +109,30 @@ impl World {
         self.resubmitted.insert(pod, inheritance);
     }
 
+    /// Says whether the owner of one of Kueue's pods creates it again, as a new pod.
+    pub(super) fn replace_after_deletion(&mut self, pod: usize, is_replaced: bool) {
+        let new = Inheritance { shape: self.shape(pod), queued_since: None, count: 0, back_off: 0 };
+        self.resubmitted.remove(&pod);
+        self.resubmitted.extend(is_replaced.then_some((pod, new)));
+    }
+
+    /// Adds the next attempt of a pod.
+    pub(super) fn create_again(&mut self, old: usize) -> usize {
+        let PodRecord { source, copy, retries, run_for, job, first_attempt, .. } = self.pods[old];
+        let new = PodRecord { source, copy, run_for, job, first_attempt, ..PodRecord::default() };
+        self.pods.push(PodRecord { retries: retries + 1, submitted: self.now, ..new });
+        self.pods.len() - 1
+    }
+
     /// For a pod that has ended. Returns whether it is created again.
     pub(super) fn resubmit(&mut self, old: usize) -> bool {
-        let PodRecord { source, copy, retries, run_for, outcome, .. } = self.pods[old];
+        let outcome = self.pods[old].outcome;
         let is_deleted =
             matches!(outcome, Outcome::Preempted | Outcome::Evicted | Outcome::PlacementTimeout);
         let Some(inherited) = self.resubmitted.remove(&old).filter(|_| is_deleted) else {
             return false;
         };
-        let (new, submitted, back_off) = (self.pods.len(), self.now, inherited.back_off);
-        let copy = PodRecord { source, copy, run_for, submitted, ..PodRecord::default() };
-        let PodRecord { job, first_attempt, .. } = self.pods[old];
-        self.pods.push(PodRecord { retries: retries + 1, job, first_attempt, ..copy });
+        let (new, back_off) = (self.create_again(old), inherited.back_off);
         self.resubmitted.insert(new, inherited);
         if back_off == 0 {
             self.queue(new);

@@ -2,8 +2,8 @@
 
 use super::{World, assess::pod_index};
 use crate::{
-    admission::WorkloadAction,
-    model::{GroupId, MemberSlot},
+    admission::{WorkloadAction, reason},
+    model::{GroupId, MemberSlot, Notice},
     sim::Outcome,
 };
 
@@ -85,6 +85,12 @@ impl World {
         for id in Vec::from_iter(self.groups.keys().cloned()) {
             match &self.groups[&id] {
                 GroupState { waiting, .. } if waiting.is_empty() => {}
+                GroupState { workload: Some(workload), waiting, .. }
+                    if self.is_kueues(*workload) =>
+                {
+                    let why = Notice::new(reason::SURPLUS_MEMBER, "Its group has enough pods");
+                    self.set_notice(&waiting.clone(), why);
+                }
                 GroupState { workload: Some(workload), .. } => {
                     self.record_notices(self.assess(&self.input_of(*workload)));
                 }

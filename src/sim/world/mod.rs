@@ -6,8 +6,10 @@ mod arrivals;
 mod assess;
 mod evictions;
 mod groups;
+mod kueue_jobs;
 mod nodes;
 mod queues;
+mod readiness;
 mod timeouts;
 mod workloads;
 
@@ -32,7 +34,7 @@ use super::{
 };
 use crate::{
     model::{Cluster, GroupId, Notice, PendingQueue},
-    quota::Admitter,
+    quota::{Admitter, Rules},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +43,12 @@ enum Wakeup {
     BackOff(usize),
     /// The overdue pods are to be reviewed again.
     Review,
+    /// This Workload's admission checks pass.
+    Checked(usize),
+    /// This Workload's pods have had all the time that `waitForPodsReady` gives them.
+    NotReady(usize),
+    /// This Workload's back-off after that ends.
+    Requeue(usize),
 }
 
 #[derive(Default)]
@@ -80,13 +88,20 @@ pub struct World {
     /// The class of each pod in that queue.
     unplaced_classes: HashMap<usize, usize>,
     has_new_room: bool,
+    /// Under `waitForPodsReady`, the Workloads that have quota and a pod without a node.
+    unready: BTreeSet<usize>,
+    /// Quota that was held during admission checks: the placement, and from when until when.
+    checked_holds: Vec<(usize, Time, Time)>,
+    /// The pods on nodes that the admitter has to be told of, as no topology assignment has them.
+    unassigned: BTreeSet<usize>,
     /// Why the pods of each class get no node.
     unschedulable_notices: HashMap<usize, Arc<Notice>>,
 }
 
 impl World {
     pub fn new(setup: Setup, seed: u64) -> Self {
-        let (scheduler, admitter) = (Scheduler::new(&setup, seed), Admitter::new(&setup.cluster));
+        let scheduler = Scheduler::new(&setup, seed);
+        let admitter = Admitter::new(Rules::Kueue, &setup.cluster);
         Self { seed, scheduler, admitter, interner: Interner::new(setup), ..Self::default() }
     }
 
@@ -98,11 +113,13 @@ impl World {
         &self.interner.setup.cluster
     }
 
-    /// Each time that a pod held quota: the pod, its placement, and from when until when.
-    #[allow(dead_code)]
-    pub fn quota_holds(&self) -> impl Iterator<Item = (usize, usize, Time, Option<Time>)> {
-        let records = self.pods.iter().enumerate();
-        records.filter_map(|(pod, it)| Some((pod, it.placement?, it.admitted?, it.freed)))
+    /// Each time that quota was held for a pod: its placement, and from when until when.
+    pub fn quota_holds(&self) -> impl Iterator<Item = (usize, Time, Option<Time>)> {
+        let checked = self.checked_holds.iter().map(|&(it, from, until)| (it, from, Some(until)));
+        self.pods
+            .iter()
+            .filter_map(|it| Some((it.placement?, it.admitted?, it.freed)))
+            .chain(checked)
     }
 
     fn settings(&self) -> &Settings {
@@ -131,9 +148,27 @@ impl World {
         self.deadlines.front().copied()
     }
 
+    fn next_wakeup(&mut self) -> Option<(Time, Wakeup)> {
+        while let Some(&Reverse((time, wakeup))) = self.wakeups.peek() {
+            let is_stale = match wakeup {
+                Wakeup::Checked(id) => {
+                    let checking = self.workloads.get(&id).and_then(|it| it.checking.as_ref());
+                    checking.is_none_or(|it| it.until != time)
+                }
+                Wakeup::NotReady(id) => !self.unready.contains(&id),
+                _ => false,
+            };
+            if !is_stale {
+                return Some((time, wakeup));
+            }
+            self.wakeups.pop();
+        }
+        None
+    }
+
     pub fn next_time(&mut self) -> Option<Time> {
         let arrival = self.arrivals.peek().map(|Reverse((time, _, source))| (*time, *source));
-        let wakeup = self.wakeups.peek().map(|it| it.0.0);
+        let wakeup = self.next_wakeup().map(|it| it.0);
         let others = [arrival, self.next_stop(), self.next_deadline()];
         others.into_iter().flatten().map(|it| it.0).chain(wakeup).min()
     }
@@ -141,15 +176,22 @@ impl World {
     /// Does all that is due at `time`, which must be that of [`World::next_time`].
     pub fn step(&mut self, time: Time) {
         self.now = time;
+        self.admitter.advance(assess::timestamp(time));
         while let Some((_, pod)) = self.next_stop().filter(|it| it.0 == time) {
             let outcome = self.pods[pod].outcome;
             self.end(pod, if outcome == Outcome::Running { Outcome::Succeeded } else { outcome });
         }
         self.create_due_pods();
-        while let Some(&Reverse((_, wakeup))) = self.wakeups.peek().filter(|it| it.0.0 == time) {
+        while let Some((_, wakeup)) = self.next_wakeup().filter(|it| it.0 == time) {
             self.wakeups.pop();
-            if let Wakeup::BackOff(pod) = wakeup {
-                self.queue(pod);
+            match wakeup {
+                Wakeup::BackOff(pod) => self.queue(pod),
+                Wakeup::Review => {}
+                Wakeup::Checked(id) => {
+                    self.end_checks(id).into_iter().for_each(|it| self.release_all(id, &it))
+                }
+                Wakeup::NotReady(id) => self.evict_unready(id),
+                Wakeup::Requeue(id) => self.enqueue(id),
             }
         }
         self.run_admitter();
@@ -161,6 +203,9 @@ impl World {
         self.leave_node_or_queue(pod);
         let record = &mut self.pods[pod];
         (record.ended, record.stops, record.outcome) = (Some(self.now), None, outcome);
+        if outcome == Outcome::Succeeded {
+            self.start_next_completion(pod);
+        }
         self.leave_workload(pod);
         if !self.resubmit(pod) {
             self.unfinished -= 1;

@@ -6,6 +6,7 @@ use super::{PodSource, World};
 use crate::{
     admission::reason,
     model::Notice,
+    placement::footprint,
     sim::{Outcome, PodInfo, record::PodRecord},
 };
 
@@ -36,6 +37,7 @@ impl World {
         self.unplaced.join(class, self.queue_key(pod));
         self.unplaced_classes.insert(pod, class);
         let timeout = self.pods[pod].workload.and(self.settings().placement_timeout);
+        let timeout = timeout.filter(|_| !self.manifest(pod).is_kueues);
         self.deadlines.extend(timeout.map(|it| (self.now + it, pod)));
     }
 
@@ -51,7 +53,7 @@ impl World {
         }
     }
 
-    fn bind(&mut self, pod: usize, placement: usize, host: usize) -> bool {
+    pub(super) fn bind(&mut self, pod: usize, placement: usize, host: usize) -> bool {
         let is_bound = self.scheduler.bind(placement, host, &self.interner);
         if is_bound {
             let record = &mut self.pods[pod];
@@ -59,8 +61,23 @@ impl World {
                 (Some(host), Some(self.now), Outcome::Running);
             (record.stops, record.notice) = (record.run_for.map(|it| self.now + it), None);
             self.stops.extend(record.stops.map(|it| Reverse((it, pod))));
+            if !self.cluster().topologies.is_empty() && !self.has_topology_assignment(pod) {
+                self.unassigned.insert(pod);
+                self.tell_admitter(placement, host, 1);
+            }
         }
         is_bound
+    }
+
+    fn has_topology_assignment(&self, pod: usize) -> bool {
+        let workload = self.pods[pod].workload.and_then(|it| self.workloads.get(&it));
+        let admission = workload.and_then(|it| it.admission.as_ref());
+        admission.is_some_and(|it| it.assignments.iter().any(|set| !set.domains.is_empty()))
+    }
+
+    fn tell_admitter(&mut self, placement: usize, host: usize, sign: i32) {
+        let requests = footprint(&self.interner.placements[placement].template);
+        self.admitter.occupy(&self.scheduler.hosts[host].node.name, &requests, sign);
     }
 
     pub(super) fn place(&mut self) {
@@ -77,12 +94,16 @@ impl World {
                 self.unplaced.park(class);
             }
         }
+        self.note_readiness();
     }
 
     pub(super) fn leave_node_or_queue(&mut self, pod: usize) {
         if let Some((placement, host)) = self.pods[pod].placement.zip(self.pods[pod].node) {
             self.scheduler.vacate(placement, host);
             self.has_new_room = true;
+            if self.unassigned.remove(&pod) {
+                self.tell_admitter(placement, host, -1);
+            }
         } else if let Some(class) = self.unplaced_classes.remove(&pod) {
             self.unplaced.leave(class, self.queue_key(pod));
             self.overdue.remove(&pod);

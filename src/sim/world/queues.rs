@@ -21,8 +21,15 @@ const MOST_REQUEUES: u8 = 8;
 
 impl World {
     pub(super) fn run_admitter(&mut self) {
+        let blocks = self.readiness().is_some_and(|it| it.blocks_admission);
         loop {
-            let actions = self.admitter.schedule(timestamp(self.now));
+            let actions = if blocks {
+                self.place();
+                let has_unready = !self.unready.is_empty();
+                if has_unready { vec![] } else { self.admitter.schedule_one(timestamp(self.now)) }
+            } else {
+                self.admitter.schedule(timestamp(self.now))
+            };
             if actions.is_empty() {
                 return;
             }
@@ -53,31 +60,40 @@ impl World {
         else {
             return false;
         };
-        (workload.admission, workload.eviction) = (None, None);
         workload.requeues += 1;
-        self.admitter.release(id);
-        self.enqueue(id);
+        self.return_to_queue(id);
         true
     }
 
+    pub(super) fn return_to_queue(&mut self, id: usize) {
+        self.workloads.entry(id).and_modify(|it| (it.admission, it.eviction) = (None, None));
+        self.admitter.release(id);
+        self.enqueue(id);
+    }
+
     fn release(&mut self, id: usize, flavors: FlavorAssignment) {
+        let is_kueues = self.is_kueues(id);
         let Some(workload) = self.workloads.get_mut(&id) else { return };
-        let (key, pods) = ((workload.template, flavors), workload.pods.clone());
-        let placements = if let Some((admission, placements)) = self.cache.releases.get(&key) {
-            workload.admission = Some(admission.clone());
-            placements.clone()
-        } else {
-            let admission = Arc::new(self.admitter.admission(&key.1));
-            workload.admission = Some(admission.clone());
-            let placements: Arc<[_]> = self.new_placements(id).into_iter().map(|it| it.1).collect();
-            self.cache.releases.insert(key, (admission, placements.clone()));
+        let key = (workload.template, flavors);
+        let known = self.cache.releases.get(&key).cloned();
+        let admission = known
+            .as_ref()
+            .map_or_else(|| self.admitter.admission(&key.1).into(), |it| it.0.clone());
+        workload.admission = Some(admission.clone());
+        let placements = known.map(|it| it.1).unwrap_or_else(|| {
+            let placements: Arc<[_]> = match is_kueues {
+                true => self.kueues_placements(id, &admission).into(),
+                false => self.new_placements(id).into_iter().map(|it| it.1).collect(),
+            };
+            self.cache.releases.insert(key, (admission.clone(), placements.clone()));
             placements
-        };
+        });
         if placements.is_empty() {
-            let why = "The assigned flavors cannot run the pod";
+            let (pods, why) =
+                (self.workloads[&id].pods.clone(), "The assigned flavors cannot run the pod");
             self.set_notice(&pods, Notice::new(reason::NO_MATCHING_FLAVOR, why));
         }
-        self.release_pods(pods.into_iter().zip(placements.iter().copied()));
+        self.release_after_checks(id, &admission, placements);
     }
 
     /// The pods of a Workload that the core would release, in order, each with its placement.
@@ -92,7 +108,7 @@ impl World {
 
     pub(super) fn release_pods(&mut self, pods: impl IntoIterator<Item = (usize, usize)>) {
         for (pod, placement) in pods {
-            self.pods[pod].admitted = Some(self.now);
+            (self.pods[pod].admitted, self.pods[pod].notice) = (Some(self.now), None);
             self.schedule_pod(pod, placement);
         }
     }
@@ -131,9 +147,16 @@ impl World {
     }
 
     pub(super) fn explain_queues(&mut self) {
+        let is_blocked =
+            self.readiness().is_some_and(|it| it.blocks_admission) && !self.unready.is_empty();
         let mut shared = HashMap::new();
         for (&id, workload) in &self.workloads {
-            let Some(why) = self.admitter.why(id) else { continue };
+            let why = match self.admitter.why(id) {
+                Some(_) if is_blocked => "waiting for all admitted workloads to be ready".into(),
+                Some(why) => why,
+                None if workload.checking.is_some() => "waiting for its admission checks".into(),
+                None => continue,
+            };
             let new_notice = |why: &String| Arc::new(Notice::new(reason::PENDING, why));
             let notice = shared.entry(why).or_insert_with_key(new_notice);
             workload.pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));

@@ -60,7 +60,11 @@ impl World {
             Vec::from_iter(ids.iter().filter(|id| self.workloads[id].pods.iter().all(is_late)));
         // Identical Workloads get the same answer, so only the oldest of each template is checked.
         let mut firsts = BTreeMap::new();
-        for (&id, workload) in self.workloads.iter().filter(|it| self.admitter.is_waiting(*it.0)) {
+        for (&id, workload) in self
+            .workloads
+            .iter()
+            .filter(|it| self.admitter.is_waiting(*it.0) && !self.is_kueues(*it.0))
+        {
             let first = firsts.entry(workload.template).or_insert((workload.created, id));
             *first = (workload.created, id).min(*first);
         }

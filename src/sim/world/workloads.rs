@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     World,
     assess::{pod_index, timestamp},
+    readiness::Checking,
 };
 use crate::{
     admission::{Submission, WorkloadAction, reason},
@@ -31,9 +32,12 @@ pub struct SimulatedWorkload {
     /// How many of its pods have yet to end.
     pub live: usize,
     pub requeues: u8,
+    /// How often its pods have not become ready in time.
+    pub back_offs: u32,
+    pub checking: Option<Box<Checking>>,
 }
 
-type Placements = Arc<[usize]>;
+pub type Placements = Arc<[usize]>;
 
 /// The core's answers, which hold for all identical pods: nothing changes nodes or queues in a run.
 #[derive(Default)]
@@ -44,28 +48,21 @@ pub struct AssessmentCache {
     pub releases: HashMap<(usize, FlavorAssignment), (Arc<Admission>, Placements)>,
 }
 
+fn template_of(pods: &[usize], workload: Workload) -> WorkloadTemplate {
+    let position = |slot: &MemberSlot| {
+        let MemberSlot::Taken(holder) = slot else { return None };
+        pods.binary_search(&pod_index(holder)?).ok()
+    };
+    let slots = workload.group.as_ref().map_or(vec![vec![0]], |members| {
+        members.slots.iter().map(|set| set.iter().filter_map(position).collect()).collect()
+    });
+    WorkloadTemplate { request: None, workload, slots }
+}
+
 impl World {
     /// Returns how many of the pods, from the first, have got a Workload.
     pub(super) fn submit(&mut self, pods: &[usize], group: Option<&GroupId>) -> usize {
-        let successes = group.map_or(0, |it| self.groups[it].successes);
-        let key = (pods.iter().map(|&it| self.shape(it)).collect(), successes);
-        let template = match self.cache.templates.get(&key).cloned() {
-            Some(Ok(template)) => template,
-            Some(Err(why)) => {
-                self.pods[pods[0]].notice = Some(why);
-                return 0;
-            }
-            None => {
-                let Some(template) = self.new_template(pods, group) else {
-                    // A group's notice names its pods, so it is not cached.
-                    let why = self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
-                    self.cache.templates.extend(why.map(|it| (key, Err(it))));
-                    return 0;
-                };
-                self.cache.templates.insert(key, Ok(template));
-                template
-            }
-        };
+        let Some(template) = self.template_for(pods, group) else { return 0 };
         let count = self.interner.templates[template].slots.iter().map(Vec::len).sum();
         let id = self.add_workload(&pods[..count], group, template);
         self.enqueue(id);
@@ -73,26 +70,56 @@ impl World {
     }
 
     /// `None` if the pods get no Workload. Their notices then say why.
+    pub(super) fn template_for(
+        &mut self,
+        pods: &[usize],
+        group: Option<&GroupId>,
+    ) -> Option<usize> {
+        let successes = group.map_or(0, |it| self.groups[it].successes);
+        let key = (pods.iter().map(|&it| self.shape(it)).collect(), successes);
+        match self.cache.templates.get(&key).cloned() {
+            Some(Ok(template)) => return Some(template),
+            Some(Err(why)) => {
+                pods.iter().for_each(|&it| self.pods[it].notice = Some(why.clone()));
+                return None;
+            }
+            None => {}
+        }
+        let template = self.new_template(pods, group);
+        // A group's notice names its pods, so it is not cached.
+        let why = || self.pods[pods[0]].notice.clone().filter(|_| group.is_none());
+        self.cache
+            .templates
+            .extend(template.map(Ok).or_else(|| why().map(Err)).map(|it| (key, it)));
+        template
+    }
+
     fn new_template(&mut self, pods: &[usize], group: Option<&GroupId>) -> Option<usize> {
+        let mut template = match self.manifest(pods[0]).is_kueues {
+            true => self.kueues_template(pods, group)?,
+            false => self.tollgates_template(pods, group)?,
+        };
+        match self.admitter.request_for(&self.interner.setup.cluster, &template.workload) {
+            Ok(request) => template.request = Some(request),
+            Err(why) => {
+                self.set_notice(pods, Notice::new(reason::QUEUE_NOT_READY, why));
+                return None;
+            }
+        }
+        self.interner.templates.push(template);
+        Some(self.interner.templates.len() - 1)
+    }
+
+    fn tollgates_template(
+        &mut self,
+        pods: &[usize],
+        group: Option<&GroupId>,
+    ) -> Option<WorkloadTemplate> {
         let mut assessment = self.assess(&self.input_of_pods(pods, group));
         let action = assessment.change.take().map(|it| it.action);
         self.record_notices(assessment);
         let WorkloadAction::Create(submission, members) = action? else { return None };
-        let workload = submission.into_workload(&self.pod_id(pods[0]), members);
-        let (cluster, priority) = (&self.interner.setup.cluster, workload.priority.value);
-        match quota::cluster_queue_for(cluster, &workload) {
-            Ok(queue) => {
-                let request =
-                    self.admitter.intern_request(cluster, queue, priority, &workload.pod_sets);
-                let template = self.add_template(pods, workload);
-                self.interner.templates[template].request = Some(request);
-                Some(template)
-            }
-            Err(why) => {
-                self.set_notice(pods, Notice::new(reason::QUEUE_NOT_READY, why));
-                None
-            }
-        }
+        Some(template_of(pods, submission.into_workload(&self.pod_id(pods[0]), members)))
     }
 
     pub(super) fn set_notice(&mut self, pods: &[usize], notice: Notice) {
@@ -100,19 +127,12 @@ impl World {
         pods.iter().for_each(|&it| self.pods[it].notice = Some(notice.clone()));
     }
 
-    fn add_template(&mut self, pods: &[usize], workload: Workload) -> usize {
-        let position = |slot: &MemberSlot| {
-            let MemberSlot::Taken(holder) = slot else { return None };
-            pods.binary_search(&pod_index(holder)?).ok()
-        };
-        let slots = workload.group.as_ref().map_or(vec![vec![0]], |members| {
-            members.slots.iter().map(|set| set.iter().filter_map(position).collect()).collect()
-        });
-        self.interner.templates.push(WorkloadTemplate { request: None, workload, slots });
-        self.interner.templates.len() - 1
-    }
-
-    fn add_workload(&mut self, pods: &[usize], group: Option<&GroupId>, template: usize) -> usize {
+    pub(super) fn add_workload(
+        &mut self,
+        pods: &[usize],
+        group: Option<&GroupId>,
+        template: usize,
+    ) -> usize {
         let id = self.workload_count;
         self.workload_count += 1;
         for &pod in pods {
@@ -152,7 +172,7 @@ impl World {
         let shared = Arc::new(Admission::new(cluster_queue, assignments, &[]));
 
         let (first, now) = (self.manifest(pods[0]), timestamp(self.now));
-        let priorities = pods.iter().map(|&it| self.interner.priority(&self.manifest(it).pod));
+        let priorities = pods.iter().map(|&it| self.manifest(it).priority);
         let value = priorities.max().unwrap_or_default();
         let queue = first.pod.queue.clone().unwrap_or_default();
         let priority = Priority { value, ..Priority::default() };
@@ -162,16 +182,16 @@ impl World {
         let members = group.clone().map(|group| GroupMembers { group, total, revision: 0, slots });
         let workload = submission.into_workload(&self.pod_id(pods[0]), members);
         let admitted = workload.clone().admitted(Admission::clone(&shared), now);
-        let is_drained = quota::drain(self.cluster(), &admitted).is_some();
+        let is_drained = quota::stop(self.cluster(), &admitted).is_some();
 
-        let template = self.add_template(&pods, workload);
-        let id = self.add_workload(&pods, group.as_ref(), template);
+        self.interner.templates.push(template_of(&pods, workload));
+        let id = self.add_workload(&pods, group.as_ref(), self.interner.templates.len() - 1);
         if let Some(group) = group.and_then(|it| self.groups.get_mut(&it)) {
             // A snapshot leaves out the pods that have finished.
             group.successes = total.saturating_sub(pods.len());
         }
-        let (admission, priority, created, reserved) = (&*shared, value, now, now);
-        let held = HeldQuota { admission, priority, created, reserved, is_evicted: false };
+        let (workload, admission, created, reserved) = (&admitted, &*shared, now, now);
+        let held = HeldQuota { workload, admission, created, reserved, is_evicted: false };
         self.admitter.hold(id, held);
         self.workloads.entry(id).and_modify(|it| it.admission = Some(shared));
         self.release_pods(releases);

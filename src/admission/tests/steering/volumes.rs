@@ -135,7 +135,7 @@ fn a_pod_that_may_be_running_is_charged_whatever_has_become_of_its_claim() {
 #[test]
 fn where_kueue_chooses_the_nodes_it_is_told_of_the_volume() {
     let mut case = reader(zones().volume("data", "kubernetes.io/hostname=b1"));
-    case.cluster.flavors.values_mut().for_each(|it| it.topology_aware = true);
+    case.cluster.flavors.values_mut().for_each(|it| it.topology = Some("racks".into()));
     let template = case.pod(|pod| pod.scheduling_gates = vec![ADMISSION_GATE.into()]).submitted();
     let rule = requirement("kubernetes.io/hostname", Operator::In, "b1");
     assert_eq!(template.terms[0].match_expressions[0], rule);

@@ -1,6 +1,8 @@
 //! The simulator at scale. docs/simulating.md has the method and the current figures.
 
-use std::time::Instant;
+mod trace;
+
+use std::{env, path::Path, process::Command, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -73,10 +75,10 @@ fn busy(pods: usize) -> Scenario {
     scenario(5000, json!({"name": "cpu", "nominalQuota": 10_000}), &classes, 30)
 }
 
-fn peak_mib() -> Result<u64> {
+fn peak_kib() -> Result<usize> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find_map(|it| it.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? / 1024)
+    Ok(line.trim_end_matches("kB").trim().parse()?)
 }
 
 /// Seconds for reading, running and summarising.
@@ -92,13 +94,65 @@ fn measure(name: &str, scenario: &Scenario) -> Result<f64> {
     println!(
         "{name:<12} {pods:>8} pods {:>7} preemptions {seconds:>6.2} s {:>5} MiB  1/{:.0} of the {simulated:.0} s simulated",
         count(Outcome::Preempted),
-        peak_mib()?,
+        peak_kib()? / 1024,
         simulated / seconds
     );
     Ok(seconds)
 }
 
+/// The pods, the seconds for loading and in all, and the bytes by which the peak of memory grew.
+type Figures = (f64, f64, f64, f64);
+
+fn measure_folder(folder: &str) -> Result<Figures> {
+    let (start, before) = (Instant::now(), peak_kib()?);
+    let mut simulator = Simulator::new(&Scenario::default().with_path(folder)?)?;
+    let loading = start.elapsed().as_secs_f64();
+    simulator.run();
+    let pods = simulator.handle().progress().1;
+    ensure!(simulator.report().pods().count() >= pods, "pods are missing");
+    Ok((
+        pods as f64,
+        loading,
+        start.elapsed().as_secs_f64(),
+        ((peak_kib()? - before) * 1024) as f64,
+    ))
+}
+
+/// Each run has a process of its own, as a peak of memory never falls.
+fn measure_trace(source: &Path) -> Result<()> {
+    let folder = |times| Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("trace-{times}"));
+    [1, 10].into_iter().try_for_each(|times| trace::write(source, times, &folder(times)))?;
+    for form in ["csv", "manifests"] {
+        let run = |times: usize| -> Result<f64> {
+            let output = Command::new(env::current_exe()?)
+                .env("SCENARIO", folder(times).join(form))
+                .output()?;
+            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            let (pods, loading, seconds, bytes): Figures = serde_json::from_slice(&output.stdout)?;
+            println!(
+                "Trace x{times:<2} as {form:<9} {pods:>6} pods {seconds:>6.2} s, {:>2.0}% loading {:>5.0} bytes a pod",
+                100.0 * loading / seconds,
+                bytes / pods
+            );
+            Ok(seconds)
+        };
+        let (once, tenfold) = (run(1)?, run(10)?);
+        println!("Ten times the pods and nodes take {:.1} times as long", tenfold / once);
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
+    if let Ok(folder) = env::var("SCENARIO") {
+        println!("{}", json!(measure_folder(&folder)?));
+        return Ok(());
+    }
+    let traces = env::var("TRACES").unwrap_or("../shared/data/traces".into());
+    if trace::is_in(traces.as_ref()) {
+        measure_trace(traces.as_ref())?;
+    } else {
+        println!("Skipped the real trace: it is not in {traces}. Set TRACES to its folder.");
+    }
     measure("Kueue's test", &kueues_own())?;
     let tenth = measure("5,000 nodes", &busy(100_000))?;
     let whole = measure("5,000 nodes", &busy(1_000_000))?;

@@ -1,0 +1,133 @@
+//! How a queue stands with its quota and its cohort, for `explain` and `status` alike.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{DataSource, View, words::count};
+use crate::{
+    model::{ClusterQueue, Quantity, ResourceGroup, Usage, Workload},
+    quota::{self, Balances, Holding, Ledger, Rules},
+};
+
+/// Why a flavor takes no more work.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Drain {
+    /// The queue has no quota in it, and can borrow none.
+    pub no_quota: bool,
+    pub cordoned_nodes: usize,
+    pub nodes: usize,
+}
+
+impl Drain {
+    pub fn description(self) -> String {
+        let quota = self.no_quota.then(|| "its quota is 0".into());
+        let nodes = (self.cordoned_nodes > 0)
+            .then(|| format!("{} of {} cordoned", self.cordoned_nodes, count(self.nodes, "node")));
+        Vec::from_iter(quota.into_iter().chain(nodes)).join(", with ")
+    }
+}
+
+impl View {
+    pub fn rules(&self) -> Rules {
+        if self.is_embedded == Some(true) { Rules::Embedded } else { Rules::Kueue }
+    }
+
+    /// Whether Kueue may have settings that we know nothing of.
+    pub fn lacks_configuration(&self) -> bool {
+        self.rules() == Rules::Kueue
+            && self.cluster.kueue.configuration.is_none()
+            && !self.sees(&[DataSource::KueueConfiguration])
+    }
+
+    /// Whether all the quota is known that the queue could borrow.
+    pub fn sees_cohort_of(&self, queue: &ClusterQueue) -> bool {
+        queue.cohort.is_none() || self.sees(&[DataSource::Cohorts])
+    }
+
+    /// With the usage that the admitter reports, which includes every namespace.
+    pub fn reported_balances(&self, queues: &[&ClusterQueue]) -> Balances {
+        Balances::new(&self.cluster, queues, |name| Some(&self.reports.get(name)?.usage))
+    }
+
+    /// Of the queue and all that it shares quota with. The Workloads are more recent than the
+    /// reports, and include those of earlier forecasts.
+    pub fn balances(&self, queue: &ClusterQueue) -> Balances {
+        let queues = self.cluster.queues_sharing_with(queue);
+        if !self.sees(&[DataSource::OtherWorkloads]) {
+            return self.reported_balances(&queues);
+        }
+        let mut ledgers = BTreeMap::<&str, Ledger>::new();
+        for admission in self.workloads.iter().filter_map(|it| it.held_admission()) {
+            ledgers.entry(&admission.cluster_queue).or_default().charge(admission);
+        }
+        let usage_of = |name: &str| -> Option<&Usage> { Some(ledgers.get(name)?.usage()) };
+        Balances::new(&self.cluster, &queues, usage_of)
+    }
+
+    /// Kueue's `weightedShare`, if shares decide anything.
+    pub fn share(&self, balances: &Balances, of: Holding<'_>) -> Option<i64> {
+        self.rules().configuration(&self.cluster)?.fair_sharing.as_ref()?;
+        let share = balances.share(of);
+        Some(if share.is_weightless { i64::MAX } else { share.value.ceil() as i64 })
+    }
+
+    /// The queue's pending Workloads in the order in which they are served, `draft` among them.
+    pub fn line<'a>(
+        &'a self,
+        queue: &ClusterQueue,
+        draft: Option<&'a Workload>,
+    ) -> Vec<&'a Workload> {
+        let mut all = self.all_workloads();
+        all.extend(draft);
+        quota::pending_workloads(self.rules(), &self.cluster, queue, &all)
+    }
+
+    /// `None` for a flavor that is open to the queue and has no cordoned node.
+    pub fn drain(&self, balances: &Balances, queue: &ClusterQueue, flavor: &str) -> Option<Drain> {
+        let has_none = |resource: &String| {
+            balances.balance(Holding::Queue(&queue.name), flavor, resource).potential
+                <= Quantity::ZERO
+        };
+        let offers = |group: &&ResourceGroup| group.flavor_names().any(|it| it == flavor);
+        let mut resources = queue.groups.iter().filter(offers).flat_map(|it| &it.covered);
+        let no_quota = self.sees_cohort_of(queue) && resources.all(has_none);
+        let labels = self.cluster.flavors.get(flavor);
+        let nodes = self.cluster.nodes.values();
+        let nodes =
+            Vec::from_iter(nodes.filter(|it| labels.is_some_and(|own| own.includes(&it.labels))));
+        let cordoned_nodes = nodes.iter().filter(|it| it.cordoned).count();
+        (no_quota || cordoned_nodes > 0).then_some(Drain {
+            no_quota,
+            cordoned_nodes,
+            nodes: nodes.len(),
+        })
+    }
+
+    /// The settings that bear on these queues, and that answers about their quota leave out.
+    pub fn left_out(&self, queues: &[&ClusterQueue]) -> Vec<String> {
+        let cluster = &self.cluster;
+        let bears_on = |kind: &str, name: &str, queue: &ClusterQueue| match kind {
+            "ResourceFlavor" => queue.quotas().any(|it| it.flavor == name),
+            "Cohort" => {
+                let path = queue.cohort.iter().flat_map(|it| cluster.cohort_path(it));
+                path.flatten().any(|it| it == name)
+            }
+            "LocalQueue" => cluster.local_queues[name].cluster_queue == queue.name,
+            _ => name == queue.name,
+        };
+        let mut objects = cluster.unmodelled();
+        objects.retain(|it| queues.iter().any(|queue| bears_on(it.kind, it.name, queue)));
+        let mut all = Vec::from_iter(objects.iter().map(ToString::to_string));
+        if let Some(kueue) = self.rules().configuration(cluster) {
+            all.extend(
+                kueue.unmodelled.iter().map(|it| format!("Kueue's configuration sets {it}")),
+            );
+            all.extend(
+                kueue.faults.iter().map(|it| format!("Kueue's configuration has a fault in {it}")),
+            );
+        }
+        all
+    }
+}

@@ -1,0 +1,233 @@
+//! Kueue's scheduling cycle for one cohort. Each cycle considers the head of every ClusterQueue.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::{
+    AdmitterAction, Rules,
+    cohort::Cohort,
+    cohort_quota::{CohortQuota, FlavorResourceQuantities},
+    fair_sharing::Contender,
+    flavors::{AssignmentPlan, FlavorAssigner},
+    pending::QueueEntry,
+    request::WorkloadRequest,
+};
+use crate::model::{Quantity, ReclaimPolicy};
+
+/// A search for flavors resumes where the last one stopped, which could go on for ever.
+const MOST_RESUMPTIONS: u8 = 8;
+
+/// One call of the admitter.
+pub struct Pass<'a> {
+    pub requests: &'a [WorkloadRequest],
+    pub now: Timestamp,
+    /// Whether it ends with its first admission.
+    pub admits_one: bool,
+    pub actions: Vec<AdmitterAction>,
+}
+
+impl Pass<'_> {
+    pub fn is_over(&self) -> bool {
+        self.admits_one && matches!(self.actions.last(), Some(AdmitterAction::Admit(..)))
+    }
+}
+
+/// The head of one queue in a cycle, and the flavors that were found for it.
+struct Nomination {
+    member: usize,
+    entry: QueueEntry,
+    plan: Option<AssignmentPlan>,
+    /// Whether another search would try other flavors.
+    resumes: bool,
+    /// Whether this search skipped some flavors.
+    is_partial: bool,
+    /// Whether its searches go round and round. Kueue then never gets to those behind it.
+    is_endless: bool,
+}
+
+impl Cohort {
+    pub fn schedule(&mut self, pass: &mut Pass<'_>) {
+        self.members.iter_mut().for_each(|it| it.partly_tried.clear());
+        if std::mem::take(&mut self.has_freed_quota) {
+            // Kueue requeues inadmissible Workloads a second after quota is freed. It never sets
+            // aside preemptors or the heads of StrictFIFO queues, so those go first.
+            let strict = self.members.iter_mut().filter(|it| it.is_strict());
+            strict.for_each(|it| it.pending.wake_fresh());
+            while !pass.is_over() && self.cycle(pass) {}
+            for member in &mut self.members {
+                member.resumption = None;
+                member.pending.wake_all();
+            }
+        }
+        self.members.iter_mut().for_each(|it| it.pending.wake_fresh());
+        while !pass.is_over() && self.cycle(pass) {}
+        self.members.iter_mut().for_each(|it| it.resumption = None);
+    }
+
+    fn nominate(&mut self, member: usize, requests: &[WorkloadRequest]) -> Option<Nomination> {
+        let own = &mut self.members[member];
+        let (pending_preemption, entry) = (own.pending_preemption.take(), own.head()?);
+        // A preemptor is nominated in every cycle until its victims stop, so its plan is reused.
+        let is_current = own.planned_in == Some(self.version);
+        let plan = pending_preemption.filter(|it| it.0 == entry && is_current).map(|it| it.1);
+        if plan.is_some() {
+            return Some(Nomination {
+                member,
+                entry,
+                plan,
+                resumes: false,
+                is_partial: false,
+                is_endless: false,
+            });
+        }
+        let earlier = own.resumption.take().filter(|it| it.0 == entry);
+        let (_, next_flavors, count) = earlier.unwrap_or((entry, vec![], 0));
+        let is_partial = !next_flavors.is_empty();
+        let mut search = FlavorAssigner { next_flavors, ..self.search(member, entry.0, None) };
+        let plan = requests[entry.1].needs.as_ref().ok().and_then(|it| search.plan(it));
+        let next_flavors = search.next_flavors;
+        let has_more = next_flavors.iter().any(|it| *it > 0);
+        let resumes = has_more && count < MOST_RESUMPTIONS;
+        let is_endless = has_more && !resumes && self.rules == Rules::Kueue;
+        self.members[member].planned_in = (!resumes && !is_partial).then_some(self.version);
+        let next_flavors = if resumes { next_flavors } else { vec![] };
+        self.members[member].resumption = Some((entry, next_flavors, count.saturating_add(1)));
+        Some(Nomination { member, entry, plan, resumes, is_partial, is_endless })
+    }
+
+    /// `nominations` are sorted for the order without fair sharing, the first of them last.
+    fn next_nomination(
+        &self,
+        nominations: &mut Vec<Nomination>,
+        projected: Option<&mut CohortQuota>,
+    ) -> Option<Nomination> {
+        let Some(projected) = projected.filter(|_| self.fair_sharing.is_some()) else {
+            return nominations.pop();
+        };
+        let contenders = nominations.iter().map(|it| Contender {
+            member: it.member,
+            order: it.entry.0,
+            quantities: it.plan.as_ref().map_or(&[], |plan| &plan.total),
+        });
+        let index = projected.next_in_turn(&Vec::from_iter(contenders))?;
+        Some(nominations.swap_remove(index))
+    }
+
+    /// Returns whether another cycle could do more.
+    fn cycle(&mut self, pass: &mut Pass<'_>) -> bool {
+        let mut nominations: Vec<_> =
+            (0..self.members.len()).filter_map(|it| self.nominate(it, pass.requests)).collect();
+        nominations.sort_by_key(|nomination| {
+            Reverse((nomination.plan.as_ref().map_or(0, |it| it.borrowing), nomination.entry))
+        });
+        let is_contested = nominations.len() > 1
+            && nominations.iter().flat_map(|it| &it.plan).any(AssignmentPlan::is_viable);
+        // The quota with all that this cycle has admitted or set aside. Victims still hold theirs.
+        let mut projected = is_contested.then(|| self.quota.clone());
+        let (mut preempted, mut goes_on, earlier_actions) = (Vec::new(), false, pass.actions.len());
+        while !pass.is_over()
+            && let Some(next) = self.next_nomination(&mut nominations, projected.as_mut())
+        {
+            let Nomination { member, entry, mut plan, resumes, is_partial, is_endless } = next;
+            if let (Some(projected), Ok(needs)) = (&mut projected, &pass.requests[entry.1].needs)
+                && let Some(stale) = plan.take_if(|it| {
+                    !it.topology.room.is_empty()
+                        && self.has_lost_nodes(projected, member, it, &preempted)
+                })
+            {
+                plan = self.search(member, entry.0, Some(projected)).replan(needs, &stale.choices);
+                self.members[member].planned_in = None;
+            }
+            match plan {
+                Some(plan) if plan.is_viable() => {
+                    // Unlike Kueue, we do not hand out quota that victims have yet to free.
+                    let overdraws = plan.fits_now() && !self.quota.has_room(member, &plan.total);
+                    let reserve = |it| self.try_reserve(it, member, &plan, &mut preempted);
+                    if overdraws || !projected.as_mut().is_none_or(reserve) {
+                        goes_on |= resumes;
+                    } else if plan.fits_now() {
+                        pass.actions.push(self.admit(member, entry, plan, pass.now));
+                    } else {
+                        self.preempt(member, entry, plan, &mut pass.actions);
+                    }
+                }
+                unviable => {
+                    if let (Some(plan), Some(projected)) = (unviable, &mut projected) {
+                        self.set_aside(projected, member, &plan);
+                    }
+                    let own = &mut self.members[member];
+                    let stays = own.is_strict() || is_endless;
+                    if !resumes && !stays {
+                        own.pending.line_of(entry.1).park(entry.1);
+                        own.partly_tried.extend(is_partial.then_some(entry.1));
+                    }
+                    goes_on |= resumes || !stays;
+                }
+            }
+        }
+        goes_on || pass.actions.len() > earlier_actions
+    }
+
+    /// Whether the plan still has its quota, and whether its nodes, once all victims have stopped.
+    fn still_fits(
+        &self,
+        projected: &mut CohortQuota,
+        member: usize,
+        plan: &AssignmentPlan,
+        preempted: &[usize],
+    ) -> (bool, bool) {
+        let new = plan.victims.iter().filter(|it| !preempted.contains(it));
+        let victims = Vec::from_iter(preempted.iter().chain(new).copied());
+        self.holders.without(&victims, projected, |quota| {
+            (quota.has_room(member, &plan.total), quota.domains.has_room(&plan.topology.room))
+        })
+    }
+
+    /// Whether an earlier Workload of this cycle has taken the plan's nodes, and not its quota.
+    fn has_lost_nodes(
+        &self,
+        projected: &mut CohortQuota,
+        member: usize,
+        plan: &AssignmentPlan,
+        preempted: &[usize],
+    ) -> bool {
+        self.still_fits(projected, member, plan, preempted) == (true, false)
+    }
+
+    /// Charges the plan to `projected` if it still works after the earlier ones of this cycle.
+    /// Returns whether it does.
+    fn try_reserve(
+        &self,
+        projected: &mut CohortQuota,
+        member: usize,
+        plan: &AssignmentPlan,
+        preempted: &mut Vec<usize>,
+    ) -> bool {
+        let works = !plan.victims.iter().any(|it| preempted.contains(it))
+            && self.still_fits(projected, member, plan, preempted) == (true, true);
+        if works {
+            projected.charge(member, &plan.total);
+            projected.domains.charge(&plan.topology.room);
+            preempted.extend(&plan.victims);
+        }
+        works
+    }
+
+    /// Keeps quota from later Workloads in this cycle for one that has to wait, unless it could
+    /// reclaim that quota from them.
+    fn set_aside(&self, projected: &mut CohortQuota, member: usize, plan: &AssignmentPlan) {
+        if self.members[member].queue.reclaim == ReclaimPolicy::Any {
+            return;
+        }
+        let reserved = |&(flavor_resource, amount): &(usize, Quantity)| {
+            let account = projected.account(member, flavor_resource);
+            let limit = if plan.borrowing > 0 { account.ceiling } else { Some(account.nominal) };
+            let capped = limit.map(|it| amount.min(it - account.used).max(Quantity::ZERO));
+            (flavor_resource, capped.unwrap_or(amount))
+        };
+        let quantities: FlavorResourceQuantities = plan.total.iter().map(reserved).collect();
+        projected.charge(member, &quantities);
+        projected.domains.charge(&plan.topology.room);
+    }
+}
