@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from . import ROOT, SandboxError
 
 Object = dict[str, Any]
+CRD_CHECKS = 120
 
 
 @dataclass
@@ -56,7 +58,17 @@ class Kubectl:
         return self("apply", "--server-side", "-f", "-", stdin=json.dumps(listed))
 
     def wait_for_crds(self) -> None:
-        self("wait", "--for=condition=Established", "crd", "--all")
+        """`kubectl wait` fails on a CRD that has no conditions yet."""
+        for _ in range(CRD_CHECKS):
+            if all(is_established(it) for it in self.json("get", "crds")["items"]):
+                return
+            time.sleep(0.5)
+        raise SandboxError("the CRDs were not established in time")
+
+
+def is_established(crd: Object) -> bool:
+    conditions = crd.get("status", {}).get("conditions") or []
+    return any(it["type"] == "Established" and it["status"] == "True" for it in conditions)
 
 
 def write_kubeconfig(path: Path, cluster: Object, token: str) -> Path:
