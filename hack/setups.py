@@ -35,8 +35,8 @@ class WrongError(Exception):
 
 def simulate(binary: Path, *files: Path) -> list[Object]:
     """The pods of a run."""
-    command = [binary, "simulate", "--output=json", "--run-for=10m", "--filename", *files]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    flags = "--output=json", "--run-for=10m", "--filename"
+    done = subprocess.run([binary, "simulate", *flags, *files], capture_output=True, text=True, check=False)
     if done.returncode > 1:
         raise WrongError(done.stderr.strip().splitlines()[-1])
     return list(json.loads(done.stdout)["pods"])

@@ -53,6 +53,9 @@ pub enum Kind {
     ProvisioningRequest,
     ProvisioningRequestConfig,
     ProvisioningRequestV1beta1,
+    /// As Kueue served these two before 0.13 and 0.14.
+    CohortV1alpha1,
+    TopologyV1alpha1,
     ResourceClaim,
     ResourceClaimTemplate,
     ResourceFlavor,
@@ -87,6 +90,7 @@ impl Kind {
             DeviceClass | ResourceClaim | ResourceClaimTemplate | ResourceSlice => {
                 ("resource.k8s.io", "v1")
             }
+            CohortV1alpha1 | TopologyV1alpha1 => (KUEUE_GROUP, "v1alpha1"),
             Job => ("batch", "v1"),
             Lease => ("coordination.k8s.io", "v1"),
             MutatingAdmissionPolicyBindingV1beta1 => ("admissionregistration.k8s.io", "v1beta1"),
@@ -103,7 +107,7 @@ impl Kind {
             | ValidatingWebhookConfiguration => ("admissionregistration.k8s.io", "v1"),
             _ => (KUEUE_GROUP, kueue.name()),
         };
-        let name = format!("{self:?}").replace("V1beta1", "");
+        let name = format!("{self:?}").replace("V1beta1", "").replace("V1alpha1", "");
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &name))
     }
 

@@ -106,14 +106,22 @@ impl<'a> Observer<'a> {
         decode: impl Fn(&DynamicObject) -> Decoded<T>,
     ) -> Result<Option<Vec<T>>, Error> {
         let mut all = Vec::new();
-        let keep = |object: DynamicObject| match decode(&object) {
+        let mut keep = |object: DynamicObject| match decode(&object) {
             Ok(value) => all.push(value),
             Err(error) => note(&format!("ignoring {}: {error}", object.name_any())),
         };
-        match self.kubernetes.list(kind, namespace, selector, keep).await {
-            Err(error) if error.code() == Some(404) => Ok(None),
-            outcome => outcome.map(|_| Some(all)),
+        let earlier = match kind {
+            Kind::Cohort => Some(Kind::CohortV1alpha1),
+            Kind::Topology => Some(Kind::TopologyV1alpha1),
+            _ => None,
+        };
+        for kind in [kind].into_iter().chain(earlier) {
+            match self.kubernetes.list(kind, namespace, selector, &mut keep).await {
+                Err(error) if error.code() == Some(404) => {}
+                outcome => return outcome.map(|()| Some(all)),
+            }
         }
+        Ok(None)
     }
 
     /// A kind that the cluster lacks has no objects.

@@ -79,6 +79,7 @@ impl CohortQueue {
 pub struct Cohort {
     pub rules: Rules,
     pub fair_sharing: Option<FairSharing>,
+    pub has_cohort_objects: bool,
     pub quota: CohortQuota,
     pub members: Vec<CohortQueue>,
     pub holders: Holders,
@@ -97,6 +98,10 @@ impl Cohort {
         Self {
             rules,
             fair_sharing: rules.configuration(cluster).and_then(|it| it.fair_sharing.clone()),
+            has_cohort_objects: queues
+                .iter()
+                .flat_map(|it| &it.cohort)
+                .any(|it| cluster.cohorts.contains_key(it)),
             holders: Holders::new(queues.len(), quota.flavor_resource_count()),
             quota,
             members: queues.iter().map(|it| CohortQueue::new(rules, cluster, it)).collect(),

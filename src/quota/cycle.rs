@@ -48,6 +48,7 @@ struct Nomination {
 
 impl Cohort {
     pub fn schedule(&mut self, pass: &mut Pass<'_>) {
+        let mut seen = pass.actions.len();
         self.members.iter_mut().for_each(|it| it.partly_tried.clear());
         if std::mem::take(&mut self.has_freed_quota) {
             // Kueue requeues inadmissible Workloads a second after quota is freed. It never sets
@@ -55,14 +56,25 @@ impl Cohort {
             let strict = self.members.iter_mut().filter(|it| it.is_strict());
             strict.for_each(|it| it.pending.wake_fresh());
             while !pass.is_over() && self.cycle(pass) {}
-            for member in &mut self.members {
-                member.resumption = None;
-                member.pending.wake_all();
-            }
+            self.wake_all();
         }
         self.members.iter_mut().for_each(|it| it.pending.wake_fresh());
         while !pass.is_over() && self.cycle(pass) {}
+        // Kueue also requeues them as it updates a Cohort object, which a preemption leads to.
+        let is_preemption = |it: &AdmitterAction| matches!(it, AdmitterAction::Preempt { .. });
+        while self.has_cohort_objects && pass.actions[seen..].iter().any(is_preemption) {
+            seen = pass.actions.len();
+            self.wake_all();
+            while !pass.is_over() && self.cycle(pass) {}
+        }
         self.members.iter_mut().for_each(|it| it.resumption = None);
+    }
+
+    fn wake_all(&mut self) {
+        for member in &mut self.members {
+            member.resumption = None;
+            member.pending.wake_all();
+        }
     }
 
     fn nominate(&mut self, member: usize, requests: &[WorkloadRequest]) -> Option<Nomination> {
@@ -141,8 +153,9 @@ impl Cohort {
             }
             match plan {
                 Some(plan) if plan.is_viable() => {
-                    // Unlike Kueue, we do not hand out quota that victims have yet to free.
-                    let overdraws = plan.fits_now() && !self.quota.has_room(member, &plan.total);
+                    // Unlike Kueue, we do not hand out quota that others' victims have yet to free.
+                    let has_room = |quota: &CohortQuota| quota.has_room(member, &plan.total);
+                    let overdraws = !self.holders.without(&plan.victims, &mut self.quota, has_room);
                     let reserve = |it| self.try_reserve(it, member, &plan, &mut preempted);
                     if overdraws || !projected.as_mut().is_none_or(reserve) {
                         goes_on |= resumes;

@@ -1,6 +1,6 @@
 //! Assigns flavors to one Workload, as Kueue's flavor assigner does.
 
-use std::cmp::Reverse;
+use std::{borrow::Cow, cmp::Reverse};
 
 use super::{
     Rules,
@@ -152,8 +152,14 @@ impl FlavorAssigner<'_> {
         }
         // With a single resource, choosing its flavor has already found the victims.
         if plan.total.len() > 1 || !topology.is_empty() {
+            // Kueue chooses victims without regard to the quota for `pods`.
+            let mut quantities = Cow::Borrowed(&plan.total[..]);
+            let is_pods = |it: &(FlavorResource, Quantity)| self.quota.name(it.0).1 == "pods";
+            if self.rules == Rules::Kueue && quantities.iter().any(is_pods) {
+                quantities.to_mut().retain(|it| !is_pods(it));
+            }
             let wanted =
-                Wanted { quantities: &plan.total, short: &plan.short, topology: &topology };
+                Wanted { quantities: &quantities, short: &plan.short, topology: &topology };
             plan.victims = self.preemptor.victims(self.quota, wanted);
         }
         if !plan.victims.is_empty() && !topology.is_empty() {

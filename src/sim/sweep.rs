@@ -14,8 +14,9 @@ use crate::model::Quantity;
 pub struct Sweep {
     pub variable: Variable,
     least: Quantity,
+    most: Quantity,
     step: Quantity,
-    /// How many steps there are from the least to the most.
+    /// How many steps there are from the least to the most. The last may be a short one.
     pub steps: u32,
 }
 
@@ -35,14 +36,17 @@ impl FromStr for Sweep {
         let (variable, least, most, step) =
             (variable.parse()?, parse(least)?, parse(most)?, parse(step)?);
         let is_whole = |it: Quantity| it.millis() % 1000 == 0;
-        if matches!(variable, Variable::Nodes(_)) && !(is_whole(least) && is_whole(step)) {
+        if matches!(variable, Variable::Nodes(_)) && ![least, most, step].into_iter().all(is_whole)
+        {
             return Err("nodes come in whole numbers".into());
         }
-        let steps = (most - least).millis().checked_div(step.millis()).filter(|_| least <= most);
+        let steps = ((most - least + step).millis() - 1)
+            .checked_div(step.millis())
+            .filter(|_| least <= most);
         let steps = steps.and_then(|it| i32::try_from(it).ok()?.try_into().ok());
         let steps =
             steps.ok_or("the range must go upwards, in at most two billion steps above zero")?;
-        Ok(Self { variable, least, step, steps })
+        Ok(Self { variable, least, most, step, steps })
     }
 }
 
@@ -93,7 +97,7 @@ pub fn values(sweeps: &[Sweep], step: u32) -> Vec<(Variable, Quantity)> {
     let value = |sweep: &Sweep| {
         let own =
             (u64::from(step) * u64::from(sweep.steps)).div_ceil(sweeps[0].steps.max(1).into());
-        (sweep.variable.clone(), sweep.least + sweep.step.times(own as i32))
+        (sweep.variable.clone(), sweep.most.min(sweep.least + sweep.step.times(own as i32)))
     };
     sweeps.iter().map(value).collect()
 }
@@ -146,6 +150,8 @@ mod tests {
         let found =
             Vec::from_iter(values(&sweeps, 3).iter().map(|(name, it)| format!("{name}={it}")));
         assert_eq!(found, ["node/a=5", "quota/q/f/nvidia.com/gpu=40", "quota/q/f/memory=2Gi"]);
+        let uneven = ["node/a=1..4:2".parse::<Sweep>().unwrap()];
+        assert_eq!(values(&uneven, uneven[0].steps)[0].1, Quantity::units(4));
         for faulty in ["node/a", "node/a=9..1", "node/a=1..9:0", "node/a=1..9:0.5", "pods/a=1..2"] {
             assert!(faulty.parse::<Sweep>().is_err(), "{faulty}");
         }

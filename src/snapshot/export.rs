@@ -145,12 +145,13 @@ fn workload(data: &Value) -> Value {
     };
     let mut status = only(&data["status"], &["reclaimablePods"]);
     // One that is evicted is about to queue again.
-    if let Some(reserved) =
-        holds(condition::QUOTA_RESERVED).filter(|_| holds(condition::EVICTED).is_none())
-    {
+    if holds(condition::QUOTA_RESERVED).is_some() && holds(condition::EVICTED).is_none() {
+        let conditions =
+            [condition::QUOTA_RESERVED, condition::ADMITTED].into_iter().filter_map(holds);
         status["admission"] = data["status"]["admission"].clone();
-        status["conditions"] =
-            json!([only(reserved, &["lastTransitionTime", "reason", "status", "type"])]);
+        status["conditions"] = conditions
+            .map(|it| only(it, &["lastTransitionTime", "reason", "status", "type"]))
+            .collect();
     }
     put(&mut kept, "status", status);
     kept

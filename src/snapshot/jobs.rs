@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{self, Decoded, names},
-    model::{Origin, Workload},
+    model::{Origin, Workload, condition},
 };
 
 const JOB_SET_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
@@ -51,7 +51,8 @@ impl KueueJob {
         let is_tollgates = workload.marked || workload.group.is_some();
         !is_tollgates
             && workload.origin != Origin::Variant
-            && (workload.holds_quota() || workload.wants_quota())
+            && workload.active
+            && !workload.is(condition::FINISHED)
     }
 
     pub fn add_pod(&mut self, pod: JobPod) {

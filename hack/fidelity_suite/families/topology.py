@@ -37,7 +37,8 @@ class Topology(Scenario):
         return {"name": f"{flavor}{number}", "labels": labels, "allocatable": room}
 
     def queue(self) -> Object:
-        spec = cluster_queue(self.dice, self.groups) | {"cohortName": "all"}
+        spec = cluster_queue(self.dice, self.groups)
+        spec["cohortName"] = "all"
         for flavor in spec["resourceGroups"][0]["flavors"]:
             for quota in flavor["resources"]:
                 quota |= {key: it * QUOTA_SCALE for key, it in quota.items() if key != "name"}

@@ -42,6 +42,7 @@ struct Finding<'a> {
 
 pub fn run(args: &SimulateArgs, base: &Scenario, target: Target) -> Result<Answer> {
     let (sweeps, mut trials, mut notes) = (&args.sweep, BTreeMap::new(), Vec::new());
+    ensure!(sweeps[0].steps > 0, "the first --sweep has only one value, and the others go by it");
     let play = |step| -> Result<Simulator> {
         let mut simulator = Simulator::new(&sweep::scenario_at(base, sweeps, step))?;
         args.report.as_deref().map(|it| super::check_output(it, base, &simulator)).transpose()?;
@@ -67,6 +68,8 @@ pub fn run(args: &SimulateArgs, base: &Scenario, target: Target) -> Result<Answe
         let values = values.into_iter().map(|(name, it)| (name.to_string(), it)).collect();
         trials.insert(step, Trial { values, meets_target, wait, jobs, cells });
         notes = report.notes().to_vec();
+        let cut_off = "the runs stop at --until, so jobs that come later are not counted";
+        notes.extend((!report.summary.is_finished).then(|| cut_off.into()));
         Ok(meets_target)
     })?;
 

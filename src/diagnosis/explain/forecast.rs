@@ -122,7 +122,10 @@ impl<'a> Explainer<'a> {
             }
             Err(why) => {
                 let stop = self.short_of_quota(Some(queue), workload, Some(why));
-                let is_sure = self.gaps(queue).is_empty();
+                // Outside a cohort, only an unusual configuration would change a plain shortage.
+                let is_plain =
+                    queue.cohort.is_none() && self.quota.iter().any(QuotaRequest::is_short);
+                let is_sure = is_plain || self.gaps(queue).is_empty();
                 Err(if is_sure { stop } else { stop.headed("may or may not get quota").in_doubt() })
             }
         }

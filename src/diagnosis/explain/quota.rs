@@ -16,8 +16,9 @@ impl QuotaRequest {
         format!("Flavor {}: it asks for {} {}", self.flavor, self.asked, self.resource)
     }
 
-    fn available(&self) -> Quantity {
-        self.cohort.as_ref().and_then(|it| it.available).unwrap_or(self.quota - self.used)
+    pub(super) fn is_short(&self) -> bool {
+        let available = self.cohort.as_ref().and_then(|it| it.available);
+        self.asked > available.unwrap_or(self.quota - self.used)
     }
 
     fn most(&self) -> Quantity {
@@ -75,7 +76,7 @@ impl Explainer<'_> {
         if let Some(stop) = self.beyond_quota(queue, workload, &balances, reported.as_deref()) {
             return stop.details(gaps);
         }
-        let short: Vec<_> = self.quota.iter().filter(|it| it.asked > it.available()).collect();
+        let short: Vec<_> = self.quota.iter().filter(|it| it.is_short()).collect();
         let open = short.iter().find(|it| it.most() > Quantity::ZERO).or(short.first());
         let raise = open.map(|it| self.raise(queue, it, it.used + it.asked));
         let outrank =

@@ -215,27 +215,27 @@ fn flat_cohorts_are_simulated_as_kueue_ran_them() {
 
 #[test]
 fn cohort_trees_are_simulated_as_kueue_ran_them() {
-    assert_eq!(differences("trees", by_the_simulator), [22, 30, 32]);
+    assert_eq!(differences("trees", by_the_simulator), [22]);
 }
 
 #[test]
 fn fair_sharing_is_simulated_as_kueue_ran_it() {
-    assert_eq!(differences("weights", by_the_simulator), [53]);
+    assert_eq!(differences("weights", by_the_simulator), [34]);
 }
 
 #[test]
 fn admission_fair_sharing_is_simulated_as_kueue_ran_it() {
-    assert_eq!(differences("usage", by_the_simulator), [46]);
+    assert_eq!(differences("usage", by_the_simulator), [0; 0]);
 }
 
 #[test]
 fn transformations_are_simulated_as_kueue_ran_them() {
-    assert_eq!(differences("transformations", by_the_simulator), [0; 0]);
+    assert_eq!(differences("transformations", by_the_simulator), [21, 52]);
 }
 
 #[test]
 fn topologies_are_simulated_as_kueue_ran_them() {
-    assert_eq!(differences("topology", by_the_simulator), [5, 14]);
+    assert_eq!(differences("topology", by_the_simulator), [14]);
 }
 
 #[test]

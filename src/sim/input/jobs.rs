@@ -2,17 +2,24 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::api::batch::v1::JobSpec;
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Fault, document::ManifestObject, document::annotation, pods::MOST_PODS};
+use super::{
+    Fault,
+    document::{ManifestObject, annotation, unknown_fields},
+    pods::MOST_PODS,
+};
 use crate::{
     api::{self, names},
     model::{Admission, Labels, Topology, Workload, condition},
 };
 
 pub const KINDS: [&str; 5] = ["Deployment", "Job", "JobSet", "RayJob", "Workload"];
+
+const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
 
 /// What a job passes on to its pods, unless their template says otherwise.
 const LABELS: [&str; 2] = [names::KUEUE_QUEUE_LABEL, names::KUEUE_PRIORITY_CLASS_LABEL];
@@ -32,6 +39,8 @@ pub struct JobPart {
     pub set_count: usize,
     /// On the first pod set, if the job has quota from the start.
     pub admission: Option<Arc<Admission>>,
+    /// With that: whether its admission checks have yet to pass.
+    pub awaits_checks: bool,
     /// The nodes that its pods are on at the start.
     pub nodes: Vec<String>,
 }
@@ -61,6 +70,13 @@ fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
     list.as_array().into_iter().flatten().enumerate()
 }
 
+fn has_finished(status: &Value) -> bool {
+    let is_final = |word: &Value| ["Complete", "Completed", "Failed"].iter().any(|it| word == it);
+    is_final(&status["jobDeploymentStatus"])
+        || items(&status["conditions"])
+            .any(|(_, it)| is_final(&it["type"]) && it["status"] == "True")
+}
+
 /// As Ray's operator adds one.
 fn container(name: &str, memory: &str) -> Value {
     json!({"name": name, "resources": {"requests": {"cpu": "500m", "memory": memory}}})
@@ -69,8 +85,23 @@ fn container(name: &str, memory: &str) -> Value {
 impl Job {
     pub fn of(object: &ManifestObject) -> Result<Self, Fault> {
         let (mut job, spec) = (Self::default(), &object.body.data["spec"]);
+        let status = &object.body.data["status"];
         match object.kind.as_str() {
-            "Job" => job.add_batch_job("", "spec", spec, 1)?,
+            "Job" | "JobSet" | "RayJob" if has_finished(status) => {
+                job.notes.push("ignoring it, as its status says that it has finished".into());
+            }
+            "Job" => {
+                job.add_batch_job("", "spec", spec, 1)?;
+                job.notes.extend(
+                    unknown_fields::<JobSpec>(&object.body)
+                        .into_iter()
+                        .filter(|it| !it.contains("spec.template.spec.")),
+                );
+                let part = &mut job.sets[0].part;
+                let succeeded = number(status, "status", "succeeded")?.unwrap_or_default();
+                part.completions = part.completions.saturating_sub(succeeded);
+                part.parallelism = part.parallelism.min(part.completions);
+            }
             "JobSet" => job.add_job_set(spec)?,
             "RayJob" => job.add_ray_job(spec)?,
             "Workload" => job.add_workload(object)?,
@@ -89,6 +120,7 @@ impl Job {
             "admission-gated-by",
             "prebuilt-workload-name",
             "elastic-job",
+            EXCLUSIVE_TOPOLOGY,
         ];
         let is_option =
             |key: &&String| options.contains(&key.trim_start_matches("kueue.x-k8s.io/"));
@@ -141,12 +173,22 @@ impl Job {
     }
 
     fn add_job_set(&mut self, spec: &Value) -> Result<(), Fault> {
+        let success = &spec["successPolicy"];
+        if success["operator"] == "Any" || items(&success["targetReplicatedJobs"]).next().is_some()
+        {
+            self.notes.push(
+                "spec.successPolicy is not simulated, so all its pods run to their end".into(),
+            );
+        }
         for (index, replicated) in items(&spec["replicatedJobs"]) {
             let path = format!("spec.replicatedJobs[{index}]");
             let replicas = number(replicated, &path, "replicas")?.unwrap_or(1);
             let name = replicated["name"].as_str().map_or(index.to_string(), String::from);
             if !replicated["dependsOn"].is_null() {
                 self.unsupported.push(format!("{path}.dependsOn"));
+            }
+            if replicated["template"]["metadata"]["annotations"][EXCLUSIVE_TOPOLOGY].is_string() {
+                self.notes.push(format!("{EXCLUSIVE_TOPOLOGY} is not simulated"));
             }
             let spec = &replicated["template"]["spec"];
             self.add_batch_job(&name, &format!("{path}.template.spec"), spec, replicas)?;
@@ -186,7 +228,7 @@ impl Job {
 
     fn add_workload(&mut self, object: &ManifestObject) -> Result<(), Fault> {
         let workload = api::workload::decode(&object.body)?;
-        if workload.is(condition::FINISHED) || !(workload.active || workload.holds_quota()) {
+        if workload.is(condition::FINISHED) || !workload.active {
             self.notes.push("ignoring it, as it has finished or is inactive".into());
             return Ok(());
         }
@@ -210,6 +252,7 @@ impl Job {
         }
         if let Some(first) = self.sets.iter_mut().find(|it| it.part.parallelism > 0) {
             first.part.admission = workload.admission.clone().map(Arc::new);
+            first.part.awaits_checks = !workload.is(condition::ADMITTED);
         }
         // What has quota already has had its size decided.
         let is_lacking =

@@ -203,6 +203,17 @@ impl Loader {
             "ClusterQueue" => {
                 (&cluster.cluster_queues[&name], cluster.cluster_queues[&name].weight)
             }
+            "Simulation" => {
+                let named = object.body.data["spec"]["admissionCheckDelays"].as_object();
+                let is_used = |name: &&String| {
+                    cluster.cluster_queues.values().any(|it| it.admission_checks.contains(name))
+                };
+                for check in named.into_iter().flat_map(|it| it.keys()).filter(|it| !is_used(it)) {
+                    self.notes
+                        .add(origin, format!("no ClusterQueue has the AdmissionCheck {check}"));
+                }
+                return;
+            }
             "Cohort" => (&none, cluster.cohorts[&name].weight),
             _ => return,
         };

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::names,
-    model::{Cluster, Pod, namespaced},
+    model::{Cluster, namespaced},
 };
 
 pub struct WorkLoader<'a> {
@@ -66,15 +66,24 @@ impl WorkLoader<'_> {
         if manifest.is_kueues && !self.is_managed(object) {
             (manifest.is_kueues, Arc::make_mut(&mut manifest.pod).queue) = (false, None);
         }
-        let frameworks = self.cluster.kueue.configuration.as_ref().map(|it| &it.frameworks);
-        if manifest.is_kueues
-            && frameworks.is_some_and(|all| !all.is_empty() && all.iter().all(|it| it != "pod"))
-        {
-            let text =
-                "it is queued here, although Kueue's configuration has the pod integration off";
-            self.notes.add(&object.origin, text);
+        if manifest.is_kueues {
+            self.note_integration(object);
         }
         Ok(vec![manifest])
+    }
+
+    fn note_integration(&mut self, object: &ManifestObject) {
+        let (kind, kueue) = (object.kind.to_lowercase(), self.cluster.kueue.configuration.as_ref());
+        let all = kueue.map_or(&[][..], |it| &it.frameworks);
+        if kind != "workload"
+            && !all.is_empty()
+            && all.iter().all(|it| it.rsplit('/').next() != Some(&kind))
+        {
+            let text = format!(
+                "it is queued here, although Kueue's configuration has the {kind} integration off"
+            );
+            self.notes.add(&object.origin, text);
+        }
     }
 
     fn complete(&mut self, pod: &mut ManifestObject) -> Result<PodManifest, Fault> {
@@ -134,6 +143,12 @@ impl WorkLoader<'_> {
         self.notes.unsupported(&object.origin, job.unsupported.drain(..));
         job.notes.drain(..).for_each(|it| self.notes.add(&object.origin, it));
         let queue = self.queue_of(object, &job);
+        if queue.is_some() {
+            self.note_integration(object);
+        } else if object.body.data["spec"]["suspend"] == true {
+            self.notes.add(&object.origin, "ignoring it, as it is suspended and in no queue");
+            return Ok(vec![]);
+        }
         let mut manifests = Vec::new();
         for set in &job.sets {
             let mut pod = set.as_pod(object, queue.as_deref());
@@ -160,7 +175,7 @@ impl WorkLoader<'_> {
     }
 
     fn note_faults(&mut self, origin: &Origin, manifest: &PodManifest) {
-        let mut notes = Vec::from_iter(self.missing_flavor_note(&manifest.pod));
+        let mut notes = Vec::from_iter(self.missing_flavor_note(manifest));
         if manifest.runs_for_ever() && !manifest.is_background() {
             let key = names::RUN_FOR_ANNOTATION;
             notes.push(format!("it runs for ever, as it has no simSpec or {key}"));
@@ -176,12 +191,17 @@ impl WorkLoader<'_> {
     }
 
     /// A running pod can have a flavor that its queue lacks, as when a comparison renames one.
-    fn missing_flavor_note(&self, pod: &Pod) -> Option<String> {
+    fn missing_flavor_note(&self, manifest: &PodManifest) -> Option<String> {
+        let (pod, admission) = (&manifest.pod, manifest.job.iter().flat_map(|it| &it.admission));
         let queue = self.cluster.route(&pod.id.namespace, pod.queue.as_ref()?).ok();
         let is_offered = |name: &&String| {
             queue.iter().flat_map(|it| it.1.quotas()).any(|it| it.flavor == **name)
         };
-        let lost = pod.released_towards.iter().find(|it| !is_offered(it))?;
+        let lost = pod
+            .released_towards
+            .iter()
+            .chain(admission.flat_map(|it| it.usage.keys()))
+            .find(|it| !is_offered(it))?;
         Some(format!("it is not charged for flavor {lost}, which its queue no longer has"))
     }
 }

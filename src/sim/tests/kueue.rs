@@ -82,8 +82,10 @@ fn a_job_set_waits_until_all_its_jobs_fit() {
     assert_eq!(starts(&untainted(&[8], 3, json!({})), [first, set]), "0 30 30 30");
 }
 
-#[test]
-fn an_admitted_workload_holds_its_quota_and_its_nodes_from_the_start() {
+/// A Workload that has quota for its two pods, and these conditions.
+fn reserved(conditions: &[&str]) -> PodBuilder {
+    let conditions =
+        Value::from_iter(conditions.iter().map(|it| json!({"type": it, "status": "True"})));
     let set = json!({"name": "main", "count": 2, "template": {"spec": pod("", 1, 0, 0).0["spec"]}});
     let assigned =
         json!({"name": "main", "count": 2, "flavors": {"cpu": "any"}, "resourceUsage": {"cpu": 2}});
@@ -94,12 +96,25 @@ fn an_admitted_workload_holds_its_quota_and_its_nodes_from_the_start() {
             "spec": {"queueName": "a", "podSets": [set]},
             "status": {
                 "admission": {"clusterQueue": "a", "podSetAssignments": [assigned]},
-                "conditions": [{"type": "QuotaReserved", "status": "True"}],
+                "conditions": conditions,
             },
         }),
     ));
+    workload.annotated("run-for", "60s")
+}
+
+#[test]
+fn a_workload_that_is_only_reserved_still_waits_for_its_checks() {
+    let mut cluster = untainted(&[8], 2, json!({"admissionChecks": ["capacity"]}));
+    cluster.push(settings(json!({"admissionCheckDelay": "2m"})));
+    assert_eq!(starts(&cluster, [reserved(&["QuotaReserved"])]), "120 120");
+    assert_eq!(starts(&cluster, [reserved(&["QuotaReserved", "Admitted"])]), "0 0");
+}
+
+#[test]
+fn an_admitted_workload_holds_its_quota_and_its_nodes_from_the_start() {
     let workload =
-        workload.annotated("run-for", "60s").annotated("nodes", r#"{"main": ["n1", "n1"]}"#);
+        reserved(&["QuotaReserved", "Admitted"]).annotated("nodes", r#"{"main": ["n1", "n1"]}"#);
     let found =
         run(&untainted(&[8, 2], 2, json!({})), [pod("new", 1, 0, 5).for_kueue("a"), workload]);
     assert_eq!(
@@ -262,4 +277,36 @@ fn scorers_that_weigh_gpus_strand_none() {
         stranded(json!({"scorers": scorers, "scoredResources": {"nvidia.com/gpu": 1}})),
         Some(0.0)
     );
+}
+
+#[test]
+fn a_job_runs_only_what_its_status_leaves_to_do() {
+    let cluster = untainted(&[8], 8, json!({}));
+    let job = |status| [pod("job", 1, 0, 10).job(2, 4).with(json!({"status": status}))];
+    assert_eq!(starts(&cluster, job(json!({"succeeded": 3}))), "0");
+    assert_eq!(
+        starts(&cluster, job(json!({"conditions": [{"type": "Complete", "status": "True"}]}))),
+        ""
+    );
+}
+
+#[test]
+fn what_would_change_a_job_and_is_left_out_is_noted() {
+    let job = || pod("job", 1, 0, 10).job(1, 1);
+    let unqueued = json!({"metadata": {"labels": null}, "spec": {"suspend": true}});
+    let none = || settings(json!({}));
+    for (job, extra, note) in [
+        (job().spec(json!({"paralelism": 4})), none(), "unknown field spec.paralelism"),
+        (job().with(unqueued), none(), "suspended and in no queue"),
+        (job(), settings(json!({"admissionCheckDelays": {"capp": "1m"}})), "AdmissionCheck capp"),
+        (
+            job(),
+            configuration(json!({"integrations": {"frameworks": ["pod"]}})),
+            "job integration off",
+        ),
+    ] {
+        let cluster = [untainted(&[8], 8, json!({})), vec![extra]].concat();
+        let notes = result(&scenario(&cluster, [job]))["notes"].to_string();
+        assert!(notes.contains(note), "{notes}");
+    }
 }

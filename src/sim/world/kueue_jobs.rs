@@ -105,7 +105,12 @@ impl World {
         self.interner.templates.push(template);
         self.add_workload(pods, None, self.interner.templates.len() - 1);
         self.workloads.entry(id).and_modify(|it| it.admission = Some(admission.clone()));
-        for (&pod, placement) in pods.iter().zip(self.kueues_placements(id, &admission)) {
+        let placements = self.kueues_placements(id, &admission);
+        let awaits_checks = self.manifest(pods[0]).job.as_ref().is_some_and(|it| it.awaits_checks);
+        if awaits_checks && self.check_delay(&admission) > 0 {
+            return self.release_after_checks(id, &admission, placements.into());
+        }
+        for (&pod, placement) in pods.iter().zip(placements) {
             let (manifest, copy) = (self.manifest(pod), self.pods[pod].copy);
             let node = manifest.job.as_ref().and_then(|it| it.nodes.get(copy as usize));
             let host = node.and_then(|it| self.scheduler.by_name.get(it)).copied();

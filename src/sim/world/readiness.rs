@@ -25,7 +25,7 @@ impl World {
     }
 
     /// The checks run side by side.
-    fn check_delay(&self, admission: &Admission) -> Time {
+    pub(super) fn check_delay(&self, admission: &Admission) -> Time {
         let queue = self.cluster().cluster_queues.get(&admission.cluster_queue);
         let checks = queue.into_iter().flat_map(|it| it.checks_for(admission.usage.keys()));
         checks.filter_map(|it| self.settings().admission_check_delay(it)).max().unwrap_or(0)

@@ -63,6 +63,8 @@ struct Shape {
     requests: Amounts,
     labels: Labels,
     node_selector: Labels,
+    /// So that a note on running for ever names a row that does.
+    ends: bool,
 }
 
 /// The first pod of all the traces arrives at the start. They take positions from `position` on.
@@ -195,6 +197,7 @@ impl Shape {
             priority: columns.priority.whole(row)?,
             count: columns.count.whole(row)?,
             node_selector: cells(&columns.node_selector, |it| it.text(row))?,
+            ends: columns.run_for.text(row)?.or(columns.end_at.text(row)?).is_some(),
             requests,
             labels,
         })
