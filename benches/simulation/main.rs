@@ -122,7 +122,7 @@ fn measure_folder(folder: &str) -> Result<Figures> {
 fn measure_trace(source: &Path) -> Result<()> {
     let folder = |times| Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("trace-{times}"));
     [1, 10].into_iter().try_for_each(|times| trace::write(source, times, &folder(times)))?;
-    for form in ["csv", "manifests"] {
+    for form in trace::FORMS {
         let run = |times: usize| -> Result<f64> {
             let output = Command::new(env::current_exe()?)
                 .env("SCENARIO", folder(times).join(form))
@@ -137,7 +137,7 @@ fn measure_trace(source: &Path) -> Result<()> {
             Ok(seconds)
         };
         let (once, tenfold) = (run(1)?, run(10)?);
-        println!("Ten times the pods and nodes take {:.1} times as long", tenfold / once);
+        println!("Ten times the pods take {:.1} times as long", tenfold / once);
     }
     Ok(())
 }
@@ -147,15 +147,15 @@ fn main() -> Result<()> {
         println!("{}", json!(measure_folder(&folder)?));
         return Ok(());
     }
+    measure("Kueue's test", &kueues_own())?;
+    let tenth = measure("5,000 nodes", &busy(100_000))?;
+    let whole = measure("5,000 nodes", &busy(1_000_000))?;
+    println!("Ten times the pods take {:.1} times as long", whole / tenth);
     let traces = env::var("TRACES").unwrap_or("../shared/data/traces".into());
     if trace::is_in(traces.as_ref()) {
         measure_trace(traces.as_ref())?;
     } else {
         println!("Skipped the real trace: it is not in {traces}. Set TRACES to its folder.");
     }
-    measure("Kueue's test", &kueues_own())?;
-    let tenth = measure("5,000 nodes", &busy(100_000))?;
-    let whole = measure("5,000 nodes", &busy(1_000_000))?;
-    println!("Ten times the pods take {:.1} times as long", whole / tenth);
     Ok(())
 }

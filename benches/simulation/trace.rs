@@ -7,9 +7,18 @@ use serde_json::{Value, json};
 
 const NODES: &str = "openb_node_list_all_node.csv";
 const PODS: &str = "openb_pod_list_gpuspec33.csv";
-const MODELS: [&str; 7] = ["G2", "T4", "G3", "P100", "V100M32", "V100M16", "A10"];
-/// The GPUs of each model that a team has. They are few, so that pods queue, borrow and preempt.
-const TEAMS: [(&str, usize); 4] = [("ls", 5), ("be", 2), ("burstable", 1), ("guaranteed", 1)];
+/// How many GPUs of each model the trace's nodes have.
+const MODELS: [(&str, usize); 7] = [
+    ("G2", 4392),
+    ("T4", 842),
+    ("G3", 312),
+    ("P100", 265),
+    ("V100M32", 204),
+    ("V100M16", 195),
+    ("A10", 2),
+];
+const TEAMS: [&str; 4] = ["ls", "be", "burstable", "guaranteed"];
+pub const FORMS: [&str; 3] = ["csv", "manifests", "backlog"];
 
 pub fn is_in(folder: &Path) -> bool {
     folder.join(PODS).exists()
@@ -23,15 +32,18 @@ fn multiplied(file: &Path, times: usize) -> Result<String> {
     Ok(format!("{heading}\n{}", copies.collect::<String>()))
 }
 
-fn queues(times: usize) -> Vec<Value> {
+/// `share` gives a team's quota in a model that has so many GPUs.
+fn queues(share: impl Fn(usize) -> usize) -> Vec<Value> {
     let named = |kind: &str, name: &str, spec: Value| json!({"kind": kind, "metadata": {"name": name.to_lowercase()}, "spec": spec});
     let mut objects = vec![named("ResourceFlavor", "any", json!({}))];
-    objects
-        .extend(MODELS.map(|it| named("ResourceFlavor", it, json!({"nodeLabels": {"model": it}}))));
-    for (team, gpus) in TEAMS {
+    objects.extend(
+        MODELS.map(|(it, _)| named("ResourceFlavor", it, json!({"nodeLabels": {"model": it}}))),
+    );
+    for team in TEAMS {
         let ample = json!([{"name": "cpu", "nominalQuota": "1M"}, {"name": "memory", "nominalQuota": "1Pi"}]);
-        let quota = json!([{"name": "nvidia.com/gpu", "nominalQuota": gpus * times}]);
-        let flavors = MODELS.map(|it| json!({"name": it.to_lowercase(), "resources": quota}));
+        let quota = |gpus| json!([{"name": "nvidia.com/gpu", "nominalQuota": share(gpus)}]);
+        let flavors =
+            MODELS.map(|(it, gpus)| json!({"name": it.to_lowercase(), "resources": quota(gpus)}));
         let spec = json!({
             "cohortName": "all",
             "namespaceSelector": {},
@@ -76,20 +88,25 @@ fn documents(objects: impl IntoIterator<Item = Value>) -> String {
     objects.into_iter().map(|it| format!("---\n{it}\n")).collect()
 }
 
-/// Writes the scenario twice: with its pods as CSV in `to/csv`, and as manifests in `to/manifests`.
+/// Writes a folder for each of [`FORMS`]. In the first two the teams share all the GPUs. In the last
+/// they have so few that pods wait for days.
 pub fn write(from: &Path, times: usize, to: &Path) -> Result<()> {
     let (simulation, pods) = (include_str!("openb.yaml"), multiplied(&from.join(PODS), times)?);
     let only_nodes = simulation.split(&format!("  - file: {PODS}")).next().unwrap_or_default();
     let mut rows = csv::Reader::from_reader(pods.as_bytes());
     let manifests = rows.deserialize().map(|row| manifest(&row?)).collect::<Result<Vec<_>>>()?;
-    for (form, simulation, file, text) in [
-        ("csv", simulation, PODS, &pods),
-        ("manifests", only_nodes, "pods.yaml", &documents(manifests)),
-    ] {
+    let (all, few) = (queues(|gpus| gpus / TEAMS.len()), queues(|_| 3 * times));
+    let manifests = documents(manifests);
+    let parts = [
+        (simulation, all.clone(), PODS, &pods),
+        (only_nodes, all, "pods.yaml", &manifests),
+        (simulation, few, PODS, &pods),
+    ];
+    for (form, (simulation, queues, file, text)) in FORMS.into_iter().zip(parts) {
         let folder = to.join(form);
         fs::create_dir_all(&folder)?;
-        fs::write(folder.join(NODES), multiplied(&from.join(NODES), times)?)?;
-        fs::write(folder.join("cluster.yaml"), simulation.to_owned() + &documents(queues(times)))?;
+        fs::write(folder.join(NODES), fs::read(from.join(NODES))?)?;
+        fs::write(folder.join("cluster.yaml"), simulation.to_owned() + &documents(queues))?;
         fs::write(folder.join(file), text)?;
     }
     Ok(())

@@ -227,7 +227,9 @@ impl<'a> Observer<'a> {
             let missing = ReadFailure::Other(self.missing_configuration());
             self.view.unseen.entry(DataSource::KueueConfiguration).or_insert(missing);
         }
-        let has_devices = cluster.kueue.resources().is_some_and(|it| !it.device_classes.is_empty());
+        let pending = self.view.workloads.iter().filter(|it| it.wants_quota());
+        let has_devices =
+            pending.flat_map(|it| &it.pod_sets).any(|it| !it.template.resource_claims.is_empty());
         for (kind, matters) in [
             (Kind::Cohort, cluster.cluster_queues.values().any(|it| it.cohort.is_some())),
             (Kind::Topology, cluster.flavors.values().any(|it| it.is_topology_aware())),

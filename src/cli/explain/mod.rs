@@ -219,9 +219,10 @@ async fn inspect_images(
     registries: &registry::Client,
     members: impl Iterator<Item = &mut Member>,
 ) {
-    let (mut all, mut has_devices) = (Vec::new(), false);
+    let (mut all, mut has_devices, mut has_claims) = (Vec::new(), false, false);
     for member in members {
         has_devices |= member.pod.template.requests().keys().any(|it| it.contains('/'));
+        has_claims |= !member.pod.template.resource_claims.is_empty();
         // With no nodes to compare them with, the answer would be of no use.
         let matter = member.pod.lacks_node() && observer.view.sees(&[DataSource::Nodes]);
         let images =
@@ -231,6 +232,9 @@ async fn inspect_images(
     }
     if has_devices && observer.view.sees(&[DataSource::Nodes]) {
         observer.read(Kind::DeviceClass).await;
+    }
+    if has_claims {
+        observer.read(Kind::ResourceClaimTemplate).await;
     }
     observer.read_gpus(&all).await;
     if all.iter().any(|it| it.needs_features()) {

@@ -215,7 +215,7 @@ fn flat_cohorts_are_simulated_as_kueue_ran_them() {
 
 #[test]
 fn cohort_trees_are_simulated_as_kueue_ran_them() {
-    assert_eq!(differences("trees", by_the_simulator), [22]);
+    assert_eq!(differences("trees", by_the_simulator), [0; 0]);
 }
 
 #[test]
@@ -230,12 +230,12 @@ fn admission_fair_sharing_is_simulated_as_kueue_ran_it() {
 
 #[test]
 fn transformations_are_simulated_as_kueue_ran_them() {
-    assert_eq!(differences("transformations", by_the_simulator), [21, 52]);
+    assert_eq!(differences("transformations", by_the_simulator), [21]);
 }
 
 #[test]
 fn topologies_are_simulated_as_kueue_ran_them() {
-    assert_eq!(differences("topology", by_the_simulator), [14]);
+    assert_eq!(differences("topology", by_the_simulator), [0; 0]);
 }
 
 #[test]

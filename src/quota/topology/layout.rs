@@ -152,6 +152,10 @@ impl Layout {
             .collect()
     }
 
+    pub fn counts_pods(&self, cell: usize) -> bool {
+        self.resources[cell % self.resources.len()] == "pods"
+    }
+
     /// What `count` pods take of a leaf.
     pub fn room(
         &self,

@@ -89,10 +89,12 @@ impl Domains {
         room.iter().for_each(|&(it, amount)| self.assigned[it] = self.assigned[it] - amount);
     }
 
+    /// As in Kueue, this second check of an assignment overlooks a node's limit on pods.
     pub fn has_room(&self, room: &Room) -> bool {
         let wanted = |cell| room.iter().filter(move |it| it.0 == cell).map(|it| it.1);
         let total = |cell| wanted(cell).fold(self.assigned[cell], |sum, it| sum + it);
-        room.iter().all(|&(cell, _)| total(cell) <= self.capacity[cell])
+        room.iter()
+            .all(|&(cell, _)| self.layout.counts_pods(cell) || total(cell) <= self.capacity[cell])
     }
 
     /// Places the pod sets in order, each beside those before it. `None` if one does not fit.

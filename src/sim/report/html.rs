@@ -93,7 +93,7 @@ impl Runs<'_> {
         let card = |(before, after): (&comparison::Figure, &comparison::Figure)| {
             let verdict = verdict(before, after);
             let change = (before.text != after.text).then(|| {
-                format!("<small class=\"{verdict}\">from {} {verdict}</small>", before.text)
+                format!("<small class=\"{verdict}\">{verdict} (was {})</small>", before.text)
             });
             format!(
                 "<div><dt>{}<dd>{}{}</div>",

@@ -9,8 +9,6 @@ use crate::sim::world::World;
 #[derive(Default)]
 struct Pool {
     free: i128,
-    /// The most that one of its nodes has.
-    largest: i128,
     /// How many pods wait, by what each requests.
     waiting: BTreeMap<i128, i128>,
 }
@@ -18,7 +16,7 @@ struct Pool {
 impl Pool {
     /// Where the pool has too little in all for any of the pods, that is a plain shortage.
     fn stranded(&self) -> i128 {
-        let could_run = self.waiting.range(..=self.free.min(self.largest));
+        let could_run = self.waiting.range(..=self.free);
         could_run.map(|(each, count)| each * count).sum::<i128>().min(self.free)
     }
 }
@@ -38,23 +36,29 @@ pub fn hours(world: &World, resource: &str) -> f64 {
         world.interner.placements.iter().map(|it| millis(&shapes[it.shape].manifest.requests));
     let requests = Vec::from_iter(requests);
     let (mut pools, mut numbers, mut spans) = (Vec::new(), HashMap::new(), Vec::new());
-    let mut pools_of_host = vec![vec![]; hosts.len()];
+    let (mut pools_of_host, mut fits_empty) = (vec![vec![]; hosts.len()], HashMap::new());
     for record in &world.pods {
         let Some(placement) = record.placement.filter(|&it| requests[it] > 0) else { continue };
         let (from, to) =
             (record.admitted.unwrap_or(record.submitted), record.started.or(record.ended));
         let feasible = world.scheduler.feasible_hosts(placement).filter(|_| Some(from) != to);
+        // One that is too large for any of its nodes does not wait because of fragmentation.
+        let feasible = feasible.filter(|all| {
+            let wanted = &shapes[world.interner.placements[placement].shape].manifest.requests;
+            let holds = |&host: &usize| {
+                let has =
+                    |name| hosts[host].node.allocatable.get(name).copied().unwrap_or_default();
+                wanted.iter().all(|(name, it)| *it <= has(name))
+            };
+            *fits_empty.entry(placement).or_insert_with(|| all.iter().any(holds))
+        });
         let placement = placement as u32;
         if let Some(feasible) = feasible {
             // Placements with the same constraints share one list of hosts.
             let pool = *numbers.entry((feasible.as_ptr(), feasible.len())).or_insert_with(|| {
                 feasible.iter().for_each(|&it| pools_of_host[it].push(pools.len()));
                 let each = feasible.iter().map(|&it| millis(&hosts[it].node.allocatable));
-                pools.push(Pool {
-                    free: each.clone().sum(),
-                    largest: each.max().unwrap_or(0),
-                    ..Pool::default()
-                });
+                pools.push(Pool { free: each.sum(), ..Pool::default() });
                 pools.len() as u32 - 1
             });
             spans.push((Subject::Waiting { pool, placement }, from, to));

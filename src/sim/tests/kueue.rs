@@ -255,12 +255,12 @@ fn hours_borrowed_by_one_team_are_lent_by_the_other() {
 
 #[test]
 fn scorers_that_weigh_gpus_strand_none() {
-    let stranded = |spec: Value| {
+    let stranded = |spec: Value, cpu| {
         let gpus = json!({"status": {"allocatable": {"nvidia.com/gpu": 2}}});
         let cluster =
             [merged(node("a", 8), gpus.clone()), merged(node("b", 8), gpus), settings(spec)];
         let asking = |name, second, gpus: u32| {
-            pod(name, 1, second, 3600)
+            pod(name, if gpus > 1 { cpu } else { 1 }, second, 3600)
                 .container(json!({"resources": {"limits": {"nvidia.com/gpu": gpus}}}))
         };
         let found = result(&scenario(
@@ -271,10 +271,11 @@ fn scorers_that_weigh_gpus_strand_none() {
         nodes.iter().find(|it| it["resource"] == "nvidia.com/gpu").unwrap()["strandedHours"]
             .as_f64()
     };
-    assert_eq!(stranded(json!({})), Some(2.0));
+    assert_eq!(stranded(json!({}), 1), Some(2.0));
+    assert_eq!(stranded(json!({}), 99), Some(0.0));
     let scorers = json!({"leastAllocated": 0, "balanced": 0, "mostAllocated": 1});
     assert_eq!(
-        stranded(json!({"scorers": scorers, "scoredResources": {"nvidia.com/gpu": 1}})),
+        stranded(json!({"scorers": scorers, "scoredResources": {"nvidia.com/gpu": 1}}), 1),
         Some(0.0)
     );
 }

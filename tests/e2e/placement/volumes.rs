@@ -126,7 +126,7 @@ fn a_pod_whose_volume_no_flavor_can_attach_is_held_and_its_claim_is_named() {
     let roles = ["clusterrole", "clusterrolebinding"].map(|kind| format!("{kind}/{name}"));
     zones.outside.borrow_mut().extend(roles);
     let unseen = json!({"what": "PersistentVolumeClaims", "why": "forbidden"});
-    let answer = lab.ask(&["explain", "far", &user], |it| it["unseen"][0] == unseen);
+    let answer = lab.ask(&["explain", "far", &user], |it| items(&it["unseen"]).contains(&unseen));
     assert_eq!(answer.says(&["claim far"]).at("/cause"), "NoMatchingFlavor");
     assert_eq!(lab.ask(&["explain", "-f", &path, &user], |it| it["cause"] == "Unseen").code, 2);
 }
