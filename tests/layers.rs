@@ -17,7 +17,9 @@ fn allowed(module: &str, file: &Path) -> String {
         "model" | "disk" => String::new(),
         "compat" => "model".into(),
         // Their tests may start from manifests.
-        "placement" | "quota" | "admission" if is_test(file) => format!("{DECISIONS} api"),
+        "placement" | "quota" | "admission" | "diagnosis" if is_test(file) => {
+            format!("{DECISIONS} api")
+        }
         "placement" | "quota" | "admission" | "diagnosis" | "api" => DECISIONS.into(),
         "snapshot" => format!("{DECISIONS} diagnosis api"),
         "client" => "model api".into(),

@@ -1,5 +1,5 @@
-//! Replays what real Kueue 0.19.2 answered to hack/fidelity.py. docs/simulating.md explains each seed
-//! that differs.
+//! Replays what real Kueue 0.19.2 answered to hack/fidelity.py. docs/simulating.md has the counts,
+//! and the seeds that differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 
