@@ -36,7 +36,9 @@ class WrongError(Exception):
 def simulate(binary: Path, *files: Path) -> list[Object]:
     """The pods of a run."""
     flags = "--output=json", "--run-for=10m", "--filename"
-    done = subprocess.run([binary, "simulate", *flags, *files], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [binary, "simulate", *flags, *files], capture_output=True, text=True, check=False
+    )
     if done.returncode > 1:
         raise WrongError(done.stderr.strip().splitlines()[-1])
     return list(json.loads(done.stdout)["pods"])
