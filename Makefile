@@ -8,7 +8,7 @@ PROFILE :=
 WITH_PROFILE := $(PROFILE:%=--profile=%)
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-parity test-launchers test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
+.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-usage test-parity test-launchers test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-estimates bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,9 @@ test-faults: ## Churn under kills, restarts and bad replies (SEED picks the run)
 test-faults-long: ## That churn with 200 kills
 	$(PYTHON) hack/faults.py --seed=$(SEED) --kills=200 $(WITH_PROFILE)
 
+test-usage: ## The hours of a known run in a real Prometheus, with leaders killed
+	$(PYTHON) hack/usage.py $(WITH_PROFILE)
+
 test-parity: ## Compare with Kueue's own pod integration (needs KUEUE_BINARY and KUEUE_SOURCE)
 	$(PYTHON) hack/parity.py $(WITH_PROFILE)
 
@@ -62,6 +65,9 @@ bench-verdicts: ## Time and size the image check on 5,000 nodes
 
 bench-simulation: ## Time and size the simulator, up to a million pods
 	cargo bench --locked --bench simulation $(WITH_PROFILE)
+
+bench-estimates: ## Compare expected starts with real ones; through Kueue, given KUEUE_BINARY
+	$(PYTHON) hack/estimates.py $(WITH_PROFILE)
 
 bench-handover: ## Time a change of leader
 	$(PYTHON) hack/handover.py $(WITH_PROFILE)

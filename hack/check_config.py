@@ -6,6 +6,7 @@ With KUEUE_SOURCE, the selector is also tried on that Kueue's manifests and char
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -147,7 +148,7 @@ def check_monitoring(folder: Path) -> None:
     run(promtool, "check", "rules", "config/monitoring/alerts.yaml")
     run(promtool, "test", "rules", "tests/data/alerts-test.yaml")
     panels = json.loads((ROOT / "config/monitoring/dashboard.json").read_text())["panels"]
-    queries = [it["expr"].replace("$__rate_interval", "5m") for p in panels for it in p["targets"]]
+    queries = [re.sub(r"\$__\w+", "5m", it["expr"]) for p in panels for it in p["targets"]]
     rules = [{"record": f"query{index}", "expr": it} for index, it in enumerate(queries)]
     (folder / "queries.yaml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
     run(promtool, "check", "rules", folder / "queries.yaml")

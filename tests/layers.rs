@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use regex::Regex;
 use walkdir::WalkDir;
 
-const DECISIONS: &str = "model compat placement quota admission";
+const DECISIONS: &str = "model compat placement quota admission estimate accounting";
 
 fn is_test(file: &Path) -> bool {
     file.iter().any(|it| it == "tests" || it == "tests.rs")
@@ -21,6 +21,7 @@ fn allowed(module: &str, file: &Path) -> String {
             format!("{DECISIONS} api")
         }
         "placement" | "quota" | "admission" | "diagnosis" | "api" => DECISIONS.into(),
+        "estimate" | "accounting" => "model quota admission".into(),
         "snapshot" => format!("{DECISIONS} diagnosis api"),
         "client" => "model api".into(),
         "registry" => "model compat api client".into(),

@@ -8,6 +8,7 @@ labels:
 resources:
 - namespace.yaml
 - rbac.yaml
+- viewer-role.yaml
 - deployment.yaml
 - disruption-budget.yaml
 - metrics-service.yaml

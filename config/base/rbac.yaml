@@ -65,6 +65,18 @@ rules:
 - apiGroups: [nfd.k8s-sigs.io]
   resources: [nodefeatures]
   verbs: [list, watch]
+# The estimates that tenants read. A server-side apply creates it, so the name limits that too.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [tollgate-estimates]
+  verbs: [list, create, patch, delete]
+# What those estimates rest on, besides the above.
+- apiGroups: [kueue.x-k8s.io]
+  resources: [cohorts, topologies]
+  verbs: [list]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -98,6 +110,11 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [tollgate]
+  verbs: [get, patch]
+# How far usage has been reported, for the next leader.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [tollgate-usage]
   verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -109,9 +109,9 @@ class Stage:
 
 
 @contextmanager
-def staged(contender: Contender, programs: Programs) -> Iterator[Stage]:
+def staged(contender: Contender, programs: Programs, folder: str = "bench") -> Iterator[Stage]:
     """It has no nodes yet, and Tollgate is installed but not started."""
-    servers = Servers(CACHE / "bench")
+    servers = Servers(CACHE / folder)
     servers.reset()
     try:
         kubectl = control_plane.start_api(servers, control_plane.NEWEST)

@@ -55,6 +55,7 @@ def program(name: str) -> Path:
         "nginx": "1",
         "openssl": "3",
         "oras": "1.2",
+        "prometheus": "2",
         "shellcheck": "0.11",
     }
     package = f"kubernetes-{name}" if name in ("helm", "kind") else name

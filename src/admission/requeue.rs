@@ -18,7 +18,7 @@ pub fn requeued_conditions(workload: &Workload, now: Timestamp) -> Vec<Condition
         | eviction::LOCAL_QUEUE_STOPPED
         | eviction::PODS_READY_TIMEOUT => true,
         // Kueue 0.8 and older neither resume these nor set a back-off for them.
-        eviction::ADMISSION_CHECK => workload.backing_off,
+        eviction::ADMISSION_CHECK => workload.requeue_at.is_some(),
         _ => false,
     };
     let unreserved = "The workload has no reservation";

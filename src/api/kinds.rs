@@ -111,6 +111,16 @@ impl Kind {
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &name))
     }
 
+    /// This kind, and then the version in which an older Kueue serves it.
+    pub fn and_earlier(self) -> impl Iterator<Item = Self> {
+        let earlier = match self {
+            Self::Cohort => Some(Self::CohortV1alpha1),
+            Self::Topology => Some(Self::TopologyV1alpha1),
+            _ => None,
+        };
+        [self].into_iter().chain(earlier)
+    }
+
     pub fn is_queue(self) -> bool {
         matches!(self, Self::ClusterQueue | Self::LocalQueue)
     }

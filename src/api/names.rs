@@ -1,5 +1,10 @@
 //! Labels, annotations and condition types. Ours are public interface and never change meaning.
 
+/// The ConfigMap in which a namespace finds the estimates for its own Workloads.
+pub const ESTIMATES: &str = "tollgate-estimates";
+/// The Lease whose `renewTime` says up to when usage has been reported to Prometheus.
+pub const USAGE_LEASE: &str = "tollgate-usage";
+
 pub const QUEUE_LABEL: &str = "tollgate.dev/queue";
 /// Our marker on a Workload. Its value is the pod's UID.
 pub const POD_UID_LABEL: &str = "tollgate.dev/pod-uid";

@@ -104,6 +104,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Pod> {
             "Failed" => Phase::Failed,
             _ => Phase::Live,
         },
+        timing: super::timing::of_pod(object, &status),
         interrupted: disruption.is_some() || was_deleted_unfinished(object, &status),
         carried_over: is_true(annotation(names::CARRIED_OVER_ANNOTATION)),
         ready: condition("Ready", "True").is_some() || status.is_ready_but_for_successes(),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{is_true, names};
-use crate::model::{Membership, PodOptions, Topology, is_object_name};
+use crate::model::{Membership, PodOptions, Topology, distribution::Distribution, is_object_name};
 
 const PREFIX: &str = "kueue.x-k8s.io/";
 const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
@@ -65,6 +65,11 @@ pub(super) struct KueueMetadata {
 
 pub(super) fn decode(object: &DynamicObject) -> KueueMetadata {
     let mut reader = Reader { object, invalid: None, ignored: unknown_keys(object) };
+    let run_for = object.annotations().get(names::RUN_FOR_ANNOTATION);
+    if let Some(text) = run_for.filter(|it| it.parse::<Distribution>().is_err()) {
+        let (key, text) = (names::RUN_FOR_ANNOTATION, quoted(text));
+        reader.ignored.push(format!("{key} is {text}, and must be a duration such as 90m or 2d"));
+    }
     let (group, topology) = (reader.membership(), reader.topology().boxed());
     let options = reader.options(group.is_some());
     KueueMetadata {

@@ -12,6 +12,7 @@ const CLOCK_SKEW_SECONDS: i64 = 2;
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    pub start_time: Option<Timestamp>,
     pub conditions: Vec<PodCondition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
@@ -44,7 +45,7 @@ impl PodStatus {
     }
 
     /// When the last container ended, if all have.
-    fn end(&self) -> Option<Timestamp> {
+    pub fn end(&self) -> Option<Timestamp> {
         let ends = self.container_statuses.iter().map(|it| &it.state["terminated"]["finishedAt"]);
         ends.map(Timestamp::deserialize).collect::<Result<Vec<_>, _>>().ok()?.into_iter().max()
     }

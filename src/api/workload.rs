@@ -194,6 +194,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         priority,
         queue: spec.queue_name,
         time_limit,
+        declared_times: super::timing::of_pod_sets(object),
         imposed_time_limit: limit.filter(|_| limit != time_limit),
         admission_gated_by: Some(annotation(names::GATED_BY_ANNOTATION))
             .filter(|it| !it.is_empty())
@@ -212,7 +213,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
         worker_cluster: raw_status["clusterName"].as_str().map(String::from),
         unhealthy_nodes: unhealthy.filter_map(|it| it["name"].as_str()).map(String::from).collect(),
         conditions: status.conditions,
-        backing_off: raw_status["requeueState"]["requeueAt"].is_string(),
+        requeue_at: Deserialize::deserialize(&raw_status["requeueState"]["requeueAt"]).ok(),
         other_status: status.other,
         unsupported: lacking,
     })

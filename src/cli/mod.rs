@@ -6,6 +6,7 @@ mod choices;
 mod completion;
 mod crds;
 mod doctor;
+mod estimates;
 mod explain;
 mod flags;
 mod leader;
@@ -13,10 +14,13 @@ mod lint;
 mod observer;
 mod output;
 mod page;
+mod queue;
+mod repeat;
 mod run;
 mod simulate;
 mod snapshot;
 mod status;
+mod usage;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
@@ -41,6 +45,10 @@ enum Command {
     /// Exits 0 if the pod has a node or would get one, 1 if something blocks it, and 2 if that
     /// cannot be told.
     Explain(Box<explain::ExplainArgs>),
+    /// List what waits, in the order in which it is expected to start
+    Queue(Box<queue::QueueArgs>),
+    /// Show the hours that each team has used, from Prometheus
+    Usage(Box<usage::UsageArgs>),
     /// Show each queue's quota and pods
     Status(Box<status::StatusArgs>),
     /// Find faults in the set-up, and print the fix for each
@@ -88,6 +96,8 @@ pub fn main() -> ExitCode {
     let cli = parse(std::env::args_os().collect()).unwrap_or_else(|it| it.exit());
     let outcome = match cli.command {
         Command::Explain(args) => block_on(explain::run(*args)),
+        Command::Queue(args) => block_on(queue::run(&args)),
+        Command::Usage(args) => block_on(usage::run(&args)),
         Command::Status(args) => block_on(status::run(&args)),
         Command::Doctor(args) => block_on(doctor::run(&args)),
         Command::Simulate(args) => block_on(simulate::run(*args)),

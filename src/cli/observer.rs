@@ -110,12 +110,7 @@ impl<'a> Observer<'a> {
             Ok(value) => all.push(value),
             Err(error) => note(&format!("ignoring {}: {error}", object.name_any())),
         };
-        let earlier = match kind {
-            Kind::Cohort => Some(Kind::CohortV1alpha1),
-            Kind::Topology => Some(Kind::TopologyV1alpha1),
-            _ => None,
-        };
-        for kind in [kind].into_iter().chain(earlier) {
+        for kind in kind.and_earlier() {
             match self.kubernetes.list(kind, namespace, selector, &mut keep).await {
                 Err(error) if error.code() == Some(404) => {}
                 outcome => return outcome.map(|()| Some(all)),

@@ -23,6 +23,10 @@ pub enum Tone {
 
 pub type Row = Vec<(Tone, String)>;
 
+pub fn plain(value: impl ToString) -> (Tone, String) {
+    (Tone::Plain, value.to_string())
+}
+
 pub struct Page {
     text: String,
     width: usize,

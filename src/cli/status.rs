@@ -1,18 +1,16 @@
 //! `tollgate status`
 
-use std::{io::IsTerminal, time::Duration};
-
 use anyhow::{Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use tokio::time::Instant;
 
 use super::{
     Answer,
     flags::{ClusterFlags, ControllerFlags, Output, namespace},
     observer::Observer,
-    output::{json, note, try_print},
-    page::{Page, Tone},
+    output::json,
+    page::{Page, Tone, plain},
+    repeat::{Frame, show},
 };
 use crate::{
     api::kinds::Kind,
@@ -25,11 +23,7 @@ use crate::{
     model::Quantity,
 };
 
-const PERIOD: Duration = Duration::from_secs(2);
-/// Each refresh lists every queued pod and Workload, so the pause after it grows with the time that it took.
-const PAUSE_FACTOR: u32 = 10;
 const BAR_CELLS: usize = 20;
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Args)]
 pub struct StatusArgs {
@@ -54,30 +48,12 @@ pub struct StatusArgs {
 }
 
 pub async fn run(args: &StatusArgs) -> Result<Answer> {
-    let redraws = args.watch && args.output == Output::Text && std::io::stdout().is_terminal();
-    let mut shown = String::new();
-    loop {
-        let started = Instant::now();
-        match read_status(args).await {
-            Ok((status, scope)) => {
-                let (data, text) = (json(&status)?, text(&status, scope.as_deref()));
-                let next = match args.output {
-                    Output::Text if redraws => format!("{CLEAR_SCREEN}{text}"),
-                    _ if data == shown => String::new(),
-                    Output::Text if !shown.is_empty() => format!("\n{text}"),
-                    Output::Text => text,
-                    Output::Json => data.clone(),
-                };
-                shown = data;
-                if !try_print(&next)? || !args.watch {
-                    return Ok(Answer::Yes);
-                }
-            }
-            Err(error) if shown.is_empty() => return Err(error),
-            Err(error) => note(&format!("{error:#}")),
-        }
-        tokio::time::sleep(PERIOD.max(started.elapsed().min(PERIOD) * PAUSE_FACTOR)).await;
-    }
+    let read = async || {
+        let (status, scope) = read_status(args).await?;
+        let json = json(&status)?;
+        Ok(Frame { text: text(&status, scope.as_deref()), essence: json.clone(), json })
+    };
+    show(args.watch, args.output, read).await
 }
 
 /// Also returns the namespace, unless all are shown.
@@ -101,10 +77,6 @@ async fn read_status(args: &StatusArgs) -> Result<(Overview, Option<String>)> {
     }
     let scope = (!args.all_namespaces).then_some(namespace);
     Ok((status(&view, &pods, scope.as_deref()), scope))
-}
-
-fn plain(value: impl ToString) -> (Tone, String) {
-    (Tone::Plain, value.to_string())
 }
 
 fn text(status: &Overview, namespace: Option<&str>) -> String {

@@ -118,6 +118,12 @@ impl ObjectApi<'_> {
         self.patch(Patch::Merge(body)).await
     }
 
+    /// Creates it if need be. Unlike a creation, RBAC can limit this to one name.
+    pub async fn apply(&self, body: Value) -> Result<u64, Error> {
+        let params = patch_params(FIELD_MANAGER).force();
+        self.write("apply", self.request().patch(self.name, &params, &Patch::Apply(body))).await
+    }
+
     pub async fn strategic_merge(&self, body: Value) -> Result<u64, Error> {
         self.patch(Patch::Strategic(body)).await
     }
@@ -147,6 +153,12 @@ impl ObjectApi<'_> {
             resource_version: version.map(|it| it.to_string()),
         });
         let request = async { Ok(self.api().delete(self.name, &params).await?) };
+        self.change("delete", request).await.map(drop)
+    }
+
+    /// Deletes whatever has the name.
+    pub async fn delete_by_name(&self) -> Result<(), Error> {
+        let request = async { Ok(self.api().delete(self.name, &DeleteParams::default()).await?) };
         self.change("delete", request).await.map(drop)
     }
 

@@ -1,5 +1,6 @@
 //! The stores that the watches fill. Each change wakes the pods and groups that it concerns.
 
+mod runs;
 mod wake;
 
 use std::{
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 use kube::api::DynamicObject;
 
 use self::wake::Changed;
-pub use self::wake::Key;
+pub use self::{runs::Runs, wake::Key};
 use super::{
     AdmitterKind, ControllerSettings,
     check::CheckStore,
@@ -23,8 +24,8 @@ use crate::{
     api::{group::workload_names, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, NodePlatforms, SpecIndex},
     model::{
-        Cluster, GroupId, Origin, Pod, PodId, Workload, condition, default_queue::SystemNamespaces,
-        namespaced,
+        Cluster, GroupId, JobTiming, Origin, Pod, PodId, Workload, condition,
+        default_queue::SystemNamespaces, namespaced,
     },
     placement::Memo,
     quota::{Ledger, is_overdrawn},
@@ -43,6 +44,9 @@ pub struct Cache {
     pub gap_timers: GapTimers,
     pub unplaced: Unplaced,
     pub check: CheckStore,
+    pub runs: Runs,
+    /// The batch Jobs that Kueue queues. Empty until an estimate has needed one.
+    pub jobs: BTreeMap<String, JobTiming>,
     /// For pods created up to this time, recorded image data replaces a pending look-up.
     pub trust_records_up_to: Option<Timestamp>,
     /// Pods that Kubernetes is removing and that are to be resubmitted, until a copy is saved.
@@ -128,6 +132,14 @@ impl Cache {
 
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
         self.workloads.values().map(Arc::as_ref)
+    }
+
+    pub fn shared_workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.workloads.values()
+    }
+
+    pub fn job_of(&self, workload: &Workload) -> Option<&JobTiming> {
+        self.jobs.get(&workload.job()?)
     }
 
     /// The Workloads made for this pod alone, and not for a group.
@@ -242,6 +254,7 @@ impl Cache {
         if let Some(old) = &old {
             self.unplaced.note_change(old, pod.as_deref().filter(|new| new.id == old.id));
         }
+        self.follow_pod(old.as_ref(), pod.as_deref());
         let gone = old.filter(|old| pod.as_ref().is_none_or(|new| new.id != old.id));
         for changed in gone.iter().chain(&pod) {
             let latest = self.pod(&changed.id).cloned();
@@ -295,7 +308,9 @@ impl Cache {
                 self.wake_pods([id.clone()]);
             }
         }
-        self.workloads.extend(workload.map(|it| (key.into(), Arc::new(it))));
+        let workload = workload.map(Arc::new);
+        self.workloads.extend(workload.clone().map(|it| (key.into(), it)));
+        self.follow_workload(old.as_deref(), workload.as_deref());
     }
 
     pub fn set_saved(&mut self, key: &str, pod: Option<PodId>) {

@@ -65,10 +65,10 @@ impl Lease {
         }
     }
 
-    /// Returns the time by which the Lease has to be renewed.
-    pub async fn acquire(&self) -> Instant {
+    /// Returns the time by which the Lease has to be renewed, and when another last renewed it.
+    pub async fn acquire(&self) -> (Instant, Option<Timestamp>) {
         tracing::info!(identity = self.identity, "waiting to lead");
-        let mut last_change = (None, Instant::now());
+        let (mut last_change, mut renewed) = ((None, Instant::now()), None);
         loop {
             let started = Instant::now();
             let attempt = async {
@@ -76,6 +76,9 @@ impl Lease {
                 let version = record.as_ref().and_then(|it| it.metadata.resource_version.clone());
                 if version != last_change.0 {
                     last_change = (version, Instant::now());
+                }
+                if let Some(theirs) = record.as_ref().filter(|it| holder(it) != self.identity) {
+                    renewed = theirs.spec.as_ref().and_then(|it| Some(it.renew_time.as_ref()?.0));
                 }
                 let is_taken = |it: &Record| !["", self.identity.as_str()].contains(&holder(it));
                 if record.as_ref().is_some_and(is_taken) && last_change.1.elapsed() < DURATION {
@@ -86,7 +89,7 @@ impl Lease {
             match timeout(REQUEST_DEADLINE, attempt).await {
                 Ok(Ok(true)) => {
                     tracing::info!("leading");
-                    return extend(&self.lease_guard, started);
+                    return (extend(&self.lease_guard, started), renewed);
                 }
                 Ok(Ok(false)) => {}
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {
@@ -107,7 +110,9 @@ impl Lease {
         let attempt = async {
             let ours = self.api.get_opt(NAME).await?.filter(|it| holder(it) == self.identity);
             let Some(record) = ours else { return Ok(()) };
-            let vacant = LeaseSpec { holder_identity: Some(String::new()), ..LeaseSpec::default() };
+            let (holder_identity, renew_time) =
+                (Some(String::new()), Some(MicroTime(Timestamp::now())));
+            let vacant = LeaseSpec { holder_identity, renew_time, ..LeaseSpec::default() };
             self.update(&record, vacant).await
         };
         if !matches!(timeout(RELEASE_DEADLINE, attempt).await, Ok(Ok(()))) {

@@ -1,6 +1,9 @@
-//! Prometheus metrics. Their names are public interface, and every label has a fixed set of values.
+//! Prometheus metrics. Their names are public interface, and every label here has a fixed set of values.
 
-use std::sync::{Arc, Weak, atomic::AtomicU64};
+use std::{
+    sync::{Arc, OnceLock, Weak, atomic::AtomicU64},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -14,9 +17,12 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use tokio::time::Instant;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout},
+};
 
-use super::{Cache, shared_cache::SharedCache};
+use super::{Cache, shared_cache::SharedCache, usage::Scrape, usage_metrics};
 use crate::{
     admission::{
         Release, reason,
@@ -31,10 +37,12 @@ use crate::{
 pub mod source {
     pub const ADMISSION_CHECK: &str = "admission_check";
     pub const ADMITTER: &str = "admitter";
+    pub const ESTIMATES: &str = "estimates";
     pub const EVENT: &str = "event";
     pub const EXTENDER: &str = "extender";
     pub const FEATURE_GROUP: &str = "feature_group";
     pub const POD: &str = "pod";
+    pub const USAGE: &str = "usage";
     pub const WATCH: &str = "watch";
 }
 
@@ -70,6 +78,8 @@ pub struct Metrics {
     pub preemptions: LabelledCounter,
     pub reconciles: Counter,
     pub resubmissions: Counter,
+    /// Set once this replica counts usage.
+    pub scrapes: OnceLock<mpsc::Sender<Scrape>>,
     pub verdicts: LabelledCounter,
     releases: Counter,
     doubtful_releases: Counter,
@@ -81,14 +91,24 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry_requests: Arc<RequestCounts>) -> Self {
-        use source::{ADMISSION_CHECK, ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH};
+        use source::*;
         Self {
             backlog: Gauge::default(),
             bypasses: LabelledCounter::new("reason", reason::BYPASSES),
             deferred_deletions: Counter::default(),
             errors: LabelledCounter::new(
                 "source",
-                &[ADMISSION_CHECK, ADMITTER, EVENT, EXTENDER, FEATURE_GROUP, POD, WATCH],
+                &[
+                    ADMISSION_CHECK,
+                    ADMITTER,
+                    ESTIMATES,
+                    EVENT,
+                    EXTENDER,
+                    FEATURE_GROUP,
+                    POD,
+                    USAGE,
+                    WATCH,
+                ],
             ),
             evictions: LabelledCounter::new("reason", reason::EVICTIONS),
             filter_calls: LabelledCounter::new("outcome", &["passed", "refused"]),
@@ -96,6 +116,7 @@ impl Metrics {
             preemptions: LabelledCounter::new("outcome", &["deleted", "requeued"]),
             reconciles: Counter::default(),
             resubmissions: Counter::default(),
+            scrapes: OnceLock::new(),
             verdicts: LabelledCounter::new(
                 "verdict",
                 &["Compatible", "Incompatible", "Skipped", "Unknown"],
@@ -125,6 +146,14 @@ impl Metrics {
         }
     }
 
+    /// Brings the usage counters up to date. If the API server is slow, they catch up next time.
+    pub async fn prepare_scrape(&self) {
+        let (scrape, done) = oneshot::channel();
+        if self.scrapes.get().is_some_and(|it| it.try_send(scrape).is_ok()) {
+            _ = timeout(Duration::from_millis(500), done).await;
+        }
+    }
+
     pub fn render(&self, cache: &SharedCache) -> Result<String, std::fmt::Error> {
         let mut page = Registry::with_prefix("tollgate");
         let (pods, bypassing) = (Labelled::<Gauge, 2>::default(), Labelled::<Gauge>::default());
@@ -144,6 +173,9 @@ impl Metrics {
             }
         }
         register_check(&mut page, &cache);
+        if self.scrapes.get().is_some() {
+            usage_metrics::register(&mut page, &cache.runs.meter.totals, &cache.cluster);
+        }
         page.register("pods", "Queued pods", pods);
         page.register("bypassing_pods", "Pods that use or could use unreserved quota", bypassing);
 

@@ -7,6 +7,7 @@ mod check;
 mod cpu_budget;
 mod default_queues;
 mod discovery;
+mod estimates;
 mod evict;
 mod evidence;
 mod extender;
@@ -28,6 +29,8 @@ mod server;
 mod shared_cache;
 mod timeouts;
 mod unplaced;
+mod usage;
+mod usage_metrics;
 mod watch;
 mod work_queue;
 mod workers;
@@ -240,8 +243,15 @@ async fn operate(
     tasks.spawn(images::follow(context.clone(), image_changes));
     tasks.spawn(become_ready(context.clone(), health));
 
+    if context.settings.queues_pods() {
+        context.cache.update(Cache::start_following_runs);
+        tasks.spawn(usage::forget(context.clone()));
+    }
+
+    let mut predecessor_seen = None;
     if let Some(lease) = lease {
-        let deadline = alongside(tasks, lease.acquire()).await?;
+        let (deadline, seen) = alongside(tasks, lease.acquire()).await?;
+        predecessor_seen = seen;
         tasks.spawn(lease.clone().keep(deadline));
     }
     if has_admitter {
@@ -257,6 +267,8 @@ async fn operate(
         tasks.spawn(bound_pods::follow(context.clone()));
         tasks.spawn(room_offers::run(context.clone()));
         tasks.spawn(timeouts::run(context.clone()));
+        tasks.spawn(usage::count(context.clone(), predecessor_seen));
+        tasks.spawn(estimates::publish(context.clone()));
     }
     if context.settings.mirrors_specs {
         tasks.spawn(feature_groups::mirror(context.clone()));

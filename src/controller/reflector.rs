@@ -120,7 +120,9 @@ impl<T> Reflector<T> {
 fn may_be_forbidden(kind: Kind, selector: &Selector) -> bool {
     let is_about_kueue = matches!(kind, Kind::ConfigMap | Kind::CustomResourceDefinition)
         && selector.fields.is_some();
-    is_about_kueue || kind.is_dra() || matches!(kind, Kind::AdmissionCheck | Kind::Namespace)
+    is_about_kueue
+        || kind.is_dra()
+        || matches!(kind, Kind::AdmissionCheck | Kind::Job | Kind::Namespace)
 }
 
 fn key(object: &RawObject) -> String {

@@ -50,6 +50,7 @@ pub async fn metrics(
     cache: Arc<SharedCache>,
 ) -> Result<Server> {
     let page = async move || {
+        metrics.prepare_scrape().await;
         let page = metrics.render(&cache).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         page.map(|it| ([(CONTENT_TYPE, OPEN_METRICS)], it))
     };

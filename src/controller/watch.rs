@@ -38,6 +38,13 @@ pub fn bound_pods(watches: &mut Watches) {
     watches.add((Kind::Pod, "", bound), api::pod::decode_bound, Cache::set_bound_pod);
 }
 
+pub fn jobs(watches: &mut Watches) {
+    let queued = Selector::labels(names::KUEUE_QUEUE_LABEL);
+    watches.add((Kind::Job, "", queued), api::timing::decode_job, |cache, key, job| {
+        put(&mut cache.jobs, key, job);
+    });
+}
+
 /// For a namespace that has a default queue. Pods with our label are included, as they may have
 /// got it from an earlier default.
 pub fn pods_without_node(
@@ -132,7 +139,7 @@ fn with_object_if_disrupted(object: &DynamicObject) -> Decoded<(Pod, Option<Box<
 
 /// Of another controller's Workload, we need only its name and what it holds or waits for.
 fn slim_foreign(mut workload: Workload) -> Workload {
-    if !is_in_line(&workload) {
+    if !is_in_line(&workload) && !workload.holds_quota() {
         workload.pod_sets = vec![];
     }
     workload.conditions.iter_mut().for_each(|it| it.message = String::new());

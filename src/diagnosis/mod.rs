@@ -3,13 +3,15 @@
 //! The field names and values of what is serialised here are public interface.
 
 pub mod doctor;
+pub mod estimate;
 pub mod explain;
 mod fix;
 mod quota;
 pub mod status;
 mod view;
+pub mod waiting;
 mod words;
 
 pub use fix::Fix;
 pub use view::{DataSource, Leader, ReadFailure, Unseen, View};
-pub use words::{age, nearest};
+pub use words::{age, nearest, span};

@@ -48,6 +48,8 @@ pub enum DataSource {
     Policies,
     Webhooks,
     Provisioning,
+    Jobs,
+    Estimates,
 }
 
 impl DataSource {
@@ -94,6 +96,8 @@ impl DataSource {
             Self::Policies => "admission policies",
             Self::Webhooks => "webhook configurations",
             Self::Provisioning => "admission checks and ProvisioningRequests",
+            Self::Jobs => "Jobs, for their run times",
+            Self::Estimates => "the estimates that Tollgate publishes",
         }
     }
 }

@@ -32,9 +32,29 @@ pub fn age(since: Timestamp, now: Timestamp) -> String {
     }
 }
 
+/// With two units at most, as in `45s`, `12m` and `3h20m`.
+pub fn span(seconds: u64) -> String {
+    let two = |count: u64, size: u64, [large, small]: [char; 2]| match count % size {
+        0 => format!("{}{large}", count / size),
+        rest => format!("{}{large}{rest}{small}", count / size),
+    };
+    match seconds {
+        ..120 => format!("{seconds}s"),
+        120..3570 => format!("{}m", (seconds + 30) / 60),
+        3570..172_800 => two((seconds + 30) / 60, 60, ['h', 'm']),
+        _ => two((seconds + 1800) / 3600, 24, ['d', 'h']),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_span_is_rounded_to_two_units() {
+        let spans = [119, 150, 3599, 12_010, 200_000].map(span);
+        assert_eq!(spans, ["119s", "3m", "1h", "3h20m", "2d8h"]);
+    }
 
     #[test]
     fn only_a_close_name_is_offered() {

@@ -5,7 +5,7 @@ use std::{fmt, sync::LazyLock};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{GroupId, Membership, PodClaim, PodOptions, Template, Topology, Workload};
+use super::{GroupId, Membership, PodClaim, PodOptions, PodTiming, Template, Topology, Workload};
 
 /// The scheduling gate that Tollgate removes on admission.
 pub const ADMISSION_GATE: &str = "tollgate.dev/admission";
@@ -128,6 +128,7 @@ pub struct Pod {
     /// When a scheduler bound it or, if it has no node, first refused it.
     pub scheduled_at: Option<Timestamp>,
     pub phase: Phase,
+    pub timing: PodTiming,
     /// Whether any of its containers has run, init containers included.
     pub has_started: bool,
     /// Whether Kubernetes is removing it unfinished, for a drain, a failed node or another pod.

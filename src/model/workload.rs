@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Admission, Amounts, CohortRecord, GroupMembers, Labels, MemberSlot, PodId, Template,
-    Toleration, Topology, quantity::combine,
+    Admission, Amounts, CohortRecord, DeclaredTimes, GroupMembers, Labels, MemberSlot, PodId,
+    Template, Toleration, Topology, namespaced, quantity::combine,
 };
 
 /// Kueue's condition types.
@@ -204,6 +204,8 @@ pub struct Workload {
     pub time_limit: Option<i32>,
     /// A limit that an administrator, a policy or its maker has set in place of that.
     pub imposed_time_limit: Option<i32>,
+    /// What the templates of its pod sets say about their run times.
+    pub declared_times: DeclaredTimes,
     /// The controllers that must let it go before it is admitted.
     pub admission_gated_by: Option<String>,
     pub active: bool,
@@ -224,8 +226,8 @@ pub struct Workload {
     /// The failed nodes of its topology assignment, which Kueue has yet to replace.
     pub unhealthy_nodes: Vec<String>,
     pub conditions: Vec<Condition>,
-    /// Whether Kueue has set a time before which it will not admit this again.
-    pub backing_off: bool,
+    /// The end of its back-off. Kueue does not admit it again until it has cleared this.
+    pub requeue_at: Option<Timestamp>,
     /// Kueue's other status fields, which a write under its field manager must repeat.
     pub other_status: serde_json::Map<String, serde_json::Value>,
     /// Fields that are set and that the embedded admitter lacks.
@@ -354,6 +356,22 @@ impl Workload {
         let limit = SignedDuration::from_secs(self.effective_time_limit()?.into());
         let admitted = self.condition(condition::ADMITTED).filter(|_| self.permits_running())?;
         admitted.last_transition_time.checked_add(limit).ok()
+    }
+
+    /// Whether its pods are Tollgate's to release, and not those of one of Kueue's own jobs.
+    pub fn is_for_our_pods(&self) -> bool {
+        self.marked || self.group.is_some()
+    }
+
+    /// The [`namespaced`] name of the batch Job that it stands for, if it does.
+    pub fn job(&self) -> Option<String> {
+        let (_, name) = self.owner.as_ref().filter(|it| it.0 == "Job")?;
+        Some(namespaced(&self.namespace, name))
+    }
+
+    /// When the condition of this type became True, if it is.
+    pub fn since(&self, kind: &str) -> Option<Timestamp> {
+        self.condition(kind).filter(|it| it.holds()).map(|it| it.last_transition_time)
     }
 
     pub fn is_prebuilt(&self) -> bool {

@@ -180,7 +180,7 @@ pub(super) fn scheduled(
     for (id, workload) in workloads.iter().enumerate() {
         if is_waiting(workload)
             && !counted.contains(&id)
-            && !(workload.backing_off && rules == Rules::Kueue)
+            && !(workload.requeue_at.is_some() && rules == Rules::Kueue)
             && let Ok(request) = admitter.request_for(cluster, workload)
         {
             let since = queue_order_timestamp(rules.configuration(cluster), workload);
@@ -198,7 +198,8 @@ pub(super) fn scheduled(
     actions
 }
 
-fn holding<'a>(
+/// The quota that the Workload holds, if any.
+pub fn holding<'a>(
     rules: Rules,
     cluster: &Cluster,
     workload: &'a Workload,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::{
     Admitter, AdmitterAction, ReleasedPods, Rules,
     decision::{in_common_order, route, scheduled},
-    order::{is_waiting, is_waiting_for_preempted, queue_order},
+    order::{is_waiting, is_waiting_for_preempted, queue_order, tie_break},
     past_usage::PastUsage,
 };
 use crate::model::{
@@ -27,6 +27,12 @@ pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a 
     workloads.iter().copied().filter(holds).collect()
 }
 
+/// The ClusterQueue in whose line the Workload waits, if it does.
+pub fn line_of<'a>(cluster: &'a Cluster, workload: &Workload) -> Option<&'a String> {
+    let route = is_waiting(workload).then(|| cluster.route(&workload.namespace, &workload.queue));
+    Some(&route?.ok()?.1.name)
+}
+
 /// The queue's pending Workloads, in the order in which they are served.
 pub fn pending_workloads<'a>(
     rules: Rules,
@@ -34,21 +40,20 @@ pub fn pending_workloads<'a>(
     queue: &ClusterQueue,
     workloads: &[&'a Workload],
 ) -> Vec<&'a Workload> {
-    let waits = |workload: &&Workload| {
-        let route = || cluster.route(&workload.namespace, &workload.queue);
-        is_waiting(workload) && route().is_ok_and(|(_, it)| it.name == queue.name)
-    };
+    let waits = |workload: &&Workload| line_of(cluster, workload) == Some(&queue.name);
     let configuration = rules.configuration(cluster);
     let keeps_the_head = |it: &Workload| {
         queue.strategy == QueueingStrategy::BestEffortFifo && is_waiting_for_preempted(it)
     };
     let mut pending: Vec<_> = workloads.iter().copied().filter(waits).collect();
-    pending.sort_by_key(|it| (!keeps_the_head(it), queue_order(configuration, it), it.version));
+    pending.sort_by_key(|it| {
+        (!keeps_the_head(it), queue_order(configuration, it), tie_break(rules, cluster, it))
+    });
     let by_usage = configuration.and_then(|it| it.admission_fair_sharing.as_ref());
     if let Some(settings) = by_usage.filter(|_| queue.orders_by_usage) {
         pending = in_turns(cluster, queue, settings, pending);
     }
-    pending.sort_by_key(|it| it.backing_off);
+    pending.sort_by_key(|it| it.requeue_at.is_some());
     pending
 }
 
@@ -112,7 +117,7 @@ pub fn forecast<'a>(
 }
 
 /// The cluster without namespace selectors, as few users may read every namespace's labels.
-fn open_to_all(cluster: &Cluster) -> Cluster {
+pub fn open_to_all(cluster: &Cluster) -> Cluster {
     let has_topology = !cluster.topologies.is_empty();
     let mut open = Cluster {
         nodes: if has_topology { cluster.nodes.clone() } else { BTreeMap::new() },

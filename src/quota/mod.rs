@@ -34,12 +34,14 @@ pub use admitter::{Admitter, AdmitterAction, HeldQuota};
 pub use balances::{Balances, Holding};
 #[cfg(test)]
 pub use decision::decide;
-pub use decision::{Decision, by_urgency, cluster_queue_for, decide_with, drain, overtime, stop};
+pub use decision::{
+    Decision, by_urgency, cluster_queue_for, decide_with, drain, holding, overtime, stop,
+};
 pub use departed::{cohort_record, outdated_records};
 pub use fair_sharing::Share;
-pub use forecast::{AdmissionForecast, forecast, holders, pending_workloads};
+pub use forecast::{AdmissionForecast, forecast, holders, line_of, open_to_all, pending_workloads};
 pub use ledger::{Ledger, is_overdrawn};
-pub use order::is_waiting_for_preempted;
+pub use order::{is_waiting_for_preempted, queue_order_timestamp, tie_break};
 pub use readiness::{cohort_malformation, malformation};
 pub use released::{ReleasedPods, pods_of};
 pub use request::FlavorAssignment;

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use crate::model::{KueueConfiguration, Workload, condition, eviction};
+use super::Rules;
+use crate::model::{Cluster, KueueConfiguration, Workload, condition, eviction};
 
 /// Kueue's reason for QuotaReserved=False on a Workload whose victims have yet to stop.
 pub const WAITING_FOR_PREEMPTED: &str = "WaitingForPreemptedWorkloads";
@@ -48,4 +49,11 @@ pub fn queue_order_timestamp(kueue: Option<&KueueConfiguration>, workload: &Work
 /// Lower is served first.
 pub fn queue_order(kueue: Option<&KueueConfiguration>, workload: &Workload) -> impl Ord + use<> {
     (Reverse(workload.priority.value), queue_order_timestamp(kueue, workload))
+}
+
+/// Orders the Workloads of one priority and second. Recent Kueues go by UID, and the embedded
+/// admitter by arrival. Drafts, which have the highest version, keep the order of their file.
+pub fn tie_break<'a>(rules: Rules, cluster: &Cluster, workload: &'a Workload) -> (u64, &'a str) {
+    let is_by_uid = rules == Rules::Kueue && !cluster.kueue.is_old && workload.version < u64::MAX;
+    if is_by_uid { (0, &workload.uid) } else { (workload.version, "") }
 }

@@ -29,6 +29,7 @@ pub use exchange::RequestCounts;
 pub use mirror::Mirror;
 pub use providers::ProviderPaths;
 use reqwest::StatusCode;
+pub use transport::http_client;
 
 /// Why a look-up gave no answer. The text ends up on pods, so it never holds a registry's own words.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

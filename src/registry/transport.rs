@@ -79,29 +79,18 @@ impl Resolve for NonLocalResolver {
 }
 
 impl Transport {
-    /// Proxies come from the usual environment variables.
     pub fn new(access: Access, authorities: &[PathBuf], limits: Limits) -> anyhow::Result<Self> {
-        // An error means only that a provider is installed already.
-        #[allow(deprecated, reason = "kube uses ring too, and one TLS stack is enough")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut roots = Vec::new();
-        for path in authorities {
-            let context = || format!("cannot read --registry-ca {}", path.display());
-            roots.extend(certificates(path).with_context(context)?);
-        }
         let builder = || {
-            reqwest::Client::builder()
-                .user_agent(concat!("tollgate/", env!("CARGO_PKG_VERSION")))
-                .redirect(redirect::Policy::none())
-                .tls_certs_merge(roots.clone())
+            http_client(authorities, "--registry-ca")
+                .map(|it| it.redirect(redirect::Policy::none()))
         };
-        let for_unlisted = builder().dns_resolver(Arc::new(NonLocalResolver)).build();
+        let for_unlisted = builder()?.dns_resolver(Arc::new(NonLocalResolver)).build();
         Ok(Self {
             access,
             requests: Arc::new(Mutex::new(OUTCOMES.map(|it| (it, 0)).into())),
             hosts: Hosts::new(limits),
             for_unlisted: for_unlisted.context("cannot set up TLS for registries")?,
-            for_listed: builder().build()?,
+            for_listed: builder()?.build()?,
         })
     }
 
@@ -135,6 +124,20 @@ impl Transport {
         }
         Err(Error::BadAnswer("too many redirects"))
     }
+}
+
+/// Proxies come from the usual environment variables. `flag` is what named the authorities.
+pub fn http_client(authorities: &[PathBuf], flag: &str) -> anyhow::Result<reqwest::ClientBuilder> {
+    // An error means only that a provider is installed already.
+    #[allow(deprecated, reason = "kube uses ring too, and one TLS stack is enough")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut roots = Vec::new();
+    for path in authorities {
+        let context = || format!("cannot read {flag} {}", path.display());
+        roots.extend(certificates(path).with_context(context)?);
+    }
+    let agent = concat!("tollgate/", env!("CARGO_PKG_VERSION"));
+    Ok(reqwest::Client::builder().user_agent(agent).tls_certs_merge(roots))
 }
 
 fn certificates(path: &PathBuf) -> anyhow::Result<Vec<Certificate>> {

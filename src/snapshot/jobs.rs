@@ -48,8 +48,7 @@ impl KueueJob {
     /// Whether it holds or wants quota, and no pod of Tollgate's stands for it.
     pub fn is_kept(&self) -> bool {
         let workload = &self.workload;
-        let is_tollgates = workload.marked || workload.group.is_some();
-        !is_tollgates
+        !workload.is_for_our_pods()
             && workload.origin != Origin::Variant
             && workload.active
             && !workload.is(condition::FINISHED)

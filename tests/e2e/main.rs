@@ -18,6 +18,7 @@ mod cohorts;
 mod conformance;
 mod default_queue;
 mod embedded;
+mod estimates;
 mod eviction;
 mod examples;
 mod explain;

@@ -4,7 +4,8 @@ use crate::lab::*;
 
 needs!(AuditLog);
 
-/// Tollgate's writes in the lab's namespace, failed ones too, without the embedded admitter's.
+/// Tollgate's writes in the lab's namespace, failed ones too, without the embedded admitter's and
+/// the namespace's estimates.
 fn writes(lab: &Lab) -> Vec<String> {
     let log = std::fs::read_to_string(setting("AUDIT_LOG")).unwrap();
     let lines = log.lines().filter(|it| it.contains(&lab.name));
@@ -13,6 +14,7 @@ fn writes(lab: &Lab) -> Vec<String> {
     let ours = entries.filter(|it| {
         it["verb"] != "get"
             && !text(&it["objectRef"]["resource"]).ends_with("queues")
+            && it["objectRef"]["name"] != "tollgate-estimates"
             && !text(&it["requestURI"]).contains("fieldManager=kueue-admission")
     });
     let describe = |it: Value| {
@@ -60,6 +62,21 @@ fn a_waiting_pod_costs_nothing_while_its_reason_stays_the_same() {
     let expected = [before, vec!["patch workloads status".into()]].concat();
     until("that to be logged", || writes(&lab).len() >= expected.len());
     throughout("nothing more is written", || writes(&lab) == expected);
+}
+
+#[test]
+fn the_estimates_of_a_line_at_rest_are_written_once() {
+    let lab = Lab::spot();
+    lab.await_queue(true);
+    lab.pod("running").annotation("tollgate.dev/run-for", "1h").placed();
+    lab.pod("waiting").queued();
+    let version = || {
+        Some(lab.all("ConfigMap").get("tollgate-estimates")?["metadata"]["resourceVersion"].clone())
+    };
+    let first = eventually("the estimates", version);
+    // Two more rounds.
+    std::thread::sleep(std::time::Duration::from_secs(11));
+    assert_eq!(version(), Some(first));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 {{- /* files/ links to config/, so each object is written once. The values are applied here. */}}
-{{- $files := list "base/rbac.yaml" "base/deployment.yaml" "base/disruption-budget.yaml" "base/metrics-service.yaml" }}
+{{- $files := list "base/rbac.yaml" "base/viewer-role.yaml" "base/deployment.yaml" "base/disruption-budget.yaml" "base/metrics-service.yaml" }}
 {{- if .Values.createNamespace }}{{ $files = prepend $files "base/namespace.yaml" }}{{ end }}
 {{- if .Values.pullSecrets }}{{ $files = append $files "pull-secrets.yaml" }}{{ end }}
 {{- if .Values.bypassPolicy.enabled }}{{ $files = append $files "policy.yaml" }}{{ end }}

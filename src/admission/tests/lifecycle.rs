@@ -182,7 +182,8 @@ fn a_requeued_workload_is_parked_only_if_kueue_will_resume_it() {
         ("Deactivated", false, false),
         ("ClusterQueueStopped", false, false),
     ] {
-        let workload = Workload { backing_off, ..admitted().with(EVICTED, true, reason) };
+        let requeue_at = backing_off.then(|| at(60));
+        let workload = Workload { requeue_at, ..admitted().with(EVICTED, true, reason) };
         let after = Workload { conditions: requeued_conditions(&workload, at(0)), ..workload };
         let states = [REQUEUED, ADMITTED, QUOTA_RESERVED].map(|it| after.is(it));
         assert_eq!(states, [requeued, false, false], "{reason}");

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{LabelledPod, bound_pods, inspect_images, jobs, siblings_of};
+use super::{Drafted, LabelledPod, bound_pods, inspect_images, jobs, siblings_of};
 use crate::{
     api::{self, kinds::Kind, manifests},
     cli::{flags, observer::Observer, output::note, read_at_most},
@@ -54,6 +54,7 @@ pub async fn forecast(
     observer: &mut Observer<'_>,
     registries: &registry::Client,
     drafts: Vec<Value>,
+    drafted: &mut Drafted,
 ) -> Result<Vec<Explanation>> {
     let usual = observer.namespace.clone();
     // A tenant can list only in the pods' own namespace.
@@ -116,7 +117,10 @@ pub async fn forecast(
     for (index, id, why) in refusals {
         explanations.insert(index, explain::refused(view, "Pod", &id, &why));
     }
+    drafted.pods.extend(targets.iter().map(|it| it.member.pod.clone()));
     for (draft, id) in later {
+        let job = serde_json::from_value(draft.clone()).and_then(|it| api::timing::decode_job(&it));
+        drafted.jobs.extend(job.ok().map(|it| (id.to_string(), it)));
         explanations.push(jobs::forecast(observer, registries, draft, &id, &bound_pods).await?);
     }
     Ok(explanations)

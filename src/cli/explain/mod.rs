@@ -4,7 +4,11 @@ mod drafts;
 mod jobs;
 mod text;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, anyhow};
 use clap::{ArgGroup, Args};
@@ -23,10 +27,11 @@ use crate::{
     client::Selector,
     diagnosis::{
         DataSource,
+        estimate::StartEstimate,
         explain::{self, ExplainInput, Explanation, Outlook},
         nearest,
     },
-    model::{Labels, Pod, PodEvent, PodId, is_object_name},
+    model::{JobTiming, Labels, Pod, PodEvent, PodId, is_object_name},
     registry,
 };
 
@@ -124,13 +129,15 @@ pub async fn run(args: ExplainArgs) -> Result<Answer> {
     let mut observer = Observer::new(&args.cluster, args.namespace).await?;
     observer.read_controller(&args.controller).await;
     let registries = observer.registries(args.registries.into())?;
-    let explanations = match &args.pod {
+    let mut drafted = Drafted::default();
+    let mut explanations = match &args.pod {
         Some((kind, name)) if kind == "pod" => {
             vec![existing(&mut observer, &registries, name).await?]
         }
         Some((kind, name)) => vec![jobs::existing(&mut observer, &registries, kind, name).await?],
-        None => drafts::forecast(&mut observer, &registries, drafts).await?,
+        None => drafts::forecast(&mut observer, &registries, drafts, &mut drafted).await?,
     };
+    add_estimates(&mut observer, &mut explanations, drafted).await;
     print(&match args.output {
         Output::Text => text::of(&explanations),
         Output::Json => explanations.iter().map(json).collect::<Result<_>>()?,
@@ -140,6 +147,36 @@ pub async fn run(args: ExplainArgs) -> Result<Answer> {
         Some(Outlook::No) => Answer::No,
         _ => Answer::CannotTell,
     })
+}
+
+/// What the drafts say about their run times.
+#[derive(Default)]
+struct Drafted {
+    pods: Vec<Arc<Pod>>,
+    jobs: BTreeMap<String, JobTiming>,
+}
+
+/// The drafts count as submitted together.
+async fn add_estimates(
+    observer: &mut Observer<'_>,
+    explanations: &mut [Explanation],
+    drafted: Drafted,
+) {
+    let Drafted { mut pods, jobs } = drafted;
+    let wanted = HashSet::<_>::from_iter(explanations.iter().filter_map(|it| it.in_line.clone()));
+    let own = observer.view.workloads.iter().filter(|it| wanted.contains(&it.uid));
+    let admitted =
+        HashSet::<_>::from_iter(own.filter(|it| it.holds_quota()).map(|it| it.uid.clone()));
+    if admitted.len() < wanted.len() && observer.view.can_estimate() {
+        pods.extend(observer.labelled_pods().await.into_iter().map(Arc::new));
+    }
+    let estimates = observer.estimates(|it| wanted.contains(&it.uid), &pods, jobs).await;
+    for explanation in explanations {
+        let Some(uid) = &explanation.in_line else { continue };
+        let at_once = admitted.contains(uid).then(|| StartEstimate::at_once(observer.view.now));
+        explanation.estimate = at_once.or_else(|| estimates.get(uid).cloned());
+        explanation.unseen = observer.view.unseen_sources();
+    }
 }
 
 async fn existing(

@@ -36,6 +36,10 @@ fn add(page: &mut Page, explanation: &Explanation) {
             page.row(&[(Tone::Plain, &margin), (Tone::Faint, "- ")], Tone::Plain, detail);
         }
     }
+    if let Some(estimate) = explanation.estimate.as_ref().filter(|it| it.place.is_some()) {
+        page.gap();
+        page.labelled(Tone::Strong, "Estimate: ", &estimate.summary);
+    }
     if !explanation.fixes.is_empty() {
         page.gap();
         let title = if explanation.fixes.len() == 1 { "To fix:" } else { "To fix, one of:" };

@@ -23,7 +23,7 @@ const LEASES: &str = "coordination.k8s.io";
 /// The group, resources, name and verbs of each rule in config/base/rbac.yaml.
 type RbacRule = (&'static str, &'static str, &'static str, &'static str);
 
-const EVERYWHERE: [RbacRule; 14] = [
+const EVERYWHERE: [RbacRule; 17] = [
     ("", "pods", "", "get list watch patch delete create"),
     ("", "pods/eviction events", "", "create"),
     ("", "pods/status", "", "patch"),
@@ -43,12 +43,16 @@ const EVERYWHERE: [RbacRule; 14] = [
         "list watch",
     ),
     ("nfd.k8s-sigs.io", "nodefeatures", "", "list watch"),
+    ("", "configmaps", "tollgate-estimates", "list create patch delete"),
+    (KUEUE, "cohorts topologies", "", "list"),
+    ("batch", "jobs", "", "list watch"),
 ];
-const IN_SYSTEM_NAMESPACE: [RbacRule; 4] = [
+const IN_SYSTEM_NAMESPACE: [RbacRule; 5] = [
     ("", "configmaps", "", "list watch"),
     ("", "podtemplates", "", "get list watch create delete"),
     (LEASES, "leases", "", "create"),
     (LEASES, "leases", "tollgate", "get patch"),
+    (LEASES, "leases", "tollgate-usage", "get patch"),
 ];
 const IF_EMBEDDED: [RbacRule; 2] = [
     (KUEUE, "clusterqueues/status localqueues/status", "", "patch"),
@@ -93,6 +97,7 @@ impl Permission {
         match self.resource {
             "workloads" => !["create", "delete"].contains(&self.verb),
             "podtemplates" => false,
+            "leases" => self.name != "tollgate-usage",
             resource => {
                 self.is_local
                     || self.group == "resource.k8s.io"

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Flow;
 use crate::{
-    diagnosis::{Fix, Unseen, View},
+    diagnosis::{Fix, Unseen, View, estimate::StartEstimate},
     model::{PodId, Quantity},
 };
 
@@ -122,6 +122,11 @@ pub struct Explanation {
     pub fixes: Vec<Fix>,
     pub quota: Vec<QuotaRequest>,
     pub forecast: Option<Forecast>,
+    /// The caller makes this, as one estimate serves all the explanations of a file.
+    pub estimate: Option<StartEstimate>,
+    /// The UID of the Workload that it is to be for.
+    #[serde(skip)]
+    pub in_line: Option<String>,
     pub unseen: Vec<Unseen>,
 }
 
@@ -210,6 +215,8 @@ impl Explanation {
             fixes,
             quota: vec![],
             forecast: None,
+            estimate: None,
+            in_line: None,
             unseen: view.unseen_sources(),
         }
     }

@@ -117,6 +117,7 @@ impl<'a> Explainer<'a> {
         let all = view.all_workloads();
         match quota::forecast(view.rules(), &view.cluster, &all, &self.unassigned(), workload) {
             Ok(predicted) => {
+                self.in_line = Some(workload.uid.clone());
                 self.predict_quota(queue, workload, &predicted);
                 Ok(predicted)
             }
@@ -159,7 +160,10 @@ impl<'a> Explainer<'a> {
     fn workload_for(&self, submission: Submission, members: Option<GroupMembers>) -> Workload {
         let id = &self.pod.id;
         Workload {
-            uid: format!("draft-{}", id.uid),
+            uid: match self.pod.group_id() {
+                Some(group) => format!("draft-{group}"),
+                None => format!("draft-{}", id.uid),
+            },
             // It is queued behind every Workload that exists.
             version: u64::MAX,
             created: self.view.now,

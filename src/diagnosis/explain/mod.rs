@@ -60,6 +60,8 @@ struct Explainer<'a> {
     steps: Vec<Step>,
     quota: Vec<QuotaRequest>,
     forecast: Forecast,
+    /// The UID of its Workload, if that waits for quota or is a draft's.
+    in_line: Option<String>,
 }
 
 type Flow<T = ()> = Result<T, Box<Stop>>;
@@ -73,7 +75,17 @@ pub fn explain(view: &View, input: ExplainInput<'_>) -> Explanation {
 impl<'a> Explainer<'a> {
     fn new(view: &'a View, input: ExplainInput<'a>, is_draft: bool) -> Self {
         let (pod, forecast) = (input.pod, Forecast { waits: true, ..Forecast::default() });
-        Self { view, input, pod, job: None, is_draft, steps: vec![], quota: vec![], forecast }
+        Self {
+            view,
+            input,
+            pod,
+            job: None,
+            is_draft,
+            steps: vec![],
+            quota: vec![],
+            forecast,
+            in_line: None,
+        }
     }
 
     /// If nothing blocks the pod, returns the headline, such as "has succeeded".
@@ -205,10 +217,10 @@ impl<'a> Explainer<'a> {
     }
 
     fn conclude(self, end: Flow<String>) -> Explanation {
-        let Self { view, pod, steps, quota, .. } = self;
+        let Self { view, pod, steps, quota, in_line, .. } = self;
         let forecast = self.is_draft.then_some(self.forecast);
         let (kind, id) = self.job.map_or(("Pod", &pod.id), |it| (it.kind, it.id));
-        Explanation { quota, forecast, ..Explanation::about(view, kind, id, steps, end) }
+        Explanation { quota, forecast, in_line, ..Explanation::about(view, kind, id, steps, end) }
     }
 }
 

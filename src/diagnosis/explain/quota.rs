@@ -56,6 +56,7 @@ impl Explainer<'_> {
         workload: &Workload,
         predicted: Option<String>,
     ) -> Box<Stop> {
+        self.in_line = Some(workload.uid.clone());
         let refusal = workload.condition(condition::QUOTA_RESERVED).filter(|it| !it.holds());
         let reported = refusal.map(|it| &it.message).filter(|it| !it.is_empty());
         let reported = reported.map(|it| format!("The admitter says: {it}"));
@@ -74,6 +75,7 @@ impl Explainer<'_> {
         self.quota = self.uses(queue, workload, &balances);
         let gaps = self.gaps(queue);
         if let Some(stop) = self.beyond_quota(queue, workload, &balances, reported.as_deref()) {
+            self.in_line = None;
             return stop.details(gaps);
         }
         let short: Vec<_> = self.quota.iter().filter(|it| it.is_short()).collect();

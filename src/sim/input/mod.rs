@@ -3,7 +3,6 @@
 mod arrival;
 mod catalog;
 mod changes;
-mod distribution;
 mod document;
 mod gather;
 mod jobs;
@@ -23,7 +22,6 @@ use std::{fmt, path::Path, sync::Arc};
 pub use self::{
     arrival::Arrival,
     catalog::Catalog,
-    distribution::{Distribution, LONGEST, duration},
     document::{Fault, SourceFile},
     load::{Loaded, Remarks, Setup, load},
     nodes::{Dialect, NodeManifest},
@@ -32,6 +30,7 @@ pub use self::{
     pods::{PodManifest, Port},
     settings::{Settings, Weights},
 };
+pub use crate::model::distribution::{Distribution, LONGEST, duration};
 use crate::{disk, model::Quantity};
 
 /// A parser may quote all that it could not read, which can be a whole file.

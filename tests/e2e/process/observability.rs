@@ -27,8 +27,13 @@ fn metrics_follow_the_pods_and_include_all_that_the_alerts_and_the_dashboard_use
         controller.shows(&format!("tollgate_{line}"));
     }
 
-    let page = controller.page("--metrics-addr", "metrics");
-    assert!(!page.contains(&lab.name) && !page.contains("127.0.0.1"), "{page}");
+    let page = eventually("the usage counters", || {
+        Some(controller.page("--metrics-addr", "metrics")).filter(|it| it.contains("since="))
+    });
+    let usage =
+        ["resource_seconds_total{", "tollgate_queue_wait_seconds", "tollgate_nominal_quota"];
+    let mut others = page.lines().filter(|line| !usage.iter().any(|it| line.contains(it)));
+    assert!(!others.any(|it| it.contains(&lab.name)) && !page.contains("127.0.0.1"), "{page}");
     for file in ["alerts.yaml", "dashboard.json"] {
         let text = std::fs::read_to_string(format!("config/monitoring/{file}")).unwrap();
         let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');

@@ -4,7 +4,8 @@ use std::{str::FromStr, time::Duration};
 
 use fastrand::Rng;
 
-use crate::sim::Time;
+/// Milliseconds.
+type Time = u64;
 
 /// A hundred years. Sums of such times cannot overflow.
 pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
