@@ -66,7 +66,8 @@ bench-verdicts: ## Time and size the image check on 5,000 nodes
 bench-simulation: ## Time and size the simulator, up to a million pods
 	cargo bench --locked --bench simulation $(WITH_PROFILE)
 
-bench-estimates: ## Compare expected starts with real ones; through Kueue, given KUEUE_BINARY
+bench-estimates: ## Time an estimate, and compare it with real starts; through Kueue, given KUEUE_BINARY
+	cargo bench --locked --features internals --bench estimate $(WITH_PROFILE)
 	$(PYTHON) hack/estimates.py $(WITH_PROFILE)
 
 bench-handover: ## Time a change of leader

@@ -8,13 +8,20 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tollgate::sim::{Outcome, Scenario, Simulator};
 
-const COHORTS: usize = 5;
 const QUEUES: usize = 30;
+/// The cohorts and the queues.
+const USUAL: (usize, usize) = (5, QUEUES);
 
 /// The priority, the CPUs, the number in each queue, the gap between them and their run time.
-type Class = (i32, u32, usize, String, &'static str);
+type Class = (i32, f64, usize, String, &'static str);
 
-fn scenario(nodes: usize, quota: Value, classes: &[Class], grace: u32) -> Scenario {
+fn scenario(
+    (cohorts, queues): (usize, usize),
+    nodes: usize,
+    quota: Value,
+    classes: &[Class],
+    grace: u32,
+) -> Scenario {
     let taints = json!([{"key": "kueue.x-k8s.io/kueue-admission", "effect": "NoSchedule"}]);
     let mut objects = vec![
         json!({"kind": "ResourceFlavor", "metadata": {"name": "any"}}),
@@ -25,10 +32,10 @@ fn scenario(nodes: usize, quota: Value, classes: &[Class], grace: u32) -> Scenar
             "status": {"allocatable": {"cpu": 96}},
         }),
     ];
-    for queue in 0..QUEUES {
+    for queue in 0..queues {
         let metadata = json!({"name": format!("queue-{queue}")});
         let spec = json!({
-            "cohortName": format!("cohort-{}", queue % COHORTS),
+            "cohortName": format!("cohort-{}", queue % cohorts),
             "namespaceSelector": {},
             "preemption": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"},
             "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [{"name": "any", "resources": [quota]}]}],
@@ -58,11 +65,17 @@ fn scenario(nodes: usize, quota: Value, classes: &[Class], grace: u32) -> Scenar
 /// The baseline of Kueue's own scheduler performance test, with enough nodes.
 fn kueues_own() -> Scenario {
     let classes = [
-        (50, 1, 350, "100ms".into(), "200ms"),
-        (100, 5, 100, "500ms".into(), "500ms"),
-        (200, 20, 50, "1200ms".into(), "1s"),
+        (50, 1.0, 350, "100ms".into(), "200ms"),
+        (100, 5.0, 100, "500ms".into(), "500ms"),
+        (200, 20.0, 50, "1200ms".into(), "1s"),
     ];
-    scenario(20, json!({"name": "cpu", "nominalQuota": 20, "borrowingLimit": 100}), &classes, 0)
+    scenario(
+        USUAL,
+        20,
+        json!({"name": "cpu", "nominalQuota": 20, "borrowingLimit": 100}),
+        &classes,
+        0,
+    )
 }
 
 /// 5,000 nodes, and pods that ask for a tenth more than the quota, so that they queue and preempt.
@@ -71,8 +84,32 @@ fn busy(pods: usize) -> Scenario {
         let gap = format!("~{}ms", 46_000 / percent);
         (priority, cpu, (pods * percent).div_ceil(100 * QUEUES), gap, "5m..15m")
     };
-    let classes = [class(50, 4, 70), class(100, 16, 20), class(200, 24, 10)];
-    scenario(5000, json!({"name": "cpu", "nominalQuota": 10_000}), &classes, 30)
+    let classes = [class(50, 4.0, 70), class(100, 16.0, 20), class(200, 24.0, 10)];
+    scenario(USUAL, 5000, json!({"name": "cpu", "nominalQuota": 10_000}), &classes, 30)
+}
+
+/// Each queue gets 100 pods, faster than its quota lets them run.
+fn one_cohort(queues: usize) -> Scenario {
+    let class = |priority, cpu, count, gap: &str| (priority, cpu, count, gap.into(), "5m..15m");
+    let classes =
+        [class(50, 1.0, 70, "~30s"), class(100, 4.0, 20, "~100s"), class(200, 8.0, 10, "~200s")];
+    scenario((1, queues), queues, json!({"name": "cpu", "nominalQuota": 20}), &classes, 30)
+}
+
+/// All pods arrive at once, and wait for quota or, with too few nodes, for a node.
+fn own_sizes(pods: u32, nodes: usize, quota: u32) -> Scenario {
+    let cpu = |index: u32| f64::from(1000 + index * 7919 % 50_021) / 1000.0;
+    let classes = Vec::from_iter((0..pods).map(|it| (0, cpu(it), 1, "0s".into(), "5m..15m")));
+    let quota = json!({"name": "cpu", "nominalQuota": quota});
+    let settings =
+        "{apiVersion: tollgate.dev/v1alpha1, kind: Simulation, spec: {placementTimeout: 0s}}";
+    scenario((1, 1), nodes, quota, &classes, 30).with_text("settings", settings)
+}
+
+fn compare(name: &str, scenario: impl Fn(u32) -> Scenario) -> Result<()> {
+    let (tenth, whole) = (measure(name, &scenario(1))?, measure(name, &scenario(10))?);
+    println!("Ten times the pods take {:.1} times as long", whole / tenth);
+    Ok(())
 }
 
 fn peak_kib() -> Result<usize> {
@@ -148,9 +185,10 @@ fn main() -> Result<()> {
         return Ok(());
     }
     measure("Kueue's test", &kueues_own())?;
-    let tenth = measure("5,000 nodes", &busy(100_000))?;
-    let whole = measure("5,000 nodes", &busy(1_000_000))?;
-    println!("Ten times the pods take {:.1} times as long", whole / tenth);
+    compare("One cohort", |times| one_cohort(100 * times as usize))?;
+    compare("Own sizes", |times| own_sizes(2000 * times, 100, 1000))?;
+    compare("Few nodes", |times| own_sizes(2000 * times, 10, 1_000_000))?;
+    compare("5,000 nodes", |times| busy(100_000 * times as usize))?;
     let traces = env::var("TRACES").unwrap_or("../shared/data/traces".into());
     if trace::is_in(traces.as_ref()) {
         measure_trace(traces.as_ref())?;

@@ -89,6 +89,8 @@ pub enum WorkloadAction {
     SetPriority(Priority),
     /// Give back the quota of this many pods of each pod set.
     Reclaim(Vec<i32>),
+    /// The same, and record in that write which of these members are done.
+    RecordSuccesses(Vec<i32>, GroupMembers),
     /// Set PodsReady, WaitingForReplacementPods or Finished.
     SetCondition(Condition),
     /// Set Finished on a prebuilt Workload whose pods it cannot release.

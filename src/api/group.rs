@@ -1,14 +1,18 @@
 //! What marks a Workload as a pod group's, and records its members.
 
+use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{names, pod_writes::reference};
-use crate::model::{GroupId, GroupMembers, MemberSlot, PodId, PodSet, is_object_name};
+use crate::model::{
+    Condition, GroupId, GroupMembers, MemberSlot, PodId, PodSet, condition, is_object_name,
+};
 
 const DONE: &str = "done";
 const OPEN: &str = "open";
+const SUCCESSES: &str = "These slots are done: ";
 
 /// Each slot is `name/uid`, `done`, `open` or empty.
 #[derive(Serialize, Deserialize)]
@@ -53,6 +57,36 @@ pub(super) fn metadata(members: &GroupMembers, owners: &[PodId]) -> Value {
     metadata
 }
 
+/// The condition that adds to the list of members, with a message such as `…: 0-17,19`.
+pub fn successes(members: &GroupMembers, now: Timestamp) -> Condition {
+    let done = Vec::from_iter(members.done());
+    let ranges = done.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let message = format!("{SUCCESSES}{}", Vec::from_iter(ranges).join(","));
+    Condition::new(condition::MEMBERS_SUCCEEDED, true, "Succeeded", &message, now)
+}
+
+fn add_successes(object: &DynamicObject, slots: &mut [Vec<MemberSlot>]) {
+    let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+    let found = conditions.find(|it| it["type"] == condition::MEMBERS_SUCCEEDED);
+    let Some(list) = found.and_then(|it| it["message"].as_str()?.strip_prefix(SUCCESSES)) else {
+        return;
+    };
+    let mut slots = Vec::from_iter(slots.iter_mut().flatten());
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) {
+            slots
+                .get_mut(first..=last)
+                .into_iter()
+                .flatten()
+                .for_each(|it| **it = MemberSlot::Done);
+        }
+    }
+}
+
 /// `None` unless the Workload has the group's name, and quota for every slot.
 pub(super) fn decode(object: &DynamicObject, pod_sets: &[PodSet]) -> Option<GroupMembers> {
     let label = object.labels().get(names::GROUP_LABEL)?;
@@ -69,7 +103,9 @@ pub(super) fn decode(object: &DynamicObject, pod_sets: &[PodSet]) -> Option<Grou
         _ if text == OPEN => MemberSlot::Open,
         _ => MemberSlot::Vacant,
     };
-    let slots: Vec<Vec<_>> = record.slots.iter().map(|it| it.iter().map(slot).collect()).collect();
+    let mut slots: Vec<Vec<_>> =
+        record.slots.iter().map(|it| it.iter().map(slot).collect()).collect();
+    add_successes(object, &mut slots);
     let counts = pod_sets.iter().map(|it| usize::try_from(it.count).unwrap_or_default());
     let is_adopted = object.annotations().contains_key(names::ADOPTED_ANNOTATION);
     let has_name = object.name_any() == workload_name(&group)
@@ -90,6 +126,30 @@ mod tests {
     #[test]
     fn slots_read_back_only_from_the_groups_own_workload_with_quota_for_each() {
         ["Train_1.".into(), "long".repeat(40)].into_iter().for_each(reads_back);
+    }
+
+    #[test]
+    fn successes_in_the_condition_add_to_the_list() {
+        let group = GroupId { namespace: "ns".into(), name: "g".into() };
+        let listed = GroupMembers {
+            group,
+            total: 6,
+            revision: 1,
+            slots: vec![vec![MemberSlot::Taken(pod("").id); 3]; 2],
+        };
+        let mut later = listed.clone();
+        for (set, index) in [(0, 0), (0, 2), (1, 0), (1, 1)] {
+            later.slots[set][index] = MemberSlot::Done;
+        }
+        let (mut metadata, condition) = (metadata(&listed, &[]), successes(&later, at(0)));
+        assert!(condition.message.ends_with(": 0,2-4"));
+        (metadata["namespace"], metadata["name"]) =
+            (json!("ns"), json!(workload_name(&listed.group)));
+        let stored = object(json!({"metadata": metadata, "status": {"conditions": [condition]}}));
+        assert_eq!(
+            decode(&stored, &vec![PodSet { count: 3, ..PodSet::default() }; 2]),
+            Some(later)
+        );
     }
 
     fn reads_back(name: String) {

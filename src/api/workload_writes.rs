@@ -20,6 +20,8 @@ use crate::{
 /// Kueue applies its status under this field manager, and older versions do not force. A write to
 /// its fields under any other name would leave it unable to admit the Workload ever again.
 pub const KUEUE_MANAGER: &str = "kueue-admission";
+/// Each owner adds about 200 bytes to every write of the Workload.
+const MOST_OWNERS_OF_A_LARGE_GROUP: usize = 8;
 
 /// At most 63 characters, since Kueue puts the name in labels, and different for each pod UID.
 pub fn name_for(pod: &PodId) -> String {
@@ -215,10 +217,14 @@ pub fn group_members(
     (members, owners): (&GroupMembers, &[PodId]),
     queue: Option<&LocalQueue>,
 ) -> Value {
-    let mut metadata = group::metadata(members, owners);
+    // The LocalQueue keeps the Workload from being collected once the few have gone.
+    let has_few_owners = members.is_large() && members.done().next().is_some() && queue.is_some();
+    let few = Vec::from_iter(members.holders().take(MOST_OWNERS_OF_A_LARGE_GROUP).cloned());
+    let mut metadata = group::metadata(members, if has_few_owners { &few } else { owners });
     let mut assignments = workload.admission.iter().flat_map(|it| &it.assignments);
-    if assignments.any(|it| !it.domains.is_empty())
-        && members.slots.iter().flatten().any(MemberSlot::is_free)
+    let awaits_node = assignments.any(|it| !it.domains.is_empty())
+        && members.slots.iter().flatten().any(MemberSlot::is_free);
+    if (has_few_owners || awaits_node)
         && let Some(LocalQueue { name, uid, .. }) = queue
         && let Value::Array(all) = &mut metadata["ownerReferences"]
     {
@@ -252,10 +258,20 @@ pub fn own_condition(
 }
 
 /// The field manager and server-side apply for how many pods of each set need no more quota.
-pub fn reclaimed(version: KueueVersion, workload: &Workload, counts: &[i32]) -> (String, Value) {
+pub fn reclaimed(
+    version: KueueVersion,
+    workload: &Workload,
+    counts: &[i32],
+    successes: Option<Condition>,
+) -> (String, Value) {
     let sets = workload.pod_sets.iter().zip(counts).filter(|(_, count)| **count > 0);
     let pods: Value = sets.map(|(set, count)| json!({"name": set.name, "count": count})).collect();
-    let status = json!({"reclaimablePods": pods});
+    let mut status = json!({"reclaimablePods": pods});
+    // An apply would remove the condition unless it repeated it.
+    if let Some(successes) = successes.as_ref().or(workload.condition(condition::MEMBERS_SUCCEEDED))
+    {
+        status["conditions"] = json!([successes]);
+    }
     ("tollgate-reclaimablepods".into(), status_apply(version, workload, status))
 }
 
@@ -266,7 +282,12 @@ pub fn admission_status(
     admission: Option<&Admission>,
     changed: &[Condition],
 ) -> Value {
-    let ours = [condition::PODS_READY, condition::FINISHED, condition::WAITING_FOR_REPLACEMENT];
+    let ours = [
+        condition::MEMBERS_SUCCEEDED,
+        condition::PODS_READY,
+        condition::FINISHED,
+        condition::WAITING_FOR_REPLACEMENT,
+    ];
     let kept = workload.conditions.iter().filter(|old| {
         !ours.contains(&old.kind.as_str()) && changed.iter().all(|new| new.kind != old.kind)
     });

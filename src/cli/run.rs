@@ -112,6 +112,14 @@ pub struct RunArgs {
     )]
     leader_elect: bool,
 
+    /// Tell each namespace when its work is expected to start, in the ConfigMap tollgate-estimates
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
+    publish_estimates: bool,
+
+    /// Serve the metrics of usage, which name namespaces and queues
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
+    usage_metrics: bool,
+
     /// Where to serve /healthz and /readyz
     #[arg(
         long,
@@ -217,6 +225,8 @@ pub fn run(args: RunArgs) -> Answer {
         extender_addresses: extender,
         scheduler_name: scheduler,
         mirrors_specs: args.mirror_specs,
+        publishes_estimates: args.publish_estimates,
+        serves_usage: args.usage_metrics,
     };
     let work = async { controller::run(args.cluster.connect().await?, settings).await };
     // The API server is the bottleneck, and handing work between threads costs more than the work.

@@ -58,7 +58,10 @@ pub async fn publish(context: Arc<Context>) -> Result<()> {
         }
 
         let mut lists = BTreeMap::new();
-        if cache.read().workloads().any(Workload::wants_quota) {
+        // With the setting off, this still deletes what was published before.
+        if context.settings.publishes_estimates
+            && cache.read().workloads().any(Workload::wants_quota)
+        {
             if job_watch.is_empty() && cache.read().workloads().any(|it| it.job().is_some()) {
                 watch::start(&context, &mut job_watch, watch::jobs).await?;
             }

@@ -1,6 +1,10 @@
 //! A pod's images as the cache of registry look-ups knows them, and the renewal of that cache.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -15,12 +19,14 @@ use crate::{
     },
     model::Pod,
     registry::{
-        Client, ImageCache,
+        Client, ImageCache, Use,
         lookup::{ImageRequest, inspect},
     },
 };
 
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
+/// An answer that has not changed wakes nobody, so its confirmation is polled for.
+pub const CONFIRMATION_POLL: Duration = Duration::from_millis(100);
 
 pub type Lookups = Arc<ImageCache<ImageRequest>>;
 /// Yields each request whose answer has arrived or changed.
@@ -126,13 +132,39 @@ pub async fn follow(context: Arc<Context>, mut changes: Changes) -> Result<()> {
                     platforms.clone_from(&cache.platforms);
                     context.images.expire_all();
                 }
-                let is_in_use = |pod: &Pod| pod.lacks_node() || (settings.mirrors_specs && pod.is_live());
-                let pods = cache.pods().chain(cache.scheduled.values()).filter(|it| is_in_use(it));
-                let pods = pods.map(Arc::as_ref).chain(check::waiting_pods(&context, &cache));
-                context.images.renew(|| pods.flat_map(|it| requests(it, settings)).collect());
+                context.images.renew(|| in_use(&context, &cache));
             }
         }
     }
+}
+
+fn in_use(context: &Context, cache: &Cache) -> HashMap<ImageRequest, Use> {
+    let of_pod = |pod: &Pod| match &pod.waiting {
+        _ if !pod.lacks_node() => {
+            (context.settings.mirrors_specs && pod.is_live()).then_some(Use::Waiting)
+        }
+        _ if !pod.awaits_release() => Some(Use::Scheduling),
+        Some(notice) if notice.is_warning() => Some(Use::Held),
+        _ => Some(Use::Waiting),
+    };
+    let pods =
+        cache.pods().chain(cache.scheduled.values()).filter_map(|it| Some((&**it, of_pod(it)?)));
+    let mut uses = HashMap::new();
+    for (pod, own) in pods.chain(check::waiting_pods(context, cache)) {
+        for request in requests(pod, &context.settings) {
+            uses.entry(request).and_modify(|it| *it = own.min(*it)).or_insert(own);
+        }
+    }
+    uses
+}
+
+/// Whether what is known of the pods' images is recent enough to act on. If not, it soon will be.
+pub fn confirm<'a>(context: &Context, pods: impl IntoIterator<Item = &'a Pod>) -> bool {
+    let all = pods
+        .into_iter()
+        .filter(|it| it.lacks_node())
+        .flat_map(|it| requests(it, &context.settings));
+    all.filter(|it| !context.images.confirm(it)).count() == 0
 }
 
 /// Oldest first, so that their Workloads join the queue in that order.

@@ -110,6 +110,8 @@ pub struct ControllerSettings {
     /// The name of the scheduler that calls the extender.
     pub scheduler_name: String,
     pub mirrors_specs: bool,
+    pub publishes_estimates: bool,
+    pub serves_usage: bool,
 }
 
 impl ControllerSettings {

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::{
-    Context, ReconcileResult, WorkItem,
+    Context, ReconcileResult, WorkItem, images,
     observe::{CONCURRENT_CALLS, ObservedObjects},
     pods::{PodWriter, is_hopeless},
     priority::WorkPriority,
@@ -48,6 +48,10 @@ pub async fn reconcile(context: &Context, item: &WorkItem) -> Result<ReconcileRe
     let priority = WorkPriority::of(&plan, first_pod.map(Arc::as_ref), workload.map(Arc::as_ref));
     if !item.priority.covers(priority) {
         return Ok(ReconcileResult::Deferred(priority));
+    }
+    if rests_on_images(&plan) && !images::confirm(context, observed.pods.values().map(Arc::as_ref))
+    {
+        return Ok(ReconcileResult::AgainIn(images::CONFIRMATION_POLL));
     }
     let mut room = None;
     if takes_fixed_room(context, &plan) {
@@ -104,6 +108,16 @@ fn releases(plan: &Plan) -> impl Iterator<Item = &[String]> {
         PodStep::Act(PodAction::Release(_, release)) => Some(&release.flavors[..]),
         _ => None,
     })
+}
+
+/// Whether it lets a pod run or take quota, or fails it for good. An eviction is never kept waiting.
+fn rests_on_images(plan: &Plan) -> bool {
+    let action = plan.change.as_ref().map(|it| &it.action);
+    let is_waiting = |(pod, _): &(Arc<Pod>, PodStep)| pod.released_by.is_none();
+    releases(plan).next().is_some()
+        || plan.pods.iter().any(|it| matches!(it.1, PodStep::Fail(_)))
+        || (matches!(action, Some(WorkloadAction::Create(..) | WorkloadAction::Resume(_)))
+            && plan.pods.iter().all(is_waiting))
 }
 
 fn takes_fixed_room(context: &Context, plan: &Plan) -> bool {

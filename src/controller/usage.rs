@@ -44,6 +44,12 @@ pub async fn forget(context: Arc<Context>) -> Result<()> {
 pub async fn count(context: Arc<Context>, predecessor_seen: Option<Timestamp>) -> Result<()> {
     let (cache, started) = (&context.cache, Timestamp::now());
     cache.write_quietly().runs.log_from(predecessor_seen.unwrap_or(started));
+    if !context.settings.serves_usage {
+        loop {
+            sleep(MEMORY / 10).await;
+            cache.write_quietly().runs.forget_before(Timestamp::now());
+        }
+    }
     let from =
         last_reported(&context).await.unwrap_or(started).clamp(started - LONGEST_GAP, started);
     cache.write_quietly().runs.meter.count_from(from);

@@ -15,7 +15,11 @@ use crate::{
         Submission, WorkloadAction, WorkloadChange, backdated_condition, reinstated_condition,
         requeued_conditions,
     },
-    api::{group::workload_name, kinds::Kind, names, workload_writes as writes},
+    api::{
+        group::{self, workload_name},
+        kinds::Kind,
+        names, workload_writes as writes,
+    },
     client::{Error, ObjectApi},
     model::{GroupMembers, KueueConfiguration, Pod, PodId, Workload, eviction, namespaced},
 };
@@ -141,7 +145,12 @@ impl WorkloadWriter<'_> {
                 self.apply_status(apply, "gave up on a prebuilt Workload").await
             }
             WorkloadAction::Reclaim(counts) => {
-                let apply = guarded(writes::reclaimed(kueue, workload, counts));
+                let apply = guarded(writes::reclaimed(kueue, workload, counts, None));
+                self.apply_status(apply, "gave back the quota of finished pods").await
+            }
+            WorkloadAction::RecordSuccesses(counts, members) => {
+                let successes = Some(group::successes(members, now));
+                let apply = guarded(writes::reclaimed(kueue, workload, counts, successes));
                 self.apply_status(apply, "gave back the quota of finished pods").await
             }
             WorkloadAction::SetCondition(condition) => {

@@ -13,6 +13,9 @@ use crate::{
 /// The API rounds times down to whole seconds.
 const MEAN_ROUNDING: SignedDuration = SignedDuration::from_millis(500);
 
+/// The Job controller handles the start and the end of a pod in batches, a second apart.
+const JOB_OVERHEAD_SECONDS: u32 = 2;
+
 /// A Workload, and what else says how long it runs.
 pub struct Work {
     pub workload: Arc<Workload>,
@@ -79,8 +82,12 @@ impl Work {
             DeclaredTimes::longest(of_pods),
             job.as_ref().map(|it| it.declared).unwrap_or_default(),
         );
-        let in_waves =
-            |each: u32| seconds(each.saturating_mul(job.as_ref().map_or(1, |it| it.waves)));
+        let in_waves = |each: u32| match job {
+            Some(job) => {
+                seconds(each.saturating_add(JOB_OVERHEAD_SECONDS).saturating_mul(job.waves))
+            }
+            None => seconds(each),
+        };
         let declared = [
             (admitted, workload.effective_time_limit().map(seconds), Basis::MaxExecTime),
             (admitted, of_job.active_deadline_seconds.map(seconds), Basis::ActiveDeadline),

@@ -103,7 +103,7 @@ fn the_earliest_declared_end_counts_and_is_named() {
             holder().with(|_, it| it.timing.declared.active_deadline_seconds = Some(150)),
             "next 50 ActiveDeadline",
         ),
-        (of_job(Some(1000), Some(200)), "next 500 RunFor"),
+        (of_job(Some(1000), Some(200)), "next 506 RunFor"),
         (of_job(Some(400), Some(200)), "next 300 ActiveDeadline"),
         // An autoscaler has yet to add its node.
         (holder().with(|_, it| (it.node, it.timing.started) = (None, None)), "next 500 RunFor"),

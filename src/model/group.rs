@@ -59,6 +59,17 @@ pub struct GroupMembers {
 }
 
 impl GroupMembers {
+    /// Whether its Workload is too large to be written twice, with every owner, for each success.
+    pub fn is_large(&self) -> bool {
+        self.total > 64
+    }
+
+    /// The positions of the slots that are done, counted through all pod sets.
+    pub fn done(&self) -> impl Iterator<Item = usize> {
+        let slots = self.slots.iter().flatten().enumerate();
+        slots.filter(|it| *it.1 == MemberSlot::Done).map(|it| it.0)
+    }
+
     pub fn holders(&self) -> impl Iterator<Item = &PodId> {
         self.slots.iter().flatten().filter_map(|slot| match slot {
             MemberSlot::Taken(pod) => Some(pod),

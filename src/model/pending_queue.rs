@@ -47,7 +47,12 @@ impl<T: Ord + Copy> PendingQueue<T> {
         self.awake.first().copied()
     }
 
-    fn entry(&self, class: usize) -> Option<(T, usize)> {
+    pub fn class_count(&self) -> usize {
+        self.classes.len()
+    }
+
+    /// The first entry of a class, if it has any.
+    pub fn entry(&self, class: usize) -> Option<(T, usize)> {
         Some((*self.classes.get(&class)?.first()?, class))
     }
 

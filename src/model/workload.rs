@@ -18,6 +18,8 @@ pub mod condition {
     pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
     pub const EVICTED: &str = "Evicted";
     pub const FINISHED: &str = "Finished";
+    /// Our own. It names the slots of a large group whose pods have succeeded.
+    pub const MEMBERS_SUCCEEDED: &str = "tollgate.dev/MembersSucceeded";
     pub const PODS_READY: &str = "PodsReady";
     pub const PREEMPTED: &str = "Preempted";
     pub const QUOTA_RESERVED: &str = "QuotaReserved";

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     AdmitterAction, Rules,
+    backlog::Backlog,
     cohort_quota::CohortQuota,
     flavors::{AssignmentPlan, FlavorAssigner},
     holders::{CandidateOrder, Holder, Holders},
@@ -21,6 +22,7 @@ pub struct CohortQueue {
     pub queue: ClusterQueue,
     pub is_active: bool,
     pub pending: PendingWorkloads,
+    pub backlog: Backlog,
     /// The keys of the LocalQueues that `pending` tells apart, sorted.
     local_queues: Vec<String>,
     /// A Workload that has preempted others. It heads a BestEffortFIFO queue until it is admitted.
@@ -49,6 +51,7 @@ impl CohortQueue {
             queue: queue.clone(),
             is_active: readiness::cluster_queue(rules, queue, cluster).is_ok(),
             pending: PendingWorkloads::new(usages),
+            backlog: Backlog::default(),
             local_queues,
             preemptor: None,
             pending_preemption: None,
@@ -85,6 +88,8 @@ pub struct Cohort {
     pub holders: Holders,
     /// Whether quota has been freed since the cohort was last scheduled.
     pub has_freed_quota: bool,
+    /// Whether its backlog is a long one, of which more may be worth a try.
+    pub is_sifting: bool,
     /// Incremented whenever a Workload gets or loses quota.
     pub version: u64,
 }
@@ -106,6 +111,7 @@ impl Cohort {
             quota,
             members: queues.iter().map(|it| CohortQueue::new(rules, cluster, it)).collect(),
             has_freed_quota: false,
+            is_sifting: false,
             version: 0,
         }
     }

@@ -56,33 +56,41 @@ impl Cohort {
             let strict = self.members.iter_mut().filter(|it| it.is_strict());
             strict.for_each(|it| it.pending.wake_fresh());
             while !pass.is_over() && self.cycle(pass) {}
-            self.wake_all();
+            self.requeue(pass.requests);
         }
         self.members.iter_mut().for_each(|it| it.pending.wake_fresh());
-        while !pass.is_over() && self.cycle(pass) {}
+        self.run_cycles(pass);
         // Kueue also requeues them as it updates a Cohort object, which a preemption leads to.
         let is_preemption = |it: &AdmitterAction| matches!(it, AdmitterAction::Preempt { .. });
         while self.has_cohort_objects && pass.actions[seen..].iter().any(is_preemption) {
             seen = pass.actions.len();
-            self.wake_all();
-            while !pass.is_over() && self.cycle(pass) {}
+            self.requeue(pass.requests);
+            self.run_cycles(pass);
         }
         self.members.iter_mut().for_each(|it| it.resumption = None);
+        // A head that stays, such as a preemptor, hides those behind it until it goes.
+        self.is_sifting &= pass.is_over() || self.members.iter().any(|it| it.head().is_some());
     }
 
-    fn wake_all(&mut self) {
-        for member in &mut self.members {
-            member.resumption = None;
-            member.pending.wake_all();
-        }
+    fn run_cycles(&mut self, pass: &mut Pass<'_>) {
+        while !pass.is_over() && (self.sift(pass.requests) | self.cycle(pass)) {}
     }
 
     fn nominate(&mut self, member: usize, requests: &[WorkloadRequest]) -> Option<Nomination> {
         let own = &mut self.members[member];
         let (pending_preemption, entry) = (own.pending_preemption.take(), own.head()?);
         // A preemptor is nominated in every cycle until its victims stop, so its plan is reused.
-        let is_current = own.planned_in == Some(self.version);
-        let plan = pending_preemption.filter(|it| it.0 == entry && is_current).map(|it| it.1);
+        // In a long backlog, that goes for any plan that is still needed and still works.
+        let is_current = |plan: &AssignmentPlan| {
+            let is_enough = |quota: &CohortQuota| quota.has_room(member, &plan.total);
+            own.planned_in == Some(self.version)
+                || (self.is_sifting
+                    && plan.topology.room.is_empty()
+                    && plan.victims.iter().all(|&it| self.holders.is_leaving(it))
+                    && !is_enough(&self.quota)
+                    && self.holders.without(&plan.victims, &mut self.quota, is_enough))
+        };
+        let plan = pending_preemption.filter(|it| it.0 == entry).map(|it| it.1).filter(is_current);
         if plan.is_some() {
             return Some(Nomination {
                 member,
@@ -173,6 +181,7 @@ impl Cohort {
                     let stays = own.is_strict() || is_endless;
                     if !resumes && !stays {
                         own.pending.line_of(entry.1).park(entry.1);
+                        own.backlog.tried.push(entry);
                         own.partly_tried.extend(is_partial.then_some(entry.1));
                     }
                     goes_on |= resumes || !stays;

@@ -1,6 +1,9 @@
 //! The Workloads that hold a cohort's quota, in the order in which they are preempted.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 
@@ -9,6 +12,7 @@ use super::{
     pending::QueueOrder,
     topology::Room,
 };
+use crate::model::Quantity;
 
 /// No tenant chooses these numbers, so a quick hash will do.
 pub type ById<T> = foldhash::HashMap<usize, T>;
@@ -61,19 +65,50 @@ pub struct Holders {
     by_id: ById<Holder>,
     /// By member and [`FlavorResource`]: those that have not been evicted, and those that have.
     candidates: Vec<Vec<[BTreeSet<CandidateOrder>; 2]>>,
+    /// Likewise: how much is held at each priority.
+    amounts: Vec<Vec<BTreeMap<i32, Quantity>>>,
 }
 
 impl Holders {
     pub fn new(members: usize, flavor_resources: usize) -> Self {
         let candidates = vec![vec![Default::default(); flavor_resources]; members];
-        Self { by_id: ById::default(), candidates }
+        let amounts = vec![vec![BTreeMap::new(); flavor_resources]; members];
+        Self { by_id: ById::default(), candidates, amounts }
     }
 
     pub fn get(&self, id: usize) -> &Holder {
         &self.by_id[&id]
     }
 
+    pub fn is_leaving(&self, id: usize) -> bool {
+        self.by_id.get(&id).is_some_and(|it| it.is_leaving)
+    }
+
+    /// What a member's Workloads of up to this priority hold.
+    pub fn held_up_to(
+        &self,
+        member: usize,
+        flavor_resource: FlavorResource,
+        priority: i32,
+    ) -> Quantity {
+        self.amounts[member][flavor_resource]
+            .range(..=priority)
+            .fold(Quantity::ZERO, |sum, it| sum + *it.1)
+    }
+
+    fn post(&mut self, holder: &Holder, sign: i32) {
+        for &(flavor_resource, amount) in &holder.quantities {
+            let by_priority = &mut self.amounts[holder.member][flavor_resource];
+            let held = by_priority.entry(holder.order.priority).or_default();
+            *held = *held + amount.times(sign);
+            if *held == Quantity::ZERO {
+                by_priority.remove(&holder.order.priority);
+            }
+        }
+    }
+
     pub fn add(&mut self, holder: Holder) {
+        self.post(&holder, 1);
         for &(flavor_resource, _) in &holder.quantities {
             self.candidates[holder.member][flavor_resource][usize::from(holder.is_leaving)]
                 .insert(holder.order);
@@ -83,6 +118,7 @@ impl Holders {
 
     pub fn remove(&mut self, id: usize) -> Option<Holder> {
         let holder = self.by_id.remove(&id)?;
+        self.post(&holder, -1);
         for &(flavor_resource, _) in &holder.quantities {
             self.candidates[holder.member][flavor_resource][usize::from(holder.is_leaving)]
                 .remove(&holder.order);

@@ -6,6 +6,7 @@
 //! admitter for a whole run, and [`decide_with`] builds one from the Workloads of a cluster.
 
 mod admitter;
+mod backlog;
 mod balances;
 mod cohort;
 mod cohort_quota;

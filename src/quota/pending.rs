@@ -8,7 +8,7 @@ use super::{holders::ById, past_usage::PastUsage};
 use crate::model::PendingQueue;
 
 /// A pending Workload's place in its queue. The lowest is served first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueOrder {
     pub priority: Reverse<i32>,
     pub created: Timestamp,
@@ -63,6 +63,14 @@ impl PendingWorkloads {
         let usage = |it: &QueueEntry| self.usage(self.local_queue_of(it.1));
         let heads = self.lines.iter().filter_map(PendingQueue::head).chain(preemptor);
         heads.min_by(|a, b| usage(a).total_cmp(&usage(b)).then(rank(a).cmp(&rank(b))))
+    }
+
+    pub fn head_of(&self, local_queue: usize) -> Option<QueueEntry> {
+        self.lines[local_queue].head()
+    }
+
+    pub fn class_count(&self) -> usize {
+        self.lines.iter().map(PendingQueue::class_count).sum()
     }
 
     pub fn wake_fresh(&mut self) {

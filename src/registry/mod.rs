@@ -22,7 +22,7 @@ mod transport;
 mod tests;
 
 pub use access::{Access, HostPattern};
-pub use cache::ImageCache;
+pub use cache::{ImageCache, Use};
 pub use client::{Client, RegistrySettings};
 pub use credentials::Keyring;
 pub use exchange::RequestCounts;

@@ -1,6 +1,9 @@
 //! When waiting work is expected to start, for administrators and for tenants.
 
-use crate::{cohorts, lab::*};
+use crate::{
+    cohorts,
+    lab::{controller::command, *},
+};
 
 const RUN_FOR: &str = "tollgate.dev/run-for";
 

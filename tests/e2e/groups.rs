@@ -60,6 +60,32 @@ fn a_member_that_succeeds_gives_its_quota_back() {
 }
 
 #[test]
+fn a_large_group_remembers_successes_without_rewriting_its_members_and_outlives_its_owners() {
+    let lab = Lab::spot();
+    let create = |index: usize| member(&lab, &format!("m{index:02}"), 65).cpu("10m").create();
+    let pods = Vec::from_iter((0..65).map(create));
+    pods.iter().for_each(|it| drop(it.node()));
+    let workload = || lab.all("Workload").list().remove(0);
+    for (count, pod) in (1..).zip(&pods[..11]) {
+        pod.report("Succeeded", false);
+        until("its quota to go back", || {
+            workload()["status"]["reclaimablePods"][0]["count"] == count
+        });
+        pod.remove();
+    }
+    let metadata = workload()["metadata"].clone();
+    assert!(text(&metadata["annotations"]["tollgate.dev/seats"]).contains("m10/"));
+    assert_eq!(items(&metadata["ownerReferences"]).len(), 9);
+    create(65).waits("SurplusGroupMember", "");
+    lab.all("Pod").delete("m65", kube::api::DeleteParams::default());
+
+    pods[11..].iter().for_each(|it| it.report("Succeeded", false));
+    until("the group to succeed", || condition(&workload(), "Finished")["reason"] == "Succeeded");
+    pods[11..].iter().for_each(Pod::remove);
+    until("the Workload to go", || lab.all("Workload").list().is_empty());
+}
+
+#[test]
 fn a_member_that_fails_or_is_deleted_is_replaced_on_the_same_admission() {
     let lab = Lab::spot();
     let [a, b, c] = running(&lab, ["a", "b", "c"]);

@@ -8,7 +8,7 @@ use crate::{
         readiness::{self, EvictionWaiver},
         reason, released,
     },
-    model::{Condition, MemberSlot, Notice, Phase, condition},
+    model::{Condition, GroupMembers, MemberSlot, Notice, Phase, Workload, condition},
 };
 
 pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
@@ -44,7 +44,9 @@ pub fn assess(group: &GroupWorkload<'_>) -> Assessment {
     let action = if !slots.iter().flatten().any(|it| matches!(it, MemberSlot::Taken(_))) {
         Some(finish(group, &slots))
     } else if is_revoked || slots != record.slots {
-        Some(group.set_members(slots))
+        record_successes(group, &slots)
+            .filter(|_| !is_revoked)
+            .or_else(|| Some(group.set_members(slots)))
     } else if group.is_dispatched() && workload.holds_quota() && workload.eviction().is_some() {
         // No member has run here, so there is none to stop.
         Some(WorkloadAction::Requeue)
@@ -185,13 +187,36 @@ fn finish(group: &GroupWorkload<'_>, slots: &[Vec<MemberSlot>]) -> WorkloadActio
     )
 }
 
-fn reclaim(GroupWorkload { workload, record, .. }: &GroupWorkload<'_>) -> Option<WorkloadAction> {
-    let done =
-        record.slots.iter().map(|set| set.iter().filter(|it| **it == MemberSlot::Done).count());
+/// If all that has changed in a large group is that members have succeeded. Its list of members is
+/// rewritten for the first and then after each sixteenth of them, so that it shrinks.
+fn record_successes(
+    group: &GroupWorkload<'_>,
+    slots: &[Vec<MemberSlot>],
+) -> Option<WorkloadAction> {
+    let GroupWorkload { workload, record, .. } = *group;
+    let mut changes =
+        record.slots.iter().flatten().zip(slots.iter().flatten()).filter(|(old, new)| old != new);
+    if !record.is_large()
+        || !workload.permits_running()
+        || changes.any(|it| *it.1 != MemberSlot::Done)
+    {
+        return None;
+    }
+    let members = GroupMembers { slots: slots.to_vec(), ..record.clone() };
+    let batch = |it: &GroupMembers| it.done().count().div_ceil(record.total / 16);
+    (batch(&members) == batch(record))
+        .then(|| WorkloadAction::RecordSuccesses(reclaimable(workload, slots), members))
+}
+
+fn reclaimable(workload: &Workload, slots: &[Vec<MemberSlot>]) -> Vec<i32> {
+    let done = slots.iter().map(|set| set.iter().filter(|it| **it == MemberSlot::Done).count());
     // Kueue never lets a count fall.
-    let sets = workload.pod_sets.iter();
-    let counts: Vec<_> =
-        sets.clone().zip(done).map(|(set, done)| set.reclaimed.max(done as i32)).collect();
-    let has_changed = sets.zip(&counts).any(|(set, count)| set.reclaimed != *count);
+    workload.pod_sets.iter().zip(done).map(|(set, done)| set.reclaimed.max(done as i32)).collect()
+}
+
+fn reclaim(GroupWorkload { workload, record, .. }: &GroupWorkload<'_>) -> Option<WorkloadAction> {
+    let counts = reclaimable(workload, &record.slots);
+    let has_changed =
+        workload.pod_sets.iter().zip(&counts).any(|(set, count)| set.reclaimed != *count);
     (has_changed && workload.holds_quota()).then_some(WorkloadAction::Reclaim(counts))
 }

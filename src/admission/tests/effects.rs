@@ -51,6 +51,10 @@ impl Workload {
                 (self.parking, self.active) = (Some(parking), false);
                 self = self.with(EVICTED, true, "Deactivated");
             }
+            RecordSuccesses(counts, members) => {
+                self.group = Some(Arc::new(members));
+                return self.after(Reclaim(counts));
+            }
             Reclaim(counts) => {
                 self.pod_sets.iter_mut().zip(counts).for_each(|(set, count)| set.reclaimed = count);
                 let Admission { cluster_queue, assignments, .. } = self.admission.unwrap();

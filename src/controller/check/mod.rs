@@ -28,6 +28,7 @@ use crate::{
     admission::check::needs_images,
     api::{check, kinds::Kind},
     model::Pod,
+    registry::Use,
 };
 
 const ACTIVATION_RETRY: Duration = Duration::from_secs(5);
@@ -55,9 +56,11 @@ pub(super) async fn run(context: Arc<Context>) -> Result<()> {
 pub(super) fn waiting_pods<'a>(
     context: &'a Context,
     cache: &'a Cache,
-) -> impl Iterator<Item = &'a Pod> {
+) -> impl Iterator<Item = (&'a Pod, Use)> {
     let waiting = cache.check.all().filter(|it| needs_images(it, context.snapshot(cache)));
-    waiting.flat_map(|it| it.pods())
+    waiting.flat_map(|job| {
+        job.pods().map(|it| (it, if job.is_held() { Use::Held } else { Use::Waiting }))
+    })
 }
 
 /// Kueue admits nothing from a ClusterQueue until all its checks are Active.

@@ -81,6 +81,9 @@ pub async fn reconcile(
     if !item.priority.covers(priority) {
         return Ok(ReconcileResult::Deferred(priority));
     }
+    if !images::confirm(context, job.pods()) {
+        return Ok(ReconcileResult::AgainIn(images::CONFIRMATION_POLL));
+    }
     Box::pin(Writer { context, job: &job }.perform(step, evidence)).await?;
     Ok(ReconcileResult::Done)
 }

@@ -19,17 +19,21 @@ pub fn victims(
     wanted: Wanted<'_>,
 ) -> Option<Vec<usize>> {
     let own = preemptor.member;
-    let mut others = preemptor.borrowers(quota, wanted.short);
+    let home = home(quota, own, wanted);
+    let is_under_nominal =
+        wanted.short.iter().map(|&it| quota.account(own, it)).all(|it| it.used < it.nominal);
+    // Finding the borrowers takes a look at every queue, so that is skipped if none could be taken.
+    let may_reclaim = is_under_nominal
+        || preemptor.queue().borrow_within_cohort.is_some()
+        || home.is_some_and(|it| quota.tree.nodes[it].parent.is_some());
+    let mut others = if may_reclaim { preemptor.borrowers(quota, wanted.short) } else { vec![] };
     others.retain(|&it| is_reclaimable(quota, it, own, wanted));
-    let home = others.first().and_then(|_| home(quota, own, wanted));
     let source_of = |member: usize| match home {
         Some(home) if !quota.tree.path(member).any(|it| it == home) => (member, Source::Debtor),
         _ => (member, Source::Rival),
     };
     let mut sources = Vec::from_iter(others.into_iter().map(source_of));
     let has_debtors = sources.iter().any(|it| it.1 == Source::Debtor);
-    let is_under_nominal =
-        wanted.short.iter().map(|&it| quota.account(own, it)).all(|it| it.used < it.nominal);
     // Whether each attempt may borrow, in Kueue's order. An attempt has more candidates if it may
     // not, and more room if it may.
     let attempts: &[bool] = match preemptor.queue().borrow_within_cohort {

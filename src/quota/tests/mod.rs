@@ -1,3 +1,4 @@
+mod backlog;
 mod cohorts;
 mod fidelity;
 mod recharging;

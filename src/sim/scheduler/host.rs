@@ -89,6 +89,17 @@ impl HostState {
             && !requests.ports.iter().any(|port| self.ports.iter().any(|it| it.clashes_with(port)))
     }
 
+    /// The request of which the smallest part is free here.
+    pub fn scarcest(&self, requests: &Requests) -> (usize, Quantity) {
+        let part = |&(index, amount): &(usize, Quantity)| self.free[index].fraction_of(amount);
+        requests
+            .amounts
+            .iter()
+            .copied()
+            .min_by(|a, b| part(a).total_cmp(&part(b)))
+            .unwrap_or_default()
+    }
+
     pub fn add(&mut self, requests: &Requests) {
         self.account(requests, 1);
         self.ports.extend_from_slice(&requests.ports);

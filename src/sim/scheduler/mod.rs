@@ -2,17 +2,18 @@
 //! the nodes that have changed.
 
 mod host;
+mod parked;
 mod ranking;
 
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap, VecDeque},
-    sync::Arc,
 };
 
 pub use self::host::HostState;
 use self::{
     host::{Requests, Scoring},
+    parked::Parked,
     ranking::Ranking,
 };
 use super::{
@@ -49,7 +50,8 @@ impl FeasibleNodes {
 
 /// The pods that have the same feasible nodes and the same requests, whatever their queues.
 struct EquivalenceClass {
-    feasible: Arc<FeasibleNodes>,
+    /// An index into [`Scheduler::feasible_nodes`].
+    feasible: usize,
     ranking: Option<Ranking>,
 }
 
@@ -69,7 +71,9 @@ pub struct Scheduler {
     placements: Vec<(Option<Requests>, Option<usize>)>,
     classes: Vec<EquivalenceClass>,
     class_numbers: HashMap<(FilterKey, Amounts, Vec<Port>), usize>,
-    feasible_by_key: HashMap<FilterKey, Arc<FeasibleNodes>>,
+    feasible_nodes: Vec<FeasibleNodes>,
+    feasible_by_key: HashMap<FilterKey, usize>,
+    parked: Parked,
     /// The classes that have a ranking, oldest first.
     ranked: VecDeque<usize>,
     /// The hosts of the latest changes, and how many changes there have been.
@@ -96,7 +100,7 @@ impl Scheduler {
 
     /// The hosts that taints, selectors and images allow, if the scheduler has met the placement.
     pub fn feasible_hosts(&self, placement: usize) -> Option<&[usize]> {
-        Some(&self.classes[self.placements.get(placement)?.1?].feasible.hosts)
+        Some(&self.feasible_nodes[self.classes[self.placements.get(placement)?.1?].feasible].hosts)
     }
 
     fn add_new_placements(&mut self, interner: &Interner) {
@@ -116,9 +120,10 @@ impl Scheduler {
         let shape = &interner.shapes[*shape];
         let filter_key = (PodConstraints::of(template), shape.images.clone());
         let features = &interner.setup.features;
-        let filter = |key: &_| Arc::new(FeasibleNodes::new(key, &self.hosts, features));
-        let feasible =
-            self.feasible_by_key.entry(filter_key.clone()).or_insert_with_key(filter).clone();
+        let feasible = *self.feasible_by_key.entry(filter_key.clone()).or_insert_with_key(|key| {
+            self.feasible_nodes.push(FeasibleNodes::new(key, &self.hosts, features));
+            self.feasible_nodes.len() - 1
+        });
         let key = (filter_key, footprint(template), shape.manifest.ports.clone());
         let class = *self.class_numbers.entry(key).or_insert_with(|| {
             self.classes.push(EquivalenceClass { feasible, ranking: None });
@@ -130,6 +135,7 @@ impl Scheduler {
     fn update_ranking(&mut self, placement: usize, class: usize) {
         let (requests, EquivalenceClass { feasible, ranking }) =
             (&self.placements[placement].0, &mut self.classes[class]);
+        let feasible = &self.feasible_nodes[*feasible];
         let score = |host: usize| {
             self.hosts[host].score(requests.as_ref()?, &self.scoring, &self.resources)
         };
@@ -168,8 +174,10 @@ impl Scheduler {
         }
         let class = self.class_of(placement, interner);
         self.update_ranking(placement, class);
-        let (feasible, ranking) =
-            (&self.classes[class].feasible, self.classes[class].ranking.as_ref()?);
+        let (feasible, ranking) = (
+            &self.feasible_nodes[self.classes[class].feasible],
+            self.classes[class].ranking.as_ref()?,
+        );
         if self.filters.is_empty() && self.scorers.is_empty() {
             return ranking.best().map(|it| feasible.hosts[it]);
         }
@@ -198,6 +206,7 @@ impl Scheduler {
     pub fn vacate(&mut self, placement: usize, host: usize) {
         self.placements[placement].0.iter().for_each(|it| self.hosts[host].remove(it));
         self.changed(host);
+        self.note_vacancy(host);
     }
 
     fn changed(&mut self, host: usize) {

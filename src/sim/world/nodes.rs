@@ -34,7 +34,12 @@ impl World {
         }
         // A plugin's filter may treat any two pods differently, so each is then its own class.
         let class = if self.scheduler.filters.is_empty() { placement } else { usize::MAX - pod };
-        self.unplaced.join(class, self.queue_key(pod));
+        let (key, first) = (self.queue_key(pod), self.unplaced.entry(class));
+        self.unplaced.join(class, key);
+        if first.is_some_and(|it| key < it.0) {
+            // A class that is parked has moved up.
+            self.scheduler.park((key, placement));
+        }
         self.unplaced_classes.insert(pod, class);
         let timeout = self.pods[pod].workload.and(self.settings().placement_timeout);
         let timeout = timeout.filter(|_| !self.manifest(pod).is_kueues);
@@ -81,17 +86,26 @@ impl World {
     }
 
     pub(super) fn place(&mut self) {
-        if std::mem::take(&mut self.has_new_room) {
+        let has_plugins = !self.scheduler.filters.is_empty();
+        if std::mem::take(&mut self.has_new_room) && has_plugins {
             self.unplaced.wake_all();
         }
         self.unplaced.wake_fresh();
-        while let Some(((_, pod), class)) = self.unplaced.head() {
+        self.scheduler.shelve_parked();
+        loop {
+            while let Some(class) = self.scheduler.unpark(self.unplaced.head()) {
+                self.unplaced.wake(class);
+            }
+            let Some(entry @ ((_, pod), class)) = self.unplaced.head() else { break };
             let (placement, info) = scheduling_input(&self.pods[pod], &self.sources);
             if let Some(host) = self.scheduler.choose(placement, &info, &self.interner) {
                 self.leave_node_or_queue(pod);
                 self.bind(pod, placement, host);
             } else {
                 self.unplaced.park(class);
+                if !has_plugins {
+                    self.scheduler.park(entry);
+                }
             }
         }
         self.note_readiness();
