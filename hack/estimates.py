@@ -121,7 +121,9 @@ def measure(stage: Stage, programs: Programs, options: argparse.Namespace) -> No
         if start > asked and item["estimate"]:
             waits[item["namespace"]].append((item["estimate"]["startsInSeconds"], start - asked))
     (stage.servers.state / "waits.json").write_text(json.dumps(waits))
-    print("| Run times | Waiting | Longest wait | Within 5% or 2 s | Median error | 95th percentile |")
+    print(
+        "| Run times | Waiting | Longest wait | Within 5% or 2 s | Median error | 95th percentile |"
+    )
     print("|---|---|---|---|---|---|")
     for case in cases:
         print(row(case, waits[case.name]))

@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmark import objects
-from benchmark.load import pods
+from benchmark.load import Sightings, pods
 from benchmark.stage import EMBEDDED_GATE, GATE, Programs, Stage, staged
 from benchmark.timed_pods import Kubelet, path_of, sleeping
 from sandbox import ROOT, SandboxError, builds, tools
@@ -73,7 +73,9 @@ def play(stage: Stage, kubelet: Kubelet, standby: Replica) -> None:
         stage.load.call("POST", pods(team), pod)
 
     def run_of(name: str) -> Object | None:
-        return next((it.pod for it in [*kubelet.runs.values()] if path_of(it.pod).endswith(name)), None)
+        return next(
+            (it.pod for it in [*kubelet.runs.values()] if path_of(it.pod).endswith(name)), None
+        )
 
     def has_ended(name: str) -> bool:
         return any(it.ended and path_of(it.pod).endswith(name) for it in [*kubelet.runs.values()])
@@ -101,7 +103,7 @@ def play(stage: Stage, kubelet: Kubelet, standby: Replica) -> None:
     time.sleep(3 * SCRAPE_SECONDS)
 
 
-def check_hours(tollgate: Path, url: str, kubelet: Kubelet) -> None:
+def check_hours(tollgate: Path, url: str, kubelet: Kubelet, releases: Sightings) -> None:
     def usage(form: str) -> str:
         command = [str(tollgate), "usage", "--since=7d", f"--prometheus={url}", f"-o{form}"]
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
@@ -112,7 +114,8 @@ def check_hours(tollgate: Path, url: str, kubelet: Kubelet) -> None:
         cpus = int(run.pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
         for field in ["hours", "preemptedHours"][: 1 + run.was_deleted]:
             key = run.pod["metadata"]["namespace"], field
-            known[key] = known.get(key, 0) + cpus * (run.ended - run.started) / 3600
+            released = releases.times[run.pod["metadata"]["name"]]
+            known[key] = known.get(key, 0) + cpus * (run.ended - released) / 3600
     print(usage("text"))
     rows = json.loads(usage("json"))["rows"]
     require(len(rows) == 2 * len(TEAMS), f"expected CPU and memory for each team: {rows}")
@@ -168,8 +171,9 @@ def main() -> int:
         stage.servers.wait_for("a leader", first.leads)
         second = stage.controller.start("second")
         url, kubelet = start_prometheus(stage, [first, second]), Kubelet(stage.load.client)
+        releases = Sightings.of_releases(stage.load, "/api/v1/pods")
         play(stage, kubelet, second)
-        check_hours(programs.tollgate, url, kubelet)
+        check_hours(programs.tollgate, url, kubelet, releases)
         check_logs(stage, kubelet)
         check_dashboard(url)
     print("The hours, the log lines and the dashboard's queries are right.")

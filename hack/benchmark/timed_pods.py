@@ -48,10 +48,10 @@ class Kubelet:
         run = self.runs.get(metadata["uid"])
         if "deletionTimestamp" in metadata:
             if run and not run.ended:
-                run.ended, run.was_deleted = time.time(), True
+                run.ended, run.was_deleted = time.monotonic(), True
             self.client.send("DELETE", path_of(pod), {"gracePeriodSeconds": 0})
         elif not run:
-            run = self.runs[metadata["uid"]] = Run(pod, time.time())
+            run = self.runs[metadata["uid"]] = Run(pod, time.monotonic())
             seconds = float(pod["spec"]["containers"][0]["command"][1])
             timer = threading.Timer(seconds, self._finish, [run])
             timer.daemon = True
@@ -60,7 +60,7 @@ class Kubelet:
 
     def _finish(self, run: Run) -> None:
         if not run.ended:
-            run.ended = time.time()
+            run.ended = time.monotonic()
             state = {"terminated": {"exitCode": 0, "finishedAt": timestamp()}}
             self._report(run.pod, {"phase": "Succeeded"}, state)
 
