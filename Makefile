@@ -8,7 +8,7 @@ PROFILE :=
 WITH_PROFILE := $(PROFILE:%=--profile=%)
 CRDS := config/embedded/crds/crds.yaml
 
-.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-usage test-parity test-launchers test-existing test-e2e bench bench-scale bench-verdicts bench-simulation bench-estimates bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
+.PHONY: help quick demo cluster-up cluster-down test test-unit test-faults test-faults-long test-usage test-parity test-launchers test-existing test-e2e bench bench-scale bench-growth bench-verdicts bench-simulation bench-estimates bench-handover bench-retry fuzz lint audit check-config generate check-generated install image deploy undeploy
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -59,6 +59,9 @@ bench: ## Throughput, cost and latency on local clusters; beside Kueue's, given 
 
 bench-scale: ## The same controller with 10,000 waiting pods and 5,000 nodes
 	$(PYTHON) hack/bench.py scale $(WITH_PROFILE)
+
+bench-growth: ## What a large group, many drafts and many images cost, at a tenth and in full
+	$(PYTHON) hack/bench.py growth $(WITH_PROFILE)
 
 bench-verdicts: ## Time and size the image check on 5,000 nodes
 	cargo bench --locked --features internals --bench verdicts $(WITH_PROFILE)

@@ -9,13 +9,13 @@ import argparse
 import fcntl
 import os
 
-from benchmark import burst, jobs, lone, scale
+from benchmark import burst, growth, jobs, lone, scale
 from benchmark.stage import CONTENDERS, Programs, with_baselines
 from sandbox import CACHE, SandboxError, builds
 from sandbox.kueue import Kueue
 from sandbox.processes import run_script
 
-PODS = {"burst": 1000, "jobs": 1000, "lone": 200, "scale": 10_000}
+PODS = {"burst": 1000, "growth": 1000, "jobs": 1000, "lone": 200, "scale": 10_000}
 
 
 def count(text: str) -> int:
@@ -73,6 +73,8 @@ def main() -> int:
             jobs.compare(programs, pods, arguments.rounds)
     elif arguments.benchmark == "jobs":
         jobs.compare(programs, pods, arguments.rounds)
+    elif arguments.benchmark == "growth":
+        growth.compare(with_baselines(with_tollgate[:1], baseline), programs, pods)
     elif arguments.benchmark == "lone":
         lone.compare(with_baselines(with_tollgate, baseline), programs, pods)
     else:

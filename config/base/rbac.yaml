@@ -69,7 +69,7 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [tollgate-estimates]
-  verbs: [list, create, patch, delete]
+  verbs: [list, watch, create, patch, delete]
 # What those estimates rest on, besides the above.
 - apiGroups: [kueue.x-k8s.io]
   resources: [cohorts, topologies]

@@ -1,12 +1,13 @@
 """Tollgate as a local process, with the shipped arguments, ServiceAccount and RBAC."""
 
 import json
+import re
 import subprocess
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import ROOT
+from . import ROOT, SandboxError
 from .kubectl import Kubectl, Object, write_kubeconfig
 from .processes import Servers, free_port
 from .registry import answers
@@ -101,5 +102,9 @@ class Replica:
         return self.metric("leader") == 1
 
     def metric(self, name: str) -> float:
+        """The sum over its labels."""
         with urllib.request.urlopen(f"http://{self.metrics}/metrics", timeout=30) as page:
-            return float(page.read().decode().split(f"\ntollgate_{name} ")[1].split()[0])
+            values = re.findall(rf"^tollgate_{name}(?:{{.*}})? (.+)$", page.read().decode(), re.M)
+        if not values:
+            raise SandboxError(f"{self.name} has no metric {name}")
+        return sum(map(float, values))

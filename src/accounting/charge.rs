@@ -33,6 +33,14 @@ impl Charge {
         Self::new(workload, share(assignments.iter().find(|it| it.pod_set == set.name)?))
     }
 
+    /// Whether it has more of anything.
+    pub fn exceeds(&self, other: &Self) -> bool {
+        self.usage.iter().any(|(flavor, amounts)| {
+            let theirs = other.usage.get(flavor);
+            amounts.iter().any(|(name, own)| Some(own) > theirs.and_then(|it| it.get(name)))
+        })
+    }
+
     fn new(workload: &Workload, mut usage: Usage) -> Option<Self> {
         usage.values_mut().for_each(|it| it.retain(|_, amount| *amount > Quantity::ZERO));
         Some(Self {

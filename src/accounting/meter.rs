@@ -19,6 +19,18 @@ pub struct Run {
     /// Up to here, it is in the totals or was counted by an earlier leader.
     counted: Timestamp,
     is_wait_counted: bool,
+    /// Each time that its charge has grown: the charge until then, and the time.
+    smaller: Vec<(ArcIntern<Charge>, Timestamp)>,
+}
+
+impl Run {
+    /// For how long it has held each charge. What it has given back was for pods that finished.
+    fn unfinished_work(&self, ended: Timestamp) -> impl Iterator<Item = (ArcIntern<Charge>, f64)> {
+        let parts = self.smaller.iter().cloned().chain([(self.charge.clone(), ended)]);
+        parts.scan(self.started, |from, (charge, until)| {
+            Some((charge, seconds(std::mem::replace(from, until), until)))
+        })
+    }
 }
 
 struct EndedRun {
@@ -71,12 +83,15 @@ impl Meter {
                     started,
                     counted: started,
                     is_wait_counted: false,
+                    smaller: vec![],
                 });
             }
             Entry::Occupied(mut old) if old.get().charge != charge => {
-                let counted = now.max(old.get().counted);
-                let run = old.insert(Run { charge, counted, is_wait_counted: true, ..*old.get() });
-                self.ended.push(EndedRun { run, ended: now, is_preempted: false });
+                let run = old.get_mut();
+                self.ended.push(EndedRun { run: run.clone(), ended: now, is_preempted: false });
+                run.smaller.extend(charge.exceeds(&run.charge).then(|| (run.charge.clone(), now)));
+                (run.charge, run.counted, run.is_wait_counted) =
+                    (charge, now.max(run.counted), true);
             }
             Entry::Occupied(_) => {}
         }
@@ -102,7 +117,7 @@ impl Meter {
     /// Adds all that has happened by `time` to the totals.
     pub fn count_until(&mut self, time: Timestamp) {
         let (Self { running, ended, counts_from, totals }, mut sums) = (self, Sums::new());
-        let mut count = |run: &mut Run, until: Timestamp, lost: f64| {
+        let mut count = |run: &mut Run, until: Timestamp, is_lost: bool| {
             if run.started > time {
                 return;
             }
@@ -111,14 +126,16 @@ impl Meter {
             }
             let from = run.counted.max(*counts_from);
             let sum = sums.entry(run.charge.clone()).or_insert((from, 0.0, 0.0));
-            *sum = (sum.0.min(from), sum.1 + seconds(from, until), sum.2 + lost);
+            (sum.0, sum.1) = (sum.0.min(from), sum.1 + seconds(from, until));
+            for (charge, lost) in run.unfinished_work(until).take_while(|_| is_lost) {
+                sums.entry(charge).or_insert((from, 0.0, 0.0)).2 += lost;
+            }
             run.counted = from.max(until);
         };
-        running.values_mut().for_each(|run| count(run, time, 0.0));
+        running.values_mut().for_each(|run| count(run, time, false));
         ended.retain_mut(|EndedRun { run, ended, is_preempted }| {
             let is_over = *ended <= time;
-            let lost = if is_over && *is_preempted { seconds(run.started, *ended) } else { 0.0 };
-            count(run, time.min(*ended), lost);
+            count(run, time.min(*ended), is_over && *is_preempted);
             !is_over
         });
         for (charge, (from, used, lost)) in sums {

@@ -38,6 +38,17 @@ fn a_job_that_gives_back_some_quota_is_charged_less_from_then_on() {
 }
 
 #[test]
+fn a_pod_that_has_grown_loses_no_more_than_it_has_used() {
+    let mut meter = Meter::default();
+    for (requests, now) in [("cpu=1", 0), ("cpu=4", 100)] {
+        meter.hold("pod", charge("a", requests), (at(0), at(0)), at(now));
+    }
+    meter.end("pod", at(110), true);
+    meter.count_until(at(200));
+    assert_eq!(sums(&[&meter])[..2], [140.0, 140.0]);
+}
+
+#[test]
 fn series_beyond_the_bound_are_added_up_and_idle_ones_go_only_once_scraped() {
     let mut meter = Meter::default();
     for index in 0..10_050 {

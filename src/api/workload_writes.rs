@@ -20,8 +20,6 @@ use crate::{
 /// Kueue applies its status under this field manager, and older versions do not force. A write to
 /// its fields under any other name would leave it unable to admit the Workload ever again.
 pub const KUEUE_MANAGER: &str = "kueue-admission";
-/// Each owner adds about 200 bytes to every write of the Workload.
-const MOST_OWNERS_OF_A_LARGE_GROUP: usize = 8;
 
 /// At most 63 characters, since Kueue puts the name in labels, and different for each pod UID.
 pub fn name_for(pod: &PodId) -> String {
@@ -219,7 +217,7 @@ pub fn group_members(
 ) -> Value {
     // The LocalQueue keeps the Workload from being collected once the few have gone.
     let has_few_owners = members.is_large() && members.done().next().is_some() && queue.is_some();
-    let few = Vec::from_iter(members.holders().take(MOST_OWNERS_OF_A_LARGE_GROUP).cloned());
+    let few = members.few_owners();
     let mut metadata = group::metadata(members, if has_few_owners { &few } else { owners });
     let mut assignments = workload.admission.iter().flat_map(|it| &it.assignments);
     let awaits_node = assignments.any(|it| !it.domains.is_empty())

@@ -185,6 +185,7 @@ impl<'a> Observer<'a> {
         if entry.kind == Kind::NodeFeature {
             self.view.has_nfd = objects.is_some();
         }
+        self.view.forget_conclusions();
         let View { cluster, features, specs, reports, .. } = &mut self.view;
         for (key, update, report) in objects.into_iter().flatten() {
             entry.store(Stores { cluster, features, specs }, &key, Some(update));

@@ -74,16 +74,16 @@ async fn read(args: &QueueArgs) -> Result<Frame> {
     }
     let pods = Vec::from_iter(observer.labelled_pods().await.into_iter().map(Arc::new));
     let scope = (!args.all_namespaces).then(|| observer.namespace.clone());
+    if let Some(why) =
+        observer.view.unseen.get(&DataSource::OtherWorkloads).filter(|_| scope.is_none())
+    {
+        bail!("cannot list Workloads in every namespace: {why}. Leave out -A to list your own");
+    }
     if let Some(why) = observer.view.unseen.get(&DataSource::Workloads) {
         let namespace = &observer.namespace;
         bail!(
             "cannot list Workloads in namespace {namespace}: {why}. The ClusterRole tollgate-viewer allows it"
         );
-    }
-    if let Some(why) =
-        observer.view.unseen.get(&DataSource::OtherWorkloads).filter(|_| scope.is_none())
-    {
-        bail!("cannot list Workloads in every namespace: {why}. Leave out -A to list your own");
     }
     let is_shown = |own: &str| scope.as_ref().is_none_or(|it| it == own);
     let estimates = observer.estimates(|it| is_shown(&it.namespace), &pods, BTreeMap::new()).await;

@@ -21,6 +21,7 @@ use super::{
     unplaced::Unplaced,
 };
 use crate::{
+    api::estimates::Published,
     api::{group::workload_names, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, NodePlatforms, SpecIndex},
     model::{
@@ -45,8 +46,10 @@ pub struct Cache {
     pub unplaced: Unplaced,
     pub check: CheckStore,
     pub runs: Runs,
-    /// The batch Jobs that Kueue queues. Empty until an estimate has needed one.
+    /// The batch Jobs that Kueue queues. Only the leader watches them, once there is one.
     pub jobs: BTreeMap<String, JobTiming>,
+    /// What each namespace's ConfigMap says. Only the leader watches them.
+    pub estimates: BTreeMap<String, Published>,
     /// For pods created up to this time, recorded image data replaces a pending look-up.
     pub trust_records_up_to: Option<Timestamp>,
     /// Pods that Kubernetes is removing and that are to be resubmitted, until a copy is saved.

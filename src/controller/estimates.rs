@@ -29,23 +29,16 @@ const BETWEEN_WRITES: Duration = Duration::from_millis(200);
 const PAUSE_PER_WORK: u32 = 20;
 
 pub async fn publish(context: Arc<Context>) -> Result<()> {
-    let (cache, mut job_watch) = (&context.cache, JoinSet::new());
-    let (mut schedule, mut listed) = (Schedule::default(), None::<Instant>);
+    let (cache, mut watches) = (&context.cache, JoinSet::new());
+    let (mut schedule, mut has_jobs) = (Schedule::default(), false);
     let (mut seen, mut idle) = (None, (Instant::now(), PERIOD));
     let mut pause = Duration::from_secs(1);
+    watch::start(&context, &mut watches, watch::estimates).await?;
     loop {
         sleep(std::mem::replace(&mut pause, PERIOD)).await;
         // Anyone who may edit a namespace can change or delete its ConfigMap.
-        if listed.is_none_or(|it| it.elapsed() > LONGEST_PAUSE) {
-            match existing(&context).await {
-                Ok(found) => schedule.set_existing(found),
-                Err(error) => {
-                    complain(&context, &error);
-                    pause = if error.is_transient() { PERIOD } else { LONGEST_PAUSE / 10 };
-                    continue;
-                }
-            }
-            (listed, seen) = (Some(Instant::now()), None);
+        if schedule.set_existing(&cache.read().estimates) {
+            seen = None;
         }
         // With nothing changing, only the passing of time can outdate an estimate.
         let generations = Some(cache.read().generations());
@@ -57,14 +50,14 @@ pub async fn publish(context: Arc<Context>) -> Result<()> {
             continue;
         }
 
-        let mut lists = BTreeMap::new();
+        let (mut lists, is_on) = (BTreeMap::new(), context.settings.publishes_estimates);
+        if is_on && !has_jobs && cache.read().workloads().any(|it| it.job().is_some()) {
+            watch::start(&context, &mut watches, watch::jobs).await?;
+            cache.write_quietly().learn_owners_of_finished_jobs();
+            has_jobs = true;
+        }
         // With the setting off, this still deletes what was published before.
-        if context.settings.publishes_estimates
-            && cache.read().workloads().any(Workload::wants_quota)
-        {
-            if job_watch.is_empty() && cache.read().workloads().any(|it| it.job().is_some()) {
-                watch::start(&context, &mut job_watch, watch::jobs).await?;
-            }
+        if is_on && cache.read().workloads().any(Workload::wants_quota) {
             let input = input(&context).await;
             let started = Instant::now();
             // This thread also renews the Lease and releases pods, so another does the work.
@@ -85,15 +78,6 @@ pub async fn publish(context: Arc<Context>) -> Result<()> {
             sleep(BETWEEN_WRITES).await;
         }
     }
-}
-
-async fn existing(context: &Context) -> Result<BTreeMap<String, Published>, Error> {
-    let (ours, mut found) =
-        (Selector::fields(format!("metadata.name={}", names::ESTIMATES)), BTreeMap::new());
-    let keep =
-        |it: DynamicObject| found.extend(it.namespace().zip(api::estimates::decode(&it).ok()));
-    context.kubernetes.list(Kind::ConfigMap, "", &ours, keep).await?;
-    Ok(found)
 }
 
 async fn input(context: &Context) -> Input {

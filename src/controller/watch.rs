@@ -45,6 +45,13 @@ pub fn jobs(watches: &mut Watches) {
     });
 }
 
+pub fn estimates(watches: &mut Watches) {
+    let ours = Selector::fields(format!("metadata.name={}", names::ESTIMATES));
+    watches.add((Kind::ConfigMap, "", ours), api::estimates::decode, |cache, key, list| {
+        put(&mut cache.estimates, key.split('/').next().unwrap_or(key), list);
+    });
+}
+
 /// For a namespace that has a default queue. Pods with our label are included, as they may have
 /// got it from an earlier default.
 pub fn pods_without_node(

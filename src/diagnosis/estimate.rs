@@ -113,7 +113,7 @@ impl StartEstimate {
         Self {
             place: Some(place),
             starts_in_seconds: seconds,
-            starts_at: start.and_then(|it| it.max(now).round(jiff::Unit::Second).ok()),
+            starts_at: start.map(|it| it.max(now).round(jiff::Unit::Second).unwrap_or(it)),
             basis: grounds.basis,
             caveats: grounds.caveats,
             published_at,
@@ -129,7 +129,7 @@ fn words(seconds: Option<u64>, grounds: &Grounds) -> Vec<String> {
         return vec![
             match grounds.caveats.contains(&Caveat::UnknownRunTimes) {
                 true => {
-                    "No time can be given, as the work that has the quota has no known run time"
+                    "No time can be given, as work that has the quota, or gets it first, has no known run time"
                 }
                 false => "No time can be given: as its queue stands, it would never get quota",
             }
@@ -166,5 +166,6 @@ pub fn caveat_words(caveat: Caveat) -> &'static str {
         Caveat::AdmissionChecks => "The time that admission checks take is left out",
         Caveat::NodeRoom => "Its nodes may have less room than there is quota",
         Caveat::Settings => "Some of Kueue's settings are left out",
+        Caveat::FarAhead => "Preemptions that are far ahead are left out",
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The field names and values of what is serialised here are public interface.
 
+mod by_queue;
 pub mod doctor;
 pub mod estimate;
 pub mod explain;

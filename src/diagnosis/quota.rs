@@ -1,13 +1,13 @@
 //! How a queue stands with its quota and its cohort, for `explain` and `status` alike.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
 use super::{DataSource, View, words::count};
 use crate::{
-    model::{ClusterQueue, Quantity, ResourceGroup, Usage, Workload},
-    quota::{self, Balances, Holding, Ledger, Rules},
+    model::{ClusterQueue, Quantity, ResourceGroup, Workload},
+    quota::{self, Balances, Holding, Rules},
 };
 
 /// Why a flavor takes no more work.
@@ -58,12 +58,10 @@ impl View {
         if !self.sees(&[DataSource::OtherWorkloads]) {
             return self.reported_balances(&queues);
         }
-        let mut ledgers = BTreeMap::<&str, Ledger>::new();
-        for admission in self.workloads.iter().filter_map(|it| it.held_admission()) {
-            ledgers.entry(&admission.cluster_queue).or_default().charge(admission);
-        }
-        let usage_of = |name: &str| -> Option<&Usage> { Some(ledgers.get(name)?.usage()) };
-        Balances::new(&self.cluster, &queues, usage_of)
+        let usages =
+            queues.iter().map(|it| (&*it.name, self.workloads_of(it).ledger.usage().clone()));
+        let usages = BTreeMap::from_iter(usages);
+        Balances::new(&self.cluster, &queues, |name| usages.get(name))
     }
 
     /// Kueue's `weightedShare`, if shares decide anything.
@@ -73,15 +71,32 @@ impl View {
         Some(if share.is_weightless { i64::MAX } else { share.value.ceil() as i64 })
     }
 
-    /// The queue's pending Workloads in the order in which they are served, `draft` among them.
-    pub fn line<'a>(
-        &'a self,
+    /// The names of the queue's first pending Workloads, in the order in which they are served.
+    pub fn next_in_line(&self, queue: &ClusterQueue, most: usize) -> Vec<String> {
+        let own = self.workloads_of(queue);
+        let all = Vec::from_iter(own.pending.iter().map(Arc::as_ref));
+        let line = quota::pending_workloads(self.rules(), &self.cluster, queue, &all);
+        line.into_iter().take(most).map(Workload::description).collect()
+    }
+
+    /// The Workload's place in the queue's line, from 1, and the length of that line.
+    pub fn place(
+        &self,
         queue: &ClusterQueue,
-        draft: Option<&'a Workload>,
-    ) -> Vec<&'a Workload> {
-        let mut all = self.all_workloads();
-        all.extend(draft);
-        quota::pending_workloads(self.rules(), &self.cluster, queue, &all)
+        workload: &Workload,
+        is_draft: bool,
+    ) -> (usize, usize) {
+        let (own, rules) = (self.workloads_of(queue), self.rules());
+        if is_draft && quota::usage_settings(rules, &self.cluster, queue).is_none() {
+            return (self.ahead_of(workload, queue, &own.pending) + 1, own.pending.len() + 1);
+        }
+        let all =
+            Vec::from_iter(own.pending.iter().map(Arc::as_ref).chain(is_draft.then_some(workload)));
+        let line = quota::pending_workloads(rules, &self.cluster, queue, &all);
+        (
+            line.iter().position(|it| it.uid == workload.uid).map_or(line.len(), |it| it + 1),
+            line.len(),
+        )
     }
 
     /// `None` for a flavor that is open to the queue and has no cordoned node.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{DataSource, Unseen, View, quota::Drain};
 use crate::{
     admission::status::pod_state,
-    model::{ClusterQueue, Pod, Quantity, StopPolicy, Usage, Workload, namespaced},
+    model::{ClusterQueue, Pod, Quantity, StopPolicy, Usage, namespaced},
     quota::{Balances, Holding},
 };
 
@@ -238,12 +238,8 @@ fn cluster_queue(
     });
     let workloads =
         view.sees(&[DataSource::OtherWorkloads, DataSource::OtherLocalQueues]).then(|| {
-            let line = view.line(queue, None);
-            Workloads {
-                reserving: crate::quota::holders(queue, &view.all_workloads()).len(),
-                pending: line.len(),
-                next: line.into_iter().take(MOST_NEXT).map(Workload::description).collect(),
-            }
+            let (next, own) = (view.next_in_line(queue, MOST_NEXT), view.workloads_of(queue));
+            Workloads { reserving: own.holders.len(), pending: own.pending.len(), next }
         });
     ClusterQueueStatus {
         name: queue.name.clone(),

@@ -1,15 +1,24 @@
 //! The cluster as one user could read it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use super::by_queue::ByQueue;
 use crate::{
     admission::Member,
     compat::{FeatureIndex, SpecIndex},
-    model::{Cluster, ClusterQueue, Exemption, Flavor, Node, Pod, QueueReport, Volumes, Workload},
+    model::{
+        Amounts, Cluster, ClusterQueue, Exemption, Flavor, Node, Pod, QueueReport, Volumes,
+        Workload,
+    },
     placement::{ClusterSnapshot, Memo, Policy},
+    quota::Forecaster,
 };
 
 /// How long Kueue may take over a new object before we assume that it is not running.
@@ -154,6 +163,11 @@ pub struct View {
     pub registry_flags: Vec<String>,
     pub now: Timestamp,
     memo: Memo,
+    pub(super) by_queue: ByQueue,
+    /// It has every draft so far.
+    pub(super) forecaster: RefCell<Option<Forecaster>>,
+    /// What the pods on each node request, once that has been needed.
+    pub(super) requested: OnceCell<HashMap<String, Amounts>>,
 }
 
 impl View {
@@ -165,6 +179,11 @@ impl View {
     pub fn snapshot(&self) -> ClusterSnapshot<'_> {
         let Self { cluster, features, policy, memo, .. } = self;
         ClusterSnapshot { cluster, features, policy, memo }
+    }
+
+    /// For after a change to `cluster`.
+    pub fn forget_conclusions(&mut self) {
+        (self.by_queue, self.forecaster, self.requested) = Default::default();
     }
 
     pub fn sees(&self, sources: &[DataSource]) -> bool {

@@ -42,10 +42,20 @@ impl History {
 
     /// Ignores all but the finished Workloads of Kueue's own jobs.
     pub fn add_job(&mut self, workload: &Workload, job: Option<&JobTiming>) {
+        self.add_job_to(workload, job, |_| true);
+    }
+
+    /// For a job that was added before its owner was known.
+    pub fn add_owner_of_job(&mut self, workload: &Workload, job: Option<&JobTiming>) {
+        self.add_job_to(workload, job, |it| it == Basis::OwnerHistory);
+    }
+
+    fn add_job_to(&mut self, workload: &Workload, job: Option<&JobTiming>, to: fn(Basis) -> bool) {
         let times = workload.since(condition::ADMITTED).zip(workload.since(condition::FINISHED));
         if let Some((start, end)) = times.filter(|_| !workload.is_for_our_pods()) {
             let owner = job.and_then(|it| it.owner.as_deref());
-            self.add(keys(&workload.namespace, &workload.queue, owner), start, end);
+            let keys = keys(&workload.namespace, &workload.queue, owner);
+            self.add(keys.filter(|it| to(it.0)), start, end);
         }
     }
 

@@ -49,6 +49,8 @@ pub enum Caveat {
     NodeRoom,
     /// Some of Kueue's settings are not modelled, or could not be read.
     Settings,
+    /// So much happens before it that the later preemptions are left out.
+    FarAhead,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

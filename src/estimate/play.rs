@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, HashMap},
+    collections::{BTreeSet, BinaryHeap, HashMap},
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -20,6 +20,9 @@ use crate::{
 const REQUEUE_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 /// Workloads could otherwise preempt each other for ever.
 const MOST_RUNS: u8 = 8;
+/// A long backlog can spend minutes on searches for victims that find none. This is about half a
+/// second's worth, after which the play goes on without preemption.
+const MOST_STEPS: u64 = 8_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
@@ -37,8 +40,8 @@ enum Event {
 #[derive(Default)]
 struct Tree {
     grounds: Grounds,
-    /// How many of its Workloads hold quota and have no run time.
-    endless: usize,
+    /// Its Workloads that hold quota and have no run time.
+    endless: BTreeSet<usize>,
     next_requeue: Timestamp,
 }
 
@@ -49,9 +52,9 @@ struct State {
     is_batched: bool,
     /// Outdates the events of earlier runs.
     run: u8,
-    is_endless: bool,
     is_evicted: bool,
-    start: Option<(Timestamp, Grounds)>,
+    /// Its first start, which has no time if it comes after an end that has none.
+    start: Option<(Option<Timestamp>, Grounds)>,
 }
 
 struct Play<'a> {
@@ -62,6 +65,9 @@ struct Play<'a> {
     events: BinaryHeap<Reverse<(Timestamp, Event, usize, u8)>>,
     states: Vec<State>,
     trees: Vec<Tree>,
+    preempts: bool,
+    /// False once work with no run time has been taken to end.
+    has_times: bool,
 }
 
 /// When each Workload first gets quota, in the order of the input.
@@ -72,18 +78,14 @@ pub fn starts(input: &Input) -> Vec<(Option<Timestamp>, Grounds)> {
     }
     play.admitter.note_freed_quota();
     play.schedule();
-    while let Some(&Reverse((time, ..))) = play.events.peek() {
-        play.step(time);
+    play.run();
+    // What starts only now waits for an unknown time, and what still does not would never start.
+    play.has_times = false;
+    play.stop_preempting();
+    while play.end_the_endless() {
+        play.run();
     }
-    let Play { states, trees, .. } = play;
-    let outcome = |state: State| match state.start {
-        Some((time, grounds)) => (Some(time), grounds),
-        None => {
-            let caveat = (trees[state.tree].endless > 0).then_some(Caveat::UnknownRunTimes);
-            (None, Grounds { caveats: caveat.into_iter().collect(), ..Grounds::default() })
-        }
-    };
-    states.into_iter().map(outcome).collect()
+    play.states.into_iter().map(|it| it.start.unwrap_or_default()).collect()
 }
 
 impl<'a> Play<'a> {
@@ -115,6 +117,8 @@ impl<'a> Play<'a> {
             events: BinaryHeap::new(),
             states: states.collect(),
             trees: (0..=numbers.len()).map(|_| Tree::default()).collect(),
+            preempts: true,
+            has_times: true,
         }
     }
 
@@ -156,10 +160,34 @@ impl<'a> Play<'a> {
     fn expect(&mut self, id: usize, end: Option<End>) {
         let state = &mut self.states[id];
         let endless = &mut self.trees[state.tree].endless;
-        *endless = *endless + usize::from(end.is_none()) - usize::from(state.is_endless);
-        state.is_endless = end.is_none();
         if let Some(End { time, basis, is_overrun }) = end {
+            endless.remove(&id);
             self.events.push(Reverse((time, Event::End { basis, is_overrun }, id, state.run)));
+        } else {
+            endless.insert(id);
+        }
+    }
+
+    /// Returns whether there were any.
+    fn end_the_endless(&mut self) -> bool {
+        for id in self.trees.iter_mut().flat_map(|it| std::mem::take(&mut it.endless)) {
+            self.events.push(Reverse((self.now, Event::Release, id, self.states[id].run)));
+        }
+        !self.events.is_empty()
+    }
+
+    fn stop_preempting(&mut self) {
+        if std::mem::take(&mut self.preempts) {
+            self.admitter.stop_preempting();
+        }
+    }
+
+    fn run(&mut self) {
+        while let Some(&Reverse((time, ..))) = self.events.peek() {
+            if self.admitter.steps > MOST_STEPS {
+                self.stop_preempting();
+            }
+            self.step(time);
         }
     }
 
@@ -231,14 +259,19 @@ impl<'a> Play<'a> {
     fn note_start(&mut self, id: usize) {
         let state = &mut self.states[id];
         state.start.get_or_insert_with(|| {
+            if !self.has_times {
+                let caveats = [Caveat::UnknownRunTimes].into();
+                return (None, Grounds { caveats, ..Grounds::default() });
+            }
             let Tree { grounds, endless, .. } = &self.trees[state.tree];
             let mut grounds = grounds.clone();
             if grounds.basis.is_empty() {
                 grounds.basis.insert(Basis::FreeQuota);
-            } else if *endless > 0 {
+            } else if !endless.is_empty() {
                 grounds.caveats.insert(Caveat::UnknownRunTimes);
             }
-            (self.now, grounds)
+            grounds.caveats.extend((!self.preempts).then_some(Caveat::FarAhead));
+            (Some(self.now), grounds)
         });
     }
 }

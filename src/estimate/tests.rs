@@ -164,8 +164,10 @@ fn work_with_no_run_time_is_taken_never_to_end() {
         waiting("timed", 2, Some(65)).running_for(5),
         waiting("half", 2, Some(10)),
         waiting("whole", 4, None),
+        waiting("with-too-much", 5, Some(10)),
     ];
-    assert_eq!(lines(input(work)), ["half 60 RunFor UnknownRunTimes", "whole - UnknownRunTimes"]);
+    let expected = ["half 60 RunFor UnknownRunTimes", "whole - UnknownRunTimes", "with-too-much -"];
+    assert_eq!(lines(input(work)), expected);
 }
 
 #[test]

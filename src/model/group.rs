@@ -70,6 +70,14 @@ impl GroupMembers {
         slots.filter(|it| *it.1 == MemberSlot::Done).map(|it| it.0)
     }
 
+    /// The few members that own a large group's Workload. UIDs are random, so these finish no sooner
+    /// than the rest.
+    pub fn few_owners(&self) -> Vec<PodId> {
+        let mut all = Vec::from_iter(self.holders());
+        all.sort_by_key(|it| &it.uid);
+        all.into_iter().take(8).cloned().collect()
+    }
+
     pub fn holders(&self) -> impl Iterator<Item = &PodId> {
         self.slots.iter().flatten().filter_map(|slot| match slot {
             MemberSlot::Taken(pod) => Some(pod),

@@ -16,7 +16,9 @@ use super::{
     pending::{QueueEntry, QueueOrder},
     request::{FlavorAssignment, Offer, WorkloadRequest},
 };
-use crate::model::{Admission, Amounts, Cluster, ClusterQueue, Usage, Workload};
+use crate::model::{
+    Admission, Amounts, Cluster, ClusterQueue, PreemptionPolicy, ReclaimPolicy, Usage, Workload,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum AdmitterAction {
@@ -53,6 +55,8 @@ pub struct Admitter {
     holding: ById<usize>,
     /// The cohorts that have changed since they were last scheduled.
     changed: BTreeSet<usize>,
+    /// A measure of the work that scheduling has taken so far.
+    pub steps: u64,
 }
 
 impl Admitter {
@@ -141,6 +145,13 @@ impl Admitter {
         let own = &mut self.cohorts[cohort].members[member];
         own.preemptor = Some(own.preemptor.map_or(entry, |it| it.min(entry)));
         own.pending.line_of(entry.1).wake(entry.1);
+    }
+
+    /// Has a pending Workload tried, even if an identical one was found inadmissible.
+    pub(super) fn retry(&mut self, id: usize) {
+        let Some(&(_, request)) = self.waiting.get(&id) else { return };
+        let WorkloadRequest { cohort, member, .. } = self.requests[request];
+        self.cohorts[cohort].members[member].pending.line_of(request).wake(request);
     }
 
     /// Records that quota may just have been freed in every cohort.
@@ -262,6 +273,15 @@ impl Admitter {
         Some((cohort, holder))
     }
 
+    /// From now on, no queue preempts.
+    pub fn stop_preempting(&mut self) {
+        for member in self.cohorts.iter_mut().flat_map(|it| &mut it.members) {
+            let queue = &mut member.queue;
+            (queue.preemption, queue.reclaim) = (PreemptionPolicy::Never, ReclaimPolicy::Never);
+            queue.borrow_within_cohort = None;
+        }
+    }
+
     /// Admits and preempts until nothing more can be done.
     pub fn schedule(&mut self, now: Timestamp) -> Vec<AdmitterAction> {
         self.run(now, false)
@@ -278,6 +298,7 @@ impl Admitter {
             && let Some(cohort) = self.changed.pop_first()
         {
             self.cohorts[cohort].schedule(&mut pass);
+            self.steps += std::mem::take(&mut self.cohorts[cohort].quota.steps);
             self.changed.extend(pass.is_over().then_some(cohort));
         }
         let actions = pass.actions;

@@ -48,6 +48,8 @@ pub struct CohortQuota {
     accounts: Vec<QuotaAccount>,
     /// The room on the nodes of topology-aware flavors.
     pub domains: Domains,
+    /// A measure of the work done on it, in which changing one account is one step.
+    pub steps: u64,
 }
 
 impl CohortQuota {
@@ -83,7 +85,8 @@ impl CohortQuota {
                 }
             }
         }
-        Self { tree: tree.into(), names: names.into(), accounts, domains: Domains::default() }
+        let domains = Domains::default();
+        Self { tree: tree.into(), names: names.into(), accounts, domains, steps: 0 }
     }
 
     pub fn flavor_resource_count(&self) -> usize {
@@ -189,6 +192,7 @@ impl CohortQuota {
     }
 
     fn post(&mut self, member: usize, flavor_resource: FlavorResource, mut amount: Quantity) {
+        self.steps += 1;
         for node in self.tree.path(member) {
             let account = &mut self.accounts[node * self.names.len() + flavor_resource];
             let before = account.drawn();

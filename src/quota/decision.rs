@@ -79,7 +79,9 @@ pub fn decide_with<'a>(
     workloads: &[&'a Workload],
     released: &ReleasedPods<'_>,
 ) -> Vec<(&'a Workload, Decision)> {
-    let workloads = &in_common_order(workloads);
+    let mut workloads = workloads.to_vec();
+    workloads.sort_by_key(|it| common_order(it));
+    let workloads = &workloads;
     let mut admitter = Admitter::new(Rules::Embedded, cluster);
     let actions = scheduled(&mut admitter, cluster, workloads, released);
     let (mut decisions, mut admitted) = (Vec::new(), HashSet::new());
@@ -150,10 +152,8 @@ pub fn by_urgency<'a>(decisions: Vec<(&'a Workload, Decision)>) -> Vec<(&'a Work
 
 /// Two replicas can see Workloads arrive in different orders, and must still choose the same victim
 /// among equals. Like Kueue, they take the lowest UID.
-pub(super) fn in_common_order<'a>(workloads: &[&'a Workload]) -> Vec<&'a Workload> {
-    let mut ordered = workloads.to_vec();
-    ordered.sort_by_key(|it| it.holds_quota().then_some(std::cmp::Reverse(&it.uid)));
-    ordered
+pub(super) fn common_order(workload: &Workload) -> impl Ord {
+    workload.holds_quota().then_some(std::cmp::Reverse(&workload.uid))
 }
 
 /// Gives `workloads` to a new admitter, numbered by position, and has it admit and preempt all it can.
@@ -191,7 +191,12 @@ pub(super) fn scheduled(
         }
     }
     admitter.note_freed_quota();
-    actions.extend(admitter.schedule(Timestamp::MAX));
+    actions.extend(schedule_fully(admitter));
+    actions
+}
+
+pub(super) fn schedule_fully(admitter: &mut Admitter) -> Vec<AdmitterAction> {
+    let mut actions = admitter.schedule(Timestamp::MAX);
     // Every pass starts afresh, so a flavor that a search skipped would otherwise never be tried.
     admitter.reconsider();
     actions.extend(admitter.schedule(Timestamp::MAX));

@@ -1,10 +1,13 @@
 //! Who holds a queue's quota, who waits for it, and what one more Workload would get.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+};
 
 use super::{
     Admitter, AdmitterAction, ReleasedPods, Rules,
-    decision::{in_common_order, route, scheduled},
+    decision::{common_order, route, schedule_fully, scheduled},
     order::{is_waiting, is_waiting_for_preempted, queue_order, tie_break},
     past_usage::PastUsage,
 };
@@ -14,17 +17,11 @@ use crate::model::{
 };
 
 /// The admission that a Workload would get, and the Workloads that it would preempt.
-pub struct AdmissionForecast<'a> {
+#[derive(Clone)]
+pub struct AdmissionForecast {
     pub admission: Admission,
     pub fits_now: bool,
-    pub victims: Vec<&'a Workload>,
-}
-
-pub fn holders<'a>(queue: &ClusterQueue, workloads: &[&'a Workload]) -> Vec<&'a Workload> {
-    let holds = |workload: &&Workload| {
-        workload.held_admission().is_some_and(|it| it.cluster_queue == queue.name)
-    };
-    workloads.iter().copied().filter(holds).collect()
+    pub victims: Vec<Arc<Workload>>,
 }
 
 /// The ClusterQueue in whose line the Workload waits, if it does.
@@ -41,20 +38,35 @@ pub fn pending_workloads<'a>(
     workloads: &[&'a Workload],
 ) -> Vec<&'a Workload> {
     let waits = |workload: &&Workload| line_of(cluster, workload) == Some(&queue.name);
-    let configuration = rules.configuration(cluster);
-    let keeps_the_head = |it: &Workload| {
-        queue.strategy == QueueingStrategy::BestEffortFifo && is_waiting_for_preempted(it)
-    };
     let mut pending: Vec<_> = workloads.iter().copied().filter(waits).collect();
-    pending.sort_by_key(|it| {
-        (!keeps_the_head(it), queue_order(configuration, it), tie_break(rules, cluster, it))
-    });
-    let by_usage = configuration.and_then(|it| it.admission_fair_sharing.as_ref());
-    if let Some(settings) = by_usage.filter(|_| queue.orders_by_usage) {
+    pending.sort_by_key(|it| line_order(rules, cluster, queue, it));
+    if let Some(settings) = usage_settings(rules, cluster, queue) {
         pending = in_turns(cluster, queue, settings, pending);
+        pending.sort_by_key(|it| it.requeue_at.is_some());
     }
-    pending.sort_by_key(|it| it.requeue_at.is_some());
     pending
+}
+
+/// Lower is served first, unless the queue has [`usage_settings`].
+pub fn line_order<'a>(
+    rules: Rules,
+    cluster: &Cluster,
+    queue: &ClusterQueue,
+    workload: &'a Workload,
+) -> impl Ord + use<'a> {
+    let keeps_the_head =
+        queue.strategy == QueueingStrategy::BestEffortFifo && is_waiting_for_preempted(workload);
+    let order = queue_order(rules.configuration(cluster), workload);
+    (workload.requeue_at.is_some(), !keeps_the_head, order, tie_break(rules, cluster, workload))
+}
+
+/// Set if the queue serves its LocalQueues by their past usage.
+pub fn usage_settings<'a>(
+    rules: Rules,
+    cluster: &'a Cluster,
+    queue: &ClusterQueue,
+) -> Option<&'a AdmissionFairSharing> {
+    rules.configuration(cluster)?.admission_fair_sharing.as_ref().filter(|_| queue.orders_by_usage)
 }
 
 /// The LocalQueue that has used least goes next, and each admission adds to its usage.
@@ -85,35 +97,72 @@ fn in_turns<'a>(
     std::iter::from_fn(next).collect()
 }
 
-/// What `newcomer` would get after the Workloads ahead of it, or why it would wait.
-/// `unassigned` is what the pods that have no topology assignment request of each node.
-pub fn forecast<'a>(
-    rules: Rules,
-    cluster: &Cluster,
-    workloads: &[&'a Workload],
-    unassigned: &[(&str, Amounts)],
-    newcomer: &Workload,
-) -> Result<AdmissionForecast<'a>, String> {
-    let cluster = &open_to_all(cluster);
-    route(rules, cluster, newcomer)?;
-    let mut admitter = Admitter::new(rules, cluster);
-    unassigned.iter().for_each(|(node, requests)| admitter.occupy(node, requests, 1));
-    let workloads = &in_common_order(workloads)[..];
-    let all = [workloads, &[newcomer]].concat();
-    let actions = scheduled(&mut admitter, cluster, &all, &ReleasedPods::default());
-    let id = workloads.len();
-    let admitted_now = actions.iter().find_map(|action| match action {
-        AdmitterAction::Admit(admitted, assignment) if *admitted == id => {
-            Some((admitter.admission(assignment), &[][..]))
+/// Forecasts for one newcomer after another, each of which finds the earlier ones in place.
+pub struct Forecaster {
+    cluster: Cluster,
+    admitter: Admitter,
+    /// By the admitter's numbers. Empty until the first newcomer.
+    workloads: Vec<Arc<Workload>>,
+    /// By UID, as the members of a group ask about the same Workload.
+    answers: HashMap<String, Result<AdmissionForecast, String>>,
+}
+
+impl Forecaster {
+    /// `unassigned` is what the pods that have no topology assignment request of each node.
+    pub fn new(rules: Rules, cluster: &Cluster, unassigned: &[(&str, Amounts)]) -> Self {
+        let cluster = open_to_all(cluster);
+        let mut admitter = Admitter::new(rules, &cluster);
+        unassigned.iter().for_each(|(node, requests)| admitter.occupy(node, requests, 1));
+        Self { cluster, admitter, workloads: vec![], answers: HashMap::new() }
+    }
+
+    /// What `newcomer` would get after the Workloads ahead of it, or why it would wait. `existing`
+    /// is read only for the first.
+    pub fn submit(
+        &mut self,
+        existing: &[Arc<Workload>],
+        newcomer: &Workload,
+    ) -> Result<AdmissionForecast, String> {
+        if !self.answers.contains_key(&newcomer.uid) {
+            let answer = self.answer(existing, newcomer);
+            self.answers.insert(newcomer.uid.clone(), answer);
         }
-        _ => None,
-    });
-    let Some((admission, victims)) = admitted_now.or_else(|| admitter.pending_preemption(id))
-    else {
-        return Err(admitter.why(id).unwrap_or_default());
-    };
-    let victims: Vec<_> = victims.iter().map(|&it| workloads[it]).collect();
-    Ok(AdmissionForecast { admission, fits_now: victims.is_empty(), victims })
+        self.answers[&newcomer.uid].clone()
+    }
+
+    fn answer(
+        &mut self,
+        existing: &[Arc<Workload>],
+        newcomer: &Workload,
+    ) -> Result<AdmissionForecast, String> {
+        let Self { cluster, admitter, workloads, .. } = self;
+        route(admitter.rules, cluster, newcomer)?;
+        let actions = if workloads.is_empty() {
+            workloads.extend_from_slice(existing);
+            workloads.sort_by(|a, b| common_order(a).cmp(&common_order(b)));
+            let all = Vec::from_iter(workloads.iter().map(Arc::as_ref).chain([newcomer]));
+            scheduled(admitter, cluster, &all, &ReleasedPods::default())
+        } else {
+            let request = admitter.request_for(cluster, newcomer)?;
+            admitter.enqueue(workloads.len(), request, newcomer.created);
+            admitter.retry(workloads.len());
+            schedule_fully(admitter)
+        };
+        let id = workloads.len();
+        workloads.push(Arc::new(newcomer.clone()));
+        let admitted_now = actions.iter().find_map(|action| match action {
+            AdmitterAction::Admit(admitted, assignment) if *admitted == id => {
+                Some((admitter.admission(assignment), &[][..]))
+            }
+            _ => None,
+        });
+        let Some((admission, victims)) = admitted_now.or_else(|| admitter.pending_preemption(id))
+        else {
+            return Err(admitter.why(id).unwrap_or_default());
+        };
+        let victims: Vec<_> = victims.iter().map(|&it| workloads[it].clone()).collect();
+        Ok(AdmissionForecast { admission, fits_now: victims.is_empty(), victims })
+    }
 }
 
 /// The cluster without namespace selectors, as few users may read every namespace's labels.

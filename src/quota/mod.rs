@@ -40,7 +40,10 @@ pub use decision::{
 };
 pub use departed::{cohort_record, outdated_records};
 pub use fair_sharing::Share;
-pub use forecast::{AdmissionForecast, forecast, holders, line_of, open_to_all, pending_workloads};
+pub use forecast::{
+    AdmissionForecast, Forecaster, line_of, line_order, open_to_all, pending_workloads,
+    usage_settings,
+};
 pub use ledger::{Ledger, is_overdrawn};
 pub use order::{is_waiting_for_preempted, queue_order_timestamp, tie_break};
 pub use readiness::{cohort_malformation, malformation};

@@ -3,7 +3,7 @@
 //! Answers expire. While many images wait, their rechecks share a budget, and an answer that has
 //! not had its turn is confirmed just before anything is done with it.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -43,9 +43,16 @@ pub struct ImageCache<K> {
     look_up: LookUp<K>,
     life: Duration,
     entries: Mutex<HashMap<K, CachedLookUp>>,
-    /// The requests that may be spent, and when that was worked out.
-    credit: Mutex<(f64, Instant)>,
+    credit: Mutex<Credit>,
     changed: mpsc::UnboundedSender<K>,
+}
+
+struct Credit {
+    /// How many may be spent.
+    requests: f64,
+    as_of: Instant,
+    /// Held and waiting pods take turns, so that neither kind can starve the other.
+    is_turn_of_waiting: bool,
 }
 
 struct CachedLookUp {
@@ -73,7 +80,11 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
     /// The receiver gets each key whose answer has arrived or changed.
     pub fn new(life: Duration, look_up: LookUp<K>) -> (Arc<Self>, mpsc::UnboundedReceiver<K>) {
         let (changed, changes) = mpsc::unbounded_channel();
-        let credit = Mutex::new((BUDGET, Instant::now()));
+        let credit = Mutex::new(Credit {
+            requests: BUDGET,
+            as_of: Instant::now(),
+            is_turn_of_waiting: false,
+        });
         (Arc::new(Self { look_up, life, entries: Mutex::default(), credit, changed }), changes)
     }
 
@@ -104,27 +115,33 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> ImageCache<K> {
     pub fn renew(self: &Arc<Self>, in_use: impl FnOnce() -> HashMap<K, Use>) {
         let (now, mut entries, mut credit) =
             (Instant::now(), self.entries.lock(), self.credit.lock());
-        let earned = BUDGET * (now - credit.1).as_secs_f64() / self.life.as_secs_f64();
-        *credit = ((credit.0 + earned).min(BUDGET), now);
+        let earned = BUDGET * (now - credit.as_of).as_secs_f64() / self.life.as_secs_f64();
+        (credit.requests, credit.as_of) = ((credit.requests + earned).min(BUDGET), now);
         let is_expired = |it: &CachedLookUp| it.started.is_none() && it.expires <= now;
         let is_news =
-            |it: &CachedLookUp| it.is_prompt || !it.is_overdue || credit.0 >= SMALLEST_BATCH;
+            |it: &CachedLookUp| it.is_prompt || !it.is_overdue || credit.requests >= SMALLEST_BATCH;
         if !entries.values().any(|it| is_expired(it) && is_news(it)) {
             return;
         }
         let in_use = in_use();
         entries.retain(|key, it| !is_expired(it) || in_use.contains_key(key));
         let mut expired = Vec::from_iter(entries.iter_mut().filter(|it| is_expired(it.1)));
-        expired.sort_by_key(|(key, it)| (in_use[*key], it.expires));
+        expired.sort_by_key(|it| Reverse(it.1.expires));
+        let mut lines = [vec![], vec![]];
         for (key, entry) in expired {
             if entry.is_prompt || in_use[key] == Use::Scheduling {
                 self.start(key, entry);
-            } else if credit.0 > 0.0 {
-                credit.0 -= entry.requests();
-                self.start(key, entry);
             } else {
                 entry.is_overdue = true;
+                lines[usize::from(in_use[key] == Use::Waiting)].push((key, entry));
             }
+        }
+        while credit.requests > 0.0 && lines.iter().any(|it| !it.is_empty()) {
+            if let Some((key, entry)) = lines[usize::from(credit.is_turn_of_waiting)].pop() {
+                credit.requests -= entry.requests();
+                self.start(key, entry);
+            }
+            credit.is_turn_of_waiting ^= true;
         }
     }
 
@@ -314,6 +331,19 @@ mod tests {
         *now.lock() = "amd64";
         run(&cache, 20).await;
         assert!((0..200).all(|key| cache.get(key) == answer("amd64")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn held_pods_leave_half_of_the_budget_to_those_that_wait() {
+        let (cache, asked) = backlog(|| answer("amd64").unwrap()).await;
+        asked.lock().clear();
+        for _ in 0..300 {
+            let use_of = |key| if key < 100 { Use::Held } else { Use::Waiting };
+            cache.renew(|| (0..200).map(|it| (it, use_of(it))).collect());
+            sleep(Duration::from_secs(1)).await;
+        }
+        let (held, waiting): (Vec<u8>, Vec<u8>) = asked.lock().iter().partition(|it| **it < 100);
+        assert!(waiting.len() > 50 && held.len().abs_diff(waiting.len()) <= 1);
     }
 
     #[tokio::test(start_paused = true)]

@@ -79,6 +79,8 @@ fn a_tenant_gets_its_place_and_time_and_nothing_of_another_tenants_pods() {
     assert!(!shown.contains("secret") && !shown.contains(&uid), "{shown}");
     assert_eq!(command("queue", &["-A", "-n", &ours.name, &viewer]).0, 2);
 
+    ours.all("ConfigMap").delete("tollgate-estimates", kube::api::DeleteParams::default());
+    until("the ConfigMap to come back", || published().is_some());
     own.remove();
     until("the ConfigMap to go", || published().is_none());
 }

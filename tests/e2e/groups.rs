@@ -63,8 +63,11 @@ fn a_member_that_succeeds_gives_its_quota_back() {
 fn a_large_group_remembers_successes_without_rewriting_its_members_and_outlives_its_owners() {
     let lab = Lab::spot();
     let create = |index: usize| member(&lab, &format!("m{index:02}"), 65).cpu("10m").create();
-    let pods = Vec::from_iter((0..65).map(create));
+    let mut pods = Vec::from_iter((0..65).map(create));
     pods.iter().for_each(|it| drop(it.node()));
+    // The owners are those with the lowest UIDs. The first of them succeeds twelfth.
+    pods.sort_by_cached_key(|it| text(&it.get()["metadata"]["uid"]).to_owned());
+    pods[..12].rotate_left(1);
     let workload = || lab.all("Workload").list().remove(0);
     for (count, pod) in (1..).zip(&pods[..11]) {
         pod.report("Succeeded", false);
@@ -74,13 +77,22 @@ fn a_large_group_remembers_successes_without_rewriting_its_members_and_outlives_
         pod.remove();
     }
     let metadata = workload()["metadata"].clone();
-    assert!(text(&metadata["annotations"]["tollgate.dev/seats"]).contains("m10/"));
+    assert!(
+        text(&metadata["annotations"]["tollgate.dev/seats"])
+            .contains(&format!("{}/", pods[10].name))
+    );
     let owners = items(&metadata["ownerReferences"]);
     assert!(owners.len() <= 9 && owners.iter().any(|it| it["kind"] == "LocalQueue"), "{owners:?}");
+    pods[11].report("Succeeded", false);
+    until("a running member to own it", || {
+        items(&workload()["metadata"]["ownerReferences"])
+            .iter()
+            .any(|it| it["name"] == pods[12].name)
+    });
     create(65).waits("SurplusGroupMember", "");
     lab.all("Pod").delete("m65", kube::api::DeleteParams::default());
 
-    pods[11..].iter().for_each(|it| it.report("Succeeded", false));
+    pods[12..].iter().for_each(|it| it.report("Succeeded", false));
     until("the group to succeed", || condition(&workload(), "Finished")["reason"] == "Succeeded");
     pods[11..].iter().for_each(Pod::remove);
     until("the Workload to go", || lab.all("Workload").list().is_empty());

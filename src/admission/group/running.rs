@@ -188,7 +188,8 @@ fn finish(group: &GroupWorkload<'_>, slots: &[Vec<MemberSlot>]) -> WorkloadActio
 }
 
 /// If all that has changed in a large group is that members have succeeded. Its list of members is
-/// rewritten for the first and then after each sixteenth of them, so that it shrinks.
+/// rewritten for the first and then after each sixteenth of them, so that it shrinks. It is also
+/// rewritten when its first owner succeeds, so that it is never left with only its LocalQueue.
 fn record_successes(
     group: &GroupWorkload<'_>,
     slots: &[Vec<MemberSlot>],
@@ -204,8 +205,9 @@ fn record_successes(
     }
     let members = GroupMembers { slots: slots.to_vec(), ..record.clone() };
     let batch = |it: &GroupMembers| it.done().count().div_ceil(record.total / 16);
-    (batch(&members) == batch(record))
-        .then(|| WorkloadAction::RecordSuccesses(reclaimable(workload, slots), members))
+    (batch(&members) == batch(record)
+        && members.few_owners().first() == record.few_owners().first())
+    .then(|| WorkloadAction::RecordSuccesses(reclaimable(workload, slots), members))
 }
 
 fn reclaimable(workload: &Workload, slots: &[Vec<MemberSlot>]) -> Vec<i32> {

@@ -108,7 +108,9 @@ pub async fn forecast(
         // A group has one Workload, so drop the one that was forecast for an earlier member.
         let is_of_group =
             |it: &Workload| it.group.iter().any(|own| Some(&own.group) == group.as_ref());
-        view.workloads.retain(|it| !(it.name.is_empty() && is_of_group(it)));
+        if group.is_some() {
+            view.workloads.retain(|it| !(it.name.is_empty() && is_of_group(it)));
+        }
         let (explanation, submitted) =
             explain::forecast(view, target.input(&siblings, &bound_pods, &[]));
         view.workloads.extend(submitted.map(Arc::new));

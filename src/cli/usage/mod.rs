@@ -105,8 +105,10 @@ fn when(text: &str) -> Result<Timestamp, &'static str> {
 
 /// As PromQL. A JSON string is one of its strings too.
 fn matcher(text: &str) -> Result<String, &'static str> {
-    let is_name =
-        |it: &str| !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_name = |it: &str| {
+        it.starts_with(|c: char| !c.is_ascii_digit())
+            && it.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
     let (label, value) =
         text.split_once('=').filter(|it| is_name(it.0)).ok_or("expected LABEL=VALUE")?;
     Ok(format!("{label}={}", serde_json::Value::from(value)))
@@ -126,7 +128,7 @@ pub async fn run(args: &UsageArgs) -> Result<Answer> {
 async fn read(args: &UsageArgs) -> Result<Report> {
     let (since, until) = (args.since, args.until.unwrap_or(Timestamp::MAX).min(Timestamp::now()));
     let millis = until.duration_since(since).as_millis();
-    ensure!(millis > 0, "--since must be before --until, and in the past");
+    ensure!(millis >= 1000, "--since must be before --until, and in the past");
     let (prometheus, selector) = (Prometheus::new(&args.prometheus)?, args.selector.join(","));
     let (mut warnings, mut spans) = (Vec::new(), Vec::new());
     for counter in [USED, LOST] {
@@ -143,6 +145,11 @@ async fn read(args: &UsageArgs) -> Result<Report> {
         })));
     }
 
+    // Only the counters have the labels that say whose use it is.
+    let is_of_target =
+        |it: &&str| !IDENTITY.split(", ").any(|own| it.split('=').next() == Some(own));
+    let selector =
+        Vec::from_iter(args.selector.iter().map(String::as_str).filter(is_of_target)).join(",");
     let mut is_scraped = async |time: Timestamp| {
         let millis = time.duration_since(since).as_millis();
         let query = format!("count(last_over_time(tollgate_leader{{{selector}}}[{millis}ms]))");
@@ -254,7 +261,7 @@ mod tests {
     #[test]
     fn a_selectors_value_stays_text_and_a_time_needs_its_offset() {
         assert_eq!(matcher(r#"cluster=a"} or up{b="#).unwrap(), r#"cluster="a\"} or up{b=""#);
-        assert!(matcher("a}=b").is_err());
+        assert!(["a}=b", "1a=b", "=b"].iter().all(|it| matcher(it).is_err()));
         assert_eq!(when("2026-12-01"), when("2026-12-01T01:00:00+01:00"));
         assert!(when("2026-12-01T08:00").is_err() && when("7").is_err() && when("1w2d").is_ok());
     }

@@ -87,6 +87,15 @@ impl Cache {
         }
     }
 
+    /// For when the first list of Jobs is in.
+    pub fn learn_owners_of_finished_jobs(&mut self) {
+        let mut history = std::mem::take(&mut self.runs.history);
+        for workload in self.workloads() {
+            Arc::make_mut(&mut history).add_owner_of_job(workload, self.job_of(workload));
+        }
+        self.runs.history = history;
+    }
+
     /// The stores must show the change already.
     pub(super) fn follow_pod(&mut self, old: Option<&Arc<Pod>>, new: Option<&Pod>) {
         if !self.runs.is_following {

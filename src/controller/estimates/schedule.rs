@@ -47,11 +47,16 @@ impl Namespace {
 }
 
 impl Schedule {
-    pub fn set_existing(&mut self, found: BTreeMap<String, Published>) {
-        self.namespaces.values_mut().for_each(|it| it.stored = None);
-        for (namespace, list) in found {
-            self.namespaces.entry(namespace).or_default().stored = Some(list);
+    /// Returns whether any of them is not as it was last written.
+    pub fn set_existing(&mut self, found: &BTreeMap<String, Published>) -> bool {
+        found.keys().for_each(|it| _ = self.namespaces.entry(it.clone()).or_default());
+        let mut has_changed = false;
+        for (name, namespace) in &mut self.namespaces {
+            if namespace.stored.as_ref() != found.get(name) {
+                (namespace.stored, has_changed) = (found.get(name).cloned(), true);
+            }
         }
+        has_changed
     }
 
     /// What to write now, the longest unwritten first. `None` is a deletion.

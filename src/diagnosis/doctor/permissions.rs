@@ -43,7 +43,7 @@ const EVERYWHERE: [RbacRule; 17] = [
         "list watch",
     ),
     ("nfd.k8s-sigs.io", "nodefeatures", "", "list watch"),
-    ("", "configmaps", "tollgate-estimates", "list create patch delete"),
+    ("", "configmaps", "tollgate-estimates", "list watch create patch delete"),
     (KUEUE, "cohorts topologies", "", "list"),
     ("batch", "jobs", "", "list watch"),
 ];

@@ -81,7 +81,11 @@ impl Explainer<'_> {
         let is_awaited = |it: &&Arc<Workload>| {
             it.namespace == self.pod.id.namespace && self.pod.prebuilt_workload() == Some(&it.name)
         };
-        let prebuilt = self.view.workloads.iter().find(is_awaited).cloned();
+        let prebuilt = self
+            .pod
+            .prebuilt_workload()
+            .and_then(|_| self.view.workloads.iter().find(is_awaited))
+            .cloned();
         ReconcileInput { group, members, workloads, prebuilt, ..ReconcileInput::default() }
     }
 }

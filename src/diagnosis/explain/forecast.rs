@@ -16,7 +16,7 @@ use crate::{
         Amounts, ClusterQueue, DEFAULT_SCHEDULER, Flavor, GroupMembers, Pod, PodId, Template,
         Workload,
     },
-    quota::{self, AdmissionForecast},
+    quota::{AdmissionForecast, Forecaster},
 };
 
 /// Also returns the Workload that the pod would have, for the pods that follow it.
@@ -112,10 +112,12 @@ impl<'a> Explainer<'a> {
         &mut self,
         queue: &ClusterQueue,
         workload: &Workload,
-    ) -> Flow<AdmissionForecast<'a>> {
+    ) -> Flow<AdmissionForecast> {
         let view = self.view;
-        let all = view.all_workloads();
-        match quota::forecast(view.rules(), &view.cluster, &all, &self.unassigned(), workload) {
+        let new = || Forecaster::new(view.rules(), &view.cluster, &self.unassigned());
+        let answer =
+            view.forecaster.borrow_mut().get_or_insert_with(new).submit(&view.workloads, workload);
+        match answer {
             Ok(predicted) => {
                 self.in_line = Some(workload.uid.clone());
                 self.predict_quota(queue, workload, &predicted);
@@ -175,11 +177,11 @@ impl<'a> Explainer<'a> {
         &mut self,
         queue: &ClusterQueue,
         workload: &Workload,
-        predicted: &AdmissionForecast<'_>,
+        predicted: &AdmissionForecast,
     ) {
         let balances = self.view.balances(queue);
         self.quota = self.uses(queue, workload, &balances);
-        let victim = |it: &&Workload| {
+        let victim = |it: &Arc<Workload>| {
             let (kind, name) = it.owner.clone().unwrap_or(("Workload".into(), it.name.clone()));
             Victim { namespace: it.namespace.clone(), kind, name, priority: it.priority.value }
         };
@@ -206,7 +208,7 @@ impl<'a> Explainer<'a> {
         &mut self,
         template: &Template,
         flavors: &[&Flavor],
-        victims: &[&Workload],
+        victims: &[Arc<Workload>],
     ) -> Flow<String> {
         let (pod, view) = (self.pod, self.view);
         self.gates()?;
@@ -214,8 +216,7 @@ impl<'a> Explainer<'a> {
         if !view.sees(&[DataSource::Nodes]) {
             return unseen(Stage::Nodes, "Whether a node has room depends on what you cannot see");
         }
-        let stays = |pod: &Pod| !victims.iter().any(|it| pod.is_released_by(it));
-        let results = self.filter_nodes(template, flavors, stays);
+        let results = self.filter_nodes(template, flavors, victims);
         let mut names: Vec<_> = results.feasible.iter().map(|it| it.name.clone()).collect();
         names.retain(|it| pod.node.as_ref().is_none_or(|node| node == it));
         if names.is_empty() {

@@ -10,15 +10,13 @@ use crate::{
 impl Explainer<'_> {
     pub(super) fn queue_position(&self, queue: &ClusterQueue, workload: &Workload) -> String {
         let view = self.view;
-        let line = view.line(queue, self.is_draft.then_some(workload));
-        let place =
-            line.iter().position(|it| it.uid == workload.uid).map_or(line.len(), |it| it + 1);
+        let (place, all) = view.place(queue, workload, self.is_draft);
         let among = if view.sees(&[DataSource::OtherWorkloads, DataSource::OtherLocalQueues]) {
             "in line"
         } else {
             "in line from this namespace"
         };
-        let (all, priority) = (line.len(), workload.priority.value);
+        let priority = workload.priority.value;
         let place = format!("Number {place} of {all} {among}, at priority {priority}");
         if self.is_draft {
             place
@@ -52,7 +50,7 @@ impl Explainer<'_> {
         };
         let own = words(share(queue).filter(|_| queue.cohort.is_some())?);
         let mut rivals = view.cluster.queues_sharing_with(queue);
-        rivals.retain(|it| it.name != queue.name && !view.line(it, None).is_empty());
+        rivals.retain(|it| it.name != queue.name && !view.workloads_of(it).pending.is_empty());
         let mut rivals =
             Vec::from_iter(rivals.iter().filter_map(|it| Some((share(it)?, &it.name))));
         rivals.sort();

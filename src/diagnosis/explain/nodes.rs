@@ -1,5 +1,7 @@
 //! The steps after admission: scheduling gates, the scheduler and node fit.
 
+use std::sync::Arc;
+
 use jiff::SignedDuration;
 use serde_json::json;
 
@@ -10,7 +12,10 @@ use crate::{
         DataSource, Fix, age,
         words::{count, some},
     },
-    model::{ADMISSION_GATE, DEFAULT_SCHEDULER, Flavor, Node, Pod, PodVolumes, Template},
+    model::{
+        ADMISSION_GATE, Amounts, DEFAULT_SCHEDULER, Flavor, Node, Pod, PodVolumes, Template,
+        Workload,
+    },
     placement::{
         FilterKind, FilterResults, ImageFilter, NodeFilter, PodConstraints, belongs, footprint,
         requested_by,
@@ -55,7 +60,7 @@ impl<'a> Explainer<'a> {
             return Err(no_fit(reported.collect()).fixes(self.perhaps_label()));
         }
         let flavors = view.cluster.flavors_named(&pod.released_towards);
-        let results = self.filter_nodes(&pod.template, &flavors, |_| true);
+        let results = self.filter_nodes(&pod.template, &flavors, &[]);
         if results.feasible.is_empty() && view.sees(&[DataSource::Nodes]) {
             return Err(self.no_node_fits(headline, &results));
         }
@@ -114,7 +119,7 @@ impl<'a> Explainer<'a> {
 
     fn no_scheduler(&self, waited: &str) -> Box<Stop> {
         let (pod, view) = (self.pod, self.view);
-        let results = self.filter_nodes(&pod.template, &[], |_| true);
+        let results = self.filter_nodes(&pod.template, &[], &[]);
         let node = results.feasible.first().map_or("NODE", |it| &it.name);
         let install = Fix::new("Install Tollgate's second scheduler, from its repository")
             .running("make deploy IMAGE=TOLLGATE_IMAGE".into());
@@ -151,7 +156,7 @@ impl<'a> Explainer<'a> {
         &self,
         template: &Template,
         flavors: &[&Flavor],
-        stay: impl Fn(&Pod) -> bool,
+        victims: &[Arc<Workload>],
     ) -> FilterResults<'a> {
         let (view, snapshot, images) = (self.view, self.view.snapshot(), self.input.images);
         let constraints = PodConstraints::within(&view.cluster, template).mounting(&self.volumes());
@@ -170,10 +175,17 @@ impl<'a> Explainer<'a> {
             .with_requests(&requests, Some(&view.cluster))
             .with_images(images.as_ref());
         let mut results = FilterResults::default();
+        let requested = || {
+            let stays = |pod: &&Pod| !victims.iter().any(|it| pod.is_released_by(it));
+            let by_node = self.input.bound_pods.iter();
+            by_node
+                .map(|(node, pods)| (node.clone(), requested_by(pods.iter().filter(stays))))
+                .collect()
+        };
+        let is_usual = victims.is_empty() && !self.input.bound_pods.is_empty();
+        let requested = if is_usual { view.requested.get_or_init(requested) } else { &requested() };
         for node in view.cluster.nodes.values() {
-            let bound_pods = self.input.bound_pods.get(&node.name).into_iter().flatten();
-            let used = requested_by(bound_pods.filter(|it| stay(it)));
-            match filter.rejection(node, &used) {
+            match filter.rejection(node, requested.get(&node.name).unwrap_or(&Amounts::new())) {
                 // What keeps the pod from a node that was never meant for it is of no interest.
                 Some(_) if !belongs(node, flavors) => {
                     results.reject(node, "not of the pod's flavor")
@@ -192,7 +204,7 @@ impl<'a> Explainer<'a> {
 
     /// Whether the pod has no node, but selects one that has the admission taint.
     pub(super) fn is_kept_out_by_admission(&self) -> bool {
-        self.filter_nodes(&self.pod.template, &[], |_| true).feasible.is_empty()
+        self.filter_nodes(&self.pod.template, &[], &[]).feasible.is_empty()
             && self.selected_nodes().any(|it| self.view.class_of(it).is_some())
     }
 }

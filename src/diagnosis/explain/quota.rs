@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use super::{Borrowing, Explainer, QuotaRequest, Stage, Stop, cause};
 use crate::{
-    diagnosis::{DataSource, Fix, words::some},
+    diagnosis::{DataSource, Fix, by_queue::QueueWorkloads, words::some},
     model::{
         Amounts, ClusterQueue, PreemptionPolicy, Quantity, Workload, add_to, condition, eviction,
     },
-    quota::{self, Balances, Holding},
+    quota::{self, Balances, Forecaster, Holding},
 };
 
 impl QuotaRequest {
@@ -132,7 +132,7 @@ impl Explainer<'_> {
             |other: &&Workload| other.holds_quota() && other.preemptor_uid() == Some(&workload.uid);
         quota::is_waiting_for_preempted(workload)
             || workload.eviction().is_some_and(|it| it.reason == eviction::PREEMPTED)
-            || self.view.all_workloads().iter().any(is_its_victim)
+            || (!self.is_draft && self.view.all_workloads().iter().any(is_its_victim))
     }
 
     /// What the Workload asks of each flavor that it may get.
@@ -200,7 +200,7 @@ impl Explainer<'_> {
         }
         let over: Vec<_> = self.quota.iter().filter(|it| it.asked > it.most()).collect();
         let first = over.first()?;
-        quota::forecast(view.rules(), &view.cluster, &[], &[], workload).err()?;
+        Forecaster::new(view.rules(), &view.cluster, &[]).submit(&[], workload).err()?;
         let is_closed = |it: &QuotaRequest| {
             view.drain(balances, queue, &it.flavor).is_some_and(|drain| drain.no_quota)
         };
@@ -232,12 +232,12 @@ impl Explainer<'_> {
         let QuotaRequest { flavor, resource, .. } = short;
         let share =
             |it: &Workload| it.admission.as_ref()?.usage.get(flavor)?.get(resource).copied();
-        let holders = quota::holders(queue, &self.view.all_workloads());
-        let mut shares: Vec<_> =
-            holders.into_iter().filter_map(|it| Some((share(it)?, it))).collect();
-        shares.sort_by_key(|(amount, _)| Reverse(*amount));
-        let by =
-            some(shares.iter().map(|(amount, it)| format!("{amount} by {}", it.description())));
+        let QueueWorkloads { holders, holders_in_words, .. } = &mut *self.view.workloads_of(queue);
+        let by = holders_in_words.entry((flavor.clone(), resource.clone())).or_insert_with(|| {
+            let mut shares = Vec::from_iter(holders.iter().filter_map(|it| Some((share(it)?, it))));
+            shares.sort_by_key(|(amount, _)| Reverse(*amount));
+            some(shares.iter().map(|(amount, it)| format!("{amount} by {}", it.description())))
+        });
         if by.is_empty() { short.describe() } else { format!("{}: {by}", short.describe()) }
     }
 

@@ -15,6 +15,9 @@ use super::{
 };
 use crate::model::{ClusterQueue, FairSharing, PreemptionPolicy, Quantity, ReclaimPolicy};
 
+/// What a search for victims costs before it has tried any.
+const STEPS_OF_A_SEARCH: u64 = 16;
+
 /// Produced lazily, because there can be very many.
 type Candidates<'a> = Box<dyn Iterator<Item = CandidateOrder> + 'a>;
 
@@ -51,6 +54,7 @@ impl<'a> Preemptor<'a> {
 
     /// The Workloads to preempt, or none if that would not help. `quota` is left as it was.
     pub fn victims(self, quota: &mut CohortQuota, wanted: Wanted<'_>) -> Vec<usize> {
+        quota.steps += STEPS_OF_A_SEARCH;
         let found = match self.fair_sharing {
             Some(settings) => fair::victims(self, quota, wanted, &settings.preemption_strategies),
             None => classical::victims(self, quota, wanted),
