@@ -104,8 +104,8 @@ def play(stage: Stage, kubelet: Kubelet, standby: Replica) -> None:
 
 
 def check_hours(tollgate: Path, url: str, kubelet: Kubelet, releases: Sightings) -> None:
-    def usage(form: str) -> str:
-        command = [str(tollgate), "usage", "--since=7d", f"--prometheus={url}", f"-o{form}"]
+    def usage(form: str, *flags: str) -> str:
+        command = [str(tollgate), "usage", "--since=7d", f"--prometheus={url}", f"-o{form}", *flags]
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
 
     known: dict[tuple[str, str], float] = {}
@@ -119,6 +119,8 @@ def check_hours(tollgate: Path, url: str, kubelet: Kubelet, releases: Sightings)
     print(usage("text"))
     rows = json.loads(usage("json"))["rows"]
     require(len(rows) == 2 * len(TEAMS), f"expected CPU and memory for each team: {rows}")
+    selected = json.loads(usage("json", "-l", "resource=cpu"))["rows"]
+    require(len(selected) == len(TEAMS), f"expected only CPU: {selected}")
     # Each pod has as many GiB as CPUs.
     for row in rows:
         for field in "hours", "preemptedHours":

@@ -1,4 +1,4 @@
-"""Costs that must not grow faster than the job: of a large group, of forecasts and of many images."""
+"""Costs that must not grow faster than the job: of a large group, many drafts and many images."""
 
 import json
 import resource
@@ -33,12 +33,16 @@ def group(stage: Stage, size: int) -> str:
     in_parallel(create, range(size))
     for index in range(size):
         bindings.wait_for(f"{name}-{index}")
-    events = stage.load.client.watch(f"{workloads('default')}?labelSelector=tollgate.dev/pod-group={name}")
+    events = stage.load.client.watch(
+        f"{workloads('default')}?labelSelector=tollgate.dev/pod-group={name}"
+    )
     while next(events)["type"] != "LISTED":
         pass
     stored = 0
     for index in range(size):
-        stage.load.call("PATCH", f"{pods('default')}/{name}-{index}/status", {"status": {"phase": "Succeeded"}})
+        stage.load.call(
+            "PATCH", f"{pods('default')}/{name}-{index}/status", {"status": {"phase": "Succeeded"}}
+        )
         for event in events:
             # etcd keeps each revision whole, as JSON.
             stored += len(json.dumps(event["object"], separators=(",", ":")))
@@ -56,16 +60,35 @@ def forecasts(stage: Stage, programs: Programs, size: int, earlier: int) -> str:
     def create(index: int) -> None:
         spec = objects.pod("", "", {}, False)["spec"]
         pod_set = {"name": "main", "count": 1, "template": {"spec": spec}}
-        workload: Object = {"apiVersion": objects.KUEUE, "kind": "Workload", "metadata": {"name": f"other-{index}"}}
-        stage.load.call("POST", workloads("default"), workload | {"spec": {"queueName": "busy", "podSets": [pod_set]}})
+        workload: Object = {
+            "apiVersion": objects.KUEUE,
+            "kind": "Workload",
+            "metadata": {"name": f"other-{index}"},
+        }
+        stage.load.call(
+            "POST",
+            workloads("default"),
+            workload | {"spec": {"queueName": "busy", "podSets": [pod_set]}},
+        )
 
     in_parallel(create, range(5 * earlier, 5 * size))
     path = f"/apis/{objects.KUEUE}/clusterqueues/busy"
     stage.servers.wait_for(
-        "the admissions", lambda: stage.load.get(path)["status"].get("admittedWorkloads") == 5 * size // 2, 900, 1
+        "the admissions",
+        lambda: stage.load.get(path)["status"].get("admittedWorkloads") == 5 * size // 2,
+        900,
+        1,
     )
-    drafts = [{"apiVersion": "v1", "kind": "Pod"} | stage.pod(f"draft-{it}", "busy") for it in range(size)]
-    command = [str(programs.tollgate), "explain", "-ojson", "-f-", f"--kubeconfig={stage.kubectl.kubeconfig}"]
+    drafts = [
+        {"apiVersion": "v1", "kind": "Pod"} | stage.pod(f"draft-{it}", "busy") for it in range(size)
+    ]
+    command = [
+        str(programs.tollgate),
+        "explain",
+        "-ojson",
+        "-f-",
+        f"--kubeconfig={stage.kubectl.kubeconfig}",
+    ]
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": drafts})
     answer = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
@@ -76,13 +99,17 @@ def forecasts(stage: Stage, programs: Programs, size: int, earlier: int) -> str:
 
 def rechecks(stage: Stage, replica: Replica) -> str:
     repository = registry.push(stage.registry, "tagged", "amd64").rsplit(":", 1)[0]
-    address, kind = f"http://{stage.registry}/v2/tagged/manifests", "application/vnd.oci.image.index.v1+json"
-    with urllib.request.urlopen(urllib.request.Request(f"{address}/1.0", headers={"Accept": kind})) as reply:
+    address, kind = f"http://{stage.registry}/v2/tagged/manifests", registry.MANIFEST
+    with urllib.request.urlopen(
+        urllib.request.Request(f"{address}/1.0", headers={"Accept": kind})
+    ) as reply:
         manifest, headers = reply.read(), {"Content-Type": reply.headers["Content-Type"]}
     stage.add_queue("default", "full", 0)
 
     def create(index: int) -> None:
-        urllib.request.urlopen(urllib.request.Request(f"{address}/{index}", manifest, headers, method="PUT")).close()
+        urllib.request.urlopen(
+            urllib.request.Request(f"{address}/{index}", manifest, headers, method="PUT")
+        ).close()
         pod = stage.pod(f"tagged-{index}", "full")
         pod["spec"]["containers"][0]["image"] = f"{repository}:{index}"
         stage.load.call("POST", pods("default"), pod)

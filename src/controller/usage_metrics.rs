@@ -23,7 +23,10 @@ fn labels(names: &[&'static str], values: &[impl AsRef<str>]) -> Labels {
 
 /// The library's own histogram cannot be given its counts.
 #[derive(Debug)]
-struct WaitHistograms(Vec<(Labels, f64, Vec<(f64, u64)>)>);
+struct WaitHistograms(Vec<(Labels, f64, Buckets)>);
+
+/// Each upper bound, with its count.
+type Buckets = Vec<(f64, u64)>;
 
 impl EncodeMetric for WaitHistograms {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {

@@ -20,9 +20,9 @@ use crate::{
 const REQUEUE_PERIOD: SignedDuration = SignedDuration::from_secs(1);
 /// Workloads could otherwise preempt each other for ever.
 const MOST_RUNS: u8 = 8;
-/// A long backlog can spend minutes on searches for victims that find none. This is about half a
+/// A long backlog can spend minutes on searches for victims that find none. This is a fraction of a
 /// second's worth, after which the play goes on without preemption.
-const MOST_STEPS: u64 = 8_000_000;
+const MOST_STEPS: u64 = 4_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {

@@ -36,6 +36,9 @@ impl<K: Copy + Hash + Ord> ThresholdQueue<K> {
 
     /// Replaces any threshold that the key has.
     pub fn insert(&mut self, key: K, threshold: Quantity) {
+        if self.get(key) == Some(threshold) {
+            return;
+        }
         let [before, after] = std::mem::take(self).split(key);
         let (rank, sides) = (FixedState::default().hash_one(key), Default::default());
         let own = Self(Some(Box::new(Entry { key, rank, threshold, lowest: threshold, sides })));
@@ -52,6 +55,14 @@ impl<K: Copy + Hash + Ord> ThresholdQueue<K> {
         let [before, after] = &entry.sides;
         let own = || (entry.threshold <= amount).then_some(entry.key);
         before.first_within(amount).or_else(own).or_else(|| after.first_within(amount))
+    }
+
+    fn get(&self, key: K) -> Option<Quantity> {
+        let entry = self.0.as_ref()?;
+        match key.cmp(&entry.key) {
+            Ordering::Equal => Some(entry.threshold),
+            order => entry.sides[usize::from(order.is_gt())].get(key),
+        }
     }
 
     /// The entries before the key and those after it. Its own is dropped.

@@ -1,7 +1,7 @@
 //! Who holds a queue's quota, who waits for it, and what one more Workload would get.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
@@ -103,8 +103,8 @@ pub struct Forecaster {
     admitter: Admitter,
     /// By the admitter's numbers. Empty until the first newcomer.
     workloads: Vec<Arc<Workload>>,
-    /// By UID, as the members of a group ask about the same Workload.
-    answers: HashMap<String, Result<AdmissionForecast, String>>,
+    /// For the last of them, as the members of a group ask about the same Workload.
+    last_answer: Option<Result<AdmissionForecast, String>>,
 }
 
 impl Forecaster {
@@ -113,7 +113,21 @@ impl Forecaster {
         let cluster = open_to_all(cluster);
         let mut admitter = Admitter::new(rules, &cluster);
         unassigned.iter().for_each(|(node, requests)| admitter.occupy(node, requests, 1));
-        Self { cluster, admitter, workloads: vec![], answers: HashMap::new() }
+        Self { cluster, admitter, workloads: vec![], last_answer: None }
+    }
+
+    /// Whether it has just these Workloads, but for a newcomer that it has been asked about already.
+    pub fn is_current(
+        &self,
+        rules: Rules,
+        existing: &[Arc<Workload>],
+        newcomer: &Workload,
+    ) -> bool {
+        let Some(last) = self.workloads.last() else { return false };
+        let is_repeat = **last == *newcomer && self.workloads.len() == existing.len() + 1;
+        let is_next = self.workloads.len() == existing.len()
+            && existing.last().is_some_and(|it| it.uid == last.uid);
+        self.admitter.rules == rules && (is_repeat || is_next)
     }
 
     /// What `newcomer` would get after the Workloads ahead of it, or why it would wait. `existing`
@@ -123,11 +137,10 @@ impl Forecaster {
         existing: &[Arc<Workload>],
         newcomer: &Workload,
     ) -> Result<AdmissionForecast, String> {
-        if !self.answers.contains_key(&newcomer.uid) {
-            let answer = self.answer(existing, newcomer);
-            self.answers.insert(newcomer.uid.clone(), answer);
-        }
-        self.answers[&newcomer.uid].clone()
+        route(self.admitter.rules, &self.cluster, newcomer)?;
+        let repeated = self.last_answer.take().filter(|_| self.workloads.len() > existing.len());
+        let answer = repeated.unwrap_or_else(|| self.answer(existing, newcomer));
+        self.last_answer.insert(answer).clone()
     }
 
     fn answer(
@@ -136,7 +149,6 @@ impl Forecaster {
         newcomer: &Workload,
     ) -> Result<AdmissionForecast, String> {
         let Self { cluster, admitter, workloads, .. } = self;
-        route(admitter.rules, cluster, newcomer)?;
         let actions = if workloads.is_empty() {
             workloads.extend_from_slice(existing);
             workloads.sort_by(|a, b| common_order(a).cmp(&common_order(b)));

@@ -115,8 +115,12 @@ impl<'a> Explainer<'a> {
     ) -> Flow<AdmissionForecast> {
         let view = self.view;
         let new = || Forecaster::new(view.rules(), &view.cluster, &self.unassigned());
-        let answer =
-            view.forecaster.borrow_mut().get_or_insert_with(new).submit(&view.workloads, workload);
+        let earlier = view.forecaster.take();
+        let mut forecaster = earlier
+            .filter(|it| it.is_current(view.rules(), &view.workloads, workload))
+            .unwrap_or_else(new);
+        let answer = forecaster.submit(&view.workloads, workload);
+        view.forecaster.replace(Some(forecaster));
         match answer {
             Ok(predicted) => {
                 self.in_line = Some(workload.uid.clone());
