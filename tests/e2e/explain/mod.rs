@@ -32,7 +32,7 @@ fn a_running_pod_has_its_path_told_in_a_stable_shape() {
     let answer = explained(&lab, &["pod/a"], None);
     answer.says(&["Pod ns/a is running on node spot.", "to flavor spot"]);
     let keys: Vec<_> = answer.json().as_object().unwrap().keys().collect();
-    let shape = "cause fixes forecast kind name namespace quota runs steps summary unseen";
+    let shape = "cause estimate fixes forecast kind name namespace quota runs steps summary unseen";
     assert_eq!(BTreeSet::from_iter(keys.iter().map(|it| it.as_str())), shape.split(' ').collect());
     assert_eq!(
         (answer.code, answer.at("/runs"), answer.at("/unseen")),
