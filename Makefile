@@ -57,7 +57,8 @@ bench: ## Throughput, cost and latency on local clusters; beside Kueue's, given 
 	$(PYTHON) hack/bench.py burst $(WITH_PROFILE)
 	$(PYTHON) hack/bench.py lone $(WITH_PROFILE)
 
-bench-scale: ## The same controller with 10,000 waiting pods and 5,000 nodes
+bench-scale: ## The same controller with 10,000 waiting pods and 5,000 nodes: mixed, then identical
+	$(PYTHON) hack/bench.py mixed $(WITH_PROFILE)
 	$(PYTHON) hack/bench.py scale $(WITH_PROFILE)
 
 bench-growth: ## What a large group, many drafts and many images cost, at a tenth and in full

@@ -3,6 +3,7 @@
 
 With KUEUE_BINARY and KUEUE_SOURCE set, it also measures Kueue's own pod integration, and Tollgate
 with that Kueue. A full `burst` then ends with `jobs`, which measures the admission check.
+ETCD_BINARY names an etcd to run in place of the usual 3.4.
 """
 
 import argparse
@@ -15,12 +16,12 @@ from sandbox import CACHE, SandboxError, builds
 from sandbox.kueue import Kueue
 from sandbox.processes import run_script
 
-PODS = {"burst": 1000, "growth": 1000, "jobs": 1000, "lone": 200, "scale": 10_000}
+PODS = {"burst": 1000, "growth": 1000, "jobs": 1000, "lone": 200, "mixed": 10_000, "scale": 10_000}
 
 
 def count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 20_000:
-        raise argparse.ArgumentTypeError("expected a number from 1 to 20000")
+    if not text.isdecimal() or not 1 <= int(text) <= 100_000:
+        raise argparse.ArgumentTypeError("expected a number from 1 to 100000")
     return int(text)
 
 
@@ -39,7 +40,9 @@ def main() -> int:
     parser.add_argument("benchmark", choices=PODS)
     parser.add_argument("--pods", type=count, help=f"by default, {PODS}")
     parser.add_argument("--rounds", type=count, default=3, help="of burst and jobs; by default 3")
-    parser.add_argument("--nodes", type=count, default=5000, help="of scale; by default 5000")
+    parser.add_argument(
+        "--nodes", type=count, default=5000, help="of scale and mixed; by default 5000"
+    )
     keys = [it.key for it in CONTENDERS]
     parser.add_argument("--only", nargs="+", choices=keys, help="measure these alone")
     builds.add_options(parser, profile="release")
@@ -61,8 +64,8 @@ def main() -> int:
     with_tollgate = [it for it in contenders if it.hold]
     if arguments.benchmark != "burst" and not with_tollgate:
         raise SandboxError(f"{arguments.benchmark} measures only Tollgate, which --only leaves out")
-    if arguments.benchmark == "scale" and len(arguments.only or []) > 1:
-        raise SandboxError("scale takes one choice of --only")
+    if arguments.benchmark in ("scale", "mixed") and len(arguments.only or []) > 1:
+        raise SandboxError(f"{arguments.benchmark} takes one choice of --only")
 
     claim_the_machine()
     programs = Programs(builds.chosen(arguments), kueue)
@@ -78,7 +81,8 @@ def main() -> int:
     elif arguments.benchmark == "lone":
         lone.compare(with_baselines(with_tollgate, baseline), programs, pods)
     else:
-        scale.compare(with_baselines(with_tollgate[:1], baseline), programs, pods, arguments.nodes)
+        compare = scale.mixed if arguments.benchmark == "mixed" else scale.identical
+        compare(with_baselines(with_tollgate[:1], baseline), programs, pods, arguments.nodes)
     return 0
 
 

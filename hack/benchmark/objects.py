@@ -9,6 +9,8 @@ ADMISSION = "kueue.x-k8s.io/kueue-admission"
 KUEUE = "kueue.x-k8s.io/v1beta2"
 NODES_PER_POOL = 100
 KERNELS = 20
+# The nodes of this flavor and of later ones are arm64.
+FIRST_ARM_FLAVOR = 8
 
 
 def node_name(index: int) -> str:
@@ -24,20 +26,24 @@ def _pool(index: int) -> int:
     return index // (2 * NODES_PER_POOL) * 2 + index % 2
 
 
-def node(index: int, is_tainted: bool) -> Object:
-    name, pool = node_name(index), f"pool-{_pool(index)}"
+def flavor_name(number: int) -> str:
+    return f"tier-{number}" if number else "spot"
+
+
+def node(index: int, is_tainted: bool, flavor: int = 0) -> Object:
+    name, pool, tier = node_name(index), f"pool-{_pool(index)}", flavor_name(flavor)
     labels = {
-        "kubernetes.io/arch": "amd64",
+        "kubernetes.io/arch": "amd64" if flavor < FIRST_ARM_FLAVOR else "arm64",
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
         "topology.kubernetes.io/zone": f"zone-{index % 3}",
         "pool": pool,
-        "tier": "spot",
+        "tier": tier,
         **{f"feature.node.kubernetes.io/cpu-cpuid.FLAG{it:02}": "true" for it in range(44)},
     }
     taints = [
         {"key": key, "value": value, "effect": "NoSchedule"}
-        for key, value in ((ADMISSION, pool), ("tier", "spot"))
+        for key, value in ((ADMISSION, pool), ("tier", tier))
     ]
     room = {"cpu": "256", "memory": "1Ti", "ephemeral-storage": "1Ti", "pods": "1000"}
     return {
@@ -75,12 +81,12 @@ def node_feature(index: int) -> Object:
     }
 
 
-def _of_kueue(kind: str, metadata: Object, spec: Object) -> Object:
+def of_kueue(kind: str, metadata: Object, spec: Object) -> Object:
     return {"apiVersion": KUEUE, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def flavor() -> Object:
-    return _of_kueue("ResourceFlavor", {"name": "spot"}, {"nodeLabels": {"tier": "spot"}})
+def flavor(name: str = "spot") -> Object:
+    return of_kueue("ResourceFlavor", {"name": name}, {"nodeLabels": {"tier": name}})
 
 
 def queue(namespace: str, name: str, pods: int, checks: Sequence[str] = ()) -> list[Object]:
@@ -98,8 +104,8 @@ def queue(namespace: str, name: str, pods: int, checks: Sequence[str] = ()) -> l
     if checks:
         spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": it} for it in checks]}
     return [
-        _of_kueue("ClusterQueue", {"name": name}, spec),
-        _of_kueue("LocalQueue", {"name": name, "namespace": namespace}, {"clusterQueue": name}),
+        of_kueue("ClusterQueue", {"name": name}, spec),
+        of_kueue("LocalQueue", {"name": name, "namespace": namespace}, {"clusterQueue": name}),
     ]
 
 

@@ -11,13 +11,14 @@ from sandbox import SandboxError, control_plane, registry
 from sandbox.controller import Replica
 
 from . import meters, objects, table
+from .backlogs import Backlog, Identical, Mixed
 from .load import in_parallel, pods
-from .probes import FLOODED, Probes
+from .probes import Probes
 from .stage import Contender, Programs, Stage, staged
 
 IDLE_SECONDS = 60
 HEARTBEATS = 1000
-CHANGES = 5
+CHANGES = 3
 # Longer than Tollgate waits before it reconciles every waiting pod.
 AFTERMATH_SECONDS = 6
 START_SECONDS = 900
@@ -35,13 +36,13 @@ class Cost:
 
 
 class Scale:
-    def __init__(self, stage: Stage, nodes: int) -> None:
+    def __init__(self, stage: Stage, backlog: Backlog, nodes: int) -> None:
         assert stage.controller
         self.stage, self.controller, self.nodes = stage, stage.controller, nodes
         self.replica: Replica = self.controller.start(seconds=START_SECONDS)
         self.audit, self.probes = meters.Audit(stage.servers), Probes(stage)
-        self.waiting = 0
-        stage.add_queue(FLOODED, "full", 0)
+        self.backlog, self.waiting, self.cpu_per_pod = backlog, 0, 0.0
+        backlog.prepare(stage)
 
     def cost_of(self, *steps: Callable[[], object]) -> Cost:
         def reading() -> tuple[float, float]:
@@ -60,11 +61,8 @@ class Scale:
 
     def create_up_to(self, count: int) -> None:
         def create(index: int) -> None:
-            labels = {"tollgate.dev/queue": "full"}
-            pod = objects.pod(f"waiting-{index}", self.stage.image, labels, index % 2 == 0)
-            # kube-scheduler would try each ungated pod on every node, and take the whole machine.
-            pod["spec"]["schedulerName"] = "absent"
-            self.stage.load.call("POST", pods(FLOODED), pod)
+            pod = self.backlog.pod(index)
+            self.stage.load.call("POST", pods(pod["metadata"]["namespace"]), pod)
             self.waiting += 1
 
         in_parallel(create, range(self.waiting, count))
@@ -106,6 +104,8 @@ class Scale:
             f"CPU for each of the next {count - first:,}",
             f"{1000 * each:.2f} ms, {ratio:.2f} times that",
         )
+        self.cpu_per_pod = (small.cpu + each * (count - first)) / count
+        yield "CPU for each of them all", f"{1000 * self.cpu_per_pod:.2f} ms"
         yield "Backlog in the middle of that flood", f"{busy['backlog']:,.0f} pods"
         for name, usual in quiet.items():
             yield name, f"{busy[name]:.2f} s in the flood, {busy[name] / usual:.1f} times the usual"
@@ -125,6 +125,7 @@ class Scale:
                 for index in range(CHANGES):
                     change(f"{self.waiting}-{index}")
                     time.sleep(AFTERMATH_SECONDS)
+                    self.stage.wait_until_quiet()
 
             return self.cost_of(work)
 
@@ -132,9 +133,8 @@ class Scale:
             cost = repeat(change)
             yield (
                 f"A change to a {change.__name__}, with {self.waiting:,} pods waiting",
-                f"{1000 * cost.cpu / CHANGES:.0f} ms of CPU, {cost.writes / CHANGES:g} writes",
+                f"{1000 * cost.cpu / CHANGES:.0f} ms of CPU, {cost.writes / CHANGES:.1f} writes",
             )
-        self.stage.wait_until_quiet()
 
     def rest(self) -> Iterator[Row]:
         cost = self.cost_of(lambda: time.sleep(IDLE_SECONDS))
@@ -199,23 +199,41 @@ class Scale:
         yield self.memory("after a start and a relist")
 
 
-def measure(stage: Stage, count: int, nodes: int) -> list[Row]:
-    print(f"{stage.contender.title}: creating {nodes:,} nodes and their features", file=sys.stderr)
-    stage.add_nodes(nodes)
-    scale, rows = Scale(stage, nodes), [("", stage.contender.title)]
-    for part in (scale.growth(count), scale.rest(), scale.restart(), scale.relist()):
-        for row in part:
-            print(": ".join(row), file=sys.stderr)
-            rows.append(row)
-    return rows
-
-
-def compare(contenders: list[Contender], programs: Programs, count: int, nodes: int) -> None:
-    if count < 100:
-        raise SandboxError("scale needs at least 100 pods")
-    results: dict[str, list[str]] = {}
+def measure(
+    contenders: list[Contender], programs: Programs, backlog: Backlog, count: int, nodes: int
+) -> list[float]:
+    """Shows a table, and returns each contender's CPU seconds for a pod."""
+    results: dict[str, list[str]] = {"": ["", *(it.title for it in contenders)]}
+    costs = []
     for contender in contenders:
         with staged(contender, programs) as stage:
-            for name, result in measure(stage, count, nodes):
-                results.setdefault(name, [name]).append(result)
-    table.show(f"{count:,} waiting pods on {nodes:,} nodes", list(results.values()))
+            print(f"{contender.title}: creating {nodes:,} nodes and features", file=sys.stderr)
+            stage.add_nodes(nodes, backlog.flavors)
+            scale = Scale(stage, backlog, nodes)
+            for part in (scale.growth(count), scale.rest(), scale.restart(), scale.relist()):
+                for name, result in part:
+                    print(f"{name}: {result}", file=sys.stderr)
+                    results.setdefault(name, [name]).append(result)
+            costs.append(scale.cpu_per_pod)
+    table.show(f"{count:,} waiting {backlog.title}, on {nodes:,} nodes", list(results.values()))
+    return costs
+
+
+def identical(contenders: list[Contender], programs: Programs, count: int, nodes: int) -> None:
+    if count < 100:
+        raise SandboxError("scale needs at least 100 pods")
+    measure(contenders, programs, Identical(), count, nodes)
+
+
+def mixed(contenders: list[Contender], programs: Programs, count: int, nodes: int) -> None:
+    """With a tenth of everything but the flavors, and then in full."""
+    if count < 1000 or count % 100 or nodes < 1000:
+        raise SandboxError(
+            "mixed needs 1000 nodes or more, and 1000 pods or more, in whole hundreds"
+        )
+    tenths, wholes = (
+        measure(contenders, programs, Mixed(count // part), count // part, nodes // part)
+        for part in (10, 1)
+    )
+    for contender, tenth, whole in zip(contenders, tenths, wholes, strict=True):
+        print(f"{contender.title}: in full, a pod costs {whole / tenth:.2f} times as much")

@@ -11,7 +11,7 @@ from chaos.client import Client
 from sandbox import CACHE, cluster, control_plane, registry
 from sandbox.controller import Controller
 from sandbox.kubectl import Kubectl, Object
-from sandbox.kueue import Kueue
+from sandbox.kueue import Kueue, exempt_our_pods
 from sandbox.processes import Servers
 
 from . import meters, objects
@@ -31,6 +31,8 @@ class Contender:
     hold: Literal["taint", "gate", "check", None]
     # A build of Tollgate to run in place of the one in `Programs`.
     baseline: Path | None = None
+    # Whether Kueue's pod webhooks are called for Tollgate's pods, as they are by default.
+    has_webhooks: bool = False
 
 
 PLAIN = Contender("plain", "No queue", None, None)
@@ -39,7 +41,11 @@ TAINT = Contender("taint", "Kueue, by taint", "kueue", "taint")
 GATE = Contender("gate", "Kueue, by gate", "kueue", "gate")
 EMBEDDED_TAINT = Contender("embedded-taint", "Embedded, by taint", "embedded", "taint")
 EMBEDDED_GATE = Contender("embedded-gate", "Embedded, by gate", "embedded", "gate")
-CONTENDERS = [PLAIN, KUEUES_OWN, TAINT, GATE, EMBEDDED_TAINT, EMBEDDED_GATE]
+WITH_WEBHOOKS = [
+    replace(it, key=f"{it.key}-webhooks", title=f"{it.title}, with webhooks", has_webhooks=True)
+    for it in (TAINT, GATE)
+]
+CONTENDERS = [PLAIN, KUEUES_OWN, TAINT, GATE, *WITH_WEBHOOKS, EMBEDDED_TAINT, EMBEDDED_GATE]
 JOBS = Contender("jobs", "Without the check", "kueue", None)
 CHECKED_JOBS = Contender("checked-jobs", "With the check", "kueue", "check")
 
@@ -83,9 +89,9 @@ class Stage:
             self.kubectl.apply(objects.flavor(), *objects.queue(namespace, name, pods, checks))
             self.kubectl("wait", "--for=condition=Active", f"clusterqueue/{name}", "--timeout=5m")
 
-    def add_nodes(self, count: int) -> None:
+    def add_nodes(self, count: int, flavors: int = 1) -> None:
         def add(index: int) -> None:
-            node = objects.node(index, self.contender.hold == "taint")
+            node = objects.node(index, self.contender.hold == "taint", index * flavors // count)
             self.load.call("POST", "/api/v1/nodes", node)
             # The API server has added a not-ready taint, and no kubelet will lift it.
             path = f"/api/v1/nodes/{objects.node_name(index)}"
@@ -121,6 +127,8 @@ def staged(contender: Contender, programs: Programs, folder: str = "bench") -> I
                 programs.kueue, pod_integration=contender == KUEUES_OWN, shipped_pace=True
             )
             kueue.start(servers, kubectl)
+            if contender.hold in ("taint", "gate") and not contender.has_webhooks:
+                exempt_our_pods(kubectl)
         if contender.hold:
             config = "config" if contender.admitter == "kueue" else "config/embedded"
             if contender.hold == "check":

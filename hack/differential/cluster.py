@@ -1,6 +1,5 @@
 """A control plane with Kueue and Tollgate, and a watched copy of what scenarios look at."""
 
-import json
 import queue
 import threading
 from collections import defaultdict
@@ -16,7 +15,7 @@ from sandbox import SandboxError, control_plane
 from sandbox.cluster import install_nfd
 from sandbox.controller import Controller
 from sandbox.kubectl import Object
-from sandbox.kueue import Kueue
+from sandbox.kueue import Kueue, exempt_our_pods
 from sandbox.processes import Servers
 
 from . import kubelet, objects
@@ -40,7 +39,7 @@ class Cluster:
         # With the certificate inside, as MultiKueue wants it.
         self.kubeconfig = self.kubectl("config", "view", "--flatten")
         kueue.start(servers, self.kubectl, kueue.shipped_workers() | settings)
-        self._keep_webhooks_off_our_pods()
+        exempt_our_pods(self.kubectl)
         self._serve_one_version()
         install_nfd(self.kubectl)
         control_plane.start_controllers(servers, self.kubectl, "--kube-api-qps=200")
@@ -56,14 +55,6 @@ class Cluster:
         self._in_background(self._play_kubelets)
         for kind in WATCHED:
             self._in_background(partial(self._follow, kind))
-
-    def _keep_webhooks_off_our_pods(self) -> None:
-        """As Tollgate's installation advises."""
-        not_ours = {"matchExpressions": [{"key": objects.QUEUE_LABEL, "operator": "DoesNotExist"}]}
-        for kind, name in (("mutating", "mpod.kb.io"), ("validating", "vpod.kb.io")):
-            patch = json.dumps({"webhooks": [{"name": name, "objectSelector": not_ours}]})
-            target = f"{kind}webhookconfiguration/{kind}-webhook-configuration"
-            self.kubectl("patch", target, "--patch", patch)
 
     def _serve_one_version(self) -> None:
         """The API server would have Kueue convert every change, for a cache that nobody reads."""

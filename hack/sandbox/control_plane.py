@@ -1,6 +1,7 @@
 """etcd, kube-apiserver, kube-scheduler and kube-controller-manager, all on loopback."""
 
 import json
+import os
 import secrets
 import subprocess
 
@@ -49,7 +50,7 @@ def start_apis(servers: Servers, version: str, names: list[str], *flags: str) ->
 
     servers.start(
         "etcd",
-        tools.program("etcd"),
+        os.environ.get("ETCD_BINARY") or tools.program("etcd"),
         f"--data-dir={state}/etcd",
         "--unsafe-no-fsync",
         f"--listen-client-urls={etcd}",

@@ -155,6 +155,15 @@ class Kueue:
         )
 
 
+def exempt_our_pods(kubectl: Kubectl) -> None:
+    """Keeps them out of Kueue's pod webhooks, as docs/install.md advises."""
+    not_ours = {"matchExpressions": [{"key": "tollgate.dev/queue", "operator": "DoesNotExist"}]}
+    for kind, name in (("mutating", "mpod.kb.io"), ("validating", "vpod.kb.io")):
+        patch = json.dumps({"webhooks": [{"name": name, "objectSelector": not_ours}]})
+        target = f"{kind}webhookconfiguration/{kind}-webhook-configuration"
+        kubectl("patch", target, "--patch", patch)
+
+
 def _point_at(node: Any, port: int, authority: str) -> None:
     """Replaces every webhook's Service with the loopback address."""
     if isinstance(node, dict) and "service" in node.get("clientConfig", {}):
