@@ -1,10 +1,13 @@
 //! Judges the nodes that releasing a pod towards some flavors would open to it.
 
-use std::{cell::OnceCell, sync::Arc};
+use std::{
+    cell::{LazyCell, OnceCell},
+    sync::Arc,
+};
 
 use super::{
     ClusterSnapshot, Enforcement, ImageFilter, NodeAffinity, OnUnknown,
-    constraints::PodConstraints, footprint, memo::PlacementKey, node_selector::NodeSelection,
+    constraints::PodConstraints, footprint, memo::Verdicts, node_selector::NodeSelection,
 };
 use crate::{
     compat::{Image, Verdict},
@@ -91,7 +94,9 @@ pub struct NodeEvaluator<'a> {
     /// For a pod set: what each pod takes of a node, and how many there are.
     pub(super) pod_set: Option<(Amounts, i32)>,
     pub(super) filter: ImageFilter<'a>,
-    verdicts: OnceCell<Vec<OnceCell<Verdict>>>,
+    verdicts: OnceCell<Verdicts>,
+    /// The numbers of the pod's kind in the memo, without the names of its images and with them.
+    kinds: [OnceCell<u64>; 2],
 }
 
 impl<'a> NodeEvaluator<'a> {
@@ -118,11 +123,12 @@ impl<'a> NodeEvaluator<'a> {
             pod_set: None,
             filter: ImageFilter::incompatible(snapshot.checker(images)),
             verdicts: OnceCell::new(),
+            kinds: Default::default(),
         }
     }
 
     pub fn by(self, enforcement: Enforcement) -> Self {
-        Self { enforcement, ..self }
+        Self { enforcement, kinds: Default::default(), ..self }
     }
 
     /// Takes the pod's volumes into account, and what will keep it off nodes.
@@ -153,26 +159,23 @@ impl<'a> NodeEvaluator<'a> {
         extra: &[Toleration],
     ) -> Result<Placement, Infeasible> {
         flavors.iter().try_for_each(|it| self.check_volumes(it))?;
-        let memo_key = |images| PlacementKey {
-            enforcement: self.enforcement,
-            constraints: self.constraints.clone(),
-            images,
-            flavors: flavors.iter().map(|it| it.name.clone()).collect(),
-            extra: extra.to_vec(),
+        let memo = self.snapshot.memo;
+        let memo_key = |has_names: bool| {
+            let kind = self.kinds[usize::from(has_names)].get_or_init(|| {
+                let images = if has_names { self.images.to_vec() } else { self.anonymous_images() };
+                memo.number_of((self.enforcement, self.constraints.clone(), images))
+            });
+            (*kind, flavors.iter().map(|it| it.name.clone()).collect(), extra.to_vec())
         };
-        let place = || match self.enforcement {
+        let own = LazyCell::new(|| match self.enforcement {
             Enforcement::Tolerations => self.place_by_class(flavors, extra),
             _ => self.place_by_node(flavors, extra),
-        };
-        let memo = self.snapshot.memo;
-        let by_name = || memo.placements.get_or_compute(memo_key(self.images.to_vec()), place);
-        let plain = || {
-            by_name()
-                .ok()
-                .filter(|it| it.is_compatible() && it.failing_node.is_none() && it.wider.is_none())
-        };
-        let shared =
-            memo.anonymous_placements.get_or_compute(memo_key(self.anonymous_images()), plain);
+        });
+        let is_plain =
+            |it: &&Placement| it.is_compatible() && it.failing_node.is_none() && it.wider.is_none();
+        let plain = || own.as_ref().ok().filter(is_plain).cloned();
+        let by_name = || memo.placements.get_or_compute(memo_key(true), || (*own).clone());
+        let shared = memo.anonymous_placements.get_or_compute(memo_key(false), plain);
         self.check_selection(flavors, shared.map_or_else(by_name, Ok)?)
     }
 
@@ -207,9 +210,30 @@ impl<'a> NodeEvaluator<'a> {
     }
 
     pub(super) fn verdict(&self, (index, node): IndexedNode<'_>) -> Verdict {
-        let count = self.snapshot.cluster.nodes.len() + self.snapshot.cluster.gaps.departed.len();
-        let verdicts = self.verdicts.get_or_init(|| vec![OnceCell::new(); count]);
-        *verdicts[index].get_or_init(|| self.filter.verdict(node))
+        let verdicts = self.verdicts.get_or_init(|| {
+            let unjudged = || self.nodes().chain(self.departed()).map(|_| None.into()).collect();
+            self.snapshot.memo.verdicts.get_or_compute(self.anonymous_images(), unjudged)
+        });
+        *verdicts[index].lock().get_or_insert_with(|| self.filter.verdict(node))
+    }
+
+    /// Whether a node has the labels of all these flavors or, unless `needs_all`, [`belongs`] to them.
+    pub(super) fn membership(
+        &self,
+        flavors: &[&Flavor],
+        needs_all: bool,
+    ) -> impl Fn(&IndexedNode<'_>) -> bool + use<> {
+        let nodes_of = |flavor: &&Flavor| {
+            let all = self.nodes().chain(self.departed());
+            let find = || all.map(|(_, it)| flavor.includes(&it.labels)).collect();
+            self.snapshot.memo.flavor_nodes.get_or_compute(flavor.node_labels.clone(), find)
+        };
+        let labelled = flavors.iter().filter(|it| !it.node_labels.is_empty());
+        let sets: Vec<_> = labelled.map(nodes_of).collect();
+        move |&(index, _)| match needs_all || sets.is_empty() {
+            true => sets.iter().all(|it| it[index]),
+            false => sets.iter().any(|it| it[index]),
+        }
     }
 
     /// Whether the node has published all that the images are compared with.

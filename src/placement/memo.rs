@@ -1,6 +1,13 @@
 //! Lets identical pods share one evaluation of the nodes.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use parking_lot::Mutex;
 
@@ -9,19 +16,19 @@ use super::{
     room::AssumedLoad, volumes::VolumeFit,
 };
 use crate::{
-    compat::Image,
-    model::{Amounts, Toleration},
+    compat::{Image, Verdict},
+    model::{Amounts, Labels, Toleration},
 };
 
 /// Everything about a pod that its [`Placement`] depends on.
-#[derive(PartialEq, Eq, Hash)]
-pub struct PlacementKey {
-    pub enforcement: Enforcement,
-    pub constraints: PodConstraints,
-    pub images: Vec<Image>,
-    pub flavors: Vec<String>,
-    pub extra: Vec<Toleration>,
-}
+pub type PodKind = (Enforcement, PodConstraints, Vec<Image>);
+/// The number of a [`PodKind`], some flavors, and the tolerations that admission checks add.
+type PlacementKey = (u64, Vec<String>, Vec<Toleration>);
+/// By node, as far as they have been needed.
+pub type Verdicts = Arc<[Mutex<Option<Verdict>>]>;
+
+/// Enough for a few thousand kinds of pod with ten flavors each.
+const MOST_PLACEMENTS: usize = 28_000;
 
 /// A pod's constraints, its requests, its images if the extender checks them, and its flavors.
 type ReasonsKey = (PodConstraints, Amounts, Option<Vec<Image>>, Vec<String>);
@@ -29,10 +36,17 @@ type ReasonsKey = (PodConstraints, Amounts, Option<Vec<Image>>, Vec<String>);
 /// Valid for one snapshot: replace it when a node, its features or a flavor changes.
 #[derive(Default)]
 pub struct Memo {
-    pub(super) placements: MemoTable<PlacementKey, Result<Placement, Infeasible>>,
-    /// Keyed by [`Image::anonymous`], so that pods whose images differ only by tag share an entry.
-    /// `None` where the result has a message, because messages name the image.
-    pub(super) anonymous_placements: MemoTable<PlacementKey, Option<Placement>>,
+    /// A kind is large, so the placements for all its flavors refer to one copy.
+    kinds: MemoTable<PodKind, u64, 7000>,
+    next_kind: AtomicU64,
+    pub(super) placements: MemoTable<PlacementKey, Result<Placement, Infeasible>, MOST_PLACEMENTS>,
+    /// For kinds with [`Image::anonymous`], so that pods whose images differ only by tag share an
+    /// entry. `None` where the result has a message, because messages name the image.
+    pub(super) anonymous_placements: MemoTable<PlacementKey, Option<Placement>, MOST_PLACEMENTS>,
+    /// By anonymous images.
+    pub(super) verdicts: MemoTable<Vec<Image>, Verdicts, 1024>,
+    /// By a flavor's labels: which nodes have them.
+    pub(super) flavor_nodes: MemoTable<Labels, Arc<[bool]>, 1024>,
     pub(super) safe_anywhere: MemoTable<Vec<Image>, bool>,
     pub(super) unschedulable_reasons: MemoTable<ReasonsKey, Vec<String>>,
     /// By the pod's constraints and the flavor's name.
@@ -42,6 +56,12 @@ pub struct Memo {
     pub(super) fits: MemoTable<(Vec<PodSetRequest>, AssumedLoad, u64), bool, 256>,
     /// Kept small, because each value has an entry for every node.
     pub(super) node_scores: MemoTable<(PodConstraints, Vec<Image>), Arc<NodeScores>, 64>,
+}
+
+impl Memo {
+    pub(super) fn number_of(&self, kind: PodKind) -> u64 {
+        self.kinds.get_or_compute(kind, || self.next_kind.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// A table of results that is emptied when it reaches `MOST` entries.

@@ -91,9 +91,14 @@ impl NodeAffinity {
 type LabelCounts<'a> = BTreeMap<&'a str, BTreeMap<&'a str, usize>>;
 
 fn values_by_key<'a>(nodes: &[&'a Node]) -> LabelCounts<'a> {
+    // Equal labels are stored once, so they are counted by address before any text is compared.
+    let mut by_address = foldhash::HashMap::default();
+    for (key, value) in nodes.iter().flat_map(|it| it.labels.iter()) {
+        by_address.entry(std::ptr::from_ref(key)).or_insert((key, value, 0)).2 += 1;
+    }
     let mut counts = LabelCounts::new();
-    for (key, value) in nodes.iter().flat_map(|it| it.labels.iter()).filter(|it| it.0 != HOSTNAME) {
-        *counts.entry(key).or_default().entry(value).or_default() += 1;
+    for (key, value, count) in by_address.into_values().filter(|it| it.0 != HOSTNAME) {
+        *counts.entry(key).or_default().entry(value).or_default() += count;
     }
     counts
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    ClusterSnapshot, Infeasible, NodeEvaluator, Placement, admission_tolerations, belongs,
+    ClusterSnapshot, Infeasible, NodeEvaluator, Placement, admission_tolerations,
     evaluator::IndexedNode, flavor_tolerations,
 };
 use crate::{
@@ -47,15 +47,16 @@ impl<'a> NodeEvaluator<'a> {
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
         let open = self.nodes().filter(|(_, it)| self.can_reach(it, &widest));
         let (mut candidates, failing_node) = self.candidates(flavors, &tolerations, open);
-        let no_feasible_node = !candidates.iter().any(|it| it.in_flavor)
-            && self.nodes().any(|(_, it)| belongs(it, flavors));
+        let belongs = self.membership(flavors, false);
+        let no_feasible_node =
+            !candidates.iter().any(|it| it.in_flavor) && self.nodes().any(|it| belongs(&it));
 
         // If the pod can reach no node of the flavors, judge by those that are cordoned or tainted
         // for maintenance, or else by those that have just left.
-        let closed = self.nodes().filter(|(_, it)| !self.can_reach(it, &widest));
+        let closed = self.nodes().filter(|it| belongs(it) && !self.can_reach(it.1, &widest));
         for stand_ins in [&mut { closed } as &mut dyn Iterator<Item = _>, &mut self.departed()] {
             if !candidates.iter().any(|it| it.in_flavor && !self.awaits_features(it.node)) {
-                let own = stand_ins.filter(|(_, it)| belongs(it, flavors) && self.selects(it));
+                let own = stand_ins.filter(|it| belongs(it) && self.selects(it.1));
                 candidates.extend(self.candidates(flavors, &tolerations, own).0);
             }
         }
@@ -99,6 +100,7 @@ impl<'a> NodeEvaluator<'a> {
     ) -> (Vec<Candidate<'a>>, Option<String>) {
         let key = &self.snapshot.policy.admission_taint_key;
         let (mut candidates, mut failing_node) = (Vec::new(), None);
+        let belongs = self.membership(flavors, false);
         for (index, node) in considered {
             let class = node.permanent_taints().find(|taint| {
                 taint.key == *key
@@ -109,7 +111,7 @@ impl<'a> NodeEvaluator<'a> {
                 node,
                 verdict: self.verdict((index, node)),
                 class: class.map(|it| it.value.as_str()),
-                in_flavor: node.permanent_taints().next().is_some() && belongs(node, flavors),
+                in_flavor: node.permanent_taints().next().is_some() && belongs(&(index, node)),
             };
             let mirrors_label = |it: &Taint| node.labels.get(&it.key) == Some(&it.value);
             if candidate.in_flavor || node.permanent_taints().any(mirrors_label) {

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Enforcement, Infeasible, NodeAffinity, NodeEvaluator, OnUnknown, Placement,
-    admission_tolerations, belongs, evaluator::IndexedNode, flavor_tolerations,
+    admission_tolerations, evaluator::IndexedNode, flavor_tolerations,
 };
 use crate::{
     compat::Verdict,
@@ -98,22 +98,16 @@ impl<'a> NodeEvaluator<'a> {
             let mut select = |it: &&Flavor| select_also(&mut selector, &it.node_labels);
             flavors.iter().try_for_each(&mut select).map_err(Infeasible::Contradiction)?;
         }
-        let in_flavors = |node: &Node| {
-            if is_gated {
-                flavors.iter().all(|it| it.includes(&node.labels))
-            } else {
-                belongs(node, flavors)
-            }
-        };
+        let in_flavors = self.membership(flavors, is_gated);
         // The affinity also covers cordoned and tainted nodes, which may open while the pod waits.
-        let is_selected = |(_, node): &IndexedNode<'_>| in_flavors(node) && self.selects(node);
+        let is_selected = |it: &IndexedNode<'_>| in_flavors(it) && self.selects(it.1);
         let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();
         let mut open = selected.clone();
         open.retain(|(_, it)| self.can_reach(it, &tolerations));
 
         let mut placement = Placement {
             tolerations: tolerations.into(),
-            no_feasible_node: open.is_empty() && self.nodes().any(|(_, it)| in_flavors(it)),
+            no_feasible_node: open.is_empty() && self.nodes().any(|it| in_flavors(&it)),
             ..Placement::default()
         };
         let can_be_judged =
