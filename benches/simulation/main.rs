@@ -185,7 +185,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
     measure("Kueue's test", &kueues_own())?;
-    compare("One cohort", |times| one_cohort(10 * times as usize))?;
+    compare("One cohort", |times| one_cohort(100 * times as usize))?;
     compare("Own sizes", |times| own_sizes(2000 * times, 100, 1000))?;
     compare("Few nodes", |times| own_sizes(2000 * times, 10, 1_000_000))?;
     compare("5,000 nodes", |times| busy(100_000 * times as usize))?;

@@ -45,6 +45,11 @@ impl<K: Copy + Hash + Ord> ThresholdQueue<K> {
         *self = before.join(own).join(after);
     }
 
+    /// Keeps a lower threshold that the key has.
+    pub fn lower(&mut self, key: K, threshold: Quantity) {
+        self.insert(key, self.get(key).map_or(threshold, |it| it.min(threshold)));
+    }
+
     pub fn remove(&mut self, key: K) {
         let [before, after] = std::mem::take(self).split(key);
         *self = before.join(after);
@@ -55,6 +60,19 @@ impl<K: Copy + Hash + Ord> ThresholdQueue<K> {
         let [before, after] = &entry.sides;
         let own = || (entry.threshold <= amount).then_some(entry.key);
         before.first_within(amount).or_else(own).or_else(|| after.first_within(amount))
+    }
+
+    /// The first of those that wait for the least, and that amount.
+    pub fn lowest(&self) -> Option<(K, Quantity)> {
+        let lowest = self.0.as_ref()?.lowest;
+        Some((self.first_within(lowest)?, lowest))
+    }
+
+    pub fn for_each(&self, visit: &mut impl FnMut(K)) {
+        if let Some(entry) = &self.0 {
+            visit(entry.key);
+            entry.sides.iter().for_each(|it| it.for_each(visit));
+        }
     }
 
     fn get(&self, key: K) -> Option<Quantity> {
@@ -126,6 +144,8 @@ mod tests {
                 }
                 let expected = plain.iter().find(|it| *it.1 <= amount).map(|it| *it.0);
                 prop_assert_eq!(queue.first_within(Quantity::units(amount)), expected);
+                let lowest = plain.iter().min_by_key(|it| it.1);
+                prop_assert_eq!(queue.lowest(), lowest.map(|it| (*it.0, Quantity::units(*it.1))));
             }
         }
     }

@@ -55,6 +55,8 @@ pub struct Admitter {
     holding: ById<usize>,
     /// The cohorts that have changed since they were last scheduled.
     changed: BTreeSet<usize>,
+    /// The cohorts and members of the queues that keep their LocalQueues' past usage.
+    with_past_usage: Vec<(usize, usize)>,
     /// A measure of the work that scheduling has taken so far.
     pub steps: u64,
 }
@@ -76,12 +78,22 @@ impl Admitter {
         let places = groups.values().enumerate().flat_map(|(cohort, queues)| {
             queues.iter().enumerate().map(move |(member, it)| (it.name.clone(), (cohort, member)))
         });
-        Self {
-            rules,
-            cohorts: groups.values().map(|it| Cohort::new(rules, cluster, it)).collect(),
-            places: places.collect(),
-            ..Self::default()
-        }
+        let places = HashMap::from_iter(places);
+        let cohorts = Vec::from_iter(groups.values().map(|it| Cohort::new(rules, cluster, it)));
+        let mut with_past_usage = Vec::from_iter(places.values().copied());
+        with_past_usage.retain(|it| !cohorts[it.0].members[it.1].pending.usages.is_empty());
+        Self { rules, cohorts, places, with_past_usage, ..Self::default() }
+    }
+
+    /// For a long run, in which a cohort of very many busy queues may leave most out of its cycles.
+    pub fn with_dormant_queues(mut self) -> Self {
+        self.cohorts.iter_mut().for_each(|it| it.dormant.is_enabled = true);
+        self
+    }
+
+    /// Whether that has happened, so that the order between queues may have differed from Kueue's.
+    pub fn has_had_dormant_queues(&self) -> bool {
+        self.cohorts.iter().any(|it| it.dormant.is_used)
     }
 
     /// The index of what a Workload requests, or why no ClusterQueue may admit it.
@@ -116,6 +128,7 @@ impl Admitter {
         let WorkloadRequest { cohort, member, local_queue, priority, .. } = self.requests[request];
         let order = QueueOrder { priority: Reverse(priority), created, id };
         self.cohorts[cohort].members[member].pending.join((order, request), local_queue);
+        self.cohorts[cohort].wake(member);
         self.waiting.insert(id, (order, request));
         self.changed.insert(cohort);
     }
@@ -129,6 +142,7 @@ impl Admitter {
             return false;
         }
         own.pending.line_of(request).leave(request, order);
+        self.cohorts[cohort].wake(member);
         self.waiting.remove(&id);
         self.changed.insert(cohort);
         true
@@ -214,8 +228,10 @@ impl Admitter {
 
     /// Lets the past usage of LocalQueues decay, before anything else happens at this time.
     pub fn advance(&mut self, now: Timestamp) {
-        let members = self.cohorts.iter_mut().flat_map(|it| &mut it.members);
-        members.flat_map(|it| &mut it.pending.usages).for_each(|it| it.advance(now));
+        for &(cohort, member) in &self.with_past_usage {
+            let usages = &mut self.cohorts[cohort].members[member].pending.usages;
+            usages.iter_mut().for_each(|it| it.advance(now));
+        }
     }
 
     pub(super) fn has_room(&self, queue: &ClusterQueue, usage: &Usage) -> bool {
@@ -227,8 +243,9 @@ impl Admitter {
     /// Records quota that is in use without a Workload, and so cannot be preempted.
     pub(super) fn reserve(&mut self, queue: &ClusterQueue, usage: &Usage) {
         let (cohort, member) = self.places[&queue.name];
-        let quota = &mut self.cohorts[cohort].quota;
+        let Cohort { quota, holders, borrowers, .. } = &mut self.cohorts[cohort];
         quota.charge(member, &quota.quantities(usage));
+        borrowers.update(member, holders, quota);
     }
 
     /// Admits a Workload ahead of the pending ones, if it fits without preemption.

@@ -18,10 +18,12 @@ use crate::model::{PreemptionPolicy, Quantity, ReclaimPolicy, ThresholdQueue};
 /// With up to this many distinct requests, a cohort's backlog is short.
 const MOST_RETRIED_IN_FULL: usize = 64;
 /// Of so many queues at a time, as mostly the first takes all that was freed.
-const MOST_WOKEN: usize = 4;
+pub const MOST_WOKEN: usize = 4;
 
 /// A LocalQueue's index, a priority, and the resource that is awaited. With none, any change may help.
 type Shelf = (usize, Reverse<i32>, Option<FlavorResource>);
+
+type Awaited = Vec<(Option<FlavorResource>, Quantity)>;
 
 /// The inadmissible requests of one ClusterQueue.
 #[derive(Default)]
@@ -35,27 +37,58 @@ pub struct Backlog {
     turns: usize,
 }
 
+impl Backlog {
+    /// The shelves, each with the resource that its entries wait for.
+    pub fn by_resource(
+        &self,
+    ) -> impl Iterator<Item = (Option<FlavorResource>, &ThresholdQueue<QueueEntry>)> {
+        self.shelves.iter().map(|(shelf, entries)| (shelf.2, entries))
+    }
+}
+
+impl WorkloadRequest {
+    /// If it cannot do with `most` of each resource: amounts of which it must get at least one.
+    pub(super) fn lacking(&self, most: impl Fn(FlavorResource) -> Quantity) -> Option<Awaited> {
+        let Ok(needs) = &self.needs else { return Some(vec![]) };
+        let lacks = |need: &Need| {
+            let scarcest = need.options.iter().flatten().map(|option| {
+                let parts = option.quantities.iter().filter_map(|&(it, amount)| {
+                    let most = most(it);
+                    (most < amount).then(|| (most.fraction_of(amount), it, amount))
+                });
+                parts.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, it, amount)| (Some(it), amount))
+            });
+            scarcest.collect::<Option<_>>()
+        };
+        needs.iter().find_map(lacks)
+    }
+}
+
 impl Cohort {
     /// Makes every inadmissible Workload due for another try.
     pub(super) fn requeue(&mut self, requests: &[WorkloadRequest]) {
-        let mut counts = self.members.iter().scan(0, |sum, it| {
-            *sum += it.pending.class_count();
+        let mut counts = self.awake.iter().scan(0, |sum, &it| {
+            *sum += self.members[it].pending.class_count();
             Some(*sum)
         });
-        self.is_sifting = counts.any(|it| it > MOST_RETRIED_IN_FULL);
-        for member in 0..self.members.len() {
+        self.is_sifting = self.dormant.count > 0 || counts.any(|it| it > MOST_RETRIED_IN_FULL);
+        for member in self.awake.clone() {
             let own = &mut self.members[member];
-            (own.resumption, own.backlog.turns) = (None, 0);
+            own.resumption = None;
             if !self.is_sifting {
                 own.pending.wake_all();
                 own.backlog.tried.clear();
                 own.backlog.shelves.clear();
             }
-            while let Some(entry) = self.members[member].backlog.tried.pop() {
-                let awaited =
-                    self.awaited(&requests[entry.1]).unwrap_or(vec![(None, Quantity::ZERO)]);
-                self.shelve(&requests[entry.1], entry, awaited);
-            }
+            self.shelve_tried(member, requests);
+        }
+    }
+
+    pub(super) fn shelve_tried(&mut self, member: usize, requests: &[WorkloadRequest]) {
+        self.members[member].backlog.turns = 0;
+        while let Some(entry) = self.members[member].backlog.tried.pop() {
+            let awaited = self.awaited(&requests[entry.1]).unwrap_or(vec![(None, Quantity::ZERO)]);
+            self.shelve(&requests[entry.1], entry, awaited);
         }
     }
 
@@ -65,7 +98,7 @@ impl Cohort {
             return false;
         }
         let mut found = Vec::new();
-        for member in 0..self.members.len() {
+        for &member in &self.awake {
             let mut next_line = Some(0);
             while let Some(line) = next_line {
                 let (first, later) = self.first_within_reach(member, line);
@@ -85,8 +118,8 @@ impl Cohort {
             }
         }
         // Under fair sharing, any of the queues can be the next.
-        let is_by_order =
-            self.fair_sharing.is_none() && self.members.iter().all(|it| !it.queue.orders_by_usage);
+        let is_by_order = self.fair_sharing.is_none()
+            && self.awake.iter().all(|&it| !self.members[it].queue.orders_by_usage);
         if found.len() > MOST_WOKEN && is_by_order {
             found.select_nth_unstable(MOST_WOKEN);
             found.truncate(MOST_WOKEN);
@@ -139,12 +172,7 @@ impl Cohort {
         own.backlog.turns += 1;
     }
 
-    fn shelve(
-        &mut self,
-        request: &WorkloadRequest,
-        entry: QueueEntry,
-        awaited: Vec<(Option<FlavorResource>, Quantity)>,
-    ) {
+    fn shelve(&mut self, request: &WorkloadRequest, entry: QueueEntry, awaited: Awaited) {
         for (flavor_resource, amount) in awaited {
             let shelf = (request.local_queue, Reverse(request.priority), flavor_resource);
             self.members[request.member]
@@ -157,26 +185,17 @@ impl Cohort {
     }
 
     /// If the request must fail: amounts of which at least one has to come within reach first.
-    fn awaited(
-        &self,
-        request: &WorkloadRequest,
-    ) -> Option<Vec<(Option<FlavorResource>, Quantity)>> {
-        let Ok(needs) = &request.needs else { return Some(vec![]) };
-        let lacks = |need: &Need| {
-            let scarcest = need.options.iter().flatten().map(|option| {
-                let parts = option.quantities.iter().filter_map(|&(it, amount)| {
-                    let reach = self.reach(request.member, request.priority, it);
-                    (reach < amount).then(|| (reach.fraction_of(amount), it, amount))
-                });
-                parts.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, it, amount)| (Some(it), amount))
-            });
-            scarcest.collect::<Option<_>>()
-        };
-        needs.iter().find_map(lacks)
+    pub(super) fn awaited(&self, request: &WorkloadRequest) -> Option<Awaited> {
+        request.lacking(|it| self.reach(request.member, request.priority, it))
     }
 
     /// No Workload of this priority can get more, whomever it preempts.
-    fn reach(&self, member: usize, priority: i32, flavor_resource: FlavorResource) -> Quantity {
+    pub(super) fn reach(
+        &self,
+        member: usize,
+        priority: i32,
+        flavor_resource: FlavorResource,
+    ) -> Quantity {
         let (quota, queue) = (&self.quota, &self.members[member].queue);
         let mut free = quota.available(member, flavor_resource);
         if queue.reclaim != ReclaimPolicy::Never {
@@ -192,12 +211,22 @@ impl Cohort {
                 guaranteed = guaranteed + account.unused_guarantee();
             }
         }
-        let highest_victim = match queue.preemption {
+        (free + self.preemptible(member, priority, flavor_resource)).max(Quantity::ZERO)
+    }
+
+    /// The most that a Workload of this priority can take from others of its own queue.
+    pub(super) fn preemptible(
+        &self,
+        member: usize,
+        priority: i32,
+        flavor_resource: FlavorResource,
+    ) -> Quantity {
+        let highest_victim = match self.members[member].queue.preemption {
             PreemptionPolicy::Never => None,
             PreemptionPolicy::LowerPriority => priority.checked_sub(1),
             PreemptionPolicy::LowerOrNewerEqualPriority => Some(priority),
         };
         let held = highest_victim.map(|it| self.holders.held_up_to(member, flavor_resource, it));
-        (free + held.unwrap_or_default()).max(Quantity::ZERO)
+        held.unwrap_or_default()
     }
 }

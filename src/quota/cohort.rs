@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use super::{
     AdmitterAction, Rules,
     backlog::Backlog,
+    borrowers::Borrowers,
     cohort_quota::CohortQuota,
+    dormant::{Activity, DormantQueues},
     flavors::{AssignmentPlan, FlavorAssigner},
     holders::{CandidateOrder, Holder, Holders},
     past_usage::PastUsage,
@@ -17,10 +19,17 @@ use super::{
 };
 use crate::model::{Cluster, ClusterQueue, FairSharing, QueueingStrategy, namespaced};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Blocked {
+    Admission,
+    Preemption,
+}
+
 /// One ClusterQueue of a cohort, with its pending Workloads.
 pub struct CohortQueue {
     pub queue: ClusterQueue,
     pub is_active: bool,
+    pub activity: Activity,
     pub pending: PendingWorkloads,
     pub backlog: Backlog,
     /// The keys of the LocalQueues that `pending` tells apart, sorted.
@@ -29,7 +38,9 @@ pub struct CohortQueue {
     pub preemptor: Option<QueueEntry>,
     /// The head and its plan, if it was waiting for its victims in the last cycle.
     pub pending_preemption: Option<(QueueEntry, AssignmentPlan)>,
-    /// That plan can be reused for as long as the cohort has this version.
+    /// What the head could not do in the last cycle, as others counted on the same quota.
+    pub blocked: Option<Blocked>,
+    /// The plan in `pending_preemption` can be reused for as long as the cohort has this version.
     pub planned_in: Option<u64>,
     /// The head, the flavors at which its search resumes, and how often it has resumed.
     pub resumption: Option<(QueueEntry, Vec<usize>, u8)>,
@@ -50,11 +61,13 @@ impl CohortQueue {
         Self {
             queue: queue.clone(),
             is_active: readiness::cluster_queue(rules, queue, cluster).is_ok(),
+            activity: Activity::Idle,
             pending: PendingWorkloads::new(usages),
             backlog: Backlog::default(),
             local_queues,
             preemptor: None,
             pending_preemption: None,
+            blocked: None,
             planned_in: None,
             resumption: None,
             partly_tried: vec![],
@@ -85,9 +98,17 @@ pub struct Cohort {
     pub has_cohort_objects: bool,
     pub quota: CohortQuota,
     pub members: Vec<CohortQueue>,
+    /// The members that take part in its cycles.
+    pub awake: Vec<usize>,
+    pub dormant: DormantQueues,
     pub holders: Holders,
+    pub borrowers: Borrowers,
+    /// An earlier cycle's projection of `quota`, which is cheaper to update than to copy afresh.
+    pub projected: Option<CohortQuota>,
     /// Whether quota has been freed since the cohort was last scheduled.
     pub has_freed_quota: bool,
+    /// Whether dormant queues have yet to be offered that quota.
+    pub is_offering: bool,
     /// Whether its backlog is a long one, of which more may be worth a try.
     pub is_sifting: bool,
     /// Incremented whenever a Workload gets or loses quota.
@@ -97,7 +118,9 @@ pub struct Cohort {
 impl Cohort {
     pub fn new(rules: Rules, cluster: &Cluster, queues: &[&ClusterQueue]) -> Self {
         let mut quota = CohortQuota::new(cluster, queues);
-        if rules == Rules::Kueue && queues.iter().any(|it| cluster.has_topology(it)) {
+        let has_topology =
+            rules == Rules::Kueue && queues.iter().any(|it| cluster.has_topology(it));
+        if has_topology {
             quota.domains = Domains::new(cluster);
         }
         Self {
@@ -110,7 +133,12 @@ impl Cohort {
             holders: Holders::new(queues.len(), quota.flavor_resource_count()),
             quota,
             members: queues.iter().map(|it| CohortQueue::new(rules, cluster, it)).collect(),
+            awake: vec![],
+            dormant: DormantQueues::default(),
+            borrowers: Borrowers::new(queues.len(), has_topology),
+            projected: None,
             has_freed_quota: false,
+            is_offering: false,
             is_sifting: false,
             version: 0,
         }
@@ -119,18 +147,23 @@ impl Cohort {
     pub fn hold(&mut self, holder: Holder) {
         holder.charge(&mut self.quota);
         self.note_change(&holder, 1.0);
+        let member = holder.member;
         self.holders.add(holder);
+        self.borrowers.update(member, &self.holders, &self.quota);
     }
 
     pub fn take(&mut self, id: usize) -> Option<Holder> {
         let holder = self.holders.remove(id)?;
         holder.refund(&mut self.quota);
         self.note_change(&holder, -1.0);
+        self.borrowers.update(holder.member, &self.holders, &self.quota);
+        self.wake_preemptors_of(id);
         Some(holder)
     }
 
     fn note_change(&mut self, holder: &Holder, sign: f64) {
         self.version += 1;
+        self.wake_if_dormant(holder.member);
         if let Some(usage) = self.members[holder.member].pending.usages.get_mut(holder.local_queue)
         {
             usage.hold(holder.quantities.iter().map(|it| (&self.quota.name(it.0).1, it.1)), sign);
@@ -149,6 +182,7 @@ impl Cohort {
             priority: order.priority.0,
             created: order.created,
             holders: &self.holders,
+            borrowers: &self.borrowers,
             members: &self.members,
             fair_sharing: self.fair_sharing.as_ref(),
         };

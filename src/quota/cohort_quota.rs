@@ -46,6 +46,9 @@ pub struct CohortQuota {
     names: Arc<[(String, String)]>,
     /// By node of the tree, and then by [`FlavorResource`].
     accounts: Vec<QuotaAccount>,
+    /// The nodes that have been charged or refunded since the last [`Self::copy_to`].
+    touched: Vec<usize>,
+    is_touched: Vec<bool>,
     /// The room on the nodes of topology-aware flavors.
     pub domains: Domains,
     /// A measure of the work done on it, in which changing one account is one step.
@@ -85,8 +88,28 @@ impl CohortQuota {
                 }
             }
         }
-        let domains = Domains::default();
-        Self { tree: tree.into(), names: names.into(), accounts, domains, steps: 0 }
+        Self {
+            is_touched: vec![false; tree.nodes.len()],
+            touched: vec![],
+            tree: tree.into(),
+            names: names.into(),
+            accounts,
+            domains: Domains::default(),
+            steps: 0,
+        }
+    }
+
+    /// Makes its one clone equal to it again, in time that does not grow with the number of queues.
+    pub fn copy_to(&mut self, clone: &mut Self) {
+        let count = self.flavor_resource_count();
+        for touched in self.touched.drain(..).chain(clone.touched.drain(..)) {
+            (self.is_touched[touched], clone.is_touched[touched]) = (false, false);
+            for node in self.tree.path(touched) {
+                let own = node * count..(node + 1) * count;
+                clone.accounts[own.clone()].copy_from_slice(&self.accounts[own]);
+            }
+        }
+        clone.domains.clone_from(&self.domains);
     }
 
     pub fn flavor_resource_count(&self) -> usize {
@@ -193,6 +216,9 @@ impl CohortQuota {
 
     fn post(&mut self, member: usize, flavor_resource: FlavorResource, mut amount: Quantity) {
         self.steps += 1;
+        if !std::mem::replace(&mut self.is_touched[member], true) {
+            self.touched.push(member);
+        }
         for node in self.tree.path(member) {
             let account = &mut self.accounts[node * self.names.len() + flavor_resource];
             let before = account.drawn();

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::{
     AdmitterAction, Rules,
-    cohort::Cohort,
+    claims::precedence,
+    cohort::{Blocked, Cohort, CohortQueue},
     cohort_quota::{CohortQuota, FlavorResourceQuantities},
     fair_sharing::Contender,
     flavors::{AssignmentPlan, FlavorAssigner},
@@ -49,16 +50,21 @@ struct Nomination {
 impl Cohort {
     pub fn schedule(&mut self, pass: &mut Pass<'_>) {
         let mut seen = pass.actions.len();
-        self.members.iter_mut().for_each(|it| it.partly_tried.clear());
+        self.for_each_awake(|it| it.partly_tried.clear());
         if std::mem::take(&mut self.has_freed_quota) {
             // Kueue requeues inadmissible Workloads a second after quota is freed. It never sets
             // aside preemptors or the heads of StrictFIFO queues, so those go first.
-            let strict = self.members.iter_mut().filter(|it| it.is_strict());
-            strict.for_each(|it| it.pending.wake_fresh());
-            while !pass.is_over() && self.cycle(pass) {}
+            self.for_each_awake(|it| {
+                if it.is_strict() {
+                    it.pending.wake_fresh();
+                }
+            });
+            self.is_offering = true;
+            self.wake_next_in_turn();
+            self.serve_heads(pass);
             self.requeue(pass.requests);
         }
-        self.members.iter_mut().for_each(|it| it.pending.wake_fresh());
+        self.for_each_awake(|it| it.pending.wake_fresh());
         self.run_cycles(pass);
         // Kueue also requeues them as it updates a Cohort object, which a preemption leads to.
         let is_preemption = |it: &AdmitterAction| matches!(it, AdmitterAction::Preempt { .. });
@@ -67,17 +73,55 @@ impl Cohort {
             self.requeue(pass.requests);
             self.run_cycles(pass);
         }
-        self.members.iter_mut().for_each(|it| it.resumption = None);
-        // A head that stays, such as a preemptor, hides those behind it until it goes.
-        self.is_sifting &= pass.is_over() || self.members.iter().any(|it| it.head().is_some());
+        self.for_each_awake(|it| it.resumption = None);
+        if !pass.is_over() {
+            // A head that stays, such as a preemptor, hides those behind it until it goes.
+            self.is_sifting &= self.awake.iter().any(|&it| self.members[it].head().is_some());
+            self.is_offering = false;
+            self.settle(pass.requests);
+        }
+    }
+
+    fn for_each_awake(&mut self, change: impl Fn(&mut CohortQueue)) {
+        self.awake.iter().for_each(|&it| change(&mut self.members[it]));
+    }
+
+    /// The dormant heads that others had blocked are tried in order, until one is blocked again.
+    fn serve_heads(&mut self, pass: &mut Pass<'_>) {
+        loop {
+            let woken = self.wake_first_blocked();
+            while !pass.is_over() && (self.offer_free_quota(false) | self.cycle(pass)) {}
+            if pass.is_over() || woken.is_none_or(|it| self.members[it].blocked.is_some()) {
+                return;
+            }
+        }
     }
 
     fn run_cycles(&mut self, pass: &mut Pass<'_>) {
-        while !pass.is_over() && (self.sift(pass.requests) | self.cycle(pass)) {}
+        while !pass.is_over() {
+            let has_woken = self.is_offering && self.offer_free_quota(true);
+            if !(has_woken | self.sift(pass.requests) | self.cycle(pass)) {
+                return;
+            }
+        }
+    }
+
+    fn nominate_all(&mut self, requests: &[WorkloadRequest]) -> Vec<Nomination> {
+        let (mut nominations, mut done) = (Vec::new(), 0);
+        while let Some(&member) = self.awake.get(done) {
+            done += 1;
+            let Some(nomination) = self.nominate(member, requests) else { continue };
+            // Two preemptors cannot both have one victim's quota, so they meet in the cycle.
+            let victims = nomination.plan.iter().flat_map(|it| &it.victims);
+            victims.for_each(|&it| self.wake_preemptors_of(it));
+            nominations.push(nomination);
+        }
+        nominations
     }
 
     fn nominate(&mut self, member: usize, requests: &[WorkloadRequest]) -> Option<Nomination> {
         let own = &mut self.members[member];
+        own.blocked = None;
         let (pending_preemption, entry) = (own.pending_preemption.take(), own.head()?);
         // A preemptor is nominated in every cycle until its victims stop, so its plan is reused.
         // In a long backlog, that goes for any plan that is still needed and still works.
@@ -136,20 +180,28 @@ impl Cohort {
 
     /// Returns whether another cycle could do more.
     fn cycle(&mut self, pass: &mut Pass<'_>) -> bool {
-        let mut nominations: Vec<_> =
-            (0..self.members.len()).filter_map(|it| self.nominate(it, pass.requests)).collect();
+        let mut nominations = self.nominate_all(pass.requests);
         nominations.sort_by_key(|nomination| {
             Reverse((nomination.plan.as_ref().map_or(0, |it| it.borrowing), nomination.entry))
         });
-        let is_contested = nominations.len() > 1
+        let is_contested = (nominations.len() > 1 || !self.dormant.claims.is_empty())
             && nominations.iter().flat_map(|it| &it.plan).any(AssignmentPlan::is_viable);
         // The quota with all that this cycle has admitted or set aside. Victims still hold theirs.
-        let mut projected = is_contested.then(|| self.quota.clone());
+        let mut projected = is_contested.then(|| {
+            let mut projected = self.projected.take().unwrap_or_else(|| self.quota.clone());
+            self.quota.copy_to(&mut projected);
+            projected
+        });
         let (mut preempted, mut goes_on, earlier_actions) = (Vec::new(), false, pass.actions.len());
+        let mut claimed_up_to = None;
         while !pass.is_over()
             && let Some(next) = self.next_nomination(&mut nominations, projected.as_mut())
         {
             let Nomination { member, entry, mut plan, resumes, is_partial, is_endless } = next;
+            if let Some(projected) = &mut projected {
+                let own = precedence(plan.as_ref(), entry);
+                self.dormant.claims.charge(projected, claimed_up_to.replace(own), own);
+            }
             if let (Some(projected), Ok(needs)) = (&mut projected, &pass.requests[entry.1].needs)
                 && let Some(stale) = plan.take_if(|it| {
                     !it.topology.room.is_empty()
@@ -166,6 +218,9 @@ impl Cohort {
                     let overdraws = !self.holders.without(&plan.victims, &mut self.quota, has_room);
                     let reserve = |it| self.try_reserve(it, member, &plan, &mut preempted);
                     if overdraws || !projected.as_mut().is_none_or(reserve) {
+                        let step =
+                            if plan.fits_now() { Blocked::Admission } else { Blocked::Preemption };
+                        self.members[member].blocked = Some(step);
                         goes_on |= resumes;
                     } else if plan.fits_now() {
                         pass.actions.push(self.admit(member, entry, plan, pass.now));
@@ -188,6 +243,7 @@ impl Cohort {
                 }
             }
         }
+        self.projected = projected.or(self.projected.take());
         goes_on || pass.actions.len() > earlier_actions
     }
 

@@ -126,6 +126,11 @@ impl Holders {
         Some(holder)
     }
 
+    pub fn first(&self, member: usize, is_leaving: bool) -> Option<CandidateOrder> {
+        let sets = self.candidates[member].iter().map(|it| &it[usize::from(is_leaving)]);
+        sets.filter_map(BTreeSet::first).min().copied()
+    }
+
     /// The first of a member's holders of these resources that comes after `last`.
     pub fn next_after(
         &self,

@@ -8,11 +8,14 @@
 mod admitter;
 mod backlog;
 mod balances;
+mod borrowers;
+mod claims;
 mod cohort;
 mod cohort_quota;
 mod cycle;
 mod decision;
 mod departed;
+mod dormant;
 mod fair_sharing;
 mod flavors;
 mod forecast;

@@ -22,28 +22,39 @@ pub fn victims(
     let home = home(quota, own, wanted);
     let is_under_nominal =
         wanted.short.iter().map(|&it| quota.account(own, it)).all(|it| it.used < it.nominal);
-    // Finding the borrowers takes a look at every queue, so that is skipped if none could be taken.
-    let may_reclaim = is_under_nominal
-        || preemptor.queue().borrow_within_cohort.is_some()
-        || home.is_some_and(|it| quota.tree.nodes[it].parent.is_some());
-    let mut others = if may_reclaim { preemptor.borrowers(quota, wanted.short) } else { vec![] };
-    others.retain(|&it| is_reclaimable(quota, it, own, wanted));
-    let source_of = |member: usize| match home {
-        Some(home) if !quota.tree.path(member).any(|it| it == home) => (member, Source::Debtor),
-        _ => (member, Source::Rival),
+    let has_own_room = home.is_some_and(|it| quota.tree.nodes[it].parent.is_some());
+    let may_reclaim =
+        is_under_nominal || has_own_room || preemptor.queue().borrow_within_cohort.is_some();
+    let has = |source| {
+        let mut others = preemptor.borrowers(quota, wanted.short);
+        others.any(|it| {
+            source_of(quota, it, home) == source && is_reclaimable(quota, it, own, wanted)
+        })
     };
-    let mut sources = Vec::from_iter(others.into_iter().map(source_of));
-    let has_debtors = sources.iter().any(|it| it.1 == Source::Debtor);
+    // A search that finds none looks at every borrower, so it is skipped where there can be none.
+    let has_debtors = has_own_room && has(Source::Debtor);
+    let has_rivals = may_reclaim && home != Some(own) && has(Source::Rival);
     // Whether each attempt may borrow, in Kueue's order. An attempt has more candidates if it may
     // not, and more room if it may.
     let attempts: &[bool] = match preemptor.queue().borrow_within_cohort {
-        _ if sources.is_empty() => &[true],
+        _ if !has_debtors && !has_rivals => &[true],
         None if !is_under_nominal => &[true],
         None if !has_debtors => &[false, true],
         _ => &[true, false],
     };
-    sources.push((own, Source::Own));
-    attempts.iter().find_map(|&it| attempt(preemptor, quota, wanted, &sources, it))
+    let sources = [
+        has_debtors.then_some(Source::Debtor),
+        has_rivals.then_some(Source::Rival),
+        Some(Source::Own),
+    ];
+    attempts.iter().find_map(|&it| attempt(preemptor, quota, wanted, (home, sources), it))
+}
+
+fn source_of(quota: &CohortQuota, other: usize, home: Option<usize>) -> Source {
+    match home {
+        Some(home) if !quota.tree.path(other).any(|it| it == home) => Source::Debtor,
+        _ => Source::Rival,
+    }
 }
 
 /// The lowest node, from the member up, whose own quota has room for all that is wanted.
@@ -70,7 +81,7 @@ fn attempt(
     preemptor: Preemptor<'_>,
     quota: &mut CohortQuota,
     wanted: Wanted<'_>,
-    sources: &[(usize, Source)],
+    (home, sources): (Option<usize>, [Option<Source>; 3]),
     may_borrow: bool,
 ) -> Option<Vec<usize>> {
     let own = preemptor.member;
@@ -87,13 +98,14 @@ fn attempt(
         _ => Some(i32::MAX),
     };
     let mut taken = Vec::new();
-    let in_order = [Source::Debtor, Source::Rival, Source::Own];
-    for (is_leaving, source) in [true, false].into_iter().flat_map(|a| in_order.map(|b| (a, b))) {
+    let in_order = |is_leaving| sources.into_iter().flatten().map(move |it| (is_leaving, it));
+    for (is_leaving, source) in [true, false].into_iter().flat_map(in_order) {
         let Some(most) = highest_priority(source) else { continue };
-        let queues = sources.iter().filter(|it| it.1 == source).filter_map(|&(member, _)| {
+        let open = |member| {
             Some((member, preemptor.candidates(member, wanted.short, is_leaving, most)?.peekable()))
-        });
-        let mut queues = Vec::from_iter(queues);
+        };
+        let mut queues = Vec::from_iter((source == Source::Own).then(|| open(own)).flatten());
+        let mut unopened = preemptor.others(is_leaving, most).peekable();
         loop {
             // Once there is room and only the ban on borrowing is in the way, more victims from
             // other queues would just be added back.
@@ -101,6 +113,19 @@ fn attempt(
                 break;
             }
             queues.retain(|it| it.0 == own || is_reclaimable(quota, it.0, own, wanted));
+            let mut first = queues.iter_mut().filter_map(|it| it.1.peek().copied()).min();
+            while source != Source::Own
+                && let Some((_, member)) = unopened.next_if(|it| first.is_none_or(|own| it.0 < own))
+            {
+                if source_of(quota, member, home) == source
+                    && preemptor.may_take_from(quota, member, wanted.short)
+                    && is_reclaimable(quota, member, own, wanted)
+                    && let Some(mut queue) = open(member)
+                {
+                    first = first.into_iter().chain(queue.1.peek().copied()).min();
+                    queues.push(queue);
+                }
+            }
             let heads = queues.iter_mut().filter_map(|(_, rest)| Some((*rest.peek()?, rest)));
             let Some(victim) = heads.min_by_key(|it| it.0).and_then(|it| it.1.next()) else {
                 break;

@@ -30,7 +30,7 @@ pub fn victims(
 ) -> Option<Vec<usize>> {
     let own = preemptor.member;
     let mut queues = Vec::from_iter(preemptor.members.iter().map(|_| None));
-    for member in preemptor.borrowers(quota, wanted.short).into_iter().chain([own]) {
+    for member in preemptor.borrowers(quota, wanted.short).chain([own]) {
         let part = move |is_leaving: bool| {
             let all = preemptor.candidates(member, wanted.short, is_leaving, i32::MAX);
             all.into_iter().flatten().map(move |it| (!is_leaving, member == own, it))

@@ -8,6 +8,7 @@ use std::iter::successors;
 use jiff::Timestamp;
 
 use super::{
+    borrowers::Borrowers,
     cohort::CohortQueue,
     cohort_quota::{CohortQuota, FlavorResource},
     holders::{CandidateOrder, Holders},
@@ -37,6 +38,7 @@ pub struct Preemptor<'a> {
     pub priority: i32,
     pub created: Timestamp,
     pub holders: &'a Holders,
+    pub borrowers: &'a Borrowers,
     pub members: &'a [CohortQueue],
     pub fair_sharing: Option<&'a FairSharing>,
 }
@@ -67,24 +69,35 @@ impl<'a> Preemptor<'a> {
             && quota.domains.assign(wanted.topology, Occupants::All).is_some()
     }
 
-    /// The other queues of its tree that borrow what it is short of, and have a Workload that its
+    /// The other queues that may have a candidate of up to a priority, each with a holder that none
+    /// of its candidates comes before. They are in the order of those holders.
+    fn others(self, is_leaving: bool, most: i32) -> impl Iterator<Item = (CandidateOrder, usize)> {
+        let others = self.borrowers.in_order(is_leaving).filter(move |it| it.1 != self.member);
+        others.take_while(move |(first, member)| {
+            self.queue().reclaim != ReclaimPolicy::Never
+                && first.priority <= most
+                && self.outranks(*member, first)
+        })
+    }
+
+    /// The other queues that it may take from. One can come twice.
+    fn borrowers(
+        self,
+        quota: &CohortQuota,
+        short: &[FlavorResource],
+    ) -> impl Iterator<Item = usize> {
+        let others = [false, true].into_iter().flat_map(move |it| self.others(it, i32::MAX));
+        others.map(|it| it.1).filter(move |&it| self.may_take_from(quota, it, short))
+    }
+
+    /// Whether another queue of its tree borrows what it is short of, and has a Workload that its
     /// policy lets it preempt. As in Kueue, an inactive queue only lends its quota.
-    fn borrowers(self, quota: &CohortQuota, short: &[FlavorResource]) -> Vec<usize> {
-        if self.queue().reclaim == ReclaimPolicy::Never {
-            return vec![];
-        }
-        let has_candidate = |member: usize| {
-            let first = |is_leaving| self.holders.next_after(member, short, is_leaving, None);
-            [true, false].into_iter().filter_map(first).any(|it| self.outranks(member, &it))
-        };
-        let is_borrower = |&it: &usize| {
-            it != self.member
-                && self.members[it].is_active
-                && quota.borrows_any(it, short.iter().copied())
-                && quota.tree.root(it) == quota.tree.root(self.member)
-                && has_candidate(it)
-        };
-        (0..self.members.len()).filter(is_borrower).collect()
+    fn may_take_from(self, quota: &CohortQuota, member: usize, short: &[FlavorResource]) -> bool {
+        let first = |is_leaving| self.holders.next_after(member, short, is_leaving, None);
+        self.members[member].is_active
+            && quota.borrows_any(member, short.iter().copied())
+            && quota.tree.root(member) == quota.tree.root(self.member)
+            && [true, false].into_iter().filter_map(first).any(|it| self.outranks(member, &it))
     }
 
     /// Whether its queue's policies let it preempt this holder of `member`, going by priority alone.

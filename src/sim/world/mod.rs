@@ -57,7 +57,7 @@ pub struct World {
     pub seed: u64,
     pub interner: Interner,
     pub scheduler: Scheduler,
-    admitter: Admitter,
+    pub admitter: Admitter,
     pub sources: Vec<PodSource>,
     /// In order of arrival.
     pub pods: Vec<PodRecord>,
@@ -101,7 +101,7 @@ pub struct World {
 impl World {
     pub fn new(setup: Setup, seed: u64) -> Self {
         let scheduler = Scheduler::new(&setup, seed);
-        let admitter = Admitter::new(Rules::Kueue, &setup.cluster);
+        let admitter = Admitter::new(Rules::Kueue, &setup.cluster).with_dormant_queues();
         Self { seed, scheduler, admitter, interner: Interner::new(setup), ..Self::default() }
     }
 
