@@ -23,10 +23,13 @@ pub(super) struct NodeFeatureSpec {
 
 /// The name of the node, and its features.
 pub fn decode_node_feature(object: &DynamicObject) -> Decoded<(String, Features)> {
+    Ok((node_of(object.labels())?, section::<NodeFeatureSpec>(object, "spec")?.features))
+}
+
+/// The node that a NodeFeature with these labels describes.
+pub(super) fn node_of(labels: &Labels) -> Decoded<String> {
     let label = names::NFD_NODE_LABEL;
-    let missing = || Error::custom(format!("it lacks the label {label}"));
-    let node = object.labels().get(label).ok_or_else(missing)?;
-    Ok((node.clone(), section::<NodeFeatureSpec>(object, "spec")?.features))
+    labels.get(label).cloned().ok_or_else(|| Error::custom(format!("it lacks the label {label}")))
 }
 
 /// A bad spec still decodes, so that the pods it applies to can show what is wrong with it.

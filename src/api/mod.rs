@@ -21,6 +21,7 @@ pub mod lease;
 pub mod manifests;
 pub mod names;
 pub mod node;
+pub mod node_feature;
 pub mod pod;
 pub mod pod_options;
 mod pod_status;

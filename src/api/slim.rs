@@ -40,6 +40,10 @@ impl RawObject {
         serde_json::value::to_raw_value(&json!({"metadata": {"name": UNLISTED}}))?.try_into()
     }
 
+    pub fn text(&self) -> &str {
+        self.text.get()
+    }
+
     /// Of the managed fields, it keeps only whether anyone has set `spec.nodeName` and, for a pod
     /// that may be created again, who has written which of its labels and annotations.
     pub fn parse(&self) -> serde_json::Result<DynamicObject> {

@@ -121,7 +121,7 @@ impl Features {
         self.0.get(name).map(|it| &**it)
     }
 
-    fn merged(self, later: Self) -> Self {
+    pub fn merged(self, later: Self) -> Self {
         Self(self.0.merged(&later.0, |a, b| ArcIntern::new(a.merged(b))))
     }
 }

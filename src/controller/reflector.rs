@@ -3,7 +3,7 @@
 use std::{collections::HashMap, mem, sync::Arc};
 
 use anyhow::Result;
-use kube::{Resource, ResourceExt, api::DynamicObject, runtime::watcher::Event};
+use kube::{Resource, ResourceExt, runtime::watcher::Event};
 use tokio::sync::mpsc;
 
 use super::{Cache, Context, SharedCache, metrics::source};
@@ -13,7 +13,7 @@ use crate::{
     model::namespaced,
 };
 
-type DecodeFn<T> = Box<dyn Fn(&DynamicObject) -> Decoded<T> + Send + Sync>;
+type DecodeFn<T> = Box<dyn Fn(&RawObject) -> Decoded<T> + Send + Sync>;
 /// Takes an object's key and its value, or `None` if it is gone.
 type StoreFn<T> = Box<dyn Fn(&mut Cache, &str, Option<T>) + Send + Sync>;
 
@@ -112,7 +112,7 @@ impl<T> Reflector<T> {
             let (kind, name, error) = (self.kind, key(object), error.to_string());
             tracing::warn!(?kind, name, error, "ignoring an object that cannot be read");
         };
-        object.parse().and_then(|it| (self.decode)(&it)).inspect_err(complain).ok()
+        (self.decode)(object).inspect_err(complain).ok()
     }
 }
 
@@ -150,7 +150,7 @@ mod tests {
         let log = writes.clone();
         let mut reflector = Reflector::<u8>::new(
             Kind::Node,
-            Box::new(|it| serde_json::from_value(it.data["v"].clone())),
+            Box::new(|it| serde_json::from_value(it.parse()?.data["v"].clone())),
             Box::new(move |_, key, value| log.lock().push(format!("{key} {value:?}"))),
         );
         let mut apply = |event| {

@@ -12,10 +12,13 @@ use super::{
 };
 use crate::{
     admission::timeout::is_in_line,
-    api::{self, Decoded, kinds::Kind, names, queue_status::Observed},
+    api::{
+        self, Decoded, kinds::Kind, names, node_feature::FeatureReader, queue_status::Observed,
+        slim::RawObject,
+    },
     client::Selector,
     model::{Origin, Pod, Workload, condition},
-    snapshot::{KINDS, KindEntry, Watched, nfd_home, put},
+    snapshot::{DecodedObject, KINDS, KindEntry, Watched, nfd_home, put},
 };
 
 /// Spawns the watches that `add` names, and returns once each has its first list in the cache.
@@ -30,7 +33,22 @@ pub async fn start(
 }
 
 pub fn features(watches: &mut Watches) {
-    watches.add_kinds(Watched::Last);
+    let (settings, reader) = (&watches.context.settings, Arc::new(FeatureReader::default()));
+    for entry in KINDS.iter().filter(|it| it.watched == Watched::Last) {
+        for namespace in namespaces_of(entry, settings) {
+            let (target, reader) = ((entry.kind, &*namespace, Selector::default()), reader.clone());
+            watches.add_raw(
+                target,
+                move |it| reader.read(it),
+                |cache, key, content| {
+                    let store = |content| -> DecodedObject {
+                        Box::new(|to, key| to.features.set(key, Some(content)))
+                    };
+                    cache.set_object(entry, key, content.map(store));
+                },
+            );
+        }
+    }
 }
 
 pub fn bound_pods(watches: &mut Watches) {
@@ -160,6 +178,11 @@ fn warn_of_mistakes_in_spec(cache: &Cache, key: &str) {
     }
 }
 
+fn namespaces_of(entry: &KindEntry, settings: &ControllerSettings) -> Vec<String> {
+    let ControllerSettings { system_namespace, nfd_namespace, kueue_namespace, .. } = settings;
+    entry.namespaces(system_namespace, nfd_namespace, kueue_namespace)
+}
+
 pub struct Watches<'a> {
     context: &'a Arc<Context>,
     tasks: &'a mut Tasks,
@@ -169,10 +192,8 @@ pub struct Watches<'a> {
 
 impl Watches<'_> {
     fn add_kinds(&mut self, watched: Watched) {
-        let settings = &self.context.settings;
-        let ControllerSettings { system_namespace, nfd_namespace, kueue_namespace, .. } = settings;
         for entry in KINDS.iter().filter(|it| it.watched == watched) {
-            for namespace in entry.namespaces(system_namespace, nfd_namespace, kueue_namespace) {
+            for namespace in namespaces_of(entry, &self.context.settings) {
                 self.add_kind(entry, &namespace);
             }
         }
@@ -202,8 +223,17 @@ impl Watches<'_> {
     /// An empty namespace means all of them.
     fn add<T: Send + 'static>(
         &mut self,
-        (kind, namespace, selector): (Kind, &str, Selector),
+        target: (Kind, &str, Selector),
         decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
+        store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
+    ) {
+        self.add_raw(target, move |it| decode(&it.parse()?), store);
+    }
+
+    fn add_raw<T: Send + 'static>(
+        &mut self,
+        (kind, namespace, selector): (Kind, &str, Selector),
+        decode: impl Fn(&RawObject) -> Decoded<T> + Send + Sync + 'static,
         store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
     ) {
         let reflector = Reflector::new(kind, Box::new(decode), Box::new(store));
