@@ -9,7 +9,7 @@ const NO_SCHEDULE: &str = "NoSchedule";
 pub(super) const EFFECTS: [&str; 3] = [NO_SCHEDULE, "PreferNoSchedule", "NoExecute"];
 pub(super) const OPERATORS: [&str; 4] = ["Equal", "Exists", "Gt", "Lt"];
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Taint {
     pub key: String,
     #[serde(default)]

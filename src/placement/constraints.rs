@@ -50,9 +50,9 @@ impl PodConstraints {
         NodeFilter::after_release(self, added).accepts(node)
     }
 
-    /// Like [`Self::can_reach`], if the node were neither cordoned nor tainted.
-    pub(super) fn selects(&self, node: &Node) -> bool {
-        NodeFilter::after_release(self, &[]).selects(node)
+    /// Without the parts that [`NodeFilter::selects`] ignores.
+    pub(super) fn only_selectors(&self) -> Self {
+        Self { tolerations: vec![], size: Amounts::new(), ..self.clone() }
     }
 
     pub(super) fn tolerates(&self, taint: &Taint) -> bool {

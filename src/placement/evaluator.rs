@@ -95,6 +95,7 @@ pub struct NodeEvaluator<'a> {
     pub(super) pod_set: Option<(Amounts, i32)>,
     pub(super) filter: ImageFilter<'a>,
     verdicts: OnceCell<Verdicts>,
+    pub(super) selected: OnceCell<Arc<[bool]>>,
     /// The numbers of the pod's kind in the memo, without the names of its images and with them.
     kinds: [OnceCell<u64>; 2],
 }
@@ -123,12 +124,13 @@ impl<'a> NodeEvaluator<'a> {
             pod_set: None,
             filter: ImageFilter::incompatible(snapshot.checker(images)),
             verdicts: OnceCell::new(),
+            selected: OnceCell::new(),
             kinds: Default::default(),
         }
     }
 
     pub fn by(self, enforcement: Enforcement) -> Self {
-        Self { enforcement, kinds: Default::default(), ..self }
+        Self { enforcement, kinds: Default::default(), selected: OnceCell::new(), ..self }
     }
 
     /// Takes the pod's volumes into account, and what will keep it off nodes.
@@ -196,10 +198,6 @@ impl<'a> NodeEvaluator<'a> {
         self.constraints.can_reach(node, added) && !self.filter.checker.lacks_gpu(node)
     }
 
-    pub(super) fn selects(&self, node: &Node) -> bool {
-        self.constraints.selects(node) && !self.filter.checker.lacks_gpu(node)
-    }
-
     pub(super) fn nodes(&self) -> impl Iterator<Item = IndexedNode<'a>> + use<'a> {
         self.snapshot.cluster.nodes.values().enumerate()
     }
@@ -211,29 +209,10 @@ impl<'a> NodeEvaluator<'a> {
 
     pub(super) fn verdict(&self, (index, node): IndexedNode<'_>) -> Verdict {
         let verdicts = self.verdicts.get_or_init(|| {
-            let unjudged = || self.nodes().chain(self.departed()).map(|_| None.into()).collect();
+            let unjudged = || self.snapshot.present_and_departed().map(|_| None.into()).collect();
             self.snapshot.memo.verdicts.get_or_compute(self.anonymous_images(), unjudged)
         });
         *verdicts[index].lock().get_or_insert_with(|| self.filter.verdict(node))
-    }
-
-    /// Whether a node has the labels of all these flavors or, unless `needs_all`, [`belongs`] to them.
-    pub(super) fn membership(
-        &self,
-        flavors: &[&Flavor],
-        needs_all: bool,
-    ) -> impl Fn(&IndexedNode<'_>) -> bool + use<> {
-        let nodes_of = |flavor: &&Flavor| {
-            let all = self.nodes().chain(self.departed());
-            let find = || all.map(|(_, it)| flavor.includes(&it.labels)).collect();
-            self.snapshot.memo.flavor_nodes.get_or_compute(flavor.node_labels.clone(), find)
-        };
-        let labelled = flavors.iter().filter(|it| !it.node_labels.is_empty());
-        let sets: Vec<_> = labelled.map(nodes_of).collect();
-        move |&(index, _)| match needs_all || sets.is_empty() {
-            true => sets.iter().all(|it| it[index]),
-            false => sets.iter().any(|it| it[index]),
-        }
     }
 
     /// Whether the node has published all that the images are compared with.

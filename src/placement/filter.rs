@@ -79,6 +79,11 @@ impl<'a> NodeFilter<'a> {
             && self.devices(node, &mut Break).is_continue()
     }
 
+    /// Whether neither a taint nor a cordon keeps the pod off `node`.
+    pub(super) fn tolerates(self, node: &'a Node) -> bool {
+        self.taints(node, &mut Break).is_continue()
+    }
+
     /// The chain. Filters that rule a node out for good come before the one for free room, so the
     /// first rejection is the one to report.
     fn run(self, node: &'a Node, used: &'a Amounts, reject: Reject<'_, 'a>) -> FilterFlow<'a> {

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     hash::Hash,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{
     Enforcement, Infeasible, NodeScores, Placement, PodSetRequest, constraints::PodConstraints,
-    room::AssumedLoad, volumes::VolumeFit,
+    node_sets::TaintGroups, room::AssumedLoad, volumes::VolumeFit,
 };
 use crate::{
     compat::{Image, Verdict},
@@ -47,6 +47,9 @@ pub struct Memo {
     pub(super) verdicts: MemoTable<Vec<Image>, Verdicts, 1024>,
     /// By a flavor's labels: which nodes have them.
     pub(super) flavor_nodes: MemoTable<Labels, Arc<[bool]>, 1024>,
+    /// By [`PodConstraints::only_selectors`]: which nodes those allow.
+    pub(super) selected_nodes: MemoTable<PodConstraints, Arc<[bool]>, 1024>,
+    pub(super) taint_groups: OnceLock<TaintGroups>,
     pub(super) safe_anywhere: MemoTable<Vec<Image>, bool>,
     pub(super) unschedulable_reasons: MemoTable<ReasonsKey, Vec<String>>,
     /// By the pod's constraints and the flavor's name.

@@ -8,6 +8,7 @@ mod label_rules;
 mod memo;
 mod node_affinity;
 mod node_selector;
+mod node_sets;
 mod per_class;
 mod per_node;
 mod rejection;

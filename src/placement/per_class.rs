@@ -45,7 +45,8 @@ impl<'a> NodeEvaluator<'a> {
         let key = &self.snapshot.policy.admission_taint_key;
         let tolerations = [&flavor_tolerations(flavors, key), extra].concat();
         let widest = [&tolerations[..], &admission_tolerations(flavors, key, None)].concat();
-        let open = self.nodes().filter(|(_, it)| self.can_reach(it, &widest));
+        let can_reach = self.reach(&widest);
+        let open = self.nodes().filter(|it| can_reach(it));
         let (mut candidates, failing_node) = self.candidates(flavors, &tolerations, open);
         let belongs = self.membership(flavors, false);
         let no_feasible_node =
@@ -53,10 +54,10 @@ impl<'a> NodeEvaluator<'a> {
 
         // If the pod can reach no node of the flavors, judge by those that are cordoned or tainted
         // for maintenance, or else by those that have just left.
-        let closed = self.nodes().filter(|it| belongs(it) && !self.can_reach(it.1, &widest));
+        let closed = self.nodes().filter(|it| belongs(it) && !can_reach(it));
         for stand_ins in [&mut { closed } as &mut dyn Iterator<Item = _>, &mut self.departed()] {
             if !candidates.iter().any(|it| it.in_flavor && !self.awaits_features(it.node)) {
-                let own = stand_ins.filter(|it| belongs(it) && self.selects(it.1));
+                let own = stand_ins.filter(|it| belongs(it) && self.selects(it));
                 candidates.extend(self.candidates(flavors, &tolerations, own).0);
             }
         }
@@ -74,7 +75,7 @@ impl<'a> NodeEvaluator<'a> {
 
         let by_class = !classes.is_empty()
             && self.images.iter().any(Image::is_known_to_restrict)
-            && class_names(self.snapshot).any(|it| !it.is_empty());
+            && self.snapshot.taint_groups().has_classes;
         let opened = if by_class { classes.into_iter().map(Some).collect() } else { vec![None] };
         let admission =
             opened.into_iter().flat_map(|class| admission_tolerations(flavors, key, class));
@@ -101,18 +102,18 @@ impl<'a> NodeEvaluator<'a> {
         let key = &self.snapshot.policy.admission_taint_key;
         let (mut candidates, mut failing_node) = (Vec::new(), None);
         let belongs = self.membership(flavors, false);
-        for (index, node) in considered {
+        let taints_of = self.snapshot.taint_groups().cached(|node: &'a Node| {
             let class = node.permanent_taints().find(|taint| {
                 taint.key == *key
                     && !self.constraints.may_tolerate(taint)
                     && !tolerated(taint, added)
             });
-            let candidate = Candidate {
-                node,
-                verdict: self.verdict((index, node)),
-                class: class.map(|it| it.value.as_str()),
-                in_flavor: node.permanent_taints().next().is_some() && belongs(&(index, node)),
-            };
+            (class.map(|it| it.value.as_str()), node.permanent_taints().next().is_some())
+        });
+        for indexed @ (_, node) in considered {
+            let ((class, is_tainted), verdict) = (taints_of(&indexed), self.verdict(indexed));
+            let candidate =
+                Candidate { node, verdict, class, in_flavor: is_tainted && belongs(&indexed) };
             let mirrors_label = |it: &Taint| node.labels.get(&it.key) == Some(&it.value);
             if candidate.in_flavor || node.permanent_taints().any(mirrors_label) {
                 candidates.push(candidate);

@@ -100,13 +100,13 @@ impl<'a> NodeEvaluator<'a> {
         }
         let in_flavors = self.membership(flavors, is_gated);
         // The affinity also covers cordoned and tainted nodes, which may open while the pod waits.
-        let is_selected = |it: &IndexedNode<'_>| in_flavors(it) && self.selects(it.1);
+        let is_selected = |it: &IndexedNode<'_>| in_flavors(it) && self.selects(it);
         let mut selected: Vec<_> = self.nodes().filter(is_selected).collect();
-        let mut open = selected.clone();
-        open.retain(|(_, it)| self.can_reach(it, &tolerations));
+        let can_reach = self.reach(&tolerations);
+        let open = Vec::from_iter(selected.iter().copied().filter(|it| can_reach(it)));
 
         let mut placement = Placement {
-            tolerations: tolerations.into(),
+            tolerations: tolerations.as_slice().into(),
             no_feasible_node: open.is_empty() && self.nodes().any(|it| in_flavors(&it)),
             ..Placement::default()
         };

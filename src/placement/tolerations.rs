@@ -46,10 +46,9 @@ pub fn is_open_to(flavor: &Flavor, node: &Node, admission_key: &str) -> bool {
 /// A node that lacks the admission taint, and so would take the pod without any admission.
 pub fn untainted_node(snapshot: ClusterSnapshot<'_>, template: &Template) -> Option<String> {
     let constraints = PodConstraints::within(snapshot.cluster, template);
-    let key = &snapshot.policy.admission_taint_key;
     snapshot.memo.untainted_nodes.get_or_compute(constraints.clone(), || {
-        let mut nodes = snapshot.cluster.nodes.values();
-        let node = nodes.find(|node| !node.has_taint(key) && constraints.can_reach(node, &[]))?;
+        let mut nodes = snapshot.cluster.nodes.values().zip(&snapshot.taint_groups().untainted);
+        let (node, _) = nodes.find(|it| *it.1 && constraints.can_reach(it.0, &[]))?;
         Some(node.name.clone())
     })
 }
