@@ -108,7 +108,7 @@ impl<'a> Play<'a> {
                 queue.and_then(|it| of_queue.get(it)).copied().unwrap_or_default();
             State { tree, is_batched, ..State::default() }
         });
-        let mut admitter = Admitter::new(*rules, cluster).with_dormant_queues();
+        let mut admitter = Admitter::new(*rules, cluster);
         admitter.advance(*now);
         Self {
             input,

@@ -91,7 +91,7 @@ impl NodeAffinity {
 type LabelCounts<'a> = BTreeMap<&'a str, BTreeMap<&'a str, usize>>;
 
 fn values_by_key<'a>(nodes: &[&'a Node]) -> LabelCounts<'a> {
-    // Equal labels are stored once, so they are counted by address before any text is compared.
+    // Each pair of key and value is stored once, so the address of its key stands for the pair.
     let mut by_address = foldhash::HashMap::default();
     for (key, value) in nodes.iter().flat_map(|it| it.labels.iter()) {
         by_address.entry(std::ptr::from_ref(key)).or_insert((key, value, 0)).2 += 1;

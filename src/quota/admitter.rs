@@ -55,6 +55,8 @@ pub struct Admitter {
     holding: ById<usize>,
     /// The cohorts that have changed since they were last scheduled.
     changed: BTreeSet<usize>,
+    /// When each cohort that has dormant queues next tries them all.
+    rounds: BTreeSet<(Timestamp, usize)>,
     /// The cohorts and members of the queues that keep their LocalQueues' past usage.
     with_past_usage: Vec<(usize, usize)>,
     /// A measure of the work that scheduling has taken so far.
@@ -91,7 +93,12 @@ impl Admitter {
         self
     }
 
-    /// Whether that has happened, so that the order between queues may have differed from Kueue's.
+    /// When to schedule again for the sake of dormant queues, even if nothing else happens.
+    pub fn next_round(&self) -> Option<Timestamp> {
+        self.rounds.first().map(|it| it.0)
+    }
+
+    /// Whether any queue has been dormant, so that the order between queues may have differed from Kueue's.
     pub fn has_had_dormant_queues(&self) -> bool {
         self.cohorts.iter().any(|it| it.dormant.is_used)
     }
@@ -311,11 +318,15 @@ impl Admitter {
 
     fn run(&mut self, now: Timestamp, admits_one: bool) -> Vec<AdmitterAction> {
         let mut pass = Pass { requests: &self.requests, now, admits_one, actions: vec![] };
+        self.changed.extend(self.rounds.iter().take_while(|it| it.0 <= now).map(|it| it.1));
         while !pass.is_over()
             && let Some(cohort) = self.changed.pop_first()
         {
-            self.cohorts[cohort].schedule(&mut pass);
-            self.steps += std::mem::take(&mut self.cohorts[cohort].quota.steps);
+            let own = &mut self.cohorts[cohort];
+            self.rounds.remove(&(own.dormant.earliest_round(), cohort));
+            own.schedule(&mut pass);
+            self.rounds.extend(own.dormant.next_round().map(|it| (it, cohort)));
+            self.steps += std::mem::take(&mut own.quota.steps);
             self.changed.extend(pass.is_over().then_some(cohort));
         }
         let actions = pass.actions;

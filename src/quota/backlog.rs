@@ -118,8 +118,7 @@ impl Cohort {
             }
         }
         // Under fair sharing, any of the queues can be the next.
-        let is_by_order = self.fair_sharing.is_none()
-            && self.awake.iter().all(|&it| !self.members[it].queue.orders_by_usage);
+        let is_by_order = self.fair_sharing.is_none() && !self.orders_by_usage;
         if found.len() > MOST_WOKEN && is_by_order {
             found.select_nth_unstable(MOST_WOKEN);
             found.truncate(MOST_WOKEN);

@@ -17,8 +17,11 @@ use super::{
     request::FlavorAssignment,
     topology::Domains,
 };
-use crate::model::{Cluster, ClusterQueue, FairSharing, QueueingStrategy, namespaced};
+use crate::model::{
+    Cluster, ClusterQueue, FairSharing, QueueingStrategy, ReclaimPolicy, namespaced,
+};
 
+/// What a head was refused in a cycle, because an earlier head counted on the same quota.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Blocked {
     Admission,
@@ -38,7 +41,7 @@ pub struct CohortQueue {
     pub preemptor: Option<QueueEntry>,
     /// The head and its plan, if it was waiting for its victims in the last cycle.
     pub pending_preemption: Option<(QueueEntry, AssignmentPlan)>,
-    /// What the head could not do in the last cycle, as others counted on the same quota.
+    /// In the last cycle.
     pub blocked: Option<Blocked>,
     /// The plan in `pending_preemption` can be reused for as long as the cohort has this version.
     pub planned_in: Option<u64>,
@@ -78,6 +81,14 @@ impl CohortQueue {
         self.queue.strategy == QueueingStrategy::StrictFifo
     }
 
+    /// Whether it has a head that stays, and that each cycle may keep free quota for.
+    pub fn may_set_quota_aside(&self) -> bool {
+        self.queue.reclaim != ReclaimPolicy::Any
+            && self.head().is_some()
+            && self.pending_preemption.is_none()
+            && (self.is_strict() || self.blocked.is_none())
+    }
+
     pub fn head(&self) -> Option<QueueEntry> {
         self.pending.head(self.preemptor.filter(|_| !self.is_strict()))
     }
@@ -96,6 +107,8 @@ pub struct Cohort {
     pub rules: Rules,
     pub fair_sharing: Option<FairSharing>,
     pub has_cohort_objects: bool,
+    /// Whether any of its queues has admission fair sharing.
+    pub orders_by_usage: bool,
     pub quota: CohortQuota,
     pub members: Vec<CohortQueue>,
     /// The members that take part in its cycles.
@@ -107,8 +120,6 @@ pub struct Cohort {
     pub projected: Option<CohortQuota>,
     /// Whether quota has been freed since the cohort was last scheduled.
     pub has_freed_quota: bool,
-    /// Whether dormant queues have yet to be offered that quota.
-    pub is_offering: bool,
     /// Whether its backlog is a long one, of which more may be worth a try.
     pub is_sifting: bool,
     /// Incremented whenever a Workload gets or loses quota.
@@ -130,6 +141,7 @@ impl Cohort {
                 .iter()
                 .flat_map(|it| &it.cohort)
                 .any(|it| cluster.cohorts.contains_key(it)),
+            orders_by_usage: queues.iter().any(|it| it.orders_by_usage),
             holders: Holders::new(queues.len(), quota.flavor_resource_count()),
             quota,
             members: queues.iter().map(|it| CohortQueue::new(rules, cluster, it)).collect(),
@@ -138,7 +150,6 @@ impl Cohort {
             borrowers: Borrowers::new(queues.len(), has_topology),
             projected: None,
             has_freed_quota: false,
-            is_offering: false,
             is_sifting: false,
             version: 0,
         }

@@ -99,7 +99,8 @@ impl CohortQuota {
         }
     }
 
-    /// Makes its one clone equal to it again, in time that does not grow with the number of queues.
+    /// Makes a clone equal to it again, in time that does not grow with the number of queues. This
+    /// forgets what has changed, so it cannot serve a second clone.
     pub fn copy_to(&mut self, clone: &mut Self) {
         let count = self.flavor_resource_count();
         for touched in self.touched.drain(..).chain(clone.touched.drain(..)) {

@@ -49,6 +49,24 @@ struct Nomination {
 
 impl Cohort {
     pub fn schedule(&mut self, pass: &mut Pass<'_>) {
+        self.dormant.is_round_due |= self.has_freed_quota && self.dormant.count > 0;
+        self.schedule_awake(pass);
+        if self.dormant.next_round().is_none_or(|it| pass.now < it) {
+            return;
+        }
+        // One at a time, as the cost of a cycle grows with the number of queues in it.
+        for member in 0..self.members.len() {
+            if pass.is_over() {
+                return;
+            } else if self.wake_if_dormant(member) {
+                self.has_freed_quota = true;
+                self.schedule_awake(pass);
+            }
+        }
+        (self.dormant.is_round_due, self.dormant.last_round) = (false, pass.now);
+    }
+
+    fn schedule_awake(&mut self, pass: &mut Pass<'_>) {
         let mut seen = pass.actions.len();
         self.for_each_awake(|it| it.partly_tried.clear());
         if std::mem::take(&mut self.has_freed_quota) {
@@ -59,7 +77,7 @@ impl Cohort {
                     it.pending.wake_fresh();
                 }
             });
-            self.is_offering = true;
+            self.dormant.offers.get_or_insert_default();
             self.wake_next_in_turn();
             self.serve_heads(pass);
             self.requeue(pass.requests);
@@ -77,7 +95,7 @@ impl Cohort {
         if !pass.is_over() {
             // A head that stays, such as a preemptor, hides those behind it until it goes.
             self.is_sifting &= self.awake.iter().any(|&it| self.members[it].head().is_some());
-            self.is_offering = false;
+            self.dormant.offers = None;
             self.settle(pass.requests);
         }
     }
@@ -99,7 +117,7 @@ impl Cohort {
 
     fn run_cycles(&mut self, pass: &mut Pass<'_>) {
         while !pass.is_over() {
-            let has_woken = self.is_offering && self.offer_free_quota(true);
+            let has_woken = self.offer_free_quota(true);
             if !(has_woken | self.sift(pass.requests) | self.cycle(pass)) {
                 return;
             }

@@ -2,13 +2,16 @@
 //!
 //! Kueue nominates the head of every queue in every cycle, so a long run of a cohort with a thousand
 //! busy queues would take hours. A dormant queue is woken by a change of its own, by the end of one of
-//! its victims, or by freed quota that could be enough for it. Those that might get on by preempting
-//! are retried in turns. A queue's own order holds, but that between queues can differ from Kueue's.
+//! its victims, or by freed quota that could be enough for it. Of those that might get on by
+//! preempting, one gets a turn whenever quota is freed. Within a minute of that, a round tries every
+//! queue. So a queue's own order holds, but that between queues can differ from Kueue's.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Bound::{Excluded, Unbounded},
 };
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     backlog::MOST_WOKEN,
@@ -22,6 +25,7 @@ use crate::model::{Quantity, ReclaimPolicy, ThresholdQueue};
 
 /// While no more queues than this have pending Workloads, none is dormant.
 const MOST_ALWAYS_AWAKE: usize = 64;
+const BETWEEN_ROUNDS: SignedDuration = SignedDuration::from_secs(60);
 
 /// Whether a queue takes part in its cohort's cycles.
 #[derive(Default)]
@@ -33,7 +37,7 @@ pub enum Activity {
     Dormant(Vec<Trigger>, Option<Claim>),
 }
 
-/// The order in which Kueue would get to the dormant queues.
+/// The order in which Kueue would get to the dormant queues, compared field by field.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank {
     is_inadmissible: bool,
@@ -43,7 +47,7 @@ pub struct Rank {
 }
 
 /// A cohort's node in the tree, and a resource. With none, the end of any Workload may help.
-type Supply = Option<(usize, FlavorResource)>;
+pub type Supply = Option<(usize, FlavorResource)>;
 
 /// What wakes a dormant queue.
 #[derive(Clone, Copy)]
@@ -72,9 +76,22 @@ pub struct DormantQueues {
     blocked: BTreeSet<Rank>,
     taking_turns: BTreeSet<usize>,
     last_turn: usize,
+    /// While freed quota is on offer: the queues that it has woken, by what they waited for.
+    pub offers: Option<BTreeMap<Supply, Vec<usize>>>,
+    /// Whether quota has been freed since the last round.
+    pub is_round_due: bool,
+    pub last_round: Timestamp,
 }
 
 impl DormantQueues {
+    pub fn earliest_round(&self) -> Timestamp {
+        self.last_round.checked_add(BETWEEN_ROUNDS).unwrap_or(Timestamp::MAX)
+    }
+
+    pub fn next_round(&self) -> Option<Timestamp> {
+        (self.is_round_due && self.count > 0).then(|| self.earliest_round())
+    }
+
     fn add(&mut self, member: usize, triggers: &[Trigger]) {
         (self.count, self.is_used) = (self.count + 1, true);
         for &trigger in triggers {
@@ -142,27 +159,40 @@ impl Cohort {
 
     /// Wakes the first few that the free quota could be enough for, and returns whether there were any.
     pub(super) fn offer_free_quota(&mut self, to_inadmissible: bool) -> bool {
-        // If several that fit have been refused, the quota is being kept for an earlier head.
-        let is_refused = |it: &&usize| self.members[**it].blocked == Some(Blocked::Admission);
-        if self.dormant.count == 0 || self.awake.iter().filter(is_refused).count() >= MOST_WOKEN {
-            return false;
-        }
-        let before = self.awake.len();
-        while self.awake.len() < before + MOST_WOKEN {
-            let firsts = self.dormant.thresholds.iter().filter_map(|(supply, queues)| {
-                let free = supply.map(|(node, it)| self.unclaimed(node, it));
-                queues.first_within(free.unwrap_or_default())
-            });
-            let Some(first) = firsts.min().filter(|it| to_inadmissible || !it.is_inadmissible)
-            else {
-                break;
+        for woken in 0..MOST_WOKEN {
+            let Some((rank, supply)) = self.first_to_offer(to_inadmissible) else {
+                return woken > 0;
             };
-            self.wake(first.member);
+            self.dormant
+                .offers
+                .get_or_insert_default()
+                .entry(supply)
+                .or_default()
+                .push(rank.member);
+            self.wake(rank.member);
         }
-        self.awake.len() > before
+        true
     }
 
-    /// For when no cycle can do more. Under fair sharing every queue's share counts in every cycle.
+    fn first_to_offer(&self, to_inadmissible: bool) -> Option<(Rank, Supply)> {
+        let offers = self.dormant.offers.as_ref().filter(|_| self.dormant.count > 0)?;
+        // If several that fit have been refused, that quota is being kept for an earlier head.
+        let is_kept = |supply: &Supply| {
+            let woken = offers.get(supply).into_iter().flatten().map(|&it| &self.members[it]);
+            woken.filter(|it| it.blocked == Some(Blocked::Admission)).count() >= MOST_WOKEN
+        };
+        let firsts = self.dormant.thresholds.iter().filter_map(|(supply, queues)| {
+            let free = supply.map(|(node, it)| self.unclaimed(node, it));
+            Some((queues.first_within(free.unwrap_or_default())?, *supply))
+        });
+        firsts
+            .filter(|it| !is_kept(&it.1))
+            .min()
+            .filter(|it| to_inadmissible || !it.0.is_inadmissible)
+    }
+
+    /// Once no cycle can do more, this drops the idle queues, and makes the others dormant if there
+    /// are many. It never does so under fair sharing, where every share counts in every cycle.
     pub(super) fn settle(&mut self, requests: &[WorkloadRequest]) {
         let members = &mut self.members;
         self.awake.retain(|&it| {
@@ -176,7 +206,9 @@ impl Cohort {
         });
         let is_crowded = self.awake.len() + self.dormant.count > MOST_ALWAYS_AWAKE;
         if is_crowded && self.dormant.is_enabled && self.fair_sharing.is_none() {
-            let awake = std::mem::take(&mut self.awake);
+            let (kept, awake): (_, Vec<_>) =
+                self.awake.iter().partition(|&&it| self.members[it].may_set_quota_aside());
+            self.awake = kept;
             let claims = Vec::from_iter(awake.iter().map(|&it| self.claim_free_quota(it)));
             for (member, claim) in awake.into_iter().zip(claims) {
                 self.shelve_tried(member, requests);
@@ -187,14 +219,17 @@ impl Cohort {
         }
         self.is_sifting |= self.dormant.count > 0;
         if !is_crowded && self.dormant.count > 0 {
-            (0..self.members.len()).for_each(|it| self.wake_if_dormant(it));
+            (0..self.members.len()).for_each(|it| _ = self.wake_if_dormant(it));
         }
     }
 
-    pub(super) fn wake_if_dormant(&mut self, member: usize) {
-        if matches!(self.members[member].activity, Activity::Dormant(..)) {
+    /// Returns whether it was.
+    pub(super) fn wake_if_dormant(&mut self, member: usize) -> bool {
+        let is_dormant = matches!(self.members[member].activity, Activity::Dormant(..));
+        if is_dormant {
             self.wake(member);
         }
+        is_dormant
     }
 
     fn claim_free_quota(&mut self, member: usize) -> Option<Claim> {

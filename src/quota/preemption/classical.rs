@@ -22,9 +22,9 @@ pub fn victims(
     let home = home(quota, own, wanted);
     let is_under_nominal =
         wanted.short.iter().map(|&it| quota.account(own, it)).all(|it| it.used < it.nominal);
-    let has_own_room = home.is_some_and(|it| quota.tree.nodes[it].parent.is_some());
+    let has_room_below_root = home.is_some_and(|it| quota.tree.nodes[it].parent.is_some());
     let may_reclaim =
-        is_under_nominal || has_own_room || preemptor.queue().borrow_within_cohort.is_some();
+        is_under_nominal || has_room_below_root || preemptor.queue().borrow_within_cohort.is_some();
     let has = |source| {
         let mut others = preemptor.borrowers(quota, wanted.short);
         others.any(|it| {
@@ -32,7 +32,7 @@ pub fn victims(
         })
     };
     // A search that finds none looks at every borrower, so it is skipped where there can be none.
-    let has_debtors = has_own_room && has(Source::Debtor);
+    let has_debtors = has_room_below_root && has(Source::Debtor);
     let has_rivals = may_reclaim && home != Some(own) && has(Source::Rival);
     // Whether each attempt may borrow, in Kueue's order. An attempt has more candidates if it may
     // not, and more room if it may.

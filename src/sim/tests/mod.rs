@@ -1,3 +1,4 @@
+mod crowds;
 mod input;
 mod kueue;
 mod library;

@@ -297,27 +297,3 @@ proptest! {
         }
     }
 }
-
-#[test]
-fn a_cohort_of_very_many_busy_queues_serves_them_all_and_says_that_it_took_shortcuts() {
-    let shared = json!({"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}});
-    for (queues, notes) in [(40, 0), (80, 1)] {
-        let mut objects = Vec::from(tier("spot"));
-        objects.push(merged(
-            objects[1].clone(),
-            json!({"metadata": {"name": "large"}, "status": {"allocatable": {"cpu": 999}}}),
-        ));
-        for name in (0..queues).map(|it| format!("q{it}")) {
-            objects.extend(queue(&name, &["spot"], 2, shared.clone()));
-            for size in [1, 2] {
-                let own = pod(&format!("{name}-{size}"), size, 0, 0).queued(&name, size as i32);
-                objects.push(own.repeated("4", 20, "5m..15m").annotated("resubmit", "true").0);
-            }
-        }
-        let mut simulator = finished(&scenario(&objects, []));
-        let report = simulator.report();
-        let count = |outcome| report.pods().filter(|it| it.outcome == outcome).count();
-        assert!(count(Outcome::Preempted) > 0);
-        assert_eq!((count(Outcome::Succeeded), report.notes().len()), (8 * queues, notes));
-    }
-}

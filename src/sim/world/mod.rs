@@ -170,7 +170,13 @@ impl World {
         let arrival = self.arrivals.peek().map(|Reverse((time, _, source))| (*time, *source));
         let wakeup = self.next_wakeup().map(|it| it.0);
         let others = [arrival, self.next_stop(), self.next_deadline()];
-        others.into_iter().flatten().map(|it| it.0).chain(wakeup).min()
+        others.into_iter().flatten().map(|it| it.0).chain(wakeup).chain(self.next_round()).min()
+    }
+
+    /// One that `blockAdmission` has put off takes place when the admitter next runs.
+    fn next_round(&self) -> Option<Time> {
+        let time = self.admitter.next_round().map(|it| it.as_millisecond() as Time);
+        time.filter(|it| *it > self.now)
     }
 
     /// Does all that is due at `time`, which must be that of [`World::next_time`].
@@ -229,6 +235,7 @@ impl World {
         !self.arrivals.is_empty()
             || self.pods.iter().any(|it| it.stops.is_some())
             || !self.wakeups.is_empty()
+            || self.next_round().is_some()
             || self.deadlines.iter().any(|it| self.unplaced_classes.contains_key(&it.1))
     }
 }
