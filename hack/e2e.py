@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 from pathlib import Path
 
 from sandbox import (
@@ -145,13 +146,33 @@ class Suite:
         chosen = [it for it in tests if any(text in it for text in self.only)]
         return Plan.of(chosen, needs, phases)
 
+    def command(self, tests: list[str], threads: int = 1) -> list[str]:
+        self.ran += len(tests)
+        return [str(self.executable), f"--test-threads={threads}", "--exact", *tests]
+
     def run(self, target: Target, tests: list[str], threads: int = 1) -> bool:
         if not tests:
             return True
-        self.ran += len(tests)
-        command = [str(self.executable), f"--test-threads={threads}", "--exact", *tests]
+        command = self.command(tests, threads)
         done = subprocess.run(command, env=target.environment(), cwd=ROOT, check=False)
         return done.returncode == 0
+
+    def run_beside(self, target: Target, tests: list[str], other: Callable[[], None]) -> bool:
+        """Runs the tests one at a time while `other` runs, and shows their output afterwards."""
+        if not tests:
+            other()
+            return True
+        log = target.servers.state / "tests.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                self.command(tests), env=target.environment(), cwd=ROOT, stdout=file, stderr=file
+            )
+        try:
+            other()
+            return process.wait() == 0
+        finally:
+            process.kill()
+            print(f"\n=== {target.title}, continued\n{log.read_text()}", flush=True)
 
     def record(self, title: str, count: int, passed: bool, logs: Path) -> None:
         self.report.append(
@@ -160,17 +181,25 @@ class Suite:
         )
         self.failed |= not passed
 
-    def run_on(self, target: Target) -> Plan:
-        """Leaves the tests of the last phase, which the caller has to prepare for and run."""
+    def run_on(self, target: Target, meanwhile: Callable[[], None] | None = None) -> Plan:
+        """Leaves the tests of the last phase, which the caller has to prepare for and run.
+
+        Those that run alone mostly wait, which leaves the CPU to `meanwhile`.
+        """
         print(f"\n=== {target.title}", flush=True)
-        plan, ran_before = self.plan(target), self.ran
-        passed = self.run(target, plan.phases[Phase.FIRST])
-        passed &= self.run(target, plan.phases[Phase.TOGETHER], THREADS)
+        plan = self.plan(target)
+        first, together, alone = (
+            plan.phases[it] for it in (Phase.FIRST, Phase.TOGETHER, Phase.ALONE)
+        )
+        passed = self.run(target, first)
+        passed &= self.run(target, together, THREADS)
         target.stop_tollgate()
-        passed &= self.run(target, plan.phases[Phase.ALONE])
+        passed &= (
+            self.run_beside(target, alone, meanwhile) if meanwhile else self.run(target, alone)
+        )
         if audit_log := target.variables.get("E2E_AUDIT_LOG"):
             passed &= was_never_forbidden(Path(audit_log))
-        self.record(target.title, self.ran - ran_before, passed, target.servers.state)
+        self.record(target.title, len(first + together + alone), passed, target.servers.state)
         return plan
 
     def run_part(self, target: Target, part: str, tests: list[str], threads: int = 1) -> None:
@@ -227,7 +256,9 @@ def stop_local(servers: Servers) -> None:
     servers.stop("tollgate", signal.SIGTERM)
 
 
-def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) -> None:
+def on_sandboxes(suite: Suite, binary: Path, versions: list[str], kueue: Kueue | None) -> None:
+    version, *later = versions
+    on_later = partial(on_sandboxes, suite, binary, later, kueue) if later else None
     servers = Servers(CACHE / f"e2e-{version}")
     try:
         started = cluster.start(servers, binary, version, kueue.start if kueue else None)
@@ -242,7 +273,7 @@ def on_sandbox(suite: Suite, binary: Path, version: str, kueue: Kueue | None) ->
             variables["E2E_KUEUE_SETTINGS"] = "1"
         title = f"Kubernetes {version}, {kueue or 'embedded admitter'}"
         target = Target(title, servers, started.kubectl, variables, lambda: stop_local(servers))
-        plan = suite.run_on(target)
+        plan = suite.run_on(target, on_later)
         scheduler.stop(servers, started.kubectl)
         suite.finish(target, plan)
     finally:
@@ -397,8 +428,8 @@ def main() -> int:
             against_crds(suite, binary, crds)
     else:
         default = control_plane.NEWEST if kueue else f"1.24 {control_plane.NEWEST}"
-        for version in os.environ.get("KUBERNETES_VERSION", default).split():
-            on_sandbox(suite, binary, version, kueue)
+        versions = os.environ.get("KUBERNETES_VERSION", "").split() or default.split()
+        on_sandboxes(suite, binary, list(dict.fromkeys(versions)), kueue)
         if not kueue:
             suite.report.append("Not run against real Kueue: set KUEUE_BINARY and KUEUE_SOURCE.")
     print("\n=== End-to-end summary", *suite.report, sep="\n")
