@@ -122,6 +122,8 @@ pub struct Cohort {
     pub has_freed_quota: bool,
     /// Whether its backlog is a long one, of which more may be worth a try.
     pub is_sifting: bool,
+    /// How many cycles in a row have only resumed searches for flavors.
+    pub fruitless_cycles: u8,
     /// Incremented whenever a Workload gets or loses quota.
     pub version: u64,
 }
@@ -151,6 +153,7 @@ impl Cohort {
             projected: None,
             has_freed_quota: false,
             is_sifting: false,
+            fruitless_cycles: 0,
             version: 0,
         }
     }

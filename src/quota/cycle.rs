@@ -18,6 +18,8 @@ use crate::model::{Quantity, ReclaimPolicy};
 
 /// A search for flavors resumes where the last one stopped, which could go on for ever.
 const MOST_RESUMPTIONS: u8 = 8;
+/// Two preemptors can take turns at one victim, each starting its search afresh when it wins.
+const MOST_FRUITLESS_CYCLES: u8 = 8 * MOST_RESUMPTIONS;
 
 /// One call of the admitter.
 pub struct Pass<'a> {
@@ -211,7 +213,7 @@ impl Cohort {
             projected
         });
         let (mut preempted, mut goes_on, earlier_actions) = (Vec::new(), false, pass.actions.len());
-        let mut claimed_up_to = None;
+        let (mut claimed_up_to, mut has_parked) = (None, false);
         while !pass.is_over()
             && let Some(next) = self.next_nomination(&mut nominations, projected.as_mut())
         {
@@ -255,14 +257,18 @@ impl Cohort {
                     if !resumes && !stays {
                         own.pending.line_of(entry.1).park(entry.1);
                         own.backlog.tried.push(entry);
+                        has_parked = true;
                         own.partly_tried.extend(is_partial.then_some(entry.1));
                     }
-                    goes_on |= resumes || !stays;
+                    goes_on |= resumes;
                 }
             }
         }
         self.projected = projected.or(self.projected.take());
-        goes_on || pass.actions.len() > earlier_actions
+        let is_fruitful = has_parked || pass.actions.len() > earlier_actions;
+        let resumes = !is_fruitful && goes_on && self.fruitless_cycles < MOST_FRUITLESS_CYCLES;
+        self.fruitless_cycles = if resumes { self.fruitless_cycles + 1 } else { 0 };
+        is_fruitful || resumes
     }
 
     /// Whether the plan still has its quota, and whether its nodes, once all victims have stopped.

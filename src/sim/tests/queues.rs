@@ -297,3 +297,35 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn preemptors_that_take_turns_at_a_victim_do_not_keep_the_cycles_going_for_ever() {
+    let flavors = ["f0", "f1", "f2"];
+    let quota =
+        json!([{"name": "cpu", "nominalQuota": 16}, {"name": "memory", "nominalQuota": "64Gi"}]);
+    let spec = json!({
+        "cohortName": "all",
+        "preemption": {"reclaimWithinCohort": "Any"},
+        "resourceGroups": [{
+            "coveredResources": ["cpu", "memory"],
+            "flavors": flavors.map(|it| json!({"name": it, "resources": quota})),
+        }],
+    });
+    let mut objects = Vec::from(flavors.map(|it| object("ResourceFlavor", it, json!({}))));
+    let room = json!({"status": {"allocatable": {"cpu": 9999, "memory": "99Ti"}}});
+    objects.push(merged(node("large", 0), room));
+    objects.extend((0..10).flat_map(|it| queue(&format!("q{it}"), &[], 0, spec.clone())));
+    let queues = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 2, 5, 8, 9];
+    let cpus = [7, 8, 2, 6, 5, 3, 7, 6, 6, 4, 1, 3, 1, 5];
+    let gibibytes = [13, 3, 24, 9, 20, 7, 8, 1, 16, 4, 8, 20, 22, 18];
+    let minutes = [101, 106, 50, 24, 117, 101, 34, 19, 55, 17, 76, 31, 40, 28];
+    objects.extend((0..queues.len()).map(|it| {
+        let memory = json!({"resources": {"requests": {"memory": format!("{}Gi", gibibytes[it])}}});
+        let own = pod(&format!("p{it}"), cpus[it], 0, 60 * minutes[it]).container(memory);
+        own.queued(&format!("q{}", queues[it]), 0).annotated("copies", "10").0
+    }));
+    assert_eq!(
+        result(&scenario(&objects, []))["summary"]["outcomes"],
+        json!({"Succeeded": 131, "Preempted": 9})
+    );
+}
