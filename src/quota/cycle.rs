@@ -202,7 +202,7 @@ impl Cohort {
     fn cycle(&mut self, pass: &mut Pass<'_>) -> bool {
         let mut nominations = self.nominate_all(pass.requests);
         nominations.sort_by_key(|nomination| {
-            Reverse((nomination.plan.as_ref().map_or(0, |it| it.borrowing), nomination.entry))
+            Reverse((precedence(nomination.plan.as_ref(), nomination.entry), nomination.entry))
         });
         let is_contested = (nominations.len() > 1 || !self.dormant.claims.is_empty())
             && nominations.iter().flat_map(|it| &it.plan).any(AssignmentPlan::is_viable);

@@ -24,7 +24,7 @@ use super::{
 use crate::model::{Quantity, ReclaimPolicy, ThresholdQueue};
 
 /// While no more queues than this have pending Workloads, none is dormant.
-const MOST_ALWAYS_AWAKE: usize = 64;
+pub const MOST_ALWAYS_AWAKE: usize = 64;
 const BETWEEN_ROUNDS: SignedDuration = SignedDuration::from_secs(60);
 
 /// Whether a queue takes part in its cohort's cycles.

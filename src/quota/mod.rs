@@ -42,6 +42,7 @@ pub use decision::{
     Decision, by_urgency, cluster_queue_for, decide_with, drain, holding, overtime, stop,
 };
 pub use departed::{cohort_record, outdated_records};
+pub use dormant::MOST_ALWAYS_AWAKE;
 pub use fair_sharing::Share;
 pub use forecast::{
     AdmissionForecast, Forecaster, line_of, line_order, open_to_all, pending_workloads,

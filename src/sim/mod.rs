@@ -159,10 +159,14 @@ impl Simulator {
     pub fn report(&mut self) -> Report<'_> {
         self.world.explain_waits();
         let notes = self.remarks.notes.iter().chain(&self.world.interner.note).cloned();
-        let crowded = "over 64 ClusterQueues of one cohort had pending Workloads at once. Not all \
-            were then tried in every cycle, so Kueue's order between them and its number of \
-            preemptions may differ";
-        let crowded = self.world.admitter.has_had_dormant_queues().then(|| crowded.into());
+        let crowded = self.world.admitter.has_had_dormant_queues().then(|| {
+            format!(
+                "over {} ClusterQueues of one cohort had pending Workloads at once. Not all were \
+                then tried in every cycle, so Kueue's order between them and its number of \
+                preemptions may differ",
+                crate::quota::MOST_ALWAYS_AWAKE
+            )
+        });
         let notes = notes.chain(crowded).collect();
         Report::new(&self.world, notes, &self.remarks.changes, self.is_cancelled)
     }
