@@ -55,6 +55,13 @@ impl PodConstraints {
         Self { tolerations: vec![], size: Amounts::new(), ..self.clone() }
     }
 
+    /// Without the tolerations that concern none of these taints, and so open no node.
+    pub(super) fn tolerating_only(&self, taints: &[Taint]) -> Self {
+        let mut constraints = self.clone();
+        constraints.tolerations.retain(|own| taints.iter().any(|it| own.may_tolerate(it)));
+        constraints
+    }
+
     pub(super) fn tolerates(&self, taint: &Taint) -> bool {
         tolerated(taint, &self.tolerations)
     }

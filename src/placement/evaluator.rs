@@ -165,7 +165,9 @@ impl<'a> NodeEvaluator<'a> {
         let memo_key = |has_names: bool| {
             let kind = self.kinds[usize::from(has_names)].get_or_init(|| {
                 let images = if has_names { self.images.to_vec() } else { self.anonymous_images() };
-                memo.number_of((self.enforcement, self.constraints.clone(), images))
+                let constraints =
+                    self.constraints.tolerating_only(&self.snapshot.taint_groups().taints);
+                memo.number_of((self.enforcement, constraints, images))
             });
             (*kind, flavors.iter().map(|it| it.name.clone()).collect(), extra.to_vec())
         };

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A pod that tolerates this taint can be scheduled to a cordoned node.
-static CORDON: LazyLock<Taint> =
+pub(super) static CORDON: LazyLock<Taint> =
     LazyLock::new(|| Taint::no_schedule("node.kubernetes.io/unschedulable", ""));
 static NOTHING: Amounts = Amounts::new();
 

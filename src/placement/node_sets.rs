@@ -3,15 +3,21 @@
 //! Each kind of pod asks this for each flavor. Reading every node's labels and taints each time would
 //! take half a minute for a thousand kinds on 5,000 nodes, so the answers are shared where they can be.
 
-use std::{cell::OnceCell, collections::HashMap, sync::Arc};
+use std::{
+    cell::OnceCell,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use super::{ClusterSnapshot, NodeEvaluator, NodeFilter, evaluator::IndexedNode};
-use crate::model::{Flavor, Node, Toleration};
+use super::{ClusterSnapshot, NodeEvaluator, NodeFilter, evaluator::IndexedNode, filter::CORDON};
+use crate::model::{Flavor, Node, Taint, Toleration};
 
 /// Nodes that have the same taints and cordon form a group, which tolerations cannot tell apart.
 pub(super) struct TaintGroups {
     of_node: Vec<usize>,
     count: usize,
+    /// Each taint that a node has, and that of a cordon.
+    pub taints: Vec<Taint>,
     /// By node: whether it lacks the admission taint.
     pub untainted: Vec<bool>,
     /// Whether the admission taint has a value on any node.
@@ -44,7 +50,9 @@ impl<'a> ClusterSnapshot<'a> {
             }));
             let nodes = || self.cluster.nodes.values();
             let mut taints = nodes().flat_map(Node::permanent_taints);
+            let distinct = numbers.keys().flat_map(|it| it.0).chain([&*CORDON]);
             TaintGroups {
+                taints: HashSet::<_>::from_iter(distinct).into_iter().cloned().collect(),
                 of_node,
                 count: numbers.len(),
                 untainted: nodes().map(|it| !it.has_taint(key)).collect(),

@@ -123,6 +123,10 @@ impl<'a> NodeEvaluator<'a> {
             }
             return self.unless_held(placement);
         }
+        // Each image has its own message, so this is the common case when there are many images.
+        if judged.iter().all(|&it| self.verdict(it) == Verdict::Incompatible) {
+            return Err(Infeasible::Incompatible(self.failure(judged[0].1)));
+        }
         let threshold = self.threshold(judged);
         if !judged.iter().any(|&it| self.passes(it, &threshold)) {
             let failing = judged.iter().find(|&&it| self.verdict(it) == Verdict::Incompatible);

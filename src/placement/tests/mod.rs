@@ -71,6 +71,20 @@ fn without_classes_the_admission_taint_is_tolerated_with_any_value() {
 }
 
 #[test]
+fn pods_share_a_placement_unless_a_toleration_opens_a_node_or_a_cordon() {
+    let mut cluster = two_nodes("tier=spot", "gate tier=spot gpu=yes");
+    cluster = cluster.node("c", "arm64", "tier=spot", "gate tier=spot");
+    cluster.nodes.get_mut("c").unwrap().cordoned = true;
+    let snapshot = ClusterSnapshot::of(&cluster);
+    let evaluate = |own| place(snapshot, &tolerating(own), Image::built_for("amd64"));
+    let [plain, idle] = ["", "absent"].map(|it| evaluate(it).unwrap().tolerations);
+    assert!(std::sync::Arc::ptr_eq(&plain, &idle));
+    for own in ["gpu", "node.kubernetes.io/unschedulable"] {
+        assert!(matches!(evaluate(own), Err(Infeasible::MixedClass(_))), "{own}");
+    }
+}
+
+#[test]
 fn images_that_differ_only_in_name_share_a_placement_but_never_a_message() {
     let cluster = one_node();
     let (snapshot, pod) = (ClusterSnapshot::of(&cluster), template("cpu=1"));
