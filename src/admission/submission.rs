@@ -35,7 +35,7 @@ impl Submission {
             priority: self.priority,
             time_limit: self.time_limit,
             admission_gated_by: self.admission_gated_by,
-            pod_sets: self.pod_sets,
+            pod_sets: self.pod_sets.into(),
             evidence: Some("{}".into()),
             active: true,
             ..Workload::default()

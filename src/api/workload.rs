@@ -207,7 +207,7 @@ pub fn decode(object: &DynamicObject) -> Decoded<Workload> {
             .is_some_and(|it| *it != KueueVersion::V1beta1.api_version()),
         admission: status.admission.map(|it| it.into_model(&pod_sets)),
         cohort: super::cohort_record::decode(raw_status),
-        pod_sets,
+        pod_sets: pod_sets.into(),
         checks: Option::<Vec<AdmissionCheckState>>::deserialize(&raw_status["admissionChecks"])?
             .unwrap_or_default(),
         worker_cluster: raw_status["clusterName"].as_str().map(String::from),

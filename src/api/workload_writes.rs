@@ -372,7 +372,7 @@ mod tests {
                 };
                 let read = workload::decode(&object(new(version, &id, &sent))).unwrap();
                 assert_eq!((read.pod.as_ref(), read.owned, read.marked), (Some(&id), true, true));
-                assert_eq!((read.priority, read.pod_sets), (sent.priority, sent.pod_sets));
+                assert_eq!((read.priority, read.pod_sets), (sent.priority, sent.pod_sets.into()));
                 assert_eq!(
                     (read.time_limit, read.admission_gated_by),
                     (time_limit, sent.admission_gated_by)

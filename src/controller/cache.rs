@@ -25,7 +25,7 @@ use crate::{
     api::{group::workload_names, kinds::Kind, queue_status::Observed},
     compat::{FeatureIndex, NodePlatforms, SpecIndex},
     model::{
-        Cluster, GroupId, JobTiming, Origin, Pod, PodId, Workload, condition,
+        Cluster, GroupId, JobTiming, Origin, Pod, PodId, PodSetInterner, Workload, condition,
         default_queue::SystemNamespaces, namespaced,
     },
     placement::Memo,
@@ -74,6 +74,7 @@ pub struct Cache {
     /// One map for each queue label. A pod whose labels change is briefly in both, or neither.
     pods: [HashMap<String, Arc<Pod>>; 2],
     workloads: HashMap<String, Arc<Workload>>,
+    pod_sets: PodSetInterner,
     workloads_of: Index<PodId, String>,
     /// The pods that name each prebuilt Workload, with the watch that shows each.
     awaiting_prebuilt: Index<String, (PodId, usize)>,
@@ -290,6 +291,8 @@ impl Cache {
         self.queueing_generation += 1;
         // A variant repeats its parent, and would be counted twice.
         let workload = workload.filter(|it| it.origin != Origin::Variant);
+        let workload =
+            workload.map(|it| Workload { pod_sets: self.pod_sets.intern(it.pod_sets), ..it });
         let old = self.workloads.remove(key);
         if old.as_deref().iter().chain(&workload.as_ref()).any(|it| it.origin == Origin::Unclaimed)
         {

@@ -165,7 +165,7 @@ fn with_object_if_disrupted(object: &DynamicObject) -> Decoded<(Pod, Option<Box<
 /// Of another controller's Workload, we need only its name and what it holds or waits for.
 fn slim_foreign(mut workload: Workload) -> Workload {
     if !is_in_line(&workload) && !workload.holds_quota() {
-        workload.pod_sets = vec![];
+        workload.pod_sets = Default::default();
     }
     workload.conditions.iter_mut().for_each(|it| it.message = String::new());
     Workload { checks: vec![], other_status: Default::default(), ..workload }

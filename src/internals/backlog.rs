@@ -99,7 +99,7 @@ fn waiting(mix: Mix, index: u32) -> Result<Work> {
         priority: Priority { value: rng.i32(0..3), ..Priority::default() },
         active: true,
         marked: true,
-        pod_sets: vec![PodSet::single(template)],
+        pod_sets: vec![PodSet::single(template)].into(),
         ..Workload::default()
     };
     Ok(Work { workload: Arc::new(workload), pods: vec![Arc::new(pod)], job: None })

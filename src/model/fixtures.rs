@@ -95,7 +95,7 @@ pub fn workload(name: &str, requests: &str) -> Workload {
         evidence: Some("{}".into()),
         queue: "lq".into(),
         active: true,
-        pod_sets: vec![PodSet::single(template(requests))],
+        pod_sets: vec![PodSet::single(template(requests))].into(),
         ..Workload::default()
     }
 }

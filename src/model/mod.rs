@@ -19,6 +19,7 @@ mod pending_queue;
 mod pod;
 pub mod pod_inputs;
 mod pod_options;
+mod pod_sets;
 pub mod provisioning;
 mod quantity;
 mod queue;
@@ -60,6 +61,7 @@ pub use pod::{
     PodId, ResubmissionHistory,
 };
 pub use pod_options::{PodOptions, Topology};
+pub use pod_sets::{PodSetInterner, PodSets};
 pub use quantity::{Amounts, Quantity, add_to};
 pub use queue::{
     ClusterQueue, Flavor, FlavorQuota, Fungibility, LocalQueue, OPT_IN_TAINTS_ANNOTATION,

@@ -15,7 +15,7 @@ pub fn is_cuda_variable(name: &str) -> bool {
 /// A container's CUDA variables, in order. A value is `None` if it comes from somewhere else.
 pub type CudaEnv = Vec<(String, Option<String>)>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ImageVolume {
     pub reference: String,
     pub is_pulled: bool,

@@ -35,7 +35,7 @@ pub struct PodOptions {
 
 /// How close together a pod set's pods must be: Kueue's `topologyRequest`. A level is the key of a
 /// node label.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Topology {
     #[serde(skip_serializing_if = "Option::is_none")]

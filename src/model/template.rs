@@ -13,7 +13,7 @@ use super::{
 
 pub const REQUIRED_AFFINITY: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Template {
     pub containers: Vec<Container>,
@@ -45,7 +45,7 @@ pub struct Template {
     pub is_host_process: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
@@ -69,7 +69,7 @@ pub struct Container {
 
 /// Limits are kept because Kueue applies LimitRange defaults again, and a default limit below
 /// the request would leave the Workload pending.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
     #[serde(skip_serializing_if = "Amounts::is_empty")]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Admission, Amounts, CohortRecord, DeclaredTimes, GroupMembers, Labels, MemberSlot, PodId,
-    Template, Toleration, Topology, namespaced, quantity::combine,
+    PodSets, Template, Toleration, Topology, namespaced, quantity::combine,
 };
 
 /// Kueue's condition types.
@@ -103,7 +103,7 @@ impl Priority {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSet {
     pub name: String,
     pub count: i32,
@@ -216,7 +216,7 @@ pub struct Workload {
     pub parking: Option<Parking>,
     /// How often it has been parked with a back-off.
     pub back_offs: u32,
-    pub pod_sets: Vec<PodSet>,
+    pub pod_sets: PodSets,
     /// Whether its CRD is new enough to keep sidecar markers and pod-level resources.
     pub keeps_templates_whole: bool,
     pub admission: Option<Admission>,

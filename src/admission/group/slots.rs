@@ -229,7 +229,7 @@ fn share_of(whole: &Workload, set: &PodSet, domain: Option<&Labels>) -> Workload
         name: whole.name.clone(),
         uid: whole.uid.clone(),
         queue: whole.queue.clone(),
-        pod_sets: vec![PodSet { count: 1, reclaimed: 0, ..set.clone() }],
+        pod_sets: vec![PodSet { count: 1, reclaimed: 0, ..set.clone() }].into(),
         admission: whole.admission.as_ref().and_then(own_share),
         checks: whole.checks.clone(),
         origin: whole.origin,

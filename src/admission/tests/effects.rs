@@ -32,11 +32,11 @@ impl Workload {
         match action {
             Delete(_) => return None,
             SetMembers(members, _) => self.group = Some(Arc::new(members)),
-            Resteer(sets) => self.pod_sets = sets,
-            Resume(sets) => (self.pod_sets, self.parking, self.active) = (sets, None, true),
+            Resteer(sets) => self.pod_sets = sets.into(),
+            Resume(sets) => (self.pod_sets, self.parking, self.active) = (sets.into(), None, true),
             Update(new) => {
                 (self.queue, self.priority, self.pod_sets) =
-                    (new.queue, new.priority, new.pod_sets);
+                    (new.queue, new.priority, new.pod_sets.into());
                 (self.time_limit, self.admission_gated_by) =
                     (new.time_limit, new.admission_gated_by);
             }

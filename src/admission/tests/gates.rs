@@ -66,7 +66,7 @@ fn a_topology_aware_flavor_needs_the_gate_and_gives_the_pod_its_domain() {
 
     let pod_sets = case().submission().pod_sets;
     assert_eq!(pod_sets[0].topology, in_one_rack());
-    let mut placed = Workload { pod_sets, ..pending() }.admitted_to("spot");
+    let mut placed = Workload { pod_sets: pod_sets.into(), ..pending() }.admitted_to("spot");
     placed.admission.as_mut().unwrap().assignments[0].domains = vec![(labels("rack=a"), 1)];
     let ungating = case().workload(placed).release().ungating.unwrap();
     assert_eq!(ungating.node_selector, labels("tier=spot rack=a"));

@@ -223,7 +223,7 @@ impl PodCase {
     #[track_caller]
     fn queued(self) -> Self {
         let pod_sets = self.submission().pod_sets;
-        self.workload(Workload { pod_sets, ..pending() })
+        self.workload(Workload { pod_sets: pod_sets.into(), ..pending() })
     }
 
     fn change_workload(mut self, change: impl FnOnce(Workload) -> Workload) -> Self {

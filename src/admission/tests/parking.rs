@@ -114,8 +114,12 @@ fn a_pod_without_room_moves_to_another_flavor_and_stays_away_while_there_is_none
     let Some(Resume(pod_sets)) = case.action() else { panic!("{:?}", case.plan()) };
     assert_eq!(case.cluster.open_flavors(&pod_sets[0].template), "regular");
 
-    let mut case =
-        case.change_workload(|it| Workload { pod_sets, parking: None, active: true, ..it });
+    let mut case = case.change_workload(|it| Workload {
+        pod_sets: pod_sets.into(),
+        parking: None,
+        active: true,
+        ..it
+    });
     assert_eq!(case.reason(), reason::PENDING);
     case.cluster.occupancy.set_bound_pod("a", None);
     assert!(matches!(case.offered_room().action(), Some(Resteer(_))));

@@ -52,7 +52,7 @@ impl CheckStore {
             return;
         };
         if !job.awaits_admission() {
-            (job.pod_sets, job.workload.pod_sets) = (vec![], vec![]);
+            (job.pod_sets, job.workload.pod_sets) = Default::default();
         }
         // Only a Workload without a job may have to be requeued, which repeats these.
         if job.workload.origin != Origin::Unclaimed {

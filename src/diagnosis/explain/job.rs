@@ -318,7 +318,7 @@ impl Explainer<'_> {
         let workload =
             Workload { version: u64::MAX, created: view.now, ..input.job.workload.clone() };
         let workload = submitted.insert(workload);
-        for set in &mut workload.pod_sets {
+        for set in workload.pod_sets.iter_mut() {
             set.template.terms = wanted.get(&set.name).unwrap_or(&set.template.terms).clone();
         }
         let predicted = self.predict_admission(queue, workload)?;

@@ -162,7 +162,7 @@ fn workload_of(number: usize, wanted: &Submission) -> Workload {
     };
     Workload {
         queue: wanted.queue.to_string(),
-        pod_sets: wanted.sets.iter().enumerate().map(set).collect(),
+        pod_sets: Vec::from_iter(wanted.sets.iter().enumerate().map(set)).into(),
         ..waiting(&number.to_string(), "", wanted.priority, number as i64)
     }
 }

@@ -52,7 +52,7 @@ impl World {
             queue: first.pod.queue.clone().unwrap_or_default(),
             priority: Priority { value: first.priority, ..Priority::default() },
             active: true,
-            pod_sets,
+            pod_sets: pod_sets.into(),
             ..Workload::default()
         };
         Some(WorkloadTemplate { request: None, workload, slots })

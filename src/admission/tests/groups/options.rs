@@ -182,7 +182,7 @@ fn a_group_adopts_a_prebuilt_workload_that_has_a_place_for_each_member() {
             members.map(|it| it.with(|pod| pod.options_mut().prebuilt_workload = Some("g".into()))),
         );
         assert_eq!(case.states(), "WorkloadNotFound WorkloadNotFound");
-        let pod_sets = vec![set("large", "cpu=2"), set("small", "cpu=1")];
+        let pod_sets = vec![set("large", "cpu=2"), set("small", "cpu=1")].into();
         case.prebuilt =
             Some(Workload { origin: Origin::Unclaimed, pod: None, pod_sets, ..workload("g", "") });
         case.settled()
