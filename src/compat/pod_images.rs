@@ -15,13 +15,17 @@ pub fn checked<'a>(pod: &'a Pod, unchecked: &ImagePatterns) -> BTreeMap<&'a Stri
     let is_skipped =
         |image| [&own, unchecked].iter().any(|it| !it.is_empty() && it.cover(&spellings(image)));
     let mut images = BTreeMap::new();
-    let containers =
-        pod.template.all_containers().map(|it| (&it.image, it.image_pull_policy != "Never"));
-    let volumes = pod.template.image_volumes.iter().map(|it| (&it.reference, it.is_pulled));
-    for (name, is_pulled) in containers.chain(volumes).filter(|it| !is_skipped(it.0)) {
+    for (name, is_pulled) in named(pod).filter(|it| !is_skipped(it.0)) {
         *images.entry(name).or_default() |= is_pulled;
     }
     images
+}
+
+/// Like [`checked`], but with repeats and with the images that are exempt.
+pub fn named(pod: &Pod) -> impl Iterator<Item = (&String, bool)> {
+    let containers =
+        pod.template.all_containers().map(|it| (&it.image, it.image_pull_policy != "Never"));
+    containers.chain(pod.template.image_volumes.iter().map(|it| (&it.reference, it.is_pulled)))
 }
 
 /// The pod's images with the administrators' specs only, as the simulator asks no registry.

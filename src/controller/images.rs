@@ -15,7 +15,7 @@ use crate::{
     client::Kubernetes,
     compat::{
         Image, Inspected, Usage,
-        pod_images::{NOT_PULLED, checked, restore},
+        pod_images::{NOT_PULLED, checked, named, restore},
     },
     model::Pod,
     registry::{
@@ -170,7 +170,12 @@ pub fn confirm<'a>(context: &Context, pods: impl IntoIterator<Item = &'a Pod>) -
 /// Oldest first, so that their Workloads join the queue in that order.
 fn wake_users(cache: &mut Cache, changed: &HashSet<ImageRequest>, settings: &ControllerSettings) {
     cache.generation += 1;
-    let is_user = |pod: &Pod| requests(pod, settings).any(|it| changed.contains(&it));
+    // Every new image comes here, and a name rules most pods out at a fraction of the cost.
+    let names = foldhash::HashSet::from_iter(changed.iter().map(|it| &it.image));
+    let is_user = |pod: &Pod| {
+        named(pod).any(|it| names.contains(it.0))
+            && requests(pod, settings).any(|it| changed.contains(&it))
+    };
     cache.check.wake_if(is_user);
     let users = cache.pods().filter(|it| it.seeks_node() && is_user(it));
     let mut users: Vec<_> = users.cloned().collect();

@@ -18,7 +18,7 @@ const MOST_SECRETS: usize = 16;
 /// An image and the pull secrets to read it with. Pods share an answer only if both are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ImageRequest {
-    image: String,
+    pub image: String,
     /// Empty if there are no secrets, so that all namespaces share such answers.
     namespace: String,
     secrets: Vec<String>,
