@@ -36,12 +36,12 @@ struct Spec<'a> {
     features: Option<BTreeMap<String, Option<ByName<'a>>>>,
 }
 
-pub struct FeatureReader(Cache<String, Features>);
+pub struct FeatureReader(Cache<Box<str>, Features>);
 
 impl Default for FeatureReader {
     fn default() -> Self {
-        let size = |text: &String, _: &Features| text.len().try_into().unwrap_or(u32::MAX);
-        Self(Cache::builder().max_capacity(MOST_BYTES_REMEMBERED).weigher(size).build())
+        let cache = Cache::<Box<str>, _>::builder().max_capacity(MOST_BYTES_REMEMBERED);
+        Self(cache.weigher(|text, _| text.len().try_into().unwrap_or(u32::MAX)).build())
     }
 }
 
@@ -60,11 +60,11 @@ impl FeatureReader {
     }
 
     fn parse(&self, text: String) -> Decoded<Features> {
-        if let Some(known) = self.0.get(&text) {
+        if let Some(known) = self.0.get(text.as_str()) {
             return Ok(known);
         }
         let features: Features = serde_json::from_str(&text)?;
-        self.0.insert(text, features.clone());
+        self.0.insert(text.as_str().into(), features.clone());
         Ok(features)
     }
 }
