@@ -3,6 +3,8 @@
 //! A node publishes some 50 KB, nearly all of it the same as other nodes'. Every string, device
 //! and whole feature is therefore interned: stored once, and freed with its last user.
 
+mod packed;
+
 use std::{
     collections::{BTreeMap, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
@@ -11,6 +13,7 @@ use std::{
 use internment::ArcIntern;
 use serde::{Deserialize, de::IgnoredAny};
 
+pub use self::packed::PackedFeatures;
 use super::rule::null_values_as_empty;
 
 type Text = ArcIntern<String>;
@@ -68,8 +71,10 @@ impl<V> NameTable<V> {
     }
 
     fn of<K: Into<Name>, T>(map: BTreeMap<K, T>, convert: impl Fn(T) -> V) -> Self {
-        let mut entries: Box<[(Name, V)]> =
-            map.into_iter().map(|(name, value)| (name.into(), convert(value))).collect();
+        Self::sorted(map.into_iter().map(|(name, value)| (name.into(), convert(value))).collect())
+    }
+
+    fn sorted(mut entries: Box<[(Name, V)]>) -> Self {
         entries.sort_by_key(|it| it.0.hash);
         Self(entries)
     }
@@ -187,6 +192,12 @@ pub struct FeatureIndex {
 impl FeatureIndex {
     pub fn of(&self, node: &str) -> Option<&Features> {
         self.merged.get(node)
+    }
+
+    /// The key of each NodeFeature, its node, and its own features.
+    pub fn objects(&self) -> impl Iterator<Item = (&String, &String, &Features)> {
+        let by_node = self.objects_of_node.iter();
+        by_node.flat_map(|(node, objects)| objects.iter().map(move |(key, it)| (key, node, it)))
     }
 
     /// Records one NodeFeature's node and features, or removes it. Returns whether they changed.

@@ -27,7 +27,7 @@ pub use checker::ImageChecker;
 pub use config::{Config, ImageConfig};
 use cuda::CudaNeeds;
 pub use evidence::Evidence;
-pub use features::{FeatureIndex, Features};
+pub use features::{FeatureIndex, Features, PackedFeatures};
 pub use image::{
     Build, Image, ImagePatterns, Inspected, Inspection, NamedSpec, SpecBinding, SpecIndex,
 };
