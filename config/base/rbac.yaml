@@ -99,6 +99,11 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, watch]
+# The copy of the NodeFeatures that speeds up a start.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [tollgate-node-features]
+  verbs: [create, patch]
 # Copies of the pods that are to be resubmitted.
 - apiGroups: [""]
   resources: [podtemplates]

@@ -12,6 +12,7 @@ pub mod dra;
 pub mod estimates;
 pub mod event;
 pub mod extender;
+pub mod feature_checkpoint;
 pub mod feature_group;
 pub mod files;
 pub mod group;

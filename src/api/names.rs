@@ -2,6 +2,8 @@
 
 /// The ConfigMap in which a namespace finds the estimates for its own Workloads.
 pub const ESTIMATES: &str = "tollgate-estimates";
+/// The ConfigMap that holds a recent copy of all NodeFeatures, for the next start.
+pub const FEATURE_CHECKPOINT: &str = "tollgate-node-features";
 /// The Lease whose `renewTime` says up to when usage has been reported to Prometheus.
 pub const USAGE_LEASE: &str = "tollgate-usage";
 

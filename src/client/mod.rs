@@ -25,7 +25,7 @@ pub use self::{
     connection::connect,
     error::{Error, retry_after, without_secrets},
     lease_guard::LeaseGuard,
-    watcher::Selector,
+    watcher::{Change, Report, Selector},
 };
 use crate::{
     api::{

@@ -1,5 +1,6 @@
 //! Lists and watches, both through kube-runtime's watcher.
 
+mod resume;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use tokio::{
     try_join,
 };
 
+pub use self::resume::Change;
 use super::{Cause, Error, Kubernetes, ObjectApi, error::pause};
 use crate::api::{kinds::Kind, slim::RawObject};
 
@@ -31,6 +33,15 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 /// The API server ends each watch after this long, which proves that the connection works.
 const WATCH_SECONDS: u32 = 60;
+
+/// What a watch passes on, in order.
+#[expect(clippy::large_enum_variant, reason = "nearly every report is an event")]
+pub enum Report {
+    Event(Event<RawObject>),
+    /// All events up to this version have been passed on. It comes about once a minute.
+    Reached(u64),
+    Failure(Error),
+}
 
 /// By default, everything.
 #[derive(Default)]
@@ -69,7 +80,7 @@ impl Kubernetes {
         mut visit: impl FnMut(DynamicObject),
     ) -> Result<(), Error> {
         let all = self.object(kind, namespace, "*");
-        let api = service::api(self, kind, namespace, None, || {});
+        let api = service::api(self, (kind, namespace), None, None, || {});
         let (sender, mut receiver) = page_buffer(kind);
         let fetch = async {
             let (mut events, sender) = (pin!(watcher(api, selector.config(kind))), sender);
@@ -98,12 +109,13 @@ impl Kubernetes {
         &self,
         (kind, namespace, selector): (Kind, &str, &Selector),
         heartbeat: impl Fn() + Clone + Send + 'static,
-        mut visit: impl FnMut(Result<Event<RawObject>, Error>),
+        mut visit: impl FnMut(Report),
     ) {
         let (all, config) = (self.object(kind, namespace, "*"), selector.config(kind));
-        let api =
-            service::api(self, kind, namespace, service::cached_list(kind, &config), heartbeat);
         let (sender, mut receiver) = page_buffer(kind);
+        let first_list = service::cached_list(kind, &config);
+        let api =
+            service::api(self, (kind, namespace), first_list, Some(sender.clone()), heartbeat);
         let fetch = async {
             let start = || watcher(api.clone(), config.clone()).boxed();
             let (mut events, mut backoff, mut resumed) = (start(), backoff(), Instant::now());
@@ -112,7 +124,7 @@ impl Kubernetes {
                 let error = match event {
                     Ok(event) => {
                         has_listed |= matches!(event, Event::InitDone);
-                        _ = sender.send(Ok(event)).await;
+                        _ = sender.send(Report::Event(event)).await;
                         continue;
                     }
                     Err(error) => error,
@@ -126,22 +138,22 @@ impl Kubernetes {
                 let is_unlisted = kind.is_storage() && error.code() == Some(403);
                 if is_unlisted {
                     for event in unlisted(mem::replace(&mut has_listed, true)) {
-                        _ = sender.send(Ok(event)).await;
+                        _ = sender.send(Report::Event(event)).await;
                     }
                 }
                 if is_unlisted || needs_relist(&error) {
                     events = start();
                 }
-                _ = sender.send(Err(error)).await;
+                _ = sender.send(Report::Failure(error)).await;
                 let delay = backoff.next().unwrap_or(SLOWEST_RETRY);
                 resumed = (resumed + delay).max(Instant::now() + asked);
                 sleep_until(resumed).await;
             }
         };
         let apply = async {
-            while let Some(event) = receiver.recv().await {
-                let is_listed = matches!(event, Ok(Event::InitApply(_)));
-                visit(event);
+            while let Some(report) = receiver.recv().await {
+                let is_listed = matches!(report, Report::Event(Event::InitApply(_)));
+                visit(report);
                 if is_listed {
                     yield_now().await;
                 }

@@ -62,6 +62,10 @@ pub struct Cache {
     pub queueing_generation: u64,
     /// Whether the first list of `features` is in.
     pub has_features: bool,
+    /// What verdicts rest on in place of `features`, while a checkpoint stands in for that list.
+    pub restored_features: Option<FeatureIndex>,
+    /// By namespace, a version up to which `features` has every change.
+    pub feature_versions: BTreeMap<String, u64>,
     /// The pods that name the second scheduler, queued or not.
     pub scheduled: HashMap<String, Arc<Pod>>,
     /// The UIDs of the NodeFeatureGroups that mirror specs, by name.

@@ -34,6 +34,11 @@ pub struct GapTimers {
 }
 
 impl GapTimers {
+    /// Whether this NodeFeature is gone, and only remembered.
+    pub fn is_deleted_feature(&self, key: &str) -> bool {
+        self.ends.contains_key(&Gap::Features(key.into()))
+    }
+
     fn start(&mut self, gap: Gap, age: Duration) {
         self.ends.insert(gap, Instant::now() + self.grace.saturating_sub(age));
     }

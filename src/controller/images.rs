@@ -63,12 +63,13 @@ fn requests(pod: &Pod, settings: &ControllerSettings) -> impl Iterator<Item = Im
 }
 
 /// Like [`of`], but empty for a pod that needs no node. Also `None` while an image needs the
-/// NodeFeatures, and they have not been listed yet.
+/// NodeFeatures, and they have been neither listed nor restored yet.
 pub fn if_needed(pod: &Pod, cache: &Cache, context: &Context) -> Option<Vec<Image>> {
     if !pod.seeks_node() {
         return Some(vec![]);
     }
-    let can_be_judged = |it: &Image| cache.has_features || !it.needs_features();
+    let has_features = cache.has_features || cache.restored_features.is_some();
+    let can_be_judged = |it: &Image| has_features || !it.needs_features();
     // A new leader has every image to look up again, and admitted pods would hold idle quota
     // meanwhile. A newer pod's record came with a copied manifest, and may be of any age.
     let trusts_records = cache.trust_records_up_to.is_some_and(|it| pod.created <= it);

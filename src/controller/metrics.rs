@@ -40,6 +40,7 @@ pub mod source {
     pub const ESTIMATES: &str = "estimates";
     pub const EVENT: &str = "event";
     pub const EXTENDER: &str = "extender";
+    pub const FEATURE_CHECKPOINT: &str = "feature_checkpoint";
     pub const FEATURE_GROUP: &str = "feature_group";
     pub const POD: &str = "pod";
     pub const USAGE: &str = "usage";
@@ -104,6 +105,7 @@ impl Metrics {
                     ESTIMATES,
                     EVENT,
                     EXTENDER,
+                    FEATURE_CHECKPOINT,
                     FEATURE_GROUP,
                     POD,
                     USAGE,

@@ -11,6 +11,7 @@ mod estimates;
 mod evict;
 mod evidence;
 mod extender;
+mod feature_checkpoint;
 mod feature_groups;
 mod gaps;
 mod group_index;
@@ -36,7 +37,7 @@ mod work_queue;
 mod workers;
 mod workloads;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::{
@@ -119,6 +120,10 @@ impl ControllerSettings {
         self.admitter != AdmitterKind::None && !self.admission_check_only
     }
 
+    fn nfd_namespaces(&self) -> BTreeSet<String> {
+        self.nfd_namespace.split(',').map(String::from).collect()
+    }
+
     fn system_namespaces(&self) -> SystemNamespaces {
         SystemNamespaces {
             tollgate: self.system_namespace.clone(),
@@ -168,7 +173,8 @@ struct Context {
 
 impl Context {
     fn snapshot<'a>(&'a self, cache: &'a Cache) -> ClusterSnapshot<'a> {
-        let Cache { cluster, features, memo, .. } = cache;
+        let Cache { cluster, memo, .. } = cache;
+        let features = cache.restored_features.as_ref().unwrap_or(&cache.features);
         ClusterSnapshot { cluster, features, policy: &self.settings.policy, memo }
     }
 
@@ -239,6 +245,9 @@ async fn operate(
     });
 
     health.wait_for("the first list of every watched kind".into());
+    if has_admitter {
+        tasks.spawn(feature_checkpoint::restore(context.clone()));
+    }
     watch::start(&context, tasks, watch::all_but_features).await?;
     context.cache.update(Cache::note_start);
     tasks.spawn(gaps::expire(context.clone()));
@@ -259,6 +268,7 @@ async fn operate(
     if has_admitter {
         context.metrics.leader.set(1);
         tasks.spawn(evidence::trust_after_delay(context.clone()));
+        tasks.spawn(feature_checkpoint::keep_saved(context.clone()));
     }
     if context.settings.admitter == AdmitterKind::Kueue {
         tasks.spawn(check::run(context.clone()));

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::{Cache, Context, SharedCache, metrics::source};
 use crate::{
     api::{self, Decoded, kinds::Kind, slim::RawObject},
-    client::{Error, Selector},
+    client::{Report, Selector},
     model::namespaced,
 };
 
@@ -46,25 +46,31 @@ impl<T> Reflector<T> {
     ) -> Result<()> {
         let (kind, mut unsynced) = (self.kind, Some(unsynced));
         let heartbeat = context.metrics.watch_heartbeat(kind);
-        let visit = |event: Result<Event<RawObject>, Error>| {
-            let is_synced = matches!(event, Ok(Event::InitDone));
-            match event.map(|it| self.apply(it, &context.cache)) {
-                Ok(()) if !is_synced => {}
-                Err(error) if error.code() == Some(410) => {
-                    tracing::debug!(?kind, "the version has expired; listing again");
-                }
-                Err(error) if !(error.code() == Some(404) && kind.may_be_absent()) => {
-                    unsynced.take_if(|_| {
-                        error.code() == Some(403) && may_be_forbidden(kind, &selector)
-                    });
-                    context.metrics.errors.count(source::WATCH);
-                    tracing::warn!(?kind, error = error.to_string(), "cannot watch; retrying");
-                }
-                // The list is complete, or the cluster does not serve this optional kind.
-                _ => {
+        let visit = |report| match report {
+            Report::Event(event) => {
+                let is_synced = matches!(event, Event::InitDone);
+                self.apply(event, &context.cache);
+                if is_synced {
                     heartbeat();
                     unsynced.take();
                 }
+            }
+            Report::Reached(version) if kind == Kind::NodeFeature => context.cache.update(|it| {
+                it.feature_versions.insert(namespace.clone(), version);
+            }),
+            Report::Reached(_) => {}
+            Report::Failure(error) if error.code() == Some(410) => {
+                tracing::debug!(?kind, "the version has expired; listing again");
+            }
+            Report::Failure(error) if error.code() == Some(404) && kind.may_be_absent() => {
+                heartbeat();
+                unsynced.take();
+            }
+            Report::Failure(error) => {
+                unsynced
+                    .take_if(|_| error.code() == Some(403) && may_be_forbidden(kind, &selector));
+                context.metrics.errors.count(source::WATCH);
+                tracing::warn!(?kind, error = error.to_string(), "cannot watch; retrying");
             }
         };
         context.kubernetes.watch((kind, &namespace, &selector), heartbeat.clone(), visit).await;
@@ -125,7 +131,7 @@ fn may_be_forbidden(kind: Kind, selector: &Selector) -> bool {
         || matches!(kind, Kind::AdmissionCheck | Kind::Job | Kind::Namespace)
 }
 
-fn key(object: &RawObject) -> String {
+pub fn key(object: &RawObject) -> String {
     match &object.meta().namespace {
         Some(namespace) => namespaced(namespace, &object.name_any()),
         None => object.name_any(),

@@ -13,9 +13,12 @@ use kube::{
     core::Request,
     runtime::watcher::Config,
 };
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout},
+};
 
-use super::{FIRST_RETRY, WATCH_SECONDS};
+use super::{FIRST_RETRY, Report, WATCH_SECONDS};
 use crate::{
     api::{kinds::Kind, slim::RawObject},
     client::{Error, Kubernetes},
@@ -42,11 +45,12 @@ pub fn cached_list(kind: Kind, config: &Config) -> Option<ListParams> {
 }
 
 /// For one watcher, whose first request is replaced with `first_list` if there is one.
+/// `reports` gets the version that each watch starts from.
 pub fn api(
     kubernetes: &Kubernetes,
-    kind: Kind,
-    namespace: &str,
+    (kind, namespace): (Kind, &str),
     mut first_list: Option<ListParams>,
+    reports: Option<mpsc::Sender<Report>>,
     heartbeat: impl Fn() + Clone + Send + 'static,
 ) -> Api<RawObject> {
     let (inner, scope, mut next_watch) = (kubernetes.clone(), namespace.to_owned(), Instant::now());
@@ -61,9 +65,13 @@ pub fn api(
             next_watch = not_before.max(Instant::now()) + FIRST_RETRY;
         }
         let (kubernetes, namespace, heartbeat) = (inner.clone(), scope.clone(), heartbeat.clone());
+        let reports = reports.clone();
         async move {
             let (all, client) = (kubernetes.object(kind, &namespace, "*"), &kubernetes.client);
             let body = if is_watch {
+                if let Some((reports, version)) = reports.zip(version_in(request.uri())) {
+                    _ = reports.send(Report::Reached(version)).await;
+                }
                 if Instant::now() < not_before {
                     tracing::debug!(?kind, "a watch ended at once; retrying");
                     sleep_until(not_before).await;
@@ -78,6 +86,11 @@ pub fn api(
         }
     });
     Kubernetes::new(Client::new(service, namespace), kubernetes.kueue).api(kind, namespace)
+}
+
+fn version_in(uri: &http::Uri) -> Option<u64> {
+    let mut parameters = url::form_urlencoded::parse(uri.query()?.as_bytes());
+    parameters.find(|(name, _)| name == "resourceVersion")?.1.parse().ok()
 }
 
 /// Passes on the lines of a watch, and fails if they stop. Calls `heartbeat` for each event and for

@@ -97,9 +97,10 @@ fn serving(replies: &[Reply]) -> (Kubernetes, Timeline) {
 async fn watched(kind: Kind, seconds: u64, replies: &[Reply]) -> Timeline {
     let ((kubernetes, timeline), selector) = (serving(replies), Selector::labels("a"));
     let lives = timeline.clone();
-    let visit = |event: Result<Event<RawObject>, Error>| match event {
-        Ok(event) => timeline.note(format!("event {event}")),
-        Err(error) => timeline.note(format!("error {error}")),
+    let visit = |report| match report {
+        Report::Event(event) => timeline.note(format!("event {event}")),
+        Report::Reached(version) => timeline.note(format!("event Reached({version})")),
+        Report::Failure(error) => timeline.note(format!("error {error}")),
     };
     let watch = kubernetes.watch((kind, "", &selector), move || lives.note("life"), visit);
     timeout(Duration::from_secs(seconds), watch).await.unwrap_err();
@@ -196,7 +197,10 @@ async fn an_object_that_cannot_be_parsed_does_not_stop_a_watch() {
     let mut deep = object("deep");
     deep["spec"] = (0..200).fold(json!(0), |inner, _| json!([inner]));
     let timeline = watched(Kind::Node, 5, &[Page("a", ""), event("ADDED", deep)]).await;
-    assert_eq!(timeline.texts("event "), ["Init", "InitApply(a)", "InitDone", "Apply(deep)"]);
+    assert_eq!(
+        timeline.texts("event "),
+        ["Init", "InitApply(a)", "InitDone", "Reached(7)", "Apply(deep)", "Reached(8)"]
+    );
     assert_eq!(timeline.texts("call watch "), ["7", "8"]);
 }
 
@@ -206,9 +210,9 @@ async fn forbidden_volumes_get_a_stand_in_until_they_can_be_listed_again() {
     let (kubernetes, selector) = (serving(&replies).0, Selector::default());
     let mut seen = Vec::new();
     let visit = |event| match event {
-        Ok(Event::<RawObject>::InitApply(it)) => seen.push(format!("listed {}", it.name_any())),
-        Ok(Event::Apply(it)) => seen.push(format!("added {}", it.name_any())),
-        Ok(Event::InitDone) => seen.push("done".into()),
+        Report::Event(Event::InitApply(it)) => seen.push(format!("listed {}", it.name_any())),
+        Report::Event(Event::Apply(it)) => seen.push(format!("added {}", it.name_any())),
+        Report::Event(Event::InitDone) => seen.push("done".into()),
         _ => {}
     };
     let watch = kubernetes.watch((Kind::PersistentVolume, "", &selector), || {}, visit);

@@ -47,8 +47,9 @@ const EVERYWHERE: [RbacRule; 17] = [
     (KUEUE, "cohorts topologies", "", "list"),
     ("batch", "jobs", "", "list watch"),
 ];
-const IN_SYSTEM_NAMESPACE: [RbacRule; 5] = [
+const IN_SYSTEM_NAMESPACE: [RbacRule; 6] = [
     ("", "configmaps", "", "list watch"),
+    ("", "configmaps", "tollgate-node-features", "create patch"),
     ("", "podtemplates", "", "get list watch create delete"),
     (LEASES, "leases", "", "create"),
     (LEASES, "leases", "tollgate", "get patch"),

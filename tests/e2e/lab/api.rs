@@ -13,8 +13,9 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-static CLIENT: LazyLock<Client> = LazyLock::new(|| block_on(Client::try_default()).unwrap());
+pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub(super) static CLIENT: LazyLock<Client> =
+    LazyLock::new(|| block_on(Client::try_default()).unwrap());
 
 /// The newest version of Kueue's API that the cluster serves.
 pub static KUEUE: LazyLock<&str> =

@@ -84,6 +84,13 @@ impl Controller {
         Self::spawn_as(&command, &flags)
     }
 
+    pub fn behind(relay: &relay::Relay, flags: &[&str]) -> Self {
+        let mut command = usual_command();
+        command.retain(|it| !it.starts_with("--kubeconfig"));
+        command.push(format!("--kubeconfig={}", relay.kubeconfig.display()));
+        Self::spawn_as(&command, flags)
+    }
+
     /// As config/admission-check runs it.
     pub fn for_the_check_alone() -> Self {
         let flags = ["--admission-check-only"];

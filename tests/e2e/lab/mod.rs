@@ -6,6 +6,7 @@ pub mod controller;
 pub mod deployed;
 mod pod;
 pub mod registry;
+pub mod relay;
 
 use std::{
     cell::RefCell,

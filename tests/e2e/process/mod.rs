@@ -5,6 +5,7 @@ mod doctor;
 mod embedded;
 mod extender;
 mod failover;
+mod feature_checkpoint;
 mod feature_groups;
 mod fixed_pools;
 mod gate_policy;

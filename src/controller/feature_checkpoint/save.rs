@@ -1,0 +1,98 @@
+//! Keeps the checkpoint recent enough for the API server to still have the changes since.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result};
+use kube::ResourceExt;
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep},
+};
+
+use super::read;
+use crate::{
+    api::{
+        feature_checkpoint::{Checkpoint, empty_config_map},
+        kinds::Kind,
+        names::FEATURE_CHECKPOINT,
+    },
+    controller::{Cache, Context, metrics::source},
+};
+
+/// Fewer are listed in a second or two.
+const FEWEST_OBJECTS: usize = 100;
+const PERIOD: Duration = Duration::from_secs(120);
+/// A version alone is worth a write now and then: an API server refuses those from before its start.
+const PERIOD_WITHOUT_CHANGES: Duration = Duration::from_secs(1800);
+
+pub async fn keep_saved(context: Arc<Context>) -> Result<()> {
+    let (cache, mut saved) = (&context.cache, None);
+    let namespaces = context.settings.nfd_namespaces();
+    cache.wait_for(|it| namespaces.iter().all(|name| it.feature_versions.contains_key(name))).await;
+    loop {
+        let (generation, versions) = {
+            let cache = cache.read();
+            (cache.generation, cache.feature_versions.clone())
+        };
+        let is_due = saved.as_ref().is_none_or(|(old_generation, old_versions, time)| {
+            let is_old = Instant::now() >= *time + PERIOD_WITHOUT_CHANGES;
+            *old_versions != versions && (*old_generation != generation || is_old)
+        });
+        let checkpoint = is_due.then(|| checkpoint_of(&cache.read()));
+        if let Some(checkpoint) = checkpoint.filter(|it| it.objects.len() >= FEWEST_OBJECTS) {
+            match save(&context, checkpoint).await {
+                Ok(()) => saved = Some((generation, versions, Instant::now())),
+                Err(error) => complain(&context, &error),
+            }
+        }
+        sleep(PERIOD).await;
+    }
+}
+
+fn checkpoint_of(cache: &Cache) -> Checkpoint {
+    let live = cache.features.objects().filter(|it| !cache.gap_timers.is_deleted_feature(it.0));
+    let objects = live.map(|(key, node, features)| (key.clone(), (node.clone(), features.clone())));
+    Checkpoint { versions: cache.feature_versions.clone(), objects: objects.collect() }
+}
+
+async fn save(context: &Context, checkpoint: Checkpoint) -> Result<()> {
+    let namespace = &context.settings.system_namespace;
+    let object = context.kubernetes.object(Kind::ConfigMap, namespace, FEATURE_CHECKPOINT);
+    let read_uid = async || anyhow::Ok(read(context).await?.and_then(|it| it.uid()));
+    let uid = match read_uid().await? {
+        Some(uid) => uid,
+        None => {
+            object.apply(empty_config_map()).await?;
+            read_uid().await?.context("its ConfigMap was deleted at once")?
+        }
+    };
+    object.apply(spawn_blocking(|| checkpoint.config_map(uid)).await??).await?;
+    Ok(())
+}
+
+fn complain(context: &Context, error: &anyhow::Error) {
+    const WARNING: &str = "cannot save the checkpoint of NodeFeatures, so a start may be slower";
+    context.metrics.errors.count(source::FEATURE_CHECKPOINT);
+    if context.is_new(WARNING) {
+        tracing::warn!(error = error.to_string(), "{WARNING}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::names::NFD_NODE_LABEL;
+
+    #[test]
+    fn features_that_are_only_remembered_are_not_saved() {
+        let mut cache = Cache::default();
+        for key in ["nfd/kept", "nfd/deleted"] {
+            cache.see("NodeFeature", key, json!({"metadata": {"labels": {NFD_NODE_LABEL: key}}}));
+        }
+        cache.see("NodeFeature", "nfd/deleted", Value::Null);
+        assert!(cache.features.of("nfd/deleted").is_some());
+        assert_eq!(Vec::from_iter(checkpoint_of(&cache).objects.into_keys()), ["nfd/kept"]);
+    }
+}
