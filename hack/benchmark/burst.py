@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from sandbox import SandboxError
 
 from . import meters, objects, table
-from .load import Sightings, in_parallel, pods
-from .stage import KUEUES_OWN, PLAIN, Contender, Programs, Stage, staged
+from .load import Sightings, in_parallel, pods, workloads
+from .stage import FLOOR, KUEUES_OWN, PLAIN, Contender, Programs, Stage, staged
 
 NODES = 40
 SERVERS = [
@@ -44,19 +44,24 @@ def measure(stage: Stage, count: int) -> Run:
     if stage.controller:
         stage.controller.start()
     stage.add_queue("default", "burst", count)
-    bindings, audit = Sightings.of_bindings(stage.load), meters.Audit(stage.servers)
+    steps, audit = [Sightings.of_bindings(stage.load)], meters.Audit(stage.servers)
+    if stage.contender == FLOOR:
+        steps.append(Sightings.of_admissions(stage.load, "default"))
     created: dict[str, float] = {}
 
     def create(name: str) -> None:
         created[name] = time.monotonic()
         stage.load.call("POST", pods("default"), stage.pod(name, "burst"))
+        if stage.contender == FLOOR:
+            stage.load.call("POST", workloads("default"), objects.workload(name, "burst"))
 
     writes = meters.all_writes(stage.load)
     stage.wait_until_quiet()
     cpu, stolen = stage.cpu_seconds(), meters.stolen_seconds()
     in_parallel(create, (f"pod-{it}" for it in range(count)))
-    waits = [bindings.wait_for(name) - start for name, start in created.items()]
-    seconds = max(bindings.times.values()) - min(created.values())
+    ends = {name: max(it.wait_for(name) for it in steps) for name in created}
+    waits = [ends[name] - start for name, start in created.items()]
+    seconds = max(ends.values()) - min(created.values())
     stolen = (meters.stolen_seconds() - stolen) / seconds / (os.cpu_count() or 1)
     # Events are still being written after the last binding, and are part of the cost.
     stage.wait_until_quiet()
@@ -107,17 +112,20 @@ def report(runs: dict[Contender, list[Run]], title: str) -> None:
     def share(name: str, figure: Figure, base: Contender, whole: Figure, form: str) -> list[str]:
         return row(name, figure, form, median(base, whole)) if base in runs else []
 
+    def extremes(name: str, figure: Figure) -> list[str]:
+        values = ([figure(it) for it in own] for own in runs.values())
+        return [name, *(f"{min(it):.1f}, {max(it):.1f}" for it in values)]
+
     def rate(run: Run) -> float:
         return run.rate
 
     def show(title: str, *rows: list[str]) -> None:
         table.show(title, [["", *(it.title for it in runs)], *(it for it in rows if any(it[1:]))])
 
-    rates = ([it.rate for it in own] for own in runs.values())
     show(
         title,
         row("Pods a second", rate, ".1f"),
-        ["Slowest and fastest round", *(f"{min(it):.1f}, {max(it):.1f}" for it in rates)],
+        extremes("Slowest and fastest round", rate),
         share("Times Kueue's own", rate, KUEUES_OWN, rate, ".2f"),
         share("Share of the rate with no queue", rate, PLAIN, rate, ".2f"),
         row("Created to bound, p50, s", lambda it: meters.percentile(it.waits, 50), ".2f"),
@@ -137,6 +145,7 @@ def report(runs: dict[Contender, list[Run]], title: str) -> None:
             name,
             *(row(it, of(part, it), form) for it in SERVERS),
             row("All servers", total, form),
+            extremes("Least and most in a round", total),
             share("Tollgate, as a share of Kueue on its own", ours, KUEUES_OWN, kueues, ".3f"),
             share("Tollgate and Kueue, likewise", _sum(ours, kueues), KUEUES_OWN, kueues, ".2f"),
             share("All servers, as a share of Kueue's run", total, KUEUES_OWN, total, ".2f"),

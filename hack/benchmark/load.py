@@ -92,6 +92,16 @@ class Sightings:
 
         return Sightings(load, path, if_released, METADATA)
 
+    @staticmethod
+    def of_admissions(load: Load, namespace: str) -> "Sightings":
+        """For a queue with quota for all, where Kueue's first write is the admission."""
+
+        def if_admitted(workload: Object) -> str | None:
+            managers = (it["manager"] for it in workload["metadata"]["managedFields"])
+            return workload["metadata"]["name"] if "kueue-admission" in managers else None
+
+        return Sightings(load, workloads(namespace), if_admitted, METADATA)
+
     def _follow(self, events: Iterable[Object], name_of: Callable[[Object], str | None]) -> None:
         try:
             for event in events:

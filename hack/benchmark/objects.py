@@ -9,6 +9,7 @@ ADMISSION = "kueue.x-k8s.io/kueue-admission"
 KUEUE = "kueue.x-k8s.io/v1beta2"
 NODES_PER_POOL = 100
 KERNELS = 20
+REQUESTS = {"cpu": "100m", "memory": "128Mi"}
 # The nodes of this flavor and of later ones are arm64.
 FIRST_ARM_FLAVOR = 8
 
@@ -114,13 +115,20 @@ def pod(name: str, image: str, labels: dict[str, str], is_gated: bool) -> Object
         "name": "main",
         "image": image,
         "command": ["sleep", "3600"],
-        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
+        "resources": {"requests": REQUESTS},
     }
     gates = [{"name": "tollgate.dev/admission"}] if is_gated else []
     return {
         "metadata": {"name": name, "labels": labels},
         "spec": {"containers": [container], "restartPolicy": "Never", "schedulingGates": gates},
     }
+
+
+def workload(name: str, queue: str) -> Object:
+    """For a `pod`, with nothing that Kueue can do without."""
+    container = {"name": "main", "resources": {"requests": REQUESTS}}
+    pod_set = {"template": {"spec": {"containers": [container]}}}
+    return of_kueue("Workload", {"name": name}, {"queueName": queue, "podSets": [pod_set]})
 
 
 def job(name: str, image: str, queue: str) -> Object:

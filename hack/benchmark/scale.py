@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 
 from sandbox import SandboxError, control_plane, registry
 from sandbox.controller import Replica
@@ -16,6 +17,8 @@ from .load import in_parallel, pods
 from .probes import Probes
 from .stage import Contender, Programs, Stage, staged
 
+# A longer line is measured at this length too.
+USUAL_PODS = 10_000
 IDLE_SECONDS = 60
 HEARTBEATS = 1000
 CHANGES = 3
@@ -111,6 +114,17 @@ class Scale:
             yield name, f"{busy[name]:.2f} s in the flood, {busy[name] / usual:.1f} times the usual"
         yield from self.changes()
 
+    def further(self, count: int) -> Iterator[Row]:
+        """Lengthens the line, and measures again whatever depends on its length."""
+        added = count - self.waiting
+        if added <= 0:
+            return
+        cost = self.cost_of(lambda: self.create_up_to(count), self.wait_until_reported)
+        yield f"CPU for each of a further {added:,}", f"{1000 * cost.cpu / added:.2f} ms"
+        yield from self.changes()
+        for name, result in chain(self.rest(), self.restart()):
+            yield f"{name}, with {count:,} pods waiting", result
+
     def changes(self) -> Iterator[Row]:
         def node(value: str) -> None:
             path = f"/api/v1/nodes/{objects.node_name(0)}"
@@ -171,6 +185,8 @@ class Scale:
             "CPU until then",
             f"{used['tollgate']:.1f} s, and {theirs:.1f} s in the API server and etcd",
         )
+        stage.servers.wait_for("Tollgate to be ready", self.replica.is_ready, START_SECONDS, 1)
+        yield "Restart to readiness", f"{time.monotonic() - started:.0f} s"
         stage.wait_until_quiet()
         yield self.memory("after the restart")
 
@@ -202,7 +218,8 @@ class Scale:
 def measure(
     contenders: list[Contender], programs: Programs, backlog: Backlog, count: int, nodes: int
 ) -> list[float]:
-    """Shows a table, and returns each contender's CPU seconds for a pod."""
+    """Shows a table, and returns each contender's CPU seconds for each of the first pods."""
+    first = min(count, USUAL_PODS)
     results: dict[str, list[str]] = {"": ["", *(it.title for it in contenders)]}
     costs = []
     for contender in contenders:
@@ -210,10 +227,10 @@ def measure(
             print(f"{contender.title}: creating {nodes:,} nodes and features", file=sys.stderr)
             stage.add_nodes(nodes, backlog.flavors)
             scale = Scale(stage, backlog, nodes)
-            for part in (scale.growth(count), scale.rest(), scale.restart(), scale.relist()):
-                for name, result in part:
-                    print(f"{name}: {result}", file=sys.stderr)
-                    results.setdefault(name, [name]).append(result)
+            usual = chain(scale.growth(first), scale.rest(), scale.restart())
+            for name, result in chain(usual, scale.further(count), scale.relist()):
+                print(f"{name}: {result}", file=sys.stderr)
+                results.setdefault(name, [name]).append(result)
             costs.append(scale.cpu_per_pod)
     table.show(f"{count:,} waiting {backlog.title}, on {nodes:,} nodes", list(results.values()))
     return costs

@@ -37,6 +37,8 @@ class Contender:
 
 PLAIN = Contender("plain", "No queue", None, None)
 KUEUES_OWN = Contender("kueue", "Kueue's own", "kueue", None)
+# The least that any controller could ask of Kueue: the client creates a Workload beside each pod.
+FLOOR = Contender("floor", "Workloads alone", "kueue", None)
 TAINT = Contender("taint", "Kueue, by taint", "kueue", "taint")
 GATE = Contender("gate", "Kueue, by gate", "kueue", "gate")
 EMBEDDED_TAINT = Contender("embedded-taint", "Embedded, by taint", "embedded", "taint")
@@ -45,7 +47,7 @@ WITH_WEBHOOKS = [
     replace(it, key=f"{it.key}-webhooks", title=f"{it.title}, with webhooks", has_webhooks=True)
     for it in (TAINT, GATE)
 ]
-CONTENDERS = [PLAIN, KUEUES_OWN, TAINT, GATE, *WITH_WEBHOOKS, EMBEDDED_TAINT, EMBEDDED_GATE]
+CONTENDERS = [PLAIN, KUEUES_OWN, FLOOR, TAINT, GATE, *WITH_WEBHOOKS, EMBEDDED_TAINT, EMBEDDED_GATE]
 JOBS = Contender("jobs", "Without the check", "kueue", None)
 CHECKED_JOBS = Contender("checked-jobs", "With the check", "kueue", "check")
 
@@ -79,7 +81,8 @@ class Stage:
     controller: Controller | None
 
     def pod(self, name: str, queue: str) -> Object:
-        label = "tollgate.dev/queue" if self.contender.hold else "kueue.x-k8s.io/queue-name"
+        is_kueues = self.contender == KUEUES_OWN
+        label = "kueue.x-k8s.io/queue-name" if is_kueues else "tollgate.dev/queue"
         labels = {label: queue} if self.contender.admitter else {}
         return objects.pod(name, self.image, labels, self.contender.hold == "gate")
 
@@ -127,7 +130,8 @@ def staged(contender: Contender, programs: Programs, folder: str = "bench") -> I
                 programs.kueue, pod_integration=contender == KUEUES_OWN, shipped_pace=True
             )
             kueue.start(servers, kubectl)
-            if contender.hold in ("taint", "gate") and not contender.has_webhooks:
+            has_our_label = contender.hold in ("taint", "gate") or contender == FLOOR
+            if has_our_label and not contender.has_webhooks:
                 exempt_our_pods(kubectl)
         if contender.hold:
             config = "config" if contender.admitter == "kueue" else "config/embedded"
