@@ -110,7 +110,9 @@ impl Permission {
 
 pub fn missing(view: &View, probes: &Probes) -> Vec<Finding> {
     let mut verbs = BTreeMap::<_, Vec<_>>::new();
-    probes.denied.iter().for_each(|it| verbs.entry(it.resource).or_default().push(it.verb));
+    for Permission { resource, name, verb, .. } in &probes.denied {
+        verbs.entry(format!("{resource} {name}").trim_end().to_owned()).or_default().push(*verb);
+    }
     if verbs.is_empty() {
         return vec![];
     }
