@@ -1,8 +1,8 @@
-//! The ConfigMap that holds a copy of all NodeFeatures, and the versions to watch them from.
+//! The ConfigMap that holds a copy of all NodeFeatures, and the version to watch them from.
 
 use std::{
-    collections::BTreeMap,
-    io::{self, BufWriter, Read},
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Read, Write},
     num::NonZeroU64,
 };
 
@@ -19,20 +19,23 @@ use crate::compat::{Features, PackedFeatures};
 const KEY: &str = "v1.json.gz";
 /// A ConfigMap holds 1 MiB.
 const MOST_BYTES: usize = 1_000_000;
-const MOST_UNZIPPED_BYTES: u64 = 16 << 20;
+const MOST_UNZIPPED_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
-    /// By namespace. A watch from this version brings every change that `objects` lacks.
-    pub versions: BTreeMap<String, u64>,
+    pub namespaces: BTreeSet<String>,
+    /// A watch from here brings every change that `objects` lacks. One from 0 would start anywhere.
+    pub version: NonZeroU64,
     /// The node and features of each NodeFeature, by its namespaced name.
     pub objects: BTreeMap<String, (String, Features)>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
-    #[error("it takes {0} bytes, and a ConfigMap has room for {MOST_BYTES}")]
-    TooLarge(usize),
+    #[error(
+        "it takes {0} bytes, or {1} unzipped, and the limits are {MOST_BYTES} and {MOST_UNZIPPED_BYTES}"
+    )]
+    TooLarge(usize, usize),
     #[error("it is damaged, or has no key {KEY}")]
     Damaged,
     #[error("it was copied from another ConfigMap")]
@@ -43,11 +46,11 @@ pub enum Unusable {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    /// That of the ConfigMap. A backup that is restored elsewhere gets another, and its versions
-    /// mean nothing there.
+    /// That of the ConfigMap. A backup that is restored elsewhere gets another, and the version
+    /// means nothing there.
     uid: String,
-    /// A watch from version 0 would start anywhere.
-    versions: BTreeMap<String, NonZeroU64>,
+    namespaces: BTreeSet<String>,
+    version: NonZeroU64,
     /// The name and the node of each.
     objects: Vec<(String, String)>,
     features: PackedFeatures,
@@ -62,18 +65,14 @@ pub fn empty_config_map() -> Value {
 
 impl Checkpoint {
     pub fn config_map(self, uid: String) -> Result<Value, Unusable> {
-        let known = |(namespace, version)| Some((namespace, NonZeroU64::new(version)?));
-        let stored = Stored {
-            uid,
-            features: PackedFeatures::of(self.objects.values().map(|it| &it.1)),
-            versions: self.versions.into_iter().filter_map(known).collect(),
-            objects: self.objects.into_iter().map(|(name, (node, _))| (name, node)).collect(),
-        };
-        let mut writer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));
-        serde_json::to_writer(&mut writer, &stored).map_err(io::Error::from)?;
-        let zipped = writer.into_inner().map_err(io::Error::from)?.finish()?;
-        if zipped.len() > MOST_BYTES {
-            return Err(Unusable::TooLarge(zipped.len()));
+        let Self { namespaces, version, objects } = self;
+        let features = PackedFeatures::of(objects.values().map(|it| &it.1));
+        let objects = objects.into_iter().map(|(name, (node, _))| (name, node)).collect();
+        let stored = Stored { uid, namespaces, version, objects, features };
+        let text = serde_json::to_vec(&stored).map_err(io::Error::from)?;
+        let zipped = zip(&text)?;
+        if zipped.len() > MOST_BYTES || text.len() > MOST_UNZIPPED_BYTES {
+            return Err(Unusable::TooLarge(zipped.len(), text.len()));
         }
         let mut config_map = empty_config_map();
         config_map["binaryData"] = json!({KEY: ByteString(zipped)});
@@ -83,43 +82,51 @@ impl Checkpoint {
     pub fn decode(config_map: &DynamicObject) -> Result<Self, Unusable> {
         let zipped = ByteString::deserialize(&config_map.data["binaryData"][KEY]);
         let (zipped, mut text) = (zipped.map_err(|_| Unusable::Damaged)?.0, Vec::new());
-        GzDecoder::new(&zipped[..]).take(MOST_UNZIPPED_BYTES).read_to_end(&mut text)?;
-        let Stored { uid, versions, objects, features } =
-            serde_json::from_slice(&text).map_err(|_| Unusable::Damaged)?;
+        let mut reader = GzDecoder::new(&zipped[..]).take(MOST_UNZIPPED_BYTES as u64);
+        let stored = reader.read_to_end(&mut text).ok().and(serde_json::from_slice(&text).ok());
+        let Stored { uid, namespaces, version, objects, features } =
+            stored.ok_or(Unusable::Damaged)?;
         if config_map.uid() != Some(uid) {
             return Err(Unusable::Copied);
         }
         let features = features.unpack().filter(|it| it.len() == objects.len());
         let objects = objects.into_iter().zip(features.ok_or(Unusable::Damaged)?);
         Ok(Self {
-            versions: versions.into_iter().map(|(namespace, it)| (namespace, it.get())).collect(),
+            namespaces,
+            version,
             objects: objects.map(|((name, node), features)| (name, (node, features))).collect(),
         })
     }
 }
 
+fn zip(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut writer = GzEncoder::new(Vec::new(), Compression::default());
+    writer.write_all(bytes)?;
+    writer.finish()
+}
+
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
     use crate::api::object;
 
     /// What a release has stored must always be read.
-    const FIRST_FORMAT: &str = r#"{"uid":"u","versions":{"nfd":7},"objects":[["nfd/a","node"]],
+    const FIRST_FORMAT: &str = r#"{"uid":"u","namespaces":["nfd"],"version":7,"objects":[["nfd/a","node"]],
         "features":{"elements":[["nvme",""],["xfs",""]],"features":[["modules",[0,1],null,null]],"sets":[[0]]}}"#;
 
     fn with_modules(modules: impl Iterator<Item = String>) -> Checkpoint {
         let elements = Value::from_iter(modules.map(|it| (it, json!({}))));
         let features = Features::deserialize(json!({"flags": {"modules": {"elements": elements}}}));
         let objects = [("nfd/a".into(), ("node".into(), features.unwrap()))].into();
-        Checkpoint { versions: [("nfd".into(), 7)].into(), objects }
+        Checkpoint {
+            namespaces: ["nfd".into()].into(),
+            version: NonZeroU64::new(7).unwrap(),
+            objects,
+        }
     }
 
     fn zipped(text: &str) -> Vec<u8> {
-        let mut writer = GzEncoder::new(Vec::new(), Compression::fast());
-        writer.write_all(text.as_bytes()).unwrap();
-        writer.finish().unwrap()
+        zip(text.as_bytes()).unwrap()
     }
 
     fn read(uid: &str, bytes: Vec<u8>) -> Result<Checkpoint, Unusable> {
@@ -141,13 +148,13 @@ mod tests {
         let changed = |from, to| zipped(&FIRST_FORMAT.replace(from, to));
         let mut flipped = zipped(FIRST_FORMAT);
         *flipped.iter_mut().nth_back(5).unwrap() ^= 1;
-        let padded = " ".repeat(MOST_UNZIPPED_BYTES as usize) + FIRST_FORMAT;
+        let padded = " ".repeat(MOST_UNZIPPED_BYTES) + FIRST_FORMAT;
         for (uid, bytes, expected) in [
             ("another", zipped(FIRST_FORMAT), "copied"),
             ("u", changed(":7", ":0"), "damaged"),
             ("u", changed("[[0]]", "[]"), "damaged"),
             ("u", zipped(&padded), "damaged"),
-            ("u", flipped, "checksum"),
+            ("u", flipped, "damaged"),
         ] {
             let error = read(uid, bytes).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
@@ -159,6 +166,6 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let modules = (0..1500).map(|_| (0..1000).map(|_| random.alphanumeric()).collect());
         let outcome = with_modules(modules).config_map("u".into());
-        assert!(matches!(outcome, Err(Unusable::TooLarge(_))));
+        assert!(matches!(outcome, Err(Unusable::TooLarge(..))));
     }
 }

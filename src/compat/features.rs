@@ -194,6 +194,12 @@ impl FeatureIndex {
         self.merged.get(node)
     }
 
+    /// One NodeFeature's node, and its own features.
+    pub fn object(&self, key: &str) -> Option<(String, Features)> {
+        let node = self.node_of_object.get(key)?;
+        Some((node.clone(), self.objects_of_node.get(node)?.get(key)?.clone()))
+    }
+
     /// The key of each NodeFeature, its node, and its own features.
     pub fn objects(&self) -> impl Iterator<Item = (&String, &String, &Features)> {
         let by_node = self.objects_of_node.iter();

@@ -110,6 +110,10 @@ impl Cache {
         [self.generation, self.queueing_generation, self.pod_generation, occupancy]
     }
 
+    pub fn features_in_use(&self) -> &FeatureIndex {
+        self.restored_features.as_ref().unwrap_or(&self.features)
+    }
+
     pub fn scheduled_pod(&self, id: &PodId) -> Option<&Arc<Pod>> {
         self.scheduled.get(&namespaced(&id.namespace, &id.name)).filter(|it| it.id == *id)
     }

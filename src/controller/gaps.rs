@@ -101,19 +101,26 @@ impl Cache {
         self.gap_timers.start(Gap::Start, Duration::ZERO);
     }
 
-    fn end_gaps(&mut self, now: Instant) {
-        let (Cluster { gaps, nodes, dra, .. }, mut changed) = (&mut self.cluster, false);
-        for (gap, _) in self.gap_timers.ends.extract_if(|_, end| *end <= now) {
+    /// Whether the node has yet to publish its features or its GPUs' driver.
+    fn is_silent(&self, node: &str) -> bool {
+        let lacks_driver = |it: &Node| it.advertises_gpus() && !it.states_driver();
+        self.features_in_use().of(node).is_none()
+            || self.cluster.nodes.get(node).is_some_and(lacks_driver)
+    }
+
+    pub fn end_gaps(&mut self, now: Instant) {
+        let ended = Vec::from_iter(self.gap_timers.ends.extract_if(|_, end| *end <= now));
+        let mut changed = false;
+        for (gap, _) in ended {
+            let Cluster { gaps, dra, .. } = &mut self.cluster;
             changed |= match gap {
                 Gap::Departed(node) => gaps.departed.remove(&node).is_some(),
-                Gap::Joined(node) => {
-                    let lacks_driver = |it: &Node| it.advertises_gpus() && !it.states_driver();
-                    let is_silent = self.features.of(&node).is_none()
-                        || nodes.get(&node).is_some_and(lacks_driver);
-                    gaps.joined.remove(&node) && is_silent
-                }
+                Gap::Joined(node) => gaps.joined.remove(&node) && self.is_silent(&node),
                 Gap::Slice(name) => dra.set_slice(&name, None),
-                Gap::Features(key) => self.features.set(&key, None),
+                Gap::Features(key) => {
+                    let restored = self.restored_features.as_mut();
+                    restored.is_some_and(|it| it.set(&key, None)) | self.features.set(&key, None)
+                }
                 Gap::Start => !std::mem::take(&mut gaps.unobserved).is_empty(),
             };
         }

@@ -173,8 +173,7 @@ struct Context {
 
 impl Context {
     fn snapshot<'a>(&'a self, cache: &'a Cache) -> ClusterSnapshot<'a> {
-        let Cache { cluster, memo, .. } = cache;
-        let features = cache.restored_features.as_ref().unwrap_or(&cache.features);
+        let (Cache { cluster, memo, .. }, features) = (cache, cache.features_in_use());
         ClusterSnapshot { cluster, features, policy: &self.settings.policy, memo }
     }
 

@@ -5,7 +5,7 @@ use std::{ops::ControlFlow, pin::pin};
 use futures::StreamExt;
 use kube::{
     Resource,
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{ListParams, ObjectList, WatchEvent, WatchParams},
 };
 use tokio::time::sleep;
 
@@ -18,12 +18,9 @@ use crate::{
 /// The API server sends a bookmark two seconds before a watch ends.
 const WATCH_SECONDS: u32 = 3;
 
-/// How the objects of a kind stand.
-#[derive(Clone, Copy)]
-pub struct Present {
-    /// As etcd has it.
+/// What etcd has of a kind.
+pub struct Census {
     pub count: usize,
-    /// That of the cache which serves watches.
     pub version: u64,
 }
 
@@ -33,34 +30,45 @@ pub struct Change {
 }
 
 impl Kubernetes {
-    /// Reads one object at most.
-    pub async fn present(&self, kind: Kind, namespace: &str) -> Result<Present, Error> {
-        let (all, api) =
-            (self.object(kind, namespace, "*"), self.api::<RawObject>(kind, namespace));
-        let list = async |params: ListParams| {
-            all.fetch("list", || async { Ok(api.list(&params).await?) }).await
-        };
-        // Where etcd allows it, this also makes the API server bring its cache up to date.
-        let first = list(ListParams::default().limit(1)).await?;
-        // The version of that list may be etcd's, which no watch reaches while nothing changes.
-        let cached = list(ListParams::default().fields("metadata.name=-").match_any()).await?;
-        let others = first.metadata.remaining_item_count.unwrap_or_default();
-        Ok(Present {
-            count: first.items.len() + usize::try_from(others).unwrap_or_default(),
-            version: number(cached.metadata.resource_version.as_deref()),
+    /// Reads one object at most. Where etcd allows it, the API server's cache is up to date after this.
+    pub async fn census(&self, kind: Kind, namespace: &str) -> Result<Census, Error> {
+        let page = self.first_page(kind, namespace, ListParams::default().limit(1)).await?;
+        let others = page.metadata.remaining_item_count.unwrap_or_default();
+        Ok(Census {
+            count: page.items.len() + usize::try_from(others).unwrap_or_default(),
+            version: number(page.metadata.resource_version.as_deref()),
         })
+    }
+
+    /// The version that a watch can reach. That of etcd also counts the writes to other kinds.
+    pub async fn cached_version(&self, kind: Kind) -> Result<u64, Error> {
+        // No object has this name, and with a namespace too it takes no search.
+        let nothing = ListParams::default().fields("metadata.name=-").match_any();
+        let page = self.first_page(kind, "default", nothing).await?;
+        Ok(number(page.metadata.resource_version.as_deref()))
+    }
+
+    async fn first_page(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        params: ListParams,
+    ) -> Result<ObjectList<RawObject>, Error> {
+        let page = || async { Ok(self.api(kind, namespace).list(&params).await?) };
+        self.object(kind, namespace, "*").fetch("list", page).await
     }
 
     /// Passes on each change after `version` with its own version, and those of bookmarks alone.
     /// Ends when `visit` says so, or at the first error.
+    ///
+    /// It watches all namespaces, since no bookmark tells of a past change in another.
     pub async fn watch_from(
         &self,
-        (kind, namespace): (Kind, &str),
+        kind: Kind,
         mut version: u64,
         mut visit: impl FnMut(u64, Option<Change>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        let (all, api) =
-            (self.object(kind, namespace, "*"), self.api::<RawObject>(kind, namespace));
+        let (all, api) = (self.object(kind, "", "*"), self.api::<RawObject>(kind, ""));
         let params = WatchParams::default().timeout(WATCH_SECONDS);
         loop {
             let watch = async {

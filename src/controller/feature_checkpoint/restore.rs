@@ -1,11 +1,16 @@
 //! Brings the checkpoint up to date, and keeps it so until the list takes over.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::ControlFlow::{Break, Continue},
+    sync::Arc,
+    time::Duration,
+};
 
-use anyhow::{Result, ensure};
-use futures::future::try_join_all;
+use anyhow::{Context as _, Result, ensure};
+use kube::ResourceExt;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::read;
 use crate::{
@@ -15,21 +20,26 @@ use crate::{
     controller::{Cache, Context, reflector::key},
 };
 
-/// If replaying took longer, so much may have changed meanwhile that it is done again.
-const LONGEST_REPLAY: Duration = Duration::from_secs(5);
+/// If a replay took longer, so much may have changed meanwhile that another follows.
+const LONGEST_LAST_REPLAY: Duration = Duration::from_secs(5);
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// A NodeFeature's node and features.
+type Content = (String, Features);
 
 struct Restoration<'a> {
     context: &'a Context,
+    namespaces: BTreeSet<String>,
     reader: FeatureReader,
     /// By namespace, the version of the last change that was replayed.
     replayed: Mutex<BTreeMap<String, u64>>,
 }
 
 pub async fn restore(context: Arc<Context>) -> Result<()> {
-    let (reader, replayed) = Default::default();
-    let restoration = Restoration { context: &context, reader, replayed };
+    let (namespaces, (reader, replayed)) = (context.settings.nfd_namespaces(), Default::default());
+    let restoration = Restoration { context: &context, namespaces, reader, replayed };
     tokio::select! {
-        Err(error) = restoration.stand_in() => {
+        Err(error) = restoration.run() => {
             tracing::info!(why = error.to_string(), "not using the checkpoint of NodeFeatures");
         }
         () = restoration.until_listed() => {}
@@ -44,89 +54,76 @@ pub async fn restore(context: Arc<Context>) -> Result<()> {
 }
 
 impl Restoration<'_> {
-    /// Returns `Ok` only if there is no checkpoint.
-    async fn stand_in(&self) -> Result<()> {
-        let Context { cache, settings, .. } = self.context;
-        let Some(config_map) = read(self.context).await? else { return Ok(()) };
-        let mut checkpoint = Checkpoint::decode(&{ config_map })?;
-        let is_whole = checkpoint.versions.keys().eq(&settings.nfd_namespaces());
-        ensure!(is_whole, "it was made with another --nfd-namespace");
-        self.catch_up(&mut checkpoint).await?;
+    /// Ends at once if there is no checkpoint. Otherwise it runs until it fails or is dropped.
+    async fn run(&self) -> Result<()> {
+        let Context { cache, kubernetes, .. } = self.context;
+        let Some(found) = read(self.context).await?.map(|it| Checkpoint::decode(&it)) else {
+            return Ok(());
+        };
+        let Checkpoint { namespaces, version, mut objects } = found?;
+        ensure!(namespaces == self.namespaces, "it was made with another --nfd-namespace");
+        let catching_up = timeout(DEADLINE, self.catch_up(version.get(), &mut objects));
+        let version = catching_up.await.context("its changes take too long to replay")??;
 
-        let (Checkpoint { versions, objects }, mut features) =
-            (checkpoint, FeatureIndex::default());
-        features.home.clone_from(&cache.read().features.home);
         tracing::info!(objects = objects.len(), "using the checkpoint of NodeFeatures");
+        let mut features = FeatureIndex::default();
+        features.home.clone_from(&cache.read().features.home);
         objects.into_iter().for_each(|(key, content)| _ = features.set(&key, Some(content)));
         cache.update(|cache| {
             cache.restored_features = Some(features);
             cache.invalidate_verdicts();
         });
-        try_join_all(versions.iter().map(|(namespace, it)| self.follow(namespace, *it))).await?;
-        Ok(())
+        let follow = |version, change: Option<_>| {
+            if let Some((key, content)) = change.and_then(|it| self.decode(version, it)) {
+                cache.update(|cache| cache.set_restored_feature(&key, content));
+            }
+            Continue(())
+        };
+        Ok(kubernetes.watch_from(Kind::NodeFeature, version, follow).await?)
     }
 
-    async fn catch_up(&self, Checkpoint { versions, objects }: &mut Checkpoint) -> Result<()> {
+    /// Replays the changes after `from`, and returns the version that `objects` then has.
+    async fn catch_up(
+        &self,
+        mut from: u64,
+        objects: &mut BTreeMap<String, Content>,
+    ) -> Result<u64> {
         let kubernetes = &self.context.kubernetes;
         loop {
             let (started, mut count) = (Instant::now(), 0);
-            for (namespace, version) in &mut *versions {
-                let present = kubernetes.present(Kind::NodeFeature, namespace).await?;
-                count += present.count;
-                if *version >= present.version {
-                    continue;
-                }
-                let replay = |reached, change: Option<_>| {
-                    // The count says nothing about later changes, so they are left to `follow`.
-                    if let Some(change) = change.filter(|_| reached <= present.version) {
-                        match self.decode(namespace, reached, change) {
-                            (key, Some(content)) => objects.insert(key, content),
-                            (key, None) => objects.remove(&key),
-                        };
-                    }
-                    match reached >= present.version {
-                        true => ControlFlow::Break(()),
-                        false => ControlFlow::Continue(()),
-                    }
-                };
-                kubernetes.watch_from((Kind::NodeFeature, namespace), *version, replay).await?;
-                *version = present.version;
+            for namespace in &self.namespaces {
+                let census = kubernetes.census(Kind::NodeFeature, namespace).await?;
+                ensure!(from <= census.version, "it is ahead of etcd, as after a restore");
+                count += census.count;
             }
-            if started.elapsed() <= LONGEST_REPLAY {
+            let to = kubernetes.cached_version(Kind::NodeFeature).await?;
+            let replay = |version, change: Option<_>| {
+                // The count says nothing about later changes, so the next watch brings them again.
+                match change.filter(|_| version <= to).and_then(|it| self.decode(version, it)) {
+                    Some((key, Some(content))) => drop(objects.insert(key, content)),
+                    Some((key, None)) => drop(objects.remove(&key)),
+                    None => {}
+                }
+                if version >= to { Break(()) } else { Continue(()) }
+            };
+            if from < to {
+                kubernetes.watch_from(Kind::NodeFeature, from, replay).await?;
+                from = to;
+            }
+            if started.elapsed() <= LONGEST_LAST_REPLAY {
                 let own = objects.len();
                 ensure!(own == count, "it comes to {own} objects, and the cluster has {count}");
-                return Ok(());
+                return Ok(from);
             }
         }
     }
 
-    async fn follow(&self, namespace: &str, version: u64) -> Result<()> {
-        let apply = |reached, change: Option<_>| {
-            if let Some((key, content)) = change.map(|it| self.decode(namespace, reached, it)) {
-                self.context.cache.update(|cache| {
-                    if cache.restored_features.as_mut().is_some_and(|it| it.set(&key, content)) {
-                        cache.invalidate_verdicts();
-                    }
-                });
-            }
-            ControlFlow::Continue(())
-        };
-        Ok(self
-            .context
-            .kubernetes
-            .watch_from((Kind::NodeFeature, namespace), version, apply)
-            .await?)
-    }
-
-    /// An object that cannot be read counts as gone. The list reports it.
-    fn decode(
-        &self,
-        namespace: &str,
-        version: u64,
-        Change { object, is_deletion }: Change,
-    ) -> (String, Option<(String, Features)>) {
-        self.replayed.lock().insert(namespace.into(), version);
-        (key(&object), if is_deletion { None } else { self.reader.read(&object).ok() })
+    /// `None` for another namespace. An object that cannot be read counts as gone.
+    fn decode(&self, version: u64, change: Change) -> Option<(String, Option<Content>)> {
+        let Change { object, is_deletion } = change;
+        let namespace = self.namespaces.get(&object.namespace()?).or(self.namespaces.get(""))?;
+        self.replayed.lock().insert(namespace.clone(), version);
+        Some((key(&object), if is_deletion { None } else { self.reader.read(&object).ok() }))
     }
 
     /// A list shows how things stood when it began, so it takes over only once its watch has
@@ -139,5 +136,45 @@ impl Restoration<'_> {
             replayed.iter().all(|(namespace, it)| cache.feature_versions.get(namespace) >= Some(it))
         };
         cache.wait_for(has_passed).await;
+    }
+}
+
+impl Cache {
+    /// A deletion gets the usual grace period.
+    fn set_restored_feature(&mut self, key: &str, content: Option<Content>) {
+        let (is_deleted, Some(restored)) = (content.is_none(), &mut self.restored_features) else {
+            return;
+        };
+        let has_changed = !is_deleted && restored.set(key, content);
+        // Until the list is in, no other watch sees this, and the list may never have the object.
+        if !self.has_features {
+            if let Some(last) = restored.object(key).filter(|_| is_deleted) {
+                self.features.set(key, Some(last));
+            }
+            self.defers_removal(Kind::NodeFeature, key, is_deleted);
+        }
+        if has_changed {
+            self.invalidate_verdicts();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deleted_features_outlast_the_checkpoint_but_not_the_grace_period() {
+        let mut cache = Cache::default();
+        cache.restored_features = Some(FeatureIndex::default());
+        let knows = |cache: &Cache| {
+            [cache.features_in_use(), &cache.features].map(|it| it.of("node").is_some())
+        };
+        cache.set_restored_feature("nfd/a", Some(("node".into(), Features::default())));
+        assert_eq!(knows(&cache), [true, false]);
+        cache.set_restored_feature("nfd/a", None);
+        assert_eq!(knows(&cache), [true, true]);
+        cache.end_gaps(Instant::now());
+        assert_eq!(knows(&cache), [false, false]);
     }
 }

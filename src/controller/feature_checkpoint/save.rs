@@ -1,6 +1,6 @@
 //! Keeps the checkpoint recent enough for the API server to still have the changes since.
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use kube::ResourceExt;
@@ -30,18 +30,18 @@ pub async fn keep_saved(context: Arc<Context>) -> Result<()> {
     let namespaces = context.settings.nfd_namespaces();
     cache.wait_for(|it| namespaces.iter().all(|name| it.feature_versions.contains_key(name))).await;
     loop {
-        let (generation, versions) = {
+        let (generation, version) = {
             let cache = cache.read();
-            (cache.generation, cache.feature_versions.clone())
+            (cache.generation, version_of(&cache))
         };
-        let is_due = saved.as_ref().is_none_or(|(old_generation, old_versions, time)| {
-            let is_old = Instant::now() >= *time + PERIOD_WITHOUT_CHANGES;
-            *old_versions != versions && (*old_generation != generation || is_old)
+        let is_due = saved.is_none_or(|(old_generation, old_version, time)| {
+            (old_generation != generation && old_version != version)
+                || Instant::now() >= time + PERIOD_WITHOUT_CHANGES
         });
-        let checkpoint = is_due.then(|| checkpoint_of(&cache.read()));
+        let checkpoint = is_due.then(|| checkpoint_of(&cache.read())).flatten();
         if let Some(checkpoint) = checkpoint.filter(|it| it.objects.len() >= FEWEST_OBJECTS) {
             match save(&context, checkpoint).await {
-                Ok(()) => saved = Some((generation, versions, Instant::now())),
+                Ok(()) => saved = Some((generation, version, Instant::now())),
                 Err(error) => complain(&context, &error),
             }
         }
@@ -49,10 +49,16 @@ pub async fn keep_saved(context: Arc<Context>) -> Result<()> {
     }
 }
 
-fn checkpoint_of(cache: &Cache) -> Checkpoint {
+/// That of the watch which is furthest behind. Replaying a change twice does no harm.
+fn version_of(cache: &Cache) -> Option<NonZeroU64> {
+    NonZeroU64::new(*cache.feature_versions.values().min()?)
+}
+
+fn checkpoint_of(cache: &Cache) -> Option<Checkpoint> {
     let live = cache.features.objects().filter(|it| !cache.gap_timers.is_deleted_feature(it.0));
     let objects = live.map(|(key, node, features)| (key.clone(), (node.clone(), features.clone())));
-    Checkpoint { versions: cache.feature_versions.clone(), objects: objects.collect() }
+    let namespaces = cache.feature_versions.keys().cloned().collect();
+    Some(Checkpoint { namespaces, version: version_of(cache)?, objects: objects.collect() })
 }
 
 async fn save(context: &Context, checkpoint: Checkpoint) -> Result<()> {
@@ -88,11 +94,15 @@ mod tests {
     #[test]
     fn features_that_are_only_remembered_are_not_saved() {
         let mut cache = Cache::default();
+        cache.feature_versions.insert("nfd".into(), 7);
         for key in ["nfd/kept", "nfd/deleted"] {
             cache.see("NodeFeature", key, json!({"metadata": {"labels": {NFD_NODE_LABEL: key}}}));
         }
         cache.see("NodeFeature", "nfd/deleted", Value::Null);
         assert!(cache.features.of("nfd/deleted").is_some());
-        assert_eq!(Vec::from_iter(checkpoint_of(&cache).objects.into_keys()), ["nfd/kept"]);
+        assert_eq!(
+            Vec::from_iter(checkpoint_of(&cache).unwrap().objects.into_keys()),
+            ["nfd/kept"]
+        );
     }
 }

@@ -54,6 +54,8 @@ fn a_pod_with_a_spec_is_released_before_the_list_is_in_and_never_by_features_tha
     let (lab, image) = checkpointed();
     load(&lab, "spot", "rdma", ["rdma", "nvme"]);
     lab.publish("regular", "rdma");
+    // The last change is in a namespace that does not count.
+    lab.create("NodeFeature", "forged", lab.features("spot", "rdma"));
     let first = lab.pod("first").image(&image).create();
     let (relay, controller) = start_without_the_list();
     assert_eq!([first.node(), first.annotation("image-verdict")], ["regular", "Compatible"]);
@@ -64,6 +66,14 @@ fn a_pod_with_a_spec_is_released_before_the_list_is_in_and_never_by_features_tha
     second.waits("IncompatibleImage", "vfio");
     load(&lab, "spot", "rdma", ["nvme", "vfio"]);
     assert_eq!(second.node(), "spot");
+
+    // What NFD takes back is remembered.
+    let features = Objects::new("NodeFeature", NFD, *KUEUE);
+    assert!(features.delete(&lab.own("spot-rdma"), DeleteParams::default()));
+    let later = push(&lab.own("later"), &["amd64"]);
+    attach(&later, &needing("later"), &[]);
+    let third = lab.pod("third").image(&later).create();
+    third.waits("IncompatibleImage", "later");
     assert_ne!(controller.page("--health-addr", "readyz"), "ok\n");
 
     relay.open();
