@@ -81,6 +81,8 @@ def start_apis(servers: Servers, version: str, names: list[str], *flags: str) ->
     audit = [
         f"--audit-policy-file={state}/audit-policy.json",
         f"--audit-log-path={state / AUDIT_LOG}",
+        # By default it starts a new file at 100 MB, and readers would lose their place.
+        "--audit-log-maxsize=10000",
     ]
 
     def start(name: str) -> Kubectl:
