@@ -46,22 +46,22 @@ impl View {
         queue.cohort.is_none() || self.sees(&[DataSource::Cohorts])
     }
 
-    /// With the usage that the admitter reports, which includes every namespace.
-    pub fn reported_balances(&self, queues: &[&ClusterQueue]) -> Balances {
-        Balances::new(&self.cluster, queues, |name| Some(&self.reports.get(name)?.usage))
+    /// Of the queue and all that it shares quota with.
+    pub fn balances(&self, queue: &ClusterQueue) -> Balances {
+        self.balances_of(&self.cluster.queues_sharing_with(queue))
     }
 
-    /// Of the queue and all that it shares quota with. The Workloads are more recent than the
-    /// reports, and include those of earlier forecasts.
-    pub fn balances(&self, queue: &ClusterQueue) -> Balances {
-        let queues = self.cluster.queues_sharing_with(queue);
+    /// By the Workloads, if all can be read: a queue's status lags, and stands still while its
+    /// admitter is down. They also include those of earlier forecasts.
+    pub fn balances_of(&self, queues: &[&ClusterQueue]) -> Balances {
         if !self.sees(&[DataSource::OtherWorkloads]) {
-            return self.reported_balances(&queues);
+            let reported = |name: &str| Some(&self.reports.get(name)?.usage);
+            return Balances::new(&self.cluster, queues, reported);
         }
         let usages =
             queues.iter().map(|it| (&*it.name, self.workloads_of(it).ledger.usage().clone()));
         let usages = BTreeMap::from_iter(usages);
-        Balances::new(&self.cluster, &queues, |name| usages.get(name))
+        Balances::new(&self.cluster, queues, |name| usages.get(name))
     }
 
     /// Kueue's `weightedShare`, if shares decide anything.

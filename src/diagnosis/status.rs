@@ -171,7 +171,7 @@ pub fn status(view: &View, pods: &[Pod], namespace: Option<&str>) -> Overview {
         }
     }
     let all = Vec::from_iter(view.cluster.cluster_queues.values());
-    let balances = view.reported_balances(&all);
+    let balances = view.balances_of(&all);
     let whole = |queue: &ClusterQueue| {
         let leads_here = |(namespace, name): &(&String, &String)| {
             view.cluster.route(namespace, name).is_ok_and(|it| it.1.name == queue.name)

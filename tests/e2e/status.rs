@@ -19,8 +19,7 @@ fn quota_and_pods_are_counted_by_queue_and_flavor() {
     let oldest = lab.pod("waiting").cpu("2").queued();
     lab.pod("held").image(&push(&lab.name, &["s390x"])).create().waits("IncompatibleImage", "");
     lab.pod("lost").labels(json!({QUEUE_LABEL: "absent"})).create().waits("QueueNotReady", "");
-    let used = |it: &Value| it["flavors"][0]["resources"][0]["used"] == "500m";
-    let answer = lab.ask(&["status"], |it| used(cluster_queue(&lab, it)));
+    let answer = lab.ask(&["status"], |_| true);
     answer.says(&[
         "ClusterQueue queue: 1 running, 1 waiting, 1 held, oldest wait",
         "Held: 1 IncompatibleImage",

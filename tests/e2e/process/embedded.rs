@@ -1,4 +1,4 @@
-//! What the embedded admitter must not forget in a restart.
+//! What must hold while the embedded admitter is down, and after its restart.
 
 use super::*;
 
@@ -62,4 +62,19 @@ fn running_pods_and_groups_get_their_quota_back_first_when_all_workloads_are_del
     stopping.remove();
     until("one to be released", || waiting.iter().any(Pod::is_released));
     throughout("the other waits", || !waiting.iter().all(Pod::is_released));
+}
+
+#[test]
+fn status_counts_the_quota_in_use_while_the_queues_own_status_stands_still() {
+    needs!(Cli);
+    let (lab, controller) = (Lab::spot(), Controller::start(&[NO_LEASE]));
+    let [_kept, removed] = ["kept", "removed"].map(|name| lab.pod(name).cpu("300m").placed());
+    let reported = || lab.queue_status()["status"]["flavorsReservation"][0]["resources"][0].clone();
+    until("the queue's status", || reported()["total"] == "600m");
+    drop(controller);
+
+    removed.remove();
+    until("its Workload to go", || removed.workloads().is_empty());
+    lab.ask(&["status"], |_| true).says(&["spot 1 cpu 300m 1"]);
+    assert_eq!(reported()["total"], "600m");
 }
