@@ -7,6 +7,7 @@ use super::{controller::*, *};
 /// A command's answer in both forms.
 pub struct Answer<'a> {
     lab: &'a Lab,
+    words: Vec<String>,
     pub code: i32,
     /// There are several only for a file of several pods.
     pub objects: Vec<Value>,
@@ -17,10 +18,9 @@ impl Lab {
     /// Runs the command in this namespace until its last JSON object is as `wanted`.
     #[track_caller]
     pub fn ask(&self, words: &[&str], wanted: impl Fn(&Value) -> bool) -> Answer<'_> {
-        let run = |form| command(words[0], &[&words[1..], &["-n", &self.name, form]].concat());
         let mut last = String::new();
         let (code, objects) = eventually(&format!("the answer to {words:?}"), || {
-            let (code, output) = run("-ojson");
+            let (code, output) = self.run(words, "-ojson");
             let stream = serde_json::Deserializer::from_str(&output).into_iter::<Value>();
             let objects: Vec<_> = stream.map(Result::unwrap).collect();
             if output != last {
@@ -29,9 +29,14 @@ impl Lab {
             }
             objects.last().is_some_and(&wanted).then_some((code, objects))
         });
-        let printed = run("-otext").1;
+        let printed = self.run(words, "-otext").1;
         println!("{printed}");
-        Answer { lab: self, code, objects, printed }
+        let words = words.iter().map(|it| it.to_string()).collect();
+        Answer { lab: self, words, code, objects, printed }
+    }
+
+    fn run(&self, words: &[&str], form: &str) -> (i32, String) {
+        command(words[0], &[&words[1..], &["-n", &self.name, form]].concat())
     }
 }
 
@@ -47,13 +52,28 @@ impl Answer<'_> {
     }
 
     /// Looks in the text, however that is wrapped, with short names and `ns` for the namespace.
+    ///
+    /// It asks again until all parts are there, as they can rest on objects that are written later
+    /// than those that `ask` waited for, such as a queue's status.
     #[track_caller]
     pub fn says(&self, parts: &[&str]) -> &Self {
-        let words = Vec::from_iter(self.printed.split_whitespace()).join(" ");
-        let words = self.lab.short(&words).replace(&self.lab.name, "ns");
-        for part in parts {
-            assert!(words.contains(part), "{part:?} is not in {words}");
-        }
+        let has_all = |printed: &str| {
+            let text = self.lab.short(&Vec::from_iter(printed.split_whitespace()).join(" "));
+            let text = text.replace(&self.lab.name, "ns");
+            parts.iter().all(|it| text.contains(it))
+        };
+        let words = Vec::from_iter(self.words.iter().map(String::as_str));
+        let mut last = self.printed.clone();
+        until(&format!("the answer to {words:?} to say {parts:?}"), || {
+            if !has_all(&last) {
+                let printed = self.lab.run(&words, "-otext").1;
+                if printed != last {
+                    println!("{printed}");
+                    last = printed;
+                }
+            }
+            has_all(&last)
+        });
         self
     }
 
