@@ -1,5 +1,7 @@
 //! A start in a cluster whose NodeFeatures take long to list.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use kube::api::DeleteParams;
 
 use crate::lab::{
@@ -12,6 +14,7 @@ use crate::lab::{
 needs!(LocalProcess);
 
 const NAME: &str = "tollgate-node-features";
+const KEY: &str = "v1.json.gz";
 
 fn config_maps() -> Objects {
     Objects::new("ConfigMap", "tollgate-system", *KUEUE)
@@ -81,18 +84,49 @@ fn a_pod_with_a_spec_is_released_before_the_list_is_in_and_never_by_features_tha
     config_maps().delete(NAME, DeleteParams::default());
 }
 
+/// `reason` is what the log has to give for not using the checkpoint.
+fn waits_for_the_list(lab: &Lab, image: &str, reason: &str) {
+    let pod = lab.pod("a").image(image).create();
+    let (relay, controller) = start_without_the_list();
+    until("the reason", || controller.log.lock().contains(reason));
+    throughout("the pod waits", || pod.workloads().is_empty());
+    relay.open();
+    assert_eq!(pod.node(), "spot");
+    config_maps().delete(NAME, DeleteParams::default());
+}
+
+/// Changes the checkpoint within its ConfigMap, which keeps its UID.
+fn edit_checkpoint(change: Value) {
+    let saved = &config_maps().get(NAME).unwrap()["binaryData"][KEY];
+    let zipped = BASE64_STANDARD.decode(text(saved)).unwrap();
+    let edited = merged(serde_json::from_reader(GzDecoder::new(&zipped[..])).unwrap(), change);
+    let mut writer = GzEncoder::new(Vec::new(), Compression::fast());
+    serde_json::to_writer(&mut writer, &edited).unwrap();
+    let encoded = BASE64_STANDARD.encode(writer.finish().unwrap());
+    config_maps().merge(NAME, json!({"binaryData": {KEY: encoded}}));
+}
+
 #[test]
 fn a_checkpoint_from_a_backup_is_not_used_and_the_pod_waits_for_the_list() {
     let (lab, image) = checkpointed();
     let saved = config_maps().get(NAME).unwrap();
     config_maps().delete(NAME, DeleteParams::default());
     config_maps().try_create(NAME, json!({"binaryData": saved["binaryData"]})).unwrap();
-    let pod = lab.pod("a").image(&image).create();
+    waits_for_the_list(&lab, &image, "copied from another ConfigMap");
+}
 
-    let (relay, controller) = start_without_the_list();
-    until("the reason", || controller.log.lock().contains("copied from another ConfigMap"));
-    throughout("the pod waits", || pod.workloads().is_empty());
-    relay.open();
-    assert_eq!(pod.node(), "spot");
-    config_maps().delete(NAME, DeleteParams::default());
+#[test]
+fn a_checkpoint_that_is_ahead_of_etcd_is_not_used() {
+    let (lab, image) = checkpointed();
+    edit_checkpoint(json!({"version": 1_u64 << 50}));
+    waits_for_the_list(&lab, &image, "ahead of etcd");
+}
+
+#[test]
+fn a_checkpoint_whose_replay_misses_an_object_is_not_used() {
+    let (lab, image) = checkpointed();
+    let missed = lab.create_in(NFD, "NodeFeature", &lab.own("x"), lab.features("absent", "nvme"));
+    let version: u64 = text(&missed["metadata"]["resourceVersion"]).parse().unwrap();
+    edit_checkpoint(json!({"version": version}));
+    waits_for_the_list(&lab, &image, "objects, and the cluster has");
 }
