@@ -123,15 +123,18 @@ impl<'a> NodeEvaluator<'a> {
             }
             return self.unless_held(placement);
         }
-        // Each image has its own message, so this is the common case when there are many images.
-        if judged.iter().all(|&it| self.verdict(it) == Verdict::Incompatible) {
-            return Err(Infeasible::Incompatible(self.failure(judged[0].1)));
+        let is_incompatible = |it: &IndexedNode<'a>| self.verdict(*it) == Verdict::Incompatible;
+        let incompatible = || {
+            let failing = judged.iter().copied().find(is_incompatible);
+            Infeasible::Incompatible(failing.map(|it| self.failure(it.1)).unwrap_or_default())
+        };
+        // This is common when there are many images, and needs no threshold.
+        if judged.iter().all(is_incompatible) {
+            return Err(incompatible());
         }
         let threshold = self.threshold(judged);
         if !judged.iter().any(|&it| self.passes(it, &threshold)) {
-            let failing = judged.iter().find(|&&it| self.verdict(it) == Verdict::Incompatible);
-            let why = failing.map(|it| self.failure(it.1)).unwrap_or_default();
-            return Err(Infeasible::Incompatible(why));
+            return Err(incompatible());
         }
         placement.doubt = self.doubt_among(judged, &threshold);
         if is_gated {
