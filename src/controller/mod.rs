@@ -37,7 +37,7 @@ mod work_queue;
 mod workers;
 mod workloads;
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::{
@@ -118,10 +118,6 @@ pub struct ControllerSettings {
 impl ControllerSettings {
     fn queues_pods(&self) -> bool {
         self.admitter != AdmitterKind::None && !self.admission_check_only
-    }
-
-    fn nfd_namespaces(&self) -> BTreeSet<String> {
-        self.nfd_namespace.split(',').map(String::from).collect()
     }
 
     fn system_namespaces(&self) -> SystemNamespaces {

@@ -16,12 +16,15 @@ use crate::{
 type DecodeFn<T> = Box<dyn Fn(&RawObject) -> Decoded<T> + Send + Sync>;
 /// Takes an object's key and its value, or `None` if it is gone.
 type StoreFn<T> = Box<dyn Fn(&mut Cache, &str, Option<T>) + Send + Sync>;
+/// Takes the watch's namespace, and the version up to which the store has every change.
+type ProgressFn = fn(&mut Cache, &str, u64);
 
 /// kube-runtime's reflector would keep whole objects, and a second copy of them during a relist.
 pub struct Reflector<T> {
     kind: Kind,
     decode: DecodeFn<T>,
     store: StoreFn<T>,
+    on_progress: Option<ProgressFn>,
     /// The resource version of each object in the store.
     stored: HashMap<String, u64>,
     /// The same for the list that is under way.
@@ -33,7 +36,11 @@ pub struct Reflector<T> {
 impl<T> Reflector<T> {
     pub fn new(kind: Kind, decode: DecodeFn<T>, store: StoreFn<T>) -> Self {
         let (stored, listed, changed) = Default::default();
-        Self { kind, decode, store, stored, listed, changed }
+        Self { kind, decode, store, on_progress: None, stored, listed, changed }
+    }
+
+    pub fn on_progress(self, note: ProgressFn) -> Self {
+        Self { on_progress: Some(note), ..self }
     }
 
     /// Drops `unsynced` once the first list is in the cache, or is not worth waiting for.
@@ -55,10 +62,11 @@ impl<T> Reflector<T> {
                     unsynced.take();
                 }
             }
-            Report::Reached(version) if kind == Kind::NodeFeature => context.cache.update(|it| {
-                it.feature_versions.insert(namespace.clone(), version);
-            }),
-            Report::Reached(_) => {}
+            Report::Reached(version) => {
+                if let Some(note) = self.on_progress {
+                    context.cache.update(|cache| note(cache, &namespace, version));
+                }
+            }
             Report::Failure(error) if error.code() == Some(410) => {
                 tracing::debug!(?kind, "the version has expired; listing again");
             }

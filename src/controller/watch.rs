@@ -1,6 +1,6 @@
 //! What is watched, and where in the cache it goes.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, iter::repeat, sync::Arc};
 
 use anyhow::Result;
 use kube::{ResourceExt, api::DynamicObject};
@@ -33,22 +33,32 @@ pub async fn start(
 }
 
 pub fn features(watches: &mut Watches) {
-    let (settings, reader) = (&watches.context.settings, Arc::new(FeatureReader::default()));
-    for entry in KINDS.iter().filter(|it| it.watched == Watched::Last) {
-        for namespace in namespaces_of(entry, settings) {
-            let (target, reader) = ((entry.kind, &*namespace, Selector::default()), reader.clone());
-            watches.add_raw(
-                target,
-                move |it| reader.read(it),
-                |cache, key, content| {
-                    let store = |content| -> DecodedObject {
-                        Box::new(|to, key| to.features.set(key, Some(content)))
-                    };
-                    cache.set_object(entry, key, content.map(store));
-                },
-            );
-        }
+    let reader = Arc::new(FeatureReader::default());
+    for (entry, namespace) in feature_watches(&watches.context.settings) {
+        let reader = reader.clone();
+        let decode = move |object: &RawObject| -> Decoded<DecodedObject> {
+            let content = reader.read(object)?;
+            Ok(Box::new(|to, key| to.features.set(key, Some(content))))
+        };
+        let store = |cache: &mut Cache, key: &str, object| cache.set_object(entry, key, object);
+        let note_version = |cache: &mut Cache, namespace: &str, version| {
+            cache.feature_versions.insert(namespace.into(), version);
+        };
+        let reflector = Reflector::new(entry.kind, Box::new(decode), Box::new(store));
+        watches.spawn(reflector.on_progress(note_version), &namespace, Selector::default());
     }
+}
+
+/// An empty name stands for all.
+pub fn feature_namespaces(settings: &ControllerSettings) -> BTreeSet<String> {
+    feature_watches(settings).map(|(_, namespace)| namespace).collect()
+}
+
+fn feature_watches(
+    settings: &ControllerSettings,
+) -> impl Iterator<Item = (&'static KindEntry, String)> {
+    let entries = KINDS.iter().filter(|it| it.watched == Watched::Last);
+    entries.flat_map(|entry| repeat(entry).zip(namespaces_of(entry, settings)))
 }
 
 pub fn bound_pods(watches: &mut Watches) {
@@ -223,20 +233,20 @@ impl Watches<'_> {
     /// An empty namespace means all of them.
     fn add<T: Send + 'static>(
         &mut self,
-        target: (Kind, &str, Selector),
+        (kind, namespace, selector): (Kind, &str, Selector),
         decode: impl Fn(&DynamicObject) -> Decoded<T> + Send + Sync + 'static,
         store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
     ) {
-        self.add_raw(target, move |it| decode(&it.parse()?), store);
+        let decode = Box::new(move |it: &RawObject| decode(&it.parse()?));
+        self.spawn(Reflector::new(kind, decode, Box::new(store)), namespace, selector);
     }
 
-    fn add_raw<T: Send + 'static>(
+    fn spawn<T: Send + 'static>(
         &mut self,
-        (kind, namespace, selector): (Kind, &str, Selector),
-        decode: impl Fn(&RawObject) -> Decoded<T> + Send + Sync + 'static,
-        store: impl Fn(&mut Cache, &str, Option<T>) + Send + Sync + 'static,
+        reflector: Reflector<T>,
+        namespace: &str,
+        selector: Selector,
     ) {
-        let reflector = Reflector::new(kind, Box::new(decode), Box::new(store));
         let (context, unsynced) = (self.context.clone(), self.unsynced.clone());
         self.tasks.spawn(reflector.run(context, namespace.into(), selector, unsynced));
     }

@@ -17,7 +17,7 @@ use crate::{
     api::{feature_checkpoint::Checkpoint, kinds::Kind, node_feature::FeatureReader},
     client::Change,
     compat::{FeatureIndex, Features},
-    controller::{Cache, Context, reflector::key},
+    controller::{Cache, Context, reflector::key, watch::feature_namespaces},
 };
 
 /// If a replay took longer, so much may have changed meanwhile that another follows.
@@ -36,7 +36,8 @@ struct Restoration<'a> {
 }
 
 pub async fn restore(context: Arc<Context>) -> Result<()> {
-    let (namespaces, (reader, replayed)) = (context.settings.nfd_namespaces(), Default::default());
+    let namespaces = feature_namespaces(&context.settings);
+    let (reader, replayed) = Default::default();
     let restoration = Restoration { context: &context, namespaces, reader, replayed };
     tokio::select! {
         Err(error) = restoration.run() => {

@@ -16,7 +16,7 @@ use crate::{
         kinds::Kind,
         names::FEATURE_CHECKPOINT,
     },
-    controller::{Cache, Context, metrics::source},
+    controller::{Cache, Context, metrics::source, watch::feature_namespaces},
 };
 
 /// Fewer are listed in a second or two.
@@ -27,7 +27,7 @@ const PERIOD_WITHOUT_CHANGES: Duration = Duration::from_secs(1800);
 
 pub async fn keep_saved(context: Arc<Context>) -> Result<()> {
     let (cache, mut saved) = (&context.cache, None);
-    let namespaces = context.settings.nfd_namespaces();
+    let namespaces = feature_namespaces(&context.settings);
     cache.wait_for(|it| namespaces.iter().all(|name| it.feature_versions.contains_key(name))).await;
     loop {
         let (generation, version) = {
