@@ -194,10 +194,8 @@ impl FeatureIndex {
         self.merged.get(node)
     }
 
-    /// One NodeFeature's node, and its own features.
-    pub fn object(&self, key: &str) -> Option<(String, Features)> {
-        let node = self.node_of_object.get(key)?;
-        Some((node.clone(), self.objects_of_node.get(node)?.get(key)?.clone()))
+    pub fn has_object(&self, key: &str) -> bool {
+        self.node_of_object.contains_key(key)
     }
 
     /// The key of each NodeFeature, its node, and its own features.

@@ -9,6 +9,7 @@ use tokio::time::{Instant, interval};
 use super::{Cache, Context};
 use crate::{
     api::kinds::Kind,
+    compat::Features,
     model::{Cluster, Node},
 };
 
@@ -20,6 +21,8 @@ enum Gap {
     Joined(String),
     /// A NodeFeature that has been deleted, by its key.
     Features(String),
+    /// The same in the checkpoint, whose watch sees each change sooner or later than the other.
+    RestoredFeatures(String),
     /// The same for a ResourceSlice, which the kubelet removes while its driver restarts.
     Slice(String),
     /// The time before this process started.
@@ -95,6 +98,33 @@ impl Cache {
         is_deleted
     }
 
+    /// Applies a change to the checkpoint alone. A deletion gets the usual grace period.
+    pub fn set_restored_feature(&mut self, key: &str, content: Option<(String, Features)>) {
+        let Some(restored) = &mut self.restored_features else { return };
+        let gap = Gap::RestoredFeatures(key.into());
+        if content.is_none() {
+            return self.gap_timers.start(gap, Duration::ZERO);
+        }
+        self.gap_timers.ends.remove(&gap);
+        if restored.set(key, content) {
+            self.invalidate_verdicts();
+        }
+    }
+
+    /// Stops judging by the checkpoint. What only it knows is remembered as if it had been deleted.
+    pub fn drop_restored_features(&mut self) {
+        let Some(restored) = self.restored_features.take() else { return };
+        let GapTimers { grace, ends } = &mut self.gap_timers;
+        for (key, node, features) in restored.objects() {
+            let end = ends.remove(&Gap::RestoredFeatures(key.clone()));
+            if !self.features.has_object(key) {
+                self.features.set(key, Some((node.clone(), features.clone())));
+                ends.insert(Gap::Features(key.clone()), end.unwrap_or(Instant::now() + *grace));
+            }
+        }
+        self.invalidate_verdicts();
+    }
+
     /// To be called once the flavors have been listed.
     pub fn note_start(&mut self) {
         self.cluster.gaps.unobserved = self.cluster.flavors.keys().cloned().collect();
@@ -117,9 +147,9 @@ impl Cache {
                 Gap::Departed(node) => gaps.departed.remove(&node).is_some(),
                 Gap::Joined(node) => gaps.joined.remove(&node) && self.is_silent(&node),
                 Gap::Slice(name) => dra.set_slice(&name, None),
-                Gap::Features(key) => {
-                    let restored = self.restored_features.as_mut();
-                    restored.is_some_and(|it| it.set(&key, None)) | self.features.set(&key, None)
+                Gap::Features(key) => self.features.set(&key, None),
+                Gap::RestoredFeatures(key) => {
+                    self.restored_features.as_mut().is_some_and(|it| it.set(&key, None))
                 }
                 Gap::Start => !std::mem::take(&mut gaps.unobserved).is_empty(),
             };
@@ -177,6 +207,63 @@ mod tests {
 
         cache.end_gaps(Instant::now() + GRACE);
         assert_eq!((&cache.cluster.gaps, cache.features.of("old")), (&Default::default(), None));
+    }
+
+    fn with_module(module: &str) -> Value {
+        let modules = json!({"flags": {"kernel.loadedmodule": {"elements": {module: {}}}}});
+        json!({"metadata": features_of("n")["metadata"], "spec": {"features": modules}})
+    }
+
+    fn content(module: &str) -> Option<(String, Features)> {
+        let features = with_module(module)["spec"]["features"].take();
+        Some(("n".into(), serde_json::from_value(features).unwrap()))
+    }
+
+    fn restored(module: &str) -> Cache {
+        let mut cache = cache();
+        cache.restored_features = Some(Default::default());
+        cache.set_restored_feature("nfd/n", content(module));
+        cache
+    }
+
+    #[test]
+    fn what_only_the_checkpoint_knows_outlasts_it_but_not_the_grace_period() {
+        for (is_deleted, is_dropped) in [(true, false), (true, true), (false, true)] {
+            let mut cache = restored("old");
+            if is_deleted {
+                cache.set_restored_feature("nfd/n", None);
+            }
+            if is_dropped {
+                cache.drop_restored_features();
+            }
+            cache.end_gaps(Instant::now() + GRACE / 2);
+            assert!(cache.features_in_use().of("n").is_some());
+            cache.end_gaps(Instant::now() + GRACE);
+            assert_eq!(cache.features_in_use().of("n"), None);
+        }
+    }
+
+    #[test]
+    fn a_replaced_object_has_its_new_features_however_the_two_watches_interleave() {
+        // Each bit says which watch takes the next step. The checkpoint is dropped after `steps`.
+        for (order, steps) in (0..16).flat_map(|order| (0..=4).map(move |it| (order, it))) {
+            let mut cache = restored("old");
+            cache.see("NodeFeature", "nfd/n", with_module("old"));
+            let mut watched = [Value::Null, with_module("new")].into_iter();
+            let mut replayed = [None, content("new")].into_iter();
+            for step in 0..steps {
+                if order >> step & 1 == 0 {
+                    watched.next().into_iter().for_each(|it| cache.see("NodeFeature", "nfd/n", it));
+                } else if let Some(change) = replayed.next() {
+                    cache.set_restored_feature("nfd/n", change);
+                }
+            }
+            cache.drop_restored_features();
+            watched.for_each(|it| cache.see("NodeFeature", "nfd/n", it));
+            cache.end_gaps(Instant::now() + GRACE);
+            let new = content("new").map(|it| it.1);
+            assert_eq!(cache.features_in_use().of("n"), new.as_ref(), "{order:04b}, {steps}");
+        }
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Spares pods with a spec the wait for the first list of NodeFeatures, which can take minutes.
 //!
 //! The leader saves what it has watched. The next process replays the changes since then, and judges
-//! by the result until its own list is in. So a checkpoint that is wrong cannot outlast a start.
+//! by the result until its own list is in. Only what that list lacks is kept any longer, for the
+//! grace period of a deleted object.
 
 mod restore;
 mod save;

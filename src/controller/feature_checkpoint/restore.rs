@@ -23,22 +23,46 @@ use crate::{
 /// If a replay took longer, so much may have changed meanwhile that another follows.
 const LONGEST_LAST_REPLAY: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(30);
+/// An object that comes or goes between a count and its replay makes the two differ.
+const MOST_COUNTS: u32 = 3;
 
 /// A NodeFeature's node and features.
 type Content = (String, Features);
+
+/// The objects of the checkpoint, with the changes since.
+struct Replayed {
+    objects: BTreeMap<String, Content>,
+    /// Those of `objects` that are gone, and are kept for the grace period.
+    deleted: BTreeSet<String>,
+}
+
+impl Replayed {
+    fn set(&mut self, key: String, content: Option<Content>) {
+        if let Some(content) = content {
+            self.deleted.remove(&key);
+            self.objects.insert(key, content);
+        } else if self.objects.contains_key(&key) {
+            self.deleted.insert(key);
+        }
+    }
+
+    fn count(&self) -> usize {
+        self.objects.len() - self.deleted.len()
+    }
+}
 
 struct Restoration<'a> {
     context: &'a Context,
     namespaces: BTreeSet<String>,
     reader: FeatureReader,
     /// By namespace, the version of the last change that was replayed.
-    replayed: Mutex<BTreeMap<String, u64>>,
+    last_changes: Mutex<BTreeMap<String, u64>>,
 }
 
 pub async fn restore(context: Arc<Context>) -> Result<()> {
     let namespaces = feature_namespaces(&context.settings);
-    let (reader, replayed) = Default::default();
-    let restoration = Restoration { context: &context, namespaces, reader, replayed };
+    let (reader, last_changes) = Default::default();
+    let restoration = Restoration { context: &context, namespaces, reader, last_changes };
     tokio::select! {
         Err(error) = restoration.run() => {
             tracing::info!(why = error.to_string(), "not using the checkpoint of NodeFeatures");
@@ -46,11 +70,7 @@ pub async fn restore(context: Arc<Context>) -> Result<()> {
         () = restoration.until_listed() => {}
     }
     drop(restoration);
-    context.cache.update(|cache| {
-        if cache.restored_features.take().is_some() {
-            cache.invalidate_verdicts();
-        }
-    });
+    context.cache.update(Cache::drop_restored_features);
     std::future::pending().await
 }
 
@@ -61,17 +81,20 @@ impl Restoration<'_> {
         let Some(found) = read(self.context).await?.map(|it| Checkpoint::decode(&it)) else {
             return Ok(());
         };
-        let Checkpoint { namespaces, version, mut objects } = found?;
+        let Checkpoint { namespaces, version, objects } = found?;
         ensure!(namespaces == self.namespaces, "it was made with another --nfd-namespace");
-        let catching_up = timeout(DEADLINE, self.catch_up(version.get(), &mut objects));
+        let mut replayed = Replayed { objects, deleted: BTreeSet::new() };
+        let catching_up = timeout(DEADLINE, self.catch_up(version.get(), &mut replayed));
         let version = catching_up.await.context("its changes take too long to replay")??;
 
-        tracing::info!(objects = objects.len(), "using the checkpoint of NodeFeatures");
+        tracing::info!(objects = replayed.count(), "using the checkpoint of NodeFeatures");
+        let Replayed { objects, deleted } = replayed;
         let mut features = FeatureIndex::default();
         features.home.clone_from(&cache.read().features.home);
         objects.into_iter().for_each(|(key, content)| _ = features.set(&key, Some(content)));
         cache.update(|cache| {
             cache.restored_features = Some(features);
+            deleted.iter().for_each(|key| cache.set_restored_feature(key, None));
             cache.invalidate_verdicts();
         });
         let follow = |version, change: Option<_>| {
@@ -83,13 +106,9 @@ impl Restoration<'_> {
         Ok(kubernetes.watch_from(Kind::NodeFeature, version, follow).await?)
     }
 
-    /// Replays the changes after `from`, and returns the version that `objects` then has.
-    async fn catch_up(
-        &self,
-        mut from: u64,
-        objects: &mut BTreeMap<String, Content>,
-    ) -> Result<u64> {
-        let kubernetes = &self.context.kubernetes;
+    /// Replays the changes after `from`, and returns the version that it has reached.
+    async fn catch_up(&self, mut from: u64, replayed: &mut Replayed) -> Result<u64> {
+        let (kubernetes, mut mismatches) = (&self.context.kubernetes, 0);
         loop {
             let (started, mut count) = (Instant::now(), 0);
             for namespace in &self.namespaces {
@@ -100,10 +119,9 @@ impl Restoration<'_> {
             let to = kubernetes.cached_version(Kind::NodeFeature).await?;
             let replay = |version, change: Option<_>| {
                 // The count says nothing about later changes, so the next watch brings them again.
-                match change.filter(|_| version <= to).and_then(|it| self.decode(version, it)) {
-                    Some((key, Some(content))) => drop(objects.insert(key, content)),
-                    Some((key, None)) => drop(objects.remove(&key)),
-                    None => {}
+                let change = change.filter(|_| version <= to);
+                if let Some((key, content)) = change.and_then(|it| self.decode(version, it)) {
+                    replayed.set(key, content);
                 }
                 if version >= to { Break(()) } else { Continue(()) }
             };
@@ -111,11 +129,18 @@ impl Restoration<'_> {
                 kubernetes.watch_from(Kind::NodeFeature, from, replay).await?;
                 from = to;
             }
-            if started.elapsed() <= LONGEST_LAST_REPLAY {
-                let own = objects.len();
-                ensure!(own == count, "it comes to {own} objects, and the cluster has {count}");
+            if started.elapsed() > LONGEST_LAST_REPLAY {
+                continue;
+            }
+            let own = replayed.count();
+            if own == count {
                 return Ok(from);
             }
+            mismatches += 1;
+            ensure!(
+                mismatches < MOST_COUNTS,
+                "it comes to {own} objects, and the cluster has {count}"
+            );
         }
     }
 
@@ -123,7 +148,7 @@ impl Restoration<'_> {
     fn decode(&self, version: u64, change: Change) -> Option<(String, Option<Content>)> {
         let Change { object, is_deletion } = change;
         let namespace = self.namespaces.get(&object.namespace()?).or(self.namespaces.get(""))?;
-        self.replayed.lock().insert(namespace.clone(), version);
+        self.last_changes.lock().insert(namespace.clone(), version);
         Some((key(&object), if is_deletion { None } else { self.reader.read(&object).ok() }))
     }
 
@@ -132,50 +157,10 @@ impl Restoration<'_> {
     async fn until_listed(&self) {
         let cache = &self.context.cache;
         cache.wait_for(|it| it.has_features).await;
-        let replayed = self.replayed.lock().clone();
+        let last = self.last_changes.lock().clone();
         let has_passed = |cache: &Cache| {
-            replayed.iter().all(|(namespace, it)| cache.feature_versions.get(namespace) >= Some(it))
+            last.iter().all(|(namespace, it)| cache.feature_versions.get(namespace) >= Some(it))
         };
         cache.wait_for(has_passed).await;
-    }
-}
-
-impl Cache {
-    /// A deletion gets the usual grace period.
-    fn set_restored_feature(&mut self, key: &str, content: Option<Content>) {
-        let (is_deleted, Some(restored)) = (content.is_none(), &mut self.restored_features) else {
-            return;
-        };
-        let has_changed = !is_deleted && restored.set(key, content);
-        // Until the list is in, no other watch sees this, and the list may never have the object.
-        if !self.has_features {
-            if let Some(last) = restored.object(key).filter(|_| is_deleted) {
-                self.features.set(key, Some(last));
-            }
-            self.defers_removal(Kind::NodeFeature, key, is_deleted);
-        }
-        if has_changed {
-            self.invalidate_verdicts();
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn deleted_features_outlast_the_checkpoint_but_not_the_grace_period() {
-        let mut cache = Cache::default();
-        cache.restored_features = Some(FeatureIndex::default());
-        let knows = |cache: &Cache| {
-            [cache.features_in_use(), &cache.features].map(|it| it.of("node").is_some())
-        };
-        cache.set_restored_feature("nfd/a", Some(("node".into(), Features::default())));
-        assert_eq!(knows(&cache), [true, false]);
-        cache.set_restored_feature("nfd/a", None);
-        assert_eq!(knows(&cache), [true, true]);
-        cache.end_gaps(Instant::now());
-        assert_eq!(knows(&cache), [false, false]);
     }
 }
