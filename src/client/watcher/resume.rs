@@ -1,13 +1,13 @@
 //! Watches from a version that an earlier process has reached. kube-runtime's watcher always lists.
 
-use std::{ops::ControlFlow, pin::pin};
+use std::{ops::ControlFlow, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use kube::{
     Resource,
     api::{ListParams, ObjectList, WatchEvent, WatchParams},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::FIRST_RETRY;
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
 
 /// The API server sends a bookmark two seconds before a watch ends.
 const WATCH_SECONDS: u32 = 3;
+/// The caller acts on what it has meanwhile, so it must learn soon that this is no longer current.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(10);
 
 /// What etcd has of a kind.
 pub struct Census {
@@ -59,7 +61,7 @@ impl Kubernetes {
     }
 
     /// Passes on each change after `version` with its own version, and those of bookmarks alone.
-    /// Ends when `visit` says so, or at the first error.
+    /// Ends when `visit` says so, if the API server refuses, or if no watch works for a while.
     ///
     /// It watches all namespaces, since no bookmark tells of a past change in another.
     pub async fn watch_from(
@@ -70,6 +72,7 @@ impl Kubernetes {
     ) -> Result<(), Error> {
         let (all, api) = (self.object(kind, "", "*"), self.api::<RawObject>(kind, ""));
         let params = WatchParams::default().timeout(WATCH_SECONDS);
+        let mut last_success = Instant::now();
         loop {
             let watch = async {
                 let mut events = pin!(api.watch(&params, &version.to_string()).await?);
@@ -92,8 +95,12 @@ impl Kubernetes {
                 }
                 Ok(ControlFlow::Continue(()))
             };
-            if all.call("watch", watch).await?.is_break() {
-                return Ok(());
+            match all.call("watch", watch).await {
+                Ok(ControlFlow::Break(())) => return Ok(()),
+                Ok(ControlFlow::Continue(())) => last_success = Instant::now(),
+                Err(error) if error.code().is_some() && !error.is_transient() => return Err(error),
+                Err(error) if last_success.elapsed() >= LONGEST_OUTAGE => return Err(error),
+                Err(error) => tracing::debug!(error = error.to_string(), "cannot watch; retrying"),
             }
             sleep(FIRST_RETRY).await;
         }

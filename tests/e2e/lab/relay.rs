@@ -1,8 +1,9 @@
-//! Stands between a Tollgate and the API server, and keeps some of its requests waiting.
+//! Stands between a Tollgate and the API server, and holds up or fails some of its requests.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use axum::{Router, body::Body, extract::Request};
+use axum::{Router, body::Body, extract::Request, http::StatusCode};
+use parking_lot::Mutex;
 use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
 
 use super::{api::CLIENT, *};
@@ -10,6 +11,8 @@ use super::{api::CLIENT, *};
 pub struct Relay {
     pub kubeconfig: PathBuf,
     is_open: watch::Sender<bool>,
+    /// Part of the address of the next request that is to fail.
+    failing: Arc<Mutex<Option<&'static str>>>,
     server: JoinHandle<std::io::Result<()>>,
 }
 
@@ -17,15 +20,20 @@ impl Relay {
     /// `is_held` gets each request's path and query. All are made as the administrator.
     pub fn holding(is_held: fn(&str) -> bool) -> Self {
         let (is_open, opened) = watch::channel(false);
-        let client = CLIENT.clone();
+        let failing = Arc::<Mutex<Option<&str>>>::default();
+        let (client, to_fail) = (CLIENT.clone(), failing.clone());
         let forward = async move |request: Request| {
             let (mut parts, body) = request.into_parts();
-            if is_held(&parts.uri.to_string()) {
+            let address = parts.uri.to_string();
+            if to_fail.lock().take_if(|it| address.contains(*it)).is_some() {
+                return Err(StatusCode::BAD_GATEWAY);
+            }
+            if is_held(&address) {
                 _ = opened.clone().wait_for(|it| *it).await;
             }
             parts.headers.remove("host");
             let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
-            client.send(Request::from_parts(parts, body.into())).await.unwrap().map(Body::new)
+            Ok(client.send(Request::from_parts(parts, body.into())).await.unwrap().map(Body::new))
         };
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
@@ -40,7 +48,13 @@ impl Relay {
             "clusters": [{"name": "relay", "cluster": {"server": format!("http://{address}")}}],
         });
         std::fs::write(&kubeconfig, config.to_string()).unwrap();
-        Self { kubeconfig, is_open, server }
+        Self { kubeconfig, is_open, failing, server }
+    }
+
+    /// Waits for a request whose path or query holds `part`, and fails it.
+    pub fn fail_once(&self, part: &'static str) {
+        *self.failing.lock() = Some(part);
+        until("a request to fail", || self.failing.lock().is_none());
     }
 
     pub fn open(&self) {

@@ -67,6 +67,7 @@ fn a_pod_with_a_spec_is_released_before_the_list_is_in_and_never_by_features_tha
     attach(&vfio, &needing("vfio"), &[]);
     let second = lab.pod("second").image(&vfio).create();
     second.waits("IncompatibleImage", "vfio");
+    relay.fail_once("/nodefeatures?&watch=true");
     load(&lab, "spot", "rdma", ["nvme", "vfio"]);
     assert_eq!(second.node(), "spot");
 
@@ -81,6 +82,18 @@ fn a_pod_with_a_spec_is_released_before_the_list_is_in_and_never_by_features_tha
 
     relay.open();
     until("readiness", || controller.page("--health-addr", "readyz") == "ok\n");
+    config_maps().delete(NAME, DeleteParams::default());
+}
+
+#[test]
+fn features_that_were_deleted_before_the_start_are_remembered() {
+    let (lab, _) = checkpointed();
+    let features = Objects::new("NodeFeature", NFD, *KUEUE);
+    assert!(features.delete(&lab.own("spot-rdma"), DeleteParams::default()));
+    let image = push(&lab.own("vfio"), &["amd64"]);
+    attach(&image, &needing("vfio"), &[]);
+    let (_relay, _controller) = start_without_the_list();
+    lab.pod("a").image(&image).create().waits("IncompatibleImage", "vfio");
     config_maps().delete(NAME, DeleteParams::default());
 }
 
