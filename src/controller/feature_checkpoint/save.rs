@@ -25,23 +25,39 @@ const PERIOD: Duration = Duration::from_secs(120);
 /// A version alone is worth a write now and then: an API server refuses those from before its start.
 const PERIOD_WITHOUT_CHANGES: Duration = Duration::from_secs(1800);
 
+/// The state of the cache at a write.
+#[derive(Clone, Copy)]
+struct Saved {
+    generation: u64,
+    version: Option<NonZeroU64>,
+    time: Instant,
+    /// A watch's version lags, so it may be from before changes that were just made.
+    may_lag: bool,
+}
+
+impl Saved {
+    /// What to note if a write is due, and is made.
+    fn next(last: Option<Self>, cache: &Cache, time: Instant) -> Option<Self> {
+        let (generation, version) = (cache.generation, version_of(cache));
+        let has_changed = last.is_some_and(|it| it.generation != generation);
+        let is_due = last.is_none_or(|last| {
+            ((has_changed || last.may_lag) && last.version != version)
+                || time >= last.time + PERIOD_WITHOUT_CHANGES
+        });
+        is_due.then_some(Self { generation, version, time, may_lag: has_changed })
+    }
+}
+
 pub async fn keep_saved(context: Arc<Context>) -> Result<()> {
-    let (cache, mut saved) = (&context.cache, None);
+    let (cache, mut last) = (&context.cache, None);
     let namespaces = feature_namespaces(&context.settings);
     cache.wait_for(|it| namespaces.iter().all(|name| it.feature_versions.contains_key(name))).await;
     loop {
-        let (generation, version) = {
-            let cache = cache.read();
-            (cache.generation, version_of(&cache))
-        };
-        let is_due = saved.is_none_or(|(old_generation, old_version, time)| {
-            (old_generation != generation && old_version != version)
-                || Instant::now() >= time + PERIOD_WITHOUT_CHANGES
-        });
-        let checkpoint = is_due.then(|| checkpoint_of(&cache.read())).flatten();
+        let next = Saved::next(last, &cache.read(), Instant::now());
+        let checkpoint = next.and_then(|_| checkpoint_of(&cache.read()));
         if let Some(checkpoint) = checkpoint.filter(|it| it.objects.len() >= FEWEST_OBJECTS) {
             match save(&context, checkpoint).await {
-                Ok(()) => saved = Some((generation, version, Instant::now())),
+                Ok(()) => last = next,
                 Err(error) => complain(&context, &error),
             }
         }
@@ -90,6 +106,19 @@ mod tests {
 
     use super::*;
     use crate::api::names::NFD_NODE_LABEL;
+
+    #[test]
+    fn a_change_is_saved_twice_so_that_the_version_is_a_later_one() {
+        let (mut cache, start, mut last) = (Cache::default(), Instant::now(), None);
+        let is_written = |&round: &u32| {
+            cache.feature_versions.insert("nfd".into(), u64::from(round) + 1);
+            cache.generation += u64::from(round == 3);
+            let next = Saved::next(last, &cache, start + PERIOD * round);
+            last = next.or(last);
+            next.is_some()
+        };
+        assert_eq!(Vec::from_iter((0..30).filter(is_written)), [0, 3, 4, 19]);
+    }
 
     #[test]
     fn features_that_are_only_remembered_are_not_saved() {
