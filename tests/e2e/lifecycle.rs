@@ -38,12 +38,16 @@ fn a_waiting_pod_gives_the_admitters_reason_once_and_runs_when_quota_is_freed() 
     let first = lab.pod("first").placed();
     let second = lab.pod("second").create();
     let message = second.waits("Pending", "insufficient unused quota for cpu in flavor spot");
-    assert_eq!(second.event("Normal Pending"), format!("Normal Pending: {message}"));
+    // If the admitter is slow, an Event without a reason comes first.
+    let expected = format!("Normal Pending: {message}");
+    assert_eq!(second.event(&expected), expected);
+    let events = second.events();
     let described = kubectl(&format!("describe pod second -n {}", lab.name)).unwrap();
     assert!(described.contains("insufficient unused quota"), "{described}");
 
     second.change(json!({"metadata": {"annotations": {"poke": "1"}}}));
-    throughout("there is one Event", || second.events().len() == 1);
+    assert_eq!(events.iter().filter(|it| **it == expected).count(), 1);
+    throughout("there is no further Event", || second.events().len() == events.len());
     first.report("Failed", false);
     assert_eq!(second.node(), "spot");
     until("the condition to turn", || is(&second.get(), "tollgate.dev/Admitted"));
