@@ -29,28 +29,6 @@ const MOST_COUNTS: u32 = 3;
 /// A NodeFeature's node and features.
 type Content = (String, Features);
 
-/// The objects of the checkpoint, with the changes since.
-struct Replayed {
-    objects: BTreeMap<String, Content>,
-    /// Those of `objects` that are gone, and are kept for the grace period.
-    deleted: BTreeSet<String>,
-}
-
-impl Replayed {
-    fn set(&mut self, key: String, content: Option<Content>) {
-        if let Some(content) = content {
-            self.deleted.remove(&key);
-            self.objects.insert(key, content);
-        } else if self.objects.contains_key(&key) {
-            self.deleted.insert(key);
-        }
-    }
-
-    fn count(&self) -> usize {
-        self.objects.len() - self.deleted.len()
-    }
-}
-
 struct Restoration<'a> {
     context: &'a Context,
     namespaces: BTreeSet<String>,
@@ -81,20 +59,17 @@ impl Restoration<'_> {
         let Some(found) = read(self.context).await?.map(|it| Checkpoint::decode(&it)) else {
             return Ok(());
         };
-        let Checkpoint { namespaces, version, objects } = found?;
+        let Checkpoint { namespaces, version, mut objects } = found?;
         ensure!(namespaces == self.namespaces, "it was made with another --nfd-namespace");
-        let mut replayed = Replayed { objects, deleted: BTreeSet::new() };
-        let catching_up = timeout(DEADLINE, self.catch_up(version.get(), &mut replayed));
+        let catching_up = timeout(DEADLINE, self.catch_up(version.get(), &mut objects));
         let version = catching_up.await.context("its changes take too long to replay")??;
 
-        tracing::info!(objects = replayed.count(), "using the checkpoint of NodeFeatures");
-        let Replayed { objects, deleted } = replayed;
+        tracing::info!(objects = objects.len(), "using the checkpoint of NodeFeatures");
         let mut features = FeatureIndex::default();
         features.home.clone_from(&cache.read().features.home);
         objects.into_iter().for_each(|(key, content)| _ = features.set(&key, Some(content)));
         cache.update(|cache| {
             cache.restored_features = Some(features);
-            deleted.iter().for_each(|key| cache.set_restored_feature(key, None));
             cache.invalidate_verdicts();
         });
         let follow = |version, change: Option<_>| {
@@ -106,8 +81,14 @@ impl Restoration<'_> {
         Ok(kubernetes.watch_from(Kind::NodeFeature, version, follow).await?)
     }
 
-    /// Replays the changes after `from`, and returns the version that it has reached.
-    async fn catch_up(&self, mut from: u64, replayed: &mut Replayed) -> Result<u64> {
+    /// Replays the changes after `from`, and returns the version that `objects` then has.
+    ///
+    /// A deletion gets no grace period here. Its time is unknown, and the period may be long over.
+    async fn catch_up(
+        &self,
+        mut from: u64,
+        objects: &mut BTreeMap<String, Content>,
+    ) -> Result<u64> {
         let (kubernetes, mut mismatches) = (&self.context.kubernetes, 0);
         loop {
             let (started, mut count) = (Instant::now(), 0);
@@ -119,9 +100,10 @@ impl Restoration<'_> {
             let to = kubernetes.cached_version(Kind::NodeFeature).await?;
             let replay = |version, change: Option<_>| {
                 // The count says nothing about later changes, so the next watch brings them again.
-                let change = change.filter(|_| version <= to);
-                if let Some((key, content)) = change.and_then(|it| self.decode(version, it)) {
-                    replayed.set(key, content);
+                match change.filter(|_| version <= to).and_then(|it| self.decode(version, it)) {
+                    Some((key, Some(content))) => drop(objects.insert(key, content)),
+                    Some((key, None)) => drop(objects.remove(&key)),
+                    None => {}
                 }
                 if version >= to { Break(()) } else { Continue(()) }
             };
@@ -132,7 +114,7 @@ impl Restoration<'_> {
             if started.elapsed() > LONGEST_LAST_REPLAY {
                 continue;
             }
-            let own = replayed.count();
+            let own = objects.len();
             if own == count {
                 return Ok(from);
             }

@@ -86,14 +86,13 @@ fn a_pod_with_a_spec_is_released_before_the_list_is_in_and_never_by_features_tha
 }
 
 #[test]
-fn features_that_were_deleted_before_the_start_are_remembered() {
-    let (lab, _) = checkpointed();
+fn a_start_does_not_bring_back_features_that_were_deleted_before_it() {
+    let (lab, image) = checkpointed();
+    lab.publish("spot", "nvme");
     let features = Objects::new("NodeFeature", NFD, *KUEUE);
     assert!(features.delete(&lab.own("spot-rdma"), DeleteParams::default()));
-    let image = push(&lab.own("vfio"), &["amd64"]);
-    attach(&image, &needing("vfio"), &[]);
     let (_relay, _controller) = start_without_the_list();
-    lab.pod("a").image(&image).create().waits("IncompatibleImage", "vfio");
+    lab.pod("a").image(&image).create().waits("IncompatibleImage", "rdma");
     config_maps().delete(NAME, DeleteParams::default());
 }
 
